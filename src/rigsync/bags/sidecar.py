@@ -1,0 +1,67 @@
+"""The append-only file beside a bag, for everything that is learnt after the bag closed."""
+
+from __future__ import annotations
+
+import datetime
+import fcntl
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from rigsync.spec.errors import DataError
+
+SIDECAR_NAME = "sidecar.jsonl"
+VERSION = 1
+
+# MCAP metadata records in our own bags; each holds one key, `text`. The last of a name wins.
+RIG_METADATA = "rigsync.rig"
+RECORD_METADATA = "rigsync.record"
+
+
+def append_entry(sidecar: Path, kind: str, **content: Any) -> None:
+    """Add one line, durably. An entry of kind `record` holds `changes` to the episode record."""
+    now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
+    line = json.dumps({"version": VERSION, "time": now, "kind": kind, **content}) + "\n"
+    with sidecar.open("ab+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        size = file.seek(0, os.SEEK_END)
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            # A writer died mid-line. The mark tells readers that this is no later damage.
+            line = "\0\n" + line
+        file.write(line.encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_entries(sidecar: Path) -> list[dict[str, Any]]:
+    """Every entry that was written whole, oldest first."""
+    if not sidecar.is_file():
+        return []
+    lines = sidecar.read_bytes().split(b"\n")
+    entries = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip() or line.endswith(b"\0"):
+            continue
+        try:
+            entry = json.loads(line)
+            known = entry["version"] == VERSION and "kind" in entry
+        except (ValueError, KeyError, TypeError):
+            if number == len(lines):
+                break
+            known = False
+        if not known:
+            remedy = "If a newer rigsync wrote it, upgrade; otherwise restore the file."
+            raise DataError(f"{sidecar}, line {number}, is no sidecar entry", remedy)
+        entries.append(entry)
+    return entries
+
+
+def sha256_of(path: Path) -> str:
+    """The checksum that records hold for a file."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

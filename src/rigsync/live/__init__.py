@@ -1,0 +1,1 @@
+"""What a running rig needs apart from ROS itself."""

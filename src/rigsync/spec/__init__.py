@@ -1,0 +1,1 @@
+"""What users write and what rigsync stores: rig file, episode record, vocabularies, errors."""

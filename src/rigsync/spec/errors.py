@@ -1,0 +1,28 @@
+"""The errors that users see. Each names a cause and a remedy."""
+
+from __future__ import annotations
+
+
+class RigsyncError(Exception):
+    """Base class. `exit_code` is what the command line returns."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        # Both go to the base class so that the error survives pickling between processes.
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause.rstrip('.')}. {self.remedy}"
+
+
+class DataError(RigsyncError):
+    """The recorded or live data has a problem."""
+
+
+class UsageError(RigsyncError):
+    """The call or the rig file is wrong."""
+
+    exit_code = 2

@@ -1,0 +1,64 @@
+"""The base of every checked record, and the field types that they share."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
+
+
+class Model(BaseModel):
+    """Immutable, and strict about keys, so that a typing error never passes as a default."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
+            valid = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in data:
+                if key not in valid:
+                    raise problem(key, f"unknown key '{key}'", suggest(str(key), valid))
+        return data
+
+
+def problem(key: object, cause: str, remedy: str) -> PydanticCustomError:
+    """A validation error at `key` (or a tuple of nested keys) of the model being checked."""
+    context = {"key": key if isinstance(key, tuple) else (key,), "cause": cause, "remedy": remedy}
+    return PydanticCustomError("rigsync", "{cause}. {remedy}", context)
+
+
+def suggest(word: str, valid: list[str]) -> str:
+    """A remedy that names the nearest valid word, if one is near, and lists them all."""
+    nearest = difflib.get_close_matches(word.lower(), valid, n=1, cutoff=0.5)
+    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    return f"{guess}Use one of: {', '.join(valid) or '(there are none)'}."
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise problem((), f"'{text}' is not valid here", f"Use {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+# Ids become folder names, and stream names become topic and column names.
+Id = Annotated[
+    str, _matching(r"[^\W_][\w.-]{0,63}", "up to 64 letters, digits, '_', '.' and '-', no spaces")
+]
+StreamName = Annotated[
+    str,
+    _matching(
+        r"(?!.*__)[A-Za-z][A-Za-z0-9_]{0,63}",
+        "a letter followed by letters, digits and single underscores",
+    ),
+]
+Topic = Annotated[str, _matching(r"\S+", "a topic name without spaces, such as /joint_states")]

@@ -1,0 +1,119 @@
+"""The episode record: who recorded what, on which rig, and how it went."""
+
+from __future__ import annotations
+
+import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from rigsync import __version__
+from rigsync.spec.errors import DataError
+from rigsync.spec.model import Id, Model
+from rigsync.spec.rig import Calibration, Rig
+from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource
+
+
+class Shift(Model):
+    """What is set once a shift and holds for every episode until it is changed."""
+
+    session_id: Id = UNKNOWN
+    operator_id: Id = UNKNOWN
+    scene_id: Id = UNKNOWN
+    task_id: Id = UNKNOWN
+    instruction: str = UNKNOWN
+
+
+class StreamRecord(Model):
+    """One stream as recorded. `lost` is None where the middleware cannot tell."""
+
+    kind: Kind
+    units: tuple[str, ...] = ()
+    frame: str = UNKNOWN
+    latency_ms: float = 0.0
+    calibration: Calibration | None = None
+    stamp_source: StampSource = StampSource.UNKNOWN
+    messages: int | None = None
+    lost: int | None = None
+
+
+class EpisodeRecord(Shift):
+    """Text that is not known says "unknown", and numbers that are not known are None."""
+
+    version: Literal[1] = 1
+    episode_id: Id
+    site_id: Id = UNKNOWN
+    rig_id: Id = UNKNOWN
+    kit_serial: str = UNKNOWN
+    take: int | None = Field(None, ge=1)
+    protocol_version: str = UNKNOWN
+    embodiment: str = UNKNOWN
+    control_rate_hz: int | None = None
+    action_space: dict[str, Space] = {}
+    camera_layout: dict[str, Mount] = {}
+    streams: dict[str, StreamRecord] = {}
+    software_version: str = UNKNOWN
+    start_ns: int | None = None
+    stop_ns: int | None = None
+    outcome: Outcome = Outcome.UNKNOWN
+    reason: Reason = Reason.UNKNOWN
+    notes: str = ""
+    discarded: bool = False
+    checksums: dict[str, str] = {}
+
+    @classmethod
+    def of_rig(cls, rig: Rig, **known: Any) -> EpisodeRecord:
+        """A record that holds what the rig file says, and what else is `known`."""
+        streams = {
+            name: StreamRecord(
+                kind=stream.kind,
+                units=stream.field_units,
+                frame=stream.frame,
+                latency_ms=stream.latency_ms,
+                calibration=stream.calibration,
+            )
+            for name, stream in rig.streams.items()
+        }
+        from_rig = {
+            "site_id": rig.rig.site,
+            "rig_id": rig.rig.id,
+            "kit_serial": rig.rig.kit_serial,
+            "protocol_version": rig.rig.protocol_version,
+            "embodiment": rig.rig.robot,
+            "control_rate_hz": rig.fps,
+            "action_space": {n: s.space for n, s in rig.streams.items() if s.space},
+            "camera_layout": {n: s.mount for n, s in rig.streams.items() if s.is_picture},
+            "streams": streams,
+            "software_version": __version__,
+        }
+        return cls.model_validate(from_rig | known)
+
+    @classmethod
+    def parse(cls, text: str, origin: object) -> EpisodeRecord:
+        """A stored record, from its JSON."""
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            where = ".".join(map(str, error["loc"]))
+            cause = f"The episode record of {origin} cannot be read ({where}: {error['msg']})"
+            raise DataError(cause, "If a newer rigsync wrote it, upgrade.") from None
+
+    def changed(self, **changes: Any) -> EpisodeRecord:
+        """A checked copy with `changes`."""
+        return self.model_validate(self.model_dump() | changes)
+
+    @property
+    def date(self) -> str:
+        """The UTC day of the start, as YYYY-MM-DD."""
+        if self.start_ns is None:
+            return UNKNOWN
+        start = datetime.datetime.fromtimestamp(self.start_ns // 10**9, datetime.timezone.utc)
+        return start.date().isoformat()
+
+    @property
+    def folder(self) -> Path:
+        """Where the bag lies under the data folder."""
+        take = f"take_{self.take:04d}" if self.take else self.episode_id
+        return Path(self.site_id, self.date, self.session_id, self.rig_id, take)

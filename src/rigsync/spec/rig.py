@@ -1,0 +1,196 @@
+"""The rig: its streams, and how they are aligned and recorded."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from rigsync.spec.model import Id, Model, StreamName, Topic, problem, suggest
+from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, OnGap, Rule, Space
+
+RATE_MATCH = 0.01
+POSE_FIELDS = ("x", "y", "z", "qx", "qy", "qz", "qw")
+WRENCH_FIELDS = ("fx", "fy", "fz", "tx", "ty", "tz")
+TWIST_FIELDS = ("vx", "vy", "vz", "wx", "wy", "wz")
+
+_POSITION_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, Space.POSE)
+_JOINT_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.JOINT_EFFORT)
+# What the standard messages carry, by REP 103. A joint may be radians or metres, so it is unknown.
+_FIXED_UNITS = {
+    POSE_FIELDS: ("m",) * 3 + ("1",) * 4,
+    WRENCH_FIELDS: ("N",) * 3 + ("N m",) * 3,
+    TWIST_FIELDS: ("m/s",) * 3 + ("rad/s",) * 3,
+}
+
+Milliseconds = Annotated[float, Field(ge=-60_000, le=60_000)]
+
+
+class Driver(Model):
+    """Which device module publishes a stream. That module checks the other keys."""
+
+    model_config = ConfigDict(extra="allow")
+    type: str
+
+
+class Calibration(Model):
+    """Where a stream's calibration came from."""
+
+    id: str = UNKNOWN
+    date: datetime.date | None = None
+    method: str = UNKNOWN
+    uncertainty_ms: float | None = Field(None, ge=0)
+
+
+class Stream(Model):
+    """One topic, what it means, and how it is sampled."""
+
+    topic: Topic
+    kind: Kind
+    rate_hz: float | None = Field(None, ge=0.01, le=100_000)
+    joints: tuple[str, ...] = ()
+    continuous: tuple[str, ...] = ()
+    space: Space | None = None
+    names: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    frame: str = UNKNOWN
+    mount: Mount = Mount.UNKNOWN
+    rule: Rule | None = None
+    tolerance_ms: float | None = Field(None, ge=0, le=3_600_000)
+    latency_ms: Milliseconds = 0.0
+    required: bool = True
+    calibration: Calibration | None = None
+    driver: Driver | None = None
+
+    @field_validator("joints", "continuous", "names", "units", mode="before")
+    @classmethod
+    def _one_word_is_a_list(cls, value: Any) -> Any:
+        return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("driver", mode="before")
+    @classmethod
+    def _one_word_is_a_driver(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Stream:
+        if self.kind is Kind.COMMAND and self.space is None:
+            spaces = ", ".join(Space)
+            raise problem((), "a command needs a 'space'", f"Add 'space:' with one of: {spaces}.")
+        if self.kind is not Kind.COMMAND and self.space is not None:
+            raise problem("space", "only a command has a space", "Remove it or change 'kind'.")
+        if (self.kind is Kind.JOINTS or self.space in _JOINT_SPACES) and not self.joints:
+            raise problem((), "no joints are named", "Add 'joints: [first, second]', in order.")
+        if self.joints and self.fields != self.joints:
+            raise problem("joints", "this kind of stream has no joints", "Remove 'joints'.")
+        if len(set(self.joints)) < len(self.joints):
+            raise problem("joints", "a joint is named twice", "Name each joint once.")
+        for joint in set(self.continuous) - set(self.joints):
+            raise problem("continuous", f"no joint '{joint}'", suggest(joint, list(self.joints)))
+        if self.is_picture and self.rule is Rule.LINEAR:
+            raise problem("rule", "pictures cannot be interpolated", "Use nearest or hold.")
+        width = len(self.fields)
+        for key, given, allowed in ("names", self.names, {0}), ("units", self.units, {0, 1}):
+            if len(given) not in allowed | {width}:
+                cause = f"{len(given)} {key} for {width} dimensions"
+                raise problem(key, cause, f"Give one for each of: {', '.join(self.fields)}.")
+        return self
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind in (Kind.CAMERA, Kind.DEPTH)
+
+    @property
+    def on_change(self) -> bool:
+        """A position command with no rate holds until replaced, and is never silent."""
+        return self.space in _POSITION_SPACES and self.rate_hz is None
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The dimensions of one sample; none for a picture."""
+        if self.is_picture:
+            return ()
+        if self.kind is Kind.WRENCH:
+            return WRENCH_FIELDS
+        if self.kind is Kind.POSE or self.space is Space.POSE:
+            return POSE_FIELDS
+        if self.space is Space.TWIST:
+            return TWIST_FIELDS
+        return self.joints or ("position",)
+
+    @property
+    def field_units(self) -> tuple[str, ...]:
+        """One unit for each of `fields`."""
+        units = self.units or _FIXED_UNITS.get(self.fields, (UNKNOWN,))
+        return units * len(self.fields) if len(units) == 1 else units
+
+    @property
+    def latency_ns(self) -> int:
+        return round(self.latency_ms * 1e6)
+
+
+class Identity(Model):
+    id: Id
+    robot: str
+    site: Id = UNKNOWN
+    kit_serial: str = UNKNOWN
+    protocol_version: str = UNKNOWN
+
+
+class Recording(Model):
+    pre_roll_s: float = Field(0.5, ge=0, le=10)
+    post_roll_s: float = Field(0.3, ge=0, le=10)
+    extra_topics: tuple[Topic, ...] = ()
+
+
+class Rig(Model):
+    """The content of a rig file."""
+
+    version: Literal[1] = Field(alias="schema")
+    rig: Identity
+    fps: int = Field(ge=1, le=1000)
+    lead: str | None = None
+    reference: str | None = None
+    action_shift_ms: Milliseconds = 0.0
+    max_fill_steps: int = Field(2, ge=0)
+    on_gap: OnGap = OnGap.REJECT
+    max_wait_ms: float = Field(50.0, ge=0, le=10_000)
+    recording: Recording = Recording()
+    streams: dict[StreamName, Stream] = Field(min_length=1)
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _known_version(cls, value: Any) -> int:
+        if str(value).strip() != "1":
+            remedy = "This rigsync reads schema 1: correct the number, or upgrade rigsync."
+            raise problem((), f"schema {value} is not known", remedy)
+        return 1
+
+    @model_validator(mode="after")
+    def _check(self) -> Rig:
+        cameras = [name for name, stream in self.streams.items() if stream.is_picture]
+        if self.lead is not None:
+            if self.lead not in cameras:
+                raise problem("lead", f"'{self.lead}' is no camera", suggest(self.lead, cameras))
+            rate_hz = self.streams[self.lead].rate_hz
+            if rate_hz is None:
+                raise problem(("streams", self.lead), "the lead has no rate", "Add 'rate_hz'.")
+            if self.fps > rate_hz * (1 + RATE_MATCH):
+                cause = f"fps {self.fps} is above the {rate_hz:g} Hz of the lead '{self.lead}'"
+                raise problem("fps", cause, "Lower fps, or lead with a faster camera.")
+        if self.reference is not None and self.reference not in self.streams:
+            remedy = suggest(self.reference, list(self.streams))
+            raise problem("reference", f"no stream '{self.reference}'", remedy)
+        if not any(stream.required for stream in self.streams.values()):
+            raise problem("streams", "no stream is required", "Make at least one required.")
+        return self
+
+    def of_kind(self, *kinds: Kind) -> dict[str, Stream]:
+        """The streams of these kinds, in file order."""
+        return {name: stream for name, stream in self.streams.items() if stream.kind in kinds}
+
+    def dimension_names(self, name: str) -> tuple[str, ...]:
+        """What datasets call the dimensions of one stream."""
+        stream = self.streams[name]
+        return stream.names or tuple(f"{name}.{field}" for field in stream.fields)

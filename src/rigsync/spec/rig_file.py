@@ -1,0 +1,20 @@
+"""Load a rig file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rigsync.spec.rig import Rig
+from rigsync.spec.yaml_file import YamlFile, read_text
+
+
+class RigFile(YamlFile):
+    """A checked rig beside the text that it came from, which bags store verbatim."""
+
+    def __init__(self, text: str, origin: str = "The rig file") -> None:
+        super().__init__(text, origin)
+        self.rig = self.validate(Rig, self.data)
+
+    @classmethod
+    def load(cls, path: Path) -> RigFile:
+        return cls(read_text(path), str(path))

@@ -1,0 +1,98 @@
+"""The closed sets of words in rig files and records."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+UNKNOWN = "unknown"
+
+
+class Word(str, Enum):
+    """An enumeration that forgives letter case, and spaces or hyphens for underscores."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Word | None:
+        def plain(text: object) -> str:
+            return str(text).strip().lower().replace("-", "_").replace(" ", "_")
+
+        return next((word for word in cls if plain(word.value) == plain(value)), None)
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Kind(Word):
+    CAMERA = "camera"
+    DEPTH = "depth"
+    JOINTS = "joints"
+    GRIPPER = "gripper"
+    POSE = "pose"
+    WRENCH = "wrench"
+    COMMAND = "command"
+
+
+class Rule(Word):
+    NEAREST = "nearest"
+    LINEAR = "linear"
+    HOLD = "hold"
+
+
+class OnGap(Word):
+    REJECT = "reject"
+    SPLIT = "split"
+
+
+class Space(Word):
+    """What a command stream's numbers mean."""
+
+    JOINT_POSITION = "joint_position"
+    JOINT_VELOCITY = "joint_velocity"
+    JOINT_EFFORT = "joint_effort"
+    GRIPPER = "gripper"
+    POSE = "pose"
+    TWIST = "twist"
+
+
+class Mount(Word):
+    """Where a camera sits."""
+
+    FIXED = "fixed"
+    WRIST = "wrist"
+    HEAD = "head"
+    UNKNOWN = UNKNOWN
+
+
+class StampSource(Word):
+    """What a driver's stamps were derived from."""
+
+    DEVICE = "device"
+    KERNEL = "kernel"
+    HOST = "host"
+    UNKNOWN = UNKNOWN
+
+
+class Outcome(Word):
+    SUCCESS = "success"
+    PARTIAL = "partial"
+    FAILURE = "failure"
+    INTERRUPTED = "interrupted"
+    UNKNOWN = UNKNOWN
+
+
+class Reason(Word):
+    """Why an episode ended as it did. Free text belongs in the notes."""
+
+    NONE = "none"
+    MISSED_GRASP = "missed_grasp"
+    DROPPED_OBJECT = "dropped_object"
+    WRONG_OBJECT = "wrong_object"
+    COLLISION = "collision"
+    OPERATOR_ERROR = "operator_error"
+    SCENE_ERROR = "scene_error"
+    HARDWARE_FAULT = "hardware_fault"
+    TIME_LIMIT = "time_limit"
+    SHUTDOWN = "shutdown"
+    CRASH = "crash"
+    DISK_FULL = "disk_full"
+    OTHER = "other"
+    UNKNOWN = UNKNOWN

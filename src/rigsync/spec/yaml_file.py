@@ -1,0 +1,121 @@
+"""Read YAML that people typed into a model, with errors that name the line."""
+
+from __future__ import annotations
+
+import codecs
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from rigsync.spec.errors import UsageError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+MAX_VALUES = 100_000
+
+M = TypeVar("M", bound=BaseModel)
+Location = tuple[str | int, ...]
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """The text of a file as editors and spreadsheets save it, with any byte-order mark removed."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}", "Check the path.") from None
+    if len(data) > max_bytes:
+        cause = f"{path} is larger than {max_bytes >> 20} MiB"
+        raise UsageError(cause, "Check that this is the file you meant.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8 text", "Save it as UTF-8.") from None
+
+
+class YamlFile:
+    """A parsed file that remembers the line of every key.
+
+    Scalars stay text until a model gives them a type, so `id: 007`, `joints: [no]` and
+    `protocol_version: 1.10` mean what they say.
+    """
+
+    def __init__(self, text: str, origin: str) -> None:
+        self.text = text
+        self.origin = origin
+        self._lines: dict[Location, int] = {}
+        self._values = 0
+        try:
+            self._limit_nesting()
+            root = yaml.compose(text, yaml.SafeLoader)
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            where = f"{origin}, line {mark.line + 1}" if mark else origin
+            cause = f"{where}: not valid YAML ({getattr(error, 'problem', None) or error})"
+            raise UsageError(cause, "Check brackets, quotes and indentation (no tabs).") from None
+        if not isinstance(root, yaml.MappingNode):
+            raise UsageError(f"{origin} holds no 'key: value' lines", "Start from an example.")
+        self.data: dict[str, Any] = self._plain(root, ())
+
+    def validate(self, model: type[M], data: object, at: Location = ()) -> M:
+        """Check `data`, which stands at `at` in this file."""
+        try:
+            return model.model_validate(data)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+        location = (*at, *(part for part in error["loc"] if part != "[key]"))
+        if error["type"] == "rigsync":
+            found = error["ctx"]
+            raise self.error((*location, *found["key"]), found["cause"], found["remedy"])
+        if error["type"] == "missing":
+            raise self.error(location[:-1], f"'{location[-1]}' is missing", "Add it.")
+        expected = error["msg"].replace("Input should", "It should").split(", unable")[0]
+        if error["type"] == "model_type":
+            expected = "It should hold 'key: value' pairs"
+        raise self.error(location, f"{error['input']!r:.60} is not valid", f"{expected}.")
+
+    def error(self, at: Location, cause: str, remedy: str) -> UsageError:
+        """An error about the key at `at`."""
+        known = next((at[:n] for n in range(len(at), 0, -1) if at[:n] in self._lines), None)
+        where = f", line {self._lines[known]} ({'.'.join(map(str, at))})" if known else ""
+        return UsageError(f"{self.origin}{where}: {cause}", remedy)
+
+    def _limit_nesting(self) -> None:
+        # The composer recurses, so the depth is counted on the event stream first.
+        depth = 0
+        for event in yaml.parse(self.text, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise self.error((), f"nested deeper than {MAX_DEPTH} levels", "Flatten it.")
+
+    def _plain(self, node: yaml.Node, at: Location, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            cause = f"expands past {MAX_VALUES} values or {MAX_DEPTH} levels"
+            raise self.error((), cause, "Remove the aliases that repeat or contain themselves.")
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else node.value.strip()
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*at, i), depth + 1) for i, item in enumerate(node.value)]
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value in node.value:
+            key = str(key_node.value).strip()
+            if key == "<<":
+                bases = self._plain(value, at, depth + 1)
+                for base in bases if isinstance(bases, list) else [bases]:
+                    if not isinstance(base, dict):
+                        raise self.error(at, "'<<' merges something else", "Point it at a mapping.")
+                    merged = base | merged
+                continue
+            self._lines[(*at, key)] = key_node.start_mark.line + 1
+            if key in own:
+                raise self.error((*at, key), f"'{key}' is given twice", "Keep one of them.")
+            own[key] = self._plain(value, (*at, key), depth + 1)
+        # A key with no value means its default.
+        return {key: value for key, value in (merged | own).items() if value is not None}

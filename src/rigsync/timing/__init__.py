@@ -1,0 +1,1 @@
+"""Alignment and clocks: NumPy in and out, no I/O."""
