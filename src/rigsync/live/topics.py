@@ -1,0 +1,48 @@
+"""Where a running rig's topics are, and what is heard on them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rigsync.spec.rig import Rig
+
+# Relative to the rig's namespace.
+DIAGNOSTICS_TOPIC = "diagnostics"
+STATUS_TOPIC = "episode/status"
+
+_TRANSPORTS = ("compressed", "compressedDepth", "theora", "zstd", "ffmpeg")
+
+
+class RawMessage(NamedTuple):
+    """One message, still serialised. Zero or empty means that the middleware does not tell."""
+
+    data: bytes
+    type_name: str
+    publish_ns: int
+    receive_ns: int
+    sequence: int
+    publisher: bytes = b""
+
+
+def absolute(topic: str) -> str:
+    """A rig file's topic as bags name it."""
+    return "/" + topic.lstrip("/")
+
+
+def driven_topics(rig: Rig) -> set[str]:
+    """The topics that this rig's own drivers publish, as bags name them."""
+    return {absolute(stream.topic) for stream in rig.streams.values() if stream.driver}
+
+
+def live_topic(rig: Rig, stream: str, namespace: str) -> str:
+    """Our drivers publish under the rig's namespace. Other nodes' topics stay where they are."""
+    topic = absolute(rig.streams[stream].topic)
+    return namespace.rstrip("/") + topic if topic in driven_topics(rig) else topic
+
+
+def camera_info_topic(image_topic: str) -> str:
+    """The sibling that image_transport pairs with an image topic."""
+    parts = image_topic.split("/")
+    if parts[-1] in _TRANSPORTS and len(parts) > 2:
+        parts.pop()
+    return "/".join([*parts[:-1], "camera_info"])

@@ -1,0 +1,92 @@
+"""Run one node: `python -m rigsync.nodes NAME --rig FILE --data DIR [--ros-args ...]`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import os
+import queue
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from rigsync.spec.errors import RigsyncError, UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import read_text
+
+# Each is a module of this folder with a `run(shell)`.
+NODES = ("driver", "recorder", "synchronizer", "converter")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m rigsync.nodes", allow_abbrev=False)
+    parser.add_argument("name", choices=NODES)
+    parser.add_argument("--rig", type=Path, required=True)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--stream", default="", help="the stream that a driver publishes")
+    parser.add_argument("--snapshot", type=Path, help="the rig file as it was when the rig started")
+    parser.add_argument("--parent", type=int, default=os.getppid(), help="end with this process")
+    parser.add_argument("--debug", action="store_true", help="show tracebacks")
+    split = sys.argv.index("--ros-args") if "--ros-args" in sys.argv else len(sys.argv)
+    options = parser.parse_args(sys.argv[1:split])
+    try:
+        _run(options, sys.argv[split:], _stop_flag(options.parent))
+    except Exception as error:
+        if options.debug:
+            raise
+        known = isinstance(error, RigsyncError)
+        text = str(error) if known else f"Unexpected {error!r}. Run with --debug and report it."
+        print(f"error: {options.stream or options.name}: {text}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, RigsyncError) else 1)
+
+
+def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.Event) -> None:
+    import rclpy
+    from rclpy.node import Node
+    from rclpy.signals import SignalHandlerOptions
+
+    from rigsync.nodes.shell import Shell
+
+    rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
+    driven = [name for name, stream in rig_file.rig.streams.items() if stream.driver]
+    if options.name == "driver" and options.stream not in driven:
+        cause = f"--stream '{options.stream}' is no stream with a driver"
+        raise UsageError(cause, suggest(options.stream, driven))
+    module = importlib.import_module(f"rigsync.nodes.{options.name}")
+    # rclpy's own handler would shut ROS down under a recorder that is still closing its bag.
+    rclpy.init(args=ros_args, signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        name = f"driver_{options.stream}" if options.stream else options.name
+        node = Node(name, start_parameter_services=False)
+        try:
+            module.run(Shell(node, rig_file, options.data, options.stream, stopping))
+        finally:
+            node.destroy_node()
+    finally:
+        rclpy.try_shutdown()
+
+
+def _stop_flag(parent_pid: int) -> threading.Event:
+    """Set by a signal, or when the parent dies: no node outlives its rig."""
+    stopping = threading.Event()
+    # Setting an Event inside a handler can deadlock with its `wait`. This queue is reentrant.
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda received, _: signals.put(received))
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            with contextlib.suppress(queue.Empty):
+                signals.get(timeout=0.2)
+                break
+        stopping.set()
+
+    threading.Thread(target=watch, daemon=True).start()
+    return stopping
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Subscribe to a topic of any type and QoS, and take its messages as bytes."""
+
+from __future__ import annotations
+
+import importlib
+import time
+from collections import OrderedDict
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from rigsync.live.topics import RawMessage
+
+QUEUE_S = 3.0
+UNKNOWN_RATE_HZ = 1000.0
+GRAPH_PERIOD_S = 0.1
+
+
+def queue_depth(rate_hz: float | None) -> int:
+    """Enough messages to outlast a reader that stalls for `QUEUE_S`."""
+    return max(10, round(QUEUE_S * (rate_hz or UNKNOWN_RATE_HZ)))
+
+
+def qos(rate_hz: float | None, *, latched: bool = False, reliable: bool = True) -> QoSProfile:
+    return QoSProfile(
+        depth=queue_depth(rate_hz),
+        reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+        durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+    )
+
+
+def message_class(type_name: str) -> Any:
+    """The class for `pkg/msg/Type` or `pkg/Type`."""
+    package, *_, name = type_name.split("/")
+    return getattr(importlib.import_module(f"{package}.msg"), name)
+
+
+class RawSubscription:
+    """Follows the graph, so publishers may start late, restart or differ in QoS.
+
+    Call `drain` every few milliseconds. No executor may spin `node`: it would take the messages.
+    """
+
+    def __init__(self, node: Node, topic: str, rate_hz: float | None = None) -> None:
+        self.topic = topic
+        self.type_name = ""
+        self.message_class: Any = None
+        self.publishers: list[Any] = []  # TopicEndpointInfo, of the subscribed type
+        self.problem = ""  # why something on this topic cannot be heard
+        self._node = node
+        self._rate_hz = rate_hz
+        self._subscriptions: dict[tuple[bool, bool], Any] = {}
+        self._recent: OrderedDict[tuple[int, int, bytes], None] = OrderedDict()
+        self._recent_limit = 2 * queue_depth(rate_hz)
+        self._next_look_s = 0.0
+
+    def drain(self) -> list[RawMessage]:
+        """Everything that has arrived since the last call."""
+        if time.monotonic() >= self._next_look_s:
+            self._next_look_s = time.monotonic() + GRAPH_PERIOD_S
+            self._follow_graph()
+        messages = []
+        for subscription in self._subscriptions.values():
+            # rclpy has no public way to take a message, and its executors cost six times the CPU.
+            with subscription.handle:
+                take = subscription.handle.take_message
+                while (taken := take(self.message_class, True)) is not None:
+                    message = self._wrap(*taken)
+                    if self._is_new(message):
+                        messages.append(message)
+        return messages
+
+    def _wrap(self, data: bytes, info: dict[str, Any]) -> RawMessage:
+        gid = info.get("publisher_gid")
+        return RawMessage(
+            data,
+            self.type_name,
+            info["source_timestamp"],
+            info["received_timestamp"] or time.time_ns(),
+            info.get("publication_sequence_number") or 0,
+            bytes(gid["data"]) if gid else b"",
+        )
+
+    def _is_new(self, message: RawMessage) -> bool:
+        # A publisher also matches the weaker subscriptions that its neighbours needed.
+        key = (message.publish_ns, message.sequence, message.publisher)
+        if key in self._recent and len(self._subscriptions) > 1 and message.publish_ns:
+            return False
+        self._recent[key] = None
+        if len(self._recent) > self._recent_limit:
+            self._recent.popitem(last=False)
+        return True
+
+    def _follow_graph(self) -> None:
+        publishers = self._node.get_publishers_info_by_topic(self.topic)
+        problem = ""
+        for publisher in publishers:
+            offered = publisher.qos_profile
+            reliable = offered.reliability == ReliabilityPolicy.RELIABLE
+            latched = offered.durability == DurabilityPolicy.TRANSIENT_LOCAL
+            if self.type_name not in ("", publisher.topic_type):
+                problem = f"{self.topic} is {self.type_name}, but also {publisher.topic_type}"
+            elif (reliable, latched) not in self._subscriptions:
+                try:
+                    self._subscribe(publisher.topic_type, reliable, latched)
+                except (ImportError, AttributeError):
+                    problem = (
+                        f"{self.topic} cannot be heard: its type {publisher.topic_type} is not "
+                        "installed. Install that package, or source its workspace"
+                    )
+        if problem and problem != self.problem:
+            self._node.get_logger().warning(problem)
+        self.problem = problem
+        self.publishers = [each for each in publishers if each.topic_type == self.type_name]
+
+    def _subscribe(self, type_name: str, reliable: bool, latched: bool) -> None:
+        found = message_class(type_name)
+        profile = qos(self._rate_hz, latched=latched, reliable=reliable)
+        self._subscriptions[reliable, latched] = self._node.create_subscription(
+            found, self.topic, lambda _: None, profile, raw=True
+        )
+        self.type_name, self.message_class = type_name, found

@@ -1,0 +1,67 @@
+"""What every node is given: its rclpy node, the rig, and the signal to stop."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+
+from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
+from rigsync.nodes.raw import RawSubscription, qos
+from rigsync.spec.rig_file import RigFile
+
+OK, WARN, ERROR, STALE = range(4)
+
+
+class Shell:
+    """Nothing spins `node`. A node's `run(shell)` loops until `stopping` is set, then returns."""
+
+    def __init__(
+        self, node: Node, rig_file: RigFile, data: Path, stream: str, stopping: threading.Event
+    ) -> None:
+        self.node = node
+        self.rig_file = rig_file
+        self.rig = rig_file.rig
+        self.data = data
+        self.stream = stream  # empty unless this is a driver
+        self.stopping = stopping
+        self.log = node.get_logger()
+        self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
+
+    def topic(self, stream: str) -> str:
+        """The full name of a stream's topic on the running rig."""
+        return live_topic(self.rig, stream, self.node.get_namespace())
+
+    def publisher(
+        self, message_type: Any, topic: str, rate_hz: float | None = None, *, latched: bool = False
+    ) -> Any:
+        """Reliable and 3 s deep, or keeping its last message if `latched`.
+
+        A relative `topic` lies in the rig's namespace.
+        """
+        profile = qos(rate_hz, latched=latched)
+        if latched:
+            profile.depth = 1
+        return self.node.create_publisher(message_type, topic, profile)
+
+    def subscribe(self, stream: str) -> RawSubscription:
+        return RawSubscription(self.node, self.topic(stream), self.rig.streams[stream].rate_hz)
+
+    def report(
+        self, name: str, level: int, message: str, values: Mapping[str, object] | None = None
+    ) -> None:
+        """Publish one status on `diagnostics`. `level` is OK, WARN, ERROR or STALE."""
+        status = DiagnosticStatus(
+            level=bytes([level]),
+            name=name,
+            message=message,
+            hardware_id=self.rig.rig.id,
+            values=[KeyValue(key=key, value=str(value)) for key, value in (values or {}).items()],
+        )
+        array = DiagnosticArray(status=[status])
+        array.header.stamp = self.node.get_clock().now().to_msg()
+        self._diagnostics.publish(array)

@@ -1,0 +1,81 @@
+"""Fixtures for every test. ROS traffic stays on this host, in a domain that no one else uses."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from rigsync.live.claims import claim_domain
+
+
+def _wait_until(condition, timeout_s=30.0, what=None):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            pytest.fail(f"Waited {timeout_s:g} s for {what or condition}")
+        time.sleep(0.01)
+    return result
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    """`wait_until(condition, timeout_s=30)` returns the condition's first true value."""
+    return _wait_until
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference recordings beside the checkout."""
+    path = Path(__file__).resolve().parents[2] / "shared"
+    if not path.is_dir():
+        pytest.skip("needs the folder ../shared beside the checkout")
+    return path
+
+
+@pytest.fixture
+def ros_domain(monkeypatch, tmp_path_factory):
+    """Points this process and its children at a fresh domain and an empty list of running rigs."""
+    pytest.importorskip("rclpy", reason="needs rclpy: install the extra 'ros'")
+    scratch = tmp_path_factory.mktemp("ros")
+    with claim_domain(f"{os.getpid()} {scratch}") as domain_id:
+        monkeypatch.setenv("ROS_DOMAIN_ID", str(domain_id))
+        monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+        monkeypatch.setenv("ROS_LOG_DIR", str(scratch / "log"))
+        monkeypatch.setenv("RIGSYNC_RUN_DIR", str(scratch / "run"))
+        for name in "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER":
+            monkeypatch.delenv(name, raising=False)
+        yield domain_id
+
+
+@pytest.fixture
+def ros_node(ros_domain):
+    """An rclpy node in `ros_domain`, on a context of its own, that nothing spins."""
+    from rclpy.context import Context
+    from rclpy.node import Node
+
+    context = Context()
+    context.init()
+    node = Node("test", context=context, start_parameter_services=False)
+    yield node
+    node.destroy_node()
+    context.try_shutdown()
+
+
+@pytest.fixture
+def start_rig(ros_domain, tmp_path):
+    """`start_rig(rig_path, data=None, nodes=None, ready=True)` gives a `RunningRig`.
+
+    `nodes` picks kinds, such as ("driver", "recorder"). The rig ends with the test. Its `plan`
+    holds the `namespace` and `environment`; it runs in `ros_domain`, beside `ros_node`.
+    """
+    from rigsync.nodes.client import run_rig
+
+    with contextlib.ExitStack() as stack:
+
+        def start(rig_path, data=None, *, isolate=False, **options):
+            data = data or tmp_path / "data"
+            return stack.enter_context(run_rig(rig_path, data, isolate=isolate, **options))
+
+        yield start
