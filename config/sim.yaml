@@ -1,0 +1,1 @@
+../src/rigsync/devices/sim.yaml

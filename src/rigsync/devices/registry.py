@@ -1,0 +1,43 @@
+"""Find the devices that a rig file asks for."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import Any
+
+from rigsync.devices.device import Device, Options
+from rigsync.spec.model import suggest
+from rigsync.spec.rig_file import RigFile
+
+# Imported on use, so that a rig needs only the SDKs of its own devices.
+DRIVERS = {
+    "sim_arm": "rigsync.devices.sim.sensors:Arm",
+    "sim_camera": "rigsync.devices.sim.camera:Camera",
+    "sim_force": "rigsync.devices.sim.sensors:ForceSensor",
+    "sim_leader": "rigsync.devices.sim.sensors:Leader",
+}
+
+
+def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
+    """Every device, unopened, by the name of its first stream. Each needs one process."""
+    groups: dict[tuple[type[Device[Any]], str], dict[str, Options]] = {}
+    for name, stream in rig_file.rig.streams.items():
+        if stream.driver is None:
+            continue
+        at, driver = ("streams", name, "driver"), stream.driver.type
+        if driver not in DRIVERS:
+            remedy = suggest(driver, list(DRIVERS))
+            raise rig_file.error((*at, "type"), f"no driver '{driver}'", remedy)
+        device: type[Device[Any]] = pkgutil.resolve_name(DRIVERS[driver])
+        if stream.kind not in device.kinds:
+            cause = f"'{driver}' cannot feed a {stream.kind} stream"
+            remedy = f"Use another driver, or 'kind: {device.kinds[0]}'."
+            raise rig_file.error(at, cause, remedy)
+        options = rig_file.validate(device.options_model, stream.driver.model_dump(), at)
+        groups.setdefault((device, options.address or f"stream {name}"), {})[name] = options
+    return {next(iter(group)): device(rig_file, group) for (device, _), group in groups.items()}
+
+
+def check_drivers(rig_file: RigFile) -> None:
+    """Raise a `UsageError` with the line if any `driver:` is wrong. Touches no hardware."""
+    make_devices(rig_file)

@@ -1,0 +1,125 @@
+"""What the simulated devices share: when they sample, stamp and deliver."""
+
+from __future__ import annotations
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from rigsync.devices.device import MAX_BLOCK_S, Device, Options, Sample
+from rigsync.devices.sim.world import Ints, World
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import StampSource
+
+_BLOCK_NS = 250_000_000  # Samples are worked out in blocks: NumPy is slow on single ones.
+_MIN_SLEEP_S = 0.004  # Waking for each sample at 1 kHz would cost more than publishing it.
+_CLOCK_STEP_NS = 60_000_000_000  # Further off than this, the clock was set or the host slept.
+
+
+class SimOptions(Options):
+    seed: int | None = None
+    latency_ms: float = Field(0.0, ge=0, le=10_000)
+    jitter_ms: float = Field(0.0, ge=0)
+    delivery_ms: float = Field(0.0, ge=0, le=10_000)
+    rate_error_ppm: float = Field(0.0, ge=-500_000, le=500_000)
+
+
+SimOptionsT = TypeVar("SimOptionsT", bound=SimOptions)
+
+
+def world_of(rig_file: RigFile) -> World:
+    """The world that this rig's simulated devices see. A seed on any of them holds for all."""
+    seed = None
+    for name, stream in rig_file.rig.streams.items():
+        if stream.driver is None or not stream.driver.type.startswith("sim_"):
+            continue
+        at = ("streams", name, "driver")
+        keys = stream.driver.model_dump(include={"type", "seed"})
+        given = rig_file.validate(SimOptions, keys, at).seed
+        if given is not None:
+            if seed not in (None, given):
+                cause = f"seed {given} differs from the seed {seed} above"
+                raise rig_file.error((*at, "seed"), cause, "Give the seed on one device only.")
+            seed = given
+    return World(seed or 0)
+
+
+class SimDevice(Device[SimOptionsT]):
+    """Sample number i is the same in every run, however late the process gets round to it."""
+
+    stamp_source = StampSource.DEVICE
+
+    def __init__(self, rig_file: RigFile, options: dict[str, SimOptionsT]) -> None:
+        super().__init__(rig_file, options)
+        ((self.name, self.settings),) = options.items()
+        self.stream = self.streams[self.name]
+        self.world = world_of(rig_file)
+        self.period_ns, shortest_ns = self._intervals_ns(rig_file)
+        if 2e6 * self.settings.jitter_ms >= shortest_ns:
+            at = ("streams", self.name, "driver", "jitter_ms")
+            remedy = f"Keep it under {shortest_ns / 2e6:g}."
+            raise rig_file.error(at, "this much jitter would put stamps out of order", remedy)
+
+    def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
+        """The samples of the events in [start, stop), each after the time when it is delivered."""
+        index = np.arange(start_ns // self.period_ns - 1, stop_ns // self.period_ns + 1)
+        event_ns = self._event_ns(index)
+        kept = (start_ns <= event_ns) & (event_ns < stop_ns) & self._is_sent(index)
+        index, event_ns = index[kept], event_ns[kept]
+        jitter, delay = self.world.random(f"{self.name} timing", index, 2).T
+        late_ms = self.settings.latency_ms + self.settings.jitter_ms * (2 * jitter - 1)
+        stamp_ns = event_ns + np.rint(late_ms * 1e6).astype(np.int64)
+        delay_ns = (self.settings.delivery_ms * 1e6 * delay).astype(np.int64)
+        due_ns = np.maximum.accumulate(stamp_ns + delay_ns)
+        return zip(due_ns.tolist(), self._measure(event_ns, stamp_ns), strict=True)
+
+    def open(self) -> None:
+        self._planned_ns = time.time_ns()
+        self._planned: Iterator[tuple[int, Sample]] = iter(())
+        self._next: tuple[int, Sample] | None = None
+
+    def read(self) -> list[Sample]:
+        behind_ns = time.time_ns() - self._planned_ns
+        if abs(behind_ns) > _CLOCK_STEP_NS:
+            self.lost[self.name] += max(behind_ns, 0) // self.period_ns
+            self.open()
+        self._next = self._next or next(self._planned, None)
+        if self._next is None and self._planned_ns < time.time_ns() + _BLOCK_NS:
+            start_ns, self._planned_ns = self._planned_ns, self._planned_ns + _BLOCK_NS
+            self._planned = self.between(start_ns, self._planned_ns)
+            self._next = next(self._planned, None)
+        wait_ns = (self._next[0] if self._next else self._planned_ns) - time.time_ns()
+        if wait_ns > 0:
+            time.sleep(min(max(wait_ns / 1e9, _MIN_SLEEP_S), MAX_BLOCK_S))
+        samples, now_ns = [], time.time_ns()
+        while self._next is not None and self._next[0] <= now_ns:
+            samples.append(self._next[1])
+            # The next picture is drawn on the next call, so that this one does not wait for it.
+            self._next = None if self.stream.is_picture else next(self._planned, None)
+        return samples
+
+    def _intervals_ns(self, rig_file: RigFile) -> tuple[int, int]:
+        """The mean and the shortest time between two events."""
+        if self.stream.rate_hz is None:
+            at = ("streams", self.name)
+            raise rig_file.error(at, "a simulated device needs a rate", "Add 'rate_hz'.")
+        rate_hz = self.stream.rate_hz * (1 + self.settings.rate_error_ppm / 1e6)
+        period_ns = round(1e9 / rate_hz)
+        return period_ns, period_ns - 1000
+
+    def _event_ns(self, index: Ints) -> Ints:
+        """Whole microseconds, which is what a picture's time code holds."""
+        phase = self.world.random(f"{self.name} phase", np.zeros(1, np.int64)).item()
+        return (index * self.period_ns + int(phase * self.period_ns)) // 1000 * 1000
+
+    def _is_sent(self, index: Ints) -> NDArray[np.bool_]:
+        return np.ones(len(index), bool)
+
+    @abstractmethod
+    def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Sample]:
+        """One sample for each event."""

@@ -1,0 +1,85 @@
+"""The simulated devices that give numbers: arm, force-torque sensor and leader."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.devices.device import Reading
+from rigsync.devices.sim.arm import JOINTS, Floats
+from rigsync.devices.sim.base import SimDevice, SimOptions
+from rigsync.devices.sim.world import POLL_NS, POLL_SPREAD_NS, Ints
+from rigsync.spec.model import suggest
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, Space
+
+JOINT_NOISE = 2e-6
+WRENCH_NOISE = np.array([0.05] * 3 + [0.002] * 3)
+
+
+class _Sensor(SimDevice[SimOptions]):
+    options_model = SimOptions
+
+    def __init__(self, rig_file: RigFile, options: dict[str, SimOptions]) -> None:
+        super().__init__(rig_file, options)
+        for joint in self.stream.joints:
+            if joint not in JOINTS:
+                at, cause = ("streams", self.name, "joints"), f"the arm has no joint '{joint}'"
+                raise rig_file.error(at, cause, suggest(joint, list(JOINTS)))
+        self._columns = [JOINTS.index(joint) for joint in self.stream.joints]
+
+    def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Reading]:
+        for stamp, values in zip(stamp_ns.tolist(), self._values(event_ns).tolist(), strict=True):
+            yield Reading(self.name, stamp, values)
+
+    def _noise(self, event_ns: Ints, columns: int) -> Floats:
+        return 2 * self.world.random(f"{self.name} noise", event_ns // 1000, columns) - 1
+
+    @abstractmethod
+    def _values(self, event_ns: Ints) -> Floats:
+        """One row for each event."""
+
+
+class Arm(_Sensor):
+    kinds = (Kind.JOINTS,)
+
+    def _values(self, event_ns: Ints) -> Floats:
+        joints = self.world.joints(event_ns) + JOINT_NOISE * self._noise(event_ns, len(JOINTS))
+        return joints[:, self._columns]
+
+
+class ForceSensor(_Sensor):
+    kinds = (Kind.WRENCH,)
+
+    def _values(self, event_ns: Ints) -> Floats:
+        wrench: Floats = self.world.wrench(event_ns) + WRENCH_NOISE * self._noise(event_ns, 6)
+        return wrench
+
+
+class Leader(_Sensor):
+    """The commands that the arm follows: irregular, and sent only on change."""
+
+    kinds = (Kind.COMMAND,)
+
+    def _intervals_ns(self, rig_file: RigFile) -> tuple[int, int]:
+        at, cause = ("streams", self.name), "the simulated leader sends joint positions on change"
+        if self.stream.space is not Space.JOINT_POSITION:
+            raise rig_file.error((*at, "space"), cause, "Use 'space: joint_position'.")
+        if self.stream.rate_hz is not None:
+            raise rig_file.error((*at, "rate_hz"), cause, "Remove 'rate_hz'.")
+        if self.settings.rate_error_ppm:
+            raise rig_file.error((*at, "driver", "rate_error_ppm"), cause, "Remove this key.")
+        return POLL_NS, POLL_NS - POLL_SPREAD_NS
+
+    def _event_ns(self, index: Ints) -> Ints:
+        return self.world.poll_ns(index)
+
+    def _is_sent(self, index: Ints) -> NDArray[np.bool_]:
+        now, before = (self._values(self._event_ns(poll)) for poll in (index, index - 1))
+        return np.asarray((now != before).any(axis=1))
+
+    def _values(self, event_ns: Ints) -> Floats:
+        return self.world.operator(event_ns)[:, self._columns]

@@ -1,0 +1,42 @@
+"""A picture's true exposure time, written in its bottom left corner as dark and light cells."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+
+_ROWS, _COLUMNS = 4, 18
+_TIME_BYTES = 7  # Microseconds since the epoch. The other two bytes are a checksum.
+_DARK, _LIGHT = 40, 215
+
+
+def write_time_code(picture: Pixels, exposure_ns: int) -> None:
+    payload = (exposure_ns // 1000).to_bytes(_TIME_BYTES, "big")
+    bits = np.unpackbits(np.frombuffer(payload + _checksum(payload), np.uint8))
+    area, cell = _area(picture)
+    levels = np.where(bits, _LIGHT, _DARK).reshape(_ROWS, _COLUMNS, 1)
+    area[:] = levels.repeat(cell, axis=0).repeat(cell, axis=1)
+
+
+def read_time_code(picture: Pixels) -> int | None:
+    """The exposure time in ns of an uncropped (height, width, 3) picture; None if unreadable."""
+    area, cell = _area(picture)
+    if area.shape[:2] != (_ROWS * cell, _COLUMNS * cell):
+        return None
+    levels = area.reshape(_ROWS, cell, _COLUMNS, -1).mean(axis=(1, 3))
+    code = np.packbits(levels > (_DARK + _LIGHT) / 2).tobytes()
+    payload, checksum = code[:_TIME_BYTES], code[_TIME_BYTES:]
+    return int.from_bytes(payload, "big") * 1000 if checksum == _checksum(payload) else None
+
+
+def _area(picture: Pixels) -> tuple[Pixels, int]:
+    cell = max(3, picture.shape[1] // 106)
+    return picture[-_ROWS * cell :, : _COLUMNS * cell], cell
+
+
+def _checksum(payload: bytes) -> bytes:
+    return zlib.crc32(payload).to_bytes(4, "big")[:2]
