@@ -1,0 +1,254 @@
+"""Add, redo and remove episodes in a dataset of any format."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from rigsync.bags.sidecar import sha256_of
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.folder import claim
+from rigsync.datasets.format import Format, Part
+from rigsync.datasets.journal import STAGING, Change, finish_change
+from rigsync.datasets.lerobot_v3 import LeRobotV3
+from rigsync.datasets.manifest import (
+    MANIFEST,
+    CameraLayout,
+    Entry,
+    Layout,
+    Manifest,
+    VectorLayout,
+    load_index,
+    provenance_path,
+    read_manifest,
+)
+from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.model import suggest
+
+__all__ = ["FORMATS", "Dataset", "Part", "read_manifest", "stage"]
+
+FORMATS: dict[str, Format] = {"lerobot-v3": LeRobotV3()}
+
+_TOTAL_SUMMARY = "provenance/summaries/total.npz"
+
+
+def stage(
+    episode: Episode, format: str, staging: Path, on_step: Callable[[], None] | None = None
+) -> Part:
+    """Do an episode's heavy work, in any process that can write to `staging`.
+
+    `on_step` is called once a step, when every camera has done it; from any thread, one at a time.
+    """
+    _check_rows(episode)
+    writer = FORMATS[format]
+    with _file_errors(staging.parent), ExitStack() as on_failure:
+        folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
+        on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
+        files, summaries = writer.stage(episode, folder, on_step or (lambda: None))
+        files |= {"summary": folder / "summary.npz", "provenance": folder / "provenance.json"}
+        save_summaries(files["summary"], summaries)
+        files["provenance"].write_text(json.dumps(episode.provenance, indent=2) + "\n")
+        on_failure.pop_all()
+    entry = Entry(id=episode.id, task=episode.task, outcome=episode.outcome, steps=episode.steps)
+    return Part(entry, _layout(episode, writer), files)
+
+
+class Dataset:
+    """A dataset folder, locked within `with`. Each change is whole and durable on return."""
+
+    def __init__(self, root: Path | str, format: str) -> None:
+        if format not in FORMATS:
+            raise UsageError(f"There is no format '{format}'", suggest(format, list(FORMATS)))
+        self.root = Path(root).resolve()
+        self.format = format
+        self.staging = self.root / STAGING
+        self._writer = FORMATS[format]
+        self._manifest: Manifest | None = None
+
+    def __enter__(self) -> Dataset:
+        with ExitStack() as stack:
+            stack.enter_context(claim(self.root))
+            self._load()
+            self._claim = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _file_errors(self.root):
+            self._claim.close()
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The fingerprint of each source that has episodes here."""
+        return {entry.source: entry.fingerprint for entry in self._entries}
+
+    @property
+    def total_episodes(self) -> int:
+        return len(self._entries)
+
+    @property
+    def total_frames(self) -> int:
+        return sum(entry.steps for entry in self._entries)
+
+    def put(self, source: str, fingerprint: str, parts: Sequence[Part]) -> None:
+        """Make `parts` the episodes of `source`: in the place of its old ones, or at the end.
+
+        The parts are used up, even if they are refused.
+        """
+        origin = {"source": source, "fingerprint": fingerprint}
+        try:
+            self._change(
+                {source}, [replace(p, entry=p.entry.model_copy(update=origin)) for p in parts]
+            )
+        finally:
+            self._discard(part.files["summary"].parent for part in parts)
+
+    def remove(self, sources: Iterable[str]) -> None:
+        """Take out many sources, renumbering the later episodes only once."""
+        self._change(set(sources), [])
+
+    @property
+    def _entries(self) -> list[Entry]:
+        return self._manifest.episodes if self._manifest else []
+
+    def _load(self) -> None:
+        self._manifest = load_index(self.root) if (self.root / MANIFEST).exists() else None
+        if self._manifest is None:
+            return
+        if self._manifest.format != self.format:
+            cause = f"{self.root} is a {self._manifest.format} dataset, not {self.format}"
+            raise UsageError(cause, "Choose another folder.")
+        for name, checksum in self._manifest.checksums.items():
+            path = self.root / name
+            if not path.is_file() or sha256_of(path) != checksum:
+                cause = f"{path} was changed or deleted after rigsync wrote it"
+                raise UsageError(cause, "Restore it, or convert into a new folder.")
+
+    def _change(self, leaving: set[str], arriving: list[Part]) -> None:
+        entries = self._entries
+        keep = next((n for n, e in enumerate(entries) if e.source in leaving), len(entries))
+        if keep == len(entries) and not arriving:
+            return
+        later = [n for n in range(keep, len(entries)) if entries[n].source not in leaving]
+        parts = arriving + [self._stored(index) for index in later]
+        manifest = None
+        if keep or parts:
+            layout = self._stored(0).layout if keep or later else parts[0].layout
+            self._check_fit(layout, arriving)
+            episodes = entries[:keep] + [part.entry for part in parts]
+            manifest = Manifest(format=self.format, layout=layout, episodes=episodes)
+        with _file_errors(self.root):
+            change = Change(self.root)
+            try:
+                self._cut(change, keep)
+                if manifest:
+                    self._append(change, manifest, parts)
+                change.commit()
+            finally:
+                self._discard([change.scratch])
+                self._load()
+
+    def _check_fit(self, layout: Layout, parts: list[Part]) -> None:
+        for part in parts:
+            if differences := layout.differences(part.layout):
+                raise DataError(
+                    f"Episode {part.entry.id} does not fit {self.root}: {'; '.join(differences)}",
+                    "Convert it into another folder, or with a rig file that matches.",
+                )
+
+    def _cut(self, change: Change, keep: int) -> None:
+        if self._manifest is None or keep == self.total_episodes:
+            return
+        self._writer.cut(change, self._manifest, keep)
+        for index in range(keep, self.total_episodes):
+            for path in _own_files(index).values():
+                change.withdraw(path)
+        change.withdraw(_TOTAL_SUMMARY)
+        change.withdraw(MANIFEST)
+
+    def _append(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
+        keep = len(manifest.episodes) - len(parts)
+        if keep and keep == self.total_episodes:
+            paths = [self.root / _TOTAL_SUMMARY]
+        else:
+            paths = [self.root / _own_files(index)["summary"] for index in range(keep)]
+        total = _merge(paths + [part.files["summary"] for part in parts])
+        for index, part in enumerate(parts, keep):
+            for role, path in _own_files(index).items():
+                change.add(part.files[role], path)
+        shared = self._writer.append(change, manifest, parts, total)
+        manifest.checksums = {path: sha256_of(file) for path, file in shared.items()}
+        shared |= {_TOTAL_SUMMARY: change.new_file(), MANIFEST: change.new_file()}
+        save_summaries(shared[_TOTAL_SUMMARY], total)
+        shared[MANIFEST].write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        for path, file in shared.items():
+            change.replace(file, path)
+
+    def _stored(self, index: int) -> Part:
+        assert self._manifest is not None
+        layout = self._manifest.layout
+        paths = self._writer.episode_files(layout, index) | _own_files(index)
+        return Part(self._entries[index], layout, {r: self.root / p for r, p in paths.items()})
+
+    def _discard(self, folders: Iterable[Path]) -> None:
+        with _file_errors(self.root):
+            finish_change(self.root)  # An interrupted change still needs its files.
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _own_files(index: int) -> dict[str, str]:
+    summary = f"provenance/summaries/{index // 1000:03d}/{index:06d}.npz"
+    return {"provenance": provenance_path(index), "summary": summary}
+
+
+def _merge(paths: list[Path]) -> dict[str, Summary]:
+    total = load_summaries(paths[0])
+    for summaries in map(load_summaries, paths[1:]):
+        total = {key: total[key] + summaries[key] for key in total}
+    return total
+
+
+def _layout(episode: Episode, writer: Format) -> Layout:
+    vectors = {
+        key: VectorLayout(dtype=v.values.dtype.name, names=list(v.names), units=list(v.units))
+        for key, v in episode.vectors.items()
+    }
+    cameras = {
+        name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth)
+        for name, c in episode.cameras.items()
+    }
+    robot, fps = episode.robot, episode.fps
+    return Layout(robot=robot, fps=fps, vectors=vectors, cameras=cameras, encoder=writer.encoder)
+
+
+def _check_rows(episode: Episode) -> None:
+    if episode.steps < 1:
+        raise DataError(f"Episode {episode.id} has no steps", "Leave it out.")
+    for key, vector in episode.vectors.items():
+        shape = (episode.steps, len(vector.names))
+        if vector.values.shape != shape:
+            raise ValueError(f"{key} has the shape {vector.values.shape}, not {shape}")
+        for step, column in np.argwhere(~np.isfinite(vector.values))[:1]:
+            raise DataError(
+                f"{vector.names[column]} in {key} is {vector.values[step, column]} at step {step}",
+                "It would spoil training: leave out this episode, or that field in the rig file.",
+            )
+
+
+@contextmanager
+def _file_errors(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid, zipfile.BadZipFile) as error:
+        remedy = "Free some space if the disk is full, or restore the file; then convert again."
+        raise DataError(f"Cannot write the dataset {root}: {error}", remedy) from error

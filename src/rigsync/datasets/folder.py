@@ -1,0 +1,59 @@
+"""Hold an output folder for one writer, and leave nothing behind that is not a dataset."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from rigsync.datasets.journal import STAGING, finish_change
+from rigsync.datasets.manifest import MANIFEST
+from rigsync.spec.errors import UsageError
+
+
+@contextmanager
+def claim(root: Path) -> Iterator[None]:
+    """Lock `root`, which is new, empty or ours, and give it an empty staging folder."""
+    with ExitStack() as stack:
+        try:
+            for folder in reversed([root, *root.parents]):
+                if not folder.exists():
+                    folder.mkdir(exist_ok=True)
+                    stack.callback(_remove_if_empty, folder)
+            descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Closing would not unlock while a forked worker still holds the descriptor.
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+            finish_change(root)
+            _refuse_foreign(root)
+            _clear_staging(root)
+            (root / STAGING).mkdir(exist_ok=True)
+        except BlockingIOError:
+            cause = f"Another rigsync is writing to {root}"
+            raise UsageError(cause, "Wait for it, or choose another folder.") from None
+        except OSError as error:
+            cause = f"Cannot write a dataset to {root}: {error.strerror}"
+            raise UsageError(cause, "Choose a folder that you can write to.") from error
+        stack.callback(_clear_staging, root)
+        yield
+
+
+def _refuse_foreign(root: Path) -> None:
+    names = sorted({path.name for path in root.iterdir()} - {STAGING, "lost+found"})
+    if names and not (root / MANIFEST).is_file():
+        cause = f"{root} holds something that is not a rigsync dataset ({', '.join(names[:3])})"
+        raise UsageError(cause, "Choose a new or empty folder.")
+
+
+def _clear_staging(root: Path) -> None:
+    finish_change(root)  # Until it is finished, staging holds files of the dataset.
+    shutil.rmtree(root / STAGING, ignore_errors=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

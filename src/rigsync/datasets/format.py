@@ -1,0 +1,51 @@
+"""What a format has to do. Locking, the manifest, merged statistics and recovery are shared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.journal import Change
+from rigsync.datasets.manifest import Entry, Layout, Manifest
+from rigsync.datasets.statistics import Summary
+
+
+@dataclass(frozen=True)
+class Part:
+    """An episode that is written but has no number yet. `files` are keyed by role."""
+
+    entry: Entry
+    layout: Layout
+    files: dict[str, Path]
+
+
+class Format(Protocol):
+    """Every change cuts the dataset back to the episodes that stay as they are, then appends.
+
+    Both halves order their renames so that a loader finds whole episodes after any of them.
+    """
+
+    encoder: dict[str, Any]
+
+    def stage(
+        self, episode: Episode, folder: Path, on_step: Callable[[], None]
+    ) -> tuple[dict[str, Path], dict[str, Summary]]:
+        """Do the heavy work in `folder`. Returns the files by role and summaries by feature."""
+
+    def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
+        """Where the files of each role lie in the dataset."""
+
+    def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
+        """Withdraw all but the first `keep` episodes; with none left, withdraw everything."""
+
+    def append(
+        self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
+    ) -> dict[str, Path]:
+        """Add `parts`, the last episodes of `manifest`.
+
+        Returns the new versions of the files that describe the whole dataset, by their paths in
+        it and in the order to publish them.
+        """

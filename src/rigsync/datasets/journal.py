@@ -1,0 +1,103 @@
+"""Change many files of a folder so that a killed process can be finished by the next one.
+
+New files are written in the staging folder. A journal then lists the renames that put them in
+place. Before the journal exists nothing has changed, and once it does the change will be finished.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from rigsync.spec.errors import UsageError
+
+STAGING = ".rigsync-staging"
+
+# Files leave in the first phase and arrive in the second. No path does both within a phase, so a
+# rename whose source is gone has been done, and a phase can be run again from its start.
+_PHASES = ("withdraw", "publish")
+
+
+class Change:
+    """Renames, in the order of the calls. Every `path` is relative to `root`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.scratch = Path(tempfile.mkdtemp(prefix="change-", dir=root / STAGING))
+        self._moves: dict[str, list[tuple[Path, Path]]] = {phase: [] for phase in _PHASES}
+        self._withdrawn: dict[Path, Path] = {}
+        self._names = 0
+
+    def withdraw(self, path: str) -> None:
+        """Take a file out. It is deleted, unless `add` gives it a new place."""
+        self._withdrawn[self.root / path] = aside = self.new_file()
+        self._moves["withdraw"].append((self.root / path, aside))
+
+    def add(self, source: Path, path: str) -> None:
+        """Put a staged or withdrawn file where there is none."""
+        target = self.root / path
+        if not source.is_file():
+            raise FileNotFoundError(f"{source} is missing")
+        if os.path.lexists(target) and target not in self._withdrawn:
+            raise UsageError(f"{target} is in the way, and is not ours", "Move it elsewhere.")
+        self._moves["publish"].append((self._withdrawn.get(source, source), target))
+
+    def replace(self, source: Path, path: str, *, while_withdrawing: bool = False) -> None:
+        """Put a staged file in the place of one of our own."""
+        phase = "withdraw" if while_withdrawing else "publish"
+        self._moves[phase].append((source, self.root / path))
+
+    def new_file(self) -> Path:
+        """An unused name in the staging folder."""
+        self._names += 1
+        return self.scratch / str(self._names)
+
+    def commit(self) -> None:
+        sources = [source for moves in self._moves.values() for source, _ in moves]
+        journal = {
+            phase: [[str(path.relative_to(self.root)) for path in move] for move in moves]
+            for phase, moves in self._moves.items()
+        }
+        draft = self.new_file()
+        draft.write_text(json.dumps(journal))
+        _flush({draft, *sources, *(source.parent for source in sources)})
+        os.replace(draft, _journal(self.root, _PHASES[0]))
+        finish_change(self.root)
+
+
+def finish_change(root: Path) -> None:
+    """Carry out what is left of a committed change, if there is one."""
+    for phase, following in zip(_PHASES, (*_PHASES[1:], "done"), strict=True):
+        journal = _journal(root, phase)
+        if not journal.exists():
+            continue
+        _flush({journal.parent})
+        folders = set()
+        for source, target in json.loads(journal.read_text())[phase]:
+            folders |= {*Path(source).parents, *Path(target).parents}
+            if (root / source).exists():
+                (root / target).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(root / source, root / target)
+        _flush({root / folder for folder in folders})
+        for folder in sorted(folders, reverse=True):
+            if folder.parts and folder.parts[0] != STAGING:
+                with suppress(OSError):
+                    (root / folder).rmdir()  # Succeeds only where the change has emptied it.
+        os.replace(journal, _journal(root, following))
+
+
+def _journal(root: Path, phase: str) -> Path:
+    return root / STAGING / f"{phase}.json"
+
+
+def _flush(paths: set[Path]) -> None:
+    for path in paths:
+        if path.exists():
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

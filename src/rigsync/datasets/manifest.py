@@ -1,0 +1,114 @@
+"""What a dataset holds and where each episode came from, the same in every format.
+
+The index is small and is rewritten with every change. Provenance is large, so it has one file an
+episode, which is written once.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from rigsync.spec.errors import DataError, UsageError
+
+VERSION = 1
+MANIFEST = "provenance/manifest.json"
+
+
+class VectorLayout(BaseModel):
+    dtype: str
+    names: list[str]
+    units: list[str]
+
+
+class CameraLayout(BaseModel):
+    height: int
+    width: int
+    is_depth: bool
+
+
+class Layout(BaseModel):
+    """What all episodes of a dataset must share."""
+
+    robot: str
+    fps: int
+    vectors: dict[str, VectorLayout]
+    cameras: dict[str, CameraLayout]
+    encoder: dict[str, Any]
+
+    def differences(self, other: Layout) -> list[str]:
+        """How `other` differs from this one, in words."""
+        return list(_differences("", self.model_dump(), other.model_dump()))
+
+
+class Entry(BaseModel):
+    """One episode. Its place in the list is its index in the dataset."""
+
+    id: str
+    task: str
+    outcome: str
+    steps: int
+    source: str = ""
+    fingerprint: str = ""
+
+
+class Manifest(BaseModel):
+    """`checksums` covers the files that a change overwrites, to notice others' edits first."""
+
+    version: int = VERSION
+    format: str
+    layout: Layout
+    checksums: dict[str, str] = {}
+    episodes: list[Entry]
+
+
+def provenance_path(index: int) -> str:
+    return f"provenance/episodes/{index // 1000:03d}/{index:06d}.json"
+
+
+def load_index(root: Path) -> Manifest:
+    path = root / MANIFEST
+    if not path.is_file():
+        raise UsageError(f"{root} has no {MANIFEST}", "Name a dataset that rigsync wrote.")
+    try:
+        content = json.loads(path.read_bytes())
+        if content["version"] > VERSION:
+            raise UsageError(f"A newer rigsync wrote {path}", "Upgrade rigsync.")
+        return Manifest.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path) from error
+
+
+def read_manifest(root: Path | str) -> dict[str, Any]:
+    """The whole manifest as JSON data; each of its `episodes` gains `index` and `provenance`."""
+    manifest = load_index(Path(root)).model_dump()
+    for index, episode in enumerate(manifest["episodes"]):
+        path = Path(root, provenance_path(index))
+        try:
+            episode.update(index=index, provenance=json.loads(path.read_bytes()))
+        except (FileNotFoundError, ValueError) as error:
+            raise damaged(path) from error
+    return manifest
+
+
+def damaged(path: Path) -> DataError:
+    remedy = "Restore it, or convert the bags into a new folder."
+    return DataError(f"{path} is missing or damaged", remedy)
+
+
+def _differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for key in ours | theirs:
+            path = f"{name} {key}".strip()
+            if key not in theirs:
+                yield f"{path} is missing"
+            elif key not in ours:
+                yield f"{path} is extra"
+            else:
+                yield from _differences(path, ours[key], theirs[key])
+    elif ours != theirs:
+        yield f"{name} is {theirs!r}, not {ours!r}"
