@@ -1,0 +1,55 @@
+# Needs only Python 3.10+ and make. Each target installs what it uses into .venv.
+PYTHON ?= python3
+PYTEST_ARGS ?=
+
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints constraints.txt
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml
+
+# A sourced ROS 2 would put its own rclpy and libraries in front of the wheels in .venv.
+ifdef AMENT_PREFIX_PATH
+unexport AMENT_PREFIX_PATH LD_LIBRARY_PATH PYTHONPATH RMW_IMPLEMENTATION
+endif
+# The wheels set their library path only while this is unset.
+unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
+
+.PHONY: demo test lint format dev constraints
+
+demo: .venv/.runtime
+	$(BIN)/rigsync demo --out demo
+
+test: dev
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+dev: .venv/.dev
+
+# Keeps the pins that still fit. UPGRADE=--upgrade moves them all.
+constraints: | $(BIN)/uv
+	$(COMPILE) $(UPGRADE) --extra ros --group dev --universal --python-version 3.10 \
+		--output-file constraints.txt
+	$(COMPILE) $(UPGRADE) --constraints .ci/jazzy-limits.txt --python-version 3.12 \
+		--python-platform x86_64-manylinux_2_39 --output-file constraints-jazzy.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and \
+		"rigsync needs Python 3.10 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
+
+.venv/.runtime: pyproject.toml setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[ros]'
+	@touch $@
+
+.venv/.dev: .venv/.runtime
+	$(INSTALL) --group dev
+	@touch $@
