@@ -1,0 +1,174 @@
+"""Read an MCAP file from front to back, with or without its index or its end.
+
+The mcap library builds several objects a message, which dominates the time at 1 kHz, and cannot
+say where a message lay. The tests hold this reader to that library.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import lz4.frame
+import zstandard
+from mcap.opcode import Opcode
+
+from rigsync.bags.container import MAX_RECORD_BYTES, Channel, Message, Place, absolute, damaged
+
+MAGIC = b"\x89MCAP0\r\n"
+_RECORD = struct.Struct("<BQ")
+_MESSAGE = struct.Struct("<HIQQ")
+_CHUNK = struct.Struct("<QQQI")
+_MALFORMED = (struct.error, ValueError, KeyError, RuntimeError, zstandard.ZstdError)
+
+
+class McapFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.channels: list[Channel] = []
+        self.warnings: list[str] = []
+
+    def messages(self) -> Iterator[Message]:
+        schemas: dict[int, tuple[str, str]] = {0: ("", "")}
+        channels: dict[int, Channel] = {}
+        message_op, unpack_record, unpack_message = (
+            int(Opcode.MESSAGE),
+            _RECORD.unpack_from,
+            _MESSAGE.unpack_from,
+        )
+        wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL)
+        for position, record in self._records(wanted):
+            try:
+                block, offset = _expand(record), 0
+                size = len(block)
+                while offset < size:
+                    opcode, length = unpack_record(block, offset)
+                    end = offset + 9 + length
+                    if end > size:
+                        raise ValueError("a record is longer than its chunk")
+                    if opcode == message_op:
+                        channel, _, received_ns, published_ns = unpack_message(block, offset + 9)
+                        if (received_ns | published_ns) >> 62:
+                            raise ValueError("a time lies past the year 2116")
+                        data = block[offset + 31 : end]
+                        yield channels[channel], received_ns, published_ns, data, (position, offset)
+                    elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
+                        _declare(opcode, block[offset + 9 : end], schemas, channels)
+                        self.channels = list(channels.values())
+                    offset = end
+            except _MALFORMED as error:
+                raise self._damaged(position, error) from None
+
+    def fetcher(self) -> Callable[[Place], bytes]:
+        @functools.lru_cache(maxsize=2)
+        def block_at(position: int) -> bytes:
+            with self.path.open("rb") as file:
+                file.seek(position)
+                head = file.read(_RECORD.size)
+                return _expand(head + file.read(_RECORD.unpack(head)[1]))
+
+        def fetch(place: Place) -> bytes:
+            position, offset = place
+            block = block_at(position)
+            return block[offset + 31 : offset + 9 + _RECORD.unpack_from(block, offset)[1]]
+
+        return fetch
+
+    def metadata(self) -> dict[str, dict[str, str]]:
+        found = {}
+        for position, record in self._records((Opcode.METADATA,)):
+            try:
+                name, pairs = _take(record[_RECORD.size :], 2)
+                words = [word.decode() for word in _take(pairs)]
+                found[name.decode()] = dict(zip(words[::2], words[1::2], strict=True))
+            except _MALFORMED as error:
+                raise self._damaged(position, error) from None
+        return found
+
+    def _records(self, opcodes: tuple[Opcode, ...]) -> Iterator[tuple[int, bytes]]:
+        """The position and bytes of each whole top-level record of these kinds."""
+        size = self.path.stat().st_size
+        with self.path.open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise damaged(self.path, "it does not begin as an MCAP file does")
+            position = len(MAGIC)
+            while len(head := file.read(_RECORD.size)) == _RECORD.size:
+                opcode, length = _RECORD.unpack(head)
+                end = position + _RECORD.size + length
+                if opcode == Opcode.FOOTER and end + len(MAGIC) >= size:
+                    return
+                if opcode == 0 or end > size:
+                    break
+                if opcode in opcodes:
+                    if length > MAX_RECORD_BYTES:
+                        raise self._damaged(position, _too_large(length))
+                    yield position, head + file.read(length)
+                position = file.seek(end)
+            if _ends_properly(file, size):
+                raise self._damaged(position, ValueError("a record's length is wrong"))
+        self.warnings = [f"{self.path.name} is cut off at byte {position}; the rest was read"]
+
+    def _damaged(self, position: int, error: Exception) -> Exception:
+        what = f"id {error} was never declared" if isinstance(error, KeyError) else error
+        return damaged(self.path, f"{what} (record at byte {position})")
+
+
+def _ends_properly(file: BinaryIO, size: int) -> bool:
+    file.seek(max(size - len(MAGIC), len(MAGIC)))
+    return file.read() == MAGIC
+
+
+def _too_large(length: int) -> ValueError:
+    return ValueError(f"a record of {length} bytes is past the {MAX_RECORD_BYTES >> 20} MiB limit")
+
+
+def _expand(record: bytes) -> bytes:
+    """The records inside a chunk; any other record as it is."""
+    if record[0] != Opcode.CHUNK:
+        return record
+    _, _, size, checksum = _CHUNK.unpack_from(record, _RECORD.size)
+    if size > MAX_RECORD_BYTES:
+        raise _too_large(size)
+    at = _RECORD.size + _CHUNK.size
+    name_end = at + 4 + struct.unpack_from("<I", record, at)[0]
+    compression = record[at + 4 : name_end]
+    block = record[name_end + 8 : name_end + 8 + struct.unpack_from("<Q", record, name_end)[0]]
+    if compression == b"zstd":
+        block = zstandard.ZstdDecompressor().stream_reader(block, read_across_frames=True).read(size)
+    elif compression == b"lz4":
+        block = lz4.frame.LZ4FrameDecompressor().decompress(block, max_length=size)
+    elif compression:
+        raise ValueError(f"chunk compression {compression[:20]!r} is not known")
+    if len(block) != size or (checksum and zlib.crc32(block) != checksum):
+        raise ValueError("a chunk fails its checksum")
+    return block
+
+
+def _declare(
+    opcode: int, body: bytes, schemas: dict[int, tuple[str, str]], channels: dict[int, Channel]
+) -> None:
+    number, schema = struct.unpack_from("<HH", body)
+    if opcode == Opcode.SCHEMA:
+        name, _, definition = _take(body[2:], 3)
+        schemas[number] = name.decode(), definition.decode(errors="replace")
+    elif number not in channels:
+        topic, encoding = _take(body[4:], 2)
+        kind, text = schemas[schema]
+        channels[number] = Channel(absolute(topic.decode()), kind, encoding.decode(), text)
+
+
+def _take(data: bytes, count: int | None = None) -> list[bytes]:
+    """`count` length-prefixed fields, or as many as there are."""
+    fields: list[bytes] = []
+    at = 0
+    while at < len(data) if count is None else len(fields) < count:
+        end = at + 4 + struct.unpack_from("<I", data, at)[0]
+        if end > len(data):
+            raise ValueError("a field is longer than its record")
+        fields.append(data[at + 4 : end])
+        at = end
+    return fields

@@ -1,0 +1,64 @@
+"""Put samples in stamp order, ready for alignment, and say what that left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.samples import Samples
+from rigsync.spec.rig import Rig
+from rigsync.timing.sampling import Sampler, Times, blend
+
+
+@dataclass(frozen=True)
+class Series:
+    """Strictly rising stamps, and for each a full row of finite numbers or a picture's place."""
+
+    stamps_ns: Times
+    values: NDArray[Any]
+    notes: tuple[str, ...] = ()
+
+
+def to_series(rig: Rig, name: str, samples: Samples) -> Series:
+    """Of equal stamps the first to arrive counts. A sample that is not finite counts as lost."""
+    stream = rig.streams[name]
+    stamps_ns = samples.stamps_ns
+    finite = (np.isfinite(samples.values) | ~samples.present).all(axis=1)
+    used = np.zeros(len(samples), bool)
+    parts = []
+    for columns in _published_together(samples.present):
+        rows = np.flatnonzero(finite & samples.present[:, columns[0]])
+        rows = rows[np.unique(stamps_ns[rows], return_index=True)[1]]
+        used[rows] = True
+        parts.append((columns, rows))
+    counts = {"are not finite": ~finite, "repeat a stamp": finite & ~used}
+    notes = tuple(
+        f"{name}: {int(mask.sum())} samples {what} and were not used"
+        for what, mask in counts.items()
+        if mask.any()
+    )
+    if len(parts) == 1 or not all(len(rows) for _, rows in parts):
+        rows = min((rows for _, rows in parts), key=len)
+        return Series(stamps_ns[rows], samples.values[rows], notes)
+
+    # Joints that are published apart are each sampled, by the stream's rule, at every stamp.
+    sampler = replace(Sampler.of(rig, name), offset_ns=0)
+    merged_ns = np.unique(stamps_ns[used])
+    values = np.empty((len(merged_ns), len(stream.fields)))
+    complete = np.ones(len(merged_ns), bool)
+    for columns, rows in parts:
+        match = sampler.match(stamps_ns[rows], merged_ns)
+        before, after = samples.values[rows[match.before]], samples.values[rows[match.after]]
+        values[:, columns] = blend(stream, before, after, match.weight)[:, columns]
+        complete &= match.valid
+    return Series(merged_ns[complete], values[complete], notes)
+
+
+def _published_together(present: NDArray[np.bool_]) -> list[list[int]]:
+    groups: dict[bytes, list[int]] = {}
+    for column in range(present.shape[1]):
+        groups.setdefault(present[:, column].tobytes(), []).append(column)
+    return list(groups.values())

@@ -1,0 +1,83 @@
+"""Offline alignment: every step of an episode at once, and what to do about gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.spec.rig import Rig
+from rigsync.timing.sampling import Match, Sampler, Times
+from rigsync.timing.steps import Stepper
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Steps `first` to `end` (exclusive) have no sample of a required stream."""
+
+    stream: str
+    first: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Alignment:
+    steps_ns: Times
+    matches: dict[str, Match]
+
+    def __getitem__(self, steps: slice) -> Alignment:
+        return Alignment(self.steps_ns[steps], {n: m[steps] for n, m in self.matches.items()})
+
+    def gaps(self, rig: Rig) -> list[Gap]:
+        """The runs of missing samples that are too long to fill."""
+        return [
+            Gap(name, first, end)
+            for name, match in self.matches.items()
+            if rig.streams[name].required
+            for first, end in runs(~match.valid)
+            if end - first > rig.max_fill_steps
+        ]
+
+    def split(self, gaps: list[Gap]) -> list[Alignment]:
+        """The stretches between `gaps`."""
+        usable = np.ones(len(self.steps_ns), bool)
+        for gap in gaps:
+            usable[gap.first : gap.end] = False
+        return [self[first:end] for first, end in runs(usable)]
+
+
+def align(rig: Rig, stamps_ns: Mapping[str, Times], start_ns: int, stop_ns: int) -> Alignment:
+    """Align over `[start_ns, stop_ns)`. Each stream given has rising stamps, at least one."""
+    lead_stamps = stamps_ns[rig.lead].tolist() if rig.lead in stamps_ns else []
+    stepper = Stepper(rig, start_ns)
+    times, lost = [], []
+    while (step := stepper.peek(lead_stamps)).time_ns < stop_ns:
+        stepper.take(step)
+        if step.time_ns >= start_ns:
+            times.append(step.time_ns)
+            lost.append(step.lead_lost)
+    steps_ns = np.array(times, np.int64)
+    matches = {n: Sampler.of(rig, n).match(stamps, steps_ns) for n, stamps in stamps_ns.items()}
+    if rig.lead in matches:
+        matches[rig.lead] = replace(matches[rig.lead], valid=~np.array(lost, bool))
+    return Alignment(steps_ns, matches)
+
+
+def shared_span(rig: Rig, stamps_ns: Mapping[str, Times]) -> tuple[int, int]:
+    """The `[start, stop)` over which every required stream has samples."""
+    spans = {
+        name: stamps[[0, -1]] - Sampler.of(rig, name).offset_ns
+        for name, stamps in stamps_ns.items()
+        if rig.streams[name].required
+    }
+    ends = [span[1] for name, span in spans.items() if not rig.streams[name].on_change]
+    last_ns = min(ends) if ends else max(span[1] for span in spans.values())
+    return int(max(span[0] for span in spans.values())), int(last_ns) + 1
+
+
+def runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """The first and one-past-last index of each run of true values."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

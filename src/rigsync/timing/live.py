@@ -1,0 +1,158 @@
+"""Live alignment: the same steps and samples, each as soon as no later arrival can change it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from rigsync.spec.rig import Rig
+from rigsync.timing.sampling import Sampler
+from rigsync.timing.steps import SECOND_NS, Stepper
+
+T = TypeVar("T")
+
+# Samples are kept this long behind the steps, so that a late notice of a start can be honoured.
+HISTORY_NS = SECOND_NS
+# Steps this far from the clock are no longer worth deciding: it jumped, or we were frozen.
+ADRIFT_NS = 3 * SECOND_NS
+UNKNOWN_RATE_HZ = 1000
+
+
+@dataclass(frozen=True)
+class Pick(Generic[T]):
+    """What a stream gives a step: `weight` of the way from `before` to `after`."""
+
+    before: T
+    after: T
+    weight: float
+    stamp_ns: int
+    skew_ns: int
+
+
+@dataclass(frozen=True)
+class LiveStep(Generic[T]):
+    """Every stream is either in `picks`, or in `missed` with the reason."""
+
+    time_ns: int
+    picks: dict[str, Pick[T]]
+    missed: dict[str, str]
+
+
+class _Buffer(Generic[T]):
+    def __init__(self, sampler: Sampler, capacity: int) -> None:
+        self.sampler = sampler
+        self.capacity = capacity
+        self.stamps: list[int] = []
+        self.items: list[T] = []
+
+    def add(self, stamp_ns: int, item: T) -> None:
+        index = bisect_left(self.stamps, stamp_ns)
+        if self.stamps[index : index + 1] != [stamp_ns]:
+            self.stamps.insert(index, stamp_ns)
+            self.items.insert(index, item)
+            self.drop(len(self.stamps) - self.capacity)
+
+    def drop(self, count: int) -> None:
+        if count > 0:
+            del self.stamps[:count], self.items[:count]
+
+    def around(self, step_ns: int) -> slice:
+        """The last sample at or before the step, and the first after it."""
+        index = bisect_right(self.stamps, step_ns + self.sampler.offset_ns)
+        return slice(max(index - 1, 0), index + 1)
+
+    def settled_at(self, step_ns: int) -> int:
+        wanted = step_ns + self.sampler.offset_ns
+        near = self.stamps[self.around(step_ns)]
+        if near and near[-1] > wanted:
+            return wanted
+        return self.sampler.settled_at(step_ns, near[0] if near else None)
+
+    def pick(self, step_ns: int, lost: bool) -> Pick[T] | str:
+        near = self.around(step_ns)
+        stamps, items = self.stamps[near], self.items[near]
+        if not stamps:
+            return "nothing has arrived"
+        match = self.sampler.match(np.array(stamps, np.int64), np.array([step_ns], np.int64))
+        skew_ns = int(match.skew_ns[0])
+        if lost or not match.valid[0]:
+            side = "before" if skew_ns < 0 else "after"
+            what = "frame lost" if lost else "no sample within tolerance"
+            return f"{what}; the closest is {abs(skew_ns) / 1e6:.1f} ms {side} the step"
+        before, after = items[match.before[0]], items[match.after[0]]
+        return Pick(before, after, float(match.weight[0]), stamps[match.closest[0]], skew_ns)
+
+
+class LiveAligner(Generic[T]):
+    """`add` samples as they arrive, each stream in order, and `poll` with the rig clock."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.restarts = 0
+        self._max_wait_ns = round(rig.max_wait_ms * 1e6)
+        samplers = {name: Sampler.of(rig, name) for name in rig.streams}
+        offsets_ns = [0, *(sampler.offset_ns for sampler in samplers.values())]
+        self._adrift_ns = ADRIFT_NS + self._max_wait_ns + max(offsets_ns) - min(offsets_ns)
+        held_s = (HISTORY_NS + self._adrift_ns) / SECOND_NS
+        self._buffers: dict[str, _Buffer[T]] = {}
+        for name, stream in rig.streams.items():
+            rate_hz = stream.rate_hz or (2 * rig.fps if stream.is_picture else UNKNOWN_RATE_HZ)
+            self._buffers[name] = _Buffer(samplers[name], int(2 * rate_hz * held_s) + 2)
+        self._stepper: Stepper | None = None
+        self._decided_ns = 0
+
+    def add(self, stream: str, stamp_ns: int, item: T) -> None:
+        """Of two samples with one stamp the first counts, as offline."""
+        self._buffers[stream].add(stamp_ns, item)
+
+    def anchor(self, start_ns: int) -> None:
+        """Count steps from here, as offline alignment does for an episode that starts here."""
+        self._stepper = Stepper(self.rig, start_ns)
+        self._decided_ns = max(self._decided_ns, start_ns - 1)
+
+    def poll(self, now_ns: int) -> Iterator[LiveStep[T]]:
+        """The steps that have become final."""
+        if self._stepper is None or abs(now_ns - self._decided_ns) > self._adrift_ns:
+            self._restart(now_ns)
+        lead = self._buffers.get(self.rig.lead or "")
+        while stepper := self._stepper:
+            step = stepper.peek(lead.stamps if lead else ())
+            if lead and self._known_until(lead, now_ns) < step.settled_ns:
+                return
+            if not all(
+                self._known_until(buffer, now_ns) >= buffer.settled_at(step.time_ns)
+                for buffer in self._buffers.values()
+            ):
+                return
+            stepper.take(step)
+            if step.time_ns > self._decided_ns:
+                yield self._decide(step.time_ns, step.lead_lost)
+
+    def _known_until(self, buffer: _Buffer[T], now_ns: int) -> int:
+        # A stream whose clock is far ahead must not pull the steps into the future.
+        newest_ns = min(buffer.stamps[-1], now_ns + SECOND_NS) if buffer.stamps else 0
+        return max(newest_ns, now_ns - self._max_wait_ns - 1)
+
+    def _decide(self, step_ns: int, lead_lost: bool) -> LiveStep[T]:
+        self._decided_ns = step_ns
+        step: LiveStep[T] = LiveStep(step_ns, {}, {})
+        for name, buffer in self._buffers.items():
+            pick = buffer.pick(step_ns, lead_lost and name == self.rig.lead)
+            if isinstance(pick, str):
+                step.missed[name] = pick
+            else:
+                step.picks[name] = pick
+            buffer.drop(buffer.around(step_ns - HISTORY_NS).start)
+        return step
+
+    def _restart(self, now_ns: int) -> None:
+        self.restarts += self._stepper is not None
+        if now_ns < self._decided_ns:
+            for buffer in self._buffers.values():
+                buffer.drop(len(buffer.stamps))
+        self._decided_ns = 0
+        self.anchor(now_ns)

@@ -1,0 +1,124 @@
+"""How one stream is sampled at given times. Live and offline alignment both come here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.spec.rig import POSE_FIELDS, Rig, Stream
+from rigsync.spec.vocabulary import Kind, Rule
+
+Times = NDArray[np.int64]
+Values = NDArray[np.float64]
+
+FOREVER_NS = 1 << 62
+
+
+@dataclass(frozen=True)
+class Match:
+    """For each step: the two samples to blend, the closer of them, and whether the rule held.
+
+    Where it did not, all three indices name the closest sample there is.
+    """
+
+    before: NDArray[np.intp]
+    after: NDArray[np.intp]
+    weight: Values
+    closest: NDArray[np.intp]
+    skew_ns: Times
+    valid: NDArray[np.bool_]
+
+    def __getitem__(self, steps: slice) -> Match:
+        return Match(*(column[steps] for column in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A stream's rule. The step at t wants the sample that is stamped t + `offset_ns`."""
+
+    rule: Rule
+    tolerance_ns: int
+    offset_ns: int = 0
+
+    @classmethod
+    def of(cls, rig: Rig, name: str) -> Sampler:
+        stream = rig.streams[name]
+        is_command = stream.kind is Kind.COMMAND
+        usual = Rule.NEAREST if stream.is_picture else Rule.HOLD if is_command else Rule.LINEAR
+        rule = stream.rule or usual
+        shift_ns = round(rig.action_shift_ms * 1e6) if is_command else 0
+        return cls(rule, _tolerance_ns(stream, rule, rig.fps), stream.latency_ns + shift_ns)
+
+    def match(self, stamps_ns: Times, steps_ns: Times) -> Match:
+        """Sample at `steps_ns`. The stamps rise strictly, and there is at least one."""
+        wanted = steps_ns + self.offset_ns
+        later = np.searchsorted(stamps_ns, wanted, side="right")
+        before, after = np.maximum(later - 1, 0), np.minimum(later, len(stamps_ns) - 1)
+        since = np.where(later > 0, wanted - stamps_ns[before], FOREVER_NS + 1)
+        until = np.where(later < len(stamps_ns), stamps_ns[after] - wanted, FOREVER_NS + 1)
+        closest = np.where(since <= until, before, after)
+        weight = np.zeros(len(wanted))
+        if self.rule is Rule.NEAREST:
+            valid = np.minimum(since, until) <= self.tolerance_ns
+            before = after = closest
+        elif self.rule is Rule.HOLD:
+            valid = since <= self.tolerance_ns
+            before = after = closest = np.where(valid, before, closest)
+        else:
+            width = stamps_ns[after] - stamps_ns[before]
+            between = (since > 0) & (width > 0) & (width <= self.tolerance_ns)
+            valid = between | (since == 0)
+            np.divide(since, width, out=weight, where=between)
+            before, after = np.where(between, before, closest), np.where(between, after, closest)
+        return Match(before, after, weight, closest, stamps_ns[closest] - wanted, valid)
+
+    def settled_at(self, step_ns: int, previous_ns: int | None) -> int:
+        """The stamp up to which the stream must be known before this step's match is final.
+
+        `previous_ns` is the last stamp at or before the wanted one.
+        """
+        wanted = step_ns + self.offset_ns
+        if self.rule is Rule.NEAREST:
+            since = FOREVER_NS if previous_ns is None else wanted - previous_ns
+            return wanted + min(since, self.tolerance_ns)
+        if self.rule is Rule.LINEAR and previous_ns not in (None, wanted):
+            return max(wanted, (previous_ns or 0) + self.tolerance_ns)
+        return wanted
+
+
+def _tolerance_ns(stream: Stream, rule: Rule, fps: int) -> int:
+    if stream.tolerance_ms is not None:
+        return round(stream.tolerance_ms * 1e6)
+    if stream.on_change and rule is Rule.HOLD:
+        return FOREVER_NS
+    period_ms = 1000 / (stream.rate_hz or fps)
+    if rule is Rule.NEAREST:
+        return round(0.75 * period_ms * 1e6)
+    # Healthy buses stall for several periods: 64 ms at 100 Hz has been recorded.
+    return round(max(3 * period_ms, min(8 * period_ms, 80), 20) * 1e6)
+
+
+def blend(stream: Stream, before: Values, after: Values, weight: Values) -> Values:
+    """Rows that lie `weight` of the way from `before` to `after`."""
+    share = weight[:, None]
+    change = after - before
+    turning = [stream.joints.index(joint) for joint in stream.continuous]
+    half_turn = np.array([180 if stream.field_units[i] == "deg" else np.pi for i in turning])
+    change[:, turning] = (change[:, turning] + half_turn) % (2 * half_turn) - half_turn
+    blended = before + share * change
+    if stream.fields == POSE_FIELDS:
+        blended[:, 3:] = _slerp(before[:, 3:], after[:, 3:], share)
+    return np.where(share > 0, blended, before)
+
+
+def _slerp(start: Values, end: Values, share: Values) -> Values:
+    cosine = np.sum(start * end, axis=1, keepdims=True)
+    # q and -q are one rotation; take the short way.
+    end = np.where(cosine < 0, -end, end)
+    turns = np.arccos(np.clip(np.abs(cosine), 0, 1)) / np.pi
+    # sinc keeps the weights finite as the angle goes to zero.
+    mixed = (1 - share) * np.sinc((1 - share) * turns) * start + share * np.sinc(share * turns) * end
+    result: Values = mixed / np.sinc(turns)
+    return result
