@@ -1,0 +1,116 @@
+"""Publish one device's samples as standard messages."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import Any
+
+from geometry_msgs.msg import WrenchStamped
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
+
+from rigsync.devices.device import Device, Frame, Intrinsics, Sample
+from rigsync.devices.registry import make_devices
+from rigsync.live.topics import camera_info_topic
+from rigsync.nodes.raw import qos
+from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.spec.errors import UsageError
+from rigsync.spec.rig import Stream
+from rigsync.spec.vocabulary import UNKNOWN, Kind
+
+REPORT_PERIOD_S = 0.5
+SILENT_S = 1.0  # Or three periods, if that is longer.
+ON_CHANGE_RATE_HZ = 100.0  # Sizes the queue of a stream that declares no rate.
+
+
+def run(shell: Shell) -> None:
+    device = make_devices(shell.rig_file).get(shell.stream)
+    if device is None:
+        cause = f"'{shell.stream}' comes from the same device as an earlier stream"
+        raise UsageError(cause, "Start one driver, for that stream. It publishes both.")
+    outlets = {name: _Outlet(shell, name) for name in device.streams}
+    device.open()
+    with contextlib.closing(device):
+        next_report_s = 0.0
+        while not shell.stopping.is_set():
+            for sample in device.read():
+                outlets[sample.stream].publish(sample)
+            if time.monotonic() >= next_report_s:
+                next_report_s = time.monotonic() + REPORT_PERIOD_S
+                for outlet in outlets.values():
+                    outlet.report(device)
+
+
+class _Outlet:
+    """One stream's topics. Each is advertised with its first sample, which decides its type."""
+
+    def __init__(self, shell: Shell, name: str) -> None:
+        self._shell, self._name, self._stream = shell, name, shell.rig.streams[name]
+        self._topic = shell.topic(name)
+        self._frame_id = name if self._stream.frame == UNKNOWN else self._stream.frame
+        self._publishers: dict[str, Any] = {}
+        self._published = self._reported_lost = 0
+        self._last_sample_s = time.monotonic()
+
+    def publish(self, sample: Sample) -> None:
+        if isinstance(sample, Frame):
+            self._send(self._topic, _image(sample), sample.stamp_ns)
+            if sample.intrinsics is not None:
+                info = _camera_info(sample, sample.intrinsics)
+                self._send(camera_info_topic(self._topic), info, sample.stamp_ns)
+        else:
+            self._send(self._topic, _numbers(self._stream, sample.values), sample.stamp_ns)
+        self._published += 1
+        self._last_sample_s = time.monotonic()
+
+    def report(self, device: Device[Any]) -> None:
+        silent_s, lost = time.monotonic() - self._last_sample_s, device.lost[self._name]
+        level, message = OK, "running"
+        if self._stream.rate_hz and silent_s > max(SILENT_S, 3 / self._stream.rate_hz):
+            level, message = ERROR, f"no sample for {silent_s:.1f} s"
+        elif lost > self._reported_lost:
+            level, message = WARN, f"lost {lost - self._reported_lost} samples"
+        self._reported_lost = lost
+        values = {"stamp_source": device.stamp_source, "published": self._published, "lost": lost}
+        self._shell.report(self._name, level, message, values)
+
+    def _send(self, topic: str, message: Any, stamp_ns: int) -> None:
+        if topic not in self._publishers:
+            # A late subscriber needs the command in force, and a burst needs the full depth.
+            profile = qos(self._stream.rate_hz or ON_CHANGE_RATE_HZ, latched=self._stream.on_change)
+            node = self._shell.node
+            self._publishers[topic] = node.create_publisher(type(message), topic, profile)
+        message.header.frame_id = self._frame_id
+        message.header.stamp.sec, message.header.stamp.nanosec = divmod(stamp_ns, 10**9)
+        self._publishers[topic].publish(message)
+
+
+def _image(frame: Frame) -> Any:
+    if frame.encoding == "jpeg":
+        message = CompressedImage(format="jpeg")
+    else:
+        step = len(frame.data) // frame.height
+        message = Image(height=frame.height, width=frame.width, encoding=frame.encoding, step=step)
+    message.data.frombytes(frame.data)  # Assigning may check every byte in Python.
+    return message
+
+
+def _camera_info(frame: Frame, lens: Intrinsics) -> Any:
+    return CameraInfo(
+        height=frame.height,
+        width=frame.width,
+        distortion_model="plumb_bob",
+        d=list(lens.distortion),
+        k=[lens.fx, 0.0, lens.cx, 0.0, lens.fy, lens.cy, 0.0, 0.0, 1.0],
+        r=[1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0],
+        p=[lens.fx, 0.0, lens.cx, 0.0, 0.0, lens.fy, lens.cy, 0.0, 0.0, 0.0, 1.0, 0.0],
+    )
+
+
+def _numbers(stream: Stream, values: list[float]) -> Any:
+    if stream.kind is not Kind.WRENCH:
+        return JointState(name=list(stream.fields), position=values)
+    message = WrenchStamped()
+    force, torque = message.wrench.force, message.wrench.torque
+    force.x, force.y, force.z, torque.x, torque.y, torque.z = values
+    return message
