@@ -15,7 +15,6 @@ from rigsync.live.topics import camera_info_topic
 from rigsync.nodes.raw import qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
-from rigsync.spec.rig import Stream
 from rigsync.spec.vocabulary import UNKNOWN, Kind
 
 REPORT_PERIOD_S = 0.5
@@ -49,6 +48,9 @@ class _Outlet:
         self._topic = shell.topic(name)
         self._frame_id = name if self._stream.frame == UNKNOWN else self._stream.frame
         self._publishers: dict[str, Any] = {}
+        # Reused, because building a message costs more than publishing it.
+        is_wrench = self._stream.kind is Kind.WRENCH
+        self._numbers = WrenchStamped() if is_wrench else JointState(name=list(self._stream.fields))
         self._published = self._reported_lost = 0
         self._last_sample_s = time.monotonic()
 
@@ -59,7 +61,7 @@ class _Outlet:
                 info = _camera_info(sample, sample.intrinsics)
                 self._send(camera_info_topic(self._topic), info, sample.stamp_ns)
         else:
-            self._send(self._topic, _numbers(self._stream, sample.values), sample.stamp_ns)
+            self._send(self._topic, self._fill(sample.values), sample.stamp_ns)
         self._published += 1
         self._last_sample_s = time.monotonic()
 
@@ -73,6 +75,14 @@ class _Outlet:
         self._reported_lost = lost
         values = {"stamp_source": device.stamp_source, "published": self._published, "lost": lost}
         self._shell.report(self._name, level, message, values)
+
+    def _fill(self, values: list[float]) -> Any:
+        if self._stream.kind is Kind.WRENCH:
+            force, torque = self._numbers.wrench.force, self._numbers.wrench.torque
+            force.x, force.y, force.z, torque.x, torque.y, torque.z = values
+        else:
+            self._numbers.position = values
+        return self._numbers
 
     def _send(self, topic: str, message: Any, stamp_ns: int) -> None:
         if topic not in self._publishers:
@@ -105,12 +115,3 @@ def _camera_info(frame: Frame, lens: Intrinsics) -> Any:
         r=[1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0],
         p=[lens.fx, 0.0, lens.cx, 0.0, 0.0, lens.fy, lens.cy, 0.0, 0.0, 0.0, 1.0, 0.0],
     )
-
-
-def _numbers(stream: Stream, values: list[float]) -> Any:
-    if stream.kind is not Kind.WRENCH:
-        return JointState(name=list(stream.fields), position=values)
-    message = WrenchStamped()
-    force, torque = message.wrench.force, message.wrench.torque
-    force.x, force.y, force.z, torque.x, torque.y, torque.z = values
-    return message

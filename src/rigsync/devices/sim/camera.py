@@ -16,7 +16,7 @@ from rigsync.devices.sim.view import View
 from rigsync.devices.sim.world import Ints
 from rigsync.spec.vocabulary import Kind, Mount
 
-_JPEG_QUALITY = 85
+_JPEG_SETTINGS = (cv2.IMWRITE_JPEG_QUALITY, 85)
 
 
 class CameraOptions(SimOptions):
@@ -45,7 +45,7 @@ class Camera(SimDevice[CameraOptions]):
             bgr = self.view.draw(joints)
             write_time_code(bgr, event)
             if encoding == "jpeg":
-                data = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+                data = cv2.imencode(".jpg", bgr, _JPEG_SETTINGS)[1].tobytes()
             else:
-                data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
-            yield Frame(self.name, stamp, data.tobytes(), encoding, *size, self.view.intrinsics)
+                data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
+            yield Frame(self.name, stamp, data, encoding, *size, self.view.intrinsics)

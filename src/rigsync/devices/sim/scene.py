@@ -51,11 +51,12 @@ def _prism(
 
 def _disc(radius_m: float) -> Floats:
     angles = np.linspace(0, 2 * np.pi, 14, endpoint=False)
-    return radius_m * np.column_stack([np.cos(angles), np.sin(angles)])
+    return np.column_stack([radius_m * np.cos(angles), radius_m * np.sin(angles)])
 
 
 def _box(width_m: float, depth_m: float) -> Floats:
-    return np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * np.array([width_m, depth_m]) / 2
+    x, y = width_m / 2, depth_m / 2
+    return np.array([[-x, -y], [x, -y], [x, y], [-x, y]])
 
 
 ARM = (

@@ -14,6 +14,7 @@ from rigsync.spec.errors import DataError
 
 _SEARCH_MS = np.arange(-400, 401, 2)
 _MIN_SPEED_PER_MS = 5e-5  # Slower than this, the encoders' noise would pass for a timing error.
+_TIE_PER_MS = 1e-7  # A state within a pause fits many times: take the one nearest the picture.
 _MAX_DISTANCE = 1e-3  # From the arm's true path, in joint space.
 
 
@@ -40,7 +41,7 @@ def _error_ms(world: World, exposure_ns: int, state: Floats) -> float:
     lengths = np.linalg.norm(legs, axis=1)
     along = np.clip(((state - path[:-1]) * legs).sum(axis=1) / (lengths**2 + 1e-30), 0, 1)
     distances = np.linalg.norm(path[:-1] + along[:, None] * legs - state, axis=1)
-    best, exposed = np.argmin(distances), len(legs) // 2
+    best, exposed = np.argmin(distances + _TIE_PER_MS * np.abs(_SEARCH_MS[:-1])), len(legs) // 2
     if not distances[best] < _MAX_DISTANCE:
         return np.inf
     if max(lengths[best], lengths[exposed]) < _MIN_SPEED_PER_MS * step_ms:

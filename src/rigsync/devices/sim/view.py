@@ -68,7 +68,9 @@ class View:
 
     def _shadows(self, camera: Floats, corners: Floats) -> Pixels:
         shadows = np.zeros((*self._size[::-1], 3), np.uint8)
-        points, in_front = self._project(camera, corners - corners[:, 2:] * _TO_LIGHT / _TO_LIGHT[2])
+        points, in_front = self._project(
+            camera, corners - corners[:, 2:] * _TO_LIGHT / _TO_LIGHT[2]
+        )
         for start, count in zip(self._starts[in_front], self._counts[in_front], strict=True):
             outline = cv2.convexHull(points[start : start + count])
             cv2.fillConvexPoly(shadows, outline, _SHADOW, cv2.LINE_AA, _SUBPIXEL_BITS)
