@@ -64,7 +64,7 @@ class Change:
         draft = self.new_file()
         draft.write_text(json.dumps(journal))
         _flush({draft, *sources, *(source.parent for source in sources)})
-        os.replace(draft, _journal(self.root, _PHASES[0]))
+        draft.replace(_journal(self.root, _PHASES[0]))
         finish_change(self.root)
 
 
@@ -80,13 +80,13 @@ def finish_change(root: Path) -> None:
             folders |= {*Path(source).parents, *Path(target).parents}
             if (root / source).exists():
                 (root / target).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(root / source, root / target)
+                (root / source).replace(root / target)
         _flush({root / folder for folder in folders})
         for folder in sorted(folders, reverse=True):
             if folder.parts and folder.parts[0] != STAGING:
                 with suppress(OSError):
                     (root / folder).rmdir()  # Succeeds only where the change has emptied it.
-        os.replace(journal, _journal(root, following))
+        journal.replace(_journal(root, following))
 
 
 def _journal(root: Path, phase: str) -> Path:

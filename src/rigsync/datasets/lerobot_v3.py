@@ -37,6 +37,8 @@ _DATA = f"data/{_FILE}.parquet"
 _VIDEO = f"videos/{{video_key}}/{_FILE}.mp4"
 _EPISODES = f"meta/episodes/{_FILE}.parquet"
 _INFO, _STATS, _TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
+# Episode tables have hundreds of short columns, which these would outweigh.
+_LEAN = {"store_schema": False, "use_dictionary": False, "write_statistics": False}
 
 
 class LeRobotV3:
@@ -75,7 +77,7 @@ class LeRobotV3:
             if index % EPISODES_PER_TABLE == 0:
                 change.withdraw(_table_path(index))
             elif index == keep:
-                table = _parquet(change, _rows_before(change.root, keep))
+                table = _parquet(change, _rows_up_to(change.root, keep - 1), **_LEAN)
                 change.replace(table, _table_path(keep), while_withdrawing=True)
         for index in reversed(range(keep, len(manifest.episodes))):
             for path in self.episode_files(manifest.layout, index).values():
@@ -126,22 +128,22 @@ def _table_path(index: int) -> str:
     return _EPISODES.format(**_place(index // EPISODES_PER_TABLE))
 
 
-def _rows_before(root: Path, index: int) -> pa.Table:
-    """The earlier rows of the table that episode `index` belongs in."""
-    return _read(root / _table_path(index)).slice(0, index % EPISODES_PER_TABLE)
+def _rows_up_to(root: Path, index: int) -> pa.Table:
+    """The table that holds episode `index`, without any later rows."""
+    return _read(root / _table_path(index)).slice(0, index % EPISODES_PER_TABLE + 1)
 
 
-def _episode_tables(change: Change, first: int, rows: list[dict[str, Any]]) -> dict[str, Path]:
-    tables = {}
-    while rows:
-        room = EPISODES_PER_TABLE - first % EPISODES_PER_TABLE
-        table = pa.Table.from_pylist(rows[:room])
-        if room < EPISODES_PER_TABLE:
-            earlier = _rows_before(change.root, first)
-            table = pa.concat_tables([earlier, table.select(earlier.column_names)])
-        tables[_table_path(first)] = _parquet(change, table)
-        first, rows = first + room, rows[room:]
-    return tables
+def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> dict[str, Path]:
+    """The last table that stays, and any further ones, with `rows` added."""
+    pieces = [_rows_up_to(change.root, keep - 1)] if keep else []
+    if rows:
+        pieces.append(pa.Table.from_pylist(rows, pieces[0].schema if keep else None))
+    table = pa.concat_tables(pieces)
+    first = table["episode_index"][0].as_py()
+    return {
+        _table_path(first + n): _parquet(change, table.slice(n, EPISODES_PER_TABLE), **_LEAN)
+        for n in range(0, len(table), EPISODES_PER_TABLE)
+    }
 
 
 def _episode_row(
@@ -197,9 +199,9 @@ def _read(path: Path) -> pa.Table:
         return file.read(use_threads=False)
 
 
-def _parquet(change: Change, table: pa.Table) -> Path:
+def _parquet(change: Change, table: pa.Table, **options: bool) -> Path:
     path = change.new_file()
-    pq.write_table(table.combine_chunks(), path, row_group_size=len(table))
+    pq.write_table(table.combine_chunks(), path, row_group_size=len(table), **options)
     return path
 
 

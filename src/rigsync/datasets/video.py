@@ -128,6 +128,7 @@ def _limited_bt601(
         dst_colorspace=Colorspace.ITU601,
         src_color_range=ColorRange.JPEG if full_range else ColorRange.MPEG,
         dst_color_range=ColorRange.MPEG,
+        threads=1,
     )
 
 
