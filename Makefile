@@ -12,6 +12,8 @@ unexport AMENT_PREFIX_PATH LD_LIBRARY_PATH PYTHONPATH RMW_IMPLEMENTATION
 endif
 # The wheels set their library path only while this is unset.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
+# uv installs no bytecode, so without a cache every node would compile its libraries anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format dev constraints
 
@@ -25,7 +27,7 @@ lint: dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: dev
 	$(BIN)/ruff check --fix-only
