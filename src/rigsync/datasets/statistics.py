@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -91,10 +91,9 @@ def _histogram(values: Floats, weights: NDArray[Any], low: Floats, high: Floats)
 
 
 def save_summaries(path: Path, summaries: dict[str, Summary]) -> None:
+    """One array a feature: four rows of moments, then the bins."""
     arrays: dict[str, Any] = {
-        f"{key}:{field.name}": getattr(summary, field.name)
-        for key, summary in summaries.items()
-        for field in fields(Summary)
+        key: np.vstack([s.low, s.high, s.mean, s.squares, s.bins]) for key, s in summaries.items()
     }
     with path.open("wb") as file:
         np.savez_compressed(file, **arrays)
@@ -102,8 +101,4 @@ def save_summaries(path: Path, summaries: dict[str, Summary]) -> None:
 
 def load_summaries(path: Path) -> dict[str, Summary]:
     with path.open("rb") as file, np.load(file) as arrays:
-        keys = dict.fromkeys(name.rpartition(":")[0] for name in arrays)
-        return {
-            key: Summary(*(arrays[f"{key}:{field.name}"] for field in fields(Summary)))
-            for key in keys
-        }
+        return {key: Summary(a[0], a[1], a[2], a[3], a[4:]) for key, a in arrays.items()}
