@@ -51,7 +51,9 @@ def random_case(seed):
     for name, stream in rig.streams.items():
         rate_hz = stream.rate_hz or 20
         times = steady(rate_hz, start_ms=int(rng.integers(-200, 400)))
-        times = times + (rng.normal(0, rng.choice([0.01, 0.2]), len(times)) * 1e9 / rate_hz).astype(int)
+        times = times + (rng.normal(0, rng.choice([0.01, 0.2]), len(times)) * 1e9 / rate_hz).astype(
+            int
+        )
         hole = EPOCH + rng.integers(0, 3000) * MS
         keep = (rng.random(len(times)) > 0.05) & ((times < hole) | (times > hole + 200 * MS))
         stamps[name] = np.unique(times[keep] // grid * grid)
@@ -180,7 +182,9 @@ def test_blending_takes_the_short_way_round():
     assert mixed[0] == pytest.approx([0, np.pi])
     turned = [2, 0, 0, 0, 0, -math.sin(1), -math.cos(1)]
     start = np.array([[0.0, 0, 0, 0, 0, 0, 1]] * 2)
-    poses = blend(Stream(topic="t", kind="pose"), start, np.array([turned, start[0]]), np.full(2, 0.25))
+    poses = blend(
+        Stream(topic="t", kind="pose"), start, np.array([turned, start[0]]), np.full(2, 0.25)
+    )
     assert poses[0] == pytest.approx([0.5, 0, 0, 0, 0, math.sin(0.25), math.cos(0.25)])
     assert poses[1] == pytest.approx(start[0])
 

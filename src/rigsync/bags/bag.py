@@ -114,8 +114,8 @@ def bags_under(folder: Path) -> Iterator[Path]:
 
 def _bag_files(folder: Path) -> list[Path]:
     # The folder is asked, not metadata.yaml, whose paths go stale when a bag is renamed.
-    names = [name for name in os.listdir(folder) if name.endswith(_SUFFIXES) and name[0] != "."]
-    return [folder / name for name in sorted(names, key=_natural)]
+    files = [f for f in folder.iterdir() if f.name.endswith(_SUFFIXES) and f.name[0] != "."]
+    return sorted(files, key=lambda file: _natural(file.name))
 
 
 def _natural(name: str) -> list[str]:

@@ -11,13 +11,17 @@ from rigsync.spec.errors import UsageError
 from rigsync.spec.rig import POSE_FIELDS, TWIST_FIELDS, WRENCH_FIELDS, Stream
 from rigsync.spec.vocabulary import Space
 
-# The two parts of each geometry message, and the axes of each.
-_GEOMETRY = {
-    POSE_FIELDS: {"position": "xyz", "orientation": "xyzw"},
-    WRENCH_FIELDS: {"force": "xyz", "torque": "xyz"},
-    TWIST_FIELDS: {"linear": "xyz", "angular": "xyz"},
+
+def _axes(**parts: str) -> list[tuple[str, str]]:
+    return [(part, axis) for part, axes in parts.items() for axis in axes]
+
+
+# For each geometry message: the field that wraps it in its stamped form, and where its numbers are.
+GEOMETRY: dict[tuple[str, ...], tuple[str, list[tuple[str, str]]]] = {
+    POSE_FIELDS: ("pose", _axes(position="xyz", orientation="xyzw")),
+    WRENCH_FIELDS: ("wrench", _axes(force="xyz", torque="xyz")),
+    TWIST_FIELDS: ("twist", _axes(linear="xyz", angular="xyz")),
 }
-_WRAPPERS = {POSE_FIELDS: "pose", WRENCH_FIELDS: "wrench", TWIST_FIELDS: "twist"}
 _JOINT_FIELD = {Space.JOINT_VELOCITY: "velocity", Space.JOINT_EFFORT: "effort"}
 
 
@@ -27,6 +31,11 @@ def header_stamp_ns(message: Any) -> Any:
     if not hasattr(header, "stamp"):
         return 0
     return np.asarray(message.header.stamp.sec, np.int64) * 10**9 + message.header.stamp.nanosec
+
+
+def joint_field(stream: Stream) -> str:
+    """The array of a JointState that holds this stream's numbers."""
+    return _JOINT_FIELD.get(stream.space or Space.JOINT_POSITION, "position")
 
 
 def joint_names(message: Any) -> list[str] | None:
@@ -46,16 +55,16 @@ def read_values(stream: Stream, message: Any) -> tuple[list[int], NDArray[np.flo
 
 def _read_values(stream: Stream, message: Any) -> tuple[list[int], NDArray[np.float64]]:
     every = list(range(len(stream.fields)))
-    if parts := _GEOMETRY.get(stream.fields):
-        while hasattr(message, _WRAPPERS[stream.fields]):
-            message = getattr(message, _WRAPPERS[stream.fields])
-        axes = [getattr(getattr(message, part), axis) for part in parts for axis in parts[part]]
-        return every, np.stack(axes, axis=-1).astype(np.float64)
+    if stream.fields in GEOMETRY:
+        wrapper, axes = GEOMETRY[stream.fields]
+        while hasattr(message, wrapper):
+            message = getattr(message, wrapper)
+        numbers = [getattr(getattr(message, part), axis) for part, axis in axes]
+        return every, np.stack(numbers, axis=-1).astype(np.float64)
     names = joint_names(message)
     if names is None:
         raise TypeError
-    field = _JOINT_FIELD.get(stream.space or Space.JOINT_POSITION, "position")
-    values = np.asarray(getattr(message, field), np.float64)
+    values = np.asarray(getattr(message, joint_field(stream)), np.float64)
     if not stream.joints and len(names) != 1:
         raise UsageError(f"{stream.topic} holds {', '.join(names)}", "Pick one with 'joints'.")
     wanted = stream.joints or names

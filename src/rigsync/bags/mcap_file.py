@@ -40,7 +40,8 @@ class McapFile:
             _RECORD.unpack_from,
             _MESSAGE.unpack_from,
         )
-        wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL)
+        wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
+        count = 0
         for position, record in self._records(wanted):
             try:
                 block, offset = _expand(record), 0
@@ -55,10 +56,15 @@ class McapFile:
                         if (received_ns | published_ns) >> 62:
                             raise ValueError("a time lies past the year 2116")
                         data = block[offset + 31 : end]
+                        count += 1
                         yield channels[channel], received_ns, published_ns, data, (position, offset)
                     elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
                         _declare(opcode, block[offset + 9 : end], schemas, channels)
                         self.channels = list(channels.values())
+                    elif opcode == Opcode.STATISTICS:
+                        (stated,) = struct.unpack_from("<Q", block, offset + 9)
+                        if stated not in (0, count):
+                            self.warnings = [f"{self.path.name} has {count} of {stated} messages"]
                     offset = end
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
@@ -138,7 +144,9 @@ def _expand(record: bytes) -> bytes:
     compression = record[at + 4 : name_end]
     block = record[name_end + 8 : name_end + 8 + struct.unpack_from("<Q", record, name_end)[0]]
     if compression == b"zstd":
-        block = zstandard.ZstdDecompressor().stream_reader(block, read_across_frames=True).read(size)
+        block = (
+            zstandard.ZstdDecompressor().stream_reader(block, read_across_frames=True).read(size)
+        )
     elif compression == b"lz4":
         block = lz4.frame.LZ4FrameDecompressor().decompress(block, max_length=size)
     elif compression:

@@ -40,7 +40,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.header_ns)
 
-    def __getitem__(self, rows: NDArray[Any]) -> Samples:
+    def __getitem__(self, rows: Any) -> Samples:
         return Samples(*(column[rows] for column in vars(self).values()))
 
     @classmethod

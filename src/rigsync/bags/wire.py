@@ -85,7 +85,9 @@ class Decoder:
                 raise ValueError("it is longer than its type")
         except (ValueError, KeyError, struct.error, RecursionError) as error:
             cause = f"A message on {self.channel.topic} is no {self.channel.type}: {error!s:.80}"
-            raise DataError(cause, "The bag is damaged, or its publisher used another type.") from None
+            raise DataError(
+                cause, "The bag is damaged, or its publisher used another type."
+            ) from None
         return message, cursor.layout
 
 

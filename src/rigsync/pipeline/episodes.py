@@ -89,7 +89,7 @@ def _features(recording: Recording, part: Alignment) -> dict[str, Vector]:
 def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
     names, matches = tuple(part.matches), part.matches.values()
     stamps = [recording.series[name].stamps_ns[part.matches[name].closest] for name in names]
-    columns = {
+    columns: dict[str, tuple[str, list[Any]]] = {
         "sync.stamp_ns": ("ns", stamps),
         "sync.skew_ms": ("ms", [(match.skew_ns / 1e6).astype(np.float32) for match in matches]),
         "sync.valid": ("1", [match.valid for match in matches]),

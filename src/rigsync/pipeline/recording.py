@@ -72,9 +72,11 @@ class Recording:
                 counts = ", ".join(f"{count} {source}" for source, count in sources.items())
                 notes.append(f"{name}: not every message has a stamp; times used: {counts}")
         if self.bag.record is None:
-            events = [s[[0, -1]] - self.rig.streams[n].latency_ns for n, s in self._stamps_ns.items()]
-            head_s = max(self.span_ns[0] - np.min(events), 0) / 1e9
-            tail_s = max(np.max(events) - self.span_ns[1], 0) / 1e9
+            events = [
+                s[[0, -1]] - self.rig.streams[n].latency_ns for n, s in self._stamps_ns.items()
+            ]
+            head_s = max(self.span_ns[0] - int(np.min(events)), 0) / 1e9
+            tail_s = max(int(np.max(events)) - self.span_ns[1], 0) / 1e9
             notes.append(
                 f"cut to the span that the streams share: {head_s:.2f} s from the start "
                 f"and {tail_s:.2f} s from the end"

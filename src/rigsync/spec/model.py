@@ -23,8 +23,12 @@ class Model(BaseModel):
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
             valid = [field.alias or name for name, field in cls.model_fields.items()]
             for key in data:
+                if key not in valid and str(key).isdigit():
+                    raise problem(key, f"stray number {key}", "Write decimals with a point.")
                 if key not in valid:
                     raise problem(key, f"unknown key '{key}'", suggest(str(key), valid))
+            # A key with no value means its default.
+            return {key: value for key, value in data.items() if value is not None}
         return data
 
 

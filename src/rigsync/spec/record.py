@@ -46,7 +46,7 @@ class EpisodeRecord(Shift):
     site_id: Id = UNKNOWN
     rig_id: Id = UNKNOWN
     kit_serial: str = UNKNOWN
-    take: int | None = Field(None, ge=1)
+    take: int | None = Field(default=None, ge=1)
     protocol_version: str = UNKNOWN
     embodiment: str = UNKNOWN
     control_rate_hz: int | None = None

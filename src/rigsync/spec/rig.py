@@ -40,7 +40,7 @@ class Calibration(Model):
     id: str = UNKNOWN
     date: datetime.date | None = None
     method: str = UNKNOWN
-    uncertainty_ms: float | None = Field(None, ge=0)
+    uncertainty_ms: float | None = Field(default=None, ge=0)
 
 
 class Stream(Model):
@@ -48,7 +48,7 @@ class Stream(Model):
 
     topic: Topic
     kind: Kind
-    rate_hz: float | None = Field(None, ge=0.01, le=100_000)
+    rate_hz: float | None = Field(default=None, ge=0.01, le=100_000)
     joints: tuple[str, ...] = ()
     continuous: tuple[str, ...] = ()
     space: Space | None = None
@@ -57,7 +57,7 @@ class Stream(Model):
     frame: str = UNKNOWN
     mount: Mount = Mount.UNKNOWN
     rule: Rule | None = None
-    tolerance_ms: float | None = Field(None, ge=0, le=3_600_000)
+    tolerance_ms: float | None = Field(default=None, ge=0, le=3_600_000)
     latency_ms: Milliseconds = 0.0
     required: bool = True
     calibration: Calibration | None = None
@@ -139,9 +139,10 @@ class Identity(Model):
 
 
 class Recording(Model):
-    pre_roll_s: float = Field(0.5, ge=0, le=10)
-    post_roll_s: float = Field(0.3, ge=0, le=10)
+    pre_roll_s: float = Field(default=0.5, ge=0, le=10)
+    post_roll_s: float = Field(default=0.3, ge=0, le=10)
     extra_topics: tuple[Topic, ...] = ()
+    shared_topics: tuple[Topic, ...] = ()
 
 
 class Rig(Model):
@@ -153,9 +154,9 @@ class Rig(Model):
     lead: str | None = None
     reference: str | None = None
     action_shift_ms: Milliseconds = 0.0
-    max_fill_steps: int = Field(2, ge=0)
+    max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT
-    max_wait_ms: float = Field(50.0, ge=0, le=10_000)
+    max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)
     recording: Recording = Recording()
     streams: dict[StreamName, Stream] = Field(min_length=1)
 

@@ -117,5 +117,4 @@ class YamlFile:
             if key in own:
                 raise self.error((*at, key), f"'{key}' is given twice", "Keep one of them.")
             own[key] = self._plain(value, (*at, key), depth + 1)
-        # A key with no value means its default.
-        return {key: value for key, value in (merged | own).items() if value is not None}
+        return merged | own

@@ -50,7 +50,7 @@ class Alignment:
 
 def align(rig: Rig, stamps_ns: Mapping[str, Times], start_ns: int, stop_ns: int) -> Alignment:
     """Align over `[start_ns, stop_ns)`. Each stream given has rising stamps, at least one."""
-    lead_stamps = stamps_ns[rig.lead].tolist() if rig.lead in stamps_ns else []
+    lead_stamps = stamps_ns[rig.lead].tolist() if rig.lead and rig.lead in stamps_ns else []
     stepper = Stepper(rig, start_ns)
     times, lost = [], []
     while (step := stepper.peek(lead_stamps)).time_ns < stop_ns:

@@ -119,6 +119,8 @@ def _slerp(start: Values, end: Values, share: Values) -> Values:
     end = np.where(cosine < 0, -end, end)
     turns = np.arccos(np.clip(np.abs(cosine), 0, 1)) / np.pi
     # sinc keeps the weights finite as the angle goes to zero.
-    mixed = (1 - share) * np.sinc((1 - share) * turns) * start + share * np.sinc(share * turns) * end
+    mixed = (1 - share) * np.sinc((1 - share) * turns) * start + share * np.sinc(
+        share * turns
+    ) * end
     result: Values = mixed / np.sinc(turns)
     return result

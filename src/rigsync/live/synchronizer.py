@@ -1,0 +1,78 @@
+"""Align serialised messages as they arrive, decoding them exactly as a bag's are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.container import Channel, Message
+from rigsync.bags.samples import SampleReader
+from rigsync.bags.wire import Decoder
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.rig import Rig
+from rigsync.timing.live import LiveAligner, Pick
+from rigsync.timing.sampling import blend
+
+
+@dataclass(frozen=True)
+class SyncedStep:
+    """One instant. A stream is in `values`, `stamp_ns` and `skew_ms`, or else in `missed`."""
+
+    time_ns: int
+    values: dict[str, Any]
+    stamp_ns: dict[str, int]
+    skew_ms: dict[str, float]
+    missed: dict[str, str]
+
+
+class Synchronizer:
+    """A step's value is an array for numbers, and the message as it was given for a picture."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.aligner: LiveAligner[Any] = LiveAligner(rig)
+        self._readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
+        self._problems: dict[str, str] = {}
+
+    def add(self, name: str, channel: Channel, messages: Sequence[Message]) -> None:
+        """A message that cannot be used shows as the reason for the steps that it misses."""
+        stream, reader = self.rig.streams[name], self._readers[name]
+        try:
+            samples = reader.read(Decoder(channel), messages, 0)
+        except RigsyncError as error:
+            self._problems[name] = str(error)
+            return
+        items = [message[3] for message in messages] if stream.is_picture else samples.values
+        usable = np.isfinite(samples.values).all(axis=1)
+        for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
+            if ok:
+                self.aligner.add(name, stamp_ns, item)
+        absent = [joint for joint in stream.joints if joint not in reader.joints_seen]
+        if usable.any():
+            self._problems.pop(name, None)
+        elif absent and reader.joints_seen:
+            self._problems[name] = f"{stream.topic} has no joint '{absent[0]}'"
+        elif not samples.present.all():
+            self._problems[name] = "its joints are published apart: give each group a stream"
+        elif len(samples):
+            self._problems[name] = "its values are not finite"
+
+    def poll(self, now_ns: int) -> Iterator[SyncedStep]:
+        """The steps that have become final."""
+        for step in self.aligner.poll(now_ns):
+            yield SyncedStep(
+                step.time_ns,
+                {name: self._value(name, pick) for name, pick in step.picks.items()},
+                {name: pick.stamp_ns for name, pick in step.picks.items()},
+                {name: pick.skew_ns / 1e6 for name, pick in step.picks.items()},
+                {name: self._problems.get(name, why) for name, why in step.missed.items()},
+            )
+
+    def _value(self, name: str, pick: Pick[Any]) -> Any:
+        if not pick.weight:
+            return pick.before
+        rows = pick.before[None], pick.after[None], np.array([pick.weight])
+        return blend(self.rig.streams[name], *rows)[0]

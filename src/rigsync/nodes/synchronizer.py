@@ -1,0 +1,94 @@
+"""Publish every stream at each step's time, on `synced/<stream>`."""
+
+from __future__ import annotations
+
+import json
+import struct
+import time
+from typing import Any
+
+from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import JointState
+
+from rigsync.bags.container import Channel
+from rigsync.bags.fields import GEOMETRY, joint_field
+from rigsync.live.synchronizer import SyncedStep, Synchronizer
+from rigsync.live.topics import STATUS_TOPIC
+from rigsync.nodes.definitions import definition_of
+from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.spec.rig import Stream
+
+DRAIN_PERIOD_S = 0.005
+_STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
+
+
+def run(shell: Shell) -> None:
+    synchronizer = Synchronizer(shell.rig)
+    inputs = {name: shell.subscribe(name) for name in shell.rig.streams}
+    status = RawSubscription(shell.node, shell.node.resolve_topic_name(STATUS_TOPIC), 10)
+    channels: dict[str, Channel] = {}
+    outputs: dict[str, Any] = {}
+    anchor_ns = None
+    while not shell.stopping.wait(DRAIN_PERIOD_S):
+        # Read before draining: all that had arrived by this time is then in hand.
+        now_ns = time.time_ns()
+        for raw in status.drain():
+            text = deserialize_message(raw.data, status.message_class).data
+            start_ns = json.loads(text).get("start_ns")
+            if start_ns not in (None, anchor_ns) and abs(now_ns - start_ns) < 10**9:
+                synchronizer.aligner.anchor(anchor_ns := start_ns)
+        for name, subscription in inputs.items():
+            arrived = subscription.drain()
+            if subscription.type_name and name not in channels:
+                stream = shell.rig.streams[name]
+                text = definition_of(subscription.type_name)
+                channels[name] = Channel(subscription.topic, subscription.type_name, "cdr", text)
+                kind = subscription.message_class if stream.is_picture else _type_of(stream)
+                outputs[name] = shell.publisher(kind, f"synced/{name}", shell.rig.fps)
+            if arrived:
+                channel = channels[name]
+                messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
+                synchronizer.add(name, channel, messages)
+        for step in synchronizer.poll(now_ns):
+            for name, value in step.values.items():
+                outputs[name].publish(_message(shell.rig.streams[name], step.time_ns, value))
+            _report(shell, step)
+
+
+def _type_of(stream: Stream) -> Any:
+    return _STAMPED[GEOMETRY[stream.fields][0]] if stream.fields in GEOMETRY else JointState
+
+
+def _message(stream: Stream, time_ns: int, value: Any) -> Any:
+    sec, nanosec = divmod(time_ns, 10**9)
+    if stream.is_picture:
+        # An image begins with its stamp, so it need not be decoded to be stamped anew.
+        return value[:4] + struct.pack("<iI" if value[1] else ">iI", sec, nanosec) + value[12:]
+    message = _type_of(stream)()
+    message.header.stamp.sec, message.header.stamp.nanosec = sec, nanosec
+    message.header.frame_id = "" if stream.frame == "unknown" else stream.frame
+    if stream.fields in GEOMETRY:
+        wrapper, axes = GEOMETRY[stream.fields]
+        for (part, axis), number in zip(axes, value.tolist(), strict=True):
+            setattr(getattr(getattr(message, wrapper), part), axis, number)
+    else:
+        message.name = list(stream.fields)
+        setattr(message, joint_field(stream), value.tolist())
+    return message
+
+
+def _report(shell: Shell, step: SyncedStep) -> None:
+    values: dict[str, object] = {"step_ns": step.time_ns}
+    for name in shell.rig.streams:
+        values[f"{name}.valid"] = "false" if name in step.missed else "true"
+        if name in step.missed:
+            values[f"{name}.reason"] = step.missed[name]
+        else:
+            values[f"{name}.stamp_ns"] = step.stamp_ns[name]
+            values[f"{name}.skew_ms"] = f"{step.skew_ms[name]:.3f}"
+    required = any(shell.rig.streams[name].required for name in step.missed)
+    level = ERROR if required else WARN if step.missed else OK
+    summary = f"missed: {', '.join(step.missed)}" if step.missed else "aligned"
+    shell.report("synchronizer", level, summary, values)

@@ -1,0 +1,31 @@
+"""Score a LeRobot v3.0 dataset of the simulated rig, from its files alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+import pyarrow.parquet as pq
+
+from rigsync.datasets.lerobot_meta import camera_key
+from rigsync.datasets.lerobot_v3 import LeRobotV3
+from rigsync.datasets.manifest import load_index
+from rigsync.devices.sim.score import picture_to_state_ms
+from rigsync.timing.sampling import Values
+
+
+def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
+    """The time between each step's picture and its state. Steps at rest cannot tell: left out."""
+    layout, errors_ms = load_index(root).layout, []
+    for index in episodes:
+        files = LeRobotV3().episode_files(layout, index)
+        states = pq.read_table(root / files["data"])["observation.state"].to_pylist()
+        with av.open(root / files[camera_key(camera)]) as video:
+            frames = (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
+            errors_ms.append(
+                picture_to_state_ms((f.astype(np.uint8) for f in frames), states, seed)
+            )
+    joined = np.concatenate(errors_ms)
+    return np.abs(joined[~np.isnan(joined)])
