@@ -95,13 +95,14 @@ def _encode(frames: Iterator[av.VideoFrame], camera: Camera, fps: int, path: Pat
     with av.open(str(path), "w", "mp4", options={"fflags": "+bitexact"}) as video:
         options = {key: str(value) for key, value in ENCODER.items() if key != "codec"}
         stream = video.add_stream("libx264", fps, options)
-        stream.height, stream.width, stream.pix_fmt = camera.height, camera.width, target
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = camera.height, camera.width, target
         # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
         stream.time_base = tick = Fraction(1, fps)
         # x264's output depends on its thread count, which by default depends on the machine.
-        stream.codec_context.thread_count = 1
-        stream.codec_context.color_range = ColorRange.MPEG
-        stream.codec_context.colorspace = _BT601
+        codec.thread_count = 1
+        codec.color_range = ColorRange.MPEG
+        codec.colorspace = _BT601
         for step, source in enumerate(frames):
             frame = _limited_bt601(reformatter, source, target)
             levels += _count_levels(frame, step)
