@@ -68,6 +68,15 @@ def test_constraints_hold_exact_pins_and_no_addresses(name):
     assert not [line for line in lines if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", line)]
 
 
+@pytest.mark.parametrize("name", ["constraints.txt", "constraints-jazzy.txt"])
+def test_constraints_pin_every_dependency(name):
+    listed = re.search(r"(?ms)^dependencies = \[$(.*?)^\]", (ROOT / "pyproject.toml").read_text())
+    needed = set(re.findall(r'(?m)^ +"([\w-]+)', listed[1]))
+    assert "numpy" in needed
+    pinned = set(re.findall(r"(?m)^[\w-]+", (ROOT / name).read_text()))
+    assert needed <= pinned, "Run `make constraints`."
+
+
 @pytest.mark.parametrize(
     ("cases", "complaint"),
     [
