@@ -1,0 +1,124 @@
+"""`rigsync episode`: control the rig that runs on this host."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from rigsync.live.control import Ending, RigControl, Status, checked
+from rigsync.live.running import find_rig
+from rigsync.spec.vocabulary import Reason
+
+command = typer.Typer(help="Control the rig that runs on this host.", no_args_is_help=True)
+
+Which = Annotated[
+    str | None, typer.Option("--rig", help="Among several rigs: its file, id or data folder.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the rig's status as one JSON object.")]
+Task = Annotated[str | None, typer.Option(help="The instruction, as the dataset will hold it.")]
+TaskId = Annotated[str | None, typer.Option(help="The task's id in your protocol.")]
+Operator = Annotated[str | None, typer.Option(help="The operator's id.")]
+Scene = Annotated[str | None, typer.Option(help="The scene's id.")]
+Session = Annotated[str | None, typer.Option(help="The recording session's id.")]
+
+
+@command.command()
+def start(
+    task: Task = None,
+    task_id: TaskId = None,
+    operator: Operator = None,
+    scene: Scene = None,
+    session: Session = None,
+    rig: Which = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start an episode. The task and the ids hold until you change them."""
+    changes = _given(
+        instruction=task, task_id=task_id, operator_id=operator, scene_id=scene, session_id=session
+    )
+    with _control(rig) as control:
+        now = control.start(**changes)
+    _show(now, as_json, f"Recording {now.bag}")
+
+
+@command.command()
+def stop(
+    outcome: Annotated[str | None, typer.Option(help="success, partial or failure.")] = None,
+    reason: Annotated[str | None, typer.Option(help=f"One of: {', '.join(Reason)}.")] = None,
+    notes: Annotated[str | None, typer.Option(help="Free text.")] = None,
+    rig: Which = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop the episode, and return once it is safe on disk."""
+    ending = _given(outcome=outcome, reason=reason, notes=notes)
+    told = checked(Ending, ending)
+    with _control(rig) as control:
+        now = control.stop(**ending)
+    for name, stream in now.episode.streams.items() if now.episode else ():
+        if stream.lost:
+            print(f"warning: '{name}' lost {stream.lost} messages", file=sys.stderr)
+    _show(now, as_json, f"Saved {now.bag} ({told.outcome})")
+
+
+@command.command()
+def discard(rig: Which = None, as_json: AsJson = False) -> None:
+    """Mark the open episode, or else the last one, as discarded. Nothing is deleted."""
+    with _control(rig) as control:
+        now = control.discard()
+    _show(now, as_json, f"Discarded {now.bag}")
+
+
+@command.command()
+def shift(
+    task: Task = None,
+    task_id: TaskId = None,
+    operator: Operator = None,
+    scene: Scene = None,
+    session: Session = None,
+    rig: Which = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set the task and the ids for the episodes that follow."""
+    changes = _given(
+        instruction=task, task_id=task_id, operator_id=operator, scene_id=scene, session_id=session
+    )
+    with _control(rig) as control:
+        now = control.set_shift(**changes)
+    _show(now, as_json, _shift_text(now))
+
+
+@command.command()
+def status(rig: Which = None, as_json: AsJson = False) -> None:
+    """Say what the rig is doing. Exit 1 if a start would be refused because of a stream."""
+    with _control(rig) as control:
+        now = control.status()
+    _show(now, as_json, f"state: {now.state}\nbag: {now.bag or 'none'}\n{_shift_text(now)}")
+    if now.problems:
+        raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _control(wanted: str | None) -> Iterator[RigControl]:
+    address = find_rig(wanted)
+    from rigsync.nodes.client import RigClient
+
+    with contextlib.closing(RigClient(address)) as client:
+        yield client
+
+
+def _given(**values: str | None) -> dict[str, str]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _shift_text(now: Status) -> str:
+    return "\n".join(f"{key}: {value}" for key, value in now.shift.model_dump().items())
+
+
+def _show(now: Status, as_json: bool, text: str) -> None:
+    for warning in *now.problems, *now.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(now.model_dump_json() if as_json else text)

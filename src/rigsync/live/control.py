@@ -1,0 +1,107 @@
+"""How anything controls a rig: the recorder itself, or a client that reaches it over ROS."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal, Protocol, TypeVar
+
+from pydantic import ConfigDict, ValidationError
+
+from rigsync.spec.errors import DataError, RigsyncError, UsageError
+from rigsync.spec.model import Model, suggest
+from rigsync.spec.record import EpisodeRecord, Shift
+from rigsync.spec.vocabulary import Outcome, Reason
+
+# Relative to the rig's namespace.
+COMMAND_SERVICE = "episode/command"
+
+M = TypeVar("M", bound=Model)
+
+
+class Status(Model):
+    """`episode`, `bag` and `start_ns` describe the open episode, or else the last one."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    state: Literal["idle", "recording", "stopping"]
+    start_ns: int | None = None
+    bag: Path | None = None
+    episode: EpisodeRecord | None = None
+    shift: Shift = Shift()
+    problems: tuple[str, ...] = ()  # each would refuse a start
+    warnings: tuple[str, ...] = ()
+
+
+class Ending(Model):
+    """How an episode ended."""
+
+    outcome: Outcome = Outcome.UNKNOWN
+    reason: Reason = Reason.UNKNOWN
+    notes: str = ""
+
+
+class RigControl(Protocol):
+    """Each call returns once it has happened, or raises a `RigsyncError`."""
+
+    def status(self) -> Status: ...
+
+    def set_shift(self, **shift: str) -> Status:
+        """Change fields of `Shift`. They hold until they are changed again."""
+
+    def start(self, **shift: str) -> Status:
+        """Open an episode, after changing these fields of `Shift`."""
+
+    def stop(self, **ending: str) -> Status:
+        """Close the open episode with these fields of `Ending`. It is then on disk."""
+
+    def discard(self) -> Status:
+        """Mark the open episode, or else the last one, as discarded."""
+
+
+def checked(model: type[M], values: Mapping[str, object]) -> M:
+    """A caller's words as `model`."""
+    try:
+        return model.model_validate(dict(values))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    where = "".join(f"{part}: " for part in error["loc"])
+    if error["type"] == "rigsync":
+        raise UsageError(where + error["ctx"]["cause"], error["ctx"]["remedy"])
+    expected = error["msg"].replace("Input should", "It should")
+    raise UsageError(f"{where}{error['input']!r:.60} is not valid", f"{expected}.")
+
+
+def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
+    """Carry out `request["command"]`. Returns success, and the status or the error as JSON."""
+    with_arguments: dict[str, tuple[type[Model], Callable[..., Status]]] = {
+        "start": (Shift, control.start),
+        "stop": (Ending, control.stop),
+        "shift": (Shift, control.set_shift),
+        "discard": (Model, control.discard),
+        "status": (Model, control.status),
+    }
+    arguments = dict(request)
+    command = arguments.pop("command", "")
+    try:
+        if command not in with_arguments:
+            raise UsageError(f"No command '{command}'", suggest(command, list(with_arguments)))
+        model, method = with_arguments[command]
+        checked(model, arguments)
+        return True, method(**arguments).model_dump_json()
+    except OSError as error:
+        failure: RigsyncError = DataError(str(error), "Check the data folder and its free space.")
+    except RigsyncError as error:
+        failure = error
+    reply = {"error": failure.cause, "remedy": failure.remedy, "exit_code": failure.exit_code}
+    return False, json.dumps(reply)
+
+
+def read_answer(success: bool, text: str) -> Status:
+    """The other end of `answer`."""
+    if success:
+        return Status.model_validate_json(text)
+    reply = json.loads(text)
+    kind = UsageError if reply["exit_code"] == UsageError.exit_code else DataError
+    raise kind(reply["error"], reply["remedy"])

@@ -1,0 +1,117 @@
+"""Which nodes make up a rig, and how it is kept apart from others. `up` and launch both use it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import socket
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from rigsync.devices.registry import make_devices
+from rigsync.live.claims import claim_domain, claim_folder
+from rigsync.live.logbook import Logbook
+from rigsync.live.running import Address, announce
+from rigsync.live.topics import absolute, driven_topics
+from rigsync.spec.model import Model
+from rigsync.spec.rig import Rig
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import Location
+
+SNAPSHOT_NAME = ".rig.yaml"
+# What decides who hears whom. Empty means unset.
+NETWORK_VARIABLES = (
+    "ROS_DOMAIN_ID",
+    "ROS_AUTOMATIC_DISCOVERY_RANGE",
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "ROS_LOCALHOST_ONLY",
+    "FASTDDS_DEFAULT_PROFILES_FILE",
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "CYCLONEDDS_URI",
+)
+
+
+class NodePlan(Model):
+    """One process. `arguments` go to `python -m rigsync.nodes`, and start with its kind."""
+
+    name: str
+    arguments: tuple[str, ...]
+
+
+class Plan(Address):
+    nodes: tuple[NodePlan, ...]
+
+
+@contextlib.contextmanager
+def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Plan]:
+    """Check the rig file, and hold the data folder and a domain for as long as the rig runs."""
+    rig_file = RigFile.load(rig_path)
+    devices = make_devices(rig_file)  # checks the drivers' options, and touches no hardware
+    _check_topics(rig_file)
+    rig, rig_path, data = rig_file.rig, rig_path.resolve(), data.resolve()
+    namespace = namespace_of(rig, data)
+    with contextlib.ExitStack() as claims:
+        claims.enter_context(claim_folder(data, "rig"))
+        Logbook.load(data)
+        # A node that restarts must not pick up edits that the others have not seen.
+        snapshot = data / SNAPSHOT_NAME
+        snapshot.write_bytes(rig_file.text.encode())
+        environment = {name: os.environ.get(name, "") for name in NETWORK_VARIABLES}
+        if isolate and is_self_contained(rig):
+            environment = dict.fromkeys(NETWORK_VARIABLES, "") | {
+                "ROS_DOMAIN_ID": str(claims.enter_context(claim_domain(namespace))),
+                "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+            }
+        environment["RMW_IMPLEMENTATION"] = os.environ.get("RMW_IMPLEMENTATION", "")
+        common = ("--rig", str(rig_path), "--data", str(data), "--snapshot", str(snapshot))
+        drivers = [
+            NodePlan(name=f"driver_{name}", arguments=("driver", "--stream", name, *common))
+            for name in devices
+        ]
+        others = [
+            NodePlan(name=kind, arguments=(kind, *common))
+            for kind in ("recorder", "synchronizer", "converter")
+        ]
+        plan = Plan(
+            rig_id=rig.rig.id,
+            rig_path=rig_path,
+            data=data,
+            namespace=namespace,
+            environment=environment,
+            nodes=(*drivers, *others),
+        )
+        claims.enter_context(announce(plan))
+        yield plan
+
+
+def is_self_contained(rig: Rig) -> bool:
+    """Whether the rig takes no topic from another node."""
+    topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
+    return set(map(absolute, topics)) <= driven_topics(rig)
+
+
+def namespace_of(rig: Rig, data: Path) -> str:
+    """The same at each start, yet different for copies of a rig file: no two share a data folder.
+
+    Cloned disks share a host name and a machine id, so the network card counts too.
+    """
+    machine_id = Path("/etc/machine-id")
+    host = (socket.gethostname(), machine_id.is_file() and machine_id.read_text(), uuid.getnode())
+    digest = hashlib.sha256(repr((host, str(data))).encode()).hexdigest()
+    return "/" + "_".join(["rig", *re.findall(r"[A-Za-z0-9]+", rig.rig.id), digest[:8]])
+
+
+def _check_topics(rig_file: RigFile) -> None:
+    # A bag from elsewhere may name its topics freely, so the rig file itself allows more.
+    rig = rig_file.rig
+    topics: list[tuple[Location, str]]
+    topics = [(("streams", name, "topic"), stream.topic) for name, stream in rig.streams.items()]
+    topics += [(("recording", "extra_topics"), topic) for topic in rig.recording.extra_topics]
+    for at, topic in topics:
+        if not re.fullmatch(r"(/[A-Za-z_][A-Za-z0-9_]*)+", absolute(topic)) or len(topic) > 160:
+            remedy = "Use up to 160 letters, digits, '_' and '/', with no digit right after a '/'."
+            raise rig_file.error(at, f"'{topic}' is no ROS topic name", remedy)

@@ -1,0 +1,82 @@
+"""The list of rigs that this user runs on this host, so that commands find them with no set-up."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ConfigDict, ValidationError
+
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import Model
+
+
+class Address(Model):
+    """How to reach one running rig. `environment` holds the ROS variables of its nodes."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    rig_id: str
+    rig_path: Path
+    data: Path
+    namespace: str
+    environment: dict[str, str]
+
+
+@contextlib.contextmanager
+def announce(address: Address) -> Iterator[None]:
+    """An entry counts while it is locked, so a rig that is killed drops off the list."""
+    path = _folder() / f"{address.namespace.strip('/')}.json"
+    partial = path.with_suffix(".partial")
+    with partial.open("w", encoding="utf-8") as entry:
+        fcntl.flock(entry, fcntl.LOCK_EX)
+        entry.write(address.model_dump_json())
+        entry.flush()
+        partial.replace(path)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def running_rigs() -> list[Address]:
+    rigs = []
+    for path in sorted(_folder().glob("*.json")):
+        with contextlib.suppress(FileNotFoundError, ValidationError), path.open("rb") as entry:
+            try:
+                fcntl.flock(entry, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                rigs.append(Address.model_validate_json(entry.read()))
+    return rigs
+
+
+def find_rig(wanted: str | None = None) -> Address:
+    """The only running rig, or the one whose file, id or data folder is `wanted`."""
+    rigs = running_rigs()
+    if not rigs:
+        remedy = "Start one, as this user, with: rigsync up --rig FILE --data DIR"
+        raise UsageError("No rig is running on this host", remedy)
+    matches = [
+        rig
+        for rig in rigs
+        if wanted in (None, rig.rig_id) or Path(wanted or "").resolve() in (rig.rig_path, rig.data)
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    listed = "; ".join(f"{rig.rig_id} ({rig.rig_path}, into {rig.data})" for rig in matches or rigs)
+    cause = "Several rigs are running" if matches else f"'{wanted}' is not running. Running"
+    remedy = "Pick one with --rig and its id, rig file or data folder."
+    raise UsageError(f"{cause}: {listed}", remedy)
+
+
+def _folder() -> Path:
+    # Not XDG_RUNTIME_DIR or TMPDIR: they differ between a desktop, SSH and a service.
+    folder = Path(os.environ.get("RIGSYNC_RUN_DIR") or f"/tmp/rigsync-{os.getuid()}")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        remedy = "Remove it, or set RIGSYNC_RUN_DIR to a folder of your own."
+        raise UsageError(f"{folder} belongs to another user", remedy)
+    return folder

@@ -1,0 +1,186 @@
+"""Control a rig from another process, and run one from Python."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from rigsync.live.control import COMMAND_SERVICE, Status, read_answer
+from rigsync.live.plan import Plan, plan_rig
+from rigsync.live.running import Address, running_rigs
+from rigsync.live.supervisor import Supervisor
+from rigsync.spec.errors import DataError, UsageError
+
+try:
+    from rcl_interfaces.srv import SetParametersAtomically
+    from rclpy.context import Context
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.node import Node
+    from rclpy.parameter import Parameter
+except ImportError as error:
+    _REMEDY = "Source your ROS 2 installation, or install rigsync with the extra 'ros'."
+    raise UsageError(f"A live rig needs ROS 2 ({error})", _REMEDY) from error
+
+CONNECT_S = 30.0
+COMMAND_S = 120.0
+RETRY_S = 1.0
+
+
+class RigClient:
+    """A `RigControl` over ROS, whatever this process's own ROS settings are. Close it after use."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._context = Context()
+        with _environment(address.environment):
+            self._context.init(args=[])
+            self.node = Node(
+                f"_client_{os.getpid()}",
+                namespace=address.namespace,
+                context=self._context,
+                enable_rosout=False,
+                start_parameter_services=False,
+            )
+        self._client: Any = self.node.create_client(SetParametersAtomically, COMMAND_SERVICE)
+        self._executor = SingleThreadedExecutor(context=self._context)
+        self._executor.add_node(self.node)
+
+    def close(self) -> None:
+        self._executor.shutdown()
+        self.node.destroy_node()
+        self._context.try_shutdown()
+
+    def status(self) -> Status:
+        give_up_s = time.monotonic() + CONNECT_S
+        while (status := self._try_status()) is None:
+            if time.monotonic() > give_up_s:
+                cause = f"The recorder of rig {self._address.rig_id} does not answer"
+                raise DataError(cause, "Look at the rig's output for the reason.")
+        return status
+
+    def set_shift(self, **shift: str) -> Status:
+        return self._command("shift", shift)
+
+    def start(self, **shift: str) -> Status:
+        return self._command("start", shift)
+
+    def stop(self, **ending: str) -> Status:
+        return self._command("stop", ending)
+
+    def discard(self) -> Status:
+        return self._command("discard", {})
+
+    def _try_status(self) -> Status | None:
+        if self._client.wait_for_service(timeout_sec=0.2):
+            return self._call({"command": "status"}, RETRY_S)
+        self._require_running()
+        return None
+
+    def _command(self, command: str, arguments: Mapping[str, str]) -> Status:
+        # DDS can lose the first reply to a new client. Asking for the status is safe to repeat.
+        self.status()
+        status = self._call({"command": command, **arguments}, COMMAND_S)
+        if status is None:
+            cause = f"The recorder did not confirm '{command}' within {COMMAND_S:g} s"
+            raise DataError(cause, "See what happened with: rigsync episode status")
+        return status
+
+    def _call(self, arguments: Mapping[str, str], timeout_s: float) -> Status | None:
+        parameters: list[Any] = [Parameter(key, value=_text(v)) for key, v in arguments.items()]
+        request = SetParametersAtomically.Request(
+            parameters=[parameter.to_parameter_msg() for parameter in parameters]
+        )
+        future = self._client.call_async(request)
+        give_up_s = time.monotonic() + timeout_s
+        while time.monotonic() < give_up_s:
+            self._executor.spin_until_future_complete(future, timeout_sec=0.25)
+            if (response := future.result()) is not None:
+                return read_answer(response.result.successful, response.result.reason)
+            self._require_running()
+        self._client.remove_pending_request(future)
+        return None
+
+    def _require_running(self) -> None:
+        if all(rig.namespace != self._address.namespace for rig in running_rigs()):
+            raise DataError(f"Rig {self._address.rig_id} has stopped", "Start it again.")
+
+
+class RunningRig(RigClient):
+    """A rig that this process started."""
+
+    def __init__(self, plan: Plan, supervisor: Supervisor) -> None:
+        super().__init__(plan)
+        self.plan = plan
+        self.supervisor = supervisor
+
+    def waiting_for(self) -> list[str]:
+        """What still keeps the rig from being ready. Raises if a node refuses to run."""
+        for name, code in list(self.supervisor.exit_codes.items()):
+            if code == UsageError.exit_code:
+                raise UsageError(f"The node {name} refused to run", "See its message above.")
+        up = self.node.get_node_names_and_namespaces()
+        names = [node.name for node in self.supervisor.nodes]
+        missing = [f"{name} is not up" for name in names if (name, self.plan.namespace) not in up]
+        if missing or "recorder" not in names:
+            return missing
+        status = self._try_status()
+        return list(status.problems) if status else ["the recorder does not answer"]
+
+    def wait_until_ready(self, timeout_s: float = 60.0) -> None:
+        give_up_s = time.monotonic() + timeout_s
+        while problems := self.waiting_for():
+            if time.monotonic() > give_up_s:
+                cause = f"The rig is not ready after {timeout_s:g} s: {'; '.join(problems)}"
+                raise DataError(cause, "Look at the rig's output for the reason.")
+            time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def run_rig(
+    rig_path: Path,
+    data: Path,
+    *,
+    isolate: bool = True,
+    nodes: Collection[str] | None = None,
+    ready: bool = True,
+    log: IO[str] | None = None,
+) -> Iterator[RunningRig]:
+    """Start a rig, wait until it is `ready`, and end all its processes on the way out.
+
+    `nodes` limits the kinds that start, such as ("driver", "recorder"). Their output goes to the
+    file `log`, or else to standard error.
+    """
+    with plan_rig(rig_path, data, isolate=isolate) as plan:
+        chosen = [node for node in plan.nodes if nodes is None or node.arguments[0] in nodes]
+        supervisor = Supervisor(plan, chosen, log)
+        with contextlib.closing(RunningRig(plan, supervisor)) as rig, supervisor:
+            if ready:
+                rig.wait_until_ready()
+            yield rig
+
+
+def _text(value: object) -> str:
+    """ROS strings end at a NUL and must be UTF-8, which a terminal's input need not be."""
+    text = str(value)
+    if "\0" in text or text.encode(errors="replace").decode() != text:
+        raise UsageError(f"{text!r:.60} is not plain text", "Type it as UTF-8.")
+    return text
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """ROS reads its network settings from the environment, as a context and its node start."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,198 @@
+"""The recorder node: feeds raw topics to `Recorder`, and offers its commands as services."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterType
+from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.parameter import parameter_value_to_python
+from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from rigsync.bags.metadata import Channel, Offer
+from rigsync.live.claims import claim_folder
+from rigsync.live.control import COMMAND_SERVICE, Status, answer
+from rigsync.live.recorder import Recorder
+from rigsync.live.sources import Source
+from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
+from rigsync.nodes.definitions import definition_of
+from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.spec.vocabulary import StampSource
+
+DRAIN_PERIOD_S = 0.01
+STATUS_PERIOD_S = 0.1
+REPORT_PERIOD_S = 1.0
+
+# For pedals and `ros2 service call`: each is a command with fixed arguments.
+TRIGGERS = {
+    "episode/start": {"command": "start"},
+    "episode/stop": {"command": "stop"},
+    "episode/success": {"command": "stop", "outcome": "success"},
+    "episode/partial": {"command": "stop", "outcome": "partial"},
+    "episode/failure": {"command": "stop", "outcome": "failure"},
+    "episode/discard": {"command": "discard"},
+}
+
+
+def run(shell: Shell) -> None:
+    with claim_folder(shell.data, "recorder"):
+        recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace())
+        feeds = [_Feed(shell.node, source) for source in recorder.sources.values()]
+        diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
+        herald = _Herald(shell, recorder)
+        with _serving(recorder, herald):
+            while not (shell.stopping.is_set() and recorder.shut_down()):
+                for feed in feeds:
+                    if messages := feed.drain():
+                        recorder.hear(feed.source, messages)
+                        if feed.source is diagnostics:
+                            recorder.stamp_sources.update(_stamp_sources(messages))
+                recorder.tick()
+                herald.tick()
+                time.sleep(DRAIN_PERIOD_S)
+            herald.announce()
+        recorder.save()
+
+
+class _Feed:
+    """Keeps a `Source` current with its topic."""
+
+    def __init__(self, node: Node, source: Source) -> None:
+        self.source = source
+        self._subscription = RawSubscription(node, source.live_topic, source.rate_hz)
+        self._publishers: list[Any] = []
+
+    def drain(self) -> list[RawMessage]:
+        messages = self._subscription.drain()
+        if self._publishers is not self._subscription.publishers:
+            self._publishers = self._subscription.publishers
+            self.source.publishers = len(self._publishers)
+            self.source.problem = self._subscription.problem
+            if self._publishers:
+                self.source.channel = self._channel()
+        return messages
+
+    def _channel(self) -> Channel:
+        offers = tuple(
+            Offer(
+                reliable=each.qos_profile.reliability == ReliabilityPolicy.RELIABLE,
+                latched=each.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
+            )
+            for each in self._publishers
+        )
+        type_name = self._subscription.type_name
+        type_hash = str(self._publishers[0].topic_type_hash)
+        type_hash = type_hash if type_hash.startswith("RIHS") else ""
+        return Channel(
+            self.source.bag_topic, type_name, definition_of(type_name), type_hash, offers
+        )
+
+
+def _stamp_sources(messages: list[RawMessage]) -> Iterator[tuple[str, StampSource]]:
+    for message in messages:
+        if b"stamp_source" in message.data:
+            for status in deserialize_message(message.data, DiagnosticArray).status:
+                for pair in status.values:
+                    if pair.key == "stamp_source" and pair.value in list(StampSource):
+                        yield status.name, StampSource(pair.value)
+
+
+class _Herald:
+    """Publishes the status when it changes, and the recorder's health once a second."""
+
+    def __init__(self, shell: Shell, recorder: Recorder) -> None:
+        self._shell, self._recorder = shell, recorder
+        self._publisher = shell.publisher(String, STATUS_TOPIC, latched=True)
+        self._last = Status(state="idle", problems=("not started",))
+        self._lock = threading.Lock()
+        self._next_status_s = self._next_report_s = 0.0
+
+    def tick(self) -> None:
+        now_s = time.monotonic()
+        if now_s >= self._next_status_s:
+            self._next_status_s = now_s + STATUS_PERIOD_S
+            self.announce()
+        if now_s >= self._next_report_s:
+            self._next_report_s = now_s + REPORT_PERIOD_S
+            last = self._last
+            level = ERROR if last.problems else WARN if last.warnings else OK
+            text = "; ".join([*last.problems, *last.warnings]) or last.state
+            self._shell.report("recorder", level, text, {"state": last.state})
+
+    def announce(self) -> None:
+        with self._lock:
+            status, last = self._recorder.status(), self._last
+            if status == last:
+                return
+            self._publisher.publish(String(data=status.model_dump_json()))
+            self._last = status
+            if status.state != "idle" or last.state != "idle":
+                for text in {*status.problems, *status.warnings} - {*last.problems, *last.warnings}:
+                    self._shell.log.warning(text)
+            if status.episode and status.state == "recording" != last.state:
+                self._shell.log.info(f"Recording {status.bag}")
+            elif status.episode and status.state == "idle" != last.state:
+                self._shell.log.info(f"Saved {status.bag} ({status.episode.outcome})")
+
+
+@contextlib.contextmanager
+def _serving(recorder: Recorder, herald: _Herald) -> Iterator[None]:
+    """Commands block until they have happened, so they get a node and a thread of their own."""
+
+    def carry_out(arguments: dict[str, str]) -> tuple[bool, str]:
+        reply = answer(recorder, arguments)
+        herald.announce()
+        return reply
+
+    def on_trigger(arguments: dict[str, str], _: Any, response: Any) -> Any:
+        response.success, response.message = carry_out(arguments)
+        return response
+
+    def on_command(request: Any, response: Any) -> Any:
+        arguments = {each.name: _text_of(each.value) for each in request.parameters}
+        response.result.successful, response.result.reason = carry_out(arguments)
+        return response
+
+    node = Node("recorder_control", start_parameter_services=False, enable_rosout=False)
+    node.create_service(SetParametersAtomically, COMMAND_SERVICE, on_command)
+    for name, arguments in TRIGGERS.items():
+        node.create_service(Trigger, name, functools.partial(on_trigger, arguments))
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    done = threading.Event()
+
+    def spin() -> None:
+        while not done.is_set():
+            try:
+                executor.spin_once(timeout_sec=0.1)
+            except Exception as error:  # such as a caller that left before its reply
+                node.get_logger().error(f"A command failed: {error!r}")
+
+    thread = threading.Thread(target=spin, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(timeout=5)
+        executor.shutdown(timeout_sec=0)
+        node.destroy_node()
+
+
+def _text_of(value: Any) -> str:
+    # `ros2 service call` is shorter when `type: 4` may be left out.
+    if value.type == ParameterType.PARAMETER_NOT_SET:
+        return str(value.string_value)
+    return str(parameter_value_to_python(value))
