@@ -43,6 +43,8 @@ def _nodes(context):
     python, rig, data = (str(Path(given[key]).expanduser()) for key in ("python", "rig", "data"))
     plan = _plan(python, rig, data, given["isolate"])
     domain_id = plan["environment"]["ROS_DOMAIN_ID"] or "0"
+    # An empty value in the plan unsets the variable.
+    environment = {k: v for k, v in (dict(os.environ) | plan["environment"]).items() if v}
     return [
         LogInfo(
             msg=f"Rig {plan['rig_id']} under {plan['namespace']}, ROS_DOMAIN_ID={domain_id}, "
@@ -56,7 +58,7 @@ def _nodes(context):
                 prefix=shlex.quote(python),
                 namespace=plan["namespace"],
                 arguments=[*node["arguments"], "--parent", str(os.getpid())],
-                additional_env=plan["environment"],
+                env=environment,
                 output="screen",
                 respawn=True,
                 respawn_delay=1.0,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 
 from pydantic import ConfigDict, ValidationError
@@ -24,6 +24,15 @@ class Address(Model):
     data: Path
     namespace: str
     environment: dict[str, str]
+
+
+def set_variables(environment: MutableMapping[str, str], variables: Mapping[str, str]) -> None:
+    """An empty value unsets: Fast DDS would take it for the name of a file."""
+    for name, value in variables.items():
+        if value:
+            environment[name] = value
+        else:
+            environment.pop(name, None)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from rigsync.live.plan import NodePlan, Plan
+from rigsync.live.running import set_variables
 
 RESTART_DELAYS_S = (1, 1, 2, 5, 10, 30)
 HEALTHY_AFTER_S = 30
@@ -66,10 +67,12 @@ class Supervisor:
         command = [sys.executable, "-m", "rigsync.nodes", *node.arguments]
         command += ["--parent", str(os.getpid())]
         command += ["--ros-args", "-r", f"__ns:={self._plan.namespace}"]
+        environment = dict(os.environ)
+        set_variables(environment, self._plan.environment)
         # In a session of its own, a node gets our one signal instead of the terminal's too.
         return subprocess.Popen(
             command,
-            env=os.environ | self._plan.environment,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=self._log or 2,
             stderr=subprocess.STDOUT,

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from rigsync.live.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.live.plan import Plan, plan_rig
-from rigsync.live.running import Address, running_rigs
+from rigsync.live.running import Address, running_rigs, set_variables
 from rigsync.live.supervisor import Supervisor
 from rigsync.spec.errors import DataError, UsageError
 
@@ -174,13 +174,9 @@ def _text(value: object) -> str:
 @contextlib.contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
     """ROS reads its network settings from the environment, as a context and its node start."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+    before = {name: os.environ.get(name, "") for name in variables}
+    set_variables(os.environ, variables)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        set_variables(os.environ, before)

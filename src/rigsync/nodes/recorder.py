@@ -144,7 +144,8 @@ class _Herald:
             if status.episode and status.state == "recording" != last.state:
                 self._shell.log.info(f"Recording {status.bag}")
             elif status.episode and status.state == "idle" != last.state:
-                self._shell.log.info(f"Saved {status.bag} ({status.episode.outcome})")
+                label = "discarded" if status.episode.discarded else status.episode.outcome
+                self._shell.log.info(f"Saved {status.bag} ({label})")
 
 
 @contextlib.contextmanager
