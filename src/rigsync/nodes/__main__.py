@@ -19,6 +19,7 @@ from rigsync.spec.yaml_file import read_text
 
 # Each is a module of this folder with a `run(shell)`.
 NODES = ("driver", "recorder", "synchronizer", "converter")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main() -> None:
@@ -41,6 +42,10 @@ def main() -> None:
         text = str(error) if known else f"Unexpected {error!r}. Run with --debug and report it."
         print(f"error: {options.stream or options.name}: {text}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, RigsyncError) else 1)
+    finally:
+        # Python drops its handlers as it exits, and launch repeats the terminal's Ctrl-C.
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
 
 
 def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.Event) -> None:
@@ -74,7 +79,7 @@ def _stop_flag(parent_pid: int) -> threading.Event:
     stopping = threading.Event()
     # Setting an Event inside a handler can deadlock with its `wait`. This queue is reentrant.
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.put(received))
 
     def watch() -> None:
