@@ -68,7 +68,7 @@ def make_episode(seed, steps=4, task="stack", cameras=("top",), size=(32, 64), *
 
 def put(root, source, *episodes, fingerprint="first"):
     with Dataset(root, FORMAT) as dataset:
-        dataset.put(source, fingerprint, [stage(e, FORMAT, dataset.staging) for e in episodes])
+        dataset.put({source: (fingerprint, [stage(e, FORMAT, dataset.staging) for e in episodes])})
     return root
 
 

@@ -15,6 +15,7 @@ import pytest
 import made_episodes
 from made_episodes import FORMAT, contents, make_episode, meta, put, states_during, table
 from rigsync.datasets.dataset import Dataset, read_manifest, stage
+from rigsync.datasets.journal import Change
 from rigsync.spec.errors import DataError, UsageError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "dataset-v1"
@@ -78,7 +79,7 @@ def test_a_part_crosses_processes_and_progress_counts_steps(tmp_path):
     calls = []
     with Dataset(tmp_path, FORMAT) as dataset:
         part = stage(make_episode(1, 6), dataset.format, dataset.staging, lambda: calls.append(1))
-        dataset.put("a", "first", [pickle.loads(pickle.dumps(part))])
+        dataset.put({"a": ("first", [pickle.loads(pickle.dumps(part))])})
         assert (len(calls), dataset.total_frames) == (6, 6)
 
 
@@ -115,6 +116,32 @@ def test_the_only_source_may_change_its_layout(tmp_path):
     assert contents(root) == contents(put(tmp_path / "fresh", "a", other))
 
 
+def put_many(root, sources):
+    with Dataset(root, FORMAT) as dataset:
+        parts = {s: [stage(e, FORMAT, dataset.staging) for e in new] for s, new in sources.items()}
+        dataset.put({source: ("first", parts[source]) for source in parts})
+
+
+def test_many_sources_are_each_replaced_in_their_place_by_one_change(root, tmp_path, monkeypatch):
+    a, c, d = (make_episode(n, 2) for n in (7, 8, 9))
+    commits, commit = [], Change.commit
+    monkeypatch.setattr(Change, "commit", lambda change: commits.append(commit(change)))
+    put_many(root, {"d": [d], "c": [c], "a": [a]})
+    assert len(commits) == 1
+    assert contents(root) == contents(build(tmp_path / "fresh", SOURCES | {"a": a, "c": c, "d": d}))
+
+
+def test_the_layout_may_change_only_when_no_old_episode_stays(root, original, tmp_path):
+    a, c = (make_episode(n, 2, fps=15, size=(48, 64)) for n in (7, 8))
+    with pytest.raises(DataError, match="fps is 15, not 30"):
+        put_many(root, {"a": [a], "c": [c]})
+    with pytest.raises(DataError, match="fps is 30, not 15"):
+        put_many(root, {"a": [a], "b": [SOURCES["b"]], "c": [c]})
+    assert contents(root) == contents(original)
+    put_many(root, {"a": [a], "b": [], "c": [c]})
+    assert contents(root) == contents(build(tmp_path / "fresh", {"a": a, "c": c}))
+
+
 def renamed_action():
     vectors = make_episode(4).vectors
     return vectors | {"action": replace(vectors["action"], names=("leader.lift", "leader.pan"))}
@@ -125,6 +152,7 @@ def renamed_action():
     [
         ({"fps": 15}, "fps is 15, not 30"),
         ({"robot": "ur5"}, "robot is 'ur5', not 'planar_arm'"),
+        ({"action": {"space": "joint_delta"}}, "action space is extra"),
         ({"cameras": ("wrist",)}, "cameras top is missing; cameras wrist is extra"),
         ({"size": (48, 64)}, "cameras top height is 48, not 32"),
         ({"vectors": renamed_action()}, "action names is ['leader.lift', 'leader.pan'], not"),
@@ -154,7 +182,7 @@ def test_a_full_disk_leaves_the_dataset_as_it_was(root, original, monkeypatch):
         part = stage(make_episode(4), FORMAT, dataset.staging)
         monkeypatch.setattr(pq, "write_table", full)
         with pytest.raises(DataError, match="No space left"):
-            dataset.put("a", "second", [part])
+            dataset.put({"a": ("second", [part])})
         assert dataset.sources["a"] == "first"
     assert contents(root) == contents(original)
 
@@ -207,7 +235,7 @@ def test_a_second_writer_is_refused_and_does_no_harm(tmp_path):
         part = stage(make_episode(1), FORMAT, dataset.staging)
         with pytest.raises(UsageError, match="Another rigsync"):
             reopen(tmp_path / "new")
-        dataset.put("a", "first", [part])
+        dataset.put({"a": ("first", [part])})
     assert reopen(tmp_path / "new") == ({"a": "first"}, 1, 4)
 
 

@@ -6,7 +6,7 @@ import json
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,10 +32,11 @@ from rigsync.datasets.manifest import (
     read_manifest,
 )
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
+from rigsync.datasets.video import CODECS
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 
-__all__ = ["FORMATS", "Dataset", "Part", "read_manifest", "stage"]
+__all__ = ["CODECS", "FORMATS", "Dataset", "Part", "read_manifest", "stage"]
 
 FORMATS: dict[str, Format] = {"lerobot-v3": LeRobotV3()}
 
@@ -43,13 +44,20 @@ _TOTAL_SUMMARY = "provenance/summaries/total.npz"
 
 
 def stage(
-    episode: Episode, format: str, staging: Path, on_step: Callable[[], None] | None = None
+    episode: Episode,
+    format: str,
+    staging: Path,
+    on_step: Callable[[], None] | None = None,
+    codec: str = "h264",
 ) -> Part:
     """Do an episode's heavy work, in any process that can write to `staging`.
 
     `on_step` is called once a step, when every camera has done it; from any thread, one at a time.
+    `codec`, one of `CODECS`, is for colour videos; a format that has none ignores it.
     """
     _check_rows(episode)
+    if codec not in CODECS:
+        raise UsageError(f"There is no codec '{codec}'", suggest(codec, list(CODECS)))
     writer = FORMATS[format]
     with _file_errors(staging.parent), ExitStack() as on_failure:
         folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
@@ -99,22 +107,29 @@ class Dataset:
     def total_frames(self) -> int:
         return sum(entry.steps for entry in self._entries)
 
-    def put(self, source: str, fingerprint: str, parts: Sequence[Part]) -> None:
-        """Make `parts` the episodes of `source`: in the place of its old ones, or at the end.
+    @property
+    def layout(self) -> Layout | None:
+        """What an episode must match to join those that are here."""
+        return self._manifest.layout if self._manifest else None
 
-        The parts are used up, even if they are refused.
+    def put(self, sources: Mapping[str, tuple[str, Sequence[Part]]]) -> None:
+        """Give each source its (fingerprint, parts): in place of its old episodes, or at the end.
+
+        All of it happens or none. The layout may change if no old episode stays. The parts are
+        used up, even if they are refused.
         """
-        origin = {"source": source, "fingerprint": fingerprint}
+        arriving: dict[str, list[Part]] = {}
+        for source, (fingerprint, parts) in sources.items():
+            origin = {"source": source, "fingerprint": fingerprint}
+            arriving[source] = [replace(p, entry=p.entry.model_copy(update=origin)) for p in parts]
         try:
-            self._change(
-                {source}, [replace(p, entry=p.entry.model_copy(update=origin)) for p in parts]
-            )
+            self._change(arriving)
         finally:
-            self._discard(part.files["summary"].parent for part in parts)
+            self._discard(p.files["summary"].parent for ps in arriving.values() for p in ps)
 
     def remove(self, sources: Iterable[str]) -> None:
         """Take out many sources, renumbering the later episodes only once."""
-        self._change(set(sources), [])
+        self.put(dict.fromkeys(sources, ("", ())))
 
     @property
     def _entries(self) -> list[Entry]:
@@ -133,17 +148,21 @@ class Dataset:
                 cause = f"{path} was changed or deleted after rigsync wrote it"
                 raise UsageError(cause, "Restore it, or convert into a new folder.")
 
-    def _change(self, leaving: set[str], arriving: list[Part]) -> None:
-        entries = self._entries
-        keep = next((n for n, e in enumerate(entries) if e.source in leaving), len(entries))
-        if keep == len(entries) and not arriving:
+    def _change(self, arriving: dict[str, list[Part]]) -> None:
+        entries, waiting = self._entries, dict(arriving)
+        keep = next((n for n, e in enumerate(entries) if e.source in arriving), len(entries))
+        parts: list[Part] = []
+        for index, entry in enumerate(entries[keep:], keep):
+            is_redone = entry.source in arriving
+            parts += waiting.pop(entry.source, []) if is_redone else [self._stored(index)]
+        parts += [part for new in waiting.values() for part in new]
+        if keep == len(entries) and not parts:
             return
-        later = [n for n in range(keep, len(entries)) if entries[n].source not in leaving]
-        parts = arriving + [self._stored(index) for index in later]
         manifest = None
         if keep or parts:
-            layout = self._stored(0).layout if keep or later else parts[0].layout
-            self._check_fit(layout, arriving)
+            any_stays = any(entry.source not in arriving for entry in entries)
+            layout = self._stored(0).layout if any_stays else parts[0].layout
+            self._check_fit(layout, [part for new in arriving.values() for part in new])
             episodes = entries[:keep] + [part.entry for part in parts]
             manifest = Manifest(format=self.format, layout=layout, episodes=episodes)
         with _file_errors(self.root):
@@ -227,8 +246,14 @@ def _layout(episode: Episode, writer: Format) -> Layout:
         name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth)
         for name, c in episode.cameras.items()
     }
-    robot, fps = episode.robot, episode.fps
-    return Layout(robot=robot, fps=fps, vectors=vectors, cameras=cameras, encoder=writer.encoder)
+    return Layout(
+        robot=episode.robot,
+        fps=episode.fps,
+        vectors=vectors,
+        cameras=cameras,
+        encoder=writer.encoder,
+        action=json.loads(json.dumps(episode.action)),  # As it will be once it is stored.
+    )
 
 
 def _check_rows(episode: Episode) -> None:

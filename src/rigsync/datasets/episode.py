@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures import Picture
+from rigsync.spec.vocabulary import Kind
+
+# The streams of one feature join in the order of the rig file.
+FEATURES = {
+    "observation.state": (Kind.JOINTS, Kind.GRIPPER, Kind.POSE),
+    "observation.wrench": (Kind.WRENCH,),
+    "action": (Kind.COMMAND,),
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,11 @@ class Camera:
 
 @dataclass(frozen=True)
 class Episode:
-    """`vectors` are keyed by LeRobot feature and `cameras` by stream. `provenance` is JSON."""
+    """`vectors` are keyed by LeRobot feature and `cameras` by stream. `provenance` is JSON.
+
+    `action` is JSON too: what the action means (space, frame, rotation convention, whether it is
+    derived). All episodes of a dataset must agree on it.
+    """
 
     id: str
     task: str
@@ -43,3 +55,4 @@ class Episode:
     vectors: dict[str, Vector]
     cameras: dict[str, Camera]
     provenance: dict[str, Any]
+    action: dict[str, Any] = field(default_factory=dict)

@@ -39,6 +39,7 @@ class Layout(BaseModel):
     vectors: dict[str, VectorLayout]
     cameras: dict[str, CameraLayout]
     encoder: dict[str, Any]
+    action: dict[str, Any] = {}
 
     def differences(self, other: Layout) -> list[str]:
         """How `other` differs from this one, in words."""

@@ -21,6 +21,7 @@ from rigsync.spec.errors import DataError, UsageError
 
 # A keyframe every second picture keeps random reads fast. B-frames would break lerobot's merge.
 ENCODER: dict[str, Any] = {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0}
+CODECS = {"h264": ENCODER}
 
 _BT709, _BT601 = 1, 6  # FFmpeg's AVColorSpace
 _YUV_ZERO = np.array([[16], [128], [128]], np.float32)

@@ -87,7 +87,7 @@ def _commit(dataset: Dataset, result: Result, first_bag: Path) -> None:
         result.error = RejectedError(f"It is a copy of {first_bag}", "Give only one of them.")
     elif result.status != "unchanged":
         try:
-            dataset.put(result.source, result.fingerprint, result.parts)
+            dataset.put({result.source: (result.fingerprint, result.parts)})
         except DataError as error:
             result.status, result.error, result.parts = "failed", error, []
 
