@@ -1,3 +1,30 @@
-"""Record robot demonstrations so that every training step describes one physical instant."""
+"""Record robot demonstrations so that every training step describes one physical instant.
 
+The names in `__all__` are the Python API. Everything else is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rigsync.live.filter import AlignedSynchronizer
+    from rigsync.live.observer import Observer
+    from rigsync.live.synchronizer import SyncedStep
+    from rigsync.spec.errors import RigsyncError
+
+__all__ = ["AlignedSynchronizer", "Observer", "RigsyncError", "SyncedStep", "__version__"]
 __version__ = "0.1.0"
+
+# Loaded on first use: every node and command imports this file, and most need none of them.
+_HOMES = {
+    "AlignedSynchronizer": "live.filter",
+    "Observer": "live.observer",
+    "RigsyncError": "spec.errors",
+    "SyncedStep": "live.synchronizer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rigsync' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"rigsync.{_HOMES[name]}"), name)

@@ -48,8 +48,3 @@ class Container(Protocol):
 
 def damaged(path: Path, what: str) -> DataError:
     return DataError(f"{path} is damaged: {what}", "Copy it again from where it was recorded.")
-
-
-def absolute(topic: str) -> str:
-    """Bags and rig files may leave out the leading slash."""
-    return "/" + topic.lstrip("/")

@@ -17,7 +17,8 @@ import lz4.frame
 import zstandard
 from mcap.opcode import Opcode
 
-from rigsync.bags.container import MAX_RECORD_BYTES, Channel, Message, Place, absolute, damaged
+from rigsync.bags.container import MAX_RECORD_BYTES, Channel, Message, Place, damaged
+from rigsync.spec.rig import absolute
 
 MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")
@@ -70,7 +71,7 @@ class McapFile:
                 raise self._damaged(position, error) from None
 
     def fetcher(self) -> Callable[[Place], bytes]:
-        @functools.lru_cache(maxsize=2)
+        @functools.lru_cache(maxsize=4)
         def block_at(position: int) -> bytes:
             with self.path.open("rb") as file:
                 file.seek(position)

@@ -8,7 +8,9 @@ from typing import Any
 import av
 import numpy as np
 
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.rig import Stream
+from rigsync.spec.vocabulary import Kind
 
 MAX_PIXELS = 1 << 26
 
@@ -51,6 +53,26 @@ class PictureDecoder:
         if not frames:
             raise DataError("its JPEG is damaged", "Check the camera's cable and USB bandwidth.")
         return Picture(frames[0], data)
+
+
+def fit(picture: Picture, stream: Stream) -> Picture:
+    """Apply the stream's `crop`, then its `size`."""
+    if not (stream.crop or stream.size):
+        return picture
+    import cv2  # It is slow to load, and most rigs never come here.
+
+    frame, is_depth = picture.frame, stream.kind is Kind.DEPTH
+    left, top, width, height = stream.crop or (0, 0, frame.width, frame.height)
+    if left + width > frame.width or top + height > frame.height:
+        cause = f"The crop of {stream.topic} leaves its {frame.width}x{frame.height} picture"
+        raise UsageError(cause, "Give it as [left, top, width, height].")
+    layout = "gray16le" if is_depth else "rgb24"
+    pixels: Any = frame.to_ndarray(format=layout)[top : top + height, left : left + width]
+    if stream.size:
+        # Averaging depths would invent surfaces, and blur invalid pixels into valid ones.
+        method = cv2.INTER_NEAREST_EXACT if is_depth else cv2.INTER_AREA
+        pixels = cv2.resize(pixels, stream.size, interpolation=method)
+    return Picture(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format=layout))
 
 
 def _raw_frame(message: Any) -> av.VideoFrame:

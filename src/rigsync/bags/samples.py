@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.container import Channel, Message, absolute
+from rigsync.bags.container import Channel, Message
 from rigsync.bags.fields import header_stamp_ns, joint_names, read_values
 from rigsync.bags.wire import Decoder
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig, Stream, absolute
 from rigsync.timing.sampling import Times
 
 _BATCH_MESSAGES = 16384
@@ -69,6 +69,10 @@ class SampleReader:
         self.stream = stream
         self.joints_seen: dict[str, None] = {}
 
+    def values_of(self, message: Any) -> tuple[list[int], NDArray[np.float64]]:
+        self.joints_seen |= dict.fromkeys(joint_names(message) or ())
+        return read_values(self.stream, message)
+
     def read(self, decoder: Decoder, messages: Sequence[Message], channel_index: int) -> Samples:
         """Messages that hold none of the stream's joints are someone else's, and left out."""
         _, received_ns, published_ns, payloads, places = zip(*messages, strict=True)
@@ -81,8 +85,7 @@ class SampleReader:
             values = np.full((len(messages), len(self.stream.fields)), np.nan)
             present = np.zeros(values.shape, bool)
             for rows, batch in decoder.batches(payloads):
-                self.joints_seen |= dict.fromkeys(joint_names(batch) or ())
-                columns, numbers = read_values(self.stream, batch)
+                columns, numbers = self.values_of(batch)
                 header_ns[rows] = header_stamp_ns(batch)
                 values[rows[:, None], columns] = numbers
                 present[rows[:, None], columns] = True

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from rigsync.spec.errors import UsageError
+from rigsync.spec.rig_file import RigFile
+
+if TYPE_CHECKING:
+    from rigsync.pipeline.recording import Recording
 
 Bags = Annotated[
     list[Path], typer.Argument(metavar="BAG...", help="Bag folders, bag files or folders of bags.")
@@ -18,3 +24,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Bags to work on at once. Default: half the cores.")
 ]
+
+
+def one_recording(path: Path, rig: Path | None) -> Recording:
+    """The one bag at `path`, under the rig file `rig` or its own."""
+    # Imported here because `rigsync episode` shares this file, and must start at once.
+    from rigsync.bags.bag import Bag, find_bags
+    from rigsync.pipeline.recording import Recording
+
+    bags = find_bags([path])
+    if len(bags) > 1:
+        raise UsageError(f"{path} holds {len(bags)} bags", f"Name one, such as {bags[0]}.")
+    return Recording(Bag(bags[0]), RigFile.load(rig) if rig else None)

@@ -15,9 +15,9 @@ from rigsync.devices.registry import make_devices
 from rigsync.live.claims import claim_domain, claim_folder
 from rigsync.live.logbook import Logbook
 from rigsync.live.running import Address, announce
-from rigsync.live.topics import absolute, driven_topics
+from rigsync.live.topics import driven_topics
 from rigsync.spec.model import Model
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import Location
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from rigsync.live.sources import Source
-from rigsync.live.topics import absolute
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig, Stream, absolute
 
 SILENT_AFTER_S = 1.0
 SILENT_AFTER_PERIODS = 3

@@ -10,11 +10,10 @@ from rigsync.bags.metadata import Channel
 from rigsync.live.topics import (
     DIAGNOSTICS_TOPIC,
     RawMessage,
-    absolute,
     camera_info_topic,
     live_topic,
 )
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import Rig, absolute
 
 # One publisher that restarts takes over once. Two that run take turns.
 MIXED_TURNS = 3

@@ -1,4 +1,4 @@
-"""Align serialised messages as they arrive, decoding them exactly as a bag's are."""
+"""Align messages as they arrive, reading them exactly as a bag's are."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rigsync.bags.container import Channel, Message
+from rigsync.bags.fields import header_stamp_ns
 from rigsync.bags.samples import SampleReader
 from rigsync.bags.wire import Decoder
 from rigsync.spec.errors import RigsyncError
@@ -16,10 +17,15 @@ from rigsync.spec.rig import Rig
 from rigsync.timing.live import LiveAligner, Pick
 from rigsync.timing.sampling import blend
 
+DRAIN_PERIOD_NS = 5_000_000
+
 
 @dataclass(frozen=True)
 class SyncedStep:
-    """One instant. A stream is in `values`, `stamp_ns` and `skew_ms`, or else in `missed`."""
+    """One instant. A stream is in `values`, `stamp_ns` and `skew_ms`, or else in `missed`.
+
+    A value is an array in the rig file's order, or for a picture the message as it came.
+    """
 
     time_ns: int
     values: dict[str, Any]
@@ -29,8 +35,6 @@ class SyncedStep:
 
 
 class Synchronizer:
-    """A step's value is an array for numbers, and the message as it was given for a picture."""
-
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self.aligner: LiveAligner[Any] = LiveAligner(rig)
@@ -50,15 +54,19 @@ class Synchronizer:
         for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
             if ok:
                 self.aligner.add(name, stamp_ns, item)
-        absent = [joint for joint in stream.joints if joint not in reader.joints_seen]
-        if usable.any():
-            self._problems.pop(name, None)
-        elif absent and reader.joints_seen:
-            self._problems[name] = f"{stream.topic} has no joint '{absent[0]}'"
-        elif not samples.present.all():
-            self._problems[name] = "its joints are published apart: give each group a stream"
-        elif len(samples):
-            self._problems[name] = "its values are not finite"
+        self._explain(name, usable.any(), samples.present.all(), len(samples) > 0)
+
+    def add_decoded(self, name: str, message: Any, now_ns: int) -> None:
+        """Take one message from rclpy. A topic of the wrong type raises a `UsageError`."""
+        stream, item = self.rig.streams[name], message
+        if not stream.is_picture:
+            columns, item = self._readers[name].values_of(message)
+            whole = len(columns) == len(stream.fields)
+            usable = whole and bool(np.isfinite(item).all())
+            self._explain(name, usable, whole or not columns, bool(columns))
+            if not usable:
+                return
+        self.aligner.add(name, int(header_stamp_ns(message)) or now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
         """The steps that have become final."""
@@ -76,3 +84,14 @@ class Synchronizer:
             return pick.before
         rows = pick.before[None], pick.after[None], np.array([pick.weight])
         return blend(self.rig.streams[name], *rows)[0]
+
+    def _explain(self, name: str, usable: object, whole: object, ours: bool) -> None:
+        stream, seen = self.rig.streams[name], self._readers[name].joints_seen
+        if usable:
+            self._problems.pop(name, None)
+        elif seen and (absent := [joint for joint in stream.joints if joint not in seen]):
+            self._problems[name] = f"{stream.topic} has no joint '{absent[0]}'"
+        elif not whole:
+            self._problems[name] = "its joints are published apart: give each group a stream"
+        elif ours:
+            self._problems[name] = "its values are not finite"

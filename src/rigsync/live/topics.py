@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import Rig, absolute
 
 # Relative to the rig's namespace.
 DIAGNOSTICS_TOPIC = "diagnostics"
 STATUS_TOPIC = "episode/status"
+
+REPLAY_NAMESPACE = "/replay"
 
 _TRANSPORTS = ("compressed", "compressedDepth", "theora", "zstd", "ffmpeg")
 
@@ -22,11 +24,6 @@ class RawMessage(NamedTuple):
     receive_ns: int
     sequence: int
     publisher: bytes = b""
-
-
-def absolute(topic: str) -> str:
-    """A rig file's topic as bags name it."""
-    return "/" + topic.lstrip("/")
 
 
 def driven_topics(rig: Rig) -> set[str]:

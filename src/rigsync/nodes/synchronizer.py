@@ -13,14 +13,13 @@ from sensor_msgs.msg import JointState
 
 from rigsync.bags.container import Channel
 from rigsync.bags.fields import GEOMETRY, joint_field
-from rigsync.live.synchronizer import SyncedStep, Synchronizer
+from rigsync.live.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
 from rigsync.live.topics import STATUS_TOPIC
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.rig import Stream
 
-DRAIN_PERIOD_S = 0.005
 _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 
 
@@ -29,9 +28,9 @@ def run(shell: Shell) -> None:
     inputs = {name: shell.subscribe(name) for name in shell.rig.streams}
     status = RawSubscription(shell.node, shell.node.resolve_topic_name(STATUS_TOPIC), 10)
     channels: dict[str, Channel] = {}
-    outputs: dict[str, Any] = {}
+    outputs = StepPublisher(shell)
     anchor_ns = None
-    while not shell.stopping.wait(DRAIN_PERIOD_S):
+    while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
         # Read before draining: all that had arrived by this time is then in hand.
         now_ns = time.time_ns()
         for raw in status.drain():
@@ -42,19 +41,35 @@ def run(shell: Shell) -> None:
         for name, subscription in inputs.items():
             arrived = subscription.drain()
             if subscription.type_name and name not in channels:
-                stream = shell.rig.streams[name]
                 text = definition_of(subscription.type_name)
                 channels[name] = Channel(subscription.topic, subscription.type_name, "cdr", text)
-                kind = subscription.message_class if stream.is_picture else _type_of(stream)
-                outputs[name] = shell.publisher(kind, f"synced/{name}", shell.rig.fps)
+                outputs.advertise(name, subscription.message_class)
             if arrived:
                 channel = channels[name]
                 messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
                 synchronizer.add(name, channel, messages)
         for step in synchronizer.poll(now_ns):
-            for name, value in step.values.items():
-                outputs[name].publish(_message(shell.rig.streams[name], step.time_ns, value))
-            _report(shell, step)
+            outputs.publish(step)
+
+
+class StepPublisher:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._publishers: dict[str, Any] = {}
+
+    def advertise(self, name: str, source_type: Any) -> None:
+        """A picture keeps `source_type`, so without one it cannot be published."""
+        stream = self._shell.rig.streams[name]
+        if kind := source_type if stream.is_picture else _type_of(stream):
+            fps = self._shell.rig.fps
+            self._publishers[name] = self._shell.publisher(kind, f"synced/{name}", fps)
+
+    def publish(self, step: SyncedStep) -> None:
+        for name, publisher in self._publishers.items():
+            if name in step.values:
+                stream = self._shell.rig.streams[name]
+                publisher.publish(_message(stream, step.time_ns, step.values[name]))
+        _report(self._shell, step)
 
 
 def _type_of(stream: Stream) -> Any:

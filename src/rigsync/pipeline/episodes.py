@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rigsync.bags.footage import read_pictures
-from rigsync.datasets.episode import Camera, Episode, Vector
+from rigsync.bags.pictures import Picture, fit
+from rigsync.datasets.episode import FEATURES, Camera, Episode, Vector
 from rigsync.pipeline.recording import Recording
 from rigsync.spec.errors import DataError
 from rigsync.spec.record import EpisodeRecord
@@ -16,11 +18,6 @@ from rigsync.spec.vocabulary import Kind, OnGap
 from rigsync.timing.align import Alignment
 from rigsync.timing.sampling import blend
 
-FEATURES = {
-    "observation.state": (Kind.JOINTS, Kind.GRIPPER, Kind.POSE),
-    "observation.wrench": (Kind.WRENCH,),
-    "action": (Kind.COMMAND,),
-}
 MIN_STEPS = 2
 # Steps follow the lead's frames, so a wrong rate_hz would stretch or shrink time by this much.
 MAX_TIME_ERROR = 0.05
@@ -105,11 +102,15 @@ def _cameras(recording: Recording, part: Alignment) -> dict[str, Camera]:
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
         if stream.is_picture:
-            series, indices = recording.series[name], match.closest.tolist()
-            pictures = partial(read_pictures, recording.bag, name, series, indices)
+            pictures = partial(_pictures, recording, name, match.closest.tolist())
             frame = next(pictures()).frame
             cameras[name] = Camera(frame.height, frame.width, stream.kind is Kind.DEPTH, pictures)
     return cameras
+
+
+def _pictures(recording: Recording, name: str, indices: list[int]) -> Iterator[Picture]:
+    for picture in read_pictures(recording.bag, name, recording.series[name], indices):
+        yield fit(picture, recording.rig.streams[name])
 
 
 def _provenance(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
 from rigsync.spec.model import Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, OnGap, Rule, Space
@@ -24,7 +24,13 @@ _FIXED_UNITS = {
     TWIST_FIELDS: ("m/s",) * 3 + ("rad/s",) * 3,
 }
 
+Pixels = Annotated[int, Field(ge=2, le=8192)]
 Milliseconds = Annotated[float, Field(ge=-60_000, le=60_000)]
+
+
+def absolute(topic: str) -> str:
+    """Bags and rig files may leave out a topic's leading slash."""
+    return "/" + topic.lstrip("/")
 
 
 class Driver(Model):
@@ -56,6 +62,8 @@ class Stream(Model):
     units: tuple[str, ...] = ()
     frame: str = UNKNOWN
     mount: Mount = Mount.UNKNOWN
+    crop: tuple[NonNegativeInt, NonNegativeInt, Pixels, Pixels] | None = None
+    size: tuple[Pixels, Pixels] | None = None
     rule: Rule | None = None
     tolerance_ms: float | None = Field(default=None, ge=0, le=3_600_000)
     latency_ms: Milliseconds = 0.0
@@ -90,6 +98,8 @@ class Stream(Model):
             raise problem("continuous", f"no joint '{joint}'", suggest(joint, list(self.joints)))
         if self.is_picture and self.rule is Rule.LINEAR:
             raise problem("rule", "pictures cannot be interpolated", "Use nearest or hold.")
+        if not self.is_picture and (self.crop or self.size):
+            raise problem((), "only pictures have a crop or size", "Remove it.")
         width = len(self.fields)
         for key, given, allowed in ("names", self.names, {0}), ("units", self.units, {0, 1}):
             if len(given) not in allowed | {width}:

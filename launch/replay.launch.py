@@ -1,0 +1,33 @@
+"""Replay a bag under /replay/: ros2 launch rigsync replay.launch.py bag:=BAG [rig:=FILE rate:=2]"""
+
+import os
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
+
+
+def generate_launch_description():
+    venv = os.environ.get("VIRTUAL_ENV")
+    optional = {
+        "rig": ("", "A rig file, in place of the one in the bag."),
+        "rate": ("1", "Speed of play."),
+        "start": ("0", "Publish from this second on."),
+        "python": (f"{venv}/bin/python" if venv else "python3", "The interpreter with rigsync."),
+    }
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument("bag", description="The bag folder or file."),
+            *(
+                DeclareLaunchArgument(name, default_value=default, description=text)
+                for name, (default, text) in optional.items()
+            ),
+            OpaqueFunction(function=_replay),
+        ]
+    )
+
+
+def _replay(context):
+    given = context.launch_configurations
+    options = [f"--{name}={given[name]}" for name in ("rig", "rate", "start") if given[name]]
+    command = [given["python"], "-m", "rigsync", "replay", given["bag"], *options]
+    return [ExecuteProcess(cmd=command, name="replay", output="screen")]

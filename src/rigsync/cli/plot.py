@@ -1,0 +1,31 @@
+"""`rigsync plot`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import OneBag, RigOverride, one_recording
+from rigsync.spec.errors import UsageError
+
+SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def command(
+    path: OneBag,
+    rig: RigOverride = None,
+    out: Annotated[
+        Path | None, typer.Option(help=f"{', '.join(SUFFIXES)}. Default: BAG-timing.png, here.")
+    ] = None,
+) -> None:
+    """Draw a bag's timing: intervals, delays, skew, gaps, clock, and picture over joint motion."""
+    from rigsync.pipeline.plot import plot_timing
+
+    recording = one_recording(path, rig)
+    out = out or Path(f"{recording.bag.path.resolve().stem}-timing.png")
+    if out.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"Cannot draw to {out}", f"End its name with {' or '.join(SUFFIXES)}.")
+    plot_timing(recording, out)
+    print(out)

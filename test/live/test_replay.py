@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import pytest
+
+from converting import rigsync
+from simulated import simulate
+
+
+def replay(take, folder, extra=""):
+    bag = folder / "bag" if (folder / "bag").exists() else take.write(folder / "bag")
+    (folder / "rig.yaml").write_text(take.rig_file.text + extra)
+    return rigsync("replay", bag, "--rig", folder / "rig.yaml", "--rate", 0, "--json")
+
+
+def test_a_late_sample_is_named_and_a_longer_wait_mends_it(tmp_path):
+    take = simulate(seconds=1.5)
+    stalled = take.of("arm")[300:380]
+    for message in stalled:
+        message.log_ns = stalled[-1].log_ns
+    run = replay(take, tmp_path)
+    assert run.code == 1
+    assert {difference["stream"] for difference in run.json["differences"]} == {"arm"}
+    assert 0.6 < run.json["differences"][0]["at_s"] < 0.7
+    assert "ms after its stamp" in run.json["differences"][0]["message"]
+    run = replay(take, tmp_path, "max_wait_ms: 200\n")
+    assert (run.code, run.json["differences"]) == (0, [])
+    assert run.json["steps"] == pytest.approx(45, abs=2)
+    assert 42 < run.json["delay_ms"]["median"] < 42 + 200
+
+
+def test_replay_beside_a_running_rig_never_reaches_its_topics(
+    start_rig, ros_node, wait_until, tmp_path
+):
+    from rigsync.nodes.raw import RawSubscription
+
+    take = simulate(seconds=1.5)
+    rig = start_rig(take.write_rig(tmp_path / "rig.yaml"), nodes=("driver",))
+    commands = "/leader/joint_commands"
+    topics = [commands, rig.plan.namespace + commands, "/replay" + commands, "/replay/synced/top"]
+    absolute, live, replayed, synced = (RawSubscription(ros_node, topic) for topic in topics)
+    wait_until(live.drain)
+    command = [sys.executable, "-m", "rigsync", "replay", take.write(tmp_path / "bag")]
+    heard, published = {replayed: [], synced: []}, set()
+    with subprocess.Popen([*command, "--rig", tmp_path / "rig.yaml", "--rate", "0.5"]) as player:
+
+        def finished():
+            for subscription, messages in heard.items():
+                messages += subscription.drain()
+            assert not absolute.drain()
+            live.drain()
+            assert len(live.publishers) == 1
+            if heard[synced] and not published:
+                names = ros_node.get_publisher_names_and_types_by_node("replay", "/replay")
+                published.update(name for name, _ in names)
+            return player.poll() is not None
+
+        wait_until(finished, 60)
+    assert player.returncode == 0
+    assert len(heard[replayed]) > 10
+    assert len(heard[synced]) > 10
+    assert {name for name in published if not name.startswith("/replay/")} <= {
+        "/rosout",
+        "/parameter_events",
+    }
