@@ -1,0 +1,108 @@
+"""The rig clock: how it is watched, what a clock node says, and what an episode keeps of that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pydantic import ConfigDict, Field, ValidationError, model_validator
+
+from rigsync.spec.model import Model, problem
+from rigsync.spec.vocabulary import UNKNOWN, Word
+
+STATUS_NAME = "clock"  # on `diagnostics`
+
+
+class ClockSource(Word):
+    HOST = "host"
+    PTP = "ptp"
+    CHRONY = "chrony"
+
+
+class ClockState(Word):
+    """From best to worst."""
+
+    LOCKED = "locked"
+    MASTER = "master"
+    OWN_CLOCK = "own_clock"
+    NO_MASTER = "no_master"
+    PAST_TOLERANCE = "past_tolerance"
+    NOT_FOLLOWING = "not_following"
+    MASTER_LOST = "master_lost"
+    TAI_UTC = "tai_utc"
+    UNKNOWN = UNKNOWN
+
+    @property
+    def rank(self) -> int:
+        return list(ClockState).index(self)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.rank <= ClockState.OWN_CLOCK.rank
+
+
+class ClockSettings(Model):
+    """The rig file's `clock:`."""
+
+    source: ClockSource = ClockSource.HOST
+    tolerance_ms: float = Field(default=1.0, gt=0, le=10_000)
+    require_lock: bool = False
+    socket: str | None = Field(default=None, pattern=r"^/[^\x00]{1,106}$")
+    domain: int = Field(default=0, ge=0, le=127)
+
+    @model_validator(mode="after")
+    def _check(self) -> ClockSettings:
+        if self.source is ClockSource.HOST and (self.require_lock or self.socket):
+            key = "require_lock" if self.require_lock else "socket"
+            cause = f"a host on its own clock has no use for '{key}'"
+            raise problem(key, cause, "Add 'source: ptp' or 'source: chrony'.")
+        if self.source is not ClockSource.PTP and self.domain:
+            raise problem("domain", "only PTP has a domain", "Remove it, or use 'source: ptp'.")
+        return self
+
+
+class ClockReport(Model):
+    """One host's clock at one time. `offset_ns` is its system clock minus the master's."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    host: str
+    source: ClockSource
+    state: ClockState
+    offset_ns: int | None = None
+    grandmaster: str = UNKNOWN
+    steps: int = 0  # since the clock node started
+    last_step_ns: int = 0  # its size
+    message: str = ""
+
+    def values(self) -> dict[str, object]:
+        """The key-value pairs of its diagnostic status."""
+        return self.model_dump(mode="json", exclude={"message"}, exclude_none=True)
+
+    @classmethod
+    def of_status(cls, name: str, message: str, values: Mapping[str, str]) -> ClockReport | None:
+        """None for any other status: a stream or someone else's node may be named `clock` too."""
+        if name != STATUS_NAME:
+            return None
+        try:
+            return cls.model_validate({**values, "message": message})
+        except ValidationError:
+            return None
+
+
+class ClockEvent(Model):
+    """`kind` is the state that was entered, `step` or `master_changed`."""
+
+    time_ns: int
+    kind: str
+    message: str
+
+
+class ClockRecord(Model):
+    """One host's clock over one episode."""
+
+    source: ClockSource
+    worst_state: ClockState
+    max_offset_ns: int | None = None
+    grandmaster: str = UNKNOWN  # the first of the episode
+    steps: int = 0
+    events: tuple[ClockEvent, ...] = ()
