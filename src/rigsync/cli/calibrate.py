@@ -1,0 +1,106 @@
+"""`rigsync calibrate`."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.bags.finding import find_bags
+from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
+from rigsync.pipeline.calibrate import Report, calibrate
+from rigsync.pipeline.calibrate_store import apply_to_episodes, write_rig_file
+from rigsync.pipeline.executors import local_executor
+from rigsync.spec.errors import UsageError
+from rigsync.spec.rig_file import RigFile
+from rigsync.timing.estimate import Estimate
+
+Day = Annotated[
+    datetime.datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], help="Limits --apply-to. A UTC day, itself included."),
+]
+
+
+def command(
+    paths: Bags,
+    rig: RigOverride = None,
+    write: Annotated[bool, typer.Option("--write", help="Put the result in the rig file.")] = False,
+    apply_to: Annotated[
+        Path | None, typer.Option(help="Correct this rig's episodes in a folder of bags.")
+    ] = None,
+    since: Day = None,
+    until: Day = None,
+    workers: Workers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure each camera's latency from ordinary recordings."""
+    first, last = (since or datetime.datetime.min).date(), (until or datetime.datetime.max).date()
+    if write and rig is None:
+        raise UsageError("--write needs a rig file to change", "Name it with --rig.")
+    if (since or until) and apply_to is None:
+        raise UsageError("--since and --until choose episodes to correct", "Add --apply-to FOLDER.")
+    if first > last:
+        raise UsageError(f"--since {first} is after --until {last}", "Swap them.")
+    rig_file = RigFile.load(rig) if rig else None
+    bags, earlier = find_bags(paths), find_bags([apply_to] if apply_to else [])
+    with local_executor(workers, len(bags)) as executor:
+        report = calibrate(bags, rig_file, executor)
+    for bag, reason in report.unread.items():
+        print(f"{bag}: left out: {reason}", file=sys.stderr)
+    if not as_json:
+        print("\n".join(_lines(report)))
+    written = write_rig_file(rig, report) if rig and write else []
+    corrected = apply_to_episodes(earlier, report, first, last)
+    if as_json:
+        print(
+            json.dumps(_as_json(report) | {"written": written, "corrected": corrected}, default=str)
+        )
+    if write and not as_json:
+        print(f"{rig}: {'set ' + ', '.join(written) if written else 'unchanged'}")
+    if apply_to and not as_json:
+        print(f"{apply_to}: corrected {len(corrected)} of {len(earlier)} episodes")
+    raise typer.Exit(1 if report.unread else 0)
+
+
+def _text(estimate: Estimate) -> str:
+    if estimate.latency_ms is None:
+        return f"cannot tell: {estimate.reason}"
+    return f"{estimate.latency_ms:.1f} +/- {estimate.uncertainty_ms:.1f} ms"
+
+
+def _lines(report: Report) -> list[str]:
+    lines = [f"Latency against '{report.reference}', with its 95% interval:"]
+    for name, estimate in report.streams.items():
+        now_ms = report.rig.streams[name].latency_ms
+        lines.append(f"  {name}: {_text(estimate)} (the rig says {now_ms:g})")
+        for group in report.groups.get(name, ()):
+            lines += [f"    {_text(group.estimate)} in", *(f"      {bag}" for bag in group.bags)]
+    for name, joints in report.command_lags.items():
+        lines.append(f"Lag from '{name}' to motion, which is never removed:")
+        lines += [f"  {joint}: {_text(lag)}" for joint, lag in joints.items()]
+    return lines
+
+
+def _as_json(report: Report) -> dict[str, object]:
+    streams = {name: asdict(estimate) for name, estimate in report.streams.items()}
+    for name, groups in report.groups.items():
+        streams[name]["groups"] = [asdict(g.estimate) | {"bags": g.bags} for g in groups]
+    lags = {
+        name: {
+            joint: {"lag_ms": e.latency_ms, "uncertainty_ms": e.uncertainty_ms, "reason": e.reason}
+            for joint, e in joints.items()
+        }
+        for name, joints in report.command_lags.items()
+    }
+    return {
+        "reference": report.reference,
+        "method": report.method,
+        "streams": streams,
+        "command_lags": lags,
+        "unread": {str(bag): reason for bag, reason in report.unread.items()},
+    }
