@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rigsync.bags.container import Channel, Container
-from rigsync.bags.mcap_file import McapFile
+from rigsync.bags.finding import METADATA_NAME, bag_files, open_container
 from rigsync.bags.sidecar import (
     RECORD_METADATA,
     RIG_METADATA,
@@ -18,10 +16,8 @@ from rigsync.bags.sidecar import (
     read_entries,
     sha256_of,
 )
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError
 from rigsync.spec.record import EpisodeRecord
-
-_SUFFIXES = (".mcap",)
 
 
 class Bag:
@@ -29,14 +25,14 @@ class Bag:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.files = _bag_files(path) if path.is_dir() else [path]
+        self.files = bag_files(path) if path.is_dir() else [path]
         self.sidecar = (path if path.is_dir() else path.parent) / SIDECAR_NAME
 
     @functools.cached_property
     def containers(self) -> list[Container]:
         if not self.files:
             raise DataError(f"{self.path} holds no bag file", "Copy the whole bag folder.")
-        return [McapFile(file) for file in self.files]
+        return [open_container(file, self) for file in self.files]
 
     @property
     def channels(self) -> list[Channel]:
@@ -45,7 +41,14 @@ class Bag:
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for container in self.containers for warning in container.warnings]
+        warnings = [warning for container in self.containers for warning in container.warnings]
+        metadata = self.path / METADATA_NAME
+        if metadata.is_file():
+            with metadata.open(errors="replace") as file:
+                listed = set(re.findall(r"[^\s/'\"]+\.(?:mcap|db3)\b", file.read(1 << 22)))
+            if len(listed) > len(self.files):
+                warnings.append(f"{metadata} lists {len(listed)} files; {len(self.files)} are here")
+        return warnings
 
     def count(self) -> dict[tuple[str, str], int]:
         """How many messages each topic and type really has."""
@@ -84,39 +87,3 @@ class Bag:
     @functools.cached_property
     def _metadata(self) -> dict[str, dict[str, str]]:
         return {k: v for container in self.containers for k, v in container.metadata().items()}
-
-
-def find_bags(paths: Iterable[Path]) -> list[Path]:
-    """Every bag in `paths`, once each: bag files, bag folders, and folders of bags."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise UsageError(f"{path} does not exist", "Check the path.")
-        bags = list(bags_under(path)) if path.is_dir() else [path]
-        if not bags:
-            remedy = f"Give a bag folder, a bag file ({', '.join(_SUFFIXES)}) or a folder of bags."
-            raise UsageError(f"{path} holds no bag", remedy)
-        for bag in bags:
-            found.setdefault(bag.resolve(), bag)
-    return list(found.values())
-
-
-def bags_under(folder: Path) -> Iterator[Path]:
-    """The bags in and below `folder`, in natural order."""
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted((name for name in folders if name[0] != "."), key=_natural)
-        files = _bag_files(Path(root))
-        if "metadata.yaml" in names or (files and SIDECAR_NAME in names):
-            yield Path(root)
-        else:
-            yield from files
-
-
-def _bag_files(folder: Path) -> list[Path]:
-    # The folder is asked, not metadata.yaml, whose paths go stale when a bag is renamed.
-    files = [f for f in folder.iterdir() if f.name.endswith(_SUFFIXES) and f.name[0] != "."]
-    return sorted(files, key=lambda file: _natural(file.name))
-
-
-def _natural(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from rigsync.spec.errors import DataError
 
 # Nothing larger is ever allocated on the word of a length field. An 8K RGBA frame is 133 MB.
 MAX_RECORD_BYTES = 512 << 20
+CACHED_CHUNKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class Container(Protocol):
     channels: list[Channel]
     warnings: list[str]
 
+    def __init__(self, path: Path) -> None: ...
+
     def messages(self) -> Iterator[Message]:
         """Every message, in file order."""
 
@@ -48,3 +52,15 @@ class Container(Protocol):
 
 def damaged(path: Path, what: str) -> DataError:
     return DataError(f"{path} is damaged: {what}", "Copy it again from where it was recorded.")
+
+
+def take_fields(data: bytes, at: int = 0, count: int | None = None) -> tuple[list[bytes], int]:
+    """`count` length-prefixed fields from `at`, or as many as there are, and where they end."""
+    fields: list[bytes] = []
+    while at < len(data) if count is None else len(fields) < count:
+        end = at + 4 + struct.unpack_from("<I", data, at)[0]
+        if end > len(data):
+            raise ValueError("a field is longer than its record")
+        fields.append(data[at + 4 : end])
+        at = end
+    return fields, at

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+import array
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
 from rigsync.spec.rig import POSE_FIELDS, TWIST_FIELDS, WRENCH_FIELDS, Stream
-from rigsync.spec.vocabulary import Space
+from rigsync.spec.vocabulary import Kind, Points, Space
 
 
 def _axes(**parts: str) -> list[tuple[str, str]]:
@@ -23,14 +26,21 @@ GEOMETRY: dict[tuple[str, ...], tuple[str, list[tuple[str, str]]]] = {
     TWIST_FIELDS: ("twist", _axes(linear="xyz", angular="xyz")),
 }
 _JOINT_FIELD = {Space.JOINT_VELOCITY: "velocity", Space.JOINT_EFFORT: "effort"}
+_POINT_FIELD = {"position": "positions", "velocity": "velocities", "effort": "effort"}
+
+
+class Reading(NamedTuple):
+    """Values for some of a stream's fields, along the last axis, `delay_ns` after the stamp."""
+
+    columns: list[int]
+    values: NDArray[np.float64]
+    delay_ns: Any = 0
 
 
 def header_stamp_ns(message: Any) -> Any:
-    """The header stamp; 0 if there is none."""
-    header = getattr(message, "header", None)
-    if not hasattr(header, "stamp"):
-        return 0
-    return np.asarray(message.header.stamp.sec, np.int64) * 10**9 + message.header.stamp.nanosec
+    """The header stamp, or Foxglove's `timestamp`; 0 if there is none."""
+    time = getattr(getattr(message, "header", None), "stamp", getattr(message, "timestamp", None))
+    return _nanoseconds(time) if hasattr(time, "sec") and hasattr(time, "nanosec") else 0
 
 
 def joint_field(stream: Stream) -> str:
@@ -40,36 +50,115 @@ def joint_field(stream: Stream) -> str:
 
 def joint_names(message: Any) -> list[str] | None:
     """The joints that a message names, if it is of a type that names them."""
-    names = getattr(message, "name", None)
-    return names if isinstance(names, list) else None
+    lists = (getattr(message, key, None) for key in ("name", "joint_names", "names"))
+    return next((names for names in lists if isinstance(names, list)), None)
 
 
-def read_values(stream: Stream, message: Any) -> tuple[list[int], NDArray[np.float64]]:
-    """Which of the stream's fields the message holds, and their values along the last axis."""
+def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> list[Reading]:
+    """One reading, or one for each point of a trajectory. A batch has the shape `rows`."""
     try:
-        return _read_values(stream, message)
+        return _read_values(stream, message, rows)
     except (AttributeError, TypeError, ValueError):
         cause = f"The messages on {stream.topic} hold no {stream.space or stream.kind} values"
-        raise UsageError(cause, "Correct the stream's 'topic' or 'kind'.") from None
+        remedy = "Correct the stream's 'topic' or 'kind', or name the numbers with 'field'."
+        raise UsageError(cause, remedy) from None
 
 
-def _read_values(stream: Stream, message: Any) -> tuple[list[int], NDArray[np.float64]]:
-    every = list(range(len(stream.fields)))
-    if stream.fields in GEOMETRY:
+def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Reading]:
+    names, found = joint_names(message), [_follow(stream, message, p) for p in stream.field]
+    if found and all(isinstance(item, np.ndarray | array.array | int | float) for item in found):
+        numbers = np.concatenate([_numbers(item, rows) for item in found], axis=-1)
+        label = getattr(message, "name", None)
+        if isinstance(label, str) and numbers.shape[-1] == 1 and stream.joints:
+            names = [label]  # One topic that commands a different joint each time.
+        whole_array = len(found) == 1 and not stream.field[0].endswith("]")
+        by_name = whole_array and stream.joints and numbers.shape[-1] in (0, len(names or ()))
+        return [_pick(stream, numbers, names if by_name else None)]
+    if found:
+        (message,) = found
+        names = joint_names(message) or names
+    if stream.fields in GEOMETRY and not hasattr(message, "data"):
         wrapper, axes = GEOMETRY[stream.fields]
         while hasattr(message, wrapper):
             message = getattr(message, wrapper)
-        numbers = [getattr(getattr(message, part), axis) for part, axis in axes]
-        return every, np.stack(numbers, axis=-1).astype(np.float64)
-    names = joint_names(message)
-    if names is None:
-        raise TypeError
-    values = np.asarray(getattr(message, joint_field(stream)), np.float64)
-    if not stream.joints and len(names) != 1:
+        parts = [getattr(getattr(message, part), axis) for part, axis in axes]
+        return [_pick(stream, np.stack(parts, axis=-1).astype(np.float64), None)]
+    if hasattr(message, "points"):
+        return _trajectory(stream, message.points, names, rows)
+    return [_pick(stream, _joint_numbers(stream, message, rows), names)]
+
+
+def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
+    field = joint_field(stream)
+    # A controller's state has both the command and the state, under a new and an old name.
+    roles = ("reference", "desired") if stream.kind is Kind.COMMAND else ("feedback", "actual")
+    if points := [getattr(message, role) for role in roles if hasattr(message, role)]:
+        arrays = [_joint_numbers(stream, point, rows) for point in points]
+        return max(arrays, key=lambda numbers: numbers.shape[-1])
+    key = next((key for key in (field, _POINT_FIELD[field]) if hasattr(message, key)), "data")
+    return _numbers(getattr(message, key), rows)
+
+
+def _trajectory(
+    stream: Stream, points: list[Any], names: list[str] | None, rows: tuple[int, ...]
+) -> list[Reading]:
+    if len(points) > 1 and stream.points is None:
+        raise UsageError(
+            f"The trajectories on {stream.topic} have several points",
+            "Set 'points: next' to make the point that the arm is heading for the command, or "
+            "'points: due' to make each the command from its time_from_start on.",
+        )
+    due_ns = [_nanoseconds(point.time_from_start) for point in points]
+    delays_ns = due_ns if stream.points is Points.DUE else [0, *due_ns]
+    readings = [
+        _pick(stream, _joint_numbers(stream, point, rows), names)._replace(delay_ns=delay_ns)
+        for point, delay_ns in zip(points, delays_ns, strict=False)
+    ]
+    # Of points that apply at one time the first to be read counts, and that should be the last.
+    return readings[::-1]
+
+
+def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None) -> Reading:
+    width, count = len(stream.fields), numbers.shape[-1]
+    if not names:
+        if count not in (0, width):
+            cause = f"{stream.topic} holds {count} unnamed values, not {width}"
+            raise UsageError(cause, "Name them all in 'joints', or pick some with 'field'.")
+        return Reading(list(range(count)), numbers)
+    if not stream.joints and len(names) > 1:
         raise UsageError(f"{stream.topic} holds {', '.join(names)}", "Pick one with 'joints'.")
     wanted = stream.joints or names
-    columns = [column for column in every if wanted[column] in names]
-    if columns and values.shape[-1] != len(names):
+    columns = [column for column in range(width) if wanted[column] in names]
+    if count != len(names):
         # A message may leave a field empty. It then says nothing about these joints.
-        return columns, np.full((*values.shape[:-1], len(columns)), np.nan)
-    return columns, values[..., [names.index(wanted[column]) for column in columns]]
+        return Reading(columns, np.full((*numbers.shape[:-1], len(columns)), np.nan))
+    return Reading(columns, numbers[..., [names.index(wanted[column]) for column in columns]])
+
+
+def _follow(stream: Stream, value: Any, path: str) -> Any:
+    for name, index in re.findall(r"(\w+)(?:\[(\d+)\])?", path):
+        if not hasattr(value, name):
+            fields = getattr(value, "get_fields_and_field_types", lambda: vars(value))()
+            raise UsageError(f"{stream.topic} has no field '{name}'", suggest(name, list(fields)))
+        value = getattr(value, name)
+        if index:
+            try:
+                value = (
+                    value[..., int(index)] if isinstance(value, np.ndarray) else value[int(index)]
+                )
+            except IndexError:
+                cause = f"'{name}' on {stream.topic} has no element {index}"
+                raise UsageError(cause, "Correct the stream's 'field'.") from None
+    return value
+
+
+def _numbers(value: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
+    if isinstance(value, str):
+        raise TypeError
+    with np.errstate(invalid="ignore"):
+        numbers = np.asarray(value, np.float64)
+    return numbers[..., None] if numbers.shape == rows else numbers
+
+
+def _nanoseconds(time: Any) -> Any:
+    return np.asarray(time.sec, np.int64) * 10**9 + time.nanosec

@@ -13,18 +13,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import lz4.frame
-import zstandard
 from mcap.opcode import Opcode
 
-from rigsync.bags.container import MAX_RECORD_BYTES, Channel, Message, Place, damaged
+from rigsync.bags.compression import ERRORS, ZSTD_MAGIC, check_size, expand, plain_message
+from rigsync.bags.container import CACHED_CHUNKS, Channel, Message, Place, damaged, take_fields
 from rigsync.spec.rig import absolute
 
 MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")
 _MESSAGE = struct.Struct("<HIQQ")
 _CHUNK = struct.Struct("<QQQI")
-_MALFORMED = (struct.error, ValueError, KeyError, RuntimeError, zstandard.ZstdError)
+_MALFORMED = (struct.error, ValueError, KeyError, *ERRORS)
 
 
 class McapFile:
@@ -54,9 +53,11 @@ class McapFile:
                         raise ValueError("a record is longer than its chunk")
                     if opcode == message_op:
                         channel, _, received_ns, published_ns = unpack_message(block, offset + 9)
-                        if (received_ns | published_ns) >> 62:
-                            raise ValueError("a time lies past the year 2116")
+                        if (received_ns | published_ns) >> 62 or length < _MESSAGE.size:
+                            raise ValueError("a message has no valid time")
                         data = block[offset + 31 : end]
+                        if data[:4] == ZSTD_MAGIC:
+                            data = plain_message(data)
                         count += 1
                         yield channels[channel], received_ns, published_ns, data, (position, offset)
                     elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
@@ -71,7 +72,7 @@ class McapFile:
                 raise self._damaged(position, error) from None
 
     def fetcher(self) -> Callable[[Place], bytes]:
-        @functools.lru_cache(maxsize=4)
+        @functools.lru_cache(maxsize=CACHED_CHUNKS)
         def block_at(position: int) -> bytes:
             with self.path.open("rb") as file:
                 file.seek(position)
@@ -81,7 +82,8 @@ class McapFile:
         def fetch(place: Place) -> bytes:
             position, offset = place
             block = block_at(position)
-            return block[offset + 31 : offset + 9 + _RECORD.unpack_from(block, offset)[1]]
+            end = offset + 9 + _RECORD.unpack_from(block, offset)[1]
+            return plain_message(block[offset + 31 : end])
 
         return fetch
 
@@ -89,8 +91,8 @@ class McapFile:
         found = {}
         for position, record in self._records((Opcode.METADATA,)):
             try:
-                name, pairs = _take(record[_RECORD.size :], 2)
-                words = [word.decode() for word in _take(pairs)]
+                name, pairs = take_fields(record, _RECORD.size, 2)[0]
+                words = [word.decode() for word in take_fields(pairs)[0]]
                 found[name.decode()] = dict(zip(words[::2], words[1::2], strict=True))
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
@@ -100,9 +102,7 @@ class McapFile:
         """The position and bytes of each whole top-level record of these kinds."""
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
-            if file.read(len(MAGIC)) != MAGIC:
-                raise damaged(self.path, "it does not begin as an MCAP file does")
-            position = len(MAGIC)
+            position = file.seek(len(MAGIC))
             while len(head := file.read(_RECORD.size)) == _RECORD.size:
                 opcode, length = _RECORD.unpack(head)
                 end = position + _RECORD.size + length
@@ -111,8 +111,10 @@ class McapFile:
                 if opcode == 0 or end > size:
                     break
                 if opcode in opcodes:
-                    if length > MAX_RECORD_BYTES:
-                        raise self._damaged(position, _too_large(length))
+                    try:
+                        check_size(length)
+                    except ValueError as error:
+                        raise self._damaged(position, error) from None
                     yield position, head + file.read(length)
                 position = file.seek(end)
             if _ends_properly(file, size):
@@ -129,30 +131,17 @@ def _ends_properly(file: BinaryIO, size: int) -> bool:
     return file.read() == MAGIC
 
 
-def _too_large(length: int) -> ValueError:
-    return ValueError(f"a record of {length} bytes is past the {MAX_RECORD_BYTES >> 20} MiB limit")
-
-
 def _expand(record: bytes) -> bytes:
     """The records inside a chunk; any other record as it is."""
     if record[0] != Opcode.CHUNK:
         return record
     _, _, size, checksum = _CHUNK.unpack_from(record, _RECORD.size)
-    if size > MAX_RECORD_BYTES:
-        raise _too_large(size)
     at = _RECORD.size + _CHUNK.size
     name_end = at + 4 + struct.unpack_from("<I", record, at)[0]
     compression = record[at + 4 : name_end]
     block = record[name_end + 8 : name_end + 8 + struct.unpack_from("<Q", record, name_end)[0]]
-    if compression == b"zstd":
-        block = (
-            zstandard.ZstdDecompressor().stream_reader(block, read_across_frames=True).read(size)
-        )
-    elif compression == b"lz4":
-        block = lz4.frame.LZ4FrameDecompressor().decompress(block, max_length=size)
-    elif compression:
-        raise ValueError(f"chunk compression {compression[:20]!r} is not known")
-    if len(block) != size or (checksum and zlib.crc32(block) != checksum):
+    block = expand(block, compression, size)
+    if checksum and zlib.crc32(block) != checksum:
         raise ValueError("a chunk fails its checksum")
     return block
 
@@ -162,22 +151,9 @@ def _declare(
 ) -> None:
     number, schema = struct.unpack_from("<HH", body)
     if opcode == Opcode.SCHEMA:
-        name, _, definition = _take(body[2:], 3)
+        name, _, definition = take_fields(body, 2, 3)[0]
         schemas[number] = name.decode(), definition.decode(errors="replace")
     elif number not in channels:
-        topic, encoding = _take(body[4:], 2)
+        topic, encoding = take_fields(body, 4, 2)[0]
         kind, text = schemas[schema]
         channels[number] = Channel(absolute(topic.decode()), kind, encoding.decode(), text)
-
-
-def _take(data: bytes, count: int | None = None) -> list[bytes]:
-    """`count` length-prefixed fields, or as many as there are."""
-    fields: list[bytes] = []
-    at = 0
-    while at < len(data) if count is None else len(fields) < count:
-        end = at + 4 + struct.unpack_from("<I", data, at)[0]
-        if end > len(data):
-            raise ValueError("a field is longer than its record")
-        fields.append(data[at + 4 : end])
-        at = end
-    return fields

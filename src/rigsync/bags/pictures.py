@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
+from rigsync.bags import pixels
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import Stream
 from rigsync.spec.vocabulary import Kind
 
-MAX_PIXELS = 1 << 26
+_JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG"
+# compressedDepth puts this before its PNG: a format number, and the two terms of 1 / depth.
+_DEPTH_HEADER = struct.Struct("<iff")
 
-# ROS encoding: FFmpeg pixel format, and bytes a pixel.
-_RAW = {"rgb8": ("rgb24", 3), "bgr8": ("bgr24", 3), "mono8": ("gray", 1)}
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+# Gives the RGB pixels of an Image whose encoding is not in our table.
+Fallback = Callable[[Any], NDArray[np.uint8]]
 
 
 @dataclass(frozen=True)
@@ -33,26 +38,74 @@ class Picture:
 class PictureDecoder:
     """Decodes one camera's Image or CompressedImage messages, from rclpy or from `wire`."""
 
-    def __init__(self) -> None:
-        self._jpeg = av.CodecContext.create("mjpeg", "r")
-        self._jpeg.options = {"err_detect": "explode", "max_pixels": str(MAX_PIXELS)}
-        self._jpeg.thread_count = 1
+    def __init__(self, stream: Stream, fallback: Fallback | None = None) -> None:
+        self._encoding, self._is_depth = stream.encoding, stream.kind is Kind.DEPTH
+        self._fallback = fallback
+        self._codecs: dict[str, Any] = {}
 
     def decode(self, message: Any) -> Picture:
-        if hasattr(message, "encoding") and hasattr(message, "step"):
-            return Picture(_raw_frame(message))
-        if not hasattr(message, "format"):
+        if all(hasattr(message, name) for name in ("encoding", "step", "is_bigendian", "data")):
+            return Picture(self._raw(message))
+        if not (hasattr(message, "format") and hasattr(message, "data")):
             raise DataError("it is no image message", "Correct the stream's 'topic' or 'kind'.")
+        # image_transport writes "SOURCE ENCODING; jpeg compressed STORED ENCODING".
+        source, _, stored = message.format.lower().partition(";")
         data = bytes(message.data)
-        if not data.startswith(_JPEG_START):
-            raise DataError(f"format '{message.format}' is not known", "Record JPEG or raw images.")
+        if self._is_depth:
+            return Picture(self._depth(data, source, stored))
+        if "depth" in stored:
+            raise DataError("it is depth", "Set 'kind: depth'.")
+        frame = self._still(data, message.format)
+        if source.startswith("bayer_") and "mono" not in stored and "gray" in frame.format.name:
+            return Picture(pixels.demosaic(frame.to_ndarray(), source))
+        if (self._encoding or stored.partition("compressed")[2].strip()).startswith("rgb"):
+            # OpenCV was handed red for blue, and image_transport's subscriber undoes that too.
+            return Picture(pixels.frame_of(frame.to_ndarray(format="rgb24"), frame.width, "bgr24"))
+        return Picture(frame, data if data.startswith(_JPEG_START) else None)
+
+    def _raw(self, message: Any) -> av.VideoFrame:
+        encoding = self._encoding or message.encoding
+        if pixels.is_known(encoding):
+            return pixels.raw_frame(message, encoding, self._is_depth)
+        if self._fallback is None or self._is_depth:
+            cause = f"the encoding '{encoding}' is not known"
+            raise DataError(cause, "Convert it where cv_bridge is installed, or set 'encoding'.")
+        pixels.check_size(message.width, message.height)
+        return pixels.frame_of(self._fallback(message), message.width, "rgb24")
+
+    def _depth(self, data: bytes, source: str, stored: str) -> av.VideoFrame:
+        if "rvl" in stored:
+            raise DataError("RVL depth is not supported", "Record compressedDepth as PNG.")
+        header = data[: _DEPTH_HEADER.size] if data.find(_PNG_START) == _DEPTH_HEADER.size else b""
+        frame = self._still(data[len(header) :], stored or source)
+        if not frame.format.name.startswith("gray16"):
+            raise DataError(f"{frame.format.name} is no 16-bit depth", "Set 'kind: camera'.")
+        codes: Any = frame.to_ndarray()
+        if source == "32fc1" and header:
+            _, scale, shift = _DEPTH_HEADER.unpack(header)
+            with np.errstate(all="ignore"):
+                codes = np.where(codes > 0, scale / (codes - shift), 0.0)
+        return pixels.depth_frame(codes)
+
+    def _still(self, data: bytes, label: str) -> av.VideoFrame:
+        if not data.startswith((_JPEG_START, _PNG_START)):
+            raise DataError(f"its '{label}' data is no JPEG or PNG", "Record one of those, or raw.")
+        name = "png" if data.startswith(_PNG_START) else "mjpeg"
+        if name not in self._codecs:
+            codec = self._codecs[name] = av.CodecContext.create(name, "r")
+            codec.options = {"err_detect": "explode+crccheck", "max_pixels": str(pixels.MAX_PIXELS)}
+            codec.thread_count = 1
         try:
-            frames = self._jpeg.decode(av.Packet(data)) if data.rfind(_JPEG_END) > 0 else []
+            whole = name == "png" or data.rfind(_JPEG_END) > 0
+            frames: list[av.VideoFrame] = (
+                self._codecs[name].decode(av.Packet(data)) if whole else []
+            )
         except av.FFmpegError:
             frames = []
         if not frames:
-            raise DataError("its JPEG is damaged", "Check the camera's cable and USB bandwidth.")
-        return Picture(frames[0], data)
+            cause = f"it is damaged, or past the limit of {pixels.MAX_PIXELS >> 20} megapixels"
+            raise DataError(cause, "Check the camera's cable and USB bandwidth.")
+        return frames[0]
 
 
 def fit(picture: Picture, stream: Stream) -> Picture:
@@ -67,24 +120,9 @@ def fit(picture: Picture, stream: Stream) -> Picture:
         cause = f"The crop of {stream.topic} leaves its {frame.width}x{frame.height} picture"
         raise UsageError(cause, "Give it as [left, top, width, height].")
     layout = "gray16le" if is_depth else "rgb24"
-    pixels: Any = frame.to_ndarray(format=layout)[top : top + height, left : left + width]
+    kept: Any = frame.to_ndarray(format=layout)[top : top + height, left : left + width]
     if stream.size:
         # Averaging depths would invent surfaces, and blur invalid pixels into valid ones.
         method = cv2.INTER_NEAREST_EXACT if is_depth else cv2.INTER_AREA
-        pixels = cv2.resize(pixels, stream.size, interpolation=method)
-    return Picture(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format=layout))
-
-
-def _raw_frame(message: Any) -> av.VideoFrame:
-    if message.encoding not in _RAW:
-        raise DataError(f"encoding '{message.encoding}' is not known", f"Use {', '.join(_RAW)}.")
-    layout, pixel_bytes = _RAW[message.encoding]
-    height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
-    if not 0 < height * width <= MAX_PIXELS or not (
-        width * pixel_bytes <= message.step and height * message.step == len(data)
-    ):
-        cause = f"{len(data)} bytes are no {width}x{height} {message.encoding} image"
-        raise DataError(cause, "Correct the node that publishes it.")
-    rows = np.ascontiguousarray(data.reshape(height, -1)[:, : width * pixel_bytes])
-    pixels = rows.reshape(height, width, -1) if pixel_bytes > 1 else rows
-    return av.VideoFrame.from_ndarray(pixels, format=layout)
+        kept = cv2.resize(kept, stream.size, interpolation=method)
+    return Picture(pixels.frame_of(kept, kept.shape[1], layout))

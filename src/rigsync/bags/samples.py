@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.container import Channel, Message
-from rigsync.bags.fields import header_stamp_ns, joint_names, read_values
+from rigsync.bags.fields import Reading, header_stamp_ns, joint_names, read_values
 from rigsync.bags.wire import Decoder
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import Rig, Stream, absolute
+from rigsync.spec.vocabulary import Stamps
 from rigsync.timing.sampling import Times
 
 _BATCH_MESSAGES = 16384
@@ -25,15 +26,18 @@ _BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Samples:
-    """One row a message. A time that the message or the bag does not have is 0.
+    """One row a message, or a point of a trajectory. A time that is not there is 0.
 
-    For numbers, `values` has a column a field, and `present` says which the message held. For
-    pictures, `values` says where to find each: the index of its channel in the bag, then its place.
+    `stamps_ns` is the header stamp, or else the time published, or else received; a point applies
+    `delay_ns` after it. For numbers, `values` has a column a field, and `present` says which the
+    message held. For pictures, `values` says where to find each: the index of its channel in the
+    bag, then its place.
     """
 
+    stamps_ns: Times
     header_ns: Times
-    published_ns: Times
     received_ns: Times
+    delay_ns: Times
     values: NDArray[Any]
     present: NDArray[np.bool_]
 
@@ -45,19 +49,17 @@ class Samples:
 
     @classmethod
     def join(cls, parts: Sequence[Samples]) -> Samples:
-        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
-
-    @property
-    def stamps_ns(self) -> Times:
-        """The header stamp, or else the time it was published, or else received."""
-        fallback = np.where(self.published_ns > 0, self.published_ns, self.received_ns)
-        return np.where(self.header_ns != 0, self.header_ns, fallback)
+        """In the order received."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        joined = cls(*map(np.concatenate, columns))
+        in_order = (np.diff(joined.received_ns) >= 0).all()
+        return joined if in_order else joined[np.argsort(joined.received_ns, kind="stable")]
 
     @property
     def stamp_sources(self) -> dict[str, int]:
         """How many stamps came from each source."""
         header = self.header_ns != 0
-        published = ~header & (self.published_ns > 0) & (self.published_ns != self.received_ns)
+        published = ~header & (self.stamps_ns != self.received_ns)
         masks = {"header": header, "published": published, "received": ~header & ~published}
         return {source: int(mask.sum()) for source, mask in masks.items() if mask.any()}
 
@@ -69,37 +71,49 @@ class SampleReader:
         self.stream = stream
         self.joints_seen: dict[str, None] = {}
 
-    def values_of(self, message: Any) -> tuple[list[int], NDArray[np.float64]]:
-        self.joints_seen |= dict.fromkeys(joint_names(message) or ())
-        return read_values(self.stream, message)
+    def values_of(self, message: Any, rows: tuple[int, ...] = ()) -> list[Reading]:
+        readings = read_values(self.stream, message, rows)
+        held = [self.stream.fields[column] for each in readings[:1] for column in each.columns]
+        self.joints_seen |= dict.fromkeys([*(joint_names(message) or ()), *held])
+        return readings
 
     def read(self, decoder: Decoder, messages: Sequence[Message], channel_index: int) -> Samples:
         """Messages that hold none of the stream's joints are someone else's, and left out."""
-        _, received_ns, published_ns, payloads, places = zip(*messages, strict=True)
-        header_ns = np.zeros(len(messages), np.int64)
+        _, received, published, payloads, places = zip(*messages, strict=True)
+        received_ns, published_ns = np.array(received, np.int64), np.array(published, np.int64)
+        use_header = self.stream.stamps is not Stamps.RECEIVED
+        unstamped_ns = np.where(use_header & (published_ns > 0), published_ns, received_ns)
+
+        def samples(rows: Any, stamps: Any, delay: Any, values: Any, present: Any) -> Samples:
+            zeros = np.zeros(len(values), np.int64)
+            header_ns = zeros + stamps if use_header else zeros
+            stamps_ns = np.where(header_ns != 0, header_ns, unstamped_ns[rows])
+            return Samples(stamps_ns, header_ns, received_ns[rows], zeros + delay, values, present)
+
         if self.stream.is_picture:
-            header_ns[:] = [header_stamp_ns(decoder.one(data)) for data in payloads]
-            values = np.array([(channel_index, *place) for place in places], np.int64)
-            present = np.ones((len(messages), 1), bool)
-        else:
-            values = np.full((len(messages), len(self.stream.fields)), np.nan)
-            present = np.zeros(values.shape, bool)
-            for rows, batch in decoder.batches(payloads):
-                columns, numbers = self.values_of(batch)
-                header_ns[rows] = header_stamp_ns(batch)
-                values[rows[:, None], columns] = numbers
-                present[rows[:, None], columns] = True
-        times = np.array(published_ns, np.int64), np.array(received_ns, np.int64)
-        return Samples(header_ns, *times, values, present)[present.any(axis=1)]
+            stamps = np.array([header_stamp_ns(decoder.one(data)) for data in payloads], np.int64)
+            where = np.array([(channel_index, *place) for place in places], np.int64)
+            return samples(..., stamps, 0, where, np.ones((len(where), 1), bool))
+        width = len(self.stream.fields)
+        parts = [samples(slice(0), 0, 0, np.empty((0, width)), np.empty((0, width), bool))]
+        for rows, batch in decoder.batches(payloads):
+            for columns, numbers, delay_ns in self.values_of(batch, rows.shape):
+                values = np.full((len(rows), width), np.nan)
+                present = np.zeros(values.shape, bool)
+                values[:, columns], present[:, columns] = numbers, True
+                if columns:
+                    parts.append(samples(rows, header_stamp_ns(batch), delay_ns, values, present))
+        return Samples.join(parts)
 
 
-def read_samples(bag: Bag, rig: Rig) -> dict[str, Samples]:
-    """The streams that have any message, from one pass over the bag."""
+def read_samples(bag: Bag, rig: Rig) -> tuple[dict[str, Samples], int]:
+    """The streams that have any message, and when the bag's first message was received."""
     readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
     streams_of = defaultdict(list)
     for name, stream in rig.streams.items():
         streams_of[absolute(stream.topic)].append(name)
     parts: dict[str, list[Samples]] = defaultdict(list)
+    first_ns = 1 << 62
 
     def decode(channel: Channel, messages: list[Message]) -> None:
         for name in streams_of[channel.topic] if messages else ():
@@ -111,6 +125,8 @@ def read_samples(bag: Bag, rig: Rig) -> dict[str, Samples]:
         waiting: dict[Channel, list[Message]] = defaultdict(list)
         for message in container.messages():
             channel = message[0]
+            if message[1] < first_ns:
+                first_ns = message[1]
             if channel.topic in streams_of:
                 batch = waiting[channel]
                 batch.append(message)
@@ -122,11 +138,7 @@ def read_samples(bag: Bag, rig: Rig) -> dict[str, Samples]:
     for name, reader in readers.items():
         _check_found(bag, name, reader)
     joined = {name: Samples.join(parts.pop(name)) for name in rig.streams if name in parts}
-    return {
-        name: samples[np.argsort(samples.received_ns, kind="stable")]
-        for name, samples in joined.items()
-        if len(samples)
-    }
+    return {name: samples for name, samples in joined.items() if len(samples)}, first_ns
 
 
 def _check_found(bag: Bag, name: str, reader: SampleReader) -> None:

@@ -8,24 +8,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rigsync.bags.h264 import VideoIndex
 from rigsync.bags.samples import Samples
-from rigsync.spec.rig import Rig
-from rigsync.timing.sampling import Sampler, Times, blend
+from rigsync.spec.rig import Rig, Stream
+from rigsync.timing.sampling import FOREVER_NS, Sampler, Times, blend
 
 
 @dataclass(frozen=True)
 class Series:
-    """Strictly rising stamps, and for each a full row of finite numbers or a picture's place."""
+    """Strictly rising stamps, and for each a full row of finite numbers or a picture's place.
 
+    For a video, `values` has the place of every packet, and `video` says which to decode.
+    """
+
+    stream: Stream
     stamps_ns: Times
     values: NDArray[Any]
     notes: tuple[str, ...] = ()
+    video: VideoIndex | None = None
 
 
 def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     """Of equal stamps the first to arrive counts. A sample that is not finite counts as lost."""
     stream = rig.streams[name]
-    stamps_ns = samples.stamps_ns
+    if samples.delay_ns.any():
+        samples = _points_that_applied(samples)
+    stamps_ns = samples.stamps_ns + samples.delay_ns
     finite = (np.isfinite(samples.values) | ~samples.present).all(axis=1)
     used = np.zeros(len(samples), bool)
     parts = []
@@ -42,7 +50,7 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     )
     if len(parts) == 1 or not all(len(rows) for _, rows in parts):
         rows = min((rows for _, rows in parts), key=len)
-        return Series(stamps_ns[rows], samples.values[rows], notes)
+        return Series(stream, stamps_ns[rows], samples.values[rows], notes)
 
     # Joints that are published apart are each sampled, by the stream's rule, at every stamp.
     sampler = replace(Sampler.of(rig, name), offset_ns=0)
@@ -54,7 +62,18 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
         before, after = samples.values[rows[match.before]], samples.values[rows[match.after]]
         values[:, columns] = blend(stream, before, after, match.weight)[:, columns]
         complete &= match.valid
-    return Series(merged_ns[complete], values[complete], notes)
+    return Series(stream, merged_ns[complete], values[complete], notes)
+
+
+def _points_that_applied(samples: Samples) -> Samples:
+    """A trajectory's points lapse when a later one starts."""
+    sent_ns, message = np.unique(samples.received_ns, return_inverse=True)
+    starts_ns = np.full(len(sent_ns) + 1, FOREVER_NS)
+    np.minimum.at(starts_ns, message, samples.stamps_ns)
+    replaced_ns = np.minimum.accumulate(starts_ns[::-1])[::-1][message + 1]
+    # A lone point is the operator's target even if the next one overtakes it.
+    alone = np.bincount(message)[message] == 1
+    return samples[np.flatnonzero(alone | (samples.stamps_ns + samples.delay_ns < replaced_ns))]
 
 
 def _published_together(present: NDArray[np.bool_]) -> list[list[int]]:

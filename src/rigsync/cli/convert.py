@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from rigsync.bags.bag import find_bags
+from rigsync.bags.finding import find_bags
 from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
 from rigsync.datasets.dataset import FORMATS
 from rigsync.pipeline.convert import USUAL_OUTCOMES, Report, Result, Settings, convert

@@ -6,7 +6,8 @@ import json
 import sys
 from collections import Counter
 
-from rigsync.bags.bag import Bag, find_bags
+from rigsync.bags.bag import Bag
+from rigsync.bags.finding import find_bags
 from rigsync.cli.options import AsJson, OneBag
 
 

@@ -29,7 +29,8 @@ Workers = Annotated[
 def one_recording(path: Path, rig: Path | None) -> Recording:
     """The one bag at `path`, under the rig file `rig` or its own."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
-    from rigsync.bags.bag import Bag, find_bags
+    from rigsync.bags.bag import Bag
+    from rigsync.bags.finding import find_bags
     from rigsync.pipeline.recording import Recording
 
     bags = find_bags([path])

@@ -55,7 +55,7 @@ class Observer:
         self.names = {key: vector.names for key, vector in vectors.items()}
         self.units = {key: vector.units for key, vector in vectors.items()}
         self._sizes = {name: (c.width, c.height) for name, c in manifest.layout.cameras.items()}
-        self._decoders = {name: PictureDecoder() for name in self._sizes}
+        self._decoders = {name: PictureDecoder(streams[name]) for name in self._sizes}
 
     def observation(self, step: SyncedStep) -> dict[str, NDArray[Any]]:
         """The step under the dataset's feature names.

@@ -57,11 +57,11 @@ class Replay:
         synchronizer = Synchronizer(rig)
         synchronizer.aligner.anchor(start_ns)
         topics = {name: absolute(stream.topic) for name, stream in rig.streams.items()}
-        lag_ns, arrivals = self._clock_lag_ns(), self._arrivals(set(topics.values()))
+        arrivals = self._arrivals(set(topics.values()))
         waiting = next(arrivals, None)
         for now_ns in itertools.count(start_ns - SECOND_NS // 2, DRAIN_PERIOD_NS):
             arrived, by_channel = [], defaultdict[Channel, list[Message]](list)
-            while waiting and waiting[1] - lag_ns <= now_ns:
+            while waiting and waiting[1] <= now_ns:
                 arrived.append(waiting)
                 by_channel[waiting[0]].append(waiting)
                 waiting = next(arrivals, None)
@@ -89,14 +89,10 @@ class Replay:
                 for channel, received_ns, published_ns, _, place in container.messages()
                 if channel.topic in topics
             ]
-        for channel, received_ns, published_ns, fetch, place in sorted(index, key=lambda m: m[1]):
-            yield channel, received_ns, published_ns, fetch(place), place
-
-    def _clock_lag_ns(self) -> int:
-        """How far receive times are from the stamps' clock, as under simulated time; else 0."""
-        samples = self.recording.samples.values()
-        lag_ns = min(int(np.median(each.received_ns - each.stamps_ns)) for each in samples)
-        return lag_ns if abs(lag_ns) > SECOND_NS else 0
+        index.sort(key=lambda entry: entry[1])
+        times_ns = self.recording.clock.from_received(np.array([e[1:3] for e in index], np.int64))
+        for (channel, _, known, fetch, place), times in zip(index, times_ns.tolist(), strict=True):
+            yield channel, times[0], times[1] if known else 0, fetch(place), place
 
     def _compare(self, step: SyncedStep, now_ns: int) -> None:
         self.comparison.delays_ms.append((now_ns - step.time_ns) / 1e6)

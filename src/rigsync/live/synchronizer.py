@@ -14,10 +14,12 @@ from rigsync.bags.samples import SampleReader
 from rigsync.bags.wire import Decoder
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Stamps
 from rigsync.timing.live import LiveAligner, Pick
 from rigsync.timing.sampling import blend
 
 DRAIN_PERIOD_NS = 5_000_000
+_OFFLINE_ONLY = "translated stamps and points in the future are aligned only offline"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Synchronizer:
         except RigsyncError as error:
             self._problems[name] = str(error)
             return
+        if stream.stamps is Stamps.TRANSLATE or samples.delay_ns.any():
+            self._problems[name] = _OFFLINE_ONLY
+            return
         items = [message[3] for message in messages] if stream.is_picture else samples.values
         usable = np.isfinite(samples.values).all(axis=1)
         for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
@@ -60,13 +65,18 @@ class Synchronizer:
         """Take one message from rclpy. A topic of the wrong type raises a `UsageError`."""
         stream, item = self.rig.streams[name], message
         if not stream.is_picture:
-            columns, item = self._readers[name].values_of(message)
+            readings = self._readers[name].values_of(message)
+            if len(readings) != 1 or readings[0].delay_ns:
+                self._problems[name] = _OFFLINE_ONLY
+                return
+            columns, item, _ = readings[0]
             whole = len(columns) == len(stream.fields)
             usable = whole and bool(np.isfinite(item).all())
             self._explain(name, usable, whole or not columns, bool(columns))
             if not usable:
                 return
-        self.aligner.add(name, int(header_stamp_ns(message)) or now_ns, item)
+        stamp_ns = int(header_stamp_ns(message)) if stream.stamps is Stamps.HEADER else 0
+        self.aligner.add(name, stamp_ns or now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
         """The steps that have become final."""

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.samples import Samples, read_samples
-from rigsync.bags.series import Series
 from rigsync.bags.footage import read_series
 from rigsync.bags.one_clock import OneClock, on_one_clock
+from rigsync.bags.samples import Samples, read_samples
+from rigsync.bags.series import Series
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig

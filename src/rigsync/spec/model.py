@@ -66,3 +66,6 @@ StreamName = Annotated[
     ),
 ]
 Topic = Annotated[str, _matching(r"\S+", "a topic name without spaces, such as /joint_states")]
+FieldPath = Annotated[
+    str, _matching(r"\w+(\[\d+\])?(\.\w+(\[\d+\])?)*", "a path such as status.fingers[0].width")
+]

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
-from rigsync.spec.model import Id, Model, StreamName, Topic, problem, suggest
-from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, OnGap, Rule, Space
+from rigsync.spec.clock import ClockSettings
+from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
+from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, OnGap, Points, Rule, Space, Stamps
 
 RATE_MATCH = 0.01
 POSE_FIELDS = ("x", "y", "z", "qx", "qy", "qz", "qw")
@@ -62,6 +63,10 @@ class Stream(Model):
     units: tuple[str, ...] = ()
     frame: str = UNKNOWN
     mount: Mount = Mount.UNKNOWN
+    field: tuple[FieldPath, ...] = ()
+    points: Points | None = None
+    stamps: Stamps = Stamps.HEADER
+    encoding: str | None = None
     crop: tuple[NonNegativeInt, NonNegativeInt, Pixels, Pixels] | None = None
     size: tuple[Pixels, Pixels] | None = None
     rule: Rule | None = None
@@ -71,7 +76,7 @@ class Stream(Model):
     calibration: Calibration | None = None
     driver: Driver | None = None
 
-    @field_validator("joints", "continuous", "names", "units", mode="before")
+    @field_validator("joints", "continuous", "names", "units", "field", mode="before")
     @classmethod
     def _one_word_is_a_list(cls, value: Any) -> Any:
         return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
@@ -168,6 +173,7 @@ class Rig(Model):
     on_gap: OnGap = OnGap.REJECT
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)
     recording: Recording = Recording()
+    clock: ClockSettings = ClockSettings()
     streams: dict[StreamName, Stream] = Field(min_length=1)
 
     @field_validator("version", mode="before")

@@ -53,6 +53,21 @@ class Space(Word):
     TWIST = "twist"
 
 
+class Points(Word):
+    """When each point of a JointTrajectory becomes the command."""
+
+    NEXT = "next"  # while the arm is on its way there
+    DUE = "due"  # at its time_from_start
+
+
+class Stamps(Word):
+    """Which time a stream's samples are given."""
+
+    HEADER = "header"
+    TRANSLATE = "translate"  # the header's, moved from its own clock to the rig's
+    RECEIVED = "received"
+
+
 class Mount(Word):
     """Where a camera sits."""
 

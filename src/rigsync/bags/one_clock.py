@@ -1,0 +1,148 @@
+"""Make sure that a bag's streams share a clock. Receive times are what they all have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rigsync.bags.samples import Samples
+from rigsync.spec.errors import DataError
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Stamps
+from rigsync.timing.sampling import Times
+from rigsync.timing.steps import SECOND_NS
+
+# No delivery takes this long for a whole recording; a larger difference is another clock.
+APART_NS = SECOND_NS
+TAI_OFFSET_S = 37
+_TIME_ZONE_S = 900
+_MAX_DELIVERY_NS = 100_000_000
+
+
+class ClockError(DataError):
+    def __init__(self, cause: str, remedy: str, streams: tuple[str, ...] = ()) -> None:
+        super().__init__(cause, remedy)
+        self.streams = streams
+
+
+@dataclass(frozen=True)
+class ClockMap:
+    """Pairs of simultaneous times on two clocks. With none, they are one clock."""
+
+    source_ns: Times | None = None
+    target_ns: Times | None = None
+
+    def __call__(self, times_ns: Times) -> Times:
+        if self.source_ns is None or self.target_ns is None:
+            return times_ns
+        origin_ns, offsets_ns = self.source_ns[0], self.target_ns - self.source_ns
+        drift_ns = np.interp(
+            times_ns - origin_ns, self.source_ns - origin_ns, offsets_ns - offsets_ns[0]
+        )
+        moved_ns: Times = times_ns + offsets_ns[0] + np.rint(drift_ns).astype(np.int64)
+        return moved_ns
+
+
+@dataclass(frozen=True)
+class OneClock:
+    """The samples with their stamps on the rig clock, and how receive times map to that."""
+
+    samples: dict[str, Samples]
+    from_received: ClockMap
+    notes: list[str]
+
+
+def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
+    """Raises a `ClockError` for streams that are on another clock and not set to be translated."""
+    stamped = {
+        name: each[each.header_ns != 0] if not each.header_ns.all() else each
+        for name, each in samples.items()
+        if each.header_ns.any()
+    }
+    trusted = {n: each for n, each in stamped.items() if rig.streams[n].stamps is Stamps.HEADER}
+    from_received, notes = _rig_clock(rig, trusted), []
+    if from_received.source_ns is not None:
+        notes.append("stamps are not on the recorder's clock, as under simulated time")
+    timed = {}
+    for name, each in samples.items():
+        stamps_ns = np.where(each.header_ns != 0, each.stamps_ns, from_received(each.stamps_ns))
+        if name in stamped and name not in trusted:
+            to_received = _translation(stamped[name].stamps_ns, stamped[name].received_ns)
+            moved_ns = from_received(to_received(each.stamps_ns))
+            stamps_ns = np.where(each.header_ns != 0, moved_ns, stamps_ns)
+            shift_s = np.median(stamps_ns - each.stamps_ns) / 1e9
+            notes.append(f"{name}: stamps translated by {shift_s:+.3f} s, from receive times")
+        timed[name] = replace(each, stamps_ns=stamps_ns)
+    return OneClock(timed, from_received, notes)
+
+
+def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
+    """The clock that most streams agree on; in a tie, the one nearer the recorder's."""
+    steady = {n: each for n, each in stamped.items() if not rig.streams[n].on_change} or stamped
+    if not steady:
+        return ClockMap()
+
+    def ahead_of(base: Samples) -> dict[str, int]:
+        clock = ClockMap(base.received_ns, base.stamps_ns)
+        ahead = {}
+        for name, each in stamped.items():
+            some = each[:: len(each) // 500 + 1]
+            leads_ns = some.stamps_ns - clock(some.received_ns)
+            # A latched command may be of any age, so only its freshest message counts.
+            ahead[name] = int(leads_ns.max() if name not in steady else np.median(leads_ns))
+            if name not in steady and len(each) < 3:
+                ahead[name] = max(ahead[name], 0)
+        return {name: lead_ns for name, lead_ns in ahead.items() if abs(lead_ns) > APART_NS}
+
+    def lag_ns(each: Samples) -> int:
+        return abs(int(np.quantile(each.received_ns - each.stamps_ns, 0.1)))
+
+    odd = {name: ahead_of(each) for name, each in steady.items()}
+    name = min(steady, key=lambda n: (len(odd[n]), lag_ns(steady[n]) > APART_NS, -len(steady[n])))
+    if odd[name]:
+        told = ", ".join(
+            f"'{n}' is {abs(ns) / 1e9:.1f} s {'ahead' if ns > 0 else 'behind'}"
+            + " (TAI against UTC)" * (round(abs(ns) / 1e9) == TAI_OFFSET_S)
+            for n, ns in odd[name].items()
+        )
+        remedy = "Give that stream 'stamps: translate' to move its stamps by their receive times."
+        raise ClockError(f"Not every stream is on the same clock: {told}", remedy, tuple(odd[name]))
+    base = steady[name]
+    lags_ns = base.received_ns - base.stamps_ns
+    if max(lag_ns(base), abs(int(lags_ns[len(base) // 2 :].min()))) <= APART_NS:
+        return ClockMap()
+    # A simulator's speed varies, so this follows it closely.
+    stamps_ns, received_ns = _quickest(base.stamps_ns, base.received_ns, SECOND_NS // 4)
+    return ClockMap(np.maximum.accumulate(received_ns), stamps_ns)
+
+
+def _translation(stamps_ns: Times, received_ns: Times) -> ClockMap:
+    """From a stream's own clock to the recorder's. The quickest delivery is taken as instant."""
+    source_ns, target_ns = _quickest(stamps_ns, received_ns, 10 * SECOND_NS)
+    offsets_ns = target_ns - source_ns
+    whole_s = round(int(offsets_ns.min()) / 1e9)
+    is_usual = abs(whole_s) == TAI_OFFSET_S or (
+        whole_s % _TIME_ZONE_S == 0 and abs(whole_s) < 54_000
+    )
+    if is_usual and np.abs(offsets_ns - whole_s * SECOND_NS).max() < _MAX_DELIVERY_NS:
+        # The clocks run together and differ by convention, so the offset is known exactly.
+        return ClockMap(source_ns[:1], source_ns[:1] + whole_s * SECOND_NS)
+    return ClockMap(source_ns, target_ns)
+
+
+def _quickest(stamps_ns: Times, received_ns: Times, window_ns: int) -> tuple[Times, Times]:
+    """A lower envelope: the least delayed message of each window, and the two ends."""
+    order = np.argsort(stamps_ns, kind="stable")
+    stamps_ns, lags_ns = stamps_ns[order], (received_ns - stamps_ns)[order]
+    elapsed, change = (stamps_ns - stamps_ns[0]).astype(float), (lags_ns - lags_ns[0]).astype(float)
+    windows = np.array_split(
+        np.arange(len(order)), min(int(elapsed[-1] // window_ns) + 1, len(order))
+    )
+    rate = np.polyfit(elapsed, change, 1)[0] if elapsed[-1] else 0.0
+    # Within one window, a slope below this is delivery noise and not drift.
+    rate = rate if len(windows) > 1 or abs(rate) > 0.002 else 0.0
+    best = [rows[np.argmin(change[rows] - rate * elapsed[rows])] for rows in windows]
+    at, near = [0, *best, -1], [best[0], *best, best[-1]]
+    carried_ns = np.rint(rate * (elapsed[at] - elapsed[near])).astype(np.int64)
+    return stamps_ns[at], stamps_ns[at] + lags_ns[near] + carried_ns

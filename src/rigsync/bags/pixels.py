@@ -1,0 +1,107 @@
+"""What the bytes of a raw Image mean, by its encoding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.spec.errors import DataError
+
+MAX_PIXELS = 1 << 26
+
+# Encoding: type of a value, values a pixel, and the FFmpeg format if there is one.
+_COLOUR = {
+    "rgb8": ("u1", 3, "rgb24"),
+    "bgr8": ("u1", 3, "bgr24"),
+    "rgba8": ("u1", 4, "rgba"),
+    "bgra8": ("u1", 4, "bgra"),
+    "rgb16": ("u2", 3, "rgb48le"),
+    "bgr16": ("u2", 3, "bgr48le"),
+    "mono8": ("u1", 1, "gray"),
+    "8uc1": ("u1", 1, "gray"),
+    "mono16": ("u2", 1, "gray16le"),
+    "yuyv": ("u1", 2, "yuyv422"),
+    "yuv422_yuy2": ("u1", 2, "yuyv422"),
+    "uyvy": ("u1", 2, "uyvy422"),
+    "yuv422": ("u1", 2, "uyvy422"),
+} | {
+    f"bayer_{pattern}{bits}": (f"u{bits // 8}", 1, "")
+    for pattern in ("rggb", "bggr", "gbrg", "grbg")
+    for bits in (8, 16)
+}
+# By REP 118, integers are millimetres and floats are metres.
+_DEPTH = {"16uc1": ("u2", 1, ""), "mono16": ("u2", 1, ""), "32fc1": ("f4", 1, "")}
+
+
+def is_known(encoding: str) -> bool:
+    """Whether `raw_frame` decodes it, or can say what is missing."""
+    return encoding.lower() in {*_COLOUR, *_DEPTH, "8uc3", "8uc4"}
+
+
+def is_depth(encoding: str) -> bool:
+    return encoding.lower() in ("16uc1", "32fc1")
+
+
+def check_size(width: int, height: int) -> None:
+    if min(width, height) < 1 or width * height > MAX_PIXELS or max(width, height) > 16384:
+        cause = f"{width}x{height} is empty, or past the limit of {MAX_PIXELS >> 20} megapixels"
+        raise DataError(cause, "Correct the node that publishes it.")
+
+
+def raw_frame(message: Any, encoding: str, depth: bool) -> av.VideoFrame:
+    """The picture in an Image, with any row padding and in either byte order."""
+    encoding, table = encoding.lower(), _DEPTH if depth else _COLOUR
+    if encoding not in table:
+        if depth or encoding in _DEPTH:
+            kind = "camera" if depth else "depth"
+            raise DataError(f"{encoding} is {'no ' * depth}depth", f"Set 'kind: {kind}'.")
+        cause = f"the encoding {message.encoding} does not say which channel is red"
+        raise DataError(cause, "Give the stream 'encoding: bgr8' or 'encoding: rgb8'.")
+    code, channels, layout = table[encoding]
+    dtype = np.dtype((">" if message.is_bigendian else "<") + code)
+    height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
+    check_size(width, height)
+    row_bytes = width * channels * dtype.itemsize
+    # Some publishers leave `step` at 0 or give it in pixels; tight rows are unambiguous.
+    step = row_bytes if len(data) == height * row_bytes else message.step
+    if step < row_bytes or height * step != len(data):
+        cause = f"{len(data)} bytes are no {width}x{height} {encoding} image"
+        raise DataError(cause, "Correct the node that publishes it, or the stream's 'encoding'.")
+    pixels = np.ndarray((height, width * channels), dtype, data, 0, (step, dtype.itemsize))
+    if depth:
+        return depth_frame(pixels)
+    return demosaic(pixels, encoding) if not layout else frame_of(pixels, width, layout)
+
+
+def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
+    """A frame of one packed plane."""
+    frame = av.VideoFrame(width, len(rows), layout)
+    plane, rows = frame.planes[0], rows.reshape(len(rows), -1)
+    target = np.frombuffer(memoryview(plane), rows.dtype.newbyteorder("<")).reshape(len(rows), -1)
+    target[:, : rows.shape[1]] = rows
+    if layout.endswith("422") and width % 2:
+        # The last pixel has half a pair of colours. The other half is its neighbour's.
+        target[:, 2 * width : 2 * width + 2] = rows[:, -4:-2] if width > 1 else 128
+    return frame
+
+
+def depth_frame(depths: NDArray[Any]) -> av.VideoFrame:
+    """Millimetres, with 0 for what is invalid or past 65.535 m."""
+    if depths.dtype.kind == "f":
+        with np.errstate(invalid="ignore", over="ignore"):
+            millimetres = np.rint(depths * 1000)
+            depths = np.where((depths > 0) & (millimetres <= 65535), millimetres, 0).astype("<u2")
+    return frame_of(depths, depths.shape[1], "gray16le")
+
+
+def demosaic(mosaic: NDArray[Any], encoding: str) -> av.VideoFrame:
+    import cv2  # It is slow to load, and most rigs never come here.
+
+    if min(mosaic.shape) < 3:
+        raise DataError("the mosaic is under 3 pixels across", "Correct its publisher.")
+    code = getattr(cv2, f"COLOR_Bayer{encoding[6:10].upper()}2RGB")
+    rgb = cv2.cvtColor(mosaic.astype(mosaic.dtype.newbyteorder("=")), code)
+    return frame_of(rgb, mosaic.shape[1], "rgb24" if mosaic.itemsize == 1 else "rgb48le")
