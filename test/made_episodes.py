@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -30,6 +32,36 @@ def read_number(rgb):
 
 def camera_of(frames, height=32, width=64):
     return Camera(height, width, False, lambda: map(Picture, frames()))
+
+
+def jpeg_of(number, *size):
+    return cv2.imencode(".jpg", draw(number, *size)[..., ::-1])[1].tobytes()
+
+
+def depth_of(number, height=32, width=64):
+    """Millimetres, with invalid pixels beside the nearest and the farthest valid ones."""
+    depth = np.random.default_rng(number).integers(1, 10_001, (height, width), np.uint16)
+    depth[0, :6] = 0, 1, 0, 10_000, 10_001, 65_535
+    return depth
+
+
+def with_camera(episode, name, kind, size=(32, 64)):
+    """`episode` with one more camera, of kind "jpeg" or "depth", that shows the same numbers."""
+
+    def pictures():
+        for number in episode.vectors["observation.state"].values[:, 0].astype(int):
+            if kind == "depth":
+                yield Picture(av.VideoFrame.from_ndarray(depth_of(number, *size), "gray16le"))
+            else:
+                jpeg = jpeg_of(number, *size)
+                yield Picture(av.CodecContext.create("mjpeg", "r").decode(av.Packet(jpeg))[0], jpeg)
+
+    camera = Camera(*size, kind == "depth", pictures)
+    return replace(episode, cameras=episode.cameras | {name: camera})
+
+
+def without_sync(episode):
+    return replace(episode, vectors={k: v for k, v in episode.vectors.items() if "sync." not in k})
 
 
 def make_episode(seed, steps=4, task="stack", cameras=("top",), size=(32, 64), **changes):
@@ -66,9 +98,10 @@ def make_episode(seed, steps=4, task="stack", cameras=("top",), size=(32, 64), *
     return Episode(**fields | changes)
 
 
-def put(root, source, *episodes, fingerprint="first"):
-    with Dataset(root, FORMAT) as dataset:
-        dataset.put({source: (fingerprint, [stage(e, FORMAT, dataset.staging) for e in episodes])})
+def put(root, source, *episodes, fingerprint="first", format=FORMAT, codec="h264"):
+    with Dataset(root, format) as dataset:
+        parts = [stage(episode, format, dataset.staging, codec=codec) for episode in episodes]
+        dataset.put({source: (fingerprint, parts)})
     return root
 
 
@@ -102,3 +135,26 @@ def states_during(change, root, copies, monkeypatch):
         patch.setattr(Path, "replace", copy_then_rename)
         change()
     return states
+
+
+def assert_holds(read, episodes):
+    """What lerobot gave is `episodes`, in order, at every index."""
+    lengths = [episode.steps for episode in episodes]
+    assert read["index"].tolist() == list(range(sum(lengths)))
+    labels = {"episode_index": range(len(episodes)), "task": [e.task for e in episodes]}
+    if "sync.valid" in episodes[0].vectors:
+        labels["sync.episode_id"] = [episode.id for episode in episodes]
+    for key, values in labels.items():
+        assert read[key].tolist() == np.repeat(values, lengths).tolist(), key
+    for key in episodes[0].vectors:
+        expected = np.concatenate([episode.vectors[key].values for episode in episodes])
+        np.testing.assert_array_equal(read[key], expected, key, strict=True)
+    assert_pictures_match_rows(read)
+
+
+def assert_pictures_match_rows(read):
+    numbers = (read["observation.state"][:, 0].astype(int) % 2**BITS).tolist()
+    for key in {"observation.images.top"} | {
+        k for k in read if k.startswith("observation.images.")
+    }:
+        assert list(map(read_number, read[key])) == numbers, key

@@ -62,6 +62,8 @@ def test_the_manifest_ties_each_index_to_its_source(root):
         "steps": 4,
         "source": "d",
         "fingerprint": "second",
+        "mounts": {"top": "unknown"},
+        "transforms": [],
         "provenance": make_episode(5).provenance,
     }
 

@@ -7,10 +7,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from made_episodes import contents, decode, make_episode, meta, put, read_number, table
+from made_episodes import (
+    contents,
+    decode,
+    make_episode,
+    meta,
+    put,
+    read_number,
+    table,
+    with_camera,
+    without_sync,
+)
 from rigsync.datasets import lerobot_v3
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.episode import Vector
+from rigsync.spec.errors import DataError, UsageError
 
 TOP = "observation.images.top"
 STATS = {"min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99", "count"}
@@ -108,6 +119,30 @@ def test_one_dimension_is_a_scalar_column_and_cameras_are_optional(tmp_path):
     put(tmp_path, "a", make_episode(1, cameras=(), vectors=vectors))
     assert table(tmp_path, "data")["action"].type == pa.float32()
     assert meta(tmp_path, "info")["video_path"] is None
+
+
+def test_without_sync_vectors_there_is_no_sync_column_at_all(tmp_path):
+    put(tmp_path, "a", without_sync(make_episode(1)))
+    keys = [*meta(tmp_path, "info")["features"], *table(tmp_path, "data").column_names]
+    assert "action" in keys
+    assert [key for key in keys if "sync" in key] == []
+
+
+def test_depth_is_declared_with_its_unit_and_has_statistics_in_it(tmp_path):
+    put(tmp_path, "a", with_camera(make_episode(1), "range", "depth"))
+    feature = meta(tmp_path, "info")["features"]["observation.images.range"]
+    assert feature["shape"] == [32, 64, 1]
+    assert (feature["info"]["is_depth_map"], feature["info"]["depth_unit"]) == (True, "mm")
+    stats = meta(tmp_path, "stats")["observation.images.range"]
+    assert (stats["min"], stats["max"]) == ([[[0]]], [[[10_000]]])
+
+
+def test_another_codec_is_refused_by_name(tmp_path):
+    put(tmp_path, "a", make_episode(1, size=(64, 64)))
+    with pytest.raises(DataError, match="codec is 'av1', not 'h264'"):
+        put(tmp_path, "b", make_episode(2, size=(64, 64)), codec="av1")
+    with pytest.raises(UsageError, match="no codec 'h265'"):
+        put(tmp_path, "b", make_episode(2), codec="h265")
 
 
 def test_files_roll_over_and_back(tmp_path, monkeypatch):

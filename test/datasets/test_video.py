@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from made_episodes import camera_of, decode, draw, make_episode, read_number
+from made_episodes import camera_of, decode, depth_of, draw, make_episode, read_number, with_camera
 from rigsync.datasets.video import encode_cameras
 from rigsync.spec.errors import DataError, UsageError
 
@@ -147,6 +147,31 @@ def test_a_change_of_size_is_refused(tmp_path):
         encode(tmp_path, 3, top=camera)
 
 
-def test_depth_is_not_passed_off_as_colour(tmp_path):
-    with pytest.raises(UsageError, match="'range' is depth"):
+def test_colour_is_not_passed_off_as_depth(tmp_path):
+    with pytest.raises(DataError, match="'range' holds rgb24 pictures, which are not depth"):
         encode(tmp_path, 1, range=replace(camera_of(lambda: numbered(1)), is_depth=True))
+
+
+def test_depth_is_lossless_12_bit_on_a_log_scale_where_only_invalid_is_zero(tmp_path):
+    episode = with_camera(make_episode(0, 3, cameras=()), "range", "depth", (33, 65))
+    levels = encode_cameras(episode, {"range": tmp_path / "range.mp4"}, lambda: None)["range"]
+    with av.open(str(tmp_path / "range.mp4")) as video:
+        codec = video.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt, codec.has_b_frames) == ("hevc", "gray12le", False)
+        codes = np.stack([frame.to_ndarray() for frame in video.decode(video=0)])
+    true_mm = np.minimum([depth_of(n, 33, 65) for n in range(3)], 10_000)
+    assert np.array_equal(codes == 0, true_mm == 0)
+    assert np.abs(3500 * (13.5 / 3.5) ** (codes / 4095) - 3500 - true_mm).max() < 2.3
+    assert levels.figures()["mean"] == pytest.approx(true_mm.mean())
+
+
+def test_av1_is_quiet_keeps_every_picture_and_refuses_an_odd_size(tmp_path, capfd):
+    paths = {"top": tmp_path / "top.mp4"}
+    encode_cameras(make_episode(0, 5, size=(64, 64)), paths, lambda: None, "av1")
+    assert capfd.readouterr() == ("", "")
+    with av.open(str(paths["top"])) as video:
+        assert video.streams.video[0].codec.canonical_name == "av1"
+        assert [bool(p.is_keyframe) for p in video.demux() if p.size] == [1, 0, 1, 0, 1]
+    assert list(map(read_number, decode(paths["top"]))) == list(range(5))
+    with pytest.raises(UsageError, match="odd size of 'top', 64x65"):
+        encode_cameras(make_episode(0, size=(65, 64)), paths, lambda: None, "av1")

@@ -15,22 +15,23 @@ import numpy as np
 import pyarrow as pa
 
 from rigsync.bags.sidecar import sha256_of
+from rigsync.datasets.card import CARD, card
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.folder import claim
 from rigsync.datasets.format import Format, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
 from rigsync.datasets.lerobot_v3 import LeRobotV3
+from rigsync.datasets.lerobot_v21 import LeRobotV21
 from rigsync.datasets.manifest import (
     MANIFEST,
-    CameraLayout,
     Entry,
     Layout,
     Manifest,
-    VectorLayout,
     load_index,
     provenance_path,
     read_manifest,
 )
+from rigsync.datasets.rlds import Rlds
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
 from rigsync.datasets.video import CODECS
 from rigsync.spec.errors import DataError, UsageError
@@ -38,7 +39,11 @@ from rigsync.spec.model import suggest
 
 __all__ = ["CODECS", "FORMATS", "Dataset", "Part", "read_manifest", "stage"]
 
-FORMATS: dict[str, Format] = {"lerobot-v3": LeRobotV3()}
+FORMATS: dict[str, Format] = {
+    "lerobot-v3": LeRobotV3(),
+    "lerobot-v2.1": LeRobotV21(),
+    "rlds": Rlds(),
+}
 
 _TOTAL_SUMMARY = "provenance/summaries/total.npz"
 
@@ -59,16 +64,16 @@ def stage(
     if codec not in CODECS:
         raise UsageError(f"There is no codec '{codec}'", suggest(codec, list(CODECS)))
     writer = FORMATS[format]
+    layout = Layout.of(episode, writer.encoder(episode, codec))
     with _file_errors(staging.parent), ExitStack() as on_failure:
         folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
         on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
-        files, summaries = writer.stage(episode, folder, on_step or (lambda: None))
+        files, summaries = writer.stage(episode, layout, folder, on_step or (lambda: None))
         files |= {"summary": folder / "summary.npz", "provenance": folder / "provenance.json"}
         save_summaries(files["summary"], summaries)
         files["provenance"].write_text(json.dumps(episode.provenance, indent=2) + "\n")
         on_failure.pop_all()
-    entry = Entry(id=episode.id, task=episode.task, outcome=episode.outcome, steps=episode.steps)
-    return Part(entry, _layout(episode, writer), files)
+    return Part(Entry.of(episode), layout, files)
 
 
 class Dataset:
@@ -191,6 +196,8 @@ class Dataset:
         for index in range(keep, self.total_episodes):
             for path in _own_files(index).values():
                 change.withdraw(path)
+        if not keep and self._may_write_card():
+            change.withdraw(CARD)
         change.withdraw(_TOTAL_SUMMARY)
         change.withdraw(MANIFEST)
 
@@ -206,11 +213,20 @@ class Dataset:
                 change.add(part.files[role], path)
         shared = self._writer.append(change, manifest, parts, total)
         manifest.checksums = {path: sha256_of(file) for path, file in shared.items()}
+        if self._may_write_card():
+            shared[CARD] = change.new_file()
+            text = card(manifest, self._writer.usage(manifest.layout))
+            shared[CARD].write_text(text, encoding="utf-8")
+            manifest.card_checksum = sha256_of(shared[CARD])
         shared |= {_TOTAL_SUMMARY: change.new_file(), MANIFEST: change.new_file()}
         save_summaries(shared[_TOTAL_SUMMARY], total)
         shared[MANIFEST].write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         for path, file in shared.items():
             change.replace(file, path)
+
+    def _may_write_card(self) -> bool:
+        path, ours = self.root / CARD, self._manifest and self._manifest.card_checksum
+        return not path.exists() or sha256_of(path) == ours
 
     def _stored(self, index: int) -> Part:
         assert self._manifest is not None
@@ -235,25 +251,6 @@ def _merge(paths: list[Path]) -> dict[str, Summary]:
     for summaries in map(load_summaries, paths[1:]):
         total = {key: total[key] + summaries[key] for key in total}
     return total
-
-
-def _layout(episode: Episode, writer: Format) -> Layout:
-    vectors = {
-        key: VectorLayout(dtype=v.values.dtype.name, names=list(v.names), units=list(v.units))
-        for key, v in episode.vectors.items()
-    }
-    cameras = {
-        name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth)
-        for name, c in episode.cameras.items()
-    }
-    return Layout(
-        robot=episode.robot,
-        fps=episode.fps,
-        vectors=vectors,
-        cameras=cameras,
-        encoder=writer.encoder,
-        action=json.loads(json.dumps(episode.action)),  # As it will be once it is stored.
-    )
 
 
 def _check_rows(episode: Episode) -> None:

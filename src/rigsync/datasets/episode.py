@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures import Picture
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import UNKNOWN, Kind
 
 # The streams of one feature join in the order of the rig file.
 FEATURES = {
@@ -21,11 +21,15 @@ FEATURES = {
 
 @dataclass(frozen=True)
 class Vector:
-    """One row a step and one column a name: float32, or int64 and bool in `sync.` columns."""
+    """One row a step and one column a name: float32, or int64 and bool in `sync.` columns.
+
+    `streams` names the stream of each column, where its name does not start with `<stream>.`.
+    """
 
     names: tuple[str, ...]
     units: tuple[str, ...]
     values: NDArray[Any]
+    streams: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class Episode:
     """`vectors` are keyed by LeRobot feature and `cameras` by stream. `provenance` is JSON.
 
     `action` is JSON too: what the action means (space, frame, rotation convention, whether it is
-    derived). All episodes of a dataset must agree on it.
+    derived). All episodes of a dataset must agree on it. `is_cut_short` marks a piece that ends
+    before the demonstration did.
     """
 
     id: str
@@ -56,3 +61,10 @@ class Episode:
     cameras: dict[str, Camera]
     provenance: dict[str, Any]
     action: dict[str, Any] = field(default_factory=dict)
+    is_cut_short: bool = False
+
+    @property
+    def mounts(self) -> dict[str, str]:
+        """Where each camera sat."""
+        known = self.provenance.get("record", {}).get("camera_layout", {})
+        return {name: known.get(name, UNKNOWN) for name in self.cameras}

@@ -12,6 +12,9 @@ from rigsync.datasets.journal import Change
 from rigsync.datasets.manifest import Entry, Layout, Manifest
 from rigsync.datasets.statistics import Summary
 
+# The files by role, and the summaries by feature.
+Staged = tuple[dict[str, Path], dict[str, Summary]]
+
 
 @dataclass(frozen=True)
 class Part:
@@ -25,15 +28,19 @@ class Part:
 class Format(Protocol):
     """Every change cuts the dataset back to the episodes that stay as they are, then appends.
 
-    Both halves order their renames so that a loader finds whole episodes after any of them.
+    Where the format allows, renames are ordered so that a loader finds whole episodes after each.
     """
 
-    encoder: dict[str, Any]
+    def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
+        """How its pictures will be stored. All episodes of a dataset must agree on it."""
+
+    def usage(self, layout: Layout) -> str:
+        """Markdown for the dataset card: what the format is, and how to open it."""
 
     def stage(
-        self, episode: Episode, folder: Path, on_step: Callable[[], None]
-    ) -> tuple[dict[str, Path], dict[str, Summary]]:
-        """Do the heavy work in `folder`. Returns the files by role and summaries by feature."""
+        self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
+    ) -> Staged:
+        """Do the heavy work in `folder`."""
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
         """Where the files of each role lie in the dataset."""

@@ -55,6 +55,11 @@ class Change:
         self._names += 1
         return self.scratch / str(self._names)
 
+    def new_json(self, content: object) -> Path:
+        path = self.new_file()
+        path.write_text(json.dumps(content, indent=2) + "\n")
+        return path
+
     def commit(self) -> None:
         sources = [source for moves in self._moves.values() for source, _ in moves]
         journal = {

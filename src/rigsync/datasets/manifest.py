@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from rigsync.datasets.episode import Episode
 from rigsync.spec.errors import DataError, UsageError
 
 VERSION = 1
@@ -23,6 +24,7 @@ class VectorLayout(BaseModel):
     dtype: str
     names: list[str]
     units: list[str]
+    streams: list[str] = []
 
 
 class CameraLayout(BaseModel):
@@ -41,6 +43,27 @@ class Layout(BaseModel):
     encoder: dict[str, Any]
     action: dict[str, Any] = {}
 
+    @classmethod
+    def of(cls, episode: Episode, encoder: dict[str, Any]) -> Layout:
+        vectors = {
+            key: VectorLayout(
+                dtype=v.values.dtype.name, names=[*v.names], units=[*v.units], streams=[*v.streams]
+            )
+            for key, v in episode.vectors.items()
+        }
+        cameras = {
+            name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth)
+            for name, c in episode.cameras.items()
+        }
+        return cls(
+            robot=episode.robot,
+            fps=episode.fps,
+            vectors=vectors,
+            cameras=cameras,
+            encoder=encoder,
+            action=json.loads(json.dumps(episode.action)),  # As it will be once it is stored.
+        )
+
     def differences(self, other: Layout) -> list[str]:
         """How `other` differs from this one, in words."""
         return list(_differences("", self.model_dump(), other.model_dump()))
@@ -55,15 +78,32 @@ class Entry(BaseModel):
     steps: int
     source: str = ""
     fingerprint: str = ""
+    mounts: dict[str, str] = {}
+    transforms: list[str] = []
+
+    @classmethod
+    def of(cls, episode: Episode) -> Entry:
+        return cls(
+            id=episode.id,
+            task=episode.task,
+            outcome=episode.outcome,
+            steps=episode.steps,
+            mounts=episode.mounts,
+            transforms=episode.provenance.get("transforms", []),
+        )
 
 
 class Manifest(BaseModel):
-    """`checksums` covers the files that a change overwrites, to notice others' edits first."""
+    """`checksums` covers the files that a change overwrites, to notice others' edits first.
+
+    The card has its own, because users may edit it.
+    """
 
     version: int = VERSION
     format: str
     layout: Layout
     checksums: dict[str, str] = {}
+    card_checksum: str = ""
     episodes: list[Entry]
 
 

@@ -1,150 +1,123 @@
-"""Stream each camera's pictures into a video, measuring their colours on the way."""
+"""Encode each camera as a video that lerobot reads."""
 
 from __future__ import annotations
 
-import threading
+import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 from av.video.frame import PictureType
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
+from rigsync.bags.pictures import Picture
+from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
 from rigsync.datasets.episode import Camera, Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError, UsageError
 
 # A keyframe every second picture keeps random reads fast. B-frames would break lerobot's merge.
-ENCODER: dict[str, Any] = {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0}
-CODECS = {"h264": ENCODER}
+CODECS: dict[str, dict[str, Any]] = {
+    "h264": {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0},
+    "av1": {"codec": "av1", "preset": 12, "crf": 30, "g": 2},  # lerobot's own default
+}
+DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "veryfast", "g": 2, "bf": 0}
+# lerobot's scale, in metres, except that it starts at 0, not at 0.01: invalid then reads back as 0.
+DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
-_BT709, _BT601 = 1, 6  # FFmpeg's AVColorSpace
-_YUV_ZERO = np.array([[16], [128], [128]], np.float32)
-_YUV_TO_RGB = np.array(
-    [[1.16438, 0, 1.59603], [1.16438, -0.39176, -0.81297], [1.16438, 2.01723, 0]], np.float32
-)
-_SAMPLES_ACROSS = 32
+# Each stays on one thread: its output would depend on the count, and that on the machine.
+_LIBRARIES = {
+    "h264": ("libx264", {}),
+    "av1": ("libsvtav1", {"svtav1-params": "lp=1"}),
+    "hevc": ("libx265", {"x265-params": "lossless=1:open-gop=0:pools=none:info=0:log-level=error"}),
+}
+_BT601 = 6  # FFmpeg's AVColorSpace
+_TOP_CODE = 4095
+_MAX_DEPTH_MM = round(DEPTH_SCALE["depth_max"] * 1000)
 
 
-def pixel_format(height: int, width: int) -> str:
+def pixel_format(height: int, width: int, is_depth: bool) -> str:
     """4:2:0 cannot hold an odd size, and cropping or padding would change the picture."""
+    if is_depth:
+        return "gray12le"
     return "yuv444p" if height % 2 or width % 2 else "yuv420p"
 
 
 def encode_cameras(
-    episode: Episode, paths: dict[str, Path], on_step: Callable[[], None]
+    episode: Episode, paths: dict[str, Path], on_step: Callable[[], None], codec: str = "h264"
 ) -> dict[str, Summary]:
-    """Write one video a camera, each on its own thread. Returns their RGB levels, 0 to 255."""
-    done = dict.fromkeys(episode.cameras, 0)
-    lock, stop = threading.Lock(), threading.Event()
+    """Write one video a camera. Returns their levels: RGB from 0 to 255, or millimetres."""
+    os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
+    for name, camera in episode.cameras.items():
+        if codec == "av1" and not camera.is_depth and (camera.height % 2 or camera.width % 2):
+            cause = f"AV1 cannot hold the odd size of '{name}', {camera.width}x{camera.height}"
+            raise UsageError(cause, "Use --codec h264, or give the stream an even 'size'.")
 
-    def frames(name: str) -> Iterator[av.VideoFrame]:
-        for frame in _checked_frames(name, episode):
-            yield frame
-            with lock:
-                slowest = min(done.values())
-                done[name] += 1
-                if min(done.values()) > slowest:
-                    on_step()
-            if stop.is_set():
-                return
-
-    if not episode.cameras:
-        for _ in range(episode.steps):
-            on_step()
-        return {}
-    with ThreadPoolExecutor(len(episode.cameras), "encode") as pool:
+    def write(name: str, pictures: Iterator[Picture]) -> Summary:
+        camera = episode.cameras[name]
+        levels = Levels(camera.is_depth)
+        encoder = DEPTH_ENCODER if camera.is_depth else CODECS[codec]
+        frames = _depths(pictures, levels) if camera.is_depth else _colours(pictures, levels)
         try:
-            jobs = {
-                name: pool.submit(_encode, frames(name), camera, episode.fps, paths[name])
-                for name, camera in episode.cameras.items()
-            }
-            wait(jobs.values(), return_when=FIRST_EXCEPTION)
-        finally:
-            stop.set()
-    return {name: job.result() for name, job in jobs.items()}
+            _encode(frames, camera, encoder, episode.fps, paths[name])
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):
+                raise
+            size = f"{camera.width}x{camera.height}"
+            cause = f"'{name}' cannot be encoded as {encoder['codec']} at {size}: {error.strerror}"
+            raise DataError(cause, "Give the stream another 'size'.") from error
+        return levels.summary()
+
+    return write_cameras(episode, write, on_step)
 
 
-def _checked_frames(name: str, episode: Episode) -> Iterator[av.VideoFrame]:
-    camera, count = episode.cameras[name], 0
-    if camera.is_depth:
-        cause = f"Stream '{name}' is depth, which cannot be written to a dataset yet"
-        raise UsageError(cause, "Convert with a rig file that leaves it out.")
-    for count, picture in enumerate(camera.pictures(), 1):
-        frame = picture.frame
-        if (frame.height, frame.width) != (camera.height, camera.width):
-            raise DataError(
-                f"Camera '{name}' changes from {camera.width}x{camera.height} to "
-                f"{frame.width}x{frame.height} at step {count - 1}",
-                "Keep one picture size for a whole episode.",
-            )
-        yield frame
-    if count != episode.steps:
-        cause = f"Camera '{name}' gave {count} pictures for {episode.steps} steps"
-        raise DataError(cause, "See with `rigsync inspect` whether the bag is whole.")
-
-
-def _encode(frames: Iterator[av.VideoFrame], camera: Camera, fps: int, path: Path) -> Summary:
-    levels = np.zeros((256, 3), np.int64)
-    reformatter = VideoReformatter()
-    target = pixel_format(camera.height, camera.width)
+def _encode(
+    frames: Iterator[av.VideoFrame], camera: Camera, encoder: dict[str, Any], fps: int, path: Path
+) -> None:
+    library, extra = _LIBRARIES[encoder["codec"]]
+    options = {key: str(value) for key, value in encoder.items() if key != "codec"} | extra
     with av.open(str(path), "w", "mp4", options={"fflags": "+bitexact"}) as video:
-        options = {key: str(value) for key, value in ENCODER.items() if key != "codec"}
-        stream = video.add_stream("libx264", fps, options)
+        stream: Any = video.add_stream(library, fps, options)
         codec = stream.codec_context
-        codec.height, codec.width, codec.pix_fmt = camera.height, camera.width, target
+        codec.height, codec.width = camera.height, camera.width
+        codec.pix_fmt = pixel_format(camera.height, camera.width, camera.is_depth)
         # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
         stream.time_base = tick = Fraction(1, fps)
-        # x264's output depends on its thread count, which by default depends on the machine.
         codec.thread_count = 1
-        codec.color_range = ColorRange.MPEG
-        codec.colorspace = _BT601
-        for step, source in enumerate(frames):
-            frame = _limited_bt601(reformatter, source, target)
-            levels += _count_levels(frame, step)
+        if not camera.is_depth:
+            codec.color_range, codec.colorspace = ColorRange.MPEG, _BT601
+        for step, frame in enumerate(frames):
             frame.pts, frame.time_base = step, tick
             frame.pict_type = PictureType.NONE  # A decoded JPEG would force a keyframe.
             video.mux(stream.encode(frame))
         video.mux(stream.encode(None))
-    return Summary.of(np.arange(256).repeat(3).reshape(256, 3), levels)
 
 
-def _limited_bt601(
-    reformatter: VideoReformatter, frame: av.VideoFrame, target: str
-) -> av.VideoFrame:
-    """What every decoder assumes of a video, whether or not it reads the tags."""
-    full_range = (
-        frame.color_range == ColorRange.JPEG
-        or frame.format.is_rgb
-        or frame.format.name.startswith(("yuvj", "gray", "bayer", "pal"))
-    )
-    return reformatter.reformat(
-        frame,
-        format=target,
-        src_colorspace=Colorspace.ITU709 if frame.colorspace == _BT709 else Colorspace.ITU601,
-        dst_colorspace=Colorspace.ITU601,
-        src_color_range=ColorRange.JPEG if full_range else ColorRange.MPEG,
-        dst_color_range=ColorRange.MPEG,
-        threads=1,
-    )
+def _colours(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:
+    reformatter = VideoReformatter()
+    for picture in pictures:
+        target = pixel_format(picture.frame.height, picture.frame.width, is_depth=False)
+        frame = convert_colours(reformatter, picture.frame, target)
+        levels.add_yuv(frame)
+        yield frame
 
 
-def _count_levels(frame: av.VideoFrame, step: int) -> NDArray[np.int64]:
-    """How often each RGB level occurs on a sparse grid, which moves so as to miss no pattern."""
-    stride = max(1, min(frame.height, frame.width) // _SAMPLES_ACROSS // 2)
-    row, column = step % stride, (step + step // stride) % stride
-    samples = []
-    for plane in frame.planes:
-        pixels = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
-        pixels = pixels[:, : plane.width]
-        if plane.width == frame.width:
-            pixels = pixels[::2, ::2]
-        samples.append(pixels[row::stride, column::stride].ravel())
-    rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.stack(samples) - _YUV_ZERO)
-    rounded = (rgb + 0.5).clip(0, 255).astype(np.uint8)
-    return np.stack([np.bincount(channel, minlength=256) for channel in rounded], axis=1)
+def _depths(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:
+    for picture in pictures:
+        millimetres = np.minimum(picture.frame.to_ndarray(), _MAX_DEPTH_MM)
+        levels.add_depth(millimetres)
+        yield av.VideoFrame.from_ndarray(_depth_codes()[millimetres], "gray12le")
+
+
+@cache
+def _depth_codes() -> NDArray[np.uint16]:
+    """The code of each millimetre. They are linear in log(depth + shift), and only 0 gives 0."""
+    logs = np.log1p(np.arange(_MAX_DEPTH_MM + 1) / 1000 / DEPTH_SCALE["shift"])
+    codes: NDArray[np.uint16] = np.rint(logs / logs[-1] * _TOP_CODE).astype(np.uint16)
+    codes[1:] = np.maximum(codes[1:], 1)
+    return codes

@@ -1,0 +1,130 @@
+"""Stream every camera's pictures through a writer, and measure their levels on the way."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from numpy.typing import NDArray
+
+from rigsync.bags.pictures import Picture
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.statistics import Summary
+from rigsync.spec.errors import DataError
+
+_BT709 = 1  # FFmpeg's AVColorSpace
+_YUV_ZERO = np.array([[16], [128], [128]], np.float32)
+_YUV_TO_RGB = np.array(
+    [[1.16438, 0, 1.59603], [1.16438, -0.39176, -0.81297], [1.16438, 2.01723, 0]], np.float32
+)
+_SAMPLES_ACROSS = 32
+
+
+def write_cameras(
+    episode: Episode,
+    write: Callable[[str, Iterator[Picture]], Summary],
+    on_step: Callable[[], None],
+) -> dict[str, Summary]:
+    """Call `write(stream, pictures)` for each camera, each on its own thread."""
+    done = dict.fromkeys(episode.cameras, 0)
+    lock, stop = threading.Lock(), threading.Event()
+
+    def pictures(name: str) -> Iterator[Picture]:
+        for picture in _checked_pictures(name, episode):
+            yield picture
+            with lock:
+                slowest = min(done.values())
+                done[name] += 1
+                if min(done.values()) > slowest:
+                    on_step()
+            if stop.is_set():
+                return
+
+    if not episode.cameras:
+        for _ in range(episode.steps):
+            on_step()
+        return {}
+    with ThreadPoolExecutor(len(episode.cameras), "encode") as pool:
+        try:
+            jobs = {name: pool.submit(write, name, pictures(name)) for name in episode.cameras}
+            wait(jobs.values(), return_when=FIRST_EXCEPTION)
+        finally:
+            stop.set()
+    return {name: job.result() for name, job in jobs.items()}
+
+
+def _checked_pictures(name: str, episode: Episode) -> Iterator[Picture]:
+    camera, count = episode.cameras[name], 0
+    for count, picture in enumerate(camera.pictures(), 1):
+        frame = picture.frame
+        if (frame.height, frame.width) != (camera.height, camera.width):
+            raise DataError(
+                f"Camera '{name}' changes from {camera.width}x{camera.height} to "
+                f"{frame.width}x{frame.height} at step {count - 1}",
+                "Keep one picture size for a whole episode.",
+            )
+        if camera.is_depth and frame.format.name != "gray16le":
+            cause = f"Stream '{name}' holds {frame.format.name} pictures, which are not depth"
+            raise DataError(cause, "Give it 'kind: camera', or correct its 'topic'.")
+        yield picture
+    if count != episode.steps:
+        cause = f"Camera '{name}' gave {count} pictures for {episode.steps} steps"
+        raise DataError(cause, "See with `rigsync inspect` whether the bag is whole.")
+
+
+def convert_colours(
+    reformatter: VideoReformatter, frame: av.VideoFrame, target: str
+) -> av.VideoFrame:
+    """To `bgr24`, or to the limited-range BT.601 that every decoder assumes of a video."""
+    full_range = (
+        frame.color_range == ColorRange.JPEG
+        or frame.format.is_rgb
+        or frame.format.name.startswith(("yuvj", "gray", "bayer", "pal"))
+    )
+    return reformatter.reformat(
+        frame,
+        format=target,
+        src_colorspace=Colorspace.ITU709 if frame.colorspace == _BT709 else Colorspace.ITU601,
+        dst_colorspace=Colorspace.ITU601,
+        src_color_range=ColorRange.JPEG if full_range else ColorRange.MPEG,
+        dst_color_range=ColorRange.JPEG if target == "bgr24" else ColorRange.MPEG,
+        threads=1,
+    )
+
+
+class Levels:
+    """How often each level occurs on a sparse grid, which moves so as to miss no pattern."""
+
+    def __init__(self, is_depth: bool) -> None:
+        self._counts = np.zeros((1 << 16, 1) if is_depth else (256, 3), np.int64)
+        self._pictures = 0
+
+    def add_yuv(self, frame: av.VideoFrame) -> None:
+        grid, samples = self._grid(frame.height // 2, frame.width // 2), []
+        for plane in frame.planes:
+            pixels = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+            pixels = pixels[:, : plane.width]
+            if plane.width == frame.width:
+                pixels = pixels[::2, ::2]
+            samples.append(pixels[grid].ravel())
+        rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.stack(samples) - _YUV_ZERO)
+        rounded = (rgb + 0.5).clip(0, 255).astype(np.uint8)
+        self._counts += np.stack([np.bincount(c, minlength=256) for c in rounded], axis=1)
+
+    def add_depth(self, millimetres: NDArray[Any]) -> None:
+        np.add.at(self._counts[:, 0], millimetres[self._grid(*millimetres.shape)].ravel(), 1)
+
+    def summary(self) -> Summary:
+        """RGB from 0 to 255, or millimetres."""
+        return Summary.of(np.indices(self._counts.shape)[0], self._counts)
+
+    def _grid(self, height: int, width: int) -> tuple[slice, slice]:
+        stride, step = max(1, min(height, width) // _SAMPLES_ACROSS), self._pictures
+        self._pictures += 1
+        row, column = step % stride, (step + step // stride) % stride
+        return slice(row, None, stride), slice(column, None, stride)

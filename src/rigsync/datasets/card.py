@@ -1,0 +1,78 @@
+"""The dataset card, made from the manifest alone."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rigsync.datasets.manifest import MANIFEST, Manifest
+from rigsync.spec.vocabulary import UNKNOWN
+
+CARD = "README.md"
+
+_MAX_ROWS = 30
+
+
+def card(manifest: Manifest, usage: str) -> str:
+    """Markdown, under the header that the Hugging Face Hub reads."""
+    layout, entries = manifest.layout, manifest.episodes
+    steps = sum(entry.steps for entry in entries)
+    is_lerobot = manifest.format.startswith("lerobot")
+    header = f"task_categories: [robotics]\ntags: [{'LeRobot' if is_lerobot else 'RLDS'}, rigsync]"
+    if is_lerobot:
+        header += "\nconfigs: [{config_name: default, data_files: data/*/*.parquet}]"
+    about = [
+        ("Embodiment", layout.robot),
+        ("Control rate", f"{layout.fps} Hz"),
+        ("Episodes", len(entries)),
+        ("Steps", f"{steps} ({steps / layout.fps / 60:.1f} minutes)"),
+    ]
+    cameras = [
+        (
+            name,
+            ", ".join(sorted({entry.mounts.get(name, UNKNOWN) for entry in entries})),
+            f"{camera.width}x{camera.height}",
+            "Depth in mm; 0 is invalid" if camera.is_depth else "RGB",
+        )
+        for name, camera in layout.cameras.items()
+    ]
+    dimensions = [
+        (f"`{key}`", ", ".join(f"{n} ({u})" for n, u in zip(v.names, v.units, strict=True)))
+        for key, v in layout.vectors.items()
+    ]
+    action = [(k, v if isinstance(v, str) else json.dumps(v)) for k, v in layout.action.items()]
+    sections = {
+        "Opening it": usage,
+        "Tasks": _counts("Task", (entry.task for entry in entries)),
+        "Outcomes": _counts("Outcome", (entry.outcome for entry in entries)),
+        "Cameras": _table(("Camera", "Mount", "Size", "Holds"), cameras),
+        "Features": _table(("Feature", "Dimensions and units"), dimensions),
+        "Action": _table(("Property", "Value"), action),
+        "Transforms": _counts("Transform", (t for entry in entries for t in entry.transforms)),
+        "Provenance": (
+            f"`{MANIFEST}` lists every episode. `provenance/episodes/` holds each one's bag "
+            "checksums, record, rig file and settings.\n\n"
+            "rigsync keeps this card up to date until you edit it, to add a licence for example."
+        ),
+    }
+    parts = [f"---\n{header}\n---", f"# Demonstrations on {_cell(layout.robot)}"]
+    parts += [_table(("Property", "Value"), about)]
+    parts += [f"## {title}\n\n{text}" for title, text in sections.items() if text]
+    return "\n\n".join(parts) + "\n"
+
+
+def _counts(title: str, values: Iterable[str]) -> str:
+    counts = Counter(values).most_common()
+    more = len(counts) - _MAX_ROWS
+    rest = f"\n\nThe manifest lists {more} more." if more > 0 else ""
+    return _table((title, "Episodes"), counts[:_MAX_ROWS]) + rest
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = [titles, ["---"] * len(titles), *rows] if rows else []
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(value: object) -> str:
+    return " ".join(str(value).split()).replace("|", r"\|")
