@@ -25,6 +25,7 @@ distribution = setup(
         (f"share/{NAME}", ["package.xml"]),
         (f"share/{NAME}/launch", files("launch/*.launch.py")),
         (f"share/{NAME}/config", files("config/*")),
+        (f"share/{NAME}/config/ptp", files("config/ptp/*")),
         (f"lib/{NAME}", files("scripts/*")),
     ],
     entry_points={"console_scripts": ["rigsync = rigsync.cli.app:main"]},

@@ -35,7 +35,9 @@ def test_copies_of_a_rig_file_get_their_own_domain_and_namespace(write, tmp_path
         assert len({"7", a.environment["ROS_DOMAIN_ID"], b.environment["ROS_DOMAIN_ID"]}) == 3
         assert a.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
         assert a.environment["ROS_STATIC_PEERS"] == ""
-        assert [n.name for n in a.nodes] == ["driver_ft", "recorder", "synchronizer", "converter"]
+        assert [n.name for n in a.nodes] == [
+            *("driver_ft", "clock", "recorder", "synchronizer", "converter")
+        ]
         for wanted in None, "seat-1.a", str(path):
             with pytest.raises(UsageError, match="Several rigs"):
                 find_rig(wanted)

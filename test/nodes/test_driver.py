@@ -11,6 +11,9 @@ from rigsync.devices.registry import make_devices
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text
 
+# How far two translations of one counter, begun at different times, may differ.
+TRANSLATION_NS = 300_000
+
 
 @pytest.fixture
 def drivers(ros_node, tmp_path):
@@ -63,6 +66,7 @@ def truth(device, messages):
     """The device's samples from the first message's stamp to the last one's."""
     first_ns, last_ns = stamp_ns(messages[0]), stamp_ns(messages[-1])
     samples = device.between(first_ns - 100_000_000, last_ns)
+    first_ns, last_ns = first_ns - TRANSLATION_NS, last_ns + TRANSLATION_NS
     return [sample for _, sample in samples if first_ns <= sample.stamp_ns <= last_ns]
 
 
@@ -79,6 +83,9 @@ def test_drivers_publish_their_devices_samples(drivers, hear, wait_until):
 
     wait_until(lambda: all(int(reported(name).get("published", 0)) for name in drivers))
     assert {reported(name)["stamp_source"] for name in drivers} == {"device"}
+    for name, (_, device) in drivers.items():
+        assert (reported(name)["settled"], reported(name)["backward_stamps"]) == ("true", "0")
+        assert float(reported(name)["drift_ppm"]) == pytest.approx(device.drift * 1e6, abs=20)
     check_commands_reach_a_late_subscriber(drivers["leader"][1], hear)
     for process, _ in drivers.values():
         process.send_signal(signal.SIGINT)
@@ -92,7 +99,8 @@ def check_a_frozen_driver_loses_nothing(process, device, hear):
     process.send_signal(signal.SIGCONT)
     messages = hear("/ft/wrench", before + 700)
     samples = truth(device, messages)
-    assert [stamp_ns(message) for message in messages] == [sample.stamp_ns for sample in samples]
+    apart_ns = [stamp_ns(m) - sample.stamp_ns for m, sample in zip(messages, samples, strict=True)]
+    assert np.abs(apart_ns).max() < 50_000
     halves = [half for each in messages for half in (each.wrench.force, each.wrench.torque)]
     values = np.reshape([(half.x, half.y, half.z) for half in halves], (-1, 6))
     np.testing.assert_allclose(values, [sample.values for sample in samples], atol=1e-6)
@@ -107,7 +115,7 @@ def check_pictures(device, hear):
         assert (messages[0].encoding, messages[0].height, messages[0].step) == ("rgb8", 120, 480)
     info = hear(f"/{device.name}/camera_info")[0]
     assert (info.width, info.height, info.k[2]) == (160, 120, 79.5)
-    assert truth(device, [info])[0].stamp_ns == stamp_ns(info)
+    assert len(truth(device, [info])) == 1
 
 
 def check_commands_reach_a_late_subscriber(device, hear):

@@ -10,6 +10,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 from rigsync.spec.model import Model
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, StampSource
+from rigsync.timing.device_clock import DeviceClock
 
 MAX_BLOCK_S = 0.1
 
@@ -79,6 +80,7 @@ class Device(ABC, Generic[OptionsT]):
         self.options = options
         self.streams = {name: rig_file.rig.streams[name] for name in options}
         self.lost: Counter[str] = Counter()  # Samples known to be missing, by stream.
+        self.clocks: dict[str, DeviceClock] = {}  # For each stream that is stamped by a counter.
 
     @abstractmethod
     def open(self) -> None:

@@ -74,7 +74,7 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
         ]
         others = [
             NodePlan(name=kind, arguments=(kind, *common))
-            for kind in ("recorder", "synchronizer", "converter")
+            for kind in ("clock", "recorder", "synchronizer", "converter")
         ]
         plan = Plan(
             rig_id=rig.rig.id,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,11 +16,12 @@ from rigsync.live.control import Ending, Status, checked
 from rigsync.live.logbook import BAGS_FOLDER, Logbook, changed_shift
 from rigsync.live.readiness import assess, mixed_streams
 from rigsync.live.sources import Source, rolls_s, sources_of
+from rigsync.live.time_watch import TimeWatch
 from rigsync.live.topics import RawMessage, live_topic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
-from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason, StampSource
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 
 # A start waits this long after the recorder's own, while drivers come up and are discovered.
 START_UP_S = 5.0
@@ -44,7 +46,7 @@ class Recorder:
     def __init__(self, rig_file: RigFile, data: Path, namespace: str = "") -> None:
         self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
         self.sources = sources_of(self._rig, namespace)
-        self.stamp_sources: dict[str, StampSource] = {}  # by stream, as drivers report them
+        self._time = TimeWatch(self._rig.clock)
         self._streams = {
             name: self.sources[live_topic(self._rig, name, namespace)] for name in self._rig.streams
         }
@@ -65,10 +67,16 @@ class Recorder:
             if not (self._stop and self._stop.finishing):
                 self._keep(source, messages)
 
+    def hear_status(self, name: str, message: str, values: Mapping[str, str], at_ns: int) -> None:
+        """One status from the rig's `diagnostics`."""
+        with self._lock:
+            self._time.hear(name, message, values, at_ns, time.monotonic())
+
     def tick(self) -> None:
         """Call after each round of `hear`."""
         with self._lock:
             now_s = time.monotonic()
+            self._time.tick(time.time_ns(), now_s)
             for source in self.sources.values():
                 source.forget(now_s - self._pre_roll_s)
             if self._capture is None:
@@ -103,6 +111,7 @@ class Recorder:
             problems, warnings = assess(
                 self._rig, self._streams, time.monotonic(), self._pre_roll_s
             )
+            clock_problems, clock_warnings = self._time.assess()
             of_streams = self._streams.values()
             warnings += [
                 s.problem for s in self.sources.values() if s.problem and s not in of_streams
@@ -117,8 +126,8 @@ class Recorder:
                 bag=self._folder(record) if record else None,
                 episode=record,
                 shift=self._logbook.shift,
-                problems=tuple(problems),
-                warnings=tuple(filter(None, [self._mishap, *warnings])),
+                problems=(*problems, *clock_problems),
+                warnings=tuple(filter(None, [self._mishap, *warnings, *clock_warnings])),
             )
 
     def set_shift(self, **shift: str) -> Status:
@@ -181,6 +190,9 @@ class Recorder:
         while problems := self.status().problems:
             if time.monotonic() > give_up_s or self._shutting_down:
                 remedy = "Check the device and its topic, or give the stream 'required: false'."
+                with self._lock:
+                    if self._time.assess()[0]:
+                        remedy = "Check the time daemon, or remove 'require_lock' under 'clock'."
                 raise DataError(f"Cannot start: {'; '.join(problems)}", remedy)
             time.sleep(POLL_S)
 
@@ -195,6 +207,7 @@ class Recorder:
                 self._rig, episode_id=episode_id, take=take, start_ns=start_ns, **shift.model_dump()
             )
             self._mishap = ""
+            self._time.begin()
             self._capture = Capture(self._folder(record), self._rig_text, record)
             for source in self.sources.values():
                 self._keep(source, source.pre_roll(start_ns - round(self._pre_roll_s * 1e9)))
@@ -250,9 +263,9 @@ class Recorder:
             streams[name] = capture.record.streams[name].model_dump() | {
                 "messages": tally.kept,
                 "lost": tally.lost if tally.kept or tally.dropped else None,
-                "stamp_source": self.stamp_sources.get(name, StampSource.UNKNOWN),
+                **self._time.of_stream(name),
             }
-        return capture.record.changed(streams=streams, **changes)
+        return capture.record.changed(streams=streams, clocks=self._time.clocks, **changes)
 
     def _retire(self, capture: Capture) -> None:
         if capture.error:

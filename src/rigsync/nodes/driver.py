@@ -11,13 +11,14 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
 
 from rigsync.devices.device import Device, Frame, Intrinsics, Sample
 from rigsync.devices.registry import make_devices
+from rigsync.devices.stamp_watch import StampWatch
 from rigsync.live.topics import camera_info_topic
 from rigsync.nodes.raw import qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import UNKNOWN, Kind
 
-REPORT_PERIOD_S = 0.5
+REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault reaches the record.
 SILENT_S = 1.0  # Or three periods, if that is longer.
 ON_CHANGE_RATE_HZ = 100.0  # Sizes the queue of a stream that declares no rate.
 
@@ -27,7 +28,7 @@ def run(shell: Shell) -> None:
     if device is None:
         cause = f"'{shell.stream}' comes from the same device as an earlier stream"
         raise UsageError(cause, "Start one driver, for that stream. It publishes both.")
-    outlets = {name: _Outlet(shell, name) for name in device.streams}
+    outlets = {name: _Outlet(shell, name, device) for name in device.streams}
     device.open()
     with contextlib.closing(device):
         next_report_s = 0.0
@@ -37,21 +38,23 @@ def run(shell: Shell) -> None:
             if time.monotonic() >= next_report_s:
                 next_report_s = time.monotonic() + REPORT_PERIOD_S
                 for outlet in outlets.values():
-                    outlet.report(device)
+                    outlet.report()
 
 
 class _Outlet:
     """One stream's topics. Each is advertised with its first sample, which decides its type."""
 
-    def __init__(self, shell: Shell, name: str) -> None:
+    def __init__(self, shell: Shell, name: str, device: Device[Any]) -> None:
         self._shell, self._name, self._stream = shell, name, shell.rig.streams[name]
+        self._device, self._stamps, self._started_ns = device, StampWatch(), time.time_ns()
         self._topic = shell.topic(name)
         self._frame_id = name if self._stream.frame == UNKNOWN else self._stream.frame
         self._publishers: dict[str, Any] = {}
         # Reused, because building a message costs more than publishing it.
         is_wrench = self._stream.kind is Kind.WRENCH
         self._numbers = WrenchStamped() if is_wrench else JointState(name=list(self._stream.fields))
-        self._published = self._reported_lost = 0
+        self._published = 0
+        self._reported: dict[str, int] = {}
         self._last_sample_s = time.monotonic()
 
     def publish(self, sample: Sample) -> None:
@@ -62,18 +65,30 @@ class _Outlet:
                 self._send(camera_info_topic(self._topic), info, sample.stamp_ns)
         else:
             self._send(self._topic, self._fill(sample.values), sample.stamp_ns)
+        self._stamps.see(sample.stamp_ns, self._device.clocks.get(self._name))
         self._published += 1
         self._last_sample_s = time.monotonic()
 
-    def report(self, device: Device[Any]) -> None:
-        silent_s, lost = time.monotonic() - self._last_sample_s, device.lost[self._name]
-        level, message = OK, "running"
+    def report(self) -> None:
+        silent_s, clock = (
+            time.monotonic() - self._last_sample_s,
+            self._device.clocks.get(self._name),
+        )
+        counts = {"lost": self._device.lost[self._name], **self._stamps.faults(clock).model_dump()}
+        rises = {key: count - self._reported.get(key, 0) for key, count in counts.items()}
+        news = ", ".join(f"{key} +{rise}" for key, rise in rises.items() if rise > 0)
+        self._reported = counts
+        level, message = (WARN, news) if news else (OK, "running")
         if self._stream.rate_hz and silent_s > max(SILENT_S, 3 / self._stream.rate_hz):
             level, message = ERROR, f"no sample for {silent_s:.1f} s"
-        elif lost > self._reported_lost:
-            level, message = WARN, f"lost {lost - self._reported_lost} samples"
-        self._reported_lost = lost
-        values = {"stamp_source": device.stamp_source, "published": self._published, "lost": lost}
+        values: dict[str, object] = {
+            "stamp_source": self._device.stamp_source,
+            "started_ns": self._started_ns,
+            "published": self._published,
+            **counts,
+        }
+        if clock:
+            values |= {"settled": str(clock.settled).lower(), "drift_ppm": f"{clock.drift_ppm:.1f}"}
         self._shell.report(self._name, level, message, values)
 
     def _fill(self, values: list[float]) -> Any:

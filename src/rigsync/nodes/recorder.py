@@ -29,7 +29,6 @@ from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
-from rigsync.spec.vocabulary import StampSource
 
 DRAIN_PERIOD_S = 0.01
 STATUS_PERIOD_S = 0.1
@@ -58,7 +57,7 @@ def run(shell: Shell) -> None:
                     if messages := feed.drain():
                         recorder.hear(feed.source, messages)
                         if feed.source is diagnostics:
-                            recorder.stamp_sources.update(_stamp_sources(messages))
+                            _pass_statuses(messages, recorder)
                 recorder.tick()
                 herald.tick()
                 time.sleep(DRAIN_PERIOD_S)
@@ -100,13 +99,13 @@ class _Feed:
         )
 
 
-def _stamp_sources(messages: list[RawMessage]) -> Iterator[tuple[str, StampSource]]:
+def _pass_statuses(messages: list[RawMessage], recorder: Recorder) -> None:
     for message in messages:
-        if b"stamp_source" in message.data:
+        # Most of the topic is the synchronizer's, which is not worth decoding.
+        if b"stamp_source" in message.data or b"grandmaster" in message.data:
             for status in deserialize_message(message.data, DiagnosticArray).status:
-                for pair in status.values:
-                    if pair.key == "stamp_source" and pair.value in list(StampSource):
-                        yield status.name, StampSource(pair.value)
+                values = {pair.key: pair.value for pair in status.values}
+                recorder.hear_status(status.name, status.message, values, message.receive_ns)
 
 
 class _Herald:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from rigsync import __version__
+from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Id, Model
 from rigsync.spec.rig import Calibration, Rig
@@ -25,6 +26,15 @@ class Shift(Model):
     instruction: str = UNKNOWN
 
 
+class StampFaults(Model):
+    """How often a driver had reason to doubt a stream's stamps."""
+
+    device_resets: int = 0
+    clock_steps: int = 0
+    backward_stamps: int = 0
+    unsettled_stamps: int = 0
+
+
 class StreamRecord(Model):
     """One stream as recorded. `lost` is None where the middleware cannot tell."""
 
@@ -34,6 +44,7 @@ class StreamRecord(Model):
     latency_ms: float = 0.0
     calibration: Calibration | None = None
     stamp_source: StampSource = StampSource.UNKNOWN
+    stamp_faults: StampFaults | None = None
     messages: int | None = None
     lost: int | None = None
 
@@ -53,6 +64,7 @@ class EpisodeRecord(Shift):
     action_space: dict[str, Space] = {}
     camera_layout: dict[str, Mount] = {}
     streams: dict[str, StreamRecord] = {}
+    clocks: dict[str, ClockRecord] = {}  # by host
     software_version: str = UNKNOWN
     start_ns: int | None = None
     stop_ns: int | None = None

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -50,7 +52,10 @@ def test_a_starved_device_catches_up_with_the_same_samples(clock, name):
     clock.now_ns += SECOND_NS
     samples += clock.read(device, 0.7)
     expected = [sample for _, sample in device.between(START_NS, START_NS + 2 * SECOND_NS)]
-    assert samples[: len(expected)] == expected
+    # The stamps alone depend on how the samples were split into blocks, and only slightly.
+    for sample, wanted in zip(samples[: len(expected)], expected, strict=True):
+        assert replace(sample, stamp_ns=0) == replace(wanted, stamp_ns=0)
+        assert abs(sample.stamp_ns - wanted.stamp_ns) < 20_000
     assert len(expected) > 50
     assert (np.diff([sample.stamp_ns for sample in samples]) > 0).all()
     assert not device.lost[name]
@@ -80,8 +85,20 @@ def test_stamps_follow_the_true_latency_and_not_the_believed_one():
     pictures = (cv2.imdecode(np.frombuffer(frame.data, np.uint8), 1) for frame in frames)
     exposure_ns = np.array([read_time_code(picture) for picture in pictures])
     late_ms = ([frame.stamp_ns for frame in frames] - exposure_ns) / 1e6
-    assert 41.7 <= late_ms.min() < 41.8 and 42.2 < late_ms.max() <= 42.3
+    # 0.3 ms of jitter either way, and what the device clock's translation adds.
+    assert (late_ms.min(), late_ms.max()) == pytest.approx((41.7, 42.3), abs=0.05)
     assert 1e9 / np.diff(exposure_ns).mean() == pytest.approx(29.97, abs=1e-3)
+
+
+def test_each_device_has_a_drifting_counter_that_is_learnt_before_the_first_sample(clock):
+    drifts_ppm = []
+    for name in "top", "wrist", "arm", "ft", "leader":
+        device = make(name)
+        device.open()
+        assert device.clocks[name].settled
+        assert device.clocks[name].drift_ppm == pytest.approx(device.drift * 1e6, abs=10)
+        drifts_ppm.append(device.drift * 1e6)
+    assert np.ptp(drifts_ppm) > 50
 
 
 def test_commands_are_irregular_and_sent_only_on_change():

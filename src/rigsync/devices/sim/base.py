@@ -15,10 +15,13 @@ from rigsync.devices.device import MAX_BLOCK_S, Device, Options, Sample
 from rigsync.devices.sim.world import Ints, World
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import StampSource
+from rigsync.timing.device_clock import SETTLE_NS, DeviceClock
 
 _BLOCK_NS = 250_000_000  # Samples are worked out in blocks: NumPy is slow on single ones.
 _MIN_SLEEP_S = 0.004  # Waking for each sample at 1 kHz would cost more than publishing it.
 _CLOCK_STEP_NS = 60_000_000_000  # Further off than this, the clock was set or the host slept.
+_TICK_NS, _WRAP, _MAX_DRIFT = 1000, 2**32, 100e-6
+_WARM_UP_SAMPLES = 900
 
 
 class SimOptions(Options):
@@ -50,7 +53,10 @@ def world_of(rig_file: RigFile) -> World:
 
 
 class SimDevice(Device[SimOptionsT]):
-    """Sample number i is the same in every run, however late the process gets round to it."""
+    """Sample number i is the same in every run, however late the process gets round to it.
+
+    Only its stamp differs a little, by what the `DeviceClock` has learnt of the drifting counter.
+    """
 
     stamp_source = StampSource.DEVICE
 
@@ -59,6 +65,7 @@ class SimDevice(Device[SimOptionsT]):
         ((self.name, self.settings),) = options.items()
         self.stream = self.streams[self.name]
         self.world = world_of(rig_file)
+        self.drift = _MAX_DRIFT * (2 * self._constant("drift") - 1)
         self.period_ns, shortest_ns = self._intervals_ns(rig_file)
         if 2e6 * self.settings.jitter_ms >= shortest_ns:
             at = ("streams", self.name, "driver", "jitter_ms")
@@ -67,19 +74,41 @@ class SimDevice(Device[SimOptionsT]):
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
         """The samples of the events in [start, stop), each after the time when it is delivered."""
+        return self._samples(start_ns, stop_ns, self._warm_clock(start_ns))
+
+    def _samples(
+        self, start_ns: int, stop_ns: int, clock: DeviceClock
+    ) -> Iterator[tuple[int, Sample]]:
+        event_ns, ticks, due_ns = self._timing(start_ns, stop_ns)
+        stamp_ns = np.array(list(map(clock.stamp, ticks, due_ns)), np.int64)
+        return zip(due_ns, self._measure(event_ns, stamp_ns), strict=True)
+
+    def _warm_clock(self, start_ns: int) -> DeviceClock:
+        """A clock that has heard the samples before `start_ns`, so that it is exact at once."""
+        clock = DeviceClock(1e9 / _TICK_NS, _WRAP)
+        span_ns = max(_WARM_UP_SAMPLES * self.period_ns, SETTLE_NS * 5 // 4)
+        _, ticks, due_ns = self._timing(start_ns - span_ns, start_ns)
+        for each in zip(ticks, due_ns, strict=True):
+            clock.stamp(*each)
+        return clock
+
+    def _timing(self, start_ns: int, stop_ns: int) -> tuple[Ints, list[int], list[int]]:
+        """Each event's time, its reading of the device's counter, and its simulated arrival."""
         index = np.arange(start_ns // self.period_ns - 1, stop_ns // self.period_ns + 1)
         event_ns = self._event_ns(index)
         kept = (start_ns <= event_ns) & (event_ns < stop_ns) & self._is_sent(index)
         index, event_ns = index[kept], event_ns[kept]
         jitter, delay = self.world.random(f"{self.name} timing", index, 2).T
         late_ms = self.settings.latency_ms + self.settings.jitter_ms * (2 * jitter - 1)
-        stamp_ns = event_ns + np.rint(late_ms * 1e6).astype(np.int64)
+        counted_ns = event_ns + np.rint(late_ms * 1e6).astype(np.int64)
+        ticks = (counted_ns + (counted_ns * self.drift).astype(np.int64)) // _TICK_NS % _WRAP
         delay_ns = (self.settings.delivery_ms * 1e6 * delay).astype(np.int64)
-        due_ns = np.maximum.accumulate(stamp_ns + delay_ns)
-        return zip(due_ns.tolist(), self._measure(event_ns, stamp_ns), strict=True)
+        due_ns = np.maximum.accumulate(counted_ns + delay_ns)
+        return event_ns, ticks.tolist(), due_ns.tolist()
 
     def open(self) -> None:
         self._planned_ns = time.time_ns()
+        self.clocks[self.name] = self._warm_clock(self._planned_ns)
         self._planned: Iterator[tuple[int, Sample]] = iter(())
         self._next: tuple[int, Sample] | None = None
 
@@ -91,7 +120,7 @@ class SimDevice(Device[SimOptionsT]):
         self._next = self._next or next(self._planned, None)
         if self._next is None and self._planned_ns < time.time_ns() + _BLOCK_NS:
             start_ns, self._planned_ns = self._planned_ns, self._planned_ns + _BLOCK_NS
-            self._planned = self.between(start_ns, self._planned_ns)
+            self._planned = self._samples(start_ns, self._planned_ns, self.clocks[self.name])
             self._next = next(self._planned, None)
         wait_ns = (self._next[0] if self._next else self._planned_ns) - time.time_ns()
         if wait_ns > 0:
@@ -114,8 +143,11 @@ class SimDevice(Device[SimOptionsT]):
 
     def _event_ns(self, index: Ints) -> Ints:
         """Whole microseconds, which is what a picture's time code holds."""
-        phase = self.world.random(f"{self.name} phase", np.zeros(1, np.int64)).item()
-        return (index * self.period_ns + int(phase * self.period_ns)) // 1000 * 1000
+        phase_ns = int(self._constant("phase") * self.period_ns)
+        return (index * self.period_ns + phase_ns) // 1000 * 1000
+
+    def _constant(self, purpose: str) -> float:
+        return float(self.world.random(f"{self.name} {purpose}", np.zeros(1, np.int64)).item())
 
     def _is_sent(self, index: Ints) -> NDArray[np.bool_]:
         return np.ones(len(index), bool)

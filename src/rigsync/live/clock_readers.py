@@ -1,0 +1,143 @@
+"""Ask linuxptp or chrony about this host's clock. Nothing here can change it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from rigsync.spec.clock import ClockSettings
+from rigsync.spec.errors import DataError
+from rigsync.timing.clock_health import ClockReading
+
+ANSWER_S = 2.0
+PTP_SOCKET = "/var/run/ptp4l"
+_PTP_SETS = ("TIME_STATUS_NP", "PORT_DATA_SET", "PORT_PROPERTIES_NP", "TIME_PROPERTIES_DATA_SET")
+_CHRONY_LOCAL_ID = "7F7F0101"
+
+
+class PtpReader:
+    """ptp4l keeps `gmPresent`, `gmIdentity` and the offset after its master has died.
+
+    So only the port's state and a moving `ingress_time` count as signs of a master.
+    """
+
+    def __init__(self, settings: ClockSettings) -> None:
+        self._socket, self._domain = settings.socket or PTP_SOCKET, str(settings.domain)
+        self._ingress, self._ingress_s = "", 0.0
+        self._master = ""
+        self._left_over: str | None = "0"  # An offset that this master did not give.
+
+    def read(self) -> ClockReading:
+        # pmc's own socket would go to /var/run, where only root may write.
+        with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
+            where = "-s", self._socket, "-i", f"{folder}/pmc", "-d", self._domain
+            text = _ask("pmc", "-u", "-b", "0", *where, *(f"GET {name}" for name in _PTP_SETS))
+        try:
+            return self._interpret(_pmc_sets(text), time.monotonic())
+        except (KeyError, ValueError):
+            cause = f"ptp4l does not answer on {self._socket} in domain {self._domain}"
+            raise DataError(cause, "Start it, and let this user write to that socket.") from None
+
+    def _interpret(self, sets: dict[str, list[dict[str, str]]], now_s: float) -> ClockReading:
+        status, scale = sets["TIME_STATUS_NP"][0], sets["TIME_PROPERTIES_DATA_SET"][0]
+        links = {link["portIdentity"]: link for link in sets["PORT_PROPERTIES_NP"]}
+        ports = {port["portState"]: port for port in sets["PORT_DATA_SET"]}
+        master, offset, ingress = (
+            status[key] for key in ("gmIdentity", "master_offset", "ingress_time")
+        )
+        if ingress != self._ingress:
+            self._ingress, self._ingress_s = ingress, now_s
+        port = ports.get("SLAVE") or ports.get("UNCALIBRATED")
+        if port is None or (self._master and master != self._master):
+            self._left_over = offset
+        elif offset != self._left_over or "SLAVE" in ports:
+            self._left_over = None
+        self._master = master
+        if port is None:
+            port = ports.get("MASTER") or ports.get("GRAND_MASTER")
+            if port is None:
+                return ClockReading()
+            return ClockReading(master, True, 0, _from_hardware(links[port["portIdentity"]], scale))
+        if now_s - self._ingress_s > max(1.0, 4 * 2.0 ** int(port["logSyncInterval"])):
+            return ClockReading()
+        if ingress == "0" or self._left_over is not None:
+            return ClockReading(master)
+        hardware_ns = _from_hardware(links[port["portIdentity"]], scale)
+        return ClockReading(master, False, int(offset), hardware_ns)
+
+
+class ChronyReader:
+    """chronyd reports "Normal" long after its server has died, so a source must be selected too."""
+
+    def __init__(self, settings: ClockSettings) -> None:
+        self._where = ("-h", settings.socket) if settings.socket else ()
+
+    def read(self) -> ClockReading:
+        text = _ask("chronyc", "-n", "-c", "-m", *self._where, "tracking", "sources")
+        try:
+            tracking, *sources = (line.split(",") for line in text.splitlines())
+            behind_s, leap = float(tracking[4]), tracking[13]
+            selected = [row[2] for row in sources if row[1] == "*" and int(row[5], 8)]
+        except (IndexError, ValueError):
+            raise DataError("chronyd does not answer", "Start it, or correct its socket.") from None
+        if tracking[0] == _CHRONY_LOCAL_ID:
+            return ClockReading("local", True, 0)
+        if not selected or leap == "Not synchronised":
+            return ClockReading()
+        return ClockReading(selected[0], False, -round(behind_s * 1e9))
+
+
+def hardware_clock_ahead_ns(interface: str) -> int:
+    """A network card's PTP clock minus the system clock."""
+    try:
+        (entry, *_) = sorted(Path("/sys/class/net", interface, "device/ptp").iterdir())
+        descriptor = os.open(Path("/dev", entry.name), os.O_RDONLY)
+        try:
+            clock_id = ~descriptor << 3 | 3  # The kernel's FD_TO_CLOCKID.
+            readings = [
+                (time.time_ns(), time.clock_gettime_ns(clock_id), time.time_ns()) for _ in range(9)
+            ]
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError) as error:
+        cause = f"The PTP hardware clock of {interface} cannot be read ({error})"
+        raise DataError(cause, "Let this user read its /dev/ptp device.") from None
+    before_ns, hardware_ns, after_ns = min(readings, key=lambda each: abs(each[2] - each[0]))
+    return hardware_ns - (before_ns + after_ns) // 2
+
+
+def _from_hardware(link: dict[str, str], scale: dict[str, str]) -> int | None:
+    if link["timestamping"] == "SOFTWARE":
+        return None  # ptp4l then steers the system clock itself.
+    # The UTC offset is announced on any time scale, but applies only on PTP's own.
+    tai_ns = int(scale["currentUtcOffset"]) * 10**9 if scale["ptpTimescale"] == "1" else 0
+    return tai_ns - hardware_clock_ahead_ns(link["interface"])
+
+
+def _pmc_sets(text: str) -> dict[str, list[dict[str, str]]]:
+    """The fields of each response, by the name of its data set. Each port answers for itself."""
+    sets: dict[str, list[dict[str, str]]] = {}
+    fields: dict[str, str] = {}
+    for words in map(str.split, text.splitlines()):
+        if "RESPONSE" in words:
+            sets.setdefault(words[-1], []).append(fields := {})
+        elif len(words) == 2:
+            fields[words[0]] = words[1]
+    return sets
+
+
+def _ask(program: str, *arguments: str) -> str:
+    """What the program printed. Its exit code tells nothing: pmc gives 0 with no daemon."""
+    path = shutil.which(program) or shutil.which(program, path="/usr/local/sbin:/usr/sbin")
+    if path is None:
+        package = "linuxptp" if program == "pmc" else "chrony"
+        raise DataError(f"{program} is not installed", f"Install the package {package}.")
+    try:
+        done = subprocess.run([path, *arguments], capture_output=True, timeout=ANSWER_S)
+    except subprocess.TimeoutExpired:
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,111 @@
+"""What the recorder hears about time: each host's clock, and each driver's stamps."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from rigsync.spec.clock import (
+    ClockEvent,
+    ClockRecord,
+    ClockReport,
+    ClockSettings,
+    ClockSource,
+    ClockState,
+)
+from rigsync.spec.record import StampFaults
+from rigsync.spec.vocabulary import UNKNOWN, StampSource
+from rigsync.timing.clock_health import STEP, ClockHistory
+
+SILENT_AFTER_S = 5.0  # Past the time that a clock node waits for its daemon.
+MAX_EVENTS = 100  # For each host and episode. The bag holds every report.
+
+
+class TimeWatch:
+    """Sums up from `begin` on. Times in seconds are monotonic."""
+
+    def __init__(self, settings: ClockSettings) -> None:
+        self.clocks: dict[str, ClockRecord] = {}  # by host
+        self._settings = settings
+        self._histories: dict[str, ClockHistory] = defaultdict(ClockHistory)
+        self._heard_s: dict[str, float] = {}
+        self._drivers: dict[str, Mapping[str, str]] = {}  # the last report, by stream
+        self._faults: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def begin(self) -> None:
+        self.clocks = {}
+        self._faults.clear()
+        for history in self._histories.values():
+            if history.last:
+                self._add(history.last, [])
+
+    def hear(
+        self, name: str, message: str, values: Mapping[str, str], time_ns: int, now_s: float
+    ) -> None:
+        """One diagnostic status, of any node."""
+        if report := ClockReport.of_status(name, message, values):
+            self._heard_s[report.host] = now_s
+            self._add(report, self._histories[report.host].follow(report, time_ns))
+        elif values.get("stamp_source") in list(StampSource):
+            before, self._drivers[name] = self._drivers.get(name, {}), values
+            # Counts run from the driver's start.
+            restarted = before.get("started_ns") != values.get("started_ns")
+            for key in StampFaults.model_fields:
+                earlier = 0 if restarted else _number(before, key)
+                self._faults[name][key] += max(0, _number(values, key) - earlier)
+
+    def tick(self, time_ns: int, now_s: float) -> None:
+        """A clock node that falls silent no longer vouches for its host."""
+        for host, history in self._histories.items():
+            if history.last and now_s - self._heard_s[host] > SILENT_AFTER_S:
+                self._heard_s[host] = now_s
+                unknown = {"state": ClockState.UNKNOWN, "message": "its clock node is silent"}
+                report = history.last.model_copy(update={**unknown, "offset_ns": None})
+                self._add(report, history.follow(report, time_ns))
+
+    def assess(self) -> tuple[list[str], list[str]]:
+        """The problems that refuse a start, and the warnings that do not."""
+        reports = [history.last for history in self._histories.values() if history.last]
+        # The sentence holds no figures, so that the status changes only with the state.
+        doubts = [
+            f"the clock of {report.host} is not locked ({_reason(report)})"
+            for report in reports
+            if not report.state.is_sound
+        ]
+        if not reports and self._settings.source is not ClockSource.HOST:
+            doubts.append("the clock is not known to be locked (no clock node has reported)")
+        settling = [
+            f"'{name}' is still learning its device's clock, so its stamps are less exact"
+            for name, values in self._drivers.items()
+            if values.get("settled") == "false"
+        ]
+        return (doubts, settling) if self._settings.require_lock else ([], doubts + settling)
+
+    def of_stream(self, name: str) -> dict[str, Any]:
+        """Fields of a `StreamRecord`; none for a stream that no driver of ours reports on."""
+        if name not in self._drivers:
+            return {}
+        source = self._drivers[name]["stamp_source"]
+        return {"stamp_source": source, "stamp_faults": dict(self._faults[name])}
+
+    def _add(self, report: ClockReport, events: list[ClockEvent]) -> None:
+        so_far = self.clocks.get(report.host)
+        so_far = so_far or ClockRecord(source=report.source, worst_state=report.state)
+        offsets_ns = [abs(ns) for ns in (so_far.max_offset_ns, report.offset_ns) if ns is not None]
+        self.clocks[report.host] = ClockRecord(
+            source=report.source,
+            worst_state=max(so_far.worst_state, report.state, key=lambda state: state.rank),
+            max_offset_ns=max(offsets_ns, default=None),
+            grandmaster=report.grandmaster if so_far.grandmaster == UNKNOWN else so_far.grandmaster,
+            steps=so_far.steps + sum(event.kind == STEP for event in events),
+            events=(*so_far.events, *events)[:MAX_EVENTS],
+        )
+
+
+def _reason(report: ClockReport) -> str:
+    return report.message.rstrip(".") if report.state is ClockState.UNKNOWN else str(report.state)
+
+
+def _number(values: Mapping[str, str], key: str) -> int:
+    return int(values[key]) if values.get(key, "").isdecimal() else 0

@@ -1,0 +1,83 @@
+"""Two hosts on one cable, as network namespaces, that run the real time daemons.
+
+No daemon can adjust the machine's clock: each is told not to, and lacks the capability as well.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+CONFIGS = Path(__file__).parents[1] / "config/ptp"
+ADDRESSES = {"master": "192.0.2.1", "follower": "192.0.2.2"}
+
+
+class Hosts:
+    def __init__(self, stack):
+        self._stack, self._prefix = stack, f"rigsync-{secrets.token_hex(4)}-"
+        # Not tmp_path, which is too long for a socket's address.
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for host in ADDRESSES:
+            if subprocess.run(["ip", "netns", "add", self._prefix + host]).returncode:
+                pytest.skip("needs the right to make network namespaces")
+            stack.callback(subprocess.run, ["ip", "netns", "delete", self._prefix + host])
+        self.ip("master", f"link add e0 type veth peer name e0 netns {self._prefix}follower")
+        for host, address in ADDRESSES.items():
+            self.ip(host, f"address add {address}/24 dev e0")
+            self.ip(host, "link set e0 up")
+
+    def ip(self, host, command):
+        subprocess.run(["ip", "-n", self._prefix + host, *command.split()], check=True)
+
+    def socket(self, host):
+        return str(self.folder / host)
+
+    def ptp4l(self, host, options=""):
+        """With the config that we ship for that host."""
+        config = CONFIGS / f"ptp4l-{host}.conf"
+        safe = "-i e0 -m -q -S --free_running 1 --freq_est_interval 0"
+        arguments = ["-f", config, "--uds_address", self.socket(host), *safe.split()]
+        return self._start(host, "ptp4l", *arguments, *options.split())
+
+    def chronyd(self, host, *directives):
+        own = "cmdport 0", f"bindcmdaddress {self.socket(host)}", f"pidfile {self.socket(host)}.pid"
+        return self._start(host, "chronyd", "-x", "-d", "-u", "root", *own, *directives)
+
+    def announce_tai(self):
+        """The master claims the PTP time scale, though its clock is on UTC."""
+        settings = (
+            "SET GRANDMASTER_SETTINGS_NP clockClass 248 clockAccuracy 0xfe offsetScaledLogVariance"
+            " 0xffff currentUtcOffset 37 leap61 0 leap59 0 currentUtcOffsetValid 1 ptpTimescale 1"
+            " timeTraceable 1 frequencyTraceable 0 timeSource 0xa0"
+        )
+        where = "-s", self.socket("master"), "-i", self.socket("pmc")
+        subprocess.run(["pmc", "-u", "-b", "0", *where, settings], check=True)
+
+    def _start(self, host, *command):
+        powerless = "setpriv", "--bounding-set", "-sys_time", "--inh-caps", "-sys_time"
+        process = subprocess.Popen(
+            ["ip", "netns", "exec", self._prefix + host, *powerless, *command]
+        )
+        self._stack.callback(stop, process)
+        return process
+
+
+def stop(process):
+    process.terminate()
+    process.wait(30)
+
+
+@contextlib.contextmanager
+def two_hosts(*programs):
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to make network namespaces")
+    for program in "ip", "setpriv", *programs:
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}: install iproute2, linuxptp and chrony")
+    with contextlib.ExitStack() as stack:
+        yield Hosts(stack)
