@@ -29,8 +29,9 @@ class Estimate:
     def of(cls, delay_s: float, standard_error_s: float, widest_ms: float) -> Estimate:
         half_width_ms = _STUDENT_95 * standard_error_s * 1e3
         if not half_width_ms <= widest_ms:
-            return cls(reason=f"the motion does not fix it to within {widest_ms:g} ms")
-        return cls(round(float(delay_s) * 1e3, 2), math.ceil(half_width_ms * 100) / 100)
+            return cls(reason=f"the motion is too scant or periodic to fix it to {widest_ms:g} ms")
+        delay_ms = round(float(delay_s) * 1e3, 2) + 0.0  # Adding zero turns -0.0 into 0.0.
+        return cls(delay_ms, math.ceil(half_width_ms * 100) / 100)
 
 
 def jackknife_error(left_out: Floats) -> float:

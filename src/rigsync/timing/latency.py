@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from rigsync.timing.latency_model import COMBINATIONS, Fit, principal_features
 from rigsync.timing.sampling import Times
 
 STEP_S = 0.1  # Sensors are looked at this often: hands and arms move little faster.
-WIDEST_MS = 40.0
+WIDEST_MS = 50.0
 MIN_STEPS = 24
 _SEARCH_STEPS, _REFINE_STEPS = 220, 620  # In one fit, whose work grows with their cube.
 _LONGEST_GAP_S = 0.35
@@ -25,9 +26,11 @@ _REACH_S = 0.1  # How far refining may go from the best point of the grid.
 _SHAPES = tuple(itertools.product((1.0, 1.6, 3.0, 6.0, 15.0), (0.65, 1.0)))
 _USUAL_SHAPE = (3.0, 0.8)
 _TIME_SCALES_S = (0.15, 0.3, 0.6)
-_RISE = 12.0
+_RISE = 12.0  # In cost, from the best delay to the next one that the jackknife tries.
 _MIN_GAIN = 0.35  # In cost a step and combination, of the joints over the mere passing of time.
-_CLEAR_COST = 25.0
+# Likewise, of a delay well away from the best. On a loop that the arm repeats, any delay fits and
+# only the prior prefers one: made-up loops lose 0.1 at most, and real footage 0.19 or more.
+_MIN_LOSS = 0.17
 
 
 class Joints:
@@ -102,9 +105,7 @@ def estimate_latency(traces: Sequence[Trace]) -> Estimate:
     stretches = _stretches(traces, spread, 0.0, SEARCH_S, _SEARCH_STEPS)
     if not stretches:
         return Estimate(reason="too little of it changes while the joints are recorded")
-    costs = np.array(
-        [sum(s.fit(delay_s, _USUAL_SHAPE).best()[0] for s in stretches) for delay_s in _GRID_S]
-    )
+    costs = _search(stretches) / _scored(stretches)
     best = int(costs.argmin())
     stretches = _stretches(traces, spread, _GRID_S[best], _REACH_S, _REFINE_STEPS)
     delay_s, error_s, gain = _refine(stretches, _GRID_S[best])
@@ -167,11 +168,28 @@ def _stretches(
     return [stretch for stretch in stretches if stretch.features.size]
 
 
+def _scored(stretches: list[_Stretch]) -> int:
+    return sum(stretch.features[:, :COMBINATIONS].size for stretch in stretches)
+
+
+def _usual_cost(stretches: list[_Stretch], delay_s: float) -> float:
+    return sum(stretch.fit(delay_s, _USUAL_SHAPE).best()[0] for stretch in stretches)
+
+
+def _search(stretches: list[_Stretch]) -> Floats:
+    """The cost at each delay of the grid."""
+    cost = partial(_usual_cost, stretches)
+    costs = np.array([cost(delay_s) for delay_s in _GRID_S])
+    beside = np.pad(costs, 1, constant_values=np.inf)
+    dips = np.flatnonzero((costs <= beside[:-2]) & (costs <= beside[2:]))
+    # Dips are narrow, so rivals are compared at their floors and not where the grid cuts them.
+    for dip in dips[np.argsort(costs[dips])][:3] if len(dips) > 1 else ():
+        costs[dip] = _lowest(cost, _GRID_S[dip], 0.05, 0.002)[0]
+    return costs
+
+
 def _refine(stretches: list[_Stretch], start_s: float) -> tuple[float, float, float]:
     """The best delay near `start_s`, its standard error, and the gain a step over no joints."""
-
-    def usual(delay_s: float) -> float:
-        return sum(stretch.fit(delay_s, _USUAL_SHAPE).best()[0] for stretch in stretches)
 
     def fits(delay_s: float) -> Iterator[tuple[Fit, float]]:
         for stretch, (_, noise, shape) in zip(stretches, chosen, strict=True):
@@ -180,11 +198,11 @@ def _refine(stretches: list[_Stretch], start_s: float) -> tuple[float, float, fl
     def cost(delay_s: float) -> float:
         return sum(fit.cost(noise) for fit, noise in fits(delay_s))
 
-    delay_s = _lowest(usual, start_s, 0.05, 0.008)
+    delay_s = _lowest(partial(_usual_cost, stretches), start_s, 0.05, 0.008)[1]
     chosen = [min((*s.fit(delay_s, shape).best(), shape) for shape in _SHAPES) for s in stretches]
     gain = sum(s.cost_without_joints() - c[0] for s, c in zip(stretches, chosen, strict=True))
-    gain /= sum(s.features[:, :COMBINATIONS].size for s in stretches)
-    delay_s = _lowest(cost, delay_s, 0.03, 0.002)
+    gain /= _scored(stretches)
+    delay_s = _lowest(cost, delay_s, 0.03, 0.002)[1]
 
     # Delays about the best, spaced so that the cost clearly rises from one to the next.
     rise = (cost(delay_s - 0.01) + cost(delay_s + 0.01)) / 2 - cost(delay_s)
@@ -202,12 +220,14 @@ def _refine(stretches: list[_Stretch], start_s: float) -> tuple[float, float, fl
     return delay_s + move * spacing_s, error * spacing_s, gain
 
 
-def _lowest(cost: Callable[[float], float], at_s: float, reach_s: float, fine_s: float) -> float:
-    """Search by halving: the dip is too sharp for Newton's method."""
+def _lowest(
+    cost: Callable[[float], float], at_s: float, reach_s: float, fine_s: float
+) -> tuple[float, float]:
+    """The lowest cost and its delay, by halving: the dip is too sharp for Newton's method."""
     lowest = cost(at_s), at_s
     while (reach_s := reach_s / 2) >= fine_s / 2:
         lowest = min(lowest, *((cost(s), s) for s in (lowest[1] - reach_s, lowest[1] + reach_s)))
-    return lowest[1]
+    return lowest
 
 
 def _vertex(costs: Floats) -> tuple[float, float]:
@@ -223,6 +243,6 @@ def _has_rival(costs: Floats) -> bool:
     best = int(costs.argmin())
     for other in np.flatnonzero(np.abs(_GRID_S - _GRID_S[best]) > 1.2 * _REACH_S):
         ridge = costs[min(best, int(other)) : max(best, int(other)) + 1].max()
-        if costs[other] - costs[best] < max(_CLEAR_COST, 0.5 * (ridge - costs[best])):
+        if costs[other] - costs[best] < max(_MIN_LOSS, 0.5 * (ridge - costs[best])):
             return True
     return False
