@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import av
@@ -158,3 +159,13 @@ def assert_pictures_match_rows(read):
         k for k in read if k.startswith("observation.images.")
     }:
         assert list(map(read_number, read[key])) == numbers, key
+
+
+def as_loaders_differ(states):
+    """Those of `states` that differ from the one before in a file that a loader reads."""
+
+    def visible(root):
+        ours = ("provenance", ".rigsync-staging", "README.md")
+        return {path: data for path, data in contents(root).items() if not path.startswith(ours)}
+
+    return [next(same) for _, same in groupby(states, visible)]

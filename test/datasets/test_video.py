@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from made_episodes import camera_of, decode, depth_of, draw, make_episode, read_number, with_camera
+from rigsync.datasets.episode import Camera
 from rigsync.datasets.video import encode_cameras
 from rigsync.spec.errors import DataError, UsageError
 
@@ -165,7 +166,7 @@ def test_depth_is_lossless_12_bit_on_a_log_scale_where_only_invalid_is_zero(tmp_
     assert levels.figures()["mean"] == pytest.approx(true_mm.mean())
 
 
-def test_av1_is_quiet_keeps_every_picture_and_refuses_an_odd_size(tmp_path, capfd):
+def test_av1_is_quiet_and_keeps_every_picture(tmp_path, capfd):
     paths = {"top": tmp_path / "top.mp4"}
     encode_cameras(make_episode(0, 5, size=(64, 64)), paths, lambda: None, "av1")
     assert capfd.readouterr() == ("", "")
@@ -173,5 +174,17 @@ def test_av1_is_quiet_keeps_every_picture_and_refuses_an_odd_size(tmp_path, capf
         assert video.streams.video[0].codec.canonical_name == "av1"
         assert [bool(p.is_keyframe) for p in video.demux() if p.size] == [1, 0, 1, 0, 1]
     assert list(map(read_number, decode(paths["top"]))) == list(range(5))
-    with pytest.raises(UsageError, match="odd size of 'top', 64x65"):
-        encode_cameras(make_episode(0, size=(65, 64)), paths, lambda: None, "av1")
+
+
+@pytest.mark.parametrize(
+    ("size", "is_depth", "message"),
+    [
+        ((65, 64), False, "'top' is 64x65, and av1 takes no odd size"),
+        ((8, 8), False, "av1 takes 64 to 8192 pixels"),
+        ((8, 64), True, "hevc takes 16 to 8192 pixels"),
+    ],
+)
+def test_a_size_that_the_encoder_cannot_take_is_refused(tmp_path, size, is_depth, message):
+    episode = replace(make_episode(0), cameras={"top": Camera(*size, is_depth, None)})
+    with pytest.raises(UsageError, match=message):
+        encode_cameras(episode, {"top": tmp_path / "top.mp4"}, lambda: None, "av1")

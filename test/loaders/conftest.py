@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 
-class LeRobot:
-    """One process serves every test, because importing lerobot takes longer than most of them."""
+class Loader:
+    """One process serves every test, because importing a loader takes longer than most of them."""
 
-    def __init__(self, prefix, scratch):
+    def __init__(self, prefix, probe, scratch):
         self.bin, self.scratch = prefix / "bin", scratch
         self.environment = {
             "PATH": f"{self.bin}{os.pathsep}{os.defpath}",
@@ -20,23 +20,28 @@ class LeRobot:
             "HF_HUB_OFFLINE": "1",
             "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
             "OMP_NUM_THREADS": "1",
+            "TF_CPP_MIN_LOG_LEVEL": "2",
         }
         self.process = subprocess.Popen(
-            [self.bin / "python", Path(__file__).with_name("lerobot_probe.py")],
+            [self.bin / "python", Path(__file__).with_name(probe)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self.environment,
             text=True,
         )
 
-    def run(self, job, **arguments):
+    def error_of(self, job, **arguments):
+        """The job's traceback, or None."""
         request = json.dumps({"job": job, **arguments}, default=str)
         print(request, file=self.process.stdin, flush=True)
-        if error := json.loads(self.process.stdout.readline() or '"The process ended"'):
-            pytest.fail(f"lerobot failed on {request}\n{error}", pytrace=False)
+        return json.loads(self.process.stdout.readline() or '"The process ended"')
+
+    def run(self, job, **arguments):
+        if error := self.error_of(job, **arguments):
+            pytest.fail(f"The loader failed to {job} {arguments}\n{error}", pytrace=False)
 
     def read(self, root, **options):
-        """Each feature, and `task`, with one row an index."""
+        """Each field that the loader gives, with one row a step."""
         self.run("read", root=root, out=self.scratch / "read.npz", **options)
         with np.load(self.scratch / "read.npz") as columns:
             return dict(columns)
@@ -67,12 +72,26 @@ class LeRobot:
         return result.stdout + result.stderr
 
 
-@pytest.fixture(scope="session")
-def lerobot(tmp_path_factory):
+def start(name, probe, tmp_path_factory):
     cache = os.environ.get("RIGSYNC_LOADERS")
-    if not cache or not Path(cache, "lerobot-v3", "recipe").is_file():
-        pytest.skip('needs lerobot\'s environment: run `eval "$(.ci/loaders)"` first')
-    loader = LeRobot(Path(cache, "lerobot-v3"), tmp_path_factory.mktemp("lerobot"))
+    if not cache or not Path(cache, name, "recipe").is_file():
+        pytest.skip(f'needs the {name} loader: run `eval "$(.ci/loaders)"` first')
+    loader = Loader(Path(cache, name), probe, tmp_path_factory.mktemp(name))
     with loader.process:
         yield loader
         loader.process.kill()
+
+
+@pytest.fixture(scope="session")
+def lerobot(tmp_path_factory):
+    yield from start("lerobot-v3", "lerobot_probe.py", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def old_lerobot(tmp_path_factory):
+    yield from start("lerobot-v2.1", "old_lerobot_probe.py", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def tfds(tmp_path_factory):
+    yield from start("rlds", "tfds_probe.py", tmp_path_factory)

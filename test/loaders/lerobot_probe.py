@@ -1,16 +1,13 @@
-"""Runs in lerobot's environment, where rigsync is absent: one JSON request a line, one answer."""
+"""Runs in the environment of lerobot 0.6.1."""
 
-import json
-import os
-import sys
-import traceback
 from pathlib import Path
 
 import numpy as np
-import torch
+from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.datasets.video_utils import _default_decoder_cache
+from probe import save_items, serve
 
 
 def load(root, **options):
@@ -19,33 +16,32 @@ def load(root, **options):
 
 
 def read(root, out, indexes=None, **options):
-    """Save what a training loop would get at each index, with pictures as height x width x RGB."""
     dataset = load(root, **options)
-    columns = {}
-    for index in range(len(dataset)) if indexes is None else indexes:
-        for key, value in dataset[index].items():
-            if key in dataset.meta.camera_keys:
-                value = (value * 255).round().to(torch.uint8).permute(1, 2, 0)
-            columns.setdefault(key, []).append(np.asarray(value))
-    np.savez(out, **columns)
+    save_items(dataset, set(dataset.meta.camera_keys) - set(dataset.meta.depth_keys), indexes, out)
+
+
+def record(out, features, episodes, codec=None):
+    """Let lerobot write `episodes`, a list of (task, file of arrays), with its own defaults."""
+    features = {key: f | {"shape": tuple(f["shape"])} for key, f in features.items()}
+    encoder = {"rgb_encoder": RGBEncoderConfig(vcodec=codec)} if codec else {}
+    dataset = LeRobotDataset.create(
+        "local/theirs", 30, features, root=out, robot_type="planar_arm", **encoder
+    )
+    for task, path in episodes:
+        arrays = dict(np.load(path))
+        for values in zip(*arrays.values(), strict=True):
+            dataset.add_frame(dict(zip(arrays, values, strict=True)) | {"task": task})
+        dataset.save_episode()
+    dataset.finalize()
 
 
 def merge(roots, out):
-    merge_datasets([load(root) for root in roots], "local/merged", out)
+    merge_datasets([load(root) for root in roots], "local/merged", Path(out))
 
 
 def delete(root, episodes, out):
-    delete_episodes(load(root), episodes, out, "local/deleted")
+    delete_episodes(load(root), episodes, Path(out), "local/deleted")
 
 
 if __name__ == "__main__":
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # lerobot and its encoders print.
-    for line in sys.stdin:
-        request = json.loads(line)
-        request["out"] = Path(request["out"])
-        try:
-            {"read": read, "merge": merge, "delete": delete}[request.pop("job")](**request)
-            print(json.dumps(None), file=answers)
-        except Exception:
-            print(json.dumps(traceback.format_exc()), file=answers)
+    serve(read, record, merge, delete)

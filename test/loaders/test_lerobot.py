@@ -3,32 +3,24 @@
 import numpy as np
 import pytest
 
-from made_episodes import make_episode, put, read_number, states_during, table
+from made_episodes import (
+    as_loaders_differ,
+    assert_holds,
+    assert_pictures_match_rows,
+    depth_of,
+    draw,
+    make_episode,
+    meta,
+    put,
+    states_during,
+    table,
+    with_camera,
+    without_sync,
+)
 from rigsync.datasets import lerobot_v3
+from rigsync.datasets.episode import Vector
 
 TOP = "observation.images.top"
-
-
-def assert_holds(read, episodes):
-    """What lerobot gave is `episodes`, in order, at every index."""
-    lengths = [episode.steps for episode in episodes]
-    assert read["index"].tolist() == list(range(sum(lengths)))
-    for key, values in {
-        "episode_index": range(len(episodes)),
-        "task": [episode.task for episode in episodes],
-        "sync.episode_id": [episode.id for episode in episodes],
-    }.items():
-        assert read[key].tolist() == np.repeat(values, lengths).tolist()
-    for key in episodes[0].vectors:
-        expected = np.concatenate([episode.vectors[key].values for episode in episodes])
-        np.testing.assert_array_equal(read[key], expected, key, strict=True)
-    assert_pictures_match_rows(read)
-
-
-def assert_pictures_match_rows(read):
-    numbers = (read["observation.state"][:, 0].astype(int) % 2**16).tolist()
-    for key in {TOP} | {key for key in read if key.startswith("observation.images.")}:
-        assert list(map(read_number, read[key])) == numbers
 
 
 @pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
@@ -57,6 +49,33 @@ def test_an_episode_past_1024_seconds(lerobot, tmp_path):
     put(tmp_path, "a", make_episode(0, 5), make_episode(1, 1040 * 30))
     read = lerobot.read(tmp_path, indexes=list(range(1020 * 30, 1040 * 30 + 5)))
     assert_pictures_match_rows(read)
+    indexes = list(range(1020 * 30, 1040 * 30, 7))
+    assert_pictures_match_rows(lerobot.read(tmp_path, indexes=indexes, video_backend="pyav"))
+
+
+@pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
+def test_av1(lerobot, tmp_path, backend):
+    episodes = [make_episode(n, steps, size=(64, 64)) for n, steps in enumerate([9, 1, 2])]
+    read = lerobot.read(put(tmp_path, "a", *episodes, codec="av1"), video_backend=backend)
+    assert_holds(read, episodes)
+    assert read[TOP][:, -8].mean(axis=(0, 1)) == pytest.approx([200, 60, 30], abs=4)
+
+
+@pytest.mark.parametrize("size", [(48, 64), (47, 129)], ids=["even", "odd"])
+def test_depth_keeps_its_unit_and_invalid_pixels_through_merge_and_delete(lerobot, tmp_path, size):
+    episodes = [with_camera(make_episode(n, 5), "range", "depth", size) for n in range(3)]
+    roots = [put(tmp_path / "a", "a", *episodes[:2]), put(tmp_path / "b", "b", episodes[2])]
+    lerobot.run("merge", roots=roots, out=tmp_path / "merged")
+    lerobot.run("delete", root=tmp_path / "merged", episodes=[1], out=tmp_path / "deleted")
+    for name, held in {"a": episodes[:2], "merged": episodes, "deleted": episodes[::2]}.items():
+        read = lerobot.read(tmp_path / name)
+        depth_mm = read.pop("observation.images.range")[:, 0]
+        assert_holds(read, held)
+        numbers = read["observation.state"][:, 0].astype(int)
+        true_mm = np.minimum([depth_of(n, *size) for n in numbers], 10_000)
+        assert np.array_equal(depth_mm == 0, true_mm == 0)
+        assert np.abs(depth_mm - true_mm).max() <= 2
+        assert np.abs(depth_mm - true_mm)[true_mm < 5000].max() <= 1
 
 
 def test_it_loads_after_every_change_and_after_a_kill_at_every_rename(
@@ -72,7 +91,8 @@ def test_it_loads_after_every_change_and_after_a_kill_at_every_rename(
         def change(source=source, episodes=episodes):
             put(root, source, *episodes)
 
-        for state in states_during(change, root, tmp_path / str(number), monkeypatch):
+        states = states_during(change, root, tmp_path / str(number), monkeypatch)
+        for state in as_loaders_differ(states):
             read = lerobot.read(state)
             ids = list(dict.fromkeys(read["sync.episode_id"]))
             version = before if ids == [episode.id for episode in before[: len(ids)]] else after
@@ -91,3 +111,58 @@ def test_episode_ids_survive_lerobots_merge_and_delete(lerobot, tmp_path):
 
     lerobot.run("delete", root=roots[0], episodes=[0], out=tmp_path / "deleted")
     assert_holds(lerobot.read(tmp_path / "deleted"), episodes[1:2])
+    assert "outcome" not in table(tmp_path / "deleted", "meta/episodes").column_names
+    assert not list(tmp_path.glob("[md]e*ed/provenance"))
+
+
+def test_a_feature_of_one_dimension_loads_without_any_camera(lerobot, tmp_path):
+    vectors = {"action": Vector(("grip",), ("m",), np.float32([[1], [2]]))}
+    put(tmp_path, "a", make_episode(1, 2, cameras=(), vectors=vectors))
+    assert lerobot.read(tmp_path)["action"].tolist() == [1, 2]
+
+
+def test_it_refuses_v21_which_is_why_both_are_offered(lerobot, tmp_path):
+    root = put(tmp_path / "dataset", "a", make_episode(1), format="lerobot-v2.1")
+    error = lerobot.error_of("read", root=root, out=tmp_path / "read.npz")
+    assert "BackwardCompatibilityError" in error
+
+
+def record(lerobot, out, episodes, codec):
+    """The same episodes, but written by lerobot, with the features that its users declare."""
+    features = {
+        key: {"dtype": "float32", "shape": [2], "names": vector.names}
+        for key, vector in episodes[0].vectors.items()
+    }
+    features[TOP] = {
+        "dtype": "video",
+        "shape": [64, 64, 3],
+        "names": ["height", "width", "channels"],
+    }
+    files = []
+    for episode in episodes:
+        arrays = {key: vector.values for key, vector in episode.vectors.items()}
+        arrays[TOP] = [draw(int(n), 64, 64) for n in arrays["observation.state"][:, 0]]
+        np.savez(path := out.with_name(f"{episode.id}.npz"), **arrays)
+        files.append((episode.task, path))
+    lerobot.run("record", out=out, features=features, episodes=files, codec=codec)
+    return out
+
+
+@pytest.mark.parametrize("codec", ["av1", "h264"])
+def test_it_merges_with_what_lerobot_wrote(lerobot, tmp_path, codec):
+    made = [without_sync(make_episode(n, 7 + n, f"task {n % 3}", size=(64, 64))) for n in range(4)]
+    ours = put(tmp_path / "ours", "a", *made[:2], codec=codec)
+    theirs = record(lerobot, tmp_path / "theirs", made[2:], None if codec == "av1" else codec)
+    assert meta(theirs, "info")["features"][TOP]["info"]["video.codec"] == codec
+
+    lerobot.run("merge", roots=[theirs, ours], out=tmp_path / "theirs first")
+    assert_holds(lerobot.read(tmp_path / "theirs first"), made[2:] + made[:2])
+    lerobot.run("delete", root=tmp_path / "theirs first", episodes=[0, 3], out=tmp_path / "fewer")
+    assert_holds(lerobot.read(tmp_path / "fewer"), [made[3], made[0]])
+
+    error = lerobot.error_of("merge", roots=[ours, theirs], out=tmp_path / "ours first")
+    if codec == "av1":
+        assert error is None
+        assert_holds(lerobot.read(tmp_path / "ours first"), made)
+    else:  # lerobot's H.264 has a B-frame delay, and its merge cannot put that after none.
+        assert "concatenate_video_files" in error

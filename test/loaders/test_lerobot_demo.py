@@ -1,4 +1,4 @@
-"""lerobot 0.6.1 on what `rigsync demo` records through real ROS 2 nodes."""
+"""The loaders on what `rigsync demo` records through real ROS 2 nodes."""
 
 import math
 import re
@@ -12,13 +12,38 @@ from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.devices.sim.time_code import read_time_code
 
 
-def test_lerobot_reads_every_frame_of_the_demo_and_trains_on_it(lerobot, ros_domain, tmp_path):
-    demo = [sys.executable, "-m", "rigsync", "demo", "--out", tmp_path / "demo"]
-    subprocess.run(demo, check=True, timeout=600)
+def rigsync(*arguments):
+    subprocess.run([sys.executable, "-m", "rigsync", *arguments], check=True, timeout=600)
+
+
+def test_every_loader_reads_the_demo_and_lerobot_trains_on_it(
+    lerobot, old_lerobot, tfds, ros_domain, tmp_path
+):
+    rigsync("demo", "--out", tmp_path / "demo")
     root = tmp_path / "demo" / "dataset"
     assert len(read_manifest(root)["episodes"]) == 3
 
-    assert_steps_are_true(lerobot.read(root), read_manifest(root))
+    read = lerobot.read(root)
+    assert_steps_are_true(read, read_manifest(root))
+
+    for format in ("lerobot-v2.1", "rlds"):
+        rigsync("convert", root.with_name("bags"), "--format", format, "--out", tmp_path / format)
+    # lerobot 0.3.3 opens the video anew for every picture.
+    some = list(range(0, len(read["index"]), 10))
+    old, rlds = (
+        old_lerobot.read(tmp_path / "lerobot-v2.1", indexes=some),
+        tfds.read(tmp_path / "rlds"),
+    )
+    assert np.array_equal(old["task"], read["task"][some])
+    assert np.array_equal(rlds["language_instruction"], read["task"])
+    for key in ("observation.state", "observation.wrench", "action", "sync.stamp_ns"):
+        assert np.array_equal(old[key], read[key][some])
+        assert np.array_equal(rlds[key], read[key])
+    for camera, field in {"top": "image", "wrist": "wrist_image"}.items():
+        key = f"observation.images.{camera}"
+        exposures_ns = np.array(list(map(read_time_code, read[key])))
+        assert list(map(read_time_code, old[key])) == exposures_ns[some].tolist()
+        assert list(map(read_time_code, rlds[f"observation.{field}"])) == exposures_ns.tolist()
 
     losses = re.findall(r"\bloss:(\S+)", lerobot.train(root, tmp_path / "training"))
     assert [math.isfinite(float(loss)) for loss in losses] == [True, True]

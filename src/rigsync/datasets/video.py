@@ -19,14 +19,14 @@ from rigsync.bags.pictures import Picture
 from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
 from rigsync.datasets.episode import Camera, Episode
 from rigsync.datasets.statistics import Summary
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import UsageError
 
 # A keyframe every second picture keeps random reads fast. B-frames would break lerobot's merge.
 CODECS: dict[str, dict[str, Any]] = {
     "h264": {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0},
     "av1": {"codec": "av1", "preset": 12, "crf": 30, "g": 2},  # lerobot's own default
 }
-DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "veryfast", "g": 2, "bf": 0}
+DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2, "bf": 0}
 # lerobot's scale, in metres, except that it starts at 0, not at 0.01: invalid then reads back as 0.
 DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
@@ -36,6 +36,8 @@ _LIBRARIES = {
     "av1": ("libsvtav1", {"svtav1-params": "lp=1"}),
     "hevc": ("libx265", {"x265-params": "lossless=1:open-gop=0:pools=none:info=0:log-level=error"}),
 }
+# Pixels. SVT-AV1 corrupts memory on very small pictures instead of refusing them.
+_SIDES = {"h264": (1, 16384), "av1": (64, 8192), "hevc": (16, 8192)}
 _BT601 = 6  # FFmpeg's AVColorSpace
 _TOP_CODE = 4095
 _MAX_DEPTH_MM = round(DEPTH_SCALE["depth_max"] * 1000)
@@ -54,26 +56,28 @@ def encode_cameras(
     """Write one video a camera. Returns their levels: RGB from 0 to 255, or millimetres."""
     os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
     for name, camera in episode.cameras.items():
-        if codec == "av1" and not camera.is_depth and (camera.height % 2 or camera.width % 2):
-            cause = f"AV1 cannot hold the odd size of '{name}', {camera.width}x{camera.height}"
-            raise UsageError(cause, "Use --codec h264, or give the stream an even 'size'.")
+        _check_size(name, camera, codec)
 
     def write(name: str, pictures: Iterator[Picture]) -> Summary:
         camera = episode.cameras[name]
         levels = Levels(camera.is_depth)
         encoder = DEPTH_ENCODER if camera.is_depth else CODECS[codec]
         frames = _depths(pictures, levels) if camera.is_depth else _colours(pictures, levels)
-        try:
-            _encode(frames, camera, encoder, episode.fps, paths[name])
-        except av.FFmpegError as error:
-            if isinstance(error, OSError):
-                raise
-            size = f"{camera.width}x{camera.height}"
-            cause = f"'{name}' cannot be encoded as {encoder['codec']} at {size}: {error.strerror}"
-            raise DataError(cause, "Give the stream another 'size'.") from error
+        _encode(frames, camera, encoder, episode.fps, paths[name])
         return levels.summary()
 
     return write_cameras(episode, write, on_step)
+
+
+def _check_size(name: str, camera: Camera, codec: str) -> None:
+    height, width = camera.height, camera.width
+    codec = DEPTH_ENCODER["codec"] if camera.is_depth else codec
+    least, most = _SIDES[codec]
+    cause = f"'{name}' is {width}x{height}, and {codec} takes"
+    if min(height, width) < least or max(height, width) > most:
+        raise UsageError(f"{cause} {least} to {most} pixels a side", "Give it another 'size'.")
+    if codec == "av1" and (height % 2 or width % 2):
+        raise UsageError(f"{cause} no odd size", "Use --codec h264, or give it an even 'size'.")
 
 
 def _encode(
