@@ -154,7 +154,7 @@ def renamed_action():
     [
         ({"fps": 15}, "fps is 15, not 30"),
         ({"robot": "ur5"}, "robot is 'ur5', not 'planar_arm'"),
-        ({"action": {"space": "joint_delta"}}, "action space is extra"),
+        ({"action": {"leader": {"delta": True}}}, "action leader is extra"),
         ({"cameras": ("wrist",)}, "cameras top is missing; cameras wrist is extra"),
         ({"size": (48, 64)}, "cameras top height is 48, not 32"),
         ({"vectors": renamed_action()}, "action names is ['leader.lift', 'leader.pan'], not"),

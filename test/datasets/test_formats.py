@@ -58,7 +58,7 @@ def test_a_stored_dataset_is_read_and_extended_but_not_as_another_format(tmp_pat
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_card_describes_the_dataset(tmp_path, format):
     provenance = {"record": {"camera_layout": {"top": "head"}}, "transforms": ["Cropped top."]}
-    action = {"space": "pose_delta", "frame": "base", "derived": True, "streams": ("leader",)}
+    action = {"leader": {"space": "joint_position", "derived": True, "absolute_joints": ("pan",)}}
     for n, (task, outcome) in enumerate([("verser | le\nthé", "success"), ("stack", "failure")]):
         episode = make_episode(n, 2, task, outcome=outcome, provenance=provenance, action=action)
         put(tmp_path, str(n), episode, format=format)
@@ -72,8 +72,7 @@ def test_the_card_describes_the_dataset(tmp_path, format):
         "| failure | 1 |",
         "| top | head | 64x32 | RGB |",
         "| `action` | leader.pan (rad), leader.lift (rad) |",
-        "| space | pose_delta |",
-        "| derived | true |",
+        '| leader | space: "joint_position", derived: true, absolute_joints: ["pan"] |',
         "| Cropped top. | 2 |",
     }
 

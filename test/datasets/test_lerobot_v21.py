@@ -57,13 +57,18 @@ def test_modality_groups_dimensions_by_stream_even_when_they_are_renamed(tmp_pat
     def span(start, end, key):
         return {"start": start, "end": end, "original_key": key}
 
-    assert meta(put(tmp_path, "a", make_episode(1, 2, vectors=vectors)), "modality") == {
+    action = {"leader": {"delta": True}, "grip": {"delta": False}}
+    put(tmp_path, "a", make_episode(1, 2, vectors=vectors, action=action))
+    assert meta(tmp_path, "modality") == {
         "state": {
             "arm": span(0, 2, "observation.state"),
             "hand": span(2, 3, "observation.state"),
             "ft": span(0, 2, "observation.wrench"),
         },
-        "action": {"leader": span(0, 2, "action"), "grip": span(2, 3, "action")},
+        "action": {
+            "leader": span(0, 2, "action") | {"absolute": False},
+            "grip": span(2, 3, "action"),
+        },
         "video": {"top": {"original_key": TOP}},
         "annotation": {"human.task_description": {"original_key": "task_index"}},
     }

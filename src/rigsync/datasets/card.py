@@ -41,14 +41,17 @@ def card(manifest: Manifest, usage: str) -> str:
         (f"`{key}`", ", ".join(f"{n} ({u})" for n, u in zip(v.names, v.units, strict=True)))
         for key, v in layout.vectors.items()
     ]
-    action = [(k, v if isinstance(v, str) else json.dumps(v)) for k, v in layout.action.items()]
+    action = [
+        (stream, ", ".join(f"{key}: {json.dumps(value)}" for key, value in meaning.items()))
+        for stream, meaning in layout.action.items()
+    ]
     sections = {
         "Opening it": usage,
         "Tasks": _counts("Task", (entry.task for entry in entries)),
         "Outcomes": _counts("Outcome", (entry.outcome for entry in entries)),
         "Cameras": _table(("Camera", "Mount", "Size", "Holds"), cameras),
         "Features": _table(("Feature", "Dimensions and units"), dimensions),
-        "Action": _table(("Property", "Value"), action),
+        "Action": _table(("Stream", "Meaning"), action),
         "Transforms": _counts("Transform", (t for entry in entries for t in entry.transforms)),
         "Provenance": (
             f"`{MANIFEST}` lists every episode. `provenance/episodes/` holds each one's bag "

@@ -46,9 +46,9 @@ class Camera:
 class Episode:
     """`vectors` are keyed by LeRobot feature and `cameras` by stream. `provenance` is JSON.
 
-    `action` is JSON too: what the action means (space, frame, rotation convention, whether it is
-    derived). All episodes of a dataset must agree on it. `is_cut_short` marks a piece that ends
-    before the demonstration did.
+    `action` is JSON too: for each of the action's streams, a dict of what it means (space, delta,
+    frame, rotation, derived). All episodes of a dataset must agree on it. `is_cut_short` marks a
+    piece that ends before the demonstration did.
     """
 
     id: str

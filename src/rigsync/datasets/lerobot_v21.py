@@ -135,4 +135,6 @@ def _groups(layout: Layout, key: str) -> Table:
             end = start + len(list(run))
             name = f"{stream}_{start}" if stream in groups else stream
             groups[name], start = {"start": start, "end": end, "original_key": key}, end
+            if key == "action" and layout.action.get(stream, {}).get("delta"):
+                groups[name]["absolute"] = False
     return groups
