@@ -138,8 +138,8 @@ def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None)
 def _follow(stream: Stream, value: Any, path: str) -> Any:
     for name, index in re.findall(r"(\w+)(?:\[(\d+)\])?", path):
         if not hasattr(value, name):
-            fields = getattr(value, "get_fields_and_field_types", lambda: vars(value))()
-            raise UsageError(f"{stream.topic} has no field '{name}'", suggest(name, list(fields)))
+            fields = [key for key in dir(value) if key[0] != "_"]
+            raise UsageError(f"{stream.topic} has no field '{name}'", suggest(name, fields))
         value = getattr(value, name)
         if index:
             try:

@@ -50,8 +50,10 @@ class VideoIndex:
 def index_video(packet: Callable[[int], bytes], stamps_ns: Times) -> VideoIndex:
     """`packet(row)` gives the data of the message that has `stamps_ns[row]`."""
     # Stamp order mends shuffled arrival, but B-frames must be decoded in the order sent.
-    index = _index(packet, stamps_ns, np.argsort(stamps_ns, kind="stable").tolist())
-    return _index(packet, stamps_ns, list(range(len(stamps_ns)))) if index.reordered else index
+    index = _index(packet, stamps_ns, np.argsort(stamps_ns, kind="stable").tolist(), False)
+    return (
+        _index(packet, stamps_ns, list(range(len(stamps_ns))), True) if index.reordered else index
+    )
 
 
 def decode_video(
@@ -80,8 +82,10 @@ def decode_video(
         raise DataError("its H.264 stream is damaged", "Cut the episode before that point.")
 
 
-def _index(packet: Callable[[int], bytes], stamps_ns: Times, order: list[int]) -> VideoIndex:
-    index, parameters, seen = VideoIndex(), dict[int, bytes](), set[int]()
+def _index(
+    packet: Callable[[int], bytes], stamps_ns: Times, order: list[int], reordered: bool
+) -> VideoIndex:
+    index, parameters, seen = VideoIndex(reordered=reordered), dict[int, bytes](), set[int]()
     intervals = np.diff(np.unique(stamps_ns))
     max_gap_ns = _MAX_GAP_PERIODS * np.median(intervals) if len(intervals) else 0
     expected: int | None = None  # The next frame number; None until a keyframe.

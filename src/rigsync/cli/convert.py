@@ -13,11 +13,11 @@ from rich.progress import Progress
 
 from rigsync.bags.finding import find_bags
 from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
-from rigsync.datasets.dataset import FORMATS
+from rigsync.cli.reading import Changes, Cut, Labels, Task, Wordings, reading_of
+from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.pipeline.convert import USUAL_OUTCOMES, Report, Result, Settings, convert
 from rigsync.pipeline.executors import local_executor
 from rigsync.spec.errors import UsageError
-from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Outcome
 
 
@@ -26,18 +26,26 @@ def command(
     out: Annotated[Path, typer.Option(help="The dataset folder: new, empty or ours.")],
     format: Annotated[str, typer.Option(help=", ".join(FORMATS))] = "lerobot-v3",
     rig: RigOverride = None,
-    task: Annotated[str | None, typer.Option(help="The instruction of every episode.")] = None,
+    changes: Changes = None,
+    task: Task = None,
+    labels: Labels = None,
+    cut: Cut = None,
+    wordings: Wordings = None,
     outcome: Annotated[
         list[Outcome] | None,
         typer.Option(case_sensitive=False, help="Take this outcome too. May be repeated."),
     ] = None,
+    codec: Annotated[str, typer.Option(help=", ".join(CODECS))] = "h264",
+    sync_columns: Annotated[
+        bool, typer.Option(help="Leave them out to merge with a dataset that lerobot wrote.")
+    ] = True,
     workers: Workers = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a dataset from bags, or bring one up to date."""
-    rig_file = RigFile.load(rig) if rig else None
-    settings = Settings(format, rig_file, task, (*USUAL_OUTCOMES, *(outcome or ())))
     bags = find_bags(paths)
+    reading = reading_of(bags, rig, changes, task, labels, cut, wordings)
+    settings = Settings(format, reading, (*USUAL_OUTCOMES, *(outcome or ())), codec, sync_columns)
     console = Console(stderr=True)
     with (
         local_executor(workers, len(bags)) as executor,

@@ -4,65 +4,87 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
 from rigsync.datasets.dataset import Dataset
-from rigsync.datasets.manifest import MANIFEST, load_index
 from rigsync.devices.sim import RIG_PATH
 from rigsync.spec.errors import DataError
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind
+from rigsync.spec.yaml_edit import with_values
+
+if TYPE_CHECKING:
+    from rigsync.timing.sampling import Values
 
 TASKS = ("reach for the red block", "reach for the blue block", "wave at the camera")
-EPISODE_S = 4.0
-CONVERT_S = 120.0
+EPISODE_S = 5.0
+LEAD = "top"
 
 
 def command(
     out: Annotated[Path, typer.Option(help="Gets bags/, dataset/ and timing.png.")] = Path("demo"),
 ) -> None:
-    """Record three episodes on a simulated rig, through real ROS 2 nodes, into a dataset."""
+    """Record on a simulated rig through real ROS 2 nodes, calibrate it, and write a dataset."""
     from rigsync.bags.bag import Bag
-    from rigsync.nodes.client import run_rig
+    from rigsync.pipeline.calibrate import calibrate
+    from rigsync.pipeline.calibrate_store import apply_to_episodes
+    from rigsync.pipeline.convert import Settings, convert
     from rigsync.pipeline.plot import plot_timing
     from rigsync.pipeline.recording import Recording
-    from rigsync.pipeline.truth import dataset_errors_ms
+    from rigsync.pipeline.truth import dataset_errors_ms, recording_errors_ms
 
-    dataset, picture, log_path = out / "dataset", out / "timing.png", out / "rig.log"
-    with Dataset(dataset, "lerobot-v3"):
-        pass  # A folder that holds something else is refused before anything is recorded.
+    dataset, picture = out / "dataset", out / "timing.png"
+    with Dataset(dataset, "lerobot-v3") as existing:  # It refuses a folder of something else.
+        earlier = existing.total_episodes
+    bags = _record(out)
+    before_ms = np.concatenate([recording_errors_ms(Recording(Bag(bag)), LEAD) for bag in bags])
+
+    print("Measuring the cameras' latencies from the motion in those episodes", flush=True)
+    report = calibrate(bags)
+    apply_to_episodes(bags, report)
+    for name, stream in report.rig.of_kind(Kind.CAMERA).items():
+        found, true_ms = report.streams[name], getattr(stream.driver, "latency_ms", 0)
+        told = found.reason or f"{found.latency_ms:.1f} ± {found.uncertainty_ms:.1f} ms"
+        print(f"  {name}: {told} (the simulator's is {true_ms} ms)", flush=True)
+
+    print("Converting", flush=True)
+    converted = convert(bags, dataset, Settings())
+    for result in converted.results:
+        if result.error:
+            raise DataError(f"{result.bag}: {result.error.cause}", result.error.remedy)
+    after_ms = dataset_errors_ms(dataset, range(earlier, converted.total_episodes), LEAD)
+    plot_timing(Recording(Bag(bags[-1])), picture)
+    print(f"\nBags:            {out / 'bags'}")
+    print(f"LeRobot dataset: {dataset}")
+    print(f"Timing picture:  {picture}")
+    print("Picture-to-state error against the simulator's truth, over the steps that move:")
+    print(f"  before calibration: {_summary(before_ms)}")
+    print(f"  in the dataset:     {_summary(after_ms)}")
+
+
+def _record(out: Path) -> list[Path]:
+    """Three episodes on a rig that knows nothing of its cameras' latencies."""
+    from rigsync.nodes.client import run_rig
+
+    shipped, rig_path, log_path = RigFile.load(RIG_PATH), out / ".demo-rig.yaml", out / "rig.log"
+    cameras = shipped.rig.of_kind(Kind.CAMERA)
     out.mkdir(parents=True, exist_ok=True)
+    rig_path.write_text(with_values(shipped, {("streams", n, "latency_ms"): 0 for n in cameras}))
     print(f"Starting the simulated rig; its output goes to {log_path}", flush=True)
-    with log_path.open("a") as log, run_rig(RIG_PATH, out, log=log) as rig:
-        ids = []
+    # No converter node: it would convert each episode before its latencies are known.
+    nodes, bags = ("driver", "clock", "recorder", "synchronizer"), []
+    with log_path.open("a") as log, run_rig(rig_path, out, nodes=nodes, log=log) as rig:
         for task in TASKS:
             print(f"Recording: {task}", flush=True)
             rig.start(instruction=task)
             time.sleep(EPISODE_S)
-            status = rig.stop(outcome="success")
-            assert status.episode and status.bag
-            ids.append(status.episode.episode_id)
-        print("Waiting for the converter node", flush=True)
-        episodes = _wait_for(dataset, ids, log_path)
-    plot_timing(Recording(Bag(status.bag or out)), picture)
-    errors_ms = dataset_errors_ms(dataset, episodes, "top")
-    print(f"\nBags:            {out / 'bags'}")
-    print(f"LeRobot dataset: {dataset}")
-    print(f"Timing picture:  {picture}")
-    print(
-        f"Picture-to-state error against the simulator's truth, over {len(errors_ms)} moving "
-        f"steps: median {np.median(errors_ms):.2f} ms, "
-        f"99th percentile {np.percentile(errors_ms, 99):.2f} ms"
-    )
+            bags.append(rig.stop(outcome="success").bag)
+    return [bag for bag in bags if bag]
 
 
-def _wait_for(dataset: Path, ids: list[str], log_path: Path) -> list[int]:
-    """The indices of these episodes, once the dataset has them all."""
-    give_up_s = time.monotonic() + CONVERT_S
-    while time.monotonic() < give_up_s:
-        entries = load_index(dataset).episodes if (dataset / MANIFEST).exists() else []
-        if len(found := [n for n, entry in enumerate(entries) if entry.id in ids]) == len(ids):
-            return found
-        time.sleep(0.2)
-    raise DataError("Not every episode reached the dataset", f"The reason is in {log_path}.")
+def _summary(errors_ms: Values) -> str:
+    median_ms, p99_ms = np.percentile(errors_ms, [50, 99])
+    return f"median {median_ms:.2f} ms, 99th percentile {p99_ms:.2f} ms"

@@ -39,7 +39,8 @@ class Observer:
         manifest = load_index(Path(dataset))
         last = Path(dataset, provenance_path(len(manifest.episodes) - 1))
         provenance = json.loads(last.read_bytes())
-        trained = RigFile(provenance["rig_file"], f"The rig file in {dataset}").rig
+        origin = f"The rig file in {dataset}"
+        trained = RigFile(provenance["rig_file"], origin, provenance["rig_changes"]).rig
         seat = RigFile.load(Path(rig)).rig if rig else None
         streams = {}
         for name, used in provenance["streams"].items():

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,12 +12,10 @@ from typing import Literal
 from rigsync import __version__
 from rigsync.bags.bag import Bag
 from rigsync.datasets.dataset import Dataset, Part, stage
-from rigsync.pipeline.episodes import RejectedError, build_episodes
+from rigsync.pipeline.episodes import build_episodes
 from rigsync.pipeline.executors import Executor
-from rigsync.pipeline.recording import Recording
-from rigsync.spec.errors import DataError, RigsyncError, UsageError
-from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.rig_file import RigFile
+from rigsync.pipeline.takes import Reading, Take, digest, marked_takes, planned_takes, source_id
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
 from rigsync.spec.vocabulary import UNKNOWN, Outcome
 
 USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
@@ -29,12 +26,16 @@ Progress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Settings:
-    """`rig_file` and `task` replace what the bags hold."""
-
     format: str = "lerobot-v3"
-    rig_file: RigFile | None = None
-    task: str | None = None
+    reading: Reading = field(default_factory=Reading)
     outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
+    codec: str = "h264"
+    sync_columns: bool = True
+
+    @property
+    def written(self) -> dict[str, object]:
+        """What decides an episode's files, apart from its bag, record and rig."""
+        return {"format": self.format, "codec": self.codec, "sync_columns": self.sync_columns}
 
 
 @dataclass
@@ -64,32 +65,44 @@ def convert(
     out: Path,
     settings: Settings,
     executor: Executor = map,
-    on_result: Callable[[Result], None] | None = None,
+    on_result: Callable[[Result], None] = lambda result: None,
     progress: Progress | None = None,
 ) -> Report:
     """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest."""
-    results = []
+    results: list[Result] = []
     first_with: dict[str, Path] = {}
+    # Bags that are in the dataset already change together: one renumbering, and a new layout.
+    redone: list[Result] = []
     with Dataset(out, settings.format) as dataset:
-        work = partial(_prepare, settings, dataset.sources, dataset.staging, progress)
-        for result in executor(work, bags):
-            if result.status != "failed":
-                _commit(dataset, result, first_with.setdefault(result.source, result.bag))
-            results.append(result)
-            if on_result:
+        done = dataset.sources
+
+        def commit(batch: list[Result]) -> None:
+            try:
+                dataset.put({result.source: (result.fingerprint, result.parts) for result in batch})
+            except DataError as error:
+                for result in batch:
+                    result.status, result.error, result.parts = "failed", error, []
+            for result in batch:
                 on_result(result)
+            batch.clear()
+
+        for result in executor(partial(_prepare, settings, done, dataset.staging, progress), bags):
+            results.append(result)
+            if result.status == "failed":
+                on_result(result)
+            elif (first := first_with.setdefault(result.source, result.bag)) != result.bag:
+                result.status, result.parts = "left_out", []
+                result.error = RejectedError(f"It is a copy of {first}", "Give only one of them.")
+                on_result(result)
+            elif result.status == "unchanged":
+                on_result(result)
+            elif result.source in done:
+                redone.append(result)
+            else:
+                commit(redone)
+                commit([result])
+        commit(redone)
         return Report(results, dataset.total_episodes, dataset.total_frames)
-
-
-def _commit(dataset: Dataset, result: Result, first_bag: Path) -> None:
-    if first_bag != result.bag:
-        result.status, result.parts = "left_out", []
-        result.error = RejectedError(f"It is a copy of {first_bag}", "Give only one of them.")
-    elif result.status != "unchanged":
-        try:
-            dataset.put({result.source: (result.fingerprint, result.parts)})
-        except DataError as error:
-            result.status, result.error, result.parts = "failed", error, []
 
 
 def _prepare(
@@ -97,46 +110,74 @@ def _prepare(
 ) -> Result:
     """Everything that one bag needs short of the dataset's lock. It may run in any process."""
     result = Result(path)
-    try:
-        recording = Recording(Bag(path), settings.rig_file)
-        record = _record(recording, settings)
-        result.source = record.episode_id
-        _admit(record, settings, path)
-        chosen = {"format": settings.format, "task": settings.task}
-        result.fingerprint = _digest(
-            record.model_dump(mode="json", exclude_defaults=True),
-            recording.rig.model_dump(mode="json", exclude_defaults=True),
-        )
+    with _outcome_into(result):
+        bag = Bag(path)
+        takes = planned_takes(bag, settings.reading)
+        result.source, result.fingerprint = source_id(bag), _fingerprint(takes, settings)
         if done.get(result.source) == result.fingerprint:
             result.status = "unchanged"
             return result
-        _verify(recording.bag, record)
-        episodes = build_episodes(recording, record, chosen | {"software_version": __version__})
-        result.notes = episodes[0].provenance["notes"]
-        on_step = _counter(progress, sum(episode.steps for episode in episodes))
-        result.parts = [stage(episode, settings.format, staging, on_step) for episode in episodes]
-    except RejectedError as error:
-        result.status, result.error = "left_out", error
-    except RigsyncError as error:
-        result.status, result.error = "failed", error
-    except OSError as error:
-        result.status = "failed"
-        result.error = DataError(f"Cannot read {path}: {error.strerror}", "Check its permissions.")
+        takes, rejections = marked_takes(takes, settings.reading.marker_topic), []
+        for number, take in enumerate(takes):
+            try:
+                shares = (number / len(takes), 1 / len(takes))
+                _convert_take(take, settings, staging, result, partial(_counter, progress, *shares))
+            except RejectedError as error:
+                rejections.append(error)
+                if len(takes) > 1:
+                    result.notes.append(f"the part from {take.bounds[0] or 0:.1f} s: {error}")
+        if not result.parts:
+            raise rejections[0]
     return result
 
 
-def _record(recording: Recording, settings: Settings) -> EpisodeRecord:
-    """A foreign bag is known by its content, so that moving it does not make it new."""
-    bag = recording.bag
-    record = bag.record or EpisodeRecord.of_rig(
-        recording.rig,
-        episode_id=f"bag-{_digest(*bag.checksums.values())}",
-        software_version=UNKNOWN,
-    )
-    return record.changed(instruction=settings.task) if settings.task else record
+def _convert_take(
+    take: Take,
+    settings: Settings,
+    staging: Path,
+    result: Result,
+    counter: Callable[[int], Callable[[], None] | None],
+) -> None:
+    _admit(take, settings)
+    _verify(take)
+    written = settings.written | {"software_version": __version__}
+    episodes = build_episodes(take, take.recording(), settings.sync_columns, written)
+    result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
+    on_step = counter(sum(episode.steps for episode in episodes))
+    result.parts += [stage(e, settings.format, staging, on_step, settings.codec) for e in episodes]
 
 
-def _admit(record: EpisodeRecord, settings: Settings, path: Path) -> None:
+@contextmanager
+def _outcome_into(result: Result) -> Iterator[None]:
+    try:
+        yield
+    except RejectedError as error:
+        result.status, result.error, result.parts = "left_out", error, []
+    except RigsyncError as error:
+        result.status, result.error, result.parts = "failed", error, []
+    except OSError as error:
+        cause = f"Cannot read {error.filename or result.bag}: {error.strerror}"
+        result.status, result.parts = "failed", []
+        result.error = DataError(cause, "Check its permissions.")
+
+
+def _fingerprint(takes: list[Take], settings: Settings) -> str:
+    # Defaults are left out, so that a new setting in a later release redoes nothing.
+    each = [
+        (
+            take.record.model_dump(mode="json", exclude_defaults=True),
+            take.whole.rig.model_dump(mode="json", exclude_defaults=True),
+            take.bounds,
+            take.record.outcome in settings.outcomes,
+        )
+        for take in takes
+    ]
+    topic = settings.reading.marker_topic
+    return digest(each, settings.written, topic and [topic, sorted(set(settings.outcomes))])
+
+
+def _admit(take: Take, settings: Settings) -> None:
+    record = take.record
     if record.discarded:
         raise RejectedError("It was discarded", "Its bag is kept.")
     if record.start_ns is not None and record.stop_ns is None:
@@ -145,19 +186,19 @@ def _admit(record: EpisodeRecord, settings: Settings, path: Path) -> None:
         remedy = f"To take it too, add --outcome {record.outcome}."
         raise RejectedError(f"Its outcome is {record.outcome}", remedy)
     if record.instruction.strip() in ("", UNKNOWN):
-        raise UsageError(f"{path} names no task", 'Give one with --task "pick up the cube".')
+        remedy = 'Give one with --task "pick up the cube", or with --labels.'
+        raise UsageError(f"{take.whole.bag.path} names no task", remedy)
 
 
-def _verify(bag: Bag, record: EpisodeRecord) -> None:
+def _verify(take: Take) -> None:
+    bag = take.whole.bag
     for file in bag.files:
-        if record.checksums.get(file.name) not in (None, bag.checksums[file.name]):
+        if take.record.checksums.get(file.name) not in (None, bag.checksums[file.name]):
             raise DataError(f"{file} has changed since it was recorded", "Restore it from a copy.")
 
 
-def _counter(progress: Progress | None, steps: int) -> Callable[[], None] | None:
+def _counter(
+    progress: Progress | None, before: float, share: float, steps: int
+) -> Callable[[], None] | None:
     done = iter(range(1, steps + 1))
-    return (lambda: progress(next(done) / steps)) if progress else None
-
-
-def _digest(*content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+    return (lambda: progress(before + share * next(done) / steps)) if progress else None

@@ -1,4 +1,4 @@
-"""Build the episodes of a recording: features, pictures and provenance."""
+"""Build the episodes of a take: features, pictures and provenance."""
 
 from __future__ import annotations
 
@@ -8,28 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.bags.footage import read_pictures
 from rigsync.bags.pictures import Picture, fit
 from rigsync.datasets.episode import FEATURES, Camera, Episode, Vector
+from rigsync.pipeline.actions import build_action, is_derived
 from rigsync.pipeline.recording import Recording
-from rigsync.spec.errors import DataError
-from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import Kind, OnGap
+from rigsync.pipeline.takes import Take
+from rigsync.spec.errors import RejectedError
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Kind, OnGap, Stamps
+from rigsync.timing.activity import moving
 from rigsync.timing.align import Alignment
-from rigsync.timing.sampling import blend
+from rigsync.timing.sampling import Values, blend
 
 MIN_STEPS = 2
 # Steps follow the lead's frames, so a wrong rate_hz would stretch or shrink time by this much.
 MAX_TIME_ERROR = 0.05
 
 
-class RejectedError(DataError):
-    """The bag can be read, but its episode is unfit for a dataset."""
-
-
-def build_episodes(recording: Recording, record: EpisodeRecord, settings: Any) -> list[Episode]:
+def build_episodes(take: Take, recording: Recording, sync: bool, settings: Any) -> list[Episode]:
     """One episode, or one for each stretch between gaps where the rig file says to split."""
-    rig, whole = recording.rig, recording.alignment
+    rig, whole = recording.rig, _without_idle_ends(recording)
     _check_rate(recording)
     gaps = whole.gaps(rig)
     if gaps and rig.on_gap is OnGap.REJECT:
@@ -37,48 +35,78 @@ def build_episodes(recording: Recording, record: EpisodeRecord, settings: Any) -
         at_s = (whole.steps_ns[gap.first] - recording.origin_ns) / 1e9
         cause = f"'{gap.stream}' has no sample for {gap.end - gap.first} steps from {at_s:.2f} s"
         raise RejectedError(cause, "Set 'on_gap: split' in the rig file to keep the rest.")
-    parts = [part for part in whole.split(gaps) if len(part.steps_ns) >= MIN_STEPS]
-    if not parts:
+    spare = int(is_derived(rig))
+    pieces = [piece for piece in whole.split(gaps) if len(piece.steps_ns) >= MIN_STEPS + spare]
+    if not pieces:
         raise RejectedError(f"It has fewer than {MIN_STEPS} usable steps", "Record it again.")
-    return [
-        Episode(
-            id=f"{record.episode_id}.{number}" if gaps else record.episode_id,
-            task=record.instruction,
-            outcome=record.outcome.value,
+    transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
+    episodes = []
+    for number, piece in enumerate(pieces):
+        part = piece[: len(piece.steps_ns) - spare]
+        values = _values(recording, part)
+        action, meaning = build_action(rig, values, _values(recording, piece[spare:]))
+        vectors = _observations(rig, values) | ({"action": action} if action else {})
+        provenance = _provenance(take, recording, part) | {"settings": settings}
+        episode = Episode(
+            id=f"{take.record.episode_id}.{number}" if gaps else take.record.episode_id,
+            task=take.record.instruction,
+            outcome=take.record.outcome.value,
             robot=rig.rig.robot,
             fps=rig.fps,
             steps=len(part.steps_ns),
-            vectors=_features(recording, part) | _sync_columns(recording, part),
+            vectors=vectors | (_sync_columns(recording, part) if sync else {}),
             cameras=_cameras(recording, part),
-            provenance=_provenance(recording, part, record, settings),
+            provenance=provenance | {"transforms": transforms, "action": meaning},
+            action=meaning,
+            is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
         )
-        for number, part in enumerate(parts)
-    ]
+        episodes.append(episode)
+    return episodes
 
 
 def _check_rate(recording: Recording) -> None:
     rig, steps_ns = recording.rig, recording.alignment.steps_ns
-    elapsed = (steps_ns[-1] - steps_ns[0]) / 1e9 * rig.fps if len(steps_ns) else 0
-    if rig.lead and abs(len(steps_ns) - 1 - elapsed) > MAX_TIME_ERROR * elapsed + 1:
+    elapsed = (steps_ns[-1] - steps_ns[0]) / 1e9 * rig.fps if len(steps_ns) else -1
+    if rig.lead and abs(len(steps_ns) - 1 - elapsed) > MAX_TIME_ERROR * abs(elapsed) + 1:
         rate_hz = 1e9 / np.median(np.diff(recording.series[rig.lead].stamps_ns))
         declared_hz = rig.streams[rig.lead].rate_hz
         cause = f"The lead '{rig.lead}' runs at {rate_hz:.1f} Hz, not at {declared_hz:g} Hz"
         raise RejectedError(cause, "Correct its 'rate_hz', and keep 'fps' at or below it.")
 
 
-def _features(recording: Recording, part: Alignment) -> dict[str, Vector]:
-    rig, vectors = recording.rig, {}
+def _without_idle_ends(recording: Recording) -> Alignment:
+    rig, whole = recording.rig, recording.alignment
+    if rig.trim_idle_s is None or not len(whole.steps_ns):
+        return whole
+    values = _values(recording, whole)
+    watched = [rows for name, rows in values.items() if rig.streams[name].kind is not Kind.WRENCH]
+    if not watched:
+        return whole
+    active = np.flatnonzero(moving(np.hstack(watched), rig.fps))
+    if not len(active):
+        raise RejectedError("Nothing moves in it", "Remove 'trim_idle_s' to keep it.")
+    margin = round(rig.trim_idle_s * rig.fps)
+    return whole[max(active[0] - margin, 0) : active[-1] + 1 + margin]
+
+
+def _values(recording: Recording, part: Alignment) -> dict[str, Values]:
+    return {
+        name: blend(series.stream, series.values[m.before], series.values[m.after], m.weight)
+        for name, m in part.matches.items()
+        if not (series := recording.series[name]).stream.is_picture
+    }
+
+
+def _observations(rig: Rig, values: dict[str, Values]) -> dict[str, Vector]:
+    vectors = {}
     for feature, kinds in FEATURES.items():
-        streams = {name: s for name, s in rig.of_kind(*kinds).items() if name in part.matches}
-        columns = []
-        for name, stream in streams.items():
-            match, values = part.matches[name], recording.series[name].values
-            columns.append(blend(stream, values[match.before], values[match.after], match.weight))
-        if columns:
+        streams = {name: s for name, s in rig.of_kind(*kinds).items() if name in values}
+        if streams and feature != "action":
             vectors[feature] = Vector(
                 tuple(dimension for name in streams for dimension in rig.dimension_names(name)),
                 tuple(unit for stream in streams.values() for unit in stream.field_units),
-                np.hstack(columns).astype(np.float32),
+                np.hstack([values[name] for name in streams]).astype(np.float32),
+                tuple(name for name, stream in streams.items() for _ in stream.fields),
             )
     return vectors
 
@@ -109,13 +137,34 @@ def _cameras(recording: Recording, part: Alignment) -> dict[str, Camera]:
 
 
 def _pictures(recording: Recording, name: str, indices: list[int]) -> Iterator[Picture]:
-    for picture in read_pictures(recording.bag, name, recording.series[name], indices):
+    for picture in recording.pictures(name, indices):
         yield fit(picture, recording.rig.streams[name])
 
 
-def _provenance(
-    recording: Recording, part: Alignment, record: EpisodeRecord, settings: Any
-) -> dict[str, Any]:
+def _transforms(rig: Rig) -> Iterator[str]:
+    lead_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
+    if lead_hz and lead_hz > 1.01 * rig.fps:
+        yield f"Taken at {rig.fps} fps from a {lead_hz:g} Hz camera"
+    for name, stream in rig.streams.items():
+        if stream.stamps is not Stamps.HEADER:
+            how = "translated" if stream.stamps is Stamps.TRANSLATE else "taken"
+            yield f"{name}: stamps {how} from receive times"
+        if stream.crop:
+            yield "{0}: cropped to {3}x{4} from ({1}, {2})".format(name, *stream.crop)
+        if stream.size:
+            yield "{}: resized to {}x{}".format(name, *stream.size)
+    for name in rig.action_streams:
+        if rig.streams[name].kind is not Kind.COMMAND:
+            yield f"Action derived from the next state of {name}"
+    if rig.action.delta:
+        yield "Action made relative to the state"
+    if rig.action_shift_ms:
+        yield f"Commands taken {rig.action_shift_ms:g} ms after each step"
+    if rig.trim_idle_s is not None:
+        yield f"Idle start and end trimmed to {rig.trim_idle_s:g} s"
+
+
+def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, Any]:
     streams = {}
     for name, match in part.matches.items():
         streams[name] = {
@@ -128,9 +177,9 @@ def _provenance(
             streams[name]["reused_frames"] = int(reused.sum())
     return {
         "bag": {"name": recording.bag.path.resolve().name, "sha256": recording.bag.checksums},
-        "record": record.model_dump(mode="json"),
+        "record": take.record.model_dump(mode="json"),
         "rig_file": recording.rig_file.text,
-        "settings": settings,
+        "rig_changes": list(recording.rig_file.changes),
         "first_step_ns": int(part.steps_ns[0]),
         "last_step_ns": int(part.steps_ns[-1]),
         "streams": streams,

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from rigsync.bags.footage import read_pictures
 from rigsync.pipeline.recording import Recording
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind
@@ -125,7 +124,7 @@ def read_changes(recording: Recording, name: str) -> Signal:
 
 
 def _small_pictures(recording: Recording, name: str, rows: Iterable[int]) -> Iterator[Pixels]:
-    for picture in read_pictures(recording.bag, name, recording.series[name], rows):
+    for picture in recording.pictures(name, rows):
         if recording.rig.streams[name].kind is Kind.DEPTH:
             levels = cv2.convertScaleAbs(picture.frame.to_ndarray(), alpha=1 / _DEPTH_MM_PER_LEVEL)
             whole = cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR)

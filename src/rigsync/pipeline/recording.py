@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.footage import read_series
+from rigsync.bags.footage import read_pictures, read_series
 from rigsync.bags.one_clock import OneClock, on_one_clock
+from rigsync.bags.pictures import Fallback, Picture
 from rigsync.bags.samples import Samples, read_samples
 from rigsync.bags.series import Series
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import RejectedError, UsageError
 from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Times
 
@@ -22,14 +26,44 @@ from rigsync.timing.sampling import Times
 class Recording:
     """Each stage is worked out when it is first asked for."""
 
-    def __init__(self, bag: Bag, rig_file: RigFile | None = None) -> None:
+    def __init__(
+        self,
+        bag: Bag,
+        rig_file: RigFile | None = None,
+        changes: Sequence[str] = (),
+        fallback: Fallback | None = None,
+    ) -> None:
         self._is_override = rig_file is not None
         if rig_file is None:
             if bag.rig_text is None:
-                raise UsageError(f"{bag.path} holds no rig file", "Give one with --rig.")
+                raise UsageError(
+                    f"{bag.path} holds no rig file",
+                    "Give one with --rig; `rigsync init BAG` drafts it.",
+                )
             rig_file = RigFile(bag.rig_text, f"The rig file in {bag.path}")
         self.bag = bag
-        self.rig_file = rig_file
+        self.rig_file = RigFile(rig_file.text, rig_file.origin, changes) if changes else rig_file
+        self._fallback = fallback
+        self._is_cut = False
+
+    def between(self, start_s: float | None, end_s: float | None) -> Recording:
+        """The part between these seconds from the bag's first message. It shares what was read."""
+        if start_s is None and end_s is None:
+            return self
+        first_ns, last_ns = self.span_ns
+        start_ns = max(first_ns, self.origin_ns + round((start_s or 0) * 1e9))
+        stop_ns = last_ns if end_s is None else min(last_ns, self.origin_ns + round(end_s * 1e9))
+        if stop_ns <= start_ns:
+            cause = f"The bag ends at {(last_ns - self.origin_ns) / 1e9:.1f} s"
+            raise RejectedError(cause, "Count the seconds from its first message.")
+        part = copy.copy(self)
+        vars(part).pop("alignment", None)
+        part.span_ns, part._is_cut = (start_ns, stop_ns), True
+        return part
+
+    def pictures(self, name: str, indices: Iterable[int]) -> Iterator[Picture]:
+        """A camera's pictures at these indices of its series, as recorded."""
+        return read_pictures(self.bag, name, self.series[name], indices, self._fallback)
 
     @cached_property
     def rig(self) -> Rig:
@@ -75,13 +109,13 @@ class Recording:
         for name, stream in self.rig.streams.items():
             if stream.required and name not in self.series:
                 cause = f"The stream '{name}' has no usable sample on {stream.topic}"
-                raise DataError(cause, "Record it again, or set 'required: false'.")
+                raise RejectedError(cause, "Record it again, or set 'required: false'.")
         start_ns, stop_ns = shared_span(self.rig, self._stamps_ns)
         record = self.bag.record
         if record and record.start_ns is not None:
             return record.start_ns, record.stop_ns or stop_ns
         if stop_ns <= start_ns:
-            raise DataError("The streams share no span of time", "Put them on one clock.")
+            raise RejectedError("The streams share no span of time", "Put them on one clock.")
         return start_ns, stop_ns
 
     @cached_property
@@ -106,7 +140,11 @@ class Recording:
                     f"{name}: calibrated to {stored.latency_ms:g} ms where the rig file says "
                     f"{filed_ms:g} ms; {winner} was used"
                 )
-        if self.bag.record is None:
+        states = ", ".join(self.rig.of_kind(Kind.JOINTS, Kind.POSE, Kind.GRIPPER))
+        if states and not self.rig.action_streams and self.rig.action.streams is None:
+            setting = f"action: {{streams: [{states}]}}"
+            notes.append(f"no command, so no action; '{setting}' takes the next state")
+        if self.bag.record is None and not self._is_cut:
             events = [
                 s[[0, -1]] - self.rig.streams[n].latency_ns for n, s in self._stamps_ns.items()
             ]

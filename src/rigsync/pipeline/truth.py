@@ -1,4 +1,4 @@
-"""Score a LeRobot v3.0 dataset of the simulated rig, from its files alone."""
+"""Score the simulated rig's recordings and datasets against its truth."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from rigsync.datasets.lerobot_meta import camera_key
 from rigsync.datasets.lerobot_v3 import LeRobotV3
 from rigsync.datasets.manifest import load_index
 from rigsync.devices.sim.score import picture_to_state_ms
-from rigsync.timing.sampling import Values
+from rigsync.pipeline.recording import Recording
+from rigsync.timing.sampling import Values, blend
 
 
 def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
@@ -27,5 +28,17 @@ def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: in
             errors_ms.append(
                 picture_to_state_ms((f.astype(np.uint8) for f in frames), states, seed)
             )
-    joined = np.concatenate(errors_ms)
-    return np.abs(joined[~np.isnan(joined)])
+    return _sizes(np.concatenate(errors_ms))
+
+
+def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Values:
+    """The same for every nth step of a recording, without converting it."""
+    matches, arm = recording.alignment[::every].matches, recording.series["arm"]
+    rows = arm.values[matches["arm"].before], arm.values[matches["arm"].after]
+    pictures = recording.pictures(camera, matches[camera].closest.tolist())
+    frames = (picture.frame.to_ndarray(format="rgb24").astype(np.uint8) for picture in pictures)
+    return _sizes(picture_to_state_ms(frames, blend(arm.stream, *rows, matches["arm"].weight)))
+
+
+def _sizes(errors_ms: Values) -> Values:
+    return np.abs(errors_ms[~np.isnan(errors_ms)])

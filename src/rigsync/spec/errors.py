@@ -22,6 +22,10 @@ class DataError(RigsyncError):
     """The recorded or live data has a problem."""
 
 
+class RejectedError(DataError):
+    """A bag can be read, but its episode is unfit for a dataset."""
+
+
 class UsageError(RigsyncError):
     """The call or the rig file is wrong."""
 

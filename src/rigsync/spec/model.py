@@ -38,9 +38,9 @@ def problem(key: object, cause: str, remedy: str) -> PydanticCustomError:
     return PydanticCustomError("rigsync", "{cause}. {remedy}", context)
 
 
-def suggest(word: str, valid: list[str]) -> str:
+def suggest(word: str, valid: list[str], cutoff: float = 0.5) -> str:
     """A remedy that names the nearest valid word, if one is near, and lists them all."""
-    nearest = difflib.get_close_matches(word.lower(), valid, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word.lower(), valid, n=1, cutoff=cutoff)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"{guess}Use one of: {', '.join(valid) or '(there are none)'}."
 

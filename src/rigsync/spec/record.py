@@ -68,6 +68,7 @@ class EpisodeRecord(Shift):
     software_version: str = UNKNOWN
     start_ns: int | None = None
     stop_ns: int | None = None
+    recorded_on: datetime.date | None = None  # for a bag that has no `start_ns`
     outcome: Outcome = Outcome.UNKNOWN
     reason: Reason = Reason.UNKNOWN
     notes: str = ""
@@ -120,7 +121,7 @@ class EpisodeRecord(Shift):
     def date(self) -> str:
         """The UTC day of the start, as YYYY-MM-DD."""
         if self.start_ns is None:
-            return UNKNOWN
+            return str(self.recorded_on or UNKNOWN)
         start = datetime.datetime.fromtimestamp(self.start_ns // 10**9, datetime.timezone.utc)
         return start.date().isoformat()
 

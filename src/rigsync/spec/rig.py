@@ -9,7 +9,18 @@ from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_v
 
 from rigsync.spec.clock import ClockSettings
 from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
-from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, OnGap, Points, Rule, Space, Stamps
+from rigsync.spec.vocabulary import (
+    UNKNOWN,
+    DeltaFrame,
+    Kind,
+    Mount,
+    OnGap,
+    Points,
+    Rotation,
+    Rule,
+    Space,
+    Stamps,
+)
 
 RATE_MATCH = 0.01
 POSE_FIELDS = ("x", "y", "z", "qx", "qy", "qz", "qw")
@@ -160,6 +171,16 @@ class Recording(Model):
     shared_topics: tuple[Topic, ...] = ()
 
 
+class Action(Model):
+    """What the action is made of. A state among `streams` gives its value at the next step."""
+
+    streams: tuple[str, ...] | None = None
+    delta: bool = False
+    absolute: tuple[str, ...] = ()
+    rotation: Rotation = Rotation.QUATERNION
+    frame: DeltaFrame = DeltaFrame.BASE
+
+
 class Rig(Model):
     """The content of a rig file."""
 
@@ -169,6 +190,8 @@ class Rig(Model):
     lead: str | None = None
     reference: str | None = None
     action_shift_ms: Milliseconds = 0.0
+    action: Action = Action()
+    trim_idle_s: float | None = Field(default=None, ge=0, le=3600)
     max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)
@@ -199,6 +222,12 @@ class Rig(Model):
         if self.reference is not None and self.reference not in self.streams:
             remedy = suggest(self.reference, list(self.streams))
             raise problem("reference", f"no stream '{self.reference}'", remedy)
+        usable = list(self.of_kind(Kind.COMMAND, Kind.JOINTS, Kind.GRIPPER, Kind.POSE))
+        for name in set(self.action_streams) - set(usable):
+            raise problem("action", f"'{name}' is no command or state", suggest(name, usable))
+        joints = [joint for name in self.action_streams for joint in self.streams[name].joints]
+        for joint in set(self.action.absolute) - set(joints):
+            raise problem("action", f"the action has no joint '{joint}'", suggest(joint, joints))
         if not any(stream.required for stream in self.streams.values()):
             raise problem("streams", "no stream is required", "Make at least one required.")
         return self
@@ -206,6 +235,31 @@ class Rig(Model):
     def of_kind(self, *kinds: Kind) -> dict[str, Stream]:
         """The streams of these kinds, in file order."""
         return {name: stream for name, stream in self.streams.items() if stream.kind in kinds}
+
+    @property
+    def action_streams(self) -> tuple[str, ...]:
+        chosen = self.action.streams
+        return tuple(self.of_kind(Kind.COMMAND)) if chosen is None else chosen
+
+    def state_for(self, name: str, joint: str | None) -> str | None:
+        """The stream that measures a joint, or the pose, that the stream `name` commands.
+
+        Where two arms share names, commands and states pair up in file order.
+        """
+        stream = self.streams[name]
+        if stream.kind is not Kind.COMMAND:
+            return name
+
+        def has_it(other: Stream) -> bool:
+            if joint is None:
+                return other.fields == POSE_FIELDS
+            return joint in other.joints and other.field not in (("velocity",), ("effort",))
+
+        alike = [n for n, s in self.streams.items() if s.space is stream.space and has_it(s)]
+        states = [n for n, s in self.streams.items() if s.space is None and has_it(s)]
+        if len(states) == len(alike):
+            return states[alike.index(name)]
+        return states[0] if len(states) == 1 else None
 
     def dimension_names(self, name: str) -> tuple[str, ...]:
         """What datasets call the dimensions of one stream."""

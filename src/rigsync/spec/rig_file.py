@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rigsync.spec.rig import Rig
@@ -11,8 +12,13 @@ from rigsync.spec.yaml_file import YamlFile, read_text
 class RigFile(YamlFile):
     """A checked rig beside the text that it came from, which bags store verbatim."""
 
-    def __init__(self, text: str, origin: str = "The rig file") -> None:
+    def __init__(
+        self, text: str, origin: str = "The rig file", changes: Sequence[str] = ()
+    ) -> None:
         super().__init__(text, origin)
+        self.changes = tuple(changes)
+        for setting in changes:
+            self.change(setting)
         self.rig = self.validate(Rig, self.data)
 
     @classmethod

@@ -53,6 +53,19 @@ class Space(Word):
     TWIST = "twist"
 
 
+class Rotation(Word):
+    QUATERNION = "quaternion"
+    ROTATION_VECTOR = "rotation_vector"
+    ROLL_PITCH_YAW = "roll_pitch_yaw"
+
+
+class DeltaFrame(Word):
+    """Along whose axes a change of pose is given."""
+
+    BASE = "base"
+    TOOL = "tool"
+
+
 class Points(Word):
     """When each point of a JointTrajectory becomes the command."""
 

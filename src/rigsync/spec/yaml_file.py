@@ -19,7 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_BYTES, fallback: str | None = None) -> str:
     """The text of a file as editors and spreadsheets save it, with any byte-order mark removed."""
     try:
         with path.open("rb") as file:
@@ -33,6 +33,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     try:
         return data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
+        if fallback and not utf16:
+            return data.decode(fallback, errors="replace")
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: not UTF-8 text", "Save it as UTF-8.") from None
 
@@ -60,6 +62,19 @@ class YamlFile:
         if not isinstance(root, yaml.MappingNode):
             raise UsageError(f"{origin} holds no 'key: value' lines", "Start from an example.")
         self.data: dict[str, Any] = self._plain(root, ())
+
+    def change(self, setting: str) -> None:
+        """Apply `path.to.key=VALUE` to `data`, but not to `text`."""
+        path, equals, value = setting.partition("=")
+        *parents, key = (part.strip() for part in path.split("."))
+        holder: Any = self.data
+        for parent in parents:
+            holder = holder.setdefault(parent, {}) if isinstance(holder, dict) else None
+        if not equals or not isinstance(holder, dict):
+            remedy = "Write KEY=VALUE, such as fps=15 or streams.top.size=[320,240]."
+            raise UsageError(f"--set '{setting}' sets no key", remedy)
+        holder[key] = YamlFile(f"value: {value}", f"--set '{setting}'").data["value"]
+        self.origin += f" with --set {setting}"
 
     def validate(self, model: type[M], data: object, at: Location = ()) -> M:
         """Check `data`, which stands at `at` in this file."""

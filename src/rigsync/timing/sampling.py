@@ -103,14 +103,29 @@ def _tolerance_ns(stream: Stream, rule: Rule, fps: int) -> int:
 def blend(stream: Stream, before: Values, after: Values, weight: Values) -> Values:
     """Rows that lie `weight` of the way from `before` to `after`."""
     share = weight[:, None]
-    change = after - before
-    turning = [stream.joints.index(joint) for joint in stream.continuous]
-    half_turn = np.array([180 if stream.field_units[i] == "deg" else np.pi for i in turning])
-    change[:, turning] = (change[:, turning] + half_turn) % (2 * half_turn) - half_turn
-    blended = before + share * change
+    blended = before + share * short_way(stream, after - before)
     if stream.fields == POSE_FIELDS:
         blended[:, 3:] = _slerp(before[:, 3:], after[:, 3:], share)
     return np.where(share > 0, blended, before)
+
+
+def short_way(stream: Stream, change: Values) -> Values:
+    """Bring the changes of continuous joints within half a turn, in place."""
+    turning = [stream.joints.index(joint) for joint in stream.continuous]
+    half_turn = np.array([180 if stream.field_units[i] == "deg" else np.pi for i in turning])
+    change[:, turning] = (change[:, turning] + half_turn) % (2 * half_turn) - half_turn
+    return change
+
+
+def measured_rate_hz(stamps_ns: Times) -> float:
+    """The rate that a device runs at, whatever it lost and however it bunched its stamps."""
+    intervals_ns = np.diff(stamps_ns)
+    median_ns, mean_ns = np.median(intervals_ns), intervals_ns.mean()
+    steady = np.abs(intervals_ns - median_ns) < median_ns / 2
+    if (intervals_ns <= median_ns / 2).mean() > 0.01:
+        # Short intervals make up for long ones, so those were delays and not losses.
+        steady = intervals_ns < 20 * mean_ns
+    return float(1e9 / intervals_ns[steady].mean())
 
 
 def _slerp(start: Values, end: Values, share: Values) -> Values:

@@ -1,0 +1,73 @@
+"""The options that say how bags are read, for `convert` and `check`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.nodes.bridge import to_rgb
+from rigsync.pipeline.takes import Bounds, Reading, plain_wording
+from rigsync.spec.errors import UsageError
+from rigsync.spec.labels import labels_by_bag, read_labels, seconds
+from rigsync.spec.rig_file import RigFile
+
+Task = Annotated[str | None, typer.Option(help="The instruction, in place of the recorded one.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of each rig file, as in fps=15."),
+]
+Labels = Annotated[
+    Path | None, typer.Option(help="A CSV: bag, start, end, task, outcome, operator, date, rig.")
+]
+Cut = Annotated[
+    str | None,
+    typer.Option(help="Cut into episodes: by a marker /topic, or at seconds such as 0-12,15.5-30."),
+]
+Wordings = Annotated[
+    list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
+]
+
+
+def reading_of(
+    bags: list[Path],
+    rig: Path | None,
+    changes: list[str] | None,
+    task: str | None,
+    labels: Path | None,
+    cut: str | None,
+    wordings: list[str] | None = None,
+) -> Reading:
+    is_topic = bool(cut and re.match(r"[/A-Za-z]", cut))
+    pairs = [text.partition("=") for text in wordings or ()]
+    for old, _, new in pairs:
+        if not new.strip():
+            raise UsageError(f"--reword '{old}' gives no new wording", "Write it as 'OLD=NEW'.")
+    return Reading(
+        rig_file=RigFile.load(rig) if rig else None,
+        changes=tuple(changes or ()),
+        task=task,
+        wordings={plain_wording(old): new.strip() for old, _, new in pairs},
+        labels=labels_by_bag(read_labels(labels), labels.parent, bags) if labels else {},
+        times=_times(cut) if cut and not is_topic else (),
+        marker_topic=cut if is_topic else None,
+        fallback=to_rgb,
+    )
+
+
+def _times(text: str) -> tuple[Bounds, ...]:
+    """Ranges, or else the times at which one episode ends and the next begins."""
+    try:
+        items = [[seconds(t) if t.strip() else None for t in i.split("-")] for i in text.split(",")]
+        if all(len(item) == 1 for item in items):
+            edges = [0.0, *(item[0] for item in items if item[0]), None]
+            items = [edges[n : n + 2] for n in range(len(edges) - 1)]
+        ranges = tuple((start or 0.0, end) for start, end in items)
+    except ValueError:
+        raise UsageError(f"--cut '{text}' is no list of times", "Write 0-12,15.5-30.") from None
+    order = [float("inf") if time is None else time for bounds in ranges for time in bounds]
+    if order != sorted(order):
+        raise UsageError(f"The times of --cut '{text}' overlap", "Give them in rising order.")
+    return ranges

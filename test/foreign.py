@@ -1,0 +1,84 @@
+"""Other people's bags: the simulated take, told with other message types."""
+
+import copy
+import functools
+
+import numpy as np
+from rosbags.typesys import get_types_from_msg
+
+from rigsync.bags.bag import Bag
+from rigsync.pipeline.episodes import build_episodes
+from rigsync.pipeline.takes import Reading, planned_takes
+from rigsync.spec.rig_file import RigFile
+from simulated import TYPES, Message, simulate
+
+POINT = "trajectory_msgs/JointTrajectoryPoint"
+for name, text in {
+    "foxglove_msgs/msg/CompressedVideo": "builtin_interfaces/Time timestamp\nstring frame_id\n"
+    "uint8[] data\nstring format",
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "std_msgs/Header header\nint32 width\n"
+    "int32 height\nstring encoding\nuint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data",
+    "control_msgs/msg/JointTrajectoryControllerState": "std_msgs/Header header\n"
+    f"string[] joint_names\n{POINT} reference\n{POINT} feedback\n{POINT} desired",
+    "lab/msg/Finger": "bool touching\nfloat32[] targets",
+    "lab/msg/Order": "std_msgs/Header header\nlab/Finger[] fingers",
+}.items():
+    TYPES.register(get_types_from_msg(text, name))
+
+
+def new(name, *fields):
+    return TYPES.types[name.replace("/", "/msg/")](*fields)
+
+
+@functools.cache
+def _clean():
+    return simulate(seconds=1.2, size=(64, 48))
+
+
+def clean():
+    """A fresh copy of one short take."""
+    take = copy.copy(_clean())
+    take.messages = [copy.copy(message) for message in take.messages]
+    for message in take.messages:
+        message.data = copy.copy(message.data)
+        message.data.header = copy.copy(message.data.header)
+    return take
+
+
+def retell(take, stream, tell, topic=None):
+    """Replace each message of a stream by `tell(data)`. One with no stamp arrives at once."""
+    for message in take.of(stream):
+        stamp_ns, message.data = message.stamp_ns, tell(message.data)
+        message.topic = topic or message.topic
+        if not (hasattr(message.data, "header") and message.stamp_ns):
+            message.log_ns = stamp_ns
+    return take
+
+
+def add(take, topic, at_s, data):
+    take.messages.append(Message(topic, topic, take.start_ns + round(at_s * 1e9), data))
+
+
+def point(positions, after_s=0.0):
+    none = np.empty(0)
+    after = new("builtin_interfaces/Duration", *divmod(round(after_s * 1e9), 10**9))
+    return new(POINT, np.array(positions, float), none, none, none, after)
+
+
+def episodes(bag, *changes, text=None):
+    """What the writers would be given, with `--set` changes to the simulated rig file."""
+    reading = Reading(RigFile(text or _clean().rig_file.text), changes, "task")
+    (take,) = planned_takes(Bag(bag), reading)
+    return build_episodes(take, take.recording(), True, {})
+
+
+def rgb(episode, camera="top"):
+    pictures = episode.cameras[camera].pictures()
+    return np.array([picture.frame.to_ndarray(format="rgb24") for picture in pictures])
+
+
+def assert_same(episode, other, atol=0.0):
+    for key in "observation.state", "observation.wrench", "action":
+        np.testing.assert_allclose(episode.vectors[key].values, other.vectors[key].values, 0, atol)
+    assert episode.vectors["sync.valid"].values.all()
+    assert np.array_equal(rgb(episode), rgb(other))
