@@ -110,7 +110,7 @@ def estimate_latency(traces: Sequence[Trace]) -> Estimate:
     stretches = _stretches(traces, spread, _GRID_S[best], _REACH_S, _REFINE_STEPS)
     delay_s, error_s, gain = _refine(stretches, _GRID_S[best])
     if gain < _MIN_GAIN:
-        return Estimate(reason="it does not follow the joints: the arm may be out of view")
+        return Estimate(reason="it does not follow the joints, as if the arm were out of view")
     if _has_rival(costs):
         return Estimate(reason="other delays fit as well: the motion is too periodic")
     if best in (0, len(costs) - 1):
