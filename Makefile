@@ -15,13 +15,16 @@ unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
 # uv installs no bytecode, so without a cache every node would compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format dev constraints
+.PHONY: demo test test-slow lint format dev constraints
 
 demo: .venv/.runtime
 	$(BIN)/rigsync demo --out demo
 
 test: dev
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -m 'not slow' $(PYTEST_ARGS)
+
+test-slow: dev
+	$(BIN)/pytest -m slow $(PYTEST_ARGS)
 
 lint: dev
 	$(BIN)/ruff check
