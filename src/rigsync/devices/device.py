@@ -2,17 +2,52 @@
 
 from __future__ import annotations
 
+import datetime
+import errno
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
 from typing import ClassVar, Generic, Literal, TypeVar
 
+from rigsync.spec.errors import DataError
 from rigsync.spec.model import Model
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, StampSource
 from rigsync.timing.device_clock import DeviceClock
 
 MAX_BLOCK_S = 0.1
+
+
+class DeviceError(DataError):
+    """A device is unplugged, busy, missing or forbidden, which may pass.
+
+    The driver node shows it on diagnostics, calls `close`, and tries `open` again until it works.
+    """
+
+    @classmethod
+    def of_path(cls, path: object, error: OSError, group: str) -> DeviceError:
+        """Words an error on a device file. `group` usually owns such files: dialout, video."""
+        if error.errno == errno.ENOENT:
+            return cls(f"{path} is missing", "Plug it in, or find its path with: rigsync devices")
+        if error.errno in (errno.EACCES, errno.EPERM):
+            remedy = f"Run 'sudo usermod -aG {group} $USER', then log in again."
+            return cls(f"This user may not open {path}", remedy)
+        if error.errno in (errno.EBUSY, errno.EAGAIN):
+            return cls(f"{path} is busy", f"End the program that holds it. See: fuser -v {path}")
+        if error.errno in (errno.ENOTTY, errno.EISDIR):
+            return cls(f"{path} is not such a device", "Find its path with: rigsync devices")
+        cause = f"{path} was unplugged or has failed ({error.strerror or error})"
+        return cls(cause, "Check its cable and power.")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What `Device.probe` learnt. Each warning is a sentence with its remedy."""
+
+    found: str = ""  # such as "6 servos on /dev/ttyACM0"
+    calibration: str = ""  # which one is in force, if the device keeps one of its own
+    calibrated_on: datetime.date | None = None  # the caller judges whether that is recent
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +105,10 @@ class Device(ABC, Generic[OptionsT]):
 
     The constructor checks the rig file and touches no hardware; `open` does that. Stamps are on
     the rig clock, and the stream's `latency_ms` is never subtracted from them.
+
+    After a `DeviceError` from `open` or `read`, the same object is closed and opened again. So
+    `close` must cope with a device that is half open or gone, and `lost` keeps counting. A device
+    whose loss shows only as silence should raise one itself. Any other error ends the node.
     """
 
     options_model: type[OptionsT]
@@ -84,11 +123,30 @@ class Device(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def open(self) -> None:
-        """Start sampling, or raise a `RigsyncError` that says why not."""
+        """Start sampling, or raise a `DeviceError` that says why not."""
 
     @abstractmethod
     def read(self) -> list[Sample]:
         """The next samples, oldest first. Returns within about `MAX_BLOCK_S`, empty if need be."""
 
     def close(self) -> None:
-        """Release the hardware."""
+        """Release the hardware. Safe to call at any time, and twice."""
+
+    def diagnostics(self, stream: str) -> dict[str, object]:
+        """Further key-values for a stream's status. Also called while closed; must not block.
+
+        Text under the key "warning" makes the status a warning, and becomes its message.
+        """
+        return {}
+
+    def probe(self) -> Probe:
+        """Look at the hardware of a closed device, leave it closed, and move nothing.
+
+        Raises a `DeviceError` if it is not fit to record, for its calibration too. Override this
+        where there is more to tell, or where `open` changes the hardware.
+        """
+        try:
+            self.open()
+        finally:
+            self.close()
+        return Probe(found=next(iter(self.options.values())).address or "")

@@ -9,7 +9,8 @@ from typing import Any
 from geometry_msgs.msg import WrenchStamped
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
 
-from rigsync.devices.device import Device, Frame, Intrinsics, Sample
+from rigsync.devices.device import Frame, Intrinsics, Sample
+from rigsync.devices.link import Link
 from rigsync.devices.registry import make_devices
 from rigsync.devices.stamp_watch import StampWatch
 from rigsync.live.topics import camera_info_topic
@@ -28,12 +29,12 @@ def run(shell: Shell) -> None:
     if device is None:
         cause = f"'{shell.stream}' comes from the same device as an earlier stream"
         raise UsageError(cause, "Start one driver, for that stream. It publishes both.")
-    outlets = {name: _Outlet(shell, name, device) for name in device.streams}
-    device.open()
+    link = Link(device, shell.log.warning)
+    outlets = {name: _Outlet(shell, name, link) for name in device.streams}
     with contextlib.closing(device):
         next_report_s = 0.0
         while not shell.stopping.is_set():
-            for sample in device.read():
+            for sample in link.read():
                 outlets[sample.stream].publish(sample)
             if time.monotonic() >= next_report_s:
                 next_report_s = time.monotonic() + REPORT_PERIOD_S
@@ -44,9 +45,10 @@ def run(shell: Shell) -> None:
 class _Outlet:
     """One stream's topics. Each is advertised with its first sample, which decides its type."""
 
-    def __init__(self, shell: Shell, name: str, device: Device[Any]) -> None:
+    def __init__(self, shell: Shell, name: str, link: Link) -> None:
         self._shell, self._name, self._stream = shell, name, shell.rig.streams[name]
-        self._device, self._stamps, self._started_ns = device, StampWatch(), time.time_ns()
+        self._link, self._device = link, link.device
+        self._stamps, self._started_ns = StampWatch(), time.time_ns()
         self._topic = shell.topic(name)
         self._frame_id = name if self._stream.frame == UNKNOWN else self._stream.frame
         self._publishers: dict[str, Any] = {}
@@ -75,13 +77,21 @@ class _Outlet:
             self._device.clocks.get(self._name),
         )
         counts = {"lost": self._device.lost[self._name], **self._stamps.faults(clock).model_dump()}
+        counts |= self._link.counts()
         rises = {key: count - self._reported.get(key, 0) for key, count in counts.items()}
         news = ", ".join(f"{key} +{rise}" for key, rise in rises.items() if rise > 0)
         self._reported = counts
+        own = self._device.diagnostics(self._name)
+        news = "; ".join(filter(None, [str(own.pop("warning", "")), news]))
         level, message = (WARN, news) if news else (OK, "running")
         if self._stream.rate_hz and silent_s > max(SILENT_S, 3 / self._stream.rate_hz):
             level, message = ERROR, f"no sample for {silent_s:.1f} s"
+        if self._link.error:
+            level, message = ERROR, str(self._link.error)
         values: dict[str, object] = {
+            **own,
+            "connected": str(self._link.is_open).lower(),
+            "device_error": self._link.error or "",
             "stamp_source": self._device.stamp_source,
             "started_ns": self._started_ns,
             "published": self._published,

@@ -27,12 +27,15 @@ class Shift(Model):
 
 
 class StampFaults(Model):
-    """How often a driver had reason to doubt a stream's stamps."""
+    """How often a driver had reason to doubt a stream's stamps, or was without its device."""
 
     device_resets: int = 0
     clock_steps: int = 0
     backward_stamps: int = 0
     unsettled_stamps: int = 0
+    disconnects: int = 0
+    reconnects: int = 0
+    offline_ms: int = 0
 
 
 class StreamRecord(Model):

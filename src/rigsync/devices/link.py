@@ -1,0 +1,68 @@
+"""Keep a device open: close it when it fails, and open it again until it works."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rigsync.devices.device import MAX_BLOCK_S, Device, DeviceError, Sample
+
+RETRY_S = 0.5
+
+
+class Link:
+    """`tell` hears of each new error and of recovery. A device is back with its first sample."""
+
+    def __init__(self, device: Device[Any], tell: Callable[[str], object]) -> None:
+        self.device = device
+        self.is_open = False
+        self.error: DeviceError | None = None
+        self._tell = tell
+        self._has_worked = False
+        self._disconnects = self._reconnects = 0
+        self._retry_s = self._offline_s = self._counted_s = 0.0
+
+    def read(self) -> list[Sample]:
+        """As `Device.read`, but empty while the device is away."""
+        try:
+            if not self.is_open:
+                if (wait_s := self._retry_s - time.monotonic()) > 0:
+                    time.sleep(min(wait_s, MAX_BLOCK_S))
+                    return []
+                self.device.open()
+                self.is_open = True
+            samples = self.device.read()
+        except DeviceError as error:
+            self._fail(error)
+            return []
+        if samples:
+            self._count_time()
+            if self.error:
+                self._reconnects += self._has_worked
+                self._tell("The device is connected")
+            self.error, self._has_worked = None, True
+        return samples
+
+    def counts(self) -> dict[str, int]:
+        """Fields of `StampFaults`. Time offline runs from the last sample before a failure."""
+        if self.error:
+            self._count_time()
+        return {
+            "disconnects": self._disconnects,
+            "reconnects": self._reconnects,
+            "offline_ms": round(self._offline_s * 1e3),
+        }
+
+    def _fail(self, error: DeviceError) -> None:
+        self.device.close()
+        self._disconnects += self._has_worked and not self.error
+        if str(error) != str(self.error):
+            self._tell(f"{error} (The driver keeps trying.)")
+        self.is_open, self.error, self._retry_s = False, error, time.monotonic() + RETRY_S
+
+    def _count_time(self) -> None:
+        now_s = time.monotonic()
+        if self.error and self._has_worked:
+            self._offline_s += now_s - self._counted_s
+        self._counted_s = now_s
