@@ -50,7 +50,7 @@ def test_every_doubt_about_a_streams_stamps_is_counted(clocks):
         ticks = sample % 45 * 100
         stamp_ns = device.stamp(ticks, clocks.epoch_ns + sample * 10**8, clocks.epoch_ns)
         watch.see(stamp_ns, device)
-    assert watch.faults(device).model_dump() == {
+    assert watch.faults(device).model_dump(exclude_unset=True) == {
         "device_resets": 1,
         "clock_steps": 1,
         "backward_stamps": 1,
