@@ -85,6 +85,7 @@ class Stream(Model):
     latency_ms: Milliseconds = 0.0
     required: bool = True
     calibration: Calibration | None = None
+    camera_info: str | None = None
     driver: Driver | None = None
 
     @field_validator("joints", "continuous", "names", "units", "field", mode="before")
@@ -116,6 +117,8 @@ class Stream(Model):
             raise problem("rule", "pictures cannot be interpolated", "Use nearest or hold.")
         if not self.is_picture and (self.crop or self.size):
             raise problem((), "only pictures have a crop or size", "Remove it.")
+        if not self.is_picture and self.camera_info:
+            raise problem("camera_info", "only pictures have a camera_info", "Remove it.")
         width = len(self.fields)
         for key, given, allowed in ("names", self.names, {0}), ("units", self.units, {0, 1}):
             if len(given) not in allowed | {width}:

@@ -1,0 +1,93 @@
+"""A camera's calibration file: the YAML of ROS's camera_calibration, and what a board scan adds."""
+
+from __future__ import annotations
+
+import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, PositiveInt, field_validator, model_validator
+
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import Model, problem
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.spec.yaml_file import YamlFile, read_text
+
+
+class Matrix(Model):
+    model_config = ConfigDict(extra="ignore")
+    rows: int
+    cols: int
+    data: tuple[float, ...]
+
+
+class Scan(Model):
+    """One board scan. The pose is that of the camera's optical frame, in the board's frame."""
+
+    version: Literal[1] = 1
+    id: str
+    date: datetime.date
+    board: str
+    square_mm: float
+    lens_views: int  # 0 if the lens was kept from the calibration before
+    error_px: float
+    position_m: tuple[float, float, float]
+    orientation_xyzw: tuple[float, float, float, float]
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _known_version(cls, value: Any) -> int:
+        if str(value) != "1":
+            raise problem((), f"version {value} is not known", "Upgrade rigsync.")
+        return 1
+
+
+class CameraCalibration(Model):
+    """It describes pictures as recorded, before any `crop` or `size`."""
+
+    model_config = ConfigDict(extra="ignore")
+    camera_name: str = UNKNOWN
+    image_width: PositiveInt
+    image_height: PositiveInt
+    camera_matrix: Matrix
+    distortion_model: str = "plumb_bob"
+    distortion_coefficients: Matrix
+    scan: Scan | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> CameraCalibration:
+        matrix, remedy = self.camera_matrix.data, "Calibrate the camera again."
+        if len(matrix) != 9 or min(matrix[0], matrix[4]) <= 0:
+            raise problem("camera_matrix", "it needs 9 numbers, with fx and fy above 0", remedy)
+        if self.distortion_model == "plumb_bob" and len(self.distortion_coefficients.data) != 5:
+            raise problem("distortion_coefficients", "plumb_bob needs 5 numbers", remedy)
+        return self
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.image_width, self.image_height
+
+    @classmethod
+    def load(cls, path: Path) -> CameraCalibration:
+        file = YamlFile(read_text(path), str(path))
+        return file.validate(cls, file.data)
+
+
+def beside(rig_file: RigFile, path: str) -> Path:
+    """A path that a rig file gives, which may be relative to its folder."""
+    return Path(rig_file.origin).parent / Path(path).expanduser()
+
+
+def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
+    name = rig_file.rig.streams[stream].camera_info
+    return beside(rig_file, name) if name else None
+
+
+def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None:
+    """What the stream's `camera_info` names, if it names anything."""
+    path = calibration_path(rig_file, stream)
+    try:
+        return CameraCalibration.load(path) if path else None
+    except UsageError as error:
+        raise rig_file.error(("streams", stream, "camera_info"), *error.args) from None
