@@ -130,10 +130,11 @@ def expected_motion(trace: Trace, delay_s: float) -> tuple[Floats, Floats]:
     speeds /= _spread([trace])
     first, second = np.triu_indices(speeds.shape[1])
     terms = np.column_stack([speeds[:, first] * speeds[:, second], np.ones(len(seen))])
-    normal = terms.T @ terms
-    weights = np.linalg.solve(
-        normal + 1e-4 * normal.trace() * np.eye(len(normal)), terms.T @ seen**2
-    )
+    # Starts and stops show the timing, and flow is least reliable at speed: slow steps count more.
+    weighted = terms / (np.linalg.norm(terms, axis=1) + 1)[:, None] ** 2
+    normal = weighted.T @ terms
+    ridge = 1e-4 * normal.trace() * np.eye(len(normal))
+    weights = np.linalg.solve(normal + ridge, weighted.T @ seen**2)
     return seen, np.sqrt(np.maximum(terms @ weights, 0))
 
 
