@@ -11,10 +11,14 @@ from rigsync.spec.rig_file import RigFile
 
 # Imported on use, so that a rig needs only the SDKs of its own devices.
 DRIVERS = {
+    "ati_netft": "rigsync.devices.ati_netft:NetFt",
+    "opencv": "rigsync.devices.opencv:OpenCvCamera",
+    "realsense": "rigsync.devices.realsense:RealSense",
     "sim_arm": "rigsync.devices.sim.sensors:Arm",
     "sim_camera": "rigsync.devices.sim.camera:Camera",
     "sim_force": "rigsync.devices.sim.sensors:ForceSensor",
     "sim_leader": "rigsync.devices.sim.sensors:Leader",
+    "v4l2": "rigsync.devices.v4l2:V4l2Camera",
 }
 
 
@@ -34,7 +38,8 @@ def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
             remedy = f"Use another driver, or 'kind: {device.kinds[0]}'."
             raise rig_file.error(at, cause, remedy)
         options = rig_file.validate(device.options_model, stream.driver.model_dump(), at)
-        groups.setdefault((device, options.address or f"stream {name}"), {})[name] = options
+        address = f"{rig_file.rig.host_of(name)} {options.address or f'stream {name}'}"
+        groups.setdefault((device, address), {})[name] = options
     return {next(iter(group)): device(rig_file, group) for (device, _), group in groups.items()}
 
 

@@ -1,0 +1,197 @@
+"""ATI Net F/T and Ethernet Axia sensors, over ATI's Raw Data Transfer (RDT) on UDP."""
+
+from __future__ import annotations
+
+import contextlib
+import select
+import socket
+import struct
+import time
+from ipaddress import IPv4Address
+
+from pydantic import Field
+
+from rigsync.devices.ati_settings import Settings, read_settings
+from rigsync.devices.device import MAX_BLOCK_S, Device, DeviceError, Options, Probe, Reading, Sample
+from rigsync.devices.host_clock import HostClock
+from rigsync.spec.rig import RATE_MATCH
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, StampSource
+from rigsync.timing.device_clock import JUMP_NS, MAX_DRIFT, DeviceClock
+
+_REQUEST = struct.Struct(">HHI")  # 0x1234, command, and how many records: 0 is endless
+_STOP, _STREAM = (_REQUEST.pack(0x1234, command, 0) for command in (0, 2))
+_RECORD = struct.Struct(">III6i")  # records sent, measurements made, status, Fx to Tz in counts
+_WRAP = 2**32
+_SO_TIMESTAMPNS, _TIMESPEC = 35, struct.Struct("ll")  # Python has no name for the option.
+# A threshold that the user set was passed. That is no fault of the sensor.
+_HEALTHY = (0, 0x0001_0000, 0x8001_0000)
+
+REORDER_NS = 5_000_000  # Records behind a gap wait this long for it to fill.
+SILENT_S = 1.0
+COUNTER_CHECK_NS = 2_000_000_000
+BATCH = 1000
+
+
+class NetFtOptions(Options):
+    ip: IPv4Address | None = None
+    port: int = Field(default=49152, ge=1, le=65535)
+    http_port: int = Field(default=80, ge=1, le=65535)
+    counter_hz: float | None = Field(default=None, ge=1, le=1e6)
+    bias: tuple[float, float, float, float, float, float] = (0, 0, 0, 0, 0, 0)
+
+    @property
+    def address(self) -> str | None:
+        return None if self.ip is None else f"{self.ip}:{self.port}"
+
+
+class NetFt(Device[NetFtOptions]):
+    options_model = NetFtOptions
+    kinds = (Kind.WRENCH,)
+    stamp_source = StampSource.DEVICE
+
+    def __init__(self, rig_file: RigFile, options: dict[str, NetFtOptions]) -> None:
+        super().__init__(rig_file, options)
+        (self._name, self._options), *others = options.items()
+        if others:
+            at = ("streams", others[0][0], "driver")
+            raise rig_file.error(at, f"'{self._name}' reads this sensor", "Correct its 'ip'.")
+        self._host = HostClock()
+        self._socket: socket.socket | None = None
+        self._status = self._faulty = self._ignored = 0
+        self._fault, self._fault_s = 0, -SILENT_S
+
+    def probe(self) -> Probe:
+        """Asks for no records, because the sensor streams only to whoever asked last."""
+        settings = self._read_settings()
+        return Probe(found=f"{settings.product} at {self._options.ip}, {settings.rate_hz:g} Hz")
+
+    def open(self) -> None:
+        self._settings = self._read_settings()
+        self._counter_hz = self._options.counter_hz or self._settings.counter_hz
+        self.clocks.setdefault(self._name, DeviceClock(self._counter_hz, _WRAP))
+        self._waiting: dict[int, tuple[int, tuple[int, ...]]] = {}  # arrival and record, by number
+        self._next: int | None = None
+        self._first: tuple[int, int] | None = None  # counter and arrival
+        self._counter_checked = False
+        self._heard_s = time.monotonic()
+        try:
+            udp = self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+            udp.setblocking(False)
+            udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+            udp.connect((str(self._options.ip), self._options.port))
+            udp.send(_STREAM)
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def close(self) -> None:
+        udp, self._socket = self._socket, None
+        if udp is not None:
+            # After a silence the stream may be another client's, which this would stop.
+            with udp, contextlib.suppress(OSError):
+                if time.monotonic() - self._heard_s < SILENT_S:
+                    udp.send(_STOP)
+
+    def read(self) -> list[Sample]:
+        select.select([self._socket], [], [], REORDER_NS / 1e9 if self._waiting else MAX_BLOCK_S)
+        heard_until_ns, epoch_ns = self._host.now()
+        for _ in range(BATCH):
+            if (arrival_ns := self._receive()) is None:
+                break
+        else:  # More is queued, which may fill a gap.
+            heard_until_ns = arrival_ns
+        samples = self._release(heard_until_ns, epoch_ns)
+        rate_hz = self._settings.rate_hz
+        if not samples and time.monotonic() - self._heard_s > max(SILENT_S, 3 / rate_hz):
+            remedy = "Check its cable, that RDT is on, and that no other program reads it."
+            raise DeviceError(f"The sensor at {self._options.ip} sends no records", remedy)
+        return samples
+
+    def diagnostics(self, stream: str) -> dict[str, object]:
+        values: dict[str, object] = {
+            "status_word": f"{self._status:#010x}",
+            "faulty_records": self._faulty,
+            "ignored_records": self._ignored,
+        }
+        if time.monotonic() - self._fault_s < SILENT_S:
+            values["warning"] = (
+                f"The sensor reports status {self._fault:#010x}, such as an overload, so its "
+                "values may be wrong. Look the code up in its manual"
+            )
+        return values
+
+    def _read_settings(self) -> Settings:
+        if self._options.ip is None:
+            remedy = "Add its address under 'driver' as 'ip', and start the rig again."
+            raise DeviceError(f"The sensor of '{self._name}' has no address", remedy)
+        try:
+            settings = read_settings(str(self._options.ip), self._options.http_port)
+        except OSError as error:
+            raise self._unreachable(error) from None
+        wanted_hz = self.streams[self._name].rate_hz
+        if wanted_hz and abs(settings.rate_hz / wanted_hz - 1) > RATE_MATCH:
+            cause = f"The sensor is set to {settings.rate_hz:g} Hz, and not {wanted_hz:g}"
+            raise DeviceError(cause, "Change 'rate_hz', or the RDT output rate on its web page.")
+        return settings
+
+    def _unreachable(self, error: OSError) -> DeviceError:
+        cause = f"The sensor at {self._options.ip} does not answer ({error.strerror or error})"
+        return DeviceError(cause, "Check its cable and power, and that this host is on its subnet.")
+
+    def _receive(self) -> int | None:
+        """Queue one datagram's records. Returns the kernel's time of its arrival."""
+        if self._socket is None:
+            return None
+        try:
+            data, extras, *_ = self._socket.recvmsg(2048, socket.CMSG_SPACE(_TIMESPEC.size))
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            raise self._unreachable(error) from None
+        seconds, nanoseconds = _TIMESPEC.unpack(extras[0][2])
+        arrival_ns: int = seconds * 10**9 + nanoseconds
+        if len(data) % _RECORD.size:
+            self._ignored += 1
+            return arrival_ns
+        for record in _RECORD.iter_unpack(data):
+            self._next = record[0] if self._next is None else self._next
+            ahead = (record[0] - self._next) % _WRAP
+            if ahead >= _WRAP // 2 or self._next + ahead in self._waiting:
+                self._ignored += 1  # a repeat, or so late that it was counted as lost
+            else:
+                self._waiting[self._next + ahead] = arrival_ns, record
+                self._heard_s = time.monotonic()
+        return arrival_ns
+
+    def _release(self, heard_until_ns: int, epoch_ns: int) -> list[Sample]:
+        samples: list[Sample] = []
+        for number in sorted(self._waiting):
+            arrival_ns, (_, ticks, self._status, *counts) = self._waiting[number]
+            missing = number - (self._next or 0)
+            if missing and abs(heard_until_ns - arrival_ns) < REORDER_NS:
+                break
+            del self._waiting[number]
+            self.lost[self._name] += missing
+            self._next = number + 1
+            if self._status not in _HEALTHY:
+                self._faulty += 1
+                self._fault, self._fault_s = self._status, time.monotonic()
+            self._check_counter(ticks, arrival_ns - epoch_ns)
+            stamp_ns = self.clocks[self._name].stamp(ticks, arrival_ns, epoch_ns)
+            terms = zip(counts, self._settings.scales, self._options.bias, strict=True)
+            samples.append(Reading(self._name, stamp_ns, [n * scale - b for n, scale, b in terms]))
+        return samples
+
+    def _check_counter(self, ticks: int, steady_ns: int) -> None:
+        """An Axia's counter has a rate that can be set, and a wrong one would spoil every stamp."""
+        self._first = self._first or (ticks, steady_ns)
+        span_ns = steady_ns - self._first[1]
+        if span_ns < COUNTER_CHECK_NS or self._counter_checked:
+            return
+        self._counter_checked = True
+        found_hz = (ticks - self._first[0]) % _WRAP * 1e9 / span_ns
+        if abs(found_hz / self._counter_hz - 1) > MAX_DRIFT + JUMP_NS / span_ns:
+            del self.clocks[self._name]
+            cause = f"The sensor counts at about {found_hz:.0f} Hz, not {self._counter_hz:g}"
+            raise DeviceError(cause, "Give its ADC rate under 'driver' as 'counter_hz'.")
