@@ -30,6 +30,7 @@ class Hosts:
         for host, address in ADDRESSES.items():
             self.ip(host, f"address add {address}/24 dev e0")
             self.ip(host, "link set e0 up")
+            self.ip(host, "link set lo up")
 
     def ip(self, host, command):
         subprocess.run(["ip", "-n", self._prefix + host, *command.split()], check=True)
@@ -57,6 +58,19 @@ class Hosts:
         )
         where = "-s", self.socket("master"), "-i", self.socket("pmc")
         subprocess.run(["pmc", "-u", "-b", "0", *where, settings], check=True)
+
+    def inside(self, host, *command):
+        """The command as that host runs it, with shared memory and a list of rigs of its own."""
+        own = f"RIGSYNC_RUN_DIR={self.folder / f'run-{host}'}"
+        (memory := self.folder / f"shm-{host}").mkdir(exist_ok=True)
+        # `ip netns exec` gives each command its own mounts.
+        mount = "sh", "-c", 'mount --bind "$0" /dev/shm && exec "$@"', memory
+        return ["ip", "netns", "exec", self._prefix + host, *mount, "env", own, *command]
+
+    def start(self, host, *command):
+        process = subprocess.Popen(self.inside(host, *command))
+        self._stack.callback(stop, process)
+        return process
 
     def _start(self, host, *command):
         powerless = "setpriv", "--bounding-set", "-sys_time", "--inh-caps", "-sys_time"

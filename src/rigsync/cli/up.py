@@ -45,7 +45,9 @@ def command(
                 _say(f"Waiting: {'; '.join(problems)}")
                 told = problems
             time.sleep(0.1)
-        if not signals:
+        if not signals and all(node.name != "recorder" for node in plan.nodes):
+            _say("This host's part is up. The first under 'hosts' records.")
+        elif not signals:
             _say(f"Ready, recording into {plan.data}. Next: rigsync episode start --task TEXT")
         while not signals:
             time.sleep(0.1)

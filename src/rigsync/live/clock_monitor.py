@@ -12,7 +12,8 @@ from rigsync.timing.clock_health import ClockJudge, ClockReading
 
 
 class ClockMonitor:
-    def __init__(self, settings: ClockSettings) -> None:
+    def __init__(self, settings: ClockSettings, host: str | None = None) -> None:
+        self._host = host or socket.gethostname()
         self.host_clock = HostClock()
         self._source = settings.source
         self._judge = ClockJudge(settings.tolerance_ms)
@@ -33,7 +34,7 @@ class ClockMonitor:
                 state, message = ClockState.UNKNOWN, str(error)
         self.host_clock.now()
         return ClockReport(
-            host=socket.gethostname(),
+            host=self._host,
             source=self._source,
             state=state,
             offset_ns=reading.system_offset_ns,

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import socket
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from rigsync.devices.registry import make_devices
-from rigsync.live.claims import claim_domain, claim_folder
+from rigsync.live.claims import DOMAINS, claim_domain, claim_folder
+from rigsync.live.hosts import claim_part, fingerprint, this_host
 from rigsync.live.logbook import Logbook
 from rigsync.live.running import Address, announce
 from rigsync.live.topics import driven_topics
@@ -48,20 +51,27 @@ class Plan(Address):
 
 @contextlib.contextmanager
 def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Plan]:
-    """Check the rig file, and hold the data folder and a domain for as long as the rig runs."""
+    """Check the rig file, and hold the data folder and a domain for as long as the rig runs.
+
+    Of a rig that spans hosts, the plan is this host's part.
+    """
     rig_file = RigFile.load(rig_path)
     devices = make_devices(rig_file)  # checks the drivers' options, and touches no hardware
     _check_topics(rig_file)
     rig, rig_path, data = rig_file.rig, rig_path.resolve(), data.resolve()
-    namespace = namespace_of(rig, data)
+    host, namespace = this_host(rig), namespace_of(rig, data)
     with contextlib.ExitStack() as claims:
+        if host:
+            claims.enter_context(claim_part(namespace))
         claims.enter_context(claim_folder(data, "rig"))
         Logbook.load(data)
         # A node that restarts must not pick up edits that the others have not seen.
         snapshot = data / SNAPSHOT_NAME
         snapshot.write_bytes(rig_file.text.encode())
         environment = {name: os.environ.get(name, "") for name in NETWORK_VARIABLES}
-        if isolate and is_self_contained(rig):
+        if isolate and host:
+            environment = _among_hosts(rig, namespace, environment)
+        elif isolate and is_self_contained(rig):
             environment = dict.fromkeys(NETWORK_VARIABLES, "") | {
                 "ROS_DOMAIN_ID": str(claims.enter_context(claim_domain(namespace))),
                 "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
@@ -71,10 +81,12 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
         drivers = [
             NodePlan(name=f"driver_{name}", arguments=("driver", "--stream", name, *common))
             for name in devices
+            if rig.host_of(name) == host
         ]
         others = [
-            NodePlan(name=kind, arguments=(kind, *common))
+            NodePlan(name=node_name(kind, rig), arguments=(kind, *common))
             for kind in ("clock", "recorder", "synchronizer", "converter")
+            if kind == "clock" or host == rig.main_host
         ]
         plan = Plan(
             rig_id=rig.rig.id,
@@ -88,6 +100,11 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
         yield plan
 
 
+def node_name(kind: str, rig: Rig) -> str:
+    """Each host has a clock node, and ROS wants their names to differ."""
+    return f"clock_{this_host(rig)}" if kind == "clock" and rig.hosts else kind
+
+
 def is_self_contained(rig: Rig) -> bool:
     """Whether the rig takes no topic from another node."""
     topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
@@ -97,12 +114,26 @@ def is_self_contained(rig: Rig) -> bool:
 def namespace_of(rig: Rig, data: Path) -> str:
     """The same at each start, yet different for copies of a rig file: no two share a data folder.
 
-    Cloned disks share a host name and a machine id, so the network card counts too.
+    Cloned disks share a host name and a machine id, so the network card counts too. The parts
+    of a rig that spans hosts must agree, so there it is the hosts' addresses that differ.
     """
     machine_id = Path("/etc/machine-id")
     host = (socket.gethostname(), machine_id.is_file() and machine_id.read_text(), uuid.getnode())
-    digest = hashlib.sha256(repr((host, str(data))).encode()).hexdigest()
+    seat = json.dumps(fingerprint(rig), sort_keys=True) if rig.hosts else repr((host, str(data)))
+    digest = hashlib.sha256(seat.encode()).hexdigest()
     return "/" + "_".join(["rig", *re.findall(r"[A-Za-z0-9]+", rig.rig.id), digest[:8]])
+
+
+def _among_hosts(rig: Rig, namespace: str, users: dict[str, str]) -> dict[str, str]:
+    """Discover only these hosts: cloned seats may use the same addresses on their own cables."""
+    if is_self_contained(rig):
+        domain_id = DOMAINS[zlib.crc32(namespace.encode()) % len(DOMAINS)]
+        users = dict.fromkeys(NETWORK_VARIABLES, "") | {"ROS_DOMAIN_ID": str(domain_id)}
+    peers = filter(None, [*map(str, rig.hosts.values()), users["ROS_STATIC_PEERS"]])
+    return users | {
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+        "ROS_STATIC_PEERS": ";".join(peers),
+    }
 
 
 def _check_topics(rig_file: RigFile) -> None:

@@ -46,7 +46,7 @@ class Recorder:
     def __init__(self, rig_file: RigFile, data: Path, namespace: str = "") -> None:
         self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
         self.sources = sources_of(self._rig, namespace)
-        self._time = TimeWatch(self._rig.clock)
+        self._time = TimeWatch(self._rig.clock, self._rig.hosts)
         self._streams = {
             name: self.sources[live_topic(self._rig, name, namespace)] for name in self._rig.streams
         }

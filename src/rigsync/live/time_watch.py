@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rigsync.spec.clock import (
@@ -25,9 +25,9 @@ MAX_EVENTS = 100  # For each host and episode. The bag holds every report.
 class TimeWatch:
     """Sums up from `begin` on. Times in seconds are monotonic."""
 
-    def __init__(self, settings: ClockSettings) -> None:
+    def __init__(self, settings: ClockSettings, hosts: Iterable[str] = ()) -> None:
         self.clocks: dict[str, ClockRecord] = {}  # by host
-        self._settings = settings
+        self._settings, self._hosts = settings, tuple(hosts)
         self._histories: dict[str, ClockHistory] = defaultdict(ClockHistory)
         self._heard_s: dict[str, float] = {}
         self._drivers: dict[str, Mapping[str, str]] = {}  # the last report, by stream
@@ -73,7 +73,12 @@ class TimeWatch:
             for report in reports
             if not report.state.is_sound
         ]
-        if not reports and self._settings.source is not ClockSource.HOST:
+        doubts += [
+            f"host '{host}' has not been heard (start its part, from a copy of this rig file)"
+            for host in self._hosts
+            if host not in self._histories
+        ]
+        if not (reports or doubts) and self._settings.source is not ClockSource.HOST:
             doubts.append("the clock is not known to be locked (no clock node has reported)")
         settling = [
             f"'{name}' is still learning its device's clock, so its stamps are less exact"

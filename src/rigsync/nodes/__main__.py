@@ -53,6 +53,7 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
 
+    from rigsync.live.plan import node_name
     from rigsync.nodes.shell import Shell
 
     rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
@@ -64,7 +65,8 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     # rclpy's own handler would shut ROS down under a recorder that is still closing its bag.
     rclpy.init(args=ros_args, signal_handler_options=SignalHandlerOptions.NO)
     try:
-        name = f"driver_{options.stream}" if options.stream else options.name
+        kind = options.name
+        name = f"driver_{options.stream}" if options.stream else node_name(kind, rig_file.rig)
         node = Node(name, start_parameter_services=False)
         try:
             module.run(Shell(node, rig_file, options.data, options.stream, stopping))

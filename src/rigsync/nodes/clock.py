@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rigsync.live.clock_monitor import ClockMonitor
+from rigsync.live.hosts import this_host
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.clock import STATUS_NAME
 from rigsync.timing.clock_health import ClockHistory
@@ -11,7 +12,7 @@ REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault rea
 
 
 def run(shell: Shell) -> None:
-    monitor, history = ClockMonitor(shell.rig.clock), ClockHistory()
+    monitor, history = ClockMonitor(shell.rig.clock, this_host(shell.rig)), ClockHistory()
     while not shell.stopping.is_set():
         report = monitor.report()
         if history.last is None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import datetime
+from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
-from rigsync.spec.clock import ClockSettings
+from rigsync.spec.clock import ClockSettings, ClockSource
 from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.vocabulary import (
     UNKNOWN,
@@ -87,6 +88,7 @@ class Stream(Model):
     calibration: Calibration | None = None
     camera_info: str | None = None
     driver: Driver | None = None
+    host: str | None = None
 
     @field_validator("joints", "continuous", "names", "units", "field", mode="before")
     @classmethod
@@ -200,6 +202,7 @@ class Rig(Model):
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)
     recording: Recording = Recording()
     clock: ClockSettings = ClockSettings()
+    hosts: dict[StreamName, IPv4Address] = {}
     streams: dict[StreamName, Stream] = Field(min_length=1)
 
     @field_validator("version", mode="before")
@@ -234,6 +237,31 @@ class Rig(Model):
         if not any(stream.required for stream in self.streams.values()):
             raise problem("streams", "no stream is required", "Make at least one required.")
         return self
+
+    @model_validator(mode="after")
+    def _check_hosts(self) -> Rig:
+        for name, stream in self.streams.items():
+            if stream.host is not None and stream.host not in self.hosts:
+                remedy = f"List it under 'hosts'. {suggest(stream.host, list(self.hosts))}"
+                raise problem(("streams", name, "host"), f"no host '{stream.host}'", remedy)
+        addresses = list(self.hosts.values())
+        for name, address in self.hosts.items():
+            is_special = address.is_loopback or address.is_multicast or address.is_unspecified
+            if is_special or addresses.count(address) > 1:
+                remedy = "Give the address at which the other hosts reach it."
+                raise problem(("hosts", name), f"{address} is not one host's own", remedy)
+        if len(self.hosts) > 1 and self.clock.source is ClockSource.HOST:
+            remedy = "Add 'clock: {source: ptp}' or 'clock: {source: chrony}'."
+            raise problem("hosts", "several hosts need one clock", remedy)
+        return self
+
+    @property
+    def main_host(self) -> str | None:
+        """The host that records; None for a rig that lists no hosts."""
+        return next(iter(self.hosts), None)
+
+    def host_of(self, name: str) -> str | None:
+        return self.streams[name].host or self.main_host
 
     def of_kind(self, *kinds: Kind) -> dict[str, Stream]:
         """The streams of these kinds, in file order."""
