@@ -13,6 +13,8 @@ from rigsync.bags.sidecar import (
     RECORD_METADATA,
     RIG_METADATA,
     SIDECAR_NAME,
+    apply_changes,
+    digest,
     read_entries,
     sha256_of,
 )
@@ -23,10 +25,10 @@ from rigsync.spec.record import EpisodeRecord
 class Bag:
     """One recording: a bag folder or a single file. It is only ever read."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path
         self.files = bag_files(path) if path.is_dir() else [path]
-        self.sidecar = (path if path.is_dir() else path.parent) / SIDECAR_NAME
+        self._sidecars = sidecars
 
     @functools.cached_property
     def containers(self) -> list[Container]:
@@ -74,15 +76,25 @@ class Bag:
         text = self._metadata.get(RECORD_METADATA, {}).get("text")
         if text is None:
             return None
-        record = EpisodeRecord.parse(text, self.path)
-        for entry in read_entries(self.sidecar):
-            if entry["kind"] == "record":
-                try:
-                    record = record.changed(**entry["changes"])
-                except (ValueError, KeyError, TypeError):
-                    cause = f"{self.sidecar} changes the record in a way that is not valid"
-                    raise DataError(cause, "If a newer rigsync wrote it, upgrade.") from None
-        return record
+        return self.corrected(EpisodeRecord.parse(text, self.path))
+
+    @property
+    def id(self) -> str:
+        """A foreign bag is known by its content, so that moving it does not make it new."""
+        return self.record.episode_id if self.record else f"bag-{digest(*self.checksums.values())}"
+
+    @functools.cached_property
+    def sidecar(self) -> Path | None:
+        """Beside our own bags. A foreign bag has one only in a folder that the user names."""
+        if RECORD_METADATA in self._metadata:
+            return (self.path if self.path.is_dir() else self.path.parent) / SIDECAR_NAME
+        return self._sidecars / f"{self.id}.jsonl" if self._sidecars else None
+
+    def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
+        """`record` with the sidecar's changes."""
+        return apply_changes(
+            record, read_entries(self.sidecar) if self.sidecar else [], self.sidecar
+        )
 
     @functools.cached_property
     def _metadata(self) -> dict[str, dict[str, str]]:

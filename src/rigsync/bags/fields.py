@@ -38,9 +38,13 @@ class Reading(NamedTuple):
 
 
 def header_stamp_ns(message: Any) -> Any:
-    """The header stamp, or Foxglove's `timestamp`; 0 if there is none."""
+    """The header stamp, or Foxglove's `timestamp`; -1 if the message is not meant to have one."""
     time = getattr(getattr(message, "header", None), "stamp", getattr(message, "timestamp", None))
-    return _nanoseconds(time) if hasattr(time, "sec") and hasattr(time, "nanosec") else 0
+    if not (hasattr(time, "sec") and hasattr(time, "nanosec")):
+        return -1
+    stamp_ns = np.maximum(_nanoseconds(time), 0)
+    # For a trajectory, zero is the usual way to say "now".
+    return np.where(stamp_ns == 0, -1, stamp_ns) if hasattr(message, "points") else stamp_ns
 
 
 def joint_field(stream: Stream) -> str:

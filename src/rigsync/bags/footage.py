@@ -14,7 +14,7 @@ from rigsync.bags.pictures import Fallback, Picture, PictureDecoder
 from rigsync.bags.samples import Samples
 from rigsync.bags.series import Series, to_series
 from rigsync.bags.wire import Decoder
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import DataError, RejectedError
 from rigsync.spec.rig import Rig
 
 
@@ -46,18 +46,19 @@ def read_pictures(
             except DataError as error:
                 at_s = (series.stamps_ns[index] - series.stamps_ns[0]) / 1e9
                 cause = f"Picture {index} of '{name}', {at_s:.2f} s in: {error.cause}"
-                raise DataError(cause, error.remedy) from None
+                # If even the first cannot be read, the bag is at fault and not this episode.
+                raise (RejectedError if last else DataError)(cause, error.remedy) from None
             last = index, picture
         yield last[1]
 
 
 def picture_reader(
-    bag: Bag, series: Series, fallback: Fallback | None = None
+    bag: Bag, series: Series, fallback: Fallback | None = None, coarse: bool = False
 ) -> Callable[[int], Picture]:
     """A function, for one thread, from an index of the series to its picture."""
     message, video = _messages(bag, series.values), series.video
     if video is None:
-        decoder = PictureDecoder(series.stream, fallback)
+        decoder = PictureDecoder(series.stream, fallback, coarse)
         return lambda index: decoder.decode(message(index))
     frames: Iterator[Any] = iter(())
     number = len(video.rows)

@@ -56,9 +56,9 @@ class OneClock:
 def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
     """Raises a `ClockError` for streams that are on another clock and not set to be translated."""
     stamped = {
-        name: each[each.header_ns != 0] if not each.header_ns.all() else each
+        name: each[each.header_ns > 0] if each.header_ns.min() <= 0 else each
         for name, each in samples.items()
-        if each.header_ns.any()
+        if each.header_ns.max() > 0
     }
     trusted = {n: each for n, each in stamped.items() if rig.streams[n].stamps is Stamps.HEADER}
     from_received, notes = _rig_clock(rig, trusted), []
@@ -66,11 +66,11 @@ def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
         notes.append("stamps are not on the recorder's clock, as under simulated time")
     timed = {}
     for name, each in samples.items():
-        stamps_ns = np.where(each.header_ns != 0, each.stamps_ns, from_received(each.stamps_ns))
+        stamps_ns = np.where(each.header_ns > 0, each.stamps_ns, from_received(each.stamps_ns))
         if name in stamped and name not in trusted:
             to_received = _translation(stamped[name].stamps_ns, stamped[name].received_ns)
             moved_ns = from_received(to_received(each.stamps_ns))
-            stamps_ns = np.where(each.header_ns != 0, moved_ns, stamps_ns)
+            stamps_ns = np.where(each.header_ns > 0, moved_ns, stamps_ns)
             shift_s = np.median(stamps_ns - each.stamps_ns) / 1e9
             notes.append(f"{name}: stamps translated by {shift_s:+.3f} s, from receive times")
         timed[name] = replace(each, stamps_ns=stamps_ns)

@@ -36,11 +36,16 @@ class Picture:
 
 
 class PictureDecoder:
-    """Decodes one camera's Image or CompressedImage messages, from rclpy or from `wire`."""
+    """Decodes one camera's Image or CompressedImage messages, from rclpy or from `wire`.
 
-    def __init__(self, stream: Stream, fallback: Fallback | None = None) -> None:
+    With `coarse`, a JPEG comes out at an eighth of its size, for a fraction of the work.
+    """
+
+    def __init__(
+        self, stream: Stream, fallback: Fallback | None = None, coarse: bool = False
+    ) -> None:
         self._encoding, self._is_depth = stream.encoding, stream.kind is Kind.DEPTH
-        self._fallback = fallback
+        self._fallback, self._coarse = fallback, coarse
         self._codecs: dict[str, Any] = {}
 
     def decode(self, message: Any) -> Picture:
@@ -94,6 +99,8 @@ class PictureDecoder:
         if name not in self._codecs:
             codec = self._codecs[name] = av.CodecContext.create(name, "r")
             codec.options = {"err_detect": "explode+crccheck", "max_pixels": str(pixels.MAX_PIXELS)}
+            if self._coarse and name == "mjpeg":
+                codec.options["lowres"] = "3"
             codec.thread_count = 1
         try:
             whole = name == "png" or data.rfind(_JPEG_END) > 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ _BATCH_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Samples:
-    """One row a message, or a point of a trajectory. A time that is not there is 0.
+    """One row a message, or a point of a trajectory. `header_ns` is -1 with no header.
 
     `stamps_ns` is the header stamp, or else the time published, or else received; a point applies
     `delay_ns` after it. For numbers, `values` has a column a field, and `present` says which the
@@ -58,7 +58,7 @@ class Samples:
     @property
     def stamp_sources(self) -> dict[str, int]:
         """How many stamps came from each source."""
-        header = self.header_ns != 0
+        header = self.header_ns > 0
         published = ~header & (self.stamps_ns != self.received_ns)
         masks = {"header": header, "published": published, "received": ~header & ~published}
         return {source: int(mask.sum()) for source, mask in masks.items() if mask.any()}
@@ -86,8 +86,8 @@ class SampleReader:
 
         def samples(rows: Any, stamps: Any, delay: Any, values: Any, present: Any) -> Samples:
             zeros = np.zeros(len(values), np.int64)
-            header_ns = zeros + stamps if use_header else zeros
-            stamps_ns = np.where(header_ns != 0, header_ns, unstamped_ns[rows])
+            header_ns = zeros + stamps if use_header else zeros - 1
+            stamps_ns = np.where(header_ns > 0, header_ns, unstamped_ns[rows])
             return Samples(stamps_ns, header_ns, received_ns[rows], zeros + delay, values, present)
 
         if self.stream.is_picture:
@@ -106,8 +106,16 @@ class SampleReader:
         return Samples.join(parts)
 
 
-def read_samples(bag: Bag, rig: Rig) -> tuple[dict[str, Samples], int]:
-    """The streams that have any message, and when the bag's first message was received."""
+class BagSamples(NamedTuple):
+    """`misfits` are the streams whose topic or joints the bag lacks, each with what to tell."""
+
+    streams: dict[str, Samples]
+    first_received_ns: int
+    misfits: dict[str, UsageError]
+
+
+def read_samples(bag: Bag, rig: Rig) -> BagSamples:
+    """The streams that have any message, from one pass over the bag."""
     readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
     streams_of = defaultdict(list)
     for name, stream in rig.streams.items():
@@ -135,21 +143,21 @@ def read_samples(bag: Bag, rig: Rig) -> tuple[dict[str, Samples], int]:
         for channel, batch in waiting.items():
             decode(channel, batch)
 
-    for name, reader in readers.items():
-        _check_found(bag, name, reader)
+    misfits = {n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))}
     joined = {name: Samples.join(parts.pop(name)) for name in rig.streams if name in parts}
-    return {name: samples for name, samples in joined.items() if len(samples)}, first_ns
+    return BagSamples({n: each for n, each in joined.items() if len(each)}, first_ns, misfits)
 
 
-def _check_found(bag: Bag, name: str, reader: SampleReader) -> None:
+def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:
     stream = reader.stream
     topics = sorted({channel.topic for channel in bag.channels})
     # Our own bag lacks a topic only when nothing was published: that is a gap, not a wrong name.
     recorded_with_it = stream.topic in (bag.rig_text or "")
     if absolute(stream.topic) not in topics and stream.required and not recorded_with_it:
         cause = f"{bag.path} has no topic {stream.topic} for the stream '{name}'"
-        raise UsageError(cause, suggest(absolute(stream.topic), topics))
+        return UsageError(cause, suggest(absolute(stream.topic), topics))
     for joint in stream.joints if reader.joints_seen else ():
         if joint not in reader.joints_seen:
             cause = f"{stream.topic} in {bag.path} has no joint '{joint}' for the stream '{name}'"
-            raise UsageError(cause, suggest(joint, list(reader.joints_seen)))
+            return UsageError(cause, suggest(joint, list(reader.joints_seen)))
+    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from rigsync.bags.h264 import VideoIndex
 from rigsync.bags.samples import Samples
 from rigsync.spec.rig import Rig, Stream
-from rigsync.timing.sampling import FOREVER_NS, Sampler, Times, blend
+from rigsync.timing.align import Alignment
+from rigsync.timing.sampling import FOREVER_NS, Sampler, Times, Values, blend
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,15 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
         values[:, columns] = blend(stream, before, after, match.weight)[:, columns]
         complete &= match.valid
     return Series(stream, merged_ns[complete], values[complete], notes)
+
+
+def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, Values]:
+    """The numbers of each stream that has any, one row a step."""
+    return {
+        name: blend(each.stream, each.values[match.before], each.values[match.after], match.weight)
+        for name, match in alignment.matches.items()
+        if not (each := series[name]).stream.is_picture
+    }
 
 
 def _points_that_applied(samples: Samples) -> Samples:

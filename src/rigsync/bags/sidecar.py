@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.spec.errors import DataError
+from rigsync.spec.record import EpisodeRecord
 
 SIDECAR_NAME = "sidecar.jsonl"
 VERSION = 1
@@ -56,6 +57,25 @@ def read_entries(sidecar: Path) -> list[dict[str, Any]]:
             raise DataError(f"{sidecar}, line {number}, is no sidecar entry", remedy)
         entries.append(entry)
     return entries
+
+
+def apply_changes(
+    record: EpisodeRecord, entries: list[dict[str, Any]], origin: object
+) -> EpisodeRecord:
+    """`record` with the changes that a sidecar's entries make to it."""
+    for entry in entries:
+        if entry["kind"] == "record":
+            try:
+                record = record.changed(**entry["changes"])
+            except (ValueError, KeyError, TypeError):
+                cause = f"{origin} changes the record in a way that is not valid"
+                raise DataError(cause, "If a newer rigsync wrote it, upgrade.") from None
+    return record
+
+
+def digest(*content: object) -> str:
+    """A short name for JSON content."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
 def sha256_of(path: Path) -> str:

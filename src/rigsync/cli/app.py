@@ -12,7 +12,20 @@ from rigsync import __version__
 from rigsync.spec.errors import RigsyncError
 
 # Each is a module of this folder with a `command`: a function, or a Typer group.
-COMMANDS = ("demo", "up", "episode", "inspect", "init", "calibrate", "convert", "replay", "plot")
+COMMANDS = (
+    "demo",
+    "up",
+    "preflight",
+    "episode",
+    "arm",
+    "inspect",
+    "init",
+    "calibrate",
+    "check",
+    "convert",
+    "replay",
+    "plot",
+)
 
 
 def _show_version(wanted: bool) -> None:

@@ -13,12 +13,12 @@ from rich.progress import Progress
 
 from rigsync.bags.finding import find_bags
 from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
-from rigsync.cli.reading import Changes, Cut, Labels, Task, Wordings, reading_of
+from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, Wordings, reading_of
 from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.pipeline.convert import USUAL_OUTCOMES, Report, Result, Settings, convert
 from rigsync.pipeline.executors import local_executor
 from rigsync.spec.errors import UsageError
-from rigsync.spec.vocabulary import Outcome
+from rigsync.spec.vocabulary import Outcome, Tag
 
 
 def command(
@@ -31,9 +31,16 @@ def command(
     labels: Labels = None,
     cut: Cut = None,
     wordings: Wordings = None,
+    sidecars: Sidecars = None,
     outcome: Annotated[
         list[Outcome] | None,
         typer.Option(case_sensitive=False, help="Take this outcome too. May be repeated."),
+    ] = None,
+    tag: Annotated[
+        list[Tag] | None,
+        typer.Option(
+            case_sensitive=False, help="Take episodes with this tag too. May be repeated."
+        ),
     ] = None,
     codec: Annotated[str, typer.Option(help=", ".join(CODECS))] = "h264",
     sync_columns: Annotated[
@@ -44,8 +51,9 @@ def command(
 ) -> None:
     """Write a dataset from bags, or bring one up to date."""
     bags = find_bags(paths)
-    reading = reading_of(bags, rig, changes, task, labels, cut, wordings)
-    settings = Settings(format, reading, (*USUAL_OUTCOMES, *(outcome or ())), codec, sync_columns)
+    reading = reading_of(bags, rig, changes, task, labels, cut, sidecars, wordings)
+    outcomes = (*USUAL_OUTCOMES, *(outcome or ()))
+    settings = Settings(format, reading, outcomes, codec, sync_columns, tuple(tag or ()))
     console = Console(stderr=True)
     with (
         local_executor(workers, len(bags)) as executor,

@@ -26,6 +26,9 @@ Cut = Annotated[
     str | None,
     typer.Option(help="Cut into episodes: by a marker /topic, or at seconds such as 0-12,15.5-30."),
 ]
+Sidecars = Annotated[
+    Path | None, typer.Option(help="A folder for the verdicts and corrections of foreign bags.")
+]
 Wordings = Annotated[
     list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
 ]
@@ -38,6 +41,7 @@ def reading_of(
     task: str | None,
     labels: Path | None,
     cut: str | None,
+    sidecars: Path | None,
     wordings: list[str] | None = None,
 ) -> Reading:
     is_topic = bool(cut and re.match(r"[/A-Za-z]", cut))
@@ -54,6 +58,7 @@ def reading_of(
         times=_times(cut) if cut and not is_topic else (),
         marker_topic=cut if is_topic else None,
         fallback=to_rgb,
+        sidecars=sidecars,
     )
 
 

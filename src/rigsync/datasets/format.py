@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,11 @@ class Part:
     entry: Entry
     layout: Layout
     files: dict[str, Path]
+
+    def add_provenance(self, **more: Any) -> None:
+        """For what is learnt only while the episode is written."""
+        path = self.files["provenance"]
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | more, indent=2) + "\n")
 
 
 class Format(Protocol):

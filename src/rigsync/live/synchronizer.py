@@ -76,7 +76,7 @@ class Synchronizer:
             if not usable:
                 return
         stamp_ns = int(header_stamp_ns(message)) if stream.stamps is Stamps.HEADER else 0
-        self.aligner.add(name, stamp_ns or now_ns, item)
+        self.aligner.add(name, stamp_ns if stamp_ns > 0 else now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
         """The steps that have become final."""

@@ -1,11 +1,17 @@
-"""Append each finished episode to the rig's dataset, with the CPU that recording leaves over."""
+"""Check each finished episode and append it to the dataset, on the CPU that recording leaves."""
 
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
+from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.pipeline.check import check
 from rigsync.pipeline.convert import Settings, convert
+from rigsync.pipeline.latency_check import is_latency_due
+from rigsync.pipeline.takes import Reading
 from rigsync.pipeline.watch import BagWatch
 from rigsync.spec.errors import RigsyncError
 
@@ -29,7 +35,11 @@ def run(shell: Shell) -> None:
         if not (bags := watch.changed()):
             continue
         try:
+            # The operator is waiting for this, so it comes first and leaves latency for later.
+            _judge(shell, [bag for bag in bags if not _has_verdict(bag)], latency=False)
             report = convert(bags, shell.data / "dataset", Settings(), progress=stop_if_asked)
+            added = [result.bag for result in report.results if result.status == "converted"]
+            _judge(shell, [bag for bag in added[-1:] if is_latency_due(Bag(bag))], latency=None)
         except _StoppedError:
             return
         except RigsyncError as error:
@@ -46,3 +56,21 @@ def run(shell: Shell) -> None:
                 shell.log.info(text)
                 values = {"status": result.status, "total_episodes": report.total_episodes}
                 shell.report("converter", level, text, values)
+
+
+def _has_verdict(bag: Path) -> bool:
+    try:
+        return any(entry["kind"] == "verdict" for entry in read_entries(bag / SIDECAR_NAME))
+    except RigsyncError:
+        return False
+
+
+def _judge(shell: Shell, bags: list[Path], latency: bool | None) -> None:
+    for checked in check(bags, Reading(), latency=latency):
+        verdict = checked.verdict
+        level = {"pass": OK, "review": WARN}.get(verdict.word, ERROR)
+        shell.log.info(f"{checked.bag}: {verdict.word}, {verdict.why}")
+        values = {"episode_id": verdict.episode_id, "verdict": verdict.word}
+        shell.report("checker", level, verdict.why, values)
+        if shell.stopping.is_set():
+            raise _StoppedError

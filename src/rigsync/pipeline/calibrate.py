@@ -113,6 +113,8 @@ def _gather(rig_file: RigFile | None, path: Path) -> Evidence:
     try:
         recording = Recording(Bag(path), rig_file)
         evidence.rig = rig = recording.rig
+        for error in recording.misfits.values():
+            raise error
         basis = _basis(rig)
         names = [name for name in _measured(rig) if motion.has_samples(recording, name)]
         if joints := motion.read_joints(recording):

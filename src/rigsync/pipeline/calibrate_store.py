@@ -48,7 +48,7 @@ def apply_to_episodes(
             if stream := streams.get(name):
                 stream["latency_ms"] = round(latency_ms + shift_ms, 2)
                 stream["calibration"] = (stream["calibration"] or {}) | calibration
-        if record.changed(streams=streams) != record:
+        if bag.sidecar and record.changed(streams=streams) != record:
             append_entry(bag.sidecar, "record", changes={"streams": streams})
             corrected.append(bag.path)
     return corrected

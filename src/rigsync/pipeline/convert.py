@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Literal
 
 from rigsync import __version__
-from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import digest, read_entries
 from rigsync.datasets.dataset import Dataset, Part, stage
+from rigsync.pipeline.check import Inspection, basis_of
 from rigsync.pipeline.episodes import build_episodes
 from rigsync.pipeline.executors import Executor
-from rigsync.pipeline.takes import Reading, Take, digest, marked_takes, planned_takes, source_id
+from rigsync.pipeline.takes import Reading, Take, marked_takes, planned_takes
+from rigsync.quality.finding import Finding
+from rigsync.quality.trail import Verdict, in_force, read_trail
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
-from rigsync.spec.vocabulary import UNKNOWN, Outcome
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
 
 USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
 
@@ -31,6 +34,7 @@ class Settings:
     outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
     codec: str = "h264"
     sync_columns: bool = True
+    tags: tuple[Tag, ...] = ()
 
     @property
     def written(self) -> dict[str, object]:
@@ -111,9 +115,9 @@ def _prepare(
     """Everything that one bag needs short of the dataset's lock. It may run in any process."""
     result = Result(path)
     with _outcome_into(result):
-        bag = Bag(path)
+        bag = settings.reading.open(path)
         takes = planned_takes(bag, settings.reading)
-        result.source, result.fingerprint = source_id(bag), _fingerprint(takes, settings)
+        result.source, result.fingerprint = bag.id, _fingerprint(takes, settings)
         if done.get(result.source) == result.fingerprint:
             result.status = "unchanged"
             return result
@@ -138,13 +142,31 @@ def _convert_take(
     result: Result,
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
-    _admit(take, settings)
+    if objection := _objection(take, settings):
+        raise objection
+    if take.record.instruction.strip() in ("", UNKNOWN):
+        remedy = 'Give one with --task "pick up the cube", or with --labels.'
+        raise UsageError(f"{take.whole.bag.path} names no task", remedy)
     _verify(take)
+    recording, verdict = take.recording(), _stored_verdict(take)
+    recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
+    inspection = None if verdict else Inspection(take)
+    if inspection and (objection := _rejection(inspection.assessment.findings)):
+        raise objection
     written = settings.written | {"software_version": __version__}
-    episodes = build_episodes(take, take.recording(), settings.sync_columns, written)
-    result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
+    watch = inspection.watch if inspection else None
+    episodes = build_episodes(take, recording, settings.sync_columns, written, watch)
     on_step = counter(sum(episode.steps for episode in episodes))
-    result.parts += [stage(e, settings.format, staging, on_step, settings.codec) for e in episodes]
+    parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in episodes]
+    if verdict := inspection.finish() if inspection else verdict:
+        if objection := _rejection(verdict.findings):
+            raise objection
+        told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
+        for part in parts:
+            part.add_provenance(verdict=told)
+        result.notes += [f"to review: {finding}" for finding in verdict.findings]
+    result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
+    result.parts += parts
 
 
 @contextmanager
@@ -162,32 +184,43 @@ def _outcome_into(result: Result) -> Iterator[None]:
 
 
 def _fingerprint(takes: list[Take], settings: Settings) -> str:
-    # Defaults are left out, so that a new setting in a later release redoes nothing.
-    each = [
-        (
-            take.record.model_dump(mode="json", exclude_defaults=True),
-            take.whole.rig.model_dump(mode="json", exclude_defaults=True),
-            take.bounds,
-            take.record.outcome in settings.outcomes,
-        )
-        for take in takes
-    ]
-    topic = settings.reading.marker_topic
-    return digest(each, settings.written, topic and [topic, sorted(set(settings.outcomes))])
+    """It changes when the episodes would: so also when a verdict or a choice bars one of them."""
+    each = [(take.fingerprint, _objection(take, settings) is None) for take in takes]
+    topic, sidecar = settings.reading.marker_topic, takes[0].whole.bag.sidecar
+    # Which takes the markers will give is not known yet, so any verdict may be on one.
+    judged = [e for e in read_entries(sidecar) if e.get("by") == "person"] if sidecar else []
+    return digest(each, settings.written, topic and [topic, sorted(settings.outcomes), judged])
 
 
-def _admit(take: Take, settings: Settings) -> None:
-    record = take.record
+def _stored_verdict(take: Take) -> Verdict | None:
+    """A person's, or the rules' if they judged just this take."""
+    verdict = in_force(read_trail(take.whole.bag.sidecar, take.record.episode_id))
+    return (
+        verdict if verdict and (verdict.by == "person" or verdict.basis == basis_of(take)) else None
+    )
+
+
+def _objection(take: Take, settings: Settings) -> RejectedError | None:
+    """Why the take is left out, as far as its record and its trail tell."""
+    record, verdict = take.record, _stored_verdict(take)
     if record.discarded:
-        raise RejectedError("It was discarded", "Its bag is kept.")
+        return RejectedError("It was discarded", "Its bag is kept.")
     if record.start_ns is not None and record.stop_ns is None:
-        raise RejectedError("Its recording has not ended", "Stop the episode first.")
+        return RejectedError("Its recording has not ended", "Stop it, or run `rigsync recover`.")
     if record.outcome not in settings.outcomes:
         remedy = f"To take it too, add --outcome {record.outcome}."
-        raise RejectedError(f"Its outcome is {record.outcome}", remedy)
-    if record.instruction.strip() in ("", UNKNOWN):
-        remedy = 'Give one with --task "pick up the cube", or with --labels.'
-        raise UsageError(f"{take.whole.bag.path} names no task", remedy)
+        return RejectedError(f"Its outcome is {record.outcome}", remedy)
+    for tag in sorted(set(record.tags) - set(settings.tags)):
+        return RejectedError(f"It is tagged {tag}", f"To take it too, add --tag {tag}.")
+    if verdict and verdict.by == "person" and verdict.word != "pass":
+        cause = f"{verdict.name} marked it {verdict.standing}: {verdict.why or 'no reason given'}"
+        return RejectedError(cause, "A later verdict in `rigsync serve` overrides this.")
+    return _rejection(verdict.findings) if verdict else None
+
+
+def _rejection(findings: Iterable[Finding]) -> RejectedError | None:
+    fatal = next((finding for finding in findings if finding.severity == "reject"), None)
+    return RejectedError(f"It fails the check {fatal}", fatal.remedy) if fatal else None
 
 
 def _verify(take: Take) -> None:

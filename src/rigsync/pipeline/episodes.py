@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rigsync.bags.pictures import Picture, fit
+from rigsync.bags.series import values_at
 from rigsync.datasets.episode import FEATURES, Camera, Episode, Vector
 from rigsync.pipeline.actions import build_action, is_derived
 from rigsync.pipeline.recording import Recording
@@ -17,15 +18,18 @@ from rigsync.spec.errors import RejectedError
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
-from rigsync.timing.align import Alignment
-from rigsync.timing.sampling import Values, blend
+from rigsync.timing.align import MAX_TIME_ERROR, Alignment, time_error
+from rigsync.timing.sampling import Values
 
 MIN_STEPS = 2
-# Steps follow the lead's frames, so a wrong rate_hz would stretch or shrink time by this much.
-MAX_TIME_ERROR = 0.05
+
+# Is shown each picture as it is decoded: the stream, its index in the series, and the picture.
+Watcher = Callable[[str, int, Picture], None]
 
 
-def build_episodes(take: Take, recording: Recording, sync: bool, settings: Any) -> list[Episode]:
+def build_episodes(
+    take: Take, recording: Recording, sync: bool, settings: Any, watch: Watcher | None = None
+) -> list[Episode]:
     """One episode, or one for each stretch between gaps where the rig file says to split."""
     rig, whole = recording.rig, _without_idle_ends(recording)
     _check_rate(recording)
@@ -40,11 +44,13 @@ def build_episodes(take: Take, recording: Recording, sync: bool, settings: Any) 
     if not pieces:
         raise RejectedError(f"It has fewer than {MIN_STEPS} usable steps", "Record it again.")
     transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
+    if take.trimmed != take.bounds:
+        transforms.append("Trimmed in review")
     episodes = []
     for number, piece in enumerate(pieces):
         part = piece[: len(piece.steps_ns) - spare]
-        values = _values(recording, part)
-        action, meaning = build_action(rig, values, _values(recording, piece[spare:]))
+        values = values_at(recording.series, part)
+        action, meaning = build_action(rig, values, values_at(recording.series, piece[spare:]))
         vectors = _observations(rig, values) | ({"action": action} if action else {})
         provenance = _provenance(take, recording, part) | {"settings": settings}
         episode = Episode(
@@ -55,7 +61,7 @@ def build_episodes(take: Take, recording: Recording, sync: bool, settings: Any) 
             fps=rig.fps,
             steps=len(part.steps_ns),
             vectors=vectors | (_sync_columns(recording, part) if sync else {}),
-            cameras=_cameras(recording, part),
+            cameras=_cameras(recording, part, watch),
             provenance=provenance | {"transforms": transforms, "action": meaning},
             action=meaning,
             is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
@@ -66,8 +72,7 @@ def build_episodes(take: Take, recording: Recording, sync: bool, settings: Any) 
 
 def _check_rate(recording: Recording) -> None:
     rig, steps_ns = recording.rig, recording.alignment.steps_ns
-    elapsed = (steps_ns[-1] - steps_ns[0]) / 1e9 * rig.fps if len(steps_ns) else -1
-    if rig.lead and abs(len(steps_ns) - 1 - elapsed) > MAX_TIME_ERROR * abs(elapsed) + 1:
+    if rig.lead and time_error(steps_ns, rig.fps) > MAX_TIME_ERROR:
         rate_hz = 1e9 / np.median(np.diff(recording.series[rig.lead].stamps_ns))
         declared_hz = rig.streams[rig.lead].rate_hz
         cause = f"The lead '{rig.lead}' runs at {rate_hz:.1f} Hz, not at {declared_hz:g} Hz"
@@ -78,7 +83,7 @@ def _without_idle_ends(recording: Recording) -> Alignment:
     rig, whole = recording.rig, recording.alignment
     if rig.trim_idle_s is None or not len(whole.steps_ns):
         return whole
-    values = _values(recording, whole)
+    values = values_at(recording.series, whole)
     watched = [rows for name, rows in values.items() if rig.streams[name].kind is not Kind.WRENCH]
     if not watched:
         return whole
@@ -87,14 +92,6 @@ def _without_idle_ends(recording: Recording) -> Alignment:
         raise RejectedError("Nothing moves in it", "Remove 'trim_idle_s' to keep it.")
     margin = round(rig.trim_idle_s * rig.fps)
     return whole[max(active[0] - margin, 0) : active[-1] + 1 + margin]
-
-
-def _values(recording: Recording, part: Alignment) -> dict[str, Values]:
-    return {
-        name: blend(series.stream, series.values[m.before], series.values[m.after], m.weight)
-        for name, m in part.matches.items()
-        if not (series := recording.series[name]).stream.is_picture
-    }
 
 
 def _observations(rig: Rig, values: dict[str, Values]) -> dict[str, Vector]:
@@ -125,19 +122,23 @@ def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
     }
 
 
-def _cameras(recording: Recording, part: Alignment) -> dict[str, Camera]:
+def _cameras(recording: Recording, part: Alignment, watch: Watcher | None) -> dict[str, Camera]:
     cameras = {}
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
         if stream.is_picture:
-            pictures = partial(_pictures, recording, name, match.closest.tolist())
+            pictures = partial(_pictures, recording, name, match.closest.tolist(), watch)
             frame = next(pictures()).frame
             cameras[name] = Camera(frame.height, frame.width, stream.kind is Kind.DEPTH, pictures)
     return cameras
 
 
-def _pictures(recording: Recording, name: str, indices: list[int]) -> Iterator[Picture]:
-    for picture in recording.pictures(name, indices):
+def _pictures(
+    recording: Recording, name: str, indices: list[int], watch: Watcher | None
+) -> Iterator[Picture]:
+    for index, picture in zip(indices, recording.pictures(name, indices), strict=True):
+        if watch:
+            watch(name, index, picture)
         yield fit(picture, recording.rig.streams[name])
 
 

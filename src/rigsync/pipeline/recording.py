@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.footage import read_pictures, read_series
 from rigsync.bags.one_clock import OneClock, on_one_clock
 from rigsync.bags.pictures import Fallback, Picture
-from rigsync.bags.samples import Samples, read_samples
+from rigsync.bags.samples import BagSamples, Samples, read_samples
 from rigsync.bags.series import Series
 from rigsync.spec.errors import RejectedError, UsageError
 from rigsync.spec.record import StreamRecord
@@ -43,7 +43,7 @@ class Recording:
             rig_file = RigFile(bag.rig_text, f"The rig file in {bag.path}")
         self.bag = bag
         self.rig_file = RigFile(rig_file.text, rig_file.origin, changes) if changes else rig_file
-        self._fallback = fallback
+        self.fallback = fallback
         self._is_cut = False
 
     def between(self, start_s: float | None, end_s: float | None) -> Recording:
@@ -61,9 +61,23 @@ class Recording:
         part.span_ns, part._is_cut = (start_ns, stop_ns), True
         return part
 
+    def without(self, names: Collection[str]) -> Recording:
+        """The same recording under a rig that lacks these streams."""
+        if not names:
+            return self
+        rest = Recording(self.bag, self.rig_file, fallback=self.fallback)
+        streams = {name: s for name, s in self.rig.streams.items() if name not in names}
+        lead = self.rig.lead if self.rig.lead in streams else None
+        rest.rig = self.rig.model_copy(update={"streams": streams, "lead": lead})
+        rest._read = self._read._replace(
+            streams={name: each for name, each in self.samples.items() if name in streams},
+            misfits={name: each for name, each in self.misfits.items() if name in streams},
+        )
+        return rest
+
     def pictures(self, name: str, indices: Iterable[int]) -> Iterator[Picture]:
         """A camera's pictures at these indices of its series, as recorded."""
-        return read_pictures(self.bag, name, self.series[name], indices, self._fallback)
+        return read_pictures(self.bag, name, self.series[name], indices, self.fallback)
 
     @cached_property
     def rig(self) -> Rig:
@@ -80,13 +94,17 @@ class Recording:
         return rig.model_copy(update={"streams": streams})
 
     @cached_property
-    def _read(self) -> tuple[dict[str, Samples], int]:
+    def _read(self) -> BagSamples:
         return read_samples(self.bag, self.rig)
 
     @property
     def samples(self) -> dict[str, Samples]:
         """As they arrived, each on whatever clock it was stamped with."""
-        return self._read[0]
+        return self._read.streams
+
+    @property
+    def misfits(self) -> dict[str, UsageError]:
+        return self._read.misfits
 
     @cached_property
     def clock(self) -> OneClock:
@@ -101,11 +119,13 @@ class Recording:
     @cached_property
     def origin_ns(self) -> int:
         """When the bag's first message came. Times that users read and type count from here."""
-        return int(self.clock.from_received(np.array([self._read[1]]))[0])
+        return int(self.clock.from_received(np.array([self._read.first_received_ns]))[0])
 
     @cached_property
     def span_ns(self) -> tuple[int, int]:
         """The episode's `[start, stop)`: as recorded, or else what the streams share."""
+        for error in self.misfits.values():
+            raise error
         for name, stream in self.rig.streams.items():
             if stream.required and name not in self.series:
                 cause = f"The stream '{name}' has no usable sample on {stream.topic}"

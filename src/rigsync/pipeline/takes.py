@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +38,10 @@ class Reading:
     times: tuple[Bounds, ...] = ()
     marker_topic: str | None = None
     fallback: Fallback | None = None
+    sidecars: Path | None = None
+
+    def open(self, path: Path) -> Bag:
+        return Bag(path, self.sidecars)
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,24 @@ class Take:
     transforms: tuple[str, ...] = ()
 
     def recording(self) -> Recording:
-        return self.whole.between(*self.bounds)
+        return self.whole.between(*self.trimmed)
 
+    @property
+    def trimmed(self) -> Bounds:
+        """`bounds`, narrowed by a reviewer's trim."""
+        starts, ends = (
+            [t for t in pair if t is not None]
+            for pair in zip(self.bounds, self.record.trim_s, strict=True)
+        )
+        return max(starts, default=None), min(ends, default=None)
 
-def source_id(bag: Bag) -> str:
-    """A foreign bag is known by its content, so that moving it does not make it new."""
-    return bag.record.episode_id if bag.record else f"bag-{digest(*bag.checksums.values())}"
+    @property
+    def fingerprint(self) -> object:
+        """Defaults are left out, so that a new setting in a later release changes nothing."""
+        record, rig = (
+            m.model_dump(mode="json", exclude_defaults=True) for m in (self.record, self.whole.rig)
+        )
+        return record, rig, self.bounds
 
 
 def planned_takes(bag: Bag, reading: Reading) -> list[Take]:
@@ -71,10 +85,12 @@ def planned_takes(bag: Bag, reading: Reading) -> list[Take]:
             recordings[label.rig] = Recording(bag, rig_file, reading.changes, reading.fallback)
         whole = recordings[label.rig]
         record = bag.record or EpisodeRecord.of_rig(
-            whole.rig, episode_id=source_id(bag), software_version=UNKNOWN
+            whole.rig, episode_id=bag.id, software_version=UNKNOWN
         )
         told: dict[str, Any] = {"instruction": reading.task} if reading.task else {}
         record = record.changed(**told | label.changes)
+        # A reviewer has seen the episode, and a label was only typed for it.
+        record = record if bag.record else bag.corrected(record)
         wording = reading.wordings.get(plain_wording(record.instruction), record.instruction)
         transforms = (f"Task reworded from '{record.instruction}'",) * (
             wording != record.instruction
@@ -104,10 +120,6 @@ def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
 
 def plain_wording(task: str) -> str:
     return " ".join(task.casefold().split()).rstrip(".")
-
-
-def digest(*content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
 def _cut(take: Take, bounds: Bounds, by: str) -> Take:

@@ -9,12 +9,13 @@ import av
 import numpy as np
 import pyarrow.parquet as pq
 
+from rigsync.bags.series import values_at
 from rigsync.datasets.lerobot_meta import camera_key
 from rigsync.datasets.lerobot_v3 import LeRobotV3
 from rigsync.datasets.manifest import load_index
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.pipeline.recording import Recording
-from rigsync.timing.sampling import Values, blend
+from rigsync.timing.sampling import Values
 
 
 def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
@@ -33,11 +34,10 @@ def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: in
 
 def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Values:
     """The same for every nth step of a recording, without converting it."""
-    matches, arm = recording.alignment[::every].matches, recording.series["arm"]
-    rows = arm.values[matches["arm"].before], arm.values[matches["arm"].after]
-    pictures = recording.pictures(camera, matches[camera].closest.tolist())
+    steps = recording.alignment[::every]
+    pictures = recording.pictures(camera, steps.matches[camera].closest.tolist())
     frames = (picture.frame.to_ndarray(format="rgb24").astype(np.uint8) for picture in pictures)
-    return _sizes(picture_to_state_ms(frames, blend(arm.stream, *rows, matches["arm"].weight)))
+    return _sizes(picture_to_state_ms(frames, values_at(recording.series, steps)["arm"]))
 
 
 def _sizes(errors_ms: Values) -> Values:

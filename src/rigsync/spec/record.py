@@ -9,11 +9,12 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from rigsync import __version__
+from rigsync.spec.camera import CameraCalibration
 from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Id, Model
 from rigsync.spec.rig import Calibration, Rig
-from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource
+from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
 
 
 class Shift(Model):
@@ -36,6 +37,7 @@ class StampFaults(Model):
     disconnects: int = 0
     reconnects: int = 0
     offline_ms: int = 0
+    disarms: int = 0
 
 
 class StreamRecord(Model):
@@ -46,10 +48,12 @@ class StreamRecord(Model):
     frame: str = UNKNOWN
     latency_ms: float = 0.0
     calibration: Calibration | None = None
+    camera_info: CameraCalibration | None = None
     stamp_source: StampSource = StampSource.UNKNOWN
     stamp_faults: StampFaults | None = None
     messages: int | None = None
     lost: int | None = None
+    dropped: int = 0  # those of `lost` that the recorder itself could not keep
 
 
 class EpisodeRecord(Shift):
@@ -76,10 +80,14 @@ class EpisodeRecord(Shift):
     reason: Reason = Reason.UNKNOWN
     notes: str = ""
     discarded: bool = False
+    tags: tuple[Tag, ...] = ()
+    trim_s: tuple[float | None, float | None] = (None, None)  # from the bag's first message
     checksums: dict[str, str] = {}
 
     @classmethod
-    def of_rig(cls, rig: Rig, **known: Any) -> EpisodeRecord:
+    def of_rig(
+        cls, rig: Rig, cameras: dict[str, CameraCalibration | None] | None = None, **known: Any
+    ) -> EpisodeRecord:
         """A record that holds what the rig file says, and what else is `known`."""
         streams = {
             name: StreamRecord(
@@ -88,6 +96,7 @@ class EpisodeRecord(Shift):
                 frame=stream.frame,
                 latency_ms=stream.latency_ms,
                 calibration=stream.calibration,
+                camera_info=(cameras or {}).get(name),
             )
             for name, stream in rig.streams.items()
         }

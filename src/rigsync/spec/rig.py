@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
+from rigsync.spec.checks import Task, Thresholds
 from rigsync.spec.clock import ClockSettings, ClockSource
 from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.vocabulary import (
@@ -201,6 +202,8 @@ class Rig(Model):
     on_gap: OnGap = OnGap.REJECT
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)
     recording: Recording = Recording()
+    checks: Thresholds = Thresholds()
+    tasks: dict[Id, Task] = {}
     clock: ClockSettings = ClockSettings()
     hosts: dict[StreamName, IPv4Address] = {}
     streams: dict[StreamName, Stream] = Field(min_length=1)
@@ -234,6 +237,12 @@ class Rig(Model):
         joints = [joint for name in self.action_streams for joint in self.streams[name].joints]
         for joint in set(self.action.absolute) - set(joints):
             raise problem("action", f"the action has no joint '{joint}'", suggest(joint, joints))
+        dimensions = [each for name in self.streams for each in self.dimension_names(name)]
+        sections = {("tasks", name, "checks"): task.checks for name, task in self.tasks.items()}
+        for at, checks in [(("checks",), self.checks), *sections.items()]:
+            for key in "limits", "max_speeds", "closed_at":
+                for name in set(getattr(checks, key)) - set(dimensions):
+                    raise problem((*at, key, name), f"no '{name}'", suggest(name, dimensions))
         if not any(stream.required for stream in self.streams.values()):
             raise problem("streams", "no stream is required", "Make at least one required.")
         return self
@@ -271,6 +280,13 @@ class Rig(Model):
     def action_streams(self) -> tuple[str, ...]:
         chosen = self.action.streams
         return tuple(self.of_kind(Kind.COMMAND)) if chosen is None else chosen
+
+    def thresholds(self, task_id: str, instruction: str) -> Thresholds:
+        """The rig's `checks`, with those of the task that has this id or else this wording."""
+        worded = (task for task in self.tasks.values() if task.instruction == instruction)
+        task = self.tasks.get(task_id) or next(worded, None)
+        own = task.checks.model_dump(exclude_unset=True) if task else {}
+        return self.checks.model_copy(update=own)
 
     def state_for(self, name: str, joint: str | None) -> str | None:
         """The stream that measures a joint, or the pose, that the stream `name` commands.

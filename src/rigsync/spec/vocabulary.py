@@ -107,6 +107,15 @@ class Outcome(Word):
     UNKNOWN = UNKNOWN
 
 
+class Tag(Word):
+    """Marks an episode that datasets take only when asked to."""
+
+    RECOVERY = "recovery"
+    REFERENCE = "reference"
+    PRACTICE = "practice"
+    PERSON_IN_FRAME = "person_in_frame"
+
+
 class Reason(Word):
     """Why an episode ended as it did. Free text belongs in the notes."""
 

@@ -12,6 +12,9 @@ from rigsync.spec.rig import Rig
 from rigsync.timing.sampling import Match, Sampler, Times
 from rigsync.timing.steps import Stepper
 
+# Steps follow the lead's frames, so a wrong rate_hz would stretch or shrink time.
+MAX_TIME_ERROR = 0.05
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -75,6 +78,12 @@ def shared_span(rig: Rig, stamps_ns: Mapping[str, Times]) -> tuple[int, int]:
     ends = [span[1] for name, span in spans.items() if not rig.streams[name].on_change]
     last_ns = min(ends) if ends else max(span[1] for span in spans.values())
     return int(max(span[0] for span in spans.values())), int(last_ns) + 1
+
+
+def time_error(steps_ns: Times, fps: int) -> float:
+    """By what share, beyond one step, counting steps at `fps` misses the time that they took."""
+    elapsed = (steps_ns[-1] - steps_ns[0]) / 1e9 * fps if len(steps_ns) else 0
+    return float((abs(len(steps_ns) - 1 - elapsed) - 1) / elapsed) if elapsed else 0.0
 
 
 def runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:

@@ -1,0 +1,72 @@
+"""`rigsync check`."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from rigsync.bags.finding import find_bags
+from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
+from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, reading_of
+from rigsync.pipeline.check import Checked, check
+from rigsync.pipeline.executors import local_executor
+
+
+def command(
+    paths: Bags,
+    rig: RigOverride = None,
+    changes: Changes = None,
+    task: Task = None,
+    labels: Labels = None,
+    cut: Cut = None,
+    sidecars: Sidecars = None,
+    latency: Annotated[
+        bool | None,
+        typer.Option(help="Measure camera latency in each episode. Default: once a session."),
+    ] = None,
+    workers: Workers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find what is wrong with episodes. Exit 1 if any is rejected."""
+    bags = find_bags(paths)
+    reading = reading_of(bags, rig, changes, task, labels, cut, sidecars)
+    if sidecars:
+        sidecars.mkdir(parents=True, exist_ok=True)
+    episodes = []
+    with local_executor(workers, len(bags)) as executor:
+        for checked in check(bags, reading, executor, latency):
+            episodes.append(checked)
+            if not as_json:
+                print(_describe(checked), flush=True)
+    counts = Counter(checked.verdict.word for checked in episodes)
+    if as_json:
+        print(json.dumps({"episodes": [_as_json(checked) for checked in episodes]}))
+    elif len(episodes) > 1:
+        print(", ".join(f"{counts[word]} {word}" for word in ("pass", "review", "reject")))
+    raise typer.Exit(1 if counts["reject"] else 0)
+
+
+def _describe(checked: Checked) -> str:
+    person = f", by {checked.person.name}: {checked.person.why}" if checked.person else ""
+    lines = [
+        f"{checked.verdict.word.upper():6}  {checked.bag} ({checked.rules.episode_id}){person}"
+    ]
+    for finding in checked.rules.findings:
+        lines += [f"  {finding.severity}: {finding}", f"          {finding.remedy}"]
+    if checked.rules.skipped:
+        lines.append(f"  skipped: {', '.join(checked.rules.skipped)}")
+    return "\n".join(lines)
+
+
+def _as_json(checked: Checked) -> dict[str, object]:
+    return {
+        "bag": str(checked.bag),
+        "episode_id": checked.rules.episode_id,
+        "verdict": checked.verdict.word,
+        "by": checked.verdict.name,
+        "findings": [finding.model_dump() for finding in checked.rules.findings],
+        "skipped": [{"check": name, "reason": why} for name, why in checked.rules.skipped.items()],
+    }

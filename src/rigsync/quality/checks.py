@@ -1,0 +1,111 @@
+"""Run every check, and boil the findings down to causes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rigsync.quality import conduct, signals, timing
+from rigsync.quality.finding import Evidence, Finding, NotApplicable
+
+# Raise this when a change to a check can change a verdict.
+RULES_VERSION = 1
+MAX_FINDINGS_EACH = 10
+
+# Causes come before their symptoms.
+CHECKS: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
+    conduct.record,
+    conduct.task,
+    conduct.duration,
+    timing.clock_lock,
+    signals.not_finite,
+    timing.clock_jump,
+    timing.zero_stamps,
+    timing.stamp_order,
+    timing.coverage,
+    timing.gap,
+    timing.rate,
+    timing.loss,
+    timing.skew,
+    timing.clock_drift,
+    conduct.recording,
+    signals.out_of_range,
+    signals.frozen_reading,
+    signals.jump,
+    signals.force,
+    signals.tracking,
+    signals.empty_grasp,
+    conduct.idle,
+)
+_HOLES = {"gap", "late_start", "early_end"}
+_NO_SAMPLES = {"not_finite", "clock_jump", "duplicate_stamps", "backward_stamps"}
+# A finding is left out where one of these, on the same stream and time, accounts for it.
+_CAUSES = dict.fromkeys(_HOLES, _NO_SAMPLES - {"backward_stamps"}) | {
+    "backward_stamps": {"clock_jump", "zero_stamps"},
+    "duplicate_stamps": {"clock_jump"},
+    "loss": {"rate", "zero_stamps", *_NO_SAMPLES},
+    "skew": {"rate", "loss", *_HOLES, *_NO_SAMPLES},
+    "clock_drift": {"clock_jump"},
+    "frozen": {"black", "saturated", "depth_range"},
+    "jump": {"frozen", "out_of_range", "jump", *_NO_SAMPLES},
+    "force_spike": {"force_envelope", "force_spike", "frozen"},
+    "tracking": {"frozen", "out_of_range", "jump", "tracking", "clock_jump"},
+}
+_NEAR_S = 0.3
+
+
+@dataclass
+class Assessment:
+    """`skipped` gives the reason for each check that does not apply."""
+
+    off: tuple[str, ...] = ()
+    findings: list[Finding] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Literal["pass", "review", "reject"]:
+        severities = {finding.severity for finding in self.findings}
+        return "reject" if "reject" in severities else "review" if severities else "pass"
+
+    @property
+    def why(self) -> str:
+        """The worst finding, in words."""
+        worst = [finding for finding in self.findings if finding.severity == self.verdict]
+        more = f" (and {len(self.findings) - 1} more)" * (len(self.findings) > 1)
+        return f"{worst[0]}{more}" if worst else "no finding"
+
+    def run_all(self, episode: Evidence) -> None:
+        for check in CHECKS:
+            self.run(check.__name__, check(episode))
+
+    def run(self, name: str, findings: Iterable[Finding]) -> None:
+        """A check that fails must not pass for one that found nothing."""
+        counts: Counter[tuple[str, str | None, str]] = Counter()
+        try:
+            for finding in findings:
+                counts[key := (finding.check, finding.stream, finding.severity)] += 1
+                if counts[key] <= MAX_FINDINGS_EACH:
+                    self._add(finding)
+        except NotApplicable as reason:
+            self.skipped[name] = str(reason)
+        except Exception as error:
+            message, remedy = f"the check failed to run: {error!r}", "Look at it, and report this."
+            self._add(Finding(check=name, severity="review", message=message, remedy=remedy))
+
+    def _add(self, finding: Finding) -> None:
+        if finding.check in self.off:
+            self.skipped[finding.check] = "the rig file turns it off"
+            return
+        for index, cause in enumerate(self.findings):
+            if (
+                cause.check in _CAUSES.get(finding.check, ())
+                and cause.stream == finding.stream
+                and (cause.start_s or 0) - _NEAR_S <= (finding.end_s or 0)
+                and (finding.start_s or 0) - _NEAR_S <= (cause.end_s or 0)
+            ):
+                if finding.severity == "reject":
+                    self.findings[index] = cause.model_copy(update={"severity": "reject"})
+                return
+        self.findings.append(finding)

@@ -1,0 +1,135 @@
+"""What a check is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.samples import Samples
+from rigsync.bags.series import Series, values_at
+from rigsync.spec.checks import Thresholds
+from rigsync.spec.model import Model
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.activity import moving
+from rigsync.timing.align import Alignment, runs
+from rigsync.timing.sampling import Times, Values
+
+Severity = Literal["review", "reject"]
+Span = tuple[int, int]
+
+
+class Finding(Model):
+    """Times are seconds from the bag's first message."""
+
+    check: str
+    severity: Severity
+    stream: str | None = None
+    start_s: float | None = None
+    end_s: float | None = None
+    message: str
+    value: float | None = None
+    threshold: float | None = None
+    unit: str = ""
+    remedy: str
+
+    def __str__(self) -> str:
+        when = "" if self.start_s is None else f" at {self.start_s:.2f}-{self.end_s:.2f} s"
+        where = f" in '{self.stream}'" if self.stream else ""
+        return f"{self.check}{where}{when}: {self.message}"
+
+
+class NotApplicable(Exception):  # noqa: N818
+    """A check has nothing to look at. The text says why."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One episode. Its streams are those that have samples on the rig clock."""
+
+    rig: Rig
+    record: EpisodeRecord
+    is_ours: bool
+    is_whole: bool
+    limits: Thresholds
+    samples: dict[str, Samples]
+    series: dict[str, Series]
+    alignment: Alignment
+    span_ns: Span
+    origin_ns: int
+
+    def finding(
+        self,
+        check: str,
+        severity: Severity,
+        stream: str | None,
+        span_ns: Span | None,
+        measured: tuple[float, float, str],
+        what: str,
+        remedy: str,
+    ) -> Finding:
+        """`measured` is the value, its threshold and their unit. No span means the episode's."""
+        value, threshold, unit = measured
+        start_s, end_s = (round((t - self.origin_ns) / 1e9, 3) for t in span_ns or self.span_ns)
+        space = " " * bool(unit)
+        return Finding(
+            check=check,
+            severity=severity,
+            stream=stream,
+            start_s=start_s,
+            end_s=end_s,
+            message=f"{what} {value:.4g}{space}{unit} (limit {threshold:.4g})",
+            value=float(f"{value:.6g}"),
+            threshold=float(f"{threshold:.6g}"),
+            unit=unit,
+            remedy=remedy,
+        )
+
+    def inside(self, name: str, stamps_ns: Times) -> NDArray[np.bool_]:
+        """Which of a stream's stamps belong to the episode."""
+        events_ns = stamps_ns - self.rig.streams[name].latency_ns
+        return (events_ns >= self.span_ns[0]) & (events_ns < self.span_ns[1])
+
+    def numbers(self, *kinds: Kind) -> Iterator[tuple[str, Times, Values]]:
+        """The episode's samples of each stream of these kinds that has a few."""
+        for name in self.rig.of_kind(*kinds):
+            series = self.series[name]
+            if (rows := self.inside(name, series.stamps_ns)).sum() > 3:
+                yield name, series.stamps_ns[rows], series.values[rows]
+
+    @cached_property
+    def at_steps(self) -> dict[str, Values]:
+        return values_at(self.series, self.alignment)
+
+    @cached_property
+    def is_moving(self) -> NDArray[np.bool_] | None:
+        """At each step, whether the robot or its operator moves; None if nothing can tell."""
+        kinds = Kind.JOINTS, Kind.GRIPPER, Kind.POSE, Kind.COMMAND
+        columns = [self.at_steps[name] for name in self.rig.of_kind(*kinds)]
+        return moving(np.hstack(columns), self.rig.fps) if columns else None
+
+
+def stretches(
+    flags: NDArray[np.bool_], times_ns: Times, min_s: float = 0.0, join_s: float = 0.0
+) -> Iterator[tuple[slice, Span]]:
+    """The runs of true flags that last `min_s`, after joining those within `join_s`."""
+    joined: list[list[int]] = []
+    for first, end in runs(flags):
+        if joined and times_ns[first] - times_ns[joined[-1][1] - 1] <= join_s * 1e9:
+            joined[-1][1] = end
+        else:
+            joined.append([first, end])
+    for first, end in joined:
+        span_ns = int(times_ns[first:end].min()), int(times_ns[first:end].max())
+        if span_ns[1] - span_ns[0] >= min_s * 1e9:
+            yield slice(first, end), span_ns
+
+
+def seconds(span_ns: Span) -> float:
+    return (span_ns[1] - span_ns[0]) / 1e9

@@ -1,0 +1,102 @@
+"""Checks on what cameras show, from a few numbers a picture."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.pictures import Picture
+from rigsync.quality.finding import Evidence, Finding, Severity, seconds, stretches
+from rigsync.spec.checks import Thresholds
+from rigsync.spec.errors import DataError
+
+_DARK, _BRIGHT = 12, 250
+_BLANK_SHARE = 0.85
+# A hand or the gripper may cover a lens for a moment.
+_BLANK_REJECT_S = 0.9
+_STILL_FROZEN_S = 1.0
+_CAMERA = "Check the camera, its cable and its exposure."
+
+
+class PictureLog:
+    """What one camera's pictures looked like, by index in its series."""
+
+    def __init__(self, limits: Thresholds, is_depth: bool) -> None:
+        self._range_mm = np.multiply(limits.depth_range_m, 1000) if is_depth else None
+        self.seen: dict[int, tuple[Any, ...]] = {}
+        self.errors: dict[int, DataError] = {}
+
+    def add(self, index: int, picture: Picture) -> None:
+        frame = picture.frame
+        step = max(1, frame.width // 40)
+        if self._range_mm is not None:
+            pixels: Any = frame.to_ndarray()
+            low, high = self._range_mm
+            some = pixels[::step, ::step]
+            shares = 1 - np.mean((some >= low) & (some <= high)), 0.0
+        else:
+            is_planar = frame.format.name.startswith("yuv") and frame.format.is_planar
+            plane = (frame if is_planar else frame.reformat(format="gray", threads=1)).planes[0]
+            rows = np.frombuffer(memoryview(plane), np.uint8).reshape(frame.height, -1)
+            pixels = rows[:, : frame.width]
+            some = pixels[::step, ::step]
+            limited = is_planar and not picture.jpeg
+            dark, bright = (16 + _DARK * 0.86, 16 + _BRIGHT * 0.86) if limited else (_DARK, _BRIGHT)
+            shares = np.mean(some <= dark), np.mean(some >= bright)
+        # Cameras may put a counter in a JPEG's header, so only its scan is compared.
+        content = (
+            picture.jpeg[picture.jpeg.find(b"\xff\xda") :] if picture.jpeg else pixels.tobytes()
+        )
+        self.seen[index] = zlib.crc32(content), *shares, frame.width, frame.height
+
+
+def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[Finding]:
+    series = episode.series[name]
+    events_ns = series.stamps_ns - series.stream.latency_ns
+    measured: tuple[float, float, str]
+    broken = np.isin(np.arange(len(events_ns)), list(log.errors))
+    for rows, span in stretches(broken, events_ns, join_s=1):
+        error = log.errors[rows.start]
+        what = f"{error.cause}; the number of such pictures is"
+        measured = broken[rows].sum(), 0, ""
+        yield episode.finding("undecodable", "reject", name, span, measured, what, error.remedy)
+    if not log.seen:
+        return
+    indices = sorted(log.seen)
+    times_ns, (content, dark, bright, *size) = (
+        events_ns[indices],
+        np.array([log.seen[i] for i in indices]).T,
+    )
+    resized = (np.transpose(size) != np.transpose(size)[0]).any(axis=1)
+    for rows, span in stretches(resized, times_ns):
+        what, measured = "the number of pictures of another size is", (resized[rows].sum(), 0, "")
+        remedy = "Keep a camera's settings fixed while recording."
+        yield episode.finding("size_change", "reject", name, span, measured, what, remedy)
+
+    blanks = [("black", dark, _BLANK_SHARE), ("saturated", bright, _BLANK_SHARE)]
+    if series.stream.kind == "depth":
+        blanks = [("depth_range", dark, 1 - episode.limits.min_depth_share)]
+    for check, shares, limit in blanks:
+        for rows, span in stretches(shares > limit, times_ns, join_s=0.2):
+            fatal = seconds(span) >= _BLANK_REJECT_S and check != "depth_range"
+            severity: Severity = "reject" if fatal else "review"
+            what = f"the share of pixels that are {check.replace('depth_range', 'out of range')} is"
+            measured = 100 * shares[rows].max(), 100 * limit, "%"
+            yield episode.finding(check, severity, name, span, measured, what, _CAMERA)
+
+    limit_s, steps_ns = episode.limits.max_frozen_s, episode.alignment.steps_ns
+    for rows, (_, last_ns) in stretches(np.diff(content) == 0, times_ns[1:]):
+        span = int(times_ns[rows.start]), last_ns
+        during = (steps_ns >= span[0]) & (steps_ns <= span[1])
+        # A sensor's noise never repeats, but a codec's or a simulator's still scene does.
+        moving_s = (
+            0 if episode.is_moving is None else episode.is_moving[during].sum() / episode.rig.fps
+        )
+        fatal = moving_s >= limit_s and rows.stop - rows.start > 2
+        if seconds(span) >= (limit_s if fatal else max(limit_s, _STILL_FROZEN_S)):
+            severity = "reject" if fatal else "review"
+            what, measured = "the picture stays the same for", (seconds(span), limit_s, "s")
+            yield episode.finding("frozen", severity, name, span, measured, what, _CAMERA)

@@ -1,0 +1,190 @@
+"""Checks on what joints, poses and force sensors read. Without limits, each is its own scale."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, seconds, stretches
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Kind, Space
+from rigsync.timing.sampling import Values, short_way
+
+_STATES = Kind.JOINTS, Kind.GRIPPER, Kind.POSE
+_SENSOR = "Check the sensor and its driver."
+# An arm may trail its command by this long.
+_MAX_LAG_S = 0.5
+_JUMP_FACTOR = 8
+
+
+def not_finite(episode: Evidence) -> Iterator[Finding]:
+    for name, samples in episode.samples.items():
+        bad = (samples.present & ~np.isfinite(samples.values)).any(axis=1)
+        bad &= episode.inside(name, samples.stamps_ns)
+        for rows, span in stretches(bad, samples.stamps_ns, join_s=1):
+            what, measured = (
+                "the number of samples with NaN or infinity is",
+                (bad[rows].sum(), 0, ""),
+            )
+            yield episode.finding("not_finite", "review", name, span, measured, what, _SENSOR)
+
+
+def out_of_range(episode: Evidence) -> Iterator[Finding]:
+    if not episode.limits.limits:
+        raise NotApplicable("the rig file gives no 'limits'")
+    for name, stamps_ns, values in episode.numbers(*_STATES, Kind.COMMAND, Kind.WRENCH):
+        for column, dimension in zip(values.T, episode.rig.dimension_names(name), strict=True):
+            low, high = episode.limits.limits.get(dimension, (-np.inf, np.inf))
+            excess = np.maximum(low - column, column - high)
+            for rows, span in stretches(excess > 0, stamps_ns, join_s=1):
+                worst = column[rows][np.argmax(excess[rows])]
+                measured, what = (worst, low if worst < low else high, ""), f"{dimension} reaches"
+                remedy = "Check its calibration and units, or widen its 'limits'."
+                yield episode.finding("out_of_range", "reject", name, span, measured, what, remedy)
+
+
+def frozen_reading(episode: Evidence) -> Iterator[Finding]:
+    """An encoder at rest repeats itself too, so something must show that it should have moved."""
+    limit_s = episode.limits.max_frozen_s
+    for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.POSE, Kind.WRENCH):
+        steps = np.abs(np.diff(values, axis=0))
+        sizes = (steps / np.maximum(np.ptp(values, axis=0), 1e-12)).max(axis=1)
+        is_wrench = episode.rig.streams[name].kind is Kind.WRENCH
+        for rows, span in stretches(sizes == 0, stamps_ns[1:], limit_s):
+            before, after = sizes[max(rows.start - 3, 0) : rows.start], sizes[rows.stop :][:6]
+            caught_up = len(after) > 3 and after[0] > max(0.02, 5 * after[1:].max())
+            period_s = seconds(span) / (rows.stop - rows.start)
+            stopped_dead = period_s < 0.015 and len(before) and before.min() > 0.3 * period_s
+            stopped_dead = stopped_dead and before[-1] > 0.8 * before[0] and not len(after)
+            certain = caught_up or stopped_dead or _was_told_to_move(episode, name, span)
+            if certain or is_wrench:
+                severity: Severity = "reject" if certain else "review"
+                what, measured = "every value stays the same for", (seconds(span), limit_s, "s")
+                yield episode.finding("frozen", severity, name, span, measured, what, _SENSOR)
+
+
+def jump(episode: Evidence) -> Iterator[Finding]:
+    for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.POSE):
+        stream, names = episode.rig.streams[name], episode.rig.dimension_names(name)
+        values = values[:, :3] if stream.kind is Kind.POSE else values
+        steps, intervals_s = np.diff(values, axis=0), np.diff(stamps_ns) / 1e9
+        steps = np.abs(short_way(stream, steps))
+        speeds = steps / np.maximum(intervals_s, np.median(intervals_s))[:, None]
+        least = 0.03 * np.subtract(*np.percentile(values, [99, 1], axis=0)).max()
+        for column, speed in enumerate(speeds.T):
+            given = episode.limits.max_speeds.get(names[column])
+            if given is None and _is_gripper(episode.rig, name, column):
+                continue
+            limits = np.full(len(speed), given or np.inf)
+            if given is None:
+                rows = np.flatnonzero(steps[:, column] > max(least, 1e-3))
+                # The third fastest nearby: a spike is two fast steps, out and back.
+                around = sliding_window_view(np.pad(speed, 5), 11)[rows]
+                limits[rows] = _JUMP_FACTOR * np.sort(around, axis=1)[:, -3]
+            for part, span in stretches(speed > limits, stamps_ns[1:], join_s=0.2):
+                worst = part.start + int(np.argmax(speed[part] - limits[part]))
+                measured, what = (
+                    (speed[worst], limits[worst], "a second"),
+                    f"{names[column]} jumps by",
+                )
+                severity: Severity = "reject" if given else "review"
+                yield episode.finding("jump", severity, name, span, measured, what, _SENSOR)
+
+
+def force(episode: Evidence) -> Iterator[Finding]:
+    limits = episode.limits
+    if not episode.rig.of_kind(Kind.WRENCH):
+        raise NotApplicable("the rig has no force sensor")
+    for name, stamps_ns, values in episode.numbers(Kind.WRENCH):
+        for part, limit, unit in (
+            (values[:, :3], limits.max_force_n, "N"),
+            (values[:, 3:], limits.max_torque_nm, "N m"),
+        ):
+            sizes = np.linalg.norm(part, axis=1)
+            leaps = np.linalg.norm(np.diff(part, axis=0, prepend=part[:1]), axis=1)
+            for check, found, most, what in (
+                ("force_envelope", sizes, limit, "it reaches"),
+                ("force_spike", leaps, limit * limits.max_spike_share, "in one sample it leaps"),
+            ):
+                for rows, span in stretches(found > most, stamps_ns, join_s=0.5):
+                    measured, remedy = (found[rows].max(), most, unit), "Look for a collision."
+                    yield episode.finding(check, "review", name, span, measured, what, remedy)
+
+
+def tracking(episode: Evidence) -> Iterator[Finding]:
+    """The state must lie among its recent commands. A gripper may be held open by an object."""
+    pairs = list(_commanded(episode))
+    if not pairs:
+        raise NotApplicable("no joint has both a position command and a state")
+    rig, steps_ns = episode.rig, episode.alignment.steps_ns
+    lag = max(1, round((_MAX_LAG_S + abs(rig.action_shift_ms) / 1e3) * rig.fps))
+    widest = max(np.ptp(command) for _, _, _, command in pairs)
+    for source, name, column, command in pairs:
+        state, dimension = episode.at_steps[name][:, column], rig.dimension_names(name)[column]
+        recent = sliding_window_view(np.pad(command, lag, "edge"), 2 * lag + 1)
+        error = state - np.clip(state, recent.min(axis=1), recent.max(axis=1))
+        scale = max(np.ptp(command), np.ptp(state), widest / 3)
+        if _is_gripper(rig, name, column):
+            scale, closed = (
+                max(np.ptp(command), np.ptp(state)),
+                episode.limits.closed_at.get(dimension),
+            )
+            if closed is not None:
+                error = np.where(np.abs(state - closed) > np.abs(command - closed), 0, error)
+            elif np.ptp(state) > 0.05 * scale:
+                continue
+        limit = max(episode.limits.max_tracking_share * scale, 1e-3)
+        known = episode.alignment.matches[source].valid & episode.alignment.matches[name].valid
+        for rows, span in stretches(known & (np.abs(error) > limit), steps_ns, 0.3, 1):
+            measured = np.abs(error[rows]).max(), limit, ""
+            what = f"{dimension} is off the command of '{source}' by"
+            remedy = "Check that the follower is armed, free to move and calibrated."
+            yield episode.finding("tracking", "review", name, span, measured, what, remedy)
+
+
+def empty_grasp(episode: Evidence) -> Iterator[Finding]:
+    if not episode.limits.closed_at:
+        raise NotApplicable("the rig file gives no 'closed_at'")
+    for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.GRIPPER):
+        for column, dimension in zip(values.T, episode.rig.dimension_names(name), strict=True):
+            if (closed := episode.limits.closed_at.get(dimension)) is not None:
+                opening = np.abs(column - closed)
+                limit = 0.03 * opening.max()
+                for rows, span in stretches(opening < limit, stamps_ns, 0.2):
+                    if rows.start:  # It may rest closed until it is first opened.
+                        measured, what = (opening[rows].min(), limit, ""), f"{dimension} closes to"
+                        remedy = "See whether the grasp missed."
+                        check = "empty_grasp"
+                        yield episode.finding(check, "review", name, span, measured, what, remedy)
+
+
+def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
+    """Each command stream, state stream and column, with the command at the steps."""
+    rig = episode.rig
+    for source, stream in rig.of_kind(Kind.COMMAND).items():
+        if stream.space in (Space.JOINT_POSITION, Space.GRIPPER) and len(episode.at_steps[source]):
+            for index, joint in enumerate(stream.joints):
+                if (name := rig.state_for(source, joint)) and joint not in stream.continuous:
+                    column = rig.streams[name].joints.index(joint)
+                    if rig.streams[name].field_units[column] == stream.field_units[index]:
+                        yield source, name, column, episode.at_steps[source][:, index]
+
+
+def _was_told_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bool:
+    steps_ns = episode.alignment.steps_ns
+    during = (steps_ns > span[0]) & (steps_ns < span[1] - _MAX_LAG_S * 1e9)
+    arm = [
+        c for _, n, i, c in _commanded(episode) if n == name and not _is_gripper(episode.rig, n, i)
+    ]
+    widest = max((np.ptp(command) for command in arm), default=0)
+    return bool(during.any()) and any(np.ptp(c[during]) > max(0.1 * widest, 0.02) for c in arm)
+
+
+def _is_gripper(rig: Rig, name: str, column: int) -> bool:
+    stream = rig.streams[name]
+    return stream.kind is Kind.GRIPPER or bool(
+        re.search("grip|finger|jaw", stream.fields[column].lower())
+    )

@@ -1,0 +1,203 @@
+"""Checks on when samples were taken."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rigsync.bags.samples import Samples
+from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, seconds, stretches
+from rigsync.spec.clock import ClockState
+from rigsync.spec.vocabulary import OnGap, Rule
+from rigsync.timing.align import MAX_TIME_ERROR, time_error
+from rigsync.timing.sampling import Sampler, Times, measured_rate_hz
+
+_DEVICE = "Check the device, its cable and the host's load."
+_HOPELESS_LOSS_SHARE = 0.3
+_MIN_SAMPLES = 10
+
+
+def zero_stamps(episode: Evidence) -> Iterator[Finding]:
+    for name, samples in _own(episode):
+        for rows, span in stretches(samples.header_ns == 0, samples.stamps_ns, join_s=5):
+            count = (samples.header_ns[rows] == 0).sum()
+            remedy = "Make its publisher fill in header.stamp; until then arrival times are used."
+            what = "the number of zero stamps is"
+            yield episode.finding("zero_stamps", "review", name, span, (count, 0, ""), what, remedy)
+
+
+def clock_jump(episode: Evidence) -> Iterator[Finding]:
+    """Stamps that leap while arrivals go steadily on. A loss or a stall moves only one of them."""
+    limit_ns = episode.limits.max_clock_change_ms * 1e6
+    for name, samples in _steady(episode):
+        stamps_ns, delays_ns = samples.stamps_ns, samples.received_ns - samples.stamps_ns
+        period_ns = 1e9 / measured_rate_hz(np.unique(stamps_ns))
+        leaps_ns, width = np.diff(stamps_ns) - period_ns, max(5, round(5e8 / period_ns))
+        for row in np.flatnonzero(np.abs(leaps_ns) > limit_ns)[:1000] + 1:
+            before, after = delays_ns[max(row - width, 0) : row], delays_ns[row : row + width]
+            change_ns, leap_ns = before.min() - after.min(), leaps_ns[row - 1]
+            if min(len(before), len(after)) >= 5 and abs(change_ns - leap_ns) < abs(leap_ns) / 4:
+                at_ns = int(stamps_ns[row - 1])
+                span = at_ns + min(round(leap_ns), 0), at_ns + max(round(leap_ns), 0)
+                measured = leap_ns / 1e6, limit_ns / 1e6, "ms"
+                remedy = "Keep its clock from being stepped while recording."
+                what = "its clock jumps by"
+                yield episode.finding("clock_jump", "reject", name, span, measured, what, remedy)
+
+
+def clock_drift(episode: Evidence) -> Iterator[Finding]:
+    for name, samples in _steady(episode):
+        delays_ms = (samples.received_ns - samples.stamps_ns) / 1e6
+        quickest_ms = np.array([part.min() for part in np.array_split(delays_ms, 8)])
+        line = np.polyval(np.polyfit(np.arange(8), quickest_ms, 1), np.arange(8))
+        drift_ms, limit_ms = (line[0] - line[-1]) * 8 / 7, episode.limits.max_clock_change_ms
+        if abs(drift_ms) > max(limit_ms, 6 * np.abs(quickest_ms - line).max()):
+            remedy = "Discipline its clock, or set 'stamps: translate'."
+            what, measured = "against arrival times, its stamps gain", (drift_ms, limit_ms, "ms")
+            yield episode.finding("clock_drift", "review", name, None, measured, what, remedy)
+
+
+def stamp_order(episode: Evidence) -> Iterator[Finding]:
+    for name, samples in _own(episode):
+        steps_ns = np.diff(samples.stamps_ns + samples.delay_ns)
+        comparable = (samples.delay_ns[1:] == 0) & (samples.delay_ns[:-1] == 0)
+        for check, flags in ("duplicate_stamps", steps_ns == 0), ("backward_stamps", steps_ns < 0):
+            for rows, span in stretches(flags & comparable, samples.stamps_ns[1:], join_s=5):
+                what, count = f"the number of {check.replace('_', ' ')} is", flags[rows].sum()
+                remedy = (
+                    "Make sure that one node publishes it, in order, with a new stamp each time."
+                )
+                yield episode.finding(check, "review", name, span, (count, 0, ""), what, remedy)
+
+
+def coverage(episode: Evidence) -> Iterator[Finding]:
+    """A foreign bag is cut to what its streams share, so they are compared with each other."""
+    steady = {n: s for n, s in episode.series.items() if not s.stream.on_change}
+    ends = {n: s.stamps_ns[[0, -1]] - s.stream.latency_ns for n, s in steady.items()}
+    for name, (first_ns, last_ns) in (
+        ends.items() if episode.is_whole and not episode.is_ours else ()
+    ):
+        start_ns, stop_ns = int(np.min(list(ends.values()))), int(np.max(list(ends.values())))
+        limit_s = episode.limits.max_late_s + 2 / (steady[name].stream.rate_hz or episode.rig.fps)
+        for check, span in ("late_start", (start_ns, first_ns)), ("early_end", (last_ns, stop_ns)):
+            if seconds(span) > limit_s:
+                what, measured = "the other streams go on for", (seconds(span), limit_s, "s")
+                yield episode.finding(check, "review", name, span, measured, what, _DEVICE)
+
+
+def gap(episode: Evidence) -> Iterator[Finding]:
+    rig, steps_ns = episode.rig, episode.alignment.steps_ns
+    for name, series in episode.series.items():
+        stream, sampler = series.stream, Sampler.of(rig, name)
+        limit_ns = float(sampler.tolerance_ns)
+        if sampler.rule is Rule.NEAREST:
+            limit_ns = max(2 * limit_ns, 2.5e9 / (stream.rate_hz or rig.fps))
+        events_ns = series.stamps_ns - sampler.offset_ns
+        holes = [
+            (int(events_ns[row]), int(events_ns[row + 1]))
+            for row in np.flatnonzero(np.diff(events_ns) > limit_ns)
+            if events_ns[row + 1] > episode.span_ns[0] and events_ns[row] < episode.span_ns[1]
+        ]
+        missed = ~episode.alignment.matches[name].valid
+        too_long = [
+            (first_ns, last_ns + round(1e9 / rig.fps))
+            for rows, (first_ns, last_ns) in stretches(missed, steps_ns)
+            if rows.stop - rows.start > rig.max_fill_steps
+        ]
+        # Steps can also be missed at an end, or where the tolerance is tighter than the rate.
+        holes += [a for a in too_long if not any(a[0] < b[1] and b[0] < a[1] for b in holes)]
+        for span in sorted(holes):
+            unfilled = any(span[0] < other[1] and other[0] < span[1] for other in too_long)
+            fatal = unfilled and stream.required and rig.on_gap is OnGap.REJECT
+            check = "late_start" if span[0] < events_ns[0] else "gap"
+            check = "early_end" if span[0] > events_ns[-1] else check
+            remedy = _DEVICE + " 'on_gap: split' keeps the rest." * fatal
+            measured = seconds(span) * 1e3, min(limit_ns / 1e6, seconds(span) * 1e3), "ms"
+            severity: Severity = "reject" if fatal else "review"
+            yield episode.finding(check, severity, name, span, measured, "no sample for", remedy)
+
+
+def rate(episode: Evidence) -> Iterator[Finding]:
+    limit = episode.limits.max_rate_error_share
+    for name, stamps_ns in _paced(episode):
+        declared_hz = episode.rig.streams[name].rate_hz or 0
+        rate_hz = measured_rate_hz(stamps_ns)
+        bends_time = name == episode.rig.lead and (
+            time_error(episode.alignment.steps_ns, episode.rig.fps) > MAX_TIME_ERROR
+        )
+        if bends_time or abs(rate_hz / declared_hz - 1) > limit + 1 / len(stamps_ns):
+            severity: Severity = "reject" if bends_time else "review"
+            measured = rate_hz, declared_hz * (1 + np.copysign(limit, rate_hz - declared_hz)), "Hz"
+            what, remedy = f"declared as {declared_hz:g} Hz, it runs at", "Correct its 'rate_hz'."
+            yield episode.finding("rate", severity, name, None, measured, what, remedy)
+
+
+def loss(episode: Evidence) -> Iterator[Finding]:
+    """Samples that go missing a few at a time, each too few for a gap."""
+    limit = episode.limits.max_loss_share
+    for name, stamps_ns in _paced(episode):
+        periods = np.diff(stamps_ns) / 1e9 * measured_rate_hz(stamps_ns)
+        brief = periods < 4.5
+        missing = periods[brief].sum() - brief.sum()
+        share = missing / max(periods[brief].sum(), 1)
+        if len(holes := np.flatnonzero(brief & (periods > 1.5))) > 2 and share > limit:
+            severity: Severity = "reject" if share > max(_HOPELESS_LOSS_SHARE, limit) else "review"
+            span = int(stamps_ns[holes[0]]), int(stamps_ns[holes[-1] + 1])
+            measured = 100 * share, 100 * limit, "%"
+            yield episode.finding("loss", severity, name, span, measured, "it loses", _DEVICE)
+
+
+def skew(episode: Evidence) -> Iterator[Finding]:
+    limit, steps_ns = episode.limits.max_loss_share, episode.alignment.steps_ns
+    for name, match in episode.alignment.matches.items():
+        missed = steps_ns[~match.valid]
+        if len(missed) > max(2, limit * len(steps_ns)):
+            span = int(missed[0]), int(missed[-1])
+            measured = 100 * len(missed) / len(steps_ns), 100 * limit, "%"
+            what = "the share of steps with no sample within tolerance is"
+            remedy = "Raise its rate or its 'tolerance_ms', or lower 'fps'."
+            yield episode.finding("skew", "review", name, span, measured, what, remedy)
+
+
+def clock_lock(episode: Evidence) -> Iterator[Finding]:
+    if not episode.record.clocks:
+        raise NotApplicable("the bag holds no clock state")
+    for host, clock in episode.record.clocks.items():
+        sound = {state.value for state in ClockState if state.is_sound}
+        troubles = [event for event in clock.events if event.kind not in sound]
+        if troubles or not clock.worst_state.is_sound:
+            fatal = clock.worst_state is ClockState.TAI_UTC
+            start_ns = troubles[0].time_ns if troubles else episode.span_ns[0]
+            span = start_ns, max(start_ns, episode.span_ns[1])
+            kinds = dict.fromkeys([e.kind for e in troubles] or [clock.worst_state.value])
+            what = f"the clock of {host} had {', '.join(kinds)}; its largest offset was"
+            measured = (clock.max_offset_ns or 0) / 1e6, episode.rig.clock.tolerance_ms, "ms"
+            remedy = "Check the time daemon and the network, then `rigsync preflight`."
+            severity: Severity = "reject" if fatal else "review"
+            yield episode.finding("clock_lock", severity, None, span, measured, what, remedy)
+
+
+def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:
+    """Each stream's samples in arrival order; of joints published apart, the first group's."""
+    for name, samples in episode.samples.items():
+        rows = episode.inside(name, samples.stamps_ns) & samples.present[:, 0]
+        if rows.any():
+            # From the first to the last, so that a stamp that leapt outside still shows.
+            first, last = np.flatnonzero(rows)[[0, -1]]
+            between = samples[first : last + 1]
+            yield name, between[between.present[:, 0]]
+
+
+def _steady(episode: Evidence) -> Iterator[tuple[str, Samples]]:
+    for name, samples in _own(episode):
+        stamped = samples[samples.header_ns > 0]
+        if episode.rig.streams[name].rate_hz and len(np.unique(stamped.stamps_ns)) > _MIN_SAMPLES:
+            yield name, stamped
+
+
+def _paced(episode: Evidence) -> Iterator[tuple[str, Times]]:
+    for name, samples in _own(episode):
+        stamps_ns = np.unique(samples.stamps_ns)
+        if episode.rig.streams[name].rate_hz and len(stamps_ns) > _MIN_SAMPLES:
+            yield name, stamps_ns

@@ -1,0 +1,97 @@
+"""The verdicts on an episode: lines in its bag's sidecar, only ever added."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, ValidationError
+
+from rigsync.bags.sidecar import append_entry, read_entries
+from rigsync.quality.checks import RULES_VERSION, Assessment
+from rigsync.quality.finding import Finding
+from rigsync.spec.errors import DataError
+from rigsync.spec.model import Model
+from rigsync.spec.vocabulary import Word
+
+
+class Standing(Word):
+    PASSED = "passed"
+    NEEDS_REVIEW = "needs_review"
+    EXCLUDED = "excluded"
+    REPAIRED = "repaired"
+
+
+_OF_VERDICT = {
+    "pass": Standing.PASSED,
+    "review": Standing.NEEDS_REVIEW,
+    "reject": Standing.EXCLUDED,
+}
+
+
+class Verdict(Model):
+    """`name` is the reviewer, or the rules with their version. `time` is set when it is stored.
+
+    A rule's `basis` stands for all that it judged by, so that it need not be run again.
+    """
+
+    model_config = ConfigDict(extra="ignore")
+
+    episode_id: str
+    standing: Standing
+    by: Literal["rule", "person"]
+    name: str
+    why: str = ""
+    findings: tuple[Finding, ...] = ()
+    skipped: dict[str, str] = {}
+    basis: str = ""
+    time: str = ""
+
+    @classmethod
+    def of_rules(cls, episode_id: str, assessment: Assessment, basis: str) -> Verdict:
+        return cls(
+            episode_id=episode_id,
+            standing=_OF_VERDICT[assessment.verdict],
+            by="rule",
+            name=f"rigsync checks {RULES_VERSION}",
+            why=assessment.why,
+            findings=tuple(assessment.findings),
+            skipped=assessment.skipped,
+            basis=basis,
+        )
+
+    @property
+    def word(self) -> str:
+        """pass, review or reject."""
+        return {standing: word for word, standing in _OF_VERDICT.items()}.get(self.standing, "pass")
+
+
+def add_verdict(sidecar: Path, verdict: Verdict) -> None:
+    append_entry(sidecar, "verdict", **verdict.model_dump(mode="json", exclude={"time"}))
+
+
+def add_review(
+    sidecar: Path, episode_id: str, standing: Standing, reviewer: str, why: str = ""
+) -> None:
+    """A person's verdict."""
+    verdict = Verdict(episode_id=episode_id, standing=standing, by="person", name=reviewer, why=why)
+    add_verdict(sidecar, verdict)
+
+
+def read_trail(sidecar: Path | None, episode_id: str) -> list[Verdict]:
+    """Oldest first."""
+    return verdicts_in(read_entries(sidecar) if sidecar else [], episode_id, sidecar)
+
+
+def verdicts_in(entries: list[dict[str, Any]], episode_id: str, origin: object) -> list[Verdict]:
+    try:
+        verdicts = [Verdict.model_validate(e) for e in entries if e["kind"] == "verdict"]
+    except ValidationError:
+        remedy = "If a newer rigsync wrote it, upgrade; otherwise restore the file."
+        raise DataError(f"{origin} holds a verdict that cannot be read", remedy) from None
+    return [verdict for verdict in verdicts if verdict.episode_id == episode_id]
+
+
+def in_force(trail: list[Verdict]) -> Verdict | None:
+    """A person's last verdict, whatever the rules said since; or else the rules' last."""
+    return max(reversed(trail), key=lambda verdict: verdict.by == "person", default=None)

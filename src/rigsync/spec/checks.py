@@ -1,0 +1,47 @@
+"""The rig file's `checks:` and `tasks:`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rigsync.spec.model import Model
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+RecordField = Literal[
+    "session_id", "operator_id", "scene_id", "task_id", "site_id", "kit_serial", "protocol_version"
+]
+
+
+class Thresholds(Model):
+    """`limits`, `max_speeds` and `closed_at` are by dimension, such as `arm.gripper`."""
+
+    off: tuple[str, ...] = ()
+    required_fields: tuple[RecordField, ...] = ()
+    max_loss_share: Share = 0.02
+    max_rate_error_share: Share = 0.03
+    max_late_s: Positive = 0.5
+    max_clock_change_ms: Positive = 20.0
+    max_latency_error_ms: Positive = 10.0
+    limits: dict[str, tuple[float, float]] = {}
+    max_speeds: dict[str, Positive] = {}
+    closed_at: dict[str, float] = {}
+    max_frozen_s: Positive = 0.25
+    max_tracking_share: Share = 0.15
+    max_force_n: Positive = 150.0
+    max_torque_nm: Positive = 20.0
+    max_spike_share: Share = 0.15
+    depth_range_m: tuple[float, float] = (0.05, 10.0)
+    min_depth_share: Share = 0.2
+    min_duration_s: float = Field(default=1.0, ge=0)
+    time_limit_s: Positive | None = None
+    max_idle_s: Positive = 5.0
+
+
+class Task(Model):
+    """A task of the protocol. Its `checks` replace those of the rig, key by key."""
+
+    instruction: str = Field(min_length=1)
+    checks: Thresholds = Thresholds()
