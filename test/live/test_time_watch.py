@@ -74,7 +74,7 @@ def test_a_drivers_faults_count_from_the_start_and_across_its_restart():
     report(started_ns="2", device_resets="1", unsettled_stamps="9", settled="false")
     assert "'clock' is still learning" in watch.assess()[1][0]
     faults = {"device_resets": 2, "clock_steps": 0, "backward_stamps": 0, "unsettled_stamps": 9}
-    faults |= {"disconnects": 0, "reconnects": 0, "offline_ms": 0}
+    faults |= {"disconnects": 0, "reconnects": 0, "offline_ms": 0, "disarms": 0}
     assert watch.of_stream("clock") == {"stamp_source": "device", "stamp_faults": faults}
     assert (watch.clocks, watch.of_stream("other")) == ({}, {})
 

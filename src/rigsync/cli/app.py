@@ -14,6 +14,7 @@ from rigsync.spec.errors import RigsyncError
 # Each is a module of this folder with a `command`: a function, or a Typer group.
 COMMANDS = (
     "demo",
+    "devices",
     "up",
     "preflight",
     "episode",
@@ -21,6 +22,7 @@ COMMANDS = (
     "inspect",
     "init",
     "calibrate",
+    "board",
     "check",
     "convert",
     "replay",

@@ -11,6 +11,8 @@ from rigsync.spec.rig_file import RigFile
 
 # Imported on use, so that a rig needs only the SDKs of its own devices.
 DRIVERS = {
+    "dynamixel": "rigsync.devices.servo.arm:DynamixelArm",
+    "feetech": "rigsync.devices.servo.arm:FeetechArm",
     "ati_netft": "rigsync.devices.ati_netft:NetFt",
     "opencv": "rigsync.devices.opencv:OpenCvCamera",
     "realsense": "rigsync.devices.realsense:RealSense",

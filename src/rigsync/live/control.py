@@ -60,6 +60,19 @@ class RigControl(Protocol):
         """Mark the open episode, or else the last one, as discarded."""
 
 
+class ArmControl(Protocol):
+    """Reaches the followers' drivers directly, so it needs no recorder. It is no emergency stop.
+
+    Each call returns the followers' streams, or raises a `RigsyncError`.
+    """
+
+    def arm(self) -> list[str]:
+        """Arm every follower that has `drive: true`. If one refuses, all end up disarmed."""
+
+    def disarm(self) -> list[str]:
+        """Make them hold still, with torque on."""
+
+
 def checked(model: type[M], values: Mapping[str, object]) -> M:
     """A caller's words as `model`."""
     try:

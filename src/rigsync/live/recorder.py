@@ -18,6 +18,7 @@ from rigsync.live.readiness import assess, mixed_streams
 from rigsync.live.sources import Source, rolls_s, sources_of
 from rigsync.live.time_watch import TimeWatch
 from rigsync.live.topics import RawMessage, live_topic
+from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
@@ -45,6 +46,7 @@ class Recorder:
 
     def __init__(self, rig_file: RigFile, data: Path, namespace: str = "") -> None:
         self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
+        self._cameras = load_calibrations(rig_file)
         self.sources = sources_of(self._rig, namespace)
         self._time = TimeWatch(self._rig.clock, self._rig.hosts)
         self._streams = {
@@ -112,6 +114,7 @@ class Recorder:
                 self._rig, self._streams, time.monotonic(), self._pre_roll_s
             )
             clock_problems, clock_warnings = self._time.assess()
+            warnings += self._time.device_warnings()
             of_streams = self._streams.values()
             warnings += [
                 s.problem for s in self.sources.values() if s.problem and s not in of_streams
@@ -204,7 +207,12 @@ class Recorder:
             moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(start_ns // 10**9))
             episode_id = f"{self._rig.rig.id[:32]}_{moment}_{secrets.token_hex(4)}"
             record = EpisodeRecord.of_rig(
-                self._rig, episode_id=episode_id, take=take, start_ns=start_ns, **shift.model_dump()
+                self._rig,
+                self._cameras,
+                episode_id=episode_id,
+                take=take,
+                start_ns=start_ns,
+                **shift.model_dump(),
             )
             self._mishap = ""
             self._time.begin()

@@ -87,6 +87,16 @@ class TimeWatch:
         ]
         return (doubts, settling) if self._settings.require_lock else ([], doubts + settling)
 
+    def device_warnings(self) -> list[str]:
+        """Which devices are away, with the remedy, and which followers are not armed."""
+        warnings = []
+        for name, values in self._drivers.items():
+            if error := values.get("device_error"):
+                warnings.append(f"'{name}': {error}")
+            elif (values.get("drive"), values.get("armed")) == ("true", "false"):
+                warnings.append(f"'{name}' is not armed ({values.get('disarm_reason')})")
+        return warnings
+
     def of_stream(self, name: str) -> dict[str, Any]:
         """Fields of a `StreamRecord`; none for a stream that no driver of ours reports on."""
         if name not in self._drivers:

@@ -37,6 +37,11 @@ def live_topic(rig: Rig, stream: str, namespace: str) -> str:
     return namespace.rstrip("/") + topic if topic in driven_topics(rig) else topic
 
 
+def arm_service(stream: str) -> str:
+    """Where a follower is armed, relative to the rig's namespace."""
+    return f"arm/{stream}"
+
+
 def camera_info_topic(image_topic: str) -> str:
     """The sibling that image_transport pairs with an image topic."""
     parts = image_topic.split("/")

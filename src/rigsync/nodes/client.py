@@ -9,11 +9,15 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from rigsync.devices.registry import make_devices
+from rigsync.devices.servo.arm import ServoArm
 from rigsync.live.control import COMMAND_SERVICE, Status, read_answer
-from rigsync.live.plan import Plan, plan_rig
+from rigsync.live.plan import SNAPSHOT_NAME, Plan, plan_rig
 from rigsync.live.running import Address, running_rigs, set_variables
 from rigsync.live.supervisor import Supervisor
+from rigsync.live.topics import arm_service
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.rig_file import RigFile
 
 try:
     from rcl_interfaces.srv import SetParametersAtomically
@@ -21,17 +25,19 @@ try:
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.node import Node
     from rclpy.parameter import Parameter
+    from std_srvs.srv import SetBool
 except ImportError as error:
     _REMEDY = "Source your ROS 2 installation, or install rigsync with the extra 'ros'."
     raise UsageError(f"A live rig needs ROS 2 ({error})", _REMEDY) from error
 
 CONNECT_S = 30.0
 COMMAND_S = 120.0
+ARM_S = 10.0
 RETRY_S = 1.0
 
 
 class RigClient:
-    """A `RigControl` over ROS, whatever this process's own ROS settings are. Close it after use."""
+    """A `RigControl` and `ArmControl`, whatever this process's ROS settings are. Close it after."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
@@ -46,6 +52,7 @@ class RigClient:
                 start_parameter_services=False,
             )
         self._client: Any = self.node.create_client(SetParametersAtomically, COMMAND_SERVICE)
+        self._arm_clients: dict[str, Any] = {}
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
 
@@ -73,6 +80,51 @@ class RigClient:
 
     def discard(self) -> Status:
         return self._command("discard", {})
+
+    def arm(self) -> list[str]:
+        followers = self._followers()
+        for name in followers:
+            if refusal := self._set_armed(name, True):
+                with contextlib.suppress(DataError):
+                    self.disarm()
+                raise DataError(f"Cannot arm '{name}': {refusal}", "Mend that, and arm again.")
+        return followers
+
+    def disarm(self) -> list[str]:
+        followers = self._followers()
+        # Asked at once first, so that a silent driver does not keep the others moving.
+        for name in followers:
+            self._arm_client(name).call_async(SetBool.Request(data=False))
+        if silent := [name for name in followers if self._set_armed(name, False)]:
+            cause = f"The driver of {', '.join(silent)} did not confirm"
+            raise DataError(cause, "If the arm still moves, cut its power.")
+        return followers
+
+    def _followers(self) -> list[str]:
+        started_with = RigFile.load(self._address.data / SNAPSHOT_NAME)
+        devices = make_devices(started_with).items()
+        if names := [name for name, d in devices if isinstance(d, ServoArm) and d.own.drive]:
+            return names
+        remedy = "Give a follower 'drive: true' in the rig file, and start the rig again."
+        raise UsageError(f"Rig {self._address.rig_id} drives no arm", remedy)
+
+    def _arm_client(self, name: str) -> Any:
+        if name not in self._arm_clients:
+            self._arm_clients[name] = self.node.create_client(SetBool, arm_service(name))
+        return self._arm_clients[name]
+
+    def _set_armed(self, name: str, armed: bool) -> str:
+        """Returns the refusal, or nothing. The request is safe to repeat."""
+        client, give_up_s = self._arm_client(name), time.monotonic() + ARM_S
+        while time.monotonic() < give_up_s:
+            if client.wait_for_service(timeout_sec=0.2):
+                future = client.call_async(SetBool.Request(data=armed))
+                self._executor.spin_until_future_complete(future, timeout_sec=RETRY_S)
+                if (response := future.result()) is not None:
+                    return "" if response.success else str(response.message)
+                client.remove_pending_request(future)
+            self._require_running()
+        return "its driver does not answer"
 
     def _try_status(self) -> Status | None:
         if self._client.wait_for_service(timeout_sec=0.2):

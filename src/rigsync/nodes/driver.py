@@ -12,8 +12,10 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
 from rigsync.devices.device import Frame, Intrinsics, Sample
 from rigsync.devices.link import Link
 from rigsync.devices.registry import make_devices
+from rigsync.devices.servo.arm import ServoArm
 from rigsync.devices.stamp_watch import StampWatch
 from rigsync.live.topics import camera_info_topic
+from rigsync.nodes.arming import Arming
 from rigsync.nodes.raw import qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
@@ -31,12 +33,15 @@ def run(shell: Shell) -> None:
         raise UsageError(cause, "Start one driver, for that stream. It publishes both.")
     link = Link(device, shell.log.warning)
     outlets = {name: _Outlet(shell, name, link) for name in device.streams}
+    arming = None
+    if isinstance(device, ServoArm) and device.follower and device.own.follows:
+        arming = Arming(shell, device.follower, device.own.follows)
     with contextlib.closing(device):
         next_report_s = 0.0
         while not shell.stopping.is_set():
             for sample in link.read():
                 outlets[sample.stream].publish(sample)
-            if time.monotonic() >= next_report_s:
+            if (arming and arming.serve()) or time.monotonic() >= next_report_s:
                 next_report_s = time.monotonic() + REPORT_PERIOD_S
                 for outlet in outlets.values():
                     outlet.report()
@@ -76,8 +81,11 @@ class _Outlet:
             time.monotonic() - self._last_sample_s,
             self._device.clocks.get(self._name),
         )
-        counts = {"lost": self._device.lost[self._name], **self._stamps.faults(clock).model_dump()}
-        counts |= self._link.counts()
+        counts = {
+            "lost": self._device.lost[self._name],
+            **self._stamps.faults(clock).model_dump(exclude_unset=True),
+            **self._link.counts(),
+        }
         rises = {key: count - self._reported.get(key, 0) for key, count in counts.items()}
         news = ", ".join(f"{key} +{rise}" for key, rise in rises.items() if rise > 0)
         self._reported = counts

@@ -1,0 +1,1 @@
+"""Arms of bus servos: Feetech STS and Dynamixel protocol 2."""

@@ -1,0 +1,101 @@
+"""LeRobot's calibration files, and the units that follow from them."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
+
+from rigsync.devices.device import DeviceError
+from rigsync.spec.model import Model, problem
+
+COUNTS_PER_TURN = 4096
+COUNTS_PER_DEG = COUNTS_PER_TURN / 360
+# LeRobot divides a turn by 4095, and policies trained on its data expect that.
+_COUNTS_PER_UNIT = {"deg": (COUNTS_PER_TURN - 1) / 360, "rad": COUNTS_PER_TURN / math.tau}
+_RANGES = {"range_m100_100": (-100.0, 100.0), "range_0_100": (0.0, 100.0)}
+UNITS = (*_COUNTS_PER_UNIT, *_RANGES)
+RECALIBRATE = "Run lerobot-calibrate for this arm, or correct 'calibration'."
+
+Counts = Annotated[int, Field(gt=-(1 << 15), lt=1 << 15)]
+
+
+class Servo(Model):
+    """One entry of a calibration file, in counts. `zero` is ours: LeRobot takes the middle."""
+
+    id: int = Field(ge=0, le=252)
+    drive_mode: int = 0
+    homing_offset: int = 0
+    range_min: Counts
+    range_max: Counts
+    zero: Counts | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Servo:
+        if self.range_min >= self.range_max:
+            raise problem((), "the range is empty", "Make range_min less than range_max.")
+        return self
+
+    def within(self, counts: float) -> float:
+        return min(max(counts, self.range_min), self.range_max)
+
+
+@dataclass(frozen=True)
+class Joint:
+    """A servo as a stream shows it. As in LeRobot, angles are neither clamped nor mirrored."""
+
+    name: str
+    servo: Servo
+    unit: str
+    mirrored: bool
+
+    def value(self, counts: int) -> float:
+        if self.unit in _COUNTS_PER_UNIT:
+            return (counts - self._zero) / _COUNTS_PER_UNIT[self.unit]
+        (first, last), servo = self._ends, self.servo
+        share = (servo.within(counts) - servo.range_min) / (servo.range_max - servo.range_min)
+        return first + share * (last - first)
+
+    def counts(self, value: float) -> float:
+        """Always within the calibrated range."""
+        servo = self.servo
+        if self.unit in _COUNTS_PER_UNIT:
+            return servo.within(self._zero + value * _COUNTS_PER_UNIT[self.unit])
+        first, last = self._ends
+        share = (value - first) / (last - first)
+        return servo.within(servo.range_min + share * (servo.range_max - servo.range_min))
+
+    @property
+    def _zero(self) -> float:
+        servo = self.servo
+        return (servo.range_min + servo.range_max) / 2 if servo.zero is None else servo.zero
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        low, high = _RANGES[self.unit]
+        return (high, low) if self.mirrored else (low, high)
+
+
+def calibration_path(name: str) -> Path:
+    """A relative name lies in LeRobot's calibration folder, wherever its variables put that."""
+    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    hub = os.environ.get("HF_HOME", f"{cache}/huggingface")
+    home = os.environ.get("HF_LEROBOT_HOME", f"{hub}/lerobot")
+    folder = os.environ.get("HF_LEROBOT_CALIBRATION", f"{home}/calibration")
+    return Path(folder).expanduser() / Path(name).expanduser()
+
+
+def read_calibration(path: Path) -> dict[str, Servo]:
+    try:
+        return TypeAdapter(dict[str, Servo]).validate_json(path.read_bytes())
+    except OSError as error:
+        cause = f"Cannot read the calibration {path}: {error.strerror}"
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        where = "".join(f"{part}: " for part in first["loc"])
+        cause = f"{path} is no LeRobot calibration ({where}{first['msg']})"
+    raise DeviceError(cause, RECALIBRATE)
