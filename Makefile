@@ -52,7 +52,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
 
 .venv/.runtime: pyproject.toml setup.py constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable '.[ros]'
+	$(INSTALL) --editable '.[ros,web]'
 	@touch $@
 
 .venv/.dev: .venv/.runtime

@@ -1,0 +1,1 @@
+"""The pages: the operator console and review. They need the extra `web`."""

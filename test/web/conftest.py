@@ -1,0 +1,32 @@
+"""A real Chromium, driven by Playwright."""
+
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Module-wide, because Playwright holds this thread's event loop for as long as it runs."""
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        chromium = driver.chromium.launch(
+            executable_path=path, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A fresh tab. A script error or a breach of the CSP fails the test."""
+    context = browser.new_context(viewport={"width": 1440, "height": 900})
+    tab, errors = context.new_page(), []
+    tab.on("pageerror", lambda error: errors.append(str(error)))
+    tab.on("console", lambda m: "Content Security Policy" in m.text and errors.append(m.text))
+    yield tab
+    context.close()
+    assert not errors
