@@ -43,6 +43,7 @@ constraints: | $(BIN)/uv
 	$(COMPILE) $(UPGRADE) --extra ros --group dev --universal --python-version 3.10 \
 		--output-file constraints.txt
 	$(COMPILE) $(UPGRADE) --constraints .ci/jazzy-limits.txt --python-version 3.12 \
+		--extra dynamixel --extra feetech --extra realsense --extra web \
 		--python-platform x86_64-manylinux_2_39 --output-file constraints-jazzy.txt
 
 $(BIN)/uv:

@@ -1,10 +1,13 @@
-"""Fail unless a pytest JUnit report shows that tests ran, and that none failed or was skipped."""
+"""Fail unless a pytest JUnit report shows that tests ran, and that none failed or was skipped.
+
+Only a test that needs a full ROS 2 may skip. With --full-ros, only the others may.
+"""
 
 import re
 import sys
 from xml.etree import ElementTree
 
-ALLOWED_SKIP = "needs a full ROS 2"
+NEEDS_ROS = "needs a full ROS 2"
 
 
 def skip_reason(skipped: ElementTree.Element) -> str:
@@ -17,7 +20,7 @@ def skip_reason(skipped: ElementTree.Element) -> str:
     return message
 
 
-def problems(report: str) -> list[str]:
+def problems(report: str, full_ros: bool) -> list[str]:
     found, ran = [], 0
     for case in ElementTree.parse(report).iter("testcase"):
         name = f"{case.get('classname')}::{case.get('name')}"
@@ -26,10 +29,10 @@ def problems(report: str) -> list[str]:
             found.append(f"{name} failed")
         elif skipped is None:
             ran += 1
-        elif not (reason := skip_reason(skipped)).startswith(ALLOWED_SKIP):
+        elif (reason := skip_reason(skipped)).startswith(NEEDS_ROS) == full_ros:
             found.append(f"{name} was skipped: {reason}")
     return found if found or ran else ["no test ran"]
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(problems(sys.argv[1])) or 0)
+    sys.exit("\n".join(problems(sys.argv[1], "--full-ros" in sys.argv)) or 0)

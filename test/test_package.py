@@ -98,3 +98,11 @@ def test_ci_fails_on_failed_skipped_or_absent_tests(tmp_path, cases, complaint):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == bool(complaint)
     assert complaint in result.stderr
+
+
+@pytest.mark.parametrize(("reason", "code"), [("needs root", 0), ("needs a full ROS 2: launch", 1)])
+def test_in_a_full_ros_the_tests_that_need_it_may_not_skip(tmp_path, reason, code):
+    report = tmp_path / "report.xml"
+    report.write_text(f'<a><testcase/><testcase><skipped message="{reason}"/></testcase></a>')
+    command = [sys.executable, ROOT / ".ci/results.py", report, "--full-ros"]
+    assert subprocess.run(command, capture_output=True).returncode == code

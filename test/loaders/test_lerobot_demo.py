@@ -1,9 +1,11 @@
 """The loaders on what `rigsync demo` records through real ROS 2 nodes."""
 
 import math
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -19,8 +21,10 @@ def rigsync(*arguments):
 def test_every_loader_reads_the_demo_and_lerobot_trains_on_it(
     lerobot, old_lerobot, tfds, ros_domain, tmp_path
 ):
-    rigsync("demo", "--out", tmp_path / "demo")
-    root = tmp_path / "demo" / "dataset"
+    demo = Path(os.environ.get("RIGSYNC_DEMO", tmp_path / "demo"))  # CI has recorded one already.
+    if not demo.exists():
+        rigsync("demo", "--out", demo)
+    root = demo / "dataset"
     assert len(read_manifest(root)["episodes"]) == 3
 
     read = lerobot.read(root)
