@@ -102,5 +102,5 @@ def _area(points: Pixels) -> float:
     """Of their convex hull, without its corners, so that one stray match cannot widen it."""
     if len(points) < MIN_VOTES:
         return 0.0
-    inner = np.delete(points, cv2.convexHull(points, returnPoints=False).ravel(), axis=0)
+    inner = np.delete(points, cv2.convexHull(points, returnPoints=False).astype(int), axis=0)
     return cv2.contourArea(cv2.convexHull(inner)) if len(inner) > 2 else 0.0

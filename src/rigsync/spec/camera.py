@@ -76,7 +76,7 @@ class CameraCalibration(Model):
 
 def beside(rig_file: RigFile, path: str) -> Path:
     """A path that a rig file gives, which may be relative to its folder."""
-    return Path(rig_file.origin).parent / Path(path).expanduser()
+    return rig_file.folder / Path(path).expanduser()
 
 
 def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
@@ -91,3 +91,7 @@ def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None
         return CameraCalibration.load(path) if path else None
     except UsageError as error:
         raise rig_file.error(("streams", stream, "camera_info"), *error.args) from None
+
+
+def load_calibrations(rig_file: RigFile) -> dict[str, CameraCalibration | None]:
+    return {name: load_calibration(rig_file, name) for name in rig_file.rig.streams}

@@ -16,6 +16,7 @@ class RigFile(YamlFile):
         self, text: str, origin: str = "The rig file", changes: Sequence[str] = ()
     ) -> None:
         super().__init__(text, origin)
+        self.folder = Path(origin).parent  # Paths in the file are relative to it.
         self.changes = tuple(changes)
         for setting in changes:
             self.change(setting)

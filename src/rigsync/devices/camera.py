@@ -1,0 +1,93 @@
+"""What the camera drivers share: the calibration file, encoding, and noticing silence."""
+
+from __future__ import annotations
+
+import time
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeVar
+
+from numpy.typing import NDArray
+
+from rigsync.devices.device import Device, DeviceError, Frame, Intrinsics, Options
+from rigsync.devices.host_clock import HostClock
+from rigsync.spec.camera import CameraCalibration, load_calibration
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind
+
+JPEG_QUALITY = 90
+SILENT_S = 5.0  # Some cameras take seconds over their first frame.
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Camera(Device[OptionsT]):
+    kinds: ClassVar[tuple[Kind, ...]] = (Kind.CAMERA,)
+
+    def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
+        super().__init__(rig_file, options)
+        self.name, self.settings = next(iter(options.items()))
+        self.host = HostClock()
+        self._rig_file = rig_file
+        self._heard_s: dict[str, float] = {}
+        self._numbers: dict[str, int] = {}
+        roles: dict[Kind, str] = {}
+        for name, stream in self.streams.items():
+            at = ("streams", name)
+            if stream.rate_hz is None:
+                raise rig_file.error(at, "the camera has no rate", "Add 'rate_hz'.")
+            if (first := roles.setdefault(stream.kind, name)) != name:
+                remedy = "Name each camera once. `rigsync devices` lists them."
+                raise rig_file.error((*at, "driver"), f"'{first}' has this camera too", remedy)
+
+    @cached_property
+    def _calibrations(self) -> dict[str, CameraCalibration | None]:
+        return {name: load_calibration(self._rig_file, name) for name in self.streams}
+
+    def begin(self) -> None:
+        """Call when the camera starts streaming."""
+        self._heard_s = dict.fromkeys(self.streams, time.monotonic())
+        self._numbers = {}
+
+    def count(self, stream: str, number: int) -> None:
+        """A frame has come. A rise of more than one in the camera's `number` is a loss."""
+        self.lost[stream] += max(0, number - self._numbers.get(stream, number) - 1)
+        self._numbers[stream], self._heard_s[stream] = number, time.monotonic()
+
+    def require_frames(self) -> None:
+        """Call when nothing is waiting to be read."""
+        for name, heard_s in self._heard_s.items():
+            limit_s = max(SILENT_S, 3 / (self.streams[name].rate_hz or 1))
+            if time.monotonic() - heard_s > limit_s:
+                remedy = "Check its cable, and give it a USB bus of its own or a smaller picture."
+                raise DeviceError(f"The camera '{name}' sent no frame for {limit_s:g} s", remedy)
+
+    def lens(self, stream: str, width: int, height: int) -> Intrinsics | None:
+        """From the stream's calibration file, if it has one."""
+        if (calibration := self._calibrations[stream]) is None:
+            return None
+        if calibration.distortion_model != "plumb_bob":
+            at = ("streams", stream, "camera_info")
+            cause = f"our drivers cannot publish the model '{calibration.distortion_model}'"
+            raise self._rig_file.error(at, cause, "Calibrate the camera as plumb_bob.")
+        if calibration.size != (width, height):
+            sizes = "{}x{}, but it is calibrated for {}x{}".format(width, height, *calibration.size)
+            remedy = "Go back to that size, or remove 'camera_info' and scan the board again."
+            raise DeviceError(f"The camera '{stream}' gives {sizes}", remedy)
+        fx, _, cx, _, fy, cy, *_ = calibration.camera_matrix.data
+        return Intrinsics(fx, fy, cx, cy, calibration.distortion_coefficients.data)
+
+
+def colour_frame(
+    stream: str,
+    stamp_ns: int,
+    bgr: NDArray[Any],
+    encoding: Literal["jpeg", "rgb8"],
+    lens: Intrinsics | None,
+) -> Frame:
+    import cv2  # It is slow to load, and V4L2 cameras never come here.
+
+    if encoding == "jpeg":
+        data = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1].tobytes()
+    else:
+        data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
+    return Frame(stream, stamp_ns, data, encoding, bgr.shape[1], bgr.shape[0], lens)

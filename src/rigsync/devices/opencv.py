@@ -1,0 +1,100 @@
+"""A video file or any camera that OpenCV opens. It knows no better stamp than when it read."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import Literal
+
+import cv2
+
+from rigsync.devices.camera import Camera, colour_frame
+from rigsync.devices.device import MAX_BLOCK_S, DeviceError, Options, Sample
+from rigsync.spec.camera import beside
+from rigsync.spec.rig import Pixels
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import StampSource
+
+_SIZE = {"width": cv2.CAP_PROP_FRAME_WIDTH, "height": cv2.CAP_PROP_FRAME_HEIGHT}
+
+
+class OpenCvOptions(Options):
+    source: str
+    width: Pixels | None = None
+    height: Pixels | None = None
+    encoding: Literal["jpeg", "rgb8"] = "jpeg"
+    loop: bool = False
+
+
+class OpenCvCamera(Camera[OpenCvOptions]):
+    options_model = OpenCvOptions
+    stamp_source = StampSource.HOST
+
+    def __init__(self, rig_file: RigFile, options: dict[str, OpenCvOptions]) -> None:
+        super().__init__(rig_file, options)
+        source = self.settings.source
+        is_path = not source.isdecimal() and "://" not in source
+        self._path: Path | None = beside(rig_file, source) if is_path else None
+        self._rate_hz = self.streams[self.name].rate_hz or 1
+        self._capture = cv2.VideoCapture()
+        self._is_file = self._has_ended = False
+        self._due_s = 0.0
+
+    def open(self) -> None:
+        cv2.setNumThreads(1)  # Worker threads spin between frames, which wastes CPU.
+        self._is_file, self._has_ended = bool(self._path and self._path.is_file()), False
+        self._start()
+        self._due_s = time.monotonic()
+
+    def close(self) -> None:
+        self._capture.release()
+
+    def read(self) -> list[Sample]:
+        if self._is_file:
+            wait_s = float("inf") if self._has_ended else self._due_s - time.monotonic()
+            time.sleep(min(max(wait_s, 0), MAX_BLOCK_S))
+            if wait_s > MAX_BLOCK_S:
+                return []
+            # After a stall the file goes on from where it was, without a burst.
+            self._due_s = max(self._due_s, time.monotonic() - 1 / self._rate_hz) + 1 / self._rate_hz
+        grabbed = self._capture.grab()
+        if not grabbed and self._is_file:
+            if not self.settings.loop:
+                self._has_ended = True
+                return []
+            self._start()
+            grabbed = self._capture.grab()
+        stamp_ns = self.host.now()[0]  # before decoding, which takes longer
+        decoded, bgr = self._capture.retrieve() if grabbed else (False, None)
+        if not decoded or bgr is None:
+            raise DeviceError(f"'{self.name}' gives no more pictures", "Check its cable or file.")
+        height, width = bgr.shape[:2]
+        if (self.settings.width or width, self.settings.height or height) != (width, height):
+            remedy = "Correct 'width' and 'height', or remove them."
+            raise DeviceError(f"'{self.name}' gives {width}x{height} pictures", remedy)
+        lens = self.lens(self.name, width, height)
+        return [colour_frame(self.name, stamp_ns, bgr, self.settings.encoding, lens)]
+
+    def diagnostics(self, stream: str) -> dict[str, object]:
+        return {"warning": "the file has ended; 'loop: true' repeats it"} if self._has_ended else {}
+
+    def _start(self) -> None:
+        source = self.settings.source
+        if self._path:
+            try:  # OpenCV would not say what is wrong.
+                os.close(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
+            except OSError as error:
+                raise DeviceError.of_path(self._path, error, "video") from None
+        if source.isdecimal():
+            self._capture.open(int(source))
+        else:
+            self._capture.open(str(self._path or source))
+        if not self._capture.isOpened():
+            remedy = "Check that 'source' is a video or a camera, and that no program holds it."
+            raise DeviceError(f"OpenCV cannot open the source of '{self.name}'", remedy)
+        if not self._is_file:
+            for key, setting in _SIZE.items():
+                if value := getattr(self.settings, key):
+                    self._capture.set(setting, value)
+            self._capture.set(cv2.CAP_PROP_FPS, self._rate_hz)

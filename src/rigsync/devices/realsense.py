@@ -1,0 +1,202 @@
+"""A RealSense camera's colour and depth, stamped at mid-exposure by its own clock."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+from typing import Any, Literal
+
+import numpy as np
+
+from rigsync.devices.camera import Camera, colour_frame
+from rigsync.devices.device import (
+    MAX_BLOCK_S,
+    DeviceError,
+    Frame,
+    Intrinsics,
+    Options,
+    Probe,
+    Sample,
+)
+from rigsync.spec.errors import UsageError
+from rigsync.spec.rig import Pixels
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, StampSource
+from rigsync.timing.device_clock import DeviceClock
+
+WRAP_US = 1 << 32
+_NO_METADATA = (
+    "frames carry no metadata, so they are stamped on arrival; "
+    "install librealsense's kernel patches for device stamps"
+)
+
+
+class RealSenseOptions(Options):
+    serial: str
+    width: Pixels = 640
+    height: Pixels = 480
+    encoding: Literal["jpeg", "rgb8"] = "jpeg"
+
+    @property
+    def address(self) -> str:
+        return self.serial
+
+
+def sdk() -> Any:
+    """Loaded late, so that a host without the camera can check the rig file."""
+    try:
+        import pyrealsense2
+    except ImportError as error:
+        remedy = "Install rigsync with the extra 'realsense', and the system's libusb-1.0."
+        raise UsageError(f"RealSense cameras need pyrealsense2 ({error})", remedy) from None
+    return pyrealsense2
+
+
+def attached(context: Any) -> dict[str, Any]:
+    """Cameras by serial number. One that is busy or forbidden cannot say it, and is left out."""
+    found, devices = {}, context.query_devices()
+    for index in range(len(devices)):
+        with contextlib.suppress(RuntimeError):
+            device = devices[index]
+            found[device.get_info(sdk().camera_info.serial_number)] = device
+    return found
+
+
+class RealSense(Camera[RealSenseOptions]):
+    """Sensors are opened one by one. The SDK's pipeline would hold frames back to pair them."""
+
+    options_model = RealSenseOptions
+    kinds = (Kind.CAMERA, Kind.DEPTH)
+
+    def __init__(self, rig_file: RigFile, options: dict[str, RealSenseOptions]) -> None:
+        super().__init__(rig_file, options)
+        self._sensors: list[Any] = []
+        self._arrivals: queue.SimpleQueue[tuple[Any, int, int]] = queue.SimpleQueue()
+        self._names: dict[Any, str] = {}
+        self._lenses: dict[str, Intrinsics | None] = {}
+        self._stamped_at: dict[str, str] = {}
+        self._depth_scale_m = 0.0
+        self._model = ""
+
+    def open(self) -> None:
+        rs, serial = sdk(), self.settings.serial
+        try:
+            self._context = rs.context()
+            cameras = attached(self._context)
+            if serial not in cameras:
+                cause = f"No RealSense {serial} is attached (found: {', '.join(cameras) or 'none'})"
+                remedy = "Plug it in, correct 'serial', or install librealsense's udev rules."
+                raise DeviceError(cause, remedy)
+            self._model = cameras[serial].get_info(rs.camera_info.name)
+            sensors = cameras[serial].query_sensors()
+            chosen: dict[int, list[Any]] = {}  # On a D405, one sensor gives both streams.
+            for name in self.streams:
+                index, profile = self._choose(name, sensors)
+                chosen.setdefault(index, []).append(profile)
+            for index, profiles in chosen.items():
+                self._start(sensors[index], profiles)
+        except RuntimeError as error:
+            remedy = "End any program that holds it, such as realsense-viewer, and check its cable."
+            raise DeviceError(f"RealSense {serial} cannot start ({error})", remedy) from None
+        self._stamped_at = {}
+        self.begin()
+
+    def close(self) -> None:
+        while self._sensors:
+            sensor = self._sensors.pop()
+            for step in sensor.stop, sensor.close:
+                with contextlib.suppress(RuntimeError):
+                    step()
+        self._arrivals = queue.SimpleQueue()
+
+    def read(self) -> list[Sample]:
+        try:
+            frame, *arrival = self._arrivals.get(timeout=MAX_BLOCK_S)
+        except queue.Empty:
+            self.require_frames()
+            return []
+        name = self._names[frame.profile.stream_type()]
+        self.count(name, frame.frame_number)
+        if self._arrivals.empty():  # One stream can stop while the other goes on.
+            self.require_frames()
+        stamp_ns, lens = self._stamp(name, frame, *arrival), self._lenses[name]
+        pixels = np.asanyarray(frame.get_data())
+        if self.streams[name].kind is Kind.CAMERA:
+            return [colour_frame(name, stamp_ns, pixels, self.options[name].encoding, lens)]
+        millimetres = np.rint(pixels * np.float32(self._depth_scale_m * 1000))
+        data = np.where(millimetres <= 65535, millimetres, 0).astype("<u2").tobytes()
+        return [Frame(name, stamp_ns, data, "16UC1", pixels.shape[1], pixels.shape[0], lens)]
+
+    def diagnostics(self, stream: str) -> dict[str, object]:
+        values: dict[str, object] = {"stamped_at": self._stamped_at.get(stream, "")}
+        if self.streams[stream].kind is Kind.DEPTH:
+            values["depth_scale_m"] = f"{self._depth_scale_m:g}"
+        return values | ({"warning": _NO_METADATA} if values["stamped_at"] == "arrival" else {})
+
+    def probe(self) -> Probe:
+        serial = super().probe().found
+        return Probe(f"{self._model} {serial}")
+
+    def _choose(self, name: str, sensors: list[Any]) -> tuple[int, Any]:
+        rs, settings, stream = sdk(), self.options[name], self.streams[name]
+        is_depth = stream.kind is Kind.DEPTH
+        kind = (rs.stream.depth, rs.format.z16) if is_depth else (rs.stream.color, rs.format.bgr8)
+        modes = {
+            (video.width(), video.height(), video.fps()): (index, profile)
+            for index, sensor in enumerate(sensors)
+            for profile in sensor.get_stream_profiles()
+            if (profile.stream_type(), profile.format()) == kind
+            for video in [profile.as_video_stream_profile()]
+        }
+        wanted = (settings.width, settings.height, round(stream.rate_hz or 0))
+        if wanted not in modes:
+            offers = ", ".join("{}x{} at {} Hz".format(*mode) for mode in sorted(modes)) or "none"
+            cause = "{} has no {}x{} at {} Hz for '{}'".format(self._model, *wanted, name)
+            raise DeviceError(cause, f"Use a USB 3 port, or one of: {offers}.")
+        self._names[kind[0]] = name
+        self._lenses[name] = self.lens(name, *wanted[:2]) or _factory_lens(modes[wanted][1])
+        if is_depth:
+            self._depth_scale_m = sensors[modes[wanted][0]].get_option(rs.option.depth_units)
+        return modes[wanted]
+
+    def _start(self, sensor: Any, profiles: list[Any]) -> None:
+        sensor.open(profiles)
+        self._sensors.append(sensor)
+        # Left on, this lets the colour sensor drop its rate in dim light.
+        if sensor.supports(priority := sdk().option.auto_exposure_priority):
+            sensor.set_option(priority, 0)
+        # On the SDK's thread, so that encoding one stream does not delay the other's arrivals.
+        # The SDK lends a fixed number of frames, which bounds the queue.
+        arrivals, host = self._arrivals, self.host
+        sensor.start(lambda frame: arrivals.put((frame, *host.now())))
+
+    def _stamp(self, name: str, frame: Any, arrival_ns: int, epoch_ns: int) -> int:
+        keys = sdk().frame_metadata_value
+        readout_us, middle_us = (
+            frame.get_frame_metadata(key) if frame.supports_frame_metadata(key) else None
+            for key in (keys.frame_timestamp, keys.sensor_timestamp)
+        )
+        stamp_ns, point = arrival_ns, "arrival"
+        if readout_us is not None:
+            if name not in self.clocks:
+                self.clocks[name] = DeviceClock(1e6, WRAP_US)
+            # The clock is fitted to the readout, whose delay does not change with the exposure.
+            stamp_ns = self.clocks[name].stamp(readout_us % WRAP_US, arrival_ns, epoch_ns)
+            point = "readout"
+            if middle_us is not None:
+                before_us = (readout_us - middle_us + WRAP_US // 2) % WRAP_US - WRAP_US // 2
+                stamp_ns, point = stamp_ns - before_us * 1000, "mid_exposure"
+        self._stamped_at[name] = point
+        on_arrival = "arrival" in self._stamped_at.values()
+        self.stamp_source = StampSource.HOST if on_arrival else StampSource.DEVICE
+        return stamp_ns
+
+
+def _factory_lens(profile: Any) -> Intrinsics | None:
+    try:
+        lens = profile.as_video_stream_profile().get_intrinsics()
+    except RuntimeError:  # Some sizes are not calibrated.
+        return None
+    if lens.model in (sdk().distortion.ftheta, sdk().distortion.kannala_brandt4):
+        return None
+    return Intrinsics(lens.fx, lens.fy, lens.ppx, lens.ppy, tuple(lens.coeffs))
