@@ -77,7 +77,7 @@ class Frame:
     stream: str
     stamp_ns: int
     data: bytes
-    encoding: Literal["jpeg", "rgb8", "16UC1"]
+    encoding: Literal["jpeg", "rgb8", "yuv422_yuy2", "16UC1"]
     width: int
     height: int
     intrinsics: Intrinsics | None = None

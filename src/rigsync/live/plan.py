@@ -19,6 +19,7 @@ from rigsync.live.hosts import claim_part, fingerprint, this_host
 from rigsync.live.logbook import Logbook
 from rigsync.live.running import Address, announce
 from rigsync.live.topics import driven_topics
+from rigsync.spec.camera import load_calibrations
 from rigsync.spec.model import Model
 from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
@@ -57,6 +58,7 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
     """
     rig_file = RigFile.load(rig_path)
     devices = make_devices(rig_file)  # checks the drivers' options, and touches no hardware
+    load_calibrations(rig_file)
     _check_topics(rig_file)
     rig, rig_path, data = rig_file.rig, rig_path.resolve(), data.resolve()
     host, namespace = this_host(rig), namespace_of(rig, data)

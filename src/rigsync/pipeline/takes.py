@@ -13,6 +13,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.markers import read_markers
 from rigsync.bags.pictures import Fallback
 from rigsync.pipeline.recording import Recording
+from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import Label
 from rigsync.spec.record import EpisodeRecord
@@ -85,7 +86,10 @@ def planned_takes(bag: Bag, reading: Reading) -> list[Take]:
             recordings[label.rig] = Recording(bag, rig_file, reading.changes, reading.fallback)
         whole = recordings[label.rig]
         record = bag.record or EpisodeRecord.of_rig(
-            whole.rig, episode_id=bag.id, software_version=UNKNOWN
+            whole.rig,
+            load_calibrations(whole.rig_file),
+            episode_id=bag.id,
+            software_version=UNKNOWN,
         )
         told: dict[str, Any] = {"instruction": reading.task} if reading.task else {}
         record = record.changed(**told | label.changes)
