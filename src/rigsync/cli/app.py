@@ -25,6 +25,7 @@ COMMANDS = (
     "board",
     "check",
     "convert",
+    "serve",
     "replay",
     "plot",
 )

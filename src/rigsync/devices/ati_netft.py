@@ -94,13 +94,15 @@ class NetFt(Device[NetFtOptions]):
                     udp.send(_STOP)
 
     def read(self) -> list[Sample]:
-        select.select([self._socket], [], [], REORDER_NS / 1e9 if self._waiting else MAX_BLOCK_S)
-        heard_until_ns, epoch_ns = self._host.now()
+        if (udp := self._socket) is None:
+            return []
+        select.select([udp], [], [], REORDER_NS / 1e9 if self._waiting else MAX_BLOCK_S)
+        now_ns, epoch_ns = self._host.now()
         for _ in range(BATCH):
-            if (arrival_ns := self._receive()) is None:
+            if (arrival_ns := self._receive(udp)) is None:
+                heard_until_ns = now_ns
                 break
-        else:  # More is queued, which may fill a gap.
-            heard_until_ns = arrival_ns
+            heard_until_ns = arrival_ns  # More may be queued, which may fill a gap.
         samples = self._release(heard_until_ns, epoch_ns)
         rate_hz = self._settings.rate_hz
         if not samples and time.monotonic() - self._heard_s > max(SILENT_S, 3 / rate_hz):
@@ -139,12 +141,10 @@ class NetFt(Device[NetFtOptions]):
         cause = f"The sensor at {self._options.ip} does not answer ({error.strerror or error})"
         return DeviceError(cause, "Check its cable and power, and that this host is on its subnet.")
 
-    def _receive(self) -> int | None:
+    def _receive(self, udp: socket.socket) -> int | None:
         """Queue one datagram's records. Returns the kernel's time of its arrival."""
-        if self._socket is None:
-            return None
         try:
-            data, extras, *_ = self._socket.recvmsg(2048, socket.CMSG_SPACE(_TIMESPEC.size))
+            data, extras, *_ = udp.recvmsg(2048, socket.CMSG_SPACE(_TIMESPEC.size))
         except BlockingIOError:
             return None
         except OSError as error:

@@ -1,0 +1,61 @@
+"""`rigsync preflight`."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import AsJson
+from rigsync.live.plan import SNAPSHOT_NAME
+from rigsync.live.running import Address, running_rigs
+from rigsync.spec.errors import UsageError
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import read_text
+
+
+def command(
+    rig: Annotated[Path, typer.Option(help="The rig file.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(help="The data folder. Default: the running rig's, or else this folder."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether this seat is fit to record. Arms nothing and moves nothing."""
+    began_s = time.monotonic()
+    rig_file = on_disk = RigFile.load(rig)
+    importlib.import_module("rigsync.nodes.client")  # It says what to do where ROS is missing.
+    from rigsync.live.preflight import Check, judge
+    from rigsync.nodes.preflight import survey
+
+    checks = []
+    if running := _running(rig, data):
+        rig_file = RigFile(read_text(running.data / SNAPSHOT_NAME), str(rig))
+        if rig_file.rig != on_disk.rig:
+            message = "It has changed since the rig started. Restart the rig to use it."
+            checks.append(Check("rig_file", str(rig), "warn", message))
+    folder = running.data if running else (data or Path()).resolve()
+    checks += judge(rig_file, survey(rig_file, running, began_s), folder)
+    failed, warned = (sum(c.result == result for c in checks) for result in ("fail", "warn"))
+    if as_json:
+        print(json.dumps({"fit": not failed, "checks": [check._asdict() for check in checks]}))
+    else:
+        for check in checks:
+            print(f"{check.result.upper():4}  {check.subject}, {check.check}: {check.message}")
+        print(f"{'NOT fit' if failed else 'Fit'} to record. Failed: {failed}. Warnings: {warned}.")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _running(rig: Path, data: Path | None) -> Address | None:
+    """Whatever `data` says, a rig that runs from this file has the devices."""
+    rigs = [each for each in running_rigs() if each.rig_path == rig.resolve()]
+    rigs = [each for each in rigs if data and each.data == data.resolve()] or rigs
+    if len(rigs) > 1:
+        remedy = f"Pick one with --data: {', '.join(str(each.data) for each in rigs)}."
+        raise UsageError(f"Several rigs run from {rig}", remedy)
+    return rigs[0] if rigs else None

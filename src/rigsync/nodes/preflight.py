@@ -1,0 +1,132 @@
+"""Listen to a running rig, or to drivers that are started for the purpose. Sends nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.serialization import deserialize_message
+
+from rigsync.devices.device import Device, DeviceError, Probe
+from rigsync.devices.registry import make_devices
+from rigsync.live.hosts import this_host
+from rigsync.live.plan import SNAPSHOT_NAME, plan_rig
+from rigsync.live.preflight import Heard, Survey
+from rigsync.live.running import Address
+from rigsync.live.supervisor import Supervisor
+from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
+from rigsync.nodes.client import RigClient
+from rigsync.nodes.raw import RawSubscription
+from rigsync.spec.clock import ClockReport
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.rig import Rig
+from rigsync.spec.rig_file import RigFile
+
+PROBE_S = 4.0
+MEASURE_S = 2.5  # Past the time that a device's clock takes to settle.
+LIMIT_S = 12.0  # Leaves 3 s of 15 to start Python, stop the drivers and judge.
+
+
+def survey(rig_file: RigFile, running: Address | None, began_s: float) -> Survey:
+    end_s, rig = began_s + LIMIT_S, rig_file.rig
+    found = Survey({name: Heard() for name in rig.streams}, {} if running else _probe(rig_file))
+    with contextlib.ExitStack() as stack:
+        address = running or stack.enter_context(_started(rig_file, found))
+        client = stack.enter_context(contextlib.closing(RigClient(address)))
+        _listen(client.node, rig, found, end_s)
+    return found
+
+
+def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
+    """By stream. All devices at once, and none can hold up the answer."""
+    stuck = DeviceError(f"It does not answer within {PROBE_S:g} s", "Check its cable and power.")
+    probes: dict[str, Probe | RigsyncError] = {}
+
+    def probe(device: Device[Any]) -> None:
+        try:
+            probes.update(dict.fromkeys(device.streams, device.probe()))
+        except RigsyncError as error:
+            probes.update(dict.fromkeys(device.streams, error))
+
+    threads, host, end_s = [], this_host(rig_file.rig), time.monotonic() + PROBE_S
+    for name, device in make_devices(rig_file).items():
+        if rig_file.rig.host_of(name) == host:
+            probes.update(dict.fromkeys(device.streams, stuck))
+            threads.append(threading.Thread(target=probe, args=(device,), daemon=True))
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(end_s - time.monotonic(), 0))
+    return dict(probes)
+
+
+@contextlib.contextmanager
+def _started(rig_file: RigFile, found: Survey) -> Iterator[Address]:
+    """The clock node, and the drivers of the devices that were found, with every `drive` off."""
+    content = rig_file.rig.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    for stream in content["streams"].values():
+        (stream.get("driver") or {}).pop("drive", None)
+    working = [name for name, probe in found.probes.items() if isinstance(probe, Probe)]
+    drivers = [f"driver_{name}" for name in working]
+    with (
+        tempfile.TemporaryDirectory(prefix="rigsync-preflight-") as folder,
+        plan_rig(Path(rig_file.origin), Path(folder)) as plan,
+        (plan.data / "log").open("a+") as log,
+    ):
+        (plan.data / SNAPSHOT_NAME).write_text(json.dumps(content))
+        nodes = [n for n in plan.nodes if n.name in drivers or n.arguments[0] == "clock"]
+        with Supervisor(plan, nodes, log) as supervisor:
+            yield plan
+        if supervisor.exit_codes:
+            log.seek(0)
+            print(log.read(), end="", file=sys.stderr)
+
+
+def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
+    """Until `MEASURE_S` after everything that can be expected has been heard."""
+    namespace = node.get_namespace()
+    statuses = RawSubscription(node, f"{namespace}/{DIAGNOSTICS_TOPIC}")
+    topics = {
+        name: RawSubscription(node, live_topic(rig, name, namespace), stream.rate_hz)
+        for name, stream in rig.streams.items()
+    }
+    while time.monotonic() < end_s:
+        time.sleep(0.02)
+        for raw in statuses.drain():
+            _hear_statuses(deserialize_message(raw.data, DiagnosticArray), found)
+        for name, topic in topics.items():
+            heard = found.streams[name]
+            heard.until_ns = time.time_ns()
+            for raw in topic.drain():
+                message = deserialize_message(raw.data, topic.message_class)
+                heard.add(rig.streams[name], message, len(raw.data), raw.receive_ns)
+            heard.publishers, heard.problem = len(topic.publishers), topic.problem or heard.problem
+        if len(found.clocks) >= max(len(rig.hosts), 1) and not any(
+            _is_awaited(rig, name, found) for name in rig.streams
+        ):
+            end_s = min(end_s, time.monotonic() + MEASURE_S)
+
+
+def _is_awaited(rig: Rig, name: str, found: Survey) -> bool:
+    heard, status = found.streams[name], found.drivers.get(name, {})
+    if isinstance(found.probes.get(name), RigsyncError) or status.get("device_error"):
+        return False
+    return not (heard.publishers if rig.streams[name].on_change else heard.arrivals_ns)
+
+
+def _hear_statuses(array: Any, found: Survey) -> None:
+    for status in array.status:
+        values = {pair.key: pair.value for pair in status.values}
+        if report := ClockReport.of_status(status.name, status.message, values):
+            found.clocks[report.host] = report
+        elif "stamp_source" in values:
+            warning = "" if status.level == status.OK else status.message
+            found.drivers[status.name] = values | {"warning": warning}
