@@ -15,6 +15,7 @@ The bag is foreign: it holds neither rig file nor record. `take.rig_file` is the
 `rig_text` alone gives a light rig file for live tests.
 """
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,13 @@ import yaml
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
+from rigsync.bags.metadata import Channel
+from rigsync.bags.writer import BagWriter
 from rigsync.devices.device import Frame
 from rigsync.devices.registry import make_devices
 from rigsync.devices.sim import RIG_PATH
 from rigsync.devices.sim.base import world_of
+from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind
 
@@ -84,6 +88,19 @@ class Take:
                 writer.write(connections[key], message.log_ns, data)
         return Path(folder)
 
+    def record(self, data, **known):
+        """As the recorder would write it under `data`, with 0.2 s of pre- and post-roll."""
+        span = {"start_ns": self.start_ns + 2 * 10**8, "stop_ns": self.stop_ns - 2 * 10**8}
+        usual = {"episode_id": f"e{self.start_ns}", "instruction": "reach", "outcome": "success"}
+        record = EpisodeRecord.of_rig(self.rig_file.rig, **usual | span | known)
+        writer = BagWriter(Path(data, record.folder), self.rig_file.text, record)
+        for message in sorted(self.messages, key=lambda message: message.log_ns):
+            kind = message.data.__msgtype__
+            data_bytes = bytes(TYPES.serialize_cdr(message.data, kind))
+            writer.write(_channel(message.topic, kind), data_bytes, 0, message.log_ns, 0)
+        writer.finish(record)
+        return Path(data, record.folder)
+
     def write_rig(self, path):
         Path(path).write_text(self.rig_file.text)
         return Path(path)
@@ -119,6 +136,11 @@ def simulate(seconds=2.0, seed=0, size=(160, 120), start_ns=START_NS, text=None,
             log_ns = max(due_ns, log_ns + 1)
             messages.append(Message(name, stream.topic, log_ns, _message(stream, sample)))
     return Take(rig_file, start_ns, stop_ns, sorted(messages, key=lambda message: message.log_ns))
+
+
+@functools.cache
+def _channel(topic, kind):
+    return Channel(topic, kind, TYPES.generate_msgdef(kind, ros_version=2)[0])
 
 
 def _new(name, *fields):

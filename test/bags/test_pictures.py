@@ -142,6 +142,11 @@ def test_the_encoding_setting_resolves_it():
     assert (decode(image(flat("bgr8", 4, 4), "8UC3"), encoding="bgr8") == COLOUR).all()
 
 
+def test_an_encoding_setting_of_another_pixel_size_is_refused():
+    with pytest.raises(DataError, match="not the size"):
+        decode(image(flat("rgb8", 4, 4), "rgb8"), encoding="mono8")
+
+
 def test_a_header_that_claims_a_huge_picture_is_refused():
     message = compressed("jpeg", ".jpg", flat("bgr8", 8, 8))
     at = message.data.index(b"\xff\xc0") + 5

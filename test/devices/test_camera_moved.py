@@ -43,6 +43,7 @@ def test_a_roll_counts_and_pixels_are_those_of_the_full_picture():
     assert found.moved and 6 < found.shift_px < 14
 
 
+@pytest.mark.slow
 def test_the_simulated_arm_may_stand_anywhere(tmp_path):
     view, path = View(640, 480, on_wrist=False), tmp_path / "top.png"
     cv2.imwrite(str(path), view.draw(np.array([0.5, 0.5, 0.8, 0.3, 0, 0, 0.02])))

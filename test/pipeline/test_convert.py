@@ -75,7 +75,7 @@ def test_a_long_gap_rejects_or_splits(tmp_path, take):
     without(take, "arm", 0.6, 0.9)
     run = convert(take, tmp_path)
     assert run.code == 1
-    assert "'arm' has no sample for 9 steps" in run.err
+    assert "gap in 'arm' at 0.5" in run.err
     assert not (tmp_path / "out").exists()
     assert convert(take, tmp_path, rig=take.rig_file.text + "on_gap: split\n").code == 0
     data = columns(tmp_path / "out")
@@ -94,7 +94,7 @@ def test_a_wrong_lead_rate_does_not_bend_time(tmp_path, take):
     rig = take.rig_file.text.replace("rate_hz: 30", "rate_hz: 25", 1).replace("fps: 30", "fps: 25")
     run = convert(take, tmp_path, rig=rig)
     assert run.code == 1
-    assert "not at 25 Hz" in run.err
+    assert "declared as 25 Hz" in run.err
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_missing_task_missing_rig_and_foreign_folder(tmp_path, take):
 
 def test_a_damaged_picture_leaves_no_half_dataset(tmp_path, take):
     message = take.of("wrist")[30].data
-    message.data = message.data[:700]
+    message.data = np.concatenate([message.data[:100], message.data[-2:]])
     run = convert(take, tmp_path)
     assert run.code == 1
     assert "Picture 30 of 'wrist'" in run.err

@@ -230,6 +230,33 @@ def test_a_stream_on_another_clock(read, expected, stream, shift_s, told, atol):
     assert f"{stream}: stamps translated from receive times" in episode.provenance["transforms"]
 
 
+def test_a_clock_that_starts_again_is_refused(read):
+    take = clean()
+    for message in take.messages:
+        message.stamp_ns -= take.start_ns - 5 * 10**9 + 600_000_000 * (take.at_s(message) > 0.7)
+    with pytest.raises(RigsyncError, match="goes back by"):
+        read(take)
+
+
+def test_two_commands_on_another_clock_are_named(read):
+    take = clean()
+    kept = take.of("leader")[0], take.of("leader")[-1]
+    take.messages = [m for m in take.messages if m.stream != "leader"] + list(kept)
+    for message in kept:
+        message.stamp_ns -= take.start_ns - 10**10
+    with pytest.raises(RigsyncError, match=r"'leader' is .* behind"):
+        read(take)
+
+
+def test_a_stray_stamp_and_a_cut_picture_count_as_lost_frames(read):
+    take = clean()
+    take.of("top")[10].stamp_ns += 10**17
+    take.of("top")[20].data.data = take.of("top")[20].data.data[:300]
+    episode = read(take)
+    assert (~episode.vectors["sync.valid"].values).sum(axis=0).tolist() == [2, 0, 0, 0, 0]
+    assert len(list(episode.cameras["top"].pictures())) == episode.steps
+
+
 def init_and_convert(take, folder):
     bag = take.write(folder / "bag")
     text = rigsync("init", bag).out

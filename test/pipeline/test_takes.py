@@ -32,6 +32,7 @@ def written(out):
             {0.1: "start", 0.4: "FAILURE", 0.5: "Start", 1.0: "stop: success"},
             [("success", 15)],
         ),
+        ("String", {0.1: "start", 0.2: "start", 0.4: "recording_stopped"}, [("unknown", 9)]),
         ("Int32", {0.1: 0, 0.3: 0, 0.7: 1}, [("unknown", 18), ("unknown", 15)]),
     ],
 )
@@ -43,6 +44,14 @@ def test_a_marker_topic_cuts_episodes(tmp_path, kind, marks, expected):
     found = written(tmp_path / "out")
     assert [outcome for _, outcome, _ in found] == [outcome for outcome, _ in expected]
     assert [steps for *_, steps in found] == pytest.approx([n for _, n in expected], abs=1)
+
+
+def test_a_marker_with_a_word_that_is_not_known_is_refused(tmp_path):
+    take = clean()
+    add(take, "/episode", 0.1, new("std_msgs/String", "start"))
+    add(take, "/episode", 0.9, new("std_msgs/String", "done, no success"))
+    run = convert(take, tmp_path, "--cut", "/episode")
+    assert (run.code, "not understood" in run.err) == (2, True)
 
 
 def test_times_cut_episodes_and_new_settings_redo_them(tmp_path):
@@ -75,7 +84,11 @@ def test_a_csv_labels_bags_and_segments(tmp_path):
     (tmp_path / "labels.csv").write_text(CSV.replace("Café", "Stir"))
     run = rigsync("convert", *options, "--json")
     assert [bag["status"] for bag in run.json["bags"]] == ["unchanged", "converted"]
-    for wrong, expected in ("c,,,Stir", "no bag 'c'"), ("a,0.4,0.6,Stir", "same time"):
+    for wrong, expected in (
+        ("c,,,Stir", "no bag 'c'"),
+        ("bags/a/a.mcap,0.4,0.6,Stir", "same time"),
+        ("bags,,,x", "no bag"),
+    ):
         (tmp_path / "labels.csv").write_text(CSV + wrong)
         run = rigsync("convert", *options)
         assert (run.code, expected in run.err, "line 5" in run.err) == (2, True, True)
@@ -109,6 +122,7 @@ GERMAN = CSV.replace(",", ";").replace("Pick;", "Pick,").replace("0.5", "0,5")
             "sep=;\n" + GERMAN.replace("2026-03-25", "25.03.2026").replace("2026-03-04", "4.3.2026")
         ).encode(),
         ("Old bags, March,,\n,,,\n" + CSV.replace("\nb", "\n\n,,,\nb")).encode(),
+        CSV.replace("start,end", "Start time,End (s)").encode(),
         CSV.replace("bag,start", "Bag, Start ").replace("success", "SUCCESS").encode(),
         CSV.replace("0.5", '"0:00.5"')
         .replace("2026-03-25", "3/25/2026")
@@ -127,6 +141,8 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, data):
         ("failure", "failed", "line 3: .*Did you mean 'failure'"),
         ("outcome", "outcom", "line 1: .*Did you mean 'outcome'"),
         ('"Pick, then place"', "Pick, then place", "line 2, has more cells"),
+        ("outcome", "final outcome", "line 1: .*would be ignored"),
+        ("Wipe", '"Wipe', "quote that is not closed"),
         ("bag,", "file,", "no header row"),
     ],
 )

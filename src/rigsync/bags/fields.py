@@ -86,7 +86,11 @@ def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Re
         while hasattr(message, wrapper):
             message = getattr(message, wrapper)
         parts = [getattr(getattr(message, part), axis) for part, axis in axes]
-        return [_pick(stream, np.stack(parts, axis=-1).astype(np.float64), None)]
+        numbers = np.stack(parts, axis=-1).astype(np.float64)
+        if stream.fields == POSE_FIELDS:
+            # Trackers send a zero quaternion when they have lost sight.
+            numbers[np.abs(np.hypot.reduce(numbers[..., 3:], axis=-1) - 1) > 0.05] = np.nan
+        return [_pick(stream, numbers, None)]
     if hasattr(message, "points"):
         return _trajectory(stream, message.points, names, rows)
     return [_pick(stream, _joint_numbers(stream, message, rows), names)]
@@ -112,6 +116,9 @@ def _trajectory(
             "Set 'points: next' to make the point that the arm is heading for the command, or "
             "'points: due' to make each the command from its time_from_start on.",
         )
+    if not points and stream.points:
+        # It cancels the points before it, and nothing says what the command then is.
+        return [_pick(stream, np.full((*rows, len(stream.fields)), np.nan), None)]
     due_ns = [_nanoseconds(point.time_from_start) for point in points]
     delays_ns = due_ns if stream.points is Points.DUE else [0, *due_ns]
     readings = [

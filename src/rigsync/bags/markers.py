@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.wire import Decoder
@@ -13,8 +12,17 @@ from rigsync.spec.model import suggest
 from rigsync.spec.rig import absolute
 from rigsync.spec.vocabulary import Outcome
 
-_STARTS = {"start", "begin", "recording", "true"}
-_STOPS = {"stop", "end", "done", "idle", "false"}
+_MEANINGS = {
+    "start": "start started begin recording true",
+    "stop": "stop stopped end ended done finished idle false",
+    "discard": "discard discarded",
+    "success": "success succeeded",
+    "partial": "partial",
+    "failure": "failure failed fail",
+    "interrupted": "interrupted aborted",
+    "": "episode demo take unknown",
+}
+_WORDS = {word: meaning for meaning, words in _MEANINGS.items() for word in words.split()}
 
 
 @dataclass
@@ -39,26 +47,31 @@ def read_markers(bag: Bag, topic: str) -> list[Marked]:
     if not marks:
         topics = sorted({channel.topic for channel in bag.channels} - {absolute(topic)})
         raise UsageError(f"{bag.path} has no message on {topic}", suggest(topic, topics))
+    marks.sort(key=lambda mark: mark[0])
+    said = [_meanings(topic, str(bool(v)) if kind.endswith("/Bool") else v) for _, v, kind in marks]
+    has_stops = any(words != {"start"} for words in said)
     episodes: list[Marked] = []
-    last: Any = None
-    for time_ns, value, kind in sorted(marks, key=lambda mark: mark[0]):
-        value = str(bool(value)) if kind.endswith("/Bool") else value
+    for n, ((time_ns, value, _), words) in enumerate(zip(marks, said, strict=True)):
         # A state may be published over and over.
-        if isinstance(value, str | int | float) and value == last and value != "start":
+        is_state = has_stops or isinstance(value, int | float)
+        if n and is_state and value == marks[n - 1][1]:
             continue
-        last = value
-        words = set(re.split(r"[\W_]+", value.lower())) if isinstance(value, str) else {"start"}
-        outcome = next((outcome for outcome in Outcome if outcome.value in words), None)
-        starts = bool(words & _STARTS) and not words & _STOPS
-        if not (starts or outcome or words & {*_STOPS, "discard"}):
-            known = ", ".join(sorted({*_STARTS, *_STOPS, *Outcome, "discard"}))
-            remedy = f"Give the times instead, or publish one of: {known}."
-            raise UsageError(f"The marker '{value:.40}' on {topic} means nothing here", remedy)
         if episodes:
-            episodes[-1].stop_ns = episodes[-1].stop_ns or time_ns
-            if not starts:
-                episodes[-1].outcome = outcome or episodes[-1].outcome
-                episodes[-1].discarded |= "discard" in words
-        if starts:
+            last = episodes[-1]
+            last.stop_ns = last.stop_ns or time_ns
+            last.outcome = next((each for each in Outcome if each in words), last.outcome)
+            last.discarded |= "discard" in words
+        if words == {"start"}:
             episodes.append(Marked(time_ns))
     return episodes
+
+
+def _meanings(topic: str, value: object) -> set[str]:
+    """Every word must be known: "no success" is not a success."""
+    if not isinstance(value, str):
+        return {"start"}
+    meanings = {_WORDS.get(word, "?") for word in re.findall(r"[^\W\d_]+", value.lower())} - {""}
+    if not meanings or "?" in meanings or len(meanings & set(Outcome)) > 1:
+        remedy = f"Give the times instead. Markers may hold numbers and: {', '.join(_WORDS)}."
+        raise UsageError(f"The marker '{value:.40}' on {topic} is not understood", remedy)
+    return meanings

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from rigsync.bags.samples import Samples
 from rigsync.spec.errors import DataError
@@ -18,6 +20,9 @@ APART_NS = SECOND_NS
 TAI_OFFSET_S = 37
 _TIME_ZONE_S = 900
 _MAX_DELIVERY_NS = 100_000_000
+_BURST_NS = 250_000_000
+_MAX_SCHEDULED_NS = 10 * SECOND_NS
+_STRAY_NS = 60 * SECOND_NS
 
 
 class ClockError(DataError):
@@ -55,13 +60,19 @@ class OneClock:
 
 def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
     """Raises a `ClockError` for streams that are on another clock and not set to be translated."""
+    notes = []
+    for name, each in samples.items():
+        if (stray := _strays(each)).any() and not rig.streams[name].on_change:
+            notes.append(f"{name}: {stray.sum()} stamps are far off the rest and were not used")
+            samples = samples | {name: each[~stray]}
+        _refuse_restart(name, samples[name])
     stamped = {
         name: each[each.header_ns > 0] if each.header_ns.min() <= 0 else each
         for name, each in samples.items()
         if each.header_ns.max() > 0
     }
     trusted = {n: each for n, each in stamped.items() if rig.streams[n].stamps is Stamps.HEADER}
-    from_received, notes = _rig_clock(rig, trusted), []
+    from_received = _rig_clock(rig, trusted)
     if from_received.source_ns is not None:
         notes.append("stamps are not on the recorder's clock, as under simulated time")
     timed = {}
@@ -75,6 +86,32 @@ def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
             notes.append(f"{name}: stamps translated by {shift_s:+.3f} s, from receive times")
         timed[name] = replace(each, stamps_ns=stamps_ns)
     return OneClock(timed, from_received, notes)
+
+
+def _strays(samples: Samples) -> NDArray[np.bool_]:
+    """Lone stamps that are nowhere near those that arrived around them."""
+    stray = np.zeros(len(samples), bool)
+    lags_ns = (samples.received_ns - samples.stamps_ns)[samples.header_ns > 0]
+    if len(lags_ns) >= 5 and np.ptp(lags_ns) > _STRAY_NS:
+        usual_ns = np.median(sliding_window_view(np.pad(lags_ns, 2, "reflect"), 5), axis=1)
+        stray[samples.header_ns > 0] = np.abs(lags_ns - usual_ns) > _STRAY_NS
+    return stray
+
+
+def _refuse_restart(name: str, samples: Samples) -> None:
+    """A clock that goes back runs over the same times twice, and sorting would mix the two runs."""
+    stamps_ns = samples.header_ns[samples.header_ns > 0]
+    falls_ns = -np.diff(stamps_ns)
+    for row in np.flatnonzero(falls_ns > _BURST_NS)[:10] + 1:
+        low_ns, high_ns = stamps_ns[row], stamps_ns[row - 1]
+        before, after = stamps_ns[:row], stamps_ns[row:]
+        before, after = before[before >= low_ns], after[after <= high_ns]
+        # Shuffled arrival falls all the time, and a late block fills a hole that it left.
+        is_orderly = (falls_ns > 0).mean() < 0.1 and min(len(before), len(after)) >= 5
+        if is_orderly and before.min() < np.median(after):
+            cause = f"The clock of '{name}' goes back by {falls_ns[row - 1] / 1e9:.2f} s"
+            remedy = "Give each such stream 'stamps: received', or record one bag for each run."
+            raise ClockError(cause, remedy, (name,))
 
 
 def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
@@ -91,8 +128,10 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
             leads_ns = some.stamps_ns - clock(some.received_ns)
             # A latched command may be of any age, so only its freshest message counts.
             ahead[name] = int(leads_ns.max() if name not in steady else np.median(leads_ns))
-            if name not in steady and len(each) < 3:
+            if name not in steady and np.ptp(each.received_ns) < _BURST_NS:
                 ahead[name] = max(ahead[name], 0)
+            if rig.streams[name].space and 0 < ahead[name] < _MAX_SCHEDULED_NS:
+                ahead[name] = 0  # A command may be stamped with the time when it is to start.
         return {name: lead_ns for name, lead_ns in ahead.items() if abs(lead_ns) > APART_NS}
 
     def lag_ns(each: Samples) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -113,6 +114,19 @@ class PictureDecoder:
             cause = f"it is damaged, or past the limit of {pixels.MAX_PIXELS >> 20} megapixels"
             raise DataError(cause, "Check the camera's cable and USB bandwidth.")
         return frames[0]
+
+
+def is_whole(message: Any) -> bool:
+    """False for an empty picture, and for a JPEG without its start or end, as USB leaves them."""
+    data = getattr(message, "data", None)
+    if not isinstance(data, np.ndarray):
+        return True
+    if data[:4].tobytes() == _PNG_START or not re.search(
+        "jpe?g", str(getattr(message, "format", ""))
+    ):
+        return len(data) > 0
+    ends = _JPEG_END in data[-64:].tobytes() or _JPEG_END in data.tobytes()
+    return data[:2].tobytes() == _JPEG_START and ends
 
 
 def fit(picture: Picture, stream: Stream) -> Picture:

@@ -61,6 +61,10 @@ def raw_frame(message: Any, encoding: str, depth: bool) -> av.VideoFrame:
         cause = f"the encoding {message.encoding} does not say which channel is red"
         raise DataError(cause, "Give the stream 'encoding: bgr8' or 'encoding: rgb8'.")
     code, channels, layout = table[encoding]
+    own = (_COLOUR | _DEPTH | {"8uc3": _COLOUR["bgr8"]}).get(message.encoding.lower())
+    if own and int(own[0][1]) * own[1] != int(code[1]) * channels:
+        cause = f"the pixels of {message.encoding} are not the size of those of {encoding}"
+        raise DataError(cause, "Correct the stream's 'encoding'.")
     dtype = np.dtype((">" if message.is_bigendian else "<") + code)
     height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
     check_size(width, height)

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from rigsync.bags.bag import Bag
 from rigsync.bags.container import Channel, Message
 from rigsync.bags.fields import Reading, header_stamp_ns, joint_names, read_values
+from rigsync.bags.pictures import is_whole
 from rigsync.bags.wire import Decoder
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import Rig, Stream, absolute
+from rigsync.spec.rig import POSE_FIELDS, Rig, Stream, absolute
 from rigsync.spec.vocabulary import Stamps
 from rigsync.timing.sampling import Times
 
@@ -31,7 +32,7 @@ class Samples:
     `stamps_ns` is the header stamp, or else the time published, or else received; a point applies
     `delay_ns` after it. For numbers, `values` has a column a field, and `present` says which the
     message held. For pictures, `values` says where to find each: the index of its channel in the
-    bag, then its place.
+    bag, then its place; and `present` is false for one that was cut short.
     """
 
     stamps_ns: Times
@@ -70,11 +71,14 @@ class SampleReader:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.joints_seen: dict[str, None] = {}
+        self.frames_seen: set[str] = set()
 
     def values_of(self, message: Any, rows: tuple[int, ...] = ()) -> list[Reading]:
         readings = read_values(self.stream, message, rows)
         held = [self.stream.fields[column] for each in readings[:1] for column in each.columns]
         self.joints_seen |= dict.fromkeys([*(joint_names(message) or ()), *held])
+        if self.stream.fields == POSE_FIELDS and hasattr(message, "header"):
+            self.frames_seen.add(message.header.frame_id)
         return readings
 
     def read(self, decoder: Decoder, messages: Sequence[Message], channel_index: int) -> Samples:
@@ -91,9 +95,10 @@ class SampleReader:
             return Samples(stamps_ns, header_ns, received_ns[rows], zeros + delay, values, present)
 
         if self.stream.is_picture:
-            stamps = np.array([header_stamp_ns(decoder.one(data)) for data in payloads], np.int64)
+            images = list(map(decoder.one, payloads))
+            stamps = np.array(list(map(header_stamp_ns, images)), np.int64)
             where = np.array([(channel_index, *place) for place in places], np.int64)
-            return samples(..., stamps, 0, where, np.ones((len(where), 1), bool))
+            return samples(..., stamps, 0, where, np.array([[is_whole(image)] for image in images]))
         width = len(self.stream.fields)
         parts = [samples(slice(0), 0, 0, np.empty((0, width)), np.empty((0, width), bool))]
         for rows, batch in decoder.batches(payloads):
@@ -160,4 +165,7 @@ def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:
         if joint not in reader.joints_seen:
             cause = f"{stream.topic} in {bag.path} has no joint '{joint}' for the stream '{name}'"
             return UsageError(cause, suggest(joint, list(reader.joints_seen)))
+    if len(frames := sorted(reader.frames_seen - {""})) > 1:
+        cause = f"The poses on {stream.topic} in {bag.path} are in the frames {', '.join(frames)}"
+        return UsageError(cause, "Publish them in one frame.")
     return None

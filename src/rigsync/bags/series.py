@@ -44,7 +44,12 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
         rows = rows[np.unique(stamps_ns[rows], return_index=True)[1]]
         used[rows] = True
         parts.append((columns, rows))
-    counts = {"are not finite": ~finite, "repeat a stamp": finite & ~used}
+    whole = samples.present.any(axis=1)
+    counts = {
+        "are not finite": ~finite,
+        "repeat a stamp": whole & finite & ~used,
+        "are cut short": ~whole,
+    }
     notes = tuple(
         f"{name}: {int(mask.sum())} samples {what} and were not used"
         for what, mask in counts.items()

@@ -55,7 +55,7 @@ class Synchronizer:
             self._problems[name] = _OFFLINE_ONLY
             return
         items = [message[3] for message in messages] if stream.is_picture else samples.values
-        usable = np.isfinite(samples.values).all(axis=1)
+        usable = (np.isfinite(samples.values) & samples.present).all(axis=1)
         for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
             if ok:
                 self.aligner.add(name, stamp_ns, item)
@@ -101,6 +101,8 @@ class Synchronizer:
             self._problems.pop(name, None)
         elif seen and (absent := [joint for joint in stream.joints if joint not in seen]):
             self._problems[name] = f"{stream.topic} has no joint '{absent[0]}'"
+        elif not whole and stream.is_picture:
+            self._problems[name] = "its pictures are cut short"
         elif not whole:
             self._problems[name] = "its joints are published apart: give each group a stream"
         elif ours:

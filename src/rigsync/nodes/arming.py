@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
@@ -23,7 +24,7 @@ class Arming:
         self._shell, self._follower = shell, follower
         self._commands: RawSubscription = shell.subscribe(command_stream)
         self._topic = shell.node.resolve_topic_name(self._commands.topic)  # after any remapping
-        self._service = shell.node.create_service(
+        self._service: Any = shell.node.create_service(
             SetBool, arm_service(shell.stream), lambda _, response: response
         )
         self._last: RawMessage | None = None

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from rigsync.devices.registry import make_devices
-from rigsync.devices.servo.arm import ServoArm
+from rigsync.devices.servo.arm import driven_arms
 from rigsync.live.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.live.plan import SNAPSHOT_NAME, Plan, plan_rig
 from rigsync.live.running import Address, running_rigs, set_variables
@@ -82,28 +82,27 @@ class RigClient:
         return self._command("discard", {})
 
     def arm(self) -> list[str]:
-        followers = self._followers()
+        followers = self._followers
         for name in followers:
             if refusal := self._set_armed(name, True):
                 with contextlib.suppress(DataError):
                     self.disarm()
                 raise DataError(f"Cannot arm '{name}': {refusal}", "Mend that, and arm again.")
-        return followers
+        return list(followers)
 
     def disarm(self) -> list[str]:
-        followers = self._followers()
+        followers = self._followers
         # Asked at once first, so that a silent driver does not keep the others moving.
         for name in followers:
             self._arm_client(name).call_async(SetBool.Request(data=False))
         if silent := [name for name in followers if self._set_armed(name, False)]:
             cause = f"The driver of {', '.join(silent)} did not confirm"
             raise DataError(cause, "If the arm still moves, cut its power.")
-        return followers
+        return list(followers)
 
+    @functools.cached_property
     def _followers(self) -> list[str]:
-        started_with = RigFile.load(self._address.data / SNAPSHOT_NAME)
-        devices = make_devices(started_with).items()
-        if names := [name for name, d in devices if isinstance(d, ServoArm) and d.own.drive]:
+        if names := driven_arms(RigFile.load(self._address.data / SNAPSHOT_NAME).rig):
             return names
         remedy = "Give a follower 'drive: true' in the rig file, and start the rig again."
         raise UsageError(f"Rig {self._address.rig_id} drives no arm", remedy)

@@ -115,9 +115,7 @@ class Inspection:
     def _usable_streams(self) -> Recording | None:
         """Report the streams that cannot be aligned, and go on with the rest."""
         whole, findings = self.take.whole, []
-        try:
-            whole.clock  # noqa: B018
-        except ClockError as error:
+        while error := _clock_error(whole):
             findings += [_fault("other_clock", error.cause, error.remedy, n) for n in error.streams]
             whole = whole.without(error.streams)
         absent = [name for name in whole.rig.streams if name not in whole.series]
@@ -181,6 +179,14 @@ def _check_take(take: Take, latency: bool | None) -> Checked:
             add_verdict(bag.sidecar, verdict)
     standing = in_force(trail)
     return Checked(bag.path, verdict, standing if standing and standing.by == "person" else None)
+
+
+def _clock_error(recording: Recording) -> ClockError | None:
+    try:
+        recording.clock  # noqa: B018
+    except ClockError as error:
+        return error
+    return None
 
 
 def _fault(

@@ -100,7 +100,7 @@ def _guess(topic: Topic) -> Iterator[Guess]:
         guess.keys.update(keys)
         return guess
 
-    joint_space = "joint_velocity" if "vel" in name else "joint_position"
+    joint_space = "joint_velocity" if re.search(r"(?<![a-z])vel", name) else "joint_position"
     joint_space = "joint_effort" if re.search("effort|torque", name) else joint_space
     if kind in ("Image", "CompressedImage", "CompressedVideo", "FFMPEGPacket"):
         yield _picture(name, first)
@@ -118,7 +118,8 @@ def _guess(topic: Topic) -> Iterator[Guess]:
         yield stream("", joint_space, joints=len(first.data))
     elif kind == "JointState":
         positions = any(len(message.position) for message in topic.examples)
-        space = "joint_position" if positions else "joint_velocity"
+        speeds = any(len(message.velocity) for message in topic.examples)
+        space = "joint_position" if positions else "joint_velocity" if speeds else "joint_effort"
         for joints in _joint_groups(topic) if positions or is_command else ():
             yield stream("joints", space, joints=joints)
     elif kind == "JointTrajectory" or kind.endswith("ControllerState"):

@@ -38,16 +38,16 @@ def draft_rig_file(bag: Bag) -> str:
     longest_ns = max((times[-1] - times[0] for times in stamps.values()), default=0)
     for guess in used:
         times = stamps.get(guess.name, np.zeros(1, np.int64))
-        if (
-            guess.keys.get("space") in ("joint_position", "gripper", "pose")
-            and guess.name in stamps
-        ):
-            continue  # It holds until it is replaced, whatever its rate.
+        holds = guess.keys.get("space") in ("joint_position", "gripper", "pose")
+        intervals = np.diff(times)
+        is_steady = len(times) > 20 and intervals.max() < 3 * np.median(intervals)
+        if holds and guess.name in stamps and not is_steady:
+            continue  # It is sent on change, and holds until it is replaced.
         if len(times) < 3:
             guess.unused = "too few usable messages"
             continue
         guess.set("rate_hz", _round(measured_rate_hz(times)), f"from {len(times)} stamps")
-        if times[-1] - times[0] < _MIN_SHARE_OF_SPAN * longest_ns:
+        if "space" not in guess.keys and times[-1] - times[0] < _MIN_SHARE_OF_SPAN * longest_ns:
             guess.set("required", False, "it covers under half of the bag")
     used = [guess for guess in used if not guess.unused]
     if not used:

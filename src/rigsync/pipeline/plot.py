@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from rigsync.bags.clock_log import read_clock_log
 from rigsync.pipeline.motion import camera_motion
 from rigsync.pipeline.recording import Recording
+from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import runs
 
@@ -23,8 +25,11 @@ _COLUMNS = ("Samples", "Interval, ms", "Delivery delay, ms", "Skew from the step
 def plot_timing(recording: Recording, out: Path) -> None:
     """Write a picture; the suffix of `out` picks the format."""
     rig = recording.rig
-    motions = {name: camera_motion(recording, name) for name in rig.of_kind(Kind.CAMERA)}
-    shown = {name: motion for name, motion in motions.items() if motion}
+    shown = {}
+    for name in rig.of_kind(Kind.CAMERA):
+        with contextlib.suppress(DataError):  # Timing is worth seeing even if a picture is damaged.
+            if motion := camera_motion(recording, name):
+                shown[name] = motion
     rows = len(rig.streams) + len(shown) + 1
     figure = Figure(figsize=(16, 1.2 + 1.55 * rows), layout="constrained")
     figure.suptitle(

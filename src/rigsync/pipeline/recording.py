@@ -22,6 +22,8 @@ from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Times
 
+MAX_EMPTY_STEPS = 500_000
+
 
 class Recording:
     """Each stage is worked out when it is first asked for."""
@@ -140,6 +142,11 @@ class Recording:
 
     @cached_property
     def alignment(self) -> Alignment:
+        hours = (self.span_ns[1] - self.span_ns[0]) / 3600e9
+        count = sum(map(len, self._stamps_ns.values()))
+        if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):
+            cause = f"Its {count} samples are spread over {hours:.3g} hours"
+            raise RejectedError(cause, "If a clock jumped, set 'stamps: received'; or use --cut.")
         return align(self.rig, self._stamps_ns, *self.span_ns)
 
     @property
@@ -152,6 +159,9 @@ class Recording:
             elif set(sources := self.samples[name].stamp_sources) != {"header"}:
                 counts = ", ".join(f"{count} {source}" for source, count in sources.items())
                 notes.append(f"{name}: not every message has a stamp; times used: {counts}")
+        for name, match in self.alignment.matches.items():
+            if filled := (~match.valid).sum():
+                notes.append(f"{name}: {filled} of {len(match.valid)} steps have no sample in time")
         for name, stored in self._calibrated.items():
             filed_ms = self.rig_file.rig.streams[name].latency_ms
             if filed_ms != stored.latency_ms:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rigsync.quality import conduct, signals, timing
+from rigsync.quality import conduct, pictures, signals, timing
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
 
 # Raise this when a change to a check can change a verdict.
@@ -21,6 +21,7 @@ CHECKS: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     conduct.duration,
     timing.clock_lock,
     signals.not_finite,
+    pictures.cut_short,
     timing.clock_jump,
     timing.zero_stamps,
     timing.stamp_order,
@@ -40,7 +41,7 @@ CHECKS: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
     conduct.idle,
 )
 _HOLES = {"gap", "late_start", "early_end"}
-_NO_SAMPLES = {"not_finite", "clock_jump", "duplicate_stamps", "backward_stamps"}
+_NO_SAMPLES = {"not_finite", "undecodable", "clock_jump", "duplicate_stamps", "backward_stamps"}
 # A finding is left out where one of these, on the same stream and time, accounts for it.
 _CAUSES = dict.fromkeys(_HOLES, _NO_SAMPLES - {"backward_stamps"}) | {
     "backward_stamps": {"clock_jump", "zero_stamps"},

@@ -53,6 +53,18 @@ class PictureLog:
         self.seen[index] = zlib.crc32(content), *shares, frame.width, frame.height
 
 
+def cut_short(episode: Evidence) -> Iterator[Finding]:
+    """These count as lost frames, so a few are filled."""
+    for name, samples in episode.samples.items():
+        bad = ~samples.present.any(axis=1) & episode.inside(name, samples.stamps_ns)
+        for rows, span in stretches(bad, samples.stamps_ns, join_s=1):
+            what, measured = (
+                "the number of pictures that are cut short is",
+                (bad[rows].sum(), 0, ""),
+            )
+            yield episode.finding("undecodable", "review", name, span, measured, what, _CAMERA)
+
+
 def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[Finding]:
     series = episode.series[name]
     events_ns = series.stamps_ns - series.stream.latency_ns

@@ -29,7 +29,13 @@ def not_finite(episode: Evidence) -> Iterator[Finding]:
                 "the number of samples with NaN or infinity is",
                 (bad[rows].sum(), 0, ""),
             )
-            yield episode.finding("not_finite", "review", name, span, measured, what, _SENSOR)
+            # A command that is sent on change would otherwise hold its last good value.
+            fatal = (
+                episode.rig.streams[name].on_change and bad[rows].sum() > episode.rig.max_fill_steps
+            )
+            yield episode.finding(
+                "not_finite", "reject" if fatal else "review", name, span, measured, what, _SENSOR
+            )
 
 
 def out_of_range(episode: Evidence) -> Iterator[Finding]:

@@ -68,7 +68,10 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
                 remedy = (
                     "Make sure that one node publishes it, in order, with a new stamp each time."
                 )
-                yield episode.finding(check, "review", name, span, (count, 0, ""), what, remedy)
+                stuck = count > max(0.8 * len(flags), _MIN_SAMPLES)
+                severity: Severity = "reject" if stuck else "review"
+                remedy += " 'stamps: received' does without them." * bool(stuck)
+                yield episode.finding(check, severity, name, span, (count, 0, ""), what, remedy)
 
 
 def coverage(episode: Evidence) -> Iterator[Finding]:

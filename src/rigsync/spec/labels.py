@@ -20,8 +20,7 @@ from rigsync.spec.yaml_file import read_text
 
 MAX_BYTES = 16 << 20
 COLUMNS = ("bag", "start", "end", "task", "outcome", "operator", "date", "rig")
-_SYNONYMS = {"start_s": "start", "end_s": "end", "stop": "end", "rig_file": "rig"}
-_SYNONYMS |= {"instruction": "task", "operator_id": "operator"}
+_SYNONYMS = {"stop": "end", "instruction": "task", "result": "outcome"}
 _DATE = r"(\d{1,4})([-./])(\d{1,2})\2(\d{1,4})(?:[ T].*)?"
 
 
@@ -80,10 +79,14 @@ def labels_by_bag(labels: list[Label], folder: Path, bags: list[Path]) -> dict[P
     for label in labels:
         path = (folder / label.bag).resolve()
         matches = named.get(str(path)) or named.get(str(Path(label.bag)), [])
+        if not matches and path.is_file():
+            matches = named.get(str(path.parent), [])
         if len(matches) > 1:
             cause = f"{label.where}: '{label.bag}' could be {matches[0]} or {matches[1]}"
             raise UsageError(cause, "Give more of its path.")
-        if not matches and not path.exists():
+        if not matches and (
+            not path.exists() or any(path in bag.resolve().parents for bag in bags)
+        ):
             remedy = "Correct its name, remove the row, or give that bag too."
             raise UsageError(f"{label.where}: there is no bag '{label.bag}'", remedy)
         for bag in matches:
@@ -103,7 +106,7 @@ def seconds(text: str, decimal_comma: bool = False) -> float:
         text = text.replace(",", ".")
     elif decimal_comma and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise ValueError("It could be thousands or thousandths: use a comma or no separator.")
-    if not re.fullmatch(r"(\d+:){0,2}(\d+\.?\d*|\.\d+)([eE][-+]?\d)?", text) or len(text) > 24:
+    if not re.fullmatch(r"(\d+:){0,2}(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text) or len(text) > 24:
         raise ValueError("Write seconds, such as 83.5, or minutes and seconds, such as 1:23.5.")
     total = sum(float(part) * 60.0**n for n, part in enumerate(reversed(text.split(":"))))
     if total > 1e7:
@@ -115,27 +118,40 @@ def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
     """The filled cells of each row below the header, and whether decimals may have a comma."""
     text = read_text(path, MAX_BYTES, fallback="cp1252")
     for delimiter in ",;\t|":
-        rows = _rows(path, text, delimiter)
-        for line, cells in rows:
+        for line, cells in _rows(path, text, delimiter, strict=False):
             if line > 50:
                 break
-            names = [re.sub(r"\W+", "_", cell.lower()).strip("_") for cell in cells]
-            names = [_SYNONYMS.get(name, name) for name in names]
+            names = list(map(_column, cells))
             if "bag" in names and len(set(names) & set(COLUMNS)) > 1:
                 _check_header(f"{path}, line {line}", names)
+                rows = (row for row in _rows(path, text, delimiter, strict=True) if row[0] > line)
                 return list(_records(path, rows, names, cells)), delimiter == ";"
     remedy = f"Name the columns: bag, and any of {', '.join(COLUMNS[1:])}."
     raise UsageError(f"{path} has no header row with 'bag' and another column", remedy)
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _column(title: str) -> str:
+    """A header cell without its case, a remark in brackets, or a word such as "time" or "file"."""
+    name = re.sub(r"[\W_]+", "_", re.sub(r"[(\[].*", "", title.lower())).strip("_")
+    name = re.sub(
+        r"(?<=start)_(s|time)$|(?<=end)_(s|time)$|(?<=bag|rig)_(file|path|name)$", "", name
+    )
+    name = re.sub(r"(?<=stop)_(s|time)$|(?<=operator)_(id|name)$", "", name)
+    return _SYNONYMS.get(name, name)
+
+
+def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
     try:
         for cells in reader:
             if any(cells := [" ".join(cell.split()) for cell in cells]):
                 yield reader.line_num, cells
     except csv.Error as error:
-        raise UsageError(f"{path}, line {reader.line_num}: {error}", "Save it as CSV.") from None
+        raise UsageError(
+            f"{path}, line {reader.line_num}: {error}", "Look for a quote that is not closed."
+        ) from None
 
 
 def _check_header(where: str, names: list[str]) -> None:
@@ -143,6 +159,9 @@ def _check_header(where: str, names: list[str]) -> None:
         remedy = suggest(name, list(COLUMNS), cutoff=0.8)
         if name not in COLUMNS and remedy.startswith("Did"):
             raise UsageError(f"{where}: unknown column '{name}'", remedy)
+        for meant in sorted(set(name.split("_")) & set(COLUMNS) - set(names)):
+            remedy = f"Name it '{meant}', or something that does not hold that word."
+            raise UsageError(f"{where}: the column '{name}' would be ignored", remedy)
         if name in COLUMNS and names.count(name) > 1:
             raise UsageError(f"{where}: the column '{name}' is given twice", "Keep one.")
 

@@ -59,9 +59,12 @@ class Bench:
         assert self.servos.all("torque") == [1] * 6 and len(self.servos.writes) == written
 
 
-@pytest.fixture(params=[Feetech, Dynamixel], ids=lambda chain: chain.type)
+on_both_buses = pytest.mark.parametrize("seat", [Feetech, Dynamixel], indirect=True)
+
+
+@pytest.fixture
 def seat(request, tmp_path):
-    with Seat(tmp_path, request.param) as seat:
+    with Seat(tmp_path, getattr(request, "param", Feetech)) as seat:
         yield seat
 
 
@@ -70,12 +73,14 @@ def bench(seat, wait_until):
     return Bench(seat, wait_until)
 
 
+@on_both_buses
 def test_it_starts_disarmed_and_sets_the_goal_before_the_torque(bench):
     assert [write[1:] for write in bench.servos.writes[:2]] == [("goal", 2000), ("torque", 1)]
     bench.assert_holds("started")
     assert bench.servos.all("position") == [2000] * 6
 
 
+@on_both_buses
 def test_torque_stays_off_while_the_goal_is_not_confirmed(seat, wait_until):
     seat.follower.deaf = True
     bench = Bench(seat, wait_until)
@@ -102,6 +107,7 @@ def test_drive_counts_only_from_the_rig_file_on_disk(seat, source, wait_until):
     assert seat.follower.writes == []
 
 
+@on_both_buses
 def test_it_approaches_slowly_and_then_keeps_to_the_top_speed(bench):
     bench.run(1, 6)
     assert bench.follower.arm() == ""
@@ -157,6 +163,7 @@ def test_a_stalled_driver_disarms_though_the_command_is_fresh(bench):
     assert set(bench.servos.goals(1)) == {2000}
 
 
+@on_both_buses
 def test_a_silent_servo_stops_all_and_disarms(bench):
     bench.arm()
     bench.servos.silent.add(3)
@@ -169,6 +176,7 @@ def test_a_silent_servo_stops_all_and_disarms(bench):
     assert set(bench.servos.goals(1)) == {2000}
 
 
+@on_both_buses
 def test_a_reconnect_disarms(bench):
     bench.arm()
     bench.servos.close()
@@ -182,6 +190,7 @@ def test_a_reconnect_disarms(bench):
     assert bench.servos.all("position") == [1500] * 6
 
 
+@on_both_buses
 def test_a_servo_that_switched_itself_off_is_held_where_it_fell_once_it_is_well(bench):
     bench.arm()
     bench.servos.faults[2] = 4

@@ -24,9 +24,10 @@ from rigsync.devices.servo.calibration import (
 from rigsync.devices.servo.follower import Follower, Limits
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import absolute
+from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, Space, StampSource
+from rigsync.spec.yaml_file import read_text
 from rigsync.timing.device_clock import DeviceClock
 
 SILENT_S = 0.5
@@ -48,6 +49,12 @@ class ArmOptions(Options):
     @property
     def address(self) -> str:
         return self.port
+
+
+def driven_arms(rig: Rig) -> list[str]:
+    """The streams that have `drive: true`."""
+    drivers = {name: s.driver.model_dump() for name, s in rig.streams.items() if s.driver}
+    return [name for name, keys in drivers.items() if "drive" in keys and ArmOptions(**keys).drive]
 
 
 class ServoArm(Device[ArmOptions]):
@@ -193,9 +200,10 @@ class ServoArm(Device[ArmOptions]):
         if not self.own.drive:
             return "the rig was started without 'drive: true'"
         try:
-            stream = RigFile.load(Path(self._rig_file.origin)).rig.streams.get(self.name)
-            options = stream.driver.model_dump() if stream and stream.driver else {}
-            if ArmOptions.model_validate(options).drive:
+            text, running = read_text(Path(self._rig_file.origin)), self._rig_file
+            # Parsing would cost the loop a period or two.
+            on_disk = running if text == running.text and not running.changes else RigFile(text)
+            if self.name in driven_arms(on_disk.rig):
                 return ""
         except (RigsyncError, ValueError):
             pass

@@ -1,0 +1,65 @@
+"""Conversion obeys the trail, whenever it changes."""
+
+import shutil
+from pathlib import Path
+
+from converting import rigsync
+from faults import freeze
+from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import append_entry
+from rigsync.datasets.manifest import read_manifest
+from rigsync.quality.trail import Standing, add_review, in_force, read_trail
+from simulated import START_NS, simulate
+
+SAMPLE = Path(__file__).parents[1] / "samples/sidecar-v1-verdicts.jsonl"
+
+
+def test_people_override_rules_before_and_after_conversion(tmp_path):
+    good = simulate(1.6, size=(64, 48)).record(tmp_path / "bags", episode_id="good")
+    take = simulate(2.6, size=(64, 48), start_ns=START_NS + 10**10)
+    freeze(take, "wrist")
+    bad = take.record(tmp_path / "bags", episode_id="bad")
+
+    def converted(*options):
+        rigsync("convert", tmp_path / "bags", "--out", tmp_path / "out", "--workers", 1, *options)
+        return {episode["id"]: episode for episode in read_manifest(tmp_path / "out")["episodes"]}
+
+    assert list(converted()) == ["good"]
+    assert read_trail(Bag(bad).sidecar, "bad") == []
+    for _ in range(2):
+        assert rigsync("check", bad).code == 1
+    add_review(Bag(bad).sidecar, "bad", Standing.PASSED, "r1", "the wrist is not needed")
+    add_review(Bag(good).sidecar, "good", Standing.EXCLUDED, "r2", "wrong cup")
+    assert rigsync("check", bad, "--set=fps=15").code == 0
+    trail = read_trail(Bag(bad).sidecar, "bad")
+    assert [(v.by, v.word) for v in trail] == [
+        ("rule", "reject"),
+        ("person", "pass"),
+        ("rule", "reject"),
+    ]
+    episodes = converted()
+    assert list(episodes) == ["bad"]
+    assert episodes["bad"]["provenance"]["verdict"]["name"] == "r1"
+
+    add_review(Bag(good).sidecar, "good", Standing.REPAIRED, "r2")
+    append_entry(Bag(bad).sidecar, "record", changes={"tags": ["practice"], "trim_s": [0.5, 1.0]})
+    assert list(converted()) == ["good"]
+    assert converted("--tag", "practice")["bad"]["steps"] == 15
+
+
+def test_a_foreign_bag_keeps_its_trail_in_the_folder_named(tmp_path):
+    take = simulate(1.2, size=(64, 48))
+    bag, rig = take.write(tmp_path / "bag"), take.write_rig(tmp_path / "rig.yaml")
+    options = "--rig", rig, "--task", "t", "--sidecars", tmp_path / "notes"
+    assert rigsync("check", bag, *options).code == 0
+    (sidecar,) = (tmp_path / "notes").iterdir()
+    add_review(sidecar, Bag(bag).id, Standing.EXCLUDED, "r1")
+    moved = shutil.move(bag, tmp_path / "moved")
+    run = rigsync("convert", moved, *options, "--out", tmp_path / "out")
+    assert (run.code, "r1 marked it excluded" in run.err) == (1, True)
+
+
+def test_stored_verdicts_of_version_1_open():
+    trail = read_trail(SAMPLE, "bad")
+    assert (trail[0].findings[0].check, trail[0].findings[0].stream) == ("frozen", "wrist")
+    assert (in_force(trail).standing, in_force(trail).name) == (Standing.PASSED, "r1")
