@@ -15,7 +15,7 @@ unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
 # uv installs no bytecode, so without a cache every node would compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint format dev constraints
+.PHONY: bench demo test test-slow lint format dev constraints
 
 demo: .venv/.runtime
 	$(BIN)/rigsync demo --out demo
@@ -25,6 +25,10 @@ test: dev
 
 test-slow: dev
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)
+
+# CASES picks some by name. See docs/performance.md.
+bench: dev
+	$(BIN)/python bench/run.py $(CASES)
 
 lint: dev
 	$(BIN)/ruff check

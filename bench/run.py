@@ -1,0 +1,69 @@
+"""Run each case beside its baseline and print a Markdown table: python bench/run.py [CASE...]
+
+A case is a function that takes an empty scratch folder and yields `measure.Row`s. What several
+cases share may be kept in that folder's parent. A missed target is a row, not an error.
+"""
+
+import importlib
+import os
+import platform
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from measure import Row, UnavailableError
+
+# Name: "module:function", of a module in this folder.
+CASES = {
+    "convert": "offline:convert",
+}
+VERDICTS = {True: "yes", False: "**no**", None: ""}
+
+
+def machine():
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    memory_gb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {names[0] if names else platform.machine()}, "
+        f"{memory_gb:.0f} GB, Python {platform.python_version()}, "
+        f"load {os.getloadavg()[0]:.1f} at the start"
+    )
+
+
+def show(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def main(names):
+    if unknown := [name for name in names if name not in CASES]:
+        print(f"There is no case {unknown[0]}. Choose from: {' '.join(CASES)}", file=sys.stderr)
+        return 2
+    began, described, broken = time.monotonic(), machine(), False
+    show("Case", "rigsync", "Baseline", "Ratio", "Target", "Met")
+    print("|---" * 6 + "|")
+    with tempfile.TemporaryDirectory(prefix="rigsync-bench-") as shared:
+        for name in names or CASES:
+            module, function = CASES[name].split(":")
+            with tempfile.TemporaryDirectory(dir=shared) as scratch:
+                try:
+                    for row in getattr(importlib.import_module(module), function)(Path(scratch)):
+                        show_row(row)
+                except UnavailableError as reason:
+                    show_row(Row(name, f"not run: {reason}"))
+                except Exception:
+                    traceback.print_exc()
+                    show_row(Row(name, "failed to run", met=False))
+                    broken = True
+    print(f"\nMachine: {described}. The run took {time.monotonic() - began:.0f} s.")
+    return int(broken)
+
+
+def show_row(row):
+    show(row.case, row.ours, row.baseline, row.ratio, row.target, VERDICTS[row.met])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
