@@ -14,7 +14,7 @@ from rigsync.bags.finding import bag_files, find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, VERSION, append_entry, digest, read_entries
 from rigsync.pipeline.check import basis_of
 from rigsync.pipeline.takes import Reading, Take, planned_takes
-from rigsync.quality.trail import Standing, in_force, verdicts_in
+from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UsageError
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -28,6 +28,12 @@ _MAX_REST_S = 30.0
 class UnknownEpisodeError(UsageError):
     def __init__(self, cause: str, remedy: str = "Pick one from the list.") -> None:
         super().__init__(cause, remedy)
+
+
+def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
+    """Each reviewer's last blind judgement. These measure reviewers, and decide nothing."""
+    blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
+    return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id, episode_id)}
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,13 @@ class Summary:
         record = take.record
         trail = verdicts_in(entries, record.episode_id, take.whole.bag.sidecar)
         verdict = in_force(trail)
+        people = [each.name for each in trail if each.by == "person"]
         start_ns, stop_ns = record.start_ns, record.stop_ns
         return cls(
             record.episode_id,
             standing=verdict.standing if verdict else None,
             why=verdict.why if verdict else "",
-            reviewers=tuple(dict.fromkeys(each.name for each in trail if each.by == "person")),
+            reviewers=tuple(dict.fromkeys([*people, *golden_in(entries, record.episode_id)])),
             is_due=not verdict or (verdict.by == "rule" and verdict.basis != basis_of(take)),
             instruction=record.instruction,
             operator_id=record.operator_id,
