@@ -26,6 +26,7 @@ distribution = setup(
         (f"share/{NAME}/launch", files("launch/*.launch.py")),
         (f"share/{NAME}/config", files("config/*")),
         (f"share/{NAME}/config/ptp", files("config/ptp/*")),
+        (f"share/{NAME}/config/program", files("config/program/*")),
         (f"lib/{NAME}", files("scripts/*")),
     ],
     entry_points={"console_scripts": ["rigsync = rigsync.cli.app:main"]},

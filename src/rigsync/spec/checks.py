@@ -1,7 +1,8 @@
-"""The rig file's `checks:` and `tasks:`."""
+"""`checks:` and `tasks:`. A rig file has its own tasks, or takes those of its program file."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -44,4 +45,11 @@ class Task(Model):
     """A task of the protocol. Its `checks` replace those of the rig, key by key."""
 
     instruction: str = Field(min_length=1)
+    success: str = ""  # the rule by which operators and reviewers judge the outcome
     checks: Thresholds = Thresholds()
+
+
+def find_task(tasks: Mapping[str, Task], task_id: str, instruction: str) -> str | None:
+    """The id of the task that has this id, or else this wording."""
+    worded = (name for name, task in tasks.items() if task.instruction == instruction)
+    return task_id if task_id in tasks else next(worded, None)

@@ -49,6 +49,7 @@ class StreamRecord(Model):
     latency_ms: float = 0.0
     calibration: Calibration | None = None
     camera_info: CameraCalibration | None = None
+    settings: dict[str, str] = {}  # of a camera
     stamp_source: StampSource = StampSource.UNKNOWN
     stamp_faults: StampFaults | None = None
     messages: int | None = None
@@ -97,6 +98,7 @@ class EpisodeRecord(Shift):
                 latency_ms=stream.latency_ms,
                 calibration=stream.calibration,
                 camera_info=(cameras or {}).get(name),
+                settings=stream.camera_settings,
             )
             for name, stream in rig.streams.items()
         }

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
-from rigsync.spec.checks import Task, Thresholds
+from rigsync.spec.checks import Task, Thresholds, find_task
 from rigsync.spec.clock import ClockSettings, ClockSource
 from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.vocabulary import (
@@ -158,6 +158,13 @@ class Stream(Model):
         return units * len(self.fields) if len(units) == 1 else units
 
     @property
+    def camera_settings(self) -> dict[str, str]:
+        """What a kit can prescribe. A device's address is left out: it may hold a password."""
+        options = self.driver.model_dump(exclude={"device", "source"}) if self.driver else {}
+        settings = options | {"rate_hz": self.rate_hz, "mount": self.mount}
+        return {k: str(v) for k, v in settings.items() if v is not None and self.is_picture}
+
+    @property
     def latency_ns(self) -> int:
         return round(self.latency_ms * 1e6)
 
@@ -204,6 +211,7 @@ class Rig(Model):
     recording: Recording = Recording()
     checks: Thresholds = Thresholds()
     tasks: dict[Id, Task] = {}
+    program: str | None = None
     clock: ClockSettings = ClockSettings()
     hosts: dict[StreamName, IPv4Address] = {}
     streams: dict[StreamName, Stream] = Field(min_length=1)
@@ -243,6 +251,8 @@ class Rig(Model):
             for key in "limits", "max_speeds", "closed_at":
                 for name in set(getattr(checks, key)) - set(dimensions):
                     raise problem((*at, key, name), f"no '{name}'", suggest(name, dimensions))
+        if self.program and self.tasks:
+            raise problem("tasks", "the program file has the tasks", "Move these there.")
         if not any(stream.required for stream in self.streams.values()):
             raise problem("streams", "no stream is required", "Make at least one required.")
         return self
@@ -283,8 +293,7 @@ class Rig(Model):
 
     def thresholds(self, task_id: str, instruction: str) -> Thresholds:
         """The rig's `checks`, with those of the task that has this id or else this wording."""
-        worded = (task for task in self.tasks.values() if task.instruction == instruction)
-        task = self.tasks.get(task_id) or next(worded, None)
+        task = self.tasks.get(find_task(self.tasks, task_id, instruction) or "")
         own = task.checks.model_dump(exclude_unset=True) if task else {}
         return self.checks.model_copy(update=own)
 

@@ -1,0 +1,206 @@
+"""The program file: who may record what, where and with which kit, across many seats."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from rigsync.spec.camera import beside
+from rigsync.spec.checks import Positive, Task
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import Id, Model, problem, suggest
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import YamlFile, read_text
+
+
+def _iso_day(value: Any) -> Any:
+    # Left alone, pydantic would take a number for seconds since 1970.
+    if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d([ T]00:00(:00)?)?", value):
+        raise problem((), f"'{value}' is no date", "Write it as YYYY-MM-DD.")
+    return value
+
+
+def _words(value: Any) -> Any:
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+def _bare_is_empty(value: Any) -> Any:
+    """`op-01:` with nothing after it lists an operator of whom nothing is known yet."""
+    return {} if value is None else value
+
+
+Day = Annotated[datetime.date, BeforeValidator(_iso_day)]
+Ids = Annotated[tuple[Id, ...], BeforeValidator(_words)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Rights(Model):
+    """A signed document that lets what is recorded from `signed` to `until` be used."""
+
+    document: Text
+    signed: Day
+    until: Day | None = None
+
+
+class Site(Model):
+    rigs: dict[Id, str | None] = {}  # each seat, with the serial of its kit
+    held_out: bool = False
+    pilot_approved: Day | None = None
+    site_sheet: str = ""
+    rights: tuple[Rights, ...] = ()
+    withdrawn: Day | None = None
+
+
+class Kit(Model):
+    """`cameras` gives, by stream, the `rate_hz`, `mount` and driver options that it must have."""
+
+    serials: Annotated[tuple[Text, ...], BeforeValidator(_words)] = ()
+    cameras: dict[str, dict[str, str]] = {}
+
+
+class Operator(Model):
+    consent: Day | None = None
+    briefed: Day | None = None
+    withdrawn: Day | None = None
+
+
+class Quota(Model):
+    """Usable hours or episodes, of one site or task or of all."""
+
+    site: Id | None = None
+    task: Id | None = None
+    hours: Positive | None = None
+    episodes: PositiveInt | None = None
+    due: Day | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Quota:
+        if (self.hours is None) == (self.episodes is None):
+            raise problem((), "a quota has one target", "Give either 'hours' or 'episodes'.")
+        return self
+
+
+class Deviation(Model):
+    """It affects the `episodes` named; or else all from `date` to `until` that fit its lists."""
+
+    date: Day
+    until: Day | None = None
+    what: Text
+    sites: Ids = ()
+    rigs: Ids = ()
+    operators: Ids = ()
+    tasks: Ids = ()
+    episodes: Ids = ()
+    exclude: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Deviation:
+        if self.until and self.until < self.date:
+            raise problem("until", "it ends before it starts", "Correct 'date' or 'until'.")
+        if self.episodes and (self.sites or self.rigs or self.operators or self.tasks):
+            remedy = "Keep either 'episodes' or the other lists, or write two deviations."
+            raise problem("episodes", "it both names and describes its recordings", remedy)
+        return self
+
+
+class Program(Model):
+    """The content of a program file. `version` goes up with every change to it."""
+
+    format: Literal[1] = Field(alias="schema")
+    id: Id
+    version: PositiveInt
+    protocols: dict[str, Day] = {}  # each version, and the day from which it holds
+    sites: dict[Id, Annotated[Site, BeforeValidator(_bare_is_empty)]] = Field(min_length=1)
+    kits: dict[Id, Kit] = {}
+    tasks: dict[Id, Task] = {}
+    operators: dict[Id, Annotated[Operator, BeforeValidator(_bare_is_empty)]] = {}
+    quotas: tuple[Quota, ...] = ()
+    deviations: dict[Id, Deviation] = {}
+    golden: Ids = ()
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _known_format(cls, value: Any) -> int:
+        if str(value).strip() != "1":
+            remedy = "This rigsync reads schema 1: correct the number, or upgrade rigsync."
+            raise problem((), f"schema {value} is not known", remedy)
+        return 1
+
+    @model_validator(mode="after")
+    def _check_kits(self) -> Program:
+        serials: list[str] = []
+        for name, kit in self.kits.items():
+            for serial in kit.serials:
+                if serial in serials:
+                    at = ("kits", name, "serials")
+                    raise problem(at, f"'{serial}' is listed twice", "List each serial once.")
+                serials.append(serial)
+        seats: dict[str, str] = {}
+        for name, site in self.sites.items():
+            for rig, own in site.rigs.items():
+                place, seat = ("sites", name, "rigs", rig), f"{name}/{rig}"
+                if own and own not in serials:
+                    raise problem(place, f"no kit has the serial '{own}'", suggest(own, serials))
+                if own and seats.setdefault(own, seat) != seat:
+                    raise problem(place, f"{seats[own]} has '{own}' too", "Give it to one seat.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Program:
+        known = {
+            "site": list(self.sites),
+            "rig": [rig for site in self.sites.values() for rig in site.rigs],
+            "operator": list(self.operators),
+            "task": list(self.tasks),
+        }
+        named: list[tuple[tuple[str | int, ...], str, str | None]] = [
+            (("quotas", index, kind), kind, getattr(quota, kind))
+            for index, quota in enumerate(self.quotas)
+            for kind in ("site", "task")
+        ]
+        named += [
+            (("deviations", name, f"{kind}s"), kind, each)
+            for name, deviation in self.deviations.items()
+            for kind in known
+            for each in getattr(deviation, f"{kind}s")
+        ]
+        for at, kind, name in named:
+            if name is not None and name not in known[kind]:
+                raise problem(at, f"no {kind} '{name}'", suggest(name, known[kind]))
+        if len(set(self.protocols.values())) < len(self.protocols):
+            raise problem("protocols", "two versions start on one day", "Keep one of them.")
+        return self
+
+    @classmethod
+    def parse(cls, text: str, origin: str = "The program file") -> Program:
+        file = YamlFile(text, origin)
+        return file.validate(cls, file.data)
+
+    @classmethod
+    def load(cls, path: Path) -> Program:
+        return cls.parse(read_text(path), str(path))
+
+    @property
+    def held_out_sites(self) -> frozenset[str]:
+        return frozenset(name for name, site in self.sites.items() if site.held_out)
+
+    def protocol_on(self, day: datetime.date) -> str | None:
+        begun = [(since, version) for version, since in self.protocols.items() if since <= day]
+        return max(begun)[1] if begun else None
+
+
+def program_path(rig_file: RigFile) -> Path | None:
+    return beside(rig_file, rig_file.rig.program) if rig_file.rig.program else None
+
+
+def load_program(rig_file: RigFile) -> Program | None:
+    """What a rig file on disk names under `program`. The copy in a bag never needs it."""
+    path = program_path(rig_file)
+    try:
+        return Program.load(path) if path else None
+    except UsageError as error:
+        raise rig_file.error(("program",), *error.args) from None

@@ -1,0 +1,157 @@
+"""An episode record against the program: its flags, and whether it may be released."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from rigsync.spec.checks import find_task
+from rigsync.spec.program import Program
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN
+
+
+class Flag(NamedTuple):
+    code: str
+    message: str
+
+
+def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
+    """All that the record alone shows to be amiss. It includes the `release_bars`."""
+    found = [*_seat(program, record), *_conduct(program, record), *release_bars(program, record)]
+    for name in deviations(program, record):
+        found.append(_deviation(program, name))
+    return list(dict.fromkeys(found))
+
+
+def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
+    """Why it may not be released: withdrawn, rights, pilot, consent, deviation."""
+    site_id, operator_id, day = record.site_id, record.operator_id, _day(record)
+    site, operator = program.sites.get(site_id), program.operators.get(operator_id)
+    when, bars = "" if day else " (the day of the recording is unknown)", []
+    if site and site.withdrawn:
+        bars.append(Flag("withdrawn", f"site {site_id} withdrew on {site.withdrawn}"))
+    if operator and operator.withdrawn:
+        bars.append(Flag("withdrawn", f"operator {operator_id} withdrew on {operator.withdrawn}"))
+    if not (site and any(_within(day, each.signed, each.until) for each in site.rights)):
+        bars.append(Flag("rights", f"site {site_id} has no rights document in force{when}"))
+    if not (site and _within(day, site.pilot_approved)):
+        bars.append(Flag("pilot", f"site {site_id} has no pilot approval in force{when}"))
+    if not (operator and _within(day, operator.consent)):
+        bars.append(Flag("consent", f"operator {operator_id} has no consent in force{when}"))
+    excluding = [name for name in deviations(program, record) if program.deviations[name].exclude]
+    return bars + [_deviation(program, name) for name in excluding]
+
+
+def deviations(program: Program, record: EpisodeRecord) -> list[str]:
+    """The ids of those that affect it."""
+    found, day = [], _day(record)
+    for name, each in program.deviations.items():
+        fits = _within(day, each.date, each.until or each.date) and all(
+            own in listed or not listed
+            for own, listed in [
+                (record.site_id, each.sites),
+                (record.rig_id, each.rigs),
+                (record.operator_id, each.operators),
+                (record.task_id, each.tasks),
+            ]
+        )
+        if record.episode_id in each.episodes if each.episodes else fits:
+            found.append(name)
+    return found
+
+
+def seat_of(record: EpisodeRecord) -> str:
+    return f"{record.site_id}/{record.rig_id}"
+
+
+def claims(record: EpisodeRecord) -> list[str]:
+    """What only one seat may use, such as "kit K-001" and "calibration 3f9a"."""
+    ids = [s.calibration.id for s in record.streams.values() if s.calibration]
+    lenses = [s.camera_info for s in record.streams.values() if s.camera_info]
+    ids += [lens.scan.id for lens in lenses if lens.scan]
+    named = [("kit", record.kit_serial), *(("calibration", each) for each in ids)]
+    return sorted({f"{kind} {name}" for kind, name in named if name != UNKNOWN})
+
+
+def shared_flags(seats_by_claim: Mapping[str, Collection[str]]) -> list[Flag]:
+    """What takes more than one record to see, given the seats that have made each claim."""
+    return [
+        Flag(f"shared_{claim.split()[0]}", f"{claim} is used by {' and '.join(sorted(set(seats)))}")
+        for claim, seats in sorted(seats_by_claim.items())
+        if len(set(seats)) > 1
+    ]
+
+
+def _seat(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
+    site, serial = program.sites.get(record.site_id), record.kit_serial
+    if site is None:
+        yield Flag("site", f"site {record.site_id} is not in the program")
+    else:
+        if site.rigs and record.rig_id not in site.rigs:
+            yield Flag("rig", f"rig {record.rig_id} is not listed for site {record.site_id}")
+        if not site.site_sheet:
+            yield Flag("site_sheet", f"site {record.site_id} has no site sheet")
+    kit = next((kit for kit in program.kits.values() if serial in kit.serials), None)
+    if kit is None:
+        if program.kits:
+            yield Flag("kit", f"kit {serial} is not in the program")
+        return
+    holders = [
+        f"{name}/{rig}"
+        for name, each in program.sites.items()
+        for rig, own in each.rigs.items()
+        if own == serial
+    ]
+    yield from shared_flags({f"kit {serial}": [*holders, seat_of(record)]})
+    for camera, wanted in kit.cameras.items():
+        if camera not in record.streams:
+            yield Flag("camera", f"{seat_of(record)} lacks the kit's camera {camera}")
+            continue
+        for key, value in wanted.items():
+            actual = record.streams[camera].settings.get(key, "not set")
+            if _plain(actual) != _plain(value):
+                what = f"{camera}.{key} of {seat_of(record)} is {actual}"
+                yield Flag("camera", f"{what}, and the kit's is {value}")
+
+
+def _conduct(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
+    day, used = _day(record), record.protocol_version
+    due = program.protocol_on(day or datetime.date.max)
+    if program.protocols and used not in program.protocols:
+        yield Flag("protocol", f"protocol {used} is not in the program")
+    elif due and program.protocols[used] < program.protocols[due]:
+        yield Flag("protocol", f"{seat_of(record)} is on protocol {used}, which {due} replaced")
+    task_id = find_task(program.tasks, record.task_id, record.instruction)
+    if program.tasks and (task_id is None or record.task_id not in (task_id, UNKNOWN)):
+        name = record.instruction if record.task_id == UNKNOWN else record.task_id
+        yield Flag("task", f"task '{name}' is not in the program")
+    elif task_id and (wording := program.tasks[task_id].instruction) != record.instruction:
+        yield Flag("wording", f"task {task_id} is worded '{record.instruction}', not '{wording}'")
+    operator = program.operators.get(record.operator_id)
+    if operator is None:
+        yield Flag("operator", f"operator {record.operator_id} is not in the program")
+    elif not _within(day, operator.briefed):
+        yield Flag("briefing", f"operator {record.operator_id} was not briefed beforehand")
+
+
+def _deviation(program: Program, name: str) -> Flag:
+    return Flag("deviation", f"deviation {name}: {program.deviations[name].what}")
+
+
+def _day(record: EpisodeRecord) -> datetime.date | None:
+    return None if record.date == UNKNOWN else datetime.date.fromisoformat(record.date)
+
+
+def _within(
+    day: datetime.date | None, first: datetime.date | None, last: datetime.date | None = None
+) -> bool:
+    return day is not None and first is not None and first <= day <= (last or day)
+
+
+def _plain(setting: str) -> float | str:
+    try:
+        return float(setting)
+    except ValueError:
+        return setting.casefold()
