@@ -1,4 +1,7 @@
-"""Whether the cameras are as late as the rig file says. A session shares one measurement."""
+"""Whether the cameras are as late as the rig file says, and still where they were scanned.
+
+A session shares one measurement of latency. Both measurements go to the sidecar, for reports.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,12 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry, read_entries
 from rigsync.pipeline.recording import Recording
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
-from rigsync.spec.errors import DataError
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.camera import load_calibration
+from rigsync.spec.checks import Thresholds
+from rigsync.spec.errors import DataError, RigsyncError
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, Mount
 
 MIN_EPISODE_S = 10.0
 MAX_TRIES = 3
@@ -22,8 +29,10 @@ def latency_findings(
     episode: Evidence, recording: Recording, measure: bool | None
 ) -> Iterator[Finding]:
     """With `measure` None, only if the session has no result yet; with False, never."""
+    if measure is not False:
+        measure_movement(recording.bag, recording.rig_file)
     if measure or (measure is None and is_latency_due(recording.bag)):
-        conclusive = [_measure(recording)]
+        conclusive = [_measure(recording, episode.limits)]
     else:
         conclusive = [streams for streams in _of_session(recording.bag).values() if streams]
     if not any(conclusive):
@@ -34,7 +43,7 @@ def latency_findings(
         if {name, reference} <= episode.rig.streams.keys():
             latency_ms += episode.rig.streams[reference].latency_ms
             error_ms = latency_ms - episode.rig.streams[name].latency_ms
-            limit_ms = max(episode.limits.max_latency_error_ms, 3 * uncertainty_ms)
+            limit_ms = _limit_ms(episode.limits.max_latency_error_ms, uncertainty_ms)
             if abs(error_ms) > limit_ms:
                 what = f"its latency is {latency_ms:.1f} ms, off the rig file's by"
                 remedy = "Run `rigsync calibrate` with --write and --apply-to."
@@ -51,7 +60,56 @@ def is_latency_due(bag: Bag) -> bool:
     return not any(tried.values()) and bag.sidecar not in tried and len(tried) < MAX_TRIES
 
 
-def _measure(recording: Recording) -> dict[str, Any]:
+def measure_movement(bag: Bag, rig_file: RigFile) -> None:
+    """Note, once, how far each fixed camera is from the reference picture beside `rig_file`."""
+    record, cameras = bag.record, rig_file.rig.of_kind(Kind.CAMERA)
+    names = [n for n, s in cameras.items() if s.mount is Mount.FIXED and s.camera_info]
+    if not (names and record and record.checksums and bag.sidecar):
+        return
+    from rigsync.devices.camera_moved import camera_moved, reference_path  # It loads OpenCV.
+
+    # A bag or a reference that cannot be read is reported by the checks and by preflight.
+    with contextlib.suppress(RigsyncError, OSError):
+        if any(entry["kind"] == "movement" for entry in read_entries(bag.sidecar)):
+            return
+        recording, found = Recording(bag), {}
+        for name in filter(recording.series.__contains__, names):
+            reference, stored = reference_path(rig_file, name), record.streams.get(name)
+            # After a new scan, the picture on disk is no longer this episode's reference.
+            if reference and stored and stored.camera_info == load_calibration(rig_file, name):
+                (picture,) = recording.pictures(name, [len(recording.series[name].stamps_ns) - 1])
+                movement = camera_moved(reference, picture.frame.to_ndarray(format="rgb24"))
+                found[name] = {"shift_px": movement.shift_px, "moved": movement.moved}
+        if found:
+            append_entry(bag.sidecar, "movement", streams=found)
+
+
+def camera_measurements(
+    record: EpisodeRecord, entries: list[dict[str, Any]]
+) -> list[tuple[str, str, float, float, bool]]:
+    """From one episode's sidecar: camera, measure, value, what it should be, whether it is off.
+
+    The measures are `latency_ms` and `shift_px`.
+    """
+    last = {entry["kind"]: entry for entry in entries}
+    found, latency = [], last.get("latency", {})
+    for name, (later_ms, uncertainty_ms, reference) in latency.get("streams", {}).items():
+        if {name, reference} <= record.streams.keys():
+            latency_ms = later_ms + record.streams[reference].latency_ms
+            assumed_ms = record.streams[name].latency_ms
+            is_off = abs(latency_ms - assumed_ms) > _limit_ms(latency["limit_ms"], uncertainty_ms)
+            found.append((name, "latency_ms", round(latency_ms, 2), assumed_ms, is_off))
+    for name, movement in last.get("movement", {}).get("streams", {}).items():
+        if movement["shift_px"] is not None:
+            found.append((name, "shift_px", round(movement["shift_px"], 2), 0.0, movement["moved"]))
+    return found
+
+
+def _limit_ms(allowed_ms: float, uncertainty_ms: float) -> float:
+    return max(allowed_ms, 3 * uncertainty_ms)
+
+
+def _measure(recording: Recording, limits: Thresholds) -> dict[str, Any]:
     """By camera: how much later than the reference it is, the uncertainty, and the reference."""
     from rigsync.pipeline import motion  # OpenCV is slow to load, and most checks need none.
     from rigsync.timing.latency import estimate_latency
@@ -67,9 +125,8 @@ def _measure(recording: Recording) -> dict[str, Any]:
     record = recording.bag.record
     if record and record.checksums and recording.bag.sidecar:
         with contextlib.suppress(OSError):
-            append_entry(
-                recording.bag.sidecar, "latency", session=_session(recording.bag), streams=found
-            )
+            content = {"session": _session(recording.bag), "limit_ms": limits.max_latency_error_ms}
+            append_entry(recording.bag.sidecar, "latency", streams=found, **content)
     return found
 
 
