@@ -21,6 +21,7 @@ from rigsync.live.running import Address, announce
 from rigsync.live.topics import driven_topics
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.model import Model
+from rigsync.spec.program import load_program
 from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import Location
@@ -62,6 +63,8 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
     _check_topics(rig_file)
     rig, rig_path, data = rig_file.rig, rig_path.resolve(), data.resolve()
     host, namespace = this_host(rig), namespace_of(rig, data)
+    if host == rig.main_host:
+        load_program(rig_file)
     with contextlib.ExitStack() as claims:
         if host:
             claims.enter_context(claim_part(namespace))

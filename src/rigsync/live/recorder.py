@@ -14,6 +14,7 @@ from rigsync.bags.writer import mark_discarded
 from rigsync.live.capture import Capture, Tally
 from rigsync.live.control import Ending, Status, checked
 from rigsync.live.logbook import BAGS_FOLDER, Logbook, changed_shift
+from rigsync.live.protocol import SeatProtocol
 from rigsync.live.readiness import assess, mixed_streams
 from rigsync.live.sources import Source, rolls_s, sources_of
 from rigsync.live.time_watch import TimeWatch
@@ -47,6 +48,7 @@ class Recorder:
     def __init__(self, rig_file: RigFile, data: Path, namespace: str = "") -> None:
         self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
         self._cameras = load_calibrations(rig_file)
+        self._protocol = SeatProtocol(rig_file)
         self.sources = sources_of(self._rig, namespace)
         self._time = TimeWatch(self._rig.clock, self._rig.hosts)
         self._streams = {
@@ -115,6 +117,7 @@ class Recorder:
             )
             clock_problems, clock_warnings = self._time.assess()
             warnings += self._time.device_warnings()
+            warnings += self._protocol.warnings(self._logbook.shift)
             of_streams = self._streams.values()
             warnings += [
                 s.problem for s in self.sources.values() if s.problem and s not in of_streams
@@ -135,12 +138,12 @@ class Recorder:
 
     def set_shift(self, **shift: str) -> Status:
         with self._one_command:
-            self._save(shift=changed_shift(self._logbook.shift, shift))
+            self._save(shift=self._protocol.completed(changed_shift(self._logbook.shift, shift)))
             return self.status()
 
     def start(self, **shift: str) -> Status:
         with self._one_command:
-            new_shift = changed_shift(self._logbook.shift, shift)
+            new_shift = self._protocol.completed(changed_shift(self._logbook.shift, shift))
             if self._capture:
                 raise UsageError("An episode is already being recorded", "Stop or discard it.")
             if new_shift.instruction == UNKNOWN:
@@ -211,6 +214,7 @@ class Recorder:
                 self._cameras,
                 episode_id=episode_id,
                 take=take,
+                program=self._protocol.for_record(shift),
                 start_ns=start_ns,
                 **shift.model_dump(),
             )

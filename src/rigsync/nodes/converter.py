@@ -10,7 +10,7 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.pipeline.check import check
 from rigsync.pipeline.convert import Settings, convert
-from rigsync.pipeline.latency_check import is_latency_due
+from rigsync.pipeline.latency_check import is_latency_due, measure_movement
 from rigsync.pipeline.takes import Reading
 from rigsync.pipeline.watch import BagWatch
 from rigsync.spec.errors import RigsyncError
@@ -39,6 +39,8 @@ def run(shell: Shell) -> None:
             _judge(shell, [bag for bag in bags if not _has_verdict(bag)], latency=False)
             report = convert(bags, shell.data / "dataset", Settings(), progress=stop_if_asked)
             added = [result.bag for result in report.results if result.status == "converted"]
+            for bag in added:
+                measure_movement(Bag(bag), shell.rig_file)
             _judge(shell, [bag for bag in added[-1:] if is_latency_due(Bag(bag))], latency=None)
         except _StoppedError:
             return

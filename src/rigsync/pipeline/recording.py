@@ -15,6 +15,7 @@ from rigsync.bags.pictures import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples, read_samples
 from rigsync.bags.series import Series
 from rigsync.spec.errors import RejectedError, UsageError
+from rigsync.spec.program import with_tasks
 from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
@@ -84,7 +85,7 @@ class Recording:
     @cached_property
     def rig(self) -> Rig:
         """The rig file that was given; or the bag's own, with the latencies of its sidecar."""
-        rig = self.rig_file.rig
+        rig = with_tasks(self.rig_file, self.bag.record)
         if self._is_override:
             return rig
         streams = rig.streams | {

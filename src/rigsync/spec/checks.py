@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_serializer
 
-from rigsync.spec.model import Model
+from rigsync.spec.model import Model, problem, suggest
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -15,11 +15,25 @@ RecordField = Literal[
     "session_id", "operator_id", "scene_id", "task_id", "site_id", "kit_serial", "protocol_version"
 ]
 
+# What a finding can be called, and so what `off` can name.
+CHECK_NAMES = """
+    backward_stamps black checksum clock_drift clock_jump clock_lock cut_off depth_range device
+    dropped duplicate_stamps early_end empty_grasp force_envelope force_spike frozen gap idle jump
+    late_start latency loss missing_stream not_finite other_clock out_of_range program rate record
+    saturated size_change skew task time_limit too_short tracking undecodable zero_stamps
+""".split()  # noqa: SIM905
+
+
+def _check_name(name: str) -> str:
+    if (plain := name.strip().lower()) not in CHECK_NAMES:
+        raise problem((), f"there is no check '{name}'", suggest(name, CHECK_NAMES))
+    return plain
+
 
 class Thresholds(Model):
     """`limits`, `max_speeds` and `closed_at` are by dimension, such as `arm.gripper`."""
 
-    off: tuple[str, ...] = ()
+    off: tuple[Annotated[str, AfterValidator(_check_name)], ...] = ()
     required_fields: tuple[RecordField, ...] = ()
     max_loss_share: Share = 0.02
     max_rate_error_share: Share = 0.03
@@ -47,6 +61,11 @@ class Task(Model):
     instruction: str = Field(min_length=1)
     success: str = ""  # the rule by which operators and reviewers judge the outcome
     checks: Thresholds = Thresholds()
+
+    @field_serializer("checks")
+    def _only_its_own(self, checks: Thresholds) -> dict[str, Any]:
+        # A stored default would come back as a key that replaces the rig's.
+        return checks.model_dump(mode="json", exclude_unset=True)
 
 
 def find_task(tasks: Mapping[str, Task], task_id: str, instruction: str) -> str | None:

@@ -10,9 +10,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from rigsync.spec.camera import beside
-from rigsync.spec.checks import Positive, Task
+from rigsync.spec.checks import Positive, Task, find_task
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import Id, Model, problem, suggest
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import YamlFile, read_text
 
@@ -204,3 +206,20 @@ def load_program(rig_file: RigFile) -> Program | None:
         return Program.load(path) if path else None
     except UsageError as error:
         raise rig_file.error(("program",), *error.args) from None
+
+
+def with_tasks(rig_file: RigFile, record: EpisodeRecord | None) -> Rig:
+    """The rig under which a bag is read, with the tasks that its program gives it.
+
+    Our own bags bring their task along. For others it takes the program file, if that is there.
+    """
+    rig, path = rig_file.rig, program_path(rig_file)
+    if rig.tasks:
+        return rig
+    if record is None:
+        tasks = Program.load(path).tasks if path and path.is_file() else {}
+    else:
+        tasks = record.program.tasks if record.program else {}
+        # A reviewer may have given it another task since.
+        tasks = tasks if find_task(tasks, record.task_id, record.instruction) else {}
+    return rig.model_copy(update={"tasks": tasks})

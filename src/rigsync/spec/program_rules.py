@@ -25,6 +25,13 @@ def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
     return list(dict.fromkeys(found))
 
 
+def seat_flags(program: Program, record: EpisodeRecord) -> list[Flag]:
+    """Those that hold whoever records whatever at this seat."""
+    anyone = record.model_copy(update={"operator_id": UNKNOWN})
+    of_shift = ("operator", "consent", "task", "wording")
+    return [flag for flag in flags(program, anyone) if flag.code not in of_shift]
+
+
 def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
     """Why it may not be released: withdrawn, rights, pilot, consent, deviation."""
     site_id, operator_id, day = record.site_id, record.operator_id, _day(record)

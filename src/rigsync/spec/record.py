@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from rigsync import __version__
 from rigsync.spec.camera import CameraCalibration
+from rigsync.spec.checks import Task
 from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Id, Model
@@ -57,6 +58,14 @@ class StreamRecord(Model):
     dropped: int = 0  # those of `lost` that the recorder itself could not keep
 
 
+class ProgramRecord(Model):
+    """The program in force, with the episode's own task, so that the bag needs no other file."""
+
+    id: str
+    version: int
+    tasks: dict[str, Task] = {}
+
+
 class EpisodeRecord(Shift):
     """Text that is not known says "unknown", and numbers that are not known are None."""
 
@@ -67,6 +76,7 @@ class EpisodeRecord(Shift):
     kit_serial: str = UNKNOWN
     take: int | None = Field(default=None, ge=1)
     protocol_version: str = UNKNOWN
+    program: ProgramRecord | None = None
     embodiment: str = UNKNOWN
     control_rate_hz: int | None = None
     action_space: dict[str, Space] = {}

@@ -1,0 +1,53 @@
+"""What a seat knows of its tasks and its program, as it was when the rig started."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+
+from rigsync.spec.checks import find_task
+from rigsync.spec.program import load_program
+from rigsync.spec.program_rules import Flag, flags, seat_flags
+from rigsync.spec.record import EpisodeRecord, ProgramRecord, Shift
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import UNKNOWN
+
+
+class SeatProtocol:
+    def __init__(self, rig_file: RigFile) -> None:
+        self.program = load_program(rig_file)
+        self._rig = rig_file.rig
+        self._tasks = (self.program or self._rig).tasks
+        # The status asks many times a second.
+        self._flags = functools.lru_cache(1)(self._find_flags)
+
+    def completed(self, shift: Shift) -> Shift:
+        """A known task's id gives its wording, and its wording gives its id."""
+        task_id = find_task(self._tasks, shift.task_id, shift.instruction)
+        if task_id and shift.instruction == UNKNOWN:
+            return shift.model_copy(update={"instruction": self._tasks[task_id].instruction})
+        if task_id and shift.task_id == UNKNOWN:
+            return shift.model_copy(update={"task_id": task_id})
+        return shift
+
+    def for_record(self, shift: Shift) -> ProgramRecord | None:
+        if self.program is None:
+            return None
+        task_id = find_task(self._tasks, shift.task_id, shift.instruction)
+        tasks = {task_id: self._tasks[task_id]} if task_id else {}
+        return ProgramRecord(id=self.program.id, version=self.program.version, tasks=tasks)
+
+    def warnings(self, shift: Shift | None = None) -> list[str]:
+        """What an episode that started now would be flagged for; with no shift, the seat alone."""
+        today = datetime.datetime.now(datetime.timezone.utc).date()
+        return [flag.message for flag in self._flags(shift, today)]
+
+    def _find_flags(self, shift: Shift | None, day: datetime.date) -> list[Flag]:
+        if self.program is None:
+            return []
+        known = shift.model_dump() if shift else {}
+        record = EpisodeRecord.of_rig(self._rig, episode_id="next", recorded_on=day, **known)
+        if shift is None:
+            return seat_flags(self.program, record)
+        has_task = shift.instruction != UNKNOWN or shift.task_id != UNKNOWN
+        return [flag for flag in flags(self.program, record) if has_task or flag.code != "task"]
