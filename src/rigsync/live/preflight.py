@@ -16,6 +16,7 @@ from rigsync.bags.pictures import PictureDecoder
 from rigsync.devices.camera_moved import camera_moved, reference_path
 from rigsync.devices.device import Probe
 from rigsync.devices.servo.calibration import calibration_path
+from rigsync.live.protocol import SeatProtocol
 from rigsync.spec.camera import load_calibration
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.errors import RigsyncError
@@ -93,9 +94,19 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[Check]:
             for result, message in _until_error(found):
                 result = "warn" if result == "fail" and not stream.required else result
                 checks.append(Check(check, name, result, message))
+            if check == "device" and heard.newest is None and _is_away(name, survey):
+                break  # That its topic is silent too would only bury the cause.
     for host in rig.hosts or survey.clocks or ["this host"]:
         checks.append(Check("clock", host, *_clock(survey.clocks.get(host))))
+    checks += [Check("program", rig.rig.id, *each) for each in _until_error(_program(rig_file))]
     return [*checks, Check("disk", str(data), *_disk(rig_file, survey, data))]
+
+
+def _program(rig_file: RigFile) -> Iterator[Verdict]:
+    seat = SeatProtocol(rig_file)
+    yield from (("warn", warning) for warning in seat.warnings())
+    if seat.program and not seat.warnings():
+        yield "pass", f"The seat is as version {seat.program.version} of {seat.program.id} says"
 
 
 def _until_error(verdicts: Iterator[Verdict]) -> Iterator[Verdict]:
@@ -103,6 +114,11 @@ def _until_error(verdicts: Iterator[Verdict]) -> Iterator[Verdict]:
         yield from verdicts
     except RigsyncError as error:
         yield "fail", str(error)
+
+
+def _is_away(name: str, survey: Survey) -> bool:
+    error = survey.drivers.get(name, {}).get("device_error")
+    return bool(error) or isinstance(survey.probes.get(name), RigsyncError)
 
 
 def _device(name: str, survey: Survey) -> Iterator[Verdict]:
