@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_v
 
 from rigsync.spec.checks import Task, Thresholds, find_task
 from rigsync.spec.clock import ClockSettings, ClockSource
+from rigsync.spec.console import ConsoleSettings
 from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.vocabulary import (
     UNKNOWN,
@@ -180,6 +181,7 @@ class Identity(Model):
 class Recording(Model):
     pre_roll_s: float = Field(default=0.5, ge=0, le=10)
     post_roll_s: float = Field(default=0.3, ge=0, le=10)
+    reserve_gb: float = Field(default=2, ge=0)
     extra_topics: tuple[Topic, ...] = ()
     shared_topics: tuple[Topic, ...] = ()
 
@@ -213,6 +215,7 @@ class Rig(Model):
     tasks: dict[Id, Task] = {}
     program: str | None = None
     clock: ClockSettings = ClockSettings()
+    console: ConsoleSettings = ConsoleSettings()
     hosts: dict[StreamName, IPv4Address] = {}
     streams: dict[StreamName, Stream] = Field(min_length=1)
 

@@ -1,0 +1,92 @@
+"""The rig file's `console:`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator, model_validator
+
+from rigsync.spec.model import Id, Model, Topic, problem, suggest
+from rigsync.spec.vocabulary import Reason
+
+# Those that an operator can tell. The others are the rig's own.
+REASONS = (
+    Reason.MISSED_GRASP.value,
+    Reason.DROPPED_OBJECT.value,
+    Reason.WRONG_OBJECT.value,
+    Reason.COLLISION.value,
+    Reason.OPERATOR_ERROR.value,
+    Reason.SCENE_ERROR.value,
+    Reason.HARDWARE_FAULT.value,
+    Reason.OTHER.value,
+)
+OUTCOMES = ("success", "partial", "failure")
+DEFAULT_KEYS = {
+    "start": ("space", "button0"),
+    "success": ("s", "button1"),
+    "partial": ("p", "button2"),
+    "failure": ("f", "button3"),
+    "redo": ("r", "button4"),
+    "next_block": ("n", "button5"),
+    "mute": ("m",),
+    "arm": ("e",),
+    "disarm": ("d",),
+    **{reason: (str(number),) for number, reason in enumerate(REASONS, 1)},
+}
+NAMED_KEYS = ("space", "enter", "backspace", "left", "right", "up", "down", "pageup", "pagedown")
+# Actions of different groups are never on offer together, so one pedal can serve them in turn.
+_TURNS = {"start": 0, "next_block": 1, **dict.fromkeys(OUTCOMES, 2)}
+
+
+class ConsoleSettings(Model):
+    host: str = "127.0.0.1"
+    port: int | None = Field(default=None, ge=0, le=65535)
+    block_episodes: int = Field(default=25, ge=1, le=10_000)
+    reset_s: float = Field(default=10.0, ge=0, le=3600)
+    verdict_wait_s: float = Field(default=30.0, ge=0, le=3600)
+    preview_hz: float = Field(default=5.0, gt=0, le=30)
+    operators: tuple[Id, ...] = ()
+    scenes: tuple[Id, ...] = ()
+    joy_topic: Topic | None = None
+    keys: dict[str, tuple[str, ...]] = {}
+
+    @field_validator("operators", "scenes", mode="before")
+    @classmethod
+    def _one_word_is_a_list(cls, value: Any) -> Any:
+        return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _one_key_is_a_list(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        lists = {a: keys if isinstance(keys, list | tuple) else [keys] for a, keys in value.items()}
+        return {a: [str(k).lower() for k in keys if k is not None] for a, keys in lists.items()}
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> ConsoleSettings:
+        holders: dict[str, list[str]] = {}
+        for action, keys in self.keys.items():
+            at = ("keys", action)
+            if action not in DEFAULT_KEYS:
+                raise problem(at, f"no action '{action}'", suggest(action, list(DEFAULT_KEYS)))
+            for key in dict.fromkeys(keys):
+                if key not in NAMED_KEYS and not re.fullmatch(r"\S|button(0|[1-9]\d?)", key):
+                    remedy = f"Use one character, button0 to button99, {', '.join(NAMED_KEYS)}."
+                    raise problem(at, f"'{key}' is no key", remedy)
+                for other in holders.setdefault(key, []):
+                    if not {action, other} <= set(_TURNS) or _TURNS[action] == _TURNS[other]:
+                        remedy = "Only start, next_block and one outcome can share a key."
+                        raise problem(at, f"'{key}' is the key of {other} too", remedy)
+                holders[key].append(action)
+        return self
+
+    @property
+    def key_map(self) -> dict[str, tuple[str, ...]]:
+        """Every action's keys. A key that the rig file uses loses its default meaning."""
+        used = {key for keys in self.keys.values() for key in keys}
+        return {
+            action: self.keys.get(action, tuple(key for key in keys if key not in used))
+            for action, keys in DEFAULT_KEYS.items()
+        }
