@@ -24,8 +24,20 @@ def calibration(homing_offset=-300, names=SO101):
     }
 
 
+@contextlib.contextmanager
+def forbidden(path):
+    """Nobody may open this file of the test's. Root is never refused, so it steps down."""
+    user = os.geteuid()
+    path.chmod(0)
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
 class Chain:
-    """With torque on, a servo that is not `blocked` is at its goal at once.
+    """With torque on, a servo that is not `blocked` is at its goal at once, less `sag`.
 
     `silent` and `garbled` hold ids that give no reply or a wrong checksum, and `faults` their
     error bytes. `writes` lists every (id, register, value) that was written.
@@ -35,6 +47,7 @@ class Chain:
         self.link, self.writes, self.faults = link, [], {}
         self.silent, self.garbled, self.blocked = set(), set(), set()
         self.deaf = False  # to writes
+        self.sag = 0
         self.before_reply = b""
         self.memory = {servo["id"]: bytearray(256) for servo in servos.values()}
         for servo in servos.values():
@@ -105,7 +118,7 @@ class Chain:
             self.writes.append((id_, name, value))
             self.set(id_, name, value)
             if self.get(id_, "torque") and id_ not in self.blocked:
-                self.set(id_, "position", self.get(id_, "goal"))
+                self.set(id_, "position", self.get(id_, "goal") - self.sag)
 
 
 class Feetech(Chain):

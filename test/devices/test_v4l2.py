@@ -21,6 +21,7 @@ from rigsync.devices import attached, camera, v4l2
 from rigsync.devices import videodev as v
 from rigsync.devices.device import DeviceError
 from rigsync.spec.errors import UsageError
+from servo_buses import forbidden
 
 SAMPLE = Path(__file__).parents[1] / "samples/camera-v1/top.yaml"
 JPEG = cv2.imencode(".jpg", np.zeros((480, 640), np.uint8))[1].tobytes()
@@ -196,12 +197,15 @@ def test_silence_is_an_error(webcam, monkeypatch, wait_until):
         wait_until(opened().read)
 
 
-def test_a_missing_file_one_that_is_no_camera_and_one_named_twice(tmp_path):
+def test_a_file_that_is_missing_no_camera_forbidden_or_named_twice(tmp_path):
     with pytest.raises(DeviceError, match="missing"):
         opened(path=tmp_path / "video")
     (tmp_path / "video").touch()
     with pytest.raises(DeviceError, match="not such a device"):
         opened(path=tmp_path / "video")
+    device = device_of(top=f"kind: camera, driver: {{type: v4l2, device: {tmp_path}/video}}")
+    with forbidden(tmp_path / "video"), pytest.raises(DeviceError, match="usermod -aG video"):
+        device.open()
     stream = "kind: camera, driver: {type: v4l2, device: x}"
     with pytest.raises(UsageError, match="'top' has this camera too"):
         device_of(top=stream, side=stream)

@@ -142,6 +142,7 @@ def test_on_an_idle_seat_it_starts_drivers_and_writes_to_no_servo(preflight, tmp
     assert found["leader", "device"][0] == found["ft", "device"][0] == "fail"
     assert "is not the calibration of the arm" in found["leader", "device"][1]
     assert "has no address" in found["ft", "device"][1]
+    assert [check for subject, check in found if subject == "ft"] == ["device"]
 
 
 @pytest.mark.slow

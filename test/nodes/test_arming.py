@@ -189,20 +189,29 @@ def test_so101_from_up_to_dataset(ros_domain, wait_until, tmp_path):
         wait_until(lambda: rigsync("arm").out == "Armed: follower\n")
 
         def reach(counts):
+            start, began_s = seat.leader.get(1, "position"), time.monotonic()
+            while (share := (time.monotonic() - began_s) / 0.6) < 1:
+                eased = (1 - math.cos(math.pi * share)) / 2
+                seat.leader.move(round(start + (counts - start) * eased))
+                time.sleep(0.002)
             seat.leader.move(counts)
             wait_until(lambda: not refusal(rig) and seat.follower.all("position") == [counts] * 6)
 
         def take():
             rig.start(instruction="Pick")
-            for counts in 2200, 1800, 2000, 2200, 1800:
+            for counts in 2200, 1800, 2000:
                 reach(counts)
                 time.sleep(0.1)  # The operator pauses, so that steps fall on each pose.
-            rig.stop(outcome="success")
-            return (dataset / MANIFEST).exists()
+            (checked,) = rigsync("check", rig.stop(outcome="success").bag, "--json").json[
+                "episodes"
+            ]
+            print(checked["findings"])
+            return checked["verdict"] == "pass"
 
-        # A busy machine may leave gaps, for which an episode is rightly left out.
+        # A busy machine may leave gaps, which the checks rightly find.
         dataset = tmp_path / "data/dataset"
         wait_until(take, 180)
+        wait_until((dataset / MANIFEST).exists, 60)
 
         rig.start(instruction="Unplug")
         seat.leader.close()

@@ -137,3 +137,8 @@ def test_a_wrong_calibration_file_is_named_with_the_rig_files_line(tmp_path, old
     with pytest.raises(UsageError, match=f"line 5 .*top.yaml.*{words}"):
         text = cameras.rig_text(top="kind: camera, camera_info: top.yaml")
         load_calibration(RigFile(text, str(tmp_path / "rig.yaml")), "top")
+
+
+def test_a_calibration_file_need_not_name_its_camera(tmp_path):
+    (tmp_path / "top.yaml").write_text(SAMPLE.read_text().replace("name: top", "name:"))
+    assert CameraCalibration.load(tmp_path / "top.yaml").camera_name == "unknown"

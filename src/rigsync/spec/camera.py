@@ -55,6 +55,11 @@ class CameraCalibration(Model):
     distortion_coefficients: Matrix
     scan: Scan | None = None
 
+    @field_validator("camera_name", mode="before")
+    @classmethod
+    def _may_be_blank(cls, value: Any) -> Any:
+        return value or UNKNOWN
+
     @model_validator(mode="after")
     def _check(self) -> CameraCalibration:
         matrix, remedy = self.camera_matrix.data, "Calibrate the camera again."

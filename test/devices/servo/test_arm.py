@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import errno
 import json
 import math
 import time
@@ -13,9 +12,10 @@ import yaml
 from rigsync.devices.device import DeviceError
 from rigsync.devices.link import Link
 from rigsync.devices.registry import make_devices
+from rigsync.devices.servo.calibration import read_calibration
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
-from servo_buses import CONFIG, Dynamixel, Feetech, Seat
+from servo_buses import CONFIG, Dynamixel, Feetech, Seat, calibration, forbidden
 
 
 @pytest.fixture(params=[Feetech, Dynamixel], ids=lambda chain: chain.type)
@@ -116,9 +116,7 @@ def test_each_trouble_has_its_remedy(seat, monkeypatch):
     refused("does not offer 12345 baud", baud=12345)
     refused("no LeRobot calibration .* lerobot-calibrate", calibration=str(seat.path))
     monkeypatch.setenv("HF_LEROBOT_CALIBRATION", str(seat.path.parent))
-    refused(
-        f"Cannot read the calibration {seat.path.parent}/robots/x.json", calibration="robots/x.json"
-    )
+    refused(f"Cannot read {seat.path.parent}/robots/x.json", calibration="robots/x.json")
     with contextlib.closing(opened(seat)):
         refused("is busy")
     seat.follower.set(2, "mode", 1)
@@ -127,10 +125,15 @@ def test_each_trouble_has_its_remedy(seat, monkeypatch):
     refused("elbow_flex is a servo of model 350")
     seat.leader.silent.update(range(1, 7))
     refused("No servo answers .* power supply")
-    # Root is never refused, so this one is only worded.
-    assert "usermod -aG dialout" in str(
-        DeviceError.of_path("p", OSError(errno.EACCES, ""), "dialout")
-    )
+    device = device_of(seat)
+    with forbidden(seat.leader.link), pytest.raises(DeviceError, match="usermod -aG dialout"):
+        device.probe()
+
+
+def test_a_calibration_that_notepad_saved_reads_the_same(tmp_path):
+    path = tmp_path / "arm.json"
+    path.write_text(json.dumps(calibration()), encoding="utf-8-sig")
+    assert read_calibration(path)["gripper"].homing_offset == -294
 
 
 def test_an_unplugged_arm_comes_back_and_its_gap_is_counted(seat, wait_until):

@@ -190,6 +190,28 @@ def test_a_reconnect_disarms(bench):
     assert bench.servos.all("position") == [1500] * 6
 
 
+def test_a_loaded_arm_does_not_sink_with_each_disarming_or_reconnection(seat, wait_until):
+    seat.follower.sag = 20
+    bench = Bench(seat, wait_until)
+    for _ in range(3):
+        bench.arm()
+        bench.follower.disarm("asked")
+        bench.run(1)
+        bench.device.close()
+        bench.device.open()
+        bench.run(1)
+    assert (set(seat.follower.goals(1)), seat.follower.get(1, "position")) == ({2000}, 1980)
+
+
+def test_closing_an_armed_follower_stops_it_where_it_is(bench):
+    bench.arm()
+    bench.servos.blocked.add(1)
+    bench.run(5, 40)
+    assert bench.servos.get(1, "goal") > 2100
+    bench.device.close()
+    assert (bench.servos.get(1, "goal"), bench.servos.all("torque")) == (2000, [1] * 6)
+
+
 @on_both_buses
 def test_a_servo_that_switched_itself_off_is_held_where_it_fell_once_it_is_well(bench):
     bench.arm()

@@ -64,7 +64,7 @@ class Bus(ABC):
         try:
             sdk = importlib.import_module(self.module)
         except ImportError as error:
-            remedy = f"Install it with: pip install 'rigsync[{self.extra}]'"
+            remedy = f"Install rigsync with the extra '{self.extra}'."
             raise DeviceError(f"The servos' SDK is missing ({error})", remedy) from None
         self.faults.clear()
         self._port = sdk.PortHandler(self.path)
@@ -172,7 +172,7 @@ class FeetechBus(Bus):
     def _packet_handler(self, sdk: Any) -> Any:
         if not hasattr(sdk, "sms_sts"):
             cause = "The installed scservo_sdk is not Feetech's own, but the one that LeRobot uses"
-            raise DeviceError(cause, "Install 'rigsync[feetech]' in an environment of its own.")
+            raise DeviceError(cause, "Give rigsync an environment of its own.")
         return sdk.sms_sts(self._port)
 
     def _request(self, address: int, size: int, ids: list[int]) -> None:

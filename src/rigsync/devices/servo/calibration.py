@@ -11,7 +11,9 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from rigsync.devices.device import DeviceError
+from rigsync.spec.errors import UsageError
 from rigsync.spec.model import Model, problem
+from rigsync.spec.yaml_file import read_text
 
 COUNTS_PER_TURN = 4096
 COUNTS_PER_DEG = COUNTS_PER_TURN / 360
@@ -91,9 +93,9 @@ def calibration_path(name: str) -> Path:
 
 def read_calibration(path: Path) -> dict[str, Servo]:
     try:
-        return TypeAdapter(dict[str, Servo]).validate_json(path.read_bytes())
-    except OSError as error:
-        cause = f"Cannot read the calibration {path}: {error.strerror}"
+        return TypeAdapter(dict[str, Servo]).validate_json(read_text(path))
+    except UsageError as error:
+        cause = error.cause
     except ValidationError as errors:
         first = errors.errors()[0]
         where = "".join(f"{part}: " for part in first["loc"])

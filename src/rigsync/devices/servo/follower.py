@@ -14,6 +14,7 @@ FRESH_NS = 100_000_000
 # Torque pulls a joint into its range, so it is switched on only this near to it.
 RANGE_SLACK = 2 * COUNTS_PER_DEG
 CAUGHT_UP = 1 * COUNTS_PER_DEG
+SAG = 3 * COUNTS_PER_DEG  # How far its load may pull a resting joint from its goal.
 
 
 @dataclass(frozen=True)
@@ -151,8 +152,15 @@ class Follower:
             return f"{joint.name} is outside its calibrated range: move it in by hand"
         if not torque and bus.faults[id_]:
             return f"{joint.name} has switched itself off ({bus.faults[id_]})"
-        # Chosen once: a goal that followed the position would let the arm sink.
-        goal = round(self._goals.setdefault(id_, joint.servo.within(position)))
+        # A goal that followed the position would let a loaded arm sink. So it is chosen once,
+        # and one that holds the joint already outlasts any number of restarts.
+        if id_ not in self._goals:
+            old = bus.read([id_], "goal") if torque else [[position]]
+            if old is None:
+                return f"{joint.name} does not tell its goal"
+            is_holding = abs(old[0][0] - position) <= SAG
+            self._goals[id_] = joint.servo.within(old[0][0] if is_holding else position)
+        goal = round(self._goals[id_])
         for register, value in ("goal", goal), ("torque", 1):
             bus.write(register, {id_: value})
             if bus.read([id_], register) != [[value]]:

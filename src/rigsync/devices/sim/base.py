@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from rigsync.devices.device import MAX_BLOCK_S, Device, Options, Sample
+from rigsync.devices.sim.faults import OF_NUMBERS, OF_PICTURES, Fault, Planter
 from rigsync.devices.sim.world import Ints, World
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import StampSource
@@ -30,6 +31,7 @@ class SimOptions(Options):
     jitter_ms: float = Field(0.0, ge=0)
     delivery_ms: float = Field(0.0, ge=0, le=10_000)
     rate_error_ppm: float = Field(0.0, ge=-500_000, le=500_000)
+    fault: Fault | None = None
 
 
 SimOptionsT = TypeVar("SimOptionsT", bound=SimOptions)
@@ -71,6 +73,19 @@ class SimDevice(Device[SimOptionsT]):
             at = ("streams", self.name, "driver", "jitter_ms")
             remedy = f"Keep it under {shortest_ns / 2e6:g}."
             raise rig_file.error(at, "this much jitter would put stamps out of order", remedy)
+        self._planter = self._planter_for(rig_file)
+
+    def _planter_for(self, rig_file: RigFile) -> Planter | None:
+        fault, at = self.settings.fault, ("streams", self.name, "driver", "fault")
+        if fault is None:
+            return None
+        if fault.kind in (OF_NUMBERS if self.stream.is_picture else OF_PICTURES):
+            cause = f"a {self.stream.kind} stream cannot be {fault.kind}"
+            raise rig_file.error((*at, "kind"), cause, "Pick another fault, or another stream.")
+        if fault.dimension >= (count := max(len(self.stream.fields), 1)):
+            cause = f"the stream has no dimension {fault.dimension}"
+            raise rig_file.error((*at, "dimension"), cause, f"Count from 0 to {count - 1}.")
+        return Planter(fault)
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
         """The samples of the events in [start, stop), each after the time when it is delivered."""
@@ -81,7 +96,8 @@ class SimDevice(Device[SimOptionsT]):
     ) -> Iterator[tuple[int, Sample]]:
         event_ns, ticks, due_ns = self._timing(start_ns, stop_ns)
         stamp_ns = np.array(list(map(clock.stamp, ticks, due_ns)), np.int64)
-        return zip(due_ns, self._measure(event_ns, stamp_ns), strict=True)
+        samples = zip(due_ns, self._measure(event_ns, stamp_ns), strict=True)
+        return self._planter.plant(samples) if self._planter else samples
 
     def _warm_clock(self, start_ns: int) -> DeviceClock:
         """A clock that has heard the samples before `start_ns`, so that it is exact at once."""
