@@ -121,12 +121,16 @@ def rig_text(seed=0, size=(160, 120), streams=None, encoding="jpeg"):
     return yaml.safe_dump(rig, sort_keys=False)
 
 
-def simulate(seconds=2.0, seed=0, size=(160, 120), start_ns=START_NS, text=None, **changes):
-    """`changes` go to `rig_text`. Or pass the `text` of a whole rig file."""
+def simulate(
+    seconds=2.0, seed=0, size=(160, 120), start_ns=START_NS, text=None, only=None, **changes
+):
+    """`changes` go to `rig_text`. Or pass the `text` of a whole rig file. `only` is a stream."""
     rig_file = RigFile(text or rig_text(seed, size, **changes))
     stop_ns = start_ns + round(seconds * 1e9)
     messages = []
     for name, device in make_devices(rig_file).items():
+        if only not in (None, name):
+            continue
         stream = rig_file.rig.streams[name]
         samples = list(device.between(start_ns, stop_ns))
         if stream.on_change:

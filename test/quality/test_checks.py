@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib.util
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,11 @@ import yaml
 from converting import rigsync
 from faults import FAULTS, START_S, during
 from foreign import new
+from rigsync.devices.registry import make_devices
 from rigsync.quality import checks
+from rigsync.spec.checks import CHECK_NAMES
 from rigsync.spec.clock import ClockRecord
+from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, Message, rig_text, simulate
 
@@ -45,6 +49,11 @@ def check(*arguments):
 
 
 def found(episode):
+    assert {finding["check"] for finding in episode["findings"]} <= {
+        *CHECK_NAMES,
+        "unreadable",
+        "broken",
+    }
     return [(finding["check"], finding["stream"]) for finding in episode["findings"]]
 
 
@@ -103,6 +112,20 @@ def test_the_record_and_the_thresholds(tmp_path, take, known, changes, expected)
     bag, settings = take.record(tmp_path, **known), [f"--set={change}" for change in changes]
     assert [name for name, _ in found(check(bag, *settings)[0])] == [expected]
     assert check(bag, *settings, f"--set=checks.off=[{expected}]")[0]["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("setting", "told"),
+    [
+        ("checks={off: [idel]}", "Did you mean 'idle'?"),
+        ("streams.arm.driver.fault={kind: black}", "a joints stream cannot be black"),
+        ("streams.arm.driver.fault={kind: nan, dimension: 7}", "Count from 0 to 6"),
+        ("streams.top.driver.fault={kind: frozen, start_s: 3}", "the fault has no span"),
+    ],
+)
+def test_a_mistyped_check_or_fault_is_named(setting, told):
+    with pytest.raises(UsageError, match=re.escape(told)):
+        make_devices(RigFile(TEXT, changes=(setting,)))
 
 
 def test_a_changed_or_unreadable_bag_is_rejected(tmp_path, take):

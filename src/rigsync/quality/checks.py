@@ -46,6 +46,7 @@ _NO_SAMPLES = {"not_finite", "undecodable", "clock_jump", "duplicate_stamps", "b
 _CAUSES = dict.fromkeys(_HOLES, _NO_SAMPLES - {"backward_stamps"}) | {
     "backward_stamps": {"clock_jump", "zero_stamps"},
     "duplicate_stamps": {"clock_jump"},
+    "rate": {"clock_jump"},
     "loss": {"rate", "zero_stamps", *_NO_SAMPLES},
     "skew": {"rate", "loss", *_HOLES, *_NO_SAMPLES},
     "clock_drift": {"clock_jump"},
