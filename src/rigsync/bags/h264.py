@@ -7,8 +7,10 @@ here, from the frame numbers in the slice headers.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import av
@@ -23,6 +25,8 @@ _SLICE, _KEY_SLICE, _SPS, _PPS = 1, 5, 7, 8
 _PROFILES_WITH_CHROMA = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244)
 # Frame numbers start again at each keyframe, so they cannot show the loss of a whole group.
 _MAX_GAP_PERIODS = 2.5
+# Training reads pictures at random, and must decode from the keyframe before each.
+MAX_COPIED_GROUP = 60
 
 
 def is_video(message: Any) -> bool:
@@ -46,6 +50,27 @@ class VideoIndex:
     reordered: bool = False
     undecodable: int = 0
 
+    def keyframe_before(self, number: int) -> int:
+        """Where decoding must begin for this picture."""
+        return self._starts[bisect_right(self._starts, number) - 1]
+
+    def copyable(self, numbers: Sequence[int]) -> list[bool]:
+        """Which packets of these pictures can be copied: those in order from a keyframe.
+
+        None can if most cannot, or with B-frames, which would break lerobot's merge.
+        """
+        flags, following = [], None
+        for number in numbers:
+            flags.append(number in self.keyframes or number == following)
+            following = number + 1 if flags[-1] else None
+        longest = np.diff(self._starts, append=len(self.rows)).max(initial=0)
+        is_fit = not self.reordered and longest <= MAX_COPIED_GROUP and 2 * sum(flags) > len(flags)
+        return flags if is_fit else [False] * len(flags)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(self.keyframes)
+
 
 def index_video(packet: Callable[[int], bytes], stamps_ns: Times) -> VideoIndex:
     """`packet(row)` gives the data of the message that has `stamps_ns[row]`."""
@@ -60,7 +85,7 @@ def decode_video(
     packet: Callable[[int], bytes], index: VideoIndex, first: int
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Every picture with its number, from the keyframe at or before picture `first`."""
-    start = max(position for position in index.keyframes if position <= first)
+    start = index.keyframe_before(first)
     decoder = av.CodecContext.create("h264", "r")
     decoder.options = {"err_detect": "explode", "max_pixels": str(MAX_PIXELS)}
     decoder.thread_count = 1

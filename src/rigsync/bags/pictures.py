@@ -6,7 +6,8 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -18,6 +19,7 @@ from rigsync.spec.rig import Stream
 from rigsync.spec.vocabulary import Kind
 
 _JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG"
+_JPEG_SIZE_MARKERS = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive
 # compressedDepth puts this before its PNG: a format number, and the two terms of 1 / depth.
 _DEPTH_HEADER = struct.Struct("<iff")
 
@@ -25,15 +27,42 @@ _DEPTH_HEADER = struct.Struct("<iff")
 Fallback = Callable[[Any], NDArray[np.uint8]]
 
 
-@dataclass(frozen=True)
+class Deferred(NamedTuple):
+    """A frame that is not decoded yet. `decode(coarse)` may give a smaller one if `coarse`."""
+
+    width: int
+    height: int
+    decode: Callable[[bool], av.VideoFrame]
+
+
+@dataclass
 class Picture:
     """A frame in the camera's own pixel format, and the JPEG that it came from, if any.
 
-    Depth is `gray16le` in millimetres, with 0 for invalid.
+    Depth is `gray16le` in millimetres, with 0 for invalid. `packet` is its H.264, where that can
+    be copied into a video after the packets of the pictures before it.
     """
 
-    frame: av.VideoFrame
+    source: av.VideoFrame | Deferred
     jpeg: bytes | None = None
+    packet: bytes | None = None
+    is_keyframe: bool = False
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height, without decoding."""
+        return self.source.width, self.source.height
+
+    @property
+    def frame(self) -> av.VideoFrame:
+        # Not a cached_property: before Python 3.12, its one lock would make cameras take turns.
+        if isinstance(self.source, Deferred):
+            self.source = self.source.decode(False)
+        return self.source
+
+    def preview(self) -> av.VideoFrame:
+        """The frame at whichever size costs least. It finds the same damage."""
+        return self.source.decode(True) if isinstance(self.source, Deferred) else self.source
 
 
 class PictureDecoder:
@@ -47,9 +76,10 @@ class PictureDecoder:
     ) -> None:
         self._encoding, self._is_depth = stream.encoding, stream.kind is Kind.DEPTH
         self._fallback, self._coarse = fallback, coarse
-        self._codecs: dict[str, Any] = {}
+        self._codecs: dict[tuple[str, bool], Any] = {}
 
-    def decode(self, message: Any) -> Picture:
+    def decode(self, message: Any, defer: bool = False) -> Picture:
+        """With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for."""
         if all(hasattr(message, name) for name in ("encoding", "step", "is_bigendian", "data")):
             return Picture(self._raw(message))
         if not (hasattr(message, "format") and hasattr(message, "data")):
@@ -61,10 +91,14 @@ class PictureDecoder:
             return Picture(self._depth(data, source, stored))
         if "depth" in stored:
             raise DataError("it is depth", "Set 'kind: depth'.")
+        is_mosaic = source.startswith("bayer_") and "mono" not in stored
+        is_swapped = (self._encoding or stored.partition("compressed")[2].strip()).startswith("rgb")
+        if defer and not (is_mosaic or is_swapped) and (size := _jpeg_size(data)):
+            return Picture(Deferred(*size, partial(self._still, data, message.format)), data)
         frame = self._still(data, message.format)
-        if source.startswith("bayer_") and "mono" not in stored and "gray" in frame.format.name:
+        if is_mosaic and "gray" in frame.format.name:
             return Picture(pixels.demosaic(frame.to_ndarray(), source))
-        if (self._encoding or stored.partition("compressed")[2].strip()).startswith("rgb"):
+        if is_swapped:
             # OpenCV was handed red for blue, and image_transport's subscriber undoes that too.
             return Picture(pixels.frame_of(frame.to_ndarray(format="rgb24"), frame.width, "bgr24"))
         return Picture(frame, data if data.startswith(_JPEG_START) else None)
@@ -93,27 +127,39 @@ class PictureDecoder:
                 codes = np.where(codes > 0, scale / (codes - shift), 0.0)
         return pixels.depth_frame(codes)
 
-    def _still(self, data: bytes, label: str) -> av.VideoFrame:
+    def _still(self, data: bytes, label: str, coarse: bool = False) -> av.VideoFrame:
         if not data.startswith((_JPEG_START, _PNG_START)):
             raise DataError(f"its '{label}' data is no JPEG or PNG", "Record one of those, or raw.")
         name = "png" if data.startswith(_PNG_START) else "mjpeg"
-        if name not in self._codecs:
-            codec = self._codecs[name] = av.CodecContext.create(name, "r")
+        coarse = (coarse or self._coarse) and name == "mjpeg"
+        if (codec := self._codecs.get((name, coarse))) is None:
+            codec = self._codecs[name, coarse] = av.CodecContext.create(name, "r")
             codec.options = {"err_detect": "explode+crccheck", "max_pixels": str(pixels.MAX_PIXELS)}
-            if self._coarse and name == "mjpeg":
+            if coarse:
                 codec.options["lowres"] = "3"
             codec.thread_count = 1
         try:
             whole = name == "png" or data.rfind(_JPEG_END) > 0
-            frames: list[av.VideoFrame] = (
-                self._codecs[name].decode(av.Packet(data)) if whole else []
-            )
+            frames: list[av.VideoFrame] = codec.decode(av.Packet(data)) if whole else []
         except av.FFmpegError:
             frames = []
         if not frames:
             cause = f"it is damaged, or past the limit of {pixels.MAX_PIXELS >> 20} megapixels"
             raise DataError(cause, "Check the camera's cable and USB bandwidth.")
         return frames[0]
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height that a JPEG of a usual kind states."""
+    at = 2 if data.startswith(_JPEG_START) else len(data)
+    while at + 9 <= len(data) and data[at] == 0xFF:
+        marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)
+        if marker in _JPEG_SIZE_MARKERS:
+            return (width, height) if 0 < width * height <= pixels.MAX_PIXELS else None
+        if not 0xC4 <= marker < 0xFF or 0xD0 <= marker <= 0xDA:
+            break
+        at += 2 + length
+    return None
 
 
 def is_whole(message: Any) -> bool:

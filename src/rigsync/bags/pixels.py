@@ -6,11 +6,13 @@ from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from rigsync.spec.errors import DataError
 
 MAX_PIXELS = 1 << 26
+_BT601_OR_UNSTATED = (2, 5, 6)  # FFmpeg's AVColorSpace
 
 # Encoding: type of a value, values a pixel, and the FFmpeg format if there is one.
 _COLOUR = {
@@ -43,6 +45,15 @@ def is_known(encoding: str) -> bool:
 
 def is_depth(encoding: str) -> bool:
     return encoding.lower() in ("16uc1", "32fc1")
+
+
+def has_usual_colours(frame: av.VideoFrame) -> bool:
+    """Whether it is the limited-range BT.601 in 4:2:0 that every decoder assumes of a video."""
+    return (
+        frame.format.name == "yuv420p"
+        and frame.color_range != ColorRange.JPEG
+        and frame.colorspace in _BT601_OR_UNSTATED
+    )
 
 
 def check_size(width: int, height: int) -> None:

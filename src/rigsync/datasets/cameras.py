@@ -23,6 +23,9 @@ _YUV_TO_RGB = np.array(
     [[1.16438, 0, 1.59603], [1.16438, -0.39176, -0.81297], [1.16438, 2.01723, 0]], np.float32
 )
 _SAMPLES_ACROSS = 32
+_PICTURES_AT_ONCE = 16
+# For Y, U and V, in 256ths: the scale and offset that bring full range within 0.53 of limited.
+_TO_LIMITED = ((220, 4204), (225, 4096), (225, 4096))
 
 
 def write_cameras(
@@ -61,15 +64,15 @@ def write_cameras(
 def _checked_pictures(name: str, episode: Episode) -> Iterator[Picture]:
     camera, count = episode.cameras[name], 0
     for count, picture in enumerate(camera.pictures(), 1):
-        frame = picture.frame
-        if (frame.height, frame.width) != (camera.height, camera.width):
+        width, height = picture.size
+        if (height, width) != (camera.height, camera.width):
             raise DataError(
                 f"Camera '{name}' changes from {camera.width}x{camera.height} to "
-                f"{frame.width}x{frame.height} at step {count - 1}",
+                f"{width}x{height} at step {count - 1}",
                 "Keep one picture size for a whole episode.",
             )
-        if camera.is_depth and frame.format.name != "gray16le":
-            cause = f"Stream '{name}' holds {frame.format.name} pictures, which are not depth"
+        if camera.is_depth and (layout := picture.frame.format.name) != "gray16le":
+            cause = f"Stream '{name}' holds {layout} pictures, which are not depth"
             raise DataError(cause, "Give it 'kind: camera', or correct its 'topic'.")
         yield picture
     if count != episode.steps:
@@ -81,6 +84,8 @@ def convert_colours(
     reformatter: VideoReformatter, frame: av.VideoFrame, target: str
 ) -> av.VideoFrame:
     """To `bgr24`, or to the limited-range BT.601 that every decoder assumes of a video."""
+    if (frame.format.name, target) == ("yuvj420p", "yuv420p") and frame.colorspace != _BT709:
+        return _limited(frame)
     full_range = (
         frame.color_range == ColorRange.JPEG
         or frame.format.is_rgb
@@ -97,31 +102,52 @@ def convert_colours(
     )
 
 
+def _limited(full: av.VideoFrame) -> av.VideoFrame:
+    """The usual JPEG needs only its range changed, and this takes half of swscale's time."""
+    frame = av.VideoFrame(full.width, full.height, "yuv420p")
+    frame.color_range, frame.colorspace = ColorRange.MPEG, full.colorspace
+    for source, target, (scale, offset) in zip(full.planes, frame.planes, _TO_LIMITED, strict=True):
+        wide = np.multiply(_pixels(source), scale, dtype=np.uint16)
+        wide += offset
+        np.right_shift(wide, 8, out=_pixels(target), casting="unsafe")
+    return frame
+
+
+def _pixels(plane: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+
+
 class Levels:
     """How often each level occurs on a sparse grid, which moves so as to miss no pattern."""
 
     def __init__(self, is_depth: bool) -> None:
         self._counts = np.zeros((1 << 16, 1) if is_depth else (256, 3), np.int64)
         self._pictures = 0
+        self._waiting: list[NDArray[np.uint8]] = []
 
     def add_yuv(self, frame: av.VideoFrame) -> None:
         grid, samples = self._grid(frame.height // 2, frame.width // 2), []
         for plane in frame.planes:
-            pixels = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
-            pixels = pixels[:, : plane.width]
-            if plane.width == frame.width:
-                pixels = pixels[::2, ::2]
+            pixels = _pixels(plane)[::2, ::2] if plane.width == frame.width else _pixels(plane)
             samples.append(pixels[grid].ravel())
-        rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.stack(samples) - _YUV_ZERO)
-        rounded = (rgb + 0.5).clip(0, 255).astype(np.uint8)
-        self._counts += np.stack([np.bincount(c, minlength=256) for c in rounded], axis=1)
+        self._waiting.append(np.array(samples))
+        if len(self._waiting) >= _PICTURES_AT_ONCE:
+            self._count_waiting()
 
     def add_depth(self, millimetres: NDArray[Any]) -> None:
         np.add.at(self._counts[:, 0], millimetres[self._grid(*millimetres.shape)].ravel(), 1)
 
     def summary(self) -> Summary:
         """RGB from 0 to 255, or millimetres."""
+        if self._waiting:
+            self._count_waiting()
         return Summary.of(np.indices(self._counts.shape)[0], self._counts)
+
+    def _count_waiting(self) -> None:
+        rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.hstack(self._waiting) - _YUV_ZERO)
+        rounded = (rgb + 0.5).clip(0, 255).astype(np.uint8)
+        self._counts += np.stack([np.bincount(c, minlength=256) for c in rounded], axis=1)
+        self._waiting.clear()
 
     def _grid(self, height: int, width: int) -> tuple[slice, slice]:
         stride, step = max(1, min(height, width) // _SAMPLES_ACROSS), self._pictures

@@ -34,12 +34,16 @@ class Vector:
 
 @dataclass(frozen=True)
 class Camera:
-    """`pictures()` reads one picture a step from the bag. Any thread may call it."""
+    """`pictures()` reads one picture a step from the bag. Any thread may call it.
+
+    With `has_packets`, most of them come with H.264 that can be copied.
+    """
 
     height: int
     width: int
     is_depth: bool
     pictures: Callable[[], Iterator[Picture]]
+    has_packets: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ MAX_EPISODES = 99_999  # With more shards, TFDS expects six digits in every name
 
 _INFO = "dataset_info.json"
 _FRAMING_BYTES = 16
-_MEASURE_EVERY = 5  # Converting a picture only to measure it costs more than storing it.
+_MEASURE_EVERY = 30  # Decoding a picture only to measure it costs far more than storing it.
 # Open X gives every demonstration a reward of 1, and a bag without a label is taken for one.
 _REWARDED = (Outcome.SUCCESS, Outcome.UNKNOWN)
 

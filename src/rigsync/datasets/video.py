@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ _LIBRARIES = {
 }
 # Pixels. SVT-AV1 corrupts memory on very small pictures instead of refusing them.
 _SIDES = {"h264": (1, 16384), "av1": (64, 8192), "hevc": (16, 8192)}
+_MP4 = {"fflags": "+bitexact"}
 _BT601 = 6  # FFmpeg's AVColorSpace
 _TOP_CODE = 4095
 _MAX_DEPTH_MM = round(DEPTH_SCALE["depth_max"] * 1000)
@@ -62,8 +64,11 @@ def encode_cameras(
         camera = episode.cameras[name]
         levels = Levels(camera.is_depth)
         encoder = DEPTH_ENCODER if camera.is_depth else CODECS[codec]
-        frames = _depths(pictures, levels) if camera.is_depth else _colours(pictures, levels)
-        _encode(frames, camera, encoder, episode.fps, paths[name])
+        if camera.has_packets and encoder["codec"] == "h264":
+            _copy(pictures, levels, camera, episode.fps, paths[name])
+        else:
+            frames = _depths(pictures, levels) if camera.is_depth else _colours(pictures, levels)
+            _encode(frames, camera, encoder, episode.fps, paths[name])
         return levels.summary()
 
     return write_cameras(episode, write, on_step)
@@ -83,23 +88,67 @@ def _check_size(name: str, camera: Camera, codec: str) -> None:
 def _encode(
     frames: Iterator[av.VideoFrame], camera: Camera, encoder: dict[str, Any], fps: int, path: Path
 ) -> None:
-    library, extra = _LIBRARIES[encoder["codec"]]
-    options = {key: str(value) for key, value in encoder.items() if key != "codec"} | extra
-    with av.open(str(path), "w", "mp4", options={"fflags": "+bitexact"}) as video:
-        stream: Any = video.add_stream(library, fps, options)
-        codec = stream.codec_context
-        codec.height, codec.width = camera.height, camera.width
-        codec.pix_fmt = pixel_format(camera.height, camera.width, camera.is_depth)
+    with av.open(str(path), "w", "mp4", options=_MP4) as video:
+        stream: Any = video.add_stream(_LIBRARIES[encoder["codec"]][0], fps)
         # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
         stream.time_base = tick = Fraction(1, fps)
-        codec.thread_count = 1
-        if not camera.is_depth:
-            codec.color_range, codec.colorspace = ColorRange.MPEG, _BT601
-        for step, frame in enumerate(frames):
-            frame.pts, frame.time_base = step, tick
-            frame.pict_type = PictureType.NONE  # A decoded JPEG would force a keyframe.
-            video.mux(stream.encode(frame))
-        video.mux(stream.encode(None))
+        _set_up(stream.codec_context, camera, encoder, fps)
+        for packet in _packets(stream, frames, tick):
+            video.mux(packet)
+
+
+def _copy(
+    pictures: Iterator[Picture], levels: Levels, camera: Camera, fps: int, path: Path
+) -> None:
+    """Copy the camera's own H.264, and encode only the stretches that have none to copy.
+
+    Every keyframe carries its parameter sets, so a decoder can start at either kind.
+    """
+    tick, step, reformatter = Fraction(1, fps), 0, VideoReformatter()
+
+    def copied(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+        for picture in stretch:
+            if picture.is_keyframe:
+                keyframe = convert_colours(reformatter, picture.frame, "yuv420p")
+            levels.add_yuv(keyframe)  # It stands for its group, which is not decoded.
+            packet = av.Packet(picture.packet or b"")
+            packet.is_keyframe = picture.is_keyframe
+            yield packet
+
+    def encoded(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+        codec = av.CodecContext.create(_LIBRARIES["h264"][0], "w")
+        _set_up(codec, camera, CODECS["h264"], fps)
+        return _packets(codec, _colours(stretch, levels), tick)
+
+    with av.open(str(path), "w", "mp4", options=_MP4) as video:
+        stream = video.add_mux_stream("h264", fps, width=camera.width, height=camera.height)
+        stream.time_base = tick
+        for has_packet, stretch in groupby(pictures, lambda picture: bool(picture.packet)):
+            for packet in copied(stretch) if has_packet else encoded(stretch):
+                packet.stream, packet.time_base = stream, tick
+                packet.pts, packet.dts, packet.duration = step, step, 1
+                video.mux(packet)
+                step += 1
+
+
+def _set_up(codec: Any, camera: Camera, encoder: dict[str, Any], fps: int) -> None:
+    options = {key: str(value) for key, value in encoder.items() if key != "codec"}
+    codec.options = options | _LIBRARIES[encoder["codec"]][1]
+    codec.height, codec.width = camera.height, camera.width
+    codec.pix_fmt = pixel_format(camera.height, camera.width, camera.is_depth)
+    codec.framerate, codec.time_base, codec.thread_count = Fraction(fps), Fraction(1, fps), 1
+    if not camera.is_depth:
+        codec.color_range, codec.colorspace = ColorRange.MPEG, _BT601
+
+
+def _packets(
+    encoder: Any, frames: Iterator[av.VideoFrame], tick: Fraction
+) -> Iterator[av.Packet[Any]]:
+    for step, frame in enumerate(frames):
+        frame.pts, frame.time_base = step, tick
+        frame.pict_type = PictureType.NONE  # A decoded JPEG would force a keyframe.
+        yield from encoder.encode(frame)
+    yield from encoder.encode(None)
 
 
 def _colours(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:

@@ -15,6 +15,7 @@ from rigsync.bags.footage import picture_reader
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.pictures import Picture
 from rigsync.bags.sidecar import digest
+from rigsync.pipeline.episodes import Watcher
 from rigsync.pipeline.executors import Executor
 from rigsync.pipeline.latency_check import latency_findings
 from rigsync.pipeline.recording import Recording
@@ -95,7 +96,8 @@ class Inspection:
     def _look_at(self, name: str) -> None:
         assert self._recording and self._evidence
         series, log = self._recording.series[name], self.logs[name]
-        picture_at = picture_reader(self._recording.bag, series, self._recording.fallback, True)
+        bag, fallback = self._recording.bag, self._recording.fallback
+        picture_at = picture_reader(bag, series, fallback, coarse=True, defer=True)
         for index in np.flatnonzero(self._evidence.inside(name, series.stamps_ns)).tolist():
             try:
                 log.add(index, picture_at(index))
@@ -145,6 +147,14 @@ def check(
     """Check each take, and add a verdict that is new to its trail where there is one."""
     for checked in executor(partial(_check_bag, reading, latency), bags):
         yield from checked
+
+
+def watcher_after(verdict: Verdict | None) -> Watcher | None:
+    """No damaged picture may be copied unseen. Only the rules' pass says that there is none."""
+    is_by_rules = verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped
+    if verdict and is_by_rules and verdict.word == "pass":
+        return None
+    return lambda name, index, picture: picture.preview()
 
 
 def basis_of(take: Take) -> str:

@@ -12,13 +12,15 @@ from typing import Literal
 from rigsync import __version__
 from rigsync.bags.sidecar import digest, read_entries
 from rigsync.datasets.dataset import Dataset, Part, stage
-from rigsync.pipeline.check import Inspection, basis_of
+from rigsync.pipeline.check import Inspection, basis_of, watcher_after
 from rigsync.pipeline.episodes import build_episodes
 from rigsync.pipeline.executors import Executor
+from rigsync.pipeline.privacy import Privacy
 from rigsync.pipeline.takes import Reading, Take, marked_takes, planned_takes
 from rigsync.quality.finding import Finding
 from rigsync.quality.trail import Verdict, in_force, read_trail
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
+from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
 
 USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
@@ -29,17 +31,22 @@ Progress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Settings:
+    """The verdicts of a `release` are final: its episodes are not checked again."""
+
     format: str = "lerobot-v3"
     reading: Reading = field(default_factory=Reading)
     outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
     codec: str = "h264"
     sync_columns: bool = True
     tags: tuple[Tag, ...] = ()
+    release: str = ""
+    privacy: Privacy | None = None
 
     @property
     def written(self) -> dict[str, object]:
         """What decides an episode's files, apart from its bag, record and rig."""
-        return {"format": self.format, "codec": self.codec, "sync_columns": self.sync_columns}
+        written = {"format": self.format, "codec": self.codec, "sync_columns": self.sync_columns}
+        return written | ({"release": self.release} if self.release else {})
 
 
 @dataclass
@@ -73,11 +80,25 @@ def convert(
     progress: Progress | None = None,
 ) -> Report:
     """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest."""
+
+    def prepared(done: dict[str, str], staging: Path) -> Iterator[Result]:
+        return executor(partial(prepare, settings, done, staging, progress), bags)
+
+    return fill(out, settings.format, prepared, on_result)
+
+
+def fill(
+    out: Path,
+    format: str,
+    prepared: Callable[[dict[str, str], Path], Iterable[Result]],
+    on_result: Callable[[Result], None],
+) -> Report:
+    """Commit what is `prepared`, which is told the dataset's fingerprints and staging folder."""
     results: list[Result] = []
     first_with: dict[str, Path] = {}
     # Bags that are in the dataset already change together: one renumbering, and a new layout.
     redone: list[Result] = []
-    with Dataset(out, settings.format) as dataset:
+    with Dataset(out, format) as dataset:
         done = dataset.sources
 
         def commit(batch: list[Result]) -> None:
@@ -90,7 +111,7 @@ def convert(
                 on_result(result)
             batch.clear()
 
-        for result in executor(partial(_prepare, settings, done, dataset.staging, progress), bags):
+        for result in prepared(done, dataset.staging):
             results.append(result)
             if result.status == "failed":
                 on_result(result)
@@ -109,12 +130,12 @@ def convert(
         return Report(results, dataset.total_episodes, dataset.total_frames)
 
 
-def _prepare(
+def prepare(
     settings: Settings, done: dict[str, str], staging: Path, progress: Progress | None, path: Path
 ) -> Result:
     """Everything that one bag needs short of the dataset's lock. It may run in any process."""
     result = Result(path)
-    with _outcome_into(result):
+    with outcome_into(result):
         bag = settings.reading.open(path)
         takes = planned_takes(bag, settings.reading)
         result.source, result.fingerprint = bag.id, _fingerprint(takes, settings)
@@ -148,29 +169,30 @@ def _convert_take(
         remedy = 'Give one with --task "pick up the cube", or with --labels.'
         raise UsageError(f"{take.whole.bag.path} names no task", remedy)
     _verify(take)
-    recording, verdict = take.recording(), _stored_verdict(take)
+    recording, verdict = take.recording(), _stored_verdict(take, settings)
     recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
     inspection = None if verdict else Inspection(take)
     if inspection and (objection := _rejection(inspection.assessment.findings)):
         raise objection
     written = settings.written | {"software_version": __version__}
-    watch = inspection.watch if inspection else None
+    watch = inspection.watch if inspection else watcher_after(verdict)
     episodes = build_episodes(take, recording, settings.sync_columns, written, watch)
     on_step = counter(sum(episode.steps for episode in episodes))
-    parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in episodes]
+    shown = map(settings.privacy.episode, episodes) if settings.privacy else episodes
+    parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in shown]
     if verdict := inspection.finish() if inspection else verdict:
         if objection := _rejection(verdict.findings):
             raise objection
         told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
         for part in parts:
-            part.add_provenance(verdict=told)
+            part.add_provenance(verdict=settings.privacy.verdict(told) if settings.privacy else told)
         result.notes += [f"to review: {finding}" for finding in verdict.findings]
     result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
     result.parts += parts
 
 
 @contextmanager
-def _outcome_into(result: Result) -> Iterator[None]:
+def outcome_into(result: Result) -> Iterator[None]:
     try:
         yield
     except RejectedError as error:
@@ -192,17 +214,22 @@ def _fingerprint(takes: list[Take], settings: Settings) -> str:
     return digest(each, settings.written, topic and [topic, sorted(settings.outcomes), judged])
 
 
-def _stored_verdict(take: Take) -> Verdict | None:
+def _stored_verdict(take: Take, settings: Settings) -> Verdict | None:
     """A person's, or the rules' if they judged just this take."""
     verdict = in_force(read_trail(take.whole.bag.sidecar, take.record.episode_id))
-    return (
-        verdict if verdict and (verdict.by == "person" or verdict.basis == basis_of(take)) else None
-    )
+    if verdict is None or verdict.by == "person" or settings.release:
+        return verdict
+    return verdict if verdict.basis == basis_of(take) else None
 
 
 def _objection(take: Take, settings: Settings) -> RejectedError | None:
-    """Why the take is left out, as far as its record and its trail tell."""
-    record, verdict = take.record, _stored_verdict(take)
+    return objection_to(take.record, _stored_verdict(take, settings), settings)
+
+
+def objection_to(
+    record: EpisodeRecord, verdict: Verdict | None, settings: Settings
+) -> RejectedError | None:
+    """Why an episode is left out, as far as its record and its verdict tell."""
     if record.discarded:
         return RejectedError("It was discarded", "Its bag is kept.")
     if record.start_ns is not None and record.stop_ns is None:

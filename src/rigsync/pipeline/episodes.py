@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rigsync.bags.pictures import Picture, fit
+from rigsync.bags.pixels import has_usual_colours
 from rigsync.bags.series import values_at
 from rigsync.datasets.episode import FEATURES, Camera, Episode, Vector
 from rigsync.pipeline.actions import build_action, is_derived
@@ -23,8 +24,8 @@ from rigsync.timing.sampling import Values
 
 MIN_STEPS = 2
 
-# Is shown each picture as it is decoded: the stream, its index in the series, and the picture.
-Watcher = Callable[[str, int, Picture], None]
+# Is shown each picture once it is written: the stream, its index in the series, and the picture.
+Watcher = Callable[[str, int, Picture], object]
 
 
 def build_episodes(
@@ -127,9 +128,12 @@ def _cameras(recording: Recording, part: Alignment, watch: Watcher | None) -> di
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
         if stream.is_picture:
-            pictures = partial(_pictures, recording, name, match.closest.tolist(), watch)
+            indices, video = match.closest.tolist(), recording.series[name].video
+            pictures = partial(_pictures, recording, name, indices, watch)
             frame = next(pictures()).frame
-            cameras[name] = Camera(frame.height, frame.width, stream.kind is Kind.DEPTH, pictures)
+            has_packets = bool(video and has_usual_colours(frame) and any(video.copyable(indices)))
+            is_depth = stream.kind is Kind.DEPTH
+            cameras[name] = Camera(frame.height, frame.width, is_depth, pictures, has_packets)
     return cameras
 
 
@@ -137,9 +141,12 @@ def _pictures(
     recording: Recording, name: str, indices: list[int], watch: Watcher | None
 ) -> Iterator[Picture]:
     for index, picture in zip(indices, recording.pictures(name, indices), strict=True):
+        yield fit(picture, recording.rig.streams[name])
+        # Afterwards, so that a picture that the writer has decoded is not decoded again.
         if watch:
             watch(name, index, picture)
-        yield fit(picture, recording.rig.streams[name])
+        elif index == indices[-1]:
+            picture.preview()  # It may lie just past the span that a stored verdict covers.
 
 
 def _transforms(rig: Rig) -> Iterator[str]:

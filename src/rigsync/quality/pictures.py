@@ -30,13 +30,13 @@ class PictureLog:
         self.errors: dict[int, DataError] = {}
 
     def add(self, index: int, picture: Picture) -> None:
-        frame = picture.frame
+        frame = picture.preview()
         step = max(1, frame.width // 40)
         if self._range_mm is not None:
             pixels: Any = frame.to_ndarray()
             low, high = self._range_mm
             some = pixels[::step, ::step]
-            shares = 1 - np.mean((some >= low) & (some <= high)), 0.0
+            shares: tuple[Any, ...] = 1 - np.mean((some >= low) & (some <= high)), 0.0
         else:
             is_planar = frame.format.name.startswith("yuv") and frame.format.is_planar
             plane = (frame if is_planar else frame.reformat(format="gray", threads=1)).planes[0]
@@ -45,12 +45,12 @@ class PictureLog:
             some = pixels[::step, ::step]
             limited = is_planar and not picture.jpeg
             dark, bright = (16 + _DARK * 0.86, 16 + _BRIGHT * 0.86) if limited else (_DARK, _BRIGHT)
-            shares = np.mean(some <= dark), np.mean(some >= bright)
+            shares = tuple(np.count_nonzero(f) / f.size for f in (some <= dark, some >= bright))
         # Cameras may put a counter in a JPEG's header, so only its scan is compared.
         content = (
             picture.jpeg[picture.jpeg.find(b"\xff\xda") :] if picture.jpeg else pixels.tobytes()
         )
-        self.seen[index] = zlib.crc32(content), *shares, frame.width, frame.height
+        self.seen[index] = zlib.crc32(content), *shares, *picture.size
 
 
 def cut_short(episode: Evidence) -> Iterator[Finding]:
