@@ -75,7 +75,7 @@ def test_a_long_gap_rejects_or_splits(tmp_path, take):
     without(take, "arm", 0.6, 0.9)
     run = convert(take, tmp_path)
     assert run.code == 1
-    assert "gap in 'arm' at 0.5" in run.err
+    assert "gap in 'arm' at 0.61-0.91 s" in run.err
     assert not (tmp_path / "out").exists()
     assert convert(take, tmp_path, rig=take.rig_file.text + "on_gap: split\n").code == 0
     data = columns(tmp_path / "out")

@@ -97,6 +97,16 @@ def test_points_in_the_future(read, rule, switches_s):
     )
 
 
+def test_an_empty_trajectory_cancels_the_points_before_it(read):
+    take = clean()
+    data = take.of("leader")[0].data
+    take.messages = [message for message in take.messages if message.stream != "leader"]
+    points = point([1] * 7), point([9] * 7, 0.8)
+    add(take, "/leader/joint_commands", 0, trajectory(ZERO, data, *points))
+    add(take, "/leader/joint_commands", 0.5, trajectory(ZERO, data))
+    assert set(read(take, "streams.leader.points=due").vectors["action"].values[:, 0]) == {1}
+
+
 def vector(values):
     return new("geometry_msgs/Vector3", *values)
 
@@ -306,6 +316,23 @@ def test_init_then_convert_on_real_bags(shared, tmp_path, name, seconds):
     data = columns(tmp_path / "out")
     assert len(data["action"]) / 30 == pytest.approx(seconds, abs=1)
     assert data["sync.valid"].all()
+
+
+def test_a_tracker_that_loses_sight_or_changes_frame(read):
+    def tool(data):
+        return new("geometry_msgs/PoseStamped", data.header, pose([0, 0, 0, 0, 0, 0, 1]))
+
+    take = retell(clean(), "arm", tool, "/tool")
+    stream = "streams.arm={topic: /tool, kind: pose, rate_hz: 500}"
+    for message in take.of("arm")[300:320]:
+        message.data.pose = pose([0] * 7)
+    episode = read(take, stream)
+    assert not episode.vectors["sync.valid"].values[:, 2].all()
+    assert set(episode.vectors["observation.state"].values[:, 6]) == {1}
+    for message in take.of("arm")[400:]:
+        message.data.header.frame_id = "camera"
+    with pytest.raises(RigsyncError, match="are in the frames arm, camera"):
+        read(take, stream)
 
 
 def test_joint_deltas(read, expected):

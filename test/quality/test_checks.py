@@ -105,6 +105,7 @@ PICK = "tasks={pick: {instruction: Pick it, checks: {min_duration_s: 9}}}"
         ({"instruction": "pick it up"}, [PICK], "task"),
         ({"instruction": "Pick it"}, [PICK], "too_short"),
         ({"streams": {"ft": {"kind": "wrench", "dropped": 3}}}, [], "dropped"),
+        ({"streams": {"arm": {"kind": "joints", "stamp_faults": {"disarms": 1}}}}, [], "device"),
         ({}, ["streams.wrist.tolerance_ms=0.01", "max_fill_steps=999"], "skew"),
     ],
 )

@@ -40,6 +40,9 @@ def recording(episode: Evidence) -> Iterator[Finding]:
             what = "the number of device resets, disconnections and clock steps is"
             remedy = "Check the device's cable and power."
             yield episode.finding("device", "review", name, None, (count, 0, ""), what, remedy)
+        elif count := faults and faults.disarms:
+            what, remedy = "the number of times that it was disarmed is", "Arm it, and redo."
+            yield episode.finding("device", "review", name, None, (count, 0, ""), what, remedy)
 
 
 def task(episode: Evidence) -> Iterator[Finding]:
