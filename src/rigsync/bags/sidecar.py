@@ -21,12 +21,20 @@ RIG_METADATA = "rigsync.rig"
 RECORD_METADATA = "rigsync.record"
 
 
+def now() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
+
+
+def new_entry(kind: str, **content: Any) -> dict[str, Any]:
+    return {"version": VERSION, "time": now(), "kind": kind, **content}
+
+
 def append_entry(sidecar: Path, kind: str, **content: Any) -> None:
     """Add one line, durably. An entry of kind `record` holds `changes` to the episode record."""
-    now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
-    line = json.dumps({"version": VERSION, "time": now, "kind": kind, **content}) + "\n"
+    line = json.dumps(new_entry(kind, **content)) + "\n"
     with sidecar.open("ab+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
+        sidecar.stat()  # It fails if the bag was pruned during the wait.
         size = file.seek(0, os.SEEK_END)
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
             # A writer died mid-line. The mark tells readers that this is no later damage.

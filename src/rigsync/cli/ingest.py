@@ -1,0 +1,133 @@
+"""`rigsync ingest`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import signal
+import sys
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import AsJson
+from rigsync.fleet.ingest import Ingest, Result
+from rigsync.fleet.objects import StoreError
+from rigsync.fleet.programs import keep_program
+from rigsync.fleet.store import Store
+from rigsync.spec.errors import UsageError
+from rigsync.spec.program import Program
+
+_PATIENCE_S = 60.0
+_MIN_REST_S, _MAX_REST_S = 1.0, 60.0
+_MAX_BUSY_SHARE = 0.05
+
+
+def command(
+    source: Annotated[Path, typer.Argument(metavar="SRC", help="A data folder, or any with bags.")],
+    url: Annotated[
+        str, typer.Argument(metavar="STORE", help="A folder, or a URL such as s3://bucket/path.")
+    ],
+    program: Annotated[
+        Path | None, typer.Option(help="A program file to add. Default: the store's newest.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Go on until Ctrl-C.")] = False,
+    max_mbit_s: Annotated[
+        float | None, typer.Option(min=0.001, help="Cap the bandwidth, in megabits a second.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read back what was sent earlier, and repair it.")
+    ] = False,
+    prune_after_days: Annotated[
+        float | None, typer.Option(min=0, help="Delete local bags of this age, once verified.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send finished episodes, and their later verdicts, to a store."""
+    if not all(math.isfinite(number or 0) for number in (max_mbit_s, prune_after_days)):
+        raise UsageError("A rate or an age is no number", "Give one, or leave the option out.")
+    if watch and as_json:
+        raise UsageError("--watch never has a last result for --json", "Leave out one of them.")
+    store = Store(url, _PATIENCE_S)
+    bytes_per_s = max_mbit_s and max_mbit_s * 1e6 / 8
+    ingest = Ingest(
+        source, store, bytes_per_s, verify, prune_after_days and prune_after_days * 86400
+    )
+    if program:
+        Program.load(program)  # A wrong call makes no store.
+    if watch:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            _watch(ingest, store, program)
+        return
+    _prepare(store, program)
+    results = []
+    for result in ingest.run():
+        results.append(result)
+        if not as_json:
+            _show(result)
+    if as_json:
+        rows = [asdict(r) | {"flags": [flag._asdict() for flag in r.flags]} for r in results]
+        print(json.dumps({"store": store.name, "episodes": rows}, default=str))
+    else:
+        counts = Counter[str](result.state for result in results)
+        counts.update("pruned" for result in results if result.pruned)
+        told = ", ".join(f"{count} {state}" for state, count in counts.items())
+        print(f"{store}: {told or f'no episode in {source}'}")
+    if any(result.state == "failed" for result in results):
+        raise typer.Exit(1)
+
+
+def _prepare(store: Store, program: Path | None) -> None:
+    store.create()
+    if program:
+        keep_program(store, program)
+
+
+def _watch(ingest: Ingest, store: Store, program: Path | None) -> None:
+    """It outlasts any outage, and takes up each new version of the program file."""
+    is_ready, seen_ns, rest_s = False, None, _MIN_REST_S
+    while True:
+        started_s = time.thread_time()
+        try:
+            changed_ns = program.stat().st_mtime_ns if program and program.exists() else None
+            if not is_ready or changed_ns != seen_ns:
+                _reload(store, program, is_ready)
+                seen_ns = changed_ns
+            if not is_ready:
+                print(f"Sending to {store} until Ctrl-C", flush=True)
+            is_ready = True
+            for result in ingest.run():
+                _show(result)
+                started_s = time.thread_time()
+            rest_s = max((time.thread_time() - started_s) / _MAX_BUSY_SHARE, _MIN_REST_S)
+        except StoreError as error:
+            print(f"warning: {error.cause}. Trying again.", file=sys.stderr, flush=True)
+            rest_s *= 2
+        time.sleep(rest_s := min(rest_s, _MAX_REST_S))
+
+
+def _reload(store: Store, program: Path | None, is_ready: bool) -> None:
+    """A slip in editing the program file must not stop the uploads of a night."""
+    if not is_ready:
+        _prepare(store, program)
+    elif program:
+        try:
+            keep_program(store, program)
+        except UsageError as error:
+            print(f"warning: {error}", file=sys.stderr, flush=True)
+
+
+def _show(result: Result) -> None:
+    if result.state == "present" and not (result.pruned or result.problem):
+        return
+    size = f" ({result.sent_bytes / 1e6:.1f} MB)" if result.sent_bytes else ""
+    lines = [f"{result.state}{', pruned' * result.pruned}: {result.bag}{size}"]
+    lines += [f"  flag {flag.code}: {flag.message}" for flag in result.flags]
+    lines += [f"  {result.problem}"] * bool(result.problem)
+    print("\n".join(lines), flush=True)

@@ -1,0 +1,1 @@
+"""Many seats and sites: the store, its catalog, releases and reports."""
