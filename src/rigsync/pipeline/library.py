@@ -99,8 +99,11 @@ class Library(Protocol):
     def entries(self, episode_id: str) -> list[Entry]:
         """Its sidecar's entries, oldest first."""
 
-    def append(self, episode_id: str, kind: str, **content: Any) -> None:
-        """Add an entry durably, as `bags.sidecar.append_entry` does."""
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        """Add an entry durably, as `bags.sidecar.append_entry` does.
+
+        A verdict's `content` has an `episode_id` too, which is why the first is positional.
+        """
 
 
 @dataclass(frozen=True)
@@ -123,52 +126,58 @@ class FolderLibrary:
         self._paths: dict[str, Path] = {}
         # What the rules said of bags that have nowhere to store it.
         self._unstored: dict[str, list[Entry]] = {}
-        self._looking = threading.Lock()
+        self._looking, self._shelving = threading.Lock(), threading.Lock()
         self._next_look_s = 0.0
 
     def summaries(self) -> list[Summary]:
-        with self._looking:
-            if (started_s := time.monotonic()) >= self._next_look_s:
-                self._look()
-                rest_s = (time.monotonic() - started_s) / _MAX_BUSY_SHARE
-                self._next_look_s = time.monotonic() + min(rest_s, _MAX_REST_S)
+        # While one thread looks through the folder, the others get what is known.
+        if self._looking.acquire(blocking=not self._next_look_s):
+            try:
+                if (started_s := time.monotonic()) >= self._next_look_s:
+                    self._look()
+                    rest_s = (time.monotonic() - started_s) / _MAX_BUSY_SHARE
+                    self._next_look_s = time.monotonic() + min(rest_s, _MAX_REST_S)
+            finally:
+                self._looking.release()
+        with self._shelving:
             return [self._listed(path, each.summary) for path, each in self._shelf.items()]
 
     def open(self, episode_id: str) -> Take:
-        return planned_takes(self._bag(self._path(episode_id)), self._reading)[0]
+        return planned_takes(self._bag(self._find(episode_id)[0]), self._reading)[0]
 
     def entries(self, episode_id: str) -> list[Entry]:
-        return self._entries(episode_id, self._shelf[self._path(episode_id)].sidecar)
+        return self._entries(episode_id, self._find(episode_id)[1])
 
-    def append(self, episode_id: str, kind: str, **content: Any) -> None:
-        path = self._path(episode_id)
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        path, sidecar = self._find(episode_id)
         try:
-            if (sidecar := self._shelf[path].sidecar) is None:
-                cause = "rigsync did not record this bag, so it writes nothing beside it"
-                raise UsageError(cause, "Start `rigsync serve` with --sidecars FOLDER.")
-            append_entry(sidecar, kind, **content)
-        except (UsageError, OSError):
+            _store(sidecar, kind, content)
+        except RigsyncError:
             if content.get("by") != "rule":
                 raise
             entry = {"version": VERSION, "kind": kind, **content}
             self._unstored.setdefault(episode_id, []).append(entry)
-        with self._looking:
-            self._shelf[path] = self._read(path)
+        self._shelve(path, again=True)
 
     def _entries(self, episode_id: str, sidecar: Path | None) -> list[Entry]:
         return (read_entries(sidecar) if sidecar else []) + self._unstored.get(episode_id, [])
 
-    def _path(self, episode_id: str) -> Path:
+    def _find(self, episode_id: str) -> tuple[Path, Path | None]:
+        """The bag and its sidecar, as they are now."""
         if episode_id not in self._paths:
             self.summaries()
-        if (path := self._paths.get(episode_id)) is None:
+        path = self._paths.get(episode_id)
+        if path is None or not path.exists():
             raise UnknownEpisodeError(f"There is no episode '{episode_id}'")
-        if problem := self._shelf[path].summary.problem:
+        shelved = self._shelve(path)
+        if problem := shelved.summary.problem:
             raise DataError(problem, "It cannot be reviewed until then.")
-        return path
+        if shelved.summary.episode_id != episode_id:
+            raise UnknownEpisodeError(f"The bag of '{episode_id}' has changed")
+        return path, shelved.sidecar
 
     def _listed(self, path: Path, summary: Summary) -> Summary:
-        if (first := self._paths[summary.episode_id]) == path:
+        if (first := self._paths.setdefault(summary.episode_id, path)) == path:
             return summary
         problem = f"{path} is a copy of {first}. Keep only one of them here."
         return replace(summary, episode_id=_id_by_place(path), problem=problem, is_due=False)
@@ -177,18 +186,31 @@ class FolderLibrary:
         found: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
             found = find_bags([self._folder])
-        shelf = {path: self._unchanged(path) or self._read(path) for path in found}
-        self._shelf.update(shelf)
-        self._paths = {each.summary.episode_id: path for path, each in reversed(shelf.items())}
-        self._shelf = shelf
+        for path in found:
+            self._shelve(path)
+        with self._shelving:
+            shelf = self._shelf = {path: self._shelf[path] for path in found}
+            self._paths = {each.summary.episode_id: path for path, each in reversed(shelf.items())}
 
-    def _unchanged(self, path: Path) -> _Shelved | None:
-        known = self._shelf.get(path)
-        states = known and (known.files, known.sidecar_state)
-        return known if known and states == (_files(path), _state(known.sidecar)) else None
+    def _shelve(self, path: Path, again: bool = False) -> _Shelved:
+        while True:
+            known = self._shelf.get(path)
+            states = known and (known.files, known.sidecar_state)
+            if known and not again and states == (_files(path), _state(known.sidecar)):
+                return known
+            fresh = self._read(path)
+            with self._shelving:
+                # Otherwise another thread has read it meanwhile, and either may be the newer.
+                if self._shelf.get(path) is known:
+                    self._shelf[path] = fresh
+                    return fresh
 
     def _bag(self, path: Path) -> Bag:
         bag, known = self._reading.open(path), self._shelf.get(path)
+        root = self._folder.resolve()
+        for file in [*bag.files, (path if path.is_dir() else path.parent) / SIDECAR_NAME]:
+            if not file.resolve().is_relative_to(root):
+                raise DataError(f"{file} leads outside {self._folder}", "Copy it there.")
         if known and known.checksums and known.files == _files(path):
             bag.checksums = known.checksums  # A foreign bag's id costs a pass over all its bytes.
         return bag
@@ -196,10 +218,7 @@ class FolderLibrary:
     def _read(self, path: Path) -> _Shelved:
         files, checksums, sidecar, state = _files(path), None, None, None
         try:
-            bag, root = self._bag(path), self._folder.resolve()
-            for file in [*bag.files, *([path / SIDECAR_NAME] if path.is_dir() else [])]:
-                if not file.resolve().is_relative_to(root):
-                    raise DataError(f"{file} leads outside {self._folder}", "Copy it there.")
+            bag = self._bag(path)
             sidecar = bag.sidecar
             state = _state(sidecar)
             checksums = None if bag.record else bag.checksums
@@ -212,6 +231,17 @@ class FolderLibrary:
         except (RigsyncError, OSError) as error:
             summary = Summary(_id_by_place(path), problem=str(error))
         return _Shelved(summary, files, checksums, sidecar, state)
+
+
+def _store(sidecar: Path | None, kind: str, content: Entry) -> None:
+    if sidecar is None:
+        cause = "rigsync did not record this bag, so it writes nothing beside it"
+        raise UsageError(cause, "Start `rigsync serve` with --sidecars FOLDER.")
+    try:
+        append_entry(sidecar, kind, **content)
+    except OSError as error:
+        cause = f"Cannot write to {sidecar}: {error.strerror}"
+        raise DataError(cause, "Check its permissions and the free space.") from None
 
 
 def _id_by_place(path: Path) -> str:

@@ -10,11 +10,11 @@ import numpy as np
 
 from rigsync.bags.footage import picture_reader
 from rigsync.bags.one_clock import ClockError
-from rigsync.bags.pictures import Picture
+from rigsync.bags.pictures import Picture, fit
 from rigsync.bags.series import values_at
 from rigsync.pipeline.recording import Recording
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.vocabulary import UNKNOWN, Kind
+from rigsync.spec.vocabulary import UNKNOWN, Kind, OnGap
 from rigsync.timing.sampling import Values
 
 _JPEG_QUALITY = 88
@@ -52,6 +52,7 @@ class Playback:
         alignment = recording.alignment
         # Rounded down, so that a trim at a step's time falls just before that step.
         times_s = (alignment.steps_ns - recording.origin_ns) // 1000 / 1e6
+        gaps = alignment.gaps(recording.rig) if recording.rig.on_gap is OnGap.REJECT else []
         return {
             "times_s": times_s.tolist(),
             "fps": recording.rig.fps,
@@ -60,6 +61,8 @@ class Playback:
                 for name in self._cameras
             ],
             "plots": self._plots(),
+            # No verdict gets an episode past these: they have to be trimmed away.
+            "gaps": [vars(gap) for gap in gaps],
         }
 
     def jpeg(self, name: str, step: int) -> bytes:
@@ -115,7 +118,7 @@ class _Camera:
         self._last = (-1, b"")
         self._depth_mm: tuple[float, float] | None = None
         # A JPEG is passed on as it is, so decoding it only has to show that it is whole.
-        self._is_coarse = True
+        self._is_coarse = not (self._series.stream.crop or self._series.stream.size)
         self._rewind()
 
     def jpeg(self, index: int) -> bytes:
@@ -128,6 +131,7 @@ class _Camera:
                     self._is_coarse = False
                     self._rewind()
                     picture = self._read(index)
+                picture = fit(picture, self._series.stream)
                 self._last = index, picture.jpeg or self._encode(picture)
             return self._last[1]
 

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from rigsync.pipeline.check import Inspection, basis_of
 from rigsync.pipeline.executors import Executor
 from rigsync.pipeline.library import Library
-from rigsync.pipeline.review import store_verdict
 from rigsync.pipeline.takes import Take
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Finding
@@ -67,7 +66,9 @@ class Checker:
             take = self._library.open(episode_id)
             trail = verdicts_in(self._library.entries(episode_id), episode_id, episode_id)
             if not is_checked(take, trail):
-                store_verdict(self._library, next(self._executor(_rules_on, [take])))
+                verdict = next(self._executor(_rules_on, [take]))
+                content = verdict.model_dump(mode="json", exclude={"time"})
+                self._library.append(episode_id, "verdict", **content)
         except Exception as error:  # One episode must not end the checks of the others.
             self.failures[episode_id] = str(error) or repr(error)
 

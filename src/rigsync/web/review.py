@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import Counter, OrderedDict
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query
@@ -12,21 +15,27 @@ from pydantic import Field, StringConstraints
 
 from rigsync.pipeline.library import Entry, Library, Summary
 from rigsync.pipeline.playback import Playback
-from rigsync.pipeline.review import CORRECTABLE, Filter, Review, revision_of, state_of
+from rigsync.pipeline.review import CHOICES, Filter, Review, state_of
 from rigsync.pipeline.review_checks import Checker, is_checked, last_of_rules
+from rigsync.pipeline.review_corrections import CORRECTABLE
 from rigsync.quality.trail import verdicts_in
 from rigsync.spec.model import Model
 from rigsync.spec.vocabulary import Outcome, Reason, Tag
 from rigsync.web.server import make_app
 
 _OPEN_EPISODES = 8
+_MAX_ROWS = 5000
+_MAX_CHOICES = 1000
+# An open page asks about its episode more often than this.
+_VISIT_S = 10.0
 
 Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)]
 
 
 class Page(Filter):
+    reviewer: str = ""
     offset: int = Field(default=0, ge=0)
-    limit: int = Field(default=200, ge=1)
+    limit: int = Field(default=50, ge=1, le=_MAX_ROWS)
 
 
 class Judgement(Model):
@@ -38,57 +47,74 @@ class Judgement(Model):
     seen: int | None = None
 
 
-class Correction(Model):
+class _Changes(Model):
     reviewer: Reviewer
-    episode_ids: list[str] = Field(min_length=1)
     changes: dict[str, Any] = {}
     tags: dict[Tag, bool] = {}
+
+
+class Correction(_Changes):
     seen: int | None = None
 
 
-def review_app(review: Review, checker: Checker) -> FastAPI:
-    app, library = make_app("review.html"), review.library
-    playbacks = _Playbacks(library)
+class BulkCorrection(_Changes):
+    episode_ids: list[str] = Field(min_length=1, max_length=_MAX_ROWS)
 
-    def row(summary: Summary) -> dict[str, Any]:
-        return vars(summary) | {"state": state_of(summary), "queued": review.is_queued(summary)}
+
+def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None = None) -> FastAPI:
+    """`links` are other pages of the same server, by their titles."""
+    app, playbacks = make_app("review.html"), _Playbacks(review.library)
+    # What each reviewer had open, and when, so that two need not work on one episode.
+    visits: dict[str, tuple[str, float]] = {}
+
+    def row(summary: Summary, reviewer: str) -> dict[str, Any]:
+        others = [
+            name
+            for name, (episode_id, at_s) in list(visits.items())
+            if episode_id == summary.episode_id
+            and name not in ("", reviewer)
+            and episode_id not in review.golden
+            and time.monotonic() - at_s < _VISIT_S
+        ]
+        state = {"state": state_of(summary), "queued": review.is_queued(summary)}
+        return vars(summary) | state | {"open_by": others}
 
     @app.get("/api/vocabulary")
     def vocabulary() -> dict[str, Any]:
         words = {"outcome": list(Outcome), "reason": list(Reason), "tags": list(Tag)}
-        return {"fields": CORRECTABLE, "words": words}
+        return {"fields": CORRECTABLE, "words": words, "links": links or {}, "max_rows": _MAX_ROWS}
 
     @app.get("/api/episodes")
-    def episodes(page: Annotated[Page, Query()]) -> dict[str, Any]:
-        every = library.summaries()
+    def episodes(page: Annotated[Page, Query()]) -> Response:
+        every = review.summaries(page.reviewer)
         chosen = review.select(every, page)
-        return {
+        readable = [each for each in every if not each.problem]
+        shown = chosen[page.offset : page.offset + page.limit]
+        counts = Counter(map(state_of, every))
+        listing = {
             "total": len(chosen),
-            "episodes": [row(each) for each in chosen[page.offset : page.offset + page.limit]],
-            "counts": Counter(map(state_of, every))
-            | Counter(queue=sum(map(review.is_queued, every))),
-            "choices": {
-                key: sorted({getattr(each, key) for each in every if not each.problem})
-                for key in ("instruction", "operator_id", "rig_id")
-            },
+            "episodes": [row(each, page.reviewer) for each in shown],
+            "counts": {**counts, "queue": sum(map(review.is_queued, every)), "all": len(every)},
+            "choices": {key: _commonest(map(attrgetter(key), readable)) for key in CHOICES},
         }
+        return JSONResponse(listing)
 
     @app.get("/api/episodes/{episode_id}")
-    def episode(episode_id: str) -> dict[str, Any]:
-        # Entries first: the record may then be newer than its revision, but never older.
-        entries = library.entries(episode_id)
-        take, trail = library.open(episode_id), verdicts_in(entries, episode_id, episode_id)
+    def episode(episode_id: str, reviewer: str = "") -> dict[str, Any]:
+        view = review.view(episode_id, reviewer)
+        visits[reviewer] = episode_id, time.monotonic()
+        trail = verdicts_in(view.entries, episode_id, episode_id)
         rules, failure = last_of_rules(trail), checker.failures.get(episode_id)
-        if is_checking := not (failure or is_checked(take, trail)):
+        if is_checking := not (failure or is_checked(view.take, trail)):
             checker.hurry(episode_id)
-        return row(Summary.of(take, entries)) | {
-            "record": take.record.model_dump(mode="json", include=set(CORRECTABLE)),
-            "revision": revision_of(entries),
+        return row(view.summary, reviewer) | {
+            "record": view.record.model_dump(mode="json", include=set(CORRECTABLE)),
+            "revision": view.revision,
             "checking": is_checking,
             "check_failure": failure,
             "findings": rules.findings if rules else [],
             "skipped": rules.skipped if rules else {},
-            "history": [_event(entry) for entry in entries if "name" in entry],
+            "history": [_event(entry) for entry in view.entries if "name" in entry],
         }
 
     @app.get("/api/episodes/{episode_id}/timeline")
@@ -103,14 +129,23 @@ def review_app(review: Review, checker: Checker) -> FastAPI:
     @app.post("/api/episodes/{episode_id}/verdict")
     def judge(episode_id: str, body: Judgement) -> dict[str, Any]:
         review.judge(episode_id, body.reviewer, body.accept, body.why, body.seen)
-        return episode(episode_id)
+        return episode(episode_id, body.reviewer)
+
+    @app.post("/api/episodes/{episode_id}/corrections")
+    def correct(episode_id: str, body: Correction) -> dict[str, Any]:
+        review.correct(episode_id, body.reviewer, body.changes, body.tags, body.seen)
+        return episode(episode_id, body.reviewer)
 
     @app.post("/api/corrections")
-    def correct(body: Correction) -> dict[str, int]:
-        count = review.correct(body.episode_ids, body.reviewer, body.changes, body.tags, body.seen)
+    def correct_all(body: BulkCorrection) -> dict[str, int]:
+        count = review.correct_all(body.episode_ids, body.reviewer, body.changes, body.tags)
         return {"changed": count}
 
     return app
+
+
+def _commonest(values: Iterable[str]) -> list[str]:
+    return sorted(value for value, _ in Counter(values).most_common(_MAX_CHOICES))
 
 
 def _event(entry: Entry) -> Entry:

@@ -1,0 +1,38 @@
+// The dialogs that correct one record, or many.
+
+import { h } from "./dom.js";
+import { ask, field } from "./review-dialog.js";
+import { episodes, label } from "./review-words.js";
+
+const KEEP = ["", "Keep"];
+
+function control(key, value, words, isBulk) {
+  const listed = key === "discarded" ? [["false", "No"], ["true", "Yes"]] : words[key]?.map((word) => [word, label(word)]);
+  if (listed) return field(key, value, { choices: isBulk ? [KEEP, ...listed] : listed });
+  return field(key, value, { type: key === "recorded_on" ? "date" : "text", placeholder: isBulk && "Keep" });
+}
+
+/** Tags and the trim have keys of their own. */
+export const typedFields = (fields) => fields.filter((key) => key !== "tags" && key !== "trim_s");
+
+export function askCorrection(title, keys, episode, words, save) {
+  // Only a bag that does not know its start can be given a date.
+  const offered = keys.filter((key) => key !== "recorded_on" || episode.start_ns === null);
+  const controls = offered.map((key) => control(key, episode.record[key], words));
+  ask(title, controls, "Save", (typed) => {
+    // An emptied field goes back to its default.
+    return save(Object.fromEntries(Object.entries(typed).map(([key, value]) => [key, value || null])));
+  });
+}
+
+export function askBulkCorrection(number, { fields, words }, save) {
+  const controls = [
+    h("p", { class: "muted" }, "Only what you fill in is changed. The earlier values stay in each history."),
+    ...typedFields(fields).map((key) => control(key, "", words, true)),
+    ...words.tags.map((tag) => field(tag, "", { choices: [KEEP, ["true", "Add the tag"], ["false", "Remove the tag"]] })),
+  ];
+  ask(`Correct ${episodes(number)}`, controls, "Correct", (typed) => {
+    const pick = (isTag) => Object.fromEntries(Object.entries(typed).filter(([key]) => words.tags.includes(key) === isTag));
+    return save({ changes: pick(false), tags: pick(true) });
+  });
+}
