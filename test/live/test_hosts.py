@@ -114,7 +114,9 @@ def test_each_host_starts_its_part_and_one_bag_holds_both(way, ros_domain, tmp_p
         nodes = {h: [[node["name"] for node in p["nodes"]] for p in parts(h)] for h in ADDRESSES}
 
     assert nodes == {
-        "master": [["driver_near", "clock_master", "recorder", "synchronizer", "converter"]],
+        "master": [
+            ["driver_near", "clock_master", "recorder", "synchronizer", "converter", "console"]
+        ],
         "follower": [["driver_far", "clock_follower"]] * 2,
     }
     assert bag.path.is_relative_to(tmp_path / "master")

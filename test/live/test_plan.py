@@ -36,7 +36,7 @@ def test_copies_of_a_rig_file_get_their_own_domain_and_namespace(write, tmp_path
         assert a.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST"
         assert a.environment["ROS_STATIC_PEERS"] == ""
         assert [n.name for n in a.nodes] == [
-            *("driver_ft", "clock", "recorder", "synchronizer", "converter")
+            *("driver_ft", "clock", "recorder", "synchronizer", "converter", "console")
         ]
         for wanted in None, "seat-1.a", str(path):
             with pytest.raises(UsageError, match="Several rigs"):
@@ -51,7 +51,10 @@ def test_copies_of_a_rig_file_get_their_own_domain_and_namespace(write, tmp_path
         assert find_rig().namespace == again.namespace == a.namespace
 
 
-@pytest.mark.parametrize("text", [MIXED, OWN + "recording: {extra_topics: [/joy]}\n"])
+@pytest.mark.parametrize(
+    "text",
+    [MIXED, OWN + "recording: {extra_topics: [/joy]}\n", OWN + "console: {joy_topic: /joy}\n"],
+)
 def test_a_rig_that_takes_other_topics_follows_the_users_settings(write, tmp_path, text):
     with plan_rig(write(text), tmp_path / "a") as plan:
         assert plan.environment["ROS_DOMAIN_ID"] == "7"

@@ -48,7 +48,11 @@ def command(
         if not signals and all(node.name != "recorder" for node in plan.nodes):
             _say("This host's part is up. The first under 'hosts' records.")
         elif not signals:
-            _say(f"Ready, recording into {plan.data}. Next: rigsync episode start --task TEXT")
+            _say(f"Ready, recording into {plan.data}.")
+            while not signals and not (view := running.console_view(0.1)):
+                pass
+            if not signals and view:
+                _say(f"Console page: {view.page}\nIn a terminal: rigsync console")
         while not signals:
             time.sleep(0.1)
     _say("Stopped.")

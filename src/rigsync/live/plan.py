@@ -90,7 +90,7 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
         ]
         others = [
             NodePlan(name=node_name(kind, rig), arguments=(kind, *common))
-            for kind in ("clock", "recorder", "synchronizer", "converter")
+            for kind in ("clock", "recorder", "synchronizer", "converter", "console")
             if kind == "clock" or host == rig.main_host
         ]
         plan = Plan(
@@ -113,7 +113,7 @@ def node_name(kind: str, rig: Rig) -> str:
 def is_self_contained(rig: Rig) -> bool:
     """Whether the rig takes no topic from another node."""
     topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
-    return set(map(absolute, topics)) <= driven_topics(rig)
+    return set(map(absolute, topics)) <= driven_topics(rig) and not rig.console.joy_topic
 
 
 def namespace_of(rig: Rig, data: Path) -> str:
@@ -147,6 +147,8 @@ def _check_topics(rig_file: RigFile) -> None:
     topics: list[tuple[Location, str]]
     topics = [(("streams", name, "topic"), stream.topic) for name, stream in rig.streams.items()]
     topics += [(("recording", "extra_topics"), topic) for topic in rig.recording.extra_topics]
+    if rig.console.joy_topic:
+        topics.append((("console", "joy_topic"), rig.console.joy_topic))
     for at, topic in topics:
         if not re.fullmatch(r"(/[A-Za-z_][A-Za-z0-9_]*)+", absolute(topic)) or len(topic) > 160:
             remedy = "Use up to 160 letters, digits, '_' and '/', with no digit right after a '/'."

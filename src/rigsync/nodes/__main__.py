@@ -18,7 +18,7 @@ from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import read_text
 
 # Each is a module of this folder with a `run(shell)`.
-NODES = ("driver", "clock", "recorder", "synchronizer", "converter")
+NODES = ("driver", "clock", "recorder", "synchronizer", "converter", "console")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -6,11 +6,13 @@ import contextlib
 import functools
 import os
 import time
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 from rigsync.devices.servo.arm import driven_arms
+from rigsync.live.console_view import INPUT_TOPIC, VIEW_TOPIC, Input, View
 from rigsync.live.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.live.plan import SNAPSHOT_NAME, Plan, plan_rig
 from rigsync.live.running import Address, running_rigs, set_variables
@@ -25,7 +27,10 @@ try:
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.node import Node
     from rclpy.parameter import Parameter
+    from std_msgs.msg import String
     from std_srvs.srv import SetBool
+
+    from rigsync.nodes.raw import qos
 except ImportError as error:
     _REMEDY = "Source your ROS 2 installation, or install rigsync with the extra 'ros'."
     raise UsageError(f"A live rig needs ROS 2 ({error})", _REMEDY) from error
@@ -39,13 +44,15 @@ RETRY_S = 1.0
 class RigClient:
     """A `RigControl` and `ArmControl`, whatever this process's ROS settings are. Close it after."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, context: Context | None = None, name: str = "") -> None:
+        """A node of the rig passes its own `context`, which then stays open."""
         self._address = address
-        self._context = Context()
+        self._context, self._owns_context = context or Context(), context is None
         with _environment(address.environment):
-            self._context.init(args=[])
+            if self._owns_context:
+                self._context.init(args=[])
             self.node = Node(
-                f"_client_{os.getpid()}",
+                f"_{name or 'client'}_{os.getpid()}",
                 namespace=address.namespace,
                 context=self._context,
                 enable_rosout=False,
@@ -59,7 +66,8 @@ class RigClient:
     def close(self) -> None:
         self._executor.shutdown()
         self.node.destroy_node()
-        self._context.try_shutdown()
+        if self._owns_context:
+            self._context.try_shutdown()
 
     def status(self) -> Status:
         give_up_s = time.monotonic() + CONNECT_S
@@ -99,6 +107,35 @@ class RigClient:
             cause = f"The driver of {', '.join(silent)} did not confirm"
             raise DataError(cause, "If the arm still moves, cut its power.")
         return list(followers)
+
+    def console_view(self, timeout_s: float = 0.0) -> View | None:
+        """The newest view that has arrived since the last call, waiting this long for one."""
+        give_up_s = time.monotonic() + timeout_s
+        _, views = self._console
+        while not views:
+            self._executor.spin_once(timeout_sec=max(0.0, give_up_s - time.monotonic()))
+            if time.monotonic() >= give_up_s:
+                break
+        if views:
+            return View.model_validate_json(views.pop().data)
+        self._require_running()
+        return None
+
+    def console_input(self, given: Input) -> None:
+        """It is never kept for later: a key means what the view offered when it was pressed."""
+        publisher, _ = self._console
+        publisher.publish(String(data=given.model_dump_json(exclude_defaults=True)))
+
+    def console_listens(self) -> bool:
+        return bool(self._console[0].get_subscription_count())
+
+    @functools.cached_property
+    def _console(self) -> tuple[Any, deque[Any]]:
+        views: deque[Any] = deque(maxlen=1)
+        newest = qos(None, latched=True)
+        newest.depth = 1
+        self.node.create_subscription(String, VIEW_TOPIC, lambda view: views.append(view), newest)
+        return self.node.create_publisher(String, INPUT_TOPIC, qos(10)), views
 
     @functools.cached_property
     def _followers(self) -> list[str]:

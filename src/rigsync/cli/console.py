@@ -1,0 +1,152 @@
+"""`rigsync console`: the operator console in a terminal."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import re
+import select
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.live import Live
+
+from rigsync.cli.console_screen import screen
+from rigsync.cli.episode import Which
+from rigsync.live.console_view import GONE_AFTER_S, Input, Picker, View
+from rigsync.live.running import find_rig
+from rigsync.spec.errors import UsageError
+
+POLL_S = 0.05
+BELL_PERIOD_S = 1.0
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
+_NAMES = {
+    " ": "space",
+    "\r": "enter",
+    "\n": "enter",
+    "\t": "tab",
+    "\x7f": "backspace",
+    "\b": "backspace",
+    "\x1b": "escape",
+    "\x1b[5~": "pageup",
+    "\x1b[6~": "pagedown",
+} | {
+    f"\x1b{mode}{letter}": name
+    for mode in "[O"
+    for letter, name in zip("ABCD", ("up", "down", "right", "left"), strict=True)
+}
+_KEY = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1bO.|\x1b[ -~]|.", re.DOTALL)
+
+
+def command(rig: Which = None) -> None:
+    """Run episodes from the keyboard or a pedal. Leaving changes nothing on the rig."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        remedy = "Over SSH, use `ssh -t`. Scripts use `rigsync episode`."
+        raise UsageError("The console needs a terminal", remedy)
+    address = find_rig(rig)
+    from rigsync.nodes.client import RigClient
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        contextlib.suppress(KeyboardInterrupt, EOFError),
+        contextlib.closing(RigClient(address)) as client,
+        _typing() as typed,
+        Live(console=Console(), screen=True, auto_refresh=False) as live,
+    ):
+        keyboard = Keyboard(client.console_input)
+        view, shown, heard_s, rung_s = None, None, 0.0, 0.0
+        while True:
+            text, now_s = typed(), time.monotonic()
+            if (newer := client.console_view()) and (view or client.console_listens()):
+                view, heard_s = newer, now_s
+            is_gone = now_s - heard_s > GONE_AFTER_S
+            if view and not is_gone:
+                keyboard.type(text, view)
+            if (state := (view, is_gone, keyboard.prompt(view), live.console.size)) != shown:
+                shown = state
+                live.update(screen(*state[:3]), refresh=True)
+            is_unwatched = is_gone and view and view.phase == "recording"
+            if view and (view.sounding or is_unwatched) and now_s - rung_s > BELL_PERIOD_S:
+                rung_s = now_s
+                print("\a", end="", flush=True)
+
+
+class Keyboard:
+    """Keys go to the rig, except while Tab has opened the pickers."""
+
+    def __init__(self, send: Callable[[Input], None]) -> None:
+        self._send = send
+        self._asking: list[str] = []
+        self._answer = ""
+        self._is_pasting = False
+
+    def type(self, text: str, view: View) -> None:
+        if not view.can_pick:
+            self._asking = []
+        for key in _KEY.findall(text):
+            name = _NAMES.get(key, key)
+            if key in (PASTE_START, PASTE_END):
+                self._is_pasting = key == PASTE_START
+            elif self._asking:
+                self._edit(key, "" if self._is_pasting else name, view)
+            elif self._is_pasting:  # Pasted text must not press keys.
+                continue
+            elif name == "tab" and view.can_pick:
+                self._asking, self._answer = list(view.pickers), ""
+            elif name.isprintable():
+                self._send(Input(key=name))
+
+    def prompt(self, view: View | None) -> str:
+        if not (view and self._asking):
+            return ""
+        name, picker = self._asking[0], view.pickers[self._asking[0]]
+        options = "   ".join(f"{n}) {label}" for n, (_, label) in enumerate(picker.options, 1))
+        now = f"Enter keeps '{picker.value}'" if picker.value else "Enter skips"
+        return f"{options}\n{name.capitalize()} ({now}, Esc leaves): {self._answer}_".lstrip()
+
+    def _edit(self, key: str, name: str, view: View) -> None:
+        if name == "escape":
+            self._asking = []
+        elif name in ("enter", "tab"):
+            asked, answer, self._answer = self._asking.pop(0), self._answer.strip(), ""
+            if answer:
+                self._send(Input.model_validate({asked: _chosen(view.pickers[asked], answer)}))
+        elif name == "backspace":
+            self._answer = self._answer[:-1]
+        elif key.isprintable():
+            self._answer += key
+
+
+def _chosen(picker: Picker, answer: str) -> str:
+    """An option's value wins over its place in the list."""
+    numbered = {str(n): value for n, (value, _) in enumerate(picker.options, 1)}
+    return answer if answer in numbered.values() else numbered.get(answer, answer)
+
+
+@contextlib.contextmanager
+def _typing() -> Iterator[Callable[[], str]]:
+    """Yields a function that returns what was typed, after at most `POLL_S`."""
+    terminal = sys.stdin.fileno()
+    before, decoder = termios.tcgetattr(terminal), codecs.getincrementaldecoder("utf-8")("ignore")
+
+    def typed() -> str:
+        if not select.select([terminal], [], [], POLL_S)[0]:
+            return ""
+        if not (data := os.read(terminal, 4096)):
+            raise EOFError
+        return decoder.decode(data)
+
+    tty.setcbreak(terminal)
+    print("\x1b[?2004h", end="", flush=True)  # Asks the terminal to mark what is pasted.
+    try:
+        yield typed
+    finally:
+        with contextlib.suppress(OSError, termios.error):  # The connection may be gone.
+            print("\x1b[?2004l", end="", flush=True)
+            termios.tcsetattr(terminal, termios.TCSAFLUSH, before)

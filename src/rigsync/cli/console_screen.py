@@ -1,0 +1,78 @@
+"""Draw the bench's view in a terminal. What matters most is at the top, should it be cut off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rigsync.live.console_view import Light, View
+from rigsync.spec.console import REASONS
+
+_STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim", "accent": "cyan"}
+_ALARM = "bold white on red"
+_MAX_FINDINGS = 2
+
+
+def screen(view: View | None, is_gone: bool, prompt: str) -> RenderableType:
+    if view is None:
+        return _text("Waiting for the rig's console node. Ctrl-C leaves.")
+    if is_gone:
+        return _text(" The console node does not answer. The recorder may still run. ", _ALARM)
+    return Group(*_episode(view, prompt), Text(), *_keys(view), Text(), *_health(view))
+
+
+def _episode(view: View, prompt: str) -> Iterator[Text]:
+    for alarm in view.alarms:
+        yield _text(f" ALARM: {alarm} ", _ALARM)
+    times = [f"{s // 60}:{s % 60:02d}" for s in (view.timer_s, view.timer_limit_s) if s is not None]
+    yield Text("  ").join(
+        [
+            _text(f" {view.headline.text.upper()} ", f"bold reverse {_STYLES[view.headline.tone]}"),
+            _text(" / ".join(times), "bold"),
+            _text(view.hint),
+        ]
+    )
+    yield from (_text(line, "bold yellow") for line in [*prompt.splitlines(), view.notice] if line)
+    yield _text(view.instruction or "(no task)", "bold")
+    if view.success_rule:
+        yield _text(f"Success: {view.success_rule}", "dim")
+    ids = [f"{name} {view.pickers[name].value or '-'}" for name in ("operator", "scene")]
+    progress = f"Block {view.block}: {len(view.outcomes)} of {view.block_episodes}"
+    yield _text("   ".join([progress, f"rig {view.rig_id}", *ids]))
+    if view.last:
+        yield Text.assemble(_light(view.last.verdict), "  ", _text(view.last.title))
+        yield from (_text(f"  {each}", "dim") for each in view.last.findings[:_MAX_FINDINGS])
+
+
+def _keys(view: View) -> Iterator[Text]:
+    rows: dict[bool, list[Text]] = {False: [], True: []}
+    for action, control in view.controls.items():
+        key = next((key for key in control.keys if not key.startswith("button")), None)
+        if key and control.enabled:
+            hint = f"[{key}] {control.label}".replace(" ", "\N{NO-BREAK SPACE}")
+            rows[action in REASONS].append(_text(hint, "" if action in REASONS else "bold"))
+    own = "[tab] Pick  " * view.can_pick + "[ctrl-c] Leave"
+    yield Text("  ").join([*rows[False], _text(own, "dim")])
+    if rows[True]:
+        yield Text("  ").join([_text("Why it failed:", "dim"), *rows[True]])
+
+
+def _health(view: View) -> Iterator[RenderableType]:
+    yield Text("   ").join(map(_light, view.lights))
+    table = Table("stream", "rate", "skew", "", box=None, pad_edge=False, header_style="dim")
+    for stream in view.streams:
+        table.add_row(_text(stream.name), stream.rate, stream.skew, _light(stream))
+    yield table
+    yield from (_text(warning, "yellow") for warning in view.warnings)
+
+
+def _light(light: Light) -> Text:
+    return _text(light.text, _STYLES[light.tone])
+
+
+def _text(words: str, style: str = "") -> Text:
+    """Neither Rich's markup nor a terminal's escape codes mean anything here."""
+    return Text("".join(c if c.isprintable() or c == "\xa0" else " " for c in words), style)

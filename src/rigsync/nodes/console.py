@@ -1,0 +1,189 @@
+"""The console node: runs the `Bench`, and joins it to the page, terminals and a Joy topic."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from rclpy.serialization import deserialize_message
+from std_msgs.msg import String
+
+from rigsync.live.bench import Bench
+from rigsync.live.console_view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
+from rigsync.live.control import Status
+from rigsync.live.presses import Buttons
+from rigsync.live.preview import Preview
+from rigsync.live.running import Address
+from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
+from rigsync.live.vitals import Diagnostic
+from rigsync.nodes.bridge import to_rgb
+from rigsync.nodes.client import RigClient
+from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.shell import Shell
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.program import load_program
+from rigsync.spec.rig import absolute
+
+TICK_S = 0.05
+GIVE_UP_S = 3.0  # on a command, once the recorder has been silent for this long
+
+
+def run(shell: Shell) -> None:
+    settings, inputs = shell.rig.console, queue.SimpleQueue[Input]()
+    previews = {
+        name: Preview(stream, 1 / settings.preview_hz, to_rgb)
+        for name, stream in shell.rig.streams.items()
+        if stream.is_picture
+    }
+    cameras = [_Camera(shell, name, preview) for name, preview in previews.items()]
+    publisher = shell.publisher(String, VIEW_TOPIC, latched=True)
+    with contextlib.ExitStack() as stack:
+        bench = stack.enter_context(_bench(shell))
+        ears = _Ears(shell, bench)
+        bench.page, show = _serve_page(shell, stack, inputs.put, previews)
+        last_text, last_s = "", -math.inf
+        while not shell.stopping.is_set():
+            try:
+                given = [inputs.get(timeout=TICK_S)]
+            except queue.Empty:
+                given = []
+            for each in given + ears.listen():
+                bench.take(each)
+            bench.tick()
+            text = bench.view().model_dump_json()
+            if text != last_text or time.monotonic() - last_s > HEARTBEAT_S:
+                last_text, last_s = text, time.monotonic()
+                publisher.publish(String(data=text))
+                show(text)
+            for camera in cameras:
+                camera.tick()
+
+
+@contextlib.contextmanager
+def _bench(shell: Shell) -> Iterator[Bench]:
+    def require_rig() -> None:
+        if shell.stopping.is_set():
+            raise DataError("The rig is shutting down", "Start it again.")
+
+    def require_recorder() -> None:
+        require_rig()
+        if time.monotonic() - bench.vitals.recorder_heard_s > GIVE_UP_S:
+            raise DataError("The recorder does not answer", "Look at the rig's output.")
+
+    address = Address(
+        rig_id=shell.rig.rig.id,
+        rig_path=Path(shell.rig_file.origin),
+        data=shell.data,
+        namespace=shell.node.get_namespace(),
+        environment={},
+    )
+    with (
+        contextlib.closing(_Client(shell, address, "console_episodes", require_recorder)) as one,
+        contextlib.closing(_Client(shell, address, "console_arms", require_rig)) as two,
+        ThreadPoolExecutor(1) as lane,
+        ThreadPoolExecutor(1) as arm_lane,
+    ):
+        program = load_program(shell.rig_file)
+        bench = Bench(shell.rig, program, shell.data, (one, two), (lane, arm_lane))
+        try:
+            yield bench
+        finally:
+            shell.stopping.set()  # which ends the calls that still wait
+
+
+class _Client(RigClient):
+    """Inside the rig it shares the node's context, and knows sooner when to stop waiting."""
+
+    def __init__(
+        self, shell: Shell, address: Address, name: str, require: Callable[[], None]
+    ) -> None:
+        super().__init__(address, shell.node.context, name)
+        self._require = require
+
+    def _require_running(self) -> None:
+        self._require()
+
+
+def _serve_page(
+    shell: Shell,
+    stack: contextlib.ExitStack,
+    take: Callable[[Input], None],
+    previews: Mapping[str, Preview],
+) -> tuple[str, Callable[[str], None]]:
+    """What to say of the page, and how to give it a view. The rig runs without one too."""
+    try:
+        from rigsync.web.console import serving_console
+
+        address, show = stack.enter_context(serving_console(shell.rig.console, take, previews))
+    except UsageError as error:
+        text = f"none. {error}"
+        shell.log.warning(f"Console page: {text}")
+        return text, lambda _: None
+    shell.log.info(f"Console page: {address}")
+    return address, show
+
+
+class _Ears:
+    """The topics that the bench listens to."""
+
+    def __init__(self, shell: Shell, bench: Bench) -> None:
+        self._shell, self._bench, self._buttons = shell, bench, Buttons()
+        node, joy_topic = shell.node, shell.rig.console.joy_topic
+        self._diagnostics, self._status, self._inputs = (
+            RawSubscription(node, node.resolve_topic_name(topic))
+            for topic in (DIAGNOSTICS_TOPIC, STATUS_TOPIC, INPUT_TOPIC)
+        )
+        self._joy = RawSubscription(node, absolute(joy_topic)) if joy_topic else None
+
+    def listen(self) -> list[Input]:
+        for array, at_s in _drain(self._diagnostics):
+            for each in array.status:
+                values = {pair.key: pair.value for pair in each.values}
+                diagnostic = Diagnostic(each.name, each.level[0], each.message, values)
+                self._bench.vitals.hear(diagnostic, at_s)
+        for message, _ in _drain(self._status):
+            self._bench.follow(Status.model_validate_json(message.data))
+        inputs = []
+        for message, _ in _drain(self._inputs):
+            try:
+                inputs.append(Input.model_validate_json(getattr(message, "data", "")))
+            except ValidationError:
+                self._shell.log.warning(f'{INPUT_TOPIC} takes JSON such as {{"key": "start"}}')
+        for message, _ in _drain(self._joy) if self._joy else ():
+            if hasattr(message, "buttons"):
+                inputs += self._buttons.changes(message.buttons)
+            else:
+                self._shell.log.warning("'joy_topic' is no sensor_msgs/Joy", once=True)
+        return inputs
+
+
+def _drain(subscription: RawSubscription) -> Iterator[tuple[Any, float]]:
+    """Each message, and when it arrived on the monotonic clock."""
+    for raw in subscription.drain():
+        # Bounded, so that a step of the rig clock does not pass for a silence.
+        age_s = min(max(0, time.time_ns() - raw.receive_ns) / 1e9, TICK_S)
+        yield deserialize_message(raw.data, subscription.message_class), time.monotonic() - age_s
+
+
+class _Camera(RawSubscription):
+    """Subscribed only while someone watches."""
+
+    def __init__(self, shell: Shell, name: str, preview: Preview) -> None:
+        super().__init__(shell.node, shell.topic(name), rate_hz=1)  # the shortest queue
+        self._preview, self._period_s = preview, 1 / shell.rig.console.preview_hz
+        self._due_s = 0.0
+
+    def tick(self) -> None:
+        if not self._preview.is_watched:
+            while self._subscriptions:
+                self._node.destroy_subscription(self._subscriptions.popitem()[1])
+        elif (arrived := self.drain()) and time.monotonic() >= self._due_s:
+            self._due_s = max(self._due_s + self._period_s, time.monotonic())
+            self._preview.show(deserialize_message(arrived[-1].data, self.message_class))

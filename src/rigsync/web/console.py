@@ -1,0 +1,74 @@
+"""The console's page. It holds no state: it shows the bench's views and passes keys back."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+
+# First, because it words the error for a missing extra.
+from rigsync.web.server import make_app, required_token, serving  # isort: split
+
+from fastapi import FastAPI, Response
+
+from rigsync.live.console_view import Input
+from rigsync.live.preview import Preview
+from rigsync.spec.console import ConsoleSettings
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+
+FIRST_PORT, PORTS = 8750, 30
+WAIT_S = 1.0
+
+
+class Views:
+    """Requests wait here for the next view: a hidden tab's timers are too slow for an alarm."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._serial, self._text = 0, "null"
+
+    def show(self, text: str) -> None:
+        with self._changed:
+            self._serial, self._text = self._serial + 1, text
+            self._changed.notify_all()
+
+    def after(self, serial: int) -> str:
+        with self._changed:
+            self._changed.wait_for(lambda: self._serial != serial, WAIT_S)
+            return f'{{"serial": {self._serial}, "view": {self._text}}}'
+
+
+def console_app(
+    views: Views, take: Callable[[Input], None], previews: Mapping[str, Preview]
+) -> FastAPI:
+    app = make_app("console.html")
+
+    @app.get("/api/view")
+    def view(after: int = 0) -> Response:
+        return Response(views.after(after), media_type="application/json")
+
+    @app.post("/api/input")
+    async def press(given: Input) -> dict[str, str]:
+        take(given)
+        return {}
+
+    @app.get("/api/cameras/{name}")
+    def camera(name: str) -> Response:
+        if name not in previews:
+            raise UsageError(f"No camera '{name}'", suggest(name, list(previews)))
+        jpeg = previews[name].jpeg()
+        return Response(jpeg, media_type="image/jpeg") if jpeg else Response(status_code=204)
+
+    return app
+
+
+@contextlib.contextmanager
+def serving_console(
+    settings: ConsoleSettings, take: Callable[[Input], None], previews: Mapping[str, Preview]
+) -> Iterator[tuple[str, Callable[[str], None]]]:
+    """Yields the address, and the function that takes each view as JSON."""
+    views, hint = Views(), "?token=TOKEN" if required_token(settings.host) else ""
+    port, tries = (FIRST_PORT, PORTS) if settings.port is None else (settings.port, 1)
+    with serving(console_app(views, take, previews), settings.host, port, tries=tries) as address:
+        yield address + hint, views.show
