@@ -65,14 +65,14 @@ class View(Model):
     phase: Phase
     headline: Light
     hint: str
-    timer_s: int | None
-    timer_limit_s: int | None
+    timer_s: int | None = None
+    timer_limit_s: int | None = None
     instruction: str
     success_rule: str
     block: int
     block_episodes: int
     outcomes: tuple[str, ...]  # of the block's episodes that count
-    last: LastView | None
+    last: LastView | None = None
     alarms: tuple[str, ...]
     sounding: bool
     notice: str
