@@ -1,0 +1,79 @@
+"""`rigsync plan`."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import AsJson, Where
+from rigsync.fleet.plan import Assumptions, plan
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.yaml_file import YamlFile
+
+
+def command(
+    store: Annotated[
+        str | None,
+        typer.Argument(metavar="[STORE]", help="Measure the yield and the data rate here."),
+    ] = None,
+    rigs: int | None = None,
+    shifts: Annotated[int | None, typer.Option(help="A day.")] = None,
+    usable_hours: Annotated[
+        float | None, typer.Option(help="Of one rig in one shift. Default: from the yield.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change any assumption that is printed."),
+    ] = None,
+    where: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Work out a fleet's usable hours, storage, staff and cost per usable hour."""
+    if where and not store:
+        raise UsageError("--where picks episodes of a store", "Name the store.")
+    flags = {"rigs": rigs, "shifts": shifts, "usable_hours": usable_hours}
+    typed = YamlFile("{}", "The plan")
+    typed.data |= {name: value for name, value in flags.items() if value is not None}
+    for change in changes or ():
+        typed.change(change)
+    measured = _measured(store, where or []) if store else {}
+    assumed = typed.validate(Assumptions, measured | typed.data)
+    results = plan(assumed)
+    assumptions = assumed.model_dump() | {
+        "recorded_hours": assumed.hours_to_record,
+        "usable_hours": assumed.hours_to_record * assumed.usable_share,
+    }
+    sources = dict.fromkeys(assumptions, "default") | dict.fromkeys(measured, "measured")
+    sources |= dict.fromkeys(typed.data, "given")
+    sources["recorded_hours" if assumed.usable_hours else "usable_hours"] = "follows"
+    if as_json:
+        print(json.dumps({**results, "assumptions": assumptions, "sources": sources}))
+        return
+    for name, value in results.items():
+        print(f"{name.replace('_', ' ').replace('tb', 'TB'):26}{_number(value):>12}")
+    print("\nAssumptions, each of which --set KEY=VALUE changes:")
+    for name, value in assumptions.items():
+        print(f"{name:26}{_number(value):>12}  {sources[name]}")
+
+
+def _measured(store: str, where: list[str]) -> dict[str, float]:
+    # Imported here, since a plan without a store needs none of it.
+    from rigsync.cli.report import refreshed_catalog
+    from rigsync.fleet.report import report
+
+    total = report(refreshed_catalog(store), where)["total"]
+    if not total["usable_hours"]:
+        cause = f"None of the {total['episodes']} episodes is usable, so there is no yield"
+        raise DataError(cause, "See why with `rigsync report`, or plan without the store.")
+    # What awaits a verdict is neither gained nor lost yet.
+    decided_hours = total["raw_hours"] - total["pending_hours"]
+    return {
+        "usable_share": min(total["usable_hours"] / decided_hours, 1),
+        "gb_per_recorded_hour": total["size_gb"] / total["raw_hours"],
+    }
+
+
+def _number(value: float) -> str:
+    return f"{value:,.{2 if abs(value) >= 1 else 4}f}".rstrip("0").rstrip(".")

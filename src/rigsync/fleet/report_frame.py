@@ -1,0 +1,117 @@
+"""The catalog's episodes as arrays, each with what became of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.fleet.catalog import Catalog
+from rigsync.spec.vocabulary import UNKNOWN
+
+Numbers = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+USABLE, PENDING = "usable", "pending"
+DIMENSIONS = {
+    "site": "site_id",
+    "rig": "site_id || '/' || rig_id",
+    "operator": "operator_id",
+    "task": f"CASE task_id WHEN '{UNKNOWN}' THEN instruction ELSE task_id END",
+    "day": "day",
+    "configuration": "configuration",
+    "protocol": "protocol_version",
+}
+# The first cause that applies, so that the causes add up to what was lost.
+_FATE = f"""CASE
+    WHEN discarded THEN 'discarded'
+    WHEN tags != '[]' THEN 'tagged ' || json_extract(tags, '$[0]')
+    WHEN outcome NOT IN ('success', '{UNKNOWN}') THEN
+        outcome || CASE WHEN reason IN ('none', '{UNKNOWN}') THEN '' ELSE ': ' || reason END
+    WHEN standing = 'excluded' AND verdict_by = 'person' THEN
+        rtrim('reviewer: ' || lower(substr(trim(verdict_why), 1, 40)), ': .')
+    WHEN standing = 'excluded' THEN 'check: ' || coalesce(rejected_for, '{UNKNOWN}')
+    WHEN bars != '[]' THEN 'program: ' || json_extract(bars, '$[0]')
+    WHEN standing IN ('passed', 'repaired') THEN '{USABLE}'
+    ELSE '{PENDING}' END"""
+_NUMBERS = {
+    "raw_s": "coalesce(duration_s, 0)",
+    "kept_s": "coalesce(kept_s, 0)",
+    "limit_s": "time_limit_s",
+    "size_bytes": "size_bytes",
+    "delay_s": "(ingested_ns - stop_ns) / 1e9",
+    "awaits_review": "standing IS 'needs_review' AND NOT discarded",
+    "is_unchecked": "standing IS NULL AND NOT discarded",
+    "is_attempt": "NOT discarded AND tags = '[]' AND outcome != 'interrupted' AND duration_s > 0",
+}
+
+
+class Labels(NamedTuple):
+    """A column of text: the sorted `names`, and each episode's place among them."""
+
+    names: list[str]
+    codes: Indices
+
+    @classmethod
+    def of(cls, values: Sequence[str], renamed: dict[str, str] | None = None) -> Labels:
+        meant = {value: (renamed or {}).get(value, value) for value in set(values)}
+        places = {name: place for place, name in enumerate(sorted(set(meant.values())))}
+        codes = {value: places[name] for value, name in meant.items()}
+        return cls(list(places), np.fromiter(map(codes.__getitem__, values), np.intp, len(values)))
+
+    def being(self, *names: str) -> Mask:
+        return np.array([name in names for name in self.names], bool)[self.codes]
+
+    def groups(self, among: Indices) -> Iterator[tuple[str, Indices]]:
+        """Each name that occurs `among` these episodes, with those that have it."""
+        ordered = among[np.argsort(self.codes[among], kind="stable")]
+        for part in np.split(ordered, np.flatnonzero(np.diff(self.codes[ordered])) + 1):
+            if len(part):
+                yield self.names[self.codes[part[0]]], part
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Every episode of the store. `chosen` are those that the filter lets through."""
+
+    labels: dict[str, Labels]
+    numbers: dict[str, Numbers]
+    fate: Labels
+    usable: Mask
+    pending: Mask
+    chosen: Indices
+
+    @classmethod
+    def read(cls, catalog: Catalog, condition: str, parameters: Sequence[Any]) -> Frame:
+        """One scan and NumPy take a fraction of the time of a GROUP BY for each dimension."""
+        wanted = {**DIMENSIONS, "fate": _FATE, **_NUMBERS, "chosen": condition}
+        with catalog.connect() as db:
+            db.row_factory = None
+            query = f"SELECT {', '.join(wanted.values())} FROM episodes"
+            rows = db.execute(query, parameters).fetchall()
+        table = np.array(rows, object).reshape(-1, len(wanted))
+        columns = dict(zip(wanted, table.T, strict=True))
+        tasks = catalog.program.tasks if catalog.program else {}
+        renamed = {"task": {task.instruction: name for name, task in tasks.items()}}
+        labels = {n: Labels.of(columns[n].tolist(), renamed.get(n)) for n in (*DIMENSIONS, "fate")}
+        fate = labels.pop("fate")
+        numbers = {name: columns[name].astype(np.float64) for name in _NUMBERS}
+        for name, task in tasks.items():
+            is_open = labels["task"].being(name) & np.isnan(numbers["limit_s"])
+            numbers["limit_s"][is_open] = task.checks.time_limit_s or np.nan
+        chosen = np.flatnonzero(columns["chosen"] == 1)
+        return cls(labels, numbers, fate, fate.being(USABLE), fate.being(PENDING), chosen)
+
+    def hours(self, name: str, among: Indices) -> float:
+        return float(self.numbers[name][among].sum()) / 3600
+
+    def usable_hours(self, among: Indices) -> float:
+        return self.hours("kept_s", among[self.usable[among]])
+
+
+def share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,36 @@
+"""The routes of the dashboard page: a store's report, as JSON and as CSV."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import FileResponse, JSONResponse, Response
+
+from rigsync.fleet.catalog import Catalog
+from rigsync.fleet.report import report
+from rigsync.fleet.report_table import as_csv, known_table
+from rigsync.web.server import STATIC
+
+Where = Annotated[tuple[str, ...], Query()]
+
+
+def dashboard_router(catalog: Catalog) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/dashboard")
+    async def page() -> Response:
+        return FileResponse(STATIC / "dashboard.html")
+
+    @router.get("/api/report")
+    def whole(where: Where = ()) -> Response:
+        return JSONResponse(report(catalog.refresh(), where))
+
+    @router.get("/api/report/{table}.csv")
+    def one_table(table: str, where: Where = ()) -> Response:
+        text = as_csv(known_table(table), report(catalog.refresh(), where)["tables"][table])
+        headers = {"content-disposition": f'attachment; filename="{table}.csv"'}
+        # Without the byte-order mark, Excel misreads all that is not ASCII.
+        return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)
+
+    return router

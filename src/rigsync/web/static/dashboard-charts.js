@@ -1,0 +1,63 @@
+// The dashboard's two charts. Days are to scale, so a day without data shows as a gap.
+
+const DAY_MS = 86_400_000;
+const LEFT = 38, TOP = 10, BOTTOM = 22;
+
+function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat());
+  return element;
+}
+
+/** Scales for these rows' days and for values from `low` to `high`, and `draw` for the marks. */
+function axes(rows, low, high, width, height, lines) {
+  const rough = (high - low) / lines || 1;
+  const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((s) => s >= rough);
+  const bottom = Math.floor(low / step);
+  const steps = Math.max(Math.ceil(high / step) - bottom, 1);
+  const first = Date.parse(rows[0].day);
+  const days = (Date.parse(rows.at(-1).day) - first) / DAY_MS + 1;
+  const slot = (width - LEFT - 14) / days;
+  const x = (day) => LEFT + ((Date.parse(day) - first) / DAY_MS + 0.5) * slot;
+  const y = (value) => TOP + (1 - (value / step - bottom) / steps) * (height - TOP - BOTTOM);
+  const grid = [];
+  for (let n = 0; n <= steps; n++) {
+    const value = Number(((bottom + n) * step).toPrecision(6));
+    grid.push(svg("line", { class: "grid", x1: LEFT, x2: width, y1: y(value), y2: y(value) }));
+    grid.push(svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, String(value)));
+  }
+  for (let n = 0; n < days; n += Math.ceil(70 / slot)) {
+    const day = new Date(first + n * DAY_MS);
+    const text = day.toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
+    grid.push(svg("text", { x: x(day.toISOString()), y: height - 5, "text-anchor": "middle" }, text));
+  }
+  const draw = (label, ...marks) =>
+    svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, grid, ...marks);
+  return { x, y, slot, draw };
+}
+
+export function hoursChart(rows) {
+  const { x, y, slot, draw } = axes(rows, 0, Math.max(...rows.map((r) => r.raw_hours)), 880, 250, 5);
+  const width = Math.min(slot * 0.78, 48);
+  const bars = rows.map((row) => {
+    const tops = { lost: row.raw_hours, warn: row.usable_hours + row.pending_hours, good: row.usable_hours };
+    const parts = Object.entries(tops).map(([tone, hours]) =>
+      svg("rect", { class: tone, x: x(row.day) - width / 2, y: y(hours), width, height: y(0) - y(hours) }));
+    const told = `${row.day}: ${row.usable_hours.toFixed(2)} of ${row.raw_hours.toFixed(2)} hours usable`;
+    return svg("g", {}, svg("title", {}, told), parts);
+  });
+  return draw("Hours by day", bars);
+}
+
+/** `margin` is the least that is shown round the expected value, so that noise looks like noise. */
+export function driftChart(rows, unit, margin) {
+  const values = rows.flatMap((row) => [row.value, row.expected + margin, Math.max(row.expected - margin, 0)]);
+  const { x, y, draw } = axes(rows, Math.min(...values), Math.max(...values), 300, 110, 2);
+  const line = (tone, key) =>
+    svg("polyline", { class: tone, points: rows.map((row) => `${x(row.day)},${y(row[key])}`).join(" ") });
+  const dots = rows.filter((row) => row.is_off || rows.length <= 62).map((row) =>
+    svg("circle", { class: row.is_off ? "bad" : "accent", cx: x(row.day), cy: y(row.value), r: row.is_off ? 2.8 : 1.8 },
+      svg("title", {}, `${row.day}: ${row.value} ${unit}`)));
+  return draw(`${unit} by day`, line("assumed", "expected"), line("trace", "value"), dots);
+}

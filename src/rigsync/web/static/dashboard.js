@@ -1,0 +1,225 @@
+// The dashboard. It draws /api/report, and works out nothing that the terminal would not show.
+
+import { driftChart, hoursChart } from "./dashboard-charts.js";
+import { $, api, fill, h } from "./dom.js";
+
+const REFRESH_MS = 60_000;
+const DIMENSIONS = ["site", "rig", "operator", "task", "day", "configuration", "protocol"];
+const MEASURES = { latency_ms: ["latency", "ms", 10], shift_px: ["movement", "px", 2] };
+const form = $("filter");
+const sorting = {}; // by table: [column, 1 or -1]
+let report, dimension = "site", asked = 0;
+
+const fixed = (digits) => (value) =>
+  value?.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits }) ?? "–";
+const count = fixed(0);
+const hours = (value) => fixed(value > 0 && value < 0.1 ? 3 : value < 10 ? 2 : 1)(value);
+const percent = (value) => (value == null ? "–" : `${Math.round(value * 100)}%`);
+const delay = (min) => (min == null ? "–" : min < 120 ? `${count(min)} min` : `${fixed(1)(min / 60)} h`);
+const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text.replaceAll("_", " "));
+const note = (text) => h("p", { class: "muted" }, text);
+const along = (share) => `${Math.min(share, 1) * 100}%`;
+
+function meter(tone, to, from = 0, mark = null) {
+  return h("span", { class: `meter ${tone}` },
+    h("i", { style: { left: along(from), width: along(to - from) } }),
+    mark != null && h("i", { class: "mark", style: { left: along(mark) } }));
+}
+
+const metered = (tone, share) =>
+  (share == null ? "–" : h("span", { class: "metered" }, meter(tone, share), percent(share)));
+const isNamed = (subject, ...kinds) =>
+  report.tables.alerts.some((alert) => alert.subject === subject && kinds.includes(alert.kind));
+
+function filters() {
+  const keys = { site: "site=", since: "day>=", until: "day<=" };
+  const given = [...new FormData(form)].filter(([, value]) => value);
+  return { page: new URLSearchParams(given), api: new URLSearchParams(given.map(([k, v]) => ["where", keys[k] + v])) };
+}
+
+function section(id, title, name, body, ...beside) {
+  const link = h("a", { href: `/api/report/${name}.csv?${filters().api}` }, "CSV");
+  const scrolled = $(id).querySelector(".scroll")?.scrollTop ?? 0;
+  fill($(id), h("div", { class: "heading" }, h("h2", {}, title), ...beside, link), body);
+  $(id).querySelector(".scroll")?.scrollTo(0, scrolled);
+}
+
+/** `columns` are [title, key, how to show a value and its row]. A click on a title sorts. */
+function table(name, columns, ifEmpty) {
+  const [by, sign] = sorting[name] ?? [null, 0];
+  const rank = (row) => row[by] ?? -Infinity;
+  const rows = [...report.tables[name]].sort((a, b) => sign * ((rank(a) > rank(b)) - (rank(a) < rank(b))));
+  if (!rows.length) return note(ifEmpty);
+  const align = (key) => (typeof rows[0][key] === "string" ? null : "number");
+  const head = columns.map(([title, key]) => {
+    const onclick = () => {
+      sorting[name] = [key, by === key ? -sign : -1];
+      show();
+    };
+    const order = by === key && (sign > 0 ? "ascending" : "descending");
+    return h("th", { class: align(key), "aria-sort": order }, h("button", { onclick }, title));
+  });
+  const body = rows.map((row) =>
+    h("tr", {}, columns.map(([, key, as = String]) => h("td", { class: align(key) }, as(row[key], row)))));
+  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+}
+
+function showTotals(total) {
+  const tile = (label, figure, detail) =>
+    h("div", { class: "panel" }, h("span", { class: "label" }, label), h("strong", {}, figure), h("small", {}, detail));
+  fill($("totals"),
+    tile("Usable hours", hours(total.usable_hours), `of ${hours(total.raw_hours)} recorded`),
+    tile("Yield", percent(total.yield), `${hours(total.pending_hours)} hours await a verdict`),
+    tile("Episodes", count(total.episodes), `${count(total.usable_episodes)} usable, ${fixed(1)(total.size_gb)} GB in all`),
+    tile("Review backlog", count(total.review_backlog), `and ${count(total.unchecked)} unchecked`),
+    tile("Ingest delay", delay(total.ingest_median_min), `median; 95% within ${delay(total.ingest_p95_min)}`));
+}
+
+function showAlerts(alerts) {
+  const items = alerts.map(({ kind, subject, message }) =>
+    h("li", {}, badge(["camera", "unreadable", "program"].includes(kind) ? "bad" : "warn", kind),
+      h("span", {}, h("b", {}, subject), ["program", "unreadable"].includes(kind) ? ": " : " ", message)));
+  const body = items.length ? h("ul", { class: "scroll" }, items) : note("Nothing needs attention.");
+  section("alerts", "Needs attention", "alerts", body);
+}
+
+function showDays(rows) {
+  const dated = rows.filter((row) => row.day !== "unknown");
+  const keys = Object.entries({ good: "usable", warn: "awaiting a verdict", lost: "lost" })
+    .map(([tone, text]) => h("small", { class: "key" }, h("b", { class: tone }, "■"), text));
+  section("days", "Hours by day", "day", dated.length ? hoursChart(dated) : note("No episodes."), keys);
+}
+
+function showQuotas(rows) {
+  const quotas = rows.map((row) => {
+    const tone = { met: "good", behind: "warn", open: "accent" }[row.state];
+    const dates = [row.due && `due ${row.due}`, row.expected && `expected ${row.expected}`].filter(Boolean);
+    const done = (row.unit === "hours" ? hours : count)(row.done);
+    return h("div", { class: "quota" },
+      h("p", {}, h("b", {}, [row.site, row.task].filter(Boolean).join(", ") || "All"),
+        `${done} of ${row.target.toLocaleString("en")} ${row.unit}`),
+      meter(tone, row.progress),
+      h("p", {}, h("small", {}, dates.join(", ")), h("small", { class: tone }, row.state)));
+  });
+  const body = quotas.length ? h("div", { class: "scroll" }, quotas) : note("The program sets no quota.");
+  section("quotas", "Quotas", "quotas", body);
+}
+
+function showGroups() {
+  const tabs = DIMENSIONS.map((name) => {
+    const onclick = () => {
+      dimension = name;
+      showGroups();
+    };
+    return h("button", { onclick, "aria-pressed": String(name === dimension) }, name);
+  });
+  const named = (name) => h("span", {}, name, " ", dimension === "site" && h("span", {},
+    report.program?.held_out.includes(name) && badge("accent", "held out"),
+    ["dominates", "lags"].filter((kind) => isNamed(name, kind)).map((kind) => badge("warn", kind))));
+  const hasQuota = report.tables[dimension].some((row) => row.quota_progress != null);
+  section("groups", "Output by", dimension, table(dimension, [
+    [dimension[0].toUpperCase() + dimension.slice(1), dimension, named],
+    ["Episodes", "episodes", count],
+    ["Raw h", "raw_hours", hours],
+    ["Usable h", "usable_hours", hours],
+    ["Yield", "yield", (share) => metered("good", share)],
+    ["Share", "share", percent],
+    ...(hasQuota ? [["Quota", "quota_progress", percent]] : []),
+    ["Ingest p95", "ingest_p95_min", delay],
+    ["To review", "review_backlog", count],
+    ["Leading reasons", "leading_reasons", (text) => h("small", {}, text)],
+  ], "No episodes."), tabs);
+}
+
+function showLengths(rows) {
+  const longest = Math.max(...rows.map((row) => row.p95_s)) * 1.03;
+  const spread = (_, row) =>
+    meter(row.flags ? "warn" : "accent", row.p95_s / longest, row.p5_s / longest, row.mean_s / longest);
+  section("lengths", "Episode length by operator, in seconds", "lengths", table("lengths", [
+    ["Operator", "operator"],
+    ["Mean", "mean_s", fixed(1)],
+    ["SD", "sd_s", fixed(1)],
+    ["p5", "p5_s", fixed(1)],
+    ["p5 to p95", "p95_s", spread],
+    ["p95", "p95_s", fixed(1)],
+    ["CV", "variation", fixed(2)],
+    ["To team", "team_ratio", (ratio) => (ratio == null ? "–" : `${fixed(2)(ratio)}×`)],
+    ["Flags", "flags", (text) => text.split(", ").filter(Boolean).map((flag) => badge("warn", flag))],
+  ], "No episodes."));
+}
+
+function showCameras(series, days) {
+  const figures = [...series].sort((a, b) => !!b.off_since - !!a.off_since).map((each) => {
+    const [what, unit, margin] = MEASURES[each.measure];
+    const own = days.filter((row) => ["rig", "camera", "measure"].every((key) => row[key] === each[key]));
+    return h("figure", {},
+      h("figcaption", {}, h("b", {}, `${each.rig} ${each.camera}`), `${what} ${fixed(1)(each.value)} ${unit}`),
+      h("small", { class: each.off_since && "bad" }, each.off_since ? `off since ${each.off_since}` : "within its limit"),
+      driftChart(own, unit, margin));
+  });
+  const none = "Nothing is measured yet. Latency needs an episode of 10 s, and movement a board scan.";
+  section("cameras", "Camera latency and movement", "camera_days",
+    figures.length ? h("div", { class: "series scroll" }, figures) : note(none));
+}
+
+function showAgreement(name, key, title) {
+  section(name, title, name, table(name, [
+    [key[0].toUpperCase() + key.slice(1), key],
+    ["Golden", "golden", count],
+    ["Judged", "judged", count],
+    ["Agreement", "agreement", (share, row) => metered(isNamed(row[key], "agreement") ? "warn" : "good", share)],
+  ], "No golden episode has been judged."));
+}
+
+function show() {
+  const { program, tables } = report;
+  $("title").textContent = program ? `${program.id}, version ${program.version}` : report.store;
+  showTotals(report.total);
+  showAlerts(tables.alerts);
+  showDays(tables.day);
+  showQuotas(tables.quotas);
+  showGroups();
+  showLengths(tables.lengths);
+  const most = Math.max(...tables.reasons.map((row) => row.episodes));
+  section("reasons", "Why episodes are lost", "reasons", table("reasons", [
+    ["Reason", "reason", (text) => h("div", {}, text.replaceAll("_", " "))],
+    ["Episodes", "episodes", (n) => h("span", { class: "metered" }, meter("bad", n / most), count(n))],
+    ["Hours", "hours", hours],
+  ], "None is lost."));
+  showCameras(tables.cameras, tables.camera_days);
+  showAgreement("reviewers", "reviewer", "Agreement by reviewer");
+  showAgreement("golden_sites", "site", "Agreement by site");
+  section("flags", "Against the program", "flags", table("flags", [
+    ["Flag", "flag", (code) => badge("warn", code)],
+    ["Episodes", "episodes", count],
+    ["What", "message", (text) => h("small", {}, text)],
+  ], "No episode is flagged."));
+}
+
+/** A filtered report names fewer sites, so the choice only ever grows. */
+function offerSites(names, chosen = form.site.value) {
+  const all = new Set([...[...form.site.options].map((option) => option.value), "", ...names]);
+  fill(form.site, [...all].sort().map((name) => h("option", { value: name }, name || "All")));
+  form.site.value = chosen;
+}
+
+async function load() {
+  const turn = ++asked;
+  history.replaceState(null, "", `?${filters().page}`);
+  const answer = await api(`/api/report?${filters().api}`).catch((error) => error);
+  if (turn !== asked) return;
+  $("loading").hidden = true;
+  $("error").hidden = !(answer instanceof Error);
+  if (answer instanceof Error) return fill($("error"), `The report is not up to date: ${answer.message}`);
+  report = answer;
+  $("report").hidden = false;
+  offerSites(report.tables.site.map((row) => row.site));
+  show();
+}
+
+const given = new URLSearchParams(location.search);
+offerSites([given.get("site") ?? ""], given.get("site") ?? "");
+for (const name of ["since", "until"]) form[name].value = given.get(name) ?? "";
+form.addEventListener("change", load);
+setInterval(() => document.hidden || load(), REFRESH_MS);
+load();
