@@ -5,6 +5,7 @@ import random
 import pytest
 from mcap.writer import CompressionType, Writer
 
+from rigsync.bags import mcap_file
 from rigsync.bags.mcap_file import McapFile
 from rigsync.spec.errors import DataError
 
@@ -26,13 +27,24 @@ def write(path, **options):
 
 
 def read(file):
+    """By batches, which must agree with the messages read one by one."""
+    rows = [
+        (channel, *times, data, tuple(place))
+        for channel, batch in file.batches()
+        for times, data, place in zip(*batch, strict=True)
+    ]
+    assert sorted(rows, key=lambda row: row[4]) == list(file.messages())
     return [(message[0].topic, *message[1:4]) for message in file.messages()]
 
 
 @pytest.mark.parametrize(
     "options", [{"use_chunking": False}, *({"compression": kind} for kind in CompressionType)]
 )
-def test_every_message_is_read_and_can_be_fetched_again(tmp_path, options):
+@pytest.mark.parametrize("batch_bytes", [1, 2000, 1 << 20])
+def test_every_message_is_read_and_can_be_fetched_again(
+    tmp_path, monkeypatch, options, batch_bytes
+):
+    monkeypatch.setattr(mcap_file, "BATCH_BYTES", batch_bytes)
     file = McapFile(write(tmp_path / "a.mcap", **options))
     assert read(file) == SENT
     fetch = file.fetcher()

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rigsync.spec.errors import DataError
 
 # Nothing larger is ever allocated on the word of a length field. An 8K RGBA frame is 133 MB.
 MAX_RECORD_BYTES = 512 << 20
 CACHED_CHUNKS = 4
+BATCH_BYTES = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,25 @@ Place = tuple[int, int]
 Message = tuple[Channel, int, int, bytes, Place]
 
 
+class Batch(NamedTuple):
+    """Messages of one channel, as columns. A row of `times_ns` is received, then published."""
+
+    times_ns: NDArray[np.int64]
+    payloads: list[bytes]
+    places: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> Batch:
+        times_ns = np.array([message[1:3] for message in messages], np.int64)
+        places = np.array([message[4] for message in messages], np.int64)
+        return cls(times_ns, [message[3] for message in messages], places)
+
+    @classmethod
+    def join(cls, batches: Sequence[Batch]) -> Batch:
+        times_ns, payloads, places = zip(*batches, strict=True)
+        return cls(np.concatenate(times_ns), list(chain(*payloads)), np.concatenate(places))
+
+
 class Container(Protocol):
     """One file. `channels` and `warnings` are complete once `messages` has been read through."""
 
@@ -43,11 +68,25 @@ class Container(Protocol):
     def messages(self) -> Iterator[Message]:
         """Every message, in file order."""
 
+    def batches(self) -> Iterator[tuple[Channel, Batch]]:
+        """Every message, in file order within each channel."""
+
     def fetcher(self) -> Callable[[Place], bytes]:
         """A function, for one thread, that reads a message again."""
 
     def metadata(self) -> dict[str, dict[str, str]]:
         """The named records of the file; the last of a name wins."""
+
+
+def batched(messages: Iterable[Message]) -> Iterator[tuple[Channel, Batch]]:
+    """For a container that has no quicker way."""
+    waiting: dict[Channel, list[Message]] = defaultdict(list)
+    for message in messages:
+        (own := waiting[message[0]]).append(message)
+        if len(own) * (len(message[3]) + 256) > BATCH_BYTES:
+            yield message[0], Batch.of(waiting.pop(message[0]))
+    for channel, own in waiting.items():
+        yield channel, Batch.of(own)
 
 
 def damaged(path: Path, what: str) -> DataError:

@@ -10,20 +10,39 @@ import functools
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import numpy as np
 from mcap.opcode import Opcode
+from numpy.typing import NDArray
 
 from rigsync.bags.compression import ERRORS, ZSTD_MAGIC, check_size, expand, plain_message
-from rigsync.bags.container import CACHED_CHUNKS, Channel, Message, Place, damaged, take_fields
+from rigsync.bags.container import (
+    BATCH_BYTES,
+    CACHED_CHUNKS,
+    Batch,
+    Channel,
+    Message,
+    Place,
+    batched,
+    damaged,
+    take_fields,
+)
 from rigsync.spec.rig import absolute
 
 MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")
 _MESSAGE = struct.Struct("<HIQQ")
+_MESSAGE_HEAD = np.dtype(
+    [("opcode", "u1"), ("length", "<i8"), ("channel", "<u2"), ("count", "<u4"), ("times", "<i8", 2)]
+)
 _CHUNK = struct.Struct("<QQQI")
 _MALFORMED = (struct.error, ValueError, KeyError, *ERRORS)
+
+# A record's position, its bytes once expanded, and the offset of each message in those.
+_Block = tuple[int, bytes, list[int]]
 
 
 class McapFile:
@@ -31,45 +50,23 @@ class McapFile:
         self.path = path
         self.channels: list[Channel] = []
         self.warnings: list[str] = []
+        self._by_id: dict[int, Channel] = {}
 
     def messages(self) -> Iterator[Message]:
-        schemas: dict[int, tuple[str, str]] = {0: ("", "")}
-        channels: dict[int, Channel] = {}
-        message_op, unpack_record, unpack_message = (
-            int(Opcode.MESSAGE),
-            _RECORD.unpack_from,
-            _MESSAGE.unpack_from,
-        )
-        wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
-        count = 0
-        for position, record in self._records(wanted):
-            try:
-                block, offset = _expand(record), 0
-                size = len(block)
-                while offset < size:
-                    opcode, length = unpack_record(block, offset)
-                    end = offset + 9 + length
-                    if end > size:
-                        raise ValueError("a record is longer than its chunk")
-                    if opcode == message_op:
-                        channel, _, received_ns, published_ns = unpack_message(block, offset + 9)
-                        if (received_ns | published_ns) >> 62 or length < _MESSAGE.size:
-                            raise ValueError("a message has no valid time")
-                        data = block[offset + 31 : end]
-                        if data[:4] == ZSTD_MAGIC:
-                            data = plain_message(data)
-                        count += 1
-                        yield channels[channel], received_ns, published_ns, data, (position, offset)
-                    elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
-                        _declare(opcode, block[offset + 9 : end], schemas, channels)
-                        self.channels = list(channels.values())
-                    elif opcode == Opcode.STATISTICS:
-                        (stated,) = struct.unpack_from("<Q", block, offset + 9)
-                        if stated not in (0, count):
-                            self.warnings = [f"{self.path.name} has {count} of {stated} messages"]
-                    offset = end
-            except _MALFORMED as error:
-                raise self._damaged(position, error) from None
+        for position, block, offsets in self._blocks():
+            for offset in offsets:
+                yield self._message(position, block, offset)
+
+    def batches(self) -> Iterator[tuple[Channel, Batch]]:
+        # Small chunks and bare messages are taken together, or NumPy would cost more than it saves.
+        waiting, size = [], 0
+        for block in self._blocks():
+            waiting.append(block)
+            if (size := size + len(block[1])) > BATCH_BYTES:
+                yield from self._by_channel(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield from self._by_channel(waiting)
 
     def fetcher(self) -> Callable[[Place], bytes]:
         @functools.lru_cache(maxsize=CACHED_CHUNKS)
@@ -81,9 +78,7 @@ class McapFile:
 
         def fetch(place: Place) -> bytes:
             position, offset = place
-            block = block_at(position)
-            end = offset + 9 + _RECORD.unpack_from(block, offset)[1]
-            return plain_message(block[offset + 31 : end])
+            return _payload(block_at(position), offset)
 
         return fetch
 
@@ -97,6 +92,69 @@ class McapFile:
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
         return found
+
+    def _blocks(self) -> Iterator[_Block]:
+        """Those that hold messages. What else they declare is taken in on the way."""
+        schemas: dict[int, tuple[str, str]] = {0: ("", "")}
+        message_op, unpack, count = int(Opcode.MESSAGE), _RECORD.unpack_from, 0
+        least = _MESSAGE.size
+        wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
+        for position, record in self._records(wanted):
+            offsets = []
+            try:
+                block, offset = _expand(record), 0
+                size = len(block)
+                while offset < size:
+                    opcode, length = unpack(block, offset)
+                    end = offset + 9 + length
+                    if end > size:
+                        raise ValueError("a record is longer than its chunk")
+                    if opcode == message_op:
+                        if length < least:
+                            raise ValueError("a message has no valid time")
+                        offsets.append(offset)
+                    elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
+                        _declare(opcode, block[offset + 9 : end], schemas, self._by_id)
+                        self.channels = list(self._by_id.values())
+                    elif opcode == Opcode.STATISTICS:
+                        (stated,) = struct.unpack_from("<Q", block, offset + 9)
+                        if stated not in (0, count):
+                            self.warnings = [f"{self.path.name} has {count} of {stated} messages"]
+                    offset = end
+            except _MALFORMED as error:
+                raise self._damaged(position, error) from None
+            if offsets:
+                count += len(offsets)
+                yield position, block, offsets
+
+    def _message(self, position: int, block: bytes, offset: int) -> Message:
+        try:
+            channel, _, received_ns, published_ns = _MESSAGE.unpack_from(block, offset + 9)
+            if (received_ns | published_ns) >> 62:
+                raise ValueError("a message has no valid time")
+            data = _payload(block, offset)
+            return self._by_id[channel], received_ns, published_ns, data, (position, offset)
+        except _MALFORMED as error:
+            raise self._damaged(position, error) from None
+
+    def _by_channel(self, blocks: list[_Block]) -> Iterator[tuple[Channel, Batch]]:
+        positions, contents, offsets = zip(*blocks, strict=True)
+        data, counts = b"".join(contents), list(map(len, offsets))
+        places = np.column_stack([np.repeat(positions, counts), list(chain(*offsets))])
+        starts = places[:, 1] + np.repeat(np.cumsum([0, *map(len, contents[:-1])]), counts)
+        heads = _at(data, starts, _MESSAGE_HEAD)
+        ids, firsts, ends = heads["channel"], starts + 31, starts + 9 + heads["length"]
+        present = np.flatnonzero(np.bincount(ids)).tolist()
+        is_compressed = _at(data, np.minimum(firsts, len(data) - 4), np.dtype("S4")) == ZSTD_MAGIC
+        if is_compressed.any() or (heads["times"] >> 62).any() or present - self._by_id.keys():
+            # One at a time, to expand each message or to name the damaged one.
+            yield from batched(self._message(p, b, n) for p, b, each in blocks for n in each)
+            return
+        for channel in present:
+            rows = np.flatnonzero(ids == channel)
+            spans = zip(firsts[rows].tolist(), ends[rows].tolist(), strict=True)
+            payloads = [data[first:end] for first, end in spans]
+            yield self._by_id[channel], Batch(heads["times"][rows], payloads, places[rows])
 
     def _records(self, opcodes: tuple[Opcode, ...]) -> Iterator[tuple[int, bytes]]:
         """The position and bytes of each whole top-level record of these kinds."""
@@ -124,6 +182,17 @@ class McapFile:
     def _damaged(self, position: int, error: Exception) -> Exception:
         what = f"id {error} was never declared" if isinstance(error, KeyError) else error
         return damaged(self.path, f"{what} (record at byte {position})")
+
+
+def _payload(block: bytes, offset: int) -> bytes:
+    return plain_message(block[offset + 31 : offset + 9 + _RECORD.unpack_from(block, offset)[1]])
+
+
+def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The values that begin at these bytes."""
+    size = dtype.itemsize
+    everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+    return everywhere[starts].view(dtype)
 
 
 def _ends_properly(file: BinaryIO, size: int) -> bool:

@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rigsync.bags.compression import ERRORS, check_size, expand
-from rigsync.bags.container import CACHED_CHUNKS, Channel, Message, Place, damaged, take_fields
+from rigsync.bags.container import (
+    CACHED_CHUNKS,
+    Batch,
+    Channel,
+    Message,
+    Place,
+    batched,
+    damaged,
+    take_fields,
+)
 from rigsync.spec.rig import absolute
 
 MAGIC = b"#ROSBAG V2.0\n"
@@ -46,6 +55,9 @@ class Ros1File:
                     offset = end
         except (struct.error, ValueError, KeyError, *ERRORS) as error:
             raise damaged(self.path, f"{error} (after byte {position})") from None
+
+    def batches(self) -> Iterator[tuple[Channel, Batch]]:
+        return batched(self.messages())
 
     def fetcher(self) -> Callable[[Place], bytes]:
         @functools.lru_cache(maxsize=CACHED_CHUNKS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.container import Channel, Message
+from rigsync.bags.container import Batch, Channel
 from rigsync.bags.fields import Reading, header_stamp_ns, joint_names, read_values
 from rigsync.bags.pictures import is_whole
 from rigsync.bags.wire import Decoder
@@ -81,10 +81,9 @@ class SampleReader:
             self.frames_seen.add(message.header.frame_id)
         return readings
 
-    def read(self, decoder: Decoder, messages: Sequence[Message], channel_index: int) -> Samples:
+    def read(self, decoder: Decoder, messages: Batch, channel_index: int) -> Samples:
         """Messages that hold none of the stream's joints are someone else's, and left out."""
-        _, received, published, payloads, places = zip(*messages, strict=True)
-        received_ns, published_ns = np.array(received, np.int64), np.array(published, np.int64)
+        (received_ns, published_ns), payloads = messages.times_ns.T, messages.payloads
         use_header = self.stream.stamps is not Stamps.RECEIVED
         unstamped_ns = np.where(use_header & (published_ns > 0), published_ns, received_ns)
 
@@ -97,7 +96,7 @@ class SampleReader:
         if self.stream.is_picture:
             images = list(map(decoder.one, payloads))
             stamps = np.array(list(map(header_stamp_ns, images)), np.int64)
-            where = np.array([(channel_index, *place) for place in places], np.int64)
+            where = np.insert(messages.places, 0, channel_index, axis=1)
             return samples(..., stamps, 0, where, np.array([[is_whole(image)] for image in images]))
         width = len(self.stream.fields)
         parts = [samples(slice(0), 0, 0, np.empty((0, width)), np.empty((0, width), bool))]
@@ -128,25 +127,25 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
     parts: dict[str, list[Samples]] = defaultdict(list)
     first_ns = 1 << 62
 
-    def decode(channel: Channel, messages: list[Message]) -> None:
-        for name in streams_of[channel.topic] if messages else ():
-            index = bag.channels.index(channel)
-            parts[name].append(readers[name].read(Decoder(channel), messages, index))
-        messages.clear()
+    def decode(channel: Channel, batches: list[Batch]) -> None:
+        batch, index = Batch.join(batches), bag.channels.index(channel)
+        for name in streams_of[channel.topic]:
+            parts[name].append(readers[name].read(Decoder(channel), batch, index))
 
     for container in bag.containers:
-        waiting: dict[Channel, list[Message]] = defaultdict(list)
-        for message in container.messages():
-            channel = message[0]
-            if message[1] < first_ns:
-                first_ns = message[1]
+        waiting: dict[Channel, list[Batch]] = defaultdict(list)
+        counts: Counter[Channel] = Counter()
+        for channel, batch in container.batches():
+            first_ns = min(first_ns, int(batch.times_ns[:, 0].min()))
             if channel.topic in streams_of:
-                batch = waiting[channel]
-                batch.append(message)
-                if len(batch) >= _BATCH_MESSAGES or len(batch) * len(message[3]) > _BATCH_BYTES:
-                    decode(channel, batch)
-        for channel, batch in waiting.items():
-            decode(channel, batch)
+                waiting[channel].append(batch)
+                counts[channel] += len(batch.payloads)
+                size = counts[channel] * len(batch.payloads[-1])
+                if counts[channel] >= _BATCH_MESSAGES or size > _BATCH_BYTES:
+                    decode(channel, waiting.pop(channel))
+                    del counts[channel]
+        for channel, batches in waiting.items():
+            decode(channel, batches)
 
     misfits = {n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))}
     joined = {name: Samples.join(parts.pop(name)) for name in rig.streams if name in parts}

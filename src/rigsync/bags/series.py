@@ -57,6 +57,8 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     )
     if len(parts) == 1 or not all(len(rows) for _, rows in parts):
         rows = min((rows for _, rows in parts), key=len)
+        if used.all() and len(parts) == 1 and (np.diff(rows) > 0).all():
+            return Series(stream, stamps_ns, samples.values, notes)  # No copy of an hour's data.
         return Series(stream, stamps_ns[rows], samples.values[rows], notes)
 
     # Joints that are published apart are each sampled, by the stream's rule, at every stamp.

@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rigsync.bags.compression import ERRORS, check_size, plain_message, scratch_folder
-from rigsync.bags.container import MAX_RECORD_BYTES, Channel, Message, Place, damaged
+from rigsync.bags.container import (
+    MAX_RECORD_BYTES,
+    Batch,
+    Channel,
+    Message,
+    Place,
+    batched,
+    damaged,
+)
 from rigsync.spec.rig import absolute
 
 MAGIC = b"SQLite format 3\0"
@@ -46,6 +54,9 @@ class SqliteFile:
                 raise damaged(self.path, f"{'it is cut off; ' * cut_off}{error}") from None
         if cut_off:
             self.warnings = [f"{self.path.name} is cut off; its first {count} messages were read"]
+
+    def batches(self) -> Iterator[tuple[Channel, Batch]]:
+        return batched(self.messages())
 
     def fetcher(self) -> Callable[[Place], bytes]:
         def fetch(place: Place) -> bytes:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import re
 import struct
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -47,7 +46,7 @@ class Decoder:
         except Exception as error:  # The parser raises whatever its grammar trips over.
             cause = f"The definition of {channel.type} on {channel.topic} cannot be parsed"
             raise DataError(f"{cause} ({error!s:.80})", "Leave it out of the rig file.") from None
-        if self._type not in self._types:
+        if self._type not in self._types and self._type not in _standard_types():
             cause = f"The bag does not define {channel.type}, the type of {channel.topic}"
             raise DataError(cause, "Rewrite it as MCAP with `ros2 bag convert` on its own rig.")
 
@@ -57,12 +56,12 @@ class Decoder:
 
     def batches(self, messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], Any]]:
         """The indices of messages that share a layout, and those messages as one."""
-        by_length = defaultdict(list)
-        for index, data in enumerate(messages):
-            by_length[len(data)].append(index)
-        for length, indices in by_length.items():
-            rows = np.array(indices)
-            block = np.frombuffer(b"".join([messages[i] for i in indices]), np.uint8)
+        lengths = np.fromiter(map(len, messages), np.intp, len(messages))
+        order = np.argsort(lengths, kind="stable")
+        ends = np.flatnonzero(np.diff(lengths[order])) + 1
+        for rows in np.split(order, ends) if len(order) else ():
+            equal = [messages[row] for row in rows.tolist()] if len(ends) else messages
+            block, length = np.frombuffer(b"".join(equal), np.uint8), lengths[rows[0]]
             block = block.reshape(len(rows), length)
             for _ in range(_MAX_LAYOUTS):
                 message, layout = self._walk(block.tobytes(), (len(rows),))
@@ -91,10 +90,15 @@ class Decoder:
         return message, cursor.layout
 
 
+class _Types(dict[str, Any]):
+    def __missing__(self, kind: str) -> Any:
+        return _standard_types()[kind]  # They are slow to load, and most bags define their own.
+
+
 @functools.lru_cache(maxsize=256)
 def _definitions(kind: str, text: str) -> dict[str, Any]:
     """The fields of every type that `kind` may refer to. What the bag says comes first."""
-    types: dict[str, Any] = dict(_standard_types())
+    types = _Types()
     parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
     if len(parts) > 1:
         for part in parts[1:]:

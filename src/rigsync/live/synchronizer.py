@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.bags.container import Channel, Message
+from rigsync.bags.container import Batch, Channel, Message
 from rigsync.bags.fields import header_stamp_ns
 from rigsync.bags.samples import SampleReader
 from rigsync.bags.wire import Decoder
@@ -47,7 +47,7 @@ class Synchronizer:
         """A message that cannot be used shows as the reason for the steps that it misses."""
         stream, reader = self.rig.streams[name], self._readers[name]
         try:
-            samples = reader.read(Decoder(channel), messages, 0)
+            samples = reader.read(Decoder(channel), Batch.of(messages), 0)
         except RigsyncError as error:
             self._problems[name] = str(error)
             return
