@@ -17,11 +17,12 @@ from rigsync.bags.metadata import Channel, Offer
 from rigsync.bags.sidecar import read_entries, sha256_of
 from rigsync.bags.writer import BagWriter
 from rigsync.live import recorder as recorder_module
-from rigsync.live.capture import Capture, Tally
+from rigsync.live.capture import Capture
 from rigsync.live.control import answer, read_answer
 from rigsync.live.logbook import Logbook, changed_shift
 from rigsync.live.recorder import Recorder
 from rigsync.live.sources import Source, rolls_s
+from rigsync.live.tally import Tally
 from rigsync.live.topics import RawMessage, camera_info_topic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord, Shift

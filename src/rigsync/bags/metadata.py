@@ -21,6 +21,12 @@ class Offer(NamedTuple):
     reliable: bool
     latched: bool
 
+    @classmethod
+    def all_of(cls, qos_yaml: str) -> tuple[Offer, ...]:
+        """The reverse of `Channel.qos_yaml`."""
+        profiles = yaml.safe_load(qos_yaml) or ()
+        return tuple(cls(each["reliability"] == 1, each["durability"] == 1) for each in profiles)
+
 
 @dataclass(frozen=True)
 class Channel:

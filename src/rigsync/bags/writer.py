@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import fcntl
 import hashlib
 import io
 import os
+import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +20,10 @@ from rigsync import __version__
 from rigsync.bags.metadata import METADATA_NAME, Channel, metadata_yaml
 from rigsync.bags.sidecar import RECORD_METADATA, RIG_METADATA, SIDECAR_NAME, append_entry
 from rigsync.spec.record import EpisodeRecord
+
+ORIGINAL_SUFFIX = ".original"
+# Enough for the chunks that are on their way, the index and the small files.
+SPARE_BYTES = 32 << 20
 
 
 def sync_folder(folder: Path) -> None:
@@ -41,47 +50,102 @@ def mark_discarded(folder: Path) -> None:
     append_entry(folder / SIDECAR_NAME, "record", changes={"discarded": True})
 
 
-class _HashingFile(io.BufferedWriter):
-    """Sums what passes through, so that a stop need not read the bag again."""
+@contextlib.contextmanager
+def locked_folder(folder: Path, *, wait: bool) -> Iterator[None]:
+    """Whoever writes a bag holds this. Without `wait`, a held lock raises `BlockingIOError`."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class _BagFile(io.FileIO):
+    """Sums what passes through, so that a stop need not read the bag again.
+
+    It holds spare space in a nameless file, which it gives up when the disk runs full.
+    """
 
     def __init__(self, path: Path) -> None:
-        super().__init__(io.FileIO(path, "x"))
+        super().__init__(path, "w")
         self.digest = hashlib.sha256()
+        self.is_out_of_space = False
+        self.spare = contextlib.ExitStack()
+        with contextlib.suppress(OSError):
+            spare = self.spare.enter_context(tempfile.TemporaryFile(dir=path.parent))  # noqa: SIM115
+            os.posix_fallocate(spare.fileno(), 0, SPARE_BYTES)
 
     def write(self, data: Any, /) -> int:
         self.digest.update(data)
-        return super().write(data)
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[super().write(rest) :]
+            except OSError as error:
+                if self.is_out_of_space or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                self.is_out_of_space = True
+                self.spare.close()
+        return len(data)
+
+    def close(self) -> None:
+        self.spare.close()
+        super().close()
 
 
 class BagWriter:
-    """A bag is finished once its sidecar holds checksums. `finish` writes that entry last."""
+    """A bag is finished once its sidecar holds checksums. `finish` writes that entry last.
 
-    def __init__(self, folder: Path, rig_text: str, record: EpisodeRecord) -> None:
-        self._folder = folder
+    To recover a bag, hold `locked_folder` and name the file that the new one `replaces`. That
+    file stays in place until `finish`, and is then kept with `ORIGINAL_SUFFIX`.
+    """
+
+    def __init__(
+        self, folder: Path, rig_text: str, record: EpisodeRecord, replaces: Path | None = None
+    ) -> None:
+        self.counts: Counter[str] = Counter()  # by topic
+        self.first_ns = self.last_ns = record.start_ns or 0
+        self._folder, self._replaces = folder, replaces
+        self._path = replaces or folder / f"{record.episode_id}.mcap"
+        self._partial = folder / f".{self._path.name}.partial"
         self._new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
-        folder.mkdir(parents=True)
-        self._name = f"{record.episode_id}.mcap"
-        self._file = _HashingFile(folder / self._name)
-        # Pictures are most of a bag, and do not compress.
-        self._mcap = Writer(self._file, compression=CompressionType.NONE)
         self._schema_ids: dict[str, int] = {}
         self._channel_ids: dict[str, int] = {}
         self._channels: list[Channel] = []
-        self._counts: Counter[str] = Counter()
-        self._first_ns = self._last_ns = record.start_ns or 0
-        self._mcap.start(profile="ros2", library=f"rigsync {__version__}")
-        self._mcap.add_metadata(RIG_METADATA, {"text": rig_text})
-        self._mcap.add_metadata(RECORD_METADATA, {"text": record.model_dump_json()})
-        self.flush()
+        with contextlib.ExitStack() as held:
+            if not replaces:
+                folder.mkdir(parents=True)
+                held.enter_context(locked_folder(folder, wait=True))
+            held.callback(self._partial.unlink, missing_ok=True)
+            self._file = held.enter_context(_BagFile(self._partial))
+            # Pictures are most of a bag, and do not compress.
+            self._mcap = Writer(self._file, compression=CompressionType.NONE)
+            self._mcap.start(profile="ros2", library=f"rigsync {__version__}")
+            self._mcap.add_metadata(RIG_METADATA, {"text": rig_text})
+            self.note(record)
+            self.flush()
+            if not replaces:
+                # A file with a bag's name always says what it is, even after a power cut.
+                os.fsync(self._file.fileno())
+                self._partial.replace(self._path)
+            self._held = held.pop_all()
+
+    @property
+    def is_out_of_space(self) -> bool:
+        """Whether writing goes on only in the spare space."""
+        return self._file.is_out_of_space
 
     def write(
         self, channel: Channel, data: bytes, publish_ns: int, receive_ns: int, sequence: int
     ) -> None:
-        if not self._counts:
-            self._first_ns = self._last_ns = receive_ns
-        self._first_ns = min(self._first_ns, receive_ns)
-        self._last_ns = max(self._last_ns, receive_ns)
-        self._counts[channel.topic] += 1
+        if not self.counts:
+            self.first_ns = self.last_ns = receive_ns
+        elif receive_ns > self.last_ns:
+            self.last_ns = receive_ns
+        elif receive_ns < self.first_ns:
+            self.first_ns = receive_ns
+        self.counts[channel.topic] += 1
         self._mcap.add_message(
             self._channel_ids.get(channel.topic) or self._register(channel),
             log_time=receive_ns,
@@ -90,12 +154,16 @@ class BagWriter:
             sequence=sequence & 0xFFFFFFFF,
         )
 
+    def note(self, record: EpisodeRecord) -> None:
+        """Store the record as it stands. The last one in a bag counts."""
+        self._mcap.add_metadata(RECORD_METADATA, {"text": record.model_dump_json()})
+
     def flush(self) -> None:
         """What was written now survives the death of this process."""
         self._mcap.flush()  # type: ignore[no-untyped-call]
 
     def sync(self) -> None:
-        """What was flushed now survives a power cut."""
+        """What was flushed now survives a power cut. Another thread may be writing."""
         os.fsync(self._file.fileno())
         while self._new_folders:
             new = self._new_folders.pop()
@@ -105,27 +173,34 @@ class BagWriter:
 
     def finish(self, record: EpisodeRecord) -> EpisodeRecord:
         """Close the bag durably. Returns `record` with its checksums."""
-        self._mcap.add_metadata(RECORD_METADATA, {"text": record.model_dump_json()})
-        self._mcap.finish()  # type: ignore[no-untyped-call]
-        self._file.flush()
-        self.sync()
-        self._file.close()
-        counts = {channel: self._counts[channel.topic] for channel in self._channels}
-        metadata = metadata_yaml(self._name, counts, self._first_ns, self._last_ns)
-        write_durably(self._folder / METADATA_NAME, metadata)
-        if record.discarded:
-            mark_discarded(self._folder)
-        checksums = {
-            self._name: self._file.digest.hexdigest(),
-            METADATA_NAME: hashlib.sha256(metadata.encode()).hexdigest(),
-        }
-        append_entry(self._folder / SIDECAR_NAME, "record", changes={"checksums": checksums})
-        sync_folder(self._folder)
+        with self._held:
+            self.flush()
+            self.note(record)
+            self._mcap.finish()  # type: ignore[no-untyped-call]
+            self.flush()
+            self._file.spare.close()
+            self.sync()
+            if self._replaces:
+                original = self._path.with_name(self._path.name + ORIGINAL_SUFFIX)
+                if not original.exists():
+                    self._path.replace(original)
+                self._partial.replace(self._path)
+            counts = {channel: self.counts[channel.topic] for channel in self._channels}
+            metadata = metadata_yaml(self._path.name, counts, self.first_ns, self.last_ns)
+            write_durably(self._folder / METADATA_NAME, metadata)
+            if record.discarded:
+                mark_discarded(self._folder)
+            checksums = {
+                self._path.name: self._file.digest.hexdigest(),
+                METADATA_NAME: hashlib.sha256(metadata.encode()).hexdigest(),
+            }
+            append_entry(self._folder / SIDECAR_NAME, "record", changes={"checksums": checksums})
+            sync_folder(self._folder)
         return record.changed(checksums=checksums)
 
-    def abandon(self) -> None:
-        """Let go of a file that can no longer be written. What is on disk stays."""
-        self._file.raw.close()
+    def close(self) -> None:
+        """Let go of the bag, finished or not. What was recorded stays."""
+        self._held.close()
 
     def _register(self, channel: Channel) -> int:
         if channel.type_name not in self._schema_ids:

@@ -1,51 +1,25 @@
-"""One open episode: counts what it is given, and writes it on a thread of its own."""
+"""One open episode: counts what it is given, and writes it on threads of its own."""
 
 from __future__ import annotations
 
 import contextlib
-import queue
 import threading
 import time
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from pathlib import Path
 
 from rigsync.bags.metadata import Channel
 from rigsync.bags.writer import BagWriter
+from rigsync.live.tally import Tally
 from rigsync.live.topics import RawMessage
 from rigsync.spec.record import EpisodeRecord
 
 QUEUE_BYTES = 512 << 20
 MESSAGE_OVERHEAD_BYTES = 300
-FLUSH_PERIOD_S = 0.2
-SYNC_PERIOD_S = 0.8
-
-
-@dataclass
-class Tally:
-    """The messages of one topic that were kept, and those that never reached the bag."""
-
-    kept: int = 0
-    dropped: int = 0
-    _gaps: int = 0
-    _countable: bool = True
-    _last_sequences: dict[bytes, int] = field(default_factory=dict)
-
-    @property
-    def lost(self) -> int | None:
-        """None where the middleware cannot tell, unless we know of losses of our own."""
-        return self.dropped + max(0, self._gaps) if self._countable else self.dropped or None
-
-    def follow(self, messages: list[RawMessage], publishers: int) -> None:
-        for message in messages:
-            if not message.sequence or (publishers > 1 and not message.publisher):
-                self._countable = False
-            last = self._last_sequences.get(message.publisher, message.sequence - 1)
-            if message.sequence > last:
-                self._gaps += message.sequence - last - 1
-            elif message.publisher:
-                self._gaps -= 1  # it was late, not lost
-                continue
-            self._last_sequences[message.publisher] = message.sequence
+# A kill may cost 0.25 s. The rest of that is for a machine that is busy.
+FLUSH_PERIOD_S = 0.08
+SYNC_PERIOD_S = 0.5
 
 
 class Capture:
@@ -56,64 +30,97 @@ class Capture:
     ) -> None:
         self.folder = folder
         self.record = record
-        self.tallies: dict[str, Tally] = {}  # by live topic
+        self.tallies: dict[str, Tally] = defaultdict(Tally)  # by live topic
         self.error: Exception | None = None
         self.opened = threading.Event()
         self.closed = threading.Event()
-        self._queue: queue.SimpleQueue[tuple[Channel, list[RawMessage], int] | EpisodeRecord]
-        self._queue = queue.SimpleQueue()
+        self._writer: BagWriter | None = None
+        self._queue: deque[tuple[Channel, list[RawMessage], int] | EpisodeRecord] = deque()
         self._queue_bytes = queue_bytes
         # Each counter has one writing thread, so they need no lock.
         self._added_bytes = self._written_bytes = 0
+        self._final = record
+        self._finishing = threading.Event()
         threading.Thread(target=self._run, args=(rig_text,), daemon=True).start()
+
+    @property
+    def is_out_of_space(self) -> bool:
+        """If so, there is just room to finish."""
+        return bool(self._writer and self._writer.is_out_of_space)
 
     def add(
         self, live_topic: str, channel: Channel, messages: list[RawMessage], publishers: int
     ) -> None:
-        tally = self.tallies.setdefault(live_topic, Tally())
+        tally = self.tallies[live_topic]
+        tally.reliable = all(offer.reliable for offer in channel.offers)
         tally.follow(messages, publishers)
-        size = sum(len(message.data) + MESSAGE_OVERHEAD_BYTES for message in messages)
+        size = sum([len(each.data) for each in messages]) + MESSAGE_OVERHEAD_BYTES * len(messages)
         if self._added_bytes - self._written_bytes + size > self._queue_bytes:
-            tally.dropped += len(messages)
+            tally.refused += len(messages)
             return
         tally.kept += len(messages)
         self._added_bytes += size
-        self._queue.put((channel, messages, size))
+        self._queue.append((channel, messages, size))
+
+    def note(self, record: EpisodeRecord) -> None:
+        """Store the record as it stands, so that a crash does not forget a fault."""
+        self._queue.append(record)
 
     def finish(self, record: EpisodeRecord) -> None:
         """`closed` is set once the bag is durable, or `error` says why it is not."""
-        self._queue.put(record)
+        self._final = record
+        self._finishing.set()
 
     def _run(self, rig_text: str) -> None:
-        writer = None
         try:
-            writer = BagWriter(self.folder, rig_text, self.record)
-            self.opened.set()
-            self.record = writer.finish(self._write_until_finished(writer))
+            with contextlib.closing(BagWriter(self.folder, rig_text, self.record)) as writer:
+                self._writer = writer
+                self.opened.set()
+                with self._syncing(writer):
+                    self._write_until_finished(writer)
+                if not self.error:
+                    self.record = writer.finish(self._final)
         except Exception as error:
             self.error = error
-            if writer:
-                with contextlib.suppress(OSError):
-                    writer.abandon()
         finally:
+            self._queue.clear()
             self.opened.set()
             self.closed.set()
 
-    def _write_until_finished(self, writer: BagWriter) -> EpisodeRecord:
-        flush_at_s = sync_at_s = time.monotonic()
-        while True:
-            with contextlib.suppress(queue.Empty):
-                item = self._queue.get(timeout=max(0.0, flush_at_s - time.monotonic()))
+    def _write_until_finished(self, writer: BagWriter) -> None:
+        is_last, due_s = False, time.monotonic()
+        while not (is_last or self.error):
+            is_last = self._finishing.wait(due_s - time.monotonic())
+            due_s = time.monotonic() + FLUSH_PERIOD_S
+            for _ in range(len(self._queue)):
+                item = self._queue.popleft()
                 if isinstance(item, EpisodeRecord):
-                    return item
+                    writer.note(item)
+                    continue
                 channel, messages, size = item
                 for data, _, publish_ns, receive_ns, sequence, _ in messages:
                     writer.write(channel, data, publish_ns, receive_ns, sequence)
                 self._written_bytes += size
-            now_s = time.monotonic()
-            if now_s >= flush_at_s:
-                flush_at_s = now_s + FLUSH_PERIOD_S
-                writer.flush()
-                if now_s >= sync_at_s:
-                    sync_at_s = now_s + SYNC_PERIOD_S
+            writer.flush()
+
+    @contextlib.contextmanager
+    def _syncing(self, writer: BagWriter) -> Iterator[None]:
+        """A slow fsync must not hold up the flushes, which are what survives a kill."""
+        done = threading.Event()
+
+        def keep_syncing() -> None:
+            due_s = time.monotonic()
+            try:
+                while not done.wait(due_s - time.monotonic()):
+                    due_s = time.monotonic() + SYNC_PERIOD_S
                     writer.sync()
+            except OSError as error:  # Linux reports a failed write to one fsync only.
+                self.error = error
+
+        thread = threading.Thread(target=keep_syncing, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()

@@ -32,6 +32,7 @@ class Status(Model):
     shift: Shift = Shift()
     problems: tuple[str, ...] = ()  # each would refuse a start
     warnings: tuple[str, ...] = ()
+    alarms: tuple[str, ...] = ()  # those warnings that mean lost data; the next start clears them
 
 
 class Ending(Model):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from rigsync.bags.writer import mark_discarded
-from rigsync.live.capture import Capture, Tally
+from rigsync.live.capture import Capture
 from rigsync.live.control import Ending, Status, checked
+from rigsync.live.disk import DiskWatch
+from rigsync.live.episode import OpenEpisode
 from rigsync.live.logbook import BAGS_FOLDER, Logbook, changed_shift
 from rigsync.live.protocol import SeatProtocol
 from rigsync.live.readiness import assess, mixed_streams
+from rigsync.live.recovery import Recovery, recover
 from rigsync.live.sources import Source, rolls_s, sources_of
 from rigsync.live.time_watch import TimeWatch
 from rigsync.live.topics import RawMessage, live_topic
@@ -27,19 +30,7 @@ from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 
 # A start waits this long after the recorder's own, while drivers come up and are discovered.
 START_UP_S = 5.0
-# Fast DDS may take one heartbeat, 3 s, to send again what a stalled reader missed.
-CATCH_UP_S = 3.5
 POLL_S = 0.01
-
-
-@dataclass
-class _Stop:
-    """A stop that waits for its post-roll."""
-
-    changes: dict[str, Any]
-    post_roll_ends_s: float
-    give_up_s: float
-    finishing: bool = False
 
 
 class Recorder:
@@ -50,16 +41,17 @@ class Recorder:
         self._cameras = load_calibrations(rig_file)
         self._protocol = SeatProtocol(rig_file)
         self.sources = sources_of(self._rig, namespace)
-        self._time = TimeWatch(self._rig.clock, self._rig.hosts)
-        self._streams = {
+        self.streams = {
             name: self.sources[live_topic(self._rig, name, namespace)] for name in self._rig.streams
         }
+        self._time = TimeWatch(self._rig.clock, self._rig.hosts)
+        self._disk = DiskWatch(data, self._rig.recording.reserve_gb)
         self._pre_roll_s, self._post_roll_s = rolls_s(self._rig)
         self._logbook = Logbook.load(data)
         self._last = self._logbook.last_episode
-        self._capture: Capture | None = None
-        self._stop: _Stop | None = None
+        self._episode: OpenEpisode | None = None
         self._mishap = ""  # why the last episode ended by itself
+        self._lossy: list[str] = []  # the streams of which the open or last episode lost messages
         self._shutting_down = False
         self._born_s = time.monotonic()
         self._lock = threading.RLock()  # never held while waiting
@@ -68,13 +60,14 @@ class Recorder:
     def hear(self, source: Source, messages: list[RawMessage]) -> None:
         with self._lock:
             source.hear(messages, time.monotonic())
-            if not (self._stop and self._stop.finishing):
-                self._keep(source, messages)
+            self._keep(source, messages)
 
     def hear_status(self, name: str, message: str, values: Mapping[str, str], at_ns: int) -> None:
         """One status from the rig's `diagnostics`."""
         with self._lock:
             self._time.hear(name, message, values, at_ns, time.monotonic())
+            if name in self.streams and values.get("published", "").isdecimal():
+                self.streams[name].published = int(values["published"]), at_ns
 
     def tick(self) -> None:
         """Call after each round of `hear`."""
@@ -83,48 +76,65 @@ class Recorder:
             self._time.tick(time.time_ns(), now_s)
             for source in self.sources.values():
                 source.forget(now_s - self._pre_roll_s)
-            if self._capture is None:
+            if (episode := self._episode) is None:
                 return
-            if self._capture.closed.is_set():
-                self._retire(self._capture)
-            elif self._stop is None:
-                if mixed := mixed_streams(self._rig, self._streams, now_s):
-                    self._mishap = f"The episode was interrupted: {'; '.join(mixed)}"
-                    self._interrupt(Reason.OTHER, self._mishap)
-            elif not self._stop.finishing and self._has_post_roll(self._stop, now_s):
-                self._stop.finishing = True
-                self._capture.finish(self._final_record(self._capture, self._stop.changes))
+            self._lossy = episode.lossy_streams
+            if episode.capture.closed.is_set():
+                self._retire(episode.capture)
+                return
+            if episode.capture.is_out_of_space or self._disk.is_full:
+                self._interrupt(episode, Reason.DISK_FULL, f"the disk of {self._data} is full")
+            elif not episode.ending and (mixed := mixed_streams(self._rig, self.streams, now_s)):
+                self._interrupt(episode, Reason.OTHER, "; ".join(mixed))
+            episode.tick(now_s)
+
+    def recover(self) -> Iterator[Recovery]:
+        """Finish the bags that an earlier run left open. This rests while an episode is open."""
+
+        def pause() -> None:
+            while self._episode:
+                time.sleep(10 * POLL_S)
+
+        for result in recover(self._data / BAGS_FOLDER, pause):
+            with self._one_command, self._lock:
+                record, session_id = result.record, self._logbook.shift.session_id
+                latest = session_id, self._logbook.last_takes.get(session_id)
+                if record and (record.session_id, record.take) == latest and not self._episode:
+                    self._last = record
+                    self._mishap = f"The recorder had died during an episode: {result}"
+                elif result.error and not self._episode:
+                    self._mishap = str(result)
+            yield result
 
     def shut_down(self) -> bool:
         """Refuse further starts and interrupt an open episode. True once nothing is open."""
         with self._lock:
             self._shutting_down = True
-            if self._stop:
-                self._stop.give_up_s = self._stop.post_roll_ends_s
-            elif self._capture:
-                self._interrupt(Reason.SHUTDOWN)
-            return self._capture is None
+            if self._episode:
+                self._episode.interrupt(Reason.SHUTDOWN)
+            return self._episode is None
 
     def save(self) -> None:
         """Remember the last episode, so that it can be discarded after a restart."""
-        with self._one_command:
+        with self._one_command, contextlib.suppress(OSError):
             self._save()
 
     def status(self) -> Status:
         with self._lock:
-            problems, warnings = assess(
-                self._rig, self._streams, time.monotonic(), self._pre_roll_s
-            )
+            problems, warnings = assess(self._rig, self.streams, time.monotonic(), self._pre_roll_s)
             clock_problems, clock_warnings = self._time.assess()
             warnings += self._time.device_warnings()
             warnings += self._protocol.warnings(self._logbook.shift)
-            of_streams = self._streams.values()
+            of_streams = self.streams.values()
             warnings += [
                 s.problem for s in self.sources.values() if s.problem and s not in of_streams
             ]
-            record = self._capture.record if self._capture else self._last
+            alarms = [self._mishap] if self._mishap else []
+            alarms += [f"'{name}' lost messages: record the episode again" for name in self._lossy]
+            episode = self._episode
+            record = episode.capture.record if episode else self._last
             state: Literal["idle", "recording", "stopping"] = (
-                "stopping" if self._stop else "recording" if self._capture else "idle"
+                "idle" if episode is None else "stopping" if episode.ending else "recording"
             )
             return Status(
                 state=state,
@@ -132,8 +142,9 @@ class Recorder:
                 bag=self._folder(record) if record else None,
                 episode=record,
                 shift=self._logbook.shift,
-                problems=(*problems, *clock_problems),
-                warnings=tuple(filter(None, [self._mishap, *warnings, *clock_warnings])),
+                problems=(*problems, *clock_problems, *self._disk.problems),
+                warnings=(*alarms, *warnings, *clock_warnings),
+                alarms=tuple(alarms),
             )
 
     def set_shift(self, **shift: str) -> Status:
@@ -144,7 +155,7 @@ class Recorder:
     def start(self, **shift: str) -> Status:
         with self._one_command:
             new_shift = self._protocol.completed(changed_shift(self._logbook.shift, shift))
-            if self._capture:
+            if self._episode:
                 raise UsageError("An episode is already being recorded", "Stop or discard it.")
             if new_shift.instruction == UNKNOWN:
                 raise UsageError("The episode has no task", "Give one with --task TEXT.")
@@ -192,6 +203,10 @@ class Recorder:
             self._logbook = logbook
 
     def _require_ready(self) -> None:
+        self._disk.look()
+        for problem in self._disk.problems:
+            remedy = "Free some space, or lower 'reserve_gb' under 'recording'."
+            raise DataError(f"Cannot start: {problem}", remedy)
         give_up_s = max(time.monotonic() + 2 * self._pre_roll_s, self._born_s + START_UP_S)
         while problems := self.status().problems:
             if time.monotonic() > give_up_s or self._shutting_down:
@@ -218,66 +233,42 @@ class Recorder:
                 start_ns=start_ns,
                 **shift.model_dump(),
             )
-            self._mishap = ""
+            self._mishap, self._lossy = "", []
             self._time.begin()
-            self._capture = Capture(self._folder(record), self._rig_text, record)
+            capture = Capture(self._folder(record), self._rig_text, record)
+            self._episode = OpenEpisode(capture, self.streams, self._time, self._post_roll_s)
             for source in self.sources.values():
                 self._keep(source, source.pre_roll(start_ns - round(self._pre_roll_s * 1e9)))
-            return self._capture
+            return capture
 
     def _keep(self, source: Source, messages: list[RawMessage]) -> None:
-        if self._capture and source.channel and messages:
-            self._capture.add(source.live_topic, source.channel, messages, source.publishers)
+        if self._episode and not self._episode.is_finishing and source.channel and messages:
+            capture = self._episode.capture
+            capture.add(source.live_topic, source.channel, messages, source.publishers)
 
     def _close(self, changes: dict[str, Any]) -> bool:
         """Wait until nothing is open. False unless it was this call that ended an episode."""
         with self._lock:
-            capture, ours = self._capture, self._stop is None
-            if capture is None:
+            if (episode := self._episode) is None:
                 return False
-            if ours:
-                ends_s = time.monotonic() + self._post_roll_s
-                changes = {"stop_ns": time.time_ns(), **changes}
-                self._stop = _Stop(changes, ends_s, ends_s + CATCH_UP_S)
-        self._await_close(capture)
-        self._save()
+            if ours := not episode.ending:
+                episode.stop(changes)
+        self._await_close(episode.capture)
+        with contextlib.suppress(OSError):  # The bag is safe, which is what the caller asked.
+            self._save()
         return ours
 
     def _await_close(self, capture: Capture) -> None:
-        while self._capture is capture:
+        while (episode := self._episode) and episode.capture is capture:
             time.sleep(POLL_S)
         if capture.error:
-            raise DataError(self._mishap, "Check the data folder and its free space.")
+            remedy = "Check the data folder and its free space, then run `rigsync recover`."
+            raise DataError(self._mishap, remedy)
 
-    def _interrupt(self, reason: Reason, notes: str = "") -> None:
-        # Drivers may be stopping too, so the post-roll is taken from what is already there.
-        start_ns = self._capture.record.start_ns if self._capture else None
-        stop_ns = max(start_ns or 0, time.time_ns() - round(self._post_roll_s * 1e9))
-        ending = Ending(outcome=Outcome.INTERRUPTED, reason=reason, notes=notes)
-        now_s = time.monotonic()
-        self._stop = _Stop({"stop_ns": stop_ns, **ending.model_dump()}, now_s, now_s)
-
-    def _has_post_roll(self, stop: _Stop, now_s: float) -> bool:
-        if now_s < stop.post_roll_ends_s:
-            return False
-        # Sequence numbers cannot show a missing tail, so wait for a message from beyond the end.
-        end_ns = stop.changes["stop_ns"] + round(self._post_roll_s * 1e9)
-        return now_s >= stop.give_up_s or all(
-            (source.newest.publish_ns or source.newest.receive_ns) >= end_ns
-            for source in self._streams.values()
-            if source.rate_hz and source.publishers and source.newest
-        )
-
-    def _final_record(self, capture: Capture, changes: dict[str, Any]) -> EpisodeRecord:
-        streams = {}
-        for name, source in self._streams.items():
-            tally = capture.tallies.get(source.live_topic, Tally())
-            streams[name] = capture.record.streams[name].model_dump() | {
-                "messages": tally.kept,
-                "lost": tally.lost if tally.kept or tally.dropped else None,
-                **self._time.of_stream(name),
-            }
-        return capture.record.changed(streams=streams, clocks=self._time.clocks, **changes)
+    def _interrupt(self, episode: OpenEpisode, reason: Reason, why: str) -> None:
+        if not episode.ending:
+            self._mishap = f"The episode was interrupted: {why}"
+        episode.interrupt(reason, self._mishap)
 
     def _retire(self, capture: Capture) -> None:
         if capture.error:
@@ -286,4 +277,4 @@ class Recorder:
             )
         else:
             self._last = capture.record
-        self._capture = self._stop = None
+        self._episode = None

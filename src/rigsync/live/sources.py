@@ -33,9 +33,12 @@ class Source:
     publishers: int = 0
     problem: str = ""
 
+    heard: int = 0
     first_heard_s: float = math.inf
     last_heard_s: float = -math.inf
     newest: RawMessage | None = None
+    # How many messages our driver said it had published, and when it said so.
+    published: tuple[int, int] = (0, 0)
     _recent: deque[tuple[float, list[RawMessage]]] = field(default_factory=deque)
     _held: dict[bytes, RawMessage] = field(default_factory=dict)
     _turns_s: deque[float] = field(default_factory=lambda: deque(maxlen=MIXED_TURNS))
@@ -48,6 +51,7 @@ class Source:
             ):
                 self._turns_s.append(now_s)
         self._recent.append((now_s, messages))
+        self.heard += len(messages)
         self.first_heard_s = min(self.first_heard_s, now_s)
         self.last_heard_s = now_s
 
@@ -68,6 +72,28 @@ class Source:
         if recent:
             held = [m._replace(receive_ns=min(m.receive_ns, recent[0].receive_ns)) for m in held]
         return held + recent
+
+    def owed(self, until_ns: int) -> int:
+        """How many messages our driver has sent that are not here, unless all up to then are.
+
+        Gaps in sequence numbers cannot show a missing tail. A driver's count is its last number.
+        """
+        (count, said_ns), newest = self.published, self.newest
+        if newest is None or not newest.sequence or newest.sent_ns >= min(until_ns, said_ns):
+            return 0
+        return max(0, count - newest.sequence)
+
+    def is_behind(self, until_ns: int) -> bool:
+        """Whether messages from before then may still come."""
+        if self.rate_hz and self.publishers and self.newest:
+            return self.newest.sent_ns < until_ns
+        return self.owed(until_ns) > 0
+
+    def overdue(self, from_ns: int, until_ns: int) -> int:
+        """How many messages the declared rate promised in that time, after the last one."""
+        if not (self.rate_hz and self.newest):
+            return 0
+        return max(0, int((until_ns - max(from_ns, self.newest.receive_ns)) * self.rate_hz / 1e9))
 
     def is_mixed(self, now_s: float) -> bool:
         """Whether several publishers are sending here at once."""

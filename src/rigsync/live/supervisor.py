@@ -14,6 +14,7 @@ from typing import IO
 
 from rigsync.live.plan import NodePlan, Plan
 from rigsync.live.running import set_variables
+from rigsync.live.segments import clear_stale_segments
 
 RESTART_DELAYS_S = (1, 1, 2, 5, 10, 30)
 HEALTHY_AFTER_S = 30
@@ -58,7 +59,10 @@ class Supervisor:
             if self._stopping.is_set():
                 return
             self.exit_codes[node.name] = process.returncode
-            failures = 0 if time.monotonic() - started_s > HEALTHY_AFTER_S else failures + 1
+            # Nothing is recorded while the recorder is away, so a killed one never waits long.
+            is_urgent = node.name == "recorder" and process.returncode < 0
+            was_healthy = time.monotonic() - started_s > HEALTHY_AFTER_S
+            failures = 0 if is_urgent or was_healthy else failures + 1
             delay_s = RESTART_DELAYS_S[min(failures, len(RESTART_DELAYS_S) - 1)]
             self._say(f"{node.name} ended with code {process.returncode}; restart in {delay_s} s")
             self._stopping.wait(delay_s)
@@ -90,6 +94,7 @@ class Supervisor:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        clear_stale_segments()
 
     def _say(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal must not stop the supervision

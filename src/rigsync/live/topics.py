@@ -25,6 +25,10 @@ class RawMessage(NamedTuple):
     sequence: int
     publisher: bytes = b""
 
+    @property
+    def sent_ns(self) -> int:
+        return self.publish_ns or self.receive_ns
+
 
 def driven_topics(rig: Rig) -> set[str]:
     """The topics that this rig's own drivers publish, as bags name them."""

@@ -32,7 +32,7 @@ from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 
 DRAIN_PERIOD_S = 0.01
 STATUS_PERIOD_S = 0.1
-REPORT_PERIOD_S = 1.0
+REPORT_PERIOD_S = 0.2  # The console takes it for the recorder's heartbeat.
 
 # For pedals and `ros2 service call`: each is a command with fixed arguments.
 TRIGGERS = {
@@ -51,6 +51,8 @@ def run(shell: Shell) -> None:
         feeds = [_Feed(shell.node, source) for source in recorder.sources.values()]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
         herald = _Herald(shell, recorder)
+        # A recovery that the end of this process cuts short is done again at the next start.
+        threading.Thread(target=_recover, args=(shell, recorder), daemon=True).start()
         with _serving(recorder, herald):
             while not (shell.stopping.is_set() and recorder.shut_down()):
                 for feed in feeds:
@@ -63,6 +65,11 @@ def run(shell: Shell) -> None:
                 time.sleep(DRAIN_PERIOD_S)
             herald.announce()
         recorder.save()
+
+
+def _recover(shell: Shell, recorder: Recorder) -> None:
+    for result in recorder.recover():
+        shell.log.warning(str(result))
 
 
 class _Feed:
@@ -109,7 +116,7 @@ def _pass_statuses(messages: list[RawMessage], recorder: Recorder) -> None:
 
 
 class _Herald:
-    """Publishes the status when it changes, and the recorder's health once a second."""
+    """Publishes the status when it changes, and the recorder's health at a steady rate."""
 
     def __init__(self, shell: Shell, recorder: Recorder) -> None:
         self._shell, self._recorder = shell, recorder
@@ -126,9 +133,13 @@ class _Herald:
         if now_s >= self._next_report_s:
             self._next_report_s = now_s + REPORT_PERIOD_S
             last = self._last
-            level = ERROR if last.problems else WARN if last.warnings else OK
+            level = ERROR if last.problems or last.alarms else WARN if last.warnings else OK
             text = "; ".join([*last.problems, *last.warnings]) or last.state
-            self._shell.report("recorder", level, text, {"state": last.state})
+            values: dict[str, object] = {"state": last.state, "alarm": "; ".join(last.alarms)}
+            for name, source in self._recorder.streams.items():
+                values[f"{name}.heard"] = source.heard
+                values[f"{name}.silent_s"] = f"{now_s - source.last_heard_s:.3f}"
+            self._shell.report("recorder", level, text, values)
 
     def announce(self) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from rigsync.live.segments import clear_stale_segments, mark_segments
 from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
 from rigsync.nodes.raw import RawSubscription, qos
 from rigsync.spec.rig_file import RigFile
@@ -30,6 +31,8 @@ class Shell:
         self.stream = stream  # empty unless this is a driver
         self.stopping = stopping
         self.log = node.get_logger()
+        mark_segments()
+        clear_stale_segments()
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
 
     def topic(self, stream: str) -> str:

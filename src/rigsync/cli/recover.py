@@ -1,0 +1,40 @@
+"""`rigsync recover`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import AsJson
+from rigsync.live.recovery import recover
+from rigsync.spec.errors import UsageError
+
+
+def command(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A data folder, a folder of bags, or one bag.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Finish the bags that a crash left open. The original files are kept."""
+    if not folder.is_dir():
+        cause = f"{folder} is no folder" if folder.exists() else f"{folder} does not exist"
+        raise UsageError(cause, "Name the data folder, or the folder of one bag.")
+    results = []
+    for result in recover(folder):
+        results.append(result)
+        if result.error:
+            print(f"error: {result}", file=sys.stderr)
+        elif not as_json:
+            print(result)
+    if as_json:
+        bags = [{"bag": str(r.bag), "status": r.status, "message": str(r)} for r in results]
+        print(json.dumps({"bags": bags}))
+    elif not results:
+        print(f"No bag that rigsync recorded is unfinished in {folder}")
+    if any(result.error for result in results):
+        raise typer.Exit(1)

@@ -1,0 +1,46 @@
+"""Watch the free space of the data folder from a thread, because even asking can stall."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import threading
+import time
+import weakref
+from pathlib import Path
+
+LOOK_PERIOD_S = 0.2
+# An episode that starts just above the reserve still has room to be finished.
+FLOOR_SHARE = 0.25
+
+
+class DiskWatch:
+    def __init__(self, data: Path, reserve_gb: float) -> None:
+        self._data, self._reserve_gb = data, reserve_gb
+        self._free_gb = float("inf")
+        self.look()
+        threading.Thread(target=_keep_looking, args=(weakref.ref(self),), daemon=True).start()
+
+    def look(self) -> None:
+        # A folder that cannot be asked cannot be written either, and that has its own error.
+        with contextlib.suppress(OSError):
+            self._free_gb = shutil.disk_usage(self._data).free / 1e9
+
+    @property
+    def problems(self) -> list[str]:
+        """What refuses a start. It holds no changing figure, so that the status is steady."""
+        if self._free_gb >= self._reserve_gb:
+            return []
+        return [f"the disk of {self._data} has less than the reserve of {self._reserve_gb:g} GB"]
+
+    @property
+    def is_full(self) -> bool:
+        """Whether an open episode must end."""
+        return self._free_gb < FLOOR_SHARE * self._reserve_gb
+
+
+def _keep_looking(reference: weakref.ref[DiskWatch]) -> None:
+    while watch := reference():
+        watch.look()
+        del watch
+        time.sleep(LOOK_PERIOD_S)

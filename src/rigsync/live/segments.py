@@ -1,0 +1,49 @@
+"""Clear the shared memory that our killed nodes left behind, and no one else's.
+
+Fast DDS gives each participant a segment NAME, and keeps NAME_el locked while it lives. It never
+removes those of a process that died. Our nodes mark theirs with an empty file.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import fcntl
+import re
+from pathlib import Path
+
+SHARED_MEMORY = Path("/dev/shm")
+_MARK = "rigsync_"
+_SEGMENT_LOCK = re.compile(r"((?:fastdds|fastrtps)_[0-9a-f]+)_el")
+
+
+def segments_of(pid: int | str = "self") -> list[Path]:
+    """The segments that a process owns."""
+    found = []
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            target = descriptor.readlink()
+            if target.parent == SHARED_MEMORY and (match := _SEGMENT_LOCK.fullmatch(target.name)):
+                found.append(SHARED_MEMORY / match[1])
+    return found
+
+
+def mark_segments() -> None:
+    """Call once ROS is up in this process."""
+    for segment in segments_of():
+        with contextlib.suppress(OSError):
+            mark = segment.with_name(_MARK + segment.name)
+            mark.touch()
+            atexit.register(clear_stale_segments)
+
+
+def clear_stale_segments() -> None:
+    for mark in SHARED_MEMORY.glob(f"{_MARK}fast*"):
+        name = mark.name.removeprefix(_MARK)
+        lock = mark.with_name(f"{name}_el")
+        # Also when the lock is held, or the files are another user's.
+        with contextlib.suppress(OSError):
+            with contextlib.suppress(FileNotFoundError), lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for path in mark.with_name(name), lock, mark:
+                path.unlink(missing_ok=True)
