@@ -9,24 +9,31 @@ from rigsync.live.vitals import Fault
 
 class Alarm:
     def __init__(self) -> None:
-        self.texts: dict[str, str] = {}
-        self.is_sounding = False
-        self._known: set[str] = set()
+        self.faults: dict[str, Fault] = {}
+        self._muted: set[str] = set()
+        self._tolerated: set[str] = set()
+
+    @property
+    def is_sounding(self) -> bool:
+        return not self._muted >= set(self.faults)
 
     def begin(self, faults: Mapping[str, Fault]) -> None:
         """An episode starts, with these faults."""
         self.clear()
-        self._known = {key for key, fault in faults.items() if fault.is_minor}
+        self._tolerated = {key for key, fault in faults.items() if fault.is_minor}
 
     def watch(self, faults: Mapping[str, Fault]) -> None:
-        self._known &= set(faults)
-        for key, fault in faults.items():
-            if key not in self._known:
-                self.sound(key, fault.text)
+        self._tolerated &= set(faults)
+        self.faults = {key: fault for key, fault in self.faults.items() if fault.latches}
+        self.faults |= {key: fault for key, fault in faults.items() if key not in self._tolerated}
+        self._muted &= set(self.faults)
 
-    def sound(self, key: str, text: str) -> None:
-        self.is_sounding |= key not in self.texts
-        self.texts[key] = text
+    def add(self, key: str, text: str) -> None:
+        self.faults[key] = Fault(text)
+
+    def mute(self) -> None:
+        """Until another fault comes."""
+        self._muted = set(self.faults)
 
     def clear(self) -> None:
-        self.texts, self.is_sounding = {}, False
+        self.faults, self._muted = {}, set()

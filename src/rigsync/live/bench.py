@@ -78,7 +78,7 @@ class Bench:
             self._open_id, self._started_s = record.episode_id, self._moment(record.start_ns)
             self._alarm.begin(self.vitals.faults(self._clock()))
         if status.alarms and status.alarms != before.alarms:
-            self._alarm.sound("recording", "; ".join(status.alarms))
+            self._alarm.add("recording", "; ".join(status.alarms))
 
     def take(self, given: Input) -> None:
         """A refusal becomes the view's notice."""
@@ -129,7 +129,7 @@ class Bench:
             block_episodes=self._settings.block_episodes,
             outcomes=tuple(block.outcomes.values()),
             last=self._ended[-1].view(self._awaits_verdict()) if self._ended else None,
-            alarms=tuple(self._alarm.texts.values()),
+            alarms=tuple(fault.text for fault in self._alarm.faults.values()),
             sounding=self._alarm.is_sounding,
             notice=self._notice[0] if now_s < self._notice[1] else "",
             warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms),
@@ -148,9 +148,10 @@ class Bench:
 
     def _close(self, record: EpisodeRecord | None, bag: Path | None) -> None:
         open_id, self._open_id = self._open_id, ""
+        self._alarm.watch({})
         closed = record if record and record.episode_id == open_id else None
         if open_id and (closed is None or closed.outcome is Outcome.INTERRUPTED):
-            self._alarm.sound("ended", "The episode was interrupted")
+            self._alarm.add("ended", "The episode was interrupted")
         if record and bag and all(e.record.episode_id != record.episode_id for e in self._ended):
             self._ended.append(Ended(bag, record))
             self._ended_s = self._clock() if closed else self._moment(record.stop_ns)
@@ -175,7 +176,7 @@ class Bench:
         return "Pick a task." if self._status.shift.instruction == UNKNOWN else ""
 
     def _offered(self) -> set[str]:
-        offered = {"mute"} if self._alarm.texts else set()
+        offered = {"mute"} if self._alarm.faults else set()
         if self.vitals.followers:
             offered |= {"disarm"} if self.vitals.is_armed() else {"arm", "disarm"}
         phase = self._phase()
@@ -207,7 +208,7 @@ class Bench:
     def _act(self, action: str) -> None:
         is_open = self._status.state != "idle"
         if action == "mute":
-            self._alarm.is_sounding = False
+            self._alarm.mute()
             if not is_open:
                 self._alarm.clear()
         elif action == "disarm":
@@ -221,7 +222,7 @@ class Bench:
         elif action in REASONS and not is_open:
             append_entry(self._ended[-1].sidecar, "record", changes={"reason": action})
         else:
-            self._alarm.is_sounding = False
+            self._alarm.mute()
             if action == "start":
                 self._send(self._recorder.start)
             elif action == "redo":

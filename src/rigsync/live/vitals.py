@@ -19,6 +19,7 @@ ERROR = 2
 # With the recorder's report every 0.2 s, and a driver's every 0.25 s, these keep within 1 s.
 SILENT_S, SILENT_PERIODS = 0.45, 3
 NODE_SILENT_S = 0.8
+RECORDER_GONE_S = 3.0  # Until then it may be a stall, and a command is still worth sending.
 CLOCK_SILENT_S = 5.0
 FIGURES_PERIOD_S = 1.0
 RATE_WINDOW = 5  # in such periods
@@ -31,6 +32,7 @@ class Diagnostic(NamedTuple):
     level: int
     message: str
     values: Mapping[str, str]
+    age_s: float = 0.0
 
 
 class Fault(NamedTuple):
@@ -38,10 +40,12 @@ class Fault(NamedTuple):
 
     text: str
     is_minor: bool = False
+    latches: bool = True
 
 
 @dataclass
 class _Stream:
+    heard: int = 0
     silent_s: float = math.inf
     counts: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=RATE_WINDOW))
     driver: Diagnostic = field(default_factory=lambda: Diagnostic("", 0, "", {}))
@@ -54,7 +58,7 @@ class _Stream:
         if len(self.counts) < 2:
             return None
         (first_s, first), (last_s, last) = self.counts[0], self.counts[-1]
-        return (last - first) / (last_s - first_s)
+        return (last - first) / (last_s - first_s) if last_s > first_s else None
 
 
 class Vitals:
@@ -62,7 +66,7 @@ class Vitals:
 
     def __init__(self, rig: Rig, data: Path) -> None:
         self.followers = driven_arms(rig)
-        self.recorder_heard_s = -math.inf
+        self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
         self._streams = {name: _Stream() for name in rig.streams}
         self._clocks: dict[str, tuple[float, ClockReport]] = {}
@@ -87,12 +91,13 @@ class Vitals:
             self._hear_recorder(status, at_s)
 
     def has_recorder(self, now_s: float) -> bool:
-        return now_s - self.recorder_heard_s <= NODE_SILENT_S
+        return now_s - self._recorder_heard_s <= RECORDER_GONE_S
 
     def faults(self, now_s: float) -> dict[str, Fault]:
         """What is wrong now, by a key that stays the same while it lasts."""
-        if not self.has_recorder(now_s):
-            return {"recorder": Fault("The recorder does not answer")}
+        if now_s - self._recorder_heard_s > NODE_SILENT_S:
+            # After a mere stall nothing is lost, and otherwise the recorder will say what is.
+            return {"recorder": Fault("The recorder does not answer", latches=False)}
         faults = {}
         for name, stream in self._rig.streams.items():
             if self._is_silent(name, now_s):
@@ -157,17 +162,20 @@ class Vitals:
         return stream.driver is not None and is_gone
 
     def _hear_recorder(self, status: Diagnostic, at_s: float) -> None:
-        self.recorder_heard_s = at_s
+        self._recorder_heard_s = at_s
         for name, stream in self._streams.items():
-            stream.silent_s = float(status.values.get(f"{name}.silent_s", "inf"))
+            before, stream.heard = stream.heard, int(status.values.get(f"{name}.heard", 0))
+            silent_s = float(status.values.get(f"{name}.silent_s", "inf"))
+            # A recorder that just stalled finds every stream silent, but has heard more of each.
+            stream.silent_s = 0.0 if stream.heard > before else silent_s
         if at_s - self._figured_s < FIGURES_PERIOD_S:
             return
         self._figured_s = at_s
         for name, stream in self._streams.items():
-            count = int(status.values.get(f"{name}.heard", 0))
-            if stream.silent_s > RATE_WINDOW or (stream.counts and count < stream.counts[-1][1]):
+            has_restarted = stream.counts and stream.heard < stream.counts[-1][1]
+            if has_restarted or self._is_silent(name, at_s):
                 stream.counts.clear()
-            stream.counts.append((at_s, count))
+            stream.counts.append((at_s - status.age_s, stream.heard))
             stream.shown_skews_ms, stream.skews_ms = stream.skews_ms, []
         self._disk = _disk_light(self._data)
 

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
+from rigsync.bags.fields import header_stamp_ns
 from rigsync.live.bench import Bench
 from rigsync.live.console_view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
 from rigsync.live.control import Status
@@ -32,7 +33,6 @@ from rigsync.spec.program import load_program
 from rigsync.spec.rig import absolute
 
 TICK_S = 0.05
-GIVE_UP_S = 3.0  # on a command, once the recorder has been silent for this long
 
 
 def run(shell: Shell) -> None:
@@ -74,7 +74,7 @@ def _bench(shell: Shell) -> Iterator[Bench]:
 
     def require_recorder() -> None:
         require_rig()
-        if time.monotonic() - bench.vitals.recorder_heard_s > GIVE_UP_S:
+        if not bench.vitals.has_recorder(time.monotonic()):
             raise DataError("The recorder does not answer", "Look at the rig's output.")
 
     address = Address(
@@ -143,20 +143,21 @@ class _Ears:
         self._joy = RawSubscription(node, absolute(joy_topic)) if joy_topic else None
 
     def listen(self) -> list[Input]:
-        for array, at_s in _drain(self._diagnostics):
+        for array in _drain(self._diagnostics):
+            age_s = (time.time_ns() - int(header_stamp_ns(array))) / 1e9
             for each in array.status:
                 values = {pair.key: pair.value for pair in each.values}
-                diagnostic = Diagnostic(each.name, each.level[0], each.message, values)
-                self._bench.vitals.hear(diagnostic, at_s)
-        for message, _ in _drain(self._status):
+                diagnostic = Diagnostic(each.name, each.level[0], each.message, values, age_s)
+                self._bench.vitals.hear(diagnostic, time.monotonic())
+        for message in _drain(self._status):
             self._bench.follow(Status.model_validate_json(message.data))
         inputs = []
-        for message, _ in _drain(self._inputs):
+        for message in _drain(self._inputs):
             try:
                 inputs.append(Input.model_validate_json(getattr(message, "data", "")))
             except ValidationError:
                 self._shell.log.warning(f'{INPUT_TOPIC} takes JSON such as {{"key": "start"}}')
-        for message, _ in _drain(self._joy) if self._joy else ():
+        for message in _drain(self._joy) if self._joy else ():
             if hasattr(message, "buttons"):
                 inputs += self._buttons.changes(message.buttons)
             else:
@@ -164,12 +165,8 @@ class _Ears:
         return inputs
 
 
-def _drain(subscription: RawSubscription) -> Iterator[tuple[Any, float]]:
-    """Each message, and when it arrived on the monotonic clock."""
-    for raw in subscription.drain():
-        # Bounded, so that a step of the rig clock does not pass for a silence.
-        age_s = min(max(0, time.time_ns() - raw.receive_ns) / 1e9, TICK_S)
-        yield deserialize_message(raw.data, subscription.message_class), time.monotonic() - age_s
+def _drain(subscription: RawSubscription) -> list[Any]:
+    return [deserialize_message(m.data, subscription.message_class) for m in subscription.drain()]
 
 
 class _Camera(RawSubscription):
