@@ -8,15 +8,16 @@ from typing import Annotated
 
 import typer
 
-from rigsync.bags.finding import find_bags
-from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
+from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, reading_of
+from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
+from rigsync.fleet.jobs import check_stored
 from rigsync.pipeline.check import Checked, check
-from rigsync.pipeline.executors import local_executor
 
 
 def command(
-    paths: Bags,
+    paths: BagsOrStore,
+    where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
     task: Task = None,
@@ -28,16 +29,21 @@ def command(
         typer.Option(help="Measure camera latency in each episode. Default: once a session."),
     ] = None,
     workers: Workers = None,
+    ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
-    bags = find_bags(paths)
-    reading = reading_of(bags, rig, changes, task, labels, cut, sidecars)
+    sources = sources_of(paths, where, labels, sidecars)
+    reading = reading_of(sources.bags, rig, changes, task, labels, cut, sidecars)
     if sidecars:
         sidecars.mkdir(parents=True, exist_ok=True)
     episodes = []
-    with local_executor(workers, len(bags)) as executor:
-        for checked in check(bags, reading, executor, latency):
+    with executor_of(ray, workers, len(sources), sources.paths) as executor:
+        if sources.catalog:
+            found = check_stored(sources.catalog, sources.ids, reading, executor, latency)
+        else:
+            found = check(sources.bags, reading, executor, latency)
+        for checked in found:
             episodes.append(checked)
             if not as_json:
                 print(_describe(checked), flush=True)

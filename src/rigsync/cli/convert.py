@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,20 +12,36 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from rigsync.bags.finding import find_bags
-from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
+from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, Wordings, reading_of
+from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
 from rigsync.datasets.dataset import CODECS, FORMATS
+from rigsync.datasets.journal import STAGING
+from rigsync.fleet.jobs import convert_stored
 from rigsync.pipeline.convert import USUAL_OUTCOMES, Report, Result, Settings, convert
-from rigsync.pipeline.executors import local_executor
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import Outcome, Tag
 
+Format = Annotated[str, typer.Option(help=", ".join(FORMATS))]
+Codec = Annotated[str, typer.Option(help=", ".join(CODECS))]
+Outcomes = Annotated[
+    list[Outcome] | None,
+    typer.Option(case_sensitive=False, help="Take this outcome too. May be repeated."),
+]
+Tags = Annotated[
+    list[Tag] | None,
+    typer.Option(case_sensitive=False, help="Take episodes with this tag too. May be repeated."),
+]
+SyncColumns = Annotated[
+    bool, typer.Option(help="Leave them out to merge with a dataset that lerobot wrote.")
+]
+
 
 def command(
-    paths: Bags,
+    paths: BagsOrStore,
     out: Annotated[Path, typer.Option(help="The dataset folder: new, empty or ours.")],
-    format: Annotated[str, typer.Option(help=", ".join(FORMATS))] = "lerobot-v3",
+    format: Format = "lerobot-v3",
+    where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
     task: Task = None,
@@ -32,52 +49,57 @@ def command(
     cut: Cut = None,
     wordings: Wordings = None,
     sidecars: Sidecars = None,
-    outcome: Annotated[
-        list[Outcome] | None,
-        typer.Option(case_sensitive=False, help="Take this outcome too. May be repeated."),
-    ] = None,
-    tag: Annotated[
-        list[Tag] | None,
-        typer.Option(
-            case_sensitive=False, help="Take episodes with this tag too. May be repeated."
-        ),
-    ] = None,
-    codec: Annotated[str, typer.Option(help=", ".join(CODECS))] = "h264",
-    sync_columns: Annotated[
-        bool, typer.Option(help="Leave them out to merge with a dataset that lerobot wrote.")
-    ] = True,
+    outcome: Outcomes = None,
+    tag: Tags = None,
+    codec: Codec = "h264",
+    sync_columns: SyncColumns = True,
     workers: Workers = None,
+    ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a dataset from bags, or bring one up to date."""
-    bags = find_bags(paths)
+    """Write a dataset from bags or a store, or bring one up to date."""
+    require_folder(out)
+    sources = sources_of(paths, where, labels, sidecars)
+    bags, catalog, total = sources.bags, sources.catalog, len(sources)
     reading = reading_of(bags, rig, changes, task, labels, cut, sidecars, wordings)
     outcomes = (*USUAL_OUTCOMES, *(outcome or ()))
     settings = Settings(format, reading, outcomes, codec, sync_columns, tuple(tag or ()))
+    shared = sources.paths if catalog else [*sources.paths, out / STAGING]
     console = Console(stderr=True)
     with (
-        local_executor(workers, len(bags)) as executor,
+        executor_of(ray, workers, total, shared) as executor,
         Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
     ):
-        row, done = bar.add_task("Converting", total=len(bags)), 0
+        row, done = bar.add_task("Converting", total=total), 0
 
         def show(result: Result) -> None:
             nonlocal done
             done += 1
             bar.update(row, completed=done)
-            if len(bags) == 1 and result.status == "failed" and result.error:
+            if total == 1 and result.status == "failed" and result.error:
                 raise result.error
-            print(f"[{done}/{len(bags)}] {_describe(result)}", file=sys.stderr)
+            print(f"[{done}/{total}] {describe(result)}", file=sys.stderr)
 
         def advance(share: float) -> None:
             bar.update(row, completed=done + share)
 
-        report = convert(bags, out, settings, executor, show, advance if executor is map else None)
+        if catalog:
+            store, program = catalog.store, catalog.program
+            report = convert_stored(store, sources.ids, out, settings, executor, show, program)
+        else:
+            progress = advance if executor is map else None
+            report = convert(bags, out, settings, executor, show, progress)
     print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out))
     raise typer.Exit(_exit_code(report))
 
 
-def _describe(result: Result) -> str:
+def require_folder(out: Path) -> None:
+    """A URL would silently become a folder named `s3:`."""
+    if re.fullmatch(r"\w+:", out.parts[0] if out.parts else ""):
+        raise UsageError("--out is a URL", "Give a folder on this host, and copy it afterwards.")
+
+
+def describe(result: Result) -> str:
     steps = sum(part.entry.steps for part in result.parts)
     detail = f": {result.error}" if result.error else f", {steps} steps" if steps else ""
     line = f"{result.bag}: {result.status.replace('_', ' ')}{detail}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from typing import Literal
 from rigsync import __version__
 from rigsync.bags.sidecar import digest, read_entries
 from rigsync.datasets.dataset import Dataset, Part, stage
+from rigsync.datasets.episode import Episode
 from rigsync.pipeline.check import Inspection, basis_of, watcher_after
 from rigsync.pipeline.episodes import build_episodes
 from rigsync.pipeline.executors import Executor
@@ -176,19 +177,29 @@ def _convert_take(
         raise objection
     written = settings.written | {"software_version": __version__}
     watch = inspection.watch if inspection else watcher_after(verdict)
-    episodes = build_episodes(take, recording, settings.sync_columns, written, watch)
+    episodes = build_episodes(take, recording, True, written, watch)
     on_step = counter(sum(episode.steps for episode in episodes))
-    shown = map(settings.privacy.episode, episodes) if settings.privacy else episodes
+    shown = [_as_shown(episode, settings) for episode in episodes]
     parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in shown]
     if verdict := inspection.finish() if inspection else verdict:
         if objection := _rejection(verdict.findings):
             raise objection
         told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
         for part in parts:
-            part.add_provenance(verdict=settings.privacy.verdict(told) if settings.privacy else told)
+            part.add_provenance(
+                verdict=settings.privacy.verdict(told) if settings.privacy else told
+            )
         result.notes += [f"to review: {finding}" for finding in verdict.findings]
     result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
     result.parts += parts
+
+
+def _as_shown(episode: Episode, settings: Settings) -> Episode:
+    if not settings.sync_columns:  # The stamps go to the provenance, so that frames can be traced.
+        stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}
+        vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
+        episode = replace(episode, vectors=vectors, provenance=episode.provenance | stamps)
+    return settings.privacy.episode(episode) if settings.privacy else episode
 
 
 @contextmanager

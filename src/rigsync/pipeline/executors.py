@@ -7,8 +7,11 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from typing import Any
+
+from rigsync.spec.errors import RigsyncError
 
 # Like the built-in `map`, which is the one that runs everything in this process.
 Executor = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -24,6 +27,9 @@ def local_executor(workers: int | None, bags: int) -> Iterator[Executor]:
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _end_with_parent)
     try:
         yield pool.map
+    except BrokenProcessPool:
+        remedy = "If memory ran out, give fewer --workers. Run it again: finished work is kept."
+        raise RigsyncError("A worker process was killed", remedy) from None
     finally:
         pool.shutdown(cancel_futures=True)
 

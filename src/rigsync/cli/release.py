@@ -1,0 +1,273 @@
+"""`rigsync release`."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections import Counter
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from rigsync.cli.convert import Codec, Format, Outcomes, SyncColumns, Tags, describe, require_folder
+from rigsync.cli.options import AsJson, Where, Workers
+from rigsync.cli.reading import Changes, Wordings, reading_of
+from rigsync.cli.sources import Ray, catalog_of, executor_of, paths_of
+from rigsync.datasets.dataset import CODECS
+from rigsync.fleet.programs import newest_program
+from rigsync.fleet.release import (
+    Conversion,
+    Release,
+    Selection,
+    load_release,
+    release_names,
+    save_release,
+)
+from rigsync.fleet.release_audit import cold_bags, compare, warnings_on, withdrawn_in
+from rigsync.fleet.release_build import build_release, builds_of, verify_datasets, verify_sources
+from rigsync.fleet.release_make import ALLOWABLE, Plan, draft_release
+from rigsync.fleet.splits import Group, Splits, parse_shares
+from rigsync.fleet.store import Store
+from rigsync.nodes.bridge import to_rgb
+from rigsync.pipeline.convert import USUAL_OUTCOMES, Result
+from rigsync.pipeline.privacy import FIELDS
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+
+command = typer.Typer(help="Freeze a selection of a store, and convert it.", no_args_is_help=True)
+
+Url = Annotated[str, typer.Argument(metavar="STORE", help="A folder, or a URL.")]
+Name = Annotated[str, typer.Argument(metavar="VERSION", help="Such as 1.0.0, or cups-1.0.0.")]
+_DROPPABLE = {field.removesuffix("_id").removesuffix("_serial"): field for field in FIELDS}
+_SHOWN = 10
+_STATES = {
+    "incomplete": "INCOMPLETE: put right what failed, and convert again.",
+    "first": "The store now has its checksums.",
+    "identical": "Every file is as in the earlier build.",
+    "other_software": "Other software gave other bytes than before. The store now has both.",
+    "differs": "NOT THE SAME as the earlier build, with the same software.",
+}
+
+
+def _repeated(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} May be repeated.")
+
+
+@command.command()
+def make(
+    url: Url,
+    name: Name,
+    where: Where = None,
+    outcome: Outcomes = None,
+    tag: Tags = None,
+    allow: Annotated[
+        list[str] | None, _repeated("WORD", f"Take episodes held up by: {', '.join(ALLOWABLE)}.")
+    ] = None,
+    split: Annotated[list[str] | None, _repeated("NAME=SHARE", "A split, as in val=0.1.")] = None,
+    split_by: Annotated[str, typer.Option(help=", ".join(get_args(Group)))] = "episode",
+    hold_out: Annotated[
+        list[str] | None, _repeated("SITE", "Hold out this site, beside the program's.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, _repeated("FIELD", f"Keep out of datasets: {', '.join(_DROPPABLE)}.")
+    ] = None,
+    changes: Changes = None,
+    wordings: Wordings = None,
+    codec: Codec = "h264",
+    sync_columns: SyncColumns = True,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show it, and do not save it.")
+    ] = False,
+    workers: Workers = None,
+    ray: Ray = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check what is unchecked, and save a release. It can never be changed."""
+    reading = reading_of([], None, changes, None, None, None, None, wordings)
+    (by,) = _words("--split-by", [split_by], get_args(Group))
+    (codec,) = _words("--codec", [codec], CODECS)
+    if by != "episode" and not split:
+        raise UsageError(f"--split-by {by} has nothing to split", "Add, say, --split val=0.1.")
+    plan = Plan(
+        name,
+        Selection(
+            where=tuple(where or ()),
+            outcomes=tuple(sorted({*USUAL_OUTCOMES, *(outcome or ())})),
+            tags=tuple(sorted(set(tag or ()))),
+            allow=_words("--allow", allow, ALLOWABLE),
+        ),
+        Splits(by=by, shares=parse_shares(split or ()), held_out_sites=tuple(hold_out or ())),
+        Conversion(
+            changes=reading.changes,
+            wordings=dict(reading.wordings),
+            codec=codec,
+            sync_columns=sync_columns,
+            drop=tuple(_DROPPABLE[word] for word in _words("--drop", drop, _DROPPABLE)),
+        ),
+    )
+    catalog = catalog_of(url)
+    due = len(catalog.ids([*plan.selection.where, "is_due=true"]))
+    with executor_of(ray, workers, due, paths_of(catalog.store)) as executor:
+        release = draft_release(catalog, plan, to_rgb, executor)
+    is_saved = bool(release.episodes) and not dry_run
+    if is_saved:
+        save_release(catalog.store, release)
+    left_out = [each.model_dump() for each in release.left_out]
+    lines = [f"Release {name}{'' if is_saved else ' (not saved)'}: {_sizes(release)}"]
+    for reason, total in Counter(each.reason for each in release.left_out).items():
+        told = [f"{e.episode_id}: {e.detail}" for e in release.left_out if e.reason == reason]
+        lines += _listed(f"Left out, {reason}: {total}", told)
+    for empty in sorted({"train", *release.splits.shares} - set(release.by_split)):
+        print(f"warning: no episode falls into the split '{empty}'", file=sys.stderr)
+    _show(as_json, _summary(release) | {"saved": is_saved, "left_out": left_out}, lines)
+    raise typer.Exit(0 if release.episodes else 1)
+
+
+@command.command()
+def convert(
+    url: Url,
+    name: Name,
+    out: Annotated[Path, typer.Option(help="A new folder. It gets one dataset a split.")],
+    format: Format = "lerobot-v3",
+    workers: Workers = None,
+    ray: Ray = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a release's datasets. A rebuild is compared with the first, file by file."""
+    require_folder(out)
+    release, done = load_release(store := Store(url), name), count(1)
+    total = len(release.episodes)
+    for warning in warnings_on(release, newest_program(store)):
+        print(f"warning: {name} {warning}", file=sys.stderr)
+
+    def show(result: Result) -> None:
+        print(f"[{next(done)}/{total}] {describe(result)}", file=sys.stderr)
+
+    settings = release.settings(format, to_rgb)
+    with executor_of(ray, workers, total, paths_of(store)) as executor:
+        built = build_release(store, release, out, settings, executor, show)
+    reports = built.reports
+    splits = {
+        split: {"dataset": str(out / split), "episodes": r.total_episodes, "steps": r.total_frames}
+        for split, r in reports.items()
+    }
+    failed = {str(e.bag): str(e.error) for r in reports.values() for e in r.results if e.error}
+    lines = ["{dataset}: {episodes} episodes, {steps} steps".format(**s) for s in splits.values()]
+    lines += _listed(_STATES[built.state], [*failed, *built.differing])
+    told = {"state": built.state, "splits": splits, "failed": failed, "differing": built.differing}
+    _show(as_json, {"release": name} | told, lines)
+    raise typer.Exit(1 if built.state in ("incomplete", "differs") else 0)
+
+
+@command.command()
+def verify(
+    url: Url,
+    name: Name,
+    dataset: Annotated[
+        Path | None, typer.Option(help="Verify what was converted into this folder, not the bags.")
+    ] = None,
+    workers: Workers = None,
+    ray: Ray = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read a release's bags back against its manifest. Exit 1 if anything has changed."""
+    release = load_release(store := Store(url), name)
+    if dataset:
+        problems = list(verify_datasets(store, release, dataset))
+    else:
+        with executor_of(ray, workers, len(release.episodes), paths_of(store)) as executor:
+            problems = list(verify_sources(store, release, executor))
+    what = f"{dataset}, release {name}," if dataset else f"Release {name}"
+    lines = _listed(f"{what} is {'DAMAGED' if problems else 'intact'}.", problems)
+    _show(as_json, {"release": name, "problems": problems}, lines)
+    raise typer.Exit(1 if problems else 0)
+
+
+@command.command("compare")
+def compare_two(
+    url: Url,
+    old: Annotated[str, typer.Argument(metavar="OLD")],
+    new: Annotated[str, typer.Argument(metavar="NEW")],
+    as_json: AsJson = False,
+) -> None:
+    """Show what differs between two releases."""
+    change = compare(load_release(store := Store(url), old), load_release(store, new))
+    parts = {
+        "Added": change.added,
+        "Removed": [f"{name}: {why}" for name, why in change.removed.items()],
+        "Moved": [f"{name}: {a} to {b}" for name, (a, b) in change.moved.items()],
+        "Changed": [f"{name}: {', '.join(parts)}" for name, parts in change.changed.items()],
+        "Settings": [f"{key}: {a} to {b}" for key, (a, b) in change.settings.items()],
+    }
+    lines = [line for k, each in parts.items() for line in _listed(f"{k}: {len(each)}", each)]
+    _show(as_json, asdict(change), lines)
+
+
+@command.command("list")
+def list_all(url: Url, as_json: AsJson = False) -> None:
+    """List the releases, and which of them hold a site or operator that has withdrawn."""
+    names, rows, lines = release_names(store := Store(url)), [], []
+    program = newest_program(store)
+    for name in names:
+        release = load_release(store, name)
+        formats = sorted({build.format for build in builds_of(store, name)})
+        more = {"formats": formats, "withdrawn": withdrawn_in(release, program)}
+        rows.append(_summary(release) | more)
+        title = "  ".join([name, release.made[:10], _sizes(release), *formats])
+        lines += [title, *(f"  {warning}" for warning in warnings_on(release, program))]
+    _show(as_json, {"releases": rows}, lines or [f"{store} has no release."])
+
+
+@command.command()
+def cold(
+    url: Url,
+    days: Annotated[float, typer.Option(min=0, help="Only bags ingested this long ago.")] = 30,
+    as_json: AsJson = False,
+) -> None:
+    """List the raw bags that can move to cold storage. Nothing is moved."""
+    if not math.isfinite(days):
+        raise UsageError("--days is no number", "Give one, such as 30.")
+    bags = cold_bags(catalog_of(url), days)
+    size = sum(bag.bytes for bag in bags)
+    print(f"{len(bags)} bags, {size / 1e9:.2f} GB", file=sys.stderr)
+    lines = [f"{folder}\t{bag.reason}" for bag in bags for folder in bag.folders]
+    _show(as_json, {"bytes": size, "bags": list(map(asdict, bags))}, lines)
+
+
+def _words(option: str, given: list[str] | None, valid: Any) -> tuple[Any, ...]:
+    """Once each and in order. `a,b` is two, and a field may have its full name."""
+    words = {word.strip().lower() for text in given or () for word in text.split(",")}
+    words = {word.removesuffix("_id").removesuffix("_serial") for word in words}
+    for word in sorted(words - set(valid)):
+        raise UsageError(f"{option} does not know '{word}'", suggest(word, list(valid)))
+    if len(words) > 1 and option in ("--split-by", "--codec"):
+        raise UsageError(f"{option} takes one word", "Choose one.")
+    return tuple(sorted(words))
+
+
+def _summary(release: Release) -> dict[str, object]:
+    splits = {
+        split: {"episodes": len(each), "hours": sum(e.duration_s for e in each) / 3600}
+        for split, each in release.by_split.items()
+    }
+    return {"release": release.name, "made": release.made, "splits": splits}
+
+
+def _sizes(release: Release) -> str:
+    splits = ", ".join(f"{len(each)} {split}" for split, each in release.by_split.items())
+    hours = sum(each.duration_s for each in release.episodes) / 3600
+    return f"{splits} ({hours:.3g} hours)" if splits else "no episode qualifies"
+
+
+def _listed(title: str, items: list[str]) -> list[str]:
+    more = [f"... --json has {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
+    return [title, *(f"  {item}" for item in items[:_SHOWN] + more)]
+
+
+def _show(as_json: bool, content: dict[str, Any], lines: list[str]) -> None:
+    for line in [json.dumps(content)] if as_json else lines:
+        print(line)

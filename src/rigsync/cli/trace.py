@@ -1,0 +1,41 @@
+"""`rigsync trace`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import AsJson
+from rigsync.fleet.trace import trace
+
+
+def command(
+    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A dataset of any format.")],
+    episode: Annotated[str, typer.Argument(metavar="EPISODE", help="Its index, or its id.")],
+    frame: Annotated[int, typer.Argument(metavar="FRAME", help="Counted from 0 in the episode.")],
+    source: Annotated[
+        str | None, typer.Option(help="The store or the folder of bags to find the bag in.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the bag and the stamps that a frame of a dataset was made from."""
+    found = trace(dataset, episode, frame, source)
+    if as_json:
+        print(json.dumps(asdict(found)))
+        return
+    release = f", in release {found.release}" if found.release else ""
+    print(f"Episode {found.episode}, frame {found.frame}: {found.source_id}{release}")
+    print(f"Bag: {found.bag}")
+    for name, sha256 in found.files.items():
+        print(f"  {name}  sha256 {sha256}")
+    width = max(map(len, found.streams))
+    for name, sample in found.streams.items():
+        seconds, nanoseconds = divmod(sample.stamp_ns, 10**9)
+        parts = [f"{name:{width}}", f"stamp {seconds}.{nanoseconds:09d}"]
+        parts += [f"skew {sample.skew_ms:+7.2f} ms"] if sample.skew_ms is not None else []
+        parts += [f"latency {sample.latency_ms:5.1f} ms", sample.topic or ""]
+        print("  ".join(parts + ["(filled)"] * (sample.valid is False)).rstrip())

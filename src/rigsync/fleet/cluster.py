@@ -1,0 +1,124 @@
+"""A Ray cluster as an executor. This is the only code that imports Ray."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rigsync import __version__
+from rigsync.spec.errors import RigsyncError, UsageError
+
+RETRIES = 3
+# Tasks wait beyond those that run, so that one long episode stalls no core and a cluster can grow.
+_TASKS_A_CPU, _MIN_TASKS = 4, 16
+_CONNECT_S = 10.0
+
+
+class Cluster:
+    """An `Executor` with one task an item. A task whose worker or node dies is run again.
+
+    `limit` caps the tasks under way. `shared` are the paths that every node must see.
+    """
+
+    def __init__(self, address: str, limit: int | None = None, shared: Sequence[Path] = ()) -> None:
+        self._address, self._limit = address, limit
+        self._shared = [path.absolute() for path in shared]
+
+    def __enter__(self) -> Cluster:
+        self._knock()
+        try:
+            import ray
+        except ImportError:
+            raise UsageError("Ray is not installed", "Install rigsync's extra 'ray'.") from None
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:  # Ray has no common base class for these.
+            remedy = "Run this on one of its nodes, with its Ray, its Python and its token."
+            cause = f"Cannot join the Ray cluster at {self._address} ({_gist(error)})"
+            raise UsageError(cause, remedy) from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        import ray
+
+        ray.shutdown()
+
+    def __call__(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        import ray
+
+        task = ray.remote(_run).options(name="rigsync", num_cpus=1, max_retries=RETRIES)
+        common = ray.put((function, __version__, Path.cwd(), self._shared))
+        running: deque[tuple[Any, Any]] = deque()
+        try:
+            for item in items:
+                running.append((item, task.remote(common, item)))
+                while len(running) >= self._window():
+                    yield _result(*running.popleft())
+            while running:
+                yield _result(*running.popleft())
+        finally:
+            for _, reference in running if ray.is_initialized() else ():
+                ray.cancel(reference, force=True)
+
+    def _window(self) -> int:
+        import ray
+
+        cpus = ray.cluster_resources().get("CPU", 0)  # type: ignore[no-untyped-call]
+        return self._limit or max(_TASKS_A_CPU * int(cpus), _MIN_TASKS)
+
+    def _knock(self) -> None:
+        """Ray waits for minutes at an address where nothing listens."""
+        if self._address == "auto":
+            return
+        host, _, port = self._address.removeprefix("ray://").rpartition(":")
+        if not (host and port.isdecimal() and int(port) < 1 << 16):
+            raise UsageError(f"--ray '{self._address}' is no address", "Write HOST:PORT, or auto.")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_S).close()
+        except (OSError, UnicodeError) as error:
+            cause = f"No Ray cluster answers at {self._address} ({error})"
+            raise UsageError(cause, "Give the address that `ray start --head` printed.") from None
+
+
+def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) -> Any:
+    function, version, folder, shared = common
+    node = f"The Ray node {socket.gethostname()}"
+    if version != __version__:
+        cause = f"{node} has rigsync {__version__}, not {version}"
+        raise UsageError(cause, "Install the same version on every node.")
+    for path in shared:
+        if not path.exists():
+            remedy = "Mount it there under the same path, or use an object store."
+            raise UsageError(f"{node} does not see {path}", remedy)
+    if shared and folder.is_dir():
+        os.chdir(folder)  # Paths are as the user typed them.
+    return function(item)
+
+
+def _result(item: Any, reference: Any) -> Any:
+    import ray
+    from ray.exceptions import RayError, RayTaskError
+
+    try:
+        return ray.get(reference)
+    except RayError as error:
+        if isinstance(error, RayTaskError) and isinstance(error.cause, RigsyncError | OSError):
+            raise error.cause from None
+        remedy = (
+            "Check that every node has rigsync with the store's extra, and memory to spare. "
+            "Run it again: finished work is kept."
+        )
+        raise RigsyncError(f"Ray could not finish {item} ({_gist(error)})", remedy) from error
+
+
+def _gist(error: Exception) -> str:
+    cause = getattr(error, "cause", None) or error
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"

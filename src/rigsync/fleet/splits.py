@@ -1,0 +1,58 @@
+"""Which split an episode belongs to. It depends on that episode alone, so growth moves nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import Model
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN
+
+TRAIN, HELD_OUT = "train", "held_out"
+Group = Literal["episode", "site", "operator", "scene"]
+
+
+class Splits(Model):
+    """`shares` are those of the splits beside training, which gets the rest."""
+
+    by: Group = "episode"
+    shares: dict[str, float] = {}
+    held_out_sites: tuple[str, ...] = ()
+
+    def of(self, record: EpisodeRecord) -> str | None:
+        """None if the record lacks what decides it: a guess could leak into training."""
+        if record.site_id in self.held_out_sites:
+            return HELD_OUT
+        group = getattr(record, f"{self.by}_id")
+        if (self.held_out_sites and record.site_id == UNKNOWN) or (
+            self.shares and group == UNKNOWN
+        ):
+            return None
+        place = int(hashlib.sha256(f"{self.by}:{group}".encode()).hexdigest()[:12], 16) / 16**12
+        for name, share in sorted(self.shares.items()):
+            if (place := place - share) < 0:
+                return name
+        return TRAIN
+
+
+def parse_shares(texts: Iterable[str]) -> dict[str, float]:
+    """From `val=0.1` or `val=10%`."""
+    shares: dict[str, float] = {}
+    for text in texts:
+        match = re.fullmatch(r"([a-z][a-z0-9_]{0,31})=(\d*\.?\d+)(%?)", text.replace(" ", ""))
+        share = float(match[2]) / (100 if match[3] else 1) if match else 0
+        if not match or not 0 < share < 1:
+            raise UsageError(f"--split '{text}' is no name and share", "Write val=0.1 or val=10%.")
+        if match[1] in (TRAIN, HELD_OUT, *shares):
+            remedy = f"Name each other split once: {TRAIN} gets the rest, and {HELD_OUT} its sites."
+            raise UsageError(f"--split cannot set '{match[1]}' here", remedy)
+        shares[match[1]] = share
+    if round(sum(shares.values()), 9) >= 1:
+        raise UsageError(
+            "The shares of --split leave nothing to train on", "Keep their sum below 1."
+        )
+    return shares
