@@ -21,7 +21,7 @@ from rigsync.fleet.store import STORE_NAME, Store, Stored, StoredFile
 from rigsync.pipeline.library import UnknownEpisodeError
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import Flag, flags
+from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord
 
 _COPIES_A_RUN = 3
@@ -77,6 +77,7 @@ class Ingest:
         self._verify, self._prune_after_s = verify, prune_after_s
         # How each bag's sidecar looked when it was dealt with, and when to look again regardless.
         self._seen: dict[Path, tuple[object, float]] = {}
+        self._shared: dict[tuple[str, ...], list[Flag]] = {}
 
     def run(self) -> Iterator[Result]:
         """One pass. The next leaves out the bags that have not changed. A StoreError ends it."""
@@ -89,6 +90,7 @@ class Ingest:
             for path, (state, until_s) in self._seen.items()
             if path in states and states[path] == state and time.time() < until_s
         }
+        self._shared.clear()
         due = [path for path in bags if path not in self._seen]
         program = newest_program(self._store) if due else None
         for path in due:
@@ -116,9 +118,10 @@ class Ingest:
         prune_s += (record.stop_ns or 0) / 1e9 if self._prune_after_s else 0
         is_pruned = prune_s <= time.time()
         result = self._send(bag, record, self._verify or is_pruned)
-        if result.state != "present":
-            found = register_claims(self._store, record)
-            result = replace(result, flags=(*(flags(program, record) if program else ()), *found))
+        if (seat := (seat_of(record), *claims(record))) not in self._shared:
+            self._shared[seat] = register_claims(self._store, record)
+        found = [*(flags(program, record) if program else ()), *self._shared[seat]]
+        result = replace(result, flags=tuple(dict.fromkeys(found)))
         if not is_pruned:
             return result, prune_s
         problem = self._prune(path.resolve(), record)

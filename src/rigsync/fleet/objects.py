@@ -26,7 +26,14 @@ _PIECE_BYTES = 1 << 18
 _BLOCK_BYTES = 8 << 20
 _MAX_BLOCKS = 9000  # S3 takes 10,000 to an object.
 _FIRST_WAIT_S, _MAX_WAIT_S = 0.25, 30.0
-_LASTING = {errno.EINVAL, errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTDIR, errno.EISDIR}
+_LASTING = {
+    errno.EINVAL,
+    errno.ENAMETOOLONG,
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.ENOTDIR,
+}
 
 
 class StoreError(RigsyncError):

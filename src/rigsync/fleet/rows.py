@@ -45,7 +45,7 @@ TABLES = {
         number="latency_ms",
         lists="position_m orientation_xyzw",
     ),
-    "measurements": _columns(text="camera measure", number="value expected is_off"),
+    "measurements": _columns(text="camera measure", number="value expected is_off uncertainty"),
     "judgements": _columns(text="kind reviewer standing why time"),
 }
 
@@ -56,14 +56,11 @@ def rows_of(stored: Stored, program: Program | None) -> dict[str, list[Row]]:
     trail = verdicts_in(entries, record.episode_id, record.episode_id)
     people = [("verdict", verdict) for verdict in trail if verdict.by == "person"]
     people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
-    measured = ("camera", "measure", "value", "expected", "is_off")
     return {
         "episodes": [_episode(stored, trail) | program_columns(record, program)],
         "records": [{"record": record.model_dump_json()}],
         "cameras": _cameras(record),
-        "measurements": [
-            dict(zip(measured, each, strict=True)) for each in camera_measurements(record, entries)
-        ],
+        "measurements": [each._asdict() for each in camera_measurements(record, entries)],
         "judgements": [
             {"kind": kind, "reviewer": each.name}
             | each.model_dump(mode="json", include={"standing", "why", "time"})

@@ -22,7 +22,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from rigsync.bags.sidecar import (
     SIDECAR_NAME,
@@ -35,11 +35,13 @@ from rigsync.bags.sidecar import (
 from rigsync.fleet.objects import MissingObjectError, Objects, Pace
 from rigsync.pipeline.library import Entry, UnknownEpisodeError
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.model import Id
 from rigsync.spec.record import EpisodeRecord
 
 STORE_NAME = "rigsync-store.json"
 MARKER = "episode"
 _NOTICES_A_PAGE = 500  # on average
+_ID = TypeAdapter(Id)
 _M = TypeVar("_M", bound=BaseModel)
 
 
@@ -94,6 +96,12 @@ class Stored:
         return apply_changes(record, self.entries, origin)
 
 
+def sealed(model: BaseModel) -> bytes:
+    """Its JSON, with a digest that shows a changed digit or word."""
+    content = model.model_dump()
+    return json.dumps(content | {"digest": digest(content)}).encode()
+
+
 def is_store(source: str | Path) -> bool:
     """Whether a command's argument means a store, and not bags."""
     return "://" in str(source) or (Path(source) / STORE_NAME).is_file()
@@ -113,15 +121,16 @@ class Store(Objects):
     def create(self) -> Store:
         """Make the store, unless it is there."""
         if not self.exists(STORE_NAME):
-            self.put(STORE_NAME, Layout(id=uuid.uuid4().hex).model_dump_json().encode())
+            self.put(STORE_NAME, sealed(Layout(id=uuid.uuid4().hex)))
         self.id  # noqa: B018
         return self
 
     def episode(self, episode_id: str) -> Stored:
         folder = f"episodes/{episode_id}"
         try:
+            _ID.validate_python(episode_id)
             marker = self._parsed(f"{folder}/{MARKER}.json", Marker)
-        except (MissingObjectError, UsageError):
+        except (MissingObjectError, ValidationError):
             raise UnknownEpisodeError(f"{self.name} has no episode '{episode_id}'") from None
         names = [name for name in self.names(f"{folder}/entries") if name.endswith(".json")]
         later = [self._parsed(f"{folder}/entries/{name}", _Later) for name in names]
@@ -187,7 +196,7 @@ class Store(Objects):
 
     def publish(self, episode_id: str, **marker: Any) -> bool:
         """Make an episode appear, once its files are verified. False if another writer did."""
-        content = Marker(ingested=now(), **marker).model_dump_json().encode()
+        content = sealed(Marker(ingested=now(), **marker))
         return self._announced(episode_id, MARKER, f"episodes/{episode_id}/{MARKER}.json", content)
 
     def pages(self) -> list[str]:
@@ -202,7 +211,7 @@ class Store(Objects):
     def _add(self, episode_id: str, later: _Later) -> None:
         name = digest(later.entry)
         key = f"episodes/{episode_id}/entries/{name}.json"
-        self._announced(episode_id, name, key, json.dumps(later.model_dump()).encode())
+        self._announced(episode_id, name, key, sealed(later))
 
     def _announced(self, episode_id: str, name: str, key: str, content: bytes) -> bool:
         """The notice goes first, so that no crash leaves an object that catalogs would miss."""
@@ -223,9 +232,12 @@ class Store(Objects):
 
     def _parsed(self, key: str, model: type[_M]) -> _M:
         try:
-            return model.model_validate(json.loads(self.read(key)))
-        except ValueError:
-            raise self._damaged(key) from None
+            content = dict(json.loads(self.read(key)))
+            if content.pop("digest", None) == digest(content):
+                return model.model_validate(content)
+        except (ValueError, TypeError):
+            pass
+        raise self._damaged(key)
 
     def _damaged(self, key: str) -> DataError:
         remedy = "If a newer rigsync wrote it, upgrade; otherwise delete it and ingest again."

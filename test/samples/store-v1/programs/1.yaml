@@ -1,0 +1,5 @@
+schema: 1
+id: sample
+version: 1
+sites:
+  lab:
