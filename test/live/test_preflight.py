@@ -146,12 +146,14 @@ def test_on_an_idle_seat_it_starts_drivers_and_writes_to_no_servo(preflight, tmp
 
 
 @pytest.mark.slow
-def test_a_running_rig_is_only_listened_to(preflight, start_rig, tmp_path):
+def test_a_running_rig_is_only_listened_to(preflight, start_rig, tmp_path, monkeypatch):
     path = tmp_path / "rig.yaml"
     path.write_text(HEAD + ARM.replace("500", "100, driver: sim_arm"))
     rig = start_rig(path, nodes=("driver", "clock", "recorder"))
     rig.start(instruction="Pick")
     path.write_text(path.read_text().replace("100", "200"))
+    monkeypatch.setattr("rigsync.nodes.preflight.LIMIT_S", 0)  # as if starting had used it up
+    monkeypatch.setattr("rigsync.nodes.preflight.MIN_LISTEN_S", 60)
     code, found = preflight(path)
     assert (code, found["arm", "stream"]) == (0, ("pass", "100.0 Hz"))
     assert found[str(path), "rig_file"][0] == "warn"

@@ -30,6 +30,8 @@ class Arming:
         self._last: RawMessage | None = None
         self._was_armed = False
         follower.listen = self._listen
+        # A process's first line of log takes several periods, which an armed follower cannot spare.
+        shell.log.info("Not armed. With 'drive: true', `rigsync arm` lets it follow")
 
     def serve(self) -> bool:
         """Answer the waiting requests. True if it was armed or disarmed since the last call."""
@@ -76,7 +78,7 @@ class Arming:
         if self._topic.startswith(REPLAY_NAMESPACE + "/"):
             return "its commands come from a replay"
         if self._shell.node.count_publishers(self._topic) > 1:
-            return f"a second publisher is on {self._topic}"
+            return f"a second publisher is on {self._topic}, or one crashed in the last 20 s"
         if self._commands.message_class not in (None, JointState):
             return f"{self._topic} is no sensor_msgs/JointState"
         return ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import time
 from typing import Any
 
@@ -36,6 +37,7 @@ def run(shell: Shell) -> None:
     arming = None
     if isinstance(device, ServoArm) and device.follower and device.own.follows:
         arming = Arming(shell, device.follower, device.own.follows)
+    gc.freeze()  # A full collection of all that was imported would stall the loop for 30 ms.
     with contextlib.closing(device):
         next_report_s = 0.0
         while not shell.stopping.is_set():

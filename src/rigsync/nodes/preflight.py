@@ -33,15 +33,16 @@ from rigsync.spec.rig_file import RigFile
 PROBE_S = 4.0
 MEASURE_S = 2.5  # Past the time that a device's clock takes to settle.
 LIMIT_S = 12.0  # Leaves 3 s of 15 to start Python, stop the drivers and judge.
+MIN_LISTEN_S = 6.0  # A host that is slow to get this far overruns, or sound streams would fail.
 
 
 def survey(rig_file: RigFile, running: Address | None, began_s: float) -> Survey:
-    end_s, rig = began_s + LIMIT_S, rig_file.rig
+    rig = rig_file.rig
     found = Survey({name: Heard() for name in rig.streams}, {} if running else _probe(rig_file))
     with contextlib.ExitStack() as stack:
         address = running or stack.enter_context(_started(rig_file, found))
         client = stack.enter_context(contextlib.closing(RigClient(address)))
-        _listen(client.node, rig, found, end_s)
+        _listen(client.node, rig, found, max(began_s + LIMIT_S, time.monotonic() + MIN_LISTEN_S))
     return found
 
 
