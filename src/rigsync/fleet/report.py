@@ -53,10 +53,13 @@ def report(
     ]
     tables["alerts"] = [alert._asdict() for alert in alerts]
     total = output.output(frame, frame.chosen)
-    held_out = sorted(program.held_out_sites) if program else []
+    about = None
+    if program:
+        held_out = sorted(program.held_out_sites)
+        about = {"id": program.id, "version": program.version, "held_out": held_out}
     return Report(
         store=catalog.store.name,
-        program=program and {"id": program.id, "version": program.version, "held_out": held_out},
+        program=about,
         where=list(where),
         total=tidy(total, total),
         tables={name: [tidy(row, TABLES[name]) for row in tables[name]] for name in TABLES},

@@ -97,7 +97,7 @@ def quota_alerts(quotas: list[Row]) -> Iterator[Alert]:
     for row in quotas:
         if row["state"] == "behind":
             scope = " ".join(filter(None, (row["site"], row["task"]))) or "the program"
-            pace = f"at its pace it ends on {row['expected']}" if row["expected"] else "it stands"
+            pace = f"expected on {row['expected']}" if row["expected"] else "no end is in sight"
             what = f"{row['progress']:.0%} of {row['target']:g} {row['unit']} due on {row['due']}"
             yield Alert("quota", scope, f"has {what}; {pace}")
 
@@ -118,7 +118,7 @@ def site_alerts(sites: list[Row], rigs: list[Row]) -> Iterator[Alert]:
             yield Alert("dominates", name, f"holds {row['share']:.0%} of all usable hours")
         usual_hours = statistics.median(per_rig[other["site"]] for other in others)
         if per_rig[name] < LAGGING_RATIO * usual_hours:
-            what = f"{per_rig[name] / usual_hours:.0%} of the usable hours a rig of other sites"
+            what = f"{per_rig[name] / usual_hours:.0%} as many usable hours per rig as other sites"
             yield Alert("lags", name, f"has {what}")
         yields = [other["yield"] for other in others if _has_yield(other)]
         if _has_yield(row) and yields and row["yield"] < statistics.median(yields) - LAGGING_YIELD:

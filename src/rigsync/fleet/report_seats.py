@@ -20,7 +20,7 @@ def camera_days(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> 
     # Beside a single max(), SQLite gives the other columns of the row that has it.
     query = f"""
         SELECT {DIMENSIONS["rig"]} AS rig, camera, measure, day, count(*) AS measurements,
-            measurements.value, expected, is_off,
+            measurements.value, uncertainty, expected, is_off,
             max(is_off * 1e9 + abs(measurements.value - expected))
         FROM measurements JOIN episodes USING (episode_id)
         WHERE day != '{UNKNOWN}' AND {condition}

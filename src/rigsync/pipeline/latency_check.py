@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry, read_entries
@@ -23,6 +23,15 @@ from rigsync.spec.vocabulary import Kind, Mount
 
 MIN_EPISODE_S = 10.0
 MAX_TRIES = 3
+
+
+class Measurement(NamedTuple):
+    camera: str
+    measure: str  # latency_ms or shift_px
+    value: float
+    expected: float
+    is_off: bool
+    uncertainty: float | None = None
 
 
 def latency_findings(
@@ -84,24 +93,21 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
             append_entry(bag.sidecar, "movement", streams=found)
 
 
-def camera_measurements(
-    record: EpisodeRecord, entries: list[dict[str, Any]]
-) -> list[tuple[str, str, float, float, bool]]:
-    """From one episode's sidecar: camera, measure, value, what it should be, whether it is off.
-
-    The measures are `latency_ms` and `shift_px`.
-    """
+def camera_measurements(record: EpisodeRecord, entries: list[dict[str, Any]]) -> list[Measurement]:
+    """Those in one episode's sidecar."""
     last = {entry["kind"]: entry for entry in entries}
     found, latency = [], last.get("latency", {})
+    allowed_ms = latency.get("limit_ms") or Thresholds().max_latency_error_ms
     for name, (later_ms, uncertainty_ms, reference) in latency.get("streams", {}).items():
         if {name, reference} <= record.streams.keys():
             latency_ms = later_ms + record.streams[reference].latency_ms
             assumed_ms = record.streams[name].latency_ms
-            is_off = abs(latency_ms - assumed_ms) > _limit_ms(latency["limit_ms"], uncertainty_ms)
-            found.append((name, "latency_ms", round(latency_ms, 2), assumed_ms, is_off))
+            is_off = abs(latency_ms - assumed_ms) > _limit_ms(allowed_ms, uncertainty_ms)
+            figures = round(latency_ms, 2), assumed_ms, is_off, uncertainty_ms
+            found.append(Measurement(name, "latency_ms", *figures))
     for name, movement in last.get("movement", {}).get("streams", {}).items():
-        if movement["shift_px"] is not None:
-            found.append((name, "shift_px", round(movement["shift_px"], 2), 0.0, movement["moved"]))
+        if (shift_px := movement["shift_px"]) is not None:
+            found.append(Measurement(name, "shift_px", round(shift_px, 2), 0, movement["moved"]))
     return found
 
 

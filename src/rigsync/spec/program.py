@@ -47,6 +47,12 @@ class Rights(Model):
     signed: Day
     until: Day | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Rights:
+        if self.until and self.until < self.signed:
+            raise problem("until", "it ends before it is signed", "Correct 'signed' or 'until'.")
+        return self
+
 
 class Site(Model):
     rigs: dict[Id, str | None] = {}  # each seat, with the serial of its kit

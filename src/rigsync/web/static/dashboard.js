@@ -18,6 +18,7 @@ const percent = (value) => (value == null ? "–" : `${Math.round(value * 100)}%
 const delay = (min) => (min == null ? "–" : min < 120 ? `${count(min)} min` : `${fixed(1)(min / 60)} h`);
 const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text.replaceAll("_", " "));
 const note = (text) => h("p", { class: "muted" }, text);
+const unbroken = (text) => text.split(/(\d{4}-\d\d-\d\d)/).map((part, n) => (n % 2 ? h("time", {}, part) : part));
 const along = (share) => `${Math.min(share, 1) * 100}%`;
 
 function meter(tone, to, from = 0, mark = null) {
@@ -78,7 +79,7 @@ function showTotals(total) {
 function showAlerts(alerts) {
   const items = alerts.map(({ kind, subject, message }) =>
     h("li", {}, badge(["camera", "unreadable", "program"].includes(kind) ? "bad" : "warn", kind),
-      h("span", {}, h("b", {}, subject), ["program", "unreadable"].includes(kind) ? ": " : " ", message)));
+      h("span", {}, h("b", {}, subject), ["program", "unreadable"].includes(kind) ? ": " : " ", unbroken(message))));
   const body = items.length ? h("ul", { class: "scroll" }, items) : note("Nothing needs attention.");
   section("alerts", "Needs attention", "alerts", body);
 }
@@ -152,9 +153,10 @@ function showCameras(series, days) {
   const figures = [...series].sort((a, b) => !!b.off_since - !!a.off_since).map((each) => {
     const [what, unit, margin] = MEASURES[each.measure];
     const own = days.filter((row) => ["rig", "camera", "measure"].every((key) => row[key] === each[key]));
+    const doubt = each.uncertainty == null ? "" : ` ± ${fixed(1)(each.uncertainty)}`;
     return h("figure", {},
-      h("figcaption", {}, h("b", {}, `${each.rig} ${each.camera}`), `${what} ${fixed(1)(each.value)} ${unit}`),
-      h("small", { class: each.off_since && "bad" }, each.off_since ? `off since ${each.off_since}` : "within its limit"),
+      h("figcaption", {}, h("b", {}, `${each.rig} ${each.camera}`), `${fixed(1)(each.value)}${doubt} ${unit}`),
+      h("small", { class: each.off_since && "bad" }, `${what}: ${each.off_since ? `off since ${each.off_since}` : "no drift found"}`),
       driftChart(own, unit, margin));
   });
   const none = "Nothing is measured yet. Latency needs an episode of 10 s, and movement a board scan.";
