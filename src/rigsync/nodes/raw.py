@@ -12,7 +12,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from rigsync.live.topics import RawMessage
 
-QUEUE_S = 3.0
+QUEUE_S = 5.0
 UNKNOWN_RATE_HZ = 1000.0
 GRAPH_PERIOD_S = 0.1
 

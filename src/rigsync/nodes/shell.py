@@ -42,7 +42,7 @@ class Shell:
     def publisher(
         self, message_type: Any, topic: str, rate_hz: float | None = None, *, latched: bool = False
     ) -> Any:
-        """Reliable and 3 s deep, or keeping its last message if `latched`.
+        """Reliable and 5 s deep, or keeping its last message if `latched`.
 
         A relative `topic` lies in the rig's namespace.
         """

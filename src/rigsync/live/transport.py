@@ -1,0 +1,77 @@
+"""Size Fast DDS's shared memory so that a reader that stalls finds its messages waiting.
+
+As shipped, a sender has 0.5 MB, less than one raw picture, a reader's port holds 512 packets, and
+a port that rests for 1 s is thrown away. What did not fit is sent again after a heartbeat, every
+3 s, and for pictures that never catches up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from rigsync.devices.registry import make_devices
+from rigsync.live.segments import SHARED_MEMORY
+from rigsync.spec.rig_file import RigFile
+
+STALL_S = 3
+PORT_PACKETS = 32768
+SMALLEST_BYTES = 4 << 20
+# The segment is filled when it is made, and Linux kills a process that overfills /dev/shm.
+MAX_SHARE = 0.1
+_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
+# It names no network transport, so it changes nothing about who hears whom.
+_PROFILE = """\
+<?xml version="1.0" encoding="UTF-8"?>
+<profiles xmlns="http://www.eprosima.com">
+  <transport_descriptors><transport_descriptor>
+    <transport_id>rigsync</transport_id>
+    <type>SHM</type>
+    <segment_size>{segment_bytes}</segment_size>
+    <port_queue_capacity>{packets}</port_queue_capacity>
+    <healthy_check_timeout_ms>{stall_ms}</healthy_check_timeout_ms>
+  </transport_descriptor></transport_descriptors>
+  <participant profile_name="rigsync" is_default_profile="true">
+    <rtps><userTransports><transport_id>rigsync</transport_id></userTransports></rtps>
+  </participant>
+</profiles>
+"""
+
+
+def picture_bytes_per_s(rig_file: RigFile, stream_name: str) -> float:
+    """A generous guess at what that stream's driver sends, before any picture has been seen."""
+    device = make_devices(rig_file).get(stream_name) if stream_name else None
+    total = 0.0
+    for stream in device.streams.values() if device else ():
+        if stream.is_picture and stream.driver:
+            options = stream.driver.model_dump()
+            pixels = (options.get("width") or 640) * (options.get("height") or 480)
+            total += pixels * (0.5 if "compressed" in stream.topic else 3) * (stream.rate_hz or 30)
+    return total
+
+
+@contextlib.contextmanager
+def roomy_transport(sent_bytes_per_s: float = 0) -> Iterator[None]:
+    """Make this process's first node inside. A profile of the user's own is left to stand."""
+    is_set = any(map(os.environ.get, _VARIABLES)) or Path("DEFAULT_FASTDDS_PROFILES.xml").exists()
+    room_bytes = MAX_SHARE * shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else 0
+    if is_set or room_bytes < SMALLEST_BYTES:
+        yield
+        return
+    segment_bytes = int(min(SMALLEST_BYTES + STALL_S * sent_bytes_per_s, room_bytes, 1 << 30))
+    text = _PROFILE.format(
+        segment_bytes=segment_bytes, packets=PORT_PACKETS, stall_ms=STALL_S * 1000
+    )
+    with tempfile.NamedTemporaryFile("w", suffix=".xml", dir=SHARED_MEMORY) as profile:
+        profile.write(text)
+        profile.flush()
+        os.environ.update(dict.fromkeys(_VARIABLES, profile.name))
+        try:
+            yield
+        finally:
+            for name in _VARIABLES:
+                del os.environ[name]
