@@ -142,10 +142,18 @@ def test_bounce_and_repeat_are_one_press(events, presses):
     assert sum(debouncer.counts("a", at_s < 0, abs(at_s)) for at_s in events) == presses
 
 
+def test_a_bounce_that_was_held_up_on_its_way_is_still_a_bounce(tmp_path):
+    desk = Desk(tmp_path, "console: {keys: {start: b, success: b}}")
+    for time_s in 500.0, 500.01:
+        desk.bench.take(Input(key="b", time_s=time_s))
+        desk.wait(2)
+    assert desk.calls == ["start"]
+
+
 def test_joy_buttons_count_as_they_go_down():
     buttons = Buttons()
     states = [1, 0], [1, 1], [1, 1], [0, 1], []
-    changes = [(c.key, c.released) for state in states for c in buttons.changes(state)]
+    changes = [(c.key, c.released) for state in states for c in buttons.changes(state, 1.0)]
     assert changes == [("button1", False), ("button0", True)]
 
 

@@ -74,7 +74,7 @@ def command(rig: Which = None) -> None:
             is_unwatched = is_gone and view and view.phase == "recording"
             if view and (view.sounding or is_unwatched) and now_s - rung_s > BELL_PERIOD_S:
                 rung_s = now_s
-                print("\a", end="", flush=True)
+                live.console.bell()
 
 
 class Keyboard:
@@ -100,7 +100,7 @@ class Keyboard:
             elif name == "tab" and view.can_pick:
                 self._asking, self._answer = list(view.pickers), ""
             elif name.isprintable():
-                self._send(Input(key=name))
+                self._send(Input(key=name, time_s=time.time()))
 
     def prompt(self, view: View | None) -> str:
         if not (view and self._asking):

@@ -84,7 +84,7 @@ class Bench:
         """A refusal becomes the view's notice."""
         try:
             if given.key:
-                self._press(given.key.lower(), given.released)
+                self._press(given.key.lower(), given.released, given.time_s or self._clock())
             elif self._status.state == "idle":
                 changes = self._picks.changes(given)
                 self._calls.append(self._lane.submit(partial(self._recorder.set_shift, **changes)))
@@ -150,7 +150,8 @@ class Bench:
         open_id, self._open_id = self._open_id, ""
         self._alarm.watch({})
         closed = record if record and record.episode_id == open_id else None
-        if open_id and (closed is None or closed.outcome is Outcome.INTERRUPTED):
+        is_told = any("interrupted" in text for text in self._status.alarms)
+        if open_id and not is_told and (closed is None or closed.outcome is Outcome.INTERRUPTED):
             self._alarm.add("ended", "The episode was interrupted")
         if record and bag and all(e.record.episode_id != record.episode_id for e in self._ended):
             self._ended.append(Ended(bag, record))
@@ -191,11 +192,11 @@ class Bench:
         onwards = {"ready": {"start"}, "reset": {"start"}, "block_done": {"next_block"}}
         return offered | onwards.get(phase, set())
 
-    def _press(self, key: str, released: bool) -> None:
+    def _press(self, key: str, released: bool, time_s: float) -> None:
         actions = [action for action, keys in self._keys.items() if key in (action, *keys)]
         if not actions:
             return
-        is_press = self._debouncer.counts(key, released, self._clock())
+        is_press = self._debouncer.counts(key, released, time_s)
         if not (is_press or (actions == ["disarm"] and not released)):
             return
         offered = self._offered()

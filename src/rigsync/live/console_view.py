@@ -18,10 +18,14 @@ Phase = Literal["blocked", "ready", "recording", "saving", "checking", "reset", 
 
 
 class Input(Model):
-    """A key or an action's name that was pressed or `released`, or else new picks."""
+    """A key or an action's name that was pressed or `released`, or else new picks.
+
+    `time_s` is when, by the front's own clock: a delay on the way must not make a bounce a press.
+    """
 
     key: str = ""
     released: bool = False
+    time_s: float | None = None
     task: str | None = None
     operator: str | None = None
     scene: str | None = None

@@ -18,9 +18,10 @@ class Debouncer:
         self._moved_s: dict[str, float] = {}
 
     def counts(self, key: str, released: bool, now_s: float) -> bool:
-        quiet_s = now_s - self._moved_s.get(key, -math.inf)
+        """The clocks of two fronts may differ either way."""
+        quiet_s = abs(now_s - self._moved_s.get(key, -math.inf))
         self._moved_s[key] = now_s
-        since_s = now_s - self._counted_s.get(key, -math.inf)
+        since_s = abs(now_s - self._counted_s.get(key, -math.inf))
         if released or quiet_s < QUIET_S or since_s < FIRST_REPEAT_S:
             return False
         self._counted_s[key] = now_s
@@ -33,11 +34,11 @@ class Buttons:
     def __init__(self) -> None:
         self._last: list[bool] = []
 
-    def changes(self, buttons: Sequence[int]) -> list[Input]:
+    def changes(self, buttons: Sequence[int], time_s: float) -> list[Input]:
         """A button that is down in the first message may be stuck, so that is no press."""
         last, self._last = self._last, [bool(state) for state in buttons]
         return [
-            Input(key=f"button{number}", released=was)
+            Input(key=f"button{number}", released=was, time_s=time_s)
             for number, (was, is_down) in enumerate(zip(last, self._last, strict=False))
             if was != is_down
         ]

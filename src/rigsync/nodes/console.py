@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
 from rigsync.bags.fields import header_stamp_ns
@@ -157,9 +158,10 @@ class _Ears:
                 inputs.append(Input.model_validate_json(getattr(message, "data", "")))
             except ValidationError:
                 self._shell.log.warning(f'{INPUT_TOPIC} takes JSON such as {{"key": "start"}}')
-        for message in _drain(self._joy) if self._joy else ():
-            if hasattr(message, "buttons"):
-                inputs += self._buttons.changes(message.buttons)
+        for raw in self._joy.drain() if self._joy else ():
+            if raw.type_name == "sensor_msgs/msg/Joy":
+                buttons = deserialize_message(raw.data, Joy).buttons
+                inputs += self._buttons.changes(buttons, (raw.publish_ns or raw.receive_ns) / 1e9)
             else:
                 self._shell.log.warning("'joy_topic' is no sensor_msgs/Joy", once=True)
         return inputs

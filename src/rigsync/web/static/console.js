@@ -31,6 +31,7 @@ function whenChanged(part, content, draw) {
   drawn.set(part, text);
 }
 
+const timeOf = (event) => (performance.timeOrigin + event.timeStamp) / 1000;
 const minutes = (s) => `${Math.floor(s / 60)}:${String(s % 60).padStart(2, "0")}`;
 const badge = ({ text, tone }) => h("span", { class: `badge ${tone}` }, text);
 const items = (texts) => texts.map((text) => h("li", {}, text));
@@ -114,7 +115,8 @@ function makeControls(controls) {
   const rank = ([action]) => BIG.indexOf(action);
   for (const [action, label, keys] of [...controls].sort((a, b) => rank(a) - rank(b))) {
     const key = keys.find((each) => !each.startsWith("button"));
-    const attributes = { id: `do-${action}`, class: TONES[action], onclick: () => send({ key: action }) };
+    const onclick = (event) => send({ key: action, time_s: timeOf(event) });
+    const attributes = { id: `do-${action}`, class: TONES[action], onclick };
     const place = BIG.includes(action) ? "controls" : (PLACES[action] ?? "reasons");
     $(place).append(h("button", attributes, label, key && h("kbd", {}, key)));
   }
@@ -152,7 +154,7 @@ function onKey(event) {
   const key = event.key === " " ? "space" : event.key.toLowerCase().replace("arrow", "");
   if (!Object.values(view.controls).some(({ keys }) => keys.includes(key))) return;
   event.preventDefault(); // or it would also work whatever has the focus
-  if (!event.repeat) send({ key, released: event.type === "keyup" });
+  if (!event.repeat) send({ key, released: event.type === "keyup", time_s: timeOf(event) });
 }
 
 async function follow() {

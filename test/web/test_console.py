@@ -1,0 +1,169 @@
+"""The console's page in Chromium, against a running simulated rig."""
+
+import re
+import signal
+import time
+
+import pytest
+
+from rigsync.bags.bag import Bag
+from servo_buses import Seat
+from simulated import rig_text
+
+expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
+pytestmark = pytest.mark.slow
+
+MARKUP = "<img src=x onerror=alert(1)> Füll <b>杯</b>"
+SETTINGS = f"""
+recording: {{pre_roll_s: 0.1, post_roll_s: 0.1}}
+checks: {{min_duration_s: 0}}
+tasks:
+  plain: {{instruction: Pick}}
+  cup: {{instruction: "{MARKUP}", success: "<i>full</i>"}}
+console:
+  port: 0
+  block_episodes: 1
+  verdict_wait_s: 600
+  operators: [op-01, op-02]
+  keys: {{start: b, success: b}}
+"""
+# Counts the oscillators that sound with no end set, which only the siren's do.
+EAR = """
+window.sirens = 0;
+const { start, stop } = OscillatorNode.prototype;
+OscillatorNode.prototype.start = function (at) {
+  if (at === undefined && this.context.state === "running") window.sirens++;
+  start.call(this, at);
+};
+OscillatorNode.prototype.stop = function (at) {
+  if (at === undefined) window.sirens--;
+  stop.call(this, at);
+};
+"""
+
+
+@pytest.fixture(autouse=True)
+def patience(page):
+    expect.set_options(timeout=90_000)
+    page.set_default_timeout(90_000)
+
+
+def press(page, key, action):
+    """A key counts only after a rest, and while its action is on offer."""
+    expect(page.locator(f"#do-{action}")).to_be_enabled()
+    time.sleep(0.8)
+    expect(page.locator(f"#do-{action}")).to_be_enabled()
+    page.keyboard.press(key)
+
+
+def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path):
+    # One test, because starting the rig takes longer than all the checks.
+    (tmp_path / "rig.yaml").write_text(rig_text(streams=["top", "arm"]) + SETTINGS)
+    rig = start_rig(tmp_path / "rig.yaml", ready=False)
+    rig.wait_until_ready(120)
+    address, nodes = rig.console_view(120).page, rig.supervisor.processes
+    camera = f"{rig.plan.namespace}/top/image_raw/compressed"
+
+    def watchers():
+        return [each.node_name for each in rig.node.get_subscriptions_info_by_topic(camera)]
+
+    assert "console" not in watchers()
+    inputs, requests = [], []
+    page.on("request", lambda r: (inputs if r.method == "POST" else requests).append(r))
+    page.add_init_script(EAR)
+    page.goto(address)
+    expect(page.locator("#hint")).to_have_text("Pick a task.")
+    expect(page.get_by_role("img", name="Camera top")).to_have_attribute("width", "160")
+    wait_until(lambda: "console" in watchers())
+    expect(page.locator("#streams tr").first).to_have_text(re.compile(r"top[\d.]+ Hz"))
+    expect(page.locator("#lights")).to_have_text(re.compile("own clock.*GB left"))
+
+    # Typing is no command, and text stays text.
+    page.locator("#pick-scene").press_sequentially("b1\n")
+    page.select_option("#pick-operator", "op-02")
+    page.select_option("#pick-task", "cup")
+    expect(page.locator("#instruction")).to_have_text(MARKUP)
+    expect(page.locator("#success-rule")).to_have_text("Success: <i>full</i>")
+    assert page.locator("body img, body b, #task i").count() == 0
+    assert rig.status().episode is None
+
+    # The one pedal bounces, and is then held. A second press would end the episode.
+    expect(page.locator("#do-start")).to_be_enabled()
+    page.evaluate("""() => ["keydown", "keyup", "keydown", "keyup", "keydown"].forEach(
+        (type) => dispatchEvent(new KeyboardEvent(type, { key: "b" })))""")
+    expect(page.locator("#timer")).not_to_have_text(re.compile("^(0:00)?$"))
+    sent = len(inputs)
+    for _ in range(5):
+        page.evaluate("dispatchEvent(new KeyboardEvent('keydown', {key: 'b', repeat: true}))")
+    expect(page.locator("#pick-task")).to_be_disabled()
+    assert len(inputs) == sent
+
+    # Without the browser the episode goes on, and the pictures stop.
+    page.goto("about:blank")
+    wait_until(lambda: "console" not in watchers())
+    first = rig.status()
+    assert (first.state, first.episode.take) == ("recording", 1)
+    page.goto(address)
+
+    # No start until the verdict is in.
+    nodes["converter"].send_signal(signal.SIGSTOP)
+    try:
+        press(page, "b", "success")
+        expect(page.locator("#headline")).to_have_text("Checking")
+        press(page, "b", "redo")
+        expect(page.locator("#notice")).to_contain_text("Not started")
+    finally:
+        nodes["converter"].send_signal(signal.SIGCONT)
+    expect(page.locator("#verdict")).to_have_text(re.compile("Passed|Needs review"))
+    record = Bag(first.bag).record
+    assert (record.instruction, record.task_id, record.outcome) == (MARKUP, "cup", "success")
+    assert (record.operator_id, record.scene_id) == ("op-02", "b1")
+    assert [stream.lost for stream in record.streams.values()] == [0, 0]
+    expect(page.locator("#hint")).to_contain_text("Re-randomise the scene")
+    expect(page.locator("#progress")).to_have_text("1 of 1")
+    page.click("#do-next_block")
+    expect(page.locator("#block")).to_have_text("Block 2")
+
+    # A driver dies.
+    press(page, "b", "start")
+    expect(page.locator("#headline")).to_have_text("Recording")
+    nodes["driver_top"].kill()
+    expect(page.get_by_role("alert")).to_contain_text("'top' has stopped")
+    wait_until(lambda: page.evaluate("sirens") > 0)
+    page.keyboard.press("7")
+    wait_until(lambda: page.evaluate("sirens") == 0)
+    expect(page.locator("#last-title")).to_contain_text("Take 2 · failure · hardware fault")
+    press(page, "r", "redo")
+    expect(page.locator("#verdict")).to_have_text("Discarded")
+    expect(page.locator("#progress")).to_have_text("0 of 1")
+
+    # The recorder dies, and then the console's own node.
+    press(page, "b", "start")
+    expect(page.locator("#headline")).to_have_text("Recording")
+    nodes["recorder"].kill()
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("interrupted|crash"))
+    nodes["console"].kill()
+    expect(page.get_by_role("alert")).to_contain_text("The rig does not answer")
+    assert all(each.url.startswith(address) for each in requests)
+
+
+def test_the_follower_is_armed_from_the_page(page, start_rig, wait_until, tmp_path):
+    with Seat(tmp_path) as seat:
+        seat.rig["console"] = {"port": 0}
+        seat.save()
+        rig = start_rig(seat.path, nodes=("driver", "console"))
+        page.goto(rig.console_view(120).page)
+        lights = page.locator("#lights")
+        expect(lights).to_contain_text("follower not armed")
+
+        # A busy machine may stall a driver, which rightly disarms: then ask again.
+        def is_armed():
+            time.sleep(0.8)
+            page.keyboard.press("e")
+            return "follower armed" in lights.inner_text()
+
+        page.click("#do-arm")
+        expect(page.locator("#notice")).to_contain_text("press Arm again")
+        wait_until(is_armed, 90)
+        page.click("#do-disarm")
+        expect(lights).to_contain_text("follower not armed")
