@@ -17,7 +17,13 @@ from measure import Row, UnavailableError
 
 # Name: "module:function", of a module in this folder.
 CASES = {
-    "convert": "offline:convert",
+    "convert": "encoding:convert",
+    "copy": "offline:copy",
+    "check": "offline:check",
+    "hour": "offline:hour",
+    "length": "offline:length",
+    "episodes": "offline:episodes",
+    "console": "console:console",
 }
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
@@ -41,6 +47,8 @@ def main(names):
     if unknown := [name for name in names if name not in CASES]:
         print(f"There is no case {unknown[0]}. Choose from: {' '.join(CASES)}", file=sys.stderr)
         return 2
+    # Without cached bytecode, every timed process would first compile its libraries.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     began, described, broken = time.monotonic(), machine(), False
     show("Case", "rigsync", "Baseline", "Ratio", "Target", "Met")
     print("|---" * 6 + "|")
