@@ -18,6 +18,7 @@ from rigsync.fleet.objects import StoreError
 from rigsync.pipeline.library import Entry, Summary
 from rigsync.pipeline.takes import Reading, Take, planned_takes
 from rigsync.quality.trail import Standing
+from rigsync.spec.record import EpisodeRecord
 
 CACHE_BYTES = 20 * 10**9
 _REFRESH_S = 2.0
@@ -59,6 +60,9 @@ class StoreLibrary:
         if is_new:
             self._evict()
         return take
+
+    def record(self, episode_id: str) -> EpisodeRecord:
+        return self._store.episode(episode_id).record
 
     def entries(self, episode_id: str) -> list[Entry]:
         return self._store.episode(episode_id).entries
