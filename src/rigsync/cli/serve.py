@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
-import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,9 @@ import typer
 
 from rigsync.cli.options import RigOverride
 from rigsync.cli.reading import Changes, Sidecars, reading_of
+from rigsync.fleet.catalog import Catalog
+from rigsync.fleet.library import StoreLibrary
+from rigsync.fleet.store import Store, is_store
 from rigsync.pipeline.executors import local_executor
 from rigsync.pipeline.library import FolderLibrary
 from rigsync.pipeline.review import Review
@@ -22,7 +25,9 @@ _PORT = 8780
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A data folder, or any with bags.")],
+    source: Annotated[
+        str, typer.Argument(metavar="DIR|STORE", help="A folder that holds bags, or a store.")
+    ],
     rig: RigOverride = None,
     changes: Changes = None,
     sidecars: Sidecars = None,
@@ -39,30 +44,38 @@ def command(
     """Review episodes in a browser, until Ctrl-C."""
     # Imported here, and in this order, so that only this command asks for the extra 'web'.
     from rigsync.web.server import required_token, serving  # isort: skip
+    from rigsync.web.dashboard import dashboard_router
     from rigsync.web.review import review_app
 
-    token = required_token(host)
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is no folder", "Give the folder that holds the bags.")
-    library = FolderLibrary(folder, reading_of([], rig, changes, None, None, None, sidecars))
+    hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if required_token(host) else ""
+    reading = reading_of([], rig, changes, None, None, None, sidecars)
+    catalog = Catalog(Store(source)) if is_store(source) else None
+    if not (catalog or Path(source).is_dir()):
+        raise UsageError(f"{source} is no folder", "Give a folder that holds bags, or a store.")
     if sidecars:
         sidecars.mkdir(parents=True, exist_ok=True)
-    print(f"Reading {folder}", flush=True)
+    print(f"Reading {catalog.store.name if catalog else source}", flush=True)
+    library = StoreLibrary(catalog, reading) if catalog else FolderLibrary(Path(source), reading)
     summaries = library.summaries()
     problems = [each.problem for each in summaries if each.problem]
     if problems:
-        print(
-            f"{len(problems)} of {len(summaries)} bags cannot be opened. The first: {problems[0]}"
-        )
+        print(f"{len(problems)} of {len(summaries)} cannot be opened. The first: {problems[0]}")
+    review = Review(library, sample, _golden(catalog))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Checks run in another process, where they cannot make the pictures stutter.
     with contextlib.suppress(KeyboardInterrupt), local_executor(2, 2) as executor:
-        checker = Checker(library, executor)
-        app = review_app(Review(library, sample), checker)
+        # A sweep of a store would download every bag that is due, on every server.
+        checker = Checker(library, executor, sweeps=not catalog)
+        app = review_app(review, checker, {"Dashboard": "/dashboard"} if catalog else {})
+        if catalog:
+            app.include_router(dashboard_router(catalog))
         first, tries = (_PORT, 20) if port is None else (port, 1)
         with checker.running(), serving(app, host, first, tries=tries) as address:
-            hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if token else ""
-            print(
-                f"Review {len(summaries) - len(problems)} episodes at {address}{hint}", flush=True
-            )
-            threading.Event().wait()
+            print(f"Review at {address}{hint}", flush=True)
+            while True:
+                time.sleep(1)
+                review.golden = _golden(catalog)  # A store can gain a newer program file.
+
+
+def _golden(catalog: Catalog | None) -> frozenset[str]:
+    return frozenset(catalog.program.golden if catalog and catalog.program else ())

@@ -257,6 +257,9 @@ def _files(path: Path) -> object:
 
 def _state(file: Path | None) -> object:
     try:
-        return file and (file.name, (status := file.stat()).st_size, status.st_mtime_ns)
+        status = file and file.stat()
+        return (
+            file and status and (file.name, file.is_symlink(), status.st_size, status.st_mtime_ns)
+        )
     except OSError:
         return None

@@ -18,8 +18,6 @@ from rigsync.spec.vocabulary import UNKNOWN, Kind, OnGap
 from rigsync.timing.sampling import Values
 
 _JPEG_QUALITY = 88
-# Past this many pictures, going by a keyframe beats decoding a video up to the one wanted.
-_MAX_VIDEO_SKIP = 30
 
 
 def playable(whole: Recording) -> Recording:
@@ -113,37 +111,23 @@ class Playback:
 
 class _Camera:
     def __init__(self, recording: Recording, name: str) -> None:
-        self._recording, self._series = recording, recording.series[name]
+        series = recording.series[name]
+        self._stream = series.stream
+        self._read = picture_reader(recording.bag, series, recording.fallback, defer=True)
         self._lock = threading.Lock()
-        self._last = (-1, b"")
         self._depth_mm: tuple[float, float] | None = None
-        # A JPEG is passed on as it is, so decoding it only has to show that it is whole.
-        self._is_coarse = not (self._series.stream.crop or self._series.stream.size)
-        self._rewind()
 
     def jpeg(self, index: int) -> bytes:
         with self._lock:
-            if index != self._last[0]:
-                if self._series.video and index > self._last[0] + _MAX_VIDEO_SKIP:
-                    self._rewind()
-                picture = self._read(index)
-                if picture.jpeg is None and self._is_coarse:
-                    self._is_coarse = False
-                    self._rewind()
-                    picture = self._read(index)
-                picture = fit(picture, self._series.stream)
-                self._last = index, picture.jpeg or self._encode(picture)
-            return self._last[1]
-
-    def _rewind(self) -> None:
-        bag, fallback = self._recording.bag, self._recording.fallback
-        self._read = picture_reader(bag, self._series, fallback, self._is_coarse)
+            picture = fit(self._read(index), self._stream)
+            picture.preview()  # A browser would show a damaged JPEG as if nothing were wrong.
+            return picture.jpeg or self._encode(picture)
 
     def _encode(self, picture: Picture) -> bytes:
         import cv2  # It is slow to load, and JPEG cameras never come here.
 
         pixels: Any
-        if self._series.stream.kind is Kind.DEPTH:
+        if self._stream.kind is Kind.DEPTH:
             depth_mm: Any = picture.frame.to_ndarray()
             if self._depth_mm is None and depth_mm.any():
                 # One scale for the episode, so that a colour always means the same distance.

@@ -24,10 +24,13 @@ _NICENESS = 10
 
 
 class Checker:
-    """`failures` says why an episode could not be checked. It is not tried again by itself."""
+    """Without `sweeps` it checks only what it is asked to `hurry`.
 
-    def __init__(self, library: Library, executor: Executor = map) -> None:
-        self._library, self._executor = library, executor
+    `failures` says why an episode could not be checked. It is not tried again by itself.
+    """
+
+    def __init__(self, library: Library, executor: Executor = map, sweeps: bool = True) -> None:
+        self._library, self._executor, self._sweeps = library, executor, sweeps
         self._urgent: deque[str] = deque()
         self._wake, self._stop = threading.Event(), threading.Event()
         self.failures: dict[str, str] = {}
@@ -55,7 +58,8 @@ class Checker:
                 self._check(self._urgent.popleft() if self._urgent else due.pop())
                 continue
             with contextlib.suppress(RigsyncError, OSError):  # The list shows the same error.
-                waiting = (each for each in self._library.summaries() if each.is_due)
+                every = self._library.summaries() if self._sweeps else []
+                waiting = (each for each in every if each.is_due)
                 due = [each.episode_id for each in waiting if each.episode_id not in self.failures]
             if not due:
                 self._wake.wait(_REST_S)

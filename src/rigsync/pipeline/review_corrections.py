@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,7 +43,11 @@ def differences(
 ) -> dict[str, Any]:
     """The changes that change something, checked, and spelt as a record spells them."""
     for key in changes.keys() - set(CORRECTABLE):
-        raise UsageError(f"'{key}' cannot be corrected", suggest(key, list(CORRECTABLE)))
+        raise UsageError(f"{key!r} cannot be corrected", suggest(key, list(CORRECTABLE)))
+    for key, value in changes.items():
+        # JSON can hold half of a surrogate pair, which no dataset or page could then spell.
+        if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)):
+            raise UsageError(f"The {key} is not valid", "It holds a broken character; retype it.")
     try:
         new = old.changed(**changes)
     except ValidationError as errors:

@@ -19,19 +19,19 @@ export function askCorrection(title, keys, episode, words, save) {
   // Only a bag that does not know its start can be given a date.
   const offered = keys.filter((key) => key !== "recorded_on" || episode.start_ns === null);
   const controls = offered.map((key) => control(key, episode.record[key], words));
-  ask(title, controls, "Save", (typed) => {
+  ask(title, controls.length > 2 ? h("div", { class: "fields" }, controls) : controls, "Save", (typed) => {
     // An emptied field goes back to its default.
     return save(Object.fromEntries(Object.entries(typed).map(([key, value]) => [key, value || null])));
   });
 }
 
 export function askBulkCorrection(number, { fields, words }, save) {
+  const hint = h("p", { class: "muted" }, "Only what you fill in is changed.");
   const controls = [
-    h("p", { class: "muted" }, "Only what you fill in is changed. The earlier values stay in each history."),
     ...typedFields(fields).map((key) => control(key, "", words, true)),
     ...words.tags.map((tag) => field(tag, "", { choices: [KEEP, ["true", "Add the tag"], ["false", "Remove the tag"]] })),
   ];
-  ask(`Correct ${episodes(number)}`, controls, "Correct", (typed) => {
+  ask(`Correct ${episodes(number)}`, [hint, h("div", { class: "fields" }, controls)], "Correct", (typed) => {
     const pick = (isTag) => Object.fromEntries(Object.entries(typed).filter(([key]) => words.tags.includes(key) === isTag));
     return save({ changes: pick(false), tags: pick(true) });
   });

@@ -47,7 +47,7 @@ function finding(found, onFinding) {
     "button",
     { class: `finding ${severity}`, disabled: !span, onclick: () => onFinding(found) },
     h("b", {}, [label(check), stream, span].filter(Boolean).join(" · ")),
-    h("span", { class: "what" }, message[0].toUpperCase() + message.slice(1)),
+    h("span", { class: "what" }, message),
     h("span", { class: "muted" }, remedy),
   );
 }

@@ -90,6 +90,7 @@ export class List {
     $("next-page").disabled = first + PAGE >= total;
     $("selection").textContent = picked ? `${count(picked)} selected` : episodes(total);
     $("select-all").checked = picked > 0;
+    $("select-all").indeterminate = picked > 0 && picked < total;
     $("bulk").disabled = !picked;
     const ticked = this.rows.map((row) => this.selected.has(row.episode_id));
     if (this.#hasChanged("rows", [this.rows, ticked, this.currentId])) {

@@ -71,7 +71,9 @@ export class Player {
     $("play").textContent = "Pause";
     let [time, clockMs] = [this.times[this.step], performance.now()];
     const now = () => {
-      time -= ((clockMs - (clockMs = performance.now())) / 1000) * speed;
+      const elapsedMs = performance.now() - clockMs;
+      clockMs += elapsedMs;
+      time += (elapsedMs / 1000) * speed;
       return time;
     };
     while (this.step < last) {

@@ -93,12 +93,12 @@ function makePlot({ stream, unit, lines }) {
   });
   const largest = Math.max(...range(lines).map(Math.abs));
   plot.digits = largest >= 100 ? 0 : largest >= 10 ? 1 : largest >= 1 ? 2 : 3;
-  plot.hasCommand = lines.some((line) => line.command);
-  const title = h("b", {}, stream, unit && h("span", { class: "muted" }, ` ${unit}`));
+  const key = lines.some((line) => line.command) && h("span", { class: "muted" }, "╌ command");
+  const title = h("b", {}, stream, unit && h("span", { class: "muted" }, ` (${unit})`));
   plot.element = h(
     "div",
     { class: plot.entries.length > 3 ? "plot many" : "plot" },
-    h("div", { class: "legend" }, title, plot.entries.map((entry) => entry.button)),
+    h("div", { class: "legend" }, title, plot.entries.map((entry) => entry.button), key),
     h("div", { class: "curves" }, plot.canvas),
   );
   return plot;
@@ -112,7 +112,7 @@ function range(lines) {
   return low < high ? [low, high] : low === high ? [low - 1, high + 1] : [0, 1];
 }
 
-function draw({ canvas, entries, alone, digits, hasCommand }) {
+function draw({ canvas, entries, alone, digits }) {
   const { width, height } = canvas.getBoundingClientRect();
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   const pen = canvas.getContext("2d");
@@ -150,6 +150,4 @@ function draw({ canvas, entries, alone, digits, hasCommand }) {
   pen.font = "10px sans-serif";
   write(high.toFixed(digits), 8, 12);
   write(low.toFixed(digits), 8, height - 4);
-  pen.textAlign = "right";
-  if (hasCommand) write("dashed: command", width - 8, height - 4);
 }

@@ -17,7 +17,7 @@ const vocabulary = await api("/api/vocabulary");
 const { tags } = vocabulary.words;
 const list = new List(query, { maxRows: vocabulary.max_rows, onPick: open, attempt });
 
-/** The open episode: its `id` and `address`, and once they have come `episode` and `player`. */
+/** The open episode: its `id` and `address`, and once they have come `episode`, `player` and `isShown`. */
 let current = {};
 let writes = Promise.resolve();
 
@@ -32,7 +32,7 @@ async function attempt(work) {
 async function open(row) {
   current.player?.close();
   const id = row?.episode_id ?? null;
-  const own = (current = { id, address: `/api/episodes/${encodeURIComponent(id)}`, finding: -1 });
+  const own = (current = { id, address: `/api/episodes/${encodeURIComponent(id)}`, finding: -1, problem: row?.problem });
   list.currentId = id;
   list.show();
   history.replaceState(null, "", `?${new URLSearchParams([...list.query, ...(id ? [["episode", id]] : [])])}`);
@@ -43,19 +43,22 @@ async function open(row) {
   say(row ? row.problem || "Opening…" : nothing);
   if (!row || row.problem) return;
   const [details, timeline] = await Promise.allSettled([refresh(own), api(`${own.address}/timeline`)]);
+  const failure = details.reason ?? timeline.reason;
+  if (own === current && !failure) {
+    own.player = new Player(own.address, timeline.value);
+    await own.player.seek(own.player.stepAt(own.episode.record.trim_s[0] ?? 0));
+  }
   if (own !== current) return;
+  say(failure?.message);
+  $("stage").hidden = !!failure;
   $("details").hidden = !own.episode;
-  if (details.reason || timeline.reason) return say((details.reason ?? timeline.reason).message);
-  own.player = new Player(own.address, timeline.value);
-  await own.player.seek(own.player.stepAt(own.episode.record.trim_s[0] ?? 0));
-  if (own !== current) return;
-  say("");
-  $("stage").hidden = false;
-  show(own);
+  // Not sooner, or a second tap on a key could judge an episode that nobody saw.
+  own.isShown = !!own.episode;
+  if (own.isShown) show(own);
 }
 
 function say(text) {
-  Object.assign($("blank"), { textContent: text, hidden: !text });
+  Object.assign($("blank"), { textContent: text ?? "", hidden: !text });
 }
 
 async function refresh(own, isPoll = false) {
@@ -67,7 +70,7 @@ async function refresh(own, isPoll = false) {
 function adopt(own, episode) {
   if (episode.revision < own.episode?.revision || JSON.stringify(episode) === JSON.stringify(own.episode)) return;
   own.episode = episode;
-  if (own === current) show(own);
+  if (own === current && own.isShown) show(own);
 }
 
 function show({ episode, player }) {
@@ -75,7 +78,7 @@ function show({ episode, player }) {
   const isKept = (gap) => player.times[gap.end - 1] >= (start ?? 0) && player.times[gap.first] < (end ?? Infinity);
   const handlers = { onFinding: seekFinding, onTag: (tag) => attempt(() => toggleTag(tag)) };
   showDetails(episode, player?.timeline.gaps.filter(isKept) ?? [], tags, handlers);
-  $("details").hidden = $("details").inert = $("heading").hidden = false;
+  $("details").inert = $("heading").hidden = false;
   $("untrim").disabled = start === null && end === null;
   if (!player) return;
   showTrim([start, end]);
@@ -197,16 +200,16 @@ const ACTIONS = [
   { keys: ["Home", "End"], needs: "player", text: "First or last step", run: (n) => current.player.seek(n ? Infinity : 0) },
   { keys: ["-", "+", "="], shown: ["-", "+"], needs: "player", text: "Slower or faster", run: (n) => current.player.changeSpeed(n ? 1 : -1) },
   { keys: ["f", "Shift+f"], shown: ["f", "Shift f"], needs: "player", text: "Next or previous finding", run: (n) => nextFinding(n ? -1 : 1) },
-  { keys: ["a"], buttons: ["accept"], needs: "episode", text: "Accept, and go on", run: () => judge(true) },
-  { keys: ["r"], buttons: ["reject"], needs: "episode", text: "Reject with a reason, and go on", run: reject },
-  { keys: ["o"], needs: "episode", text: "Correct the outcome", run: () => edit("Correct the outcome", ["outcome", "reason"]) },
-  { keys: ["i"], needs: "episode", text: "Correct the instruction", run: () => edit("Correct the instruction", ["instruction"]) },
-  { keys: ["n"], needs: "episode", text: "Write a note", run: () => edit("Write a note", ["notes"]) },
-  { keys: ["e"], buttons: ["edit"], needs: "episode", text: "Correct any field", run: () => edit("Correct the record", typedFields(vocabulary.fields)) },
-  { keys: tags.map((_, n) => String(n + 1)), needs: "episode", text: "Add or remove a tag", run: (n) => toggleTag(tags[n]) },
+  { keys: ["a"], buttons: ["accept"], needs: "isShown", text: "Accept, and go on", run: () => judge(true) },
+  { keys: ["r"], buttons: ["reject"], needs: "isShown", text: "Reject with a reason, and go on", run: reject },
+  { keys: ["o"], needs: "isShown", text: "Correct the outcome", run: () => edit("Correct the outcome", ["outcome", "reason"]) },
+  { keys: ["i"], needs: "isShown", text: "Correct the instruction", run: () => edit("Correct the instruction", ["instruction"]) },
+  { keys: ["n"], needs: "isShown", text: "Write a note", run: () => edit("Write a note", ["notes"]) },
+  { keys: ["e"], buttons: ["edit"], needs: "isShown", text: "Correct any field", run: () => edit("Correct the record", typedFields(vocabulary.fields)) },
+  { keys: tags.map((_, n) => String(n + 1)), needs: "isShown", text: "Add or remove a tag", run: (n) => toggleTag(tags[n]) },
   { keys: ["[", "]"], buttons: ["trim-start", "trim-end"], needs: "player", text: "Keep from, or up to, this step", run: trim },
-  { keys: ["u"], buttons: ["untrim"], needs: "episode", text: "Undo the trim", run: () => correct(() => ({ changes: { trim_s: [null, null] } })) },
-  { keys: ["x"], needs: "episode", text: "Select this episode", run: () => list.toggle(current.id) },
+  { keys: ["u"], buttons: ["untrim"], needs: "isShown", text: "Undo the trim", run: () => correct(() => ({ changes: { trim_s: [null, null] } })) },
+  { keys: ["x"], needs: "isShown", text: "Select this episode", run: () => list.toggle(current.id) },
   { keys: ["b"], buttons: ["bulk"], text: "Correct the selected episodes", run: correctSelected },
   { keys: ["?"], buttons: ["help"], text: "This list", run: help },
   { keys: [], buttons: ["reviewer"], run: signIn },
@@ -245,7 +248,9 @@ async function poll() {
   const startedMs = performance.now();
   try {
     if (!document.hidden) await list.load();
-    if (!current.id && list.rows.length) open(list.rows[0]);
+    // A bag that is still being recorded is listed under another id until it ends.
+    const isGone = current.problem && !list.rows.some((row) => row.episode_id === current.id);
+    if ((!current.id || isGone) && list.rows.length) open(list.rows[0]);
     $("trouble").hidden = true;
   } catch (error) {
     Object.assign($("trouble"), { textContent: `The list is not up to date. ${error.message}`, hidden: false });

@@ -1,0 +1,104 @@
+"""The review page in headless Chromium: a 60 s episode, and a list of 100,000."""
+
+import contextlib
+import re
+import shutil
+import statistics
+import subprocess
+import time
+from types import SimpleNamespace
+
+from inputs import judge_bag
+from measure import RIGSYNC, Row, UnavailableError
+
+from rigsync.pipeline.library import Summary
+from rigsync.pipeline.review import Review
+from rigsync.pipeline.review_checks import Checker
+from rigsync.quality.trail import Standing
+
+RUNS = 5
+TARGET_S = 2.0
+COUNT = 100_000
+PLAY_S = 10
+COUNT_STEPS = """() => {
+  window.shown = 0;
+  new MutationObserver(() => window.shown++).observe(step, { childList: true });
+}"""
+
+
+def review(scratch):
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        raise UnavailableError("Playwright, from the dev group") from None
+    if not (chromium := shutil.which("chromium")):
+        raise UnavailableError("chromium on the PATH")
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.add_init_script("localStorage.setItem('rigsync-reviewer', 'bench')")
+        yield from _episode(page, judge_bag(scratch, 60), scratch / "sidecars")
+        yield from _list(page)
+
+
+def _episode(page, folder, sidecars):
+    """Each run has a new server, which has read no message. The first also checks the bag."""
+    took_s = []
+    for run in range(RUNS):
+        with _serve(folder / "bag", "--rig", folder / "rig.yaml", "--sidecars", sidecars) as url:
+            took_s.append(_load_s(page, url, "#stage"))
+            page.wait_for_selector("#history li", timeout=120_000)
+            if run == RUNS - 1:
+                page.evaluate(COUNT_STEPS)
+                page.keyboard.press(" ")
+                time.sleep(PLAY_S)
+                rate = page.evaluate("window.shown") / PLAY_S
+            page.goto("about:blank")
+    yield _row("Review: from the address to the pictures and plots of a 60 s episode", took_s)
+    yield Row("Review: steps shown in play, two VGA cameras at 30 fps", f"{rate:.1f} a second")
+
+
+def _list(page):
+    """The rows are in memory, as those of a store are once its catalog is read."""
+    from rigsync.web.review import review_app
+    from rigsync.web.server import serving
+
+    rows = [
+        Summary(
+            f"episode-{n:06d}",
+            Standing.PASSED if n % 11 else Standing.NEEDS_REVIEW,
+            operator_id=f"op-{n % 23:02d}",
+            start_ns=(1_775_000_000 + 150 * (n * 7919 % COUNT)) * 10**9,
+        )
+        for n in range(COUNT)
+    ]
+    library = SimpleNamespace(summaries=lambda: list(rows))
+    with serving(review_app(Review(library), Checker(library))) as url:
+        page.route("**/api/episodes/*", lambda route: route.abort())  # There are no bags.
+        page.route("**/timeline", lambda route: route.abort())
+        queries = "verdict=", "verdict=queue", "verdict=passed", "operator_id=op-07", "verdict="
+        took_s = [_load_s(page, f"{url}?{query}", "#rows li") for query in queries]
+        page.goto("about:blank")
+    yield _row(f"Review: from the address to a filtered page of {COUNT:,} episodes", took_s)
+
+
+def _load_s(page, url, selector):
+    began_s = time.perf_counter()
+    page.goto(url, wait_until="commit")
+    page.wait_for_function("(it) => document.querySelector(it)?.checkVisibility()", arg=selector)
+    return time.perf_counter() - began_s
+
+
+def _row(case, took_s):
+    ours = f"median {statistics.median(took_s):.2f} s, worst {max(took_s):.2f} s"
+    return Row(case, ours, target=f"< {TARGET_S:g} s", met=max(took_s) < TARGET_S)
+
+
+@contextlib.contextmanager
+def _serve(*arguments):
+    command = [RIGSYNC, "serve", *arguments, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(found[0] for line in server.stdout if (found := re.search(r"http\S+", line)))
+        finally:
+            server.terminate()
