@@ -188,6 +188,7 @@ def test_a_wrong_counter_rate_is_found(sensor, monkeypatch):
     monkeypatch.setattr(ati_netft, "COUNTER_CHECK_NS", 300_000_000)
     device = sensor.opened()
     sensor.send(1)
+    read(device, 1)  # Until the kernel has turned its stamps on, it gives the time of reading.
     time.sleep(0.3)
     sensor.send(21)
     with pytest.raises(DeviceError, match=r"not 7000.*counter_hz"):

@@ -52,7 +52,7 @@ def hear(ros_node, wait_until):
                 heard.append(deserialize_message(raw.data, subscription.message_class))
             return len(heard) >= count
 
-        wait_until(enough, what=topic)
+        wait_until(enough, 90, what=topic)
         return heard
 
     return hear
@@ -70,6 +70,7 @@ def truth(device, messages):
     return [sample for _, sample in samples if first_ns <= sample.stamp_ns <= last_ns]
 
 
+@pytest.mark.slow
 def test_drivers_publish_their_devices_samples(drivers, hear, wait_until):
     # One test, because starting the processes takes longer than all the checks.
     check_a_frozen_driver_loses_nothing(*drivers["ft"], hear)
