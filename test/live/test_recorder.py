@@ -252,6 +252,43 @@ def test_a_stalled_disk_drops_and_counts_what_the_queue_cannot_hold(tmp_path, mo
     assert (len(messages_in(tmp_path / "bag", "/a")), capture.tallies["/a"].lost) == (3, 7)
 
 
+def test_a_tail_that_our_driver_sent_is_awaited_and_then_counted(new_bench, monkeypatch):
+    monkeypatch.setattr("rigsync.live.episode.CATCH_UP_S", 0.1)
+    recorder = new_bench().recorder
+    recorder.start(instruction="Pick")
+    recorder.hear(recorder.sources["/cmd"], [message(4)])
+    recorder.hear_status("leader", "running", {"published": "7"}, time.time_ns() + 1)
+    status = recorder.stop()
+    assert (status.episode.streams["leader"].lost, status.episode.streams["leader"].dropped) == (
+        3,
+        3,
+    )
+    assert status.alarms == ("'leader' lost messages: record the episode again",)
+    recorder.hear(recorder.sources["/cmd"], [message(7)])
+    assert recorder.start().alarms == ()
+    assert recorder.stop().episode.streams["leader"].dropped == 0
+
+
+def test_a_slow_fsync_holds_up_no_flush_and_comes_before_the_stop(
+    new_bench, monkeypatch, wait_until
+):
+    disk, synced_sizes, sync = threading.Event(), [], BagWriter.sync
+    recorder = new_bench().recorder
+    path = next(recorder.start(instruction="Pick").bag.glob("*.mcap"))
+
+    def slow_sync(writer):
+        synced_sizes.append(path.stat().st_size)
+        disk.wait()
+        sync(writer)
+
+    monkeypatch.setattr(BagWriter, "sync", slow_sync)
+    wait_until(lambda: synced_sizes and path.stat().st_size > synced_sizes[0] + 2000)
+    disk.set()
+    wait_until(lambda: len(synced_sizes) > 1)
+    recorder.stop()
+    assert synced_sizes[-1] == path.stat().st_size
+
+
 def test_an_open_bag_reaches_the_file_without_being_closed(tmp_path, wait_until):
     def on_disk():
         with (tmp_path / "bag/e.mcap").open("rb") as file:

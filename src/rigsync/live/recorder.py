@@ -239,6 +239,7 @@ class Recorder:
             self._episode = OpenEpisode(capture, self.streams, self._time, self._post_roll_s)
             for source in self.sources.values():
                 self._keep(source, source.pre_roll(start_ns - round(self._pre_roll_s * 1e9)))
+                capture.tallies[source.live_topic].end_pre_roll()
             return capture
 
     def _keep(self, source: Source, messages: list[RawMessage]) -> None:

@@ -17,13 +17,14 @@ class Tally:
     undelivered: int = 0  # sent by our driver after the last one that arrived
     overdue: int = 0  # due at the declared rate after the stream fell silent
     _gaps: int = 0
+    _early_gaps: int = 0
     _countable: bool = True
     _last_sequences: dict[bytes, int] = field(default_factory=dict)
 
     @property
     def dropped(self) -> int:
         """The losses that are the recorder's own."""
-        gaps = max(0, self._gaps) if self.reliable and self._countable else 0
+        gaps = max(0, self._gaps - self._early_gaps) if self.reliable and self._countable else 0
         return self.refused + self.undelivered + gaps
 
     @property
@@ -33,6 +34,10 @@ class Tally:
         if self._countable and self._last_sequences:
             return known + max(0, self._gaps)
         return known or None
+
+    def end_pre_roll(self) -> None:
+        """What was missed before the start is lost, but is not held against the episode."""
+        self._early_gaps = self._gaps
 
     def follow(self, messages: list[RawMessage], publishers: int) -> None:
         for _, _, _, _, sequence, publisher in messages:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class _StoppedError(Exception):
 
 
 def run(shell: Shell) -> None:
-    os.nice(19)
+    _give_way()
     watch = BagWatch(shell.data / "bags")
 
     def stop_if_asked(_: float) -> None:
@@ -39,7 +40,8 @@ def run(shell: Shell) -> None:
             _judge(shell, [bag for bag in bags if not _has_verdict(bag)], latency=False)
             report = convert(bags, shell.data / "dataset", Settings(), progress=stop_if_asked)
             added = [result.bag for result in report.results if result.status == "converted"]
-            for bag in added:
+            for bag in bags:
+                stop_if_asked(0)
                 measure_movement(Bag(bag), shell.rig_file)
             _judge(shell, [bag for bag in added[-1:] if is_latency_due(Bag(bag))], latency=None)
         except _StoppedError:
@@ -58,6 +60,14 @@ def run(shell: Shell) -> None:
                 shell.log.info(text)
                 values = {"status": result.status, "total_episodes": report.total_episodes}
                 shell.report("converter", level, text, values)
+
+
+def _give_way() -> None:
+    os.nice(19)
+    # Desktop kernels share the CPU evenly between sessions, and `up` gives each node its own.
+    if os.getsid(0) == os.getpid():
+        with contextlib.suppress(OSError):
+            Path("/proc/self/autogroup").write_text("19")
 
 
 def _has_verdict(bag: Path) -> bool:

@@ -1,0 +1,106 @@
+"""Record the load with the recorder node, and with a plain rclpy recorder."""
+
+import shutil
+import struct
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from live_load import cpu_share, load, memory_mb, process, streams
+from measure import Row, UnavailableError
+
+from rigsync.bags.bag import Bag
+from rigsync.nodes.client import run_rig
+
+FRAME_MB = 640 * 480 * 3 / 1e6
+LADDER_HZ = (60, 90, 120, 180)
+RUNG_S = 6
+# A slower stop means that a backlog was growing, which the queue hides only for a while.
+KEPT_UP_S = 2.0
+
+
+@dataclass(frozen=True)
+class Run:
+    cpu: float
+    peak_mb: float
+    lost: float  # the share of all messages
+    stop_s: float = 0.0
+
+    def __str__(self):
+        lost = f"{self.lost:.2%} lost" if self.lost else "no loss"
+        return f"{self.cpu:.1%} CPU, {self.peak_mb:.0f} MB, {lost}"
+
+
+def lost_share(path, wanted, start_ns, stop_ns):
+    """Judged by the stamps in the file alone, and the same way for both recorders."""
+    counts = Counter()
+    for channel, _, _, data, _ in Bag(path).containers[0].messages():
+        seconds, nanoseconds = struct.unpack_from("<iI", data, 4)
+        counts[channel.topic] += start_ns <= seconds * 10**9 + nanoseconds < stop_ns
+    due = {s["topic"]: (stop_ns - start_ns) // round(1e9 / s["rate_hz"]) for s in wanted.values()}
+    return sum(max(0, count - counts[topic]) for topic, count in due.items()) / sum(due.values())
+
+
+def ours(scratch, rig_path, wanted, seconds):
+    with (
+        (scratch / "nodes.log").open("a") as log,
+        run_rig(rig_path, scratch / "data", nodes=["recorder"], log=log) as rig,
+    ):
+        pid = rig.supervisor.processes["recorder"].pid
+        rig.start(instruction="Load")
+        cpu, began_s = cpu_share(pid, seconds), time.monotonic()
+        status = rig.stop()
+        stop_s, peak_mb = time.monotonic() - began_s, memory_mb(pid, "VmHWM")
+    lost = lost_share(status.bag, wanted, status.start_ns, status.episode.stop_ns)
+    shutil.rmtree(scratch / "data")
+    return Run(cpu, peak_mb, lost, stop_s)
+
+
+def plain(scratch, encoding, seconds):
+    out = scratch / "plain.mcap"
+    with process("live_baselines.py", "record", encoding, out) as child:
+        time.sleep(2)  # for discovery
+        start_ns, cpu, stop_ns = time.time_ns(), cpu_share(child.pid, seconds), time.time_ns()
+        time.sleep(0.5)
+        peak_mb = memory_mb(child.pid, "VmHWM")
+    lost = lost_share(out, streams(encoding), start_ns, stop_ns)
+    out.unlink()
+    return Run(cpu, peak_mb, lost)
+
+
+def jpeg(scratch):
+    with load(scratch, "jpeg") as rig_path:
+        run, baseline = ours(scratch, rig_path, streams("jpeg"), 15), plain(scratch, "jpeg", 8)
+    yield Row(
+        "Record 3 JPEG cameras and 2,100 small messages a second",
+        str(run),
+        f"plain rclpy: {baseline}",
+        f"1/{baseline.cpu / run.cpu:.1f} of its CPU",
+        "no loss, 1/6, under 200 MB",
+        not run.lost and run.cpu <= baseline.cpu / 6 and run.peak_mb < 200,
+    )
+
+
+def raw(scratch):
+    if shutil.disk_usage(scratch).free < 8e9:
+        raise UnavailableError(f"needs 8 GB free in {scratch}; set TMPDIR")
+    with load(scratch, "rgb8") as rig_path:
+        run, baseline = ours(scratch, rig_path, streams("rgb8"), 60), plain(scratch, "rgb8", 8)
+    yield Row(
+        "Record 3 raw VGA cameras (83 MB/s) and the same, for 60 s",
+        str(run),
+        f"plain rclpy: {baseline}",
+        f"1/{baseline.cpu / run.cpu:.1f} of its CPU",
+        "no loss",
+        not run.lost,
+    )
+    best, limit = "none" if run.lost else f"{90 * FRAME_MB:.0f} MB/s", "no higher rate was tried"
+    for camera_hz in () if run.lost else LADDER_HZ:
+        with load(scratch, "rgb8", camera_hz) as rig_path:
+            run = ours(scratch, rig_path, streams("rgb8", camera_hz), RUNG_S)
+        rate = f"{3 * camera_hz * FRAME_MB:.0f} MB/s"
+        if run.lost or run.stop_s > KEPT_UP_S:
+            limit = f"at {rate}: {run}, and the stop took {run.stop_s:.1f} s"
+            break
+        best = f"{rate} at {run.cpu:.0%} CPU"
+    yield Row(f"Highest lossless rate of raw pictures, for {RUNG_S} s", f"{best}; {limit}")

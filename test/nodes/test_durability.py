@@ -1,0 +1,209 @@
+"""Real nodes that are killed and frozen, on real disks that stall and fill."""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from converting import rigsync
+from crashes import gaps, indexed_messages, kill_during_episode
+from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import sha256_of
+from rigsync.datasets.manifest import MANIFEST
+from rigsync.live.segments import segments_of
+from rigsync.spec.errors import DataError
+from simulated import rig_text
+
+pytestmark = pytest.mark.slow
+
+RECORDING = ("driver", "recorder")
+QUICK = "recording: {pre_roll_s: 0.1, post_roll_s: 0.3, reserve_gb: 0.04}\n"
+FORCE = rig_text(streams=["ft"]) + QUICK
+
+
+@pytest.fixture
+def rig_of(start_rig, tmp_path):
+    def start(text, data=None, nodes=RECORDING):
+        (tmp_path / "rig.yaml").write_text(text)
+        return start_rig(tmp_path / "rig.yaml", data, nodes=nodes)
+
+    return start
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """An ext4 file system of 200 MB. Ask for it before the rig, which must end first."""
+    if os.geteuid() != 0 or not shutil.which("mkfs.ext4"):
+        pytest.skip("needs root and e2fsprogs, to mount a small disk")
+    image, folder = tmp_path / "disk.img", tmp_path / "disk"
+    folder.mkdir()
+    subprocess.run(["mkfs.ext4", "-q", "-m0", "-b4096", image, "200M"], check=True)
+    if subprocess.run(["mount", "-o", "loop", image, folder]).returncode:
+        pytest.skip("needs the right to mount a loop device")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+    image.unlink()
+
+
+@contextlib.contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def alarm_listener(node, rig):
+    """Gives a function that returns the alarm in the recorder's ERROR diagnostics, if any."""
+    from rclpy.serialization import deserialize_message
+
+    from rigsync.nodes.raw import RawSubscription
+
+    topic = RawSubscription(node, f"{rig.plan.namespace}/diagnostics")
+
+    def alarm():
+        arrays = [deserialize_message(each.data, topic.message_class) for each in topic.drain()]
+        errors = [s for a in arrays for s in a.status if (s.name, s.level) == ("recorder", b"\2")]
+        return "".join(pair.value for s in errors for pair in s.values if pair.key == "alarm")
+
+    return alarm
+
+
+def rejections(bag):
+    result = rigsync("check", bag, "--json")
+    findings = result.json["episodes"][0]["findings"]
+    return {(each["check"], each["stream"]) for each in findings if each["severity"] == "reject"}
+
+
+def assert_complete(status):
+    record, by_topic = status.episode, indexed_messages(status.bag)
+    assert {(stream.lost, stream.dropped) for stream in record.streams.values()} == {(0, 0)}
+    for topic in by_topic.keys() - {"/diagnostics"}:
+        assert gaps(by_topic[topic]) == 0
+    assert by_topic["/ft/wrench"][-1].publish_time > record.stop_ns
+    assert status.alarms == ()
+
+
+def test_a_killed_recorder_loses_a_quarter_second_at_most(rig_of, wait_until):
+    rig = rig_of(FORCE)
+    rig.start(instruction="Pick")
+    earlier = {path: sha256_of(path) for path in rig.stop(outcome="success").bag.iterdir()}
+    moments = random.Random(7)
+    for _ in range(3):
+        bag, lost_s, starved_s = kill_during_episode(rig, moments.uniform(0, 1.5), wait_until)
+        assert lost_s <= 0.25 + starved_s
+        assert {path: sha256_of(path) for path in earlier} == earlier
+        earlier |= {path: sha256_of(path) for path in bag.iterdir()}
+    assert "died during an episode" in wait_until(lambda: rig.status().alarms)[0]
+    assert rig.discard().bag == bag
+
+
+def test_a_freeze_of_2_s_loses_nothing_and_a_long_one_is_counted(rig_of, ros_node, wait_until):
+    from rigsync.nodes.raw import QUEUE_S
+
+    text = rig_text(size=(640, 480), streams=["top", "ft", "leader"], encoding="rgb8") + QUICK
+    rig = rig_of(text)
+    recorder, alarm = rig.supervisor.processes["recorder"], alarm_listener(ros_node, rig)
+    rig.start(instruction="Pick")
+    with frozen(recorder):
+        time.sleep(2)
+    status = rig.stop()
+    assert_complete(status)
+    shutil.rmtree(status.bag)
+
+    rig.start()
+    with frozen(recorder):
+        time.sleep(QUEUE_S + 1.5)
+    assert "lost messages" in wait_until(alarm)
+    status = rig.stop()
+    by_topic, streams = indexed_messages(status.bag), status.episode.streams
+    assert streams["ft"].dropped == streams["ft"].lost == gaps(by_topic["/ft/wrench"]) > 0
+    assert streams["top"].dropped == gaps(by_topic["/top/image_raw"]) > 0
+    assert {("dropped", "ft"), ("dropped", "top")} <= rejections(status.bag)
+    shutil.rmtree(status.bag)
+
+
+def test_a_missing_tail_is_counted_and_fails_the_check(rig_of):
+    rig = rig_of(FORCE)
+    rig.start(instruction="Pick")
+    with frozen(rig.supervisor.processes["driver_ft"]):
+        time.sleep(0.5)
+        status = rig.stop(outcome="success")
+    last_ns = indexed_messages(status.bag)["/ft/wrench"][-1].log_time
+    missing = (status.episode.stop_ns - max(last_ns, status.start_ns)) / 1e6
+    assert status.episode.streams["ft"].lost == pytest.approx(missing, abs=1)
+    assert "ft" in {stream for _, stream in rejections(status.bag)}
+
+
+def test_a_disk_that_stalls_for_2_s_loses_nothing_and_one_that_fills_ends_the_episode(
+    disk, rig_of, ros_node, wait_until
+):
+    rig = rig_of(rig_text(streams=["top", "ft"], encoding="rgb8") + QUICK, disk / "data")
+    alarm = alarm_listener(ros_node, rig)
+    rig.start(instruction="Pick")
+    subprocess.run(["fsfreeze", "--freeze", disk], check=True)
+    try:
+        time.sleep(2)
+        status = rig.status()
+    finally:
+        subprocess.run(["fsfreeze", "--unfreeze", disk], check=True)
+    assert (status.state, status.problems) == ("recording", ())
+    assert_complete(rig.stop())
+
+    for left_bytes in 9_000_000, 0:  # Under the floor, and then with no warning at all.
+        bag = rig.start().bag
+        with (disk / "filler").open("wb") as filler, contextlib.suppress(OSError):
+            os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - left_bytes)
+        wait_until(lambda: rig.status().state == "idle")
+        assert "is full" in wait_until(alarm)
+        record = Bag(bag).record
+        assert (record.outcome, record.reason) == ("interrupted", "disk_full")
+        assert len(indexed_messages(bag)["/ft/wrench"]) == record.streams["ft"].messages
+        with (disk / "more").open("wb") as more:
+            os.posix_fallocate(more.fileno(), 0, 10_000_000)
+        with pytest.raises(DataError, match=r"less than the reserve of 0\.04 GB"):
+            rig.start()
+        (disk / "filler").unlink()
+        (disk / "more").unlink()
+    assert rig.start().alarms == ()
+    assert_complete(rig.stop())
+
+
+def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, wait_until):
+    text = rig_text(streams=["top", "arm", "ft", "leader"]) + QUICK
+    rig = rig_of(text, nodes=(*RECORDING, "synchronizer", "converter"))
+    processes, others = rig.supervisor.processes, segments_of()
+    killed = {name: processes[name] for name in ("driver_ft", "synchronizer", "converter")}
+    segments = [path for process in killed.values() for path in segments_of(process.pid)]
+    assert len(segments) == 3
+
+    node = [sys.executable, "-m", "rigsync.nodes", "recorder", "--rig", tmp_path / "rig.yaml"]
+    second = subprocess.run([*node, "--data", rig.plan.data], capture_output=True, text=True)
+    assert (second.returncode, "Another recorder is already" in second.stderr) == (2, True)
+
+    rig.start(instruction="Pick")
+    for process in killed.values():
+        process.kill()
+    wait_until(lambda: all(processes[name] is not killed[name] for name in killed))
+    wait_until(lambda: all(segments_of(processes[name].pid) for name in killed), 60)
+    wait_until(lambda: not rig.status().problems, 60)
+    assert not any(path.exists() for path in segments)
+    assert others and all(path.exists() for path in others)
+    status = rig.stop(outcome="success")
+    by_topic = indexed_messages(status.bag)
+    assert (gaps(by_topic["/joint_states"]), status.episode.streams["arm"].lost) == (0, 0)
+    assert by_topic["/ft/wrench"][-1].publish_time > status.episode.stop_ns
+    assert "ft" in {stream for _, stream in rejections(status.bag)}
+
+    start_ns = rig.start().start_ns
+    wait_until(lambda: time.time_ns() > start_ns + 1e9)
+    status = rig.stop(outcome="success")
+    assert b"step_ns" in next(status.bag.glob("*.mcap")).read_bytes()
+    wait_until((rig.plan.data / "dataset" / MANIFEST).exists, 120)
