@@ -23,6 +23,8 @@ CASES = {
     "hour": "offline:hour",
     "length": "offline:length",
     "episodes": "offline:episodes",
+    "catalog": "catalog:catalog",
+    "ray": "ray_overhead:overhead",
     "console": "console:console",
 }
 VERDICTS = {True: "yes", False: "**no**", None: ""}
