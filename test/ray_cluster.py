@@ -19,6 +19,10 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    # For a busy machine.
+    "RAY_raylet_start_wait_time_s": "240",
+    "RAY_agent_register_timeout_ms": "240000",
+    "RAY_worker_register_timeout_seconds": "240",
 }
 # Put before a command. With its own process ids too, so that nothing outlives the command.
 IN_OWN_NETWORK = (
@@ -96,7 +100,9 @@ class Cluster:
         self._stack.callback(lambda: node.poll() is None and self.kill(number))
         deadline = time.monotonic() + 300
         while "Ray runtime started" not in log.read_text():
-            assert node.poll() is None and time.monotonic() < deadline, log.read_text()
+            if node.poll() is not None or time.monotonic() > deadline:
+                logs = [log, *self._folder.glob("session_latest/logs/raylet*.err")]
+                raise RuntimeError("\n".join(path.read_text()[-3000:] for path in logs))
             time.sleep(0.1)
 
 

@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,7 +62,7 @@ def caught_encoding(cluster, node):
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGSTOP)
             videos = set(cluster.disk(node).glob("rigsync-*/part-*/0.mp4"))
-            if {os.readlink(fd) for fd in os.scandir(f"/proc/{pid}/fd")} & {
+            if {str(fd.readlink()) for fd in Path(f"/proc/{pid}/fd").iterdir()} & {
                 "/" + str(video).partition("/root/")[2] for video in videos
             }:
                 return pid

@@ -16,7 +16,15 @@ def test_on_a_cluster_of_two_nodes(tmp_path):
     if not can_make_network():
         pytest.skip("needs the right to make network namespaces")
     tests = Path(__file__).with_name("on_ray.py")
-    command = sys.executable, "-m", "pytest", "-x", f"--basetemp={tmp_path}/ray", tests
+    command = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-x",
+        "--tb=short",
+        f"--basetemp={tmp_path}/ray",
+        tests,
+    )
     run = subprocess.run([*IN_OWN_NETWORK, *command], capture_output=True, text=True, timeout=1500)
     assert run.returncode == 0, run.stdout + run.stderr
     for line in run.stdout.splitlines():

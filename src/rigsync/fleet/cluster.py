@@ -71,7 +71,7 @@ class Cluster:
     def _window(self) -> int:
         import ray
 
-        cpus = ray.cluster_resources().get("CPU", 0)  # type: ignore[no-untyped-call]
+        cpus = ray.cluster_resources().get("CPU", 0)
         return self._limit or max(_TASKS_A_CPU * int(cpus), _MIN_TASKS)
 
     def _knock(self) -> None:
