@@ -17,6 +17,10 @@ from measure import Row, UnavailableError
 
 # Name: "module:function", of a module in this folder.
 CASES = {
+    "record": "live_record:jpeg",
+    "record-raw": "live_record:raw",
+    "sync": "live_sync:sync",
+    "rig": "live_rig:whole_rig",
     "convert": "encoding:convert",
     "copy": "offline:copy",
     "check": "offline:check",
