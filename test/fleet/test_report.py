@@ -208,7 +208,7 @@ def test_text_in_csv_is_no_formula_whatever_separator_a_spreadsheet_assumes(text
 def test_the_command_prints_tables_json_and_csv_and_names_what_it_cannot_read(fleet):
     fleet.program()
     store = fleet.store.name
-    assert rigsync("report", store).out.startswith("0 episodes")
+    assert rigsync("report", store).out.startswith("Episodes: 0.")
     assert rigsync("report", store, "--csv").out.startswith("site,episodes,")
     fleet.add(task_id="unknown", instruction="=SUM(1) [/b]\x1b[2J", entries=[movement(3)])
     fleet.add(start_ns=None, stop_ns=None)

@@ -58,6 +58,10 @@ def test_flags_and_bars(changes, flagged, barred):
     assert codes(flags(EXAMPLE, episode)) == f"{flagged} {barred}".split()
 
 
+def test_pasted_wording_matches_what_an_operator_types():
+    assert not flags(edited("pick up the", "pick\xa0up\xa0the"), record())
+
+
 def test_a_site_can_be_held_out_or_withdraw():
     assert EXAMPLE.held_out_sites == {"south"}
     program = edited("held_out: true", "withdrawn: 2027-01-01")

@@ -70,8 +70,8 @@ def _show(made: Report, is_overview: bool) -> None:
     console = Console(width=None if sys.stdout.isatty() else 200, markup=False, highlight=False)
     total = {name: _cell(name, value) for name, value in made["total"].items()}
     console.print(
-        "{episodes} episodes, {raw_hours} raw hours, {usable_hours} usable (yield {yield}). "
-        "{review_backlog} await review, and {unchecked} are unchecked.".format_map(total)
+        "Episodes: {episodes}. Hours: {raw_hours} raw, {usable_hours} usable. Yield: {yield}. "
+        "To review: {review_backlog}. Unchecked: {unchecked}.".format_map(total)
     )
     for name, rows in made["tables"].items():
         if is_overview and (not rows or name == "camera_days"):

@@ -71,21 +71,24 @@ def is_latency_due(bag: Bag) -> bool:
 
 def measure_movement(bag: Bag, rig_file: RigFile) -> None:
     """Note, once, how far each fixed camera is from the reference picture beside `rig_file`."""
-    record, cameras = bag.record, rig_file.rig.of_kind(Kind.CAMERA)
+    cameras = rig_file.rig.of_kind(Kind.CAMERA)
     names = [n for n, s in cameras.items() if s.mount is Mount.FIXED and s.camera_info]
-    if not (names and record and record.checksums and bag.sidecar):
+    if not names:
         return
     from rigsync.devices.camera_moved import camera_moved, reference_path  # It loads OpenCV.
 
     # A bag or a reference that cannot be read is reported by the checks and by preflight.
     with contextlib.suppress(RigsyncError, OSError):
+        if not (bag.record and bag.record.checksums and bag.sidecar):
+            return
         if any(entry["kind"] == "movement" for entry in read_entries(bag.sidecar)):
             return
         recording, found = Recording(bag), {}
-        for name in filter(recording.series.__contains__, names):
-            reference, stored = reference_path(rig_file, name), record.streams.get(name)
+        for name in names:
+            reference, stored = reference_path(rig_file, name), bag.record.streams.get(name)
             # After a new scan, the picture on disk is no longer this episode's reference.
-            if reference and stored and stored.camera_info == load_calibration(rig_file, name):
+            is_own = stored and stored.camera_info == load_calibration(rig_file, name)
+            if reference and is_own and name in recording.series:
                 (picture,) = recording.pictures(name, [len(recording.series[name].stamps_ns) - 1])
                 movement = camera_moved(reference, picture.frame.to_ndarray(format="rgb24"))
                 found[name] = {"shift_px": movement.shift_px, "moved": movement.moved}

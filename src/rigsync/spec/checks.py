@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, field_serializer
+from pydantic import AfterValidator, Field, field_serializer, field_validator
 
 from rigsync.spec.model import Model, problem, suggest
 
@@ -61,6 +61,12 @@ class Task(Model):
     instruction: str = Field(min_length=1)
     success: str = ""  # the rule by which operators and reviewers judge the outcome
     checks: Thresholds = Thresholds()
+
+    @field_validator("instruction")
+    @classmethod
+    def _plain_spaces(cls, text: str) -> str:
+        # Pasted text brings no-break spaces, which nobody could type to match it.
+        return text.replace("\xa0", " ")
 
     @field_serializer("checks")
     def _only_its_own(self, checks: Thresholds) -> dict[str, Any]:
