@@ -17,8 +17,8 @@ from rigsync.spec.rig import Rig
 
 ERROR = 2
 # With the recorder's report every 0.2 s, and a driver's every 0.25 s, these keep within 1 s.
-SILENT_S, SILENT_PERIODS = 0.45, 3
-NODE_SILENT_S = 0.8
+SILENT_S, SILENT_PERIODS = 0.35, 3
+NODE_SILENT_S = 0.7
 RECORDER_GONE_S = 3.0  # Until then it may be a stall, and a command is still worth sending.
 CLOCK_SILENT_S = 5.0
 FIGURES_PERIOD_S = 1.0

@@ -54,6 +54,7 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     from rclpy.signals import SignalHandlerOptions
 
     from rigsync.live.plan import node_name
+    from rigsync.live.transport import picture_bytes_per_s, roomy_transport
     from rigsync.nodes.shell import Shell
 
     rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
@@ -67,7 +68,8 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     try:
         kind = options.name
         name = f"driver_{options.stream}" if options.stream else node_name(kind, rig_file.rig)
-        node = Node(name, start_parameter_services=False)
+        with roomy_transport(picture_bytes_per_s(rig_file, options.stream)):
+            node = Node(name, start_parameter_services=False)
         try:
             module.run(Shell(node, rig_file, options.data, options.stream, stopping))
         finally:
