@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from h264_bags import UNEVEN, video_episode
 from made_episodes import (
     as_loaders_differ,
     assert_holds,
@@ -12,6 +13,7 @@ from made_episodes import (
     make_episode,
     meta,
     put,
+    read_number,
     states_during,
     table,
     with_camera,
@@ -59,6 +61,25 @@ def test_av1(lerobot, tmp_path, backend):
     read = lerobot.read(put(tmp_path, "a", *episodes, codec="av1"), video_backend=backend)
     assert_holds(read, episodes)
     assert read[TOP][:, -8].mean(axis=(0, 1)) == pytest.approx([200, 60, 30], abs=4)
+
+
+@pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
+def test_copied_h264_has_the_right_picture_at_every_step_through_merge_and_delete(
+    lerobot, tmp_path, backend
+):
+    shown = [UNEVEN, list(range(20, 45)), list(range(3, 12))]  # The last is too short to copy.
+    episodes = [video_episode(tmp_path / f"bag{n}", each)[0] for n, each in enumerate(shown)]
+    assert [episode.cameras["top"].has_packets for episode in episodes] == [True, True, False]
+    roots = [put(tmp_path / "a", "a", episodes[2]), put(tmp_path / "b", "b", *episodes)]
+    lerobot.run("merge", roots=roots, out=tmp_path / "merged")
+    lerobot.run("delete", root=tmp_path / "merged", episodes=[2], out=tmp_path / "deleted")
+    for name, held in {"b": [0, 1, 2], "merged": [2, 0, 1, 2], "deleted": [2, 0, 2]}.items():
+        numbers = np.concatenate([shown[n] for n in held])
+        for order in np.arange(len(numbers)), np.random.default_rng(0).permutation(len(numbers)):
+            read = lerobot.read(tmp_path / name, indexes=order.tolist(), video_backend=backend)
+            assert list(map(read_number, read[TOP])) == numbers[order].tolist()
+            assert_pictures_match_rows(read)
+            assert np.abs(read[TOP][:, -8].mean(axis=1) - [200, 60, 30]).max() < 8
 
 
 @pytest.mark.parametrize("size", [(48, 64), (47, 129)], ids=["even", "odd"])

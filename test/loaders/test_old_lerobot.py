@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import made_episodes
+from h264_bags import UNEVEN, video_episode
 from made_episodes import assert_holds, assert_pictures_match_rows, make_episode
 from rigsync.datasets import lerobot_v21
 
@@ -24,6 +25,13 @@ def test_every_step_has_its_pictures_values_and_task(old_lerobot, tmp_path, size
     assert_holds(read, episodes)
     colour = read["observation.images.top"][:, -8].mean(axis=(0, 1))
     assert colour == pytest.approx([200, 60, 30], abs=4)
+
+
+def test_copied_h264_has_the_right_picture_at_every_step(old_lerobot, tmp_path):
+    root = put(tmp_path / "dataset", "a", video_episode(tmp_path / "bag", UNEVEN)[0])
+    read = old_lerobot.read(root)
+    assert read["observation.state"][:, 0].tolist() == UNEVEN
+    assert_pictures_match_rows(read)
 
 
 def test_fifty_short_episodes_in_chunks_that_roll_over_then_changed(

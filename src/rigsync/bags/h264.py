@@ -10,7 +10,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import av
@@ -158,6 +158,16 @@ class _Bits:
 
 def _slice_header(unit: bytes, sps: bytes) -> tuple[bool, int, int]:
     """Whether it is a B-slice, its frame number, and where that wraps (ITU-T H.264, 7.3)."""
+    plane_bits, number_bits = _slice_layout(sps)
+    bits = _Bits(unit[:40])
+    _, slice_type, _ = bits.golomb(), bits.golomb(), bits.golomb()
+    number = bits.fixed(plane_bits + number_bits) % (1 << number_bits)
+    return slice_type % 5 == 1, number, 1 << number_bits
+
+
+@lru_cache(maxsize=8)
+def _slice_layout(sps: bytes) -> tuple[int, int]:
+    """How many bits a slice has for its colour plane, and for its frame number."""
     bits = _Bits(sps)
     profile, separate_planes = bits.fixed(24) >> 16, 0
     bits.golomb()
@@ -171,8 +181,4 @@ def _slice_header(unit: bytes, sps: bytes) -> tuple[bool, int, int]:
                 code = bits.golomb()
                 if not (scale := (scale + ((code + 1) // 2 if code % 2 else -(code // 2))) % 256):
                     break
-    number_bits = min(bits.golomb(), 12) + 4
-    bits = _Bits(unit[:40])
-    _, slice_type, _ = bits.golomb(), bits.golomb(), bits.golomb()
-    number = bits.fixed(2 * separate_planes + number_bits) % (1 << number_bits)
-    return slice_type % 5 == 1, number, 1 << number_bits
+    return 2 * separate_planes, min(bits.golomb(), 12) + 4

@@ -27,6 +27,13 @@ _NUMBERS = {"bool": "u1", "byte": "u1", "char": "u1", "octet": "u1"} | {
     for bits in (8, 16, 32, 64)
     for name in (f"int{bits}", f"uint{bits}", f"float{max(bits, 32)}")
 }
+_DTYPES = {(order, kind): np.dtype(order + c) for order in "<>" for kind, c in _NUMBERS.items()}
+_LETTERS = {np.dtype(letter).str[1:]: letter for letter in "BbHhIiQqfd"}
+_SCALARS = {
+    (order, kind): struct.Struct(order + _LETTERS[_NUMBERS[kind]]) for order, kind in _DTYPES
+}
+# Looking up a member of an enumeration is slow enough to show in a profile.
+_NAME, _BASE, _SEQUENCE = Nodetype.NAME, Nodetype.BASE, Nodetype.SEQUENCE
 # Past this many layouts in one batch, looking for equal ones costs more than it saves.
 _MAX_LAYOUTS = 64
 
@@ -133,31 +140,35 @@ class _Cursor:
         return SimpleNamespace(**{name: self._field(*shape) for name, shape in fields})
 
     def _field(self, node: Nodetype, detail: Any) -> Any:
-        if node == Nodetype.NAME:
+        if node == _NAME:
             return self.message(detail)
-        if node == Nodetype.BASE:
+        if node == _BASE:
             return self._text() if detail[0] == "string" else self._numbers(detail[0], None)
         (item_node, item), count = detail
-        if node == Nodetype.SEQUENCE:
+        if node == _SEQUENCE:
             count = self._length()
         if count > self.size - self.at:
             raise ValueError("an array is longer than the message")
-        if item_node == Nodetype.BASE and item[0] != "string":
+        if item_node == _BASE and item[0] != "string":
             return self._numbers(item[0], count)
         return [self._field(item_node, item) for _ in range(count)]
 
     def _numbers(self, kind: str, count: int | None) -> Any:
-        dtype = np.dtype(self.order + _NUMBERS[kind])
+        if count is None and not self.rows:
+            scalar = _SCALARS[self.order, kind]
+            return scalar.unpack_from(self.data, self._advance(scalar.size, 1))[0]
+        dtype = _DTYPES[self.order, kind]
         start = self._advance(dtype.itemsize, 1 if count is None else count)
         shape = self.rows if count is None else (*self.rows, count)
         strides = (self.size,) * len(self.rows) + (() if count is None else (dtype.itemsize,))
-        values: NDArray[Any] = np.ndarray(shape, dtype, self.data, start, strides)
-        return values if shape else values.item()
+        return np.ndarray(shape, dtype, self.data, start, strides)
 
     def _length(self) -> int:
         start = self._advance(4, 1)
-        self.layout += range(start, self.at)
-        return int(struct.unpack_from(self.order + "I", self.data, start)[0])
+        if self.rows:
+            self.layout += range(start, self.at)
+        length: int = _SCALARS[self.order, "uint32"].unpack_from(self.data, start)[0]
+        return length
 
     def _text(self) -> str:
         start = self._advance(1, self._length())

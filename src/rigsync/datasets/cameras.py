@@ -23,7 +23,6 @@ _YUV_TO_RGB = np.array(
     [[1.16438, 0, 1.59603], [1.16438, -0.39176, -0.81297], [1.16438, 2.01723, 0]], np.float32
 )
 _SAMPLES_ACROSS = 32
-_PICTURES_AT_ONCE = 16
 # For Y, U and V, in 256ths: the scale and offset that bring full range within 0.53 of limited.
 _TO_LIMITED = ((220, 4204), (225, 4096), (225, 4096))
 
@@ -123,31 +122,23 @@ class Levels:
     def __init__(self, is_depth: bool) -> None:
         self._counts = np.zeros((1 << 16, 1) if is_depth else (256, 3), np.int64)
         self._pictures = 0
-        self._waiting: list[NDArray[np.uint8]] = []
 
-    def add_yuv(self, frame: av.VideoFrame) -> None:
+    def add_yuv(self, frame: av.VideoFrame, pictures: int = 1) -> None:
+        """`pictures` is how many it stands for."""
         grid, samples = self._grid(frame.height // 2, frame.width // 2), []
         for plane in frame.planes:
             pixels = _pixels(plane)[::2, ::2] if plane.width == frame.width else _pixels(plane)
             samples.append(pixels[grid].ravel())
-        self._waiting.append(np.array(samples))
-        if len(self._waiting) >= _PICTURES_AT_ONCE:
-            self._count_waiting()
+        rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.array(samples) - _YUV_ZERO)
+        for counts, levels in zip(self._counts.T, (rgb + 0.5).clip(0, 255), strict=True):
+            counts += pictures * np.bincount(levels.astype(np.uint8), minlength=256)
 
     def add_depth(self, millimetres: NDArray[Any]) -> None:
         np.add.at(self._counts[:, 0], millimetres[self._grid(*millimetres.shape)].ravel(), 1)
 
     def summary(self) -> Summary:
         """RGB from 0 to 255, or millimetres."""
-        if self._waiting:
-            self._count_waiting()
         return Summary.of(np.indices(self._counts.shape)[0], self._counts)
-
-    def _count_waiting(self) -> None:
-        rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.hstack(self._waiting) - _YUV_ZERO)
-        rounded = (rgb + 0.5).clip(0, 255).astype(np.uint8)
-        self._counts += np.stack([np.bincount(c, minlength=256) for c in rounded], axis=1)
-        self._waiting.clear()
 
     def _grid(self, height: int, width: int) -> tuple[slice, slice]:
         stride, step = max(1, min(height, width) // _SAMPLES_ACROSS), self._pictures

@@ -171,15 +171,17 @@ class Dataset:
             episodes = entries[:keep] + [part.entry for part in parts]
             manifest = Manifest(format=self.format, layout=layout, episodes=episodes)
         with _file_errors(self.root):
-            change = Change(self.root)
+            change, is_done = Change(self.root), False
             try:
                 self._cut(change, keep)
                 if manifest:
                     self._append(change, manifest, parts)
                 change.commit()
+                self._manifest, is_done = manifest, True
             finally:
                 self._discard([change.scratch])
-                self._load()
+                if not is_done:
+                    self._load()
 
     def _check_fit(self, layout: Layout, parts: list[Part]) -> None:
         for part in parts:

@@ -104,16 +104,21 @@ def _copy(
 
     Every keyframe carries its parameter sets, so a decoder can start at either kind.
     """
-    tick, step, reformatter = Fraction(1, fps), 0, VideoReformatter()
+    tick, step = Fraction(1, fps), 0
 
     def copied(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+        keyframe, count = None, 0  # It stands for its group, which is not decoded.
         for picture in stretch:
             if picture.is_keyframe:
-                keyframe = convert_colours(reformatter, picture.frame, "yuv420p")
-            levels.add_yuv(keyframe)  # It stands for its group, which is not decoded.
+                if keyframe:
+                    levels.add_yuv(keyframe, count)
+                keyframe, count = picture.frame, 0
+            count += 1
             packet = av.Packet(picture.packet or b"")
             packet.is_keyframe = picture.is_keyframe
             yield packet
+        assert keyframe
+        levels.add_yuv(keyframe, count)
 
     def encoded(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
         codec = av.CodecContext.create(_LIBRARIES["h264"][0], "w")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from rigsync.bags.pictures import Picture
@@ -50,7 +50,7 @@ class PictureLog:
         content = (
             picture.jpeg[picture.jpeg.find(b"\xff\xda") :] if picture.jpeg else pixels.tobytes()
         )
-        self.seen[index] = zlib.crc32(content), *shares, *picture.size
+        self.seen[index] = google_crc32c.value(content), *shares, *picture.size
 
 
 def cut_short(episode: Evidence) -> Iterator[Finding]:
