@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,23 +38,29 @@ class Cost:
         return f"{self.wall_s:.2f} s ({self.cpu_s:.1f} s CPU)"
 
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+_STOPWATCH = """
+import os, sys, time
+began = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+figures = time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+with open(sys.argv[1], "w") as out:
+    print(*figures, file=out)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def run(*command, env=None) -> Cost:
     """Run a command to its end. CPU time includes the children that it waited for."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [str(word) for word in command],
+    with tempfile.NamedTemporaryFile("r") as figures:
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _STOPWATCH, figures.name, *map(str, command)],
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=errors,
+            capture_output=True,
+            text=True,
             env={**os.environ, **(env or {})},
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            said = (output.read() + errors.read())[-2000:]
-            raise RuntimeError(f"{command[0]} exited with {process.returncode}:\n{said}")
-        return Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+        if done.returncode:
+            said = (done.stdout + done.stderr)[-2000:]
+            raise RuntimeError(f"{command[0]} exited with {done.returncode}:\n{said}")
+        return Cost(*map(float, figures.read().split()), done.stdout)

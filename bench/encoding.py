@@ -1,0 +1,105 @@
+"""Convert JPEG cameras to LeRobot, beside ffmpeg and LeRobot's own writer on the same pictures."""
+
+import json
+import os
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import av
+import cv2
+import inputs
+import numpy as np
+from measure import Cost, Row, run
+from offline import SECONDS, converted, job
+
+from rigsync.datasets.lerobot_meta import camera_key
+from rigsync.datasets.video import CODECS
+from rigsync.pipeline.episodes import build_episodes
+from rigsync.pipeline.takes import Reading, planned_takes
+from rigsync.spec.rig_file import RigFile
+
+X264 = {key: value for key, value in CODECS["h264"].items() if key != "codec"}
+_SAME = {"vcodec": "h264", "threads": 1, "extra_options": X264} | {
+    key: X264[key] for key in ("preset", "crf", "g")
+}
+# Odd, so that keyframes and the others count alike.
+_COMPARE_EVERY = 31
+
+
+def convert(scratch):
+    folder = inputs.judge_bag(scratch, SECONDS)
+    vectors, cameras = _steps(folder)
+    ours = converted(folder, scratch / "ours")
+    inputs.judge("score", folder, scratch / "ours")
+    told = f"{ours}, {_quality(scratch / 'ours', cameras)}"
+
+    case = f"Convert {SECONDS} s, checks included"
+    if shutil.which("ffmpeg"):
+        theirs = _ffmpeg(cameras, scratch / "ffmpeg")
+        baseline = f"ffmpeg: {theirs}, {_quality(scratch / 'ffmpeg', cameras)}"
+        ratio = ours.wall_s / theirs.wall_s
+        yield Row(case, told, baseline, f"{ratio:.2f} times", "within 1.25 times", ratio <= 1.25)
+    else:
+        yield Row(case, told, "not run: it needs ffmpeg")
+
+    python = Path(os.environ.get("RIGSYNC_LOADERS", _usual_loaders()), "lerobot-v3/bin/python")
+    if not python.exists():
+        yield Row("The same", told, "not run: LeRobot needs `.ci/loaders`")
+        return
+    (scratch / "steps").write_bytes(pickle.dumps((vectors, cameras)))
+    for name, encoder, target in [("same settings", _SAME, 1.5), ("as shipped", {}, 2.5)]:
+        arguments = scratch / "steps", scratch / name, json.dumps(encoder)
+        cost = job("lerobot", *arguments, python=python, env={"HF_HUB_OFFLINE": "1"})
+        theirs = Cost(*cost.output, cost.peak_mb, "")
+        baseline = f"LeRobot streaming, {name}: {theirs}, {_quality(scratch / name, cameras)}"
+        ratio = theirs.wall_s / ours.wall_s
+        speed = f"{ratio:.2f} times as fast"
+        yield Row("The same", told, baseline, speed, f"{target} times", ratio >= target)
+
+
+def _usual_loaders():
+    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "rigsync/loaders")
+
+
+def _steps(folder):
+    """The aligned numbers and JPEGs, which the baselines get for nothing."""
+    reading = Reading(RigFile.load(folder / "rig.yaml"), task="reach")
+    (take,) = planned_takes(reading.open(folder / "bag"), reading)
+    (episode,) = build_episodes(take, take.recording(), False, {})
+    vectors = {key: vector.values.tolist() for key, vector in episode.vectors.items()}
+    cameras = episode.cameras.items()
+    return vectors, {camera_key(n): [picture.jpeg for picture in c.pictures()] for n, c in cameras}
+
+
+def _ffmpeg(cameras, out):
+    """One process a camera, side by side."""
+    commands = []
+    for key, jpegs in cameras.items():
+        (folder := out / "videos" / key).mkdir(parents=True)
+        (folder / "in").write_bytes(b"".join(jpegs))
+        words = "-vf scale=out_range=tv -pix_fmt yuv420p -c:v libx264 -threads 1".split()  # noqa: SIM905
+        words += [word for key, value in X264.items() for word in (f"-{key}", value)]
+        source = "-threads", 1, "-f", "mjpeg", "-framerate", 30, "-i", folder / "in"
+        commands.append(["ffmpeg", "-filter_threads", 1, *source, *words, folder / "out.mp4"])
+    with ThreadPoolExecutor(len(commands)) as pool:
+        costs = list(pool.map(lambda command: run(*command), commands))
+    return Cost(max(c.wall_s for c in costs), sum(c.cpu_s for c in costs), 0, "")
+
+
+def _quality(root, cameras):
+    """PSNR in RGB against the camera's JPEGs, and the size of the videos."""
+    errors, size = [], 0
+    for key, jpegs in cameras.items():
+        (path,) = (root / "videos" / key).rglob("*.mp4")
+        size += path.stat().st_size
+        with av.open(path) as video:
+            stream = video.streams.video[0]
+            assert stream.frames == len(jpegs), f"{path} has {stream.frames} pictures"
+            for step in range(0, len(jpegs), _COMPARE_EVERY):
+                video.seek(round(step / 30 / stream.time_base), stream=stream)
+                frame = next(f for f in video.decode(stream) if round(f.time * 30) == step)
+                true = cv2.imdecode(np.frombuffer(jpegs[step], np.uint8), cv2.IMREAD_COLOR)
+                errors.append(np.mean((np.float32(true) - frame.to_ndarray(format="bgr24")) ** 2))
+    return f"{10 * np.log10(255**2 / np.mean(errors)):.1f} dB, {size / 1e6:.0f} MB of video"

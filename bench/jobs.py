@@ -1,0 +1,118 @@
+"""Jobs that are timed as whole processes: python bench/jobs.py JOB ARGUMENT...
+
+Each imports only what it uses, and prints one line of JSON.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+
+def read(bag, deserialise):
+    """Every message of a bag, by rosbags."""
+    from rosbags.highlevel import AnyReader
+    from rosbags.rosbag2 import Reader
+
+    count = 0
+    with AnyReader([Path(bag)]) if deserialise == "yes" else Reader(bag) as reader:
+        for connection, _, data in reader.messages():
+            count += 1
+            if deserialise == "yes":
+                reader.deserialize(data, connection.msgtype)
+    return count
+
+
+def align(bag, rig):
+    """The numbers at every step."""
+    from rigsync.bags.bag import Bag
+    from rigsync.bags.series import values_at
+    from rigsync.pipeline.recording import Recording
+    from rigsync.spec.rig_file import RigFile
+
+    recording = Recording(Bag(Path(bag)), RigFile.load(Path(rig)))
+    values = values_at(recording.series, recording.alignment)
+    messages = sum(map(len, recording.samples.values()))
+    return {"messages": messages, "steps": min(map(len, values.values()))}
+
+
+def lerobot(inputs, out, encoder):
+    """Runs in LeRobot's environment. Its clock starts once steps and JPEGs are in memory."""
+    import pickle
+
+    import cv2
+    import numpy as np
+    from lerobot.configs.video import RGBEncoderConfig
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    vectors, cameras = pickle.loads(Path(inputs).read_bytes())
+    video = {"dtype": "video", "shape": (480, 640, 3), "names": ["height", "width", "channels"]}
+    features = dict.fromkeys(cameras, video) | {
+        key: {"dtype": "float32", "shape": (len(rows[0]),), "names": None}
+        for key, rows in vectors.items()
+    }
+    began, cpu_began = time.perf_counter(), time.process_time()
+    options = json.loads(encoder)
+    dataset = LeRobotDataset.create(
+        "local/bench",
+        30,
+        features,
+        root=out,
+        streaming_encoding=True,
+        encoder_threads=options.pop("threads", None),
+        rgb_encoder=RGBEncoderConfig(**options),
+    )
+    for step in range(len(vectors["action"])):
+        frame = {key: np.float32(rows[step]) for key, rows in vectors.items()}
+        for key, jpegs in cameras.items():
+            frame[key] = cv2.imdecode(np.frombuffer(jpegs[step], np.uint8), cv2.IMREAD_COLOR_RGB)
+        # It would drop a picture that finds its queue full.
+        while any(q.full() for q in dataset.writer._streaming_encoder._frame_queues.values()):
+            time.sleep(0.02)
+        dataset.add_frame(frame | {"task": "reach"})
+    dataset.save_episode()
+    dataset.finalize()
+    return time.perf_counter() - began, time.process_time() - cpu_began
+
+
+def append(root, *totals):
+    """Grow a dataset to each total. Gives the time so far, and that of then adding one episode."""
+    import av
+    import numpy as np
+
+    from rigsync.bags.pictures import Picture
+    from rigsync.datasets.dataset import Dataset, stage
+    from rigsync.datasets.episode import Camera, Episode, Vector
+
+    steps, random, actions = 60, np.random.default_rng(0), []
+    picture = Picture(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24"))
+    cameras = {"top": Camera(16, 16, False, lambda: iter([picture] * steps))}
+
+    def add(count):
+        began = time.perf_counter()
+        with Dataset(root, "lerobot-v3") as dataset:
+            for _ in range(count):
+                name = f"episode-{len(actions)}"
+                actions.append(np.float32(random.normal(random.normal(size=6), 0.3, (steps, 6))))
+                vector = Vector(tuple("abcdef"), ("rad",) * 6, actions[-1])
+                vectors = {"observation.state": vector, "action": vector}
+                episode = Episode(name, "reach", "success", "arm", 30, steps, vectors, cameras, {})
+                dataset.put({name: ("", [stage(episode, "lerobot-v3", dataset.staging)])})
+        return time.perf_counter() - began
+
+    total_s, figures = 0.0, []
+    for total in map(int, totals):
+        total_s += add(total - 9 - len(actions))
+        each_s = [add(1) for _ in range(9)]
+        total_s += sum(each_s)
+        figures.append((total_s, np.median(each_s)))
+    stats, rows = (
+        json.loads(Path(root, "meta/stats.json").read_text())["action"],
+        np.vstack(actions),
+    )
+    errors = [stats[f"q{q:02d}"] - np.percentile(rows, q, axis=0) for q in (1, 10, 50, 90, 99)]
+    return figures, float((np.abs(errors) / np.ptp(rows, axis=0)).max())
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,120 @@
+"""Work on recorded bags: copying pictures, checking, reading fast topics, and growth."""
+
+import json
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import inputs
+from measure import RIGSYNC, Row, run
+
+JOBS = Path(__file__).with_name("jobs.py")
+SECONDS = 60
+MAX_MB = 500
+# What counts as linear, and as about the same.
+MAX_GROWTH, MAX_APPEND_GROWTH = 11, 1.5
+
+
+def job(*arguments, python=sys.executable, env=None):
+    cost = run(python, JOBS, *arguments, env=env)
+    return replace(cost, output=json.loads(cost.output.splitlines()[-1]))
+
+
+def rigsync(command, folder, *more):
+    reading = folder / "bag", "--rig", folder / "rig.yaml", "--task", "reach"
+    return run(RIGSYNC, command, *reading, *more)
+
+
+def converted(folder, out, *more):
+    shutil.rmtree(out, ignore_errors=True)
+    return rigsync("convert", folder, "--out", out, *more)
+
+
+def typical(measure, *arguments):
+    """The median of three, for what takes only seconds."""
+    return sorted((measure(*arguments) for _ in range(3)), key=lambda cost: cost.wall_s)[1]
+
+
+def copy(scratch):
+    jpeg = inputs.judge_bag(scratch, SECONDS)
+    for name, folder, format in [
+        ("JPEG to RLDS", jpeg, "rlds"),
+        ("H.264 to LeRobot", inputs.with_h264(jpeg, scratch / "h264"), "lerobot-v3"),
+    ]:
+        read, skim = (typical(job, "read", folder / "bag", each) for each in ("yes", "no"))
+        stored = "--sidecars", scratch / format
+        rigsync("check", folder, *stored)
+        for checks, more in [("checks included", ()), ("checked earlier", stored)]:
+            ours = typical(converted, folder, scratch / "out", "--format", format, *more)
+            ratio = ours.wall_s / read.wall_s
+            yield Row(
+                f"{name}, {checks}",
+                str(ours),
+                f"rosbags reads each message: {read.wall_s:.2f} s; as bytes: {skim.wall_s:.2f} s",
+                f"{ratio:.1f} times; {ours.wall_s / skim.wall_s:.1f} times",
+                "within 3 times",
+                ratio <= 3,
+            )
+
+
+def check(scratch):
+    ours = typical(rigsync, "check", inputs.judge_bag(scratch, SECONDS))
+    ratio = SECONDS / ours.wall_s
+    baseline = f"It plays for {SECONDS} s"
+    speed = f"{ratio:.0f} times as fast"
+    yield Row("Check two VGA cameras", str(ours), baseline, speed, "10 times", ratio >= 10)
+
+
+def hour(scratch):
+    folder = inputs.fast_topics(scratch / "hour", 3600)
+    ours = job("align", folder / "bag", folder / "rig.yaml")
+    theirs = job("read", folder / "bag/fast.mcap", "yes")
+    assert ours.output == {"messages": theirs.output, "steps": 3600 * 30}, ours.output
+    ratio = theirs.wall_s / ours.wall_s
+    yield Row(
+        "Read and align an hour of 1 kHz joints and wrench",
+        f"{ours}, {ours.peak_mb:.0f} MB",
+        f"rosbags decodes each message: {theirs}",
+        f"{ratio:.1f} times as fast",
+        "5 times",
+        ratio >= 5,
+    )
+
+
+def length(scratch):
+    source = inputs.judge_bag(scratch, SECONDS)
+    usual, long = (
+        converted(inputs.lengthened(source, scratch / str(s), SECONDS, s), scratch / "out")
+        for s in (20, 200)
+    )
+    ratio = long.wall_s / usual.wall_s
+    yield Row(
+        "Convert 200 s",
+        f"{long}, {long.peak_mb:.0f} MB",
+        f"20 s: {usual}, {usual.peak_mb:.0f} MB",
+        f"{ratio:.1f} times",
+        f"linear, under {MAX_MB} MB",
+        ratio <= MAX_GROWTH and long.peak_mb < MAX_MB,
+    )
+
+
+def episodes(scratch):
+    cost = job("append", scratch / "dataset", 50, 500)
+    ((few_s, early_s), (many_s, late_s)), error = cost.output
+    yield Row(
+        "Write 500 tiny episodes, one by one",
+        f"{many_s:.1f} s, {cost.peak_mb:.0f} MB",
+        f"50: {few_s:.1f} s",
+        f"{many_s / few_s:.1f} times",
+        f"linear, under {MAX_MB} MB",
+        many_s / few_s <= MAX_GROWTH and cost.peak_mb < MAX_MB,
+    )
+    yield Row(
+        "Append the 500th",
+        f"{late_s * 1000:.0f} ms; quantiles off by {error:.3%} of the range",
+        f"The 50th: {early_s * 1000:.0f} ms",
+        f"{late_s / early_s:.2f} times",
+        "about the same; 0.1%",
+        late_s / early_s <= MAX_APPEND_GROWTH and error <= 0.001,
+    )
