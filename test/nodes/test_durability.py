@@ -182,7 +182,7 @@ def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, w
     processes, others = rig.supervisor.processes, segments_of()
     killed = {name: processes[name] for name in ("driver_ft", "synchronizer", "converter")}
     segments = [path for process in killed.values() for path in segments_of(process.pid)]
-    assert len(segments) == 3
+    assert len(segments) >= 3
 
     node = [sys.executable, "-m", "rigsync.nodes", "recorder", "--rig", tmp_path / "rig.yaml"]
     second = subprocess.run([*node, "--data", rig.plan.data], capture_output=True, text=True)

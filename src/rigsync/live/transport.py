@@ -23,7 +23,11 @@ PORT_PACKETS = 32768
 SMALLEST_BYTES = 4 << 20
 # The segment is filled when it is made, and Linux kills a process that overfills /dev/shm.
 MAX_SHARE = 0.1
-_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
+# By library: Fast DDS 3 renamed both, and warns of the old variable.
+_VARIABLES = {
+    "/libfastdds": "FASTDDS_DEFAULT_PROFILES_FILE",
+    "/libfastrtps": "FASTRTPS_DEFAULT_PROFILES_FILE",
+}
 # It names no network transport, so it changes nothing about who hears whom.
 _PROFILE = """\
 <?xml version="1.0" encoding="UTF-8"?>
@@ -46,18 +50,21 @@ def picture_bytes_per_s(rig_file: RigFile, stream_name: str) -> float:
     """A generous guess at what that stream's driver sends, before any picture has been seen."""
     device = make_devices(rig_file).get(stream_name) if stream_name else None
     total = 0.0
-    for stream in device.streams.values() if device else ():
-        if stream.is_picture and stream.driver:
-            options = stream.driver.model_dump()
-            pixels = (options.get("width") or 640) * (options.get("height") or 480)
-            total += pixels * (0.5 if "compressed" in stream.topic else 3) * (stream.rate_hz or 30)
+    for name, options in device.options.items() if device else ():
+        if (stream := rig_file.rig.streams[name]).is_picture:
+            pixels = getattr(options, "width", 640) * getattr(options, "height", 480)
+            pixel_bytes = 0.5 if getattr(options, "encoding", "") == "jpeg" else 3
+            total += pixels * pixel_bytes * (stream.rate_hz or 30)
     return total
 
 
 @contextlib.contextmanager
 def roomy_transport(sent_bytes_per_s: float = 0) -> Iterator[None]:
-    """Make this process's first node inside. A profile of the user's own is left to stand."""
-    is_set = any(map(os.environ.get, _VARIABLES)) or Path("DEFAULT_FASTDDS_PROFILES.xml").exists()
+    """Make the first node inside, after `rclpy.init`. A profile of the user's own stands."""
+    loaded = Path("/proc/self/maps").read_text(errors="replace")
+    variables = [variable for library, variable in _VARIABLES.items() if library in loaded]
+    is_set = any(map(os.environ.get, _VARIABLES.values()))
+    is_set |= any(Path().glob("DEFAULT_FAST*_PROFILES.xml"))
     room_bytes = MAX_SHARE * shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else 0
     if is_set or room_bytes < SMALLEST_BYTES:
         yield
@@ -69,9 +76,9 @@ def roomy_transport(sent_bytes_per_s: float = 0) -> Iterator[None]:
     with tempfile.NamedTemporaryFile("w", suffix=".xml", dir=SHARED_MEMORY) as profile:
         profile.write(text)
         profile.flush()
-        os.environ.update(dict.fromkeys(_VARIABLES, profile.name))
+        os.environ.update(dict.fromkeys(variables, profile.name))
         try:
             yield
         finally:
-            for name in _VARIABLES:
+            for name in variables:
                 del os.environ[name]
