@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from rigsync.fleet import report_output as output
@@ -29,15 +30,17 @@ def report(
     """On the episodes of a refreshed catalog that fit every filter."""
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
     program, filtered = catalog.program, where_sql(where)
-    frame = Frame.read(catalog, *filtered)
+    with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
+        camera_days = pool.submit(seats.camera_days, catalog, *filtered)
+        frame = Frame.read(catalog, *filtered)
     quotas = [output.quota_row(frame, each, today) for each in program.quotas] if program else []
     tables = {name: list(output.output_by(frame, name, quotas)) for name in DIMENSIONS}
     tables |= {
         "reasons": list(output.reasons(frame)),
         "quotas": quotas,
         "lengths": list(people.lengths(frame)),
-        "camera_days": seats.camera_days(catalog, *filtered),
-        "flags": seats.flags(catalog, *filtered),
+        "camera_days": camera_days.result(),
+        "flags": seats.flags(frame),
     }
     tables["cameras"] = list(seats.cameras(tables["camera_days"]))
     tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(catalog)

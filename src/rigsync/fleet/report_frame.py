@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,16 +39,21 @@ _FATE = f"""CASE
     WHEN bars != '[]' THEN 'program: ' || json_extract(bars, '$[0]')
     WHEN standing IN ('passed', 'repaired') THEN '{USABLE}'
     ELSE '{PENDING}' END"""
-_NUMBERS = {
+_OWN_NUMBERS = {
     "raw_s": "coalesce(duration_s, 0)",
     "kept_s": "coalesce(kept_s, 0)",
-    "limit_s": "time_limit_s",
     "size_bytes": "size_bytes",
     "delay_s": "(ingested_ns - stop_ns) / 1e9",
+}
+_OWN_LABELS = {"operator": DIMENSIONS["operator"], "day": DIMENSIONS["day"], "flags": "flags"}
+_SHARED_NUMBERS = {
+    "limit_s": "time_limit_s",
     "awaits_review": "standing IS 'needs_review' AND NOT discarded",
     "is_unchecked": "standing IS NULL AND NOT discarded",
     "is_attempt": "NOT discarded AND tags = '[]' AND outcome != 'interrupted' AND duration_s > 0",
 }
+_SHARED_LABELS = {name: sql for name, sql in DIMENSIONS.items() if name not in _OWN_LABELS}
+_SHARED_LABELS |= {"fate": _FATE, "claims": "claims"}
 
 
 class Labels(NamedTuple):
@@ -57,11 +63,14 @@ class Labels(NamedTuple):
     codes: Indices
 
     @classmethod
-    def of(cls, values: Sequence[str], renamed: dict[str, str] | None = None) -> Labels:
-        meant = {value: (renamed or {}).get(value, value) for value in set(values)}
-        places = {name: place for place, name in enumerate(sorted(set(meant.values())))}
-        codes = {value: places[name] for value, name in meant.items()}
-        return cls(list(places), np.fromiter(map(codes.__getitem__, values), np.intp, len(values)))
+    def of(cls, values: Sequence[str]) -> Labels:
+        places = {name: place for place, name in enumerate(sorted(set(values)))}
+        return cls(list(places), np.fromiter(map(places.__getitem__, values), np.intp, len(values)))
+
+    def renamed(self, names: Sequence[str]) -> Labels:
+        """With one of `names` for each of its own. Those that become equal are merged."""
+        merged = Labels.of(names)
+        return Labels(merged.names, merged.codes[self.codes])
 
     def being(self, *names: str) -> Mask:
         return np.array([name in names for name in self.names], bool)[self.codes]
@@ -87,23 +96,29 @@ class Frame:
 
     @classmethod
     def read(cls, catalog: Catalog, condition: str, parameters: Sequence[Any]) -> Frame:
-        """One scan and NumPy take a fraction of the time of a GROUP BY for each dimension."""
-        wanted = {**DIMENSIONS, "fate": _FATE, **_NUMBERS, "chosen": condition}
+        """One scan and NumPy take a fraction of the time of a GROUP BY for each dimension.
+
+        Each value that is fetched costs too, so those that many episodes share come as one.
+        """
+        shared = {**_SHARED_LABELS, **_SHARED_NUMBERS, "chosen": condition}
+        wanted = {**_OWN_LABELS, **_OWN_NUMBERS, "kind": f"json_array({','.join(shared.values())})"}
         with catalog.connect() as db:
             db.row_factory = None
             query = f"SELECT {', '.join(wanted.values())} FROM episodes"
-            rows = db.execute(query, parameters).fetchall()
-        table = np.array(rows, object).reshape(-1, len(wanted))
-        columns = dict(zip(wanted, table.T, strict=True))
+            own = _columns(wanted, db.execute(query, parameters).fetchall())
+        kinds = Labels.of(own["kind"].tolist())
+        of_kind = _columns(shared, list(map(json.loads, kinds.names)))
+        labels = {name: Labels.of(own[name].tolist()) for name in _OWN_LABELS}
+        labels |= {name: kinds.renamed(of_kind[name].tolist()) for name in _SHARED_LABELS}
+        numbers = {name: own[name].astype(float) for name in _OWN_NUMBERS}
+        numbers |= {name: of_kind[name].astype(float)[kinds.codes] for name in _SHARED_NUMBERS}
         tasks = catalog.program.tasks if catalog.program else {}
-        renamed = {"task": {task.instruction: name for name, task in tasks.items()}}
-        labels = {n: Labels.of(columns[n].tolist(), renamed.get(n)) for n in (*DIMENSIONS, "fate")}
-        fate = labels.pop("fate")
-        numbers = {name: columns[name].astype(np.float64) for name in _NUMBERS}
+        ids = {task.instruction: name for name, task in tasks.items()}
+        labels["task"] = labels["task"].renamed([ids.get(n, n) for n in labels["task"].names])
         for name, task in tasks.items():
             is_open = labels["task"].being(name) & np.isnan(numbers["limit_s"])
             numbers["limit_s"][is_open] = task.checks.time_limit_s or np.nan
-        chosen = np.flatnonzero(columns["chosen"] == 1)
+        fate, chosen = labels.pop("fate"), np.flatnonzero((of_kind["chosen"] == 1)[kinds.codes])
         return cls(labels, numbers, fate, fate.being(USABLE), fate.being(PENDING), chosen)
 
     def hours(self, name: str, among: Indices) -> float:
@@ -115,3 +130,7 @@ class Frame:
 
 def share(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+def _columns(names: Collection[str], rows: list[Any]) -> dict[str, NDArray[Any]]:
+    return dict(zip(names, np.array(rows, object).reshape(-1, len(names)).T, strict=True))

@@ -8,8 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.report_frame import DIMENSIONS
+from rigsync.fleet.report_frame import DIMENSIONS, Frame
 from rigsync.fleet.report_table import Alert, Row
 from rigsync.spec.program_rules import Flag, shared_flags
 from rigsync.spec.vocabulary import UNKNOWN
@@ -50,21 +52,19 @@ def camera_alerts(series: list[Row]) -> Iterator[Alert]:
             yield Alert("camera", f"{row['rig']} {row['camera']}", message)
 
 
-def flags(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> list[Row]:
+def flags(frame: Frame) -> list[Row]:
     """Those of single episodes, and those that it takes two seats to raise."""
-    query = f"""
-        SELECT flags, claims, {DIMENSIONS["rig"]}, sum(({condition}) IS 1) FROM episodes
-        WHERE flags != '[]' OR claims != '[]' GROUP BY 1, 2, 3"""
-    rows = catalog.query(query, parameters)
+    own, claimed, rigs = (frame.labels[name] for name in ("flags", "claims", "rig"))
     seats: dict[str, set[str]] = defaultdict(set)
-    for _, claims, seat, _ in rows:
+    for claims, among in claimed.groups(np.arange(len(rigs.codes))):
         for claim in json.loads(claims):
-            seats[claim].add(seat)
+            seats[claim].update(rigs.names[code] for code in np.unique(rigs.codes[among]))
     counts: Counter[Flag] = Counter()
-    for own, claims, _, count in rows:
+    for claims, of_claims in claimed.groups(frame.chosen):
         shared = shared_flags({claim: seats[claim] for claim in json.loads(claims)})
-        counts.update(dict.fromkeys([*map(Flag._make, json.loads(own)), *shared], count))
-    ranked = sorted((-count, flag) for flag, count in counts.items() if count)
+        for text, among in own.groups(of_claims):
+            counts.update(dict.fromkeys([*map(Flag._make, json.loads(text)), *shared], len(among)))
+    ranked = sorted((-count, flag) for flag, count in counts.items())
     return [{"flag": flag.code, "episodes": -n, "message": flag.message} for n, flag in ranked]
 
 
