@@ -52,7 +52,7 @@ def picture_bytes_per_s(rig_file: RigFile, stream_name: str) -> float:
     total = 0.0
     for name, options in device.options.items() if device else ():
         if (stream := rig_file.rig.streams[name]).is_picture:
-            pixels = getattr(options, "width", 640) * getattr(options, "height", 480)
+            pixels = (getattr(options, "width", 0) or 640) * (getattr(options, "height", 0) or 480)
             pixel_bytes = 0.5 if getattr(options, "encoding", "") == "jpeg" else 3
             total += pixels * pixel_bytes * (stream.rate_hz or 30)
     return total
