@@ -120,7 +120,7 @@ def preflight(ros_domain, monkeypatch):
     def run(path):
         ran = rigsync("preflight", "--rig", path, "--json")
         assert ran.json["fit"] == (ran.code == 0)
-        checks = ran.json["checks"]
+        checks = ran.json["checks"][::-1]  # The first counts: a busy host adds warnings of losses.
         return ran.code, {(c["subject"], c["check"]): (c["result"], c["message"]) for c in checks}
 
     return run
