@@ -11,6 +11,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +20,11 @@ from rigsync.live.segments import SHARED_MEMORY
 from rigsync.spec.rig_file import RigFile
 
 STALL_S = 3
-PORT_PACKETS = 32768
+# Only for the recorder: a sender makes a dead reader's port anew for each packet, at its own size.
+RECORDER_PACKETS, USUAL_PACKETS = 32768, 512
+# A restarted recorder would inherit such a port, or senders would go on filling its old one. So
+# each start listens at another odd offset, within the 250 ports of its domain.
+RECORDER_OFFSETS, USUAL_OFFSET = range(111, 183, 2), 11
 SMALLEST_BYTES = 4 << 20
 # The segment is filled when it is made, and Linux kills a process that overfills /dev/shm.
 MAX_SHARE = 0.1
@@ -40,7 +45,10 @@ _PROFILE = """\
     <healthy_check_timeout_ms>{stall_ms}</healthy_check_timeout_ms>
   </transport_descriptor></transport_descriptors>
   <participant profile_name="rigsync" is_default_profile="true">
-    <rtps><userTransports><transport_id>rigsync</transport_id></userTransports></rtps>
+    <rtps>
+      <port><offsetd3>{port_offset}</offsetd3></port>
+      <userTransports><transport_id>rigsync</transport_id></userTransports>
+    </rtps>
   </participant>
 </profiles>
 """
@@ -59,7 +67,7 @@ def picture_bytes_per_s(rig_file: RigFile, stream_name: str) -> float:
 
 
 @contextlib.contextmanager
-def roomy_transport(sent_bytes_per_s: float = 0) -> Iterator[None]:
+def roomy_transport(sent_bytes_per_s: float = 0, *, records: bool = False) -> Iterator[None]:
     """Make the first node inside, after `rclpy.init`. A profile of the user's own stands."""
     loaded = Path("/proc/self/maps").read_text(errors="replace")
     variables = [variable for library, variable in _VARIABLES.items() if library in loaded]
@@ -70,8 +78,12 @@ def roomy_transport(sent_bytes_per_s: float = 0) -> Iterator[None]:
         yield
         return
     segment_bytes = int(min(SMALLEST_BYTES + STALL_S * sent_bytes_per_s, room_bytes, 1 << 30))
+    offset = RECORDER_OFFSETS[int(time.monotonic()) % len(RECORDER_OFFSETS)]
     text = _PROFILE.format(
-        segment_bytes=segment_bytes, packets=PORT_PACKETS, stall_ms=STALL_S * 1000
+        segment_bytes=segment_bytes,
+        packets=RECORDER_PACKETS if records else USUAL_PACKETS,
+        stall_ms=1000 * (STALL_S if records else 1),
+        port_offset=offset if records else USUAL_OFFSET,
     )
     with tempfile.NamedTemporaryFile("w", suffix=".xml", dir=SHARED_MEMORY) as profile:
         profile.write(text)
