@@ -1,11 +1,14 @@
 """The review page in headless Chromium: a 60 s episode, and a list of 100,000."""
 
 import contextlib
+import os
 import re
 import shutil
 import statistics
 import subprocess
 import time
+from collections import defaultdict
+from pathlib import Path
 from types import SimpleNamespace
 
 from inputs import judge_bag
@@ -50,12 +53,14 @@ def _episode(page, folder, sidecars):
             page.wait_for_selector("#history li", timeout=120_000)
             if run == RUNS - 1:
                 page.evaluate(COUNT_STEPS)
+                cpu_s = _cpu_s()
                 page.keyboard.press(" ")
                 time.sleep(PLAY_S)
-                rate = page.evaluate("window.shown") / PLAY_S
+                shown, cpu_s = page.evaluate("window.shown"), _cpu_s() - cpu_s
             page.goto("about:blank")
     yield _row("Review: from the address to the pictures and plots of a 60 s episode", took_s)
-    yield Row("Review: steps shown in play, two VGA cameras at 30 fps", f"{rate:.1f} a second")
+    ours = f"{shown / PLAY_S:.1f} a second ({1000 * cpu_s / shown:.0f} ms CPU each)"
+    yield Row("Review: steps shown in play, two VGA cameras at 30 fps", ours)
 
 
 def _list(page):
@@ -83,15 +88,33 @@ def _list(page):
 
 
 def _load_s(page, url, selector):
-    began_s = time.perf_counter()
+    """The time that passed, and the CPU time of server and browser together."""
+    began_s, cpu_s = time.perf_counter(), _cpu_s()
     page.goto(url, wait_until="commit")
     page.wait_for_function("(it) => document.querySelector(it)?.checkVisibility()", arg=selector)
-    return time.perf_counter() - began_s
+    return time.perf_counter() - began_s, _cpu_s() - cpu_s
+
+
+def _cpu_s():
+    """Of this process and all under it."""
+    children, ticks = defaultdict(list), {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = stat.read_text().rpartition(")")[2].split()
+            children[fields[1]].append(stat.parent.name)
+            ticks[stat.parent.name] = sum(map(int, fields[11:15]))
+    family = [str(os.getpid())]
+    for pid in family:
+        family += children[pid]
+    return sum(ticks[pid] for pid in family) / os.sysconf("SC_CLK_TCK")
 
 
 def _row(case, took_s):
-    ours = f"median {statistics.median(took_s):.2f} s, worst {max(took_s):.2f} s"
-    return Row(case, ours, target=f"< {TARGET_S:g} s", met=max(took_s) < TARGET_S)
+    wall, cpu = (
+        f"{statistics.median(s):.2f} s, worst {max(s):.2f} s" for s in zip(*took_s, strict=True)
+    )
+    is_met = max(took_s)[0] < TARGET_S
+    return Row(case, f"{wall} (CPU {cpu})", target=f"< {TARGET_S:g} s", met=is_met)
 
 
 @contextlib.contextmanager

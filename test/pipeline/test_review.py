@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -126,6 +127,16 @@ def test_each_reviewer_judges_a_golden_episode_blind(data):
     assert (bag.record.outcome, bag.record.tags) == ("success", ())
     assert review_of(data).view("e3-clean", "reviewer-b").summary.why == "the answer"
     assert queue(review_of(data, golden=["e3-clean"]), "reviewer-c") == ["e1-spike", "e3-clean"]
+
+
+def test_the_first_format_of_reviewers_entries_still_opens(data):
+    sample = Path(__file__).parents[1] / "samples/review-v1/entries.jsonl"
+    with bags(data)["e1-spike"].sidecar.open("a") as sidecar:
+        sidecar.write(sample.read_text())
+    real = review_of(data).view("e1-spike", "reviewer-b")
+    assert (real.summary.standing, real.record.trim_s) == ("repaired", (None, 1.1))
+    blind = review_of(data, golden=["e1-spike"]).view("e1-spike", "reviewer-b")
+    assert (blind.summary.standing, blind.record.outcome) == ("excluded", "failure")
 
 
 def test_the_rules_run_again_on_what_a_trim_keeps(data, wait_until):

@@ -16,6 +16,7 @@ from rigsync.pipeline.check import basis_of
 from rigsync.pipeline.takes import Reading, Take, planned_takes
 from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UsageError
+from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
 Entry = dict[str, Any]
@@ -96,6 +97,9 @@ class Library(Protocol):
     def open(self, episode_id: str) -> Take:
         """With every correction so far, and with no message read yet."""
 
+    def record(self, episode_id: str) -> EpisodeRecord:
+        """The record that `open` would give, without fetching a bag."""
+
     def entries(self, episode_id: str) -> list[Entry]:
         """Its sidecar's entries, oldest first."""
 
@@ -144,6 +148,9 @@ class FolderLibrary:
 
     def open(self, episode_id: str) -> Take:
         return planned_takes(self._bag(self._find(episode_id)[0]), self._reading)[0]
+
+    def record(self, episode_id: str) -> EpisodeRecord:
+        return self.open(episode_id).record
 
     def entries(self, episode_id: str) -> list[Entry]:
         return self._entries(episode_id, self._find(episode_id)[1])

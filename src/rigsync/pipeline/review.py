@@ -40,7 +40,7 @@ class Filter(Model):
 
 
 def state_of(summary: Summary) -> str:
-    return "unreadable" if summary.problem else str(summary.standing or "unchecked")
+    return "unreadable" if summary.problem else summary.standing or "unchecked"
 
 
 class View(NamedTuple):
@@ -139,7 +139,7 @@ class Review:
         """`tags` adds or removes those named, and keeps the episode's others."""
         view = self.view(episode_id, reviewer)
         # Checking a trim reads the bag, which others need not wait for.
-        found = differences(view.take, view.record, changes, tags)
+        found = differences(self.library, view.record, changes, tags)
         with self._writing:
             self._entries(episode_id, reviewer, view.revision if seen is None else seen)
             if found:
@@ -158,8 +158,7 @@ class Review:
         """
         planned = {}
         for episode_id in episode_ids:
-            take = self.library.open(episode_id)
-            if found := differences(take, take.record, changes, tags):
+            if found := differences(self.library, self.library.record(episode_id), changes, tags):
                 planned[episode_id] = found
         for done, (episode_id, found) in enumerate(planned.items()):
             try:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rigsync.pipeline.episodes import MIN_STEPS
+from rigsync.pipeline.library import Library
 from rigsync.pipeline.playback import playable
 from rigsync.pipeline.takes import Take
 from rigsync.spec.errors import UsageError
@@ -39,7 +40,10 @@ CORRECTABLE = (
 
 
 def differences(
-    take: Take, old: EpisodeRecord, changes: Mapping[str, Any], tags: Mapping[Tag, bool] | None
+    library: Library,
+    old: EpisodeRecord,
+    changes: Mapping[str, Any],
+    tags: Mapping[Tag, bool] | None,
 ) -> dict[str, Any]:
     """The changes that change something, checked, and spelt as a record spells them."""
     for key in changes.keys() - set(CORRECTABLE):
@@ -61,7 +65,7 @@ def differences(
     if new.recorded_on != old.recorded_on and old.start_ns is not None:
         raise UsageError(f"The date of {old.episode_id} was recorded", "Leave it as it is.")
     if new.trim_s != old.trim_s and new.trim_s != (None, None):
-        _check_trim(take, new)
+        _check_trim(library.open(old.episode_id), new)
     before, after = (each.model_dump(mode="json", include=set(CORRECTABLE)) for each in (old, new))
     return {key: value for key, value in after.items() if value != before[key]}
 
