@@ -39,6 +39,7 @@ def review(scratch):
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.set_default_timeout(120_000)
         page.add_init_script("localStorage.setItem('rigsync-reviewer', 'bench')")
         yield from _episode(page, judge_bag(scratch, 60), scratch / "sidecars")
         yield from _list(page)
@@ -50,7 +51,7 @@ def _episode(page, folder, sidecars):
     for run in range(RUNS):
         with _serve(folder / "bag", "--rig", folder / "rig.yaml", "--sidecars", sidecars) as url:
             took_s.append(_load_s(page, url, "#stage"))
-            page.wait_for_selector("#history li", timeout=120_000)
+            page.wait_for_selector("#history li")
             if run == RUNS - 1:
                 page.evaluate(COUNT_STEPS)
                 cpu_s = _cpu_s()
