@@ -3,24 +3,41 @@
 import contextlib
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import plain_bags
 from plain_bags import PROGRAM, damage, files_in, judge_locally, plain_bag
 from rigsync.cli.app import main
 from rigsync.fleet import ingest as ingest_module
-from rigsync.fleet import objects
+from rigsync.fleet import objects, uploads
 from rigsync.fleet.catalog import Catalog
 from rigsync.fleet.ingest import Ingest
 from rigsync.fleet.objects import StoreError
 from rigsync.fleet.programs import program_versions
 from rigsync.fleet.store import Store
+from rigsync.spec.rig_file import RigFile
 
 BIG = 20 << 20  # three parts of an S3 upload
+DYING_CLIENT = """
+import os, signal, sys
+from rigsync.cli.app import main
+from rigsync.fleet.ingest import Throttle
+
+def die_halfway(_, size, moved=[]):
+    moved.append(size)
+    if sum(moved) > 10 << 20:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Throttle.__call__ = die_halfway
+main(["ingest", *sys.argv[1:], "--max-mbit-s", "1"])
+"""
 
 
 @pytest.fixture
@@ -67,22 +84,6 @@ def states(told):
     return told[0], [episode["state"] for episode in told[1]["episodes"]]
 
 
-def is_uploading(store, request):
-    """Whether a part of a big file has reached the store."""
-    if store.is_folder:
-        with contextlib.suppress(FileNotFoundError):
-            return any(p.stat().st_size > 1 << 20 for p in Path(store.name).rglob("*.partial"))
-        return False
-    files, prefix = request.getfixturevalue("s3_server").files, store.name.rpartition("/")[2]
-    return any(
-        files.call_s3("list_parts", Bucket="rigs", Key=u["Key"], UploadId=u["UploadId"]).get(
-            "Parts"
-        )
-        for u in files.list_multipart_uploads("rigs")
-        if u["Key"].lstrip("/").startswith(prefix)
-    )
-
-
 def test_finished_episodes_arrive_once(store, data, ingest, tmp_path):
     bag = plain_bag(data, 1)
     plain_bag(data, 2, finish=False)
@@ -102,6 +103,16 @@ def test_a_bad_bag_fails_alone(folder_store, data, ingest, tmp_path):
     assert changed.exists() and folder_store.names("episodes") == ["e2"]
     namesake = plain_bag(tmp_path / "elsewhere", 2, size=7)
     assert "another recording" in ingest(namesake, folder_store)[1]["episodes"][0]["problem"]
+
+
+def test_a_cameras_password_is_only_in_its_bag(folder_store, data, ingest, monkeypatch):
+    driver = "driver: {type: opencv, source: 'rtsp://me:hunter2@127.0.0.1/a?key=hunter2'}, mount"
+    monkeypatch.setattr(plain_bags, "RIG", RigFile(plain_bags.RIG.text.replace("mount", driver)))
+    plain_bag(data, 1)
+    ingest(data, folder_store)
+    stored = files_in(Path(folder_store.name))
+    assert [key for key in stored if b"hunter2" in stored[key]] == ["episodes/e1/bag-1/e1.mcap"]
+    assert Catalog(folder_store).refresh().ids() == ["e1"]
 
 
 def test_a_wrong_call_makes_no_store(data, ingest, tmp_path):
@@ -124,9 +135,9 @@ def test_a_corrupted_object_is_repaired_beside_itself(store, data, ingest, tmp_p
 
 
 def test_a_store_that_garbles_gets_no_episode(folder_store, data, ingest, monkeypatch):
-    bag, pieces = plain_bag(data, 1), objects._pieces
+    bag, pieces = plain_bag(data, 1), uploads.pieces
     with monkeypatch.context() as patch:
-        patch.setattr(objects, "_pieces", lambda *a: (p[::-1] for p in pieces(*a)))
+        patch.setattr(uploads, "pieces", lambda *a: (p[::-1] for p in pieces(*a)))
         code, told = ingest(data, folder_store, "--prune-after-days", 0)
     assert code == 1 and "reads back wrong" in told["episodes"][0]["problem"]
     assert bag.exists() and Catalog(folder_store).refresh().ids() == []
@@ -190,11 +201,14 @@ def test_each_version_of_the_program_is_kept(folder_store, data, ingest, tmp_pat
 
 
 @pytest.mark.slow
-def test_watching_follows_episodes_and_verdicts(folder_store, data, start, wait_until):
+def test_watching_outlasts_an_outage_and_follows_verdicts(folder_store, data, start, wait_until):
     watcher, catalog = start(data, folder_store, "--watch"), Catalog(folder_store)
     assert "until Ctrl-C" in watcher.stdout.readline()
+    away = Path(folder_store.name).rename(data.parent / "away")
     bag = plain_bag(data, 1)
-    wait_until(lambda: catalog.refresh().ids(), 90)
+    assert any("is gone. Trying again" in line for line in watcher.stdout)
+    away.rename(folder_store.name)
+    wait_until(lambda: catalog.refresh().ids(), 180)
     judge_locally(bag, "e1", "excluded")
     wait_until(lambda: catalog.refresh().ids(["standing=excluded"]), 90)
     watcher.terminate()
@@ -202,33 +216,41 @@ def test_watching_follows_episodes_and_verdicts(folder_store, data, start, wait_
 
 
 @pytest.mark.slow
-def test_a_killed_client_shows_nothing_and_goes_on(store, data, start, ingest, wait_until, request):
+def test_a_killed_client_shows_nothing_and_goes_on(store, data, ingest, monkeypatch):
     plain_bag(data, 1)
-    bag = plain_bag(data, 2, size=BIG)
-    client = start(data, store, "--max-mbit-s", 60 if not store.is_folder else 20)
-    wait_until(lambda: is_uploading(store, request), 90)
-    client.kill()
-    client.wait()
+    bag, moved = plain_bag(data, 2, size=BIG), []
+    client = subprocess.run([sys.executable, "-c", DYING_CLIENT, data, store.name], check=False)
+    assert client.returncode == -signal.SIGKILL
     assert Catalog(store).refresh().ids() == ["e1"]
-    assert states(ingest(data, store)) == (0, ["present", "sent"])
+    monkeypatch.setattr(ingest_module.Throttle, "__call__", lambda _, size: moved.append(size))
+    assert states(ingest(data, store, "--max-mbit-s", 1)) == (0, ["present", "sent"])
+    assert BIG < sum(moved) < 1.7 * BIG  # All was read back, and not all sent again.
     assert files_in(store.fetch("e2", data.parent / "back")) == files_in(bag)
 
 
 @pytest.mark.slow
-def test_an_upload_outlasts_a_killed_server(s3_server, s3_url, data, start, wait_until, request):
-    bag, store = plain_bag(data, 1, size=BIG), Store(s3_url, patience_s=0)
-    client = start(data, s3_url, "--max-mbit-s", 80, "--watch")
-    wait_until(lambda: is_uploading(store, request), 90)
-    s3_server.kill()
-    try:
-        with pytest.raises(StoreError):
-            store.names("episodes")
-    finally:
-        s3_server.start()
-    catalog = Catalog(store := Store(s3_url, patience_s=60))
-    assert catalog.refresh().ids() == []
-    wait_until(lambda: catalog.refresh().ids(), 180)
-    assert client.poll() is None
+def test_an_upload_outlasts_a_killed_server(s3_server, s3_url, data, monkeypatch):
+    bag, store = plain_bag(data, 1, size=BIG), Store(s3_url, patience_s=600).create()
+    moved, events = [], []
+
+    def kill_before_the_second_part(_, size):
+        moved.append(size)
+        if len(moved) == 2:
+            s3_server.kill()
+            events.append("killed")
+
+    def restart_during_the_first_wait(wait_s):
+        if events == ["killed"]:
+            events.append("restarted")
+            s3_server.start()
+            assert Catalog(store).refresh().ids() == []
+        time.sleep(wait_s)
+
+    monkeypatch.setattr(ingest_module.Throttle, "__call__", kill_before_the_second_part)
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=restart_during_the_first_wait)
+    monkeypatch.setattr(objects, "time", clock)
+    assert [result.state for result in Ingest(data, store, bytes_per_s=1).run()] == ["sent"]
+    assert events == ["killed", "restarted"]
     assert files_in(store.fetch("e1", data.parent / "back")) == files_in(bag)
 
 

@@ -17,6 +17,7 @@ from rigsync.bags.finding import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.fleet.objects import StoreError
 from rigsync.fleet.programs import newest_program, register_claims
+from rigsync.fleet.secrets import without_logins
 from rigsync.fleet.store import STORE_NAME, Store, Stored, StoredFile
 from rigsync.pipeline.library import UnknownEpisodeError
 from rigsync.spec.errors import DataError, UsageError
@@ -137,7 +138,11 @@ class Ingest:
                 name: StoredFile(sha256=sha256, bytes=(bag.path / name).stat().st_size)
                 for name, sha256 in record.checksums.items()
             }
-            marker = {"record": record.model_dump(mode="json"), "rig": bag.rig_text, "files": files}
+            marker = {
+                "record": record.model_dump(mode="json"),
+                "rig": without_logins(bag.rig_text or ""),
+                "files": files,
+            }
             if self._store.publish(episode_id, entries=entries, **marker):
                 return Result(bag.path, "sent", episode_id, sent_bytes)
             stored, sent_bytes = self._stored(record), 0
@@ -167,7 +172,7 @@ class Ingest:
         sent = 0
         for number in itertools.count(1):
             key = f"episodes/{record.episode_id}/bag-{number}/{name}"
-            sent += store.put(key, file, self._pace)
+            sent += store.put(key, file, self._pace, resume=True)
             if store.sha256(key, pace=self._pace) == sha256:
                 break
             if sent == _COPIES_A_RUN:

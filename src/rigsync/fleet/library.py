@@ -22,6 +22,7 @@ from rigsync.spec.record import EpisodeRecord
 
 CACHE_BYTES = 20 * 10**9
 _REFRESH_S = 2.0
+_AWAY_S = 30.0
 _IN_USE_S = 600.0
 
 
@@ -39,11 +40,10 @@ class StoreLibrary:
     def summaries(self) -> list[Summary]:
         if time.monotonic() >= self._next_refresh_s:
             is_first = not self._next_refresh_s
-            # While one thread asks the store, or the store is away, the others get what is known.
+            # While one thread asks the store, the others get what is known.
             if self._refreshing.acquire(blocking=is_first):
                 try:
-                    with contextlib.suppress(*[] if is_first else [StoreError]):
-                        self._refresh()
+                    self._refresh()
                 finally:
                     self._refreshing.release()
         return list(self._summaries.values())
@@ -73,7 +73,13 @@ class StoreLibrary:
             self._refresh()
 
     def _refresh(self) -> None:
-        self.catalog.refresh()
+        try:
+            self.catalog.refresh()
+        except StoreError:
+            if not self._next_refresh_s:
+                raise
+            self._next_refresh_s = time.monotonic() + _AWAY_S  # The list stays as it was.
+            return
         changed = self.catalog.query("SELECT * FROM episodes WHERE revision > ?", [self._revision])
         self._revision = max((row["revision"] for row in changed), default=self._revision)
         fresh = {name: Summary(name, problem=why) for name, why in self.catalog.problems().items()}

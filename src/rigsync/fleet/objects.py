@@ -5,26 +5,20 @@ from __future__ import annotations
 import contextlib
 import errno
 import hashlib
-import os
 import random
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rigsync.bags.writer import sync_folder
 from rigsync.fleet.secrets import public_url, without_secrets
+from rigsync.fleet.uploads import BLOCK_BYTES, Pace, block_bytes, pieces, put_file, put_in_parts
 from rigsync.spec.errors import DataError, RigsyncError, UsageError
 
 T = TypeVar("T")
-# Told the size of each piece before it is moved. It may sleep.
-Pace = Callable[[int], None]
 
-_PIECE_BYTES = 1 << 18
-_BLOCK_BYTES = 8 << 20
-_MAX_BLOCKS = 9000  # S3 takes 10,000 to an object.
 _FIRST_WAIT_S, _MAX_WAIT_S = 0.25, 30.0
 _LASTING = {
     errno.EINVAL,
@@ -63,10 +57,15 @@ class Objects:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_place"}
 
-    def put(self, key: str, content: bytes | Path, pace: Pace | None = None) -> bool:
-        """Write bytes or a file. False if the key is taken: then nothing has changed."""
+    def put(
+        self, key: str, content: bytes | Path, pace: Pace | None = None, resume: bool = False
+    ) -> bool:
+        """Write bytes or a file. False if the key is taken: then nothing has changed.
+
+        `resume` is for a key that only ever gets this content, and that the caller verifies.
+        """
         try:
-            self._trying(f"write {key}", partial(self._put, key, content, pace))
+            self._trying(f"write {key}", partial(self._put, key, content, pace, resume))
         except FileExistsError:
             return False
         return True
@@ -97,8 +96,8 @@ class Objects:
         digest, path = hashlib.sha256(), self._path(key)
         size = self._reading(key, partial(self._fs.info, path))["size"]
         with copy_to.open("wb") if copy_to else contextlib.nullcontext() as file:
-            for start in range(0, size, _BLOCK_BYTES):
-                end = min(start + _BLOCK_BYTES, size)
+            for start in range(0, size, BLOCK_BYTES):
+                end = min(start + BLOCK_BYTES, size)
                 if pace:
                     pace(end - start)
                 block = self._reading(key, partial(self._fs.cat_file, path, start=start, end=end))
@@ -136,43 +135,49 @@ class Objects:
             raise UsageError(f"'{key}' cannot name anything in a store", "Use a plain name.")
         return f"{self._place[1]}/{key}".rstrip("/")
 
-    def _put(self, key: str, content: bytes | Path, pace: Pace | None) -> None:
+    def _put(self, key: str, content: bytes | Path, pace: Pace | None, resume: bool) -> None:
         path = self._path(key)
         if self.exists(key):  # Not every server honours a conditional write.
             raise FileExistsError(key)
-        folder = path.rpartition("/")[0]
-        hidden = f"{folder}/.{uuid.uuid4().hex}.partial"
-        if self.is_folder:
-            _put_file(Path(path), Path(hidden), _pieces(content, pace))
-        elif not self._fs.async_impl:  # SFTP, SMB and the like show a file while it grows.
-            self._fs.makedirs(folder, exist_ok=True)
-            with self._fs.open(hidden, "wb") as file:
-                for piece in _pieces(content, pace):
-                    file.write(piece)
-            if self.exists(key):
-                self._fs.rm_file(hidden)
-                raise FileExistsError(key)
-            self._fs.mv(hidden, path)
-        else:
-            self._put_object(key, content, pace)
-
-    def _put_object(self, key: str, content: bytes | Path, pace: Pace | None) -> None:
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
-        block_bytes = max(_BLOCK_BYTES, size // _MAX_BLOCKS)
-        mode = "xb" if {"s3", "gcs"} & set(self._fs.protocol) else "wb"
-        file = self._fs.open(self._path(key), mode, block_size=block_bytes)
         try:
-            for piece in _pieces(content, pace):
+            if self.is_folder:
+                put_file(Path(path), content, pace, resume)
+            elif "s3" in self._fs.protocol and isinstance(content, Path) and size > BLOCK_BYTES:
+                put_in_parts(self._fs, path, content, pace)
+            elif self._fs.async_impl:
+                self._put_object(path, pieces(content, pace), size)
+            else:
+                self._put_by_renaming(path, pieces(content, pace))
+        except OSError:
+            if self.exists(key):  # Servers differ in how they refuse the loser of a race.
+                raise FileExistsError(key) from None
+            raise
+
+    def _put_object(self, path: str, content: Iterable[bytes], size: int) -> None:
+        mode = "xb" if {"s3", "gcs"} & set(self._fs.protocol) else "wb"
+        file = self._fs.open(path, mode, block_size=block_bytes(size))
+        try:
+            for piece in content:
                 file.write(piece)
             file.close()
-        except BaseException as error:
+        except BaseException:
             file.closed = True  # Closing would publish what has been written so far.
             with contextlib.suppress(Exception):
                 file.discard()
-            # Servers differ in how they refuse the loser of a race.
-            if isinstance(error, OSError) and self.exists(key):
-                raise FileExistsError(key) from None
             raise
+
+    def _put_by_renaming(self, path: str, content: Iterable[bytes]) -> None:
+        """SFTP, SMB and the like show a file while it grows."""
+        folder = path.rpartition("/")[0]
+        self._fs.makedirs(folder, exist_ok=True)
+        with self._fs.open(hidden := f"{folder}/.{uuid.uuid4().hex}.partial", "wb") as file:
+            for piece in content:
+                file.write(piece)
+        if self._fs.exists(path):
+            self._fs.rm_file(hidden)
+            raise FileExistsError(path)
+        self._fs.mv(hidden, path)
 
     def _reading(self, key: str, call: Callable[[], T]) -> T:
         return self._trying(f"read {key}".strip(), call, is_reading=True)
@@ -187,7 +192,7 @@ class Objects:
             except Exception as error:  # Each back end has errors of its own.
                 if is_reading and isinstance(error, FileNotFoundError):
                     remedy = "Restore it, or ingest the episode again."
-                    raise MissingObjectError(self._cause(what, "not found"), remedy) from None
+                    raise MissingObjectError(f"{self} cannot {what}: not found", remedy) from None
                 deadline_s = deadline_s or time.monotonic() + self.patience_s
                 if _is_lasting(error) or time.monotonic() >= deadline_s:
                     raise self._failure(what, error) from None
@@ -210,36 +215,3 @@ def _is_lasting(error: Exception) -> bool:
         or getattr(error, "errno", None) in _LASTING
         or type(error).__name__ in ("NoCredentialsError", "ParamValidationError")
     )
-
-
-def _pieces(content: bytes | Path, pace: Pace | None) -> Iterator[bytes]:
-    if isinstance(content, bytes):
-        yield content
-        return
-    with content.open("rb") as file:
-        while piece := file.read(_PIECE_BYTES):
-            if pace:
-                pace(len(piece))
-            yield piece
-
-
-def _put_file(path: Path, hidden: Path, pieces: Iterable[bytes]) -> None:
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with hidden.open("xb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-            if hasattr(os, "posix_fadvise"):  # So that verifying reads the disk, not the cache.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        try:
-            os.link(hidden, path)  # Unlike a rename, it fails if the name is taken.
-        except OSError:
-            if path.exists():
-                raise FileExistsError(path) from None
-            hidden.rename(path)  # exFAT has no links.
-    finally:
-        hidden.unlink(missing_ok=True)
-    for changed in (path, *new_folders):
-        sync_folder(changed.parent)

@@ -58,7 +58,7 @@ def rows_of(stored: Stored, program: Program | None) -> dict[str, list[Row]]:
     people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
     return {
         "episodes": [_episode(stored, trail) | program_columns(record, program)],
-        "records": [{"record": record.model_dump_json()}],
+        "records": [{"record": record.model_dump_json(exclude_none=True)}],
         "cameras": _cameras(record),
         "measurements": [each._asdict() for each in camera_measurements(record, entries)],
         "judgements": [

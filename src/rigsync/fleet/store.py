@@ -32,7 +32,8 @@ from rigsync.bags.sidecar import (
     now,
     read_entries,
 )
-from rigsync.fleet.objects import MissingObjectError, Objects, Pace
+from rigsync.fleet.objects import MissingObjectError, Objects
+from rigsync.fleet.uploads import Pace
 from rigsync.pipeline.library import Entry, UnknownEpisodeError
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import Id

@@ -1,0 +1,98 @@
+"""The two kinds of write that can go on where a dead process left off: to a folder, and to S3."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rigsync.bags.writer import sync_folder
+
+# Told the size of each piece before it is moved. It may sleep.
+Pace = Callable[[int], None]
+
+BLOCK_BYTES = 8 << 20
+_PIECE_BYTES = 1 << 18
+_MAX_BLOCKS = 9000  # S3 takes 10,000 to an object.
+
+
+def block_bytes(size: int) -> int:
+    return max(BLOCK_BYTES, size // _MAX_BLOCKS)
+
+
+def pieces(content: bytes | Path, pace: Pace | None, start: int = 0) -> Iterator[bytes]:
+    if isinstance(content, bytes):
+        yield content[start:]
+        return
+    with content.open("rb") as file:
+        file.seek(start)
+        while piece := file.read(_PIECE_BYTES):
+            if pace:
+                pace(len(piece))
+            yield piece
+
+
+def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool) -> None:
+    """With `resume`, what an earlier try has written is trusted, so the caller must verify."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    hidden = path.with_name(f".{path.name if resume else uuid.uuid4().hex}.partial")
+    try:
+        with hidden.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if path.exists():  # This may even be that file, finished during the wait.
+                raise FileExistsError(path)
+            file.writelines(pieces(content, pace, file.seek(0, os.SEEK_END)))
+            file.flush()
+            os.fsync(file.fileno())
+            if hasattr(os, "posix_fadvise"):  # So that verifying reads the disk, not the cache.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            try:
+                os.link(hidden, path)  # Unlike a rename, it fails if the name is taken.
+            except OSError:
+                if path.exists():
+                    raise FileExistsError(path) from None
+                hidden.rename(path)  # exFAT has no links.
+    finally:
+        if path.exists() or not resume:
+            hidden.unlink(missing_ok=True)
+    for changed in (path, *new_folders):
+        sync_folder(changed.parent)
+
+
+def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
+    """A multipart upload through s3fs. Parts that the server has already are not sent again."""
+    bucket, key, _ = s3.split_path(path)
+    upload, known = _unfinished(s3, bucket, key), {}
+    if upload:
+        listed = s3.call_s3("list_parts", **upload).get("Parts", [])
+        known = {part["PartNumber"]: part["ETag"] for part in listed}
+    else:
+        begun = s3.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
+        upload = {"Bucket": bucket, "Key": key, "UploadId": begun["UploadId"]}
+    parts: list[dict[str, Any]] = []
+    with content.open("rb") as file:
+        while block := file.read(block_bytes(os.fstat(file.fileno()).st_size)):
+            number = len(parts) + 1
+            tag = known.get(number, "")
+            if not tag or tag.strip('"') != hashlib.md5(block, usedforsecurity=False).hexdigest():
+                if pace:
+                    pace(len(block))
+                tag = s3.call_s3("upload_part", PartNumber=number, Body=block, **upload)["ETag"]
+            parts.append({"PartNumber": number, "ETag": tag})
+    done = {"MultipartUpload": {"Parts": parts}, "IfNoneMatch": "*"}
+    s3.call_s3("complete_multipart_upload", **done, **upload)
+
+
+def _unfinished(s3: Any, bucket: str, key: str) -> dict[str, str] | None:
+    with contextlib.suppress(PermissionError):  # Without that right, a file starts again.
+        listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
+        for each in listed.get("Uploads", []):
+            if each["Key"] == key:
+                return {"Bucket": bucket, "Key": key, "UploadId": each["UploadId"]}
+    return None
