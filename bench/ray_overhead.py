@@ -20,7 +20,7 @@ from rigsync.spec.rig_file import RigFile
 sys.path.append(str(ROOT / "test"))
 from ray_cluster import ADDRESS, ENVIRONMENT, IN_OWN_NETWORK, Cluster, can_make_network
 
-EPISODES, BAG_S, MARGIN_S = 8, 20, 0.5
+EPISODES, BAG_S, MARGIN_S = 6, 20, 0.5
 HOURS_A_DAY = 120
 
 

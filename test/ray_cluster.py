@@ -19,16 +19,15 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    # For a busy machine.
-    "RAY_raylet_start_wait_time_s": "240",
-    "RAY_agent_register_timeout_ms": "240000",
-    "RAY_worker_register_timeout_seconds": "240",
+    "RAY_worker_register_timeout_seconds": "240",  # For a busy machine.
+    "PYTHONDONTWRITEBYTECODE": "",  # Compiling Ray anew would cost each process seconds.
 }
 # Put before a command. With its own process ids too, so that nothing outlives the command.
 IN_OWN_NETWORK = (
     *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
     *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
 )
+_STARTS = 3
 
 
 def can_make_network():
@@ -52,6 +51,7 @@ class Cluster:
         with self._stack as stack:
             # Not tmp_path, which is too long for a socket's address.
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray")))
+            stack.callback(lambda: [self.kill(number) for number in range(len(self.nodes))])
             head = "--head", "--port=6379", "--include-dashboard=false"
             self._start(*head, f"--temp-dir={self._folder}")
             self._start(f"--address={ADDRESS}")
@@ -78,12 +78,21 @@ class Cluster:
 
     def kill(self, node):
         """As if its host lost power."""
-        for pid in _family(self.nodes[node].pid):
+        for pid in _family(self.nodes[node].pid) if self.nodes[node].poll() is None else ():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         self.nodes[node].wait()
 
     def _start(self, *role):
+        """A node gives up if its agent takes 15 s to start, as it may on a very busy machine."""
+        for _ in range(_STARTS):
+            if (problem := self._try_start(role)) is None:
+                return
+            self.kill(-1)
+            self.nodes.pop()
+        raise RuntimeError(problem)
+
+    def _try_start(self, role):
         number = len(self.nodes)
         log = self._folder / f"node-{number}.log"
         script = 'mount -t tmpfs none "$0" && cd "$0" && exec "$@"'
@@ -97,13 +106,13 @@ class Cluster:
         with log.open("w") as output:
             node = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
         self.nodes.append(node)
-        self._stack.callback(lambda: node.poll() is None and self.kill(number))
         deadline = time.monotonic() + 300
         while "Ray runtime started" not in log.read_text():
             if node.poll() is not None or time.monotonic() > deadline:
                 logs = [log, *self._folder.glob("session_latest/logs/raylet*.err")]
-                raise RuntimeError("\n".join(path.read_text()[-3000:] for path in logs))
+                return "\n".join(path.read_text()[-3000:] for path in logs)
             time.sleep(0.1)
+        return None
 
 
 def _family(pid):

@@ -168,7 +168,21 @@ def test_dropped_fields_are_in_no_file_and_frames_can_still_be_traced(url, forma
 def test_a_task_that_names_what_is_dropped_is_refused(url):
     Store(url).append("oslo-1_a", "record", changes={"instruction": "Hand it to OP-03"})
     assert "Hand it to" in release("make", url, "2.0.0", "--drop", "operator", *ALONE).err
-    assert draft(url, "--drop", "operator", "--reword", "hand it to op-03=Hand it over") == {}
+    reworded = "--drop", "operator", "--reword", "hand it to op-03=Hand it over"
+    release("make", url, "2.0.0", "--where", "episode=oslo-1_a", *reworded, *ALONE)
+    release("convert", url, "2.0.0", "--out", url.parent / "out")
+    told = json.dumps(read_manifest(url.parent / "out/train"))
+    assert "Hand it over" in told and "OP-03" not in told
+
+
+def test_a_stored_session_shares_one_measurement_of_latency(url):
+    session = str(Store(url).episode("oslo-1_a").record.folder.parent)
+    measured = {"session": session, "limit_ms": 10, "streams": {"top": [90, 1, "arm"]}}
+    Store(url).append("oslo-1_a", "latency", **measured)
+    found = rigsync("check", url, "--where", "scene=shelf", *ALONE, "--json").json["episodes"]
+    checks = {each["episode_id"]: [f["check"] for f in each["findings"]] for each in found}
+    assert checks == {"oslo-1_b": [], "oslo-1_c": ["latency"]}
+    assert draft(url) == {"oslo-1_c": "review"}
 
 
 def test_a_store_gives_the_rows_of_its_bags_and_both_can_be_traced(first, tmp_path):

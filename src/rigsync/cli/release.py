@@ -29,7 +29,7 @@ from rigsync.fleet.release import (
 )
 from rigsync.fleet.release_audit import cold_bags, compare, warnings_on, withdrawn_in
 from rigsync.fleet.release_build import build_release, builds_of, verify_datasets, verify_sources
-from rigsync.fleet.release_make import ALLOWABLE, Plan, draft_release
+from rigsync.fleet.release_make import ALLOWABLE, Plan, draft_release, due_ids
 from rigsync.fleet.splits import Group, Splits, parse_shares
 from rigsync.fleet.store import Store
 from rigsync.nodes.bridge import to_rgb
@@ -110,7 +110,8 @@ def make(
         ),
     )
     catalog = catalog_of(url)
-    due = len(catalog.ids([*plan.selection.where, "is_due=true"]))
+    if due := len(due_ids(catalog, plan)):
+        print(f"Episodes to check first: {due}", file=sys.stderr)
     with executor_of(ray, workers, due, paths_of(catalog.store)) as executor:
         release = draft_release(catalog, plan, to_rgb, executor)
     is_saved = bool(release.episodes) and not dry_run

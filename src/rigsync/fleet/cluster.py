@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,9 @@ class Cluster:
 
         ray.shutdown()
 
-    def __call__(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    def __call__(
+        self, function: Callable[[Any], Any], items: Iterable[Any]
+    ) -> Generator[Any, None, None]:
         import ray
 
         task = ray.remote(_run).options(name="rigsync", num_cpus=1, max_retries=RETRIES)

@@ -116,14 +116,16 @@ def convert_stored(
             source = source_of(name, settings)
             jobs.append(_Converting(name, pinned, source, done.get(source)))
         work = partial(_convert, store, settings, program)
-        if scratch is None:
+        if not isinstance(executor, Cluster):
             yield from executor(partial(work, staging), jobs)
             return
-        for result, parcels in executor(partial(_convert_far, work, scratch), jobs):
+        scratch = stack.enter_context(contextlib.closing(Scratch(store)))
+        results = executor(partial(_convert_far, work, scratch), jobs)
+        stack.callback(results.close)  # The tasks end before their scratch goes.
+        for result, parcels in results:
             yield replace(result, parts=[scratch.receive(each, staging) for each in parcels])
 
-    scratch = Scratch(store) if isinstance(executor, Cluster) else None
-    with contextlib.closing(scratch) if scratch else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
         return fill(out, settings.format, prepared, on_result)
 
 
@@ -203,5 +205,11 @@ def _fingerprint(stored: Stored, settings: Settings) -> str:
     rig = reading.rig_file and reading.rig_file.text
     how = rig, reading.changes, reading.task, dict(reading.wordings), reading.times
     choice = reading.marker_topic, sorted(settings.outcomes), sorted(settings.tags)
-    deciding = [entry for entry in stored.entries if entry["kind"] in ("record", "verdict")]
+    # A pass by the rules changes nothing, since converting checks what has no verdict.
+    deciding = [
+        entry
+        for entry in stored.entries
+        if entry["kind"] == "record"
+        or (entry["kind"] == "verdict" and (entry["by"], entry["standing"]) != ("rule", "passed"))
+    ]
     return digest(deciding, how, choice, settings.written)

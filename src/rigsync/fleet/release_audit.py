@@ -78,7 +78,7 @@ def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
 def warnings_on(release: Release, program: Program | None) -> list[str]:
     """What the program has come to say against it."""
     withdrawn = withdrawn_in(release, program).items()
-    found = [f"holds {count} episodes of {who}, now withdrawn" for who, count in withdrawn]
+    found = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
     trained = {each.origin["site_id"] for each in release.episodes if each.split == TRAIN}
     for site in sorted(trained & program.held_out_sites) if program else ():
         found.append(f"trains on site {site}, now held out")

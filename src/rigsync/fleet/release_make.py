@@ -72,8 +72,9 @@ def draft_release(
     parse_name(plan.name)
     refuse_taken(store, plan.name)
     splits = _with_held_out(plan.splits, catalog)
-    due = catalog.ids([*chosen.where, "is_due=true", "discarded=false"])
-    for checked in check_stored(catalog, due, Reading(fallback=fallback), executor):
+    for checked in check_stored(
+        catalog, due_ids(catalog, plan), Reading(fallback=fallback), executor
+    ):
         for finding in checked.rules.findings:
             if finding.check == "unreadable":
                 remedy = f"{finding.remedy} Or add --where episode!={checked.bag}."
@@ -90,7 +91,7 @@ def draft_release(
     left_out = [each for each in judged if isinstance(each, LeftOut)]
     for name, problem in catalog.problems().items():
         left_out.append(LeftOut(episode_id=name, reason="unreadable", detail=problem))
-    before = release_before(store, plan.name)
+    before = _release_before(store, plan.name)
     release = Release(
         name=plan.name,
         made=now(),
@@ -113,7 +114,11 @@ def draft_release(
     return release
 
 
-def release_before(store: Store, name: str) -> Release | None:
+def due_ids(catalog: Catalog, plan: Plan) -> list[str]:
+    return catalog.ids([*plan.selection.where, "is_due=true", "discarded=false"])
+
+
+def _release_before(store: Store, name: str) -> Release | None:
     """The next lower version of the same series."""
     series, version = parse_name(name)
     names = [n for n in release_names(store) if (series, ()) < parse_name(n) < (series, version)]

@@ -57,7 +57,8 @@ class Privacy:
         provenance = {key: whole[key] for key in _PUBLIC_PROVENANCE if key in whole} | {
             "bag": {"name": alias, "sha256": checksums},
             "record": kept,
-            "transforms": [t if not self._holds(t) else "Undisclosed" for t in whole["transforms"]],
+            # Without a task's old wording, which may be why it was reworded.
+            "transforms": [text.partition(" from '")[0] for text in whole["transforms"]],
             "dropped": list(self.fields),
         }
         piece = episode.id.removeprefix(record["episode_id"])
