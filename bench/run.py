@@ -30,6 +30,7 @@ CASES = {
     "catalog": "catalog:catalog",
     "ray": "ray_overhead:overhead",
     "console": "console:console",
+    "review": "review:review",
 }
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
