@@ -198,6 +198,7 @@ def test_so101_from_up_to_dataset(ros_domain, wait_until, tmp_path):
             wait_until(lambda: not refusal(rig) and seat.follower.all("position") == [counts] * 6)
 
         def take():
+            reach(2000)  # Checking the last take may have stalled the servos, which disarms.
             rig.start(instruction="Pick")
             for counts in 2200, 1800, 2000:
                 reach(counts)
