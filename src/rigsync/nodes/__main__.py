@@ -68,7 +68,8 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     try:
         kind = options.name
         name = f"driver_{options.stream}" if options.stream else node_name(kind, rig_file.rig)
-        with roomy_transport(picture_bytes_per_s(rig_file, options.stream)):
+        sent_bytes_per_s = picture_bytes_per_s(rig_file, options.stream)
+        with roomy_transport(sent_bytes_per_s, records=kind == "recorder"):
             node = Node(name, start_parameter_services=False)
         try:
             module.run(Shell(node, rig_file, options.data, options.stream, stopping))
