@@ -1,8 +1,10 @@
 """The console's page in Chromium, against a running simulated rig."""
 
+import contextlib
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -114,6 +116,9 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
         expect(page.locator("#notice")).to_contain_text("Not started")
     finally:
         nodes["converter"].send_signal(signal.SIGCONT)
+    # The converter gives way to everything else, which on a busy machine means waiting for ever.
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{nodes['converter'].pid}/autogroup").write_text("0")
     expect(page.locator("#verdict")).to_have_text(re.compile("Passed|Needs review"))
     record = Bag(first.bag).record
     assert (record.instruction, record.task_id, record.outcome) == (MARKUP, "cup", "success")

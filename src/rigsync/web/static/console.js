@@ -91,9 +91,11 @@ function makePickers(lists) {
       send({ [name]: target.value });
       target.blur(); // so that the next key is a command again
     };
+    const onkeydown = ({ key, target }) => ["Enter", "Escape"].includes(key) && target.blur();
     const choices = options.map(([value, label]) => h("option", { value }, label));
     const id = `pick-${name}`;
-    const field = options.length ? h("select", { id, onchange }, choices) : h("input", { id, onchange, autocomplete: "off" });
+    const typed = { id, onchange, onkeydown, autocomplete: "off" };
+    const field = options.length ? h("select", { id, onchange }, choices) : h("input", typed);
     return h("label", {}, h("span", { class: "label" }, name), field);
   };
   fill($("pickers"), lists.map(picker));
