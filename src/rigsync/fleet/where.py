@@ -81,7 +81,7 @@ def _field(key: str) -> tuple[str, Any, bool]:
     while parts:
         name = parts.pop(0)
         if _is_a(kind, BaseModel):
-            if name not in (fields := kind.model_fields):  # type: ignore[attr-defined]
+            if name not in (fields := kind.model_fields):
                 raise ValueError(suggest(name, list(fields)))
             kind = _bare(fields[name].annotation)
         elif typing.get_origin(kind) is dict:
