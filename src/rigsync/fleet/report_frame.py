@@ -77,7 +77,8 @@ class Labels(NamedTuple):
 
     def groups(self, among: Indices) -> Iterator[tuple[str, Indices]]:
         """Each name that occurs `among` these episodes, with those that have it."""
-        ordered = among[np.argsort(self.codes[among], kind="stable")]
+        narrow = self.codes[among].astype(np.min_scalar_type(len(self.names)))  # for a radix sort
+        ordered = among[np.argsort(narrow, kind="stable")]
         for part in np.split(ordered, np.flatnonzero(np.diff(self.codes[ordered])) + 1):
             if len(part):
                 yield self.names[self.codes[part[0]]], part
