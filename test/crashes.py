@@ -67,6 +67,8 @@ def kill_during_episode(rig, after_s, wait_until):
     ends_ns = [record.start_ns]
     if Bag(bag).count():
         by_topic = indexed_messages(bag)
-        assert not any(gaps(by_topic[topic]) for topic in by_topic if topic != "/diagnostics")
+        missing = {topic: gaps(by_topic[topic]) for topic in by_topic.keys() - {"/diagnostics"}}
+        counted = {name: (each.lost, each.dropped) for name, each in record.streams.items()}
+        assert not any(missing.values()), f"missing: {missing}; lost and dropped: {counted}"
         ends_ns += [messages[-1].log_time for messages in by_topic.values()]
     return bag, (killed_ns - max(ends_ns)) / 1e9, waited_s

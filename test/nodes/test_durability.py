@@ -3,11 +3,13 @@
 import contextlib
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,7 @@ from crashes import gaps, indexed_messages, kill_during_episode
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.manifest import MANIFEST
+from rigsync.live.running import running_rigs
 from rigsync.live.segments import segments_of
 from rigsync.spec.errors import DataError
 from simulated import rig_text
@@ -207,3 +210,52 @@ def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, w
     status = rig.stop(outcome="success")
     assert b"step_ns" in next(status.bag.glob("*.mcap")).read_bytes()
     wait_until((rig.plan.data / "dataset" / MANIFEST).exists, 120)
+
+
+LAUNCH = """
+import sys
+from launch import LaunchDescription, LaunchService, actions, launch_description_sources
+source = launch_description_sources.PythonLaunchDescriptionSource(sys.argv[1])
+arguments = [tuple(each.split(":=")) for each in sys.argv[2:]]
+included = actions.IncludeLaunchDescription(source, launch_arguments=arguments)
+service = LaunchService(noninteractive=True)
+service.include_launch_description(LaunchDescription([included]))
+sys.exit(service.run())
+"""
+
+
+def test_launch_restarts_killed_nodes(ros_domain, tmp_path, wait_until):
+    reason = "needs a full ROS 2, with launch_ros and rigsync built by colcon"
+    pytest.importorskip("launch_ros.actions", reason=reason)
+    if "rigsync" not in pytest.importorskip("ament_index_python").get_packages_with_prefixes():
+        pytest.skip(reason)
+    from rigsync.nodes.client import RigClient
+
+    def pids(name):
+        return re.findall(rf"\[{name}-\d+\]: process started with pid \[(\d+)", log.read_text())
+
+    def kill(*names):
+        wait_until(lambda: all(segments_of(pids(name)[0]) for name in names), 60)
+        for name in names:
+            os.kill(int(pids(name)[0]), signal.SIGKILL)
+        wait_until(lambda: all(pids(name)[1:] and segments_of(pids(name)[1]) for name in names), 60)
+        wait_until(lambda: not rig.status().problems, 60)
+
+    (tmp_path / "rig.yaml").write_text(FORCE)
+    log, file = tmp_path / "launch.log", Path(__file__).parents[2] / "launch/rig.launch.py"
+    given = f"rig:={tmp_path}/rig.yaml", f"data:={tmp_path}/data", f"python:={sys.executable}"
+    with contextlib.ExitStack() as stack:
+        command = [sys.executable, "-u", "-c", LAUNCH, file, *given]
+        output = stack.enter_context(log.open("w"))
+        launch = stack.enter_context(subprocess.Popen(command, stdout=output, cwd=tmp_path))
+        stack.callback(launch.send_signal, signal.SIGINT)
+        rig = stack.enter_context(contextlib.closing(RigClient(wait_until(running_rigs, 60)[0])))
+        wait_until(lambda: not rig.status().problems, 60)
+        bag = rig.start(instruction="Pick").bag
+        kill("driver_ft", "synchronizer", "converter")
+        assert rig.status().state == "recording"
+        kill("recorder")
+        wait_until(lambda: (bag / "sidecar.jsonl").exists() and Bag(bag).record.checksums)
+        assert Bag(bag).record.reason == "crash"
+        rig.start()
+        assert_complete(rig.stop())

@@ -65,9 +65,10 @@ def run(shell: Shell) -> None:
 def _give_way() -> None:
     os.nice(19)
     # Desktop kernels share the CPU evenly between sessions, and `up` gives each node its own.
+    # A tenth of a driver's share still brings the operator a verdict on a busy machine.
     if os.getsid(0) == os.getpid():
         with contextlib.suppress(OSError):
-            Path("/proc/self/autogroup").write_text("19")
+            Path("/proc/self/autogroup").write_text("10")
 
 
 def _has_verdict(bag: Path) -> bool:
