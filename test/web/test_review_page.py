@@ -20,6 +20,7 @@ from simulated import rig_text
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 expect.set_options(timeout=30_000)
+pytestmark = pytest.mark.slow
 MARKUP = '<img src=x onerror="throw 1"><b>&amp;'
 
 
@@ -119,7 +120,6 @@ def test_stepping_and_findings_move_one_cursor(page, data):
         assert_shows(page, bag, 60)
 
 
-@pytest.mark.slow
 def test_playing_pausing_and_the_rest_of_the_keys(page, data, wait_until):
     with served(data) as address:
         visit(page, address + "?episode=e2-gap", "e2-gap")
@@ -151,7 +151,6 @@ def test_playing_pausing_and_the_rest_of_the_keys(page, data, wait_until):
         expect(page.locator("#heading .badge")).to_have_text("Excluded")
 
 
-@pytest.mark.slow
 def test_convert_obeys_what_was_typed(page, data, tmp_path):
     def convert(*arguments):
         run = rigsync("convert", data, "--out", tmp_path / "out", "--json", *arguments)
@@ -196,7 +195,6 @@ def test_convert_obeys_what_was_typed(page, data, tmp_path):
     assert convert("--tag", "practice", "--tag", "reference")["e3"]["status"] == "converted"
 
 
-@pytest.mark.slow
 def test_filters_and_bulk_correction(page, data, wait_until):
     with served(data) as address:
         visit(page, address, "e1-spike")
@@ -249,7 +247,6 @@ def test_text_stays_text(page, data):
     assert bags(data)["e2-gap"].record.notes == MARKUP
 
 
-@pytest.mark.slow
 def test_two_reviewers_share_the_queue_and_both_get_the_golden_episode(page, browser, data):
     with served(data, sample=1, golden=["e4-clean"]) as address, browser.new_context() as context:
         other = context.new_page()
@@ -275,7 +272,6 @@ def test_two_reviewers_share_the_queue_and_both_get_the_golden_episode(page, bro
         expect(other.locator("#blank")).to_have_text("Nothing is waiting for review.")
 
 
-@pytest.mark.slow
 def test_keys_go_through_pages_and_a_held_key_judges_once(page, data):
     class Padded(FolderLibrary):
         def summaries(self):
@@ -313,7 +309,6 @@ def serve(*arguments):
         assert (run.communicate(timeout=60)[1], run.returncode) == ("", 0)
 
 
-@pytest.mark.slow
 def test_episodes_of_a_running_rig_arrive(page, start_rig, tmp_path):
     (tmp_path / "rig.yaml").write_text(rig_text())
     rig, data = start_rig(tmp_path / "rig.yaml", nodes=("driver", "recorder")), tmp_path / "data"
@@ -335,7 +330,6 @@ def test_episodes_of_a_running_rig_arrive(page, start_rig, tmp_path):
     assert "reviewer-a marked it excluded: wrong cube" in run.err
 
 
-@pytest.mark.slow
 def test_a_store_is_reviewed_with_its_golden_set_and_its_dashboard(
     page, data, tmp_path, monkeypatch
 ):
