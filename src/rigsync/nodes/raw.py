@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from operator import attrgetter
 from typing import Any
 
 from rclpy.node import Node
@@ -15,6 +16,10 @@ from rigsync.live.topics import RawMessage
 QUEUE_S = 5.0
 UNKNOWN_RATE_HZ = 1000.0
 GRAPH_PERIOD_S = 0.1
+SETTLED_GRAPH_PERIOD_S = 0.5  # A further publisher of the same QoS is heard without a look.
+
+_identity = attrgetter("publish_ns", "sequence", "publisher")
+_new_tuple = tuple.__new__  # twice as fast as a NamedTuple's own constructor
 
 
 def queue_depth(rate_hz: float | None) -> int:
@@ -51,45 +56,50 @@ class RawSubscription:
         self._node = node
         self._rate_hz = rate_hz
         self._subscriptions: dict[tuple[bool, bool], Any] = {}
-        self._recent: OrderedDict[tuple[int, int, bytes], None] = OrderedDict()
+        # Who was heard lately. It is indexed only once a second subscription can repeat them.
         self._recent_limit = 2 * queue_depth(rate_hz)
+        self._recent: deque[object] = deque(maxlen=self._recent_limit)
+        self._seen: OrderedDict[object, None] = OrderedDict()
         self._next_look_s = 0.0
 
     def drain(self) -> list[RawMessage]:
         """Everything that has arrived since the last call."""
         if time.monotonic() >= self._next_look_s:
-            self._next_look_s = time.monotonic() + GRAPH_PERIOD_S
             self._follow_graph()
-        messages = []
+            period_s = SETTLED_GRAPH_PERIOD_S if self.publishers else GRAPH_PERIOD_S
+            self._next_look_s = time.monotonic() + period_s
+        messages: list[RawMessage] = []
+        kind, name = self.message_class, self.type_name
         for subscription in self._subscriptions.values():
             # rclpy has no public way to take a message, and its executors cost six times the CPU.
             with subscription.handle:
                 take = subscription.handle.take_message
-                while (taken := take(self.message_class, True)) is not None:
-                    message = self._wrap(*taken)
-                    if self._is_new(message):
-                        messages.append(message)
+                while (taken := take(kind, True)) is not None:
+                    data, info = taken
+                    gid = info.get("publisher_gid")
+                    fields = (
+                        data,
+                        name,
+                        info["source_timestamp"],
+                        info["received_timestamp"] or time.time_ns(),
+                        info.get("publication_sequence_number") or 0,
+                        bytes(gid["data"]) if gid else b"",
+                    )
+                    messages.append(_new_tuple(RawMessage, fields))
+        if len(self._subscriptions) > 1:
+            return [message for message in messages if self._is_new(message)]
+        self._recent.extend(map(_identity, messages))
         return messages
-
-    def _wrap(self, data: bytes, info: dict[str, Any]) -> RawMessage:
-        gid = info.get("publisher_gid")
-        return RawMessage(
-            data,
-            self.type_name,
-            info["source_timestamp"],
-            info["received_timestamp"] or time.time_ns(),
-            info.get("publication_sequence_number") or 0,
-            bytes(gid["data"]) if gid else b"",
-        )
 
     def _is_new(self, message: RawMessage) -> bool:
         # A publisher also matches the weaker subscriptions that its neighbours needed.
-        key = (message.publish_ns, message.sequence, message.publisher)
-        if key in self._recent and len(self._subscriptions) > 1 and message.publish_ns:
+        while self._recent:
+            self._seen[self._recent.popleft()] = None
+        if _identity(message) in self._seen and message.publish_ns:
             return False
-        self._recent[key] = None
-        if len(self._recent) > self._recent_limit:
-            self._recent.popitem(last=False)
+        self._seen[_identity(message)] = None
+        if len(self._seen) > self._recent_limit:
+            self._seen.popitem(last=False)
         return True
 
     def _follow_graph(self) -> None:

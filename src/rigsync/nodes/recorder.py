@@ -30,7 +30,7 @@ from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 
-DRAIN_PERIOD_S = 0.02
+DRAIN_PERIOD_S = 0.04  # Fast DDS notes each arrival's time, so waking less often costs nothing.
 STATUS_PERIOD_S = 0.1
 REPORT_PERIOD_S = 0.2  # The console takes it for the recorder's heartbeat.
 
