@@ -19,7 +19,9 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    "RAY_worker_register_timeout_seconds": "240",  # For a busy machine.
+    "RAY_worker_register_timeout_seconds": "600",  # These three are for a busy machine.
+    "RAY_raylet_start_wait_time_s": "600",
+    "RAY_agent_register_timeout_ms": "600000",
     "PYTHONDONTWRITEBYTECODE": "",  # Compiling Ray anew would cost each process seconds.
 }
 # Put before a command. With its own process ids too, so that nothing outlives the command.
@@ -27,7 +29,7 @@ IN_OWN_NETWORK = (
     *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
     *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
 )
-_STARTS = 3
+_STARTS = 5
 
 
 def can_make_network():
@@ -52,7 +54,7 @@ class Cluster:
             # Not tmp_path, which is too long for a socket's address.
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray")))
             stack.callback(lambda: [self.kill(number) for number in range(len(self.nodes))])
-            head = "--head", "--port=6379", "--include-dashboard=false"
+            head = "--head", "--port=6379", "--include-dashboard=false", "--no-monitor"
             self._start(*head, f"--temp-dir={self._folder}")
             self._start(f"--address={ADDRESS}")
             self._stack = stack.pop_all()
@@ -106,12 +108,13 @@ class Cluster:
         with log.open("w") as output:
             node = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
         self.nodes.append(node)
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 600
         while "Ray runtime started" not in log.read_text():
-            if node.poll() is not None or time.monotonic() > deadline:
+            has_died = any("(raylet) Z" in _read(pid, "stat") for pid in _family(node.pid))
+            if has_died or node.poll() is not None or time.monotonic() > deadline:
                 logs = [log, *self._folder.glob("session_latest/logs/raylet*.err")]
-                return "\n".join(path.read_text()[-3000:] for path in logs)
-            time.sleep(0.1)
+                return "\n".join(path.read_text()[:2000] for path in logs)
+            time.sleep(0.2)
         return None
 
 

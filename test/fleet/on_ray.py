@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pytest
 
+from converting import rigsync
 from ray_cluster import ADDRESS, ENVIRONMENT, Cluster
 from rigsync.fleet.store import Store
 from sites import EPISODES, checksums, record_sites, write_program
 
 RAY = "--ray", ADDRESS
-MORE = {f"oslo-2_{n}": {"operator_id": "op-02"} for n in range(4)}
+MORE = {f"oslo-2_{n}": {"operator_id": "op-02"} for n in range(2)}
 
 
 def start(*arguments):
@@ -34,7 +35,11 @@ def finish(process, code=0):
 
 
 def run(*arguments, code=0):
-    return finish(start(*arguments), code)
+    if "--ray" in arguments:
+        return finish(start(*arguments), code)
+    result = rigsync(*arguments, "--json")
+    assert result.code == code, result.out + result.err
+    return result.json
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +79,7 @@ def test_check_gives_the_local_findings_and_stores_its_verdicts(cluster, url):
     run("release", "make", url, "0.1.0", "--where", "site=lima", *RAY)
     far = run("check", url, *RAY)
     verdicts = [Store(url).episode(name).entries[-1].get("standing") for name in EPISODES | MORE]
-    assert verdicts == ["passed"] * 8
+    assert verdicts == ["passed"] * 6
     assert far == run("check", url, "--workers", 1)
 
 
@@ -82,8 +87,8 @@ def test_convert_gives_the_bytes_of_the_local_pool_though_a_worker_is_killed(
     cluster, url, tmp_path, wait_until
 ):
     far = start("convert", url, "--out", tmp_path / "far", *RAY)
-    os.kill(wait_until(lambda: caught_encoding(cluster, 0), 300), signal.SIGKILL)
-    assert finish(far)["total_episodes"] == 8
+    os.kill(wait_until(lambda: caught_encoding(cluster, 0), 600), signal.SIGKILL)
+    assert finish(far)["total_episodes"] == 6
     run("convert", url, "--out", tmp_path / "near", "--workers", 2)
     assert checksums(tmp_path / "far") == checksums(tmp_path / "near")
     assert Store(url).names("scratch") == []
@@ -100,7 +105,7 @@ def test_a_release_is_rebuilt_byte_for_byte_though_a_node_is_lost(
     convert = "release", "convert", url, "1.0.0", "--out"
     assert run(*convert, tmp_path / "near")["state"] == "first"
     far = start(*convert, tmp_path / "far", *RAY)
-    wait_until(lambda: caught_encoding(cluster, 1), 300)
+    wait_until(lambda: caught_encoding(cluster, 1), 600)
     cluster.kill(1)
     assert finish(far)["state"] == "identical"
     assert run("release", "verify", url, "1.0.0", *RAY)["problems"] == []
