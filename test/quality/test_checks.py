@@ -129,6 +129,12 @@ def test_a_mistyped_check_or_fault_is_named(setting, told):
         make_devices(RigFile(TEXT, changes=(setting,)))
 
 
+def test_a_leap_in_host_stamps_is_a_gap_and_no_clock_jump(tmp_path, take):
+    FAULTS["jump ahead"][0](take)
+    bag = take.record(tmp_path, streams={"wrist": {"kind": "camera", "stamp_source": "host"}})
+    assert found(check(bag)[0]) == [("gap", "wrist")]
+
+
 def test_a_changed_or_unreadable_bag_is_rejected(tmp_path, take):
     (file,) = take.record(tmp_path).glob("*.mcap")
     file.write_bytes(file.read_bytes().replace(b"rigsync 0", b"rigsync 9", 1))

@@ -9,7 +9,7 @@ import numpy as np
 from rigsync.bags.samples import Samples
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, seconds, stretches
 from rigsync.spec.clock import ClockState
-from rigsync.spec.vocabulary import OnGap, Rule
+from rigsync.spec.vocabulary import OnGap, Rule, StampSource
 from rigsync.timing.align import MAX_TIME_ERROR, time_error
 from rigsync.timing.sampling import Sampler, Times, measured_rate_hz
 
@@ -31,6 +31,9 @@ def clock_jump(episode: Evidence) -> Iterator[Finding]:
     """Stamps that leap while arrivals go steadily on. A loss or a stall moves only one of them."""
     limit_ns = episode.limits.max_clock_change_ms * 1e6
     for name, samples in _steady(episode):
+        stored = episode.record.streams.get(name)
+        if stored and stored.stamp_source in (StampSource.HOST, StampSource.KERNEL):
+            continue  # Its stamps stall with its driver, and the clock node sees the host's steps.
         stamps_ns, delays_ns = samples.stamps_ns, samples.received_ns - samples.stamps_ns
         period_ns = 1e9 / measured_rate_hz(np.unique(stamps_ns))
         leaps_ns, width = np.diff(stamps_ns) - period_ns, max(5, round(5e8 / period_ns))
