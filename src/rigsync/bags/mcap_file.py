@@ -192,7 +192,8 @@ def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]
     """The values that begin at these bytes."""
     size = dtype.itemsize
     everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
-    return everywhere[starts].view(dtype)
+    values: NDArray[Any] = everywhere[starts].view(dtype)
+    return values
 
 
 def _ends_properly(file: BinaryIO, size: int) -> bool:

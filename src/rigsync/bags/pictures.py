@@ -132,7 +132,8 @@ class PictureDecoder:
             raise DataError(f"its '{label}' data is no JPEG or PNG", "Record one of those, or raw.")
         name = "png" if data.startswith(_PNG_START) else "mjpeg"
         coarse = (coarse or self._coarse) and name == "mjpeg"
-        if (codec := self._codecs.get((name, coarse))) is None:
+        codec: Any = self._codecs.get((name, coarse))
+        if codec is None:
             codec = self._codecs[name, coarse] = av.CodecContext.create(name, "r")
             codec.options = {"err_detect": "explode+crccheck", "max_pixels": str(pixels.MAX_PIXELS)}
             if coarse:
