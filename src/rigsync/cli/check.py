@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections import Counter
 from typing import Annotated
 
@@ -37,7 +38,7 @@ def command(
     reading = reading_of(sources.bags, rig, changes, task, labels, cut, sidecars)
     if sidecars:
         sidecars.mkdir(parents=True, exist_ok=True)
-    episodes = []
+    episodes, output = [], sys.stdout  # A cluster diverts it.
     with executor_of(ray, workers, len(sources), sources.paths) as executor:
         if sources.catalog:
             found = check_stored(sources.catalog, sources.ids, reading, executor, latency)
@@ -46,7 +47,7 @@ def command(
         for checked in found:
             episodes.append(checked)
             if not as_json:
-                print(_describe(checked), flush=True)
+                print(_describe(checked), file=output, flush=True)
     counts = Counter(checked.verdict.word for checked in episodes)
     if as_json:
         print(json.dumps({"episodes": [_as_json(checked) for checked in episodes]}))

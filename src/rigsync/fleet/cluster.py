@@ -25,6 +25,7 @@ class Cluster:
     """An `Executor` with one task an item. A task whose worker or node dies is run again.
 
     `limit` caps the tasks under way. `shared` are the paths that every node must see.
+    Within `with`, `sys.stdout` is standard error, because Ray reports lost workers there.
     """
 
     def __init__(self, address: str, limit: int | None = None, shared: Sequence[Path] = ()) -> None:
@@ -37,19 +38,20 @@ class Cluster:
             import ray
         except ImportError:
             raise UsageError("Ray is not installed", "Install rigsync's extra 'ray'.") from None
-        try:
-            with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+            try:
                 ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
-        except Exception as error:  # Ray has no common base class for these.
-            remedy = "Run this on one of its nodes, with its Ray, its Python and its token."
-            cause = f"Cannot join the Ray cluster at {self._address} ({_gist(error)})"
-            raise UsageError(cause, remedy) from None
+            except Exception as error:  # Ray has no common base class for these.
+                remedy = "Run this on one of its nodes, with its Ray, its Python and its token."
+                cause = f"Cannot join the Ray cluster at {self._address} ({_gist(error)})"
+                raise UsageError(cause, remedy) from None
+            stack.callback(ray.shutdown)
+            self._joined = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        import ray
-
-        ray.shutdown()
+        self._joined.close()
 
     def __call__(
         self, function: Callable[[Any], Any], items: Iterable[Any]
