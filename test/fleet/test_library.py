@@ -9,10 +9,10 @@ from rigsync.fleet.ingest import Ingest
 from rigsync.fleet.library import StoreLibrary
 from rigsync.fleet.store import Store
 from rigsync.pipeline.check import check
-from rigsync.pipeline.library import FolderLibrary, UnknownEpisodeError
+from rigsync.pipeline.library import FolderLibrary
 from rigsync.pipeline.review import Review
 from rigsync.pipeline.takes import Reading
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import DataError, UnknownEpisodeError
 from simulated import simulate
 
 

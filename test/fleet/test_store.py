@@ -18,9 +18,8 @@ from rigsync.fleet.ingest import Ingest
 from rigsync.fleet.objects import MissingObjectError, StoreError
 from rigsync.fleet.secrets import public_url, without_secrets
 from rigsync.fleet.store import STORE_NAME, Store, is_store
-from rigsync.pipeline.library import UnknownEpisodeError
 from rigsync.quality.trail import in_force, verdicts_in
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 
 
 def send(data, store):

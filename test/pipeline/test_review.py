@@ -10,12 +10,12 @@ from converting import rigsync
 from foreign import clean
 from reviewing import bags, fresh_data
 from rigsync.bags.sidecar import read_entries
-from rigsync.pipeline.library import FolderLibrary, Summary, UnknownEpisodeError, golden_in
+from rigsync.pipeline.library import FolderLibrary, Summary, golden_in
 from rigsync.pipeline.review import Filter, Review, state_of
 from rigsync.pipeline.review_checks import Checker
 from rigsync.pipeline.takes import Reading
 from rigsync.quality.trail import Standing
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.vocabulary import Tag
 
 

@@ -14,12 +14,11 @@ from typing import Any
 from rigsync import __version__
 from rigsync.bags.sidecar import digest
 from rigsync.fleet.programs import program_versions, stored_program
-from rigsync.fleet.rows import TABLES, Row, program_columns, rows_of
 from rigsync.fleet.store import Store, Stored
+from rigsync.fleet.tables import TABLES, Row
 from rigsync.fleet.where import where_sql
-from rigsync.pipeline.library import UnknownEpisodeError
-from rigsync.quality.checks import RULES_VERSION
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.quality.standing import RULES_VERSION
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 
@@ -32,6 +31,7 @@ CREATE TABLE IF NOT EXISTS notices (
     episode_id TEXT, name TEXT, page INTEGER, done INTEGER, PRIMARY KEY (episode_id, name));
 CREATE TABLE IF NOT EXISTS problems (episode_id TEXT PRIMARY KEY, problem TEXT);
 CREATE INDEX IF NOT EXISTS by_revision ON episodes (revision);
+CREATE INDEX IF NOT EXISTS seat_and_day ON episodes (episode_id, site_id, rig_id, day);
 """
 
 
@@ -109,6 +109,8 @@ class Catalog:
         if version != (self.program.version if self.program else 0):
             self.program = stored_program(self.store, version) if version else None
         if version != _state(db, "program"):
+            from rigsync.fleet.rows import program_columns  # See `_replace`.
+
             changes = (
                 program_columns(EpisodeRecord.parse(text, name), self.program) | {"id": name}
                 for name, text in db.execute("SELECT episode_id, record FROM records")
@@ -161,6 +163,8 @@ class Catalog:
             db.execute(f"DELETE FROM {table} WHERE episode_id = ?", [episode_id])
         if stored is None:
             return
+        from rigsync.fleet.rows import rows_of  # It loads PyAV, which a query need not wait for.
+
         try:
             if isinstance(stored, DataError):
                 raise stored

@@ -19,8 +19,7 @@ from rigsync.fleet.objects import StoreError
 from rigsync.fleet.programs import newest_program, register_claims
 from rigsync.fleet.secrets import without_logins
 from rigsync.fleet.store import STORE_NAME, Store, Stored, StoredFile
-from rigsync.pipeline.library import UnknownEpisodeError
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord

@@ -19,8 +19,7 @@ from rigsync.fleet.release import Pinned, Release
 from rigsync.fleet.store import Store
 from rigsync.pipeline.convert import Report, Result, Settings
 from rigsync.pipeline.executors import Executor
-from rigsync.pipeline.library import UnknownEpisodeError
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Model, suggest
 
 LABEL = "release.json"

@@ -133,5 +133,14 @@ def share(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
+def percentile(values: Numbers, percent: float) -> float | None:
+    """As NumPy's, which takes several times as long on a report's many small groups."""
+    if not len(values):
+        return None
+    below, beyond = divmod(percent / 100 * (len(values) - 1), 1)
+    pair = np.sort(values)[int(below) :][:2]
+    return float(pair[0] + beyond * (pair[-1] - pair[0]))
+
+
 def _columns(names: Collection[str], rows: list[Any]) -> dict[str, NDArray[Any]]:
     return dict(zip(names, np.array(rows, object).reshape(-1, len(names)).T, strict=True))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.fleet.report_frame import Frame, Indices, share
+from rigsync.fleet.report_frame import Frame, Indices, percentile, share
 from rigsync.fleet.report_table import Alert, Row
 from rigsync.spec.program import Program, Quota
 from rigsync.spec.vocabulary import UNKNOWN
@@ -26,8 +26,7 @@ PACE_DAYS = 14
 def output(frame: Frame, among: Indices) -> Row:
     raw_hours, usable_hours = frame.hours("raw_s", among), frame.usable_hours(among)
     delays_s = frame.numbers["delay_s"][among]
-    delays_s = delays_s[~np.isnan(delays_s)]
-    delays_min = np.percentile(delays_s / 60, [50, 95]).tolist() if len(delays_s) else [None] * 2
+    delays_min = delays_s[~np.isnan(delays_s)] / 60
     return {
         "episodes": len(among),
         "usable_episodes": int(frame.usable[among].sum()),
@@ -36,8 +35,8 @@ def output(frame: Frame, among: Indices) -> Row:
         "pending_hours": frame.hours("raw_s", among[frame.pending[among]]),
         "yield": share(usable_hours, raw_hours),
         "size_gb": float(frame.numbers["size_bytes"][among].sum()) / 1e9,
-        "ingest_median_min": delays_min[0],
-        "ingest_p95_min": delays_min[1],
+        "ingest_median_min": percentile(delays_min, 50),
+        "ingest_p95_min": percentile(delays_min, 95),
         "review_backlog": int(frame.numbers["awaits_review"][among].sum()),
         "unchecked": int(frame.numbers["is_unchecked"][among].sum()),
         "leading_reasons": ", ".join(f"{name} ({n})" for name, n, _ in _losses(frame, among)[:3]),

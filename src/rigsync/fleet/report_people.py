@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.report_frame import Frame, share
+from rigsync.fleet.report_frame import Frame, percentile, share
 from rigsync.fleet.report_table import Alert, Row
 
 FAR_ABOVE_TEAM = 1.3
@@ -35,18 +35,18 @@ def lengths(frame: Frame) -> Iterator[Row]:
         own_s, team = lengths_s[among], of_team[among]
         of_limit = own_s / frame.numbers["limit_s"][among]
         team, of_limit = team[~np.isnan(team)], of_limit[~np.isnan(of_limit)]
-        freedom = len(among) - len(np.unique(frame.labels["task"].codes[among]))
+        freedom = len(among) - len(set(frame.labels["task"].codes[among].tolist()))
         variance = share(float(((of_own_mean[among] - 1) ** 2).sum()), freedom)
         row: Row = {
             "operator": name,
             "episodes": len(among),
             "mean_s": float(own_s.mean()),
             "sd_s": float(own_s.std(ddof=1)) if len(among) > 1 else None,
-            "p5_s": float(np.percentile(own_s, 5)),
-            "p95_s": float(np.percentile(own_s, 95)),
+            "p5_s": percentile(own_s, 5),
+            "p95_s": percentile(own_s, 95),
             "variation": None if variance is None else variance**0.5,
             "team_ratio": float(team.mean()) if len(team) else None,
-            "p95_of_limit": float(np.percentile(of_limit, 95)) if len(of_limit) else None,
+            "p95_of_limit": percentile(of_limit, 95),
         }
         raised = {
             "slow": len(team) >= MIN_EPISODES and row["team_ratio"] > FAR_ABOVE_TEAM,

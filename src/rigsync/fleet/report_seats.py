@@ -58,7 +58,7 @@ def flags(frame: Frame) -> list[Row]:
     seats: dict[str, set[str]] = defaultdict(set)
     for claims, among in claimed.groups(np.arange(len(rigs.codes))):
         for claim in json.loads(claims):
-            seats[claim].update(rigs.names[code] for code in np.unique(rigs.codes[among]))
+            seats[claim].update(rigs.names[code] for code in set(rigs.codes[among].tolist()))
     counts: Counter[Flag] = Counter()
     for claims, of_claims in claimed.groups(frame.chosen):
         shared = shared_flags({claim: seats[claim] for claim in json.loads(claims)})

@@ -34,10 +34,11 @@ from rigsync.bags.sidecar import (
 )
 from rigsync.fleet.objects import MissingObjectError, Objects
 from rigsync.fleet.uploads import Pace
-from rigsync.pipeline.library import Entry, UnknownEpisodeError
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Id
 from rigsync.spec.record import EpisodeRecord
+
+Entry = dict[str, Any]
 
 STORE_NAME = "rigsync-store.json"
 MARKER = "episode"

@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rigsync.fleet.rows import TABLES
-from rigsync.quality.trail import Standing
+from rigsync.fleet.tables import TABLES
+from rigsync.quality.standing import Standing
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.record import EpisodeRecord

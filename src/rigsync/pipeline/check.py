@@ -20,9 +20,10 @@ from rigsync.pipeline.executors import Executor
 from rigsync.pipeline.latency_check import latency_findings
 from rigsync.pipeline.recording import Recording
 from rigsync.pipeline.takes import Reading, Take, marked_takes, planned_takes
-from rigsync.quality.checks import RULES_VERSION, Assessment
+from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
 from rigsync.quality.pictures import PictureLog, picture_findings
+from rigsync.quality.standing import RULES_VERSION
 from rigsync.quality.trail import Verdict, add_verdict, in_force, read_trail
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Kind

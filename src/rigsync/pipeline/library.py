@@ -15,7 +15,7 @@ from rigsync.bags.sidecar import SIDECAR_NAME, VERSION, append_entry, digest, re
 from rigsync.pipeline.check import basis_of
 from rigsync.pipeline.takes import Reading, Take, planned_takes
 from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
-from rigsync.spec.errors import DataError, RigsyncError, UsageError
+from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -24,11 +24,6 @@ Entry = dict[str, Any]
 # A long look at the folder is followed by a long rest.
 _MAX_BUSY_SHARE = 0.1
 _MAX_REST_S = 30.0
-
-
-class UnknownEpisodeError(UsageError):
-    def __init__(self, cause: str, remedy: str = "Pick one from the list.") -> None:
-        super().__init__(cause, remedy)
 
 
 def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:

@@ -10,8 +10,6 @@ from typing import Literal
 from rigsync.quality import conduct, pictures, signals, timing
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
 
-# Raise this when a change to a check can change a verdict.
-RULES_VERSION = 1
 MAX_FINDINGS_EACH = 10
 
 # Causes come before their symptoms.

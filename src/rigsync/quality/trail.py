@@ -8,19 +8,12 @@ from typing import Any, Literal
 from pydantic import ConfigDict, ValidationError
 
 from rigsync.bags.sidecar import append_entry, read_entries
-from rigsync.quality.checks import RULES_VERSION, Assessment
+from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Finding
+from rigsync.quality.standing import RULES_VERSION
+from rigsync.quality.standing import Standing as Standing
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Model
-from rigsync.spec.vocabulary import Word
-
-
-class Standing(Word):
-    PASSED = "passed"
-    NEEDS_REVIEW = "needs_review"
-    EXCLUDED = "excluded"
-    REPAIRED = "repaired"
-
 
 _OF_VERDICT = {
     "pass": Standing.PASSED,

@@ -30,3 +30,10 @@ class UsageError(RigsyncError):
     """The call or the rig file is wrong."""
 
     exit_code = 2
+
+
+class UnknownEpisodeError(UsageError):
+    """A folder or a store has no episode of that id."""
+
+    def __init__(self, cause: str, remedy: str = "Pick one from the list.") -> None:
+        super().__init__(cause, remedy)
