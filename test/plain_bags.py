@@ -43,8 +43,8 @@ def plain_bag(data, number, size=100, finish=True, **known):
     return folder
 
 
-def verdict(episode_id, standing, by="person", name="reviewer-a"):
-    return {"episode_id": episode_id, "standing": standing, "by": by, "name": name}
+def verdict(episode_id, standing, by="person", name="reviewer-a", **more):
+    return {"episode_id": episode_id, "standing": standing, "by": by, "name": name, **more}
 
 
 def judge_locally(folder, *arguments, **more):

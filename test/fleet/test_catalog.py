@@ -9,8 +9,8 @@ from plain_bags import PROGRAM, RIG, damage, plain_record, verdict
 from rigsync.fleet import store as store_module
 from rigsync.fleet.catalog import Catalog
 from rigsync.fleet.programs import keep_program
-from rigsync.fleet.rows import TABLES
 from rigsync.fleet.store import Store
+from rigsync.fleet.tables import TABLES
 from rigsync.spec.errors import DataError, UsageError
 
 
@@ -181,3 +181,23 @@ def test_a_broken_cache_says_what_to_delete(tmp_path):
     catalog.path.write_bytes(b"no database" * 1000)
     with pytest.raises(DataError, match="only a cache"):
         catalog.refresh()
+
+
+@pytest.mark.parametrize(
+    ("kind", "content"),
+    [
+        ("latency", {"streams": {"top": 3}}),
+        ("movement", {"streams": {"top": {}}}),
+        ("record", {"changes": {"start_ns": 2**64}}),
+        ("record", {"changes": {"notes": "\ud800"}}),
+        ("verdict", verdict("e1", "passed", why="\ud800")),
+    ],
+)
+def test_an_entry_that_makes_no_sense_costs_only_its_episode(tmp_path, kind, content):
+    store = Store(tmp_path).create()
+    publish(store, 1)
+    publish(store, 2)
+    store.append("e1", kind, **content)
+    catalog = Catalog(store).refresh()
+    assert catalog.ids() == ["e2"] and list(catalog.problems()) == ["e1"]
+    assert len(catalog.query("SELECT * FROM records")) == 1

@@ -14,6 +14,7 @@ import pytest
 
 import plain_bags
 from plain_bags import PROGRAM, damage, files_in, judge_locally, plain_bag
+from rigsync.bags.bag import Bag
 from rigsync.cli.app import main
 from rigsync.fleet import ingest as ingest_module
 from rigsync.fleet import objects, uploads
@@ -22,6 +23,8 @@ from rigsync.fleet.ingest import Ingest
 from rigsync.fleet.objects import StoreError
 from rigsync.fleet.programs import program_versions
 from rigsync.fleet.store import Store
+from rigsync.pipeline.check import basis_of
+from rigsync.pipeline.takes import Reading, planned_takes
 from rigsync.spec.rig_file import RigFile
 
 BIG = 20 << 20  # three parts of an S3 upload
@@ -108,11 +111,31 @@ def test_a_bad_bag_fails_alone(folder_store, data, ingest, tmp_path):
 def test_a_cameras_password_is_only_in_its_bag(folder_store, data, ingest, monkeypatch):
     driver = "driver: {type: opencv, source: 'rtsp://me:hunter2@127.0.0.1/a?key=hunter2'}, mount"
     monkeypatch.setattr(plain_bags, "RIG", RigFile(plain_bags.RIG.text.replace("mount", driver)))
-    plain_bag(data, 1)
+    bag = plain_bag(data, 1)
     ingest(data, folder_store)
     stored = files_in(Path(folder_store.name))
     assert [key for key in stored if b"hunter2" in stored[key]] == ["episodes/e1/bag-1/e1.mcap"]
     assert Catalog(folder_store).refresh().ids() == ["e1"]
+    basis = basis_of(planned_takes(Bag(bag), Reading())[0])
+    judge_locally(bag, "e1", "passed", by="rule", basis=basis)
+    ingest(data, folder_store)
+    assert Catalog(folder_store).refresh().ids(["is_due=false"]) == ["e1"]
+
+
+def test_pruning_makes_no_store(data, ingest, tmp_path):
+    """A misspelt name or an empty mount point would else hold the only copy."""
+    bag = plain_bag(data, 1)
+    (mount := tmp_path / "mnt").mkdir()
+    for url in mount, "memory://lost":
+        code, told = ingest(data, url, "--prune-after-days", 0)
+        assert code == 2 and "without --prune-after-days" in told["remedy"]
+    assert bag.exists() and not any(mount.iterdir())
+
+
+def test_a_bag_of_unknown_age_counts_from_its_last_change(folder_store, data, ingest):
+    bag = plain_bag(data, 1, stop_ns=None)
+    assert states(ingest(data, folder_store, "--prune-after-days", 7)) == (0, ["sent"])
+    assert bag.exists()
 
 
 def test_a_wrong_call_makes_no_store(data, ingest, tmp_path):

@@ -166,3 +166,10 @@ def test_inspect_counts_what_is_there(tmp_path, take):
     assert len(topics) == 5
     joints = {"topic": "/joint_states", "type": "sensor_msgs/msg/JointState"}
     assert joints | {"count": len(take.of("arm"))} in topics
+
+
+def test_a_cameras_password_is_in_no_file_of_a_dataset(tmp_path, take):
+    rig = take.rig_file.text + "# rtsp://me:hunter2@127.0.0.1/top?key=hunter2\n"
+    assert convert(take, tmp_path, rig=rig).code == 0
+    content = b"".join(f.read_bytes() for f in (tmp_path / "out").rglob("*") if f.is_file())
+    assert b"rtsp://127.0.0.1/top" in content and b"hunter2" not in content

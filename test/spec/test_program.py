@@ -7,7 +7,7 @@ from made_fleet import PROGRAM, record, rig_file
 from rigsync.live.preflight import Heard, Survey, judge
 from rigsync.live.protocol import SeatProtocol
 from rigsync.spec.errors import UsageError
-from rigsync.spec.program import Program
+from rigsync.spec.program import Deviation, Program
 from rigsync.spec.program_rules import deviations, flags, release_bars
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
@@ -44,6 +44,7 @@ def codes(found):
         ({"site_id": "east", "kit_serial": "unknown"}, "site kit", "rights pilot"),
         ({"operator_id": "unknown"}, "operator", "consent"),
         ({"operator_id": "op-03", "day": -40}, "", "withdrawn"),
+        ({"operator_id": "OP-03", "day": -40}, "operator", "withdrawn consent"),
         ({"operator_id": "op-02", "day": -88}, "briefing", ""),
         ({"operator_id": "op-02", "day": -89}, "briefing", "consent"),
         ({"day": -109}, "", ""),
@@ -149,3 +150,9 @@ def test_a_bag_keeps_its_tasks_limits_and_converts_without_the_program_file(tmp_
     path.unlink()
     assert (found(ours), found(*foreign)) == (["time_limit"], [])
     assert rigsync("convert", ours, "--out", tmp_path / "out").code == 0
+
+
+def test_a_deviation_knows_its_task_by_the_wording_too():
+    episode = record(task_id="unknown")
+    slip = Deviation(date=episode.date, what="wrong cube", tasks="pick-cube")
+    assert deviations(EXAMPLE.model_copy(update={"deviations": {"d": slip}}), episode) == ["d"]

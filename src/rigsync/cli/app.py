@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import sys
@@ -66,12 +67,22 @@ def build(arguments: list[str]) -> typer.Typer:
     return app
 
 
+def _loaded(arguments: list[str]) -> typer.Typer:
+    """Modules last as long as the process, so the collector need never look through them."""
+    gc.disable()
+    app = build(arguments)
+    gc.freeze()
+    gc.enable()
+    return app
+
+
 def main(argv: list[str] | None = None) -> None:
     """Run the command line. Exit 1 means a problem in the data, and 2 a wrong call."""
     given = sys.argv[1:] if argv is None else argv
     arguments = [argument for argument in given if argument != "--debug"]
     try:
-        build(arguments)(arguments, prog_name="rigsync")
+        app = _loaded(arguments) if argv is None else build(arguments)
+        app(arguments, prog_name="rigsync")
     except Exception as error:
         if "--debug" in given:
             raise

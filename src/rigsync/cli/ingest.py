@@ -9,7 +9,9 @@ import signal
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +21,7 @@ from rigsync.cli.options import AsJson
 from rigsync.fleet.ingest import Ingest, Result
 from rigsync.fleet.objects import StoreError
 from rigsync.fleet.programs import keep_program
-from rigsync.fleet.store import Store
+from rigsync.fleet.store import STORE_NAME, Store
 from rigsync.spec.errors import UsageError
 from rigsync.spec.program import Program
 
@@ -60,12 +62,13 @@ def command(
     )
     if program:
         Program.load(program)  # A wrong call makes no store.
+    prepare = partial(_prepare, store, program, prunes=prune_after_days is not None)
     if watch:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
-            _watch(ingest, store, program)
+            _watch(ingest, store, program, prepare)
         return
-    _prepare(store, program)
+    prepare()
     results = []
     for result in ingest.run():
         results.append(result)
@@ -83,25 +86,29 @@ def command(
         raise typer.Exit(1)
 
 
-def _prepare(store: Store, program: Path | None) -> None:
+def _prepare(store: Store, program: Path | None, prunes: bool) -> None:
+    # A misspelt name, or the folder under a lost mount, must never get a bag's only copy.
+    if prunes and not store.exists(STORE_NAME):
+        remedy = "Check its name and its mount, or ingest once without --prune-after-days."
+        raise UsageError(f"{store} is no store yet, and pruning makes none", remedy)
     store.create()
     if program:
         keep_program(store, program)
 
 
-def _watch(ingest: Ingest, store: Store, program: Path | None) -> None:
+def _watch(ingest: Ingest, store: Store, program: Path | None, prepare: Callable[[], None]) -> None:
     """It outlasts any outage, and takes up each new version of the program file."""
     is_ready, seen_ns, rest_s = False, None, _MIN_REST_S
     while True:
         started_s = time.thread_time()
         try:
             changed_ns = program.stat().st_mtime_ns if program and program.exists() else None
-            if not is_ready or changed_ns != seen_ns:
-                _reload(store, program, is_ready)
-                seen_ns = changed_ns
             if not is_ready:
+                prepare()
                 print(f"Sending to {store} until Ctrl-C", flush=True)
-            is_ready = True
+            elif program and changed_ns != seen_ns:
+                _reload(store, program)
+            is_ready, seen_ns = True, changed_ns
             for result in ingest.run():
                 _show(result)
                 started_s = time.thread_time()
@@ -112,15 +119,12 @@ def _watch(ingest: Ingest, store: Store, program: Path | None) -> None:
         time.sleep(rest_s := min(rest_s, _MAX_REST_S))
 
 
-def _reload(store: Store, program: Path | None, is_ready: bool) -> None:
+def _reload(store: Store, program: Path) -> None:
     """A slip in editing the program file must not stop the uploads of a night."""
-    if not is_ready:
-        _prepare(store, program)
-    elif program:
-        try:
-            keep_program(store, program)
-        except UsageError as error:
-            print(f"warning: {error}", file=sys.stderr, flush=True)
+    try:
+        keep_program(store, program)
+    except UsageError as error:
+        print(f"warning: {error}", file=sys.stderr, flush=True)
 
 
 def _show(result: Result) -> None:

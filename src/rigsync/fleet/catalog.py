@@ -24,6 +24,8 @@ from rigsync.spec.record import EpisodeRecord
 
 _BATCH = 1000
 _READERS = 16
+# No entry can be taken back, so one rig's bad one must not stop everybody's catalog.
+_SENSELESS = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 # A notice is done once the object that it announces has been read.
 _BOOKKEEPING = """
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value);
@@ -159,21 +161,25 @@ class Catalog:
         stored: Stored | DataError | None,
         revision: int,
     ) -> None:
-        for table in (*TABLES, "problems"):
-            db.execute(f"DELETE FROM {table} WHERE episode_id = ?", [episode_id])
+        _forget(db, episode_id)
         if stored is None:
             return
         from rigsync.fleet.rows import rows_of  # It loads PyAV, which a query need not wait for.
 
+        own = {"episode_id": episode_id, "revision": revision}
         try:
             if isinstance(stored, DataError):
                 raise stored
-            tables = rows_of(stored, self.program)
-        except (DataError, UsageError) as error:
-            db.execute("INSERT INTO problems VALUES (?, ?)", [episode_id, str(error)])
+            for table, rows in rows_of(stored, self.program).items():
+                _insert(db, table, [row | own for row in rows])
+        except (DataError, UsageError, *_SENSELESS) as error:
+            problem = str(error)
+            if isinstance(error, _SENSELESS):
+                cause = f"The sidecar of {episode_id} makes no sense ({type(error).__name__})"
+                problem = f"{cause}. If a newer rigsync wrote it, upgrade."
+            _forget(db, episode_id)
+            db.execute("INSERT INTO problems VALUES (?, ?)", [episode_id, problem])
             return
-        for table, rows in tables.items():
-            _insert(db, table, [r | {"episode_id": episode_id, "revision": revision} for r in rows])
         done = "UPDATE notices SET done = 1 WHERE episode_id = ? AND name = ?"
         db.executemany(done, [(episode_id, name) for name in stored.names])
 
@@ -185,6 +191,11 @@ def _create_tables(db: sqlite3.Connection) -> None:
         db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({typed})")
         db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_id ON {table} (episode_id)")
     db.executescript(_BOOKKEEPING)
+
+
+def _forget(db: sqlite3.Connection, episode_id: str) -> None:
+    for table in (*TABLES, "problems"):
+        db.execute(f"DELETE FROM {table} WHERE episode_id = ?", [episode_id])
 
 
 def _insert(db: sqlite3.Connection, table: str, rows: list[Row]) -> None:

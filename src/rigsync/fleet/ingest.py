@@ -17,9 +17,9 @@ from rigsync.bags.finding import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.fleet.objects import StoreError
 from rigsync.fleet.programs import newest_program, register_claims
-from rigsync.fleet.secrets import without_logins
 from rigsync.fleet.store import STORE_NAME, Store, Stored, StoredFile
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.logins import without_logins
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord
@@ -115,7 +115,8 @@ class Ingest:
         if not path.is_dir():
             raise DataError("It has been taken out of its bag folder", "Move it back.")
         prune_s = float("inf") if self._prune_after_s is None else self._prune_after_s
-        prune_s += (record.stop_ns or 0) / 1e9 if self._prune_after_s else 0
+        if self._prune_after_s:
+            prune_s += (record.stop_ns or (path / SIDECAR_NAME).stat().st_mtime_ns) / 1e9
         is_pruned = prune_s <= time.time()
         result = self._send(bag, record, self._verify or is_pruned)
         if (seat := (seat_of(record), *claims(record))) not in self._shared:

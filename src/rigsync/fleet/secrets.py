@@ -18,11 +18,6 @@ def public_url(url: str) -> str:
     return _QUERY.sub(r"\1", _LOGIN.sub("", url))
 
 
-def without_logins(rig_text: str) -> str:
-    """A rig file without what the URLs of its cameras may hold. It is still valid YAML."""
-    return re.sub(r"(?<=://)(?:[^\s/\"']*@)?([^\s?\"',}]*)(?:\?[^\s\"',}\]]*)?", r"\1", rig_text)
-
-
 def without_secrets(text: str, url: str) -> str:
     """A library's message, without the secrets of `url` and of the environment."""
     secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]

@@ -16,6 +16,7 @@ from rigsync.pipeline.actions import build_action, is_derived
 from rigsync.pipeline.recording import Recording
 from rigsync.pipeline.takes import Take
 from rigsync.spec.errors import RejectedError
+from rigsync.spec.logins import without_logins
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
@@ -186,8 +187,8 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
     return {
         "bag": {"name": recording.bag.path.resolve().name, "sha256": recording.bag.checksums},
         "record": take.record.model_dump(mode="json"),
-        "rig_file": recording.rig_file.text,
-        "rig_changes": list(recording.rig_file.changes),
+        "rig_file": without_logins(recording.rig_file.text),
+        "rig_changes": without_logins(list(recording.rig_file.changes)),
         "first_step_ns": int(part.steps_ns[0]),
         "last_step_ns": int(part.steps_ns[-1]),
         "streams": streams,

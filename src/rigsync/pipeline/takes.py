@@ -16,6 +16,7 @@ from rigsync.pipeline.recording import Recording
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import Label
+from rigsync.spec.logins import without_logins
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
@@ -72,7 +73,7 @@ class Take:
         record, rig = (
             m.model_dump(mode="json", exclude_defaults=True) for m in (self.record, self.whole.rig)
         )
-        return record, rig, self.bounds
+        return record, without_logins(rig), self.bounds  # A store's catalog has no logins.
 
 
 def planned_takes(bag: Bag, reading: Reading) -> list[Take]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from rigsync.spec.checks import find_task
-from rigsync.spec.program import Program
+from rigsync.spec.program import Operator, Program, Site
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -36,11 +36,8 @@ def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
     """Why it may not be released: withdrawn, rights, pilot, consent, deviation."""
     site_id, operator_id, day = record.site_id, record.operator_id, _day(record)
     site, operator = program.sites.get(site_id), program.operators.get(operator_id)
-    when, bars = "" if day else " (the day of the recording is unknown)", []
-    if site and site.withdrawn:
-        bars.append(Flag("withdrawn", f"site {site_id} withdrew on {site.withdrawn}"))
-    if operator and operator.withdrawn:
-        bars.append(Flag("withdrawn", f"operator {operator_id} withdrew on {operator.withdrawn}"))
+    when = "" if day else " (the day of the recording is unknown)"
+    bars = withdrawals(program, record)
     if not (site and any(_within(day, each.signed, each.until) for each in site.rights)):
         bars.append(Flag("rights", f"site {site_id} has no rights document in force{when}"))
     if not (site and _within(day, site.pilot_approved)):
@@ -51,9 +48,24 @@ def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
     return bars + [_deviation(program, name) for name in excluding]
 
 
+def withdrawals(program: Program, record: EpisodeRecord) -> list[Flag]:
+    """In any letter case: a slip in typing an id must not undo one."""
+    listed: list[tuple[str, str, Mapping[str, Site | Operator]]] = [
+        ("site", record.site_id, program.sites),
+        ("operator", record.operator_id, program.operators),
+    ]
+    return [
+        Flag("withdrawn", f"{kind} {name} withdrew on {each.withdrawn}")
+        for kind, own, known in listed
+        for name, each in known.items()
+        if each.withdrawn and name.casefold() == own.casefold()
+    ]
+
+
 def deviations(program: Program, record: EpisodeRecord) -> list[str]:
     """The ids of those that affect it."""
     found, day = [], _day(record)
+    task_id = find_task(program.tasks, record.task_id, record.instruction)
     for name, each in program.deviations.items():
         fits = _within(day, each.date, each.until or each.date) and all(
             own in listed or not listed
@@ -61,7 +73,7 @@ def deviations(program: Program, record: EpisodeRecord) -> list[str]:
                 (record.site_id, each.sites),
                 (record.rig_id, each.rigs),
                 (record.operator_id, each.operators),
-                (record.task_id, each.tasks),
+                (task_id, each.tasks),
             ]
         )
         if record.episode_id in each.episodes if each.episodes else fits:
