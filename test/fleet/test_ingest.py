@@ -15,6 +15,7 @@ import pytest
 import plain_bags
 from plain_bags import PROGRAM, damage, files_in, judge_locally, plain_bag
 from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.cli.app import main
 from rigsync.fleet import ingest as ingest_module
 from rigsync.fleet import objects, uploads
@@ -303,3 +304,10 @@ def test_wrong_credentials_fail_at_once_and_are_not_shown(s3_url, data, start, m
     client = start(data, s3_url, "--debug")
     said = client.stdout.read()
     assert client.wait() == 1 and "its credentials" in said and "mistyped" not in said
+
+
+def test_the_store_knows_what_was_recorded_before_a_correction(folder_store, data, ingest):
+    append_entry(plain_bag(data, 1) / SIDECAR_NAME, "record", changes={"site_id": "south"})
+    ingest(data, folder_store)
+    stored = folder_store.episode("e1")
+    assert (stored.recorded.site_id, stored.record.site_id) == ("north", "south")

@@ -71,12 +71,15 @@ class Bag:
         return self._metadata.get(RIG_METADATA, {}).get("text")
 
     @functools.cached_property
-    def record(self) -> EpisodeRecord | None:
-        """The episode record with the sidecar's changes; None for a foreign bag."""
+    def recorded(self) -> EpisodeRecord | None:
+        """The episode record as the recorder wrote it; None for a foreign bag."""
         text = self._metadata.get(RECORD_METADATA, {}).get("text")
-        if text is None:
-            return None
-        return self.corrected(EpisodeRecord.parse(text, self.path))
+        return None if text is None else EpisodeRecord.parse(text, self.path)
+
+    @functools.cached_property
+    def record(self) -> EpisodeRecord | None:
+        """With the sidecar's changes."""
+        return self.recorded and self.corrected(self.recorded)
 
     @property
     def id(self) -> str:

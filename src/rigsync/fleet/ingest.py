@@ -139,7 +139,7 @@ class Ingest:
                 for name, sha256 in record.checksums.items()
             }
             marker = {
-                "record": record.model_dump(mode="json"),
+                "record": (bag.recorded or record).model_dump(mode="json"),
                 "rig": without_logins(bag.rig_text or ""),
                 "files": files,
             }

@@ -58,7 +58,7 @@ class StoredFile(BaseModel):
 
 
 class Marker(BaseModel):
-    """The episode as it was at ingest. `rig` is the rig file, and `entries` the sidecar."""
+    """`record` is as recorded, `rig` the rig file, and `entries` the sidecar at ingest."""
 
     version: Literal[1] = 1
     record: dict[str, Any]
@@ -91,11 +91,14 @@ class Stored:
     names: frozenset[str]
 
     @cached_property
+    def recorded(self) -> EpisodeRecord:
+        origin = f"Episode {self.marker.record.get('episode_id')}"
+        return EpisodeRecord.parse(json.dumps(self.marker.record), origin)
+
+    @cached_property
     def record(self) -> EpisodeRecord:
         """With every correction."""
-        origin = f"Episode {self.marker.record.get('episode_id')}"
-        record = EpisodeRecord.parse(json.dumps(self.marker.record), origin)
-        return apply_changes(record, self.entries, origin)
+        return apply_changes(self.recorded, self.entries, f"Episode {self.recorded.episode_id}")
 
 
 def sealed(model: BaseModel) -> bytes:
