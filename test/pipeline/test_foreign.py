@@ -240,6 +240,14 @@ def test_a_stream_on_another_clock(read, expected, stream, shift_s, told, atol):
     assert f"{stream}: stamps translated from receive times" in episode.provenance["transforms"]
 
 
+def test_a_recorder_that_stalls_for_most_of_the_bag_is_no_other_clock(read, expected):
+    take = clean()
+    for message in take.messages:
+        if take.at_s(message) > 0.3:
+            message.log_ns += (3 + len(message.stream)) * 10**9
+    assert_same(read(take), expected)
+
+
 def test_a_clock_that_starts_again_is_refused(read):
     take = clean()
     for message in take.messages:

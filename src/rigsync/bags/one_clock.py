@@ -120,10 +120,15 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     if not steady:
         return ClockMap()
 
+    def lag_ns(each: Samples) -> int:
+        return abs(int(np.quantile(each.received_ns - each.stamps_ns, 0.1)))
+
     def ahead_of(base: Samples) -> dict[str, int]:
         clock = ClockMap(base.received_ns, base.stamps_ns)
         ahead = {}
         for name, each in stamped.items():
+            if max(lag_ns(base), lag_ns(each)) <= APART_NS:
+                continue  # Both are on the recorder's clock, however long it stalled later.
             some = each[:: len(each) // 500 + 1]
             leads_ns = some.stamps_ns - clock(some.received_ns)
             # A latched command may be of any age, so only its freshest message counts.
@@ -133,9 +138,6 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
             if rig.streams[name].space and 0 < ahead[name] < _MAX_SCHEDULED_NS:
                 ahead[name] = 0  # A command may be stamped with the time when it is to start.
         return {name: lead_ns for name, lead_ns in ahead.items() if abs(lead_ns) > APART_NS}
-
-    def lag_ns(each: Samples) -> int:
-        return abs(int(np.quantile(each.received_ns - each.stamps_ns, 0.1)))
 
     odd = {name: ahead_of(each) for name, each in steady.items()}
     name = min(steady, key=lambda n: (len(odd[n]), lag_ns(steady[n]) > APART_NS, -len(steady[n])))
