@@ -67,8 +67,10 @@ def kill_during_episode(rig, after_s, wait_until):
     ends_ns = [record.start_ns]
     if Bag(bag).count():
         by_topic = indexed_messages(bag)
-        missing = {topic: gaps(by_topic[topic]) for topic in by_topic.keys() - {"/diagnostics"}}
-        counted = {name: (each.lost, each.dropped) for name, each in record.streams.items()}
-        assert not any(missing.values()), f"missing: {missing}; lost and dropped: {counted}"
+        for topic in by_topic.keys() - {"/diagnostics"}:
+            # A new recorder is also sent old commands, which their publisher is busy forgetting.
+            during = [each for each in by_topic[topic] if each.publish_time >= record.start_ns]
+            assert not (during and gaps(during)), topic
+        assert not any(stream.dropped for stream in record.streams.values())
         ends_ns += [messages[-1].log_time for messages in by_topic.values()]
     return bag, (killed_ns - max(ends_ns)) / 1e9, waited_s

@@ -213,6 +213,23 @@ def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, w
     wait_until((rig.plan.data / "dataset" / MANIFEST).exists, 120)
 
 
+HANG = """
+import sys, threading, rclpy
+from rigsync.nodes import shell
+from rigsync.spec.rig_file import RigFile
+shell.HUNG_S = 0.5
+rclpy.init()
+node, never = rclpy.create_node("driver_ft"), threading.Event()
+shell.Shell(node, RigFile(sys.argv[1]), None, "ft", never).report("ft", shell.OK, "running")
+never.wait()
+"""
+
+
+def test_a_driver_that_hangs_says_where_and_exits(ros_domain):
+    done = subprocess.run([sys.executable, "-c", HANG, FORCE], capture_output=True, timeout=60)
+    assert (done.returncode, b"in wait" in done.stderr) == (1, True)
+
+
 LAUNCH = """
 import sys
 from launch import LaunchDescription, LaunchService, actions, launch_description_sources

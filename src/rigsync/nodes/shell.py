@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import faulthandler
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,10 @@ from rigsync.nodes.raw import RawSubscription, qos
 from rigsync.spec.rig_file import RigFile
 
 OK, WARN, ERROR, STALE = range(4)
+# These report several times a second. One that stops has hung, as a publisher can inside Fast DDS
+# when its reader is killed. It then prints where, and exits so that it is restarted.
+STEADY_NODES = ("driver_", "recorder", "synchronizer")
+HUNG_S = 20.0
 
 
 class Shell:
@@ -31,6 +37,7 @@ class Shell:
         self.stream = stream  # empty unless this is a driver
         self.stopping = stopping
         self.log = node.get_logger()
+        self._is_steady, self._watched_s = node.get_name().startswith(STEADY_NODES), 0.0
         mark_segments()
         clear_stale_segments()
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
@@ -58,6 +65,9 @@ class Shell:
         self, name: str, level: int, message: str, values: Mapping[str, object] | None = None
     ) -> None:
         """Publish one status on `diagnostics`. `level` is OK, WARN, ERROR or STALE."""
+        if self._is_steady and time.monotonic() - self._watched_s > 1:
+            self._watched_s = time.monotonic()
+            faulthandler.dump_traceback_later(HUNG_S, exit=True)  # It works without the GIL.
         status = DiagnosticStatus(
             level=bytes([level]),
             name=name,
