@@ -121,6 +121,24 @@ def test_who_withdraws_is_left_out_for_good_and_earlier_releases_are_listed(url)
     assert ids(url.parent / "all") == ["oslo-1_b"]
 
 
+def test_no_correction_or_misspelling_frees_a_held_out_site_or_a_withdrawn_operator(url):
+    def correct(name, **changes):
+        Store(url).append(name, "record", changes=changes, by="person", name="reviewer-a")
+        judge(url, name, "repaired")
+
+    revise(url, op_02={"withdrawn": "2026-06-01"})
+    correct("lima-1_a", site_id="oslo")
+    correct("oslo-1_b", operator_id="unknown")
+    correct("oslo-1_c", site_id="lmia")
+    lenient = "--allow", "rights,consent,pilot"
+    assert draft(url, *lenient) == {
+        "lima-1_a": "corrected",
+        "oslo-1_b": "corrected",
+        "oslo-1_c": "split",
+    }
+    assert draft(url, *lenient, "--allow", "corrected") == {"oslo-1_c": "split"}
+
+
 def test_the_version_must_say_how_much_has_changed(url):
     def refusal(name, *options):
         return release("make", url, name, *ALONE, *options).json.get("remedy")

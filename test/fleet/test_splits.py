@@ -42,3 +42,10 @@ def test_an_episode_that_could_belong_anywhere_gets_no_split():
     assert Splits().of(record) == "train"
     assert Splits(held_out_sites=("s3",)).of(record) is None
     assert Splits(by="scene", shares=SHARES).of(record) is None
+
+
+def test_letter_case_makes_no_other_site_or_operator():
+    splits = Splits(by="operator", shares=SHARES, held_out_sites=("s3",))
+    for record in RECORDS[:100]:
+        loud = {"site_id": record.site_id.upper(), "operator_id": record.operator_id.upper()}
+        assert splits.of(record.changed(**loud)) == splits.of(record)

@@ -71,8 +71,10 @@ def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
         return {}
     gone = {("site", name) for name, each in program.sites.items() if each.withdrawn}
     gone |= {("operator", name) for name, each in program.operators.items() if each.withdrawn}
-    held = ((k, each.origin[f"{k}_id"]) for each in release.episodes for k in ("site", "operator"))
-    return dict(Counter(" ".join(who) for who in held if who in gone))
+    names = {f"{kind} {name}".casefold(): f"{kind} {name}" for kind, name in gone}
+    kinds = "site", "operator"
+    held = (f"{k} {each.origin[f'{k}_id']}".casefold() for each in release.episodes for k in kinds)
+    return dict(Counter(names[who] for who in held if who in names))
 
 
 def warnings_on(release: Release, program: Program | None) -> list[str]:

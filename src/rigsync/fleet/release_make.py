@@ -35,13 +35,12 @@ from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import release_bars
-from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.program_rules import release_bars, withdrawals
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
 
 # A withdrawal is not among them.
-ALLOWABLE = ("review", "rights", "consent", "pilot", "deviation")
+ALLOWABLE = ("review", "rights", "consent", "pilot", "deviation", "corrected")
 _READERS = 16
 
 
@@ -140,7 +139,7 @@ def _judge(
 ) -> _Candidate | LeftOut:
     record, how = stored.record, plan.conversion
     verdict = in_force(verdicts_in(stored.entries, record.episode_id, record.episode_id))
-    for reason, detail in _objections(record, verdict, plan.selection, splits, program):
+    for reason, detail in _objections(stored, verdict, plan.selection, splits, program):
         if reason not in plan.selection.allow:
             return LeftOut(episode_id=record.episode_id, reason=reason, detail=detail)
     split = splits.of(record)
@@ -168,13 +167,21 @@ def _judge(
 
 
 def _objections(
-    record: EpisodeRecord,
+    stored: Stored,
     verdict: Verdict | None,
     chosen: Selection,
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
+    record, recorded = stored.record, stored.recorded
     yield from release_bars(program, record) if program else ()
+    for bar in withdrawals(program, recorded) if program else ():
+        yield "corrected", f"It was recorded under another id, and {bar.message}"
+    is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
+    if is_kept_in and splits.holds_out(recorded.site_id):
+        yield "corrected", f"It was recorded as of site {recorded.site_id}, which is held out"
+    if is_kept_in and program and record.site_id not in program.sites:
+        yield "split", f"Site {record.site_id} is not in the program, and may be a held-out one"
     settings = Settings(outcomes=chosen.outcomes, tags=chosen.tags)
     if objection := objection_to(record, None, settings):
         yield "labels", str(objection)

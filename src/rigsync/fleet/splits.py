@@ -23,14 +23,15 @@ class Splits(Model):
     shares: dict[str, float] = {}
     held_out_sites: tuple[str, ...] = ()
 
+    def holds_out(self, site_id: str) -> bool:
+        return site_id.casefold() in map(str.casefold, self.held_out_sites)
+
     def of(self, record: EpisodeRecord) -> str | None:
         """None if the record lacks what decides it: a guess could leak into training."""
-        if record.site_id in self.held_out_sites:
+        if self.holds_out(record.site_id):
             return HELD_OUT
-        group = getattr(record, f"{self.by}_id")
-        if (self.held_out_sites and record.site_id == UNKNOWN) or (
-            self.shares and group == UNKNOWN
-        ):
+        site, group = record.site_id.casefold(), getattr(record, f"{self.by}_id").casefold()
+        if (self.held_out_sites and site == UNKNOWN) or (self.shares and group == UNKNOWN):
             return None
         place = int(hashlib.sha256(f"{self.by}:{group}".encode()).hexdigest()[:12], 16) / 16**12
         for name, share in sorted(self.shares.items()):
