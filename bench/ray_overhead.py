@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict
 from pathlib import Path
 
@@ -76,9 +77,12 @@ def _measure(scratch):
     os.environ.update(ENVIRONMENT)
     pool = convert("pool", "--workers", 2)
     (scratch / "nodes").mkdir()
-    with Cluster(scratch / "nodes") as cluster:
+    with Cluster(scratch / "nodes") as cluster, ThreadPoolExecutor() as thread:
         before_s = cluster.cpu_s()
-        ray = convert("ray", "--ray", ADDRESS)
+        running = thread.submit(convert, "ray", "--ray", ADDRESS)
+        while not wait([running], timeout=0.2).done:
+            cluster.cpu_s()
+        ray = running.result()
         ray["cpu_s"] += cluster.cpu_s() - before_s
     return pool, ray
 

@@ -44,7 +44,7 @@ class Cluster:
 
     def __init__(self, hidden):
         self._hidden, self._environment = hidden, os.environ | ENVIRONMENT
-        self._stack, self.nodes = contextlib.ExitStack(), []
+        self._stack, self.nodes, self._ticks = contextlib.ExitStack(), [], {}
 
     def __enter__(self):
         links = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
@@ -72,11 +72,11 @@ class Cluster:
         return Path(f"/proc/{self.nodes[node].pid}/root{self._hidden}")
 
     def cpu_s(self):
-        """Processor time so far, of every process of the cluster."""
-        ticks = 0
+        """Of all its processes so far. Call it often: one that has ended counts as last seen."""
         for pid in (pid for node in self.nodes for pid in _family(node.pid)):
-            ticks += sum(map(int, _read(pid, "stat").rpartition(")")[2].split()[11:15]))
-        return ticks / os.sysconf("SC_CLK_TCK")
+            if fields := _read(pid, "stat").rpartition(")")[2].split():
+                self._ticks[pid] = int(fields[11]) + int(fields[12])
+        return sum(self._ticks.values()) / os.sysconf("SC_CLK_TCK")
 
     def kill(self, node):
         """As if its host lost power."""
