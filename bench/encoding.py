@@ -15,12 +15,12 @@ from measure import Cost, Row, run
 from offline import SECONDS, converted, job
 
 from rigsync.datasets.lerobot_meta import camera_key
-from rigsync.datasets.video import CODECS
+from rigsync.datasets.video import CODECS, X264_TUNING
 from rigsync.pipeline.episodes import build_episodes
 from rigsync.pipeline.takes import Reading, planned_takes
 from rigsync.spec.rig_file import RigFile
 
-X264 = {key: value for key, value in CODECS["h264"].items() if key != "codec"}
+X264 = {key: value for key, value in CODECS["h264"].items() if key != "codec"} | X264_TUNING
 _SAME = {"vcodec": "h264", "threads": 1, "extra_options": X264} | {
     key: X264[key] for key in ("preset", "crf", "g")
 }

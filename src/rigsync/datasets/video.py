@@ -31,9 +31,11 @@ DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2,
 # lerobot's scale, in metres, except that it starts at 0, not at 0.01: invalid then reads back as 0.
 DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
+# With a keyframe so often, a finer motion search buys few bytes for much time.
+X264_TUNING = {"subq": "1"}
 # Each stays on one thread: its output would depend on the count, and that on the machine.
 _LIBRARIES = {
-    "h264": ("libx264", {}),
+    "h264": ("libx264", X264_TUNING),
     "av1": ("libsvtav1", {"svtav1-params": "lp=1"}),
     "hevc": ("libx265", {"x265-params": "lossless=1:open-gop=0:pools=none:info=0:log-level=error"}),
 }
