@@ -1,5 +1,6 @@
 """The driver against the real SDK, with its `software_device` as the camera."""
 
+import contextlib
 from types import SimpleNamespace
 
 import cv2
@@ -10,7 +11,12 @@ from cameras import device_of
 from rigsync.devices import attached
 from rigsync.devices.device import DeviceError
 
-rs = pytest.importorskip("pyrealsense2", reason="needs the extra 'realsense'", exc_type=ImportError)
+with contextlib.suppress(ImportError):
+    from rclpy.utilities import get_rmw_implementation_identifier
+
+    # As in our nodes, ROS's Fast DDS is loaded before the SDK's copy, or Python crashes at exit.
+    get_rmw_implementation_identifier()
+rs = pytest.importorskip("pyrealsense2", reason="needs the extra 'realsense'")
 
 KEYS = rs.frame_metadata_value
 DRIVER = "driver: {type: realsense, serial: 0123, width: 64, height: 48}"

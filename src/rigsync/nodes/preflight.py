@@ -14,6 +14,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.serialization import deserialize_message
+from rclpy.utilities import get_rmw_implementation_identifier
 
 from rigsync.devices.device import Device, DeviceError, Probe
 from rigsync.devices.registry import make_devices
@@ -50,6 +51,8 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
     """By stream. All devices at once, and none can hold up the answer."""
     stuck = DeviceError(f"It does not answer within {PROBE_S:g} s", "Check its cable and power.")
     probes: dict[str, Probe | RigsyncError] = {}
+    # Loads Fast DDS now. pyrealsense2 has a copy of its own, which must not come first.
+    get_rmw_implementation_identifier()
 
     def probe(device: Device[Any]) -> None:
         try:
