@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from converting import rigsync
@@ -91,7 +92,9 @@ def test_convert_gives_the_bytes_of_the_local_pool_though_a_worker_is_killed(
     assert finish(far)["total_episodes"] == 6
     run("convert", url, "--out", tmp_path / "near", "--workers", 2)
     assert checksums(tmp_path / "far") == checksums(tmp_path / "near")
-    assert Store(url).names("scratch") == []
+    # SeaweedFS lists folders that are empty, for a while.
+    files, path = fsspec.url_to_fs(url, skip_instance_cache=True)
+    assert files.find(f"{path}/episodes") and files.find(f"{path}/scratch") == []
 
 
 def test_bags_that_a_node_cannot_see_are_named(cluster, data):

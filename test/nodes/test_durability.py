@@ -125,7 +125,6 @@ def test_a_freeze_of_2_s_loses_nothing_and_a_long_one_is_counted(rig_of, ros_nod
     with frozen(recorder):
         time.sleep(QUEUE_S + 1.5)
     assert "lost messages" in wait_until(alarm)
-    time.sleep(QUEUE_S + 1)  # A bag in which most messages came late looks like another clock.
     status = rig.stop()
     by_topic, streams = indexed_messages(status.bag), status.episode.streams
     assert streams["ft"].dropped == streams["ft"].lost == gaps(by_topic["/ft/wrench"]) > 0

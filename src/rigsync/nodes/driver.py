@@ -17,7 +17,7 @@ from rigsync.devices.servo.arm import ServoArm
 from rigsync.devices.stamp_watch import StampWatch
 from rigsync.live.topics import camera_info_topic
 from rigsync.nodes.arming import Arming
-from rigsync.nodes.raw import qos
+from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import UNKNOWN, Kind
@@ -127,7 +127,7 @@ class _Outlet:
             self._publishers[topic] = node.create_publisher(type(message), topic, profile)
         message.header.frame_id = self._frame_id
         message.header.stamp.sec, message.header.stamp.nanosec = divmod(stamp_ns, 10**9)
-        self._publishers[topic].publish(message)
+        publish(self._publishers[topic], message)
 
 
 def _image(frame: Frame) -> Any:

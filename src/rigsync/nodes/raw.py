@@ -8,6 +8,7 @@ from collections import OrderedDict, deque
 from operator import attrgetter
 from typing import Any
 
+from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
@@ -15,6 +16,7 @@ from rigsync.live.topics import RawMessage
 
 QUEUE_S = 5.0
 UNKNOWN_RATE_HZ = 1000.0
+PUBLISH_PATIENCE_S = 10.0
 GRAPH_PERIOD_S = 0.1
 SETTLED_GRAPH_PERIOD_S = 0.5  # A further publisher of the same QoS is heard without a look.
 
@@ -33,6 +35,19 @@ def qos(rate_hz: float | None, *, latched: bool = False, reliable: bool = True) 
         reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
         durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
     )
+
+
+def publish(publisher: Any, message: Any) -> None:
+    """Fast DDS may refuse a message while it sends old ones again to a reader that stalled."""
+    give_up_s = time.monotonic() + PUBLISH_PATIENCE_S
+    while True:
+        try:
+            publisher.publish(message)
+            return
+        except _rclpy.RCLError:
+            if time.monotonic() > give_up_s:
+                raise
+            time.sleep(0.005)
 
 
 def message_class(type_name: str) -> Any:

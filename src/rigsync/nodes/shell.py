@@ -14,7 +14,7 @@ from rclpy.node import Node
 
 from rigsync.live.segments import clear_stale_segments, mark_segments
 from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
-from rigsync.nodes.raw import RawSubscription, qos
+from rigsync.nodes.raw import RawSubscription, publish, qos
 from rigsync.spec.rig_file import RigFile
 
 OK, WARN, ERROR, STALE = range(4)
@@ -77,4 +77,4 @@ class Shell:
         )
         array = DiagnosticArray(status=[status])
         array.header.stamp = self.node.get_clock().now().to_msg()
-        self._diagnostics.publish(array)
+        publish(self._diagnostics, array)
