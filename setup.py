@@ -17,7 +17,7 @@ distribution = setup(
     version=re.search(r'__version__ = "(.+)"', Path("src/rigsync/__init__.py").read_text())[1],
     license="Apache-2.0",
     package_dir={"": "src"},
-    packages=find_packages("src"),
+    packages=[*find_packages("src"), "rigsync.web.static"],
     package_data={"": ["*", "**/*"]},
     exclude_package_data={"": ["*.pyc"]},
     data_files=[

@@ -9,9 +9,11 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 
 from converting import columns, rigsync
+from crashes import indexed_messages
 from rigsync.bags.bag import Bag
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.live.running import running_rigs
@@ -241,7 +243,12 @@ def test_so101_from_up_to_dataset(ros_domain, wait_until, tmp_path):
     leader, follower = streams["leader"].stamp_faults, streams["follower"].stamp_faults
     assert (leader.disconnects, leader.reconnects, follower.disconnects) == (1, 1, 0)
     assert leader.offline_ms >= 1000
-    assert streams["follower"].messages > streams["leader"].messages + 50
+    led_ns, followed_ns = (
+        np.array([message.publish_time for message in indexed_messages(bag)[topic]])
+        for topic in ("/leader/joint_commands", "/follower/joint_states")
+    )
+    gap = np.argmax(np.diff(led_ns))
+    assert ((led_ns[gap] < followed_ns) & (followed_ns < led_ns[gap + 1])).sum() > 50
     assert (seat.follower.all("torque"), seat.leader.writes) == ([1] * 6, [])
 
 
