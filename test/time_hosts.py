@@ -9,6 +9,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,15 @@ class Hosts:
             self.ip(host, f"address add {address}/24 dev e0")
             self.ip(host, "link set e0 up")
             self.ip(host, "link set lo up")
+        # A link takes up to a second to run, and Fast DDS ignores for good one that does not yet.
+        deadline = time.monotonic() + 30
+        while not all(map(self._link_runs, ADDRESSES)):
+            assert time.monotonic() < deadline, "the link between the hosts stays down"
+            time.sleep(0.02)
+
+    def _link_runs(self, host):
+        show = "ip", "-n", self._prefix + host, "link", "show", "e0"
+        return "state UP" in subprocess.check_output(show, text=True)
 
     def ip(self, host, command):
         subprocess.run(["ip", "-n", self._prefix + host, *command.split()], check=True)

@@ -94,7 +94,8 @@ def test_convert_gives_the_bytes_of_the_local_pool_though_a_worker_is_killed(
     assert checksums(tmp_path / "far") == checksums(tmp_path / "near")
     # SeaweedFS lists folders that are empty, for a while.
     files, path = fsspec.url_to_fs(url, skip_instance_cache=True)
-    assert files.find(f"{path}/episodes") and files.find(f"{path}/scratch") == []
+    filled = [key for key, each in files.find(path, detail=True).items() if each["size"]]
+    assert filled and [key for key in filled if "/scratch/" in key] == []
 
 
 def test_bags_that_a_node_cannot_see_are_named(cluster, data):

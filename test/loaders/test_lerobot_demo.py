@@ -8,10 +8,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from rigsync.datasets.dataset import read_manifest
+from rigsync.devices.sim import RIG_PATH
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.devices.sim.time_code import read_time_code
+
+STREAMS = yaml.safe_load(RIG_PATH.read_text())["streams"]
+TRUE_MS = {name: stream["driver"]["latency_ms"] for name, stream in STREAMS.items()}
 
 
 def rigsync(*arguments):
@@ -65,9 +70,11 @@ def assert_steps_are_true(read, manifest):
     for camera in ("top", "wrist"):
         exposures_ns = np.array(list(map(read_time_code, read[f"observation.images.{camera}"])))
         ages_ms = (read["sync.stamp_ns"][:, streams.index(camera)] - exposures_ns) / 1e6
-        latency_ms = episodes[0]["provenance"]["streams"][camera]["latency_ms"]
         # Stamps jitter by under a millisecond; a neighbouring picture would be 33 ms off.
-        assert np.abs(ages_ms - latency_ms).max() < 5
+        assert np.abs(ages_ms - TRUE_MS[camera]).max() < 5
 
     errors_ms = picture_to_state_ms(read["observation.images.top"], read["observation.state"])
-    assert np.nanmax(np.abs(errors_ms)) < 5
+    # What remains is the error of the demo's own calibration, from a few seconds of motion.
+    missed_ms = abs(episodes[0]["provenance"]["streams"]["top"]["latency_ms"] - TRUE_MS["top"])
+    assert np.nanmax(np.abs(np.abs(errors_ms) - missed_ms)) < 5
+    assert missed_ms < 1000 / 30 / 2
