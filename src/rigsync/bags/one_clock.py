@@ -120,14 +120,16 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     if not steady:
         return ClockMap()
 
-    def lag_ns(each: Samples) -> int:
-        return abs(int(np.quantile(each.received_ns - each.stamps_ns, 0.1)))
+    lag_ns = {
+        name: abs(int(np.quantile(each.received_ns - each.stamps_ns, 0.1)))
+        for name, each in stamped.items()
+    }
 
-    def ahead_of(base: Samples) -> dict[str, int]:
-        clock = ClockMap(base.received_ns, base.stamps_ns)
+    def ahead_of(base: str) -> dict[str, int]:
+        clock = ClockMap(stamped[base].received_ns, stamped[base].stamps_ns)
         ahead = {}
         for name, each in stamped.items():
-            if max(lag_ns(base), lag_ns(each)) <= APART_NS:
+            if max(lag_ns[base], lag_ns[name]) <= APART_NS:
                 continue  # Both are on the recorder's clock, however long it stalled later.
             some = each[:: len(each) // 500 + 1]
             leads_ns = some.stamps_ns - clock(some.received_ns)
@@ -139,8 +141,8 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
                 ahead[name] = 0  # A command may be stamped with the time when it is to start.
         return {name: lead_ns for name, lead_ns in ahead.items() if abs(lead_ns) > APART_NS}
 
-    odd = {name: ahead_of(each) for name, each in steady.items()}
-    name = min(steady, key=lambda n: (len(odd[n]), lag_ns(steady[n]) > APART_NS, -len(steady[n])))
+    odd = {name: ahead_of(name) for name in steady}
+    name = min(steady, key=lambda n: (len(odd[n]), lag_ns[n] > APART_NS, -len(steady[n])))
     if odd[name]:
         told = ", ".join(
             f"'{n}' is {abs(ns) / 1e9:.1f} s {'ahead' if ns > 0 else 'behind'}"
@@ -151,7 +153,7 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
         raise ClockError(f"Not every stream is on the same clock: {told}", remedy, tuple(odd[name]))
     base = steady[name]
     lags_ns = base.received_ns - base.stamps_ns
-    if max(lag_ns(base), abs(int(lags_ns[len(base) // 2 :].min()))) <= APART_NS:
+    if max(lag_ns[name], abs(int(lags_ns[len(base) // 2 :].min()))) <= APART_NS:
         return ClockMap()
     # A simulator's speed varies, so this follows it closely.
     stamps_ns, received_ns = _quickest(base.stamps_ns, base.received_ns, SECOND_NS // 4)
