@@ -269,6 +269,15 @@ def test_a_tail_that_our_driver_sent_is_awaited_and_then_counted(new_bench, monk
     assert recorder.stop().episode.streams["leader"].dropped == 0
 
 
+def test_our_driver_is_awaited_by_its_stamps_and_another_by_when_it_sent():
+    source = Source("/a", "/a", rate_hz=30, publishers=1)
+    stamped_at_5_s = message(1, at_ns=9 * 10**9)._replace(data=b"\0\1\0\0\5" + bytes(7))
+    source.hear([stamped_at_5_s], 0.0)
+    assert not source.is_behind(6 * 10**9)
+    source.published = 1, 9 * 10**9
+    assert (source.is_behind(6 * 10**9), source.is_behind(5 * 10**9)) == (True, False)
+
+
 def test_a_slow_fsync_holds_up_no_flush_and_comes_before_the_stop(
     new_bench, monkeypatch, wait_until
 ):

@@ -146,6 +146,15 @@ def test_what_disarms_a_running_follower(start_rig, ros_node, wait_until, tmp_pa
         assert (result.code, "on disk does not say 'drive: true'" in result.err) == (1, True)
 
 
+# On SIGUSR1 its loop stalls, while Fast DDS's threads go on receiving.
+STALLING_NODE = """
+import signal, time, rclpy
+from rigsync.nodes.__main__ import main
+signal.signal(signal.SIGUSR1, lambda *_: time.sleep(3))
+main()
+"""
+
+
 @pytest.mark.slow
 def test_neither_a_remapped_replay_nor_an_old_request_arms(ros_node, wait_until, tmp_path):
     from rclpy.executors import SingleThreadedExecutor
@@ -155,25 +164,20 @@ def test_neither_a_remapped_replay_nor_an_old_request_arms(ros_node, wait_until,
     executor.add_node(ros_node)
     client = ros_node.create_client(SetBool, "/arm/follower")
 
-    def answer(meanwhile=lambda: None):
+    def answer(timeout_s=2):
         future = client.call_async(SetBool.Request(data=True))
-        meanwhile()
-        executor.spin_until_future_complete(future, timeout_sec=2)
+        executor.spin_until_future_complete(future, timeout_sec=timeout_s)
         return future.result().message if future.done() else ""
-
-    def thaw_later():
-        time.sleep(2.1)  # The fault itself.
-        driver.send_signal(signal.SIGCONT)
 
     with Seat(tmp_path) as seat, Policy(ros_node, "/replay/leader/joint_commands", 30.0):
         arguments = "driver", "--stream", "follower", "--rig", seat.path, "--data", tmp_path
         remap = "--ros-args", "-r", "/leader/joint_commands:=/replay/leader/joint_commands"
-        driver = subprocess.Popen([sys.executable, "-m", "rigsync.nodes", *arguments, *remap])
+        driver = subprocess.Popen([sys.executable, "-c", STALLING_NODE, *arguments, *remap])
         seat.callback(driver.wait)
         seat.callback(driver.kill)
         assert wait_until(answer) == "its commands come from a replay"
-        driver.send_signal(signal.SIGSTOP)
-        assert "over 2 s old" in answer(thaw_later)
+        driver.send_signal(signal.SIGUSR1)
+        assert "over 2 s old" in answer(30)
         assert seat.follower.all("position") == [2000] * 6
 
 

@@ -19,8 +19,10 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.live.running import running_rigs
-from rigsync.live.segments import segments_of
+from rigsync.live.segments import locked_by, segments_of
+from rigsync.live.sources import rolls_s
 from rigsync.spec.errors import DataError
+from rigsync.spec.rig_file import RigFile
 from simulated import rig_text
 
 pytestmark = pytest.mark.slow
@@ -108,29 +110,62 @@ def test_a_killed_recorder_loses_a_quarter_second_at_most(rig_of, wait_until):
     assert rig.discard().bag == bag
 
 
-def test_a_freeze_of_2_s_loses_nothing_and_a_long_one_is_counted(rig_of, ros_node, wait_until):
+def recorders_port(rig):
+    locked = locked_by(rig.supervisor.processes["recorder"].pid)
+    ports = [path for path in locked if "_port" in path.name]
+    return max(ports, key=lambda path: int(path.name.partition("_port")[2]), default=None)
+
+
+def test_a_long_freeze_is_counted_and_then_one_of_2_s_loses_nothing(rig_of, ros_node, wait_until):
     from rigsync.nodes.raw import QUEUE_S
 
     text = rig_text(size=(640, 480), streams=["top", "ft", "leader"], encoding="rgb8") + QUICK
     rig = rig_of(text)
-    recorder, alarm = rig.supervisor.processes["recorder"], alarm_listener(ros_node, rig)
-    rig.start(instruction="Pick")
-    with frozen(recorder):
+    processes, alarm = rig.supervisor.processes, alarm_listener(ros_node, rig)
+    port_bytes = recorders_port(rig).stat().st_size
+
+    def has_its_port():
+        with contextlib.suppress(FileNotFoundError):
+            return (port := recorders_port(rig)) and port.stat().st_size == port_bytes
+
+    bag = rig.start(instruction="Pick").bag
+    with frozen(processes["recorder"]):
+        time.sleep(QUEUE_S + 3)
+    assert re.search("lost messages|had to restart", wait_until(alarm))
+    with contextlib.suppress(DataError):  # Fast DDS may have left it deaf, which ends the episode.
+        rig.stop()
+    wait_until(has_its_port)
+    by_topic, record = indexed_messages(bag), Bag(bag).record
+    for name, topic, rate_hz in ("ft", "/ft/wrench", 1000), ("top", "/top/image_raw", 30):
+        stream, between = record.streams[name], gaps(by_topic[topic])
+        tail_s = (record.stop_ns - by_topic[topic][-1].publish_time) / 1e9
+        assert stream.lost >= between + int(max(0, tail_s) * rate_hz) > 0
+        if -tail_s >= rolls_s(RigFile(text).rig)[1]:  # It was heard to the end.
+            assert stream.lost == stream.dropped == between
+        assert name in {stream for _, stream in rejections(bag)}
+    shutil.rmtree(bag)
+
+    rig.wait_until_ready()
+    assert rig.status().alarms
+    rig.start()
+    with frozen(processes["recorder"]):
         time.sleep(2)
     status = rig.stop()
     assert_complete(status)
     shutil.rmtree(status.bag)
 
+
+def test_a_recorder_whose_port_is_removed_closes_its_bag_and_starts_anew(rig_of, wait_until):
+    rig = rig_of(FORCE)
+    bag = rig.start(instruction="Pick").bag
+    recorders_port(rig).unlink()
+    wait_until(lambda: rig.supervisor.exit_codes == {"recorder": 0})
+    rig.wait_until_ready()
+    assert rig.status().alarms == ("The episode was interrupted: the recorder had to restart",)
+    assert Bag(bag).record.outcome == "interrupted"
+    assert gaps(indexed_messages(bag)["/ft/wrench"]) == 0
     rig.start()
-    with frozen(recorder):
-        time.sleep(QUEUE_S + 1.5)
-    assert "lost messages" in wait_until(alarm)
-    status = rig.stop()
-    by_topic, streams = indexed_messages(status.bag), status.episode.streams
-    assert streams["ft"].dropped == streams["ft"].lost == gaps(by_topic["/ft/wrench"]) > 0
-    assert streams["top"].dropped == gaps(by_topic["/top/image_raw"]) > 0
-    assert {("dropped", "ft"), ("dropped", "top")} <= rejections(status.bag)
-    shutil.rmtree(status.bag)
+    assert_complete(rig.stop())
 
 
 def test_a_missing_tail_is_counted_and_fails_the_check(rig_of):
@@ -139,7 +174,7 @@ def test_a_missing_tail_is_counted_and_fails_the_check(rig_of):
     with frozen(rig.supervisor.processes["driver_ft"]):
         time.sleep(0.5)
         status = rig.stop(outcome="success")
-    last_ns = indexed_messages(status.bag)["/ft/wrench"][-1].log_time
+    last_ns = indexed_messages(status.bag)["/ft/wrench"][-1].publish_time
     missing = (status.episode.stop_ns - max(last_ns, status.start_ns)) / 1e6
     assert status.episode.streams["ft"].lost == pytest.approx(missing, abs=1)
     assert "ft" in {stream for _, stream in rejections(status.bag)}

@@ -31,6 +31,9 @@ from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 # A start waits this long after the recorder's own, while drivers come up and are discovered.
 START_UP_S = 5.0
 POLL_S = 0.01
+# The alarms of an episode that ended so recently outlive a restart of the recorder.
+RESTART_S = 60.0
+_INTERRUPTED = "The episode was interrupted"
 
 
 class Recorder:
@@ -52,10 +55,17 @@ class Recorder:
         self._episode: OpenEpisode | None = None
         self._mishap = ""  # why the last episode ended by itself
         self._lossy: list[str] = []  # the streams of which the open or last episode lost messages
+        if (last := self._last) and time.time_ns() - (last.stop_ns or 0) < RESTART_S * 1e9:
+            self._mishap = last.notes if last.notes.startswith(_INTERRUPTED) else ""
+            self._lossy = [name for name, stream in last.streams.items() if stream.dropped]
         self._shutting_down = False
         self._born_s = time.monotonic()
         self._lock = threading.RLock()  # never held while waiting
         self._one_command = threading.Lock()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._episode is None and not self._one_command.locked()
 
     def hear(self, source: Source, messages: list[RawMessage]) -> None:
         with self._lock:
@@ -106,11 +116,13 @@ class Recorder:
                     self._mishap = str(result)
             yield result
 
-    def shut_down(self) -> bool:
+    def shut_down(self, is_deaf: bool = False) -> bool:
         """Refuse further starts and interrupt an open episode. True once nothing is open."""
         with self._lock:
             self._shutting_down = True
-            if self._episode:
+            if self._episode and is_deaf:
+                self._interrupt(self._episode, Reason.OTHER, "the recorder had to restart")
+            elif self._episode:
                 self._episode.interrupt(Reason.SHUTDOWN)
             return self._episode is None
 
@@ -268,7 +280,7 @@ class Recorder:
 
     def _interrupt(self, episode: OpenEpisode, reason: Reason, why: str) -> None:
         if not episode.ending:
-            self._mishap = f"The episode was interrupted: {why}"
+            self._mishap = f"{_INTERRUPTED}: {why}"
         episode.interrupt(reason, self._mishap)
 
     def _retire(self, capture: Capture) -> None:

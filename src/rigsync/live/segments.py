@@ -14,18 +14,22 @@ from pathlib import Path
 
 SHARED_MEMORY = Path("/dev/shm")
 _MARK = "rigsync_"
-_SEGMENT_LOCK = re.compile(r"((?:fastdds|fastrtps)_[0-9a-f]+)_el")
+_SEGMENT = re.compile(r"(fastdds|fastrtps)_[0-9a-f]+")
 
 
-def segments_of(pid: int | str = "self") -> list[Path]:
-    """The segments that a process owns."""
+def locked_by(pid: int | str = "self") -> list[Path]:
+    """The segments and ports that a process owns."""
     found = []
     for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
         with contextlib.suppress(OSError):
-            target = descriptor.readlink()
-            if target.parent == SHARED_MEMORY and (match := _SEGMENT_LOCK.fullmatch(target.name)):
-                found.append(SHARED_MEMORY / match[1])
+            lock = descriptor.readlink()
+            if lock.parent == SHARED_MEMORY and lock.name.endswith("_el"):
+                found.append(lock.with_name(lock.name.removesuffix("_el")))
     return found
+
+
+def segments_of(pid: int | str = "self") -> list[Path]:
+    return [path for path in locked_by(pid) if _SEGMENT.fullmatch(path.name)]
 
 
 def mark_segments() -> None:

@@ -86,20 +86,26 @@ class Source:
     def is_behind(self, until_ns: int) -> bool:
         """Whether messages from before then may still come."""
         if self.rate_hz and self.publishers and self.newest:
-            return self.newest.sent_ns < until_ns
+            # A driver that lags sends old samples now. Others' stamps may be on any clock.
+            return (self.newest.stamp_ns if self._is_ours else self.newest.sent_ns) < until_ns
         return self.owed(until_ns) > 0
 
     def overdue(self, from_ns: int, until_ns: int) -> int:
         """How many messages the declared rate promised in that time, after the last one."""
         if not (self.rate_hz and self.newest):
             return 0
-        return max(0, int((until_ns - max(from_ns, self.newest.receive_ns)) * self.rate_hz / 1e9))
+        last_ns = self.newest.sent_ns if self._is_ours else self.newest.receive_ns
+        return max(0, int((until_ns - max(from_ns, last_ns)) * self.rate_hz / 1e9))
 
     def is_mixed(self, now_s: float) -> bool:
         """Whether several publishers are sending here at once."""
         turns_s = self._turns_s
         takes_turns = len(turns_s) == MIXED_TURNS and now_s - turns_s[0] < MIXED_WINDOW_S
         return self.publishers > 1 and takes_turns
+
+    @property
+    def _is_ours(self) -> bool:
+        return self.published[1] > 0
 
     def _hold(self, message: RawMessage) -> None:
         # Each publisher of a latched topic has a last word. Where the middleware does not name

@@ -59,8 +59,8 @@ class Supervisor:
             if self._stopping.is_set():
                 return
             self.exit_codes[node.name] = process.returncode
-            # Nothing is recorded while the recorder is away, so a killed one never waits long.
-            is_urgent = node.name == "recorder" and process.returncode < 0
+            # Nothing is recorded while the recorder is away, so only one that fails waits long.
+            is_urgent = node.name == "recorder" and process.returncode <= 0
             was_healthy = time.monotonic() - started_s > HEALTHY_AFTER_S
             failures = 0 if is_urgent or was_healthy else failures + 1
             delay_s = RESTART_DELAYS_S[min(failures, len(RESTART_DELAYS_S) - 1)]

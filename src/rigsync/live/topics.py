@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import NamedTuple
 
 from rigsync.spec.rig import Rig, absolute
@@ -28,6 +29,12 @@ class RawMessage(NamedTuple):
     @property
     def sent_ns(self) -> int:
         return self.publish_ns or self.receive_ns
+
+    @property
+    def stamp_ns(self) -> int:
+        """Only of a message that begins with a header."""
+        sec, nanosec = struct.unpack_from("<iI" if self.data[1] else ">iI", self.data, 4)
+        return int(sec * 10**9 + nanosec)
 
 
 def driven_topics(rig: Rig) -> set[str]:

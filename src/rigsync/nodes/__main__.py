@@ -72,7 +72,9 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
         with roomy_transport(sent_bytes_per_s, records=kind == "recorder"):
             node = Node(name, start_parameter_services=False)
         try:
-            module.run(Shell(node, rig_file, options.data, options.stream, stopping))
+            shell = Shell(node, rig_file, options.data, options.stream, stopping)
+            threading.Thread(target=shell.watch_ports, daemon=True).start()
+            module.run(shell)
         finally:
             node.destroy_node()
     finally:

@@ -173,7 +173,7 @@ class RigClient:
         self.status()
         status = self._call({"command": command, **arguments}, COMMAND_S)
         if status is None:
-            cause = f"The recorder did not confirm '{command}' within {COMMAND_S:g} s"
+            cause = f"The recorder did not confirm '{command}'"
             raise DataError(cause, "See what happened with: rigsync episode status")
         return status
 
@@ -189,6 +189,8 @@ class RigClient:
             if (response := future.result()) is not None:
                 return read_answer(response.result.successful, response.result.reason)
             self._require_running()
+            if not self._client.service_is_ready():  # It has ended. Its last words may be due.
+                give_up_s = min(give_up_s, time.monotonic() + RETRY_S)
         self._client.remove_pending_request(future)
         return None
 

@@ -27,7 +27,7 @@ from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
 from rigsync.live.vitals import Diagnostic
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
-from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import Shell
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import load_program
@@ -61,7 +61,7 @@ def run(shell: Shell) -> None:
             text = bench.view().model_dump_json()
             if text != last_text or time.monotonic() - last_s > HEARTBEAT_S:
                 last_text, last_s = text, time.monotonic()
-                publisher.publish(String(data=text))
+                publish(publisher, String(data=text))
                 show(text)
             for camera in cameras:
                 camera.tick()

@@ -27,7 +27,7 @@ from rigsync.live.recorder import Recorder
 from rigsync.live.sources import Source
 from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 from rigsync.nodes.definitions import definition_of
-from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 
 DRAIN_PERIOD_S = 0.04  # Fast DDS notes each arrival's time, so waking less often costs nothing.
@@ -54,7 +54,7 @@ def run(shell: Shell) -> None:
         # A recovery that the end of this process cuts short is done again at the next start.
         threading.Thread(target=_recover, args=(shell, recorder), daemon=True).start()
         with _serving(recorder, herald):
-            while not (shell.stopping.is_set() and recorder.shut_down()):
+            while not (shell.stopping.is_set() and recorder.shut_down(shell.ports.is_deaf)):
                 for feed in feeds:
                     if messages := feed.drain():
                         recorder.hear(feed.source, messages)
@@ -62,6 +62,8 @@ def run(shell: Shell) -> None:
                             _pass_statuses(messages, recorder)
                 recorder.tick()
                 herald.tick()
+                if shell.ports.is_shrunk and recorder.is_idle:
+                    shell.restart("Fast DDS has shrunk the recorder's queue")
                 time.sleep(DRAIN_PERIOD_S)
             herald.announce()
         recorder.save()
@@ -146,7 +148,7 @@ class _Herald:
             status, last = self._recorder.status(), self._last
             if status == last:
                 return
-            self._publisher.publish(String(data=status.model_dump_json()))
+            publish(self._publisher, String(data=status.model_dump_json()))
             self._last = status
             if status.state != "idle" or last.state != "idle":
                 for text in {*status.problems, *status.warnings} - {*last.problems, *last.warnings}:

@@ -21,7 +21,7 @@ from rigsync.bags.container import Channel
 from rigsync.live.replay import Moment
 from rigsync.live.synchronizer import DRAIN_PERIOD_NS
 from rigsync.live.topics import REPLAY_NAMESPACE
-from rigsync.nodes.raw import message_class
+from rigsync.nodes.raw import message_class, publish
 from rigsync.nodes.shell import Shell
 from rigsync.nodes.synchronizer import StepPublisher
 from rigsync.pipeline.recording import Recording
@@ -82,7 +82,7 @@ class _Player:
             time.sleep(max(due_s - time.monotonic(), 0))
             for channel, _, _, data, _ in moment.messages:
                 if publisher := self._publishers[channel.topic]:
-                    publisher.publish(data)
+                    publish(publisher, data)
             for step in moment.steps:
                 self._steps.publish(step)
         for publisher in filter(None, self._publishers.values()):

@@ -12,6 +12,7 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from rigsync.live.ports import PortWatch
 from rigsync.live.segments import clear_stale_segments, mark_segments
 from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
 from rigsync.nodes.raw import RawSubscription, publish, qos
@@ -22,6 +23,7 @@ OK, WARN, ERROR, STALE = range(4)
 # when its reader is killed. It then prints where, and exits so that it is restarted.
 STEADY_NODES = ("driver_", "recorder", "synchronizer")
 HUNG_S = 20.0
+PORT_PERIOD_S = 0.5
 
 
 class Shell:
@@ -38,9 +40,23 @@ class Shell:
         self.stopping = stopping
         self.log = node.get_logger()
         self._is_steady, self._watched_s = node.get_name().startswith(STEADY_NODES), 0.0
+        self.ports = PortWatch()
         mark_segments()
         clear_stale_segments()
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
+
+    def watch_ports(self) -> None:
+        """Runs until the node stops, on a thread of its own."""
+        while not self.stopping.wait(PORT_PERIOD_S):
+            self.ports.look()
+            if self.ports.is_deaf:
+                self.restart("Fast DDS has removed this node's port")
+
+    def restart(self, why: str) -> None:
+        """End in good order. `up` and launch start a node again whenever it ends."""
+        if not self.stopping.is_set():
+            self.log.warning(f"{why}, as it may after a freeze. The node ends, to start anew")
+            self.stopping.set()
 
     def topic(self, stream: str) -> str:
         """The full name of a stream's topic on the running rig."""

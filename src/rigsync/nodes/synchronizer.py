@@ -16,7 +16,7 @@ from rigsync.bags.fields import GEOMETRY, joint_field
 from rigsync.live.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
 from rigsync.live.topics import STATUS_TOPIC
 from rigsync.nodes.definitions import definition_of
-from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.rig import Stream
 
@@ -68,7 +68,7 @@ class StepPublisher:
         for name, publisher in self._publishers.items():
             if name in step.values:
                 stream = self._shell.rig.streams[name]
-                publisher.publish(_message(stream, step.time_ns, step.values[name]))
+                publish(publisher, _message(stream, step.time_ns, step.values[name]))
         _report(self._shell, step)
 
 
