@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import av
@@ -94,7 +94,8 @@ class _Video:
     """Decodes onwards from the last picture, or from a keyframe where that is nearer."""
 
     def __init__(self, packet: Callable[[int], bytes], index: VideoIndex) -> None:
-        self._packet, self._index = packet, index
+        # A packet is asked for twice: to be copied, and to be decoded.
+        self._packet, self._index = lru_cache(maxsize=1)(packet), index
         self._frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
         self._last: tuple[int, av.VideoFrame] | None = None
         self._examples: dict[bytes, tuple[int, int, bool]] = {}

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import gc
 import os
 from pathlib import Path
+
+import pyarrow as pa
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
@@ -53,6 +57,7 @@ def run(shell: Shell) -> None:
             shell.stopping.wait(RETRY_PERIOD_S)
             continue
         watch.mark_done()
+        _give_back_memory()
         for result in report.results:
             if result.status != "unchanged":
                 text = f"{result.bag}: {result.error or 'added to the dataset'}"
@@ -69,6 +74,14 @@ def _give_way() -> None:
     if os.getsid(0) == os.getpid():
         with contextlib.suppress(OSError):
             Path("/proc/self/autogroup").write_text("10")
+
+
+def _give_back_memory() -> None:
+    """The allocators would keep the most that any episode has needed, for the whole shift."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _has_verdict(bag: Path) -> bool:
