@@ -126,3 +126,22 @@ def check_commands_reach_a_late_subscriber(device, hear):
     assert messages[0].name[:2] == ["lift", "pan"]
     wanted = device.world.operator(np.array([stamp_ns(each) - 2_000_000 for each in messages]))
     np.testing.assert_allclose([each.position[1] for each in messages], wanted[:, 0], atol=0.003)
+
+
+def test_a_refused_message_is_published_again_until_patience_ends(ros_domain, monkeypatch):
+    from rigsync.nodes import raw
+
+    class Busy:
+        refusals, sent = 2, ()
+
+        def publish(self, message):
+            self.refusals -= 1
+            if self.refusals >= 0:
+                raise raw._rclpy.RCLError("cannot publish data")
+            self.sent += (message,)
+
+    raw.publish(publisher := Busy(), "a")
+    assert publisher.sent == ("a",)
+    monkeypatch.setattr(raw, "PUBLISH_PATIENCE_S", -1)
+    with pytest.raises(raw._rclpy.RCLError):
+        raw.publish(Busy(), "b")

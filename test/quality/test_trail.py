@@ -8,10 +8,15 @@ from faults import freeze
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import append_entry
 from rigsync.datasets.manifest import read_manifest
-from rigsync.quality.trail import Standing, add_review, in_force, read_trail
+from rigsync.quality.trail import Standing, Verdict, add_verdict, in_force, read_trail
 from simulated import START_NS, simulate
 
 SAMPLE = Path(__file__).parents[1] / "samples/sidecar-v1-verdicts.jsonl"
+
+
+def add_review(sidecar, episode_id, standing, reviewer, why=""):
+    verdict = Verdict(episode_id=episode_id, standing=standing, by="person", name=reviewer, why=why)
+    add_verdict(sidecar, verdict)
 
 
 def test_people_override_rules_before_and_after_conversion(tmp_path):

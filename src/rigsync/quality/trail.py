@@ -63,14 +63,6 @@ def add_verdict(sidecar: Path, verdict: Verdict) -> None:
     append_entry(sidecar, "verdict", **verdict.model_dump(mode="json", exclude={"time"}))
 
 
-def add_review(
-    sidecar: Path, episode_id: str, standing: Standing, reviewer: str, why: str = ""
-) -> None:
-    """A person's verdict."""
-    verdict = Verdict(episode_id=episode_id, standing=standing, by="person", name=reviewer, why=why)
-    add_verdict(sidecar, verdict)
-
-
 def read_trail(sidecar: Path | None, episode_id: str) -> list[Verdict]:
     """Oldest first."""
     return verdicts_in(read_entries(sidecar) if sidecar else [], episode_id, sidecar)
