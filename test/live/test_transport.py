@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rigsync.live.segments import clear_stale_segments, segments_of
-from rigsync.live.transport import picture_bytes_per_s, roomy_transport
+from rigsync.live.transport import next_recorder_offset, picture_bytes_per_s, roomy_transport
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text
 
@@ -37,6 +37,12 @@ def test_every_shipped_camera_gets_some(path):
     rig_file = RigFile.load(path)
     cameras = [name for name, s in rig_file.rig.streams.items() if s.is_picture and s.driver]
     assert sum(picture_bytes_per_s(rig_file, name) for name in cameras) >= 1e6 * len(cameras)
+
+
+def test_a_recorder_listens_far_from_where_the_last_ones_did(tmp_path):
+    offsets = [next_recorder_offset(tmp_path) for _ in range(80)]
+    for at in range(4, len(offsets)):
+        assert min(abs(offsets[at] - earlier) for earlier in offsets[at - 4 : at]) >= 14
 
 
 def test_a_profile_of_the_users_own_stands(monkeypatch):

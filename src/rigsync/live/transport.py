@@ -11,7 +11,6 @@ import contextlib
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +24,8 @@ RECORDER_PACKETS, USUAL_PACKETS = 32768, 512
 # A restarted recorder would inherit such a port, or senders would go on filling its old one. So
 # each start listens at another odd offset, within the 250 ports of its domain.
 RECORDER_OFFSETS, USUAL_OFFSET = range(111, 183, 2), 11
+# A port also moves with the node's number on the host, so the next offset is not a neighbour.
+OFFSET_STRIDE = 7
 SMALLEST_BYTES = 4 << 20
 # The segment is filled when it is made, and Linux kills a process that overfills /dev/shm.
 MAX_SHARE = 0.1
@@ -66,8 +67,18 @@ def picture_bytes_per_s(rig_file: RigFile, stream_name: str) -> float:
     return total
 
 
+def next_recorder_offset(data: Path) -> int:
+    """The size of a file in the data folder counts the starts. That works on a full disk too."""
+    try:
+        with (data / ".recorder.starts").open("ab") as counter:
+            starts = counter.truncate((counter.tell() + 1) % len(RECORDER_OFFSETS))
+    except OSError:  # The folder is new, or the recorder will say what is wrong with it.
+        starts = 0
+    return RECORDER_OFFSETS[starts * OFFSET_STRIDE % len(RECORDER_OFFSETS)]
+
+
 @contextlib.contextmanager
-def roomy_transport(sent_bytes_per_s: float = 0, *, records: bool = False) -> Iterator[None]:
+def roomy_transport(sent_bytes_per_s: float = 0, records_to: Path | None = None) -> Iterator[None]:
     """Make the first node inside, after `rclpy.init`. A profile of the user's own stands."""
     loaded = Path("/proc/self/maps").read_text(errors="replace")
     variables = [variable for library, variable in _VARIABLES.items() if library in loaded]
@@ -78,12 +89,11 @@ def roomy_transport(sent_bytes_per_s: float = 0, *, records: bool = False) -> It
         yield
         return
     segment_bytes = int(min(SMALLEST_BYTES + STALL_S * sent_bytes_per_s, room_bytes, 1 << 30))
-    offset = RECORDER_OFFSETS[int(time.monotonic()) % len(RECORDER_OFFSETS)]
     text = _PROFILE.format(
         segment_bytes=segment_bytes,
-        packets=RECORDER_PACKETS if records else USUAL_PACKETS,
-        stall_ms=1000 * (STALL_S if records else 1),
-        port_offset=offset if records else USUAL_OFFSET,
+        packets=RECORDER_PACKETS if records_to else USUAL_PACKETS,
+        stall_ms=1000 * (STALL_S if records_to else 1),
+        port_offset=next_recorder_offset(records_to) if records_to else USUAL_OFFSET,
     )
     with tempfile.NamedTemporaryFile("w", suffix=".xml", dir=SHARED_MEMORY) as profile:
         profile.write(text)

@@ -69,7 +69,7 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
         kind = options.name
         name = f"driver_{options.stream}" if options.stream else node_name(kind, rig_file.rig)
         sent_bytes_per_s = picture_bytes_per_s(rig_file, options.stream)
-        with roomy_transport(sent_bytes_per_s, records=kind == "recorder"):
+        with roomy_transport(sent_bytes_per_s, options.data if kind == "recorder" else None):
             node = Node(name, start_parameter_services=False)
         try:
             shell = Shell(node, rig_file, options.data, options.stream, stopping)
