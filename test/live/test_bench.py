@@ -198,6 +198,23 @@ def test_a_recorder_that_stalls_is_forgiven_and_one_that_dies_is_not(desk):
     assert desk.view.alarms == ()
 
 
+def test_a_console_that_stalled_hears_everyone_out_before_it_alarms(desk):
+    desk.press("space")
+    desk.now_s += 5
+    desk.dead = {"leader"}
+    desk.wait(3)
+    assert desk.view.alarms == ()
+    desk.wait(1)
+    assert desk.view.alarms == ("'leader' has stopped",)
+
+
+def test_a_failed_conversion_is_a_warning_until_one_works(desk):
+    for level, warnings in (2, ("No room",)), (0, ()):
+        desk.reports = [Diagnostic("converter", level, "No room", {})]
+        desk.wait(0.1)
+        assert desk.view.warnings == warnings
+
+
 def test_rates_skews_and_the_clock_are_shown_and_a_lost_clock_is_an_alarm(desk):
     clock = {"host": "a", "source": "ptp", "state": "locked", "offset_ns": "-4000"}
     step = Diagnostic("synchronizer", 0, "", {"top.skew_ms": "-2.5", "leader.skew_ms": "900"})

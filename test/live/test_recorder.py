@@ -20,6 +20,7 @@ from rigsync.live import recorder as recorder_module
 from rigsync.live.capture import Capture
 from rigsync.live.control import answer, read_answer
 from rigsync.live.logbook import Logbook, changed_shift
+from rigsync.live.readiness import assess
 from rigsync.live.recorder import Recorder
 from rigsync.live.sources import Source, rolls_s
 from rigsync.live.tally import Tally
@@ -276,6 +277,19 @@ def test_our_driver_is_awaited_by_its_stamps_and_another_by_when_it_sent():
     assert not source.is_behind(6 * 10**9)
     source.published = 1, 9 * 10**9
     assert (source.is_behind(6 * 10**9), source.is_behind(5 * 10**9)) == (True, False)
+    assert source.overdue(0, 6 * 10**9) == 30
+    problems, _ = assess(RigFile(RIG).rig, {"arm": source, "leader": source}, 0.0, 0.0)
+    assert problems == ["'arm' is over 1 s behind (its driver may be short of CPU)"]
+
+
+def test_a_recorder_that_is_ending_takes_no_start_and_one_that_records_does_not_end(new_bench):
+    recorder = new_bench().recorder
+    recorder.start(instruction="Pick")
+    assert not recorder.shut_down_if_idle()
+    recorder.stop()
+    assert recorder.shut_down_if_idle()
+    with pytest.raises(DataError, match="is ending"):
+        recorder.start()
 
 
 def test_a_slow_fsync_holds_up_no_flush_and_comes_before_the_stop(

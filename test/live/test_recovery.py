@@ -61,6 +61,17 @@ def test_a_file_cut_anywhere_keeps_every_whole_chunk(tmp_path):
         assert list(recover(bag)) == []
 
 
+def test_what_follows_damage_is_reported(tmp_path):
+    writer, sizes = open_bag(tmp_path / "bag")
+    writer.close()
+    with (tmp_path / "bag/e.mcap").open("r+b") as file:
+        file.seek(sizes[5] + 60)
+        file.write(b"damage")
+    [result] = recover(tmp_path)
+    assert result.record.streams["arm"].messages == 5
+    assert f"last {sizes[-1] - sizes[5]:,} bytes" in str(result)
+
+
 def test_an_open_bag_is_left_alone_and_its_losses_outlive_a_crash(tmp_path):
     writer, _ = open_bag(tmp_path / "bag")
     lossy = RECORD.streams["arm"].model_dump() | {"lost": 3, "dropped": 3}

@@ -18,9 +18,11 @@ from crashes import gaps, indexed_messages, kill_during_episode
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.manifest import MANIFEST
+from rigsync.live.ports import FIRST_DATA_PORT
 from rigsync.live.running import running_rigs
 from rigsync.live.segments import locked_by, segments_of
 from rigsync.live.sources import rolls_s
+from rigsync.pipeline.recording import Recording
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text
@@ -109,11 +111,10 @@ def test_a_killed_recorder_loses_a_quarter_second_at_most(rig_of, wait_until):
     assert "died during an episode" in wait_until(lambda: rig.status().alarms)[0]
     assert rig.discard().bag == bag
 
-
-def recorders_port(rig):
-    locked = locked_by(rig.supervisor.processes["recorder"].pid)
-    ports = [path for path in locked if "_port" in path.name]
-    return max(ports, key=lambda path: int(path.name.partition("_port")[2]), default=None)
+    rig.start()
+    rig.supervisor.processes["recorder"].kill()
+    with pytest.raises(DataError, match="died during an episode"):
+        rig.stop(outcome="success")
 
 
 def test_a_long_freeze_is_counted_and_then_one_of_2_s_loses_nothing(rig_of, ros_node, wait_until):
@@ -122,19 +123,13 @@ def test_a_long_freeze_is_counted_and_then_one_of_2_s_loses_nothing(rig_of, ros_
     text = rig_text(size=(640, 480), streams=["top", "ft", "leader"], encoding="rgb8") + QUICK
     rig = rig_of(text)
     processes, alarm = rig.supervisor.processes, alarm_listener(ros_node, rig)
-    port_bytes = recorders_port(rig).stat().st_size
-
-    def has_its_port():
-        with contextlib.suppress(FileNotFoundError):
-            return (port := recorders_port(rig)) and port.stat().st_size == port_bytes
-
     bag = rig.start(instruction="Pick").bag
     with frozen(processes["recorder"]):
-        time.sleep(QUEUE_S + 3)
+        time.sleep(QUEUE_S + 1.5)
     assert re.search("lost messages|had to restart", wait_until(alarm))
     with contextlib.suppress(DataError):  # Fast DDS may have left it deaf, which ends the episode.
         rig.stop()
-    wait_until(has_its_port)
+    wait_until(lambda: rig.supervisor.exit_codes == {"recorder": 0})
     by_topic, record = indexed_messages(bag), Bag(bag).record
     for name, topic, rate_hz in ("ft", "/ft/wrench", 1000), ("top", "/top/image_raw", 30):
         stream, between = record.streams[name], gaps(by_topic[topic])
@@ -143,6 +138,8 @@ def test_a_long_freeze_is_counted_and_then_one_of_2_s_loses_nothing(rig_of, ros_
         if -tail_s >= rolls_s(RigFile(text).rig)[1]:  # It was heard to the end.
             assert stream.lost == stream.dropped == between
         assert name in {stream for _, stream in rejections(bag)}
+        received_ns = [m.log_time for m in sorted(by_topic[topic], key=lambda m: m.sequence)]
+        assert received_ns == sorted(received_ns)
     shutil.rmtree(bag)
 
     rig.wait_until_ready()
@@ -158,7 +155,9 @@ def test_a_long_freeze_is_counted_and_then_one_of_2_s_loses_nothing(rig_of, ros_
 def test_a_recorder_whose_port_is_removed_closes_its_bag_and_starts_anew(rig_of, wait_until):
     rig = rig_of(FORCE)
     bag = rig.start(instruction="Pick").bag
-    recorders_port(rig).unlink()
+    for path in locked_by(rig.supervisor.processes["recorder"].pid):
+        if int(path.name.partition("_port")[2] or 0) >= FIRST_DATA_PORT:
+            path.unlink()
     wait_until(lambda: rig.supervisor.exit_codes == {"recorder": 0})
     rig.wait_until_ready()
     assert rig.status().alarms == ("The episode was interrupted: the recorder had to restart",)
@@ -174,7 +173,7 @@ def test_a_missing_tail_is_counted_and_fails_the_check(rig_of):
     with frozen(rig.supervisor.processes["driver_ft"]):
         time.sleep(0.5)
         status = rig.stop(outcome="success")
-    last_ns = indexed_messages(status.bag)["/ft/wrench"][-1].publish_time
+    last_ns = Recording(Bag(status.bag)).series["ft"].stamps_ns[-1]
     missing = (status.episode.stop_ns - max(last_ns, status.start_ns)) / 1e6
     assert status.episode.streams["ft"].lost == pytest.approx(missing, abs=1)
     assert "ft" in {stream for _, stream in rejections(status.bag)}
@@ -212,6 +211,27 @@ def test_a_disk_that_stalls_for_2_s_loses_nothing_and_one_that_fills_ends_the_ep
         (disk / "more").unlink()
     assert rig.start().alarms == ()
     assert_complete(rig.stop())
+
+
+def test_the_converter_tries_again_once_the_disk_has_room(disk, rig_of, ros_node, wait_until):
+    from rigsync.nodes.raw import RawSubscription
+
+    data = disk.parent / "data"
+    data.mkdir()
+    (disk / "dataset").mkdir()
+    (data / "dataset").symlink_to(disk / "dataset")
+    text = rig_text(streams=["top", "arm", "leader"]) + QUICK
+    rig = rig_of(text, data, (*RECORDING, "converter"))
+    diagnostics = RawSubscription(ros_node, f"{rig.plan.namespace}/diagnostics")
+    with (disk / "filler").open("wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - 40_000)
+    start_ns = rig.start(instruction="Pick").start_ns
+    wait_until(lambda: diagnostics.drain() is not None and time.time_ns() > start_ns + 2e9)
+    rig.stop(outcome="success")
+    wait_until(lambda: any(b"No space left" in each.data for each in diagnostics.drain()), 120)
+    (disk / "filler").unlink()
+    wait_until(lambda: any(b"added to the" in each.data for each in diagnostics.drain()), 120)
+    assert (data / "dataset" / MANIFEST).exists()
 
 
 def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, wait_until):

@@ -16,7 +16,7 @@ from rigsync.spec.errors import UsageError
 
 def command(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A data folder, a folder of bags, or one bag.")
+        Path, typer.Argument(metavar="DIR", help="A data folder, a folder of bags, or one bag's.")
     ],
     as_json: AsJson = False,
 ) -> None:

@@ -15,6 +15,7 @@ from rigsync.live.alarm import Alarm
 from rigsync.live.block import Block, Ended
 from rigsync.live.console_view import Control, Input, Light, Phase, Tone, View
 from rigsync.live.control import ArmControl, RigControl, Status
+from rigsync.live.episode import CATCH_UP_S, STALL_S
 from rigsync.live.picks import Picks
 from rigsync.live.presses import Debouncer
 from rigsync.live.vitals import Vitals
@@ -65,6 +66,7 @@ class Bench:
         self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
         self._open_id = ""
         self._started_s = self._ended_s = self._arm_asked_s = -math.inf
+        self._ticked_s, self._caught_up_s = math.inf, -math.inf
         self._calls: list[Future[object]] = []
         self._command: Future[object] | None = None  # the last that changes the recorder's state
         self._notice = "", -math.inf
@@ -100,8 +102,13 @@ class Bench:
             if error := call.exception():
                 self._tell(str(error))
         self._count()
+        now_s = self._clock()
+        if now_s - self._ticked_s > STALL_S:  # After our own stall, all others seem silent.
+            self._caught_up_s = now_s + CATCH_UP_S
+        self._ticked_s = now_s
         if self._status.state == "recording":
-            self._alarm.watch(self.vitals.faults(self._clock()))
+            if now_s >= self._caught_up_s:
+                self._alarm.watch(self.vitals.faults(now_s))
             limit_s = self._picks.time_limit_s(self._status.shift) or math.inf
             if self._clock() - self._started_s >= limit_s and "failure" in self._offered():
                 self._send(self._recorder.stop, outcome="failure", reason=Reason.TIME_LIMIT.value)
@@ -132,7 +139,8 @@ class Bench:
             alarms=tuple(fault.text for fault in self._alarm.faults.values()),
             sounding=self._alarm.is_sounding,
             notice=self._notice[0] if now_s < self._notice[1] else "",
-            warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms),
+            warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms)
+            + self.vitals.converter_warnings,
             streams=tuple(self.vitals.streams(now_s)),
             lights=tuple(self.vitals.lights(now_s)),
             pickers=self._picks.pickers(shift),

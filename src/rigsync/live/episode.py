@@ -81,8 +81,8 @@ class OpenEpisode:
         for source in self._streams.values():
             tally, owed = self.capture.tallies[source.live_topic], source.owed(self._needed_ns)
             tally.undelivered = owed
-            # A driver that still reports has told us all. Of any other we know only the rate.
-            if source.published[1] < self.ending["stop_ns"]:
+            # A driver that still reports and keeps up has told us all. Of others we know the rate.
+            if source.published[1] < self.ending["stop_ns"] or source.lag_ns > CATCH_UP_S * 1e9:
                 overdue = source.overdue(self._start_ns, self.ending["stop_ns"])
                 tally.overdue = max(0, overdue - owed)
 

@@ -9,6 +9,7 @@ from rigsync.spec.rig import Rig, Stream, absolute
 
 SILENT_AFTER_S = 1.0
 SILENT_AFTER_PERIODS = 3
+MAX_LAG_S = 1.0
 
 
 def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list[str]:
@@ -38,6 +39,9 @@ def assess(
             if not source.publishers:
                 why = source.problem or f"nothing publishes {source.bag_topic}"
             (problems if stream.required else warnings).append(f"'{name}' is silent ({why})")
+        elif source.lag_ns > MAX_LAG_S * 1e9:
+            text = f"'{name}' is over {MAX_LAG_S:g} s behind (its driver may be short of CPU)"
+            (problems if stream.required else warnings).append(text)
         elif stream.required and now_s - source.first_heard_s < pre_roll_s:
             problems.append(f"'{name}' has only just started")
     return problems, warnings

@@ -6,7 +6,7 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from rigsync.live.episode import OpenEpisode
 from rigsync.live.logbook import BAGS_FOLDER, Logbook, changed_shift
 from rigsync.live.protocol import SeatProtocol
 from rigsync.live.readiness import assess, mixed_streams
-from rigsync.live.recovery import Recovery, recover
+from rigsync.live.recovery import recover
 from rigsync.live.sources import Source, rolls_s, sources_of
 from rigsync.live.time_watch import TimeWatch
 from rigsync.live.topics import RawMessage, live_topic
@@ -31,6 +31,7 @@ from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 # A start waits this long after the recorder's own, while drivers come up and are discovered.
 START_UP_S = 5.0
 POLL_S = 0.01
+RECOVERY_WAIT_S = 30.0
 # The alarms of an episode that ended so recently outlive a restart of the recorder.
 RESTART_S = 60.0
 _INTERRUPTED = "The episode was interrupted"
@@ -59,13 +60,10 @@ class Recorder:
             self._mishap = last.notes if last.notes.startswith(_INTERRUPTED) else ""
             self._lossy = [name for name, stream in last.streams.items() if stream.dropped]
         self._shutting_down = False
+        self._recovery: threading.Thread | None = None
         self._born_s = time.monotonic()
         self._lock = threading.RLock()  # never held while waiting
         self._one_command = threading.Lock()
-
-    @property
-    def is_idle(self) -> bool:
-        return self._episode is None and not self._one_command.locked()
 
     def hear(self, source: Source, messages: list[RawMessage]) -> None:
         with self._lock:
@@ -98,23 +96,15 @@ class Recorder:
                 self._interrupt(episode, Reason.OTHER, "; ".join(mixed))
             episode.tick(now_s)
 
-    def recover(self) -> Iterator[Recovery]:
-        """Finish the bags that an earlier run left open. This rests while an episode is open."""
+    def recover(self, tell: Callable[[str], object]) -> None:
+        """Finish, in the background, the bags that an earlier run left open."""
+        # A recovery that the end of this process cuts short is done again at the next start.
+        self._recovery = threading.Thread(target=self._recover, args=(tell,), daemon=True)
+        self._recovery.start()
 
-        def pause() -> None:
-            while self._episode:
-                time.sleep(10 * POLL_S)
-
-        for result in recover(self._data / BAGS_FOLDER, pause):
-            with self._one_command, self._lock:
-                record, session_id = result.record, self._logbook.shift.session_id
-                latest = session_id, self._logbook.last_takes.get(session_id)
-                if record and (record.session_id, record.take) == latest and not self._episode:
-                    self._last = record
-                    self._mishap = f"The recorder had died during an episode: {result}"
-                elif result.error and not self._episode:
-                    self._mishap = str(result)
-            yield result
+    def shut_down_if_idle(self) -> bool:
+        with self._lock:
+            return not (self._episode or self._one_command.locked()) and self.shut_down()
 
     def shut_down(self, is_deaf: bool = False) -> bool:
         """Refuse further starts and interrupt an open episode. True once nothing is open."""
@@ -184,6 +174,7 @@ class Recorder:
             return self.status()
 
     def stop(self, **ending: str) -> Status:
+        self._await_recovery()
         with self._one_command:
             told = checked(Ending, ending)
             changes = told.model_dump()
@@ -195,6 +186,7 @@ class Recorder:
             return self.status()
 
     def discard(self) -> Status:
+        self._await_recovery()
         with self._one_command:
             self._close({"discarded": True})
             if self._last is None:
@@ -202,8 +194,30 @@ class Recorder:
             if not self._last.discarded:
                 mark_discarded(self._folder(self._last))
                 self._last = self._last.changed(discarded=True)
-                self._save()
+                with contextlib.suppress(OSError):  # The sidecar has it, which is what counts.
+                    self._save()
             return self.status()
+
+    def _recover(self, tell: Callable[[str], object]) -> None:
+        def pause() -> None:
+            while self._episode:
+                time.sleep(10 * POLL_S)
+
+        for result in recover(self._data / BAGS_FOLDER, pause):
+            with self._one_command, self._lock:
+                record, session_id = result.record, self._logbook.shift.session_id
+                latest = session_id, self._logbook.last_takes.get(session_id)
+                if record and (record.session_id, record.take) == latest and not self._episode:
+                    self._last = record
+                    self._mishap = f"The recorder had died during an episode: {result}"
+                elif result.error and not self._episode:
+                    self._mishap = str(result)
+            tell(str(result))
+
+    def _await_recovery(self) -> None:
+        """A stop or a discard may be meant for the episode that is being recovered."""
+        if self._recovery and not (self._episode or self._last):
+            self._recovery.join(RECOVERY_WAIT_S)
 
     def _folder(self, record: EpisodeRecord) -> Path:
         return self._data / BAGS_FOLDER / record.folder
@@ -232,7 +246,7 @@ class Recorder:
     def _open(self, shift: Shift, take: int) -> Capture:
         with self._lock:
             if self._shutting_down:
-                raise UsageError("The rig is shutting down", "Start it again.")
+                raise DataError("The recorder is ending", "Try again once it is back.")
             start_ns = time.time_ns()
             moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(start_ns // 10**9))
             episode_id = f"{self._rig.rig.id[:32]}_{moment}_{secrets.token_hex(4)}"

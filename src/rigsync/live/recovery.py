@@ -33,6 +33,7 @@ class Recovery:
     bag: Path
     record: EpisodeRecord | None = None
     error: DataError | None = None
+    unread_bytes: int = 0
 
     @property
     def status(self) -> str:
@@ -41,7 +42,11 @@ class Recovery:
     def __str__(self) -> str:
         if self.record:
             lasted_s = ((self.record.stop_ns or 0) - (self.record.start_ns or 0)) / 1e9
-            return f"{self.bag} was recovered: {lasted_s:.1f} s, {self.record.outcome}"
+            text = f"{self.bag} was recovered: {lasted_s:.1f} s, {self.record.outcome}"
+            if self.unread_bytes:
+                text += f". Its last {self.unread_bytes:,} bytes are cut off or follow damage, "
+                text += f"and stay in the {ORIGINAL_SUFFIX} file only"
+            return text
         return str(self.error or f"{self.bag} is still being written")
 
 
@@ -55,8 +60,8 @@ def recover(top: Path, pause: Callable[[], object] = lambda: None) -> Iterator[R
             continue
         folder = Path(root)
         try:
-            if not _is_finished(folder) and (record := _recover(files, pause)):
-                yield Recovery(folder, record)
+            if not _is_finished(folder) and (result := _recover(files, pause)):
+                yield result
         except BlockingIOError:
             yield Recovery(folder)
         except DataError as error:
@@ -71,7 +76,7 @@ def _is_finished(folder: Path) -> bool:
     return any("checksums" in e.get("changes", ()) for e in read_entries(folder / SIDECAR_NAME))
 
 
-def _recover(files: list[Path], pause: Callable[[], object]) -> EpisodeRecord | None:
+def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
     folder = files[0].parent
     with locked_folder(folder, wait=False):
         if _is_finished(folder):
@@ -89,12 +94,16 @@ def _recover(files: list[Path], pause: Callable[[], object]) -> EpisodeRecord | 
             return None
         rig = RigFile(bag.rig_text, str(bag.path)).rig
         with contextlib.closing(BagWriter(folder, bag.rig_text, bag.record, files[0])) as writer:
-            is_whole = _copy(bag.path, writer, pause)
-            return writer.finish(_closed(bag.record, rig, writer, is_whole))
+            unread_bytes = _copy(bag.path, writer, pause)
+            record = writer.finish(_closed(bag.record, rig, writer, unread_bytes is None))
+            return Recovery(folder, record, unread_bytes=unread_bytes or 0)
 
 
-def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> bool:
-    """Copy up to the first chunk that is cut off or fails its checksum. True if there is none."""
+def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> int | None:
+    """Copy up to the first chunk that is cut off or fails its checksum.
+
+    Returns how many bytes that leaves, or None if the file was closed and is whole.
+    """
     schemas: dict[int, records.Schema] = {}
     channels: dict[int, Channel] = {}
     with path.open("rb") as file:
@@ -102,10 +111,11 @@ def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> bool:
             file, validate_crcs=True, record_size_limit=path.stat().st_size
         ).records
         while True:
+            read_bytes = file.tell()
             try:
                 each = next(found)
             except (McapError, ValueError, struct.error, OverflowError, MemoryError):
-                return False
+                return path.stat().st_size - read_bytes
             if isinstance(each, records.Message):
                 pause()
                 times_ns = each.publish_time, each.log_time
@@ -119,7 +129,7 @@ def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> bool:
                     each.topic, schema.name, schema.data.decode(), stored["topic_type_hash"], offers
                 )
             elif isinstance(each, records.DataEnd):
-                return True
+                return None
 
 
 def _closed(record: EpisodeRecord, rig: Rig, writer: BagWriter, is_whole: bool) -> EpisodeRecord:

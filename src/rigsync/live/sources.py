@@ -43,6 +43,13 @@ class Source:
     _held: dict[bytes, RawMessage] = field(default_factory=dict)
     _turns_s: deque[float] = field(default_factory=lambda: deque(maxlen=MIXED_TURNS))
 
+    @property
+    def lag_ns(self) -> int:
+        """How old our driver's last sample was when sent. Others' stamps may be on any clock."""
+        if not (self.newest and self.rate_hz and self._is_ours):
+            return 0
+        return max(0, self.newest.sent_ns - self.newest.stamp_ns)
+
     def hear(self, messages: list[RawMessage], now_s: float) -> None:
         for message in messages:
             last, self.newest = self.newest, message
@@ -86,15 +93,14 @@ class Source:
     def is_behind(self, until_ns: int) -> bool:
         """Whether messages from before then may still come."""
         if self.rate_hz and self.publishers and self.newest:
-            # A driver that lags sends old samples now. Others' stamps may be on any clock.
-            return (self.newest.stamp_ns if self._is_ours else self.newest.sent_ns) < until_ns
+            return self.newest.sent_ns - self.lag_ns < until_ns
         return self.owed(until_ns) > 0
 
     def overdue(self, from_ns: int, until_ns: int) -> int:
         """How many messages the declared rate promised in that time, after the last one."""
         if not (self.rate_hz and self.newest):
             return 0
-        last_ns = self.newest.sent_ns if self._is_ours else self.newest.receive_ns
+        last_ns = self.newest.stamp_ns if self._is_ours else self.newest.receive_ns
         return max(0, int((until_ns - max(from_ns, last_ns)) * self.rate_hz / 1e9))
 
     def is_mixed(self, now_s: float) -> bool:

@@ -34,7 +34,7 @@ class RawMessage(NamedTuple):
     def stamp_ns(self) -> int:
         """Only of a message that begins with a header."""
         sec, nanosec = struct.unpack_from("<iI" if self.data[1] else ">iI", self.data, 4)
-        return int(sec * 10**9 + nanosec)
+        return int(sec * 10**9 + nanosec) or self.sent_ns
 
 
 def driven_topics(rig: Rig) -> set[str]:

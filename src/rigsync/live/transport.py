@@ -21,6 +21,8 @@ from rigsync.spec.rig_file import RigFile
 STALL_S = 3
 # Only for the recorder: a sender makes a dead reader's port anew for each packet, at its own size.
 RECORDER_PACKETS, USUAL_PACKETS = 32768, 512
+# That is too slow for a sender at 1 kHz, and it goes on until the dead reader's lease ends.
+READER_LEASE_S, USUAL_LEASE_S = 4, 20
 # A restarted recorder would inherit such a port, or senders would go on filling its old one. So
 # each start listens at another odd offset, within the 250 ports of its domain.
 RECORDER_OFFSETS, USUAL_OFFSET = range(111, 183, 2), 11
@@ -47,6 +49,10 @@ _PROFILE = """\
   </transport_descriptor></transport_descriptors>
   <participant profile_name="rigsync" is_default_profile="true">
     <rtps>
+      <builtin><discovery_config>
+        <leaseDuration><sec>{lease_s}</sec></leaseDuration>
+        <leaseAnnouncement><sec>1</sec></leaseAnnouncement>
+      </discovery_config></builtin>
       <port><offsetd3>{port_offset}</offsetd3></port>
       <userTransports><transport_id>rigsync</transport_id></userTransports>
     </rtps>
@@ -78,7 +84,9 @@ def next_recorder_offset(data: Path) -> int:
 
 
 @contextlib.contextmanager
-def roomy_transport(sent_bytes_per_s: float = 0, records_to: Path | None = None) -> Iterator[None]:
+def roomy_transport(
+    sent_bytes_per_s: float = 0, lease_s: int = USUAL_LEASE_S, records_to: Path | None = None
+) -> Iterator[None]:
     """Make the first node inside, after `rclpy.init`. A profile of the user's own stands."""
     loaded = Path("/proc/self/maps").read_text(errors="replace")
     variables = [variable for library, variable in _VARIABLES.items() if library in loaded]
@@ -93,6 +101,7 @@ def roomy_transport(sent_bytes_per_s: float = 0, records_to: Path | None = None)
         segment_bytes=segment_bytes,
         packets=RECORDER_PACKETS if records_to else USUAL_PACKETS,
         stall_ms=1000 * (STALL_S if records_to else 1),
+        lease_s=lease_s,
         port_offset=next_recorder_offset(records_to) if records_to else USUAL_OFFSET,
     )
     with tempfile.NamedTemporaryFile("w", suffix=".xml", dir=SHARED_MEMORY) as profile:

@@ -66,6 +66,7 @@ class Vitals:
 
     def __init__(self, rig: Rig, data: Path) -> None:
         self.followers = driven_arms(rig)
+        self.converter_warnings: tuple[str, ...] = ()
         self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
         self._streams = {name: _Stream() for name in rig.streams}
@@ -87,6 +88,8 @@ class Vitals:
                 elif "only offline" not in status.values.get(f"{name}.reason", ""):
                     stream.skews_ms.append(None)
                 del stream.skews_ms[: -self._rig.fps]
+        elif status.name == "converter":
+            self.converter_warnings = (status.message,) if status.level == ERROR else ()
         elif status.name == "recorder":
             self._hear_recorder(status, at_s)
 

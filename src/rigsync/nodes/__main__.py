@@ -19,6 +19,7 @@ from rigsync.spec.yaml_file import read_text
 
 # Each is a module of this folder with a `run(shell)`.
 NODES = ("driver", "clock", "recorder", "synchronizer", "converter", "console")
+READERS = ("recorder", "synchronizer", "console")  # of the streams
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -53,8 +54,8 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
 
+    from rigsync.live import transport
     from rigsync.live.plan import node_name
-    from rigsync.live.transport import picture_bytes_per_s, roomy_transport
     from rigsync.nodes.shell import Shell
 
     rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
@@ -68,12 +69,14 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     try:
         kind = options.name
         name = f"driver_{options.stream}" if options.stream else node_name(kind, rig_file.rig)
-        sent_bytes_per_s = picture_bytes_per_s(rig_file, options.stream)
-        with roomy_transport(sent_bytes_per_s, options.data if kind == "recorder" else None):
+        lease_s = transport.READER_LEASE_S if kind in READERS else transport.USUAL_LEASE_S
+        sent_bytes_per_s = transport.picture_bytes_per_s(rig_file, options.stream)
+        records_to = options.data if kind == "recorder" else None
+        with transport.roomy_transport(sent_bytes_per_s, lease_s, records_to):
             node = Node(name, start_parameter_services=False)
         try:
             shell = Shell(node, rig_file, options.data, options.stream, stopping)
-            threading.Thread(target=shell.watch_ports, daemon=True).start()
+            threading.Thread(target=shell.watch_transport, args=(lease_s,), daemon=True).start()
             module.run(shell)
         finally:
             node.destroy_node()

@@ -214,7 +214,11 @@ class RunningRig(RigClient):
                 raise UsageError(f"The node {name} refused to run", "See its message above.")
         up = self.node.get_node_names_and_namespaces()
         names = [node.name for node in self.supervisor.nodes]
-        missing = [f"{name} is not up" for name in names if (name, self.plan.namespace) not in up]
+        missing = [
+            f"{name} is not up"
+            for name in names
+            if name != "recorder" and (name, self.plan.namespace) not in up  # That one is asked.
+        ]
         if missing or "recorder" not in names:
             return missing
         status = self._try_status()

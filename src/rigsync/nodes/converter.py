@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import gc
 import os
+from collections import deque
 from pathlib import Path
 
 import pyarrow as pa
@@ -31,6 +32,7 @@ class _StoppedError(Exception):
 def run(shell: Shell) -> None:
     _give_way()
     watch = BagWatch(shell.data / "bags")
+    logged: deque[str] = deque(maxlen=100)  # A bag is looked at again whenever its sidecar grows.
 
     def stop_if_asked(_: float) -> None:
         if shell.stopping.is_set():
@@ -56,15 +58,23 @@ def run(shell: Shell) -> None:
             shell.report("converter", ERROR, str(error))
             shell.stopping.wait(RETRY_PERIOD_S)
             continue
-        watch.mark_done()
         _give_back_memory()
         for result in report.results:
+            text = f"{result.bag}: {result.error or 'added to the dataset'}"
             if result.status != "unchanged":
-                text = f"{result.bag}: {result.error or 'added to the dataset'}"
                 level = {"converted": OK, "left_out": WARN}.get(result.status, ERROR)
-                shell.log.info(text)
                 values = {"status": result.status, "total_episodes": report.total_episodes}
                 shell.report("converter", level, text, values)
+                if text not in logged and level == ERROR:
+                    shell.log.error(text)
+                elif text not in logged:
+                    shell.log.info(text)
+                logged.append(text)
+        # A disk that was full may have room later. Other failures would only recur.
+        if any(isinstance(r.error and r.error.__cause__, OSError) for r in report.results):
+            shell.stopping.wait(RETRY_PERIOD_S)
+        else:
+            watch.mark_done()
 
 
 def _give_way() -> None:

@@ -76,6 +76,7 @@ class RawSubscription:
         self._recent: deque[object] = deque(maxlen=self._recent_limit)
         self._seen: OrderedDict[object, None] = OrderedDict()
         self._next_look_s = 0.0
+        self._received_ns = 0
 
     def drain(self) -> list[RawMessage]:
         """Everything that has arrived since the last call."""
@@ -85,6 +86,8 @@ class RawSubscription:
             self._next_look_s = time.monotonic() + period_s
         messages: list[RawMessage] = []
         kind, name = self.message_class, self.type_name
+        # A message that came early waited for those that were sent again, so it arrived with them.
+        received_ns = self._received_ns if self._received_ns <= time.time_ns() else 0
         for subscription in self._subscriptions.values():
             # rclpy has no public way to take a message, and its executors cost six times the CPU.
             with subscription.handle:
@@ -92,15 +95,18 @@ class RawSubscription:
                 while (taken := take(kind, True)) is not None:
                     data, info = taken
                     gid = info.get("publisher_gid")
+                    if (at_ns := info["received_timestamp"] or time.time_ns()) > received_ns:
+                        received_ns = at_ns
                     fields = (
                         data,
                         name,
                         info["source_timestamp"],
-                        info["received_timestamp"] or time.time_ns(),
+                        received_ns,
                         info.get("publication_sequence_number") or 0,
                         bytes(gid["data"]) if gid else b"",
                     )
                     messages.append(_new_tuple(RawMessage, fields))
+        self._received_ns = received_ns
         if len(self._subscriptions) > 1:
             return [message for message in messages if self._is_new(message)]
         self._recent.extend(map(_identity, messages))

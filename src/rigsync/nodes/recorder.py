@@ -51,8 +51,7 @@ def run(shell: Shell) -> None:
         feeds = [_Feed(shell.node, source) for source in recorder.sources.values()]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
         herald = _Herald(shell, recorder)
-        # A recovery that the end of this process cuts short is done again at the next start.
-        threading.Thread(target=_recover, args=(shell, recorder), daemon=True).start()
+        recorder.recover(lambda text: shell.log.warning(text))
         with _serving(recorder, herald):
             while not (shell.stopping.is_set() and recorder.shut_down(shell.ports.is_deaf)):
                 for feed in feeds:
@@ -62,16 +61,11 @@ def run(shell: Shell) -> None:
                             _pass_statuses(messages, recorder)
                 recorder.tick()
                 herald.tick()
-                if shell.ports.is_shrunk and recorder.is_idle:
-                    shell.restart("Fast DDS has shrunk the recorder's queue")
+                if shell.harm and recorder.shut_down_if_idle():
+                    shell.restart()
                 time.sleep(DRAIN_PERIOD_S)
             herald.announce()
         recorder.save()
-
-
-def _recover(shell: Shell, recorder: Recorder) -> None:
-    for result in recorder.recover():
-        shell.log.warning(str(result))
 
 
 class _Feed:

@@ -41,21 +41,31 @@ class Shell:
         self.log = node.get_logger()
         self._is_steady, self._watched_s = node.get_name().startswith(STEADY_NODES), 0.0
         self.ports = PortWatch()
+        self.harm = ""  # why this node needs a restart
         mark_segments()
         clear_stale_segments()
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
 
-    def watch_ports(self) -> None:
+    def watch_transport(self, lease_s: float) -> None:
         """Runs until the node stops, on a thread of its own."""
+        looked_s = time.monotonic()
         while not self.stopping.wait(PORT_PERIOD_S):
+            rested_s, looked_s = time.monotonic() - looked_s, time.monotonic()
             self.ports.look()
             if self.ports.is_deaf:
-                self.restart("Fast DDS has removed this node's port")
+                self.harm = "Fast DDS has removed this node's port"
+            elif self.ports.is_shrunk:
+                self.harm = "Fast DDS has shrunk this node's port"
+            elif rested_s > lease_s:  # Its peers gave it up, and get to know it again only in part.
+                self.harm = f"This node was frozen for {rested_s:.0f} s"
+            # A recorder that still hears ends its episode first.
+            if self.ports.is_deaf or (self.harm and self.node.get_name() != "recorder"):
+                self.restart()
 
-    def restart(self, why: str) -> None:
+    def restart(self) -> None:
         """End in good order. `up` and launch start a node again whenever it ends."""
         if not self.stopping.is_set():
-            self.log.warning(f"{why}, as it may after a freeze. The node ends, to start anew")
+            self.log.warning(f"{self.harm}, so it ends, to start anew")
             self.stopping.set()
 
     def topic(self, stream: str) -> str:

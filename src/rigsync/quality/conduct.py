@@ -32,7 +32,8 @@ def recording(episode: Evidence) -> Iterator[Finding]:
         raise NotApplicable(_FOREIGN)
     for name, stream in episode.record.streams.items():
         if stream.dropped:
-            what, remedy = "the number of messages that the recorder lost is", "Use a faster disk."
+            what = "the number of messages that the recorder lost is"
+            remedy = "Record it again. If this recurs, free the host's CPU or use a faster disk."
             measured = stream.dropped, 0, ""
             yield episode.finding("dropped", "reject", name, None, measured, what, remedy)
         faults = stream.stamp_faults
