@@ -12,6 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
+from rigsync.live.heap import use_one_heap
 from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("--debug", action="store_true", help="show tracebacks")
     split = sys.argv.index("--ros-args") if "--ros-args" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split])
+    use_one_heap()
     try:
         _run(options, sys.argv[split:], _stop_flag(options.parent))
     except Exception as error:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import gc
 import os
 from collections import deque
 from pathlib import Path
 
-import pyarrow as pa
-
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
+from rigsync.live.heap import trim_heap
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.pipeline.check import check
 from rigsync.pipeline.convert import Settings, convert
@@ -58,7 +55,7 @@ def run(shell: Shell) -> None:
             shell.report("converter", ERROR, str(error))
             shell.stopping.wait(RETRY_PERIOD_S)
             continue
-        _give_back_memory()
+        trim_heap()
         for result in report.results:
             text = f"{result.bag}: {result.error or 'added to the dataset'}"
             if result.status != "unchanged":
@@ -84,14 +81,6 @@ def _give_way() -> None:
     if os.getsid(0) == os.getpid():
         with contextlib.suppress(OSError):
             Path("/proc/self/autogroup").write_text("10")
-
-
-def _give_back_memory() -> None:
-    """The allocators would keep the most that any episode has needed, for the whole shift."""
-    gc.collect()
-    pa.default_memory_pool().release_unused()
-    with contextlib.suppress(AttributeError):  # Only glibc has it.
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _has_verdict(bag: Path) -> bool:

@@ -1,0 +1,21 @@
+"""Keep a long-running node's memory flat. Both calls do nothing without glibc."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+
+_M_ARENA_MAX = -8
+
+
+def use_one_heap() -> None:
+    """Call before any thread starts. Else each episode's threads grow another of many heaps."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def trim_heap() -> None:
+    gc.collect()
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
