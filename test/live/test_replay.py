@@ -42,6 +42,14 @@ def test_replay_beside_a_running_rig_never_reaches_its_topics(
     wait_until(live.drain)
     command = [sys.executable, "-m", "rigsync", "replay", take.write(tmp_path / "bag")]
     heard, published = {replayed: [], synced: []}, set()
+
+    def topics_of(one):
+        """Those of the same process, by the start of their ids: a node's name may come late."""
+        for topic, _ in ros_node.get_topic_names_and_types():
+            for other in ros_node.get_publishers_info_by_topic(topic):
+                if list(other.endpoint_gid)[:12] == list(one.endpoint_gid)[:12]:
+                    yield topic
+
     with subprocess.Popen([*command, "--rig", tmp_path / "rig.yaml", "--rate", "0.5"]) as player:
 
         def finished():
@@ -50,15 +58,15 @@ def test_replay_beside_a_running_rig_never_reaches_its_topics(
             assert not absolute.drain()
             live.drain()
             assert len(live.publishers) == 1
-            if heard[synced] and not published:
-                names = ros_node.get_publisher_names_and_types_by_node("replay", "/replay")
-                published.update(name for name, _ in names)
+            if heard[synced] and synced.publishers and not published:
+                published.update(topics_of(synced.publishers[0]))
             return player.poll() is not None
 
         wait_until(finished, 60)
     assert player.returncode == 0
     assert len(heard[replayed]) > 10
     assert len(heard[synced]) > 10
+    assert "/replay" + commands in published
     assert {name for name in published if not name.startswith("/replay/")} <= {
         "/rosout",
         "/parameter_events",
