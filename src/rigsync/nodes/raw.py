@@ -76,7 +76,7 @@ class RawSubscription:
         self._recent: deque[object] = deque(maxlen=self._recent_limit)
         self._seen: OrderedDict[object, None] = OrderedDict()
         self._next_look_s = 0.0
-        self._received_ns = 0
+        self._received_ns: dict[tuple[bool, bool], int] = {}  # the latest, by subscription
 
     def drain(self) -> list[RawMessage]:
         """Everything that has arrived since the last call."""
@@ -86,9 +86,10 @@ class RawSubscription:
             self._next_look_s = time.monotonic() + period_s
         messages: list[RawMessage] = []
         kind, name = self.message_class, self.type_name
-        # A message that came early waited for those that were sent again, so it arrived with them.
-        received_ns = self._received_ns if self._received_ns <= time.time_ns() else 0
-        for subscription in self._subscriptions.values():
+        for key, subscription in self._subscriptions.items():
+            # A message that came early waited for those that were sent again, and arrived then.
+            if (received_ns := self._received_ns.get(key, 0)) > time.time_ns():
+                received_ns = 0  # The clock was set back.
             # rclpy has no public way to take a message, and its executors cost six times the CPU.
             with subscription.handle:
                 take = subscription.handle.take_message
@@ -106,7 +107,7 @@ class RawSubscription:
                         bytes(gid["data"]) if gid else b"",
                     )
                     messages.append(_new_tuple(RawMessage, fields))
-        self._received_ns = received_ns
+            self._received_ns[key] = received_ns
         if len(self._subscriptions) > 1:
             return [message for message in messages if self._is_new(message)]
         self._recent.extend(map(_identity, messages))
