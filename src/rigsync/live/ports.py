@@ -17,7 +17,7 @@ FIRST_DATA_PORT = 7400
 
 
 class PortWatch:
-    """Make it once the node exists, and call `look` about once a second."""
+    """Make it once the node exists, and call `look` steadily."""
 
     def __init__(self) -> None:
         self.is_shrunk = self.is_deaf = False

@@ -12,7 +12,7 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.live.heap import trim_heap
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.pipeline.check import check
-from rigsync.pipeline.convert import Settings, convert
+from rigsync.pipeline.convert import Result, Settings, convert
 from rigsync.pipeline.latency_check import is_latency_due, measure_movement
 from rigsync.pipeline.takes import Reading
 from rigsync.pipeline.watch import BagWatch
@@ -57,21 +57,27 @@ def run(shell: Shell) -> None:
             continue
         trim_heap()
         for result in report.results:
-            text = f"{result.bag}: {result.error or 'added to the dataset'}"
             if result.status != "unchanged":
-                level = {"converted": OK, "left_out": WARN}.get(result.status, ERROR)
-                values = {"status": result.status, "total_episodes": report.total_episodes}
-                shell.report("converter", level, text, values)
-                if text not in logged and level == ERROR:
-                    shell.log.error(text)
-                elif text not in logged:
-                    shell.log.info(text)
-                logged.append(text)
+                _tell(shell, result, report.total_episodes, logged)
         # A disk that was full may have room later. Other failures would only recur.
         if any(isinstance(r.error and r.error.__cause__, OSError) for r in report.results):
             shell.stopping.wait(RETRY_PERIOD_S)
         else:
             watch.mark_done()
+
+
+def _tell(shell: Shell, result: Result, total_episodes: int, logged: deque[str]) -> None:
+    text = f"{result.bag}: {result.error or 'added to the dataset'}"
+    level = {"converted": OK, "left_out": WARN}.get(result.status, ERROR)
+    values = {"status": result.status, "total_episodes": total_episodes}
+    shell.report("converter", level, text, values)
+    if text in logged:
+        return
+    logged.append(text)
+    if level == ERROR:  # rclpy allows each line of code one severity.
+        shell.log.error(text)
+    else:
+        shell.log.info(text)
 
 
 def _give_way() -> None:
