@@ -19,7 +19,7 @@ import yaml
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
-from rigsync.pipeline.calibrate import calibrate
+from rigsync.calibration.calibrate import calibrate
 from rigsync.spec.rig_file import RigFile
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

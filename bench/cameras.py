@@ -12,8 +12,8 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "test"))
 import cameras
+from rigsync.calibration import board
 from rigsync.devices.camera_moved import camera_moved
-from rigsync.pipeline import board
 
 
 def scan_errors(seed):

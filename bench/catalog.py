@@ -7,9 +7,9 @@ import time
 from measure import RIGSYNC, ROOT, Row, run
 
 from rigsync.bags.sidecar import new_entry
-from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.programs import keep_program
-from rigsync.fleet.store import Marker, Store, StoredFile, sealed
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.programs import keep_program
+from rigsync.fleet.store.store import Marker, Store, StoredFile, sealed
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 

@@ -14,10 +14,10 @@ import numpy as np
 from measure import Cost, Row, run
 from offline import SECONDS, converted, job
 
-from rigsync.datasets.lerobot_meta import camera_key
-from rigsync.datasets.video import CODECS, X264_TUNING
-from rigsync.pipeline.episodes import build_episodes
-from rigsync.pipeline.takes import Reading, planned_takes
+from rigsync.datasets.build import build_episodes
+from rigsync.datasets.lerobot.meta import camera_key
+from rigsync.datasets.lerobot.video import CODECS, X264_TUNING
+from rigsync.episodes.takes import Reading, planned_takes
 from rigsync.spec.rig_file import RigFile
 
 X264 = {key: value for key, value in CODECS["h264"].items() if key != "codec"} | X264_TUNING

@@ -27,7 +27,7 @@ def align(bag, rig):
     """The numbers at every step."""
     from rigsync.bags.bag import Bag
     from rigsync.bags.series import values_at
-    from rigsync.pipeline.recording import Recording
+    from rigsync.episodes.recording import Recording
     from rigsync.spec.rig_file import RigFile
 
     recording = Recording(Bag(Path(bag)), RigFile.load(Path(rig)))
@@ -80,7 +80,7 @@ def append(root, *totals):
     import av
     import numpy as np
 
-    from rigsync.bags.pictures import Picture
+    from rigsync.bags.pictures.picture import Picture
     from rigsync.datasets.dataset import Dataset, stage
     from rigsync.datasets.episode import Camera, Episode, Vector
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from rigsync.live.claims import claim_domain
+from rigsync.recorder.claims import claim_domain
 
 JOINTS = [f"joint_{number}" for number in range(14)]
 CAMERAS = ("top", "left", "right")
@@ -144,7 +144,7 @@ def _serialised(stream):
 def main(encoding, camera_hz):
     import rclpy
 
-    from rigsync.live.transport import roomy_transport
+    from rigsync.launcher.transport import roomy_transport
     from rigsync.nodes.raw import qos
 
     rclpy.init()

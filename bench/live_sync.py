@@ -9,7 +9,7 @@ from live_load import cpu_share, load, process
 from measure import Row
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.wire import Decoder
+from rigsync.bags.messages.decoder import Decoder
 from rigsync.nodes.client import run_rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.timing.live import LiveAligner

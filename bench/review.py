@@ -14,10 +14,10 @@ from types import SimpleNamespace
 from inputs import judge_bag
 from measure import RIGSYNC, Row, UnavailableError
 
-from rigsync.pipeline.library import Summary
-from rigsync.pipeline.review import Review
-from rigsync.pipeline.review_checks import Checker
 from rigsync.quality.trail import Standing
+from rigsync.review.background_checks import Checker
+from rigsync.review.library import Summary
+from rigsync.review.review import Review
 
 RUNS = 5
 TARGET_S = 2.0

@@ -72,7 +72,7 @@ def _nodes(context):
 
 def _plan(python, rig, data, isolate):
     planner = subprocess.Popen(
-        [python, "-m", "rigsync.live.hold_plan", rig, data, isolate],
+        [python, "-m", "rigsync.launcher.hold_plan", rig, data, isolate],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,

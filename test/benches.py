@@ -5,12 +5,12 @@ from concurrent.futures import Executor, Future
 
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.bags.writer import mark_discarded
-from rigsync.live.bench import Bench
-from rigsync.live.console_view import Input
-from rigsync.live.control import Status
-from rigsync.live.logbook import changed_shift
-from rigsync.live.vitals import Diagnostic
+from rigsync.console.controller import Bench
+from rigsync.console.view import Input
+from rigsync.console.vitals import Diagnostic
 from rigsync.quality.trail import Verdict, add_verdict
+from rigsync.recorder.control import Status
+from rigsync.recorder.logbook import changed_shift
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
 

@@ -5,8 +5,8 @@ import functools
 import cv2
 import numpy as np
 
+from rigsync.calibration import board
 from rigsync.devices.registry import make_devices
-from rigsync.pipeline import board
 from rigsync.spec.rig_file import RigFile
 
 SIZE = (640, 480)

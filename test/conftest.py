@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rigsync.live.claims import claim_domain
+from rigsync.recorder.claims import claim_domain
 
 
 def _wait_until(condition, timeout_s=30.0, what=None):

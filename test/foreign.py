@@ -7,8 +7,8 @@ import numpy as np
 from rosbags.typesys import get_types_from_msg
 
 from rigsync.bags.bag import Bag
-from rigsync.pipeline.episodes import build_episodes
-from rigsync.pipeline.takes import Reading, planned_takes
+from rigsync.datasets.build import build_episodes
+from rigsync.episodes.takes import Reading, planned_takes
 from rigsync.spec.rig_file import RigFile
 from simulated import TYPES, Message, simulate
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import pyarrow.parquet as pq
 
-from rigsync.bags.pictures import Picture
+from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.dataset import Dataset, stage
 from rigsync.datasets.episode import Camera, Episode, Vector
 

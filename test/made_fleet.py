@@ -8,10 +8,10 @@ from pathlib import Path
 import yaml
 
 from rigsync.bags.sidecar import new_entry
-from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.programs import keep_program
-from rigsync.fleet.report import report
-from rigsync.fleet.store import Store, StoredFile
+from rigsync.fleet.reports.report import report
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.programs import keep_program
+from rigsync.fleet.store.store import Store, StoredFile
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 

@@ -14,11 +14,11 @@ import pytest
 from converting import rigsync
 from faults import FAULTS
 from rigsync.bags.bag import Bag
-from rigsync.bags.finding import find_bags
-from rigsync.pipeline.library import FolderLibrary
-from rigsync.pipeline.review import Review
-from rigsync.pipeline.review_checks import Checker
-from rigsync.pipeline.takes import Reading
+from rigsync.bags.discovery import find_bags
+from rigsync.episodes.takes import Reading
+from rigsync.review.background_checks import Checker
+from rigsync.review.library import FolderLibrary
+from rigsync.review.review import Review
 from simulated import START_NS, simulate
 
 DAY_NS = 86_400 * 10**9

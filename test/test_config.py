@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rigsync.live.plan import plan_rig
+from rigsync.launcher.plan import plan_rig
 
 CONFIG = Path(__file__).parents[1] / "config"
 DRIVERS = {

@@ -7,20 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rigsync.live.filter import AlignedSynchronizer
-    from rigsync.live.observer import Observer
-    from rigsync.live.synchronizer import SyncedStep
     from rigsync.spec.errors import RigsyncError
+    from rigsync.sync.filter import AlignedSynchronizer
+    from rigsync.sync.observer import Observer
+    from rigsync.sync.synchronizer import SyncedStep
 
 __all__ = ["AlignedSynchronizer", "Observer", "RigsyncError", "SyncedStep", "__version__"]
 __version__ = "0.1.0"
 
 # Loaded on first use: every node and command imports this file, and most need none of them.
 _HOMES = {
-    "AlignedSynchronizer": "live.filter",
-    "Observer": "live.observer",
+    "AlignedSynchronizer": "sync.filter",
+    "Observer": "sync.observer",
     "RigsyncError": "spec.errors",
-    "SyncedStep": "live.synchronizer",
+    "SyncedStep": "sync.synchronizer",
 }
 
 

@@ -18,8 +18,8 @@ from rigsync.bags.bag import Bag
 from rigsync.cli.app import main
 from rigsync.cli.console import PASTE_END, PASTE_START, Keyboard
 from rigsync.cli.console_screen import screen
-from rigsync.live.presses import FIRST_REPEAT_S
-from rigsync.live.running import find_rig
+from rigsync.console.presses import FIRST_REPEAT_S
+from rigsync.launcher.running import find_rig
 
 RIGSYNC = [sys.executable, "-m", "rigsync"]
 RIG = """\

@@ -13,7 +13,7 @@ import pytest
 
 from rigsync.bags.bag import Bag
 from rigsync.cli.app import main
-from rigsync.live.running import running_rigs
+from rigsync.launcher.running import running_rigs
 
 RIG = """\
 schema: 1

@@ -9,7 +9,7 @@ import pytest
 from converting import convert, rigsync
 from h264_bags import SIZE, UNEVEN, video_episode
 from made_episodes import decode, draw, meta, put, read_number
-from rigsync.bags.pictures import PictureDecoder
+from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.datasets.cameras import convert_colours
 from rigsync.quality.trail import Standing, Verdict, add_verdict
 from simulated import simulate

@@ -2,9 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
+from rigsync.calibration import board
 from rigsync.devices.camera_moved import camera_moved
 from rigsync.devices.sim.view import View
-from rigsync.pipeline import board
 from rigsync.spec.errors import DataError
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from cameras import device_of, rig_text
 from rigsync.bags.bag import Bag
-from rigsync.bags.finding import find_bags
+from rigsync.bags.discovery import find_bags
 from rigsync.devices.device import DeviceError
 from rigsync.devices.registry import make_devices
-from rigsync.pipeline.recording import Recording
+from rigsync.episodes.recording import Recording
 from rigsync.spec.camera import CameraCalibration
 from rigsync.spec.rig_file import RigFile
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from cameras import device_of
-from rigsync.bags.pictures import PictureDecoder
+from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.cli.app import main
 from rigsync.devices import attached, camera, v4l2
 from rigsync.devices import videodev as v

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from rigsync.fleet.store import Store
+from rigsync.fleet.store.store import Store
 
 WEED = shutil.which("weed") or shutil.which("weed", path=f"{sys.prefix}/seaweedfs/bin")
 PORTS = [

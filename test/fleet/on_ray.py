@@ -16,7 +16,7 @@ import pytest
 
 from converting import rigsync
 from ray_cluster import ADDRESS, ENVIRONMENT, Cluster
-from rigsync.fleet.store import Store
+from rigsync.fleet.store.store import Store
 from sites import EPISODES, checksums, record_sites, write_program
 
 RAY = "--ray", ADDRESS

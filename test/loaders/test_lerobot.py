@@ -19,8 +19,8 @@ from made_episodes import (
     with_camera,
     without_sync,
 )
-from rigsync.datasets import lerobot_v3
 from rigsync.datasets.episode import Vector
+from rigsync.datasets.lerobot import v3 as lerobot_v3
 
 TOP = "observation.images.top"
 

@@ -8,7 +8,7 @@ import pytest
 import made_episodes
 from h264_bags import UNEVEN, video_episode
 from made_episodes import assert_holds, assert_pictures_match_rows, make_episode
-from rigsync.datasets import lerobot_v21
+from rigsync.datasets.lerobot import v21 as lerobot_v21
 
 put = partial(made_episodes.put, format="lerobot-v2.1")
 

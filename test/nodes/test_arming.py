@@ -16,7 +16,7 @@ from converting import columns, rigsync
 from crashes import indexed_messages
 from rigsync.bags.bag import Bag
 from rigsync.datasets.manifest import MANIFEST
-from rigsync.live.running import running_rigs
+from rigsync.launcher.running import running_rigs
 from rigsync.spec.errors import DataError
 from servo_buses import SO101, Seat
 from time_hosts import ADDRESSES, two_hosts

@@ -18,11 +18,11 @@ from crashes import gaps, indexed_messages, kill_during_episode
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.manifest import MANIFEST
-from rigsync.live.ports import FIRST_DATA_PORT
-from rigsync.live.running import running_rigs
-from rigsync.live.segments import locked_by, segments_of
-from rigsync.live.sources import rolls_s
-from rigsync.pipeline.recording import Recording
+from rigsync.episodes.recording import Recording
+from rigsync.launcher.ports import FIRST_DATA_PORT
+from rigsync.launcher.running import running_rigs
+from rigsync.launcher.segments import locked_by, segments_of
+from rigsync.recorder.sources import rolls_s
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text

@@ -5,10 +5,10 @@ import pytest
 
 from converting import columns, rigsync
 from rigsync.bags.bag import Bag
-from rigsync.bags.fields import header_stamp_ns
+from rigsync.bags.messages.fields import header_stamp_ns
 from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.devices.sim.time_code import read_time_code
-from rigsync.pipeline.recording import Recording
+from rigsync.episodes.recording import Recording
 from simulated import rig_text
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from converting import rigsync
 from made_fleet import PROGRAM, record, rig_file
-from rigsync.live.preflight import Heard, Survey, judge
-from rigsync.live.protocol import SeatProtocol
+from rigsync.launcher.preflight import Heard, Survey, judge
+from rigsync.recorder.protocol import SeatProtocol
 from rigsync.spec.errors import UsageError
 from rigsync.spec.program import Deviation, Program
 from rigsync.spec.program_rules import deviations, flags, release_bars

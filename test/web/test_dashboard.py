@@ -10,7 +10,7 @@ MARKUP = "<img src=x>"
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    from rigsync.fleet.catalog import Catalog
+    from rigsync.fleet.store.catalog import Catalog
     from rigsync.web.dashboard import dashboard_router
     from rigsync.web.server import make_app, serving
 

@@ -6,8 +6,8 @@ import pytest
 
 from converting import rigsync
 from reviewing import EPISODES, call, fresh_data, listed, served
-from rigsync.pipeline.library import Summary
 from rigsync.quality.trail import Standing
+from rigsync.review.library import Summary
 
 pytest.importorskip("fastapi", reason="needs the extra 'web'")
 ACCEPT = {"reviewer": "reviewer-a", "accept": True}

@@ -13,9 +13,9 @@ import pytest
 
 from converting import columns, rigsync
 from reviewing import EPISODES, bags, call, fresh_data, listed, served
-from rigsync.pipeline.episodes import build_episodes
-from rigsync.pipeline.library import FolderLibrary
-from rigsync.pipeline.takes import Reading, planned_takes
+from rigsync.datasets.build import build_episodes
+from rigsync.episodes.takes import Reading, planned_takes
+from rigsync.review.library import FolderLibrary
 from simulated import rig_text
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect

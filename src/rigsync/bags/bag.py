@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from rigsync.bags.container import Channel, Container
-from rigsync.bags.finding import METADATA_NAME, bag_files, open_container
+from rigsync.bags.containers.container import Channel, Container
+from rigsync.bags.discovery import METADATA_NAME, bag_files, open_container
 from rigsync.bags.sidecar import (
     RECORD_METADATA,
     RIG_METADATA,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.wire import Decoder
+from rigsync.bags.messages.decoder import Decoder
 from rigsync.spec.clock import ClockReport, ClockState
 
 

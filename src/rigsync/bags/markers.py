@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.wire import Decoder
+from rigsync.bags.messages.decoder import Decoder
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import absolute

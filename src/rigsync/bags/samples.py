@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.container import Batch, Channel
-from rigsync.bags.fields import Reading, header_stamp_ns, joint_names, read_values
-from rigsync.bags.pictures import is_whole
-from rigsync.bags.wire import Decoder
+from rigsync.bags.containers.container import Batch, Channel
+from rigsync.bags.messages.decoder import Decoder
+from rigsync.bags.messages.fields import Reading, header_stamp_ns, joint_names, read_values
+from rigsync.bags.pictures.picture import is_whole
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import POSE_FIELDS, Rig, Stream, absolute

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.bags.h264 import VideoIndex
+from rigsync.bags.pictures.video import VideoIndex
 from rigsync.bags.samples import Samples
 from rigsync.spec.rig import Rig, Stream
 from rigsync.timing.align import Alignment

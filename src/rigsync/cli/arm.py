@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.episode import Which
-from rigsync.live.running import find_rig
+from rigsync.launcher.running import find_rig
 
 
 def command(

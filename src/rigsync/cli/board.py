@@ -19,7 +19,7 @@ command = typer.Typer(help="Calibrate cameras with a printed board.", no_args_is
 @command.command("print")
 def print_board(out: Annotated[Path, typer.Argument()] = Path("board.pdf")) -> None:
     """Write the board as a PDF, for A4 or US Letter."""
-    from rigsync.pipeline.board import write_pdf
+    from rigsync.calibration.board import write_pdf
 
     if out.suffix.lower() != ".pdf":
         raise UsageError(f"Cannot write the board to {out}", "End its name with .pdf.")
@@ -38,8 +38,8 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Measure each camera's lens and pose from a recording, and renew its reference picture."""
-    from rigsync.pipeline.board import SQUARE_MM
-    from rigsync.pipeline.board_scan import scan_camera, store
+    from rigsync.calibration.board import SQUARE_MM
+    from rigsync.calibration.board_scan import scan_camera, store
 
     if square_mm is not None and not 1 <= square_mm <= 1000:
         raise UsageError(f"--square-mm {square_mm:g} is no square's side", "Give 1 to 1000 mm.")

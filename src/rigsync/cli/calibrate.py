@@ -11,11 +11,11 @@ from typing import Annotated
 
 import typer
 
-from rigsync.bags.finding import find_bags
+from rigsync.bags.discovery import find_bags
+from rigsync.calibration.calibrate import Report, calibrate
+from rigsync.calibration.keep import apply_to_episodes, write_rig_file
 from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
-from rigsync.pipeline.calibrate import Report, calibrate
-from rigsync.pipeline.calibrate_store import apply_to_episodes, write_rig_file
-from rigsync.pipeline.executors import local_executor
+from rigsync.episodes.executors import local_executor
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from rigsync.timing.estimate import Estimate

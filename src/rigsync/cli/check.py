@@ -13,7 +13,7 @@ from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, reading_of
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
 from rigsync.fleet.jobs import check_stored
-from rigsync.pipeline.check import Checked, check
+from rigsync.quality.inspection import Checked, check
 
 
 def command(

@@ -19,8 +19,8 @@ from rich.live import Live
 
 from rigsync.cli.console_screen import screen
 from rigsync.cli.episode import Which
-from rigsync.live.console_view import GONE_AFTER_S, Input, Picker, View
-from rigsync.live.running import find_rig
+from rigsync.console.view import GONE_AFTER_S, Input, Picker, View
+from rigsync.launcher.running import find_rig
 from rigsync.spec.errors import UsageError
 
 POLL_S = 0.05

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rigsync.live.console_view import Light, View
+from rigsync.console.view import Light, View
 from rigsync.spec.console import REASONS
 
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim", "accent": "cyan"}

@@ -15,10 +15,10 @@ from rich.progress import Progress
 from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, Wordings, reading_of
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
+from rigsync.datasets.convert import USUAL_OUTCOMES, Report, Result, Settings, convert
 from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.datasets.journal import STAGING
 from rigsync.fleet.jobs import convert_stored
-from rigsync.pipeline.convert import USUAL_OUTCOMES, Report, Result, Settings, convert
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import Outcome, Tag
 

@@ -29,12 +29,12 @@ def command(
 ) -> None:
     """Record on a simulated rig through real ROS 2 nodes, calibrate it, and write a dataset."""
     from rigsync.bags.bag import Bag
-    from rigsync.pipeline.calibrate import calibrate
-    from rigsync.pipeline.calibrate_store import apply_to_episodes
-    from rigsync.pipeline.convert import Settings, convert
-    from rigsync.pipeline.plot import plot_timing
-    from rigsync.pipeline.recording import Recording
-    from rigsync.pipeline.truth import dataset_errors_ms, recording_errors_ms
+    from rigsync.calibration.calibrate import calibrate
+    from rigsync.calibration.keep import apply_to_episodes
+    from rigsync.datasets.convert import Settings, convert
+    from rigsync.episodes.recording import Recording
+    from rigsync.launcher.demo_score import dataset_errors_ms, recording_errors_ms
+    from rigsync.review.plot import plot_timing
 
     dataset, picture = out / "dataset", out / "timing.png"
     with Dataset(dataset, "lerobot-v3") as existing:  # It refuses a folder of something else.

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from rigsync.live.control import Ending, RigControl, Status, checked
-from rigsync.live.running import find_rig
+from rigsync.launcher.running import find_rig
+from rigsync.recorder.control import Ending, RigControl, Status, checked
 from rigsync.spec.vocabulary import Reason
 
 command = typer.Typer(help="Control the rig that runs on this host.", no_args_is_help=True)

@@ -18,10 +18,10 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
-from rigsync.fleet.ingest import Ingest, Result
-from rigsync.fleet.objects import StoreError
-from rigsync.fleet.programs import keep_program
-from rigsync.fleet.store import STORE_NAME, Store
+from rigsync.fleet.store.ingest import Ingest, Result
+from rigsync.fleet.store.objects import StoreError
+from rigsync.fleet.store.programs import keep_program
+from rigsync.fleet.store.store import STORE_NAME, Store
 from rigsync.spec.errors import UsageError
 from rigsync.spec.program import Program
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.finding import find_bags
+from rigsync.bags.discovery import find_bags
 from rigsync.cli.options import OneBag
-from rigsync.pipeline.init import draft_rig_file
+from rigsync.episodes.draft import draft_rig_file
 
 
 def command(path: OneBag) -> None:

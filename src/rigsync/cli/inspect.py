@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.finding import find_bags
+from rigsync.bags.discovery import find_bags
 from rigsync.cli.options import AsJson, OneBag
 
 

@@ -11,7 +11,7 @@ from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 
 if TYPE_CHECKING:
-    from rigsync.pipeline.recording import Recording
+    from rigsync.episodes.recording import Recording
 
 Bags = Annotated[
     list[Path], typer.Argument(metavar="BAG...", help="Bag folders, bag files or folders of bags.")
@@ -34,8 +34,8 @@ def one_recording(path: Path, rig: Path | None) -> Recording:
     """The one bag at `path`, under the rig file `rig` or its own."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.bag import Bag
-    from rigsync.bags.finding import find_bags
-    from rigsync.pipeline.recording import Recording
+    from rigsync.bags.discovery import find_bags
+    from rigsync.episodes.recording import Recording
 
     bags = find_bags([path])
     if len(bags) > 1:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson, Where
-from rigsync.fleet.plan import Assumptions, plan
+from rigsync.fleet.reports.plan import Assumptions, plan
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.yaml_file import YamlFile
 
@@ -61,7 +61,7 @@ def command(
 def _measured(store: str, where: list[str]) -> dict[str, float]:
     # Imported here, since a plan without a store needs none of it.
     from rigsync.cli.report import refreshed_catalog
-    from rigsync.fleet.report import report
+    from rigsync.fleet.reports.report import report
 
     total = report(refreshed_catalog(store), where)["total"]
     if not total["usable_hours"]:

@@ -21,7 +21,7 @@ def command(
     ] = None,
 ) -> None:
     """Draw a bag's timing: intervals, delays, skew, gaps, clock, and picture over joint motion."""
-    from rigsync.pipeline.plot import plot_timing
+    from rigsync.review.plot import plot_timing
 
     recording = one_recording(path, rig)
     out = out or Path(f"{recording.bag.path.resolve().stem}-timing.png")

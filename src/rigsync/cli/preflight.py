@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
-from rigsync.live.plan import SNAPSHOT_NAME
-from rigsync.live.running import Address, running_rigs
+from rigsync.launcher.plan import SNAPSHOT_NAME
+from rigsync.launcher.running import Address, running_rigs
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import read_text
@@ -30,7 +30,7 @@ def command(
     began_s = time.monotonic()
     rig_file = on_disk = RigFile.load(rig)
     importlib.import_module("rigsync.nodes.client")  # It says what to do where ROS is missing.
-    from rigsync.live.preflight import Check, judge
+    from rigsync.launcher.preflight import Check, judge
     from rigsync.nodes.preflight import survey
 
     checks = []

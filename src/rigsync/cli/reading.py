@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from rigsync.episodes.takes import Bounds, Reading, plain_wording
 from rigsync.nodes.bridge import to_rgb
-from rigsync.pipeline.takes import Bounds, Reading, plain_wording
 from rigsync.spec.errors import UsageError
 from rigsync.spec.labels import labels_by_bag, read_labels, seconds
 from rigsync.spec.rig_file import RigFile

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
-from rigsync.live.recovery import recover
+from rigsync.recorder.recovery import recover
 from rigsync.spec.errors import UsageError
 
 

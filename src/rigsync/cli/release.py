@@ -17,9 +17,13 @@ from rigsync.cli.convert import Codec, Format, Outcomes, SyncColumns, Tags, desc
 from rigsync.cli.options import AsJson, Where, Workers
 from rigsync.cli.reading import Changes, Wordings, reading_of
 from rigsync.cli.sources import Ray, catalog_of, executor_of, paths_of
+from rigsync.datasets.convert import USUAL_OUTCOMES, Result
 from rigsync.datasets.dataset import CODECS
-from rigsync.fleet.programs import newest_program
-from rigsync.fleet.release import (
+from rigsync.datasets.privacy import FIELDS
+from rigsync.fleet.releases.audit import cold_bags, compare, warnings_on, withdrawn_in
+from rigsync.fleet.releases.build import build_release, builds_of, verify_datasets, verify_sources
+from rigsync.fleet.releases.make import ALLOWABLE, Plan, draft_release, due_ids
+from rigsync.fleet.releases.release import (
     Conversion,
     Release,
     Selection,
@@ -27,14 +31,10 @@ from rigsync.fleet.release import (
     release_names,
     save_release,
 )
-from rigsync.fleet.release_audit import cold_bags, compare, warnings_on, withdrawn_in
-from rigsync.fleet.release_build import build_release, builds_of, verify_datasets, verify_sources
-from rigsync.fleet.release_make import ALLOWABLE, Plan, draft_release, due_ids
-from rigsync.fleet.splits import Group, Splits, parse_shares
-from rigsync.fleet.store import Store
+from rigsync.fleet.releases.splits import Group, Splits, parse_shares
+from rigsync.fleet.store.programs import newest_program
+from rigsync.fleet.store.store import Store
 from rigsync.nodes.bridge import to_rgb
-from rigsync.pipeline.convert import USUAL_OUTCOMES, Result
-from rigsync.pipeline.privacy import FIELDS
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 

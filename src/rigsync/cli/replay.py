@@ -13,7 +13,7 @@ import numpy as np
 import typer
 
 from rigsync.cli.options import AsJson, OneBag, RigOverride, one_recording
-from rigsync.live.replay import Replay
+from rigsync.launcher.replay import Replay
 
 SHOWN_DIFFERENCES = 10
 

@@ -13,10 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from rigsync.cli.options import AsJson, Where
-from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.report import Report, report
-from rigsync.fleet.report_table import TABLES, Row, as_csv, known_table
-from rigsync.fleet.store import Store
+from rigsync.fleet.reports.report import Report, report
+from rigsync.fleet.reports.table import TABLES, Row, as_csv, known_table
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.store import Store
 from rigsync.spec.errors import UsageError
 
 _OVERVIEW_ROWS = 14

@@ -12,13 +12,13 @@ import typer
 
 from rigsync.cli.options import RigOverride
 from rigsync.cli.reading import Changes, Sidecars, reading_of
-from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.library import StoreLibrary
-from rigsync.fleet.store import Store, is_store
-from rigsync.pipeline.executors import local_executor
-from rigsync.pipeline.library import FolderLibrary
-from rigsync.pipeline.review import Review
-from rigsync.pipeline.review_checks import Checker
+from rigsync.episodes.executors import local_executor
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.library import StoreLibrary
+from rigsync.fleet.store.store import Store, is_store
+from rigsync.review.background_checks import Checker
+from rigsync.review.library import FolderLibrary
+from rigsync.review.review import Review
 from rigsync.spec.errors import UsageError
 
 _PORT = 8780

@@ -11,11 +11,11 @@ from typing import Annotated
 
 import typer
 
-from rigsync.bags.finding import find_bags
-from rigsync.fleet.catalog import Catalog
+from rigsync.bags.discovery import find_bags
+from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
-from rigsync.fleet.store import Store, is_store
-from rigsync.pipeline.executors import Executor, local_executor
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.store import Store, is_store
 from rigsync.spec.errors import DataError, UsageError
 
 # Text, because a Path would spoil "s3://".

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
-from rigsync.fleet.trace import trace
+from rigsync.fleet.releases.trace import trace
 
 
 def command(

@@ -12,7 +12,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures import Picture
+from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError

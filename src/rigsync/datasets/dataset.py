@@ -20,8 +20,9 @@ from rigsync.datasets.episode import Episode
 from rigsync.datasets.folder import claim
 from rigsync.datasets.format import Format, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
-from rigsync.datasets.lerobot_v3 import LeRobotV3
-from rigsync.datasets.lerobot_v21 import LeRobotV21
+from rigsync.datasets.lerobot.v3 import LeRobotV3
+from rigsync.datasets.lerobot.v21 import LeRobotV21
+from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.manifest import (
     MANIFEST,
     Entry,
@@ -31,9 +32,8 @@ from rigsync.datasets.manifest import (
     provenance_path,
     read_manifest,
 )
-from rigsync.datasets.rlds import Rlds
+from rigsync.datasets.rlds.writer import Rlds
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
-from rigsync.datasets.video import CODECS
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures import Picture
+from rigsync.bags.pictures.picture import Picture
 from rigsync.spec.vocabulary import UNKNOWN, Kind
 
 # The streams of one feature join in the order of the rig file.

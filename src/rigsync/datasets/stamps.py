@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.datasets.dataset import FORMATS
-from rigsync.datasets.lerobot_rows import read_parquet
+from rigsync.datasets.lerobot.rows import read_parquet
 from rigsync.datasets.manifest import Manifest, damaged
-from rigsync.datasets.rlds_features import vector_path
+from rigsync.datasets.rlds.features import vector_path
 
 _RECORD_HEAD, _RECORD_TAIL = 12, 4
 

@@ -11,14 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
-from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.cluster import Cluster
-from rigsync.fleet.objects import StoreError
-from rigsync.fleet.release import Pinned
-from rigsync.fleet.scratch import Parcel, Scratch
-from rigsync.fleet.store import Store, Stored
-from rigsync.pipeline.check import Checked, check
-from rigsync.pipeline.convert import (
+from rigsync.datasets.convert import (
     Report,
     Result,
     Settings,
@@ -27,11 +20,18 @@ from rigsync.pipeline.convert import (
     outcome_into,
     prepare,
 )
-from rigsync.pipeline.executors import Executor
-from rigsync.pipeline.latency_check import MIN_EPISODE_S
-from rigsync.pipeline.takes import Reading
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.takes import Reading
+from rigsync.fleet.cluster import Cluster
+from rigsync.fleet.releases.release import Pinned
+from rigsync.fleet.scratch import Parcel, Scratch
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.objects import StoreError
+from rigsync.fleet.store.store import Store, Stored
+from rigsync.quality.cameras import MIN_EPISODE_S
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Finding
+from rigsync.quality.inspection import Checked, check
 from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, RejectedError
 from rigsync.spec.program import Program

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.dataset import Part
-from rigsync.fleet.objects import Objects, StoreError
+from rigsync.fleet.store.objects import Objects, StoreError
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
-from rigsync.live.heap import use_one_heap
+from rigsync.launcher.memory import use_one_heap
 from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
@@ -56,8 +56,8 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
 
-    from rigsync.live import transport
-    from rigsync.live.plan import node_name
+    from rigsync.launcher import transport
+    from rigsync.launcher.plan import node_name
     from rigsync.nodes.shell import Shell
 
     rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))

@@ -10,9 +10,9 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import SetBool
 
 from rigsync.devices.servo.follower import Follower
-from rigsync.live.topics import REPLAY_NAMESPACE, RawMessage, arm_service
 from rigsync.nodes.raw import RawSubscription
 from rigsync.nodes.shell import Shell
+from rigsync.sync.topics import REPLAY_NAMESPACE, RawMessage, arm_service
 
 REQUEST_FRESH_NS = 2_000_000_000  # Whoever asked may since have reached for the arm.
 

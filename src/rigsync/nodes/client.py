@@ -11,15 +11,15 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, Input, View
 from rigsync.devices.servo.arm import driven_arms
-from rigsync.live.console_view import INPUT_TOPIC, VIEW_TOPIC, Input, View
-from rigsync.live.control import COMMAND_SERVICE, Status, read_answer
-from rigsync.live.plan import SNAPSHOT_NAME, Plan, plan_rig
-from rigsync.live.running import Address, running_rigs, set_variables
-from rigsync.live.supervisor import Supervisor
-from rigsync.live.topics import arm_service
+from rigsync.launcher.plan import SNAPSHOT_NAME, Plan, plan_rig
+from rigsync.launcher.running import Address, running_rigs, set_variables
+from rigsync.launcher.supervisor import Supervisor
+from rigsync.recorder.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig_file import RigFile
+from rigsync.sync.topics import arm_service
 
 try:
     from rcl_interfaces.srv import SetParametersAtomically

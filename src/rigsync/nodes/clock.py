@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rigsync.live.clock_monitor import ClockMonitor
-from rigsync.live.hosts import this_host
+from rigsync.launcher.clock_monitor import ClockMonitor
+from rigsync.launcher.hosts import this_host
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.clock import STATUS_NAME
 from rigsync.timing.clock_health import ClockHistory

@@ -16,22 +16,22 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
-from rigsync.bags.fields import header_stamp_ns
-from rigsync.live.bench import Bench
-from rigsync.live.console_view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
-from rigsync.live.control import Status
-from rigsync.live.presses import Buttons
-from rigsync.live.preview import Preview
-from rigsync.live.running import Address
-from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
-from rigsync.live.vitals import Diagnostic
+from rigsync.bags.messages.fields import header_stamp_ns
+from rigsync.console.controller import Bench
+from rigsync.console.presses import Buttons
+from rigsync.console.preview import Preview
+from rigsync.console.view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
+from rigsync.console.vitals import Diagnostic
+from rigsync.launcher.running import Address
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import Shell
+from rigsync.recorder.control import Status
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import load_program
 from rigsync.spec.rig import absolute
+from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
 
 TICK_S = 0.05
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
-from rigsync.live.heap import trim_heap
+from rigsync.datasets.convert import Result, Settings, convert
+from rigsync.episodes.takes import Reading
+from rigsync.episodes.watch import BagWatch
+from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
-from rigsync.pipeline.check import check
-from rigsync.pipeline.convert import Result, Settings, convert
-from rigsync.pipeline.latency_check import is_latency_due, measure_movement
-from rigsync.pipeline.takes import Reading
-from rigsync.pipeline.watch import BagWatch
+from rigsync.quality.cameras import is_latency_due, measure_movement
+from rigsync.quality.inspection import check
 from rigsync.spec.errors import RigsyncError
 
 LOOK_PERIOD_S = 0.5

@@ -15,12 +15,12 @@ from rigsync.devices.link import Link
 from rigsync.devices.registry import make_devices
 from rigsync.devices.servo.arm import ServoArm
 from rigsync.devices.stamp_watch import StampWatch
-from rigsync.live.topics import camera_info_topic
 from rigsync.nodes.arming import Arming
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import UNKNOWN, Kind
+from rigsync.sync.topics import camera_info_topic
 
 REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault reaches the record.
 SILENT_S = 1.0  # Or three periods, if that is longer.

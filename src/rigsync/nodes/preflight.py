@@ -18,18 +18,18 @@ from rclpy.utilities import get_rmw_implementation_identifier
 
 from rigsync.devices.device import Device, DeviceError, Probe
 from rigsync.devices.registry import make_devices
-from rigsync.live.hosts import this_host
-from rigsync.live.plan import SNAPSHOT_NAME, plan_rig
-from rigsync.live.preflight import Heard, Survey
-from rigsync.live.running import Address
-from rigsync.live.supervisor import Supervisor
-from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
+from rigsync.launcher.hosts import this_host
+from rigsync.launcher.plan import SNAPSHOT_NAME, plan_rig
+from rigsync.launcher.preflight import Heard, Survey
+from rigsync.launcher.running import Address
+from rigsync.launcher.supervisor import Supervisor
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.raw import RawSubscription
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.sync.topics import DIAGNOSTICS_TOPIC, live_topic
 
 PROBE_S = 4.0
 MEASURE_S = 2.5  # Past the time that a device's clock takes to settle.

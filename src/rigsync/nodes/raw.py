@@ -12,7 +12,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from rigsync.live.topics import RawMessage
+from rigsync.sync.topics import RawMessage
 
 QUEUE_S = 5.0
 UNKNOWN_RATE_HZ = 1000.0

@@ -21,14 +21,14 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from rigsync.bags.metadata import Channel, Offer
-from rigsync.live.claims import claim_folder
-from rigsync.live.control import COMMAND_SERVICE, Status, answer
-from rigsync.live.recorder import Recorder
-from rigsync.live.sources import Source
-from rigsync.live.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.recorder.claims import claim_folder
+from rigsync.recorder.control import COMMAND_SERVICE, Status, answer
+from rigsync.recorder.recorder import Recorder
+from rigsync.recorder.sources import Source
+from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 
 DRAIN_PERIOD_S = 0.04  # Fast DDS notes each arrival's time, so waking less often costs nothing.
 STATUS_PERIOD_S = 0.1

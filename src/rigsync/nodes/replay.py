@@ -17,15 +17,15 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from std_srvs.srv import SetBool
 
-from rigsync.bags.container import Channel
-from rigsync.live.replay import Moment
-from rigsync.live.synchronizer import DRAIN_PERIOD_NS
-from rigsync.live.topics import REPLAY_NAMESPACE
+from rigsync.bags.containers.container import Channel
+from rigsync.episodes.recording import Recording
+from rigsync.launcher.replay import Moment
 from rigsync.nodes.raw import message_class, publish
 from rigsync.nodes.shell import Shell
 from rigsync.nodes.synchronizer import StepPublisher
-from rigsync.pipeline.recording import Recording
 from rigsync.spec.rig import absolute
+from rigsync.sync.synchronizer import DRAIN_PERIOD_NS
+from rigsync.sync.topics import REPLAY_NAMESPACE
 
 # Subscribers that are already waiting need about this long to find a new publisher.
 DISCOVERY_S = 1.0

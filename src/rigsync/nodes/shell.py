@@ -12,11 +12,11 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from rigsync.live.ports import PortWatch
-from rigsync.live.segments import clear_stale_segments, mark_segments
-from rigsync.live.topics import DIAGNOSTICS_TOPIC, live_topic
+from rigsync.launcher.ports import PortWatch
+from rigsync.launcher.segments import clear_stale_segments, mark_segments
 from rigsync.nodes.raw import RawSubscription, publish, qos
 from rigsync.spec.rig_file import RigFile
+from rigsync.sync.topics import DIAGNOSTICS_TOPIC, live_topic
 
 OK, WARN, ERROR, STALE = range(4)
 # These report several times a second. One that stops has hung, as a publisher can inside Fast DDS

@@ -11,14 +11,14 @@ from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 
-from rigsync.bags.container import Channel
-from rigsync.bags.fields import GEOMETRY, joint_field
-from rigsync.live.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
-from rigsync.live.topics import STATUS_TOPIC
+from rigsync.bags.containers.container import Channel
+from rigsync.bags.messages.fields import GEOMETRY, joint_field
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.rig import Stream
+from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
+from rigsync.sync.topics import STATUS_TOPIC
 
 _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 

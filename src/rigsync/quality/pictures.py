@@ -8,7 +8,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from rigsync.bags.pictures import Picture
+from rigsync.bags.pictures.picture import Picture
 from rigsync.quality.finding import Evidence, Finding, Severity, seconds, stretches
 from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError

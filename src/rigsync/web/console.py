@@ -11,8 +11,8 @@ from rigsync.web.server import make_app, required_token, serving  # isort: split
 
 from fastapi import FastAPI, Response
 
-from rigsync.live.console_view import Input
-from rigsync.live.preview import Preview
+from rigsync.console.preview import Preview
+from rigsync.console.view import Input
 from rigsync.spec.console import ConsoleSettings
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest

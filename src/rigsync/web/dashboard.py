@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse, JSONResponse, Response
 
-from rigsync.fleet.catalog import Catalog
-from rigsync.fleet.report import report
-from rigsync.fleet.report_table import as_csv, known_table
+from rigsync.fleet.reports.report import report
+from rigsync.fleet.reports.table import as_csv, known_table
+from rigsync.fleet.store.catalog import Catalog
 from rigsync.web.server import STATIC
 
 Where = Annotated[tuple[str, ...], Query()]

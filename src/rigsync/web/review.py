@@ -13,12 +13,12 @@ from fastapi import FastAPI, Query
 from fastapi.responses import JSONResponse, Response
 from pydantic import Field, StringConstraints
 
-from rigsync.pipeline.library import Entry, Library, Summary
-from rigsync.pipeline.playback import Playback
-from rigsync.pipeline.review import CHOICES, Filter, Review, state_of
-from rigsync.pipeline.review_checks import Checker, is_checked, last_of_rules
-from rigsync.pipeline.review_corrections import CORRECTABLE
 from rigsync.quality.trail import verdicts_in
+from rigsync.review.background_checks import Checker, is_checked, last_of_rules
+from rigsync.review.corrections import CORRECTABLE
+from rigsync.review.library import Entry, Library, Summary
+from rigsync.review.playback import Playback
+from rigsync.review.review import CHOICES, Filter, Review, state_of
 from rigsync.spec.model import Model
 from rigsync.spec.vocabulary import Outcome, Reason, Tag
 from rigsync.web.server import make_app

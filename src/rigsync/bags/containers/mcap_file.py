@@ -1,0 +1,235 @@
+"""Read an MCAP file from front to back, with or without its index or its end.
+
+The mcap library builds several objects a message, which dominates the time at 1 kHz, and cannot
+say where a message lay. The tests hold this reader to that library.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from mcap.opcode import Opcode
+from numpy.typing import NDArray
+
+from rigsync.bags.containers.compression import (
+    ERRORS,
+    ZSTD_MAGIC,
+    check_size,
+    expand,
+    plain_message,
+)
+from rigsync.bags.containers.container import (
+    BATCH_BYTES,
+    CACHED_CHUNKS,
+    Batch,
+    Channel,
+    Message,
+    Place,
+    batched,
+    damaged,
+    take_fields,
+)
+from rigsync.spec.rig import absolute
+
+MAGIC = b"\x89MCAP0\r\n"
+_RECORD = struct.Struct("<BQ")
+_MESSAGE = struct.Struct("<HIQQ")
+_MESSAGE_HEAD = np.dtype(
+    [("opcode", "u1"), ("length", "<i8"), ("channel", "<u2"), ("count", "<u4"), ("times", "<i8", 2)]
+)
+_CHUNK = struct.Struct("<QQQI")
+_MALFORMED = (struct.error, ValueError, KeyError, *ERRORS)
+
+# A record's position, its bytes once expanded, and the offset of each message in those.
+_Block = tuple[int, bytes, list[int]]
+
+
+class McapFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.channels: list[Channel] = []
+        self.warnings: list[str] = []
+        self._by_id: dict[int, Channel] = {}
+
+    def messages(self) -> Iterator[Message]:
+        for position, block, offsets in self._blocks():
+            for offset in offsets:
+                yield self._message(position, block, offset)
+
+    def batches(self) -> Iterator[tuple[Channel, Batch]]:
+        # Small chunks and bare messages are taken together, or NumPy would cost more than it saves.
+        waiting, size = [], 0
+        for block in self._blocks():
+            waiting.append(block)
+            if (size := size + len(block[1])) > BATCH_BYTES:
+                yield from self._by_channel(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield from self._by_channel(waiting)
+
+    def fetcher(self) -> Callable[[Place], bytes]:
+        @functools.lru_cache(maxsize=CACHED_CHUNKS)
+        def block_at(position: int) -> bytes:
+            with self.path.open("rb") as file:
+                file.seek(position)
+                head = file.read(_RECORD.size)
+                return _expand(head + file.read(_RECORD.unpack(head)[1]))
+
+        def fetch(place: Place) -> bytes:
+            position, offset = place
+            return _payload(block_at(position), offset)
+
+        return fetch
+
+    def metadata(self) -> dict[str, dict[str, str]]:
+        found = {}
+        for position, record in self._records((Opcode.METADATA,)):
+            try:
+                name, pairs = take_fields(record, _RECORD.size, 2)[0]
+                words = [word.decode() for word in take_fields(pairs)[0]]
+                found[name.decode()] = dict(zip(words[::2], words[1::2], strict=True))
+            except _MALFORMED as error:
+                raise self._damaged(position, error) from None
+        return found
+
+    def _blocks(self) -> Iterator[_Block]:
+        """Those that hold messages. What else they declare is taken in on the way."""
+        schemas: dict[int, tuple[str, str]] = {0: ("", "")}
+        message_op, unpack, count = int(Opcode.MESSAGE), _RECORD.unpack_from, 0
+        least = _MESSAGE.size
+        wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
+        for position, record in self._records(wanted):
+            offsets = []
+            try:
+                block, offset = _expand(record), 0
+                size = len(block)
+                while offset < size:
+                    opcode, length = unpack(block, offset)
+                    end = offset + 9 + length
+                    if end > size:
+                        raise ValueError("a record is longer than its chunk")
+                    if opcode == message_op:
+                        if length < least:
+                            raise ValueError("a message has no valid time")
+                        offsets.append(offset)
+                    elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
+                        _declare(opcode, block[offset + 9 : end], schemas, self._by_id)
+                        self.channels = list(self._by_id.values())
+                    elif opcode == Opcode.STATISTICS:
+                        (stated,) = struct.unpack_from("<Q", block, offset + 9)
+                        if stated not in (0, count):
+                            self.warnings = [f"{self.path.name} has {count} of {stated} messages"]
+                    offset = end
+            except _MALFORMED as error:
+                raise self._damaged(position, error) from None
+            if offsets:
+                count += len(offsets)
+                yield position, block, offsets
+
+    def _message(self, position: int, block: bytes, offset: int) -> Message:
+        try:
+            channel, _, received_ns, published_ns = _MESSAGE.unpack_from(block, offset + 9)
+            if (received_ns | published_ns) >> 62:
+                raise ValueError("a message has no valid time")
+            data = _payload(block, offset)
+            return self._by_id[channel], received_ns, published_ns, data, (position, offset)
+        except _MALFORMED as error:
+            raise self._damaged(position, error) from None
+
+    def _by_channel(self, blocks: list[_Block]) -> Iterator[tuple[Channel, Batch]]:
+        positions, contents, offsets = zip(*blocks, strict=True)
+        data, counts = b"".join(contents), list(map(len, offsets))
+        places = np.column_stack([np.repeat(positions, counts), list(chain(*offsets))])
+        starts = places[:, 1] + np.repeat(np.cumsum([0, *map(len, contents[:-1])]), counts)
+        heads = _at(data, starts, _MESSAGE_HEAD)
+        ids, firsts, ends = heads["channel"], starts + 31, starts + 9 + heads["length"]
+        present = np.flatnonzero(np.bincount(ids)).tolist()
+        is_compressed = _at(data, np.minimum(firsts, len(data) - 4), np.dtype("S4")) == ZSTD_MAGIC
+        if is_compressed.any() or (heads["times"] >> 62).any() or present - self._by_id.keys():
+            # One at a time, to expand each message or to name the damaged one.
+            yield from batched(self._message(p, b, n) for p, b, each in blocks for n in each)
+            return
+        for channel in present:
+            rows = np.flatnonzero(ids == channel)
+            spans = zip(firsts[rows].tolist(), ends[rows].tolist(), strict=True)
+            payloads = [data[first:end] for first, end in spans]
+            yield self._by_id[channel], Batch(heads["times"][rows], payloads, places[rows])
+
+    def _records(self, opcodes: tuple[Opcode, ...]) -> Iterator[tuple[int, bytes]]:
+        """The position and bytes of each whole top-level record of these kinds."""
+        size = self.path.stat().st_size
+        with self.path.open("rb") as file:
+            position = file.seek(len(MAGIC))
+            while len(head := file.read(_RECORD.size)) == _RECORD.size:
+                opcode, length = _RECORD.unpack(head)
+                end = position + _RECORD.size + length
+                if opcode == Opcode.FOOTER and end + len(MAGIC) >= size:
+                    return
+                if opcode == 0 or end > size:
+                    break
+                if opcode in opcodes:
+                    try:
+                        check_size(length)
+                    except ValueError as error:
+                        raise self._damaged(position, error) from None
+                    yield position, head + file.read(length)
+                position = file.seek(end)
+            if _ends_properly(file, size):
+                raise self._damaged(position, ValueError("a record's length is wrong"))
+        self.warnings = [f"{self.path.name} is cut off at byte {position}; the rest was read"]
+
+    def _damaged(self, position: int, error: Exception) -> Exception:
+        what = f"id {error} was never declared" if isinstance(error, KeyError) else error
+        return damaged(self.path, f"{what} (record at byte {position})")
+
+
+def _payload(block: bytes, offset: int) -> bytes:
+    return plain_message(block[offset + 31 : offset + 9 + _RECORD.unpack_from(block, offset)[1]])
+
+
+def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The values that begin at these bytes."""
+    size = dtype.itemsize
+    everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+    values: NDArray[Any] = everywhere[starts].view(dtype)
+    return values
+
+
+def _ends_properly(file: BinaryIO, size: int) -> bool:
+    file.seek(max(size - len(MAGIC), len(MAGIC)))
+    return file.read() == MAGIC
+
+
+def _expand(record: bytes) -> bytes:
+    """The records inside a chunk; any other record as it is."""
+    if record[0] != Opcode.CHUNK:
+        return record
+    _, _, size, checksum = _CHUNK.unpack_from(record, _RECORD.size)
+    at = _RECORD.size + _CHUNK.size
+    name_end = at + 4 + struct.unpack_from("<I", record, at)[0]
+    compression = record[at + 4 : name_end]
+    block = record[name_end + 8 : name_end + 8 + struct.unpack_from("<Q", record, name_end)[0]]
+    block = expand(block, compression, size)
+    if checksum and zlib.crc32(block) != checksum:
+        raise ValueError("a chunk fails its checksum")
+    return block
+
+
+def _declare(
+    opcode: int, body: bytes, schemas: dict[int, tuple[str, str]], channels: dict[int, Channel]
+) -> None:
+    number, schema = struct.unpack_from("<HH", body)
+    if opcode == Opcode.SCHEMA:
+        name, _, definition = take_fields(body, 2, 3)[0]
+        schemas[number] = name.decode(), definition.decode(errors="replace")
+    elif number not in channels:
+        topic, encoding = take_fields(body, 4, 2)[0]
+        kind, text = schemas[schema]
+        channels[number] = Channel(absolute(topic.decode()), kind, encoding.decode(), text)

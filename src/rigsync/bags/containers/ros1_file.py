@@ -1,0 +1,118 @@
+"""Read a ROS 1 bag (format 2.0) from front to back, so that it needs no index."""
+
+from __future__ import annotations
+
+import functools
+import re
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from rigsync.bags.containers.compression import ERRORS, check_size, expand
+from rigsync.bags.containers.container import (
+    CACHED_CHUNKS,
+    Batch,
+    Channel,
+    Message,
+    Place,
+    batched,
+    damaged,
+    take_fields,
+)
+from rigsync.spec.rig import absolute
+
+MAGIC = b"#ROSBAG V2.0\n"
+_MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\2", b"\3", b"\5", b"\7"
+
+Header = dict[bytes, bytes]
+
+
+class Ros1File:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.channels: list[Channel] = []
+        self.warnings: list[str] = []
+
+    def messages(self) -> Iterator[Message]:
+        channels: dict[bytes, Channel] = {}
+        position = 0
+        try:
+            for position, block in self._chunks():
+                offset = 0
+                while offset < len(block):
+                    (raw_header, data), end = take_fields(block, offset, 2)
+                    header = _header(raw_header)
+                    if header[b"op"] == _MESSAGE:
+                        sec, nanosec = struct.unpack("<II", header[b"time"])
+                        channel = channels[header[b"conn"]]
+                        yield channel, sec * 10**9 + nanosec, 0, data, (position, offset)
+                    elif header[b"op"] != _CONNECTION:
+                        raise ValueError("a chunk holds a record of another kind")
+                    elif header[b"conn"] not in channels:
+                        channels[header[b"conn"]] = _channel(header, _header(data))
+                        self.channels = list(channels.values())
+                    offset = end
+        except (struct.error, ValueError, KeyError, *ERRORS) as error:
+            raise damaged(self.path, f"{error} (after byte {position})") from None
+
+    def batches(self) -> Iterator[tuple[Channel, Batch]]:
+        return batched(self.messages())
+
+    def fetcher(self) -> Callable[[Place], bytes]:
+        @functools.lru_cache(maxsize=CACHED_CHUNKS)
+        def block_at(position: int) -> bytes:
+            with self.path.open("rb") as file:
+                file.seek(position)
+                return _expand(_header(_field(file)), _field(file))
+
+        return lambda place: take_fields(block_at(place[0]), place[1], 2)[0][1]
+
+    def metadata(self) -> dict[str, dict[str, str]]:
+        return {}
+
+    def _chunks(self) -> Iterator[tuple[int, bytes]]:
+        size, index_at = self.path.stat().st_size, 0
+        with self.path.open("rb") as file:
+            position = file.seek(len(MAGIC))
+            while position < (index_at or size):
+                try:
+                    header, data = _header(_field(file)), _field(file)
+                except EOFError:
+                    if 0 < index_at < size:
+                        raise ValueError("a record's length is wrong") from None
+                    break
+                if header[b"op"] == _BAG_HEADER:
+                    (index_at,) = struct.unpack("<Q", header[b"index_pos"])
+                elif header[b"op"] == _CHUNK:
+                    if not data:
+                        break  # The recorder fills in a chunk's length when it closes it.
+                    yield position, _expand(header, data)
+                position = file.tell()
+        if position != index_at:
+            self.warnings = [f"{self.path.name} is cut off at byte {position}; the rest was read"]
+
+
+def _field(file: BinaryIO) -> bytes:
+    head = file.read(4)
+    length = int.from_bytes(head, "little")
+    start = file.tell()
+    if len(head) < 4 or start + length > file.seek(0, 2):
+        raise EOFError
+    check_size(length)
+    file.seek(start)
+    return file.read(length)
+
+
+def _header(data: bytes) -> Header:
+    return dict(field.partition(b"=")[::2] for field in take_fields(data)[0])
+
+
+def _expand(header: Header, data: bytes) -> bytes:
+    return expand(data, header[b"compression"], *struct.unpack("<I", header[b"size"]))
+
+
+def _channel(header: Header, details: Header) -> Channel:
+    kind = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", details[b"type"].decode())
+    definition = details[b"message_definition"].decode(errors="replace")
+    return Channel(absolute(header[b"topic"].decode()), kind, "ros1", definition)

@@ -1,0 +1,92 @@
+"""Find bags on disk, and open each file as what it really is."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rigsync.bags.containers import mcap_file, ros1_file, sqlite_file
+from rigsync.bags.containers.compression import ZSTD_MAGIC, scratch_folder, unpack_file
+from rigsync.bags.containers.container import Container, damaged
+from rigsync.bags.sidecar import SIDECAR_NAME
+from rigsync.spec.errors import DataError, UsageError
+
+METADATA_NAME = "metadata.yaml"
+_SUFFIXES = (".mcap", ".db3", ".bag", ".bag.active", ".mcap.zstd", ".db3.zstd")
+_CONTAINERS: dict[bytes, type[Container]] = {
+    mcap_file.MAGIC: mcap_file.McapFile,
+    sqlite_file.MAGIC: sqlite_file.SqliteFile,
+    ros1_file.MAGIC: ros1_file.Ros1File,
+}
+# A recorder that splits its output goes straight on in the next file.
+_MAX_SEAM_NS = 500_000_000
+
+
+def open_container(path: Path, owner: object) -> Container:
+    """A compressed file is unpacked to a temporary one, which lasts as long as `owner`."""
+    if _start(path).startswith(ZSTD_MAGIC):
+        path = unpack_file(path, scratch_folder(owner))
+    for magic, container in _CONTAINERS.items():
+        if _start(path).startswith(magic):
+            return container(path)
+    raise damaged(path, "it does not begin as an MCAP, sqlite3 or ROS 1 bag does")
+
+
+def find_bags(paths: Iterable[Path]) -> list[Path]:
+    """Every bag in `paths`, once each: bag files, bag folders, and folders of bags."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"{path} does not exist", "Check the path.")
+        path = path.parent if path.name == METADATA_NAME else path
+        bags = list(_bags_under(path)) if path.is_dir() else [path]
+        if not bags:
+            remedy = "Give a bag folder, a bag file (.mcap, .db3, .bag) or a folder of bags."
+            raise UsageError(f"{path} holds no bag", remedy)
+        for bag in bags:
+            found.setdefault(bag.resolve(), bag)
+    return list(found.values())
+
+
+def bag_files(folder: Path) -> list[Path]:
+    """The folder is asked, not metadata.yaml, whose paths go stale when a bag is renamed."""
+    names = {f.name for f in folder.iterdir() if f.name.endswith(_SUFFIXES) and f.is_file()}
+    # Playing a compressed bag leaves the unpacked files beside the packed ones.
+    names -= {f"{name}.zstd" for name in names}
+    return [folder / name for name in sorted(names, key=_natural) if name[0] != "."]
+
+
+def _bags_under(folder: Path) -> Iterator[Path]:
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted((name for name in folders if name[0] != "."), key=_natural)
+        files = bag_files(Path(root))
+        marked = SIDECAR_NAME in names or METADATA_NAME in names
+        if (files and (marked or _is_split(files))) or (METADATA_NAME in names and not folders):
+            yield Path(root)
+        else:
+            yield from files
+
+
+def _is_split(files: list[Path]) -> bool:
+    """Whether NAME_0, NAME_1, ... are one recording. Separate episodes get such names too."""
+    stems = {re.sub(r"_\d+(?=\.[a-z])", "/", file.name) for file in files}
+    if len(files) < 2 or len(stems) > 1:
+        return False
+    owner = set[None]()
+    try:
+        first, second = (open_container(file, owner).messages() for file in files[:2])
+        seam_ns = next(second)[1] - max(message[1] for message in first)
+    except (DataError, OSError, StopIteration, ValueError):
+        return False
+    return abs(seam_ns) < _MAX_SEAM_NS
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

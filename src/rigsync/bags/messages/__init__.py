@@ -1,0 +1,1 @@
+"""From serialised messages to stamps and numbers."""

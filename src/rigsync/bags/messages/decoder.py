@@ -1,0 +1,185 @@
+"""Decode serialised ROS messages, many at a time.
+
+Messages of one topic nearly always share a layout: the same strings and the same array lengths.
+Those are decoded together into one message whose numbers are arrays with a row each, so code that
+reads fields with NumPy serves a single message and a batch alike.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
+
+from rigsync.bags.containers.container import Channel
+from rigsync.spec.errors import DataError
+
+_NUMBERS = {"bool": "u1", "byte": "u1", "char": "u1", "octet": "u1"} | {
+    name: np.dtype(name).str[1:]
+    for bits in (8, 16, 32, 64)
+    for name in (f"int{bits}", f"uint{bits}", f"float{max(bits, 32)}")
+}
+_DTYPES = {(order, kind): np.dtype(order + c) for order in "<>" for kind, c in _NUMBERS.items()}
+_LETTERS = {np.dtype(letter).str[1:]: letter for letter in "BbHhIiQqfd"}
+_SCALARS = {
+    (order, kind): struct.Struct(order + _LETTERS[_NUMBERS[kind]]) for order, kind in _DTYPES
+}
+# Looking up a member of an enumeration is slow enough to show in a profile.
+_NAME, _BASE, _SEQUENCE = Nodetype.NAME, Nodetype.BASE, Nodetype.SEQUENCE
+# Past this many layouts in one batch, looking for equal ones costs more than it saves.
+_MAX_LAYOUTS = 64
+
+
+class Decoder:
+    """Decodes the messages of one channel."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._ros1 = channel.encoding == "ros1"
+        if channel.encoding not in ("cdr", "ros1"):
+            cause = f"{channel.topic} is encoded as '{channel.encoding}', not as ROS messages"
+            raise DataError(cause, "Leave it out of the rig file.")
+        self._type = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", channel.type)
+        try:
+            self._types = _definitions(self._type, channel.definition)
+        except Exception as error:  # The parser raises whatever its grammar trips over.
+            cause = f"The definition of {channel.type} on {channel.topic} cannot be parsed"
+            raise DataError(f"{cause} ({error!s:.80})", "Leave it out of the rig file.") from None
+        if self._type not in self._types and self._type not in _standard_types():
+            cause = f"The bag does not define {channel.type}, the type of {channel.topic}"
+            raise DataError(cause, "Rewrite it as MCAP with `ros2 bag convert` on its own rig.")
+
+    def one(self, data: bytes) -> Any:
+        """One message. Its arrays are views of `data`."""
+        return self._walk(data, ())[0]
+
+    def batches(self, messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], Any]]:
+        """The indices of messages that share a layout, and those messages as one."""
+        lengths = np.fromiter(map(len, messages), np.intp, len(messages))
+        order = np.argsort(lengths, kind="stable")
+        ends = np.flatnonzero(np.diff(lengths[order])) + 1
+        for rows in np.split(order, ends) if len(order) else ():
+            equal = [messages[row] for row in rows.tolist()] if len(ends) else messages
+            block, length = np.frombuffer(b"".join(equal), np.uint8), lengths[rows[0]]
+            block = block.reshape(len(rows), length)
+            for _ in range(_MAX_LAYOUTS):
+                message, layout = self._walk(block.tobytes(), (len(rows),))
+                same = (block[:, layout] == block[0, layout]).all(axis=1)
+                if not same.all():
+                    message, _ = self._walk(block[same].tobytes(), (int(same.sum()),))
+                yield rows[same], message
+                rows, block = rows[~same], block[~same]
+                if not len(rows):
+                    break
+            for row in rows:
+                yield row[None], self._walk(messages[row], (1,))[0]
+
+    def _walk(self, data: bytes, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
+        try:
+            cursor = _Cursor(self._types, data, rows, self._ros1)
+            message = cursor.message(self._type)
+            # CDR may pad a message to a multiple of four bytes.
+            if cursor.size - cursor.at > (0 if self._ros1 else 3):
+                raise ValueError("it is longer than its type")
+        except (ValueError, KeyError, struct.error, RecursionError) as error:
+            cause = f"A message on {self.channel.topic} is no {self.channel.type}: {error!s:.80}"
+            raise DataError(
+                cause, "The bag is damaged, or its publisher used another type."
+            ) from None
+        return message, cursor.layout
+
+
+class _Types(dict[str, Any]):
+    def __missing__(self, kind: str) -> Any:
+        return _standard_types()[kind]  # They are slow to load, and most bags define their own.
+
+
+@functools.lru_cache(maxsize=256)
+def _definitions(kind: str, text: str) -> dict[str, Any]:
+    """The fields of every type that `kind` may refer to. What the bag says comes first."""
+    types = _Types()
+    parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
+    if len(parts) > 1:
+        for part in parts[1:]:
+            types |= get_types_from_idl(part)
+    elif text.strip():
+        types |= get_types_from_msg(text, kind)
+    return types
+
+
+@functools.cache
+def _standard_types() -> dict[str, Any]:
+    return dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)
+
+
+class _Cursor:
+    """Walks the first message of `data`, and views the same bytes of every other row."""
+
+    def __init__(self, types: dict[str, Any], data: bytes, rows: tuple[int, ...], ros1: bool):
+        self.types, self.data, self.rows, self.ros1 = types, data, rows, ros1
+        self.size = len(data) // (rows[0] if rows else 1)
+        if not ros1 and (self.size < 4 or data[:2] not in (b"\0\0", b"\0\1")):
+            raise ValueError("it has no CDR header")
+        self.order = "<" if ros1 or data[1] else ">"
+        self.at = 0 if ros1 else 4
+        # The bytes that decide where everything else lies.
+        self.layout: list[int] = [] if ros1 else [0, 1]
+
+    def message(self, kind: str) -> SimpleNamespace:
+        fields = self.types[kind][1]
+        if self.ros1:
+            fields = [field for field in fields if not field[0].startswith("structure_needs")]
+        return SimpleNamespace(**{name: self._field(*shape) for name, shape in fields})
+
+    def _field(self, node: Nodetype, detail: Any) -> Any:
+        if node == _NAME:
+            return self.message(detail)
+        if node == _BASE:
+            return self._text() if detail[0] == "string" else self._numbers(detail[0], None)
+        (item_node, item), count = detail
+        if node == _SEQUENCE:
+            count = self._length()
+        if count > self.size - self.at:
+            raise ValueError("an array is longer than the message")
+        if item_node == _BASE and item[0] != "string":
+            return self._numbers(item[0], count)
+        return [self._field(item_node, item) for _ in range(count)]
+
+    def _numbers(self, kind: str, count: int | None) -> Any:
+        if count is None and not self.rows:
+            scalar = _SCALARS[self.order, kind]
+            return scalar.unpack_from(self.data, self._advance(scalar.size, 1))[0]
+        dtype = _DTYPES[self.order, kind]
+        start = self._advance(dtype.itemsize, 1 if count is None else count)
+        shape = self.rows if count is None else (*self.rows, count)
+        strides = (self.size,) * len(self.rows) + (() if count is None else (dtype.itemsize,))
+        return np.ndarray(shape, dtype, self.data, start, strides)
+
+    def _length(self) -> int:
+        start = self._advance(4, 1)
+        if self.rows:
+            self.layout += range(start, self.at)
+        length: int = _SCALARS[self.order, "uint32"].unpack_from(self.data, start)[0]
+        return length
+
+    def _text(self) -> str:
+        start = self._advance(1, self._length())
+        if self.rows:
+            self.layout += range(start, self.at)
+        return self.data[start : self.at].removesuffix(b"\0").decode(errors="replace")
+
+    def _advance(self, item_bytes: int, count: int) -> int:
+        padding = 0 if self.ros1 or not count else -(self.at - 4) % item_bytes
+        start = self.at + padding
+        self.at = start + item_bytes * count
+        if self.at > self.size:
+            raise ValueError("it is shorter than its type")
+        return start

@@ -1,0 +1,137 @@
+"""Read a camera's pictures back from its bag, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.messages.decoder import Decoder
+from rigsync.bags.pictures.picture import Deferred, Fallback, Picture, PictureDecoder
+from rigsync.bags.pictures.pixels import has_usual_colours
+from rigsync.bags.pictures.video import VideoIndex, decode_video, index_video, is_video
+from rigsync.bags.samples import Samples
+from rigsync.bags.series import Series, to_series
+from rigsync.spec.errors import DataError, RejectedError
+from rigsync.spec.rig import Rig
+
+
+def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
+    """As `to_series`, but of a video only the pictures that can be decoded."""
+    message = _messages(bag, samples.values)
+    if not (rig.streams[name].is_picture and is_video(message(0))):
+        return to_series(rig, name, samples)
+    video = index_video(lambda row: bytes(message(row).data), samples.stamps_ns)
+    note = f"{name}: {video.undecodable} pictures lack the packets before them and were not used"
+    notes = (note,) if video.undecodable else ()
+    stamps_ns = np.sort(samples.stamps_ns[video.rows])
+    return Series(rig.streams[name], stamps_ns, samples.values, notes, video)
+
+
+def read_pictures(
+    bag: Bag, name: str, series: Series, indices: Iterable[int], fallback: Fallback | None = None
+) -> Iterator[Picture]:
+    """The pictures at `indices` of the series, all of one size. Any thread may call this.
+
+    JPEG and H.264 are decoded when a frame is asked for, which that same thread must do.
+    """
+    indices = list(indices)
+    picture_at = picture_reader(bag, series, fallback, defer=True)
+    copyable = series.video.copyable(indices) if series.video else None
+
+    def located(index: int, read: Callable[[Any], Any], argument: Any) -> Any:
+        try:
+            return read(argument)
+        except DataError as error:
+            at_s = (series.stamps_ns[index] - series.stamps_ns[0]) / 1e9
+            cause = f"Picture {index} of '{name}', {at_s:.2f} s in: {error.cause}"
+            # If even the first cannot be read, the bag is at fault and not this episode.
+            kind = DataError if index == indices[0] else RejectedError
+            raise kind(cause, error.remedy) from None
+
+    def after(last: Picture | None, index: int) -> Picture:
+        picture = picture_at(index)
+        if last and picture.size != last.size:
+            picture.preview()  # The size that a damaged one states means nothing.
+            cause = "the size changes from {}x{} to {}x{}".format(*last.size, *picture.size)
+            raise DataError(cause, "Keep a camera's settings fixed while recording.")
+        if isinstance(source := picture.source, Deferred):
+            picture.source = source._replace(decode=partial(located, index, source.decode))
+        return picture
+
+    picture = None
+    for step, index in enumerate(indices):
+        if picture is None or index != indices[step - 1]:
+            picture = located(index, partial(after, picture), index)
+        if copyable and picture.packet and not copyable[step]:
+            picture = replace(picture, packet=None)
+        yield picture
+
+
+def picture_reader(
+    bag: Bag,
+    series: Series,
+    fallback: Fallback | None = None,
+    coarse: bool = False,
+    defer: bool = False,
+) -> Callable[[int], Picture]:
+    """A function, for one thread, from an index of the series to its picture."""
+    message = _messages(bag, series.values)
+    if series.video is None:
+        decoder = PictureDecoder(series.stream, fallback, coarse)
+        return lambda index: decoder.decode(message(index), defer)
+    video = _Video(lambda row: bytes(message(row).data), series.video)
+    return video.deferred if defer else lambda index: Picture(video.frame(index))
+
+
+class _Video:
+    """Decodes onwards from the last picture, or from a keyframe where that is nearer."""
+
+    def __init__(self, packet: Callable[[int], bytes], index: VideoIndex) -> None:
+        # A packet is asked for twice: to be copied, and to be decoded.
+        self._packet, self._index = lru_cache(maxsize=1)(packet), index
+        self._frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
+        self._last: tuple[int, av.VideoFrame] | None = None
+        self._examples: dict[bytes, tuple[int, int, bool]] = {}
+
+    def frame(self, number: int, coarse: bool = False) -> av.VideoFrame:
+        last, self._last = self._last, None  # After an error, the next call starts afresh.
+        if not (last and self._index.keyframe_before(number) - 1 <= last[0] <= number):
+            self._frames, last = decode_video(self._packet, self._index, number), None
+        if not last or last[0] != number:
+            last = next(item for item in self._frames if item[0] == number)
+        self._last = last
+        return last[1]
+
+    def deferred(self, number: int) -> Picture:
+        start = self._index.keyframe_before(number)
+        parameters = self._index.keyframes[start]
+        if parameters not in self._examples:
+            frame = self.frame(number)
+            self._examples[parameters] = frame.width, frame.height, has_usual_colours(frame)
+        width, height, is_usual = self._examples[parameters]
+        packet = self._packet(self._index.rows[number]) if is_usual else None
+        if packet and number == start and parameters not in packet:
+            packet = parameters + packet
+        source = Deferred(width, height, partial(self.frame, number))
+        return Picture(source, None, packet, number == start)
+
+
+def _messages(bag: Bag, places: NDArray[Any]) -> Callable[[int], Any]:
+    sources, decoder_of = [], cache(Decoder)
+    for container in bag.containers:
+        fetch = container.fetcher()
+        sources += [(channel, fetch) for channel in container.channels]
+
+    def message(row: int) -> Any:
+        source, position, offset = places[row].tolist()
+        channel, fetch = sources[source]
+        return decoder_of(channel).one(fetch((position, offset)))
+
+    return message

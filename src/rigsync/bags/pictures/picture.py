@@ -1,0 +1,196 @@
+"""Turn image messages into pictures."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.pictures import pixels
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.rig import Stream
+from rigsync.spec.vocabulary import Kind
+
+_JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG"
+_JPEG_SIZE_MARKERS = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive
+# compressedDepth puts this before its PNG: a format number, and the two terms of 1 / depth.
+_DEPTH_HEADER = struct.Struct("<iff")
+
+# Gives the RGB pixels of an Image whose encoding is not in our table.
+Fallback = Callable[[Any], NDArray[np.uint8]]
+
+
+class Deferred(NamedTuple):
+    """A frame that is not decoded yet. `decode(coarse)` may give a smaller one if `coarse`."""
+
+    width: int
+    height: int
+    decode: Callable[[bool], av.VideoFrame]
+
+
+@dataclass
+class Picture:
+    """A frame in the camera's own pixel format, and the JPEG that it came from, if any.
+
+    Depth is `gray16le` in millimetres, with 0 for invalid. `packet` is its H.264, where that can
+    be copied into a video after the packets of the pictures before it.
+    """
+
+    source: av.VideoFrame | Deferred
+    jpeg: bytes | None = None
+    packet: bytes | None = None
+    is_keyframe: bool = False
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height, without decoding."""
+        return self.source.width, self.source.height
+
+    @property
+    def frame(self) -> av.VideoFrame:
+        # Not a cached_property: before Python 3.12, its one lock would make cameras take turns.
+        if isinstance(self.source, Deferred):
+            self.source = self.source.decode(False)
+        return self.source
+
+    def preview(self) -> av.VideoFrame:
+        """The frame at whichever size costs least. It finds the same damage."""
+        return self.source.decode(True) if isinstance(self.source, Deferred) else self.source
+
+
+class PictureDecoder:
+    """Decodes one camera's Image or CompressedImage messages, from rclpy or from `wire`.
+
+    With `coarse`, a JPEG comes out at an eighth of its size, for a fraction of the work.
+    """
+
+    def __init__(
+        self, stream: Stream, fallback: Fallback | None = None, coarse: bool = False
+    ) -> None:
+        self._encoding, self._is_depth = stream.encoding, stream.kind is Kind.DEPTH
+        self._fallback, self._coarse = fallback, coarse
+        self._codecs: dict[tuple[str, bool], Any] = {}
+
+    def decode(self, message: Any, defer: bool = False) -> Picture:
+        """With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for."""
+        if all(hasattr(message, name) for name in ("encoding", "step", "is_bigendian", "data")):
+            return Picture(self._raw(message))
+        if not (hasattr(message, "format") and hasattr(message, "data")):
+            raise DataError("it is no image message", "Correct the stream's 'topic' or 'kind'.")
+        # image_transport writes "SOURCE ENCODING; jpeg compressed STORED ENCODING".
+        source, _, stored = message.format.lower().partition(";")
+        data = bytes(message.data)
+        if self._is_depth:
+            return Picture(self._depth(data, source, stored))
+        if "depth" in stored:
+            raise DataError("it is depth", "Set 'kind: depth'.")
+        is_mosaic = source.startswith("bayer_") and "mono" not in stored
+        is_swapped = (self._encoding or stored.partition("compressed")[2].strip()).startswith("rgb")
+        if defer and not (is_mosaic or is_swapped) and (size := _jpeg_size(data)):
+            return Picture(Deferred(*size, partial(self._still, data, message.format)), data)
+        frame = self._still(data, message.format)
+        if is_mosaic and "gray" in frame.format.name:
+            return Picture(pixels.demosaic(frame.to_ndarray(), source))
+        if is_swapped:
+            # OpenCV was handed red for blue, and image_transport's subscriber undoes that too.
+            return Picture(pixels.frame_of(frame.to_ndarray(format="rgb24"), frame.width, "bgr24"))
+        return Picture(frame, data if data.startswith(_JPEG_START) else None)
+
+    def _raw(self, message: Any) -> av.VideoFrame:
+        encoding = self._encoding or message.encoding
+        if pixels.is_known(encoding):
+            return pixels.raw_frame(message, encoding, self._is_depth)
+        if self._fallback is None or self._is_depth:
+            cause = f"the encoding '{encoding}' is not known"
+            raise DataError(cause, "Convert it where cv_bridge is installed, or set 'encoding'.")
+        pixels.check_size(message.width, message.height)
+        return pixels.frame_of(self._fallback(message), message.width, "rgb24")
+
+    def _depth(self, data: bytes, source: str, stored: str) -> av.VideoFrame:
+        if "rvl" in stored:
+            raise DataError("RVL depth is not supported", "Record compressedDepth as PNG.")
+        header = data[: _DEPTH_HEADER.size] if data.find(_PNG_START) == _DEPTH_HEADER.size else b""
+        frame = self._still(data[len(header) :], stored or source)
+        if not frame.format.name.startswith("gray16"):
+            raise DataError(f"{frame.format.name} is no 16-bit depth", "Set 'kind: camera'.")
+        codes: Any = frame.to_ndarray()
+        if source == "32fc1" and header:
+            _, scale, shift = _DEPTH_HEADER.unpack(header)
+            with np.errstate(all="ignore"):
+                codes = np.where(codes > 0, scale / (codes - shift), 0.0)
+        return pixels.depth_frame(codes)
+
+    def _still(self, data: bytes, label: str, coarse: bool = False) -> av.VideoFrame:
+        if not data.startswith((_JPEG_START, _PNG_START)):
+            raise DataError(f"its '{label}' data is no JPEG or PNG", "Record one of those, or raw.")
+        name = "png" if data.startswith(_PNG_START) else "mjpeg"
+        coarse = (coarse or self._coarse) and name == "mjpeg"
+        codec: Any = self._codecs.get((name, coarse))
+        if codec is None:
+            codec = self._codecs[name, coarse] = av.CodecContext.create(name, "r")
+            codec.options = {"err_detect": "explode+crccheck", "max_pixels": str(pixels.MAX_PIXELS)}
+            if coarse:
+                codec.options["lowres"] = "3"
+            codec.thread_count = 1
+        try:
+            whole = name == "png" or data.rfind(_JPEG_END) > 0
+            frames: list[av.VideoFrame] = codec.decode(av.Packet(data)) if whole else []
+        except av.FFmpegError:
+            frames = []
+        if not frames:
+            cause = f"it is damaged, or past the limit of {pixels.MAX_PIXELS >> 20} megapixels"
+            raise DataError(cause, "Check the camera's cable and USB bandwidth.")
+        return frames[0]
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height that a JPEG of a usual kind states."""
+    at = 2 if data.startswith(_JPEG_START) else len(data)
+    while at + 9 <= len(data) and data[at] == 0xFF:
+        marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)
+        if marker in _JPEG_SIZE_MARKERS:
+            return (width, height) if 0 < width * height <= pixels.MAX_PIXELS else None
+        if not 0xC4 <= marker < 0xFF or 0xD0 <= marker <= 0xDA:
+            break
+        at += 2 + length
+    return None
+
+
+def is_whole(message: Any) -> bool:
+    """False for an empty picture, and for a JPEG without its start or end, as USB leaves them."""
+    data = getattr(message, "data", None)
+    if not isinstance(data, np.ndarray):
+        return True
+    if data[:4].tobytes() == _PNG_START or not re.search(
+        "jpe?g", str(getattr(message, "format", ""))
+    ):
+        return len(data) > 0
+    ends = _JPEG_END in data[-64:].tobytes() or _JPEG_END in data.tobytes()
+    return data[:2].tobytes() == _JPEG_START and ends
+
+
+def fit(picture: Picture, stream: Stream) -> Picture:
+    """Apply the stream's `crop`, then its `size`."""
+    if not (stream.crop or stream.size):
+        return picture
+    import cv2  # It is slow to load, and most rigs never come here.
+
+    frame, is_depth = picture.frame, stream.kind is Kind.DEPTH
+    left, top, width, height = stream.crop or (0, 0, frame.width, frame.height)
+    if left + width > frame.width or top + height > frame.height:
+        cause = f"The crop of {stream.topic} leaves its {frame.width}x{frame.height} picture"
+        raise UsageError(cause, "Give it as [left, top, width, height].")
+    layout = "gray16le" if is_depth else "rgb24"
+    kept: Any = frame.to_ndarray(format=layout)[top : top + height, left : left + width]
+    if stream.size:
+        # Averaging depths would invent surfaces, and blur invalid pixels into valid ones.
+        method = cv2.INTER_NEAREST_EXACT if is_depth else cv2.INTER_AREA
+        kept = cv2.resize(kept, stream.size, interpolation=method)
+    return Picture(pixels.frame_of(kept, kept.shape[1], layout))

@@ -1,0 +1,1 @@
+"""Measure latencies, lenses and camera poses from episodes."""

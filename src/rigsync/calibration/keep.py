@@ -1,0 +1,64 @@
+"""Keep a calibration: in the rig file, and in the sidecars of episodes recorded before it."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import append_entry
+from rigsync.calibration.calibrate import Report
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_edit import replace_text, with_values
+
+
+def write_rig_file(path: Path, report: Report) -> list[str]:
+    """Set the latencies that were measured, change nothing else, and name those streams."""
+    values: dict[tuple[str, ...], object] = {}
+    for name, (latency_ms, calibration) in (measured := _measured(report)).items():
+        values["streams", name, "latency_ms"] = latency_ms
+        values |= {("streams", name, "calibration", k): v for k, v in calibration.items()}
+    if values:
+        replace_text(path, RigFile(with_values(RigFile.load(path), values), str(path)).text)
+    return list(measured)
+
+
+def apply_to_episodes(
+    bags: Iterable[Path],
+    report: Report,
+    since: datetime.date = datetime.date.min,
+    until: datetime.date = datetime.date.max,
+) -> list[Path]:
+    """Correct the rig's finished episodes of those UTC days, both included, and list them."""
+    # All are read before any is changed, so that a damaged bag leaves no job half done.
+    records = [(bag, bag.record) for bag in map(Bag, bags)]
+    corrected = []
+    for bag, record in records:
+        if record is None or record.stop_ns is None or record.rig_id != report.rig.rig.id:
+            continue
+        if report.reference not in record.streams or not str(since) <= record.date <= str(until):
+            continue
+        # Latencies are differences, so they move with what that day took the reference's to be.
+        shift_ms = record.streams[report.reference].latency_ms
+        shift_ms -= report.rig.streams[report.reference].latency_ms
+        streams = record.model_dump(mode="json")["streams"]
+        for name, (latency_ms, calibration) in _measured(report).items():
+            if stream := streams.get(name):
+                stream["latency_ms"] = round(latency_ms + shift_ms, 2)
+                stream["calibration"] = (stream["calibration"] or {}) | calibration
+        if bag.sidecar and record.changed(streams=streams) != record:
+            append_entry(bag.sidecar, "record", changes={"streams": streams})
+            corrected.append(bag.path)
+    return corrected
+
+
+def _measured(report: Report) -> dict[str, tuple[float, dict[str, Any]]]:
+    today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
+    origin = {"date": today, "method": report.method}
+    return {
+        name: (found.latency_ms, origin | {"uncertainty_ms": found.uncertainty_ms})
+        for name, found in report.streams.items()
+        if found.latency_ms is not None
+    }

@@ -1,0 +1,39 @@
+"""The alarm. It latches, because a stream that comes back has still spoilt the episode."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rigsync.console.vitals import Fault
+
+
+class Alarm:
+    def __init__(self) -> None:
+        self.faults: dict[str, Fault] = {}
+        self._muted: set[str] = set()
+        self._tolerated: set[str] = set()
+
+    @property
+    def is_sounding(self) -> bool:
+        return not self._muted >= set(self.faults)
+
+    def begin(self, faults: Mapping[str, Fault]) -> None:
+        """An episode starts, with these faults."""
+        self.clear()
+        self._tolerated = {key for key, fault in faults.items() if fault.is_minor}
+
+    def watch(self, faults: Mapping[str, Fault]) -> None:
+        self._tolerated &= set(faults)
+        self.faults = {key: fault for key, fault in self.faults.items() if fault.latches}
+        self.faults |= {key: fault for key, fault in faults.items() if key not in self._tolerated}
+        self._muted &= set(self.faults)
+
+    def add(self, key: str, text: str) -> None:
+        self.faults[key] = Fault(text)
+
+    def mute(self) -> None:
+        """Until another fault comes."""
+        self._muted = set(self.faults)
+
+    def clear(self) -> None:
+        self.faults, self._muted = {}, set()

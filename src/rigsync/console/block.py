@@ -1,0 +1,111 @@
+"""The block of episodes that is being recorded, and the verdicts on them."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from rigsync.bags.sidecar import SIDECAR_NAME, apply_changes, read_entries
+from rigsync.bags.writer import write_durably
+from rigsync.console.view import LastView, Light, Tone
+from rigsync.quality.trail import Verdict, in_force, verdicts_in
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.model import Model
+from rigsync.spec.record import EpisodeRecord, Shift
+from rigsync.spec.vocabulary import Outcome, Reason
+
+BLOCK_NAME = "block.json"
+_VERDICTS: dict[str, tuple[str, Tone]] = {
+    "pass": ("Passed", "good"),
+    "review": ("Needs review", "warn"),
+    "reject": ("Rejected", "bad"),
+}
+
+
+class Ended:
+    """A closed episode, kept current with its sidecar."""
+
+    def __init__(self, bag: Path, record: EpisodeRecord) -> None:
+        self.record = record
+        self.sidecar = bag / SIDECAR_NAME
+        self.verdict: Verdict | None = None
+        self._size = -1
+
+    def refresh(self) -> None:
+        # A sidecar that cannot be read leaves the episode without a verdict, which is shown.
+        with contextlib.suppress(OSError, RigsyncError):
+            if (size := self.sidecar.stat().st_size) != self._size:
+                entries, self._size = read_entries(self.sidecar), size
+                self.record = apply_changes(self.record, entries, self.sidecar)
+                self.verdict = in_force(verdicts_in(entries, self.record.episode_id, self.sidecar))
+
+    @property
+    def counts(self) -> bool:
+        """Failures count: they are demonstrations too."""
+        rejected = self.verdict is not None and self.verdict.word == "reject"
+        return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
+
+    def view(self, is_awaited: bool) -> LastView:
+        record, verdict = self.record, self.verdict
+        words = [f"Take {record.take}", str(record.outcome)]
+        if record.reason not in (Reason.NONE, Reason.UNKNOWN):
+            words.append(record.reason.replace("_", " "))
+        if record.stop_ns and record.start_ns:
+            words.append(f"{(record.stop_ns - record.start_ns) / 1e9:.1f} s")
+        if record.discarded:
+            light = Light(text="Discarded", tone="muted")
+            return LastView(title=f"Take {record.take}", verdict=light)
+        if verdict is None:
+            light = Light(text="Checking" if is_awaited else "No verdict yet", tone="muted")
+            return LastView(title=" · ".join(words), verdict=light)
+        text, tone = _VERDICTS[verdict.word]
+        worst_first = sorted(verdict.findings, key=lambda finding: finding.severity != "reject")
+        findings = tuple(f"{each}. {each.remedy}" for each in worst_first)
+        return LastView(
+            title=" · ".join(words), verdict=Light(text=text, tone=tone), findings=findings
+        )
+
+
+class Block(Model):
+    """`outcomes` is by episode id, and holds the episodes that count."""
+
+    version: Literal[1] = 1
+    number: int = 1
+    shift: Shift = Shift()
+    outcomes: dict[str, str] = {}
+    closed_after: str = ""  # the last episode of the block before
+
+    @classmethod
+    def load(cls, data: Path) -> Block:
+        """Only a count is lost with this file, so a damaged one starts a new block."""
+        try:
+            return cls.model_validate_json((data / BLOCK_NAME).read_bytes())
+        except (OSError, ValidationError):
+            return cls()
+
+    def save(self, data: Path) -> None:
+        write_durably(data / BLOCK_NAME, self.model_dump_json(indent=2) + "\n")
+
+    def of(self, shift: Shift) -> Block:
+        """A block has one session, operator, scene and task."""
+        return self if shift == self.shift else Block(shift=shift)
+
+    def following(self, last_episode_id: str) -> Block:
+        return Block(number=self.number + 1, shift=self.shift, closed_after=last_episode_id)
+
+    def with_episode(self, ended: Ended) -> Block:
+        record = ended.record
+        if not ended.counts:
+            rest = {k: v for k, v in self.outcomes.items() if k != record.episode_id}
+            return self.model_copy(update={"outcomes": rest})
+        if record.episode_id == self.closed_after:
+            return self
+        outcome = str(record.outcome)
+        # A label that is corrected in review must not start another block.
+        is_known = record.episode_id in self.outcomes
+        shift = Shift(**record.model_dump(include=set(Shift.model_fields)))
+        block = self if is_known else self.of(shift)
+        return block.model_copy(update={"outcomes": block.outcomes | {record.episode_id: outcome}})

@@ -1,0 +1,291 @@
+"""The operator's bench: what each key does and what is shown, once for all fronts."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from pathlib import Path
+
+from rigsync.bags.sidecar import append_entry
+from rigsync.console.alarm import Alarm
+from rigsync.console.block import Block, Ended
+from rigsync.console.pickers import Picks
+from rigsync.console.presses import Debouncer
+from rigsync.console.view import Control, Input, Light, Phase, Tone, View
+from rigsync.console.vitals import Vitals
+from rigsync.recorder.control import ArmControl, RigControl, Status
+from rigsync.recorder.episode import CATCH_UP_S, STALL_S
+from rigsync.spec.console import OUTCOMES, REASONS
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.program import Program
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
+
+NOTICE_S = 6.0
+CONFIRM_S = 4.0
+FOLLOWED_EPISODES = 10  # for verdicts that come late
+_HEADLINES: dict[Phase, tuple[str, Tone, str]] = {
+    "blocked": ("Not ready", "warn", ""),
+    "ready": ("Ready", "good", "Start when the scene is set."),
+    "recording": ("Recording", "bad", ""),
+    "saving": ("Saving", "accent", "The episode is being written to disk."),
+    "checking": ("Checking", "accent", "Reset the scene. The verdict comes first."),
+    "reset": ("Reset the scene", "accent", "Start as soon as it is set."),
+    "block_done": ("Block complete", "warn", "Re-randomise the scene, then go on."),
+}
+
+
+class Bench:
+    """It follows the recorder's status, whoever gave the commands. One thread calls it.
+
+    Commands wait for the rig, so they go to `lanes`, of one thread each. The second is the
+    followers', where a disarm never waits for the disk.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        program: Program | None,
+        data: Path,
+        controls: tuple[RigControl, ArmControl],
+        lanes: tuple[Executor, Executor],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.vitals = Vitals(rig, data)
+        self.page = ""
+        self._rig, self._settings, self._data, self._clock = rig, rig.console, data, clock
+        (self._recorder, self._arms), (self._lane, self._arm_lane) = controls, lanes
+        self._picks, self._keys = Picks(rig, program), rig.console.key_map
+        self._debouncer, self._alarm, self._block = Debouncer(), Alarm(), Block.load(data)
+        self._status = Status(state="idle")
+        self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
+        self._open_id = ""
+        self._started_s = self._ended_s = self._arm_asked_s = -math.inf
+        self._ticked_s, self._caught_up_s = math.inf, -math.inf
+        self._calls: list[Future[object]] = []
+        self._command: Future[object] | None = None  # the last that changes the recorder's state
+        self._notice = "", -math.inf
+
+    def follow(self, status: Status) -> None:
+        """Take a status of the recorder."""
+        before, self._status, record = self._status, status, status.episode
+        if status.state == "idle":
+            self._close(record, status.bag)
+        elif record and record.episode_id != self._open_id:
+            self._open_id, self._started_s = record.episode_id, self._moment(record.start_ns)
+            self._alarm.begin(self.vitals.faults(self._clock()))
+        if status.alarms and status.alarms != before.alarms:
+            self._alarm.add("recording", "; ".join(status.alarms))
+
+    def take(self, given: Input) -> None:
+        """A refusal becomes the view's notice."""
+        try:
+            if given.key:
+                self._press(given.key.lower(), given.released, given.time_s or self._clock())
+            elif self._status.state == "idle":
+                changes = self._picks.changes(given)
+                self._calls.append(self._lane.submit(partial(self._recorder.set_shift, **changes)))
+            else:
+                self._tell("Picks hold for the whole episode. End it first.")
+        except (RigsyncError, OSError) as error:
+            self._tell(str(error))
+
+    def tick(self) -> None:
+        """Call several times a second."""
+        for call in [call for call in self._calls if call.done()]:
+            self._calls.remove(call)
+            if error := call.exception():
+                self._tell(str(error))
+        self._count()
+        now_s = self._clock()
+        if now_s - self._ticked_s > STALL_S:  # After our own stall, all others seem silent.
+            self._caught_up_s = now_s + CATCH_UP_S
+        self._ticked_s = now_s
+        if self._status.state == "recording":
+            if now_s >= self._caught_up_s:
+                self._alarm.watch(self.vitals.faults(now_s))
+            limit_s = self._picks.time_limit_s(self._status.shift) or math.inf
+            if self._clock() - self._started_s >= limit_s and "failure" in self._offered():
+                self._send(self._recorder.stop, outcome="failure", reason=Reason.TIME_LIMIT.value)
+
+    def view(self) -> View:
+        now_s, shift, phase = self._clock(), self._status.shift, self._phase()
+        text, tone, hint = _HEADLINES[phase]
+        timer_s, limit_s = None, None
+        if phase == "recording":
+            timer_s, limit_s = int(now_s - self._started_s), self._picks.time_limit_s(shift)
+        elif phase in ("checking", "reset") and self._reset_left_s() > 0:
+            timer_s, limit_s = math.ceil(self._reset_left_s()), self._settings.reset_s
+        task, block, offered = self._picks.task(shift), self._block.of(shift), self._offered()
+        return View(
+            rig_id=self._rig.rig.id,
+            page=self.page,
+            phase=phase,
+            headline=Light(text=text, tone=tone),
+            hint=self._obstacle() if phase == "blocked" else hint,
+            timer_s=timer_s,
+            timer_limit_s=math.ceil(limit_s) if limit_s else None,
+            instruction="" if shift.instruction == UNKNOWN else shift.instruction,
+            success_rule=task.success if task else "",
+            block=block.number,
+            block_episodes=self._settings.block_episodes,
+            outcomes=tuple(block.outcomes.values()),
+            last=self._ended[-1].view(self._awaits_verdict()) if self._ended else None,
+            alarms=tuple(fault.text for fault in self._alarm.faults.values()),
+            sounding=self._alarm.is_sounding,
+            notice=self._notice[0] if now_s < self._notice[1] else "",
+            warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms)
+            + self.vitals.converter_warnings,
+            streams=tuple(self.vitals.streams(now_s)),
+            lights=tuple(self.vitals.lights(now_s)),
+            pickers=self._picks.pickers(shift),
+            can_pick=self._status.state == "idle",
+            controls={
+                action: Control(label=_label(action), keys=keys, enabled=action in offered)
+                for action, keys in self._keys.items()
+                if self.vitals.followers or action not in ("arm", "disarm")
+            },
+            cameras=tuple(name for name, each in self._rig.streams.items() if each.is_picture),
+            preview_hz=self._settings.preview_hz,
+        )
+
+    def _close(self, record: EpisodeRecord | None, bag: Path | None) -> None:
+        open_id, self._open_id = self._open_id, ""
+        self._alarm.watch({})
+        closed = record if record and record.episode_id == open_id else None
+        is_told = any("interrupted" in text for text in self._status.alarms)
+        if open_id and not is_told and (closed is None or closed.outcome is Outcome.INTERRUPTED):
+            self._alarm.add("ended", "The episode was interrupted")
+        if record and bag and all(e.record.episode_id != record.episode_id for e in self._ended):
+            self._ended.append(Ended(bag, record))
+            self._ended_s = self._clock() if closed else self._moment(record.stop_ns)
+            self._count()
+
+    def _phase(self) -> Phase:
+        if self._status.state != "idle" and self._has_recorder():
+            return "recording" if self._status.state == "recording" else "saving"
+        if self._has_recorder() and self._awaits_verdict():
+            return "checking"
+        if len(self._block.of(self._status.shift).outcomes) >= self._settings.block_episodes:
+            return "block_done"
+        if self._obstacle():
+            return "blocked"
+        return "reset" if self._reset_left_s() > 0 else "ready"
+
+    def _obstacle(self) -> str:
+        if not self._has_recorder():
+            return "The recorder does not answer."
+        if self._status.problems:
+            return "; ".join(self._status.problems)
+        return "Pick a task." if self._status.shift.instruction == UNKNOWN else ""
+
+    def _offered(self) -> set[str]:
+        offered = {"mute"} if self._alarm.faults else set()
+        if self.vitals.followers:
+            offered |= {"disarm"} if self.vitals.is_armed() else {"arm", "disarm"}
+        phase = self._phase()
+        if phase == "saving" or self._command in self._calls or not self._has_recorder():
+            return offered
+        if phase == "recording":
+            return offered | {*OUTCOMES, *REASONS, "redo"}
+        # The recorder's last episode is the only one that it can discard.
+        if self._ended and self._status.episode and not self._ended[-1].record.discarded:
+            fell_short = self._ended[-1].record.outcome in (Outcome.FAILURE, Outcome.PARTIAL)
+            offered |= {"redo", *REASONS} if fell_short else {"redo"}
+        onwards = {"ready": {"start"}, "reset": {"start"}, "block_done": {"next_block"}}
+        return offered | onwards.get(phase, set())
+
+    def _press(self, key: str, released: bool, time_s: float) -> None:
+        actions = [action for action, keys in self._keys.items() if key in (action, *keys)]
+        if not actions:
+            return
+        is_press = self._debouncer.counts(key, released, time_s)
+        if not (is_press or (actions == ["disarm"] and not released)):
+            return
+        offered = self._offered()
+        if action := next((action for action in actions if action in offered), None):
+            self._tell("")
+            self._act(action)
+        elif "start" in actions and self._status.state == "idle":
+            self._tell(f"Not started. {self.view().hint}")
+
+    def _act(self, action: str) -> None:
+        is_open = self._status.state != "idle"
+        if action == "mute":
+            self._alarm.mute()
+            if not is_open:
+                self._alarm.clear()
+        elif action == "disarm":
+            self._arm_asked_s = -math.inf
+            self._calls.append(self._arm_lane.submit(self._arms.disarm))
+        elif action == "arm":
+            self._arm()
+        elif action == "next_block":
+            last_id = self._ended[-1].record.episode_id if self._ended else ""
+            self._keep(self._block.following(last_id))
+        elif action in REASONS and not is_open:
+            append_entry(self._ended[-1].sidecar, "record", changes={"reason": action})
+        else:
+            self._alarm.mute()
+            if action == "start":
+                self._send(self._recorder.start)
+            elif action == "redo":
+                self._send(self._recorder.discard)
+            elif action in REASONS:
+                self._send(self._recorder.stop, outcome="failure", reason=action)
+            else:
+                self._send(self._recorder.stop, outcome=action)
+
+    def _arm(self) -> None:
+        """A stray key must not move a robot."""
+        if self._clock() - self._arm_asked_s > CONFIRM_S:
+            self._arm_asked_s = self._clock()
+            self._tell("The follower will move. Stand clear, and press Arm again.", CONFIRM_S)
+        else:
+            self._arm_asked_s = -math.inf
+            self._calls.append(self._arm_lane.submit(self._arms.arm))
+
+    def _send(self, command: Callable[..., object], **arguments: str) -> None:
+        self._command = self._lane.submit(command, **arguments)
+        self._calls.append(self._command)
+
+    def _count(self) -> None:
+        block = self._block
+        for ended in self._ended:
+            ended.refresh()
+            if ended is self._ended[-1] or not ended.counts:
+                block = block.with_episode(ended)
+        self._keep(block)
+
+    def _keep(self, block: Block) -> None:
+        if block != self._block:
+            self._block = block
+            # Behind the commands, because an fsync may take longer than an alarm can wait.
+            self._calls.append(self._lane.submit(block.save, self._data))
+
+    def _awaits_verdict(self) -> bool:
+        if not self._ended or self._clock() - self._ended_s >= self._settings.verdict_wait_s:
+            return False
+        return self._ended[-1].verdict is None and not self._ended[-1].record.discarded
+
+    def _has_recorder(self) -> bool:
+        return self.vitals.has_recorder(self._clock())
+
+    def _reset_left_s(self) -> float:
+        return self._ended_s + self._settings.reset_s - self._clock()
+
+    def _moment(self, time_ns: int | None) -> float:
+        """A past time of the rig clock on ours, which never steps."""
+        return self._clock() - max(0, time.time_ns() - (time_ns or 0)) / 1e9
+
+    def _tell(self, text: str, for_s: float = NOTICE_S) -> None:
+        self._notice = text, self._clock() + for_s
+
+
+def _label(action: str) -> str:
+    return action.replace("_", " ").capitalize()

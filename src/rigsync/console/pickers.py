@@ -1,0 +1,55 @@
+"""What an operator may pick: task, operator and scene."""
+
+from __future__ import annotations
+
+from rigsync.console.view import Input, Picker
+from rigsync.spec.checks import Task, find_task
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.program import Program
+from rigsync.spec.record import Shift
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import UNKNOWN
+
+
+class Picks:
+    def __init__(self, rig: Rig, program: Program | None) -> None:
+        self._rig = rig.model_copy(update={"tasks": program.tasks}) if program else rig
+        operators = list(rig.console.operators)
+        if program and program.operators:
+            active = [name for name, each in program.operators.items() if not each.withdrawn]
+            operators = [name for name in operators if name in active] or active
+        self._options = {
+            "task": {name: task.instruction for name, task in self._rig.tasks.items()},
+            "operator": {name: name for name in operators},
+            "scene": {name: name for name in rig.console.scenes},
+        }
+
+    def task(self, shift: Shift) -> Task | None:
+        return self._rig.tasks.get(self._task_id(shift))
+
+    def time_limit_s(self, shift: Shift) -> float | None:
+        return self._rig.thresholds(shift.task_id, shift.instruction).time_limit_s
+
+    def pickers(self, shift: Shift) -> dict[str, Picker]:
+        values = self._task_id(shift) or shift.instruction, shift.operator_id, shift.scene_id
+        return {
+            name: Picker(value="" if value == UNKNOWN else value, options=tuple(options.items()))
+            for (name, options), value in zip(self._options.items(), values, strict=True)
+        }
+
+    def changes(self, picked: Input) -> dict[str, str]:
+        """The fields of `Shift` that `picked` sets."""
+        changes = {}
+        for name, options in self._options.items():
+            if (value := getattr(picked, name)) is None:
+                continue
+            if options and value not in options:
+                raise UsageError(f"No {name} '{value}'", suggest(value, list(options)))
+            if name == "task":
+                changes["instruction"] = options.get(value, value)
+            changes[f"{name}_id"] = value.strip() if options or name != "task" else ""
+        return {key: value or UNKNOWN for key, value in changes.items()}
+
+    def _task_id(self, shift: Shift) -> str:
+        return find_task(self._rig.tasks, shift.task_id, shift.instruction) or ""

@@ -1,0 +1,200 @@
+"""The rig's health, from its diagnostics alone: watching costs no second copy of any stream."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rigsync.console.view import Light, StreamView, Tone
+from rigsync.devices.servo.arm import driven_arms
+from rigsync.spec.clock import ClockReport
+from rigsync.spec.rig import Rig
+
+ERROR = 2
+# With the recorder's report every 0.2 s, and a driver's every 0.25 s, these keep within 1 s.
+SILENT_S, SILENT_PERIODS = 0.35, 3
+NODE_SILENT_S = 0.7
+RECORDER_GONE_S = 3.0  # Until then it may be a stall, and a command is still worth sending.
+CLOCK_SILENT_S = 5.0
+FIGURES_PERIOD_S = 1.0
+RATE_WINDOW = 5  # in such periods
+SLOW_SHARE = 0.9
+LOW_DISK_BYTES = 10 * 10**9
+
+
+class Diagnostic(NamedTuple):
+    name: str
+    level: int
+    message: str
+    values: Mapping[str, str]
+    age_s: float = 0.0
+
+
+class Fault(NamedTuple):
+    """One that `is_minor` raises no alarm if the episode began with it."""
+
+    text: str
+    is_minor: bool = False
+    latches: bool = True
+
+
+@dataclass
+class _Stream:
+    heard: int = 0
+    silent_s: float = math.inf
+    counts: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=RATE_WINDOW))
+    driver: Diagnostic = field(default_factory=lambda: Diagnostic("", 0, "", {}))
+    driver_heard_s: float = -math.inf
+    skews_ms: list[float | None] = field(default_factory=list)  # None for a step that it missed
+    shown_skews_ms: list[float | None] = field(default_factory=list)
+
+    @property
+    def rate_hz(self) -> float | None:
+        if len(self.counts) < 2:
+            return None
+        (first_s, first), (last_s, last) = self.counts[0], self.counts[-1]
+        return (last - first) / (last_s - first_s) if last_s > first_s else None
+
+
+class Vitals:
+    """Times are monotonic seconds."""
+
+    def __init__(self, rig: Rig, data: Path) -> None:
+        self.followers = driven_arms(rig)
+        self.converter_warnings: tuple[str, ...] = ()
+        self._recorder_heard_s = -math.inf
+        self._rig, self._data = rig, data
+        self._streams = {name: _Stream() for name in rig.streams}
+        self._clocks: dict[str, tuple[float, ClockReport]] = {}
+        self._figured_s = -math.inf
+        self._disk = Light(text="Disk unknown", tone="muted")
+
+    def hear(self, status: Diagnostic, at_s: float) -> None:
+        # Told apart by their values first, because a stream may have a node's name.
+        if "stamp_source" in status.values and status.name in self._streams:
+            stream = self._streams[status.name]
+            stream.driver, stream.driver_heard_s = status, at_s
+        elif report := ClockReport.of_status(status.name, status.message, status.values):
+            self._clocks[report.host] = at_s, report
+        elif status.name == "synchronizer":
+            for name, stream in self._streams.items():
+                if skew_ms := status.values.get(f"{name}.skew_ms"):
+                    stream.skews_ms.append(abs(float(skew_ms)))
+                elif "only offline" not in status.values.get(f"{name}.reason", ""):
+                    stream.skews_ms.append(None)
+                del stream.skews_ms[: -self._rig.fps]
+        elif status.name == "converter":
+            self.converter_warnings = (status.message,) if status.level == ERROR else ()
+        elif status.name == "recorder":
+            self._hear_recorder(status, at_s)
+
+    def has_recorder(self, now_s: float) -> bool:
+        return now_s - self._recorder_heard_s <= RECORDER_GONE_S
+
+    def faults(self, now_s: float) -> dict[str, Fault]:
+        """What is wrong now, by a key that stays the same while it lasts."""
+        if now_s - self._recorder_heard_s > NODE_SILENT_S:
+            # After a mere stall nothing is lost, and otherwise the recorder will say what is.
+            return {"recorder": Fault("The recorder does not answer", latches=False)}
+        faults = {}
+        for name, stream in self._rig.streams.items():
+            if self._is_silent(name, now_s):
+                faults[f"stream {name}"] = Fault(f"'{name}' has stopped", not stream.required)
+        for name in self.followers:
+            reason = self._streams[name].driver.values.get("disarm_reason", "")
+            if reason and not reason.startswith("an operator"):
+                faults[f"arm {name}"] = Fault(f"'{name}' was disarmed: {reason}", True)
+        for host, (_, report) in self._clocks.items():
+            if not report.state.is_sound:
+                faults[f"clock {host}"] = Fault(f"Clock of {host}: {report.message}", True)
+        return faults
+
+    def is_armed(self) -> bool:
+        return all(self._streams[n].driver.values.get("armed") == "true" for n in self.followers)
+
+    def streams(self, now_s: float) -> Iterator[StreamView]:
+        for name, heard in self._streams.items():
+            stream, rate_hz = self._rig.streams[name], heard.rate_hz
+            if not self.has_recorder(now_s):
+                yield StreamView(name=name, text="unknown", tone="muted")
+                continue
+            if self._is_silent(name, now_s):
+                yield StreamView(
+                    name=name, text="silent", tone="bad" if stream.required else "warn"
+                )
+                continue
+            text, skews_ms = "", [each for each in heard.shown_skews_ms if each is not None]
+            if rate_hz is not None and _is_slow(rate_hz, stream.rate_hz):
+                text = "slow"
+            elif len(skews_ms) < len(heard.shown_skews_ms):
+                text = "late"
+            skew = "held" if stream.on_change else f"{max(skews_ms, default=0):.1f} ms"
+            yield StreamView(
+                name=name,
+                text=text or "ok",
+                tone="warn" if text else "good",
+                rate="" if rate_hz is None else f"{rate_hz:.{int(rate_hz < 100)}f} Hz",
+                skew=skew if skews_ms else "",
+            )
+
+    def lights(self, now_s: float) -> Iterator[Light]:
+        for name in self.followers:
+            armed = self._streams[name].driver.values.get("armed") == "true"
+            yield Light(text=f"{name} {'' if armed else 'not '}armed", tone=_tone(armed, "warn"))
+        for host, (at_s, report) in self._clocks.items():
+            label = f"Clock of {host}" if self._rig.hosts else "Clock"
+            offset = "" if report.offset_ns is None else f", {report.offset_ns / 1e3:+.0f} µs"
+            if now_s - at_s > CLOCK_SILENT_S:
+                yield Light(text=f"{label}: not heard", tone="warn")
+            else:
+                text = f"{label}: {report.state.replace('_', ' ')}{offset}"
+                yield Light(text=text, tone=_tone(report.state.is_sound, "bad"))
+        yield self._disk
+
+    def _is_silent(self, name: str, now_s: float) -> bool:
+        stream, heard = self._rig.streams[name], self._streams[name]
+        if not stream.on_change:
+            return heard.silent_s > max(SILENT_S, SILENT_PERIODS / (stream.rate_hz or math.inf))
+        # Its silence may be a pause, so only its driver can tell.
+        is_gone = now_s - heard.driver_heard_s > NODE_SILENT_S or heard.driver.level == ERROR
+        return stream.driver is not None and is_gone
+
+    def _hear_recorder(self, status: Diagnostic, at_s: float) -> None:
+        self._recorder_heard_s = at_s
+        for name, stream in self._streams.items():
+            before, stream.heard = stream.heard, int(status.values.get(f"{name}.heard", 0))
+            silent_s = float(status.values.get(f"{name}.silent_s", "inf"))
+            # A recorder that just stalled finds every stream silent, but has heard more of each.
+            stream.silent_s = 0.0 if stream.heard > before else silent_s
+        if at_s - self._figured_s < FIGURES_PERIOD_S:
+            return
+        self._figured_s = at_s
+        for name, stream in self._streams.items():
+            has_restarted = stream.counts and stream.heard < stream.counts[-1][1]
+            if has_restarted or self._is_silent(name, at_s):
+                stream.counts.clear()
+            stream.counts.append((at_s - status.age_s, stream.heard))
+            stream.shown_skews_ms, stream.skews_ms = stream.skews_ms, []
+        self._disk = _disk_light(self._data)
+
+
+def _is_slow(rate_hz: float, declared_hz: float | None) -> bool:
+    # A count over one period is off by up to one message.
+    return rate_hz + 1 / FIGURES_PERIOD_S < SLOW_SHARE * (declared_hz or 0)
+
+
+def _disk_light(data: Path) -> Light:
+    try:
+        free = shutil.disk_usage(data).free
+    except OSError as error:
+        return Light(text=f"Disk: {error.strerror}", tone="bad")
+    return Light(text=f"Disk: {free / 1e9:.1f} GB left", tone=_tone(free > LOW_DISK_BYTES, "warn"))
+
+
+def _tone(is_well: bool, otherwise: Tone) -> Tone:
+    return "good" if is_well else otherwise

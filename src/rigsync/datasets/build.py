@@ -1,0 +1,194 @@
+"""Build the episodes of a take: features, pictures and provenance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.pictures.picture import Picture, fit
+from rigsync.bags.pictures.pixels import has_usual_colours
+from rigsync.bags.series import values_at
+from rigsync.datasets.actions import build_action, is_derived
+from rigsync.datasets.episode import FEATURES, Camera, Episode, Vector
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import Take
+from rigsync.quality.inspection import Watcher
+from rigsync.spec.errors import RejectedError
+from rigsync.spec.logins import without_logins
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Kind, OnGap, Stamps
+from rigsync.timing.activity import moving
+from rigsync.timing.align import MAX_TIME_ERROR, Alignment, time_error
+from rigsync.timing.sampling import Values
+
+MIN_STEPS = 2
+
+
+def build_episodes(
+    take: Take, recording: Recording, sync: bool, settings: Any, watch: Watcher | None = None
+) -> list[Episode]:
+    """One episode, or one for each stretch between gaps where the rig file says to split."""
+    rig, whole = recording.rig, _without_idle_ends(recording)
+    _check_rate(recording)
+    gaps = whole.gaps(rig)
+    if gaps and rig.on_gap is OnGap.REJECT:
+        gap = min(gaps, key=lambda gap: gap.first)
+        at_s = (whole.steps_ns[gap.first] - recording.origin_ns) / 1e9
+        cause = f"'{gap.stream}' has no sample for {gap.end - gap.first} steps from {at_s:.2f} s"
+        raise RejectedError(cause, "Set 'on_gap: split' in the rig file to keep the rest.")
+    spare = int(is_derived(rig))
+    pieces = [piece for piece in whole.split(gaps) if len(piece.steps_ns) >= MIN_STEPS + spare]
+    if not pieces:
+        raise RejectedError(f"It has fewer than {MIN_STEPS} usable steps", "Record it again.")
+    transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
+    if take.trimmed != take.bounds:
+        transforms.append("Trimmed in review")
+    episodes = []
+    for number, piece in enumerate(pieces):
+        part = piece[: len(piece.steps_ns) - spare]
+        values = values_at(recording.series, part)
+        action, meaning = build_action(rig, values, values_at(recording.series, piece[spare:]))
+        vectors = _observations(rig, values) | ({"action": action} if action else {})
+        provenance = _provenance(take, recording, part) | {"settings": settings}
+        episode = Episode(
+            id=f"{take.record.episode_id}.{number}" if gaps else take.record.episode_id,
+            task=take.record.instruction,
+            outcome=take.record.outcome.value,
+            robot=rig.rig.robot,
+            fps=rig.fps,
+            steps=len(part.steps_ns),
+            vectors=vectors | (_sync_columns(recording, part) if sync else {}),
+            cameras=_cameras(recording, part, watch),
+            provenance=provenance | {"transforms": transforms, "action": meaning},
+            action=meaning,
+            is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
+        )
+        episodes.append(episode)
+    return episodes
+
+
+def _check_rate(recording: Recording) -> None:
+    rig, steps_ns = recording.rig, recording.alignment.steps_ns
+    if rig.lead and time_error(steps_ns, rig.fps) > MAX_TIME_ERROR:
+        rate_hz = 1e9 / np.median(np.diff(recording.series[rig.lead].stamps_ns))
+        declared_hz = rig.streams[rig.lead].rate_hz
+        cause = f"The lead '{rig.lead}' runs at {rate_hz:.1f} Hz, not at {declared_hz:g} Hz"
+        raise RejectedError(cause, "Correct its 'rate_hz', and keep 'fps' at or below it.")
+
+
+def _without_idle_ends(recording: Recording) -> Alignment:
+    rig, whole = recording.rig, recording.alignment
+    if rig.trim_idle_s is None or not len(whole.steps_ns):
+        return whole
+    values = values_at(recording.series, whole)
+    watched = [rows for name, rows in values.items() if rig.streams[name].kind is not Kind.WRENCH]
+    if not watched:
+        return whole
+    active = np.flatnonzero(moving(np.hstack(watched), rig.fps))
+    if not len(active):
+        raise RejectedError("Nothing moves in it", "Remove 'trim_idle_s' to keep it.")
+    margin = round(rig.trim_idle_s * rig.fps)
+    return whole[max(active[0] - margin, 0) : active[-1] + 1 + margin]
+
+
+def _observations(rig: Rig, values: dict[str, Values]) -> dict[str, Vector]:
+    vectors = {}
+    for feature, kinds in FEATURES.items():
+        streams = {name: s for name, s in rig.of_kind(*kinds).items() if name in values}
+        if streams and feature != "action":
+            vectors[feature] = Vector(
+                tuple(dimension for name in streams for dimension in rig.dimension_names(name)),
+                tuple(unit for stream in streams.values() for unit in stream.field_units),
+                np.hstack([values[name] for name in streams]).astype(np.float32),
+                tuple(name for name, stream in streams.items() for _ in stream.fields),
+            )
+    return vectors
+
+
+def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
+    names, matches = tuple(part.matches), part.matches.values()
+    stamps = [recording.series[name].stamps_ns[part.matches[name].closest] for name in names]
+    columns: dict[str, tuple[str, list[Any]]] = {
+        "sync.stamp_ns": ("ns", stamps),
+        "sync.skew_ms": ("ms", [(match.skew_ns / 1e6).astype(np.float32) for match in matches]),
+        "sync.valid": ("1", [match.valid for match in matches]),
+    }
+    return {
+        key: Vector(names, (unit,) * len(names), np.stack(values, axis=1))
+        for key, (unit, values) in columns.items()
+    }
+
+
+def _cameras(recording: Recording, part: Alignment, watch: Watcher | None) -> dict[str, Camera]:
+    cameras = {}
+    for name, match in part.matches.items():
+        stream = recording.rig.streams[name]
+        if stream.is_picture:
+            indices, video = match.closest.tolist(), recording.series[name].video
+            pictures = partial(_pictures, recording, name, indices, watch)
+            frame = next(pictures()).frame
+            has_packets = bool(video and has_usual_colours(frame) and any(video.copyable(indices)))
+            is_depth = stream.kind is Kind.DEPTH
+            cameras[name] = Camera(frame.height, frame.width, is_depth, pictures, has_packets)
+    return cameras
+
+
+def _pictures(
+    recording: Recording, name: str, indices: list[int], watch: Watcher | None
+) -> Iterator[Picture]:
+    for index, picture in zip(indices, recording.pictures(name, indices), strict=True):
+        yield fit(picture, recording.rig.streams[name])
+        # Afterwards, so that a picture that the writer has decoded is not decoded again.
+        if watch:
+            watch(name, index, picture)
+        elif index == indices[-1]:
+            picture.preview()  # It may lie just past the span that a stored verdict covers.
+
+
+def _transforms(rig: Rig) -> Iterator[str]:
+    lead_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
+    if lead_hz and lead_hz > 1.01 * rig.fps:
+        yield f"Taken at {rig.fps} fps from a {lead_hz:g} Hz camera"
+    for name, stream in rig.streams.items():
+        if stream.stamps is not Stamps.HEADER:
+            how = "translated" if stream.stamps is Stamps.TRANSLATE else "taken"
+            yield f"{name}: stamps {how} from receive times"
+        if stream.crop:
+            yield "{0}: cropped to {3}x{4} from ({1}, {2})".format(name, *stream.crop)
+        if stream.size:
+            yield "{}: resized to {}x{}".format(name, *stream.size)
+    for name in rig.action_streams:
+        if rig.streams[name].kind is not Kind.COMMAND:
+            yield f"Action derived from the next state of {name}"
+    if rig.action.delta:
+        yield "Action made relative to the state"
+    if rig.action_shift_ms:
+        yield f"Commands taken {rig.action_shift_ms:g} ms after each step"
+    if rig.trim_idle_s is not None:
+        yield f"Idle start and end trimmed to {rig.trim_idle_s:g} s"
+
+
+def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, Any]:
+    streams = {}
+    for name, match in part.matches.items():
+        streams[name] = {
+            "stamps_from": recording.samples[name].stamp_sources,
+            "latency_ms": recording.rig.streams[name].latency_ms,
+            "invalid_steps": int((~match.valid).sum()),
+        }
+        if recording.rig.streams[name].is_picture:
+            reused = (np.diff(match.closest) == 0) & match.valid[1:]
+            streams[name]["reused_frames"] = int(reused.sum())
+    return {
+        "bag": {"name": recording.bag.path.resolve().name, "sha256": recording.bag.checksums},
+        "record": take.record.model_dump(mode="json"),
+        "rig_file": without_logins(recording.rig_file.text),
+        "rig_changes": without_logins(list(recording.rig_file.changes)),
+        "first_step_ns": int(part.steps_ns[0]),
+        "last_step_ns": int(part.steps_ns[-1]),
+        "streams": streams,
+        "notes": recording.notes,
+    }

@@ -1,0 +1,275 @@
+"""Convert bags into a dataset. The command and the converter node both come here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from rigsync import __version__
+from rigsync.bags.sidecar import digest, read_entries
+from rigsync.datasets.build import build_episodes
+from rigsync.datasets.dataset import Dataset, Part, stage
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.privacy import Privacy
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.takes import Reading, Take, marked_takes, planned_takes
+from rigsync.quality.finding import Finding
+from rigsync.quality.inspection import Inspection, basis_of, watcher_after
+from rigsync.quality.trail import Verdict, in_force, read_trail
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
+
+USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
+
+# Called with the share of the current bag that is done, when the work runs in this process.
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The verdicts of a `release` are final: its episodes are not checked again."""
+
+    format: str = "lerobot-v3"
+    reading: Reading = field(default_factory=Reading)
+    outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
+    codec: str = "h264"
+    sync_columns: bool = True
+    tags: tuple[Tag, ...] = ()
+    release: str = ""
+    privacy: Privacy | None = None
+
+    @property
+    def written(self) -> dict[str, object]:
+        """What decides an episode's files, apart from its bag, record and rig."""
+        written = {"format": self.format, "codec": self.codec, "sync_columns": self.sync_columns}
+        return written | ({"release": self.release} if self.release else {})
+
+
+@dataclass
+class Result:
+    """What became of one bag. A bag that failed keeps the episodes that it already had."""
+
+    bag: Path
+    status: Literal["converted", "unchanged", "left_out", "failed"] = "converted"
+    error: RigsyncError | None = None
+    notes: list[str] = field(default_factory=list)
+    source: str = ""
+    fingerprint: str = ""
+    parts: list[Part] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The totals are those of the whole dataset."""
+
+    results: list[Result]
+    total_episodes: int
+    total_frames: int
+
+
+def convert(
+    bags: Sequence[Path],
+    out: Path,
+    settings: Settings,
+    executor: Executor = map,
+    on_result: Callable[[Result], None] = lambda result: None,
+    progress: Progress | None = None,
+) -> Report:
+    """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest."""
+
+    def prepared(done: dict[str, str], staging: Path) -> Iterator[Result]:
+        return executor(partial(prepare, settings, done, staging, progress), bags)
+
+    return fill(out, settings.format, prepared, on_result)
+
+
+def fill(
+    out: Path,
+    format: str,
+    prepared: Callable[[dict[str, str], Path], Iterable[Result]],
+    on_result: Callable[[Result], None],
+) -> Report:
+    """Commit what is `prepared`, which is told the dataset's fingerprints and staging folder."""
+    results: list[Result] = []
+    first_with: dict[str, Path] = {}
+    # Bags that are in the dataset already change together: one renumbering, and a new layout.
+    redone: list[Result] = []
+    with Dataset(out, format) as dataset:
+        done = dataset.sources
+
+        def commit(batch: list[Result]) -> None:
+            try:
+                dataset.put({result.source: (result.fingerprint, result.parts) for result in batch})
+            except DataError as error:
+                for result in batch:
+                    result.status, result.error, result.parts = "failed", error, []
+            for result in batch:
+                on_result(result)
+            batch.clear()
+
+        for result in prepared(done, dataset.staging):
+            results.append(result)
+            if result.status == "failed":
+                on_result(result)
+            elif (first := first_with.setdefault(result.source, result.bag)) != result.bag:
+                result.status, result.parts = "left_out", []
+                result.error = RejectedError(f"It is a copy of {first}", "Give only one of them.")
+                on_result(result)
+            elif result.status == "unchanged":
+                on_result(result)
+            elif result.source in done:
+                redone.append(result)
+            else:
+                commit(redone)
+                commit([result])
+        commit(redone)
+        return Report(results, dataset.total_episodes, dataset.total_frames)
+
+
+def prepare(
+    settings: Settings, done: dict[str, str], staging: Path, progress: Progress | None, path: Path
+) -> Result:
+    """Everything that one bag needs short of the dataset's lock. It may run in any process."""
+    result = Result(path)
+    with outcome_into(result):
+        bag = settings.reading.open(path)
+        takes = planned_takes(bag, settings.reading)
+        result.source, result.fingerprint = bag.id, _fingerprint(takes, settings)
+        if done.get(result.source) == result.fingerprint:
+            result.status = "unchanged"
+            return result
+        takes, rejections = marked_takes(takes, settings.reading.marker_topic), []
+        for number, take in enumerate(takes):
+            try:
+                shares = (number / len(takes), 1 / len(takes))
+                _convert_take(take, settings, staging, result, partial(_counter, progress, *shares))
+            except RejectedError as error:
+                rejections.append(error)
+                if len(takes) > 1:
+                    result.notes.append(f"the part from {take.bounds[0] or 0:.1f} s: {error}")
+        if not result.parts:
+            raise rejections[0]
+    return result
+
+
+def _convert_take(
+    take: Take,
+    settings: Settings,
+    staging: Path,
+    result: Result,
+    counter: Callable[[int], Callable[[], None] | None],
+) -> None:
+    if objection := _objection(take, settings):
+        raise objection
+    if take.record.instruction.strip() in ("", UNKNOWN):
+        remedy = 'Give one with --task "pick up the cube", or with --labels.'
+        raise UsageError(f"{take.whole.bag.path} names no task", remedy)
+    _verify(take)
+    recording, verdict = take.recording(), _stored_verdict(take, settings)
+    recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
+    inspection = None if verdict else Inspection(take)
+    if inspection and (objection := _rejection(inspection.assessment.findings)):
+        raise objection
+    written = settings.written | {"software_version": __version__}
+    watch = inspection.watch if inspection else watcher_after(verdict)
+    episodes = build_episodes(take, recording, True, written, watch)
+    on_step = counter(sum(episode.steps for episode in episodes))
+    shown = [_as_shown(episode, settings) for episode in episodes]
+    parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in shown]
+    if verdict := inspection.finish() if inspection else verdict:
+        if objection := _rejection(verdict.findings):
+            raise objection
+        told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
+        for part in parts:
+            part.add_provenance(
+                verdict=settings.privacy.verdict(told) if settings.privacy else told
+            )
+        result.notes += [f"to review: {finding}" for finding in verdict.findings]
+    result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
+    result.parts += parts
+
+
+def _as_shown(episode: Episode, settings: Settings) -> Episode:
+    if not settings.sync_columns:  # The stamps go to the provenance, so that frames can be traced.
+        stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}
+        vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
+        episode = replace(episode, vectors=vectors, provenance=episode.provenance | stamps)
+    return settings.privacy.episode(episode) if settings.privacy else episode
+
+
+@contextmanager
+def outcome_into(result: Result) -> Iterator[None]:
+    try:
+        yield
+    except RejectedError as error:
+        result.status, result.error, result.parts = "left_out", error, []
+    except RigsyncError as error:
+        result.status, result.error, result.parts = "failed", error, []
+    except OSError as error:
+        cause = f"Cannot read {error.filename or result.bag}: {error.strerror}"
+        result.status, result.parts = "failed", []
+        result.error = DataError(cause, "Check its permissions.")
+
+
+def _fingerprint(takes: list[Take], settings: Settings) -> str:
+    """It changes when the episodes would: so also when a verdict or a choice bars one of them."""
+    each = [(take.fingerprint, _objection(take, settings) is None) for take in takes]
+    topic, sidecar = settings.reading.marker_topic, takes[0].whole.bag.sidecar
+    # Which takes the markers will give is not known yet, so any verdict may be on one.
+    judged = [e for e in read_entries(sidecar) if e.get("by") == "person"] if sidecar else []
+    return digest(each, settings.written, topic and [topic, sorted(settings.outcomes), judged])
+
+
+def _stored_verdict(take: Take, settings: Settings) -> Verdict | None:
+    """A person's, or the rules' if they judged just this take."""
+    verdict = in_force(read_trail(take.whole.bag.sidecar, take.record.episode_id))
+    if verdict is None or verdict.by == "person" or settings.release:
+        return verdict
+    return verdict if verdict.basis == basis_of(take) else None
+
+
+def _objection(take: Take, settings: Settings) -> RejectedError | None:
+    return objection_to(take.record, _stored_verdict(take, settings), settings)
+
+
+def objection_to(
+    record: EpisodeRecord, verdict: Verdict | None, settings: Settings
+) -> RejectedError | None:
+    """Why an episode is left out, as far as its record and its verdict tell."""
+    if record.discarded:
+        return RejectedError("It was discarded", "Its bag is kept.")
+    if record.start_ns is not None and record.stop_ns is None:
+        return RejectedError("Its recording has not ended", "Stop it, or run `rigsync recover`.")
+    if record.outcome not in settings.outcomes:
+        remedy = f"To take it too, add --outcome {record.outcome}."
+        return RejectedError(f"Its outcome is {record.outcome}", remedy)
+    for tag in sorted(set(record.tags) - set(settings.tags)):
+        return RejectedError(f"It is tagged {tag}", f"To take it too, add --tag {tag}.")
+    if verdict and verdict.by == "person" and verdict.word != "pass":
+        cause = f"{verdict.name} marked it {verdict.standing}: {verdict.why or 'no reason given'}"
+        return RejectedError(cause, "A later verdict in `rigsync serve` overrides this.")
+    return _rejection(verdict.findings) if verdict else None
+
+
+def _rejection(findings: Iterable[Finding]) -> RejectedError | None:
+    fatal = next((finding for finding in findings if finding.severity == "reject"), None)
+    return RejectedError(f"It fails the check {fatal}", fatal.remedy) if fatal else None
+
+
+def _verify(take: Take) -> None:
+    bag = take.whole.bag
+    for file in bag.files:
+        if take.record.checksums.get(file.name) not in (None, bag.checksums[file.name]):
+            raise DataError(f"{file} has changed since it was recorded", "Restore it from a copy.")
+
+
+def _counter(
+    progress: Progress | None, before: float, share: float, steps: int
+) -> Callable[[], None] | None:
+    done = iter(range(1, steps + 1))
+    return (lambda: progress(before + share * next(done) / steps)) if progress else None

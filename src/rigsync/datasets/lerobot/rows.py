@@ -1,0 +1,110 @@
+"""The rows and videos of an episode, which are the same in every version of LeRobot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.format import Part, Staged
+from rigsync.datasets.journal import Change
+from rigsync.datasets.lerobot.meta import (
+    EPISODE_ID,
+    Table,
+    camera_key,
+    features,
+    numbering_stats,
+    stats_of,
+)
+from rigsync.datasets.lerobot.video import encode_cameras
+from rigsync.datasets.manifest import Layout, Manifest
+from rigsync.datasets.statistics import Summary, load_summaries
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """An episode in its place: `start` is the number of its first row."""
+
+    part: Part
+    index: int
+    start: int
+    stats: Table
+
+
+def stage_rows(
+    episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
+) -> Staged:
+    videos = {name: folder / f"{n}.mp4" for n, name in enumerate(episode.cameras)}
+    levels = encode_cameras(episode, videos, on_step, layout.encoder["codec"])
+    steps = np.arange(episode.steps, dtype=np.int64)
+    arrays = {key: vector.values for key, vector in episode.vectors.items()}
+    arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}
+    columns = {key: _column(values) for key, values in arrays.items()}
+    columns[EPISODE_ID] = pa.repeat(episode.id, episode.steps)
+    pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
+    files = {camera_key(name): path for name, path in videos.items()}
+    summaries = {key: Summary.of(values) for key, values in arrays.items()}
+    summaries |= {camera_key(name): summary for name, summary in levels.items()}
+    return {"data": folder / "data.parquet", **files}, summaries
+
+
+def add_rows(
+    change: Change,
+    manifest: Manifest,
+    parts: list[Part],
+    episode_files: Callable[[Layout, int], dict[str, str]],
+) -> Iterator[Numbered]:
+    """Number `parts`, the last episodes of `manifest`, and add their videos, then their rows."""
+    first = len(manifest.episodes) - len(parts)
+    start = sum(entry.steps for entry in manifest.episodes[:first])
+    tasks, declared = task_numbers(manifest), features(manifest.layout)
+    columns = [key for key, feature in declared.items() if feature["dtype"] != "video"]
+    for index, part in enumerate(parts, first):
+        steps, task = part.entry.steps, tasks[part.entry.task]
+        data = read_parquet(part.files["data"])
+        numbered = {key: data[key] for key in data.column_names} | {
+            "episode_index": np.full(steps, index, np.int64),
+            "index": np.arange(start, start + steps, dtype=np.int64),
+            "task_index": np.full(steps, task, np.int64),
+        }
+        files = part.files | {"data": new_parquet(change, pa.table(numbered).select(columns))}
+        for role, path in reversed(episode_files(manifest.layout, index).items()):
+            change.add(files[role], path)
+        stats = stats_of(load_summaries(part.files["summary"]), declared, steps)
+        yield Numbered(part, index, start, stats | numbering_stats([index], [task], [steps], start))
+        start += steps
+
+
+def task_numbers(manifest: Manifest) -> dict[str, int]:
+    return {task: n for n, task in enumerate(dict.fromkeys(e.task for e in manifest.episodes))}
+
+
+def total_stats(manifest: Manifest, total: dict[str, Summary]) -> Table:
+    tasks, entries = task_numbers(manifest), manifest.episodes
+    lengths = [entry.steps for entry in entries]
+    numbering = numbering_stats(range(len(entries)), [tasks[e.task] for e in entries], lengths, 0)
+    return stats_of(total, features(manifest.layout), sum(lengths)) | numbering
+
+
+def read_parquet(path: Path) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(use_threads=False)
+
+
+def new_parquet(change: Change, table: pa.Table, **options: bool) -> Path:
+    path = change.new_file()
+    pq.write_table(table.combine_chunks(), path, row_group_size=len(table), **options)
+    return path
+
+
+def _column(values: np.ndarray[Any, Any]) -> pa.Array:
+    """lerobot wants a fixed-size list, but a plain column where there is one dimension."""
+    flat = pa.array(values.ravel())
+    width = len(flat) // len(values)
+    return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)

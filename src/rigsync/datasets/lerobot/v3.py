@@ -1,0 +1,145 @@
+"""LeRobot v3.0, with one data file an episode and one video an episode and camera.
+
+Appending then rewrites nothing large. Every episode also starts at time zero in its video, so
+lerobot's float32 search for a frame holds however long the dataset or the episode is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.format import Part, Staged
+from rigsync.datasets.journal import Change
+from rigsync.datasets.lerobot.meta import camera_key, common_info, tasks_table, usage
+from rigsync.datasets.lerobot.rows import (
+    Numbered,
+    add_rows,
+    new_parquet,
+    read_parquet,
+    stage_rows,
+    task_numbers,
+    total_stats,
+)
+from rigsync.datasets.lerobot.video import CODECS
+from rigsync.datasets.manifest import Layout, Manifest
+from rigsync.datasets.statistics import Summary
+
+FILES_PER_CHUNK = 1000
+EPISODES_PER_TABLE = 100
+
+_FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
+_DATA = f"data/{_FILE}.parquet"
+_VIDEO = f"videos/{{video_key}}/{_FILE}.mp4"
+_EPISODES = f"meta/episodes/{_FILE}.parquet"
+_INFO, _STATS, _TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
+# Episode tables have hundreds of short columns, which these would outweigh.
+_LEAN = {"store_schema": False, "use_dictionary": False, "write_statistics": False}
+
+
+class LeRobotV3:
+    def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
+        return CODECS[codec]
+
+    def usage(self, layout: Layout) -> str:
+        return usage("v3.0", layout)
+
+    def stage(
+        self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
+    ) -> Staged:
+        return stage_rows(episode, layout, folder, on_step)
+
+    def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
+        place = _place(index)
+        keys = map(camera_key, layout.cameras)
+        videos = {key: _VIDEO.format(video_key=key, **place) for key in keys}
+        return {"data": _DATA.format(**place), **videos}
+
+    def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
+        if keep:
+            shorter = manifest.model_copy(update={"episodes": manifest.episodes[:keep]})
+            change.replace(change.new_json(_info(shorter)), _INFO, while_withdrawing=True)
+        else:
+            for path in (_INFO, _STATS, _TASKS):
+                change.withdraw(path)
+        for index in reversed(range(keep, len(manifest.episodes))):
+            if index % EPISODES_PER_TABLE == 0:
+                change.withdraw(_table_path(index))
+            elif index == keep:
+                table = new_parquet(change, _rows_up_to(change.root, keep - 1), **_LEAN)
+                change.replace(table, _table_path(keep), while_withdrawing=True)
+        for index in reversed(range(keep, len(manifest.episodes))):
+            for path in self.episode_files(manifest.layout, index).values():
+                change.withdraw(path)
+
+    def append(
+        self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
+    ) -> dict[str, Path]:
+        rows = list(map(_episode_row, add_rows(change, manifest, parts, self.episode_files)))
+        return {
+            _TASKS: new_parquet(change, tasks_table(list(task_numbers(manifest)))),
+            **_episode_tables(change, len(manifest.episodes) - len(parts), rows),
+            _STATS: change.new_json(total_stats(manifest, total)),
+            _INFO: change.new_json(_info(manifest)),  # Last: it says how many episodes there are.
+        }
+
+
+def _place(number: int) -> dict[str, int]:
+    return {"chunk_index": number // FILES_PER_CHUNK, "file_index": number % FILES_PER_CHUNK}
+
+
+def _table_path(index: int) -> str:
+    return _EPISODES.format(**_place(index // EPISODES_PER_TABLE))
+
+
+def _rows_up_to(root: Path, index: int) -> pa.Table:
+    """The table that holds episode `index`, without any later rows."""
+    return read_parquet(root / _table_path(index)).slice(0, index % EPISODES_PER_TABLE + 1)
+
+
+def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> dict[str, Path]:
+    """The last table that stays, and any further ones, with `rows` added."""
+    pieces = [_rows_up_to(change.root, keep - 1)] if keep else []
+    if rows:
+        pieces.append(pa.Table.from_pylist(rows, pieces[0].schema if keep else None))
+    table = pa.concat_tables(pieces)
+    first = table["episode_index"][0].as_py()
+    return {
+        _table_path(first + n): new_parquet(change, table.slice(n, EPISODES_PER_TABLE), **_LEAN)
+        for n in range(0, len(table), EPISODES_PER_TABLE)
+    }
+
+
+def _episode_row(added: Numbered) -> dict[str, Any]:
+    part, index, start = added.part, added.index, added.start
+    entry = part.entry
+    video = _place(index) | {"from_timestamp": 0.0, "to_timestamp": entry.steps / part.layout.fps}
+    groups: dict[str, dict[str, Any]] = {
+        "data": _place(index),
+        **{f"videos/{camera_key(name)}": video for name in part.layout.cameras},
+        **{f"stats/{key}": figures for key, figures in added.stats.items()},
+        "meta/episodes": _place(index // EPISODES_PER_TABLE),
+    }
+    return {
+        "episode_index": index,
+        "tasks": [entry.task],
+        "length": entry.steps,
+        "outcome": entry.outcome,
+        "dataset_from_index": start,
+        "dataset_to_index": start + entry.steps,
+        **{f"{name}/{key}": group[key] for name, group in groups.items() for key in group},
+    }
+
+
+def _info(manifest: Manifest) -> dict[str, Any]:
+    return common_info("v3.0", manifest) | {
+        "chunks_size": FILES_PER_CHUNK,
+        "data_files_size_in_mb": 100,
+        "video_files_size_in_mb": 200,
+        "data_path": _DATA,
+        "video_path": _VIDEO if manifest.layout.cameras else None,
+    }

@@ -1,0 +1,183 @@
+"""Encode each camera as a video that lerobot reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+from av.video.reformatter import ColorRange, VideoReformatter
+from numpy.typing import NDArray
+
+from rigsync.bags.pictures.picture import Picture
+from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
+from rigsync.datasets.episode import Camera, Episode
+from rigsync.datasets.statistics import Summary
+from rigsync.spec.errors import UsageError
+
+# A keyframe every second picture keeps random reads fast. B-frames would break lerobot's merge.
+CODECS: dict[str, dict[str, Any]] = {
+    "h264": {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0},
+    "av1": {"codec": "av1", "preset": 12, "crf": 30, "g": 2},  # lerobot's own default
+}
+DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2, "bf": 0}
+# lerobot's scale, in metres, except that it starts at 0, not at 0.01: invalid then reads back as 0.
+DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
+
+# With a keyframe so often, a finer motion search buys few bytes for much time.
+X264_TUNING = {"subq": "1"}
+# Each stays on one thread: its output would depend on the count, and that on the machine.
+_LIBRARIES = {
+    "h264": ("libx264", X264_TUNING),
+    "av1": ("libsvtav1", {"svtav1-params": "lp=1"}),
+    "hevc": ("libx265", {"x265-params": "lossless=1:open-gop=0:pools=none:info=0:log-level=error"}),
+}
+# Pixels. SVT-AV1 corrupts memory on very small pictures instead of refusing them.
+_SIDES = {"h264": (1, 16384), "av1": (64, 8192), "hevc": (16, 8192)}
+_MP4 = {"fflags": "+bitexact"}
+_BT601 = 6  # FFmpeg's AVColorSpace
+_TOP_CODE = 4095
+_MAX_DEPTH_MM = round(DEPTH_SCALE["depth_max"] * 1000)
+
+
+def pixel_format(height: int, width: int, is_depth: bool) -> str:
+    """4:2:0 cannot hold an odd size, and cropping or padding would change the picture."""
+    if is_depth:
+        return "gray12le"
+    return "yuv444p" if height % 2 or width % 2 else "yuv420p"
+
+
+def encode_cameras(
+    episode: Episode, paths: dict[str, Path], on_step: Callable[[], None], codec: str = "h264"
+) -> dict[str, Summary]:
+    """Write one video a camera. Returns their levels: RGB from 0 to 255, or millimetres."""
+    os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
+    for name, camera in episode.cameras.items():
+        _check_size(name, camera, codec)
+
+    def write(name: str, pictures: Iterator[Picture]) -> Summary:
+        camera = episode.cameras[name]
+        levels = Levels(camera.is_depth)
+        encoder = DEPTH_ENCODER if camera.is_depth else CODECS[codec]
+        if camera.has_packets and encoder["codec"] == "h264":
+            _copy(pictures, levels, camera, episode.fps, paths[name])
+        else:
+            frames = _depths(pictures, levels) if camera.is_depth else _colours(pictures, levels)
+            _encode(frames, camera, encoder, episode.fps, paths[name])
+        return levels.summary()
+
+    return write_cameras(episode, write, on_step)
+
+
+def _check_size(name: str, camera: Camera, codec: str) -> None:
+    height, width = camera.height, camera.width
+    codec = DEPTH_ENCODER["codec"] if camera.is_depth else codec
+    least, most = _SIDES[codec]
+    cause = f"'{name}' is {width}x{height}, and {codec} takes"
+    if min(height, width) < least or max(height, width) > most:
+        raise UsageError(f"{cause} {least} to {most} pixels a side", "Give it another 'size'.")
+    if codec == "av1" and (height % 2 or width % 2):
+        raise UsageError(f"{cause} no odd size", "Use --codec h264, or give it an even 'size'.")
+
+
+def _encode(
+    frames: Iterator[av.VideoFrame], camera: Camera, encoder: dict[str, Any], fps: int, path: Path
+) -> None:
+    with av.open(str(path), "w", "mp4", options=_MP4) as video:
+        stream: Any = video.add_stream(_LIBRARIES[encoder["codec"]][0], fps)
+        # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
+        stream.time_base = tick = Fraction(1, fps)
+        _set_up(stream.codec_context, camera, encoder, fps)
+        for packet in _packets(stream, frames, tick):
+            video.mux(packet)
+
+
+def _copy(
+    pictures: Iterator[Picture], levels: Levels, camera: Camera, fps: int, path: Path
+) -> None:
+    """Copy the camera's own H.264, and encode only the stretches that have none to copy.
+
+    Every keyframe carries its parameter sets, so a decoder can start at either kind.
+    """
+    tick, step = Fraction(1, fps), 0
+
+    def copied(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+        keyframe, count = None, 0  # It stands for its group, which is not decoded.
+        for picture in stretch:
+            if picture.is_keyframe:
+                if keyframe:
+                    levels.add_yuv(keyframe, count)
+                keyframe, count = picture.frame, 0
+            count += 1
+            packet = av.Packet(picture.packet or b"")
+            packet.is_keyframe = picture.is_keyframe
+            yield packet
+        assert keyframe
+        levels.add_yuv(keyframe, count)
+
+    def encoded(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+        codec = av.CodecContext.create(_LIBRARIES["h264"][0], "w")
+        _set_up(codec, camera, CODECS["h264"], fps)
+        return _packets(codec, _colours(stretch, levels), tick)
+
+    with av.open(str(path), "w", "mp4", options=_MP4) as video:
+        stream = video.add_mux_stream("h264", fps, width=camera.width, height=camera.height)
+        stream.time_base = tick
+        for has_packet, stretch in groupby(pictures, lambda picture: bool(picture.packet)):
+            for packet in copied(stretch) if has_packet else encoded(stretch):
+                packet.stream, packet.time_base = stream, tick
+                packet.pts, packet.dts, packet.duration = step, step, 1
+                video.mux(packet)
+                step += 1
+
+
+def _set_up(codec: Any, camera: Camera, encoder: dict[str, Any], fps: int) -> None:
+    options = {key: str(value) for key, value in encoder.items() if key != "codec"}
+    codec.options = options | _LIBRARIES[encoder["codec"]][1]
+    codec.height, codec.width = camera.height, camera.width
+    codec.pix_fmt = pixel_format(camera.height, camera.width, camera.is_depth)
+    codec.framerate, codec.time_base, codec.thread_count = Fraction(fps), Fraction(1, fps), 1
+    if not camera.is_depth:
+        codec.color_range, codec.colorspace = ColorRange.MPEG, _BT601
+
+
+def _packets(
+    encoder: Any, frames: Iterator[av.VideoFrame], tick: Fraction
+) -> Iterator[av.Packet[Any]]:
+    for step, frame in enumerate(frames):
+        frame.pts, frame.time_base = step, tick
+        frame.pict_type = PictureType.NONE  # A decoded JPEG would force a keyframe.
+        yield from encoder.encode(frame)
+    yield from encoder.encode(None)
+
+
+def _colours(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:
+    reformatter = VideoReformatter()
+    for picture in pictures:
+        target = pixel_format(picture.frame.height, picture.frame.width, is_depth=False)
+        frame = convert_colours(reformatter, picture.frame, target)
+        levels.add_yuv(frame)
+        yield frame
+
+
+def _depths(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:
+    for picture in pictures:
+        millimetres = np.minimum(picture.frame.to_ndarray(), _MAX_DEPTH_MM)
+        levels.add_depth(millimetres)
+        yield av.VideoFrame.from_ndarray(_depth_codes()[millimetres], "gray12le")
+
+
+@cache
+def _depth_codes() -> NDArray[np.uint16]:
+    """The code of each millimetre. They are linear in log(depth + shift), and only 0 gives 0."""
+    logs = np.log1p(np.arange(_MAX_DEPTH_MM + 1) / 1000 / DEPTH_SCALE["shift"])
+    codes: NDArray[np.uint16] = np.rint(logs / logs[-1] * _TOP_CODE).astype(np.uint16)
+    codes[1:] = np.maximum(codes[1:], 1)
+    return codes

@@ -1,0 +1,191 @@
+"""RLDS as TFDS stores it, with one shard an episode.
+
+A shard does not know its number, and its name does not say how many there are. So appending
+touches no earlier shard, and renumbering only renames.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from rigsync.bags.pictures.picture import Picture
+from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
+from rigsync.datasets.episode import Camera, Episode
+from rigsync.datasets.format import Part, Staged
+from rigsync.datasets.journal import Change
+from rigsync.datasets.manifest import Layout, Manifest
+from rigsync.datasets.rlds import tfrecord
+from rigsync.datasets.rlds.features import features, picture_fields, picture_path, vector_path
+from rigsync.datasets.statistics import Summary
+from rigsync.spec.errors import DataError
+from rigsync.spec.vocabulary import Outcome
+
+NAME = "rigsync"
+JPEG_QUALITY = 95
+MAX_EPISODE_BYTES = 2**31 - 1  # The largest message that protobuf reads.
+MAX_EPISODES = 99_999  # With more shards, TFDS expects six digits in every name.
+
+_INFO = "dataset_info.json"
+_FRAMING_BYTES = 16
+_MEASURE_EVERY = 30  # Decoding a picture only to measure it costs far more than storing it.
+# Open X gives every demonstration a reward of 1, and a bag without a label is taken for one.
+_REWARDED = (Outcome.SUCCESS, Outcome.UNKNOWN)
+
+
+class Rlds:
+    def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
+        return {"codec": "jpeg", "quality": JPEG_QUALITY, "fields": picture_fields(episode)}
+
+    def usage(self, layout: Layout) -> str:
+        fields = layout.encoder["fields"].items()
+        return (
+            "RLDS, with the step fields of Open X-Embodiment.\n\n"
+            "```python\nimport tensorflow_datasets as tfds\n\n"
+            'builder = tfds.builder_from_directory("PATH/TO/THIS/FOLDER")\n'
+            'episodes = builder.as_dataset(split="train")\n```\n\n'
+            "Normalisation statistics are in `metadata.json`. A dot in a feature's name is a level "
+            "within a step."
+            + "".join(f" Camera `{name}` is `observation.{field}`." for name, field in fields)
+        )
+
+    def stage(
+        self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
+    ) -> Staged:
+        spools = {name: folder / f"{n}.pictures" for n, name in enumerate(episode.cameras)}
+
+        def write(name: str, pictures: Iterator[Picture]) -> Summary:
+            return _spool(pictures, episode.cameras[name], spools[name])
+
+        levels = write_cameras(episode, write, on_step)
+        pictures = {picture_path(layout, name): tfrecord.spooled(spools[name]) for name in spools}
+        example = tfrecord.example(_fields(episode) | pictures)
+        if (size := tfrecord.size_of(example)) > MAX_EPISODE_BYTES:
+            raise DataError(
+                f"Episode {episode.id} takes {size / 2**30:.2f} GiB, and RLDS holds 2 GiB at most",
+                "Give its cameras a smaller 'size', lower 'fps', or cut it into shorter episodes.",
+            )
+        tfrecord.write_record(folder / "shard", example)
+        for spool in spools.values():
+            spool.unlink()
+        summaries = {key: Summary.of(vector.values) for key, vector in episode.vectors.items()}
+        summaries |= {f"observation.{layout.encoder['fields'][n]}": s for n, s in levels.items()}
+        return {"shard": folder / "shard"}, summaries
+
+    def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
+        return {"shard": _shard(index)}
+
+    def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
+        if keep:
+            info = _info(manifest.layout, keep, _bytes_of_first(change.root, keep))
+            change.replace(change.new_json(info), _INFO, while_withdrawing=True)
+        for path in [] if keep else reversed(manifest.checksums):
+            change.withdraw(path)
+        for index in range(keep, len(manifest.episodes)):
+            change.withdraw(_shard(index))
+
+    def append(
+        self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
+    ) -> dict[str, Path]:
+        layout, episodes = manifest.layout, len(manifest.episodes)
+        if episodes > MAX_EPISODES:
+            cause = f"An RLDS folder holds {MAX_EPISODES:,} episodes at most"
+            raise DataError(cause, "Convert the rest into another folder.")
+        keep = episodes - len(parts)
+        size = _bytes_of_first(change.root, keep)
+        for index, part in enumerate(parts, keep):
+            change.add(part.files["shard"], _shard(index))
+            size += part.files["shard"].stat().st_size - _FRAMING_BYTES
+        return {
+            "features.json": change.new_json(features(layout)),
+            "metadata.json": change.new_json(_metadata(manifest, total)),
+            _INFO: change.new_json(_info(layout, episodes, size)),  # Last: it lists the shards.
+        }
+
+
+def _shard(index: int) -> str:
+    return f"{NAME}-train.tfrecord-{index:05d}"
+
+
+def _bytes_of_first(root: Path, episodes: int) -> int:
+    return sum((root / _shard(n)).stat().st_size - _FRAMING_BYTES for n in range(episodes))
+
+
+def _spool(pictures: Iterator[Picture], camera: Camera, path: Path) -> Summary:
+    levels, to_yuv, to_bgr = Levels(camera.is_depth), VideoReformatter(), VideoReformatter()
+    with path.open("wb") as file:
+        for step, picture in enumerate(pictures):
+            if camera.is_depth:
+                levels.add_depth(millimetres := picture.frame.to_ndarray())
+                data = _compress(".png", millimetres)
+            else:
+                if step % _MEASURE_EVERY == 0:
+                    levels.add_yuv(convert_colours(to_yuv, picture.frame, "yuv444p"))
+                data = picture.jpeg or _compress(
+                    ".jpg", convert_colours(to_bgr, picture.frame, "bgr24").to_ndarray()
+                )
+            file.write(tfrecord.bytes_entry(data))
+    return levels.summary()
+
+
+def _compress(suffix: str, pixels: Any) -> bytes:
+    import cv2  # It is slow to load, and JPEG cameras never come here.
+
+    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, pixels, options)[1].tobytes()
+
+
+def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
+    """All but the pictures. The steps of one field are joined into one list."""
+    steps = np.arange(episode.steps)
+    is_last = steps == steps[-1]
+    is_end = is_last & (not episode.is_cut_short)
+    numbers = {vector_path(key): vector.values for key, vector in episode.vectors.items()} | {
+        "steps/reward": (is_end & (episode.outcome in _REWARDED)).astype(np.float32),
+        "steps/discount": np.ones(episode.steps, np.float32),
+        "steps/is_first": steps == 0,
+        "steps/is_last": is_last,
+        "steps/is_terminal": is_end & (episode.outcome in (*_REWARDED, Outcome.FAILURE)),
+        "episode_metadata/control_rate_hz": np.array([episode.fps]),
+    }
+    texts = {
+        "steps/language_instruction": [episode.task] * episode.steps,
+        "episode_metadata/file_path": [episode.provenance.get("bag", {}).get("name", episode.id)],
+        "episode_metadata/episode_id": [episode.id],
+        "episode_metadata/outcome": [episode.outcome],
+        "episode_metadata/embodiment": [episode.robot],
+        "episode_metadata/provenance": [json.dumps(episode.provenance)],
+    }
+    fields = {path: tfrecord.numbers(values) for path, values in numbers.items()}
+    return fields | {path: tfrecord.texts(values) for path, values in texts.items()}
+
+
+def _metadata(manifest: Manifest, total: dict[str, Summary]) -> dict[str, Any]:
+    """What TFDS hands out as `builder.info.metadata`."""
+    statistics = {
+        key: {name: values.tolist() for name, values in summary.figures().items()}
+        for key, summary in total.items()
+    }
+    steps = sum(entry.steps for entry in manifest.episodes)
+    return manifest.layout.model_dump() | {"steps": steps, "statistics": statistics}
+
+
+def _info(layout: Layout, episodes: int, size: int) -> dict[str, Any]:
+    split = {
+        "name": "train",
+        "numBytes": str(size),
+        "shardLengths": ["1"] * episodes,
+        "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}",
+    }
+    return {
+        "name": NAME,
+        "version": "1.0.0",
+        "description": f"Demonstrations on {layout.robot} at {layout.fps} Hz. See README.md.",
+        "fileFormat": "tfrecord",
+        "splits": [split],
+    }

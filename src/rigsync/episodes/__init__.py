@@ -1,0 +1,1 @@
+"""The one source of episodes: find, draft a rig file, cut, label and align."""

@@ -1,0 +1,197 @@
+"""One bag, read and aligned under one rig: the start of every job."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.one_clock import OneClock, on_one_clock
+from rigsync.bags.pictures.footage import read_pictures, read_series
+from rigsync.bags.pictures.picture import Fallback, Picture
+from rigsync.bags.samples import BagSamples, Samples, read_samples
+from rigsync.bags.series import Series
+from rigsync.spec.errors import RejectedError, UsageError
+from rigsync.spec.program import with_tasks
+from rigsync.spec.record import StreamRecord
+from rigsync.spec.rig import Rig
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.align import Alignment, align, shared_span
+from rigsync.timing.sampling import Times
+
+MAX_EMPTY_STEPS = 500_000
+
+
+class Recording:
+    """Each stage is worked out when it is first asked for."""
+
+    def __init__(
+        self,
+        bag: Bag,
+        rig_file: RigFile | None = None,
+        changes: Sequence[str] = (),
+        fallback: Fallback | None = None,
+    ) -> None:
+        self._is_override = rig_file is not None
+        if rig_file is None:
+            if bag.rig_text is None:
+                raise UsageError(
+                    f"{bag.path} holds no rig file",
+                    "Give one with --rig; `rigsync init BAG` drafts it.",
+                )
+            rig_file = RigFile(bag.rig_text, f"The rig file in {bag.path}")
+        self.bag = bag
+        self.rig_file = RigFile(rig_file.text, rig_file.origin, changes) if changes else rig_file
+        self.fallback = fallback
+        self._is_cut = False
+
+    def between(self, start_s: float | None, end_s: float | None) -> Recording:
+        """The part between these seconds from the bag's first message. It shares what was read."""
+        if start_s is None and end_s is None:
+            return self
+        first_ns, last_ns = self.span_ns
+        start_ns = max(first_ns, self.origin_ns + round((start_s or 0) * 1e9))
+        stop_ns = last_ns if end_s is None else min(last_ns, self.origin_ns + round(end_s * 1e9))
+        if stop_ns <= start_ns:
+            cause = f"The bag ends at {(last_ns - self.origin_ns) / 1e9:.1f} s"
+            raise RejectedError(cause, "Count the seconds from its first message.")
+        part = copy.copy(self)
+        vars(part).pop("alignment", None)
+        part.span_ns, part._is_cut = (start_ns, stop_ns), True
+        return part
+
+    def without(self, names: Collection[str]) -> Recording:
+        """The same recording under a rig that lacks these streams."""
+        if not names:
+            return self
+        rest = Recording(self.bag, self.rig_file, fallback=self.fallback)
+        streams = {name: s for name, s in self.rig.streams.items() if name not in names}
+        lead = self.rig.lead if self.rig.lead in streams else None
+        rest.rig = self.rig.model_copy(update={"streams": streams, "lead": lead})
+        rest._read = self._read._replace(
+            streams={name: each for name, each in self.samples.items() if name in streams},
+            misfits={name: each for name, each in self.misfits.items() if name in streams},
+        )
+        return rest
+
+    def pictures(self, name: str, indices: Iterable[int]) -> Iterator[Picture]:
+        """A camera's pictures at these indices of its series, as recorded."""
+        return read_pictures(self.bag, name, self.series[name], indices, self.fallback)
+
+    @cached_property
+    def rig(self) -> Rig:
+        """The rig file that was given; or the bag's own, with the latencies of its sidecar."""
+        rig = with_tasks(self.rig_file, self.bag.record)
+        if self._is_override:
+            return rig
+        streams = rig.streams | {
+            name: rig.streams[name].model_copy(
+                update={"latency_ms": stored.latency_ms, "calibration": stored.calibration}
+            )
+            for name, stored in self._calibrated.items()
+        }
+        return rig.model_copy(update={"streams": streams})
+
+    @cached_property
+    def _read(self) -> BagSamples:
+        return read_samples(self.bag, self.rig)
+
+    @property
+    def samples(self) -> dict[str, Samples]:
+        """As they arrived, each on whatever clock it was stamped with."""
+        return self._read.streams
+
+    @property
+    def misfits(self) -> dict[str, UsageError]:
+        return self._read.misfits
+
+    @cached_property
+    def clock(self) -> OneClock:
+        return on_one_clock(self.rig, self.samples)
+
+    @cached_property
+    def series(self) -> dict[str, Series]:
+        """The streams that have a usable sample."""
+        every = {n: read_series(self.bag, self.rig, n, s) for n, s in self.clock.samples.items()}
+        return {name: series for name, series in every.items() if len(series.stamps_ns)}
+
+    @cached_property
+    def origin_ns(self) -> int:
+        """When the bag's first message came. Times that users read and type count from here."""
+        return int(self.clock.from_received(np.array([self._read.first_received_ns]))[0])
+
+    @cached_property
+    def span_ns(self) -> tuple[int, int]:
+        """The episode's `[start, stop)`: as recorded, or else what the streams share."""
+        for error in self.misfits.values():
+            raise error
+        for name, stream in self.rig.streams.items():
+            if stream.required and name not in self.series:
+                cause = f"The stream '{name}' has no usable sample on {stream.topic}"
+                raise RejectedError(cause, "Record it again, or set 'required: false'.")
+        start_ns, stop_ns = shared_span(self.rig, self._stamps_ns)
+        record = self.bag.record
+        if record and record.start_ns is not None:
+            return record.start_ns, record.stop_ns or stop_ns
+        if stop_ns <= start_ns:
+            raise RejectedError("The streams share no span of time", "Put them on one clock.")
+        return start_ns, stop_ns
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        hours = (self.span_ns[1] - self.span_ns[0]) / 3600e9
+        count = sum(map(len, self._stamps_ns.values()))
+        if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):
+            cause = f"Its {count} samples are spread over {hours:.3g} hours"
+            raise RejectedError(cause, "If a clock jumped, set 'stamps: received'; or use --cut.")
+        return align(self.rig, self._stamps_ns, *self.span_ns)
+
+    @property
+    def notes(self) -> list[str]:
+        """Everything that reading left out or had to assume."""
+        notes = [note for series in self.series.values() for note in series.notes]
+        for name in self.rig.streams:
+            if name not in self.series:
+                notes.append(f"{name}: no samples, so it is left out")
+            elif set(sources := self.samples[name].stamp_sources) != {"header"}:
+                counts = ", ".join(f"{count} {source}" for source, count in sources.items())
+                notes.append(f"{name}: not every message has a stamp; times used: {counts}")
+        for name, match in self.alignment.matches.items():
+            if filled := (~match.valid).sum():
+                notes.append(f"{name}: {filled} of {len(match.valid)} steps have no sample in time")
+        for name, stored in self._calibrated.items():
+            filed_ms = self.rig_file.rig.streams[name].latency_ms
+            if filed_ms != stored.latency_ms:
+                winner = "the rig file given" if self._is_override else "the calibration"
+                notes.append(
+                    f"{name}: calibrated to {stored.latency_ms:g} ms where the rig file says "
+                    f"{filed_ms:g} ms; {winner} was used"
+                )
+        states = ", ".join(self.rig.of_kind(Kind.JOINTS, Kind.POSE, Kind.GRIPPER))
+        if states and not self.rig.action_streams and self.rig.action.streams is None:
+            setting = f"action: {{streams: [{states}]}}"
+            notes.append(f"no command, so no action; '{setting}' takes the next state")
+        if self.bag.record is None and not self._is_cut:
+            events = [
+                s[[0, -1]] - self.rig.streams[n].latency_ns for n, s in self._stamps_ns.items()
+            ]
+            head_s = max(self.span_ns[0] - int(np.min(events)), 0) / 1e9
+            tail_s = max(int(np.max(events)) - self.span_ns[1], 0) / 1e9
+            notes.append(
+                f"cut to the span that the streams share: {head_s:.2f} s from the start "
+                f"and {tail_s:.2f} s from the end"
+            )
+        return self.bag.warnings + self.clock.notes + notes
+
+    @property
+    def _calibrated(self) -> dict[str, StreamRecord]:
+        stored = self.bag.record.streams if self.bag.record else {}
+        return {n: s for n, s in stored.items() if s.calibration and n in self.rig_file.rig.streams}
+
+    @property
+    def _stamps_ns(self) -> dict[str, Times]:
+        return {name: series.stamps_ns for name, series in self.series.items()}

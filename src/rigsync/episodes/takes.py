@@ -1,0 +1,135 @@
+"""The would-be episodes of a bag, each with its record: the whole bag, or the parts marked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.markers import read_markers
+from rigsync.bags.pictures.picture import Fallback
+from rigsync.episodes.recording import Recording
+from rigsync.spec.camera import load_calibrations
+from rigsync.spec.errors import RejectedError
+from rigsync.spec.labels import Label
+from rigsync.spec.logins import without_logins
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import UNKNOWN
+
+Bounds = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How bags are to be read. A bag's label wins over the rest, and the rest over the bag.
+
+    `changes` are `KEY=VALUE` edits to each rig file. `wordings` maps tasks, as `plain_wording`
+    gives them, to their new text.
+    """
+
+    rig_file: RigFile | None = None
+    changes: tuple[str, ...] = ()
+    task: str | None = None
+    wordings: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[Path, list[Label]] = field(default_factory=dict)
+    times: tuple[Bounds, ...] = ()
+    marker_topic: str | None = None
+    fallback: Fallback | None = None
+    sidecars: Path | None = None
+
+    def open(self, path: Path) -> Bag:
+        return Bag(path, self.sidecars)
+
+
+@dataclass(frozen=True)
+class Take:
+    """`bounds` are seconds from the bag's first message. `transforms` says what was done so far."""
+
+    whole: Recording
+    record: EpisodeRecord
+    bounds: Bounds = (None, None)
+    transforms: tuple[str, ...] = ()
+
+    def recording(self) -> Recording:
+        return self.whole.between(*self.trimmed)
+
+    @property
+    def trimmed(self) -> Bounds:
+        """`bounds`, narrowed by a reviewer's trim."""
+        starts, ends = (
+            [t for t in pair if t is not None]
+            for pair in zip(self.bounds, self.record.trim_s, strict=True)
+        )
+        return max(starts, default=None), min(ends, default=None)
+
+    @property
+    def fingerprint(self) -> object:
+        """Defaults are left out, so that a new setting in a later release changes nothing."""
+        record, rig = (
+            m.model_dump(mode="json", exclude_defaults=True) for m in (self.record, self.whole.rig)
+        )
+        return record, without_logins(rig), self.bounds  # A store's catalog has no logins.
+
+
+def planned_takes(bag: Bag, reading: Reading) -> list[Take]:
+    """What can be known without reading the messages. `marked_takes` does the rest."""
+    labels = reading.labels.get(bag.path) or [Label("", "", None, None, None, {})]
+    recordings: dict[Path | None, Recording] = {}
+    takes = []
+    for label in labels:
+        if label.rig not in recordings:
+            rig_file = RigFile.load(label.rig) if label.rig else reading.rig_file
+            recordings[label.rig] = Recording(bag, rig_file, reading.changes, reading.fallback)
+        whole = recordings[label.rig]
+        record = bag.record or EpisodeRecord.of_rig(
+            whole.rig,
+            load_calibrations(whole.rig_file),
+            episode_id=bag.id,
+            software_version=UNKNOWN,
+        )
+        told: dict[str, Any] = {"instruction": reading.task} if reading.task else {}
+        record = record.changed(**told | label.changes)
+        # A reviewer has seen the episode, and a label was only typed for it.
+        record = record if bag.record else bag.corrected(record)
+        wording = reading.wordings.get(plain_wording(record.instruction), record.instruction)
+        transforms = (f"Task reworded from '{record.instruction}'",) * (
+            wording != record.instruction
+        )
+        own = (label.start_s, label.end_s)
+        for bounds in reading.times if reading.times and own == (None, None) else [own]:
+            takes.append(Take(whole, record.changed(instruction=wording), bounds, transforms))
+    return [_cut(take, take.bounds, "given times") for take in takes]
+
+
+def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
+    """Cut the takes that have no bounds yet by the marker topic, if there is one."""
+    if topic is None or takes[0].bounds != (None, None):
+        return takes
+    (take,), cut = takes, []
+    for marked in read_markers(take.whole.bag, topic):
+        times_ns = np.array([marked.start_ns, marked.stop_ns or marked.start_ns])
+        start_s, stop_s = (take.whole.clock.from_received(times_ns) - take.whole.origin_ns) / 1e9
+        outcome = marked.outcome or take.record.outcome
+        record = take.record.changed(outcome=outcome, discarded=marked.discarded)
+        bounds = float(start_s), float(stop_s) if marked.stop_ns else None
+        cut.append(_cut(Take(take.whole, record, bounds, take.transforms), bounds, topic))
+    if not cut:
+        raise RejectedError(f"No marker on {topic} starts an episode", "Give the times instead.")
+    return cut
+
+
+def plain_wording(task: str) -> str:
+    return " ".join(task.casefold().split()).rstrip(".")
+
+
+def _cut(take: Take, bounds: Bounds, by: str) -> Take:
+    if bounds == (None, None):
+        return take
+    episode_id = f"{take.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
+    transforms = (*take.transforms, f"Cut from a longer bag by {by}")
+    return Take(take.whole, take.record.changed(episode_id=episode_id), bounds, transforms)

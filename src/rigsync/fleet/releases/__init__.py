@@ -1,0 +1,1 @@
+"""Frozen selections of a store, and the datasets made from them."""

@@ -1,0 +1,130 @@
+"""Questions about releases: what differs, who has withdrawn, and which bags can go cold."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from rigsync.fleet.releases.build import builds_of
+from rigsync.fleet.releases.release import Pinned, Release, load_release, release_names
+from rigsync.fleet.releases.splits import TRAIN
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.spec.program import Program
+
+_DAY_NS = 86_400 * 10**9
+_SETTLED = """
+SELECT episode_id, size_bytes, discarded, is_due, standing, verdict_by, bars FROM episodes
+WHERE ingested_ns <= ? ORDER BY start_ns, episode_id
+"""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`removed` says why, `moved` gives both splits, and `changed` names the parts that differ.
+
+    `breaking` is why results on one release cannot be set beside results on the other.
+    """
+
+    added: list[str]
+    removed: dict[str, str]
+    moved: dict[str, tuple[str, str]]
+    changed: dict[str, list[str]]
+    settings: dict[str, tuple[object, object]]
+    breaking: list[str]
+
+
+@dataclass(frozen=True)
+class ColdBag:
+    """`folders` hold its files and nothing else, so the episode stays in catalogs and reports."""
+
+    episode_id: str
+    reason: str
+    bytes: int
+    folders: list[str]
+
+
+def compare(old: Release, new: Release) -> Comparison:
+    olds, news = ({each.episode_id: each for each in one.episodes} for one in (old, new))
+    why = {each.episode_id: f"{each.reason}: {each.detail}" for each in new.left_out}
+    both = [(name, olds[name], each) for name, each in news.items() if name in olds]
+    moved = {name: (a.split, b.split) for name, a, b in both if a.split != b.split}
+    before, after = _settings(old), _settings(new)
+    settings = {key: (before[key], after[key]) for key in after if before[key] != after[key]}
+    breaking = [f"{key} changed" for key in settings if key.startswith("conversion.")]
+    breaking += [f"{len(moved)} episodes moved to another split"] * bool(moved)
+    freed = sorted(set(old.splits.held_out_sites) - set(new.splits.held_out_sites))
+    breaking += [f"site {site} is no longer held out" for site in freed]
+    return Comparison(
+        added=[name for name in news if name not in olds],
+        removed={name: why.get(name, "not selected") for name in olds if name not in news},
+        moved=moved,
+        changed={name: parts for name, a, b in both if (parts := _differing(a, b))},
+        settings=settings,
+        breaking=breaking,
+    )
+
+
+def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
+    """How many of its episodes are of each site and operator that has withdrawn."""
+    if program is None:
+        return {}
+    gone = {("site", name) for name, each in program.sites.items() if each.withdrawn}
+    gone |= {("operator", name) for name, each in program.operators.items() if each.withdrawn}
+    names = {f"{kind} {name}".casefold(): f"{kind} {name}" for kind, name in gone}
+    kinds = "site", "operator"
+    held = (f"{k} {each.origin[f'{k}_id']}".casefold() for each in release.episodes for k in kinds)
+    return dict(Counter(names[who] for who in held if who in names))
+
+
+def warnings_on(release: Release, program: Program | None) -> list[str]:
+    """What the program has come to say against it."""
+    withdrawn = withdrawn_in(release, program).items()
+    found = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
+    trained = {each.origin["site_id"] for each in release.episodes if each.split == TRAIN}
+    for site in sorted(trained & program.held_out_sites) if program else ():
+        found.append(f"trains on site {site}, now held out")
+    return found
+
+
+def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
+    """Bags that came in `days` ago or more, which no check, reviewer or conversion waits for."""
+    store, program = catalog.store, catalog.program
+    converted: dict[str, str] = {}
+    newest: dict[str, Release] = {}
+    for name in release_names(store):
+        release = newest[name.rpartition("-")[0]] = load_release(store, name)
+        if builds_of(store, name):
+            converted |= {each.episode_id: name for each in release.episodes}
+    needed = set(program.golden if program else ())
+    for release in newest.values():
+        if not builds_of(store, release.name):
+            needed |= {each.episode_id for each in release.episodes}
+    found = []
+    for row in catalog.query(_SETTLED, [max(time.time_ns() - round(days * _DAY_NS), 0)]):
+        name = row["episode_id"]
+        is_open = row["is_due"] or row["standing"] == "needs_review"
+        reasons = {
+            "withdrawn": "withdrawn" in row["bars"],
+            "discarded": row["discarded"],
+            "excluded by a reviewer": (row["standing"], row["verdict_by"])
+            == ("excluded", "person"),
+            f"converted in {converted.get(name)}": name in converted and not is_open,
+        }
+        reason = next((reason for reason, holds in reasons.items() if holds), None)
+        if reason and name not in needed:
+            copies = [each for each in store.names(f"episodes/{name}") if each.startswith("bag-")]
+            folders = [f"{store.name}/episodes/{name}/{copy}" for copy in copies]
+            found += [ColdBag(name, reason, row["size_bytes"], folders)] * bool(folders)
+    return found
+
+
+def _settings(release: Release) -> dict[str, object]:
+    parts = release.model_dump(mode="json", include={"selection", "splits", "conversion"})
+    flat = {f"{part}.{key}": value for part, each in parts.items() for key, value in each.items()}
+    return flat | {"program_version": release.program_version}
+
+
+def _differing(old: Pinned, new: Pinned) -> list[str]:
+    parts = ("files", "origin", "labels", "verdict", "calibration")
+    return [part for part in parts if getattr(old, part) != getattr(new, part)]

@@ -1,0 +1,179 @@
+"""Convert a release into one dataset a split, and prove that sources and datasets are unchanged."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from rigsync import __version__
+from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.datasets.card import CARD
+from rigsync.datasets.convert import Report, Result, Settings
+from rigsync.datasets.dataset import FORMATS, Dataset
+from rigsync.episodes.executors import Executor
+from rigsync.fleet.jobs import convert_stored, source_of
+from rigsync.fleet.releases.release import Pinned, Release
+from rigsync.fleet.store.store import Store
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.model import Model, suggest
+
+LABEL = "release.json"
+_LIBRARIES = ("av", "numpy", "pyarrow")
+
+
+class Label(Model):
+    """Says what a folder of datasets is. It is shared with them, so it holds nothing private."""
+
+    version: Literal[1] = 1
+    release: str
+    made: str
+    format: str
+    episodes: dict[str, int]  # by split
+
+
+class Build(Model):
+    """The SHA-256 of every file of a whole conversion, but for the cards, which users may edit."""
+
+    version: Literal[1] = 1
+    format: str
+    software: dict[str, str]
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Built:
+    """`differing` are the files that are not as in the nearest earlier build of that format."""
+
+    reports: dict[str, Report]
+    state: Literal["incomplete", "first", "identical", "other_software", "differs"]
+    differing: list[str]
+
+
+def build_release(
+    store: Store,
+    release: Release,
+    out: Path,
+    settings: Settings,
+    executor: Executor = map,
+    on_result: Callable[[Result], None] = lambda result: None,
+) -> Built:
+    """It resumes. A whole build is noted in the store, unless it should have matched another."""
+    _claim(out, release, settings.format)
+    reports = {}
+    for split, episodes in release.by_split.items():
+        _keep_order(
+            out / split, [source_of(each.episode_id, settings) for each in episodes], settings
+        )
+        reports[split] = convert_stored(store, episodes, out / split, settings, executor, on_result)
+    if any(result.error for report in reports.values() for result in report.results):
+        return Built(reports, "incomplete", [])
+    software = {"rigsync": __version__} | {name: version(name) for name in _LIBRARIES}
+    build = Build(format=settings.format, software=software, files=_checksums(out, release))
+    earlier = [each for each in builds_of(store, release.name) if each.format == build.format]
+    differing = _nearest(build.files, earlier)
+    if earlier and not differing:
+        return Built(reports, "identical", [])
+    if any(each.software == software for each in earlier):
+        return Built(reports, "differs", differing)
+    key = f"releases/{release.name}/builds/{digest(build.model_dump())}.json"
+    store.put(key, build.model_dump_json(indent=1).encode())
+    return Built(reports, "other_software" if earlier else "first", differing)
+
+
+def builds_of(store: Store, name: str) -> list[Build]:
+    builds = []
+    for file in store.names(f"releases/{name}/builds"):
+        key = f"releases/{name}/builds/{file}"
+        try:
+            builds.append(build := Build.model_validate_json(store.read(key)))
+            is_sound = file == f"{digest(build.model_dump())}.json"
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            remedy = "If a newer rigsync wrote it, upgrade; otherwise delete it and convert again."
+            raise DataError(f"{store.name}/{key} was changed, or cannot be read", remedy)
+    return builds
+
+
+def verify_sources(store: Store, release: Release, executor: Executor = map) -> Iterator[str]:
+    """Read every bag back, and yield what is wrong."""
+    yield from filter(None, executor(partial(_source_problem, store), release.episodes))
+
+
+def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
+    label = _label_in(out)
+    if label != _label(release, label.format):
+        cause = f"{out} holds release {label.release} of {label.made}"
+        raise UsageError(cause, f"Name the folder that {release.name} of this store went into.")
+    builds = [each for each in builds_of(store, release.name) if each.format == label.format]
+    if not builds:
+        yield f"{release.name} has never been converted to {label.format} as a whole"
+    files = _checksums(out, release)
+    for name in _nearest(files, builds):
+        yield f"{out / name} is {'changed or extra' if name in files else 'missing'}"
+
+
+def _source_problem(store: Store, pinned: Pinned) -> str | None:
+    try:
+        pinned.restored(store)
+    except (DataError, UnknownEpisodeError) as error:
+        return error.cause
+    for name, sha256 in pinned.files.items():
+        if not store.has_sound_copy(pinned.episode_id, name, sha256):
+            return f"{name} of {pinned.episode_id} is damaged or missing"
+    return None
+
+
+def _label(release: Release, format: str) -> Label:
+    counts = {split: len(episodes) for split, episodes in release.by_split.items()}
+    return Label(release=release.name, made=release.made, format=format, episodes=counts)
+
+
+def _label_in(out: Path) -> Label:
+    try:
+        return Label.model_validate(json.loads((out / LABEL).read_bytes()))
+    except (OSError, ValueError):
+        cause = f"{out} is no folder that a release went into: it has no sound {LABEL}"
+        raise UsageError(cause, "Choose another folder.") from None
+
+
+def _claim(out: Path, release: Release, format: str) -> None:
+    """Another release's episodes must not stay behind: they may be withdrawn, or held out."""
+    if format not in FORMATS:
+        raise UsageError(f"There is no format '{format}'", suggest(format, list(FORMATS)))
+    label = _label(release, format)
+    if not out.exists() or not {path.name for path in out.iterdir()} - {"lost+found"}:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / LABEL).write_text(label.model_dump_json(indent=2) + "\n")
+    elif (there := _label_in(out)) != label:
+        cause = f"{out} holds release {there.release} of {there.made}, as {there.format}"
+        raise UsageError(cause, "Choose a new or empty folder.")
+
+
+def _keep_order(folder: Path, sources: list[str], settings: Settings) -> None:
+    """After a failure, episodes lie past a hole. They are redone, so that indices never vary."""
+    with Dataset(folder, settings.format) as dataset:
+        there = list(dataset.sources)
+        strays = (n for n, source in enumerate(there) if sources[n : n + 1] != [source])
+        dataset.remove(there[next(strays, len(there)) :])
+
+
+def _checksums(out: Path, release: Release) -> dict[str, str]:
+    cards = {out / split / CARD for split in release.by_split}
+    paths = sorted(path for split in release.by_split for path in (out / split).rglob("*"))
+    names = {path: path.relative_to(out).as_posix() for path in paths if path not in cards}
+    # Hidden files are those of git, of the Hugging Face Hub's client and the like.
+    return {n: sha256_of(path) for path, n in names.items() if path.is_file() and "/." not in n}
+
+
+def _nearest(files: dict[str, str], builds: list[Build]) -> list[str]:
+    differences = (
+        sorted(name for name in files | each.files if files.get(name) != each.files.get(name))
+        for each in builds
+    )
+    return min(differences, key=len, default=[])

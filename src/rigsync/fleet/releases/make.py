@@ -1,0 +1,231 @@
+"""Choose the episodes of a release, and hold its version to what has changed."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from rigsync import __version__
+from rigsync.bags.pictures.picture import Fallback
+from rigsync.bags.sidecar import digest, now
+from rigsync.datasets.convert import Settings, objection_to
+from rigsync.datasets.privacy import FIELDS, REVIEWER
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.takes import Reading, plain_wording
+from rigsync.fleet.jobs import check_stored
+from rigsync.fleet.releases.audit import compare
+from rigsync.fleet.releases.release import (
+    Conversion,
+    LeftOut,
+    Pinned,
+    Release,
+    Selection,
+    load_release,
+    parse_name,
+    refuse_taken,
+    release_names,
+)
+from rigsync.fleet.releases.splits import Splits
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.store import Store, Stored
+from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.program import Program
+from rigsync.spec.program_rules import release_bars, withdrawals
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import UNKNOWN
+
+# A withdrawal is not among them.
+ALLOWABLE = ("review", "rights", "consent", "pilot", "deviation", "corrected")
+_READERS = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for."""
+
+    name: str
+    selection: Selection
+    splits: Splits
+    conversion: Conversion
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """`texts` are what a dataset shows of it, and `shape` is what its episodes must share."""
+
+    pinned: Pinned
+    texts: tuple[str, ...]
+    shape: str
+
+
+def draft_release(
+    catalog: Catalog, plan: Plan, fallback: Fallback | None = None, executor: Executor = map
+) -> Release:
+    """Episodes that have no verdict yet are checked first. The release is not saved."""
+    store, program, chosen = catalog.store, catalog.program, plan.selection
+    parse_name(plan.name)
+    refuse_taken(store, plan.name)
+    splits = _with_held_out(plan.splits, catalog)
+    for checked in check_stored(
+        catalog, due_ids(catalog, plan), Reading(fallback=fallback), executor
+    ):
+        for finding in checked.rules.findings:
+            if finding.check == "unreadable":
+                remedy = f"{finding.remedy} Or add --where episode!={checked.bag}."
+                raise DataError(f"{checked.bag} cannot be checked: {finding.message}", remedy)
+
+    def judge(episode_id: str) -> _Candidate | LeftOut:
+        return _judge(store.episode(episode_id), plan, splits, program)
+
+    ids = catalog.refresh().ids(chosen.where)
+    with ThreadPoolExecutor(_READERS) as pool:
+        judged = list((map if store.is_folder else pool.map)(judge, ids))
+    candidates = [each for each in judged if isinstance(each, _Candidate)]
+    _require_one_shape(candidates)
+    left_out = [each for each in judged if isinstance(each, LeftOut)]
+    for name, problem in catalog.problems().items():
+        left_out.append(LeftOut(episode_id=name, reason="unreadable", detail=problem))
+    before = _release_before(store, plan.name)
+    release = Release(
+        name=plan.name,
+        made=now(),
+        software_version=__version__,
+        program_version=program.version if program else None,
+        salt=before.salt if before else secrets.token_hex(16),
+        selection=chosen,
+        splits=splits,
+        conversion=plan.conversion,
+        episodes=tuple(each.pinned for each in candidates),
+        left_out=tuple(left_out),
+    )
+    if privacy := release.privacy:
+        texts = {plan.name, *splits.shares, *(t for each in candidates for t in each.texts)}
+        for text in filter(privacy.is_in, sorted(texts)):
+            remedy = "Rename it, with --reword or --set if need be; or narrow --where."
+            raise UsageError(f"The dataset would show '{text}', which names what you drop", remedy)
+    if before and release.episodes:
+        _require_version(before, release)
+    return release
+
+
+def due_ids(catalog: Catalog, plan: Plan) -> list[str]:
+    return catalog.ids([*plan.selection.where, "is_due=true", "discarded=false"])
+
+
+def _release_before(store: Store, name: str) -> Release | None:
+    """The next lower version of the same series."""
+    series, version = parse_name(name)
+    names = [n for n in release_names(store) if (series, ()) < parse_name(n) < (series, version)]
+    return load_release(store, names[-1]) if names else None
+
+
+def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
+    program = catalog.program
+    known = {row[0] for row in catalog.query("SELECT DISTINCT site_id FROM episodes")}
+    known |= set(program.sites if program else ())
+    for site in set(splits.held_out_sites) - known:  # A typing error would put it into training.
+        raise UsageError(f"There is no site '{site}' to hold out", suggest(site, sorted(known)))
+    sites = {*splits.held_out_sites, *(program.held_out_sites if program else ())}
+    return splits.model_copy(update={"held_out_sites": tuple(sorted(sites))})
+
+
+def _judge(
+    stored: Stored, plan: Plan, splits: Splits, program: Program | None
+) -> _Candidate | LeftOut:
+    record, how = stored.record, plan.conversion
+    verdict = in_force(verdicts_in(stored.entries, record.episode_id, record.episode_id))
+    for reason, detail in _objections(stored, verdict, plan.selection, splits, program):
+        if reason not in plan.selection.allow:
+            return LeftOut(episode_id=record.episode_id, reason=reason, detail=detail)
+    split = splits.of(record)
+    assert verdict and split
+    task = how.wordings.get(plain_wording(record.instruction), record.instruction)
+    origin = {field: getattr(record, field) for field in FIELDS if field != REVIEWER}
+    calibrations = {"latency_ms", "calibration", "camera_info"}
+    pinned = Pinned(
+        episode_id=record.episode_id,
+        split=split,
+        files={name: file.sha256 for name, file in stored.marker.files.items()},
+        entries=tuple(map(digest, stored.entries)),
+        origin=origin | {REVIEWER: verdict.name if verdict.by == "person" else UNKNOWN},
+        labels=record.model_dump(mode="json", include={"outcome", "tags", "trim_s", "task_id"})
+        | {"instruction": task, "date": record.date},
+        duration_s=((record.stop_ns or 0) - (record.start_ns or 0)) / 1e9,
+        verdict=verdict.model_dump(mode="json", include={"standing", "by", "name", "why", "time"}),
+        calibration={
+            name: stream.model_dump(mode="json", include=calibrations, exclude_none=True)
+            for name, stream in record.streams.items()
+        },
+    )
+    shape, names = _shape(stored.marker.rig, how.changes)
+    return _Candidate(pinned, (task, *names), shape)
+
+
+def _objections(
+    stored: Stored,
+    verdict: Verdict | None,
+    chosen: Selection,
+    splits: Splits,
+    program: Program | None,
+) -> Iterator[tuple[str, str]]:
+    record, recorded = stored.record, stored.recorded
+    yield from release_bars(program, record) if program else ()
+    for bar in withdrawals(program, recorded) if program else ():
+        yield "corrected", f"It was recorded under another id, and {bar.message}"
+    is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
+    if is_kept_in and splits.holds_out(recorded.site_id):
+        yield "corrected", f"It was recorded as of site {recorded.site_id}, which is held out"
+    if is_kept_in and program and record.site_id not in program.sites:
+        yield "split", f"Site {record.site_id} is not in the program, and may be a held-out one"
+    settings = Settings(outcomes=chosen.outcomes, tags=chosen.tags)
+    if objection := objection_to(record, None, settings):
+        yield "labels", str(objection)
+    if verdict is None:
+        yield "unchecked", "It came in while the release was being made"
+    elif verdict.standing is Standing.NEEDS_REVIEW and verdict.by == "rule":
+        yield "review", f"It waits for a reviewer: {verdict.why}"
+    elif objection := objection_to(record, verdict, settings):
+        yield "verdict", objection.cause
+    if record.instruction.strip() in ("", UNKNOWN):
+        yield "labels", "It names no task"
+    if splits.of(record) is None:
+        yield "split", "Its record lacks the site, or what the release is split by"
+
+
+@functools.lru_cache(maxsize=256)
+def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """What a rig file decides of a dataset's layout, and the names that it gives to its parts."""
+    rig = RigFile(rig_text, "An episode's rig file", changes).rig
+    streams = ", ".join(f"{name} ({stream.kind})" for name, stream in rig.streams.items())
+    names = [rig.rig.robot, *rig.streams, *(stream.frame for stream in rig.streams.values())]
+    names += [each for name in rig.streams for each in rig.dimension_names(name)]
+    return f"{rig.rig.robot} at {rig.fps} fps with {streams}", tuple(names)
+
+
+def _require_one_shape(candidates: list[_Candidate]) -> None:
+    examples = {each.shape: each.pinned.episode_id for each in candidates}
+    if len(examples) > 1:
+        kinds = "; ".join(f"{name} is {shape}" for shape, name in list(examples.items())[:2])
+        remedy = "Make a release of each with --where, or make them alike with --set."
+        raise UsageError(f"These episodes cannot share a dataset: {kinds}", remedy)
+
+
+def _require_version(before: Release, release: Release) -> None:
+    series, (major, minor, _) = parse_name(before.name)
+    change = compare(before, release)
+    needed: tuple[int, ...]
+    if change.breaking:
+        needed = (major + 1, 0, 0) if major else (0, minor + 1, 0)
+        what = "; ".join(change.breaking)
+    elif change.added:
+        needed, what = (major, minor + 1, 0), "episodes were added"
+    else:
+        return
+    if parse_name(release.name)[1] < needed:
+        remedy = f"If you mean that, call it {series}{'.'.join(map(str, needed))}."
+        raise UsageError(f"{release.name} is too small a step from {before.name}: {what}", remedy)

@@ -1,0 +1,181 @@
+"""A release: a selection of a store's episodes, each as it was at the time. Format version 1.
+
+releases/NAME/release.json            the manifest, under its own SHA-256
+releases/NAME/builds/DIGEST.json      the checksums of a dataset that was converted from it
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any, Literal
+
+from rigsync.bags.pictures.picture import Fallback
+from rigsync.bags.sidecar import digest
+from rigsync.datasets.convert import USUAL_OUTCOMES, Settings
+from rigsync.datasets.privacy import Privacy
+from rigsync.episodes.takes import Reading
+from rigsync.fleet.releases.splits import Splits
+from rigsync.fleet.store.objects import MissingObjectError
+from rigsync.fleet.store.store import Store, Stored
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.model import Id, Model, suggest
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
+
+_NUMBER = r"(0|[1-9][0-9]{0,8})"
+_NAME = re.compile(rf"((?:[a-z][a-z0-9_-]{{0,47}}-)?){_NUMBER}\.{_NUMBER}\.{_NUMBER}")
+
+
+class Pinned(Model):
+    """One episode. `files` and `entries` pin it, and the other fields say what those hold.
+
+    `files` are the SHA-256 of its bag, and `entries` the digests of its sidecar, in order.
+    """
+
+    episode_id: Id
+    split: Id
+    files: dict[str, str]
+    entries: tuple[str, ...]
+    origin: dict[str, str]  # by field of the record, such as site_id; and its reviewer
+    labels: dict[str, Any]
+    duration_s: float
+    verdict: dict[str, str]
+    calibration: dict[str, dict[str, Any]]  # by stream
+
+    def restored(self, store: Store) -> Stored:
+        """The stored episode, without what its sidecar has gained since."""
+        stored = store.episode(self.episode_id)
+        entries = {digest(entry): entry for entry in stored.entries}
+        files = {name: file.sha256 for name, file in stored.marker.files.items()}
+        if files != self.files or not entries.keys() >= set(self.entries):
+            cause = f"{self.episode_id} in {store.name} is no longer as it was released"
+            raise DataError(cause, f"Restore episodes/{self.episode_id} from a backup.")
+        return Stored(stored.marker, [entries[name] for name in self.entries], stored.names)
+
+
+class Conversion(Model):
+    """All that decides an episode's files, but for the format."""
+
+    changes: tuple[str, ...] = ()
+    wordings: dict[str, str] = {}
+    codec: str = "h264"
+    sync_columns: bool = True
+    drop: tuple[str, ...] = ()
+
+
+class Selection(Model):
+    where: tuple[str, ...] = ()
+    outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
+    tags: tuple[Tag, ...] = ()
+    allow: tuple[str, ...] = ()
+
+
+class LeftOut(Model):
+    episode_id: str
+    reason: str
+    detail: str
+
+
+class Release(Model):
+    """`salt` hides the ids of episodes where fields are dropped. It never leaves the store."""
+
+    name: str
+    made: str
+    software_version: str
+    program_version: int | None = None
+    salt: str
+    selection: Selection
+    splits: Splits
+    conversion: Conversion
+    episodes: tuple[Pinned, ...]
+    left_out: tuple[LeftOut, ...] = ()
+
+    @property
+    def by_split(self) -> dict[str, list[Pinned]]:
+        groups: dict[str, list[Pinned]] = {}
+        for episode in self.episodes:
+            groups.setdefault(episode.split, []).append(episode)
+        return groups
+
+    @property
+    def privacy(self) -> Privacy | None:
+        fields = self.conversion.drop
+        values = {each.origin[field] for each in self.episodes for field in fields} - {UNKNOWN, ""}
+        return Privacy(fields, tuple(sorted(values)), self.salt) if fields else None
+
+    def settings(self, format: str, fallback: Fallback | None = None) -> Settings:
+        how, chosen = self.conversion, self.selection
+        return Settings(
+            format=format,
+            reading=Reading(changes=how.changes, wordings=how.wordings, fallback=fallback),
+            outcomes=chosen.outcomes,
+            codec=how.codec,
+            sync_columns=how.sync_columns,
+            tags=chosen.tags,
+            release=self.name,
+            privacy=self.privacy,
+        )
+
+
+class _File(Model):
+    version: Literal[1] = 1
+    sha256: str
+    release: dict[str, Any]
+
+
+def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
+    """Its series, which may be empty, and its three numbers."""
+    if not (match := _NAME.fullmatch(name)):
+        remedy = "Write MAJOR.MINOR.PATCH, such as 1.0.0; or with a series, such as cups-1.0.0."
+        raise UsageError(f"'{name}' is no name for a release", remedy)
+    return match[1], tuple(map(int, match.groups()[1:]))
+
+
+def release_names(store: Store) -> list[str]:
+    """By series, and oldest first."""
+    store.id  # noqa: B018
+    names = filter(_NAME.fullmatch, store.names("releases"))
+    return sorted((name for name in names if store.exists(_key(name))), key=parse_name)
+
+
+def refuse_taken(store: Store, name: str) -> None:
+    if store.exists(_key(name)):
+        raise _taken(store, name)
+
+
+def save_release(store: Store, release: Release) -> None:
+    content = release.model_dump(mode="json")
+    text = _File(sha256=_sha256(content), release=content).model_dump_json(indent=1)
+    if not store.put(_key(release.name), text.encode()):
+        raise _taken(store, release.name)
+    load_release(store, release.name)
+
+
+def load_release(store: Store, name: str) -> Release:
+    parse_name(name)
+    try:
+        file = _File.model_validate(json.loads(store.read(_key(name))))
+        if file.sha256 == _sha256(file.release) and file.release["name"] == name:
+            return Release.model_validate(file.release)
+    except MissingObjectError:
+        remedy = suggest(name, release_names(store), cutoff=1)
+        raise UsageError(f"{store.name} has no release {name}", remedy) from None
+    except (ValueError, KeyError):
+        pass
+    remedy = "If a newer rigsync wrote it, upgrade; otherwise restore it from a backup."
+    raise DataError(f"{store.name}/{_key(name)} was changed, or cannot be read", remedy)
+
+
+def _taken(store: Store, name: str) -> UsageError:
+    return UsageError(
+        f"{store.name} has a release {name}, which never changes", "Raise the version."
+    )
+
+
+def _sha256(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _key(name: str) -> str:
+    return f"releases/{name}/release.json"

@@ -1,0 +1,133 @@
+"""From a dataset's episode and frame to the bag and the messages that it was made of."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.discovery import find_bags
+from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, provenance_path
+from rigsync.datasets.stamps import read_sync
+from rigsync.fleet.releases.release import load_release
+from rigsync.fleet.store.store import Store, is_store
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.rig_file import RigFile
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The message closest to the step. What the dataset does not tell is None."""
+
+    topic: str | None
+    stamp_ns: int
+    latency_ms: float
+    skew_ms: float | None
+    valid: bool | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`source_id` is the episode's id in bags and stores, and `files` are its bag's checksums."""
+
+    episode: int
+    frame: int
+    episode_id: str
+    source_id: str
+    release: str | None
+    bag: str
+    files: dict[str, str]
+    streams: dict[str, Sample]
+
+
+def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Trace:
+    """`episode` is an index or an id. With a `source`, `bag` says where in it the bag lies."""
+    for manifest_path in [] if (root / MANIFEST).exists() else root.glob(f"*/{MANIFEST}"):
+        raise UsageError(f"{root} holds datasets", f"Name one, such as {manifest_path.parents[1]}.")
+    manifest = load_index(root)
+    index = _index(manifest, episode)
+    entry = manifest.episodes[index]
+    if not 0 <= frame < entry.steps:
+        raise UsageError(f"Episode {index} has no frame {frame}", f"Give 0 to {entry.steps - 1}.")
+    try:
+        told = json.loads((root / provenance_path(index)).read_bytes())
+        bag, release = told["bag"], told["settings"].get("release")
+    except (OSError, ValueError, KeyError) as error:
+        raise damaged(root / provenance_path(index)) from error
+    found = Trace(index, frame, entry.id, entry.source, release, bag["name"], bag["sha256"], {})
+    rig_text = None
+    if source:
+        find = _in_store if is_store(source) else _in_folder
+        found, rig_text = find(found, source)
+    rig_text = told.get("rig_file") or rig_text
+    rig = RigFile(rig_text, changes=told.get("rig_changes", ())).rig if rig_text else None
+    topics = {name: stream.topic for name, stream in rig.streams.items()} if rig else {}
+    columns = _columns(root, manifest, index, frame, told)
+    streams = {
+        name: Sample(topics.get(name), stamp_ns, about["latency_ms"], skew_ms, valid)
+        for (name, about), stamp_ns, skew_ms, valid in zip(
+            told["streams"].items(), *columns, strict=True
+        )
+    }
+    return replace(found, streams=streams)
+
+
+def _index(manifest: Manifest, episode: str) -> int:
+    ids = [entry.id for entry in manifest.episodes]
+    if episode.isdecimal() and int(episode) < len(ids):
+        return int(episode)
+    if episode not in ids:
+        remedy = f"Give an index from 0 to {len(ids) - 1}, or a value of sync.episode_id."
+        raise UsageError(f"The dataset has no episode '{episode}'", remedy)
+    return ids.index(episode)
+
+
+def _columns(
+    root: Path, manifest: Manifest, index: int, frame: int, told: dict[str, Any]
+) -> tuple[list[Any], ...]:
+    if "stamps_ns" in told:
+        stamps_ns = told["stamps_ns"][frame]
+        return stamps_ns, [None] * len(stamps_ns), [None] * len(stamps_ns)
+    row = read_sync(root, manifest, index, frame)
+    return row["sync.stamp_ns"], row["sync.skew_ms"], list(map(bool, row["sync.valid"]))
+
+
+def _in_store(found: Trace, source: str) -> tuple[Trace, str | None]:
+    store, name, wanted = Store(source), found.source_id, set(found.files.values())
+    store.id  # noqa: B018
+    # A release may have hidden the id, but never the checksums.
+    for each in load_release(store, found.release).episodes if found.release else ():
+        name = each.episode_id if wanted <= set(each.files.values()) else name
+    if store.exists(f"episodes/{name}/episode.json"):
+        marker = store.episode(name).marker
+        files = {file: each.sha256 for file, each in marker.files.items() if each.sha256 in wanted}
+        if wanted == set(files.values()):
+            bag = f"{store.name}/episodes/{name}"
+            copies = [  # There is a later one only where an earlier one was damaged.
+                copy
+                for copy in store.names(f"episodes/{name}")
+                if copy.startswith("bag-") and store.exists(f"episodes/{name}/{copy}/{min(files)}")
+            ]
+            bag = "/".join([bag, *copies[-1:]])
+            return replace(found, source_id=name, bag=bag, files=files), marker.rig
+    raise _not_in(store.name)
+
+
+def _in_folder(found: Trace, source: str) -> tuple[Trace, str | None]:
+    wanted = set(found.files.values())
+    bags = [Bag(path) for path in find_bags([Path(source)])]
+    for bag in sorted(bags, key=lambda bag: {file.name for file in bag.files} != set(found.files)):
+        with contextlib.suppress(DataError):  # Another bag's damage is not the point.
+            could_be = not bag.record or wanted <= set(bag.record.checksums.values())
+            if could_be and wanted == set(bag.checksums.values()):
+                located = replace(found, source_id=bag.id, bag=str(bag.path), files=bag.checksums)
+                return located, bag.rig_text
+    raise _not_in(source)
+
+
+def _not_in(source: str) -> DataError:
+    cause = f"{source} has no bag with the checksums that this episode was made from"
+    return DataError(cause, "Name the store or the folder that the dataset came from.")

@@ -1,0 +1,1 @@
+"""Hours, yield, drift and agreement."""

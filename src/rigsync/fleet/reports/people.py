@@ -1,0 +1,118 @@
+"""How long operators take, and how far reviewers agree."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from rigsync.fleet.reports.frame import Frame, percentile, share
+from rigsync.fleet.reports.table import Alert, Row
+from rigsync.fleet.store.catalog import Catalog
+
+FAR_ABOVE_TEAM = 1.3
+MAX_VARIATION = 0.35
+NEAR_LIMIT = 0.9
+MIN_AGREEMENT = 0.8
+MIN_EPISODES = 5  # Fewer say nothing of a person.
+
+
+def lengths(frame: Frame) -> Iterator[Row]:
+    """Variation and the team are taken task by task, so that a mix of tasks flags nobody."""
+    attempts = frame.chosen[frame.numbers["is_attempt"][frame.chosen] == 1]
+    lengths_s, operators = frame.numbers["raw_s"], frame.labels["operator"]
+    of_own_mean, of_team = np.full((2, len(lengths_s)), np.nan)
+    for _, of_task in frame.labels["task"].groups(attempts):
+        groups = [among for _, among in operators.groups(of_task)]
+        means_s = [float(lengths_s[among].mean()) for among in groups]
+        for place, among in enumerate(groups):
+            of_own_mean[among] = lengths_s[among] / means_s[place]
+            if others_s := means_s[:place] + means_s[place + 1 :]:
+                of_team[among] = lengths_s[among] / statistics.median(others_s)
+    for name, among in operators.groups(attempts):
+        own_s, team = lengths_s[among], of_team[among]
+        of_limit = own_s / frame.numbers["limit_s"][among]
+        team, of_limit = team[~np.isnan(team)], of_limit[~np.isnan(of_limit)]
+        freedom = len(among) - len(set(frame.labels["task"].codes[among].tolist()))
+        variance = share(float(((of_own_mean[among] - 1) ** 2).sum()), freedom)
+        row: Row = {
+            "operator": name,
+            "episodes": len(among),
+            "mean_s": float(own_s.mean()),
+            "sd_s": float(own_s.std(ddof=1)) if len(among) > 1 else None,
+            "p5_s": percentile(own_s, 5),
+            "p95_s": percentile(own_s, 95),
+            "variation": None if variance is None else variance**0.5,
+            "team_ratio": float(team.mean()) if len(team) else None,
+            "p95_of_limit": percentile(of_limit, 95),
+        }
+        raised = {
+            "slow": len(team) >= MIN_EPISODES and row["team_ratio"] > FAR_ABOVE_TEAM,
+            "uneven": freedom >= MIN_EPISODES - 1 and row["variation"] > MAX_VARIATION,
+            "near_limit": len(of_limit) >= MIN_EPISODES and row["p95_of_limit"] >= NEAR_LIMIT,
+        }
+        yield row | {"flags": ", ".join(flag for flag, is_up in raised.items() if is_up)}
+
+
+def length_alerts(rows: list[Row]) -> Iterator[Alert]:
+    wording = {
+        "slow": "takes {team_ratio:.2f} times as long as the team",
+        "uneven": "varies in length with a coefficient of {variation:.2f}",
+        "near_limit": "reaches {p95_of_limit:.0%} of the time limit in one episode in twenty",
+    }
+    for row in rows:
+        if row["flags"]:
+            told = (wording[flag].format(**row) for flag in row["flags"].split(", "))
+            yield Alert("length", row["operator"], ", and ".join(told))
+
+
+def agreement(catalog: Catalog) -> tuple[list[Row], list[Row], list[Alert]]:
+    """By reviewer and by the episodes' site, over the whole golden set, whatever the filter.
+
+    A judgement agrees if more than half of those on its episode say the same.
+    """
+    golden = set(catalog.program.golden if catalog.program else ())
+    votes: dict[str, dict[str, str]] = defaultdict(dict)
+    site_of = {}
+    with catalog.connect() as db:
+        for name in golden:
+            for (site,) in db.execute("SELECT site_id FROM episodes WHERE episode_id = ?", [name]):
+                site_of[name] = site
+        query = "SELECT episode_id, reviewer, standing FROM judgements WHERE kind = 'golden'"
+        for name, reviewer, standing in db.execute(query):
+            if name in site_of:
+                votes[name][reviewer] = standing
+        # Those who review, and have yet to judge any of the set, are listed too.
+        everyone = [row[0] for row in db.execute("SELECT DISTINCT reviewer FROM judgements")]
+    reviewers: dict[str, list[bool | None]] = {name: [] for name in everyone if golden}
+    sites: dict[str, list[bool | None]] = {site: [] for site in site_of.values()}
+    for name, cast in votes.items():
+        counts = Counter(cast.values())
+        for reviewer, standing in cast.items():
+            agrees = 2 * counts[standing] > len(cast) if len(cast) > 1 else None
+            reviewers[reviewer].append(agrees)
+            sites[site_of[name]].append(agrees)
+    sizes = Counter(site_of.values())
+    by_reviewer = [_agreement("reviewer", n, len(site_of), reviewers[n]) for n in sorted(reviewers)]
+    by_site = [_agreement("site", name, sizes[name], sites[name]) for name in sorted(sites)]
+    alerts = [
+        Alert("agreement", row[key], f"{verb} {row['agreement']:.0%} of the golden judgements")
+        for key, verb, rows in [
+            ("reviewer", "is with the majority in", by_reviewer),
+            ("site", "has reviewers agreeing in", by_site),
+        ]
+        for row in rows
+        if row["compared"] >= MIN_EPISODES and row["agreement"] < MIN_AGREEMENT
+    ]
+    if missing := sorted(golden - site_of.keys()):
+        what = f"names {len(missing)} that the store lacks, such as {missing[0]}"
+        alerts.append(Alert("agreement", "the golden set", what))
+    return by_reviewer, by_site, alerts
+
+
+def _agreement(key: str, name: str, golden: int, agreed: list[bool | None]) -> Row:
+    compared = [each for each in agreed if each is not None]
+    counts = {"golden": golden, "judged": len(agreed), "compared": len(compared)}
+    return {key: name, **counts, "agreement": share(sum(compared), len(compared))}

@@ -1,0 +1,67 @@
+"""The report on a store: one object, from which the terminal, CSV and the dashboard all draw."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypedDict
+
+from rigsync.fleet.reports import output, people, seats
+from rigsync.fleet.reports.frame import DIMENSIONS, Frame
+from rigsync.fleet.reports.table import TABLES, Alert, Row, tidy
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.where import where_sql
+
+
+class Report(TypedDict):
+    store: str
+    program: dict[str, Any] | None
+    where: list[str]
+    total: Row
+    tables: dict[str, list[Row]]
+
+
+def report(
+    catalog: Catalog, where: Sequence[str] = (), today: datetime.date | None = None
+) -> Report:
+    """On the episodes of a refreshed catalog that fit every filter."""
+    today = today or datetime.datetime.now(datetime.timezone.utc).date()
+    program, filtered = catalog.program, where_sql(where)
+    with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
+        camera_days = pool.submit(seats.camera_days, catalog, *filtered)
+        frame = Frame.read(catalog, *filtered)
+    quotas = [output.quota_row(frame, each, today) for each in program.quotas] if program else []
+    tables = {name: list(output.output_by(frame, name, quotas)) for name in DIMENSIONS}
+    tables |= {
+        "reasons": list(output.reasons(frame)),
+        "quotas": quotas,
+        "lengths": list(people.lengths(frame)),
+        "camera_days": camera_days.result(),
+        "flags": seats.flags(frame),
+    }
+    tables["cameras"] = list(seats.cameras(tables["camera_days"]))
+    tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(catalog)
+    alerts = [
+        *(Alert("unreadable", name, why) for name, why in catalog.problems().items()),
+        *seats.camera_alerts(tables["cameras"]),
+        *output.site_alerts(tables["site"], tables["rig"]),
+        *(output.silent_sites(frame, program) if program else ()),
+        *output.quota_alerts(quotas),
+        *people.length_alerts(tables["lengths"]),
+        *disagreements,
+        *seats.flag_alerts(tables["flags"]),
+    ]
+    tables["alerts"] = [alert._asdict() for alert in alerts]
+    total = output.output(frame, frame.chosen)
+    about = None
+    if program:
+        held_out = sorted(program.held_out_sites)
+        about = {"id": program.id, "version": program.version, "held_out": held_out}
+    return Report(
+        store=catalog.store.name,
+        program=about,
+        where=list(where),
+        total=tidy(total, total),
+        tables={name: [tidy(row, TABLES[name]) for row in tables[name]] for name in TABLES},
+    )

@@ -1,0 +1,78 @@
+"""How cameras drift from day to day, and where seats depart from the program."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rigsync.fleet.reports.frame import DIMENSIONS, Frame
+from rigsync.fleet.reports.table import Alert, Row
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.spec.program_rules import Flag, shared_flags
+from rigsync.spec.vocabulary import UNKNOWN
+
+
+def camera_days(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> list[Row]:
+    """Each day's worst measurement: an average would hide a drift that began in the evening."""
+    # Beside a single max(), SQLite gives the other columns of the row that has it.
+    query = f"""
+        SELECT {DIMENSIONS["rig"]} AS rig, camera, measure, day, count(*) AS measurements,
+            measurements.value, uncertainty, expected, is_off,
+            max(is_off * 1e9 + abs(measurements.value - expected))
+        FROM measurements JOIN episodes USING (episode_id)
+        WHERE day != '{UNKNOWN}' AND {condition}
+        GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"""
+    return [dict(row) | {"is_off": bool(row["is_off"])} for row in catalog.query(query, parameters)]
+
+
+def cameras(days: list[Row]) -> Iterator[Row]:
+    """Each series as it stands. `off_since` is the first day of a drift that still lasts."""
+    for _, series in itertools.groupby(days, lambda d: (d["rig"], d["camera"], d["measure"])):
+        rows = list(series)
+        drift = list(itertools.takewhile(lambda row: row["is_off"], reversed(rows)))
+        yield rows[-1] | {
+            "days_off": sum(row["is_off"] for row in rows),
+            "off_since": drift[-1]["day"] if drift else None,
+        }
+
+
+def camera_alerts(series: list[Row]) -> Iterator[Alert]:
+    wording = {
+        "latency_ms": "has a latency of {value:.0f} ms where {expected:.0f} is assumed",
+        "shift_px": "is {value:.1f} px from its reference picture",
+    }
+    for row in series:
+        if row["off_since"]:
+            message = f"{wording[row['measure']].format(**row)}, off since {row['off_since']}"
+            yield Alert("camera", f"{row['rig']} {row['camera']}", message)
+
+
+def flags(frame: Frame) -> list[Row]:
+    """Those of single episodes, and those that it takes two seats to raise."""
+    own, claimed, rigs = (frame.labels[name] for name in ("flags", "claims", "rig"))
+    seats: dict[str, set[str]] = defaultdict(set)
+    for claims, among in claimed.groups(np.arange(len(rigs.codes))):
+        for claim in json.loads(claims):
+            seats[claim].update(rigs.names[code] for code in set(rigs.codes[among].tolist()))
+    counts: Counter[Flag] = Counter()
+    for claims, of_claims in claimed.groups(frame.chosen):
+        shared = shared_flags({claim: seats[claim] for claim in json.loads(claims)})
+        for text, among in own.groups(of_claims):
+            counts.update(dict.fromkeys([*map(Flag._make, json.loads(text)), *shared], len(among)))
+    ranked = sorted((-count, flag) for flag, count in counts.items())
+    return [{"flag": flag.code, "episodes": -n, "message": flag.message} for n, flag in ranked]
+
+
+def flag_alerts(rows: list[Row]) -> Iterator[Alert]:
+    """The commonest of each kind. A deviation or a withdrawal is known already."""
+    for code in dict.fromkeys(row["flag"] for row in rows):
+        first, *rest = (row for row in rows if row["flag"] == code)
+        if code not in ("deviation", "withdrawn"):
+            count = f"{first['episodes']} episode{'s' * (first['episodes'] != 1)}"
+            more = f"; {len(rest)} more of this kind" * bool(rest)
+            yield Alert("program", code.replace("_", " "), f"{first['message']} ({count}{more})")

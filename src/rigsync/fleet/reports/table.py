@@ -1,0 +1,64 @@
+"""The report's tables and their columns, and any of them as CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from rigsync.fleet.reports.frame import DIMENSIONS
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+
+Row = dict[str, Any]
+
+_OUTPUT = (
+    "episodes usable_episodes raw_hours usable_hours pending_hours yield share quota_progress "
+    "size_gb ingest_median_min ingest_p95_min review_backlog unchecked leading_reasons"
+)
+_COLUMNS = {
+    "alerts": "kind subject message",
+    **{dimension: f"{dimension} {_OUTPUT}" for dimension in DIMENSIONS},
+    "reasons": "reason episodes hours share",
+    "quotas": "site task unit target done progress due expected state",
+    "lengths": "operator episodes mean_s sd_s p5_s p95_s variation team_ratio p95_of_limit flags",
+    "cameras": "rig camera measure day value uncertainty expected days_off off_since",
+    "camera_days": "rig camera measure day measurements value uncertainty expected is_off",
+    "reviewers": "reviewer golden judged compared agreement",
+    "golden_sites": "site golden judged compared agreement",
+    "flags": "flag episodes message",
+}
+TABLES = {name: tuple(columns.split()) for name, columns in _COLUMNS.items()}
+# Some locales split at semicolons or tabs and miss our quotes, so a cell may start there too.
+_FORMULA = re.compile(r"(?:^|[;\t\r\n])(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
+
+
+class Alert(NamedTuple):
+    kind: str
+    subject: str
+    message: str
+
+
+def known_table(name: str) -> str:
+    if name not in TABLES:
+        raise UsageError(f"The report has no table '{name}'", suggest(name, list(TABLES)))
+    return name
+
+
+def tidy(row: Row, columns: Iterable[str]) -> Row:
+    return {c: round(row[c], 6) if isinstance(row[c], float) else row[c] for c in columns}
+
+
+def as_csv(table: str, rows: list[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(TABLES[table])
+    writer.writerows([_inert(row[column]) for column in TABLES[table]] for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """An apostrophe goes before whatever a spreadsheet could take for the start of a formula."""
+    return _FORMULA.sub(r"\g<0>'", value) if isinstance(value, str) else value

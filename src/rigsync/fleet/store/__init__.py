@@ -1,0 +1,1 @@
+"""Episodes from many rigs in one folder or bucket, and their catalog."""

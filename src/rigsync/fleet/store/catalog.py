@@ -1,0 +1,216 @@
+"""A store's episodes in a SQLite file on this host. It is a cache: deleting it loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from rigsync import __version__
+from rigsync.bags.sidecar import digest
+from rigsync.fleet.store.programs import program_versions, stored_program
+from rigsync.fleet.store.store import Store, Stored
+from rigsync.fleet.store.tables import TABLES, Row
+from rigsync.fleet.store.where import where_sql
+from rigsync.quality.standing import RULES_VERSION
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.program import Program
+from rigsync.spec.record import EpisodeRecord
+
+_BATCH = 1000
+_READERS = 16
+# No entry can be taken back, so one rig's bad one must not stop everybody's catalog.
+_SENSELESS = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+# A notice is done once the object that it announces has been read.
+_BOOKKEEPING = """
+CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value);
+CREATE TABLE IF NOT EXISTS notices (
+    episode_id TEXT, name TEXT, page INTEGER, done INTEGER, PRIMARY KEY (episode_id, name));
+CREATE TABLE IF NOT EXISTS problems (episode_id TEXT PRIMARY KEY, problem TEXT);
+CREATE INDEX IF NOT EXISTS by_revision ON episodes (revision);
+CREATE INDEX IF NOT EXISTS seat_and_day ON episodes (episode_id, site_id, rig_id, day);
+"""
+
+
+def cache_folder(store: Store) -> Path:
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return root / "rigsync" / digest(store.name, store.id)
+
+
+class Catalog:
+    """Call `refresh` first. Any thread may call, and processes share the file.
+
+    `program` is the store's newest, as of the last refresh.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.program: Program | None = None
+        # Another version of rigsync may fill the columns otherwise, so it gets a file of its own.
+        name = f"catalog-{digest(TABLES, __version__, RULES_VERSION)}.sqlite"
+        self.path = cache_folder(store) / name
+
+    def refresh(self, progress: Callable[[int, int], None] | None = None) -> Catalog:
+        """Read what the log has gained. A long refresh tells `progress` its episodes done and due.
+
+        One that is interrupted goes on where it was.
+        """
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with self.connect() as db:
+                _create_tables(db)
+                self._read_program(db)
+                self._read_log(db)
+                self._read_episodes(db, progress)
+        return self
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[sqlite3.Connection]:
+        """For several statements, or temporary tables."""
+        try:
+            with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as db:
+                db.row_factory = sqlite3.Row
+                db.execute("PRAGMA synchronous = NORMAL")
+                db.execute("PRAGMA mmap_size = 2000000000")
+                yield db
+        except sqlite3.DatabaseError as error:
+            remedy = f"Check the free space, or delete {self.path.parent}: it is only a cache."
+            raise DataError(f"The catalog fails ({error})", remedy) from error
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[sqlite3.Row]:
+        with self.connect() as db:
+            return db.execute(sql, parameters).fetchall()
+
+    def select(self, where: Sequence[str] = (), columns: str = "*") -> list[sqlite3.Row]:
+        """The rows of `episodes` that fit every filter, oldest first."""
+        condition, parameters = where_sql(where)
+        order = "ORDER BY start_ns, episode_id"
+        return self.query(f"SELECT {columns} FROM episodes WHERE {condition} {order}", parameters)
+
+    def ids(self, where: Sequence[str] = ()) -> list[str]:
+        return [row[0] for row in self.select(where, "episode_id")]
+
+    def record(self, episode_id: str) -> EpisodeRecord:
+        """With every correction."""
+        for (text,) in self.query("SELECT record FROM records WHERE episode_id = ?", [episode_id]):
+            return EpisodeRecord.parse(text, episode_id)
+        raise UnknownEpisodeError(f"{self.store.name} has no episode '{episode_id}'")
+
+    def problems(self) -> dict[str, str]:
+        """The episodes that are in no other table, because an object of theirs cannot be read."""
+        return {row[0]: row[1] for row in self.query("SELECT * FROM problems ORDER BY episode_id")}
+
+    def _read_program(self, db: sqlite3.Connection) -> None:
+        version = max(program_versions(self.store), default=0)
+        if version != (self.program.version if self.program else 0):
+            self.program = stored_program(self.store, version) if version else None
+        if version != _state(db, "program"):
+            from rigsync.fleet.store.rows import program_columns  # See `_replace`.
+
+            changes = (
+                program_columns(EpisodeRecord.parse(text, name), self.program) | {"id": name}
+                for name, text in db.execute("SELECT episode_id, record FROM records")
+            )
+            update = "UPDATE episodes SET flags = :flags, bars = :bars WHERE episode_id = :id"
+            db.executemany(update, changes)
+            _commit(db, "program", version)
+
+    def _read_log(self, db: sqlite3.Connection) -> None:
+        first = _state(db, "page")
+        for page in self.store.pages():
+            if int(page) >= first:
+                notices = [(*notice, int(page)) for notice in self.store.notices(page)]
+                db.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?, ?, 0)", notices)
+                _commit(db, "page", int(page))
+
+    def _read_episodes(
+        self, db: sqlite3.Connection, progress: Callable[[int, int], None] | None
+    ) -> None:
+        waiting = "SELECT DISTINCT episode_id FROM notices WHERE NOT done"
+        due = [row[0] for row in db.execute(waiting)]
+        with ThreadPoolExecutor(_READERS) as pool:
+            read = map if self.store.is_folder else pool.map
+            for first in range(0, len(due), _BATCH):
+                if progress and len(due) > _BATCH:
+                    progress(first, len(due))
+                batch, revision = due[first : first + _BATCH], _state(db, "revision") + 1
+                for episode_id, stored in zip(batch, read(self._stored, batch), strict=True):
+                    self._replace(db, episode_id, stored, revision)
+                _commit(db, "revision", revision)
+        db.execute("DELETE FROM notices WHERE done AND page < ?", [_state(db, "page")])
+        db.commit()
+
+    def _stored(self, episode_id: str) -> Stored | DataError | None:
+        try:
+            return self.store.episode(episode_id)
+        except UnknownEpisodeError:
+            return None  # Announced, and yet to come.
+        except DataError as error:
+            return error
+
+    def _replace(
+        self,
+        db: sqlite3.Connection,
+        episode_id: str,
+        stored: Stored | DataError | None,
+        revision: int,
+    ) -> None:
+        _forget(db, episode_id)
+        if stored is None:
+            return
+        from rigsync.fleet.store.rows import (
+            rows_of,  # It loads PyAV, which a query need not wait for.
+        )
+
+        own = {"episode_id": episode_id, "revision": revision}
+        try:
+            if isinstance(stored, DataError):
+                raise stored
+            for table, rows in rows_of(stored, self.program).items():
+                _insert(db, table, [row | own for row in rows])
+        except (DataError, UsageError, *_SENSELESS) as error:
+            problem = str(error)
+            if isinstance(error, _SENSELESS):
+                cause = f"The sidecar of {episode_id} makes no sense ({type(error).__name__})"
+                problem = f"{cause}. If a newer rigsync wrote it, upgrade."
+            _forget(db, episode_id)
+            db.execute("INSERT INTO problems VALUES (?, ?)", [episode_id, problem])
+            return
+        done = "UPDATE notices SET done = 1 WHERE episode_id = ? AND name = ?"
+        db.executemany(done, [(episode_id, name) for name in stored.names])
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA journal_mode = WAL")  # Queries go on during a refresh.
+    for table, columns in TABLES.items():
+        typed = ", ".join(f"{name} {kind}" for name, kind in columns.items())
+        db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({typed})")
+        db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_id ON {table} (episode_id)")
+    db.executescript(_BOOKKEEPING)
+
+
+def _forget(db: sqlite3.Connection, episode_id: str) -> None:
+    for table in (*TABLES, "problems"):
+        db.execute(f"DELETE FROM {table} WHERE episode_id = ?", [episode_id])
+
+
+def _insert(db: sqlite3.Connection, table: str, rows: list[Row]) -> None:
+    columns = TABLES[table]
+    values = [[row.get(name) for name in columns] for row in rows]
+    db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", values)
+
+
+def _state(db: sqlite3.Connection, key: str) -> int:
+    row = db.execute("SELECT value FROM state WHERE key = ?", [key]).fetchone()
+    return int(row[0]) if row else 0
+
+
+def _commit(db: sqlite3.Connection, key: str, value: int) -> None:
+    db.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", [key, value])
+    db.commit()

@@ -1,0 +1,203 @@
+"""Send a rig's finished episodes to a store, and later what their sidecars gain."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.discovery import find_bags
+from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
+from rigsync.fleet.store.objects import StoreError
+from rigsync.fleet.store.programs import newest_program, register_claims
+from rigsync.fleet.store.store import STORE_NAME, Store, Stored, StoredFile
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.logins import without_logins
+from rigsync.spec.program import Program
+from rigsync.spec.program_rules import Flag, claims, flags, seat_of
+from rigsync.spec.record import EpisodeRecord
+
+_COPIES_A_RUN = 3
+_BURST_S = 0.1
+_RETRY_S = 600.0
+
+State = Literal["sent", "updated", "repaired", "present", "unfinished", "failed"]
+
+
+@dataclass(frozen=True)
+class Result:
+    bag: Path
+    state: State
+    episode_id: str | None = None
+    sent_bytes: int = 0
+    flags: tuple[Flag, ...] = ()
+    problem: str = ""
+    pruned: bool = False
+
+
+class Throttle:
+    """Sleeps so that the bytes it is told of average no more than the rate."""
+
+    def __init__(self, bytes_per_s: float) -> None:
+        self._bytes_per_s, self._free_s = bytes_per_s, time.monotonic()
+
+    def __call__(self, size: int) -> None:
+        self._free_s = max(self._free_s, time.monotonic() - _BURST_S) + size / self._bytes_per_s
+        time.sleep(max(self._free_s - time.monotonic(), 0))
+
+
+class Ingest:
+    """`verify` reads back episodes that were sent earlier too, and so does pruning.
+
+    With `prune_after_s`, a verified bag is deleted once it ended that long ago.
+    """
+
+    def __init__(
+        self,
+        source: Path,
+        store: Store,
+        bytes_per_s: float | None = None,
+        verify: bool = False,
+        prune_after_s: float | None = None,
+    ) -> None:
+        if not source.is_dir():
+            raise UsageError(f"{source} is no folder", "Give a rig's data folder, or a bag folder.")
+        here, there = source.resolve(), Path(store.name)
+        if store.is_folder and (there.is_relative_to(here) or here.is_relative_to(there)):
+            raise UsageError(f"One of {source} and {store} holds the other", "Keep them apart.")
+        self._source, self._store = source, store
+        self._pace = Throttle(bytes_per_s) if bytes_per_s else None
+        self._verify, self._prune_after_s = verify, prune_after_s
+        # How each bag's sidecar looked when it was dealt with, and when to look again regardless.
+        self._seen: dict[Path, tuple[object, float]] = {}
+        self._shared: dict[tuple[str, ...], list[Flag]] = {}
+
+    def run(self) -> Iterator[Result]:
+        """One pass. The next leaves out the bags that have not changed. A StoreError ends it."""
+        bags: list[Path] = []
+        with contextlib.suppress(UsageError):  # The first episode may be yet to come.
+            bags = find_bags([self._source])
+        states = {path: _sidecar_state(path) for path in bags}
+        self._seen = {
+            path: (state, until_s)
+            for path, (state, until_s) in self._seen.items()
+            if path in states and states[path] == state and time.time() < until_s
+        }
+        self._shared.clear()
+        due = [path for path in bags if path not in self._seen]
+        program = newest_program(self._store) if due else None
+        for path in due:
+            if not self._store.exists(STORE_NAME):  # Never fill the folder under a lost mount.
+                raise StoreError(f"The store {self._store} is gone", "Mount it again.")
+            try:
+                result, until_s = self._ingest(path, program)
+            except (DataError, UsageError, OSError) as error:
+                if not path.exists():  # Another process has pruned it.
+                    continue
+                result, until_s = Result(path, "failed", problem=str(error)), time.time() + _RETRY_S
+            self._seen[path] = states[path], until_s
+            yield result
+
+    def _ingest(self, path: Path, program: Program | None) -> tuple[Result, float]:
+        bag = Bag(path)
+        if (record := bag.record) is None:
+            remedy = "A store takes only rigsync's own; use `rigsync convert` on it where it is."
+            raise DataError("rigsync did not record this bag", remedy)
+        if not record.checksums:
+            return Result(path, "unfinished", record.episode_id), float("inf")
+        if not path.is_dir():
+            raise DataError("It has been taken out of its bag folder", "Move it back.")
+        prune_s = float("inf") if self._prune_after_s is None else self._prune_after_s
+        if self._prune_after_s:
+            prune_s += (record.stop_ns or (path / SIDECAR_NAME).stat().st_mtime_ns) / 1e9
+        is_pruned = prune_s <= time.time()
+        result = self._send(bag, record, self._verify or is_pruned)
+        if (seat := (seat_of(record), *claims(record))) not in self._shared:
+            self._shared[seat] = register_claims(self._store, record)
+        found = [*(flags(program, record) if program else ()), *self._shared[seat]]
+        result = replace(result, flags=tuple(dict.fromkeys(found)))
+        if not is_pruned:
+            return result, prune_s
+        problem = self._prune(path.resolve(), record)
+        return replace(result, pruned=not problem, problem=problem), float("inf")
+
+    def _send(self, bag: Bag, record: EpisodeRecord, verify: bool) -> Result:
+        episode_id, entries = record.episode_id, read_entries(bag.path / SIDECAR_NAME)
+        stored, sent_bytes = self._stored(record), 0
+        if stored is None or verify:
+            sent_bytes = sum(self._send_file(bag.path, record, name) for name in record.checksums)
+        if stored is None:
+            files = {
+                name: StoredFile(sha256=sha256, bytes=(bag.path / name).stat().st_size)
+                for name, sha256 in record.checksums.items()
+            }
+            marker = {
+                "record": (bag.recorded or record).model_dump(mode="json"),
+                "rig": without_logins(bag.rig_text or ""),
+                "files": files,
+            }
+            if self._store.publish(episode_id, entries=entries, **marker):
+                return Result(bag.path, "sent", episode_id, sent_bytes)
+            stored, sent_bytes = self._stored(record), 0
+            assert stored
+        added = self._store.upload_entries(stored, entries)
+        state: State = "repaired" if sent_bytes else "updated" if added else "present"
+        return Result(bag.path, state, episode_id, sent_bytes)
+
+    def _stored(self, record: EpisodeRecord) -> Stored | None:
+        try:
+            stored = self._store.episode(record.episode_id)
+        except UnknownEpisodeError:
+            return None
+        if {name: file.sha256 for name, file in stored.marker.files.items()} != record.checksums:
+            cause = f"{self._store} has another recording with the id {record.episode_id}"
+            raise DataError(cause, "Send this one to another store.")
+        return stored
+
+    def _send_file(self, folder: Path, record: EpisodeRecord, name: str) -> int:
+        """Returns the bytes sent. A copy that reads back wrong stays, and the next goes beside."""
+        file, sha256, store = folder / name, record.checksums[name], self._store
+        if store.has_sound_copy(record.episode_id, name, sha256, pace=self._pace):
+            return 0
+        if Path(name).name != name or not file.is_file() or sha256_of(file) != sha256:
+            cause = f"{name} is missing, or has changed since it was recorded"
+            raise DataError(cause, "Restore it from a copy.")
+        sent = 0
+        for number in itertools.count(1):
+            key = f"episodes/{record.episode_id}/bag-{number}/{name}"
+            sent += store.put(key, file, self._pace, resume=True)
+            if store.sha256(key, pace=self._pace) == sha256:
+                break
+            if sent == _COPIES_A_RUN:
+                cause = f"{name} reads back wrong from {store}, {sent} times over"
+                raise DataError(cause, "Check the store's disks and the network.")
+        return sent * file.stat().st_size
+
+    def _prune(self, folder: Path, record: EpisodeRecord) -> str:
+        """Returns why not, if the bag stays."""
+        sent = {*record.checksums, SIDECAR_NAME}
+        if others := sorted(file.name for file in folder.iterdir() if file.name not in sent):
+            return f"Not pruned, because the store does not take its {others[0]}."
+        with (folder / SIDECAR_NAME).open("rb") as sidecar:
+            fcntl.flock(sidecar, fcntl.LOCK_EX)  # A verdict that came meanwhile must not be lost.
+            stored = self._store.episode(record.episode_id)
+            self._store.upload_entries(stored, read_entries(folder / SIDECAR_NAME))
+            # Hidden first, so that no crash leaves half a bag.
+            folder.rename(folder.with_name(f".{record.episode_id}.pruned"))
+        for hidden in folder.parent.glob(".*.pruned"):
+            shutil.rmtree(hidden, ignore_errors=True)
+        return ""
+
+
+def _sidecar_state(path: Path) -> object:
+    try:
+        return (status := (path / SIDECAR_NAME).stat()).st_size, status.st_mtime_ns
+    except OSError:
+        return None

@@ -1,0 +1,125 @@
+"""A store's episodes, for review. Bags are fetched when they are opened."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from rigsync.episodes.takes import Reading, Take, planned_takes
+from rigsync.fleet.store.catalog import Catalog, cache_folder
+from rigsync.fleet.store.objects import StoreError
+from rigsync.quality.trail import Standing
+from rigsync.review.library import Entry, Summary
+from rigsync.spec.record import EpisodeRecord
+
+CACHE_BYTES = 20 * 10**9
+_REFRESH_S = 2.0
+_AWAY_S = 30.0
+_IN_USE_S = 600.0
+
+
+class StoreLibrary:
+    """A `review.library.Library`. Any number of them may serve one store at once."""
+
+    def __init__(self, catalog: Catalog, reading: Reading, cache_bytes: int = CACHE_BYTES) -> None:
+        self.catalog, self._store = catalog, catalog.store
+        self._reading, self._cache_bytes = reading, cache_bytes
+        self._bags = cache_folder(self._store) / "bags"
+        self._summaries: dict[str, Summary] = {}
+        self._revision, self._next_refresh_s = 0, 0.0
+        self._refreshing = threading.Lock()
+
+    def summaries(self) -> list[Summary]:
+        if time.monotonic() >= self._next_refresh_s:
+            is_first = not self._next_refresh_s
+            # While one thread asks the store, the others get what is known.
+            if self._refreshing.acquire(blocking=is_first):
+                try:
+                    self._refresh()
+                finally:
+                    self._refreshing.release()
+        return list(self._summaries.values())
+
+    def open(self, episode_id: str) -> Take:
+        self._store.episode(episode_id)  # An id that is unknown must make no folder.
+        folder = self._bags / episode_id
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            is_new = not any(folder.glob("[!.]*"))
+            self._store.fetch(episode_id, folder)
+            take = planned_takes(self._reading.open(folder), self._reading)[0]
+        if is_new:
+            self._evict()
+        return take
+
+    def record(self, episode_id: str) -> EpisodeRecord:
+        return self._store.episode(episode_id).record
+
+    def entries(self, episode_id: str) -> list[Entry]:
+        return self._store.episode(episode_id).entries
+
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        self._store.append(episode_id, kind, **content)
+        with self._refreshing:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        try:
+            self.catalog.refresh()
+        except StoreError:
+            if not self._next_refresh_s:
+                raise
+            self._next_refresh_s = time.monotonic() + _AWAY_S  # The list stays as it was.
+            return
+        changed = self.catalog.query("SELECT * FROM episodes WHERE revision > ?", [self._revision])
+        self._revision = max((row["revision"] for row in changed), default=self._revision)
+        fresh = {name: Summary(name, problem=why) for name, why in self.catalog.problems().items()}
+        fresh |= {row["episode_id"]: _summary(row) for row in changed}
+        if fresh:
+            self._summaries = self._summaries | fresh
+        self._next_refresh_s = time.monotonic() + _REFRESH_S
+
+    def _evict(self) -> None:
+        """Those opened longest ago go first."""
+        bags = []
+        for folder in self._bags.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                bags.append((folder.stat().st_mtime, _size(folder), folder))
+        total = sum(size for _, size, _ in bags)
+        for opened_s, size, folder in sorted(bags):
+            if total > self._cache_bytes and time.time() - opened_s > _IN_USE_S:
+                shutil.rmtree(folder, ignore_errors=True)
+                total -= size
+
+
+def _size(folder: Path) -> int:
+    return sum(entry.stat().st_size for entry in os.scandir(folder))
+
+
+def _summary(row: sqlite3.Row) -> Summary:
+    return Summary(
+        row["episode_id"],
+        standing=row["standing"] and Standing(row["standing"]),
+        why=row["verdict_why"],
+        reviewers=tuple(json.loads(row["reviewers"])),
+        is_due=bool(row["is_due"]),
+        instruction=row["instruction"],
+        operator_id=row["operator_id"],
+        rig_id=row["rig_id"],
+        site_id=row["site_id"],
+        date=row["day"],
+        start_ns=row["start_ns"],
+        duration_s=row["duration_s"],
+        outcome=row["outcome"],
+        tags=tuple(json.loads(row["tags"])),
+        discarded=bool(row["discarded"]),
+    )

@@ -1,0 +1,224 @@
+"""Objects under a folder or an fsspec URL. Each appears whole, and is never overwritten."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rigsync.fleet.store.secrets import public_url, without_secrets
+from rigsync.fleet.store.uploads import (
+    BLOCK_BYTES,
+    Pace,
+    block_bytes,
+    pieces,
+    put_file,
+    put_in_parts,
+)
+from rigsync.spec.errors import DataError, RigsyncError, UsageError
+
+T = TypeVar("T")
+
+_FIRST_WAIT_S, _MAX_WAIT_S = 0.25, 30.0
+_LASTING = {
+    errno.EINVAL,
+    errno.ENAMETOOLONG,
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.ENOTDIR,
+}
+
+
+class StoreError(RigsyncError):
+    """The store does not answer, or refuses. It says nothing about any episode."""
+
+
+class MissingObjectError(DataError):
+    pass
+
+
+class Objects:
+    """Keys are relative paths with '/'. A failed call is repeated for `patience_s` seconds.
+
+    It can be pickled. Credentials come from each process's environment, as fsspec finds them.
+    """
+
+    def __init__(self, url: str | Path, patience_s: float = 10.0) -> None:
+        url = str(url).removeprefix("file://")
+        self.is_folder = "://" not in url
+        self._url = str(Path(url).expanduser().resolve()) if self.is_folder else url.rstrip("/")
+        self.name = public_url(self._url)
+        self.patience_s = patience_s
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_place"}
+
+    def put(
+        self, key: str, content: bytes | Path, pace: Pace | None = None, resume: bool = False
+    ) -> bool:
+        """Write bytes or a file. False if the key is taken: then nothing has changed.
+
+        `resume` is for a key that only ever gets this content, and that the caller verifies.
+        """
+        try:
+            self._trying(f"write {key}", partial(self._put, key, content, pace, resume))
+        except FileExistsError:
+            return False
+        return True
+
+    def read(self, key: str) -> bytes:
+        return bytes(self._reading(key, partial(self._fs.cat_file, self._path(key))))
+
+    def exists(self, key: str) -> bool:
+        return self.size(key) is not None
+
+    def size(self, key: str) -> int | None:
+        try:
+            return int(self._reading(key, partial(self._fs.info, self._path(key)))["size"])
+        except MissingObjectError:
+            return None
+
+    def names(self, folder: str) -> list[str]:
+        """Of the objects and folders directly in `folder`, sorted."""
+        try:
+            paths = self._reading(folder, partial(self._fs.ls, self._path(folder), detail=False))
+        except MissingObjectError:
+            return []
+        names = {path.removeprefix(self._path(folder)).rpartition("/")[2] for path in paths}
+        return sorted(name for name in names if name and name[0] != ".")
+
+    def sha256(self, key: str, copy_to: Path | None = None, pace: Pace | None = None) -> str:
+        """Of the bytes that the store gives back now."""
+        digest, path = hashlib.sha256(), self._path(key)
+        size = self._reading(key, partial(self._fs.info, path))["size"]
+        with copy_to.open("wb") if copy_to else contextlib.nullcontext() as file:
+            for start in range(0, size, BLOCK_BYTES):
+                end = min(start + BLOCK_BYTES, size)
+                if pace:
+                    pace(end - start)
+                block = self._reading(key, partial(self._fs.cat_file, path, start=start, end=end))
+                digest.update(block)
+                if file:
+                    file.write(block)
+        return digest.hexdigest()
+
+    @cached_property
+    def _place(self) -> tuple[Any, str]:
+        import fsspec
+
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if self._url.startswith(("s3://", "s3a://")):
+            # Retries within retries would hide a dead server for minutes.
+            given = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            options["config_kwargs"] = {"retries": {"max_attempts": 0}} | given
+        try:
+            filesystem, root = fsspec.url_to_fs(self._url, **options)
+        except (ImportError, ValueError) as error:
+            remedy = "Check the URL. s3:// needs the extra 's3', and others their fsspec package."
+            raise UsageError(self._cause("be opened", error), remedy) from None
+        except Exception as error:
+            raise self._failure("be reached", error) from None
+        if "s3" in filesystem.protocol:
+            filesystem.retries = 1
+        return filesystem, root.rstrip("/")
+
+    @property
+    def _fs(self) -> Any:
+        return self._place[0]
+
+    def _path(self, key: str) -> str:
+        if key and {"", ".", ".."} & set(key.split("/")):
+            raise UsageError(f"'{key}' cannot name anything in a store", "Use a plain name.")
+        return f"{self._place[1]}/{key}".rstrip("/")
+
+    def _put(self, key: str, content: bytes | Path, pace: Pace | None, resume: bool) -> None:
+        path = self._path(key)
+        if self.exists(key):  # Not every server honours a conditional write.
+            raise FileExistsError(key)
+        size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        try:
+            if self.is_folder:
+                put_file(Path(path), content, pace, resume)
+            elif "s3" in self._fs.protocol and isinstance(content, Path) and size > BLOCK_BYTES:
+                put_in_parts(self._fs, path, content, pace)
+            elif self._fs.async_impl:
+                self._put_object(path, pieces(content, pace), size)
+            else:
+                self._put_by_renaming(path, pieces(content, pace))
+        except OSError:
+            if self.exists(key):  # Servers differ in how they refuse the loser of a race.
+                raise FileExistsError(key) from None
+            raise
+
+    def _put_object(self, path: str, content: Iterable[bytes], size: int) -> None:
+        mode = "xb" if {"s3", "gcs"} & set(self._fs.protocol) else "wb"
+        file = self._fs.open(path, mode, block_size=block_bytes(size))
+        try:
+            for piece in content:
+                file.write(piece)
+            file.close()
+        except BaseException:
+            file.closed = True  # Closing would publish what has been written so far.
+            with contextlib.suppress(Exception):
+                file.discard()
+            raise
+
+    def _put_by_renaming(self, path: str, content: Iterable[bytes]) -> None:
+        """SFTP, SMB and the like show a file while it grows."""
+        folder = path.rpartition("/")[0]
+        self._fs.makedirs(folder, exist_ok=True)
+        with self._fs.open(hidden := f"{folder}/.{uuid.uuid4().hex}.partial", "wb") as file:
+            for piece in content:
+                file.write(piece)
+        if self._fs.exists(path):
+            self._fs.rm_file(hidden)
+            raise FileExistsError(path)
+        self._fs.mv(hidden, path)
+
+    def _reading(self, key: str, call: Callable[[], T]) -> T:
+        return self._trying(f"read {key}".strip(), call, is_reading=True)
+
+    def _trying(self, what: str, call: Callable[[], T], is_reading: bool = False) -> T:
+        deadline_s, wait_s = None, _FIRST_WAIT_S
+        while True:
+            try:
+                return call()
+            except (RigsyncError, FileExistsError):
+                raise
+            except Exception as error:  # Each back end has errors of its own.
+                if is_reading and isinstance(error, FileNotFoundError):
+                    remedy = "Restore it, or ingest the episode again."
+                    raise MissingObjectError(f"{self} cannot {what}: not found", remedy) from None
+                deadline_s = deadline_s or time.monotonic() + self.patience_s
+                if _is_lasting(error) or time.monotonic() >= deadline_s:
+                    raise self._failure(what, error) from None
+            # At random, so that the rigs of a site do not all come back at once.
+            time.sleep(wait_s * random.uniform(0.5, 1))
+            wait_s = min(2 * wait_s, _MAX_WAIT_S)
+
+    def _failure(self, what: str, error: Exception) -> StoreError:
+        remedy = "Check its address, its credentials and its free space, and try again."
+        return StoreError(self._cause(what, error), remedy)
+
+    def _cause(self, what: str, error: object) -> str:
+        told = without_secrets(str(error) or repr(error), self._url)
+        return f"The store {self.name} cannot {what} ({told})"
+
+
+def _is_lasting(error: Exception) -> bool:
+    return (
+        isinstance(error, PermissionError | FileNotFoundError | NotImplementedError)
+        or getattr(error, "errno", None) in _LASTING
+        or type(error).__name__ in ("NoCredentialsError", "ParamValidationError")
+    )

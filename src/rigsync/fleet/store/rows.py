@@ -1,0 +1,135 @@
+"""What one stored episode puts into the catalog's tables."""
+
+from __future__ import annotations
+
+import copy
+import datetime
+import functools
+import json
+from pathlib import Path
+
+from rigsync.bags.bag import Bag
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import Take
+from rigsync.fleet.store.store import Stored
+from rigsync.fleet.store.tables import TABLES, Row
+from rigsync.quality.cameras import camera_measurements
+from rigsync.quality.trail import Verdict, in_force, verdicts_in
+from rigsync.review.library import Summary, golden_in
+from rigsync.spec.program import Program, with_tasks
+from rigsync.spec.program_rules import claims, flags, release_bars
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import Kind
+
+
+def rows_of(stored: Stored, program: Program | None) -> dict[str, list[Row]]:
+    """By table. A column that is left out is NULL, and the catalog adds `episode_id`."""
+    record, entries = stored.record, stored.entries
+    trail = verdicts_in(entries, record.episode_id, record.episode_id)
+    people = [("verdict", verdict) for verdict in trail if verdict.by == "person"]
+    people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
+    return {
+        "episodes": [_episode(stored, trail) | program_columns(record, program)],
+        "records": [{"record": record.model_dump_json(exclude_none=True)}],
+        "cameras": _cameras(record),
+        "measurements": [each._asdict() for each in camera_measurements(record, entries)],
+        "judgements": [
+            {"kind": kind, "reviewer": each.name}
+            | each.model_dump(mode="json", include={"standing", "why", "time"})
+            for kind, each in people
+        ],
+    }
+
+
+def program_columns(record: EpisodeRecord, program: Program | None) -> Row:
+    """What changes with a new version of the program."""
+    if program is None:
+        return {"flags": "[]", "bars": "[]"}
+    bars = sorted({bar.code for bar in release_bars(program, record)})
+    return {"flags": json.dumps(flags(program, record)), "bars": json.dumps(bars)}
+
+
+def _episode(stored: Stored, trail: list[Verdict]) -> Row:
+    record, take = stored.record, _take(stored)
+    summary, verdict = Summary.of(take, stored.entries), in_force(trail)
+    findings = next((each.findings for each in reversed(trail) if each.by == "rule"), ())
+    worst = max(findings, key=lambda finding: finding.severity == "reject", default=None)
+    rig = with_tasks(take.whole.rig_file, record)
+    ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
+    return record.model_dump(mode="json", include=set(TABLES["episodes"])) | {
+        "day": record.date,
+        "configuration": _configuration(record),
+        "standing": verdict and verdict.standing.value,
+        "verdict_by": verdict and verdict.by,
+        "verdict_why": summary.why,
+        "rejected_for": worst and worst.check,
+        "duration_s": summary.duration_s,
+        "kept_s": _kept_s(summary.duration_s, record.trim_s, rig.recording.pre_roll_s),
+        "time_limit_s": rig.thresholds(record.task_id, record.instruction).time_limit_s,
+        "size_bytes": sum(file.bytes for file in stored.marker.files.values()),
+        "ingested_ns": round(ingested.timestamp() * 1000) * 10**6,
+        "is_due": summary.is_due,
+        "tags": json.dumps(summary.tags),
+        "reviewers": json.dumps(summary.reviewers, ensure_ascii=False),
+        "claims": json.dumps(claims(record)),
+    }
+
+
+def _kept_s(
+    duration_s: float | None, trim_s: tuple[float | None, float | None], pre_roll_s: float
+) -> float | None:
+    """A trim counts from the bag's first message, which is about a pre-roll before the start."""
+    if duration_s is None:
+        return None
+    start_s, end_s = trim_s
+    last_s = duration_s if end_s is None else min(duration_s, end_s - pre_roll_s)
+    return max(last_s - max((start_s or 0) - pre_roll_s, 0), 0)
+
+
+def _configuration(record: EpisodeRecord) -> str:
+    cameras = "+".join(f"{name}:{mount}" for name, mount in sorted(record.camera_layout.items()))
+    spaces = "+".join(sorted({str(space) for space in record.action_space.values()}))
+    rate = f"{record.control_rate_hz} Hz" if record.control_rate_hz else ""
+    return " ".join(filter(None, (record.embodiment, rate, cameras, spaces)))
+
+
+def _cameras(record: EpisodeRecord) -> list[Row]:
+    rows = []
+    for name, stream in record.streams.items():
+        if stream.kind in (Kind.CAMERA, Kind.DEPTH):
+            scan = stream.camera_info and stream.camera_info.scan
+            row = {
+                "camera": name,
+                "mount": record.camera_layout.get(name),
+                "latency_ms": stream.latency_ms,
+                "calibration_id": stream.calibration and stream.calibration.id,
+                "scan_id": scan and scan.id,
+                "position_m": scan and json.dumps(scan.position_m),
+                "orientation_xyzw": scan and json.dumps(scan.orientation_xyzw),
+            }
+            rows.append(row)
+    return rows
+
+
+class _UnfetchedBag(Bag):
+    """All that a summary asks of a bag is in the store's marker."""
+
+    def __init__(self, rig_text: str, record: EpisodeRecord | None = None) -> None:
+        super().__init__(Path("the store"))
+        self._rig_text, self.record, self.sidecar = rig_text, record, None
+
+    @property
+    def rig_text(self) -> str:
+        return self._rig_text
+
+
+@functools.lru_cache(maxsize=256)
+def _recording(rig_text: str) -> Recording:
+    """Reading a rig file takes longer than all the rest, and many episodes share one."""
+    return Recording(_UnfetchedBag(rig_text))
+
+
+def _take(stored: Stored) -> Take:
+    recording = copy.copy(_recording(stored.marker.rig))
+    recording.bag = _UnfetchedBag(stored.marker.rig, stored.record)
+    return Take(recording, stored.record)

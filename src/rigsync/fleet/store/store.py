@@ -1,0 +1,259 @@
+"""Episodes in a folder or an object store. Layout, version 1:
+
+    rigsync-store.json                  the layout's version, and the store's id
+    episodes/ID/bag-N/FILE              the bag; N passes 1 only where a copy was damaged
+    episodes/ID/episode.json            written last: without it there is no episode
+    episodes/ID/entries/DIGEST.json     one later sidecar entry
+    log/PAGE/ID@NAME                    announces episode.json or an entry, for catalogs
+    programs/, claims/, releases/       see their modules
+
+Nothing depends on the writers' clocks agreeing, or on a lock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from rigsync.bags.sidecar import (
+    SIDECAR_NAME,
+    apply_changes,
+    digest,
+    new_entry,
+    now,
+    read_entries,
+)
+from rigsync.fleet.store.objects import MissingObjectError, Objects
+from rigsync.fleet.store.uploads import Pace
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.model import Id
+from rigsync.spec.record import EpisodeRecord
+
+Entry = dict[str, Any]
+
+STORE_NAME = "rigsync-store.json"
+MARKER = "episode"
+_NOTICES_A_PAGE = 500  # on average
+_ID = TypeAdapter(Id)
+_M = TypeVar("_M", bound=BaseModel)
+
+
+class Layout(BaseModel):
+    version: Literal[1] = 1
+    id: str
+
+
+class StoredFile(BaseModel):
+    sha256: str
+    bytes: int
+
+
+class Marker(BaseModel):
+    """`record` is as recorded, `rig` the rig file, and `entries` the sidecar at ingest."""
+
+    version: Literal[1] = 1
+    record: dict[str, Any]
+    rig: str
+    files: dict[str, StoredFile]
+    entries: list[Entry]
+    ingested: str
+
+
+class _Later(BaseModel):
+    """`place` counts the entries that its writer had before it."""
+
+    version: Literal[1] = 1
+    origin: Literal["upload", "store"]
+    place: int
+    entry: Entry
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        # What was decided in the store comes last, so no upload can override it.
+        return self.origin == "store", self.place, str(self.entry.get("time")), digest(self.entry)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An episode without its bag. `entries` is its whole sidecar, and `names` their objects."""
+
+    marker: Marker
+    entries: list[Entry]
+    names: frozenset[str]
+
+    @cached_property
+    def recorded(self) -> EpisodeRecord:
+        origin = f"Episode {self.marker.record.get('episode_id')}"
+        return EpisodeRecord.parse(json.dumps(self.marker.record), origin)
+
+    @cached_property
+    def record(self) -> EpisodeRecord:
+        """With every correction."""
+        return apply_changes(self.recorded, self.entries, f"Episode {self.recorded.episode_id}")
+
+
+def sealed(model: BaseModel) -> bytes:
+    """Its JSON, with a digest that shows a changed digit or word."""
+    content = model.model_dump()
+    return json.dumps(content | {"digest": digest(content)}).encode()
+
+
+def is_store(source: str | Path) -> bool:
+    """Whether a command's argument means a store, and not bags."""
+    return "://" in str(source) or (Path(source) / STORE_NAME).is_file()
+
+
+class Store(Objects):
+    """Any thread or process may call, on any number of hosts."""
+
+    @cached_property
+    def id(self) -> str:
+        """Asking for it checks that this is a store."""
+        if not self.exists(STORE_NAME):
+            remedy = "Check its name, or make one with `rigsync ingest SRC STORE`."
+            raise UsageError(f"{self.name} is no rigsync store", remedy)
+        return self._parsed(STORE_NAME, Layout).id
+
+    def create(self) -> Store:
+        """Make the store, unless it is there."""
+        if not self.exists(STORE_NAME):
+            self.put(STORE_NAME, sealed(Layout(id=uuid.uuid4().hex)))
+        self.id  # noqa: B018
+        return self
+
+    def episode(self, episode_id: str) -> Stored:
+        folder = f"episodes/{episode_id}"
+        try:
+            _ID.validate_python(episode_id)
+            marker = self._parsed(f"{folder}/{MARKER}.json", Marker)
+        except (MissingObjectError, ValidationError):
+            raise UnknownEpisodeError(f"{self.name} has no episode '{episode_id}'") from None
+        names = [name for name in self.names(f"{folder}/entries") if name.endswith(".json")]
+        later = [self._parsed(f"{folder}/entries/{name}", _Later) for name in names]
+        later += [_Later(origin="upload", place=n, entry=e) for n, e in enumerate(marker.entries)]
+        entries = {digest(each.entry): each.entry for each in sorted(later, key=lambda e: e.order)}
+        stems = frozenset([MARKER, *(name.removesuffix(".json") for name in names)])
+        return Stored(marker, list(entries.values()), stems)
+
+    def fetch(self, episode_id: str, folder: Path, stored: Stored | None = None) -> Path:
+        """Fill `folder` with the verified bag and its sidecar. Files that are there are kept."""
+        stored = stored or self.episode(episode_id)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, file in stored.marker.files.items():
+            if Path(name).name != name or name.startswith("."):
+                raise self._damaged(f"episodes/{episode_id}/{MARKER}.json")
+            if not (folder / name).is_file():
+                with _replacing(folder / name) as partial:
+                    if not self.has_sound_copy(episode_id, name, file.sha256, partial):
+                        cause = f"{name} of {episode_id} in {self.name} is damaged or missing"
+                        remedy = "Repair it from the rig's copy: `rigsync ingest --verify`."
+                        raise DataError(cause, remedy)
+        with _replacing(folder / SIDECAR_NAME) as partial:
+            partial.write_text("".join(json.dumps(entry) + "\n" for entry in stored.entries))
+        return folder
+
+    @contextlib.contextmanager
+    def checkout(self, episode_id: str) -> Iterator[Path]:
+        """A fetched bag, for the time being. What its sidecar gains is added to the store."""
+        stored = self.episode(episode_id)
+        with tempfile.TemporaryDirectory(prefix="rigsync-") as scratch:
+            yield (folder := self.fetch(episode_id, Path(scratch, episode_id), stored))
+            for place, entry in enumerate(read_entries(folder / SIDECAR_NAME)):
+                if place >= len(stored.entries):
+                    self._add(episode_id, _Later(origin="store", place=place, entry=entry))
+
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        """Add a sidecar entry, after all that are there."""
+        place = len(self.episode(episode_id).entries)
+        self._add(episode_id, _Later(origin="store", place=place, entry=new_entry(kind, **content)))
+
+    def upload_entries(self, stored: Stored, entries: list[Entry]) -> int:
+        """Add those of a rig's sidecar that the store lacks, and count them."""
+        new = [(n, entry) for n, entry in enumerate(entries) if entry not in stored.entries]
+        for place, entry in new:
+            self._add(stored.record.episode_id, _Later(origin="upload", place=place, entry=entry))
+        return len(new)
+
+    def has_sound_copy(
+        self,
+        episode_id: str,
+        name: str,
+        sha256: str,
+        copy_to: Path | None = None,
+        pace: Pace | None = None,
+    ) -> bool:
+        """Whether one of the copies of a bag's file reads back with that checksum."""
+        for copy in reversed(self.names(f"episodes/{episode_id}")):
+            with contextlib.suppress(MissingObjectError):
+                key = f"episodes/{episode_id}/{copy}/{name}"
+                if copy.startswith("bag-") and self.sha256(key, copy_to, pace) == sha256:
+                    return True
+        return False
+
+    def publish(self, episode_id: str, **marker: Any) -> bool:
+        """Make an episode appear, once its files are verified. False if another writer did."""
+        content = sealed(Marker(ingested=now(), **marker))
+        return self._announced(episode_id, MARKER, f"episodes/{episode_id}/{MARKER}.json", content)
+
+    def pages(self) -> list[str]:
+        """Of the log, oldest first. Once a page has a successor, it gains nothing that matters."""
+        return [name for name in self.names("log") if name.isdecimal()]
+
+    def notices(self, page: str) -> list[tuple[str, str]]:
+        """Episode ids, each with one of `Stored.names`, which may be yet to come."""
+        parts = (name.partition("@") for name in self.names(f"log/{page}"))
+        return [(episode_id, name) for episode_id, _, name in parts if name]
+
+    def _add(self, episode_id: str, later: _Later) -> None:
+        name = digest(later.entry)
+        key = f"episodes/{episode_id}/entries/{name}.json"
+        self._announced(episode_id, name, key, sealed(later))
+
+    def _announced(self, episode_id: str, name: str, key: str, content: bytes) -> bool:
+        """The notice goes first, so that no crash leaves an object that catalogs would miss."""
+        notice = f"{episode_id}@{name}"
+        turns_page = int(digest(notice), 16) % _NOTICES_A_PAGE == 0
+        page, last = -1, self._last_page() + turns_page
+        while page < last:  # Readers may be done with a page that was turned meanwhile.
+            page = last
+            self.put(f"log/{page:08d}/{notice}", b"\n")
+            last = self._last_page()
+        is_new = self.put(key, content)
+        if is_new and self.read(key) != content:
+            raise self._damaged(key)
+        return is_new
+
+    def _last_page(self) -> int:
+        return max(map(int, self.pages()), default=0)
+
+    def _parsed(self, key: str, model: type[_M]) -> _M:
+        try:
+            content = dict(json.loads(self.read(key)))
+            if content.pop("digest", None) == digest(content):
+                return model.model_validate(content)
+        except (ValueError, TypeError):
+            pass
+        raise self._damaged(key)
+
+    def _damaged(self, key: str) -> DataError:
+        remedy = "If a newer rigsync wrote it, upgrade; otherwise delete it and ingest again."
+        return DataError(f"{self.name}/{key} cannot be read", remedy)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

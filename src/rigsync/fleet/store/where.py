@@ -1,0 +1,138 @@
+"""Filters such as `site=lab-a,lab-b` and `streams.top.latency_ms>40`, as SQL on `episodes`."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+import types
+import typing
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+
+from rigsync.fleet.store.tables import TABLES
+from rigsync.quality.standing import Standing
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN
+
+_COLUMNS = {name: kind for name, kind in TABLES["episodes"].items() if name != "revision"}
+_SHORT = {name.removesuffix("_id"): name for name in _COLUMNS if name.endswith("_id")}
+_SHORT |= {"date": "day", "tag": "tags", "flag": "flags", "reviewer": "reviewers"}
+_TYPES = {"standing": Standing, "day": datetime.date, "is_due": bool}
+_TRUTH = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
+
+
+def where_sql(filters: Iterable[str]) -> tuple[str, list[Any]]:
+    """A condition that holds where all of `filters` do, and its parameters."""
+    conditions, parameters = ["1"], []
+    for text in filters:
+        try:
+            condition, values = _condition(text)
+        except ValueError as error:
+            raise UsageError(f"--where '{text}' cannot be used", str(error)) from None
+        conditions.append(condition)
+        parameters += values
+    return " AND ".join(conditions), parameters
+
+
+def _condition(text: str) -> tuple[str, list[Any]]:
+    match = re.fullmatch(r"\s*([\w.-]+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", text, re.DOTALL)
+    if not match:
+        raise ValueError("Write KEY=VALUE, or use one of != < <= > >=, in quotes for the shell.")
+    key, operator, wanted = match.groups()
+    source, kind, is_list = _field(_SHORT.get(key.lower(), key))
+    if operator[0] in "<>":
+        if kind is bool or _is_a(kind, Enum) or wanted == UNKNOWN:
+            raise ValueError("These values have no order: use = or !=.")
+        test, values = f"{{0}} {operator} ?", [_value(wanted, kind)]
+        test += "" if kind is float else f" AND {{0}} != '{UNKNOWN}'"
+    else:
+        # Text may hold a comma of its own.
+        words = [word.strip() for word in wanted.split(",")] + [wanted] * (kind is str)
+        values = [_value(word, kind) for word in dict.fromkeys(words)]
+        tests = ["{0} GLOB ?" if "*" in str(value) else "{0} IS ?" for value in values]
+        values = [re.sub(r"[?[]", r"[\g<0>]", v) if "*" in str(v) else v for v in values]
+        is_null_meant = UNKNOWN in values and not is_list
+        test = " OR ".join(tests + ["{0} IS NULL"] * is_null_meant)
+    if is_list:
+        item = "json_extract(value, '$[0]')" if source == "episodes.flags" else "value"
+        test = f"EXISTS (SELECT 1 FROM json_each({source}) WHERE {test.format(item)})"
+    else:
+        test = test.format(source)
+    if not source.startswith("episodes."):
+        test = f"episodes.episode_id IN (SELECT episode_id FROM records WHERE {test})"
+    return f"({test}) IS NOT 1" if operator == "!=" else f"({test})", values
+
+
+def _field(key: str) -> tuple[str, Any, bool]:
+    """Its SQL, the type of its values, and whether it holds a list of them."""
+    first = key.partition(".")[0]
+    if first not in EpisodeRecord.model_fields:
+        if key not in _COLUMNS:
+            raise ValueError(suggest(key, sorted({*_COLUMNS, *EpisodeRecord.model_fields})))
+        kind = _TYPES.get(key, float if _COLUMNS[key] == "NUMERIC" else str)
+        return f"episodes.{key}", kind, "JSON" in _COLUMNS[key]
+    kind, path, parts = EpisodeRecord, "$", key.split(".")
+    while parts:
+        name = parts.pop(0)
+        if _is_a(kind, BaseModel):
+            if name not in (fields := kind.model_fields):
+                raise ValueError(suggest(name, list(fields)))
+            kind = _bare(fields[name].annotation)
+        elif typing.get_origin(kind) is dict:
+            kind = _bare(typing.get_args(kind)[1])
+            # Host and file names hold dots.
+            while len(parts) > _is_a(kind, BaseModel) and parts[0] not in _names(kind):
+                name += f".{parts.pop(0)}"
+        else:
+            raise ValueError(f"Leave out '.{name}': what is before it has no parts.")
+        path += f'."{name}"'
+    if is_list := typing.get_origin(kind) is tuple:
+        kind = _bare(typing.get_args(kind)[0])
+    if _is_a(kind, BaseModel) or typing.get_origin(kind) is dict:
+        raise ValueError(f"Name one of its parts: {key}.{next(iter(_names(kind)), 'NAME')}.")
+    source = f"episodes.{key}" if key in _COLUMNS else f"json_extract(record, '{path}')"
+    return source, kind, is_list
+
+
+def _names(kind: Any) -> Iterable[str]:
+    return kind.model_fields if _is_a(kind, BaseModel) else ()
+
+
+def _bare(annotation: Any) -> Any:
+    """Without constraints and None. All numbers are `float`."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Annotated, typing.Union, types.UnionType):
+        return _bare(arguments[0])
+    if origin is typing.Literal:
+        return _bare(type(arguments[0]))
+    return float if annotation is int else annotation
+
+
+def _is_a(kind: Any, base: type) -> bool:
+    return isinstance(kind, type) and not typing.get_origin(kind) and issubclass(kind, base)
+
+
+def _value(word: str, kind: Any) -> Any:
+    if kind is str or word == UNKNOWN or (kind is datetime.date and "*" in word):
+        return word
+    try:
+        if kind is bool:
+            return _TRUTH[word.lower()]
+        if kind is float:
+            number = int(word) if re.fullmatch(r"-?\d{1,19}", word) else float(word)
+            if not math.isfinite(number) or abs(number) >= 2**63:
+                raise ValueError
+            return number
+        return kind.fromisoformat(word).isoformat() if kind is datetime.date else kind(word).value
+    except (KeyError, ValueError):
+        if _is_a(kind, Enum):
+            valid = dict.fromkeys([*(each.value for each in kind), UNKNOWN])
+            raise ValueError(suggest(word, list(valid))) from None
+        expected = {bool: "true or false", float: "a number"}.get(kind, "a date, as YYYY-MM-DD")
+        raise ValueError(f"Write {expected}.") from None

@@ -1,0 +1,1 @@
+"""Start a rig's nodes, keep them running, and tell whether it is fit to record."""

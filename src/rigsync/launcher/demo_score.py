@@ -1,0 +1,44 @@
+"""Score the simulated rig's recordings and datasets against its truth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+import pyarrow.parquet as pq
+
+from rigsync.bags.series import values_at
+from rigsync.datasets.lerobot.meta import camera_key
+from rigsync.datasets.lerobot.v3 import LeRobotV3
+from rigsync.datasets.manifest import load_index
+from rigsync.devices.sim.score import picture_to_state_ms
+from rigsync.episodes.recording import Recording
+from rigsync.timing.sampling import Values
+
+
+def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
+    """The time between each step's picture and its state. Steps at rest cannot tell: left out."""
+    layout, errors_ms = load_index(root).layout, []
+    for index in episodes:
+        files = LeRobotV3().episode_files(layout, index)
+        states = pq.read_table(root / files["data"])["observation.state"].to_pylist()
+        with av.open(root / files[camera_key(camera)]) as video:
+            frames = (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
+            errors_ms.append(
+                picture_to_state_ms((f.astype(np.uint8) for f in frames), states, seed)
+            )
+    return _sizes(np.concatenate(errors_ms))
+
+
+def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Values:
+    """The same for every nth step of a recording, without converting it."""
+    steps = recording.alignment[::every]
+    pictures = recording.pictures(camera, steps.matches[camera].closest.tolist())
+    frames = (picture.frame.to_ndarray(format="rgb24").astype(np.uint8) for picture in pictures)
+    return _sizes(picture_to_state_ms(frames, values_at(recording.series, steps)["arm"]))
+
+
+def _sizes(errors_ms: Values) -> Values:
+    return np.abs(errors_ms[~np.isnan(errors_ms)])

@@ -1,0 +1,155 @@
+"""Which nodes make up a rig, and how it is kept apart from others. `up` and launch both use it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import socket
+import uuid
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from rigsync.devices.registry import make_devices
+from rigsync.launcher.hosts import claim_part, fingerprint, this_host
+from rigsync.launcher.running import Address, announce
+from rigsync.recorder.claims import DOMAINS, claim_domain, claim_folder
+from rigsync.recorder.logbook import Logbook
+from rigsync.spec.camera import load_calibrations
+from rigsync.spec.model import Model
+from rigsync.spec.program import load_program
+from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import Location
+from rigsync.sync.topics import driven_topics
+
+SNAPSHOT_NAME = ".rig.yaml"
+# What decides who hears whom. Empty means unset.
+NETWORK_VARIABLES = (
+    "ROS_DOMAIN_ID",
+    "ROS_AUTOMATIC_DISCOVERY_RANGE",
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "ROS_LOCALHOST_ONLY",
+    "FASTDDS_DEFAULT_PROFILES_FILE",
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "CYCLONEDDS_URI",
+)
+
+
+class NodePlan(Model):
+    """One process. `arguments` go to `python -m rigsync.nodes`, and start with its kind."""
+
+    name: str
+    arguments: tuple[str, ...]
+
+
+class Plan(Address):
+    nodes: tuple[NodePlan, ...]
+
+
+@contextlib.contextmanager
+def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Plan]:
+    """Check the rig file, and hold the data folder and a domain for as long as the rig runs.
+
+    Of a rig that spans hosts, the plan is this host's part.
+    """
+    rig_file = RigFile.load(rig_path)
+    devices = make_devices(rig_file)  # checks the drivers' options, and touches no hardware
+    load_calibrations(rig_file)
+    _check_topics(rig_file)
+    rig, rig_path, data = rig_file.rig, rig_path.resolve(), data.resolve()
+    host, namespace = this_host(rig), namespace_of(rig, data)
+    if host == rig.main_host:
+        load_program(rig_file)
+    with contextlib.ExitStack() as claims:
+        if host:
+            claims.enter_context(claim_part(namespace))
+        claims.enter_context(claim_folder(data, "rig"))
+        Logbook.load(data)
+        # A node that restarts must not pick up edits that the others have not seen.
+        snapshot = data / SNAPSHOT_NAME
+        snapshot.write_bytes(rig_file.text.encode())
+        environment = {name: os.environ.get(name, "") for name in NETWORK_VARIABLES}
+        if isolate and host:
+            environment = _among_hosts(rig, namespace, environment)
+        elif isolate and is_self_contained(rig):
+            environment = dict.fromkeys(NETWORK_VARIABLES, "") | {
+                "ROS_DOMAIN_ID": str(claims.enter_context(claim_domain(namespace))),
+                "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+            }
+        environment["RMW_IMPLEMENTATION"] = os.environ.get("RMW_IMPLEMENTATION", "")
+        common = ("--rig", str(rig_path), "--data", str(data), "--snapshot", str(snapshot))
+        drivers = [
+            NodePlan(name=f"driver_{name}", arguments=("driver", "--stream", name, *common))
+            for name in devices
+            if rig.host_of(name) == host
+        ]
+        others = [
+            NodePlan(name=node_name(kind, rig), arguments=(kind, *common))
+            for kind in ("clock", "recorder", "synchronizer", "converter", "console")
+            if kind == "clock" or host == rig.main_host
+        ]
+        plan = Plan(
+            rig_id=rig.rig.id,
+            rig_path=rig_path,
+            data=data,
+            namespace=namespace,
+            environment=environment,
+            nodes=(*drivers, *others),
+        )
+        claims.enter_context(announce(plan))
+        yield plan
+
+
+def node_name(kind: str, rig: Rig) -> str:
+    """Each host has a clock node, and ROS wants their names to differ."""
+    return f"clock_{this_host(rig)}" if kind == "clock" and rig.hosts else kind
+
+
+def is_self_contained(rig: Rig) -> bool:
+    """Whether the rig takes no topic from another node."""
+    topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
+    return set(map(absolute, topics)) <= driven_topics(rig) and not rig.console.joy_topic
+
+
+def namespace_of(rig: Rig, data: Path) -> str:
+    """The same at each start, yet different for copies of a rig file: no two share a data folder.
+
+    Cloned disks share a host name and a machine id, so the network card counts too. The parts
+    of a rig that spans hosts must agree, so there it is the hosts' addresses that differ.
+    """
+    machine_id = Path("/etc/machine-id")
+    host = (socket.gethostname(), machine_id.is_file() and machine_id.read_text(), uuid.getnode())
+    seat = json.dumps(fingerprint(rig), sort_keys=True) if rig.hosts else repr((host, str(data)))
+    digest = hashlib.sha256(seat.encode()).hexdigest()
+    return "/" + "_".join(["rig", *re.findall(r"[A-Za-z0-9]+", rig.rig.id), digest[:8]])
+
+
+def _among_hosts(rig: Rig, namespace: str, users: dict[str, str]) -> dict[str, str]:
+    """Discover only these hosts: cloned seats may use the same addresses on their own cables."""
+    if is_self_contained(rig):
+        domain_id = DOMAINS[zlib.crc32(namespace.encode()) % len(DOMAINS)]
+        users = dict.fromkeys(NETWORK_VARIABLES, "") | {"ROS_DOMAIN_ID": str(domain_id)}
+    peers = filter(None, [*map(str, rig.hosts.values()), users["ROS_STATIC_PEERS"]])
+    return users | {
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+        "ROS_STATIC_PEERS": ";".join(peers),
+    }
+
+
+def _check_topics(rig_file: RigFile) -> None:
+    # A bag from elsewhere may name its topics freely, so the rig file itself allows more.
+    rig = rig_file.rig
+    topics: list[tuple[Location, str]]
+    topics = [(("streams", name, "topic"), stream.topic) for name, stream in rig.streams.items()]
+    topics += [(("recording", "extra_topics"), topic) for topic in rig.recording.extra_topics]
+    if rig.console.joy_topic:
+        topics.append((("console", "joy_topic"), rig.console.joy_topic))
+    for at, topic in topics:
+        if not re.fullmatch(r"(/[A-Za-z_][A-Za-z0-9_]*)+", absolute(topic)) or len(topic) > 160:
+            remedy = "Use up to 160 letters, digits, '_' and '/', with no digit right after a '/'."
+            raise rig_file.error(at, f"'{topic}' is no ROS topic name", remedy)

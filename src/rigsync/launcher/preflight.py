@@ -1,0 +1,264 @@
+"""Whether a seat is fit to record, judged from a few seconds of its topics."""
+
+from __future__ import annotations
+
+import datetime
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rigsync.bags.messages.fields import header_stamp_ns, joint_names, read_values
+from rigsync.bags.pictures.picture import PictureDecoder
+from rigsync.devices.camera_moved import camera_moved, reference_path
+from rigsync.devices.device import Probe
+from rigsync.devices.servo.calibration import calibration_path
+from rigsync.recorder.protocol import SeatProtocol
+from rigsync.spec.camera import load_calibration
+from rigsync.spec.clock import ClockReport
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.rig import Stream, absolute
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, Mount, Stamps
+
+RATE_TOLERANCE = 0.05
+SILENT_S = 1.0  # Or three periods, if that is longer.
+EARLY_MS, LATE_MS = 5.0, 500.0  # How far a stamp may lie after and before its arrival.
+DISK_FAIL_MIN, DISK_WARN_MIN = 10, 60
+RECENT_DAYS = 90
+
+Result = Literal["pass", "warn", "fail"]
+Verdict = tuple[Result, str]
+
+
+class Check(NamedTuple):
+    check: str
+    subject: str
+    result: Result
+    message: str
+
+
+@dataclass
+class Heard:
+    """What arrived on one stream's topic, up to `until_ns`."""
+
+    problem: str = ""
+    publishers: int = 0
+    size_bytes: int = 0
+    until_ns: int = 0
+    stamps_ns: list[int] = field(default_factory=list)  # the header's, or 0
+    arrivals_ns: list[int] = field(default_factory=list)
+    newest: Any = None
+
+    def add(self, stream: Stream, message: Any, size_bytes: int, arrival_ns: int) -> None:
+        self.size_bytes += size_bytes
+        # On a shared topic, another node's joints say nothing of this stream.
+        if (names := joint_names(message)) and stream.joints and not {*names} & {*stream.joints}:
+            self.problem = f"{stream.topic} has the joints {', '.join(names)}. Correct 'joints'."
+            return
+        self.stamps_ns.append(int(header_stamp_ns(message)))
+        self.arrivals_ns.append(arrival_ns)
+        self.newest = message
+
+    @property
+    def span_s(self) -> float:
+        return (self.arrivals_ns[-1] - self.arrivals_ns[0]) / 1e9 if self.arrivals_ns else 0.0
+
+
+@dataclass
+class Survey:
+    """All that was learnt of a seat. Only this host's devices are probed, and only when idle."""
+
+    streams: dict[str, Heard]
+    probes: Mapping[str, Probe | RigsyncError] = field(default_factory=dict)
+    drivers: dict[str, dict[str, str]] = field(default_factory=dict)  # the last status, by stream
+    clocks: dict[str, ClockReport] = field(default_factory=dict)
+
+
+def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[Check]:
+    rig, checks = rig_file.rig, []
+    shared = set(map(absolute, rig.recording.shared_topics))
+    for name, stream in rig.streams.items():
+        heard = survey.streams[name]
+        verdicts = {
+            "device": _device(name, survey) if stream.driver else iter(()),
+            "stream": _stream(stream, heard, absolute(stream.topic) in shared),
+            "stamps": _stamps(stream, heard, rig.clock.tolerance_ms),
+            "calibration": _calibration(rig_file, name, survey),
+            "camera_moved": _moved(rig_file, name, heard),
+        }
+        for check, found in verdicts.items():
+            for result, message in _until_error(found):
+                result = "warn" if result == "fail" and not stream.required else result
+                checks.append(Check(check, name, result, message))
+            if check == "device" and heard.newest is None and _is_away(name, survey):
+                break  # That its topic is silent too would only bury the cause.
+    for host in rig.hosts or survey.clocks or ["this host"]:
+        checks.append(Check("clock", host, *_clock(survey.clocks.get(host))))
+    checks += [Check("program", rig.rig.id, *each) for each in _until_error(_program(rig_file))]
+    return [*checks, Check("disk", str(data), *_disk(rig_file, survey, data))]
+
+
+def _program(rig_file: RigFile) -> Iterator[Verdict]:
+    seat = SeatProtocol(rig_file)
+    yield from (("warn", warning) for warning in seat.warnings())
+    if seat.program and not seat.warnings():
+        yield "pass", f"The seat is as version {seat.program.version} of {seat.program.id} says"
+
+
+def _until_error(verdicts: Iterator[Verdict]) -> Iterator[Verdict]:
+    try:
+        yield from verdicts
+    except RigsyncError as error:
+        yield "fail", str(error)
+
+
+def _is_away(name: str, survey: Survey) -> bool:
+    error = survey.drivers.get(name, {}).get("device_error")
+    return bool(error) or isinstance(survey.probes.get(name), RigsyncError)
+
+
+def _device(name: str, survey: Survey) -> Iterator[Verdict]:
+    probe, status = survey.probes.get(name, Probe()), survey.drivers.get(name)
+    if isinstance(probe, RigsyncError):
+        raise probe
+    if status is None:
+        yield "fail", "Its driver does not report. Look at the rig's output on its host."
+    elif status.get("device_error") or status.get("connected") != "true":
+        yield "fail", status.get("device_error") or "It is not connected yet. Run this again."
+    else:
+        yield "pass", f"{probe.found or 'connected'}, with {status['stamp_source']} stamps"
+        # A follower that waits to be armed is as it should be.
+        notes = [n for n in status.get("warning", "").split("; ") if not n.startswith("not armed")]
+        yield from (("warn", note) for note in probe.warnings or notes if note)
+
+
+def _stream(stream: Stream, heard: Heard, is_shared: bool) -> Iterator[Verdict]:
+    if heard.publishers > 1 and not is_shared:
+        cause = f"{heard.publishers} nodes publish {stream.topic}"
+        yield "fail", f"{cause}. Give each rig its own ROS_DOMAIN_ID, or use 'shared_topics'."
+    if heard.newest is None:
+        if stream.on_change and heard.publishers:
+            yield "warn", f"No command on {stream.topic} yet. Move the leader."
+        else:
+            verb = "arrives on" if heard.publishers else "publishes"
+            yield "fail", heard.problem or f"Nothing {verb} {stream.topic}. Check its source."
+        return
+    if stream.is_picture:
+        PictureDecoder(stream).decode(heard.newest)
+    elif stream.kind is not Kind.COMMAND and (unknown := _without_value(stream, heard.newest)):
+        yield "fail", f"{stream.topic} gives no value for {unknown}. Check 'joints' and 'field'."
+    silent_s = (heard.until_ns - heard.arrivals_ns[-1]) / 1e9
+    if stream.rate_hz is None:
+        yield "pass", f"{len(heard.arrivals_ns)} messages; it declares no rate"
+    elif silent_s > max(SILENT_S, 3 / stream.rate_hz):
+        yield "fail", f"It fell silent {silent_s:.1f} s ago. Check its source."
+    elif len(heard.arrivals_ns) < 2:
+        yield "warn", "One message is too few to measure a rate."
+    else:
+        # Arrivals bunch on a busy host, so stamps are the better measure where they can be used.
+        span_s = (heard.stamps_ns[-1] - heard.stamps_ns[0]) / 1e9
+        if span_s <= 0 or not all(heard.stamps_ns) or stream.stamps is Stamps.RECEIVED:
+            span_s = max(heard.span_s, 1e-9)
+        found_hz = (len(heard.arrivals_ns) - 1) / span_s
+        if abs(found_hz / stream.rate_hz - 1) <= RATE_TOLERANCE:
+            yield "pass", f"{found_hz:.1f} Hz"
+        else:
+            remedy = "Check its settings, its cable and the host's load, or correct 'rate_hz'."
+            yield "fail", f"It runs at {found_hz:.1f} Hz, not {stream.rate_hz:g}. {remedy}"
+
+
+def _without_value(stream: Stream, message: Any) -> str:
+    known = {
+        stream.fields[column]
+        for reading in read_values(stream, message)
+        for column, value in zip(reading.columns, reading.values, strict=True)
+        if np.isfinite(value)
+    }
+    return ", ".join(name for name in stream.fields if name not in known)
+
+
+def _stamps(stream: Stream, heard: Heard, tolerance_ms: float) -> Iterator[Verdict]:
+    # A latched command may be hours old.
+    if not heard.stamps_ns or stream.on_change or stream.stamps is Stamps.RECEIVED:
+        return
+    stamps_ns = np.array(heard.stamps_ns)
+    if not stamps_ns.all():
+        result: Result = "pass" if stream.kind is Kind.COMMAND else "warn"
+        yield result, "It has no stamps, so the time of publishing is used."
+    elif faults := int(np.sum(np.diff(stamps_ns) <= 0)):
+        yield "fail", f"{faults} stamps repeat or run backward. Check its driver and its clock."
+    elif stream.stamps is Stamps.TRANSLATE:
+        yield "pass", "rising, on a clock of its own"
+    else:
+        age_ms = float(np.min(heard.arrivals_ns - stamps_ns)) / 1e6
+        if -EARLY_MS - tolerance_ms <= age_ms <= LATE_MS:
+            yield "pass", f"rising, and {age_ms:.1f} ms old on arrival at best"
+        else:
+            cause = f"Stamps are {abs(age_ms):.0f} ms {'behind' if age_ms > 0 else 'ahead of'}"
+            yield "fail", f"{cause} this host. Synchronise the clocks, or set 'stamps: translate'."
+
+
+def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Verdict]:
+    stream, probe = rig_file.rig.streams[name], survey.probes.get(name)
+    if stream.calibration and stream.calibration.date:
+        yield _recent("The latency", stream.calibration.date, "Run `rigsync calibrate --write`.")
+    elif stream.kind is Kind.CAMERA:
+        yield "warn", "No latency measurement is on record. Run `rigsync calibrate --write`."
+    if (lens := load_calibration(rig_file, name)) and lens.scan:
+        yield _recent("The board scan", lens.scan.date, "Run `rigsync board scan`.")
+    # An arm's driver connects only if the servos hold the calibration that the rig file names.
+    status = survey.drivers.get(name, {})
+    if isinstance(probe, Probe) and probe.calibrated_on:
+        yield _recent(f"The calibration {probe.calibration}", probe.calibrated_on, "Repeat it.")
+    elif status.get("connected") == "true" and "calibration" in status:
+        path = calibration_path(status["calibration"])
+        if path.is_file():
+            date = datetime.date.fromtimestamp(path.stat().st_mtime)
+            yield _recent(f"The calibration {path.stem}", date, "Repeat it.")
+
+
+def _recent(what: str, date: datetime.date, remedy: str) -> Verdict:
+    days = (datetime.date.today() - date).days
+    if days > RECENT_DAYS:
+        return "warn", f"{what} is {days} days old. {remedy}"
+    return "pass", f"{what} is of {date}"
+
+
+def _moved(rig_file: RigFile, name: str, heard: Heard) -> Iterator[Verdict]:
+    stream = rig_file.rig.streams[name]
+    if stream.kind is not Kind.CAMERA or stream.mount is not Mount.FIXED or heard.newest is None:
+        return
+    if (reference := reference_path(rig_file, name)) is None:
+        yield "warn", "It has no reference picture. Take one with `rigsync board scan`."
+        return
+    picture = PictureDecoder(stream).decode(heard.newest).frame.to_ndarray(format="rgb24")
+    movement = camera_moved(reference, picture)
+    if movement.moved:
+        yield "fail", f"It has {movement.message}. Put it back, or run `rigsync board scan`."
+    elif movement.moved is None:
+        yield "warn", f"Cannot tell: {movement.message}."
+    else:
+        yield "pass", movement.message
+
+
+def _clock(report: ClockReport | None) -> Verdict:
+    if report is None:
+        return "fail", "Its clock node does not report. Start that host's part of the rig."
+    return "pass" if report.state.is_sound else "fail", f"{report.state}: {report.message}"
+
+
+def _disk(rig_file: RigFile, survey: Survey, data: Path) -> Verdict:
+    free_bytes = shutil.disk_usage(next(p for p in (data, *data.parents) if p.exists())).free
+    topics = {absolute(s.topic): survey.streams[n] for n, s in rig_file.rig.streams.items()}
+    bytes_per_s = sum(heard.size_bytes / max(heard.span_s, 1.0) for heard in topics.values())
+    if not bytes_per_s:
+        return "warn", f"{free_bytes / 1e9:.1f} GB free, but no stream to measure that in minutes."
+    minutes = free_bytes / bytes_per_s / 60
+    text = f"{minutes:.0f} minutes left: {free_bytes / 1e9:.1f} GB at {bytes_per_s / 1e6:.2f} MB/s"
+    if minutes >= DISK_WARN_MIN:
+        return "pass", text
+    return "fail" if minutes < DISK_FAIL_MIN else "warn", f"{text}. Free some space."

@@ -1,1 +1,0 @@
-"""What a running rig needs apart from ROS itself."""

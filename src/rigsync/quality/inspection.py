@@ -1,0 +1,208 @@
+"""Check takes. `check`, the converter node and `convert` all come here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from rigsync.bags.one_clock import ClockError
+from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.sidecar import digest
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import Reading, Take, marked_takes, planned_takes
+from rigsync.quality.cameras import latency_findings
+from rigsync.quality.checks import Assessment
+from rigsync.quality.finding import Evidence, Finding, NotApplicable
+from rigsync.quality.pictures import PictureLog, picture_findings
+from rigsync.quality.standing import RULES_VERSION
+from rigsync.quality.trail import Verdict, add_verdict, in_force, read_trail
+from rigsync.spec.errors import DataError
+from rigsync.spec.vocabulary import Kind
+
+# Is shown each picture once it is written: the stream, its index in the series, and the picture.
+Watcher = Callable[[str, int, Picture], object]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`rules` is what the checks say now. `person` overrides it."""
+
+    bag: Path
+    rules: Verdict
+    person: Verdict | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.person or self.rules
+
+
+class Inspection:
+    """The checks of one take. Making it runs all that need no picture.
+
+    Whoever decodes the pictures shows them to `watch`, and then calls `finish`.
+    """
+
+    def __init__(self, take: Take) -> None:
+        self.take = take
+        self.limits = take.whole.rig.thresholds(take.record.task_id, take.record.instruction)
+        self.assessment = Assessment(self.limits.off)
+        self.logs: dict[str, PictureLog] = {}
+        self._evidence: Evidence | None = None
+        self.assessment.run("checksum", self._checksums())
+        self._recording = recording = self._usable_streams()
+        if recording is None:
+            return
+        self._evidence = Evidence(
+            recording.rig,
+            take.record,
+            is_ours=take.whole.bag.record is not None,
+            is_whole=take.trimmed == (None, None),
+            limits=self.limits,
+            samples={
+                name: replace(each, received_ns=recording.clock.from_received(each.received_ns))
+                for name, each in recording.clock.samples.items()
+            },
+            series=recording.series,
+            alignment=recording.alignment,
+            span_ns=recording.span_ns,
+            origin_ns=recording.origin_ns,
+        )
+        self.assessment.run_all(self._evidence)
+        for name, stream in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH).items():
+            self.logs[name] = PictureLog(self.limits, stream.kind is Kind.DEPTH)
+
+    def watch(self, name: str, index: int, picture: Picture) -> None:
+        self.logs[name].add(index, picture)
+
+    def look(self) -> None:
+        """Decode every picture of the episode, as coarsely as the checks allow."""
+        with ThreadPoolExecutor(max(len(self.logs), 1)) as pool:
+            list(pool.map(self._look_at, self.logs))
+
+    def finish(self, measure_latency: bool | None = False) -> Verdict:
+        """`measure_latency` of None means once a recording session."""
+        if self._evidence and self._recording:
+            for name, log in self.logs.items():
+                self.assessment.run("pictures", picture_findings(self._evidence, name, log))
+            findings = latency_findings(self._evidence, self._recording, measure_latency)
+            self.assessment.run("latency", findings)
+        return Verdict.of_rules(self.take.record.episode_id, self.assessment, basis_of(self.take))
+
+    def _look_at(self, name: str) -> None:
+        assert self._recording and self._evidence
+        series, log = self._recording.series[name], self.logs[name]
+        bag, fallback = self._recording.bag, self._recording.fallback
+        picture_at = picture_reader(bag, series, fallback, coarse=True, defer=True)
+        for index in np.flatnonzero(self._evidence.inside(name, series.stamps_ns)).tolist():
+            try:
+                log.add(index, picture_at(index))
+            except DataError as error:
+                log.errors[index] = error
+                if series.video:
+                    return
+
+    def _checksums(self) -> Iterator[Finding]:
+        bag, stored = self.take.whole.bag, self.take.record.checksums
+        if not stored:
+            raise NotApplicable("no checksums were stored with this bag")
+        for file in bag.files:
+            if stored.get(file.name) not in (None, bag.checksums[file.name]):
+                yield _fault("checksum", f"{file.name} has changed since it was recorded")
+
+    def _usable_streams(self) -> Recording | None:
+        """Report the streams that cannot be aligned, and go on with the rest."""
+        whole, findings = self.take.whole, []
+        while error := _clock_error(whole):
+            findings += [_fault("other_clock", error.cause, error.remedy, n) for n in error.streams]
+            whole = whole.without(error.streams)
+        absent = [name for name in whole.rig.streams if name not in whole.series]
+        for name in absent:
+            stream, misfit = whole.rig.streams[name], whole.misfits.get(name)
+            cause = misfit.cause if misfit else f"there is no usable sample on {stream.topic}"
+            remedy = misfit.remedy if misfit else "Check its publisher, or set 'required: false'."
+            finding = _fault("missing_stream", cause, remedy, name)
+            findings.append(
+                finding.model_copy(update={} if stream.required else {"severity": "review"})
+            )
+        cut_off = [
+            _fault("cut_off", text, "Keep the rest, or copy it again.")
+            for text in whole.bag.warnings
+        ]
+        findings += [finding.model_copy(update={"severity": "review"}) for finding in cut_off]
+        self.assessment.run("streams", findings)
+        rest = whole.without(absent)
+        if not any(stream.required for stream in rest.rig.streams.values()):
+            return None
+        return rest.between(*self.take.trimmed)
+
+
+def check(
+    bags: Sequence[Path], reading: Reading, executor: Executor = map, latency: bool | None = None
+) -> Iterator[Checked]:
+    """Check each take, and add a verdict that is new to its trail where there is one."""
+    for checked in executor(partial(_check_bag, reading, latency), bags):
+        yield from checked
+
+
+def watcher_after(verdict: Verdict | None) -> Watcher | None:
+    """No damaged picture may be copied unseen. Only the rules' pass says that there is none."""
+    is_by_rules = verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped
+    if verdict and is_by_rules and verdict.word == "pass":
+        return None
+    return lambda name, index, picture: picture.preview()
+
+
+def basis_of(take: Take) -> str:
+    return digest(RULES_VERSION, take.fingerprint)
+
+
+def _check_bag(reading: Reading, latency: bool | None, path: Path) -> list[Checked]:
+    try:
+        bag = reading.open(path)
+        takes = marked_takes(planned_takes(bag, reading), reading.marker_topic)
+        return [_check_take(take, latency) for take in takes]
+    except (DataError, OSError) as error:
+        told = (error.cause, error.remedy) if isinstance(error, DataError) else (str(error),)
+        assessment = Assessment(findings=[_fault("unreadable", *told)])
+        return [Checked(path, Verdict.of_rules("unknown", assessment, ""))]
+
+
+def _check_take(take: Take, latency: bool | None) -> Checked:
+    inspection, bag = Inspection(take), take.whole.bag
+    inspection.look()
+    verdict = inspection.finish(latency)
+    trail = read_trail(bag.sidecar, take.record.episode_id)
+    last = next((each for each in reversed(trail) if each.by == "rule"), None)
+    # An open bag has no sidecar yet, and one would pass it off as finished.
+    is_open = bag.record is not None and not bag.record.checksums
+    if (
+        bag.sidecar
+        and not is_open
+        and (last is None or last.model_copy(update={"time": ""}) != verdict)
+    ):
+        with contextlib.suppress(OSError):  # A read-only disk can still be checked.
+            add_verdict(bag.sidecar, verdict)
+    standing = in_force(trail)
+    return Checked(bag.path, verdict, standing if standing and standing.by == "person" else None)
+
+
+def _clock_error(recording: Recording) -> ClockError | None:
+    try:
+        recording.clock  # noqa: B018
+    except ClockError as error:
+        return error
+    return None
+
+
+def _fault(
+    check: str, message: str, remedy: str = "Restore it from a copy.", stream: str | None = None
+) -> Finding:
+    return Finding(check=check, severity="reject", stream=stream, message=message, remedy=remedy)

@@ -1,0 +1,1 @@
+"""Capture episodes into bags, control them, and recover them after a crash."""

@@ -1,0 +1,103 @@
+"""An episode from its start until its bag is closed: when it may end, and what its record says."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rigsync.recorder.capture import Capture
+from rigsync.recorder.control import Ending
+from rigsync.recorder.sources import Source
+from rigsync.recorder.time_watch import TimeWatch
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import Outcome, Reason
+
+# Fast DDS may take one heartbeat, 3 s, to send again what a stalled reader missed.
+CATCH_UP_S = 3.5
+NOTE_PERIOD_S = 0.1
+STALL_S = 0.5
+
+
+class OpenEpisode:
+    """`streams` are by name. Times in seconds are monotonic."""
+
+    def __init__(
+        self, capture: Capture, streams: Mapping[str, Source], watch: TimeWatch, post_roll_s: float
+    ) -> None:
+        self.capture = capture
+        self.ending: dict[str, Any] = {}  # changes to the record; empty until it is to stop
+        self.is_finishing = False
+        self._streams, self._watch, self._post_roll_s = streams, watch, post_roll_s
+        self._start_ns = capture.record.start_ns or 0
+        self._noted: object = None
+        self._needed_ns = 0  # every stream should reach this far
+        self._ticked_s = self._note_at_s = self._ends_s = self._give_up_s = time.monotonic()
+
+    @property
+    def lossy_streams(self) -> list[str]:
+        tallies = self.capture.tallies
+        return [name for name, each in self._streams.items() if tallies[each.live_topic].dropped]
+
+    def stop(self, changes: dict[str, Any]) -> None:
+        """End now, once the post-roll is in."""
+        self.ending = {"stop_ns": time.time_ns(), **changes}
+        self._needed_ns = self.ending["stop_ns"] + round(self._post_roll_s * 1e9)
+        self._ends_s = time.monotonic() + self._post_roll_s
+        self._give_up_s = self._ends_s + CATCH_UP_S
+
+    def interrupt(self, reason: Reason, notes: str = "") -> None:
+        """End without waiting for streams that lag. A stop that is under way keeps its outcome."""
+        if not self.ending:
+            # Drivers may be stopping too, so the post-roll is taken from what is already there.
+            stop_ns = max(self._start_ns, time.time_ns() - round(self._post_roll_s * 1e9))
+            told = Ending(outcome=Outcome.INTERRUPTED, reason=reason, notes=notes)
+            self.ending = {"stop_ns": stop_ns, **told.model_dump()}
+            self._needed_ns = min(stop_ns, time.time_ns() - round(self._post_roll_s * 1e9))
+        self._give_up_s = self._ends_s
+
+    def tick(self, now_s: float) -> None:
+        if now_s - self._ticked_s > STALL_S and self._give_up_s > self._ends_s:
+            self._give_up_s = now_s + CATCH_UP_S  # It was we who lagged.
+        self._ticked_s = now_s
+        if self.is_finishing:
+            return
+        if self.ending and now_s >= self._ends_s and self._has_waited_enough(now_s):
+            self.is_finishing = True
+            self._count_missing_tails()
+            self.capture.finish(self._record(self._faults(), counted=True, **self.ending))
+        elif now_s >= self._note_at_s:
+            self._note_at_s = now_s + NOTE_PERIOD_S
+            faults = self._faults()
+            if (faults, self._watch.clocks) != self._noted:
+                self._noted = faults, dict(self._watch.clocks)
+                self.capture.note(self._record(faults, counted=False))
+
+    def _has_waited_enough(self, now_s: float) -> bool:
+        behind = (source.is_behind(self._needed_ns) for source in self._streams.values())
+        return now_s >= self._give_up_s or not any(behind)
+
+    def _count_missing_tails(self) -> None:
+        for source in self._streams.values():
+            tally, owed = self.capture.tallies[source.live_topic], source.owed(self._needed_ns)
+            tally.undelivered = owed
+            # A driver that still reports and keeps up has told us all. Of others we know the rate.
+            if source.published[1] < self.ending["stop_ns"] or source.lag_ns > CATCH_UP_S * 1e9:
+                overdue = source.overdue(self._start_ns, self.ending["stop_ns"])
+                tally.overdue = max(0, overdue - owed)
+
+    def _faults(self) -> dict[str, dict[str, Any]]:
+        tallies = {n: self.capture.tallies[each.live_topic] for n, each in self._streams.items()}
+        return {
+            name: {"lost": tally.lost, "dropped": tally.dropped, **self._watch.of_stream(name)}
+            for name, tally in tallies.items()
+        }
+
+    def _record(
+        self, faults: dict[str, dict[str, Any]], counted: bool, **changes: Any
+    ) -> EpisodeRecord:
+        record, streams = self.capture.record, {}
+        for name, source in self._streams.items():
+            kept = self.capture.tallies[source.live_topic].kept if counted else None
+            streams[name] = record.streams[name].model_dump() | faults[name] | {"messages": kept}
+        return record.changed(streams=streams, clocks=self._watch.clocks, **changes)

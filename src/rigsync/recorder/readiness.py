@@ -1,0 +1,51 @@
+"""Whether a rig's streams are fit to record, from what was heard of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rigsync.recorder.sources import Source
+from rigsync.spec.rig import Rig, Stream, absolute
+
+SILENT_AFTER_S = 1.0
+SILENT_AFTER_PERIODS = 3
+MAX_LAG_S = 1.0
+
+
+def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list[str]:
+    """A sentence for each stream whose topic may be carrying another rig's data too."""
+    shared = set(map(absolute, rig.recording.shared_topics))
+    return [
+        f"'{name}' has {source.publishers} publishers on {source.bag_topic} (give each rig its "
+        "own ROS_DOMAIN_ID, or list the topic under recording.shared_topics)"
+        for name, source in sources.items()
+        if source.bag_topic not in shared and source.is_mixed(now_s)
+    ]
+
+
+def assess(
+    rig: Rig, sources: Mapping[str, Source], now_s: float, pre_roll_s: float
+) -> tuple[list[str], list[str]]:
+    """The problems that refuse a start, and the warnings that do not. `sources` are by stream."""
+    problems, warnings = mixed_streams(rig, sources, now_s), []
+    for name, stream in rig.streams.items():
+        source = sources[name]
+        if stream.on_change:
+            if source.newest is None:
+                why = source.problem or f"no command on {source.bag_topic} yet"
+                warnings.append(f"'{name}' has never been heard ({why}), so steps lack an action")
+        elif now_s - source.last_heard_s > _silent_after_s(stream):
+            why = f"nothing arrives on {source.bag_topic}"
+            if not source.publishers:
+                why = source.problem or f"nothing publishes {source.bag_topic}"
+            (problems if stream.required else warnings).append(f"'{name}' is silent ({why})")
+        elif source.lag_ns > MAX_LAG_S * 1e9:
+            text = f"'{name}' is over {MAX_LAG_S:g} s behind (its driver may be short of CPU)"
+            (problems if stream.required else warnings).append(text)
+        elif stream.required and now_s - source.first_heard_s < pre_roll_s:
+            problems.append(f"'{name}' has only just started")
+    return problems, warnings
+
+
+def _silent_after_s(stream: Stream) -> float:
+    return max(SILENT_AFTER_S, SILENT_AFTER_PERIODS / stream.rate_hz if stream.rate_hz else 0)

@@ -1,0 +1,307 @@
+"""The recorder's state machine. One thread calls `hear` and `tick`; others give commands."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from rigsync.bags.writer import mark_discarded
+from rigsync.recorder.capture import Capture
+from rigsync.recorder.control import Ending, Status, checked
+from rigsync.recorder.disk import DiskWatch
+from rigsync.recorder.episode import OpenEpisode
+from rigsync.recorder.logbook import BAGS_FOLDER, Logbook, changed_shift
+from rigsync.recorder.protocol import SeatProtocol
+from rigsync.recorder.readiness import assess, mixed_streams
+from rigsync.recorder.recovery import recover
+from rigsync.recorder.sources import Source, rolls_s, sources_of
+from rigsync.recorder.time_watch import TimeWatch
+from rigsync.spec.camera import load_calibrations
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.record import EpisodeRecord, Shift
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
+from rigsync.sync.topics import RawMessage, live_topic
+
+# A start waits this long after the recorder's own, while drivers come up and are discovered.
+START_UP_S = 5.0
+POLL_S = 0.01
+RECOVERY_WAIT_S = 30.0
+# The alarms of an episode that ended so recently outlive a restart of the recorder.
+RESTART_S = 60.0
+_INTERRUPTED = "The episode was interrupted"
+
+
+class Recorder:
+    """A `RigControl`. Commands wait for the disk; `hear` and `tick` never do."""
+
+    def __init__(self, rig_file: RigFile, data: Path, namespace: str = "") -> None:
+        self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
+        self._cameras = load_calibrations(rig_file)
+        self._protocol = SeatProtocol(rig_file)
+        self.sources = sources_of(self._rig, namespace)
+        self.streams = {
+            name: self.sources[live_topic(self._rig, name, namespace)] for name in self._rig.streams
+        }
+        self._time = TimeWatch(self._rig.clock, self._rig.hosts)
+        self._disk = DiskWatch(data, self._rig.recording.reserve_gb)
+        self._pre_roll_s, self._post_roll_s = rolls_s(self._rig)
+        self._logbook = Logbook.load(data)
+        self._last = self._logbook.last_episode
+        self._episode: OpenEpisode | None = None
+        self._mishap = ""  # why the last episode ended by itself
+        self._lossy: list[str] = []  # the streams of which the open or last episode lost messages
+        if (last := self._last) and time.time_ns() - (last.stop_ns or 0) < RESTART_S * 1e9:
+            self._mishap = last.notes if last.notes.startswith(_INTERRUPTED) else ""
+            self._lossy = [name for name, stream in last.streams.items() if stream.dropped]
+        self._shutting_down = False
+        self._recovery: threading.Thread | None = None
+        self._born_s = time.monotonic()
+        self._lock = threading.RLock()  # never held while waiting
+        self._one_command = threading.Lock()
+
+    def hear(self, source: Source, messages: list[RawMessage]) -> None:
+        with self._lock:
+            source.hear(messages, time.monotonic())
+            self._keep(source, messages)
+
+    def hear_status(self, name: str, message: str, values: Mapping[str, str], at_ns: int) -> None:
+        """One status from the rig's `diagnostics`."""
+        with self._lock:
+            self._time.hear(name, message, values, at_ns, time.monotonic())
+            if name in self.streams and values.get("published", "").isdecimal():
+                self.streams[name].published = int(values["published"]), at_ns
+
+    def tick(self) -> None:
+        """Call after each round of `hear`."""
+        with self._lock:
+            now_s = time.monotonic()
+            self._time.tick(time.time_ns(), now_s)
+            for source in self.sources.values():
+                source.forget(now_s - self._pre_roll_s)
+            if (episode := self._episode) is None:
+                return
+            self._lossy = episode.lossy_streams
+            if episode.capture.closed.is_set():
+                self._retire(episode.capture)
+                return
+            if episode.capture.is_out_of_space or self._disk.is_full:
+                self._interrupt(episode, Reason.DISK_FULL, f"the disk of {self._data} is full")
+            elif not episode.ending and (mixed := mixed_streams(self._rig, self.streams, now_s)):
+                self._interrupt(episode, Reason.OTHER, "; ".join(mixed))
+            episode.tick(now_s)
+
+    def recover(self, tell: Callable[[str], object]) -> None:
+        """Finish, in the background, the bags that an earlier run left open."""
+        # A recovery that the end of this process cuts short is done again at the next start.
+        self._recovery = threading.Thread(target=self._recover, args=(tell,), daemon=True)
+        self._recovery.start()
+
+    def shut_down_if_idle(self) -> bool:
+        with self._lock:
+            return not (self._episode or self._one_command.locked()) and self.shut_down()
+
+    def shut_down(self, is_deaf: bool = False) -> bool:
+        """Refuse further starts and interrupt an open episode. True once nothing is open."""
+        with self._lock:
+            self._shutting_down = True
+            if self._episode and is_deaf:
+                self._interrupt(self._episode, Reason.OTHER, "the recorder had to restart")
+            elif self._episode:
+                self._episode.interrupt(Reason.SHUTDOWN)
+            return self._episode is None
+
+    def save(self) -> None:
+        """Remember the last episode, so that it can be discarded after a restart."""
+        with self._one_command, contextlib.suppress(OSError):
+            self._save()
+
+    def status(self) -> Status:
+        with self._lock:
+            problems, warnings = assess(self._rig, self.streams, time.monotonic(), self._pre_roll_s)
+            clock_problems, clock_warnings = self._time.assess()
+            warnings += self._time.device_warnings()
+            warnings += self._protocol.warnings(self._logbook.shift)
+            of_streams = self.streams.values()
+            warnings += [
+                s.problem for s in self.sources.values() if s.problem and s not in of_streams
+            ]
+            alarms = [self._mishap] if self._mishap else []
+            alarms += [f"'{name}' lost messages: record the episode again" for name in self._lossy]
+            episode = self._episode
+            record = episode.capture.record if episode else self._last
+            state: Literal["idle", "recording", "stopping"] = (
+                "idle" if episode is None else "stopping" if episode.ending else "recording"
+            )
+            return Status(
+                state=state,
+                start_ns=record.start_ns if record else None,
+                bag=self._folder(record) if record else None,
+                episode=record,
+                shift=self._logbook.shift,
+                problems=(*problems, *clock_problems, *self._disk.problems),
+                warnings=(*alarms, *warnings, *clock_warnings),
+                alarms=tuple(alarms),
+            )
+
+    def set_shift(self, **shift: str) -> Status:
+        with self._one_command:
+            self._save(shift=self._protocol.completed(changed_shift(self._logbook.shift, shift)))
+            return self.status()
+
+    def start(self, **shift: str) -> Status:
+        with self._one_command:
+            new_shift = self._protocol.completed(changed_shift(self._logbook.shift, shift))
+            if self._episode:
+                raise UsageError("An episode is already being recorded", "Stop or discard it.")
+            if new_shift.instruction == UNKNOWN:
+                raise UsageError("The episode has no task", "Give one with --task TEXT.")
+            self._require_ready()
+            take = self._logbook.next_take(self._data, new_shift.session_id)
+            last_takes = self._logbook.last_takes | {new_shift.session_id: take}
+            # Until this episode is closed, a discard after a crash must not hit the one before.
+            self._last = None
+            self._save(shift=new_shift, last_takes=last_takes)
+            capture = self._open(new_shift, take)
+            capture.opened.wait()
+            if capture.error:
+                self._await_close(capture)
+            return self.status()
+
+    def stop(self, **ending: str) -> Status:
+        self._await_recovery()
+        with self._one_command:
+            told = checked(Ending, ending)
+            changes = told.model_dump()
+            if told.outcome is Outcome.SUCCESS and "reason" not in ending:
+                changes["reason"] = Reason.NONE
+            if not self._close(changes):
+                cause = self._mishap or "No episode is being recorded"
+                raise (DataError if self._mishap else UsageError)(cause, "Start a new episode.")
+            return self.status()
+
+    def discard(self) -> Status:
+        self._await_recovery()
+        with self._one_command:
+            self._close({"discarded": True})
+            if self._last is None:
+                raise UsageError("There is no episode to discard", "Record one first.")
+            if not self._last.discarded:
+                mark_discarded(self._folder(self._last))
+                self._last = self._last.changed(discarded=True)
+                with contextlib.suppress(OSError):  # The sidecar has it, which is what counts.
+                    self._save()
+            return self.status()
+
+    def _recover(self, tell: Callable[[str], object]) -> None:
+        def pause() -> None:
+            while self._episode:
+                time.sleep(10 * POLL_S)
+
+        for result in recover(self._data / BAGS_FOLDER, pause):
+            with self._one_command, self._lock:
+                record, session_id = result.record, self._logbook.shift.session_id
+                latest = session_id, self._logbook.last_takes.get(session_id)
+                if record and (record.session_id, record.take) == latest and not self._episode:
+                    self._last = record
+                    self._mishap = f"The recorder had died during an episode: {result}"
+                elif result.error and not self._episode:
+                    self._mishap = str(result)
+            tell(str(result))
+
+    def _await_recovery(self) -> None:
+        """A stop or a discard may be meant for the episode that is being recovered."""
+        if self._recovery and not (self._episode or self._last):
+            self._recovery.join(RECOVERY_WAIT_S)
+
+    def _folder(self, record: EpisodeRecord) -> Path:
+        return self._data / BAGS_FOLDER / record.folder
+
+    def _save(self, **changes: Any) -> None:
+        logbook = self._logbook.model_copy(update={"last_episode": self._last, **changes})
+        if logbook != self._logbook:
+            logbook.save(self._data)
+            self._logbook = logbook
+
+    def _require_ready(self) -> None:
+        self._disk.look()
+        for problem in self._disk.problems:
+            remedy = "Free some space, or lower 'reserve_gb' under 'recording'."
+            raise DataError(f"Cannot start: {problem}", remedy)
+        give_up_s = max(time.monotonic() + 2 * self._pre_roll_s, self._born_s + START_UP_S)
+        while problems := self.status().problems:
+            if time.monotonic() > give_up_s or self._shutting_down:
+                remedy = "Check the device and its topic, or give the stream 'required: false'."
+                with self._lock:
+                    if self._time.assess()[0]:
+                        remedy = "Check the time daemon, or remove 'require_lock' under 'clock'."
+                raise DataError(f"Cannot start: {'; '.join(problems)}", remedy)
+            time.sleep(POLL_S)
+
+    def _open(self, shift: Shift, take: int) -> Capture:
+        with self._lock:
+            if self._shutting_down:
+                raise DataError("The recorder is ending", "Try again once it is back.")
+            start_ns = time.time_ns()
+            moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(start_ns // 10**9))
+            episode_id = f"{self._rig.rig.id[:32]}_{moment}_{secrets.token_hex(4)}"
+            record = EpisodeRecord.of_rig(
+                self._rig,
+                self._cameras,
+                episode_id=episode_id,
+                take=take,
+                program=self._protocol.for_record(shift),
+                start_ns=start_ns,
+                **shift.model_dump(),
+            )
+            self._mishap, self._lossy = "", []
+            self._time.begin()
+            capture = Capture(self._folder(record), self._rig_text, record)
+            self._episode = OpenEpisode(capture, self.streams, self._time, self._post_roll_s)
+            for source in self.sources.values():
+                self._keep(source, source.pre_roll(start_ns - round(self._pre_roll_s * 1e9)))
+                capture.tallies[source.live_topic].end_pre_roll()
+            return capture
+
+    def _keep(self, source: Source, messages: list[RawMessage]) -> None:
+        if self._episode and not self._episode.is_finishing and source.channel and messages:
+            capture = self._episode.capture
+            capture.add(source.live_topic, source.channel, messages, source.publishers)
+
+    def _close(self, changes: dict[str, Any]) -> bool:
+        """Wait until nothing is open. False unless it was this call that ended an episode."""
+        with self._lock:
+            if (episode := self._episode) is None:
+                return False
+            if ours := not episode.ending:
+                episode.stop(changes)
+        self._await_close(episode.capture)
+        with contextlib.suppress(OSError):  # The bag is safe, which is what the caller asked.
+            self._save()
+        return ours
+
+    def _await_close(self, capture: Capture) -> None:
+        while (episode := self._episode) and episode.capture is capture:
+            time.sleep(POLL_S)
+        if capture.error:
+            remedy = "Check the data folder and its free space, then run `rigsync recover`."
+            raise DataError(self._mishap, remedy)
+
+    def _interrupt(self, episode: OpenEpisode, reason: Reason, why: str) -> None:
+        if not episode.ending:
+            self._mishap = f"{_INTERRUPTED}: {why}"
+        episode.interrupt(reason, self._mishap)
+
+    def _retire(self, capture: Capture) -> None:
+        if capture.error:
+            self._mishap = (
+                f"{capture.folder} could not be written and is unfinished: {capture.error}"
+            )
+        else:
+            self._last = capture.record
+        self._episode = None

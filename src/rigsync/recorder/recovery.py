@@ -1,0 +1,149 @@
+"""Finish the bags that a recorder left open when it was killed, or when its disk failed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcap import records
+from mcap.exceptions import McapError
+from mcap.stream_reader import StreamReader
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
+from rigsync.bags.writer import ORIGINAL_SUFFIX, BagWriter, locked_folder
+from rigsync.recorder.sources import rolls_s
+from rigsync.spec.errors import DataError
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Outcome, Reason
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """What became of one unfinished bag: its new `record`, or else an `error` or still `open`."""
+
+    bag: Path
+    record: EpisodeRecord | None = None
+    error: DataError | None = None
+    unread_bytes: int = 0
+
+    @property
+    def status(self) -> str:
+        return "recovered" if self.record else "failed" if self.error else "open"
+
+    def __str__(self) -> str:
+        if self.record:
+            lasted_s = ((self.record.stop_ns or 0) - (self.record.start_ns or 0)) / 1e9
+            text = f"{self.bag} was recovered: {lasted_s:.1f} s, {self.record.outcome}"
+            if self.unread_bytes:
+                text += f". Its last {self.unread_bytes:,} bytes are cut off or follow damage, "
+                text += f"and stay in the {ORIGINAL_SUFFIX} file only"
+            return text
+        return str(self.error or f"{self.bag} is still being written")
+
+
+def recover(top: Path, pause: Callable[[], object] = lambda: None) -> Iterator[Recovery]:
+    """Finish each of our unfinished bags under `top`. `pause` is called often, and may raise."""
+    for root, folders, names in os.walk(top):
+        pause()
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        stems = {name.removesuffix(ORIGINAL_SUFFIX) for name in names if name[0] != "."}
+        if not (files := [Path(root, stem) for stem in stems if stem.endswith(".mcap")]):
+            continue
+        folder = Path(root)
+        try:
+            if not _is_finished(folder) and (result := _recover(files, pause)):
+                yield result
+        except BlockingIOError:
+            yield Recovery(folder)
+        except DataError as error:
+            yield Recovery(folder, error=error)
+        except OSError as error:
+            cause = f"{folder} could not be recovered: {error.strerror or error}"
+            remedy = "Make room for a second copy of it, and run `rigsync recover`."
+            yield Recovery(folder, error=DataError(cause, remedy))
+
+
+def _is_finished(folder: Path) -> bool:
+    return any("checksums" in e.get("changes", ()) for e in read_entries(folder / SIDECAR_NAME))
+
+
+def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
+    folder = files[0].parent
+    with locked_folder(folder, wait=False):
+        if _is_finished(folder):
+            return None
+        if len(files) > 1:
+            for bag in (Bag(file) for file in files if file.exists()):
+                if bag.record and bag.record.stop_ns is None:
+                    cause = f"{bag.path} is unfinished, and lies among other bags"
+                    raise DataError(cause, "Move it into a folder of its own, and recover that.")
+            return None
+        # An original that is there already is from a recovery that was itself cut short.
+        original = files[0].with_name(files[0].name + ORIGINAL_SUFFIX)
+        bag = Bag(original if original.exists() else files[0])
+        if bag.record is None or bag.rig_text is None:
+            return None
+        rig = RigFile(bag.rig_text, str(bag.path)).rig
+        with contextlib.closing(BagWriter(folder, bag.rig_text, bag.record, files[0])) as writer:
+            unread_bytes = _copy(bag.path, writer, pause)
+            record = writer.finish(_closed(bag.record, rig, writer, unread_bytes is None))
+            return Recovery(folder, record, unread_bytes=unread_bytes or 0)
+
+
+def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> int | None:
+    """Copy up to the first chunk that is cut off or fails its checksum.
+
+    Returns how many bytes that leaves, or None if the file was closed and is whole.
+    """
+    schemas: dict[int, records.Schema] = {}
+    channels: dict[int, Channel] = {}
+    with path.open("rb") as file:
+        found = StreamReader(
+            file, validate_crcs=True, record_size_limit=path.stat().st_size
+        ).records
+        while True:
+            read_bytes = file.tell()
+            try:
+                each = next(found)
+            except (McapError, ValueError, struct.error, OverflowError, MemoryError):
+                return path.stat().st_size - read_bytes
+            if isinstance(each, records.Message):
+                pause()
+                times_ns = each.publish_time, each.log_time
+                writer.write(channels[each.channel_id], each.data, *times_ns, each.sequence)
+            elif isinstance(each, records.Schema):
+                schemas[each.id] = each
+            elif isinstance(each, records.Channel):
+                schema, stored = schemas[each.schema_id], each.metadata
+                offers = Offer.all_of(stored["offered_qos_profiles"])
+                channels[each.id] = Channel(
+                    each.topic, schema.name, schema.data.decode(), stored["topic_type_hash"], offers
+                )
+            elif isinstance(each, records.DataEnd):
+                return None
+
+
+def _closed(record: EpisodeRecord, rig: Rig, writer: BagWriter, is_whole: bool) -> EpisodeRecord:
+    if is_whole and record.stop_ns is not None:
+        return record  # The stop had reached the file, so the operator's outcome stands.
+    counts: Counter[str] = writer.counts
+    streams = {
+        name: record.streams[name].model_dump() | {"messages": counts[absolute(stream.topic)]}
+        for name, stream in rig.streams.items()
+    }
+    stop_ns = max(record.start_ns or 0, writer.last_ns - round(rolls_s(rig)[1] * 1e9))
+    return record.changed(
+        streams=streams,
+        stop_ns=min(stop_ns, record.stop_ns or stop_ns),
+        outcome=Outcome.INTERRUPTED,
+        reason=record.reason if record.outcome is Outcome.INTERRUPTED else Reason.CRASH,
+    )

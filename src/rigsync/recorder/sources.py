@@ -1,0 +1,150 @@
+"""The topics that a rig records, and the recent past of each."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from rigsync.bags.metadata import Channel
+from rigsync.spec.rig import Rig, absolute
+from rigsync.sync.topics import (
+    DIAGNOSTICS_TOPIC,
+    RawMessage,
+    camera_info_topic,
+    live_topic,
+)
+
+# One publisher that restarts takes over once. Two that run take turns.
+MIXED_TURNS = 3
+MIXED_WINDOW_S = 2.0
+
+
+@dataclass(eq=False)
+class Source:
+    """One live topic. Times in seconds are monotonic, so a step of the clock does no harm."""
+
+    live_topic: str
+    bag_topic: str
+    rate_hz: float | None = None
+    keeps_last: bool = False
+    # What the graph says; whoever subscribes keeps these current.
+    channel: Channel | None = None
+    publishers: int = 0
+    problem: str = ""
+
+    heard: int = 0
+    first_heard_s: float = math.inf
+    last_heard_s: float = -math.inf
+    newest: RawMessage | None = None
+    # How many messages our driver said it had published, and when it said so.
+    published: tuple[int, int] = (0, 0)
+    _recent: deque[tuple[float, list[RawMessage]]] = field(default_factory=deque)
+    _held: dict[bytes, RawMessage] = field(default_factory=dict)
+    _turns_s: deque[float] = field(default_factory=lambda: deque(maxlen=MIXED_TURNS))
+
+    @property
+    def lag_ns(self) -> int:
+        """How old our driver's last sample was when sent. Others' stamps may be on any clock."""
+        if not (self.newest and self.rate_hz and self._is_ours):
+            return 0
+        return max(0, self.newest.sent_ns - self.newest.stamp_ns)
+
+    def hear(self, messages: list[RawMessage], now_s: float) -> None:
+        for message in messages:
+            last, self.newest = self.newest, message
+            if last and (
+                message.publisher != last.publisher or 0 < message.sequence <= last.sequence
+            ):
+                self._turns_s.append(now_s)
+        self._recent.append((now_s, messages))
+        self.heard += len(messages)
+        self.first_heard_s = min(self.first_heard_s, now_s)
+        self.last_heard_s = now_s
+
+    def forget(self, before_s: float) -> None:
+        """Drop what is older, but for the messages that still hold."""
+        while self._recent and self._recent[0][0] < before_s:
+            _, messages = self._recent.popleft()
+            if self.channel and any(offer.latched for offer in self.channel.offers):
+                for message in messages:
+                    self._hold(message)
+            elif self.keeps_last:
+                self._held = {b"": messages[-1]}
+
+    def pre_roll(self, from_ns: int) -> list[RawMessage]:
+        """Held messages are logged at `from_ns`, or a player would wait hours after them."""
+        held = [m._replace(receive_ns=max(m.receive_ns, from_ns)) for m in self._held.values()]
+        recent = [message for _, messages in self._recent for message in messages]
+        if recent:
+            held = [m._replace(receive_ns=min(m.receive_ns, recent[0].receive_ns)) for m in held]
+        return held + recent
+
+    def owed(self, until_ns: int) -> int:
+        """How many messages our driver has sent that are not here, unless all up to then are.
+
+        Gaps in sequence numbers cannot show a missing tail. A driver's count is its last number.
+        """
+        (count, said_ns), newest = self.published, self.newest
+        if newest is None or not newest.sequence or newest.sent_ns >= min(until_ns, said_ns):
+            return 0
+        return max(0, count - newest.sequence)
+
+    def is_behind(self, until_ns: int) -> bool:
+        """Whether messages from before then may still come."""
+        if self.rate_hz and self.publishers and self.newest:
+            return self.newest.sent_ns - self.lag_ns < until_ns
+        return self.owed(until_ns) > 0
+
+    def overdue(self, from_ns: int, until_ns: int) -> int:
+        """How many messages the declared rate promised in that time, after the last one."""
+        if not (self.rate_hz and self.newest):
+            return 0
+        last_ns = self.newest.stamp_ns if self._is_ours else self.newest.receive_ns
+        return max(0, int((until_ns - max(from_ns, last_ns)) * self.rate_hz / 1e9))
+
+    def is_mixed(self, now_s: float) -> bool:
+        """Whether several publishers are sending here at once."""
+        turns_s = self._turns_s
+        takes_turns = len(turns_s) == MIXED_TURNS and now_s - turns_s[0] < MIXED_WINDOW_S
+        return self.publishers > 1 and takes_turns
+
+    @property
+    def _is_ours(self) -> bool:
+        return self.published[1] > 0
+
+    def _hold(self, message: RawMessage) -> None:
+        # Each publisher of a latched topic has a last word. Where the middleware does not name
+        # publishers, as many messages are kept as there are publishers.
+        key = message.publisher or message.publish_ns.to_bytes(8, "big")
+        self._held.pop(key, None)
+        self._held[key] = message
+        while len(self._held) > max(1, self.publishers):
+            del self._held[next(iter(self._held))]
+
+
+def sources_of(rig: Rig, namespace: str) -> dict[str, Source]:
+    """Everything that the rig records, by live topic."""
+    sources: dict[str, Source] = {}
+
+    def add(live: str, bag: str, rate_hz: float | None = None, keeps_last: bool = False) -> None:
+        source = sources.setdefault(live, Source(live, bag, rate_hz))
+        source.keeps_last |= keeps_last
+
+    for name, stream in rig.streams.items():
+        live, bag = live_topic(rig, name, namespace), absolute(stream.topic)
+        add(live, bag, stream.rate_hz, stream.on_change)
+        if stream.is_picture:
+            add(camera_info_topic(live), camera_info_topic(bag), stream.rate_hz, keeps_last=True)
+    add(f"{namespace.rstrip('/')}/{DIAGNOSTICS_TOPIC}", absolute(DIAGNOSTICS_TOPIC))
+    for topic in map(absolute, (DIAGNOSTICS_TOPIC, "tf", "tf_static", *rig.recording.extra_topics)):
+        add(topic, topic)
+    return sources
+
+
+def rolls_s(rig: Rig) -> tuple[float, float]:
+    """Pre-roll and post-roll: the rig file's margins, beyond the farthest that a step reaches."""
+    streams = rig.streams.values()
+    reach_s = (max(abs(stream.latency_ms) for stream in streams) + abs(rig.action_shift_ms)) / 1e3
+    reach_s += max((1 / s.rate_hz for s in streams if s.rate_hz and s.required), default=0.0)
+    return rig.recording.pre_roll_s + reach_s, rig.recording.post_roll_s + reach_s

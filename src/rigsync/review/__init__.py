@@ -1,0 +1,1 @@
+"""Watch, judge and correct episodes."""

@@ -1,0 +1,104 @@
+"""Check a library's episodes in the background, and those that someone has open first."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterator
+
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.takes import Take
+from rigsync.quality.checks import Assessment
+from rigsync.quality.finding import Finding
+from rigsync.quality.inspection import Inspection, basis_of
+from rigsync.quality.trail import Verdict, verdicts_in
+from rigsync.review.library import Library
+from rigsync.spec.errors import DataError, RigsyncError
+
+_REST_S = 2.0
+_NICENESS = 10
+
+
+class Checker:
+    """Without `sweeps` it checks only what it is asked to `hurry`.
+
+    `failures` says why an episode could not be checked. It is not tried again by itself.
+    """
+
+    def __init__(self, library: Library, executor: Executor = map, sweeps: bool = True) -> None:
+        self._library, self._executor, self._sweeps = library, executor, sweeps
+        self._urgent: deque[str] = deque()
+        self._wake, self._stop = threading.Event(), threading.Event()
+        self.failures: dict[str, str] = {}
+
+    def hurry(self, episode_id: str) -> None:
+        if episode_id not in self._urgent and episode_id not in self.failures:
+            self._urgent.append(episode_id)
+            self._wake.set()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stop.set()
+            self._wake.set()
+            thread.join()
+
+    def _run(self) -> None:
+        due: list[str] = []
+        while not self._stop.is_set():
+            if self._urgent or due:
+                self._check(self._urgent.popleft() if self._urgent else due.pop())
+                continue
+            with contextlib.suppress(RigsyncError, OSError):  # The list shows the same error.
+                every = self._library.summaries() if self._sweeps else []
+                waiting = (each for each in every if each.is_due)
+                due = [each.episode_id for each in waiting if each.episode_id not in self.failures]
+            if not due:
+                self._wake.wait(_REST_S)
+                self._wake.clear()
+
+    def _check(self, episode_id: str) -> None:
+        try:
+            take = self._library.open(episode_id)
+            trail = verdicts_in(self._library.entries(episode_id), episode_id, episode_id)
+            if not is_checked(take, trail):
+                verdict = next(self._executor(_rules_on, [take]))
+                content = verdict.model_dump(mode="json", exclude={"time"})
+                self._library.append(episode_id, "verdict", **content)
+        except Exception as error:  # One episode must not end the checks of the others.
+            self.failures[episode_id] = str(error) or repr(error)
+
+
+def last_of_rules(trail: list[Verdict]) -> Verdict | None:
+    return next((each for each in reversed(trail) if each.by == "rule"), None)
+
+
+def is_checked(take: Take, trail: list[Verdict]) -> bool:
+    """Whether the rules have judged the take as it is now."""
+    verdict = last_of_rules(trail)
+    return verdict is not None and verdict.basis == basis_of(take)
+
+
+def _rules_on(take: Take) -> Verdict:
+    if multiprocessing.parent_process():
+        # The pages come first, and Ctrl-C is the server's to handle.
+        os.nice(max(_NICENESS - os.nice(0), 0))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        inspection = Inspection(take)
+        inspection.look()
+        return inspection.finish()
+    except DataError as error:
+        fault = Finding(
+            check="unreadable", severity="reject", message=error.cause, remedy=error.remedy
+        )
+        assessment = Assessment(findings=[fault])
+        return Verdict.of_rules(take.record.episode_id, assessment, basis_of(take))

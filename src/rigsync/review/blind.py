@@ -1,0 +1,42 @@
+"""What one reviewer may see of a golden episode: nothing that another made of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rigsync.quality.trail import Standing, in_force, verdicts_in
+from rigsync.review.library import Entry, Summary
+
+# What a verdict and a correction are stored as on a golden episode. Datasets ignore these kinds.
+BLIND_KINDS = {"verdict": "golden", "record": "golden_record"}
+_OPEN_KINDS = {blind: kind for kind, blind in BLIND_KINDS.items()}
+
+
+def open_entries(entries: list[Entry]) -> list[Entry]:
+    """Those that count for the episode."""
+    return [entry for entry in entries if entry["kind"] not in _OPEN_KINDS]
+
+
+def blind_entries(entries: list[Entry], reviewer: str) -> list[Entry]:
+    """As if `reviewer` were the first to see the episode, and their own entries counted."""
+    return [
+        entry | {"kind": _OPEN_KINDS.get(entry["kind"], entry["kind"])}
+        for entry in entries
+        if entry.get("by") != "person" or entry["kind"] == "record" or entry["name"] == reviewer
+    ]
+
+
+def blind_summary(summary: Summary, entries: list[Entry]) -> Summary:
+    """`summary` as `blind_entries` would have it."""
+    for entry in entries:
+        if entry["kind"] == "record" and entry.get("by") == "person":
+            changes = {k: v for k, v in entry["changes"].items() if hasattr(summary, k)}
+            summary = replace(summary, **changes)
+    verdict = in_force(verdicts_in(entries, summary.episode_id, summary.episode_id))
+    if verdict and verdict.by == "person":
+        own = (verdict.name,)
+        return replace(summary, standing=verdict.standing, why=verdict.why, reviewers=own)
+    # No other episode is queued while excluded or unchecked, so either would give it away.
+    is_passed = verdict and verdict.standing is Standing.PASSED
+    standing = Standing.PASSED if is_passed else Standing.NEEDS_REVIEW
+    return replace(summary, standing=standing, why=verdict.why if verdict else "", reviewers=())

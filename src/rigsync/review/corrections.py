@@ -1,0 +1,80 @@
+"""Which changes a reviewer may make to a record."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from rigsync.datasets.build import MIN_STEPS
+from rigsync.episodes.takes import Take
+from rigsync.review.library import Library
+from rigsync.review.playback import playable
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import Tag
+
+# The rest of a record was measured, and is not a reviewer's to change.
+CORRECTABLE = (
+    "instruction",
+    "outcome",
+    "reason",
+    "notes",
+    "operator_id",
+    "task_id",
+    "scene_id",
+    "session_id",
+    "site_id",
+    "rig_id",
+    "kit_serial",
+    "protocol_version",
+    "recorded_on",
+    "discarded",
+    "tags",
+    "trim_s",
+)
+
+
+def differences(
+    library: Library,
+    old: EpisodeRecord,
+    changes: Mapping[str, Any],
+    tags: Mapping[Tag, bool] | None,
+) -> dict[str, Any]:
+    """The changes that change something, checked, and spelt as a record spells them."""
+    for key in changes.keys() - set(CORRECTABLE):
+        raise UsageError(f"{key!r} cannot be corrected", suggest(key, list(CORRECTABLE)))
+    for key, value in changes.items():
+        # JSON can hold half of a surrogate pair, which no dataset or page could then spell.
+        if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)):
+            raise UsageError(f"The {key} is not valid", "It holds a broken character; retype it.")
+    try:
+        new = old.changed(**changes)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        remedy = error["msg"].rstrip(".") + "."
+        raise UsageError(f"The {error['loc'][0]} is not valid", remedy) from None
+    if tags:
+        new = new.changed(tags=[tag for tag in Tag if tags.get(tag, tag in new.tags)])
+    if "instruction" in changes and not str(changes["instruction"] or "").strip():
+        raise UsageError("The instruction is empty", "Say what the robot is to do.")
+    if new.recorded_on != old.recorded_on and old.start_ns is not None:
+        raise UsageError(f"The date of {old.episode_id} was recorded", "Leave it as it is.")
+    if new.trim_s != old.trim_s and new.trim_s != (None, None):
+        _check_trim(library.open(old.episode_id), new)
+    before, after = (each.model_dump(mode="json", include=set(CORRECTABLE)) for each in (old, new))
+    return {key: value for key, value in after.items() if value != before[key]}
+
+
+def _check_trim(take: Take, record: EpisodeRecord) -> None:
+    recording = playable(take.whole)
+    times_s = (recording.alignment.steps_ns - recording.origin_ns) / 1e9
+    start_s, end_s = record.trim_s
+    kept = (times_s >= (start_s or 0)) & (times_s < (float("inf") if end_s is None else end_s))
+    if (start_s or 0) < 0 or kept.sum() < MIN_STEPS:
+        remedy = "Put its start before its end, in seconds from the bag's first message."
+        raise UsageError(f"The trim keeps {kept.sum()} of {len(kept)} steps", remedy)

@@ -1,0 +1,267 @@
+"""Where the episodes under review come from, and the folder of bags as one such place."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.discovery import bag_files, find_bags
+from rigsync.bags.sidecar import SIDECAR_NAME, VERSION, append_entry, digest, read_entries
+from rigsync.episodes.takes import Reading, Take, planned_takes
+from rigsync.quality.inspection import basis_of
+from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
+from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN
+
+Entry = dict[str, Any]
+
+# A long look at the folder is followed by a long rest.
+_MAX_BUSY_SHARE = 0.1
+_MAX_REST_S = 30.0
+
+
+def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
+    """Each reviewer's last blind judgement. These measure reviewers, and decide nothing."""
+    blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
+    return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id, episode_id)}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One row of the list. It is flat, so that a catalog can give it without opening a bag.
+
+    `is_due` says that neither a person nor the present rules have judged the episode as it is.
+    `problem` says why it cannot be opened at all.
+    """
+
+    episode_id: str
+    standing: Standing | None = None
+    why: str = ""
+    reviewers: tuple[str, ...] = ()
+    is_due: bool = False
+    problem: str = ""
+    instruction: str = UNKNOWN
+    operator_id: str = UNKNOWN
+    rig_id: str = UNKNOWN
+    site_id: str = UNKNOWN
+    date: str = UNKNOWN
+    start_ns: int | None = None
+    duration_s: float | None = None
+    outcome: str = UNKNOWN
+    tags: tuple[str, ...] = ()
+    discarded: bool = False
+
+    @classmethod
+    def of(cls, take: Take, entries: list[Entry]) -> Summary:
+        record = take.record
+        trail = verdicts_in(entries, record.episode_id, take.whole.bag.sidecar)
+        verdict = in_force(trail)
+        people = [each.name for each in trail if each.by == "person"]
+        start_ns, stop_ns = record.start_ns, record.stop_ns
+        return cls(
+            record.episode_id,
+            standing=verdict.standing if verdict else None,
+            why=verdict.why if verdict else "",
+            reviewers=tuple(dict.fromkeys([*people, *golden_in(entries, record.episode_id)])),
+            is_due=not verdict or (verdict.by == "rule" and verdict.basis != basis_of(take)),
+            instruction=record.instruction,
+            operator_id=record.operator_id,
+            rig_id=record.rig_id,
+            site_id=record.site_id,
+            date=record.date,
+            start_ns=start_ns,
+            duration_s=(stop_ns - start_ns) / 1e9 if start_ns and stop_ns else None,
+            outcome=record.outcome.value,
+            tags=tuple(tag.value for tag in record.tags),
+            discarded=record.discarded,
+        )
+
+
+class Library(Protocol):
+    """Episodes by id. Any thread may call. An id that is not listed is an UnknownEpisodeError."""
+
+    def summaries(self) -> list[Summary]:
+        """Every episode, in any order. What `append` added shows at once."""
+
+    def open(self, episode_id: str) -> Take:
+        """With every correction so far, and with no message read yet."""
+
+    def record(self, episode_id: str) -> EpisodeRecord:
+        """The record that `open` would give, without fetching a bag."""
+
+    def entries(self, episode_id: str) -> list[Entry]:
+        """Its sidecar's entries, oldest first."""
+
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        """Add an entry durably, as `bags.sidecar.append_entry` does.
+
+        A verdict's `content` has an `episode_id` too, which is why the first is positional.
+        """
+
+
+@dataclass(frozen=True)
+class _Shelved:
+    """What is known of a bag, for as long as its files and its sidecar look as they did."""
+
+    summary: Summary
+    files: object = None
+    checksums: dict[str, str] | None = None
+    sidecar: Path | None = None
+    sidecar_state: object = None
+
+
+class FolderLibrary:
+    """The bags under a folder, one episode each. Bags that come later are noticed."""
+
+    def __init__(self, folder: Path, reading: Reading) -> None:
+        self._folder, self._reading = folder, reading
+        self._shelf: dict[Path, _Shelved] = {}
+        self._paths: dict[str, Path] = {}
+        # What the rules said of bags that have nowhere to store it.
+        self._unstored: dict[str, list[Entry]] = {}
+        self._looking, self._shelving = threading.Lock(), threading.Lock()
+        self._next_look_s = 0.0
+
+    def summaries(self) -> list[Summary]:
+        # While one thread looks through the folder, the others get what is known.
+        if self._looking.acquire(blocking=not self._next_look_s):
+            try:
+                if (started_s := time.monotonic()) >= self._next_look_s:
+                    self._look()
+                    rest_s = (time.monotonic() - started_s) / _MAX_BUSY_SHARE
+                    self._next_look_s = time.monotonic() + min(rest_s, _MAX_REST_S)
+            finally:
+                self._looking.release()
+        with self._shelving:
+            return [self._listed(path, each.summary) for path, each in self._shelf.items()]
+
+    def open(self, episode_id: str) -> Take:
+        return planned_takes(self._bag(self._find(episode_id)[0]), self._reading)[0]
+
+    def record(self, episode_id: str) -> EpisodeRecord:
+        return self.open(episode_id).record
+
+    def entries(self, episode_id: str) -> list[Entry]:
+        return self._entries(episode_id, self._find(episode_id)[1])
+
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        path, sidecar = self._find(episode_id)
+        try:
+            _store(sidecar, kind, content)
+        except RigsyncError:
+            if content.get("by") != "rule":
+                raise
+            entry = {"version": VERSION, "kind": kind, **content}
+            self._unstored.setdefault(episode_id, []).append(entry)
+        self._shelve(path, again=True)
+
+    def _entries(self, episode_id: str, sidecar: Path | None) -> list[Entry]:
+        return (read_entries(sidecar) if sidecar else []) + self._unstored.get(episode_id, [])
+
+    def _find(self, episode_id: str) -> tuple[Path, Path | None]:
+        """The bag and its sidecar, as they are now."""
+        if episode_id not in self._paths:
+            self.summaries()
+        path = self._paths.get(episode_id)
+        if path is None or not path.exists():
+            raise UnknownEpisodeError(f"There is no episode '{episode_id}'")
+        shelved = self._shelve(path)
+        if problem := shelved.summary.problem:
+            raise DataError(problem, "It cannot be reviewed until then.")
+        if shelved.summary.episode_id != episode_id:
+            raise UnknownEpisodeError(f"The bag of '{episode_id}' has changed")
+        return path, shelved.sidecar
+
+    def _listed(self, path: Path, summary: Summary) -> Summary:
+        if (first := self._paths.setdefault(summary.episode_id, path)) == path:
+            return summary
+        problem = f"{path} is a copy of {first}. Keep only one of them here."
+        return replace(summary, episode_id=_id_by_place(path), problem=problem, is_due=False)
+
+    def _look(self) -> None:
+        found: list[Path] = []
+        with contextlib.suppress(UsageError):  # The first episode may be yet to come.
+            found = find_bags([self._folder])
+        for path in found:
+            self._shelve(path)
+        with self._shelving:
+            shelf = self._shelf = {path: self._shelf[path] for path in found}
+            self._paths = {each.summary.episode_id: path for path, each in reversed(shelf.items())}
+
+    def _shelve(self, path: Path, again: bool = False) -> _Shelved:
+        while True:
+            known = self._shelf.get(path)
+            states = known and (known.files, known.sidecar_state)
+            if known and not again and states == (_files(path), _state(known.sidecar)):
+                return known
+            fresh = self._read(path)
+            with self._shelving:
+                # Otherwise another thread has read it meanwhile, and either may be the newer.
+                if self._shelf.get(path) is known:
+                    self._shelf[path] = fresh
+                    return fresh
+
+    def _bag(self, path: Path) -> Bag:
+        bag, known = self._reading.open(path), self._shelf.get(path)
+        root = self._folder.resolve()
+        for file in [*bag.files, (path if path.is_dir() else path.parent) / SIDECAR_NAME]:
+            if not file.resolve().is_relative_to(root):
+                raise DataError(f"{file} leads outside {self._folder}", "Copy it there.")
+        if known and known.checksums and known.files == _files(path):
+            bag.checksums = known.checksums  # A foreign bag's id costs a pass over all its bytes.
+        return bag
+
+    def _read(self, path: Path) -> _Shelved:
+        files, checksums, sidecar, state = _files(path), None, None, None
+        try:
+            bag = self._bag(path)
+            sidecar = bag.sidecar
+            state = _state(sidecar)
+            checksums = None if bag.record else bag.checksums
+            if bag.record and not bag.record.checksums:
+                # A sidecar would pass it off as finished.
+                remedy = "Stop it, or run `rigsync recover`."
+                raise DataError(f"The recording of {path} has not ended", remedy)
+            take = planned_takes(bag, self._reading)[0]
+            summary = Summary.of(take, self._entries(bag.id, sidecar))
+        except (RigsyncError, OSError) as error:
+            summary = Summary(_id_by_place(path), problem=str(error))
+        return _Shelved(summary, files, checksums, sidecar, state)
+
+
+def _store(sidecar: Path | None, kind: str, content: Entry) -> None:
+    if sidecar is None:
+        cause = "rigsync did not record this bag, so it writes nothing beside it"
+        raise UsageError(cause, "Start `rigsync serve` with --sidecars FOLDER.")
+    try:
+        append_entry(sidecar, kind, **content)
+    except OSError as error:
+        cause = f"Cannot write to {sidecar}: {error.strerror}"
+        raise DataError(cause, "Check its permissions and the free space.") from None
+
+
+def _id_by_place(path: Path) -> str:
+    return f"unreadable-{digest(str(path))}"
+
+
+def _files(path: Path) -> object:
+    try:
+        return [_state(file) for file in (bag_files(path) if path.is_dir() else [path])]
+    except OSError:
+        return None
+
+
+def _state(file: Path | None) -> object:
+    try:
+        status = file and file.stat()
+        return (
+            file and status and (file.name, file.is_symlink(), status.st_size, status.st_mtime_ns)
+        )
+    except OSError:
+        return None

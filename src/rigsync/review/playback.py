@@ -1,0 +1,146 @@
+"""An episode as a page shows it: numbers at its steps, and pictures straight from the bag."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.one_clock import ClockError
+from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.pictures.picture import Picture, fit
+from rigsync.bags.series import values_at
+from rigsync.episodes.recording import Recording
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.vocabulary import UNKNOWN, Kind, OnGap
+from rigsync.timing.sampling import Values
+
+_JPEG_QUALITY = 88
+
+
+def playable(whole: Recording) -> Recording:
+    """Without the streams that cannot be aligned: a broken episode needs a look most of all."""
+    try:
+        whole.clock  # noqa: B018
+    except ClockError as error:
+        whole = whole.without(error.streams)
+    whole = whole.without([name for name in whole.rig.streams if name not in whole.series])
+    has_required = any(stream.required for stream in whole.rig.streams.values())
+    if not (has_required and len(whole.alignment.steps_ns)):
+        raise DataError("The episode has no step to show", "See its findings, and the rig file.")
+    return whole
+
+
+class Playback:
+    """The untrimmed episode, so that a trim can be taken back. Any thread may call."""
+
+    def __init__(self, whole: Recording) -> None:
+        self.rig = whole.rig
+        self._recording = recording = playable(whole)
+        self._cameras = {
+            name: _Camera(recording, name)
+            for name in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH)
+        }
+
+    def timeline(self) -> dict[str, Any]:
+        """Times are seconds from the bag's first message. A step without a sample has None."""
+        recording = self._recording
+        alignment = recording.alignment
+        # Rounded down, so that a trim at a step's time falls just before that step.
+        times_s = (alignment.steps_ns - recording.origin_ns) // 1000 / 1e6
+        gaps = alignment.gaps(recording.rig) if recording.rig.on_gap is OnGap.REJECT else []
+        return {
+            "times_s": times_s.tolist(),
+            "fps": recording.rig.fps,
+            "cameras": [
+                {"name": name, "missing": np.flatnonzero(~alignment.matches[name].valid).tolist()}
+                for name in self._cameras
+            ],
+            "plots": self._plots(),
+            # No verdict gets an episode past these: they have to be trimmed away.
+            "gaps": [vars(gap) for gap in gaps],
+        }
+
+    def jpeg(self, name: str, step: int) -> bytes:
+        alignment = self._recording.alignment
+        if name not in self._cameras or not 0 <= step < len(alignment.steps_ns):
+            remedy = f"Its cameras are {list(self._cameras)}, with {len(alignment.steps_ns)} steps."
+            raise UsageError(f"The episode has no picture {step} of '{name}'", remedy)
+        return self._cameras[name].jpeg(int(alignment.matches[name].closest[step]))
+
+    def _plots(self) -> list[dict[str, Any]]:
+        """One for each stream and unit. A command is drawn over the state that it drives."""
+        plots: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for key, line in self._lines():
+            plots.setdefault(key, []).append(line)
+        order = [name for name, stream in self.rig.streams.items() if stream.kind is Kind.WRENCH]
+        return [
+            {"stream": name, "unit": "" if unit in (UNKNOWN, "1") else unit, "lines": lines}
+            for (name, unit), lines in sorted(plots.items(), key=lambda item: item[0][0] in order)
+        ]
+
+    def _lines(self) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
+        recording = self._recording
+        rig, alignment = recording.rig, recording.alignment
+        for name, values in values_at(recording.series, alignment).items():
+            stream, valid = rig.streams[name], alignment.matches[name].valid
+            columns = {"values": values}
+            if stream.kind is Kind.WRENCH:
+                columns |= self._extremes(name, values)
+            for column, field in enumerate(stream.fields):
+                owner = rig.state_for(name, field if stream.joints else None) or name
+                if field not in rig.streams[owner].fields:
+                    owner = name
+                unit = rig.streams[owner].field_units[rig.streams[owner].fields.index(field)]
+                line = {key: _numbers(each[:, column], valid) for key, each in columns.items()}
+                yield (owner, unit), {"name": field, "command": stream.kind is Kind.COMMAND, **line}
+
+    def _extremes(self, name: str, values: Values) -> dict[str, Values]:
+        """From each step to the next. A force spike is shorter than a step."""
+        series, steps_ns = self._recording.series[name], self._recording.alignment.steps_ns
+        events_ns = series.stamps_ns - series.stream.latency_ns
+        inside = (events_ns >= steps_ns[0]) & (events_ns < self._recording.span_ns[1])
+        steps = np.searchsorted(steps_ns, events_ns[inside], side="right") - 1
+        low, high = values.copy(), values.copy()
+        np.minimum.at(low, steps, series.values[inside])
+        np.maximum.at(high, steps, series.values[inside])
+        return {"low": low, "high": high}
+
+
+class _Camera:
+    def __init__(self, recording: Recording, name: str) -> None:
+        series = recording.series[name]
+        self._stream = series.stream
+        self._read = picture_reader(recording.bag, series, recording.fallback, defer=True)
+        self._lock = threading.Lock()
+        self._depth_mm: tuple[float, float] | None = None
+
+    def jpeg(self, index: int) -> bytes:
+        with self._lock:
+            picture = fit(self._read(index), self._stream)
+            picture.preview()  # A browser would show a damaged JPEG as if nothing were wrong.
+            return picture.jpeg or self._encode(picture)
+
+    def _encode(self, picture: Picture) -> bytes:
+        import cv2  # It is slow to load, and JPEG cameras never come here.
+
+        pixels: Any
+        if self._stream.kind is Kind.DEPTH:
+            depth_mm: Any = picture.frame.to_ndarray()
+            if self._depth_mm is None and depth_mm.any():
+                # One scale for the episode, so that a colour always means the same distance.
+                near_mm, far_mm = np.percentile(depth_mm[depth_mm > 0], [1, 99])
+                self._depth_mm = 0.7 * near_mm, 1.1 * far_mm
+            shades = np.interp(depth_mm, self._depth_mm or (0, 1), (240, 15)).astype(np.uint8)
+            pixels = cv2.applyColorMap(shades, cv2.COLORMAP_TURBO)
+            pixels[depth_mm == 0] = 0
+        else:
+            pixels = picture.frame.to_ndarray(format="bgr24")
+        return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+
+
+def _numbers(values: Values, valid: Any) -> list[float | None]:
+    rounded = np.round(values, 5).tolist()
+    return [value if good else None for value, good in zip(rounded, valid.tolist(), strict=True)]

@@ -1,0 +1,132 @@
+"""Draw a recording's timing on one page, with one time axis."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rigsync.bags.clock_log import read_clock_log
+from rigsync.calibration.motion import camera_motion
+from rigsync.episodes.recording import Recording
+from rigsync.spec.errors import DataError
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.align import runs
+
+INK, ALARM, JOINTS, OUTSIDE = "#1f5fa8", "#d1242f", "#e08a00", "#8c959f"
+# Tens of milliseconds show only on a short stretch.
+CLOSE_UP_S = 1.0
+_COLUMNS = ("Samples", "Interval, ms", "Delivery delay, ms", "Skew from the step, ms")
+
+
+def plot_timing(recording: Recording, out: Path) -> None:
+    """Write a picture; the suffix of `out` picks the format."""
+    rig = recording.rig
+    shown = {}
+    for name in rig.of_kind(Kind.CAMERA):
+        with contextlib.suppress(DataError):  # Timing is worth seeing even if a picture is damaged.
+            if motion := camera_motion(recording, name):
+                shown[name] = motion
+    rows = len(rig.streams) + len(shown) + 1
+    figure = Figure(figsize=(16, 1.2 + 1.55 * rows), layout="constrained")
+    figure.suptitle(
+        f"{recording.bag.path.resolve().name}, rig {rig.rig.id}. Seconds from the first message; "
+        "red is a missing sample, and grey lies outside the episode."
+    )
+    grid = figure.add_gridspec(rows, len(_COLUMNS))
+    page = _Page(recording)
+    for row, name in enumerate(rig.streams):
+        panels = [figure.add_subplot(grid[row, column]) for column in range(len(_COLUMNS))]
+        for panel, title in zip(panels, _COLUMNS, strict=True):
+            panel.set_title(title if row == 0 else "")
+        page.stream(name, panels)
+    for row, (name, motion) in enumerate(shown.items(), len(rig.streams)):
+        places = grid[row, :2], grid[row, 2], grid[row, 3]
+        page.motion(name, motion, [figure.add_subplot(place) for place in places])
+    page.clock(figure.add_subplot(grid[-1, :]))
+    figure.savefig(out, dpi=100)
+
+
+class _Page:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._end_ns = max(int(series.stamps_ns[-1]) for series in recording.series.values())
+
+    def stream(self, name: str, panels: list[Any]) -> None:
+        recording = self._recording
+        panels[0].set_ylabel(name, fontweight="bold")
+        for panel in panels:
+            self._frame(panel)
+        if name not in recording.series:
+            _say(panels[0], "no samples")
+            return
+        samples, series = recording.clock.samples[name], recording.series[name]
+        steps_ns, match = recording.alignment.steps_ns, recording.alignment.matches[name]
+        if series.stream.is_picture:
+            self._dots(panels[0], series.stamps_ns, np.arange(len(series.stamps_ns)))
+        else:
+            self._dots(panels[0], series.stamps_ns, series.values, color=None)
+        received_ns = recording.clock.from_received(samples.received_ns)
+        self._dots(panels[1], samples.stamps_ns[1:], np.diff(samples.stamps_ns) / 1e6)
+        self._dots(panels[2], samples.stamps_ns, (received_ns - samples.stamps_ns) / 1e6)
+        self._dots(panels[3], steps_ns[match.valid], match.skew_ns[match.valid] / 1e6)
+        for panel in panels:
+            self._shade(panel, steps_ns, ~match.valid, 1 / recording.rig.fps)
+
+    def motion(self, name: str, motion: Any, panels: list[Any]) -> None:
+        latency_s = self._recording.rig.streams[name].latency_ms / 1e3
+        raw_s = self._seconds(motion.stamps_ns)
+        steepest_s = raw_s[np.argmax(np.abs(np.gradient(motion.joints)))]
+        titles = "Motion", "Close-up, as stamped", f"Corrected by {latency_s * 1e3:g} ms"
+        for panel, title, shift_s in zip(panels, titles, (latency_s, 0, latency_s), strict=True):
+            panel.plot(raw_s - latency_s, motion.joints, color=JOINTS, label="from the joints")
+            panel.plot(
+                raw_s - shift_s, motion.picture, ".", color=INK, ms=3, label="in the picture"
+            )
+            self._frame(panel)
+            panel.set_title(title, fontsize=10)
+        for panel in panels[1:]:
+            panel.set_xlim(steepest_s - CLOSE_UP_S / 2, steepest_s + CLOSE_UP_S / 2)
+        panels[0].set_ylabel(f"{name}, px/s", fontweight="bold")
+        panels[0].legend(loc="upper right", fontsize=8)
+
+    def clock(self, panel: Any) -> None:
+        self._frame(panel)
+        panel.set_ylabel("clock, µs", fontweight="bold")
+        logs, told = read_clock_log(self._recording.bag), []
+        for host, log in logs.items():
+            self._dots(panel, log.times_ns, log.offsets_ns / 1e3, color=None, markersize=5)
+            self._shade(panel, log.times_ns, np.array([not s.is_sound for s in log.states]), 0.5)
+            told.append(f"{host}: {', '.join(dict.fromkeys(log.states))}")
+        panel.set_title("Clock offset and state. " + "; ".join(told), fontsize=10)
+        if not any(np.isfinite(log.offsets_ns).any() for log in logs.values()):
+            _say(panel, "no offset was measured" if logs else "the bag holds no clock state")
+
+    def _seconds(self, times_ns: Any) -> Any:
+        return (times_ns - self._recording.origin_ns) / 1e9
+
+    def _frame(self, panel: Any) -> None:
+        start_s, stop_s, end_s = map(self._seconds, (*self._recording.span_ns, self._end_ns))
+        for edges in (0, max(start_s, 0)), (stop_s, max(end_s, stop_s)):
+            panel.axvspan(*edges, color=OUTSIDE, alpha=0.15, linewidth=0)
+        panel.set_xlim(0, max(end_s, stop_s))
+        panel.grid(alpha=0.25)
+
+    def _dots(self, panel: Any, times_ns: Any, values: Any, **style: Any) -> None:
+        style = {"color": INK, "markersize": 2, "rasterized": True} | style
+        # A command that was held for an hour would flatten everything else.
+        inside = times_ns > self._recording.origin_ns - 10**9
+        panel.plot(self._seconds(times_ns[inside]), values[inside], ".", **style)
+
+    def _shade(self, panel: Any, times_ns: Any, flags: Any, period_s: float) -> None:
+        for first, end in runs(flags):
+            start_s, last_s = self._seconds(times_ns[[first, end - 1]])
+            panel.axvspan(start_s, last_s + period_s, color=ALARM, alpha=0.25)
+
+
+def _say(panel: Any, text: str) -> None:
+    panel.text(0.5, 0.5, text, ha="center", va="center", color=OUTSIDE, transform=panel.transAxes)
+    panel.set_yticks([])

@@ -1,0 +1,205 @@
+"""List the episodes of a library, and add reviewers' verdicts and corrections to them."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import threading
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from rigsync.bags.sidecar import apply_changes, digest
+from rigsync.episodes.takes import Take
+from rigsync.quality.trail import Standing
+from rigsync.review.blind import BLIND_KINDS, blind_entries, blind_summary, open_entries
+from rigsync.review.corrections import differences
+from rigsync.review.library import Entry, Library, Summary
+from rigsync.spec.errors import DataError, RigsyncError
+from rigsync.spec.model import Model
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN, Tag
+
+# These say something about an episode, and repair nothing.
+_REMARKS = {"tags", "notes"}
+# The fields of a summary that the list is filtered by.
+CHOICES = ("instruction", "operator_id", "rig_id", "site_id")
+
+State = Literal["passed", "needs_review", "excluded", "repaired", "unchecked", "unreadable"]
+
+
+class Filter(Model):
+    """What is not given matches everything. Dates are inclusive."""
+
+    verdict: State | Literal["queue"] | None = None
+    instruction: str | None = None
+    operator_id: str | None = None
+    rig_id: str | None = None
+    site_id: str | None = None
+    since: datetime.date | None = None
+    until: datetime.date | None = None
+
+
+def state_of(summary: Summary) -> str:
+    return "unreadable" if summary.problem else summary.standing or "unchecked"
+
+
+class View(NamedTuple):
+    """An episode as one reviewer may see it. `take` alone is the same for all."""
+
+    summary: Summary
+    take: Take
+    record: EpisodeRecord
+    entries: list[Entry]
+
+    @property
+    def revision(self) -> int:
+        """How many changes people have made."""
+        return _revision_of(self.entries)
+
+
+class Review:
+    """`sample_share` of the episodes that the rules passed are queued too.
+
+    The `golden` episodes are queued to every reviewer, and each sees only their own work on them.
+    """
+
+    def __init__(
+        self, library: Library, sample_share: float = 0.1, golden: frozenset[str] = frozenset()
+    ) -> None:
+        self.library, self.golden = library, golden
+        self._golden_entries: dict[str, tuple[Summary, list[Entry]]] = {}
+        self._writing = threading.Lock()
+        # Drawn from the id alone, so that every reviewer, on every day, gets the same sample.
+        self._is_sampled = functools.cache(
+            lambda episode_id: int(digest("sample", episode_id), 16) < sample_share * 16**16
+        )
+
+    def summaries(self, reviewer: str) -> list[Summary]:
+        """Every episode, as `reviewer` may see it."""
+        return [
+            self._blind(each, reviewer) if each.episode_id in self.golden else each
+            for each in self.library.summaries()
+        ]
+
+    def view(self, episode_id: str, reviewer: str) -> View:
+        # Entries first: the record may then be newer than its revision, but never older.
+        entries = self._entries(episode_id, reviewer)
+        take = self.library.open(episode_id)
+        summary, record = Summary.of(take, entries), take.record
+        if episode_id in self.golden:
+            summary = blind_summary(summary, entries)
+            record = apply_changes(record, list(filter(_is_correction, entries)), episode_id)
+        return View(summary, take, record, entries)
+
+    def is_queued(self, summary: Summary) -> bool:
+        """`summary` is one of `summaries`, and so already speaks for one reviewer."""
+        if summary.episode_id in self.golden:
+            return not (summary.reviewers or summary.problem)
+        if summary.discarded or summary.problem:
+            return False
+        if summary.standing is Standing.PASSED and not summary.reviewers:
+            return self._is_sampled(summary.episode_id)
+        return summary.standing is Standing.NEEDS_REVIEW
+
+    def select(self, summaries: list[Summary], wanted: Filter) -> list[Summary]:
+        """Oldest first."""
+        if wanted.verdict == "queue":
+            summaries = list(filter(self.is_queued, summaries))
+        elif wanted.verdict:
+            summaries = [each for each in summaries if state_of(each) == wanted.verdict]
+        for key in CHOICES:
+            if (value := getattr(wanted, key)) is not None:
+                summaries = [each for each in summaries if getattr(each, key) == value]
+        if wanted.since or wanted.until:
+            first, last = str(wanted.since or "0"), str(wanted.until or "9999-12-31")
+            summaries = [s for s in summaries if s.date != UNKNOWN and first <= s.date <= last]
+        return sorted(summaries, key=lambda each: (each.date, each.start_ns or 0, each.episode_id))
+
+    def judge(
+        self, episode_id: str, reviewer: str, accept: bool, why: str = "", seen: int | None = None
+    ) -> None:
+        """`seen` is the revision that the reviewer had before them."""
+        with self._writing:
+            entries = self._entries(episode_id, reviewer, seen)
+            is_repaired = episode_id not in self.golden and any(
+                entry["changes"].keys() - _REMARKS for entry in filter(_is_correction, entries)
+            )
+            accepted = Standing.REPAIRED if is_repaired else Standing.PASSED
+            standing = accepted if accept else Standing.EXCLUDED
+            self._append(episode_id, "verdict", reviewer, standing=standing.value, why=why)
+
+    def correct(
+        self,
+        episode_id: str,
+        reviewer: str,
+        changes: Mapping[str, Any],
+        tags: Mapping[Tag, bool] | None = None,
+        seen: int | None = None,
+    ) -> None:
+        """`tags` adds or removes those named, and keeps the episode's others."""
+        view = self.view(episode_id, reviewer)
+        # Checking a trim reads the bag, which others need not wait for.
+        found = differences(self.library, view.record, changes, tags)
+        with self._writing:
+            self._entries(episode_id, reviewer, view.revision if seen is None else seen)
+            if found:
+                self._append(episode_id, "record", reviewer, changes=found)
+
+    def correct_all(
+        self,
+        episode_ids: list[str],
+        reviewer: str,
+        changes: Mapping[str, Any],
+        tags: Mapping[Tag, bool] | None = None,
+    ) -> int:
+        """Returns how many records differed. If one refuses the changes, none is changed.
+
+        These are facts and no opinions, so they count for golden episodes too.
+        """
+        planned = {}
+        for episode_id in episode_ids:
+            if found := differences(self.library, self.library.record(episode_id), changes, tags):
+                planned[episode_id] = found
+        for done, (episode_id, found) in enumerate(planned.items()):
+            try:
+                self.library.append(episode_id, "record", changes=found, by="person", name=reviewer)
+            except RigsyncError as error:
+                cause = f"{error.cause}; {done} of {len(planned)} were corrected before it"
+                raise DataError(cause, error.remedy) from None
+        return len(planned)
+
+    def _append(self, episode_id: str, kind: str, reviewer: str, **content: Any) -> None:
+        if kind == "verdict":
+            content["episode_id"] = episode_id
+        stored_as = BLIND_KINDS[kind] if episode_id in self.golden else kind
+        self.library.append(episode_id, stored_as, **content, by="person", name=reviewer)
+        self._golden_entries.pop(episode_id, None)
+
+    def _blind(self, summary: Summary, reviewer: str) -> Summary:
+        if summary.problem:
+            return summary
+        # Kept, since a store would be asked for each golden episode at every look at the list.
+        known = self._golden_entries.get(summary.episode_id)
+        if known is None or known[0] != summary:
+            with self._writing:
+                known = summary, self.library.entries(summary.episode_id)
+                self._golden_entries[summary.episode_id] = known
+        return blind_summary(summary, blind_entries(known[1], reviewer))
+
+    def _entries(self, episode_id: str, reviewer: str, seen: int | None = None) -> list[Entry]:
+        stored = self.library.entries(episode_id)
+        is_golden = episode_id in self.golden
+        entries = blind_entries(stored, reviewer) if is_golden else open_entries(stored)
+        if seen is not None and seen < _revision_of(entries):
+            name = next(e["name"] for e in reversed(entries) if e.get("by") == "person")
+            cause = f"{name} has just changed this episode"
+            raise DataError(cause, "Look at its history, and repeat yours if it still holds.")
+        return entries
+
+
+def _is_correction(entry: Entry) -> bool:
+    return entry["kind"] == "record" and entry.get("by") == "person"
+
+
+def _revision_of(entries: list[Entry]) -> int:
+    return sum(entry.get("by") == "person" for entry in entries)

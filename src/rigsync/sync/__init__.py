@@ -1,0 +1,1 @@
+"""Live alignment: the synchronizer, `AlignedSynchronizer` and `Observer`."""

@@ -1,0 +1,89 @@
+"""The live alignment rule as a message_filters filter, for policy nodes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.rig import Rig
+from rigsync.spec.rig_file import RigFile
+from rigsync.sync.synchronizer import SyncedStep, Synchronizer
+
+MAX_EXCUSE_NS = 500_000_000
+
+
+class AlignedSynchronizer:
+    """Calls back with a `SyncedStep` at each step for which every required input has a sample.
+
+    `rig` is a rig file's path or `Observer.rig`. `inputs` maps stream names to
+    `message_filters.Subscriber`s, or to anything else with `registerCallback`; streams that it
+    leaves out, such as commands, are not waited for. `on_missed` gets the other steps. `clock`
+    gives the rig's time in nanoseconds. Any thread may deliver messages.
+    """
+
+    def __init__(
+        self,
+        rig: Rig | Path | str,
+        inputs: Mapping[str, Any],
+        *,
+        on_missed: Callable[[SyncedStep], object] | None = None,
+        clock: Callable[[], int] = time.time_ns,
+    ) -> None:
+        rig = rig if isinstance(rig, Rig) else RigFile.load(Path(rig)).rig
+        for name in inputs.keys() - rig.streams.keys():
+            raise UsageError(f"The rig has no stream '{name}'", suggest(name, list(rig.streams)))
+        if rig.lead and rig.lead not in inputs:
+            cause = f"Steps fall on the frames of '{rig.lead}', which is not among the inputs"
+            raise UsageError(cause, "Add it.")
+        streams = {name: stream for name, stream in rig.streams.items() if name in inputs}
+        self._synchronizer = Synchronizer(rig.model_copy(update={"streams": streams}))
+        self._required = {name for name, stream in streams.items() if stream.required}
+        self._on_missed, self._clock = on_missed, clock
+        self._callbacks: list[tuple[Callable[..., object], tuple[object, ...]]] = []
+        self._polled_ns = self._excused_ns = 0
+        self._adding, self._delivering = threading.Lock(), threading.Lock()
+        for name, source in inputs.items():
+            source.registerCallback(partial(self._add, name))
+
+    def registerCallback(self, callback: Callable[..., object], *args: object) -> int:  # noqa: N802
+        """Call `callback(step, *args)` at each step."""
+        self._callbacks.append((callback, args))
+        return len(self._callbacks) - 1
+
+    def poll(self) -> None:
+        """Deliver the steps that are due. Every message does this too.
+
+        Call it from a timer so that `on_missed` is heard even when all inputs fall silent.
+        """
+        # While a slow callback runs, other threads go on adding, and steps stay in order.
+        if not self._delivering.acquire(blocking=False):
+            return
+        try:
+            now_ns = self._clock()
+            # Messages queue unseen while callbacks run, so that time is not held against them.
+            # The excuse wears off at half speed, as the queues empty.
+            worn_off_ns = max(now_ns - self._polled_ns, 0) // 2
+            excused_ns = max(self._excused_ns - worn_off_ns, 0)
+            with self._adding:
+                steps = list(self._synchronizer.poll(now_ns - excused_ns))
+            for step in steps:
+                if self._required.isdisjoint(step.missed):
+                    for callback, args in self._callbacks:
+                        callback(step, *args)
+                elif self._on_missed:
+                    self._on_missed(step)
+            self._polled_ns = self._clock()
+            self._excused_ns = min(excused_ns + max(self._polled_ns - now_ns, 0), MAX_EXCUSE_NS)
+        finally:
+            self._delivering.release()
+
+    def _add(self, name: str, message: Any) -> None:
+        with self._adding:
+            self._synchronizer.add_decoded(name, message, self._clock())
+        self.poll()

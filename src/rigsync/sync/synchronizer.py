@@ -1,0 +1,109 @@
+"""Align messages as they arrive, reading them exactly as a bag's are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.containers.container import Batch, Channel, Message
+from rigsync.bags.messages.decoder import Decoder
+from rigsync.bags.messages.fields import header_stamp_ns
+from rigsync.bags.samples import SampleReader
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Stamps
+from rigsync.timing.live import LiveAligner, Pick
+from rigsync.timing.sampling import blend
+
+DRAIN_PERIOD_NS = 5_000_000
+_OFFLINE_ONLY = "translated stamps and points in the future are aligned only offline"
+
+
+@dataclass(frozen=True)
+class SyncedStep:
+    """One instant. A stream is in `values`, `stamp_ns` and `skew_ms`, or else in `missed`.
+
+    A value is an array in the rig file's order, or for a picture the message as it came.
+    """
+
+    time_ns: int
+    values: dict[str, Any]
+    stamp_ns: dict[str, int]
+    skew_ms: dict[str, float]
+    missed: dict[str, str]
+
+
+class Synchronizer:
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.aligner: LiveAligner[Any] = LiveAligner(rig)
+        self._readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
+        self._problems: dict[str, str] = {}
+
+    def add(self, name: str, channel: Channel, messages: Sequence[Message]) -> None:
+        """A message that cannot be used shows as the reason for the steps that it misses."""
+        stream, reader = self.rig.streams[name], self._readers[name]
+        try:
+            samples = reader.read(Decoder(channel), Batch.of(messages), 0)
+        except RigsyncError as error:
+            self._problems[name] = str(error)
+            return
+        if stream.stamps is Stamps.TRANSLATE or samples.delay_ns.any():
+            self._problems[name] = _OFFLINE_ONLY
+            return
+        items = [message[3] for message in messages] if stream.is_picture else samples.values
+        usable = (np.isfinite(samples.values) & samples.present).all(axis=1)
+        for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
+            if ok:
+                self.aligner.add(name, stamp_ns, item)
+        self._explain(name, usable.any(), samples.present.all(), len(samples) > 0)
+
+    def add_decoded(self, name: str, message: Any, now_ns: int) -> None:
+        """Take one message from rclpy. A topic of the wrong type raises a `UsageError`."""
+        stream, item = self.rig.streams[name], message
+        if not stream.is_picture:
+            readings = self._readers[name].values_of(message)
+            if len(readings) != 1 or readings[0].delay_ns:
+                self._problems[name] = _OFFLINE_ONLY
+                return
+            columns, item, _ = readings[0]
+            whole = len(columns) == len(stream.fields)
+            usable = whole and bool(np.isfinite(item).all())
+            self._explain(name, usable, whole or not columns, bool(columns))
+            if not usable:
+                return
+        stamp_ns = int(header_stamp_ns(message)) if stream.stamps is Stamps.HEADER else 0
+        self.aligner.add(name, stamp_ns if stamp_ns > 0 else now_ns, item)
+
+    def poll(self, now_ns: int) -> Iterator[SyncedStep]:
+        """The steps that have become final."""
+        for step in self.aligner.poll(now_ns):
+            yield SyncedStep(
+                step.time_ns,
+                {name: self._value(name, pick) for name, pick in step.picks.items()},
+                {name: pick.stamp_ns for name, pick in step.picks.items()},
+                {name: pick.skew_ns / 1e6 for name, pick in step.picks.items()},
+                {name: self._problems.get(name, why) for name, why in step.missed.items()},
+            )
+
+    def _value(self, name: str, pick: Pick[Any]) -> Any:
+        if not pick.weight:
+            return pick.before
+        rows = pick.before[None], pick.after[None], np.array([pick.weight])
+        return blend(self.rig.streams[name], *rows)[0]
+
+    def _explain(self, name: str, usable: object, whole: object, ours: bool) -> None:
+        stream, seen = self.rig.streams[name], self._readers[name].joints_seen
+        if usable:
+            self._problems.pop(name, None)
+        elif seen and (absent := [joint for joint in stream.joints if joint not in seen]):
+            self._problems[name] = f"{stream.topic} has no joint '{absent[0]}'"
+        elif not whole and stream.is_picture:
+            self._problems[name] = "its pictures are cut short"
+        elif not whole:
+            self._problems[name] = "its joints are published apart: give each group a stream"
+        elif ours:
+            self._problems[name] = "its values are not finite"

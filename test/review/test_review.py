@@ -1,0 +1,199 @@
+"""Verdicts, corrections, the queue and the golden set, on real bags."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from converting import rigsync
+from foreign import clean
+from reviewing import bags, fresh_data
+from rigsync.bags.sidecar import read_entries
+from rigsync.episodes.takes import Reading
+from rigsync.quality.trail import Standing
+from rigsync.review.background_checks import Checker
+from rigsync.review.library import FolderLibrary, Summary, golden_in
+from rigsync.review.review import Filter, Review, state_of
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.vocabulary import Tag
+
+
+@pytest.fixture
+def data(tmp_path_factory):
+    return fresh_data(tmp_path_factory)
+
+
+def review_of(data, sample=0.0, golden=(), **reading):
+    return Review(FolderLibrary(data, Reading(**reading)), sample, frozenset(golden))
+
+
+def queue(review, reviewer="reviewer-a"):
+    chosen = review.select(review.summaries(reviewer), Filter(verdict="queue"))
+    return [each.episode_id for each in chosen]
+
+
+def states(review, reviewer="reviewer-a"):
+    return {each.episode_id: state_of(each) for each in review.summaries(reviewer)}
+
+
+def test_the_sample_is_its_share_and_the_same_for_every_server():
+    passed = [Summary(f"e{n}", Standing.PASSED) for n in range(5000)]
+    tenth, again, fifth = (set(filter(Review(None, s).is_queued, passed)) for s in (0.1, 0.1, 0.2))
+    assert len(tenth) == pytest.approx(500, abs=65)
+    assert tenth == again < fifth
+
+
+def test_a_verdict_or_a_discard_takes_an_episode_off_the_queue(data):
+    review = review_of(data, sample=1)
+    assert queue(review) == ["e1-spike", "e3-clean", "e4-clean"]
+    review.judge("e3-clean", "reviewer-b", True)
+    review.correct("e1-spike", "reviewer-b", {"discarded": True})
+    assert queue(review) == queue(review_of(data, sample=1)) == ["e4-clean"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"start_ns": 1}, "cannot be corrected"),
+        ({"operator": "op-03"}, "Did you mean 'operator_id'"),
+        ({"operator_id": "../up"}, "operator_id is not valid"),
+        ({"outcome": "great"}, "outcome is not valid"),
+        ({"tags": ["mine"]}, "tags is not valid"),
+        ({"instruction": " "}, "instruction is empty"),
+        ({"instruction": None}, "instruction is empty"),
+        ({"notes": "\ud800"}, "notes is not valid"),
+        ({"recorded_on": "2020-01-01"}, "was recorded"),
+        ({"trim_s": [2, 1]}, "keeps 0 of"),
+        ({"trim_s": [50, None]}, "keeps 0 of"),
+        ({"trim_s": [float("nan"), None]}, "trim_s is not valid"),
+    ],
+)
+def test_a_wrong_correction_stores_nothing(data, changes, cause):
+    sidecar = bags(data)["e1-spike"].sidecar
+    before = sidecar.read_bytes()
+    with pytest.raises(UsageError, match=cause):
+        review_of(data).correct("e1-spike", "reviewer-a", changes)
+    assert sidecar.read_bytes() == before
+
+
+def test_a_bulk_correction_is_all_or_nothing_and_keeps_other_tags(data):
+    review = review_of(data)
+    review.correct("e1-spike", "reviewer-a", {}, {Tag.RECOVERY: True})
+    with pytest.raises(UnknownEpisodeError):
+        review.correct_all(["e1-spike", "e9"], "reviewer-a", {"scene_id": "s2"})
+    assert review.correct_all(["e1-spike", "e2-gap"], "reviewer-a", {"operator_id": "op-02"}) == 1
+    review.correct_all(["e1-spike", "e2-gap"], "reviewer-a", {}, {Tag.PRACTICE: True})
+    record = bags(data)["e1-spike"].record
+    assert (record.scene_id, record.operator_id) == ("unknown", "op-02")
+    assert record.tags == (Tag.RECOVERY, Tag.PRACTICE)
+
+
+def test_of_reviewers_who_judge_at_once_one_wins_and_the_rest_are_told(data):
+    review = review_of(data)
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(review.judge, "e1-spike", f"r{n}", n % 2, seen=0) for n in range(4)]
+    (winner,) = review.view("e1-spike", "").summary.reviewers
+    refusals = [job.exception().cause for job in jobs if job.exception()]
+    assert refusals == [f"{winner} has just changed this episode"] * 3
+
+
+def test_each_reviewer_judges_a_golden_episode_blind(data):
+    review_of(data).judge("e3-clean", "reviewer-z", False, "the answer")
+    review = review_of(data, golden=["e2-gap", "e3-clean"])
+    before = review.view("e3-clean", "reviewer-b"), review.summaries("reviewer-b")
+    assert queue(review) == ["e1-spike", "e2-gap", "e3-clean"]
+    assert (states(review)["e2-gap"], states(review)["e3-clean"]) == ("needs_review", "passed")
+    assert "reviewer-z" not in str(before) and "the answer" not in str(before)
+
+    review.correct("e3-clean", "reviewer-a", {"outcome": "failure"}, {Tag.PRACTICE: True}, seen=0)
+    review.judge("e3-clean", "reviewer-a", False, "dropped it", seen=1)
+    own = review.view("e3-clean", "reviewer-a")
+    assert (own.record.outcome, own.summary.outcome) == ("failure", "failure")
+    assert states(review)["e3-clean"] == "excluded"
+    assert queue(review) == ["e1-spike", "e2-gap"]
+    after = review.view("e3-clean", "reviewer-b")
+    assert after._replace(take=None) == before[0]._replace(take=None)
+    assert review.summaries("reviewer-b") == before[1]
+
+    review.judge("e3-clean", "reviewer-b", False, seen=0)
+    review.judge("e3-clean", "reviewer-b", True, seen=1)
+    bag = bags(data)["e3-clean"]
+    judged = golden_in(read_entries(bag.sidecar), "e3-clean")
+    assert {name: each.standing for name, each in judged.items()} == {
+        "reviewer-a": "excluded",
+        "reviewer-b": "passed",
+    }
+    assert (bag.record.outcome, bag.record.tags) == ("success", ())
+    assert review_of(data).view("e3-clean", "reviewer-b").summary.why == "the answer"
+    assert queue(review_of(data, golden=["e3-clean"]), "reviewer-c") == ["e1-spike", "e3-clean"]
+
+
+def test_the_first_format_of_reviewers_entries_still_opens(data):
+    sample = Path(__file__).parents[1] / "samples/review-v1/entries.jsonl"
+    with bags(data)["e1-spike"].sidecar.open("a") as sidecar:
+        sidecar.write(sample.read_text())
+    real = review_of(data).view("e1-spike", "reviewer-b")
+    assert (real.summary.standing, real.record.trim_s) == ("repaired", (None, 1.1))
+    blind = review_of(data, golden=["e1-spike"]).view("e1-spike", "reviewer-b")
+    assert (blind.summary.standing, blind.record.outcome) == ("excluded", "failure")
+
+
+def test_the_rules_run_again_on_what_a_trim_keeps(data, wait_until):
+    review = review_of(data)
+    review.correct("e2-gap", "reviewer-a", {"trim_s": [None, 1.0]})
+    review.judge("e1-spike", "reviewer-a", False)
+    with Checker(review.library).running():
+        wait_until(lambda: not any(each.is_due for each in review.library.summaries()))
+    last = review.library.entries("e2-gap")[-1]
+    assert last["by"] == "rule" and "gap" not in [each["check"] for each in last["findings"]]
+    assert states(review)["e1-spike"] == "excluded"
+
+
+def test_links_out_of_the_folder_are_neither_read_nor_written(data, tmp_path):
+    review, (first, second) = review_of(data), map(bags(data).get, ["e1-spike", "e2-gap"])
+    review.summaries("")
+    for file in first.sidecar, second.files[0]:
+        file.symlink_to(shutil.move(file, tmp_path / file.name))
+    (data / "linked").symlink_to(shutil.move(bags(data)["e3-clean"].path, tmp_path / "bag"))
+    outside = (tmp_path / first.sidecar.name).read_bytes()
+    for episode_id in "e1-spike", "e2-gap":
+        with pytest.raises(DataError, match="leads outside"):
+            review.judge(episode_id, "reviewer-a", True)
+    assert (tmp_path / first.sidecar.name).read_bytes() == outside
+    assert sorted(states(review_of(data)).values()) == ["passed", "unreadable", "unreadable"]
+
+
+def test_damaged_copied_and_removed_bags_leave_the_rest_usable(data, wait_until):
+    review, known = review_of(data), bags(data)
+    review.summaries("")
+    (data / "junk.mcap").write_text("no bag")
+    shutil.copytree(known["e3-clean"].path, data / "twin")
+    shutil.rmtree(known["e4-clean"].path)
+    with pytest.raises(UnknownEpisodeError):
+        review.judge("e4-clean", "reviewer-a", True)
+    wait_until(lambda: "e4-clean" not in states(review))
+    problems = sorted(each.problem for each in review.summaries("") if each.problem)
+    assert len(problems) == 2 and "junk.mcap" in problems[0] and "is a copy of" in problems[1]
+    assert queue(review) == ["e1-spike"]
+
+
+def test_a_foreign_bag_takes_verdicts_only_with_a_folder_for_them(tmp_path, wait_until):
+    take, sidecars = clean(), tmp_path / "sidecars"
+    bag, rig = take.write(tmp_path / "bag"), take.write_rig(tmp_path / "rig.yaml")
+    files = sorted(bag.iterdir())
+    review = review_of(bag, rig_file=take.rig_file)
+    (episode_id,) = states(review)
+    with Checker(review.library).running():
+        wait_until(lambda: states(review)[episode_id] != "unchecked")
+    with pytest.raises(UsageError, match="--sidecars"):
+        review.judge(episode_id, "reviewer-a", False)
+
+    sidecars.mkdir()
+    review = review_of(bag, rig_file=take.rig_file, sidecars=sidecars)
+    review.correct(episode_id, "reviewer-a", {"instruction": "reach", "recorded_on": "2026-03-01"})
+    review.judge(episode_id, "reviewer-a", False, "blurred")
+    assert review.summaries("")[0].date == "2026-03-01"
+    run = rigsync("convert", bag, "--rig", rig, "--sidecars", sidecars, "--out", tmp_path / "out")
+    assert run.code == 1 and "reviewer-a marked it excluded: blurred" in run.err
+    assert sorted(bag.iterdir()) == files
