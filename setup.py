@@ -29,7 +29,27 @@ distribution = setup(
         (f"share/{NAME}/config/program", files("config/program/*")),
         (f"lib/{NAME}", files("scripts/*")),
     ],
-    entry_points={"console_scripts": ["rigsync = rigsync.cli.app:main"]},
+    entry_points={
+        "console_scripts": ["rigsync = rigsync.cli.app:main"],
+        "rigsync.drivers": [
+            "dynamixel = rigsync.devices.servo.arm:DynamixelArm",
+            "feetech = rigsync.devices.servo.arm:FeetechArm",
+            "ati_netft = rigsync.devices.ati_netft:NetFt",
+            "opencv = rigsync.devices.opencv:OpenCvCamera",
+            "realsense = rigsync.devices.realsense:RealSense",
+            "sim_arm = rigsync.devices.sim.sensors:Arm",
+            "sim_camera = rigsync.devices.sim.camera:Camera",
+            "sim_force = rigsync.devices.sim.sensors:ForceSensor",
+            "sim_leader = rigsync.devices.sim.sensors:Leader",
+            "v4l2 = rigsync.devices.v4l2:V4l2Camera",
+        ],
+        "rigsync.checks": ["rigsync = rigsync.quality.checks:CHECKS"],
+        "rigsync.formats": [
+            "lerobot-v3 = rigsync.datasets.lerobot.v3:LeRobotV3",
+            "lerobot-v2.1 = rigsync.datasets.lerobot.v21:LeRobotV21",
+            "rlds = rigsync.datasets.rlds.writer:Rlds",
+        ],
+    },
     zip_safe=False,
 )
 

@@ -38,14 +38,14 @@ def test_a_wrong_driver_is_refused_with_its_line(old, new, words):
     text = RIG_PATH.read_text()
     line = text[: text.index(old)].count("\n") + 1
     with pytest.raises(UsageError, match=f"line {line} .*{words}"):
-        registry.check_drivers(RigFile(text.replace(old, new, 1)))
+        registry.make_devices(RigFile(text.replace(old, new, 1)))
 
 
 def test_one_seed_holds_for_all_devices_and_two_are_refused():
     text = RIG_PATH.read_text().replace("type: sim_arm", "type: sim_arm, seed: 7")
     assert {device.world.seed for device in registry.make_devices(RigFile(text)).values()} == {7}
     with pytest.raises(UsageError, match="seed 8 differs"):
-        registry.check_drivers(RigFile(text.replace("type: sim_force", "type: sim_force, seed: 8")))
+        registry.make_devices(RigFile(text.replace("type: sim_force", "type: sim_force, seed: 8")))
 
 
 def test_streams_with_one_address_share_a_device(monkeypatch):
@@ -60,8 +60,7 @@ def test_streams_with_one_address_share_a_device(monkeypatch):
         options_model, kinds = SerialOptions, (Kind.CAMERA, Kind.DEPTH)
         open = read = None
 
-    monkeypatch.setattr(registry, "DepthCamera", DepthCamera, raising=False)
-    monkeypatch.setitem(registry.DRIVERS, "rgbd", f"{registry.__name__}:DepthCamera")
+    monkeypatch.setattr(registry, "DRIVERS", {"rgbd": DepthCamera})
     devices = registry.make_devices(
         RigFile("""
         schema: 1

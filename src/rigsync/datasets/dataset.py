@@ -20,8 +20,6 @@ from rigsync.datasets.episode import Episode
 from rigsync.datasets.folder import claim
 from rigsync.datasets.format import Format, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
-from rigsync.datasets.lerobot.v3 import LeRobotV3
-from rigsync.datasets.lerobot.v21 import LeRobotV21
 from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.manifest import (
     MANIFEST,
@@ -32,18 +30,14 @@ from rigsync.datasets.manifest import (
     provenance_path,
     read_manifest,
 )
-from rigsync.datasets.rlds.writer import Rlds
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
+from rigsync.spec.plugins import Plugins
 
 __all__ = ["CODECS", "FORMATS", "Dataset", "Part", "read_manifest", "stage"]
 
-FORMATS: dict[str, Format] = {
-    "lerobot-v3": LeRobotV3(),
-    "lerobot-v2.1": LeRobotV21(),
-    "rlds": Rlds(),
-}
+FORMATS = Plugins[type[Format]]("rigsync.formats")
 
 _TOTAL_SUMMARY = "provenance/summaries/total.npz"
 
@@ -63,7 +57,7 @@ def stage(
     _check_rows(episode)
     if codec not in CODECS:
         raise UsageError(f"There is no codec '{codec}'", suggest(codec, list(CODECS)))
-    writer = FORMATS[format]
+    writer = FORMATS[format]()
     layout = Layout.of(episode, writer.encoder(episode, codec))
     with _file_errors(staging.parent), ExitStack() as on_failure:
         folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
@@ -85,7 +79,7 @@ class Dataset:
         self.root = Path(root).resolve()
         self.format = format
         self.staging = self.root / STAGING
-        self._writer = FORMATS[format]
+        self._writer = FORMATS[format]()
         self._manifest: Manifest | None = None
 
     def __enter__(self) -> Dataset:

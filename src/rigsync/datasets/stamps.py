@@ -20,7 +20,7 @@ def read_sync(root: Path, manifest: Manifest, index: int, step: int) -> dict[str
     """By column, one value a stream."""
     layout = manifest.layout
     widths = {key: len(v.names) for key, v in layout.vectors.items() if key.startswith("sync.")}
-    files = FORMATS[manifest.format].episode_files(layout, index)
+    files = FORMATS[manifest.format]().episode_files(layout, index)
     path = root / (files.get("data") or files["shard"])
     try:
         if "data" in files:

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-import pkgutil
 from typing import Any
 
 from rigsync.devices.device import Device, Options
 from rigsync.spec.model import suggest
+from rigsync.spec.plugins import Plugins
 from rigsync.spec.rig_file import RigFile
 
-# Imported on use, so that a rig needs only the SDKs of its own devices.
-DRIVERS = {
-    "dynamixel": "rigsync.devices.servo.arm:DynamixelArm",
-    "feetech": "rigsync.devices.servo.arm:FeetechArm",
-    "ati_netft": "rigsync.devices.ati_netft:NetFt",
-    "opencv": "rigsync.devices.opencv:OpenCvCamera",
-    "realsense": "rigsync.devices.realsense:RealSense",
-    "sim_arm": "rigsync.devices.sim.sensors:Arm",
-    "sim_camera": "rigsync.devices.sim.camera:Camera",
-    "sim_force": "rigsync.devices.sim.sensors:ForceSensor",
-    "sim_leader": "rigsync.devices.sim.sensors:Leader",
-    "v4l2": "rigsync.devices.v4l2:V4l2Camera",
-}
+DRIVERS = Plugins[type[Device[Any]]]("rigsync.drivers")
 
 
 def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
@@ -34,7 +22,7 @@ def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
         if driver not in DRIVERS:
             remedy = suggest(driver, list(DRIVERS))
             raise rig_file.error((*at, "type"), f"no driver '{driver}'", remedy)
-        device: type[Device[Any]] = pkgutil.resolve_name(DRIVERS[driver])
+        device = DRIVERS[driver]
         if stream.kind not in device.kinds:
             cause = f"'{driver}' cannot feed a {stream.kind} stream"
             remedy = f"Use another driver, or 'kind: {device.kinds[0]}'."
@@ -43,8 +31,3 @@ def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
         address = f"{rig_file.rig.host_of(name)} {options.address or f'stream {name}'}"
         groups.setdefault((device, address), {})[name] = options
     return {next(iter(group)): device(rig_file, group) for (device, _), group in groups.items()}
-
-
-def check_drivers(rig_file: RigFile) -> None:
-    """Raise a `UsageError` with the line if any `driver:` is wrong. Touches no hardware."""
-    make_devices(rig_file)
