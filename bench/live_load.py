@@ -122,11 +122,11 @@ def _serialised(stream):
     import numpy as np
     from rclpy.serialization import serialize_message
 
-    from rigsync.devices.sim.view import View
+    from rigsync.devices.sim.renderer import Renderer
 
     message = message_type(stream)()
     if stream["kind"] == "camera":
-        picture = View(640, 480, False).draw(np.zeros(7))
+        picture = Renderer(640, 480, False).draw(np.zeros(7))
         noise = np.random.default_rng(0).normal(0, 3, picture.shape)  # as a sensor has
         picture = (picture + noise).clip(0, 255).astype(np.uint8)
         if hasattr(message, "format"):

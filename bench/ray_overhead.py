@@ -13,7 +13,7 @@ import inputs
 from measure import RIGSYNC, ROOT, Row, UnavailableError, run
 from rosbags.highlevel import AnyReader
 
-from rigsync.bags.metadata import Channel
+from rigsync.bags.metadata import RecordedTopic
 from rigsync.bags.writer import BagWriter
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
@@ -54,7 +54,9 @@ def _record(source, data):
     """The judge's bag as episodes of our own, since a store takes no others."""
     rig_file = RigFile.load(source / "rig.yaml")
     with AnyReader([source / "bag"]) as reader:
-        channels = {c.id: Channel(c.topic, c.msgtype, c.msgdef.data) for c in reader.connections}
+        channels = {
+            c.id: RecordedTopic(c.topic, c.msgtype, c.msgdef.data) for c in reader.connections
+        }
         messages = [(channels[c.id], bytes(data), at_ns) for c, at_ns, data in reader.messages()]
     start_ns = messages[0][2] + round(MARGIN_S * 1e9)
     known = {"start_ns": start_ns, "stop_ns": start_ns + round((BAG_S - 2 * MARGIN_S) * 1e9)}

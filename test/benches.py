@@ -1,11 +1,11 @@
-"""A `Bench` on a clock that the test moves, before a scripted recorder."""
+"""A `ConsoleController` on a clock that the test moves, before a scripted recorder."""
 
 import time
 from concurrent.futures import Executor, Future
 
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.bags.writer import mark_discarded
-from rigsync.console.controller import Bench
+from rigsync.console.controller import ConsoleController
 from rigsync.console.view import Input
 from rigsync.console.vitals import Diagnostic
 from rigsync.quality.trail import Verdict, add_verdict
@@ -48,7 +48,9 @@ class Desk:
 
     def restart(self):
         lanes = AtOnce(), AtOnce()
-        self.bench = Bench(self.rig, self.program, self.data, (self, self), lanes, self.clock)
+        self.bench = ConsoleController(
+            self.rig, self.program, self.data, (self, self), lanes, self.clock
+        )
         self.bench.follow(self.now)
         self.wait(STEP_S)
 

@@ -3,7 +3,7 @@
 import random
 from pathlib import Path
 
-from rigsync.bags.metadata import Channel
+from rigsync.bags.metadata import RecordedTopic
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.bags.writer import BagWriter
 from rigsync.spec.record import EpisodeRecord
@@ -33,7 +33,7 @@ def plain_record(number, **known):
 def plain_bag(data, number, size=100, finish=True, **known):
     record = plain_record(number, **known)
     writer = BagWriter(folder := Path(data, record.folder), RIG.text, record)
-    channel = Channel("/filling", "std_msgs/msg/String", "string data")
+    channel = RecordedTopic("/filling", "std_msgs/msg/String", "string data")
     writer.write(channel, random.Random(number).randbytes(size), 0, record.start_ns or 1, 0)
     if finish:
         writer.finish(record)

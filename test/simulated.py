@@ -25,9 +25,9 @@ import yaml
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
-from rigsync.bags.metadata import Channel
+from rigsync.bags.metadata import RecordedTopic
 from rigsync.bags.writer import BagWriter
-from rigsync.devices.device import Frame
+from rigsync.devices.device import CameraFrame
 from rigsync.devices.registry import make_devices
 from rigsync.devices.sim import RIG_PATH
 from rigsync.devices.sim.base import world_of
@@ -144,7 +144,7 @@ def simulate(
 
 @functools.cache
 def _channel(topic, kind):
-    return Channel(topic, kind, TYPES.generate_msgdef(kind, ros_version=2)[0])
+    return RecordedTopic(topic, kind, TYPES.generate_msgdef(kind, ros_version=2)[0])
 
 
 def _new(name, *fields):
@@ -154,7 +154,7 @@ def _new(name, *fields):
 def _message(stream, sample):
     stamp = _new("builtin_interfaces/Time", *divmod(sample.stamp_ns, 10**9))
     header = _new("std_msgs/Header", stamp, sample.stream)
-    if isinstance(sample, Frame):
+    if isinstance(sample, CameraFrame):
         data = np.frombuffer(sample.data, np.uint8).copy()
         if sample.encoding == "jpeg":
             return _new("sensor_msgs/CompressedImage", header, "jpeg", data)

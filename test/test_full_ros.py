@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.writer import BagWriter
 from rigsync.spec.record import EpisodeRecord
 from simulated import simulate
@@ -22,7 +22,7 @@ def test_rosbag2_opens_reads_and_seeks_a_bag_of_ours(tmp_path):
     written = [("/a" if n % 3 else "/b", f"text {n}", 10**18 + n * 10**6) for n in range(30)]
     for n, (topic, text, time_ns) in enumerate(written):
         offers = (Offer(reliable=topic == "/a", latched=topic == "/b"),)
-        channel = Channel(topic, kind, "string data\n", "", offers)
+        channel = RecordedTopic(topic, kind, "string data\n", "", offers)
         data = serialize_message(String(data=text))
         writer.write(channel, data, publish_ns=time_ns - 5, receive_ns=time_ns, sequence=n + 1)
     writer.finish(record)

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from mcap.reader import make_reader
 
-from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.writer import BagWriter
 from rigsync.spec.record import EpisodeRecord
 
@@ -17,7 +17,7 @@ def bag(tmp_path_factory):
     writer = BagWriter(folder, "schema: 1\n", record)
     offers = (Offer(reliable=True, latched=False), Offer(reliable=False, latched=True))
     for receive_ns, topic, offered in [(30, "/a", offers), (20, "/b", ())]:
-        channel = Channel(topic, "std_msgs/msg/Bool", "bool data\n", "", offered)
+        channel = RecordedTopic(topic, "std_msgs/msg/Bool", "bool data\n", "", offered)
         writer.write(channel, b"\0\1\0\0\1", publish_ns=5, receive_ns=receive_ns, sequence=1)
     writer.finish(record)
     return folder

@@ -7,7 +7,7 @@ import pytest
 
 from converting import rigsync
 from rigsync.bags.bag import Bag
-from rigsync.bags.metadata import Channel
+from rigsync.bags.metadata import RecordedTopic
 from rigsync.bags.writer import BagWriter
 from rigsync.calibration.motion import camera_motion
 from rigsync.episodes.recording import Recording
@@ -39,7 +39,7 @@ def record_episode(folder, day, text=UNTOLD):
     for m in take.messages:
         data = bytes(TYPES.serialize_cdr(m.data, m.data.__msgtype__))
         kind = m.data.__msgtype__
-        channel = Channel(m.topic, kind, TYPES.generate_msgdef(kind, ros_version=2)[0])
+        channel = RecordedTopic(m.topic, kind, TYPES.generate_msgdef(kind, ros_version=2)[0])
         writer.write(channel, data, m.log_ns, m.log_ns, 0)
     return writer.finish(record).date
 

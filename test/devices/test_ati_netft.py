@@ -12,7 +12,7 @@ import pytest
 
 from rigsync.devices import ati_netft
 from rigsync.devices.device import DeviceError
-from rigsync.devices.link import Link
+from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.spec.rig_file import RigFile
 
@@ -172,7 +172,7 @@ def test_a_fault_in_the_status_word_is_a_warning_and_a_threshold_is_not(sensor):
 def test_a_silent_sensor_is_asked_again_and_another_clients_stream_is_left_alone(
     sensor, wait_until
 ):
-    link = Link(sensor.device(), print)
+    link = DeviceLink(sensor.device(), print)
     link.read()
     assert sensor.request() == STREAM
     sensor.send(1, 2)

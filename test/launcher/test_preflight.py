@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from converting import rigsync
-from rigsync.launcher.preflight import Heard, Survey, judge
+from rigsync.launcher.preflight import HeardStream, Survey, judge
 from rigsync.launcher.running import running_rigs
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.rig_file import RigFile
@@ -34,7 +34,7 @@ def verdicts(folder, stream, messages, free_gb=1000, clock="own_clock", publishe
     """Each check that did not pass. `messages` come with their times of arrival."""
     rig_file = RigFile(HEAD + stream, str(folder / "rig.yaml"))
     ((name, spec),) = rig_file.rig.streams.items()
-    heard = Heard(publishers=publishers, until_ns=until_ns)
+    heard = HeardStream(publishers=publishers, until_ns=until_ns)
     for arrival_ns, message in messages:
         heard.add(spec, message, 10_000, arrival_ns)
     clocks = {"pc": ClockReport(host="pc", source="ptp", state=clock)} if clock else {}
@@ -86,7 +86,7 @@ def test_each_fault_gets_its_verdict(arm, tmp_path, change, expected):
 
 def test_a_stream_that_is_not_required_only_warns(tmp_path):
     optional = ARM.replace("arm:", "spare:").replace("500", "500, required: false")
-    survey = Survey({"arm": Heard(), "spare": Heard()})
+    survey = Survey({"arm": HeardStream(), "spare": HeardStream()})
     checks = judge(RigFile(HEAD + ARM + optional), survey, tmp_path)
     results = {check.subject: check.result for check in checks if check.check == "stream"}
     assert results == {"arm": "fail", "spare": "warn"}

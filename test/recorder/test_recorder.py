@@ -13,7 +13,7 @@ from mcap.reader import NonSeekingReader, make_reader
 from rosbags.rosbag2 import Reader
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.sidecar import read_entries, sha256_of
 from rigsync.bags.writer import BagWriter
 from rigsync.recorder import recorder as recorder_module
@@ -41,7 +41,7 @@ streams:
 
 
 def channel(topic, latched=False):
-    return Channel(topic, "std_msgs/msg/Empty", "", offers=(Offer(True, latched),))
+    return RecordedTopic(topic, "std_msgs/msg/Empty", "", offers=(Offer(True, latched),))
 
 
 def message(sequence, publisher=b"a", at_ns=None):

@@ -8,7 +8,7 @@ import pytest
 from converting import rigsync
 from crashes import indexed_messages
 from rigsync.bags.bag import Bag
-from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.writer import BagWriter
 from rigsync.recorder.recovery import recover
 from rigsync.spec.record import EpisodeRecord
@@ -22,7 +22,7 @@ fps: 30
 streams:
   arm: {topic: /arm, kind: joints, rate_hz: 10, joints: [a]}
 """
-ARM = Channel("/arm", "std_msgs/msg/Empty", "", "RIHS01_x", (Offer(True, False),))
+ARM = RecordedTopic("/arm", "std_msgs/msg/Empty", "", "RIHS01_x", (Offer(True, False),))
 START_NS = 1_800_000_000 * 10**9
 RECORD = EpisodeRecord.of_rig(RigFile(RIG).rig, episode_id="e", start_ns=START_NS)
 

@@ -4,7 +4,7 @@ import pytest
 
 from converting import rigsync
 from made_fleet import PROGRAM, record, rig_file
-from rigsync.launcher.preflight import Heard, Survey, judge
+from rigsync.launcher.preflight import HeardStream, Survey, judge
 from rigsync.recorder.protocol import SeatProtocol
 from rigsync.spec.errors import UsageError
 from rigsync.spec.program import Deviation, Program
@@ -119,7 +119,9 @@ def test_a_wrong_file_is_refused(old, new, told):
 def test_preflight_shows_the_seats_flags_and_a_missing_file():
     def told(text):
         rig = RigFile(text)
-        checks = judge(rig, Survey({name: Heard() for name in rig.rig.streams}), PROGRAM.parent)
+        checks = judge(
+            rig, Survey({name: HeardStream() for name in rig.rig.streams}), PROGRAM.parent
+        )
         return [f"{c.result} {c.message}" for c in checks if c.check == "program"]
 
     text = f"{rig_file().text}program: {PROGRAM}\n"

@@ -29,7 +29,7 @@ class Offer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Channel:
+class RecordedTopic:
     """One topic of a bag. `definition` is ros2msg text, dependencies included."""
 
     topic: str
@@ -62,7 +62,7 @@ def _forever() -> dict[str, int]:
 
 
 def metadata_yaml(
-    file_name: str, counts: Mapping[Channel, int], first_ns: int, last_ns: int
+    file_name: str, counts: Mapping[RecordedTopic, int], first_ns: int, last_ns: int
 ) -> str:
     """The text of metadata.yaml for a bag of one MCAP file."""
 

@@ -17,7 +17,7 @@ from typing import Any
 from mcap.writer import CompressionType, Writer
 
 from rigsync import __version__
-from rigsync.bags.metadata import METADATA_NAME, Channel, metadata_yaml
+from rigsync.bags.metadata import METADATA_NAME, RecordedTopic, metadata_yaml
 from rigsync.bags.sidecar import RECORD_METADATA, RIG_METADATA, SIDECAR_NAME, append_entry
 from rigsync.spec.record import EpisodeRecord
 
@@ -116,7 +116,7 @@ class BagWriter:
         self._new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
         self._schema_ids: dict[str, int] = {}
         self._channel_ids: dict[str, int] = {}
-        self._channels: list[Channel] = []
+        self._channels: list[RecordedTopic] = []
         with contextlib.ExitStack() as held:
             if not replaces:
                 folder.mkdir(parents=True)
@@ -141,7 +141,7 @@ class BagWriter:
         return self._file.is_out_of_space
 
     def write(
-        self, channel: Channel, data: bytes, publish_ns: int, receive_ns: int, sequence: int
+        self, channel: RecordedTopic, data: bytes, publish_ns: int, receive_ns: int, sequence: int
     ) -> None:
         if not self.counts:
             self.first_ns = self.last_ns = receive_ns
@@ -206,7 +206,7 @@ class BagWriter:
         """Let go of the bag, finished or not. What was recorded stays."""
         self._held.close()
 
-    def _register(self, channel: Channel) -> int:
+    def _register(self, channel: RecordedTopic) -> int:
         if channel.type_name not in self._schema_ids:
             self._schema_ids[channel.type_name] = self._mcap.register_schema(
                 channel.type_name, "ros2msg", channel.definition.encode()

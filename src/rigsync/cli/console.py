@@ -19,7 +19,7 @@ from rich.live import Live
 
 from rigsync.cli.console_screen import screen
 from rigsync.cli.episode import Which
-from rigsync.console.view import GONE_AFTER_S, Input, Picker, View
+from rigsync.console.view import GONE_AFTER_S, ConsoleView, Input, Picker
 from rigsync.launcher.running import find_rig
 from rigsync.spec.errors import UsageError
 
@@ -86,7 +86,7 @@ class Keyboard:
         self._answer = ""
         self._is_pasting = False
 
-    def type(self, text: str, view: View) -> None:
+    def type(self, text: str, view: ConsoleView) -> None:
         if not view.can_pick:
             self._asking = []
         for key in _KEY.findall(text):
@@ -102,7 +102,7 @@ class Keyboard:
             elif name.isprintable():
                 self._send(Input(key=name, time_s=time.time()))
 
-    def prompt(self, view: View | None) -> str:
+    def prompt(self, view: ConsoleView | None) -> str:
         if not (view and self._asking):
             return ""
         name, picker = self._asking[0], view.pickers[self._asking[0]]
@@ -110,7 +110,7 @@ class Keyboard:
         now = f"Enter keeps '{picker.value}'" if picker.value else "Enter skips"
         return f"{options}\n{name.capitalize()} ({now}, Esc leaves): {self._answer}_".lstrip()
 
-    def _edit(self, key: str, name: str, view: View) -> None:
+    def _edit(self, key: str, name: str, view: ConsoleView) -> None:
         if name == "escape":
             self._asking = []
         elif name in ("enter", "tab"):

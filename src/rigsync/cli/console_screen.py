@@ -1,4 +1,4 @@
-"""Draw the bench's view in a terminal. What matters most is at the top, should it be cut off."""
+"""Draw the console's view in a terminal. What matters most is at the top, should it be cut off."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rigsync.console.view import Light, View
+from rigsync.console.view import ConsoleView, Light
 from rigsync.spec.console import REASONS
 
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim", "accent": "cyan"}
@@ -16,7 +16,7 @@ _ALARM = "bold white on red"
 _MAX_FINDINGS = 2
 
 
-def screen(view: View | None, is_gone: bool, prompt: str) -> RenderableType:
+def screen(view: ConsoleView | None, is_gone: bool, prompt: str) -> RenderableType:
     if view is None:
         return _text("Waiting for the rig's console node. Ctrl-C leaves.")
     if is_gone:
@@ -24,7 +24,7 @@ def screen(view: View | None, is_gone: bool, prompt: str) -> RenderableType:
     return Group(*_episode(view, prompt), Text(), *_keys(view), Text(), *_health(view))
 
 
-def _episode(view: View, prompt: str) -> Iterator[Text]:
+def _episode(view: ConsoleView, prompt: str) -> Iterator[Text]:
     for alarm in view.alarms:
         yield _text(f" ALARM: {alarm} ", _ALARM)
     times = [f"{s // 60}:{s % 60:02d}" for s in (view.timer_s, view.timer_limit_s) if s is not None]
@@ -47,7 +47,7 @@ def _episode(view: View, prompt: str) -> Iterator[Text]:
         yield from (_text(f"  {each}", "dim") for each in view.last.findings[:_MAX_FINDINGS])
 
 
-def _keys(view: View) -> Iterator[Text]:
+def _keys(view: ConsoleView) -> Iterator[Text]:
     rows: dict[bool, list[Text]] = {False: [], True: []}
     for action, control in view.controls.items():
         key = next((key for key in control.keys if not key.startswith("button")), None)
@@ -60,7 +60,7 @@ def _keys(view: View) -> Iterator[Text]:
         yield Text("  ").join([_text("Why it failed:", "dim"), *rows[True]])
 
 
-def _health(view: View) -> Iterator[RenderableType]:
+def _health(view: ConsoleView) -> Iterator[RenderableType]:
     yield Text("   ").join(map(_light, view.lights))
     table = Table("stream", "rate", "skew", "", box=None, pad_edge=False, header_style="dim")
     for stream in view.streams:

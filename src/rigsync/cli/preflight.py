@@ -12,7 +12,7 @@ import typer
 
 from rigsync.cli.options import AsJson
 from rigsync.launcher.plan import SNAPSHOT_NAME
-from rigsync.launcher.running import Address, running_rigs
+from rigsync.launcher.running import RigAddress, running_rigs
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import read_text
@@ -30,7 +30,7 @@ def command(
     began_s = time.monotonic()
     rig_file = on_disk = RigFile.load(rig)
     importlib.import_module("rigsync.nodes.client")  # It says what to do where ROS is missing.
-    from rigsync.launcher.preflight import Check, judge
+    from rigsync.launcher.preflight import PreflightCheck, judge
     from rigsync.nodes.preflight import survey
 
     checks = []
@@ -38,7 +38,7 @@ def command(
         rig_file = RigFile(read_text(running.data / SNAPSHOT_NAME), str(rig))
         if rig_file.rig != on_disk.rig:
             message = "It has changed since the rig started. Restart the rig to use it."
-            checks.append(Check("rig_file", str(rig), "warn", message))
+            checks.append(PreflightCheck("rig_file", str(rig), "warn", message))
     folder = running.data if running else (data or Path()).resolve()
     checks += judge(rig_file, survey(rig_file, running, began_s), folder)
     failed, warned = (sum(c.result == result for c in checks) for result in ("fail", "warn"))
@@ -51,7 +51,7 @@ def command(
     raise typer.Exit(1 if failed else 0)
 
 
-def _running(rig: Path, data: Path | None) -> Address | None:
+def _running(rig: Path, data: Path | None) -> RigAddress | None:
     """Whatever `data` says, a rig that runs from this file has the devices."""
     rigs = [each for each in running_rigs() if each.rig_path == rig.resolve()]
     rigs = [each for each in rigs if data and each.data == data.resolve()] or rigs

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rigsync.console.vitals import Fault
+from rigsync.console.vitals import AlarmCause
 
 
 class Alarm:
     def __init__(self) -> None:
-        self.faults: dict[str, Fault] = {}
+        self.faults: dict[str, AlarmCause] = {}
         self._muted: set[str] = set()
         self._tolerated: set[str] = set()
 
@@ -17,19 +17,19 @@ class Alarm:
     def is_sounding(self) -> bool:
         return not self._muted >= set(self.faults)
 
-    def begin(self, faults: Mapping[str, Fault]) -> None:
+    def begin(self, faults: Mapping[str, AlarmCause]) -> None:
         """An episode starts, with these faults."""
         self.clear()
         self._tolerated = {key for key, fault in faults.items() if fault.is_minor}
 
-    def watch(self, faults: Mapping[str, Fault]) -> None:
+    def watch(self, faults: Mapping[str, AlarmCause]) -> None:
         self._tolerated &= set(faults)
         self.faults = {key: fault for key, fault in self.faults.items() if fault.latches}
         self.faults |= {key: fault for key, fault in faults.items() if key not in self._tolerated}
         self._muted &= set(self.faults)
 
     def add(self, key: str, text: str) -> None:
-        self.faults[key] = Fault(text)
+        self.faults[key] = AlarmCause(text)
 
     def mute(self) -> None:
         """Until another fault comes."""

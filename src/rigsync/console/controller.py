@@ -1,4 +1,4 @@
-"""The operator's bench: what each key does and what is shown, once for all fronts."""
+"""The console: what each key does and what is shown, once for all fronts."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from pathlib import Path
 from rigsync.bags.sidecar import append_entry
 from rigsync.console.alarm import Alarm
 from rigsync.console.block import Block, Ended
-from rigsync.console.pickers import Picks
+from rigsync.console.pickers import ShiftChoices
 from rigsync.console.presses import Debouncer
-from rigsync.console.view import Control, Input, Light, Phase, Tone, View
+from rigsync.console.view import ActionKeys, ConsoleView, Input, Light, Phase, Tone
 from rigsync.console.vitals import Vitals
 from rigsync.recorder.control import ArmControl, RigControl, Status
 from rigsync.recorder.episode import CATCH_UP_S, STALL_S
@@ -40,7 +40,7 @@ _HEADLINES: dict[Phase, tuple[str, Tone, str]] = {
 }
 
 
-class Bench:
+class ConsoleController:
     """It follows the recorder's status, whoever gave the commands. One thread calls it.
 
     Commands wait for the rig, so they go to `lanes`, of one thread each. The second is the
@@ -60,7 +60,7 @@ class Bench:
         self.page = ""
         self._rig, self._settings, self._data, self._clock = rig, rig.console, data, clock
         (self._recorder, self._arms), (self._lane, self._arm_lane) = controls, lanes
-        self._picks, self._keys = Picks(rig, program), rig.console.key_map
+        self._choices, self._keys = ShiftChoices(rig, program), rig.console.key_map
         self._debouncer, self._alarm, self._block = Debouncer(), Alarm(), Block.load(data)
         self._status = Status(state="idle")
         self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
@@ -88,7 +88,7 @@ class Bench:
             if given.key:
                 self._press(given.key.lower(), given.released, given.time_s or self._clock())
             elif self._status.state == "idle":
-                changes = self._picks.changes(given)
+                changes = self._choices.changes(given)
                 self._calls.append(self._lane.submit(partial(self._recorder.set_shift, **changes)))
             else:
                 self._tell("Picks hold for the whole episode. End it first.")
@@ -109,20 +109,20 @@ class Bench:
         if self._status.state == "recording":
             if now_s >= self._caught_up_s:
                 self._alarm.watch(self.vitals.faults(now_s))
-            limit_s = self._picks.time_limit_s(self._status.shift) or math.inf
+            limit_s = self._choices.time_limit_s(self._status.shift) or math.inf
             if self._clock() - self._started_s >= limit_s and "failure" in self._offered():
                 self._send(self._recorder.stop, outcome="failure", reason=Reason.TIME_LIMIT.value)
 
-    def view(self) -> View:
+    def view(self) -> ConsoleView:
         now_s, shift, phase = self._clock(), self._status.shift, self._phase()
         text, tone, hint = _HEADLINES[phase]
         timer_s, limit_s = None, None
         if phase == "recording":
-            timer_s, limit_s = int(now_s - self._started_s), self._picks.time_limit_s(shift)
+            timer_s, limit_s = int(now_s - self._started_s), self._choices.time_limit_s(shift)
         elif phase in ("checking", "reset") and self._reset_left_s() > 0:
             timer_s, limit_s = math.ceil(self._reset_left_s()), self._settings.reset_s
-        task, block, offered = self._picks.task(shift), self._block.of(shift), self._offered()
-        return View(
+        task, block, offered = self._choices.task(shift), self._block.of(shift), self._offered()
+        return ConsoleView(
             rig_id=self._rig.rig.id,
             page=self.page,
             phase=phase,
@@ -143,10 +143,10 @@ class Bench:
             + self.vitals.converter_warnings,
             streams=tuple(self.vitals.streams(now_s)),
             lights=tuple(self.vitals.lights(now_s)),
-            pickers=self._picks.pickers(shift),
+            pickers=self._choices.pickers(shift),
             can_pick=self._status.state == "idle",
             controls={
-                action: Control(label=_label(action), keys=keys, enabled=action in offered)
+                action: ActionKeys(label=_label(action), keys=keys, enabled=action in offered)
                 for action, keys in self._keys.items()
                 if self.vitals.followers or action not in ("arm", "disarm")
             },

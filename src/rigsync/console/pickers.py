@@ -12,7 +12,7 @@ from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import UNKNOWN
 
 
-class Picks:
+class ShiftChoices:
     def __init__(self, rig: Rig, program: Program | None) -> None:
         self._rig = rig.model_copy(update={"tasks": program.tasks}) if program else rig
         operators = list(rig.console.operators)

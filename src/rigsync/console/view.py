@@ -1,4 +1,4 @@
-"""What passes between the bench and its fronts: a `View` goes out, and an `Input` comes in."""
+"""What passes between the console and its fronts: a view goes out, and an `Input` comes in."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Picker(Model):
     options: tuple[tuple[str, str], ...] = ()
 
 
-class Control(Model):
+class ActionKeys(Model):
     label: str
     keys: tuple[str, ...]
     enabled: bool
@@ -61,7 +61,7 @@ class LastView(Model):
     findings: tuple[str, ...] = ()
 
 
-class View(Model):
+class ConsoleView(Model):
     """All in words already, so that every front says the same."""
 
     rig_id: str
@@ -85,6 +85,6 @@ class View(Model):
     lights: tuple[Light, ...]  # clocks, disk and followers
     pickers: dict[str, Picker]
     can_pick: bool
-    controls: dict[str, Control]
+    controls: dict[str, ActionKeys]
     cameras: tuple[str, ...]
     preview_hz: float

@@ -35,7 +35,7 @@ class Diagnostic(NamedTuple):
     age_s: float = 0.0
 
 
-class Fault(NamedTuple):
+class AlarmCause(NamedTuple):
     """One that `is_minor` raises no alarm if the episode began with it."""
 
     text: str
@@ -96,22 +96,22 @@ class Vitals:
     def has_recorder(self, now_s: float) -> bool:
         return now_s - self._recorder_heard_s <= RECORDER_GONE_S
 
-    def faults(self, now_s: float) -> dict[str, Fault]:
+    def faults(self, now_s: float) -> dict[str, AlarmCause]:
         """What is wrong now, by a key that stays the same while it lasts."""
         if now_s - self._recorder_heard_s > NODE_SILENT_S:
             # After a mere stall nothing is lost, and otherwise the recorder will say what is.
-            return {"recorder": Fault("The recorder does not answer", latches=False)}
+            return {"recorder": AlarmCause("The recorder does not answer", latches=False)}
         faults = {}
         for name, stream in self._rig.streams.items():
             if self._is_silent(name, now_s):
-                faults[f"stream {name}"] = Fault(f"'{name}' has stopped", not stream.required)
+                faults[f"stream {name}"] = AlarmCause(f"'{name}' has stopped", not stream.required)
         for name in self.followers:
             reason = self._streams[name].driver.values.get("disarm_reason", "")
             if reason and not reason.startswith("an operator"):
-                faults[f"arm {name}"] = Fault(f"'{name}' was disarmed: {reason}", True)
+                faults[f"arm {name}"] = AlarmCause(f"'{name}' was disarmed: {reason}", True)
         for host, (_, report) in self._clocks.items():
             if not report.state.is_sound:
-                faults[f"clock {host}"] = Fault(f"Clock of {host}: {report.message}", True)
+                faults[f"clock {host}"] = AlarmCause(f"Clock of {host}: {report.message}", True)
         return faults
 
     def is_armed(self) -> bool:

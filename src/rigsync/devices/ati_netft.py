@@ -11,8 +11,16 @@ from ipaddress import IPv4Address
 
 from pydantic import Field
 
-from rigsync.devices.ati_settings import Settings, read_settings
-from rigsync.devices.device import MAX_BLOCK_S, Device, DeviceError, Options, Probe, Reading, Sample
+from rigsync.devices.ati_settings import NetFtSettings, read_settings
+from rigsync.devices.device import (
+    MAX_BLOCK_S,
+    Device,
+    DeviceError,
+    Measurement,
+    Options,
+    Probe,
+    Sample,
+)
 from rigsync.devices.host_clock import HostClock
 from rigsync.spec.rig import RATE_MATCH
 from rigsync.spec.rig_file import RigFile
@@ -123,7 +131,7 @@ class NetFt(Device[NetFtOptions]):
             )
         return values
 
-    def _read_settings(self) -> Settings:
+    def _read_settings(self) -> NetFtSettings:
         if self._options.ip is None:
             remedy = "Add its address under 'driver' as 'ip', and start the rig again."
             raise DeviceError(f"The sensor of '{self._name}' has no address", remedy)
@@ -180,7 +188,9 @@ class NetFt(Device[NetFtOptions]):
             self._check_counter(ticks, arrival_ns - epoch_ns)
             stamp_ns = self.clocks[self._name].stamp(ticks, arrival_ns, epoch_ns)
             terms = zip(counts, self._settings.scales, self._options.bias, strict=True)
-            samples.append(Reading(self._name, stamp_ns, [n * scale - b for n, scale, b in terms]))
+            samples.append(
+                Measurement(self._name, stamp_ns, [n * scale - b for n, scale, b in terms])
+            )
         return samples
 
     def _check_counter(self, ticks: int, steady_ns: int) -> None:

@@ -28,14 +28,14 @@ _NEWTON_METRES = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class NetFtSettings:
     product: str
     rate_hz: float  # of records
     counter_hz: float  # of measurements
     scales: tuple[float, ...]  # N or N m for one count, for each axis
 
 
-def read_settings(ip: str, port: int) -> Settings:
+def read_settings(ip: str, port: int) -> NetFtSettings:
     """Raises `OSError` if nothing answers."""
     try:
         # Not urllib, which would go through the user's proxy and follow redirects.
@@ -45,7 +45,7 @@ def read_settings(ip: str, port: int) -> Settings:
         tags = dict(re.findall(r"<(\w+)>\s*([^<]*?)\s*</\1>", text))
         force = _NEWTONS[_letters(tags["scfgfu"])] / _positive(tags["cfgcpf"])
         torque = _NEWTON_METRES[_letters(tags["scfgtu"])] / _positive(tags["cfgcpt"])
-        return Settings(
+        return NetFtSettings(
             product=tags.get("prodname") or "ATI sensor",
             rate_hz=_positive(tags["comrdtrate"]),
             counter_hz=_positive(tags["runrate"]) if "runrate" in tags else NET_FT_COUNTER_HZ,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from numpy.typing import NDArray
 
-from rigsync.devices.device import Device, DeviceError, Frame, Intrinsics, Options
+from rigsync.devices.device import CameraFrame, Device, DeviceError, Intrinsics, Options
 from rigsync.devices.host_clock import HostClock
 from rigsync.spec.camera import CameraCalibration, load_calibration
 from rigsync.spec.rig_file import RigFile
@@ -20,7 +20,7 @@ SILENT_S = 5.0  # Some cameras take seconds over their first frame.
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-class Camera(Device[OptionsT]):
+class CameraDevice(Device[OptionsT]):
     kinds: ClassVar[tuple[Kind, ...]] = (Kind.CAMERA,)
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
@@ -83,11 +83,11 @@ def colour_frame(
     bgr: NDArray[Any],
     encoding: Literal["jpeg", "rgb8"],
     lens: Intrinsics | None,
-) -> Frame:
+) -> CameraFrame:
     import cv2  # It is slow to load, and V4L2 cameras never come here.
 
     if encoding == "jpeg":
         data = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1].tobytes()
     else:
         data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
-    return Frame(stream, stamp_ns, data, encoding, bgr.shape[1], bgr.shape[0], lens)
+    return CameraFrame(stream, stamp_ns, data, encoding, bgr.shape[1], bgr.shape[0], lens)

@@ -51,7 +51,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """Numbers, in the order of the stream's `fields`."""
 
     stream: str
@@ -71,7 +71,7 @@ class Intrinsics:
 
 
 @dataclass(frozen=True)
-class Frame:
+class CameraFrame:
     """A JPEG file, or rows of pixels with no padding."""
 
     stream: str
@@ -83,7 +83,7 @@ class Frame:
     intrinsics: Intrinsics | None = None
 
 
-Sample = Reading | Frame
+Sample = Measurement | CameraFrame
 
 
 class Options(Model):

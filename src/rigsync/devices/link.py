@@ -11,7 +11,7 @@ from rigsync.devices.device import MAX_BLOCK_S, Device, DeviceError, Sample
 RETRY_S = 0.5
 
 
-class Link:
+class DeviceLink:
     """`tell` hears of each new error and of recovery. A device is back with its first sample."""
 
     def __init__(self, device: Device[Any], tell: Callable[[str], object]) -> None:

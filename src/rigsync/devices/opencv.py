@@ -9,7 +9,7 @@ from typing import Literal
 
 import cv2
 
-from rigsync.devices.camera import Camera, colour_frame
+from rigsync.devices.camera import CameraDevice, colour_frame
 from rigsync.devices.device import MAX_BLOCK_S, DeviceError, Options, Sample
 from rigsync.spec.camera import beside
 from rigsync.spec.rig import Pixels
@@ -27,7 +27,7 @@ class OpenCvOptions(Options):
     loop: bool = False
 
 
-class OpenCvCamera(Camera[OpenCvOptions]):
+class OpenCvCamera(CameraDevice[OpenCvOptions]):
     options_model = OpenCvOptions
     stamp_source = StampSource.HOST
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rigsync.devices.camera import Camera, colour_frame
+from rigsync.devices.camera import CameraDevice, colour_frame
 from rigsync.devices.device import (
     MAX_BLOCK_S,
+    CameraFrame,
     DeviceError,
-    Frame,
     Intrinsics,
     Options,
     Probe,
@@ -62,7 +62,7 @@ def attached(context: Any) -> dict[str, Any]:
     return found
 
 
-class RealSense(Camera[RealSenseOptions]):
+class RealSense(CameraDevice[RealSenseOptions]):
     """Sensors are opened one by one. The SDK's pipeline would hold frames back to pair them."""
 
     options_model = RealSenseOptions
@@ -125,7 +125,7 @@ class RealSense(Camera[RealSenseOptions]):
             return [colour_frame(name, stamp_ns, pixels, self.options[name].encoding, lens)]
         millimetres = np.rint(pixels * np.float32(self._depth_scale_m * 1000))
         data = np.where(millimetres <= 65535, millimetres, 0).astype("<u2").tobytes()
-        return [Frame(name, stamp_ns, data, "16UC1", pixels.shape[1], pixels.shape[0], lens)]
+        return [CameraFrame(name, stamp_ns, data, "16UC1", pixels.shape[1], pixels.shape[0], lens)]
 
     def diagnostics(self, stream: str) -> dict[str, object]:
         values: dict[str, object] = {"stamped_at": self._stamped_at.get(stream, "")}

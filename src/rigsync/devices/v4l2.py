@@ -14,8 +14,8 @@ from typing import Literal
 from pydantic import Field
 
 from rigsync.devices import videodev as v
-from rigsync.devices.camera import Camera
-from rigsync.devices.device import MAX_BLOCK_S, DeviceError, Frame, Options, Probe, Sample
+from rigsync.devices.camera import CameraDevice
+from rigsync.devices.device import MAX_BLOCK_S, CameraFrame, DeviceError, Options, Probe, Sample
 from rigsync.spec.rig import RATE_MATCH, Pixels
 from rigsync.spec.vocabulary import StampSource
 
@@ -55,7 +55,7 @@ class V4l2Options(Options):
         return str(self.device)
 
 
-class V4l2Camera(Camera[V4l2Options]):
+class V4l2Camera(CameraDevice[V4l2Options]):
     options_model = V4l2Options
     _file: v.VideoFile | None = None
     _card = _hardware_stamps = ""
@@ -162,18 +162,18 @@ class V4l2Camera(Camera[V4l2Options]):
     def _set_controls(self, file: v.VideoFile) -> None:
         # Left on, this lets a camera drop its rate in dim light.
         with contextlib.suppress(OSError):
-            file.call(v.VIDIOC_S_CTRL, v.Control(v.V4L2_CID_EXPOSURE_AUTO_PRIORITY, 0))
+            file.call(v.VIDIOC_S_CTRL, v.V4l2Control(v.V4L2_CID_EXPOSURE_AUTO_PRIORITY, 0))
         for key, (control, steps, manual) in _CONTROLS.items():
             if (value := getattr(self.settings, key)) is None:
                 continue
             with contextlib.suppress(OSError):  # It may have no automatic mode.
-                file.call(v.VIDIOC_S_CTRL, v.Control(*manual))
+                file.call(v.VIDIOC_S_CTRL, v.V4l2Control(*manual))
             try:
                 limits = file.call(v.VIDIOC_QUERYCTRL, v.QueryCtrl(control))
                 if not limits.minimum <= value * steps <= limits.maximum:
                     span = f"from {limits.minimum / steps:g} to {limits.maximum / steps:g}"
                     raise DeviceError(f"{self._card} has no {key} of {value:g}", f"Use one {span}.")
-                file.call(v.VIDIOC_S_CTRL, v.Control(control, round(value * steps)))
+                file.call(v.VIDIOC_S_CTRL, v.V4l2Control(control, round(value * steps)))
             except OSError as error:
                 if error.errno == errno.ENODEV:
                     raise
@@ -192,17 +192,21 @@ class V4l2Camera(Camera[V4l2Options]):
         self._host_stamps += 1
         return now_ns
 
-    def _frame(self, data: bytes, stamp_ns: int) -> Frame | None:
+    def _frame(self, data: bytes, stamp_ns: int) -> CameraFrame | None:
         """None if it was cut short."""
         size = width, height = self.settings.width, self.settings.height
         if self.settings.format == "mjpeg":
             is_whole = data.startswith(b"\xff\xd8") and data.rfind(b"\xff\xd9") > 0
-            return Frame(self.name, stamp_ns, data, "jpeg", *size, self._lens) if is_whole else None
+            return (
+                CameraFrame(self.name, stamp_ns, data, "jpeg", *size, self._lens)
+                if is_whole
+                else None
+            )
         if len(data) < self._row_bytes * height:
             return None
         starts = range(0, self._row_bytes * height, self._row_bytes)
         data = b"".join(data[start : start + 2 * width] for start in starts)
-        return Frame(self.name, stamp_ns, data, "yuv422_yuy2", *size, self._lens)
+        return CameraFrame(self.name, stamp_ns, data, "yuv422_yuy2", *size, self._lens)
 
     def _lacks(self, wanted: str, nearest: str) -> DeviceError:
         path = self.settings.device

@@ -56,7 +56,7 @@ class _Fmt(Union):
     _fields_ = (("pix", _Pix), ("raw_data", c_char * 200), ("_pointer", c_void_p))
 
 
-class Format(Structure):
+class V4l2Format(Structure):
     _fields_ = (("type", u32), ("fmt", _Fmt))
 
 
@@ -99,7 +99,7 @@ class Buffer(Structure):
     )
 
 
-class Control(Structure):
+class V4l2Control(Structure):
     _fields_ = (("id", u32), ("value", c_int32))
 
 
@@ -119,16 +119,16 @@ def _request(number: int, argument: type[Structure | u32], direction: int = 3) -
 
 
 VIDIOC_QUERYCAP = _request(0, Capability, 2)
-VIDIOC_S_FMT = _request(5, Format)
+VIDIOC_S_FMT = _request(5, V4l2Format)
 VIDIOC_REQBUFS = _request(8, RequestBuffers)
 VIDIOC_QUERYBUF = _request(9, Buffer)
 VIDIOC_QBUF = _request(15, Buffer)
 VIDIOC_DQBUF = _request(17, Buffer)
 VIDIOC_STREAMON = _request(18, u32, 1)
 VIDIOC_S_PARM = _request(22, StreamParm)
-VIDIOC_S_CTRL = _request(28, Control)
+VIDIOC_S_CTRL = _request(28, V4l2Control)
 VIDIOC_QUERYCTRL = _request(36, QueryCtrl)
-VIDIOC_TRY_FMT = _request(64, Format)
+VIDIOC_TRY_FMT = _request(64, V4l2Format)
 
 FORMATS = {"mjpeg": V4L2_PIX_FMT_MJPEG, "yuyv": V4L2_PIX_FMT_YUYV}
 
@@ -166,6 +166,6 @@ def can_capture(capability: Capability) -> bool:
     return bool(capability.device_caps & needed == needed)
 
 
-def capture_format(name: str, width: int, height: int) -> Format:
+def capture_format(name: str, width: int, height: int) -> V4l2Format:
     pix = _Pix(width, height, FORMATS[name], V4L2_FIELD_NONE)
-    return Format(V4L2_BUF_TYPE_VIDEO_CAPTURE, _Fmt(pix=pix))
+    return V4l2Format(V4L2_BUF_TYPE_VIDEO_CAPTURE, _Fmt(pix=pix))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.hosts import claim_part, fingerprint, this_host
-from rigsync.launcher.running import Address, announce
+from rigsync.launcher.running import RigAddress, announce
 from rigsync.recorder.claims import DOMAINS, claim_domain, claim_folder
 from rigsync.recorder.logbook import Logbook
 from rigsync.spec.camera import load_calibrations
@@ -47,12 +47,12 @@ class NodePlan(Model):
     arguments: tuple[str, ...]
 
 
-class Plan(Address):
+class LaunchPlan(RigAddress):
     nodes: tuple[NodePlan, ...]
 
 
 @contextlib.contextmanager
-def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Plan]:
+def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[LaunchPlan]:
     """Check the rig file, and hold the data folder and a domain for as long as the rig runs.
 
     Of a rig that spans hosts, the plan is this host's part.
@@ -93,7 +93,7 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[Pl
             for kind in ("clock", "recorder", "synchronizer", "converter", "console")
             if kind == "clock" or host == rig.main_host
         ]
-        plan = Plan(
+        plan = LaunchPlan(
             rig_id=rig.rig.id,
             rig_path=rig_path,
             data=data,

@@ -34,7 +34,7 @@ Result = Literal["pass", "warn", "fail"]
 Verdict = tuple[Result, str]
 
 
-class Check(NamedTuple):
+class PreflightCheck(NamedTuple):
     check: str
     subject: str
     result: Result
@@ -42,7 +42,7 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Heard:
+class HeardStream:
     """What arrived on one stream's topic, up to `until_ns`."""
 
     problem: str = ""
@@ -72,13 +72,13 @@ class Heard:
 class Survey:
     """All that was learnt of a seat. Only this host's devices are probed, and only when idle."""
 
-    streams: dict[str, Heard]
+    streams: dict[str, HeardStream]
     probes: Mapping[str, Probe | RigsyncError] = field(default_factory=dict)
     drivers: dict[str, dict[str, str]] = field(default_factory=dict)  # the last status, by stream
     clocks: dict[str, ClockReport] = field(default_factory=dict)
 
 
-def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[Check]:
+def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]:
     rig, checks = rig_file.rig, []
     shared = set(map(absolute, rig.recording.shared_topics))
     for name, stream in rig.streams.items():
@@ -93,13 +93,15 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[Check]:
         for check, found in verdicts.items():
             for result, message in _until_error(found):
                 result = "warn" if result == "fail" and not stream.required else result
-                checks.append(Check(check, name, result, message))
+                checks.append(PreflightCheck(check, name, result, message))
             if check == "device" and heard.newest is None and _is_away(name, survey):
                 break  # That its topic is silent too would only bury the cause.
     for host in rig.hosts or survey.clocks or ["this host"]:
-        checks.append(Check("clock", host, *_clock(survey.clocks.get(host))))
-    checks += [Check("program", rig.rig.id, *each) for each in _until_error(_program(rig_file))]
-    return [*checks, Check("disk", str(data), *_disk(rig_file, survey, data))]
+        checks.append(PreflightCheck("clock", host, *_clock(survey.clocks.get(host))))
+    checks += [
+        PreflightCheck("program", rig.rig.id, *each) for each in _until_error(_program(rig_file))
+    ]
+    return [*checks, PreflightCheck("disk", str(data), *_disk(rig_file, survey, data))]
 
 
 def _program(rig_file: RigFile) -> Iterator[Verdict]:
@@ -136,7 +138,7 @@ def _device(name: str, survey: Survey) -> Iterator[Verdict]:
         yield from (("warn", note) for note in probe.warnings or notes if note)
 
 
-def _stream(stream: Stream, heard: Heard, is_shared: bool) -> Iterator[Verdict]:
+def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Verdict]:
     if heard.publishers > 1 and not is_shared:
         cause = f"{heard.publishers} nodes publish {stream.topic}"
         yield "fail", f"{cause}. Give each rig its own ROS_DOMAIN_ID, or use 'shared_topics'."
@@ -181,7 +183,7 @@ def _without_value(stream: Stream, message: Any) -> str:
     return ", ".join(name for name in stream.fields if name not in known)
 
 
-def _stamps(stream: Stream, heard: Heard, tolerance_ms: float) -> Iterator[Verdict]:
+def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator[Verdict]:
     # A latched command may be hours old.
     if not heard.stamps_ns or stream.on_change or stream.stamps is Stamps.RECEIVED:
         return
@@ -228,7 +230,7 @@ def _recent(what: str, date: datetime.date, remedy: str) -> Verdict:
     return "pass", f"{what} is of {date}"
 
 
-def _moved(rig_file: RigFile, name: str, heard: Heard) -> Iterator[Verdict]:
+def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Verdict]:
     stream = rig_file.rig.streams[name]
     if stream.kind is not Kind.CAMERA or stream.mount is not Mount.FIXED or heard.newest is None:
         return

@@ -36,7 +36,7 @@ class Difference:
 
 
 @dataclass
-class Comparison:
+class LiveVersusOffline:
     """`delays_ms` holds, for each live step, how long after its time it went out."""
 
     steps: int = 0
@@ -50,7 +50,7 @@ class Replay:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self._rows = {t: row for row, t in enumerate(recording.alignment.steps_ns.tolist())}
-        self.comparison = Comparison(len(self._rows))
+        self.comparison = LiveVersusOffline(len(self._rows))
 
     def moments(self) -> Iterator[Moment]:
         rig, (start_ns, stop_ns) = self.recording.rig, self.recording.span_ns

@@ -14,7 +14,7 @@ from rigsync.spec.errors import UsageError
 from rigsync.spec.model import Model
 
 
-class Address(Model):
+class RigAddress(Model):
     """How to reach one running rig. `environment` holds the ROS variables of its nodes."""
 
     model_config = ConfigDict(extra="ignore")
@@ -36,7 +36,7 @@ def set_variables(environment: MutableMapping[str, str], variables: Mapping[str,
 
 
 @contextlib.contextmanager
-def announce(address: Address) -> Iterator[None]:
+def announce(address: RigAddress) -> Iterator[None]:
     """An entry counts while it is locked, so a rig that is killed drops off the list."""
     path = _folder() / f"{address.namespace.strip('/')}.json"
     partial = path.with_suffix(".partial")
@@ -51,18 +51,18 @@ def announce(address: Address) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
-def running_rigs() -> list[Address]:
+def running_rigs() -> list[RigAddress]:
     rigs = []
     for path in sorted(_folder().glob("*.json")):
         with contextlib.suppress(FileNotFoundError, ValidationError), path.open("rb") as entry:
             try:
                 fcntl.flock(entry, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                rigs.append(Address.model_validate_json(entry.read()))
+                rigs.append(RigAddress.model_validate_json(entry.read()))
     return rigs
 
 
-def find_rig(wanted: str | None = None) -> Address:
+def find_rig(wanted: str | None = None) -> RigAddress:
     """The only running rig, or the one whose file, id or data folder is `wanted`."""
     rigs = running_rigs()
     if not rigs:

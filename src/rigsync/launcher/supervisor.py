@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable
 from typing import IO
 
-from rigsync.launcher.plan import NodePlan, Plan
+from rigsync.launcher.plan import LaunchPlan, NodePlan
 from rigsync.launcher.running import set_variables
 from rigsync.launcher.segments import clear_stale_segments
 
@@ -26,7 +26,9 @@ RECORDER_GRACE_S = 120
 class Supervisor:
     """A context manager. The nodes' output goes to `log`, or else to standard error."""
 
-    def __init__(self, plan: Plan, nodes: Iterable[NodePlan], log: IO[str] | None = None) -> None:
+    def __init__(
+        self, plan: LaunchPlan, nodes: Iterable[NodePlan], log: IO[str] | None = None
+    ) -> None:
         self.nodes = tuple(nodes)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.exit_codes: dict[str, int] = {}  # of nodes that ended by themselves

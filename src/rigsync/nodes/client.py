@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, Input, View
+from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
 from rigsync.devices.servo.arm import driven_arms
-from rigsync.launcher.plan import SNAPSHOT_NAME, Plan, plan_rig
-from rigsync.launcher.running import Address, running_rigs, set_variables
+from rigsync.launcher.plan import SNAPSHOT_NAME, LaunchPlan, plan_rig
+from rigsync.launcher.running import RigAddress, running_rigs, set_variables
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.recorder.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.spec.errors import DataError, UsageError
@@ -44,7 +44,7 @@ RETRY_S = 1.0
 class RigClient:
     """A `RigControl` and `ArmControl`, whatever this process's ROS settings are. Close it after."""
 
-    def __init__(self, address: Address, context: Context | None = None, name: str = "") -> None:
+    def __init__(self, address: RigAddress, context: Context | None = None, name: str = "") -> None:
         """A node of the rig passes its own `context`, which then stays open."""
         self._address = address
         self._context, self._owns_context = context or Context(), context is None
@@ -108,7 +108,7 @@ class RigClient:
             raise DataError(cause, "If the arm still moves, cut its power.")
         return list(followers)
 
-    def console_view(self, timeout_s: float = 0.0) -> View | None:
+    def console_view(self, timeout_s: float = 0.0) -> ConsoleView | None:
         """The newest view that has arrived since the last call, waiting this long for one."""
         give_up_s = time.monotonic() + timeout_s
         _, views = self._console
@@ -117,7 +117,7 @@ class RigClient:
             if time.monotonic() >= give_up_s:
                 break
         if views:
-            return View.model_validate_json(views.pop().data)
+            return ConsoleView.model_validate_json(views.pop().data)
         self._require_running()
         return None
 
@@ -202,7 +202,7 @@ class RigClient:
 class RunningRig(RigClient):
     """A rig that this process started."""
 
-    def __init__(self, plan: Plan, supervisor: Supervisor) -> None:
+    def __init__(self, plan: LaunchPlan, supervisor: Supervisor) -> None:
         super().__init__(plan)
         self.plan = plan
         self.supervisor = supervisor

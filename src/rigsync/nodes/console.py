@@ -1,4 +1,4 @@
-"""The console node: runs the `Bench`, and joins it to the page, terminals and a Joy topic."""
+"""The console node: joins the `ConsoleController` to the page, terminals and a Joy topic."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
 from rigsync.bags.messages.fields import header_stamp_ns
-from rigsync.console.controller import Bench
+from rigsync.console.controller import ConsoleController
 from rigsync.console.presses import Buttons
 from rigsync.console.preview import Preview
 from rigsync.console.view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
 from rigsync.console.vitals import Diagnostic
-from rigsync.launcher.running import Address
+from rigsync.launcher.running import RigAddress
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.raw import RawSubscription, publish
@@ -43,22 +43,22 @@ def run(shell: Shell) -> None:
         for name, stream in shell.rig.streams.items()
         if stream.is_picture
     }
-    cameras = [_Camera(shell, name, preview) for name, preview in previews.items()]
+    cameras = [_PreviewFeed(shell, name, preview) for name, preview in previews.items()]
     publisher = shell.publisher(String, VIEW_TOPIC, latched=True)
     with contextlib.ExitStack() as stack:
-        bench = stack.enter_context(_bench(shell))
-        ears = _Ears(shell, bench)
-        bench.page, show = _serve_page(shell, stack, inputs.put, previews)
+        controller = stack.enter_context(_controller(shell))
+        topics = _ConsoleTopics(shell, controller)
+        controller.page, show = _serve_page(shell, stack, inputs.put, previews)
         last_text, last_s = "", -math.inf
         while not shell.stopping.is_set():
             try:
                 given = [inputs.get(timeout=TICK_S)]
             except queue.Empty:
                 given = []
-            for each in given + ears.listen():
-                bench.take(each)
-            bench.tick()
-            text = bench.view().model_dump_json()
+            for each in given + topics.listen():
+                controller.take(each)
+            controller.tick()
+            text = controller.view().model_dump_json()
             if text != last_text or time.monotonic() - last_s > HEARTBEAT_S:
                 last_text, last_s = text, time.monotonic()
                 publish(publisher, String(data=text))
@@ -68,17 +68,17 @@ def run(shell: Shell) -> None:
 
 
 @contextlib.contextmanager
-def _bench(shell: Shell) -> Iterator[Bench]:
+def _controller(shell: Shell) -> Iterator[ConsoleController]:
     def require_rig() -> None:
         if shell.stopping.is_set():
             raise DataError("The rig is shutting down", "Start it again.")
 
     def require_recorder() -> None:
         require_rig()
-        if not bench.vitals.has_recorder(time.monotonic()):
+        if not controller.vitals.has_recorder(time.monotonic()):
             raise DataError("The recorder does not answer", "Look at the rig's output.")
 
-    address = Address(
+    address = RigAddress(
         rig_id=shell.rig.rig.id,
         rig_path=Path(shell.rig_file.origin),
         data=shell.data,
@@ -92,9 +92,9 @@ def _bench(shell: Shell) -> Iterator[Bench]:
         ThreadPoolExecutor(1) as arm_lane,
     ):
         program = load_program(shell.rig_file)
-        bench = Bench(shell.rig, program, shell.data, (one, two), (lane, arm_lane))
+        controller = ConsoleController(shell.rig, program, shell.data, (one, two), (lane, arm_lane))
         try:
-            yield bench
+            yield controller
         finally:
             shell.stopping.set()  # which ends the calls that still wait
 
@@ -103,7 +103,7 @@ class _Client(RigClient):
     """Inside the rig it shares the node's context, and knows sooner when to stop waiting."""
 
     def __init__(
-        self, shell: Shell, address: Address, name: str, require: Callable[[], None]
+        self, shell: Shell, address: RigAddress, name: str, require: Callable[[], None]
     ) -> None:
         super().__init__(address, shell.node.context, name)
         self._require = require
@@ -131,11 +131,11 @@ def _serve_page(
     return address, show
 
 
-class _Ears:
-    """The topics that the bench listens to."""
+class _ConsoleTopics:
+    """The topics that the controller listens to."""
 
-    def __init__(self, shell: Shell, bench: Bench) -> None:
-        self._shell, self._bench, self._buttons = shell, bench, Buttons()
+    def __init__(self, shell: Shell, controller: ConsoleController) -> None:
+        self._shell, self._controller, self._buttons = shell, controller, Buttons()
         node, joy_topic = shell.node, shell.rig.console.joy_topic
         self._diagnostics, self._status, self._inputs = (
             RawSubscription(node, node.resolve_topic_name(topic))
@@ -149,9 +149,9 @@ class _Ears:
             for each in array.status:
                 values = {pair.key: pair.value for pair in each.values}
                 diagnostic = Diagnostic(each.name, each.level[0], each.message, values, age_s)
-                self._bench.vitals.hear(diagnostic, time.monotonic())
+                self._controller.vitals.hear(diagnostic, time.monotonic())
         for message in _drain(self._status):
-            self._bench.follow(Status.model_validate_json(message.data))
+            self._controller.follow(Status.model_validate_json(message.data))
         inputs = []
         for message in _drain(self._inputs):
             try:
@@ -171,7 +171,7 @@ def _drain(subscription: RawSubscription) -> list[Any]:
     return [deserialize_message(m.data, subscription.message_class) for m in subscription.drain()]
 
 
-class _Camera(RawSubscription):
+class _PreviewFeed(RawSubscription):
     """Subscribed only while someone watches."""
 
     def __init__(self, shell: Shell, name: str, preview: Preview) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from geometry_msgs.msg import WrenchStamped
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
 
-from rigsync.devices.device import Frame, Intrinsics, Sample
-from rigsync.devices.link import Link
+from rigsync.devices.device import CameraFrame, Intrinsics, Sample
+from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.devices.servo.arm import ServoArm
 from rigsync.devices.stamp_watch import StampWatch
@@ -32,7 +32,7 @@ def run(shell: Shell) -> None:
     if device is None:
         cause = f"'{shell.stream}' comes from the same device as an earlier stream"
         raise UsageError(cause, "Start one driver, for that stream. It publishes both.")
-    link = Link(device, shell.log.warning)
+    link = DeviceLink(device, shell.log.warning)
     outlets = {name: _Outlet(shell, name, link) for name in device.streams}
     arming = None
     if isinstance(device, ServoArm) and device.follower and device.own.follows:
@@ -52,7 +52,7 @@ def run(shell: Shell) -> None:
 class _Outlet:
     """One stream's topics. Each is advertised with its first sample, which decides its type."""
 
-    def __init__(self, shell: Shell, name: str, link: Link) -> None:
+    def __init__(self, shell: Shell, name: str, link: DeviceLink) -> None:
         self._shell, self._name, self._stream = shell, name, shell.rig.streams[name]
         self._link, self._device = link, link.device
         self._stamps, self._started_ns = StampWatch(), time.time_ns()
@@ -67,7 +67,7 @@ class _Outlet:
         self._last_sample_s = time.monotonic()
 
     def publish(self, sample: Sample) -> None:
-        if isinstance(sample, Frame):
+        if isinstance(sample, CameraFrame):
             self._send(self._topic, _image(sample), sample.stamp_ns)
             if sample.intrinsics is not None:
                 info = _camera_info(sample, sample.intrinsics)
@@ -130,7 +130,7 @@ class _Outlet:
         publish(self._publishers[topic], message)
 
 
-def _image(frame: Frame) -> Any:
+def _image(frame: CameraFrame) -> Any:
     if frame.encoding == "jpeg":
         message = CompressedImage(format="jpeg")
     else:
@@ -140,7 +140,7 @@ def _image(frame: Frame) -> Any:
     return message
 
 
-def _camera_info(frame: Frame, lens: Intrinsics) -> Any:
+def _camera_info(frame: CameraFrame, lens: Intrinsics) -> Any:
     return CameraInfo(
         height=frame.height,
         width=frame.width,

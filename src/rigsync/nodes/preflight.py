@@ -20,8 +20,8 @@ from rigsync.devices.device import Device, DeviceError, Probe
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.hosts import this_host
 from rigsync.launcher.plan import SNAPSHOT_NAME, plan_rig
-from rigsync.launcher.preflight import Heard, Survey
-from rigsync.launcher.running import Address
+from rigsync.launcher.preflight import HeardStream, Survey
+from rigsync.launcher.running import RigAddress
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.raw import RawSubscription
@@ -37,9 +37,11 @@ LIMIT_S = 12.0  # Leaves 3 s of 15 to start Python, stop the drivers and judge.
 MIN_LISTEN_S = 6.0  # A host that is slow to get this far overruns, or sound streams would fail.
 
 
-def survey(rig_file: RigFile, running: Address | None, began_s: float) -> Survey:
+def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Survey:
     rig = rig_file.rig
-    found = Survey({name: Heard() for name in rig.streams}, {} if running else _probe(rig_file))
+    found = Survey(
+        {name: HeardStream() for name in rig.streams}, {} if running else _probe(rig_file)
+    )
     with contextlib.ExitStack() as stack:
         address = running or stack.enter_context(_started(rig_file, found))
         client = stack.enter_context(contextlib.closing(RigClient(address)))
@@ -73,7 +75,7 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
 
 
 @contextlib.contextmanager
-def _started(rig_file: RigFile, found: Survey) -> Iterator[Address]:
+def _started(rig_file: RigFile, found: Survey) -> Iterator[RigAddress]:
     """The clock node, and the drivers of the devices that were found, with every `drive` off."""
     content = rig_file.rig.model_dump(mode="json", by_alias=True, exclude_unset=True)
     for stream in content["streams"].values():

@@ -20,7 +20,7 @@ from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
@@ -50,9 +50,9 @@ def run(shell: Shell) -> None:
         recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace())
         feeds = [_Feed(shell.node, source) for source in recorder.sources.values()]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
-        herald = _Herald(shell, recorder)
+        publisher = _StatusPublisher(shell, recorder)
         recorder.recover(lambda text: shell.log.warning(text))
-        with _serving(recorder, herald):
+        with _serving(recorder, publisher):
             while not (shell.stopping.is_set() and recorder.shut_down(shell.ports.is_deaf)):
                 for feed in feeds:
                     if messages := feed.drain():
@@ -60,11 +60,11 @@ def run(shell: Shell) -> None:
                         if feed.source is diagnostics:
                             _pass_statuses(messages, recorder)
                 recorder.tick()
-                herald.tick()
+                publisher.tick()
                 if shell.harm and recorder.shut_down_if_idle():
                     shell.restart()
                 time.sleep(DRAIN_PERIOD_S)
-            herald.announce()
+            publisher.announce()
         recorder.save()
 
 
@@ -86,7 +86,7 @@ class _Feed:
                 self.source.channel = self._channel()
         return messages
 
-    def _channel(self) -> Channel:
+    def _channel(self) -> RecordedTopic:
         offers = tuple(
             Offer(
                 reliable=each.qos_profile.reliability == ReliabilityPolicy.RELIABLE,
@@ -97,7 +97,7 @@ class _Feed:
         type_name = self._subscription.type_name
         type_hash = str(self._publishers[0].topic_type_hash)
         type_hash = type_hash if type_hash.startswith("RIHS") else ""
-        return Channel(
+        return RecordedTopic(
             self.source.bag_topic, type_name, definition_of(type_name), type_hash, offers
         )
 
@@ -111,7 +111,7 @@ def _pass_statuses(messages: list[RawMessage], recorder: Recorder) -> None:
                 recorder.hear_status(status.name, status.message, values, message.receive_ns)
 
 
-class _Herald:
+class _StatusPublisher:
     """Publishes the status when it changes, and the recorder's health at a steady rate."""
 
     def __init__(self, shell: Shell, recorder: Recorder) -> None:
@@ -155,12 +155,12 @@ class _Herald:
 
 
 @contextlib.contextmanager
-def _serving(recorder: Recorder, herald: _Herald) -> Iterator[None]:
+def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
     """Commands block until they have happened, so they get a node and a thread of their own."""
 
     def carry_out(arguments: dict[str, str]) -> tuple[bool, str]:
         reply = answer(recorder, arguments)
-        herald.announce()
+        publisher.announce()
         return reply
 
     def on_trigger(arguments: dict[str, str], _: Any, response: Any) -> Any:

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from rigsync.bags.metadata import Channel
+from rigsync.bags.metadata import RecordedTopic
 from rigsync.bags.writer import BagWriter
 from rigsync.recorder.tally import Tally
 from rigsync.spec.record import EpisodeRecord
@@ -35,7 +35,7 @@ class Capture:
         self.opened = threading.Event()
         self.closed = threading.Event()
         self._writer: BagWriter | None = None
-        self._queue: deque[tuple[Channel, list[RawMessage], int] | EpisodeRecord] = deque()
+        self._queue: deque[tuple[RecordedTopic, list[RawMessage], int] | EpisodeRecord] = deque()
         self._queue_bytes = queue_bytes
         # Each counter has one writing thread, so they need no lock.
         self._added_bytes = self._written_bytes = 0
@@ -49,7 +49,7 @@ class Capture:
         return bool(self._writer and self._writer.is_out_of_space)
 
     def add(
-        self, live_topic: str, channel: Channel, messages: list[RawMessage], publishers: int
+        self, live_topic: str, channel: RecordedTopic, messages: list[RawMessage], publishers: int
     ) -> None:
         tally = self.tallies[live_topic]
         tally.reliable = all(offer.reliable for offer in channel.offers)

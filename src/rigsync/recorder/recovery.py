@@ -15,7 +15,7 @@ from mcap.exceptions import McapError
 from mcap.stream_reader import StreamReader
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.metadata import Channel, Offer
+from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.bags.writer import ORIGINAL_SUFFIX, BagWriter, locked_folder
 from rigsync.recorder.sources import rolls_s
@@ -105,7 +105,7 @@ def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> int | N
     Returns how many bytes that leaves, or None if the file was closed and is whole.
     """
     schemas: dict[int, records.Schema] = {}
-    channels: dict[int, Channel] = {}
+    channels: dict[int, RecordedTopic] = {}
     with path.open("rb") as file:
         found = StreamReader(
             file, validate_crcs=True, record_size_limit=path.stat().st_size
@@ -122,10 +122,10 @@ def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> int | N
                 writer.write(channels[each.channel_id], each.data, *times_ns, each.sequence)
             elif isinstance(each, records.Schema):
                 schemas[each.id] = each
-            elif isinstance(each, records.Channel):
+            elif isinstance(each, records.RecordedTopic):
                 schema, stored = schemas[each.schema_id], each.metadata
                 offers = Offer.all_of(stored["offered_qos_profiles"])
-                channels[each.id] = Channel(
+                channels[each.id] = RecordedTopic(
                     each.topic, schema.name, schema.data.decode(), stored["topic_type_hash"], offers
                 )
             elif isinstance(each, records.DataEnd):

@@ -6,7 +6,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from rigsync.bags.metadata import Channel
+from rigsync.bags.metadata import RecordedTopic
 from rigsync.spec.rig import Rig, absolute
 from rigsync.sync.topics import (
     DIAGNOSTICS_TOPIC,
@@ -29,7 +29,7 @@ class Source:
     rate_hz: float | None = None
     keeps_last: bool = False
     # What the graph says; whoever subscribes keeps these current.
-    channel: Channel | None = None
+    channel: RecordedTopic | None = None
     publishers: int = 0
     problem: str = ""
 

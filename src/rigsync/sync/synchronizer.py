@@ -15,7 +15,7 @@ from rigsync.bags.samples import SampleReader
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Stamps
-from rigsync.timing.live import LiveAligner, Pick
+from rigsync.timing.live import LiveAligner, LiveSample
 from rigsync.timing.sampling import blend
 
 DRAIN_PERIOD_NS = 5_000_000
@@ -89,7 +89,7 @@ class Synchronizer:
                 {name: self._problems.get(name, why) for name, why in step.missed.items()},
             )
 
-    def _value(self, name: str, pick: Pick[Any]) -> Any:
+    def _value(self, name: str, pick: LiveSample[Any]) -> Any:
         if not pick.weight:
             return pick.before
         rows = pick.before[None], pick.after[None], np.array([pick.weight])

@@ -23,7 +23,7 @@ UNKNOWN_RATE_HZ = 1000
 
 
 @dataclass(frozen=True)
-class Pick(Generic[T]):
+class LiveSample(Generic[T]):
     """What a stream gives a step: `weight` of the way from `before` to `after`."""
 
     before: T
@@ -38,7 +38,7 @@ class LiveStep(Generic[T]):
     """Every stream is either in `picks`, or in `missed` with the reason."""
 
     time_ns: int
-    picks: dict[str, Pick[T]]
+    picks: dict[str, LiveSample[T]]
     missed: dict[str, str]
 
 
@@ -72,7 +72,7 @@ class _Buffer(Generic[T]):
             return wanted
         return self.sampler.settled_at(step_ns, near[0] if near else None)
 
-    def pick(self, step_ns: int, lost: bool) -> Pick[T] | str:
+    def pick(self, step_ns: int, lost: bool) -> LiveSample[T] | str:
         near = self.around(step_ns)
         stamps, items = self.stamps[near], self.items[near]
         if not stamps:
@@ -84,7 +84,7 @@ class _Buffer(Generic[T]):
             what = "frame lost" if lost else "no sample within tolerance"
             return f"{what}; the closest is {abs(skew_ns) / 1e6:.1f} ms {side} the step"
         before, after = items[match.before[0]], items[match.after[0]]
-        return Pick(before, after, float(match.weight[0]), stamps[match.closest[0]], skew_ns)
+        return LiveSample(before, after, float(match.weight[0]), stamps[match.closest[0]], skew_ns)
 
 
 class LiveAligner(Generic[T]):

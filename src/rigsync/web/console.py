@@ -1,4 +1,4 @@
-"""The console's page. It holds no state: it shows the bench's views and passes keys back."""
+"""The console's page. It holds no state: it shows the console's views and passes keys back."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from rigsync.devices.device import DeviceError
-from rigsync.devices.link import Link
+from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.devices.servo.calibration import read_calibration
 from rigsync.spec.errors import UsageError
@@ -138,7 +138,7 @@ def test_a_calibration_that_notepad_saved_reads_the_same(tmp_path):
 
 def test_an_unplugged_arm_comes_back_and_its_gap_is_counted(seat, wait_until):
     told = []
-    link = Link(device_of(seat), told.append)
+    link = DeviceLink(device_of(seat), told.append)
     wait_until(link.read)
     seat.leader.close()
     wait_until(lambda: not link.read() and "is missing" in str(link.error))

@@ -5,9 +5,9 @@ import cv2
 import numpy as np
 import pytest
 
+from rigsync.devices.sim.renderer import Renderer
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.devices.sim.time_code import read_time_code, write_time_code
-from rigsync.devices.sim.view import View
 from rigsync.devices.sim.world import World
 from rigsync.spec.errors import DataError
 from simulated import START_NS, simulate
@@ -67,7 +67,7 @@ def test_a_picture_without_a_sound_code_is_refused():
 
 @pytest.mark.parametrize("on_wrist", [False, True])
 def test_pictures_show_motion_of_less_than_a_pixel(on_wrist):
-    view, joints = View(320, 240, on_wrist), World().joints(EXPOSURES_NS[:1])[0]
+    view, joints = Renderer(320, 240, on_wrist), World().joints(EXPOSURES_NS[:1])[0]
     pan = np.eye(7)[0] * 3e-4  # Under half a pixel in either camera.
     first, *others = (view.draw(joints + n * pan).astype(int) for n in range(5))
     changes = [np.abs(other - first).sum() for other in others]

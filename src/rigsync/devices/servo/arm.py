@@ -10,7 +10,15 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from rigsync.devices.device import MAX_BLOCK_S, Device, DeviceError, Options, Probe, Reading, Sample
+from rigsync.devices.device import (
+    MAX_BLOCK_S,
+    Device,
+    DeviceError,
+    Measurement,
+    Options,
+    Probe,
+    Sample,
+)
 from rigsync.devices.host_clock import HostClock
 from rigsync.devices.servo.bus import Bus, DynamixelBus, FeetechBus
 from rigsync.devices.servo.calibration import (
@@ -113,7 +121,7 @@ class ServoArm(Device[ArmOptions]):
             return []
         self._heard_s = time.monotonic()
         values = [joint.value(counts) for joint, counts in zip(self._joints, state[0], strict=True)]
-        return [Reading(self.name, stamp_ns, values)]
+        return [Measurement(self.name, stamp_ns, values)]
 
     def close(self) -> None:
         """Torque stays on: without it the arm would fall."""

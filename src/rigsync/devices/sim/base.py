@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from rigsync.devices.device import MAX_BLOCK_S, Device, Options, Sample
-from rigsync.devices.sim.faults import OF_NUMBERS, OF_PICTURES, Fault, Planter
+from rigsync.devices.sim.faults import OF_NUMBERS, OF_PICTURES, FaultPlanter, PlantedFault
 from rigsync.devices.sim.world import Ints, World
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import StampSource
@@ -31,7 +31,7 @@ class SimOptions(Options):
     jitter_ms: float = Field(0.0, ge=0)
     delivery_ms: float = Field(0.0, ge=0, le=10_000)
     rate_error_ppm: float = Field(0.0, ge=-500_000, le=500_000)
-    fault: Fault | None = None
+    fault: PlantedFault | None = None
 
 
 SimOptionsT = TypeVar("SimOptionsT", bound=SimOptions)
@@ -75,7 +75,7 @@ class SimDevice(Device[SimOptionsT]):
             raise rig_file.error(at, "this much jitter would put stamps out of order", remedy)
         self._planter = self._planter_for(rig_file)
 
-    def _planter_for(self, rig_file: RigFile) -> Planter | None:
+    def _planter_for(self, rig_file: RigFile) -> FaultPlanter | None:
         fault, at = self.settings.fault, ("streams", self.name, "driver", "fault")
         if fault is None:
             return None
@@ -85,7 +85,7 @@ class SimDevice(Device[SimOptionsT]):
         if fault.dimension >= (count := max(len(self.stream.fields), 1)):
             cause = f"the stream has no dimension {fault.dimension}"
             raise rig_file.error((*at, "dimension"), cause, f"Count from 0 to {count - 1}.")
-        return Planter(fault)
+        return FaultPlanter(fault)
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
         """The samples of the events in [start, stop), each after the time when it is delivered."""

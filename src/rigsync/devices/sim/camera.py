@@ -9,10 +9,10 @@ from typing import Literal
 import cv2
 from pydantic import Field
 
-from rigsync.devices.device import Frame
+from rigsync.devices.device import CameraFrame
 from rigsync.devices.sim.base import SimDevice, SimOptions
+from rigsync.devices.sim.renderer import Renderer
 from rigsync.devices.sim.time_code import write_time_code
-from rigsync.devices.sim.view import View
 from rigsync.devices.sim.world import Ints
 from rigsync.spec.vocabulary import Kind, Mount
 
@@ -25,27 +25,27 @@ class CameraOptions(SimOptions):
     encoding: Literal["jpeg", "rgb8"] = "jpeg"
 
 
-class Camera(SimDevice[CameraOptions]):
+class SimCamera(SimDevice[CameraOptions]):
     options_model = CameraOptions
     kinds = (Kind.CAMERA,)
 
     @cached_property
-    def view(self) -> View:
-        return View(self.settings.width, self.settings.height, self.stream.mount is Mount.WRIST)
+    def renderer(self) -> Renderer:
+        return Renderer(self.settings.width, self.settings.height, self.stream.mount is Mount.WRIST)
 
     def open(self) -> None:
         cv2.setNumThreads(1)  # Worker threads spin between frames, which wastes CPU.
-        self.view  # noqa: B018 - paints the scene now, so that the first frames are not late
+        self.renderer  # noqa: B018 - paints the scene now, so that the first frames are not late
         super().open()
 
-    def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Frame]:
+    def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[CameraFrame]:
         encoding, size = self.settings.encoding, (self.settings.width, self.settings.height)
         poses = self.world.joints(event_ns)
         for event, stamp, joints in zip(event_ns.tolist(), stamp_ns.tolist(), poses, strict=True):
-            bgr = self.view.draw(joints)
+            bgr = self.renderer.draw(joints)
             write_time_code(bgr, event)
             if encoding == "jpeg":
                 data = cv2.imencode(".jpg", bgr, _JPEG_SETTINGS)[1].tobytes()
             else:
                 data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
-            yield Frame(self.name, stamp, data, encoding, *size, self.view.intrinsics)
+            yield CameraFrame(self.name, stamp, data, encoding, *size, self.renderer.intrinsics)

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from pydantic import Field, model_validator
 
-from rigsync.devices.device import Frame, Reading, Sample
+from rigsync.devices.device import CameraFrame, Measurement, Sample
 from rigsync.spec.model import Model, problem
 from rigsync.spec.vocabulary import Word
 
@@ -46,7 +46,7 @@ OF_PICTURES = (
 )
 
 
-class Fault(Model):
+class PlantedFault(Model):
     """It strikes from `start_s` to `end_s` of every `every_s` seconds on the rig clock."""
 
     kind: FaultKind
@@ -58,16 +58,16 @@ class Fault(Model):
     dimension: int = Field(0, ge=0)
 
     @model_validator(mode="after")
-    def _has_a_span(self) -> Fault:
+    def _has_a_span(self) -> PlantedFault:
         if not self.start_s < self.end_s <= self.every_s:
             raise problem("end_s", "the fault has no span", "Keep start_s < end_s <= every_s.")
         return self
 
 
-class Planter:
+class FaultPlanter:
     """Remembers what a fault needs of earlier samples, from one block to the next."""
 
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: PlantedFault) -> None:
         self._fault, self._count = fault, 0
         self._first: Sample | None = None
         self._held: list[Sample] = []
@@ -103,19 +103,19 @@ class Planter:
                 return [replace(sample, stamp_ns=sample.stamp_ns + round(error_s * 1e9))]
             case FaultKind.FROZEN:
                 return [replace(self._first or sample, stamp_ns=sample.stamp_ns)]
-        if isinstance(sample, Frame):
+        if isinstance(sample, CameraFrame):
             return [_spoilt_picture(sample, fault.kind)]
         return [_spoilt_reading(sample, fault, since_s / (fault.end_s - fault.start_s))]
 
 
-def _spoilt_reading(reading: Reading, fault: Fault, progress: float) -> Reading:
+def _spoilt_reading(reading: Measurement, fault: PlantedFault, progress: float) -> Measurement:
     shares = {FaultKind.NAN: math.nan, FaultKind.SWELL: math.sin(math.pi * progress)}
     values = list(reading.values)
     values[fault.dimension] += fault.size * shares.get(fault.kind, 1.0)
     return replace(reading, values=values)
 
 
-def _spoilt_picture(frame: Frame, kind: FaultKind) -> Frame:
+def _spoilt_picture(frame: CameraFrame, kind: FaultKind) -> CameraFrame:
     if kind in (FaultKind.CUT_SHORT, FaultKind.CORRUPT):
         end_marker = frame.data[-2:] if kind is FaultKind.CORRUPT else b""
         return replace(frame, data=frame.data[:100] + end_marker)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.devices.device import Reading
+from rigsync.devices.device import Measurement
 from rigsync.devices.sim.arm import JOINTS, Floats
 from rigsync.devices.sim.base import SimDevice, SimOptions
 from rigsync.devices.sim.world import POLL_NS, POLL_SPREAD_NS, Ints
@@ -31,9 +31,9 @@ class _Sensor(SimDevice[SimOptions]):
                 raise rig_file.error(at, cause, suggest(joint, list(JOINTS)))
         self._columns = [JOINTS.index(joint) for joint in self.stream.joints]
 
-    def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Reading]:
+    def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Measurement]:
         for stamp, values in zip(stamp_ns.tolist(), self._values(event_ns).tolist(), strict=True):
-            yield Reading(self.name, stamp, values)
+            yield Measurement(self.name, stamp, values)
 
     def _noise(self, event_ns: Ints, columns: int) -> Floats:
         return 2 * self.world.random(f"{self.name} noise", event_ns // 1000, columns) - 1
@@ -43,7 +43,7 @@ class _Sensor(SimDevice[SimOptions]):
         """One row for each event."""
 
 
-class Arm(_Sensor):
+class SimArm(_Sensor):
     kinds = (Kind.JOINTS,)
 
     def _values(self, event_ns: Ints) -> Floats:
@@ -51,7 +51,7 @@ class Arm(_Sensor):
         return joints[:, self._columns]
 
 
-class ForceSensor(_Sensor):
+class SimForceSensor(_Sensor):
     kinds = (Kind.WRENCH,)
 
     def _values(self, event_ns: Ints) -> Floats:
@@ -59,7 +59,7 @@ class ForceSensor(_Sensor):
         return wrench
 
 
-class Leader(_Sensor):
+class SimLeader(_Sensor):
     """The commands that the arm follows: irregular, and sent only on change."""
 
     kinds = (Kind.COMMAND,)

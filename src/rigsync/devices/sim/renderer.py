@@ -27,7 +27,7 @@ def _look(eye: Triple, target: Triple, up: Triple) -> Floats:
     return np.column_stack([axes, -axes @ np.array(eye)])
 
 
-class View:
+class Renderer:
     def __init__(self, width: int, height: int, on_wrist: bool) -> None:
         self._size, self._on_wrist = (width, height), on_wrist
         focal = width * (0.7 if on_wrist else 1.1)
