@@ -45,7 +45,7 @@ def test_structs_and_constants_are_those_of_the_header():
         if name.startswith(("V4L2_", "VIDIOC_")):
             claims.append(f"{name} == {value}u")
         elif name[0] != "_" and hasattr(value, "_fields_"):
-            struct = f"struct v4l2_{name.lower()}"
+            struct = f"struct v4l2_{name.lower().removeprefix('v4l2')}"
             claims.append(f"sizeof({struct}) == {ctypes.sizeof(value)}")
             for field, offset, size in fields(value):
                 claims.append(f"offsetof({struct}, {field}) == {offset}")

@@ -122,7 +122,7 @@ def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> int | N
                 writer.write(channels[each.channel_id], each.data, *times_ns, each.sequence)
             elif isinstance(each, records.Schema):
                 schemas[each.id] = each
-            elif isinstance(each, records.RecordedTopic):
+            elif isinstance(each, records.Channel):
                 schema, stored = schemas[each.schema_id], each.metadata
                 offers = Offer.all_of(stored["offered_qos_profiles"])
                 channels[each.id] = RecordedTopic(
