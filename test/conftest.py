@@ -19,6 +19,13 @@ def _wait_until(condition, timeout_s=30.0, what=None):
     return result
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def wait_until():
     """`wait_until(condition, timeout_s=30)` returns the condition's first true value."""

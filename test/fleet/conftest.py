@@ -103,13 +103,6 @@ class S3Server:
         return True
 
 
-@pytest.fixture(autouse=True, scope="session")
-def _own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory, wait_until):
     """From here on, this process and its children find the server through their environment."""

@@ -11,6 +11,10 @@ import pytest
 from rigsync.datasets.dataset import read_manifest
 
 GUIDE = Path(__file__).parents[2] / "docs/many-sites.md"
+BLOCKS = re.findall(r"^```sh\n(.*?)^```", GUIDE.read_text(), re.DOTALL | re.MULTILINE)
+# The blocks as they were released must run for good. While they are today's, one run shows both.
+RELEASED = (Path(__file__).parents[1] / "samples/many-sites-v1.sh").read_text()
+SCRIPTS = {"\n".join(BLOCKS): "current", RELEASED: "released"}
 
 
 def sites_in(dataset):
@@ -20,10 +24,8 @@ def sites_in(dataset):
 
 
 @pytest.mark.slow
-def test_the_guide_leads_to_a_release_with_a_held_out_site(ros_domain, tmp_path):
-    script = "\n".join(
-        re.findall(r"^```sh\n(.*?)^```", GUIDE.read_text(), re.DOTALL | re.MULTILINE)
-    )
+@pytest.mark.parametrize("script", SCRIPTS, ids=SCRIPTS.values())
+def test_the_guide_leads_to_a_release_with_a_held_out_site(ros_domain, tmp_path, script):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with (tmp_path / "said").open("w") as said:
         shell = subprocess.Popen(
