@@ -19,6 +19,7 @@ import yaml
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
+from rigsync.bags.bag import Bag
 from rigsync.calibration.calibrate import calibrate
 from rigsync.spec.rig_file import RigFile
 
@@ -35,7 +36,7 @@ def judge(folder, seconds, seeds):
             make = [SHARED / "judge/judge.py", "make", made, "--seed", seed, "--seconds", seconds]
             subprocess.run([sys.executable, *map(str, make)], check=True)
         rig_file, start_s = RigFile.load(made / "rig.yaml"), time.perf_counter()
-        report = calibrate([made / "bag"], rig_file)
+        report = calibrate([Bag(made / "bag")], rig_file)
         took_s.append(time.perf_counter() - start_s)
         for name in "top", "wrist":
             found, truth_ms = report.streams[name], rig_file.rig.streams[name].latency_ms
@@ -61,7 +62,7 @@ def real(folder):
                 if not bag.exists():
                     write_bag(bag, *episode, shift_ms)
             for chosen in [*([bag] for bag in bags), bags]:
-                for name, found in calibrate(chosen, rig_file).streams.items():
+                for name, found in calibrate(list(map(Bag, chosen)), rig_file).streams.items():
                     label = "+".join(bag.name for bag in chosen)
                     print(f"{label} {name}: {describe(found)}", flush=True)
 

@@ -17,7 +17,7 @@ from offline import SECONDS, converted, job
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.lerobot.meta import camera_key
 from rigsync.datasets.lerobot.video import CODECS, X264_TUNING
-from rigsync.episodes.takes import Reading, planned_takes
+from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.spec.rig_file import RigFile
 
 X264 = {key: value for key, value in CODECS["h264"].items() if key != "codec"} | X264_TUNING
@@ -65,7 +65,7 @@ def _usual_loaders():
 
 def _steps(folder):
     """The aligned numbers and JPEGs, which the baselines get for nothing."""
-    reading = Reading(RigFile.load(folder / "rig.yaml"), task="reach")
+    reading = ReadOptions(RigFile.load(folder / "rig.yaml"), task="reach")
     (take,) = planned_takes(reading.open(folder / "bag"), reading)
     (episode,) = build_episodes(take, take.recording(), False, {})
     vectors = {key: vector.values.tolist() for key, vector in episode.vectors.items()}

@@ -1,5 +1,6 @@
 """Finished bags of any size that cost almost nothing to make. Their one message means nothing."""
 
+import json
 import random
 from pathlib import Path
 
@@ -64,3 +65,9 @@ def damage(store, key):
 
 def files_in(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def files_back(store, episode_id, folder):
+    """What `files_in` gives of a bag folder, from the store."""
+    sidecar = "".join(json.dumps(entry) + "\n" for entry in store.episode(episode_id).entries)
+    return files_in(store.fetch(episode_id, folder)) | {"sidecar.jsonl": sidecar.encode()}

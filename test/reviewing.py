@@ -15,7 +15,7 @@ from converting import rigsync
 from faults import FAULTS
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
-from rigsync.episodes.takes import Reading
+from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary
 from rigsync.review.review import Review
@@ -61,7 +61,7 @@ def served(library, sample=0.0, golden=(), checks=False):
     from rigsync.web.review import review_app
     from rigsync.web.server import serving
 
-    library = library if hasattr(library, "summaries") else FolderLibrary(library, Reading())
+    library = library if hasattr(library, "summaries") else FolderLibrary(library, ReadOptions())
     checker = Checker(library)
     app = review_app(Review(library, sample, frozenset(golden)), checker)
     with checker.running() if checks else contextlib.nullcontext(), serving(app) as address:

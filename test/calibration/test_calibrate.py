@@ -1,6 +1,7 @@
 """`rigsync calibrate` on the simulated rig, whose top camera is 42 ms late."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,6 +79,16 @@ def test_measures_writes_and_corrects_earlier_episodes(bag, tmp_path):
     stored = [json.loads(p.read_text()) for p in out.glob("provenance/episodes/*/*.json")]
     (redone,) = [text for text in map(json.dumps, stored) if "the calibration was used" in text]
     assert f'"latency_ms": {top["latency_ms"]}' in redone
+
+
+def test_a_store_is_calibrated_and_corrected_as_its_folder_is(take, tmp_path):
+    data, store = tmp_path / "data", tmp_path / "store"
+    replace(take, rig_file=RigFile(UNTOLD)).record(data, episode_id="e1")
+    rigsync("ingest", data, store)
+    near, far = (rigsync("calibrate", s, "--apply-to", s, "--json").json for s in (data, store))
+    assert far["streams"] == near["streams"] and far["corrected"] == ["e1"]
+    corrected = rigsync("report", store, "--where", "streams.top.latency_ms>30", "--json")
+    assert corrected.json["total"]["episodes"] == 1
 
 
 def test_bags_that_disagree_are_reported_apart_and_not_written(bag, tmp_path):

@@ -6,9 +6,9 @@ from pathlib import Path
 from converting import rigsync
 from faults import freeze
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import append_entry
+from rigsync.bags.sidecar import append_entry, read_entries
 from rigsync.datasets.manifest import read_manifest
-from rigsync.quality.trail import Standing, Verdict, add_verdict, in_force, read_trail
+from rigsync.quality.trail import Standing, Verdict, add_verdict, in_force, verdicts_in
 from simulated import START_NS, simulate
 
 SAMPLE = Path(__file__).parents[1] / "samples/sidecar-v1-verdicts.jsonl"
@@ -30,13 +30,13 @@ def test_people_override_rules_before_and_after_conversion(tmp_path):
         return {episode["id"]: episode for episode in read_manifest(tmp_path / "out")["episodes"]}
 
     assert list(converted()) == ["good"]
-    assert read_trail(Bag(bad).sidecar, "bad") == []
+    assert verdicts_in(Bag(bad).entries, "bad") == []
     for _ in range(2):
         assert rigsync("check", bad).code == 1
     add_review(Bag(bad).sidecar, "bad", Standing.PASSED, "r1", "the wrist is not needed")
     add_review(Bag(good).sidecar, "good", Standing.EXCLUDED, "r2", "wrong cup")
     assert rigsync("check", bad, "--set=fps=15").code == 0
-    trail = read_trail(Bag(bad).sidecar, "bad")
+    trail = verdicts_in(Bag(bad).entries, "bad")
     assert [(v.by, v.word) for v in trail] == [
         ("rule", "reject"),
         ("person", "pass"),
@@ -65,6 +65,6 @@ def test_a_foreign_bag_keeps_its_trail_in_the_folder_named(tmp_path):
 
 
 def test_stored_verdicts_of_version_1_open():
-    trail = read_trail(SAMPLE, "bad")
+    trail = verdicts_in(read_entries(SAMPLE), "bad")
     assert (trail[0].findings[0].check, trail[0].findings[0].stream) == ("frozen", "wrist")
     assert (in_force(trail).standing, in_force(trail).name) == (Standing.PASSED, "r1")

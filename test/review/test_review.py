@@ -10,7 +10,7 @@ from converting import rigsync
 from foreign import clean
 from reviewing import bags, fresh_data
 from rigsync.bags.sidecar import read_entries
-from rigsync.episodes.takes import Reading
+from rigsync.episodes.takes import ReadOptions
 from rigsync.quality.trail import Standing
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary, Summary, golden_in
@@ -24,8 +24,8 @@ def data(tmp_path_factory):
     return fresh_data(tmp_path_factory)
 
 
-def review_of(data, sample=0.0, golden=(), **reading):
-    return Review(FolderLibrary(data, Reading(**reading)), sample, frozenset(golden))
+def review_of(data, sample=0.0, golden=(), sidecars=None, **reading):
+    return Review(FolderLibrary(data, ReadOptions(**reading), sidecars), sample, frozenset(golden))
 
 
 def queue(review, reviewer="reviewer-a"):
@@ -145,7 +145,7 @@ def test_the_rules_run_again_on_what_a_trim_keeps(data, wait_until):
     review.judge("e1-spike", "reviewer-a", False)
     with Checker(review.library).running():
         wait_until(lambda: not any(each.is_due for each in review.library.summaries()))
-    last = review.library.entries("e2-gap")[-1]
+    last = review.library.bag("e2-gap").entries[-1]
     assert last["by"] == "rule" and "gap" not in [each["check"] for each in last["findings"]]
     assert states(review)["e1-spike"] == "excluded"
 

@@ -1,40 +1,80 @@
-"""A bag on disk: its files, its messages, and what rigsync stored in and beside it."""
+"""A bag: its files, its messages, and what rigsync stored in and beside it.
+
+Checking, calibrating, reviewing and converting know no other source of episodes. Another source is
+a subclass: a store's gives its own `files` and `entries`, and a new file type its `containers`.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import re
+import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from rigsync.bags.containers.compression import scratch_folder
 from rigsync.bags.containers.container import Channel, Container
 from rigsync.bags.discovery import METADATA_NAME, bag_files, open_container
 from rigsync.bags.sidecar import (
     RECORD_METADATA,
     RIG_METADATA,
     SIDECAR_NAME,
+    Entry,
+    append_entry,
     apply_changes,
     digest,
     read_entries,
     sha256_of,
 )
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord
 
 
 class Bag:
-    """One recording: a bag folder or a single file. It is only ever read."""
+    """One recording: a bag folder or a single file. It is only ever read, and only on demand.
+
+    Until then it is a small handle, which can be sent to another process.
+    """
+
+    known_id: str | None = None  # if the source can tell the id without reading anything
+    leads_session = False  # if its peers should wait for its measurement of latency
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path
-        self.files = bag_files(path) if path.is_dir() else [path]
         self._sidecars = sidecars
+        self._files: list[Path] | None = None
+        self.unsaved: list[Entry] = []  # entries that count, though no sidecar here holds them
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Bag]:
+        """A copy for one job. Whatever it reads, unpacks or fetches goes when the job ends."""
+        with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
+            bag = copy.copy(self)
+            bag.scratch = Path(folder)
+            yield bag
+
+    @functools.cached_property
+    def scratch(self) -> Path:
+        return scratch_folder(self)
+
+    @property
+    def files(self) -> list[Path]:
+        if self._files is None:
+            self._files = bag_files(self.path) if self.path.is_dir() else [self.path]
+        return self._files
 
     @functools.cached_property
     def containers(self) -> list[Container]:
         if not self.files:
             raise DataError(f"{self.path} holds no bag file", "Copy the whole bag folder.")
-        return [open_container(file, self) for file in self.files]
+        return [open_container(file, lambda: self.scratch) for file in self.files]
 
     @property
     def channels(self) -> list[Channel]:
@@ -84,7 +124,8 @@ class Bag:
     @property
     def id(self) -> str:
         """A foreign bag is known by its content, so that moving it does not make it new."""
-        return self.record.episode_id if self.record else f"bag-{digest(*self.checksums.values())}"
+        own = self.known_id or (self.recorded and self.recorded.episode_id)
+        return own or f"bag-{digest(*self.checksums.values())}"
 
     @functools.cached_property
     def sidecar(self) -> Path | None:
@@ -93,11 +134,38 @@ class Bag:
             return (self.path if self.path.is_dir() else self.path.parent) / SIDECAR_NAME
         return self._sidecars / f"{self.id}.jsonl" if self._sidecars else None
 
+    @property
+    def entries(self) -> list[Entry]:
+        """Those of its sidecar, oldest first."""
+        return (read_entries(self.sidecar) if self.sidecar else []) + self.unsaved
+
+    def append(self, kind: str, /, **content: Any) -> None:
+        """Add an entry to its sidecar, durably."""
+        if self.sidecar is None:
+            cause = "rigsync did not record this bag, so it writes nothing beside it"
+            raise UsageError(cause, "Start `rigsync serve` with --sidecars FOLDER.")
+        if self.record and not self.record.checksums:  # A sidecar would pass it off as finished.
+            remedy = "Stop it, or run `rigsync recover`."
+            raise DataError(f"The recording of {self} has not ended", remedy)
+        try:
+            append_entry(self.sidecar, kind, **content)
+        except OSError as error:
+            cause = f"Cannot write to {self.sidecar}: {error.strerror}"
+            raise DataError(cause, "Check its permissions and the free space.") from None
+
+    def peers(self) -> list[Bag]:
+        """Others that may be of its recording session. A session's takes lie side by side."""
+        if not (self.recorded and self.sidecar):
+            return []
+        sidecars = sorted(self.sidecar.parent.parent.glob(f"*/{SIDECAR_NAME}"))
+        peers = {each: Bag(each.parent) for each in sidecars if each != self.sidecar}
+        for sidecar, peer in peers.items():
+            peer.sidecar = sidecar  # Its entries are then read without opening it.
+        return list(peers.values())
+
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
         """`record` with the sidecar's changes."""
-        return apply_changes(
-            record, read_entries(self.sidecar) if self.sidecar else [], self.sidecar
-        )
+        return apply_changes(record, self.entries, f"The sidecar of {self}")
 
     @functools.cached_property
     def _metadata(self) -> dict[str, dict[str, str]]:

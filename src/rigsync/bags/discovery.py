@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from rigsync.bags.containers import mcap_file, ros1_file, sqlite_file
@@ -24,10 +25,10 @@ _CONTAINERS: dict[bytes, type[Container]] = {
 _MAX_SEAM_NS = 500_000_000
 
 
-def open_container(path: Path, owner: object) -> Container:
-    """A compressed file is unpacked to a temporary one, which lasts as long as `owner`."""
+def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
+    """A compressed file is unpacked into the folder that `scratch` gives."""
     if _start(path).startswith(ZSTD_MAGIC):
-        path = unpack_file(path, scratch_folder(owner))
+        path = unpack_file(path, scratch())
     for magic, container in _CONTAINERS.items():
         if _start(path).startswith(magic):
             return container(path)
@@ -74,9 +75,9 @@ def _is_split(files: list[Path]) -> bool:
     stems = {re.sub(r"_\d+(?=\.[a-z])", "/", file.name) for file in files}
     if len(files) < 2 or len(stems) > 1:
         return False
-    owner = set[None]()
+    scratch = partial(scratch_folder, set[None]())  # Its folders last until this returns.
     try:
-        first, second = (open_container(file, owner).messages() for file in files[:2])
+        first, second = (open_container(file, scratch).messages() for file in files[:2])
         seam_ns = next(second)[1] - max(message[1] for message in first)
     except (DataError, OSError, StopIteration, ValueError):
         return False

@@ -16,6 +16,8 @@ from rigsync.spec.record import EpisodeRecord
 SIDECAR_NAME = "sidecar.jsonl"
 VERSION = 1
 
+Entry = dict[str, Any]
+
 # MCAP metadata records in our own bags; each holds one key, `text`. The last of a name wins.
 RIG_METADATA = "rigsync.rig"
 RECORD_METADATA = "rigsync.record"
@@ -25,7 +27,7 @@ def now() -> str:
     return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
 
 
-def new_entry(kind: str, **content: Any) -> dict[str, Any]:
+def new_entry(kind: str, **content: Any) -> Entry:
     return {"version": VERSION, "time": now(), "kind": kind, **content}
 
 
@@ -44,7 +46,7 @@ def append_entry(sidecar: Path, kind: str, **content: Any) -> None:
         os.fsync(file.fileno())
 
 
-def read_entries(sidecar: Path) -> list[dict[str, Any]]:
+def read_entries(sidecar: Path) -> list[Entry]:
     """Every entry that was written whole, oldest first."""
     if not sidecar.is_file():
         return []
@@ -67,9 +69,7 @@ def read_entries(sidecar: Path) -> list[dict[str, Any]]:
     return entries
 
 
-def apply_changes(
-    record: EpisodeRecord, entries: list[dict[str, Any]], origin: object
-) -> EpisodeRecord:
+def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -> EpisodeRecord:
     """`record` with the changes that a sidecar's entries make to it."""
     for entry in entries:
         if entry["kind"] == "record":

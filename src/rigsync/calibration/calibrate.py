@@ -31,7 +31,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Report:
+class LatencyReport:
     """Latencies are against the event times of `reference`.
 
     A stream whose bags disagree has no number in `streams`, and an entry in `groups`.
@@ -48,7 +48,7 @@ class Report:
 
 
 @dataclass
-class Evidence:
+class BagMotion:
     """What one bag shows: small enough to keep for many bags, and to send between processes."""
 
     bag: Path
@@ -61,8 +61,8 @@ class Evidence:
 
 
 def calibrate(
-    bags: Sequence[Path], rig_file: RigFile | None = None, executor: Executor = map
-) -> Report:
+    bags: Sequence[Bag], rig_file: RigFile | None = None, executor: Executor = map
+) -> LatencyReport:
     """Pool `bags`, all of one rig. What it believes of its cameras' latencies plays no part."""
     every = list(executor(partial(_gather, rig_file), bags))
     read = [evidence for evidence in every if evidence.error is None]
@@ -90,7 +90,7 @@ def calibrate(
         lags.setdefault(name, {})[joint] = command_lag(pairs, is_velocity)
     unread = {evidence.bag: str(evidence.error) for evidence in every if evidence.error}
     method = "joint_motion" if has_joints else "shared_event"
-    return Report(rig, rig.reference or basis, method, streams, groups, lags, unread)
+    return LatencyReport(rig, rig.reference or basis, method, streams, groups, lags, unread)
 
 
 def _basis(rig: Rig) -> str:
@@ -108,29 +108,33 @@ def _measured(rig: Rig) -> list[str]:
     return [name for name in rig.of_kind(Kind.CAMERA, Kind.DEPTH, *kinds) if name != _basis(rig)]
 
 
-def _gather(rig_file: RigFile | None, path: Path) -> Evidence:
-    evidence = Evidence(path)
+def _gather(rig_file: RigFile | None, handle: Bag) -> BagMotion:
     try:
-        recording = Recording(Bag(path), rig_file)
-        evidence.rig = rig = recording.rig
-        for error in recording.misfits.values():
-            raise error
-        basis = _basis(rig)
-        names = [name for name in _measured(rig) if motion.has_samples(recording, name)]
-        if joints := motion.read_joints(recording):
-            evidence.commands = _commands(recording)
-            for name in names:
-                if trace := motion.read_trace(recording, name, joints):
-                    evidence.traces[name] = trace
-        elif rig.streams[basis].is_picture and motion.has_samples(recording, basis):
-            lead = motion.read_changes(recording, basis)
-            lead = Signal(lead.times_ns - rig.streams[basis].latency_ns, lead.values)
-            evidence.events = {name: (lead, motion.read_changes(recording, name)) for name in names}
+        with handle.opened() as bag:
+            return _motion_in(Recording(bag, rig_file))
     except DataError as error:
-        return Evidence(path, error=error)
+        return BagMotion(handle.path, error=error)
     except OSError as error:
-        cause = f"Cannot read {path}: {error.strerror}"
-        return Evidence(path, error=DataError(cause, "Check its permissions."))
+        cause = f"Cannot read {handle}: {error.strerror}"
+        return BagMotion(handle.path, error=DataError(cause, "Check its permissions."))
+
+
+def _motion_in(recording: Recording) -> BagMotion:
+    rig = recording.rig
+    evidence = BagMotion(recording.bag.path, rig)
+    for error in recording.misfits.values():
+        raise error
+    basis = _basis(rig)
+    names = [name for name in _measured(rig) if motion.has_samples(recording, name)]
+    if joints := motion.read_joints(recording):
+        evidence.commands = _commands(recording)
+        for name in names:
+            if trace := motion.read_trace(recording, name, joints):
+                evidence.traces[name] = trace
+    elif rig.streams[basis].is_picture and motion.has_samples(recording, basis):
+        lead = motion.read_changes(recording, basis)
+        lead = Signal(lead.times_ns - rig.streams[basis].latency_ns, lead.values)
+        evidence.events = {name: (lead, motion.read_changes(recording, name)) for name in names}
     evidence.alone = {n: _estimate(n, [evidence]) for n in (*evidence.traces, *evidence.events)}
     return evidence
 
@@ -154,7 +158,7 @@ def _commands(recording: Recording) -> dict[tuple[str, str], Pair]:
     return pairs
 
 
-def _estimate(name: str, bags: list[Evidence]) -> Estimate:
+def _estimate(name: str, bags: list[BagMotion]) -> Estimate:
     if traces := [evidence.traces[name] for evidence in bags if name in evidence.traces]:
         if len({trace.joints.values.shape[1] for trace in traces}) > 1:
             return Estimate(reason="the bags do not hold the same joints")
@@ -162,8 +166,8 @@ def _estimate(name: str, bags: list[Evidence]) -> Estimate:
     return event_offset([evidence.events[name] for evidence in bags])
 
 
-def _pool(name: str, bags: list[Evidence]) -> tuple[Estimate, list[Group]]:
-    def pooled(members: list[Evidence]) -> Estimate:
+def _pool(name: str, bags: list[BagMotion]) -> tuple[Estimate, list[Group]]:
+    def pooled(members: list[BagMotion]) -> Estimate:
         return members[0].alone[name] if len(members) == 1 else _estimate(name, members)
 
     if not bags:

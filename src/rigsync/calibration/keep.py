@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import append_entry
-from rigsync.calibration.calibrate import Report
+from rigsync.calibration.calibrate import LatencyReport
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_edit import replace_text, with_values
 
 
-def write_rig_file(path: Path, report: Report) -> list[str]:
+def write_rig_file(path: Path, report: LatencyReport) -> list[str]:
     """Set the latencies that were measured, change nothing else, and name those streams."""
     values: dict[tuple[str, ...], object] = {}
     for name, (latency_ms, calibration) in (measured := _measured(report)).items():
@@ -26,17 +25,17 @@ def write_rig_file(path: Path, report: Report) -> list[str]:
 
 
 def apply_to_episodes(
-    bags: Iterable[Path],
-    report: Report,
+    bags: Iterable[Bag],
+    report: LatencyReport,
     since: datetime.date = datetime.date.min,
     until: datetime.date = datetime.date.max,
 ) -> list[Path]:
     """Correct the rig's finished episodes of those UTC days, both included, and list them."""
     # All are read before any is changed, so that a damaged bag leaves no job half done.
-    records = [(bag, bag.record) for bag in map(Bag, bags)]
+    records = [(bag, bag.record) for bag in bags]
     corrected = []
     for bag, record in records:
-        if record is None or record.stop_ns is None or record.rig_id != report.rig.rig.id:
+        if record is None or not record.checksums or record.rig_id != report.rig.rig.id:
             continue
         if report.reference not in record.streams or not str(since) <= record.date <= str(until):
             continue
@@ -48,13 +47,13 @@ def apply_to_episodes(
             if stream := streams.get(name):
                 stream["latency_ms"] = round(latency_ms + shift_ms, 2)
                 stream["calibration"] = (stream["calibration"] or {}) | calibration
-        if bag.sidecar and record.changed(streams=streams) != record:
-            append_entry(bag.sidecar, "record", changes={"streams": streams})
+        if record.changed(streams=streams) != record:
+            bag.append("record", changes={"streams": streams})
             corrected.append(bag.path)
     return corrected
 
 
-def _measured(report: Report) -> dict[str, tuple[float, dict[str, Any]]]:
+def _measured(report: LatencyReport) -> dict[str, tuple[float, dict[str, Any]]]:
     today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
     origin = {"date": today, "method": report.method}
     return {

@@ -6,15 +6,14 @@ import datetime
 import json
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rigsync.bags.discovery import find_bags
-from rigsync.calibration.calibrate import Report, calibrate
+from rigsync.calibration.calibrate import LatencyReport, calibrate
 from rigsync.calibration.keep import apply_to_episodes, write_rig_file
-from rigsync.cli.options import AsJson, Bags, RigOverride, Workers
+from rigsync.cli.options import AsJson, RigOverride, Where, Workers
+from rigsync.cli.sources import BagsOrStore, sources_of
 from rigsync.episodes.executors import local_executor
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
@@ -27,11 +26,12 @@ Day = Annotated[
 
 
 def command(
-    paths: Bags,
+    paths: BagsOrStore,
+    where: Where = None,
     rig: RigOverride = None,
     write: Annotated[bool, typer.Option("--write", help="Put the result in the rig file.")] = False,
     apply_to: Annotated[
-        Path | None, typer.Option(help="Correct this rig's episodes in a folder of bags.")
+        str | None, typer.Option(help="Correct this rig's episodes in a folder of bags or a store.")
     ] = None,
     since: Day = None,
     until: Day = None,
@@ -47,7 +47,8 @@ def command(
     if first > last:
         raise UsageError(f"--since {first} is after --until {last}", "Swap them.")
     rig_file = RigFile.load(rig) if rig else None
-    bags, earlier = find_bags(paths), find_bags([apply_to] if apply_to else [])
+    bags = sources_of(paths, where).bags
+    earlier = sources_of([apply_to]).bags if apply_to else []
     with local_executor(workers, len(bags)) as executor:
         report = calibrate(bags, rig_file, executor)
     for bag, reason in report.unread.items():
@@ -73,7 +74,7 @@ def _text(estimate: Estimate) -> str:
     return f"{estimate.latency_ms:.1f} +/- {estimate.uncertainty_ms:.1f} ms"
 
 
-def _lines(report: Report) -> list[str]:
+def _lines(report: LatencyReport) -> list[str]:
     lines = [f"Latency against '{report.reference}', with its 95% interval:"]
     for name, estimate in report.streams.items():
         now_ms = report.rig.streams[name].latency_ms
@@ -86,7 +87,7 @@ def _lines(report: Report) -> list[str]:
     return lines
 
 
-def _as_json(report: Report) -> dict[str, object]:
+def _as_json(report: LatencyReport) -> dict[str, object]:
     streams = {name: asdict(estimate) for name, estimate in report.streams.items()}
     for name, groups in report.groups.items():
         streams[name]["groups"] = [asdict(g.estimate) | {"bags": g.bags} for g in groups]

@@ -12,7 +12,6 @@ import typer
 from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, reading_of
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
-from rigsync.fleet.jobs import check_stored
 from rigsync.quality.inspection import Checked, check
 
 
@@ -35,16 +34,12 @@ def command(
 ) -> None:
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
     sources = sources_of(paths, where, labels, sidecars)
-    reading = reading_of(sources.bags, rig, changes, task, labels, cut, sidecars)
+    reading = reading_of(sources.bags, rig, changes, task, labels, cut)
     if sidecars:
         sidecars.mkdir(parents=True, exist_ok=True)
     episodes, output = [], sys.stdout  # A cluster diverts it.
-    with executor_of(ray, workers, len(sources), sources.paths) as executor:
-        if sources.catalog:
-            found = check_stored(sources.catalog, sources.ids, reading, executor, latency)
-        else:
-            found = check(sources.bags, reading, executor, latency)
-        for checked in found:
+    with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
+        for checked in check(sources.bags, reading, executor, latency):
             episodes.append(checked)
             if not as_json:
                 print(_describe(checked), file=output, flush=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,10 +16,16 @@ from rich.progress import Progress
 from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, Wordings, reading_of
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
-from rigsync.datasets.convert import USUAL_OUTCOMES, Report, Result, Settings, convert
+from rigsync.datasets.convert import (
+    USUAL_OUTCOMES,
+    BagResult,
+    ConvertOptions,
+    DatasetResult,
+    convert,
+)
 from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.datasets.journal import STAGING
-from rigsync.fleet.jobs import convert_stored
+from rigsync.fleet.scratch import runner_for
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import Outcome, Tag
 
@@ -60,10 +67,11 @@ def command(
     """Write a dataset from bags or a store, or bring one up to date."""
     require_folder(out)
     sources = sources_of(paths, where, labels, sidecars)
-    bags, catalog, total = sources.bags, sources.catalog, len(sources)
-    reading = reading_of(bags, rig, changes, task, labels, cut, sidecars, wordings)
+    bags, catalog, total = sources.bags, sources.catalog, len(sources.bags)
+    reading = reading_of(bags, rig, changes, task, labels, cut, wordings)
     outcomes = (*USUAL_OUTCOMES, *(outcome or ()))
-    settings = Settings(format, reading, outcomes, codec, sync_columns, tuple(tag or ()))
+    settings = ConvertOptions(format, reading, outcomes, codec, sync_columns, tuple(tag or ()))
+    settings = replace(settings, program=catalog.program if catalog else None)
     shared = sources.paths if catalog else [*sources.paths, out / STAGING]
     console = Console(stderr=True)
     with (
@@ -72,7 +80,7 @@ def command(
     ):
         row, done = bar.add_task("Converting", total=total), 0
 
-        def show(result: Result) -> None:
+        def show(result: BagResult) -> None:
             nonlocal done
             done += 1
             bar.update(row, completed=done)
@@ -83,12 +91,8 @@ def command(
         def advance(share: float) -> None:
             bar.update(row, completed=done + share)
 
-        if catalog:
-            store, program = catalog.store, catalog.program
-            report = convert_stored(store, sources.ids, out, settings, executor, show, program)
-        else:
-            progress = advance if executor is map else None
-            report = convert(bags, out, settings, executor, show, progress)
+        run = runner_for(executor, catalog.store if catalog else None)
+        report = convert(bags, out, settings, run, show, advance if executor is map else None)
     print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out))
     raise typer.Exit(_exit_code(report))
 
@@ -99,21 +103,21 @@ def require_folder(out: Path) -> None:
         raise UsageError("--out is a URL", "Give a folder on this host, and copy it afterwards.")
 
 
-def describe(result: Result) -> str:
+def describe(result: BagResult) -> str:
     steps = sum(part.entry.steps for part in result.parts)
     detail = f": {result.error}" if result.error else f", {steps} steps" if steps else ""
     line = f"{result.bag}: {result.status.replace('_', ' ')}{detail}"
     return "\n      note: ".join([line, *result.notes])
 
 
-def _summary(report: Report, out: Path) -> str:
+def _summary(report: DatasetResult, out: Path) -> str:
     if not report.total_episodes:
         return "No episode qualified, so no dataset was written."
     count = f"{report.total_episodes} episode{'s' * (report.total_episodes > 1)}"
     return f"{out} holds {count}, {report.total_frames} steps."
 
 
-def _as_json(report: Report, out: Path) -> dict[str, object]:
+def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
     bags = [
         {
             "bag": str(result.bag),
@@ -128,7 +132,7 @@ def _as_json(report: Report, out: Path) -> dict[str, object]:
     return {"dataset": str(out), **totals, "bags": bags}
 
 
-def _exit_code(report: Report) -> int:
+def _exit_code(report: DatasetResult) -> int:
     if all(isinstance(result.error, UsageError) for result in report.results):
         return 2
     statuses = {result.status for result in report.results}

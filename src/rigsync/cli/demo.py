@@ -31,7 +31,7 @@ def command(
     from rigsync.bags.bag import Bag
     from rigsync.calibration.calibrate import calibrate
     from rigsync.calibration.keep import apply_to_episodes
-    from rigsync.datasets.convert import Settings, convert
+    from rigsync.datasets.convert import ConvertOptions, convert
     from rigsync.episodes.recording import Recording
     from rigsync.launcher.demo_score import dataset_errors_ms, recording_errors_ms
     from rigsync.review.plot import plot_timing
@@ -39,24 +39,24 @@ def command(
     dataset, picture = out / "dataset", out / "timing.png"
     with Dataset(dataset, "lerobot-v3") as existing:  # It refuses a folder of something else.
         earlier = existing.total_episodes
-    bags = _record(out)
-    before_ms = np.concatenate([recording_errors_ms(Recording(Bag(bag)), LEAD) for bag in bags])
+    paths = _record(out)
+    before_ms = np.concatenate([recording_errors_ms(Recording(Bag(bag)), LEAD) for bag in paths])
 
     print("Measuring the cameras' latencies from the motion in those episodes", flush=True)
-    report = calibrate(bags)
-    apply_to_episodes(bags, report)
+    report = calibrate(list(map(Bag, paths)))
+    apply_to_episodes(map(Bag, paths), report)
     for name, stream in report.rig.of_kind(Kind.CAMERA).items():
         found, true_ms = report.streams[name], getattr(stream.driver, "latency_ms", 0)
         told = found.reason or f"{found.latency_ms:.1f} ± {found.uncertainty_ms:.1f} ms"
         print(f"  {name}: {told} (the simulator's is {true_ms} ms)", flush=True)
 
     print("Converting", flush=True)
-    converted = convert(bags, dataset, Settings())
+    converted = convert(list(map(Bag, paths)), dataset, ConvertOptions())
     for result in converted.results:
         if result.error:
             raise DataError(f"{result.bag}: {result.error.cause}", result.error.remedy)
     after_ms = dataset_errors_ms(dataset, range(earlier, converted.total_episodes), LEAD)
-    plot_timing(Recording(Bag(bags[-1])), picture)
+    plot_timing(Recording(Bag(paths[-1])), picture)
     print(f"\nBags:            {out / 'bags'}")
     print(f"LeRobot dataset: {dataset}")
     print(f"Timing picture:  {picture}")

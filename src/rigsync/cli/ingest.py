@@ -19,10 +19,9 @@ import typer
 
 from rigsync.cli.options import AsJson
 from rigsync.fleet.store.ingest import Ingest, Result
-from rigsync.fleet.store.objects import StoreError
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
-from rigsync.spec.errors import UsageError
+from rigsync.spec.errors import StoreError, UsageError
 from rigsync.spec.program import Program
 
 _PATIENCE_S = 60.0

@@ -13,9 +13,6 @@ from rigsync.spec.rig_file import RigFile
 if TYPE_CHECKING:
     from rigsync.episodes.recording import Recording
 
-Bags = Annotated[
-    list[Path], typer.Argument(metavar="BAG...", help="Bag folders, bag files or folders of bags.")
-]
 OneBag = Annotated[Path, typer.Argument(metavar="BAG", help="A bag folder or file.")]
 RigOverride = Annotated[
     Path | None, typer.Option("--rig", help="The rig file, for foreign bags or to override.")

@@ -60,10 +60,10 @@ def command(
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:
     # Imported here, since a plan without a store needs none of it.
-    from rigsync.cli.report import refreshed_catalog
+    from rigsync.cli.sources import catalog_of
     from rigsync.fleet.reports.report import report
 
-    total = report(refreshed_catalog(store), where)["total"]
+    total = report(catalog_of(store), where)["total"]
     if not total["usable_hours"]:
         cause = f"None of the {total['episodes']} episodes is usable, so there is no yield"
         raise DataError(cause, "See why with `rigsync report`, or plan without the store.")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rigsync.episodes.takes import Bounds, Reading, plain_wording
+from rigsync.bags.bag import Bag
+from rigsync.episodes.takes import Bounds, ReadOptions, plain_wording
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
 from rigsync.spec.labels import labels_by_bag, read_labels, seconds
@@ -35,30 +37,29 @@ Wordings = Annotated[
 
 
 def reading_of(
-    bags: list[Path],
-    rig: Path | None,
-    changes: list[str] | None,
-    task: str | None,
-    labels: Path | None,
-    cut: str | None,
-    sidecars: Path | None,
+    bags: Sequence[Bag] = (),
+    rig: Path | None = None,
+    changes: list[str] | None = None,
+    task: str | None = None,
+    labels: Path | None = None,
+    cut: str | None = None,
     wordings: list[str] | None = None,
-) -> Reading:
+) -> ReadOptions:
+    paths = [bag.path for bag in bags]
     is_topic = bool(cut and re.match(r"[/A-Za-z]", cut))
     pairs = [text.partition("=") for text in wordings or ()]
     for old, _, new in pairs:
         if not new.strip():
             raise UsageError(f"--reword '{old}' gives no new wording", "Write it as 'OLD=NEW'.")
-    return Reading(
+    return ReadOptions(
         rig_file=RigFile.load(rig) if rig else None,
         changes=tuple(changes or ()),
         task=task,
         wordings={plain_wording(old): new.strip() for old, _, new in pairs},
-        labels=labels_by_bag(read_labels(labels), labels.parent, bags) if labels else {},
+        labels=labels_by_bag(read_labels(labels), labels.parent, paths) if labels else {},
         times=_times(cut) if cut and not is_topic else (),
         marker_topic=cut if is_topic else None,
         fallback=to_rgb,
-        sidecars=sidecars,
     )
 
 

@@ -17,7 +17,7 @@ from rigsync.cli.convert import Codec, Format, Outcomes, SyncColumns, Tags, desc
 from rigsync.cli.options import AsJson, Where, Workers
 from rigsync.cli.reading import Changes, Wordings, reading_of
 from rigsync.cli.sources import Ray, catalog_of, executor_of, paths_of
-from rigsync.datasets.convert import USUAL_OUTCOMES, Result
+from rigsync.datasets.convert import USUAL_OUTCOMES, BagResult
 from rigsync.datasets.dataset import CODECS
 from rigsync.datasets.privacy import FIELDS
 from rigsync.fleet.releases.audit import cold_bags, compare, warnings_on, withdrawn_in
@@ -87,7 +87,7 @@ def make(
     as_json: AsJson = False,
 ) -> None:
     """Check what is unchecked, and save a release. It can never be changed."""
-    reading = reading_of([], None, changes, None, None, None, None, wordings)
+    reading = reading_of(changes=changes, wordings=wordings)
     (by,) = _words("--split-by", [split_by], get_args(Group))
     (codec,) = _words("--codec", [codec], CODECS)
     if by != "episode" and not split:
@@ -145,7 +145,7 @@ def convert(
     for warning in warnings_on(release, newest_program(store)):
         print(f"warning: {name} {warning}", file=sys.stderr)
 
-    def show(result: Result) -> None:
+    def show(result: BagResult) -> None:
         print(f"[{next(done)}/{total}] {describe(result)}", file=sys.stderr)
 
     settings = release.settings(format, to_rgb)

@@ -13,10 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rigsync.cli.options import AsJson, Where
+from rigsync.cli.sources import catalog_of
 from rigsync.fleet.reports.report import Report, report
 from rigsync.fleet.reports.table import TABLES, Row, as_csv, known_table
-from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.store import Store
 from rigsync.spec.errors import UsageError
 
 _OVERVIEW_ROWS = 14
@@ -47,7 +46,7 @@ def command(
     names = [known_table(name) for name in table or ()]
     if csv and (as_json or len(names) > 1):
         raise UsageError("--csv prints one table", "Give one --table, and leave out --json.")
-    made = report(refreshed_catalog(store), where or ())
+    made = report(catalog_of(store), where or ())
     if names:
         made["tables"] = {name: made["tables"][name] for name in names}
     if csv:
@@ -57,13 +56,6 @@ def command(
         print(json.dumps(made))
     else:
         _show(made, is_overview=not names)
-
-
-def refreshed_catalog(store: str) -> Catalog:
-    def tell(done: int, due: int) -> None:
-        print(f"Cataloguing: {done} of {due} episodes", file=sys.stderr, flush=True)
-
-    return Catalog(Store(store)).refresh(tell)
 
 
 def _show(made: Report, is_overview: bool) -> None:

@@ -48,14 +48,18 @@ def command(
     from rigsync.web.review import review_app
 
     hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if required_token(host) else ""
-    reading = reading_of([], rig, changes, None, None, None, sidecars)
+    reading = reading_of(rig=rig, changes=changes)
     catalog = Catalog(Store(source)) if is_store(source) else None
     if not (catalog or Path(source).is_dir()):
         raise UsageError(f"{source} is no folder", "Give a folder that holds bags, or a store.")
     if sidecars:
         sidecars.mkdir(parents=True, exist_ok=True)
     print(f"Reading {catalog.store.name if catalog else source}", flush=True)
-    library = StoreLibrary(catalog, reading) if catalog else FolderLibrary(Path(source), reading)
+    library = (
+        StoreLibrary(catalog, reading)
+        if catalog
+        else FolderLibrary(Path(source), reading, sidecars)
+    )
     summaries = library.summaries()
     problems = [each.problem for each in summaries if each.problem]
     if problems:

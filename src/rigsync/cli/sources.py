@@ -1,4 +1,4 @@
-"""What `convert`, `check` and `release` work on, bags or a store; and where the work runs."""
+"""What the commands work on, bags or a store; and where the work runs."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
@@ -30,25 +31,25 @@ Ray = Annotated[
 
 @dataclass(frozen=True)
 class Sources:
-    """Either `bags`, or the `ids` of a `catalog`. `paths` are what a worker must be able to see."""
+    """`paths` are what a worker must be able to see. Bags of a store have its `catalog`."""
 
+    bags: Sequence[Bag]
     paths: list[Path]
-    bags: list[Path]
     catalog: Catalog | None = None
-    ids: Sequence[str] = ()
-
-    def __len__(self) -> int:
-        return len(self.bags or self.ids)
 
 
 def sources_of(
-    texts: list[str], where: list[str] | None, labels: Path | None, sidecars: Path | None
+    texts: list[str],
+    where: list[str] | None = None,
+    labels: Path | None = None,
+    sidecars: Path | None = None,
 ) -> Sources:
     if not any(map(is_store, texts)):
         if where:
             raise UsageError("--where picks from a store", "Name a store, or the bags you want.")
         paths = list(map(Path, texts))
-        return Sources([*paths, sidecars] if sidecars else paths, find_bags(paths))
+        bags = [Bag(path, sidecars) for path in find_bags(paths)]
+        return Sources(bags, [*paths, sidecars] if sidecars else paths)
     if len(texts) > 1:
         raise UsageError("A store cannot be given with anything else", "Give one at a time.")
     if labels or sidecars:
@@ -61,7 +62,7 @@ def sources_of(
     if not (ids := ids if where else [*ids, *problems]):
         remedy = "Widen --where." if where else "Send some with `rigsync ingest`."
         raise DataError(f"{catalog.store} has no {'such ' * bool(where)}episode", remedy)
-    return Sources(paths_of(catalog.store), [], catalog, ids)
+    return Sources(catalog.bags(ids), paths_of(catalog.store), catalog)
 
 
 def catalog_of(url: str) -> Catalog:

@@ -40,7 +40,7 @@ class Ended:
             if (size := self.sidecar.stat().st_size) != self._size:
                 entries, self._size = read_entries(self.sidecar), size
                 self.record = apply_changes(self.record, entries, self.sidecar)
-                self.verdict = in_force(verdicts_in(entries, self.record.episode_id, self.sidecar))
+                self.verdict = in_force(verdicts_in(entries, self.record.episode_id))
 
     @property
     def counts(self) -> bool:

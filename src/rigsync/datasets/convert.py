@@ -7,20 +7,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rigsync import __version__
-from rigsync.bags.sidecar import digest, read_entries
+from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import digest
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.dataset import Dataset, Part, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import Reading, Take, marked_takes, planned_takes
+from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
 from rigsync.quality.finding import Finding
 from rigsync.quality.inspection import Inspection, basis_of, watcher_after
-from rigsync.quality.trail import Verdict, in_force, read_trail
-from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
+from rigsync.quality.trail import Verdict, in_force, verdicts_in
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
+from rigsync.spec.program import Program
+from rigsync.spec.program_rules import release_bars
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
 
@@ -31,17 +34,22 @@ Progress = Callable[[float], None]
 
 
 @dataclass(frozen=True)
-class Settings:
+class ConvertOptions:
     """The verdicts of a `release` are final: its episodes are not checked again."""
 
     format: str = "lerobot-v3"
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
     codec: str = "h264"
     sync_columns: bool = True
     tags: tuple[Tag, ...] = ()
     release: str = ""
     privacy: Privacy | None = None
+    program: Program | None = None
+
+    def source_of(self, episode_id: str) -> str:
+        """What the dataset knows a bag by."""
+        return self.privacy.alias(episode_id) if self.privacy else episode_id
 
     @property
     def written(self) -> dict[str, object]:
@@ -51,7 +59,7 @@ class Settings:
 
 
 @dataclass
-class Result:
+class BagResult:
     """What became of one bag. A bag that failed keeps the episodes that it already had."""
 
     bag: Path
@@ -64,45 +72,50 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Report:
+class DatasetResult:
     """The totals are those of the whole dataset."""
 
-    results: list[Result]
+    results: list[BagResult]
     total_episodes: int
     total_frames: int
 
 
+class Job(NamedTuple):
+    """`done` has the fingerprints of those of the dataset's sources that the bag may be."""
+
+    bag: Bag
+    done: dict[str, str]
+
+    def __str__(self) -> str:
+        return str(self.bag)
+
+
+Work = Callable[[Path, Job], BagResult]
+# Runs the work on each job, and sees that its parts end up in the staging folder.
+Runner = Callable[[Work, list[Job], Path], Iterable[BagResult]]
+
+
+def on_shared_disk(executor: Executor = map) -> Runner:
+    return lambda work, jobs, staging: executor(partial(work, staging), jobs)
+
+
 def convert(
-    bags: Sequence[Path],
+    bags: Sequence[Bag],
     out: Path,
-    settings: Settings,
-    executor: Executor = map,
-    on_result: Callable[[Result], None] = lambda result: None,
+    settings: ConvertOptions,
+    run: Runner | None = None,
+    on_result: Callable[[BagResult], None] = lambda result: None,
     progress: Progress | None = None,
-) -> Report:
+) -> DatasetResult:
     """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest."""
-
-    def prepared(done: dict[str, str], staging: Path) -> Iterator[Result]:
-        return executor(partial(prepare, settings, done, staging, progress), bags)
-
-    return fill(out, settings.format, prepared, on_result)
-
-
-def fill(
-    out: Path,
-    format: str,
-    prepared: Callable[[dict[str, str], Path], Iterable[Result]],
-    on_result: Callable[[Result], None],
-) -> Report:
-    """Commit what is `prepared`, which is told the dataset's fingerprints and staging folder."""
-    results: list[Result] = []
+    results: list[BagResult] = []
     first_with: dict[str, Path] = {}
     # Bags that are in the dataset already change together: one renumbering, and a new layout.
-    redone: list[Result] = []
-    with Dataset(out, format) as dataset:
+    redone: list[BagResult] = []
+    with Dataset(out, settings.format) as dataset:
         done = dataset.sources
 
-        def commit(batch: list[Result]) -> None:
+        def commit(batch: list[BagResult]) -> None:
             try:
                 dataset.put({result.source: (result.fingerprint, result.parts) for result in batch})
             except DataError as error:
@@ -112,7 +125,9 @@ def fill(
                 on_result(result)
             batch.clear()
 
-        for result in prepared(done, dataset.staging):
+        jobs = [Job(bag, _subset(done, bag, settings)) for bag in bags]
+        work = partial(_prepare, settings, progress)
+        for result in (run or on_shared_disk())(work, jobs, dataset.staging):
             results.append(result)
             if result.status == "failed":
                 on_result(result)
@@ -128,19 +143,26 @@ def fill(
                 commit(redone)
                 commit([result])
         commit(redone)
-        return Report(results, dataset.total_episodes, dataset.total_frames)
+        return DatasetResult(results, dataset.total_episodes, dataset.total_frames)
 
 
-def prepare(
-    settings: Settings, done: dict[str, str], staging: Path, progress: Progress | None, path: Path
-) -> Result:
+def _subset(done: dict[str, str], bag: Bag, settings: ConvertOptions) -> dict[str, str]:
+    if bag.known_id is None:
+        return done
+    source = settings.source_of(bag.known_id)
+    return {source: done[source]} if source in done else {}
+
+
+def _prepare(
+    settings: ConvertOptions, progress: Progress | None, staging: Path, job: Job
+) -> BagResult:
     """Everything that one bag needs short of the dataset's lock. It may run in any process."""
-    result = Result(path)
-    with outcome_into(result):
-        bag = settings.reading.open(path)
+    result = BagResult(job.bag.path)
+    with _outcome_into(result), job.bag.opened() as bag:
         takes = planned_takes(bag, settings.reading)
-        result.source, result.fingerprint = bag.id, _fingerprint(takes, settings)
-        if done.get(result.source) == result.fingerprint:
+        result.source = settings.source_of(bag.id)
+        result.fingerprint = _fingerprint(takes, settings)
+        if job.done.get(result.source) == result.fingerprint:
             result.status = "unchanged"
             return result
         takes, rejections = marked_takes(takes, settings.reading.marker_topic), []
@@ -159,16 +181,16 @@ def prepare(
 
 def _convert_take(
     take: Take,
-    settings: Settings,
+    settings: ConvertOptions,
     staging: Path,
-    result: Result,
+    result: BagResult,
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
     if objection := _objection(take, settings):
         raise objection
     if take.record.instruction.strip() in ("", UNKNOWN):
         remedy = 'Give one with --task "pick up the cube", or with --labels.'
-        raise UsageError(f"{take.whole.bag.path} names no task", remedy)
+        raise UsageError(f"{take.bag.path} names no task", remedy)
     _verify(take)
     recording, verdict = take.recording(), _stored_verdict(take, settings)
     recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
@@ -191,10 +213,13 @@ def _convert_take(
             )
         result.notes += [f"to review: {finding}" for finding in verdict.findings]
     result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
+    if settings.program and take.record.site_id in settings.program.held_out_sites:
+        remedy = "`rigsync release` keeps it out of training"
+        result.notes.append(f"site {take.record.site_id} is held out; {remedy}")
     result.parts += parts
 
 
-def _as_shown(episode: Episode, settings: Settings) -> Episode:
+def _as_shown(episode: Episode, settings: ConvertOptions) -> Episode:
     if not settings.sync_columns:  # The stamps go to the provenance, so that frames can be traced.
         stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}
         vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
@@ -203,11 +228,13 @@ def _as_shown(episode: Episode, settings: Settings) -> Episode:
 
 
 @contextmanager
-def outcome_into(result: Result) -> Iterator[None]:
+def _outcome_into(result: BagResult) -> Iterator[None]:
     try:
         yield
     except RejectedError as error:
         result.status, result.error, result.parts = "left_out", error, []
+    except StoreError:  # It would be the same for every other bag.
+        raise
     except RigsyncError as error:
         result.status, result.error, result.parts = "failed", error, []
     except OSError as error:
@@ -216,29 +243,33 @@ def outcome_into(result: Result) -> Iterator[None]:
         result.error = DataError(cause, "Check its permissions.")
 
 
-def _fingerprint(takes: list[Take], settings: Settings) -> str:
+def _fingerprint(takes: list[Take], settings: ConvertOptions) -> str:
     """It changes when the episodes would: so also when a verdict or a choice bars one of them."""
     each = [(take.fingerprint, _objection(take, settings) is None) for take in takes]
-    topic, sidecar = settings.reading.marker_topic, takes[0].whole.bag.sidecar
+    topic = settings.reading.marker_topic
     # Which takes the markers will give is not known yet, so any verdict may be on one.
-    judged = [e for e in read_entries(sidecar) if e.get("by") == "person"] if sidecar else []
-    return digest(each, settings.written, topic and [topic, sorted(settings.outcomes), judged])
+    judged = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]
+    marked = topic and [topic, sorted(settings.outcomes), judged]
+    return settings.source_of(digest(each, settings.written, marked))
 
 
-def _stored_verdict(take: Take, settings: Settings) -> Verdict | None:
+def _stored_verdict(take: Take, settings: ConvertOptions) -> Verdict | None:
     """A person's, or the rules' if they judged just this take."""
-    verdict = in_force(read_trail(take.whole.bag.sidecar, take.record.episode_id))
+    verdict = in_force(verdicts_in(take.bag.entries, take.record.episode_id))
     if verdict is None or verdict.by == "person" or settings.release:
         return verdict
     return verdict if verdict.basis == basis_of(take) else None
 
 
-def _objection(take: Take, settings: Settings) -> RejectedError | None:
+def _objection(take: Take, settings: ConvertOptions) -> RejectedError | None:
+    for bar in release_bars(settings.program, take.record) if settings.program else ():
+        remedy = "If that is wrong, correct the program file and ingest it."
+        return RejectedError(f"The program bars it: {bar.message}", remedy)
     return objection_to(take.record, _stored_verdict(take, settings), settings)
 
 
 def objection_to(
-    record: EpisodeRecord, verdict: Verdict | None, settings: Settings
+    record: EpisodeRecord, verdict: Verdict | None, settings: ConvertOptions
 ) -> RejectedError | None:
     """Why an episode is left out, as far as its record and its verdict tell."""
     if record.discarded:
@@ -262,7 +293,7 @@ def _rejection(findings: Iterable[Finding]) -> RejectedError | None:
 
 
 def _verify(take: Take) -> None:
-    bag = take.whole.bag
+    bag = take.bag
     for file in bag.files:
         if take.record.checksums.get(file.name) not in (None, bag.checksums[file.name]):
             raise DataError(f"{file} has changed since it was recorded", "Restore it from a copy.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -26,6 +26,12 @@ from rigsync.timing.sampling import Times
 MAX_EMPTY_STEPS = 500_000
 
 
+@lru_cache(maxsize=256)
+def own_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
+    """Reading one takes longer than the rest of a record, and many episodes share one."""
+    return RigFile(text, "The bag's rig file", changes)
+
+
 class Recording:
     """Each stage is worked out when it is first asked for."""
 
@@ -43,9 +49,11 @@ class Recording:
                     f"{bag.path} holds no rig file",
                     "Give one with --rig; `rigsync init BAG` drafts it.",
                 )
-            rig_file = RigFile(bag.rig_text, f"The rig file in {bag.path}")
+            rig_file = own_rig_file(bag.rig_text, tuple(changes))
+        elif changes:
+            rig_file = RigFile(rig_file.text, rig_file.origin, changes)
         self.bag = bag
-        self.rig_file = RigFile(rig_file.text, rig_file.origin, changes) if changes else rig_file
+        self.rig_file = rig_file
         self.fallback = fallback
         self._is_cut = False
 

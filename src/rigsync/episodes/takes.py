@@ -25,7 +25,7 @@ Bounds = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How bags are to be read. A bag's label wins over the rest, and the rest over the bag.
 
     `changes` are `KEY=VALUE` edits to each rig file. `wordings` maps tasks, as `plain_wording`
@@ -40,10 +40,6 @@ class Reading:
     times: tuple[Bounds, ...] = ()
     marker_topic: str | None = None
     fallback: Fallback | None = None
-    sidecars: Path | None = None
-
-    def open(self, path: Path) -> Bag:
-        return Bag(path, self.sidecars)
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,10 @@ class Take:
     record: EpisodeRecord
     bounds: Bounds = (None, None)
     transforms: tuple[str, ...] = ()
+
+    @property
+    def bag(self) -> Bag:
+        return self.whole.bag
 
     def recording(self) -> Recording:
         return self.whole.between(*self.trimmed)
@@ -76,7 +76,7 @@ class Take:
         return record, without_logins(rig), self.bounds  # A store's catalog has no logins.
 
 
-def planned_takes(bag: Bag, reading: Reading) -> list[Take]:
+def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
     """What can be known without reading the messages. `marked_takes` does the rest."""
     labels = reading.labels.get(bag.path) or [Label("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}

@@ -8,12 +8,18 @@ from __future__ import annotations
 import contextlib
 import tempfile
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rigsync.bags.sidecar import sha256_of
+from rigsync.datasets.convert import BagResult, Job, Runner, Work, on_shared_disk
 from rigsync.datasets.dataset import Part
-from rigsync.fleet.store.objects import Objects, StoreError
+from rigsync.episodes.executors import Executor
+from rigsync.fleet.cluster import Cluster
+from rigsync.fleet.store.objects import Objects
+from rigsync.spec.errors import StoreError
 
 
 @dataclass(frozen=True)
@@ -32,13 +38,29 @@ class Scratch(Objects):
         vars(self).update(store.__getstate__())
         self._run = f"scratch/{uuid.uuid4().hex}"
 
-    def send(self, part: Part) -> Parcel:
+    def run(
+        self, cluster: Cluster, work: Work, jobs: list[Job], staging: Path
+    ) -> Iterator[BagResult]:
+        """Given its cluster, a `convert.Runner`."""
+        try:
+            with contextlib.closing(cluster(partial(self._work_far, work), jobs)) as results:
+                for result, parcels in results:
+                    yield replace(result, parts=[self._receive(p, staging) for p in parcels])
+        finally:
+            self._delete(self._run)  # Also what a worker left when it died.
+
+    def _work_far(self, work: Work, job: Job) -> tuple[BagResult, list[Parcel]]:
+        with tempfile.TemporaryDirectory(prefix="rigsync-") as staging:
+            result = work(Path(staging), job)
+            return replace(result, parts=[]), list(map(self._send, result.parts))
+
+    def _send(self, part: Part) -> Parcel:
         folder = f"{self._run}/{uuid.uuid4().hex}"
         for file in part.files.values():
             self.put(f"{folder}/{file.name}", file)
         return Parcel(part, folder, {role: sha256_of(file) for role, file in part.files.items()})
 
-    def receive(self, parcel: Parcel, staging: Path) -> Part:
+    def _receive(self, parcel: Parcel, staging: Path) -> Part:
         here = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
         files = {role: here / file.name for role, file in parcel.part.files.items()}
         for role, file in files.items():
@@ -49,11 +71,14 @@ class Scratch(Objects):
         self._delete(parcel.folder)
         return replace(parcel.part, files=files)
 
-    def close(self) -> None:
-        """Also takes what a worker left when it died."""
-        self._delete(self._run)
-
     def _delete(self, folder: str) -> None:
         # Credentials that may not delete are good practice; a lifecycle rule then does this.
         with contextlib.suppress(Exception):
             self._fs.rm(self._path(folder), recursive=True)
+
+
+def runner_for(executor: Executor, store: Objects | None) -> Runner:
+    """A cluster's nodes share no disk with this host, unless the bags lie on one."""
+    if store and isinstance(executor, Cluster):
+        return partial(Scratch(store).run, executor)
+    return on_shared_disk(executor)

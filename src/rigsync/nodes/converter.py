@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
-from rigsync.datasets.convert import Result, Settings, convert
-from rigsync.episodes.takes import Reading
+from rigsync.datasets.convert import BagResult, ConvertOptions, convert
+from rigsync.episodes.takes import ReadOptions
 from rigsync.episodes.watch import BagWatch
 from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
@@ -28,7 +28,7 @@ class _StoppedError(Exception):
 
 def run(shell: Shell) -> None:
     _give_way()
-    watch = BagWatch(shell.data / "bags")
+    watch, dataset = BagWatch(shell.data / "bags"), shell.data / "dataset"
     logged: deque[str] = deque(maxlen=100)  # A bag is looked at again whenever its sidecar grows.
 
     def stop_if_asked(_: float) -> None:
@@ -41,7 +41,9 @@ def run(shell: Shell) -> None:
         try:
             # The operator is waiting for this, so it comes first and leaves latency for later.
             _judge(shell, [bag for bag in bags if not _has_verdict(bag)], latency=False)
-            report = convert(bags, shell.data / "dataset", Settings(), progress=stop_if_asked)
+            report = convert(
+                list(map(Bag, bags)), dataset, ConvertOptions(), progress=stop_if_asked
+            )
             added = [result.bag for result in report.results if result.status == "converted"]
             for bag in bags:
                 stop_if_asked(0)
@@ -66,7 +68,7 @@ def run(shell: Shell) -> None:
             watch.mark_done()
 
 
-def _tell(shell: Shell, result: Result, total_episodes: int, logged: deque[str]) -> None:
+def _tell(shell: Shell, result: BagResult, total_episodes: int, logged: deque[str]) -> None:
     text = f"{result.bag}: {result.error or 'added to the dataset'}"
     level = {"converted": OK, "left_out": WARN}.get(result.status, ERROR)
     values = {"status": result.status, "total_episodes": total_episodes}
@@ -97,7 +99,7 @@ def _has_verdict(bag: Path) -> bool:
 
 
 def _judge(shell: Shell, bags: list[Path], latency: bool | None) -> None:
-    for checked in check(bags, Reading(), latency=latency):
+    for checked in check(list(map(Bag, bags)), ReadOptions(), latency=latency):
         verdict = checked.verdict
         level = {"pass": OK, "review": WARN}.get(verdict.word, ERROR)
         shell.log.info(f"{checked.bag}: {verdict.word}, {verdict.why}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import SIDECAR_NAME, append_entry, read_entries
+from rigsync.bags.sidecar import Entry
 from rigsync.episodes.recording import Recording
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
 from rigsync.spec.camera import load_calibration
@@ -66,7 +66,7 @@ def is_latency_due(bag: Bag) -> bool:
     if not record or (record.stop_ns or 0) - (record.start_ns or 0) < MIN_EPISODE_S * 1e9:
         return False
     tried = _of_session(bag)
-    return not any(tried.values()) and bag.sidecar not in tried and len(tried) < MAX_TRIES
+    return not any(tried.values()) and bag.path not in tried and len(tried) < MAX_TRIES
 
 
 def measure_movement(bag: Bag, rig_file: RigFile) -> None:
@@ -79,9 +79,9 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
 
     # A bag or a reference that cannot be read is reported by the checks and by preflight.
     with contextlib.suppress(RigsyncError, OSError):
-        if not (bag.record and bag.record.checksums and bag.sidecar):
+        if not (bag.record and bag.record.checksums):
             return
-        if any(entry["kind"] == "movement" for entry in read_entries(bag.sidecar)):
+        if any(entry["kind"] == "movement" for entry in bag.entries):
             return
         recording, found = Recording(bag), {}
         for name in names:
@@ -93,10 +93,10 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
                 movement = camera_moved(reference, picture.frame.to_ndarray(format="rgb24"))
                 found[name] = {"shift_px": movement.shift_px, "moved": movement.moved}
         if found:
-            append_entry(bag.sidecar, "movement", streams=found)
+            bag.append("movement", streams=found)
 
 
-def camera_measurements(record: EpisodeRecord, entries: list[dict[str, Any]]) -> list[Measurement]:
+def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[Measurement]:
     """Those in one episode's sidecar."""
     last = {entry["kind"]: entry for entry in entries}
     found, latency = [], last.get("latency", {})
@@ -131,27 +131,23 @@ def _measure(recording: Recording, limits: Thresholds) -> dict[str, Any]:
             if trace and (estimate := estimate_latency([trace])).latency_ms is not None:
                 later_ms = estimate.latency_ms - rig.streams[reference].latency_ms
                 found[name] = later_ms, estimate.uncertainty_ms, reference
-    record = recording.bag.record
-    if record and record.checksums and recording.bag.sidecar:
-        with contextlib.suppress(OSError):
+    if recording.bag.record:
+        with contextlib.suppress(DataError):  # A read-only disk can still be checked.
             content = {"session": _session(recording.bag), "limit_ms": limits.max_latency_error_ms}
-            append_entry(recording.bag.sidecar, "latency", streams=found, **content)
+            recording.bag.append("latency", streams=found, **content)
     return found
 
 
 def _of_session(bag: Bag) -> dict[Path, dict[str, Any]]:
-    """By sidecar, up to the first that tells anything. A session's takes lie side by side."""
+    """By bag, up to the first that tells anything."""
     found: dict[Path, dict[str, Any]] = {}
-    if bag.sidecar and bag.record:
-        for sidecar in [bag.sidecar, *sorted(bag.sidecar.parent.parent.glob(f"*/{SIDECAR_NAME}"))]:
-            with contextlib.suppress(
-                DataError
-            ):  # Another take's damage is reported with that take.
-                for entry in read_entries(sidecar):
-                    if entry["kind"] == "latency" and entry["session"] == _session(bag):
-                        found[sidecar] = entry["streams"]
-            if any(found.values()):
-                break
+    for each in [bag, *bag.peers()] if bag.record else ():
+        with contextlib.suppress(DataError):  # Another take's damage is reported with that take.
+            for entry in each.entries:
+                if entry["kind"] == "latency" and entry["session"] == _session(bag):
+                    found[each.path] = entry["streams"]
+        if any(found.values()):
+            break
     return found
 
 

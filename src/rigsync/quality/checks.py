@@ -9,6 +9,7 @@ from typing import Literal
 
 from rigsync.quality import conduct, pictures, signals, timing
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
+from rigsync.spec.errors import StoreError
 
 MAX_FINDINGS_EACH = 10
 
@@ -90,6 +91,8 @@ class Assessment:
                     self._add(finding)
         except NotApplicable as reason:
             self.skipped[name] = str(reason)
+        except StoreError:
+            raise
         except Exception as error:
             message, remedy = f"the check failed to run: {error!r}", "Look at it, and report this."
             self._add(Finding(check=name, severity="review", message=message, remedy=remedy))

@@ -11,21 +11,22 @@ from pathlib import Path
 
 import numpy as np
 
+from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.pictures.picture import Picture
 from rigsync.bags.sidecar import digest
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import Reading, Take, marked_takes, planned_takes
+from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
 from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable
 from rigsync.quality.pictures import PictureLog, picture_findings
 from rigsync.quality.standing import RULES_VERSION
-from rigsync.quality.trail import Verdict, add_verdict, in_force, read_trail
-from rigsync.spec.errors import DataError
-from rigsync.spec.vocabulary import Kind
+from rigsync.quality.trail import Verdict, in_force, last_of_rules, verdicts_in
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.vocabulary import UNKNOWN, Kind
 
 # Is shown each picture once it is written: the stream, its index in the series, and the picture.
 Watcher = Callable[[str, int, Picture], object]
@@ -56,14 +57,14 @@ class Inspection:
         self.assessment = Assessment(self.limits.off)
         self.logs: dict[str, PictureLog] = {}
         self._evidence: Evidence | None = None
-        self.assessment.run("checksum", self._checksums())
+        self.assessment.run("checksum", self._checksums(take.bag.files))
         self._recording = recording = self._usable_streams()
         if recording is None:
             return
         self._evidence = Evidence(
             recording.rig,
             take.record,
-            is_ours=take.whole.bag.record is not None,
+            is_ours=take.bag.record is not None,
             is_whole=take.trimmed == (None, None),
             limits=self.limits,
             samples={
@@ -109,11 +110,11 @@ class Inspection:
                 if series.video:
                     return
 
-    def _checksums(self) -> Iterator[Finding]:
-        bag, stored = self.take.whole.bag, self.take.record.checksums
+    def _checksums(self, files: list[Path]) -> Iterator[Finding]:
+        bag, stored = self.take.bag, self.take.record.checksums
         if not stored:
             raise NotApplicable("no checksums were stored with this bag")
-        for file in bag.files:
+        for file in files:
             if stored.get(file.name) not in (None, bag.checksums[file.name]):
                 yield _fault("checksum", f"{file.name} has changed since it was recorded")
 
@@ -145,11 +146,26 @@ class Inspection:
 
 
 def check(
-    bags: Sequence[Path], reading: Reading, executor: Executor = map, latency: bool | None = None
+    bags: Sequence[Bag], reading: ReadOptions, executor: Executor = map, latency: bool | None = None
 ) -> Iterator[Checked]:
     """Check each take, and add a verdict that is new to its trail where there is one."""
-    for checked in executor(partial(_check_bag, reading, latency), bags):
-        yield from checked
+    work = partial(_check_bag, reading, latency)
+    leaders = [bag for bag in bags if bag.leads_session and latency is None]
+    done = dict(zip(leaders, executor(work, leaders), strict=True))
+    rest = executor(work, [bag for bag in bags if bag not in done])
+    for bag in bags:
+        yield from done.get(bag) or next(rest)
+
+
+def rules_on(take: Take, latency: bool | None = False) -> Verdict:
+    inspection = Inspection(take)
+    inspection.look()
+    return inspection.finish(latency)
+
+
+def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> Verdict:
+    told = (error.cause, error.remedy) if isinstance(error, DataError) else (str(error),)
+    return Verdict.of_rules(episode_id, Assessment(findings=[_fault("unreadable", *told)]), basis)
 
 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:
@@ -164,32 +180,23 @@ def basis_of(take: Take) -> str:
     return digest(RULES_VERSION, take.fingerprint)
 
 
-def _check_bag(reading: Reading, latency: bool | None, path: Path) -> list[Checked]:
+def _check_bag(reading: ReadOptions, latency: bool | None, handle: Bag) -> list[Checked]:
     try:
-        bag = reading.open(path)
-        takes = marked_takes(planned_takes(bag, reading), reading.marker_topic)
-        return [_check_take(take, latency) for take in takes]
+        with handle.opened() as bag:
+            takes = marked_takes(planned_takes(bag, reading), reading.marker_topic)
+            return [_check_take(take, latency) for take in takes]
     except (DataError, OSError) as error:
-        told = (error.cause, error.remedy) if isinstance(error, DataError) else (str(error),)
-        assessment = Assessment(findings=[_fault("unreadable", *told)])
-        return [Checked(path, Verdict.of_rules("unknown", assessment, ""))]
+        return [Checked(handle.path, unreadable(handle.known_id or UNKNOWN, error))]
 
 
 def _check_take(take: Take, latency: bool | None) -> Checked:
-    inspection, bag = Inspection(take), take.whole.bag
-    inspection.look()
-    verdict = inspection.finish(latency)
-    trail = read_trail(bag.sidecar, take.record.episode_id)
-    last = next((each for each in reversed(trail) if each.by == "rule"), None)
-    # An open bag has no sidecar yet, and one would pass it off as finished.
-    is_open = bag.record is not None and not bag.record.checksums
-    if (
-        bag.sidecar
-        and not is_open
-        and (last is None or last.model_copy(update={"time": ""}) != verdict)
-    ):
-        with contextlib.suppress(OSError):  # A read-only disk can still be checked.
-            add_verdict(bag.sidecar, verdict)
+    verdict, bag = rules_on(take, latency), take.bag
+    trail = verdicts_in(bag.entries, take.record.episode_id)
+    last = last_of_rules(trail)
+    if last is None or last.content != verdict.content:
+        # A bag on a read-only disk, or one that is still open, can be checked all the same.
+        with contextlib.suppress(DataError, UsageError):
+            bag.append("verdict", **verdict.content)
     standing = in_force(trail)
     return Checked(bag.path, verdict, standing if standing and standing.by == "person" else None)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, ValidationError
 
-from rigsync.bags.sidecar import append_entry, read_entries
+from rigsync.bags.sidecar import Entry, append_entry
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Finding
 from rigsync.quality.standing import RULES_VERSION
@@ -54,29 +54,34 @@ class Verdict(Model):
         )
 
     @property
+    def content(self) -> dict[str, Any]:
+        """As a sidecar takes it."""
+        return self.model_dump(mode="json", exclude={"time"})
+
+    @property
     def word(self) -> str:
         """pass, review or reject."""
         return {standing: word for word, standing in _OF_VERDICT.items()}.get(self.standing, "pass")
 
 
 def add_verdict(sidecar: Path, verdict: Verdict) -> None:
-    append_entry(sidecar, "verdict", **verdict.model_dump(mode="json", exclude={"time"}))
+    append_entry(sidecar, "verdict", **verdict.content)
 
 
-def read_trail(sidecar: Path | None, episode_id: str) -> list[Verdict]:
+def verdicts_in(entries: list[Entry], episode_id: str) -> list[Verdict]:
     """Oldest first."""
-    return verdicts_in(read_entries(sidecar) if sidecar else [], episode_id, sidecar)
-
-
-def verdicts_in(entries: list[dict[str, Any]], episode_id: str, origin: object) -> list[Verdict]:
     try:
         verdicts = [Verdict.model_validate(e) for e in entries if e["kind"] == "verdict"]
     except ValidationError:
         remedy = "If a newer rigsync wrote it, upgrade; otherwise restore the file."
-        raise DataError(f"{origin} holds a verdict that cannot be read", remedy) from None
+        raise DataError(f"A verdict on {episode_id} cannot be read", remedy) from None
     return [verdict for verdict in verdicts if verdict.episode_id == episode_id]
 
 
 def in_force(trail: list[Verdict]) -> Verdict | None:
     """A person's last verdict, whatever the rules said since; or else the rules' last."""
     return max(reversed(trail), key=lambda verdict: verdict.by == "person", default=None)
+
+
+def last_of_rules(trail: list[Verdict]) -> Verdict | None:
+    return next((each for each in reversed(trail) if each.by == "rule"), None)

@@ -12,10 +12,8 @@ from collections.abc import Iterator
 
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Take
-from rigsync.quality.checks import Assessment
-from rigsync.quality.finding import Finding
-from rigsync.quality.inspection import Inspection, basis_of
-from rigsync.quality.trail import Verdict, verdicts_in
+from rigsync.quality.inspection import basis_of, rules_on, unreadable
+from rigsync.quality.trail import Verdict, last_of_rules, verdicts_in
 from rigsync.review.library import Library
 from rigsync.spec.errors import DataError, RigsyncError
 
@@ -68,17 +66,11 @@ class Checker:
     def _check(self, episode_id: str) -> None:
         try:
             take = self._library.open(episode_id)
-            trail = verdicts_in(self._library.entries(episode_id), episode_id, episode_id)
-            if not is_checked(take, trail):
+            if not is_checked(take, verdicts_in(take.bag.entries, episode_id)):
                 verdict = next(self._executor(_rules_on, [take]))
-                content = verdict.model_dump(mode="json", exclude={"time"})
-                self._library.append(episode_id, "verdict", **content)
+                self._library.append(episode_id, "verdict", **verdict.content)
         except Exception as error:  # One episode must not end the checks of the others.
             self.failures[episode_id] = str(error) or repr(error)
-
-
-def last_of_rules(trail: list[Verdict]) -> Verdict | None:
-    return next((each for each in reversed(trail) if each.by == "rule"), None)
 
 
 def is_checked(take: Take, trail: list[Verdict]) -> bool:
@@ -92,13 +84,8 @@ def _rules_on(take: Take) -> Verdict:
         # The pages come first, and Ctrl-C is the server's to handle.
         os.nice(max(_NICENESS - os.nice(0), 0))
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+    take.bag.files  # noqa: B018  A bag that cannot be fetched now says nothing of its episode.
     try:
-        inspection = Inspection(take)
-        inspection.look()
-        return inspection.finish()
+        return rules_on(take)
     except DataError as error:
-        fault = Finding(
-            check="unreadable", severity="reject", message=error.cause, remedy=error.remedy
-        )
-        assessment = Assessment(findings=[fault])
-        return Verdict.of_rules(take.record.episode_id, assessment, basis_of(take))
+        return unreadable(take.record.episode_id, error, basis_of(take))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from rigsync.bags.sidecar import Entry
 from rigsync.quality.trail import Standing, in_force, verdicts_in
-from rigsync.review.library import Entry, Summary
+from rigsync.review.library import Summary
 
 # What a verdict and a correction are stored as on a golden episode. Datasets ignore these kinds.
 BLIND_KINDS = {"verdict": "golden", "record": "golden_record"}
@@ -32,7 +33,7 @@ def blind_summary(summary: Summary, entries: list[Entry]) -> Summary:
         if entry["kind"] == "record" and entry.get("by") == "person":
             changes = {k: v for k, v in entry["changes"].items() if hasattr(summary, k)}
             summary = replace(summary, **changes)
-    verdict = in_force(verdicts_in(entries, summary.episode_id, summary.episode_id))
+    verdict = in_force(verdicts_in(entries, summary.episode_id))
     if verdict and verdict.by == "person":
         own = (verdict.name,)
         return replace(summary, standing=verdict.standing, why=verdict.why, reviewers=own)

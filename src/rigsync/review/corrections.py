@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from rigsync.datasets.build import MIN_STEPS
 from rigsync.episodes.takes import Take
-from rigsync.review.library import Library
 from rigsync.review.playback import playable
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
@@ -40,10 +39,7 @@ CORRECTABLE = (
 
 
 def differences(
-    library: Library,
-    old: EpisodeRecord,
-    changes: Mapping[str, Any],
-    tags: Mapping[Tag, bool] | None,
+    take: Take, old: EpisodeRecord, changes: Mapping[str, Any], tags: Mapping[Tag, bool] | None
 ) -> dict[str, Any]:
     """The changes that change something, checked, and spelt as a record spells them."""
     for key in changes.keys() - set(CORRECTABLE):
@@ -65,7 +61,7 @@ def differences(
     if new.recorded_on != old.recorded_on and old.start_ns is not None:
         raise UsageError(f"The date of {old.episode_id} was recorded", "Leave it as it is.")
     if new.trim_s != old.trim_s and new.trim_s != (None, None):
-        _check_trim(library.open(old.episode_id), new)
+        _check_trim(take, new)
     before, after = (each.model_dump(mode="json", include=set(CORRECTABLE)) for each in (old, new))
     return {key: value for key, value in after.items() if value != before[key]}
 

@@ -5,21 +5,19 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import bag_files, find_bags
-from rigsync.bags.sidecar import SIDECAR_NAME, VERSION, append_entry, digest, read_entries
-from rigsync.episodes.takes import Reading, Take, planned_takes
+from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
+from rigsync.episodes.takes import ReadOptions, Take, planned_takes
 from rigsync.quality.inspection import basis_of
 from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
-from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
-
-Entry = dict[str, Any]
 
 # A long look at the folder is followed by a long rest.
 _MAX_BUSY_SHARE = 0.1
@@ -29,7 +27,7 @@ _MAX_REST_S = 30.0
 def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
     """Each reviewer's last blind judgement. These measure reviewers, and decide nothing."""
     blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
-    return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id, episode_id)}
+    return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id)}
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Summary:
     @classmethod
     def of(cls, take: Take, entries: list[Entry]) -> Summary:
         record = take.record
-        trail = verdicts_in(entries, record.episode_id, take.whole.bag.sidecar)
+        trail = verdicts_in(entries, record.episode_id)
         verdict = in_force(trail)
         people = [each.name for each in trail if each.by == "person"]
         start_ns, stop_ns = record.start_ns, record.stop_ns
@@ -83,26 +81,26 @@ class Summary:
         )
 
 
-class Library(Protocol):
+class Library(ABC):
     """Episodes by id. Any thread may call. An id that is not listed is an UnknownEpisodeError."""
 
+    reading: ReadOptions
+
+    @abstractmethod
     def summaries(self) -> list[Summary]:
         """Every episode, in any order. What `append` added shows at once."""
 
+    @abstractmethod
+    def bag(self, episode_id: str) -> Bag:
+        """As it is now."""
+
+    @abstractmethod
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        """A verdict's `content` has an `episode_id` too, which is why the first is positional."""
+
     def open(self, episode_id: str) -> Take:
         """With every correction so far, and with no message read yet."""
-
-    def record(self, episode_id: str) -> EpisodeRecord:
-        """The record that `open` would give, without fetching a bag."""
-
-    def entries(self, episode_id: str) -> list[Entry]:
-        """Its sidecar's entries, oldest first."""
-
-    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
-        """Add an entry durably, as `bags.sidecar.append_entry` does.
-
-        A verdict's `content` has an `episode_id` too, which is why the first is positional.
-        """
+        return planned_takes(self.bag(episode_id), self.reading)[0]
 
 
 @dataclass(frozen=True)
@@ -116,15 +114,15 @@ class _Shelved:
     sidecar_state: object = None
 
 
-class FolderLibrary:
+class FolderLibrary(Library):
     """The bags under a folder, one episode each. Bags that come later are noticed."""
 
-    def __init__(self, folder: Path, reading: Reading) -> None:
-        self._folder, self._reading = folder, reading
+    def __init__(self, folder: Path, reading: ReadOptions, sidecars: Path | None = None) -> None:
+        self._folder, self.reading, self._sidecars = folder, reading, sidecars
         self._shelf: dict[Path, _Shelved] = {}
         self._paths: dict[str, Path] = {}
         # What the rules said of bags that have nowhere to store it.
-        self._unstored: dict[str, list[Entry]] = {}
+        self._unsaved: dict[Path, list[Entry]] = {}
         self._looking, self._shelving = threading.Lock(), threading.Lock()
         self._next_look_s = 0.0
 
@@ -141,31 +139,20 @@ class FolderLibrary:
         with self._shelving:
             return [self._listed(path, each.summary) for path, each in self._shelf.items()]
 
-    def open(self, episode_id: str) -> Take:
-        return planned_takes(self._bag(self._find(episode_id)[0]), self._reading)[0]
-
-    def record(self, episode_id: str) -> EpisodeRecord:
-        return self.open(episode_id).record
-
-    def entries(self, episode_id: str) -> list[Entry]:
-        return self._entries(episode_id, self._find(episode_id)[1])
+    def bag(self, episode_id: str) -> Bag:
+        return self._bag(self._find(episode_id))
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
-        path, sidecar = self._find(episode_id)
+        bag = self.bag(episode_id)
         try:
-            _store(sidecar, kind, content)
+            bag.append(kind, **content)
         except RigsyncError:
             if content.get("by") != "rule":
                 raise
-            entry = {"version": VERSION, "kind": kind, **content}
-            self._unstored.setdefault(episode_id, []).append(entry)
-        self._shelve(path, again=True)
+            bag.unsaved.append(new_entry(kind, **content))
+        self._shelve(bag.path, again=True)
 
-    def _entries(self, episode_id: str, sidecar: Path | None) -> list[Entry]:
-        return (read_entries(sidecar) if sidecar else []) + self._unstored.get(episode_id, [])
-
-    def _find(self, episode_id: str) -> tuple[Path, Path | None]:
-        """The bag and its sidecar, as they are now."""
+    def _find(self, episode_id: str) -> Path:
         if episode_id not in self._paths:
             self.summaries()
         path = self._paths.get(episode_id)
@@ -176,7 +163,7 @@ class FolderLibrary:
             raise DataError(problem, "It cannot be reviewed until then.")
         if shelved.summary.episode_id != episode_id:
             raise UnknownEpisodeError(f"The bag of '{episode_id}' has changed")
-        return path, shelved.sidecar
+        return path
 
     def _listed(self, path: Path, summary: Summary) -> Summary:
         if (first := self._paths.setdefault(summary.episode_id, path)) == path:
@@ -208,11 +195,12 @@ class FolderLibrary:
                     return fresh
 
     def _bag(self, path: Path) -> Bag:
-        bag, known = self._reading.open(path), self._shelf.get(path)
+        bag, known = Bag(path, self._sidecars), self._shelf.get(path)
         root = self._folder.resolve()
         for file in [*bag.files, (path if path.is_dir() else path.parent) / SIDECAR_NAME]:
             if not file.resolve().is_relative_to(root):
                 raise DataError(f"{file} leads outside {self._folder}", "Copy it there.")
+        bag.unsaved = self._unsaved.setdefault(path, [])
         if known and known.checksums and known.files == _files(path):
             bag.checksums = known.checksums  # A foreign bag's id costs a pass over all its bytes.
         return bag
@@ -228,22 +216,11 @@ class FolderLibrary:
                 # A sidecar would pass it off as finished.
                 remedy = "Stop it, or run `rigsync recover`."
                 raise DataError(f"The recording of {path} has not ended", remedy)
-            take = planned_takes(bag, self._reading)[0]
-            summary = Summary.of(take, self._entries(bag.id, sidecar))
+            take = planned_takes(bag, self.reading)[0]
+            summary = Summary.of(take, bag.entries)
         except (RigsyncError, OSError) as error:
             summary = Summary(_id_by_place(path), problem=str(error))
         return _Shelved(summary, files, checksums, sidecar, state)
-
-
-def _store(sidecar: Path | None, kind: str, content: Entry) -> None:
-    if sidecar is None:
-        cause = "rigsync did not record this bag, so it writes nothing beside it"
-        raise UsageError(cause, "Start `rigsync serve` with --sidecars FOLDER.")
-    try:
-        append_entry(sidecar, kind, **content)
-    except OSError as error:
-        cause = f"Cannot write to {sidecar}: {error.strerror}"
-        raise DataError(cause, "Check its permissions and the free space.") from None
 
 
 def _id_by_place(path: Path) -> str:

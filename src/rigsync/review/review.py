@@ -8,12 +8,12 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from rigsync.bags.sidecar import apply_changes, digest
+from rigsync.bags.sidecar import Entry, apply_changes, digest
 from rigsync.episodes.takes import Take
 from rigsync.quality.trail import Standing
 from rigsync.review.blind import BLIND_KINDS, blind_entries, blind_summary, open_entries
 from rigsync.review.corrections import differences
-from rigsync.review.library import Entry, Library, Summary
+from rigsync.review.library import Library, Summary
 from rigsync.spec.errors import DataError, RigsyncError
 from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
@@ -139,7 +139,7 @@ class Review:
         """`tags` adds or removes those named, and keeps the episode's others."""
         view = self.view(episode_id, reviewer)
         # Checking a trim reads the bag, which others need not wait for.
-        found = differences(self.library, view.record, changes, tags)
+        found = differences(view.take, view.record, changes, tags)
         with self._writing:
             self._entries(episode_id, reviewer, view.revision if seen is None else seen)
             if found:
@@ -158,7 +158,8 @@ class Review:
         """
         planned = {}
         for episode_id in episode_ids:
-            if found := differences(self.library, self.library.record(episode_id), changes, tags):
+            take = self.library.open(episode_id)
+            if found := differences(take, take.record, changes, tags):
                 planned[episode_id] = found
         for done, (episode_id, found) in enumerate(planned.items()):
             try:
@@ -182,12 +183,12 @@ class Review:
         known = self._golden_entries.get(summary.episode_id)
         if known is None or known[0] != summary:
             with self._writing:
-                known = summary, self.library.entries(summary.episode_id)
+                known = summary, self.library.bag(summary.episode_id).entries
                 self._golden_entries[summary.episode_id] = known
         return blind_summary(summary, blind_entries(known[1], reviewer))
 
     def _entries(self, episode_id: str, reviewer: str, seen: int | None = None) -> list[Entry]:
-        stored = self.library.entries(episode_id)
+        stored = self.library.bag(episode_id).entries
         is_golden = episode_id in self.golden
         entries = blind_entries(stored, reviewer) if is_golden else open_entries(stored)
         if seen is not None and seen < _revision_of(entries):

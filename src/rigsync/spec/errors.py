@@ -26,6 +26,10 @@ class RejectedError(DataError):
     """A bag can be read, but its episode is unfit for a dataset."""
 
 
+class StoreError(RigsyncError):
+    """The store does not answer, or refuses. It says nothing about any episode."""
+
+
 class UsageError(RigsyncError):
     """The call or the rig file is wrong."""
 

@@ -13,10 +13,11 @@ from fastapi import FastAPI, Query
 from fastapi.responses import JSONResponse, Response
 from pydantic import Field, StringConstraints
 
-from rigsync.quality.trail import verdicts_in
-from rigsync.review.background_checks import Checker, is_checked, last_of_rules
+from rigsync.bags.sidecar import Entry
+from rigsync.quality.trail import last_of_rules, verdicts_in
+from rigsync.review.background_checks import Checker, is_checked
 from rigsync.review.corrections import CORRECTABLE
-from rigsync.review.library import Entry, Library, Summary
+from rigsync.review.library import Library, Summary
 from rigsync.review.playback import Playback
 from rigsync.review.review import CHOICES, Filter, Review, state_of
 from rigsync.spec.model import Model
@@ -103,7 +104,7 @@ def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None
     def episode(episode_id: str, reviewer: str = "") -> dict[str, Any]:
         view = review.view(episode_id, reviewer)
         visits[reviewer] = episode_id, time.monotonic()
-        trail = verdicts_in(view.entries, episode_id, episode_id)
+        trail = verdicts_in(view.entries, episode_id)
         rules, failure = last_of_rules(trail), checker.failures.get(episode_id)
         if is_checking := not (failure or is_checked(view.take, trail)):
             checker.hurry(episode_id)
@@ -166,6 +167,7 @@ class _Playbacks:
         if playback is None or refresh:
             whole = self._library.open(episode_id).whole
             if playback is None or playback.rig != whole.rig:
+                whole.bag.files  # noqa: B018  Fetched here, it holds no lock that others need.
                 playback = Playback(whole)
         with self._lock:
             self._open[episode_id] = playback

@@ -84,7 +84,7 @@ def test_every_field_of_a_record_finds_its_episode(catalog):
         values = value if isinstance(value, list) else [value]
         return [f"{key[1:]}={each}" for each in values if each is not None]
 
-    filters = leaves("", catalog.record("e1").model_dump(mode="json"))
+    filters = leaves("", catalog.store.episode("e1").record.model_dump(mode="json"))
     assert len(filters) > 40 and catalog.ids(filters) == ["e1"]
 
 

@@ -13,19 +13,19 @@ from types import SimpleNamespace
 import pytest
 
 import plain_bags
-from plain_bags import PROGRAM, damage, files_in, judge_locally, plain_bag
+from plain_bags import PROGRAM, damage, files_back, files_in, judge_locally, plain_bag
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.cli.app import main
-from rigsync.episodes.takes import Reading, planned_takes
+from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.store import ingest as ingest_module
 from rigsync.fleet.store import objects, uploads
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.ingest import Ingest
-from rigsync.fleet.store.objects import StoreError
 from rigsync.fleet.store.programs import program_versions
 from rigsync.fleet.store.store import Store
 from rigsync.quality.inspection import basis_of
+from rigsync.spec.errors import StoreError
 from rigsync.spec.rig_file import RigFile
 
 BIG = 20 << 20  # three parts of an S3 upload
@@ -94,7 +94,7 @@ def test_finished_episodes_arrive_once(store, data, ingest, tmp_path):
     assert states(ingest(data, store)) == (0, ["sent", "unfinished"])
     assert states(ingest(data, store)) == (0, ["present", "unfinished"])
     assert Catalog(store).refresh().ids() == ["e1"]
-    assert files_in(store.fetch("e1", tmp_path / "back")) == files_in(bag)
+    assert files_back(store, "e1", tmp_path / "back") == files_in(bag)
 
 
 def test_a_bad_bag_fails_alone(folder_store, data, ingest, tmp_path):
@@ -117,7 +117,7 @@ def test_a_cameras_password_is_only_in_its_bag(folder_store, data, ingest, monke
     stored = files_in(Path(folder_store.name))
     assert [key for key in stored if b"hunter2" in stored[key]] == ["episodes/e1/bag-1/e1.mcap"]
     assert Catalog(folder_store).refresh().ids() == ["e1"]
-    basis = basis_of(planned_takes(Bag(bag), Reading())[0])
+    basis = basis_of(planned_takes(Bag(bag), ReadOptions())[0])
     judge_locally(bag, "e1", "passed", by="rule", basis=basis)
     ingest(data, folder_store)
     assert Catalog(folder_store).refresh().ids(["is_due=false"]) == ["e1"]
@@ -155,7 +155,7 @@ def test_a_corrupted_object_is_repaired_beside_itself(store, data, ingest, tmp_p
     damaged = store.read(key)
     assert states(ingest(data, store, "--prune-after-days", 0)) == (0, ["repaired"])
     assert not bag.exists() and store.read(key) == damaged
-    assert files_in(store.fetch("e1", tmp_path / "back")) == before
+    assert files_back(store, "e1", tmp_path / "back") == before
 
 
 def test_a_store_that_garbles_gets_no_episode(folder_store, data, ingest, monkeypatch):
@@ -249,7 +249,7 @@ def test_a_killed_client_shows_nothing_and_goes_on(store, data, ingest, monkeypa
     monkeypatch.setattr(ingest_module.Throttle, "__call__", lambda _, size: moved.append(size))
     assert states(ingest(data, store, "--max-mbit-s", 1)) == (0, ["present", "sent"])
     assert BIG < sum(moved) < 1.7 * BIG  # All was read back, and not all sent again.
-    assert files_in(store.fetch("e2", data.parent / "back")) == files_in(bag)
+    assert files_back(store, "e2", data.parent / "back") == files_in(bag)
 
 
 @pytest.mark.slow
@@ -275,7 +275,7 @@ def test_an_upload_outlasts_a_killed_server(s3_server, s3_url, data, monkeypatch
     monkeypatch.setattr(objects, "time", clock)
     assert [result.state for result in Ingest(data, store, bytes_per_s=1).run()] == ["sent"]
     assert events == ["killed", "restarted"]
-    assert files_in(store.fetch("e1", data.parent / "back")) == files_in(bag)
+    assert files_back(store, "e1", data.parent / "back") == files_in(bag)
 
 
 @pytest.mark.slow

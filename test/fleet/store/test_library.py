@@ -3,7 +3,8 @@
 import pytest
 
 from plain_bags import plain_bag
-from rigsync.episodes.takes import Reading
+from rigsync.bags.bag import Bag
+from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store import library as library_module
 from rigsync.fleet.store.catalog import Catalog, cache_folder
 from rigsync.fleet.store.ingest import Ingest
@@ -23,13 +24,13 @@ def _no_rest(monkeypatch):
 
 def serve(store, data, **options):
     list(Ingest(data, store).run())
-    return StoreLibrary(Catalog(Store(store.name)), Reading(), **options)
+    return StoreLibrary(Catalog(Store(store.name)), ReadOptions(), **options)
 
 
 def test_it_lists_and_opens_what_the_folder_would(store, tmp_path):
     bag = simulate(1.0, size=(64, 48)).record(data := tmp_path / "data", episode_id="e1")
-    list(check([bag], Reading(), latency=False))
-    library, local = serve(store, data), FolderLibrary(data, Reading())
+    list(check([Bag(bag)], ReadOptions(), latency=False))
+    library, local = serve(store, data), FolderLibrary(data, ReadOptions())
     (summary,) = library.summaries()
     assert [summary] == local.summaries() and summary.standing and not summary.is_due
     assert library.summaries()[0] is summary
@@ -59,5 +60,5 @@ def test_the_bags_opened_longest_ago_leave_the_cache(tmp_path, monkeypatch):
     store = Store(tmp_path / "store").create()
     library = serve(store, tmp_path / "data", cache_bytes=250_000)
     for name in "e0", "e1", "e0", "e2":
-        library.open(name)
+        assert library.bag(name).files
     assert sorted(p.name for p in (cache_folder(store) / "bags").iterdir()) == ["e0", "e2"]

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from plain_bags import damage, files_in, judge_locally, plain_bag, verdict
+from plain_bags import damage, files_back, files_in, judge_locally, plain_bag, verdict
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.fleet.store import objects, uploads
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.ingest import Ingest
-from rigsync.fleet.store.objects import MissingObjectError, StoreError
+from rigsync.fleet.store.objects import MissingObjectError
 from rigsync.fleet.store.secrets import public_url, without_secrets
 from rigsync.fleet.store.store import STORE_NAME, Store, is_store
+from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.quality.trail import in_force, verdicts_in
-from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
 
 
 def send(data, store):
@@ -61,7 +62,7 @@ def test_a_file_that_resumes_from_garbage_is_sent_again(tmp_path):
     (folder := tmp_path / "store/episodes/e1/bag-1").mkdir(parents=True)
     (folder / ".e1.mcap.partial").write_bytes(bytes(100))
     assert send(bag, store) == ["sent"] and store.exists("episodes/e1/bag-2/e1.mcap")
-    assert files_in(store.fetch("e1", tmp_path / "back")) == files_in(bag)
+    assert files_back(store, "e1", tmp_path / "back") == files_in(bag)
 
 
 def test_waits_between_tries_grow_and_end(tmp_path, monkeypatch):
@@ -78,7 +79,7 @@ def test_waits_between_tries_grow_and_end(tmp_path, monkeypatch):
 def test_a_back_end_that_is_no_object_store_serves_too(tmp_path):
     store, bag = Store(f"memory://{uuid.uuid4().hex}").create(), plain_bag(tmp_path / "data", 1)
     assert send(tmp_path / "data", store) + send(tmp_path / "data", store) == ["sent", "present"]
-    assert files_in(store.fetch("e1", tmp_path / "back")) == files_in(bag)
+    assert files_back(store, "e1", tmp_path / "back") == files_in(bag)
     assert Catalog(store).refresh().ids() == ["e1"]
 
 
@@ -114,12 +115,10 @@ def test_an_upload_never_overrides_what_a_person_decided(store, tmp_path):
     append_entry(bag / SIDECAR_NAME, "record", changes={"outcome": "partial", "notes": "late"})
     assert send(bag, store) == ["updated"]
     stored = store.episode("e1")
-    trail = verdicts_in(stored.entries, "e1", "")
+    trail = verdicts_in(stored.entries, "e1")
     assert (len(trail), in_force(trail).standing) == (4, "excluded")
     assert (stored.record.outcome, stored.record.notes) == ("failure", "late")
-    back = store.fetch("e1", tmp_path / "back")
-    assert Bag(back).record == stored.record
-    assert send(back, store) == ["present"]
+    assert StoredBag(store, "e1").record == stored.record
 
 
 def test_a_slow_clock_does_not_put_a_later_verdict_first(store, tmp_path):
@@ -129,12 +128,17 @@ def test_a_slow_clock_does_not_put_a_later_verdict_first(store, tmp_path):
     assert store.episode("e1").entries[-1]["standing"] == "excluded"
 
 
-def test_what_a_checkout_gains_goes_to_the_store(store, tmp_path):
-    send(plain_bag(tmp_path / "data", 1), store)
-    with store.checkout("e1") as folder:
-        judge_locally(folder, "e1", "passed", by="rule")
+def test_a_stored_bag_is_fetched_only_to_be_read_and_what_it_gains_goes_to_the_store(
+    store, tmp_path
+):
+    send(local := plain_bag(tmp_path / "data", 1), store)
+    with StoredBag(store, "e1").opened() as bag:
+        bag.append("verdict", **verdict("e1", "passed"))
+        assert (bag.record, bag.checksums) == (Bag(local).record, Bag(local).checksums)
+        assert not any(bag.scratch.iterdir())
+        assert bag.count() == Bag(local).count()
     assert [entry["kind"] for entry in store.episode("e1").entries] == ["record", "verdict"]
-    assert not folder.exists()
+    assert not bag.scratch.exists()
 
 
 def test_a_changed_word_in_a_record_is_noticed(tmp_path):
@@ -181,5 +185,5 @@ def test_a_store_of_version_1_opens(tmp_path):
     catalog = Catalog(Store(tmp_path / "store")).refresh()
     (row,) = catalog.select()
     assert (row["standing"], row["notes"], catalog.program.version) == ("excluded", "late", 1)
-    fetched = catalog.store.fetch(row["episode_id"], tmp_path / "back")
-    assert Bag(fetched).record == catalog.record(row["episode_id"])
+    (bag,) = catalog.bags([row["episode_id"]])
+    assert Bag(bag.files[0]).id == bag.id and bag.record.notes == "late"

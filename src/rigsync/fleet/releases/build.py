@@ -13,11 +13,11 @@ from typing import Literal
 from rigsync import __version__
 from rigsync.bags.sidecar import digest, sha256_of
 from rigsync.datasets.card import CARD
-from rigsync.datasets.convert import Report, Result, Settings
+from rigsync.datasets.convert import BagResult, ConvertOptions, DatasetResult, convert
 from rigsync.datasets.dataset import FORMATS, Dataset
 from rigsync.episodes.executors import Executor
-from rigsync.fleet.jobs import convert_stored, source_of
-from rigsync.fleet.releases.release import Pinned, Release
+from rigsync.fleet.releases.release import Pinned, PinnedBag, Release
+from rigsync.fleet.scratch import runner_for
 from rigsync.fleet.store.store import Store
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Model, suggest
@@ -49,7 +49,7 @@ class Build(Model):
 class Built:
     """`differing` are the files that are not as in the nearest earlier build of that format."""
 
-    reports: dict[str, Report]
+    reports: dict[str, DatasetResult]
     state: Literal["incomplete", "first", "identical", "other_software", "differs"]
     differing: list[str]
 
@@ -58,18 +58,17 @@ def build_release(
     store: Store,
     release: Release,
     out: Path,
-    settings: Settings,
+    settings: ConvertOptions,
     executor: Executor = map,
-    on_result: Callable[[Result], None] = lambda result: None,
+    on_result: Callable[[BagResult], None] = lambda result: None,
 ) -> Built:
     """It resumes. A whole build is noted in the store, unless it should have matched another."""
     _claim(out, release, settings.format)
     reports = {}
     for split, episodes in release.by_split.items():
-        _keep_order(
-            out / split, [source_of(each.episode_id, settings) for each in episodes], settings
-        )
-        reports[split] = convert_stored(store, episodes, out / split, settings, executor, on_result)
+        bags, run = [PinnedBag(store, each) for each in episodes], runner_for(executor, store)
+        _keep_order(out / split, [settings.source_of(bag.id) for bag in bags], settings)
+        reports[split] = convert(bags, out / split, settings, run, on_result)
     if any(result.error for report in reports.values() for result in report.results):
         return Built(reports, "incomplete", [])
     software = {"rigsync": __version__} | {name: version(name) for name in _LIBRARIES}
@@ -120,7 +119,7 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
 
 def _source_problem(store: Store, pinned: Pinned) -> str | None:
     try:
-        pinned.restored(store)
+        PinnedBag(store, pinned).stored  # noqa: B018
     except (DataError, UnknownEpisodeError) as error:
         return error.cause
     for name, sha256 in pinned.files.items():
@@ -155,7 +154,7 @@ def _claim(out: Path, release: Release, format: str) -> None:
         raise UsageError(cause, "Choose a new or empty folder.")
 
 
-def _keep_order(folder: Path, sources: list[str], settings: Settings) -> None:
+def _keep_order(folder: Path, sources: list[str], settings: ConvertOptions) -> None:
     """After a failure, episodes lie past a hole. They are redone, so that indices never vary."""
     with Dataset(folder, settings.format) as dataset:
         there = list(dataset.sources)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest, now
-from rigsync.datasets.convert import Settings, objection_to
+from rigsync.datasets.convert import ConvertOptions, objection_to
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import Reading, plain_wording
-from rigsync.fleet.jobs import check_stored
+from rigsync.episodes.recording import own_rig_file
+from rigsync.episodes.takes import ReadOptions, plain_wording
 from rigsync.fleet.releases.audit import compare
 from rigsync.fleet.releases.release import (
     Conversion,
@@ -31,12 +31,12 @@ from rigsync.fleet.releases.release import (
 from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.store import Store, Stored
+from rigsync.quality.inspection import check
 from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import release_bars, withdrawals
-from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
 
 # A withdrawal is not among them.
@@ -71,9 +71,8 @@ def draft_release(
     parse_name(plan.name)
     refuse_taken(store, plan.name)
     splits = _with_held_out(plan.splits, catalog)
-    for checked in check_stored(
-        catalog, due_ids(catalog, plan), Reading(fallback=fallback), executor
-    ):
+    due = catalog.bags(due_ids(catalog, plan))
+    for checked in check(due, ReadOptions(fallback=fallback), executor):
         for finding in checked.rules.findings:
             if finding.check == "unreadable":
                 remedy = f"{finding.remedy} Or add --where episode!={checked.bag}."
@@ -138,7 +137,7 @@ def _judge(
     stored: Stored, plan: Plan, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
     record, how = stored.record, plan.conversion
-    verdict = in_force(verdicts_in(stored.entries, record.episode_id, record.episode_id))
+    verdict = in_force(verdicts_in(stored.entries, record.episode_id))
     for reason, detail in _objections(stored, verdict, plan.selection, splits, program):
         if reason not in plan.selection.allow:
             return LeftOut(episode_id=record.episode_id, reason=reason, detail=detail)
@@ -150,7 +149,7 @@ def _judge(
     pinned = Pinned(
         episode_id=record.episode_id,
         split=split,
-        files={name: file.sha256 for name, file in stored.marker.files.items()},
+        files=stored.checksums,
         entries=tuple(map(digest, stored.entries)),
         origin=origin | {REVIEWER: verdict.name if verdict.by == "person" else UNKNOWN},
         labels=record.model_dump(mode="json", include={"outcome", "tags", "trim_s", "task_id"})
@@ -182,7 +181,7 @@ def _objections(
         yield "corrected", f"It was recorded as of site {recorded.site_id}, which is held out"
     if is_kept_in and program and record.site_id not in program.sites:
         yield "split", f"Site {record.site_id} is not in the program, and may be a held-out one"
-    settings = Settings(outcomes=chosen.outcomes, tags=chosen.tags)
+    settings = ConvertOptions(outcomes=chosen.outcomes, tags=chosen.tags)
     if objection := objection_to(record, None, settings):
         yield "labels", str(objection)
     if verdict is None:
@@ -200,7 +199,7 @@ def _objections(
 @functools.lru_cache(maxsize=256)
 def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     """What a rig file decides of a dataset's layout, and the names that it gives to its parts."""
-    rig = RigFile(rig_text, "An episode's rig file", changes).rig
+    rig = own_rig_file(rig_text, changes).rig
     streams = ", ".join(f"{name} ({stream.kind})" for name, stream in rig.streams.items())
     names = [rig.rig.robot, *rig.streams, *(stream.frame for stream in rig.streams.values())]
     names += [each for name in rig.streams for each in rig.dimension_names(name)]

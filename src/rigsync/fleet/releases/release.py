@@ -9,16 +9,18 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from functools import cached_property
 from typing import Any, Literal
 
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest
-from rigsync.datasets.convert import USUAL_OUTCOMES, Settings
+from rigsync.datasets.convert import USUAL_OUTCOMES, ConvertOptions
 from rigsync.datasets.privacy import Privacy
-from rigsync.episodes.takes import Reading
+from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.objects import MissingObjectError
 from rigsync.fleet.store.store import Store, Stored
+from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import Id, Model, suggest
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
@@ -43,15 +45,22 @@ class Pinned(Model):
     verdict: dict[str, str]
     calibration: dict[str, dict[str, Any]]  # by stream
 
-    def restored(self, store: Store) -> Stored:
-        """The stored episode, without what its sidecar has gained since."""
-        stored = store.episode(self.episode_id)
-        entries = {digest(entry): entry for entry in stored.entries}
-        files = {name: file.sha256 for name, file in stored.marker.files.items()}
-        if files != self.files or not entries.keys() >= set(self.entries):
-            cause = f"{self.episode_id} in {store.name} is no longer as it was released"
-            raise DataError(cause, f"Restore episodes/{self.episode_id} from a backup.")
-        return Stored(stored.marker, [entries[name] for name in self.entries], stored.names)
+
+class PinnedBag(StoredBag):
+    """The stored episode, without what its sidecar has gained since the release."""
+
+    def __init__(self, store: Store, pinned: Pinned) -> None:
+        super().__init__(store, pinned.episode_id)
+        self._pinned = pinned
+
+    @cached_property
+    def stored(self) -> Stored:
+        now, pinned = self.store.episode(self.id), self._pinned
+        entries = {digest(entry): entry for entry in now.entries}
+        if now.checksums != pinned.files or not entries.keys() >= set(pinned.entries):
+            cause = f"{self.id} in {self.store.name} is no longer as it was released"
+            raise DataError(cause, f"Restore episodes/{self.id} from a backup.")
+        return Stored(now.marker, [entries[name] for name in pinned.entries], now.names)
 
 
 class Conversion(Model):
@@ -104,11 +113,11 @@ class Release(Model):
         values = {each.origin[field] for each in self.episodes for field in fields} - {UNKNOWN, ""}
         return Privacy(fields, tuple(sorted(values)), self.salt) if fields else None
 
-    def settings(self, format: str, fallback: Fallback | None = None) -> Settings:
+    def settings(self, format: str, fallback: Fallback | None = None) -> ConvertOptions:
         how, chosen = self.conversion, self.selection
-        return Settings(
+        return ConvertOptions(
             format=format,
-            reading=Reading(changes=how.changes, wordings=how.wordings, fallback=fallback),
+            reading=ReadOptions(changes=how.changes, wordings=how.wordings, fallback=fallback),
             outcomes=chosen.outcomes,
             codec=how.codec,
             sync_columns=how.sync_columns,

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rigsync import __version__
 from rigsync.bags.sidecar import digest
@@ -21,6 +21,9 @@ from rigsync.quality.standing import RULES_VERSION
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
+
+if TYPE_CHECKING:
+    from rigsync.fleet.store.stored_bag import StoredBag
 
 _BATCH = 1000
 _READERS = 16
@@ -34,6 +37,11 @@ CREATE TABLE IF NOT EXISTS notices (
 CREATE TABLE IF NOT EXISTS problems (episode_id TEXT PRIMARY KEY, problem TEXT);
 CREATE INDEX IF NOT EXISTS by_revision ON episodes (revision);
 CREATE INDEX IF NOT EXISTS seat_and_day ON episodes (episode_id, site_id, rig_id, day);
+"""
+_SESSIONS = """
+SELECT episode_id, json_array(site_id, day, session_id, rig_id), duration_s,
+    episode_id IN (SELECT episode_id FROM measurements WHERE measure = 'latency_ms') AS is_measured
+FROM episodes ORDER BY is_measured DESC, start_ns, episode_id
 """
 
 
@@ -96,11 +104,17 @@ class Catalog:
     def ids(self, where: Sequence[str] = ()) -> list[str]:
         return [row[0] for row in self.select(where, "episode_id")]
 
-    def record(self, episode_id: str) -> EpisodeRecord:
-        """With every correction."""
-        for (text,) in self.query("SELECT record FROM records WHERE episode_id = ?", [episode_id]):
-            return EpisodeRecord.parse(text, episode_id)
-        raise UnknownEpisodeError(f"{self.store.name} has no episode '{episode_id}'")
+    def bags(self, ids: Sequence[str]) -> list[StoredBag]:
+        from rigsync.fleet.store.stored_bag import StoredBag  # See `_replace`.
+        from rigsync.quality.cameras import MAX_TRIES, MIN_EPISODE_S
+
+        sessions: dict[str, list[str]] = {}
+        session_of = {}
+        for name, key, duration_s, is_measured in self.query(_SESSIONS):
+            session_of[name] = session = sessions.setdefault(key, [])
+            if len(session) < MAX_TRIES and (is_measured or (duration_s or 0) >= MIN_EPISODE_S):
+                session.append(name)
+        return [StoredBag(self.store, name, session_of.get(name, ())) for name in ids]
 
     def problems(self) -> dict[str, str]:
         """The episodes that are in no other table, because an object of theirs cannot be read."""
@@ -164,15 +178,14 @@ class Catalog:
         _forget(db, episode_id)
         if stored is None:
             return
-        from rigsync.fleet.store.rows import (
-            rows_of,  # It loads PyAV, which a query need not wait for.
-        )
+        # It loads PyAV, which a query need not wait for.
+        from rigsync.fleet.store.rows import rows_of
 
         own = {"episode_id": episode_id, "revision": revision}
         try:
             if isinstance(stored, DataError):
                 raise stored
-            for table, rows in rows_of(stored, self.program).items():
+            for table, rows in rows_of(self.store, stored, self.program).items():
                 _insert(db, table, [row | own for row in rows])
         except (DataError, UsageError, *_SENSELESS) as error:
             problem = str(error)

@@ -15,10 +15,9 @@ from typing import Literal
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
-from rigsync.fleet.store.objects import StoreError
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import STORE_NAME, Store, Stored, StoredFile
-from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
 from rigsync.spec.logins import without_logins
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
@@ -156,7 +155,7 @@ class Ingest:
             stored = self._store.episode(record.episode_id)
         except UnknownEpisodeError:
             return None
-        if {name: file.sha256 for name, file in stored.marker.files.items()} != record.checksums:
+        if stored.checksums != record.checksums:
             cause = f"{self._store} has another recording with the id {record.episode_id}"
             raise DataError(cause, "Send this one to another store.")
         return stored

@@ -13,12 +13,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rigsync.episodes.takes import Reading, Take, planned_takes
+from rigsync.bags.bag import Bag
+from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.catalog import Catalog, cache_folder
-from rigsync.fleet.store.objects import StoreError
+from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.quality.trail import Standing
-from rigsync.review.library import Entry, Summary
-from rigsync.spec.record import EpisodeRecord
+from rigsync.review.library import Library, Summary
+from rigsync.spec.errors import StoreError
 
 CACHE_BYTES = 20 * 10**9
 _REFRESH_S = 2.0
@@ -26,12 +27,14 @@ _AWAY_S = 30.0
 _IN_USE_S = 600.0
 
 
-class StoreLibrary:
-    """A `review.library.Library`. Any number of them may serve one store at once."""
+class StoreLibrary(Library):
+    """Any number of them may serve one store at once."""
 
-    def __init__(self, catalog: Catalog, reading: Reading, cache_bytes: int = CACHE_BYTES) -> None:
+    def __init__(
+        self, catalog: Catalog, reading: ReadOptions, cache_bytes: int = CACHE_BYTES
+    ) -> None:
         self.catalog, self._store = catalog, catalog.store
-        self._reading, self._cache_bytes = reading, cache_bytes
+        self.reading, self._cache_bytes = reading, cache_bytes
         self._bags = cache_folder(self._store) / "bags"
         self._summaries: dict[str, Summary] = {}
         self._revision, self._next_refresh_s = 0, 0.0
@@ -48,24 +51,11 @@ class StoreLibrary:
                     self._refreshing.release()
         return list(self._summaries.values())
 
-    def open(self, episode_id: str) -> Take:
-        self._store.episode(episode_id)  # An id that is unknown must make no folder.
-        folder = self._bags / episode_id
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            is_new = not any(folder.glob("[!.]*"))
-            self._store.fetch(episode_id, folder)
-            take = planned_takes(self._reading.open(folder), self._reading)[0]
-        if is_new:
-            self._evict()
-        return take
-
-    def record(self, episode_id: str) -> EpisodeRecord:
-        return self._store.episode(episode_id).record
-
-    def entries(self, episode_id: str) -> list[Entry]:
-        return self._store.episode(episode_id).entries
+    def bag(self, episode_id: str) -> Bag:
+        bag = _CachedBag(self._store, episode_id)
+        bag.stored  # noqa: B018  An id that is unknown must name no folder.
+        bag.scratch, bag.cache_bytes = self._bags / episode_id, self._cache_bytes
+        return bag
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
         self._store.append(episode_id, kind, **content)
@@ -88,15 +78,33 @@ class StoreLibrary:
             self._summaries = self._summaries | fresh
         self._next_refresh_s = time.monotonic() + _REFRESH_S
 
+
+class _CachedBag(StoredBag):
+    """Its `scratch` is one of the folders of a cache, which all servers on this host share."""
+
+    cache_bytes: int
+
+    @property
+    def files(self) -> list[Path]:
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        with (self.scratch / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            is_new = not any(self.scratch.glob("[!.]*"))
+            files = super().files
+            os.utime(self.scratch, (time.time(),) * 2)
+        if is_new:
+            self._evict()
+        return files
+
     def _evict(self) -> None:
         """Those opened longest ago go first."""
         bags = []
-        for folder in self._bags.iterdir():
+        for folder in self.scratch.parent.iterdir():
             with contextlib.suppress(FileNotFoundError):
                 bags.append((folder.stat().st_mtime, _size(folder), folder))
         total = sum(size for _, size, _ in bags)
         for opened_s, size, folder in sorted(bags):
-            if total > self._cache_bytes and time.time() - opened_s > _IN_USE_S:
+            if total > self.cache_bytes and time.time() - opened_s > _IN_USE_S:
                 shutil.rmtree(folder, ignore_errors=True)
                 total -= size
 

@@ -22,7 +22,7 @@ from rigsync.fleet.store.uploads import (
     put_file,
     put_in_parts,
 )
-from rigsync.spec.errors import DataError, RigsyncError, UsageError
+from rigsync.spec.errors import DataError, RigsyncError, StoreError, UsageError
 
 T = TypeVar("T")
 
@@ -35,10 +35,6 @@ _LASTING = {
     errno.EROFS,
     errno.ENOTDIR,
 }
-
-
-class StoreError(RigsyncError):
-    """The store does not answer, or refuses. It says nothing about any episode."""
 
 
 class MissingObjectError(DataError):

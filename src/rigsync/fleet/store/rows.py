@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import copy
 import datetime
-import functools
 import json
-from pathlib import Path
 
-from rigsync.bags.bag import Bag
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
-from rigsync.fleet.store.store import Stored
+from rigsync.fleet.store.store import Store, Stored
+from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.fleet.store.tables import TABLES, Row
 from rigsync.quality.cameras import camera_measurements
 from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.review.library import Summary, golden_in
-from rigsync.spec.program import Program, with_tasks
+from rigsync.spec.program import Program
 from rigsync.spec.program_rules import claims, flags, release_bars
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import Kind
 
 
-def rows_of(stored: Stored, program: Program | None) -> dict[str, list[Row]]:
+def rows_of(store: Store, stored: Stored, program: Program | None) -> dict[str, list[Row]]:
     """By table. A column that is left out is NULL, and the catalog adds `episode_id`."""
     record, entries = stored.record, stored.entries
-    trail = verdicts_in(entries, record.episode_id, record.episode_id)
+    bag = StoredBag(store, record.episode_id)
+    bag.stored, bag.record = stored, record
+    trail = verdicts_in(entries, record.episode_id)
     people = [("verdict", verdict) for verdict in trail if verdict.by == "person"]
     people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
     return {
-        "episodes": [_episode(stored, trail) | program_columns(record, program)],
+        "episodes": [
+            _episode(stored, Take(Recording(bag), record), trail) | program_columns(record, program)
+        ],
         "records": [{"record": record.model_dump_json(exclude_none=True)}],
         "cameras": _cameras(record),
         "measurements": [each._asdict() for each in camera_measurements(record, entries)],
@@ -49,12 +50,11 @@ def program_columns(record: EpisodeRecord, program: Program | None) -> Row:
     return {"flags": json.dumps(flags(program, record)), "bars": json.dumps(bars)}
 
 
-def _episode(stored: Stored, trail: list[Verdict]) -> Row:
-    record, take = stored.record, _take(stored)
+def _episode(stored: Stored, take: Take, trail: list[Verdict]) -> Row:
+    record, rig = take.record, take.whole.rig
     summary, verdict = Summary.of(take, stored.entries), in_force(trail)
     findings = next((each.findings for each in reversed(trail) if each.by == "rule"), ())
     worst = max(findings, key=lambda finding: finding.severity == "reject", default=None)
-    rig = with_tasks(take.whole.rig_file, record)
     ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
     return record.model_dump(mode="json", include=set(TABLES["episodes"])) | {
         "day": record.date,
@@ -109,27 +109,3 @@ def _cameras(record: EpisodeRecord) -> list[Row]:
             }
             rows.append(row)
     return rows
-
-
-class _UnfetchedBag(Bag):
-    """All that a summary asks of a bag is in the store's marker."""
-
-    def __init__(self, rig_text: str, record: EpisodeRecord | None = None) -> None:
-        super().__init__(Path("the store"))
-        self._rig_text, self.record, self.sidecar = rig_text, record, None
-
-    @property
-    def rig_text(self) -> str:
-        return self._rig_text
-
-
-@functools.lru_cache(maxsize=256)
-def _recording(rig_text: str) -> Recording:
-    """Reading a rig file takes longer than all the rest, and many episodes share one."""
-    return Recording(_UnfetchedBag(rig_text))
-
-
-def _take(stored: Stored) -> Take:
-    recording = copy.copy(_recording(stored.marker.rig))
-    recording.bag = _UnfetchedBag(stored.marker.rig, stored.record)
-    return Take(recording, stored.record)

@@ -1,4 +1,4 @@
-"""Episodes in a folder or an object store. Layout, version 1:
+"""Episodes in a folder or an object store. _Header, version 1:
 
     rigsync-store.json                  the layout's version, and the store's id
     episodes/ID/bag-N/FILE              the bag; N passes 1 only where a copy was damaged
@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,21 +23,12 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from rigsync.bags.sidecar import (
-    SIDECAR_NAME,
-    apply_changes,
-    digest,
-    new_entry,
-    now,
-    read_entries,
-)
+from rigsync.bags.sidecar import Entry, apply_changes, digest, new_entry, now
 from rigsync.fleet.store.objects import MissingObjectError, Objects
 from rigsync.fleet.store.uploads import Pace
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Id
 from rigsync.spec.record import EpisodeRecord
-
-Entry = dict[str, Any]
 
 STORE_NAME = "rigsync-store.json"
 MARKER = "episode"
@@ -47,7 +37,7 @@ _ID = TypeAdapter(Id)
 _M = TypeVar("_M", bound=BaseModel)
 
 
-class Layout(BaseModel):
+class _Header(BaseModel):
     version: Literal[1] = 1
     id: str
 
@@ -90,6 +80,10 @@ class Stored:
     entries: list[Entry]
     names: frozenset[str]
 
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {name: file.sha256 for name, file in self.marker.files.items()}
+
     @cached_property
     def recorded(self) -> EpisodeRecord:
         origin = f"Episode {self.marker.record.get('episode_id')}"
@@ -121,12 +115,12 @@ class Store(Objects):
         if not self.exists(STORE_NAME):
             remedy = "Check its name, or make one with `rigsync ingest SRC STORE`."
             raise UsageError(f"{self.name} is no rigsync store", remedy)
-        return self._parsed(STORE_NAME, Layout).id
+        return self._parsed(STORE_NAME, _Header).id
 
     def create(self) -> Store:
         """Make the store, unless it is there."""
         if not self.exists(STORE_NAME):
-            self.put(STORE_NAME, sealed(Layout(id=uuid.uuid4().hex)))
+            self.put(STORE_NAME, sealed(_Header(id=uuid.uuid4().hex)))
         self.id  # noqa: B018
         return self
 
@@ -145,7 +139,7 @@ class Store(Objects):
         return Stored(marker, list(entries.values()), stems)
 
     def fetch(self, episode_id: str, folder: Path, stored: Stored | None = None) -> Path:
-        """Fill `folder` with the verified bag and its sidecar. Files that are there are kept."""
+        """Fill `folder` with the verified bag. Files that are there are kept."""
         stored = stored or self.episode(episode_id)
         folder.mkdir(parents=True, exist_ok=True)
         for name, file in stored.marker.files.items():
@@ -157,19 +151,7 @@ class Store(Objects):
                         cause = f"{name} of {episode_id} in {self.name} is damaged or missing"
                         remedy = "Repair it from the rig's copy: `rigsync ingest --verify`."
                         raise DataError(cause, remedy)
-        with _replacing(folder / SIDECAR_NAME) as partial:
-            partial.write_text("".join(json.dumps(entry) + "\n" for entry in stored.entries))
         return folder
-
-    @contextlib.contextmanager
-    def checkout(self, episode_id: str) -> Iterator[Path]:
-        """A fetched bag, for the time being. What its sidecar gains is added to the store."""
-        stored = self.episode(episode_id)
-        with tempfile.TemporaryDirectory(prefix="rigsync-") as scratch:
-            yield (folder := self.fetch(episode_id, Path(scratch, episode_id), stored))
-            for place, entry in enumerate(read_entries(folder / SIDECAR_NAME)):
-                if place >= len(stored.entries):
-                    self._add(episode_id, _Later(origin="store", place=place, entry=entry))
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
         """Add a sidecar entry, after all that are there."""
