@@ -82,11 +82,11 @@ def append(root, *totals):
 
     from rigsync.bags.pictures.picture import Picture
     from rigsync.datasets.dataset import Dataset, stage
-    from rigsync.datasets.episode import Camera, Episode, Vector
+    from rigsync.datasets.episode import CameraTrack, Episode, Vector
 
     steps, random, actions = 60, np.random.default_rng(0), []
     picture = Picture(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24"))
-    cameras = {"top": Camera(16, 16, False, lambda: iter([picture] * steps))}
+    cameras = {"top": CameraTrack(16, 16, False, lambda: iter([picture] * steps))}
 
     def add(count):
         began = time.perf_counter()

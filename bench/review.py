@@ -14,10 +14,10 @@ from types import SimpleNamespace
 from inputs import judge_bag
 from measure import RIGSYNC, Row, UnavailableError
 
-from rigsync.quality.trail import Standing
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import Summary
+from rigsync.review.library import Listing
 from rigsync.review.review import Review
+from rigsync.spec.vocabulary import Standing
 
 RUNS = 5
 TARGET_S = 2.0
@@ -70,7 +70,7 @@ def _list(page):
     from rigsync.web.server import serving
 
     rows = [
-        Summary(
+        Listing(
             f"episode-{n:06d}",
             Standing.PASSED if n % 11 else Standing.NEEDS_REVIEW,
             operator_id=f"op-{n % 23:02d}",

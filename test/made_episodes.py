@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.dataset import Dataset, stage
-from rigsync.datasets.episode import Camera, Episode, Vector
+from rigsync.datasets.episode import CameraTrack, Episode, Vector
 
 FORMAT = "lerobot-v3"
 BITS = 16
@@ -32,7 +32,7 @@ def read_number(rgb):
 
 
 def camera_of(frames, height=32, width=64):
-    return Camera(height, width, False, lambda: map(Picture, frames()))
+    return CameraTrack(height, width, False, lambda: map(Picture, frames()))
 
 
 def jpeg_of(number, *size):
@@ -57,7 +57,7 @@ def with_camera(episode, name, kind, size=(32, 64)):
                 jpeg = jpeg_of(number, *size)
                 yield Picture(av.CodecContext.create("mjpeg", "r").decode(av.Packet(jpeg))[0], jpeg)
 
-    camera = Camera(*size, kind == "depth", pictures)
+    camera = CameraTrack(*size, kind == "depth", pictures)
     return replace(episode, cameras=episode.cameras | {name: camera})
 
 

@@ -11,7 +11,8 @@ from h264_bags import SIZE, UNEVEN, video_episode
 from made_episodes import decode, draw, meta, put, read_number
 from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.datasets.cameras import convert_colours
-from rigsync.quality.trail import Standing, Verdict, add_verdict
+from rigsync.quality.trail import Verdict, add_verdict
+from rigsync.spec.vocabulary import Standing
 from simulated import simulate
 
 

@@ -184,6 +184,20 @@ def test_a_check_that_fails_to_run_gives_review(tmp_path, take, monkeypatch):
     assert (episode["verdict"], found(episode)) == ("review", [("broken", None)])
 
 
+@pytest.mark.parametrize(
+    ("severities", "verdict"), [(["note"], "pass"), (["note", "review"], "review")]
+)
+def test_a_note_is_shown_and_leaves_the_verdict(tmp_path, take, monkeypatch, severities, verdict):
+    def idle(episode):
+        for severity in severities:
+            yield episode.finding("idle", severity, None, None, (1, 0, "s"), "it rests", "Trim.")
+
+    monkeypatch.setattr(checks, "CHECKS", (idle,))
+    (episode,) = check(take.record(tmp_path))
+    assert [finding["severity"] for finding in episode["findings"]] == severities
+    assert episode["verdict"] == verdict
+
+
 @pytest.mark.slow
 def test_a_wrong_latency_is_measured_once_a_session(tmp_path):
     text = rig_text(streams=["top", "arm"]).replace("latency_ms: 42", "latency_ms: 110", 1)

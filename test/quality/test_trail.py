@@ -8,7 +8,8 @@ from faults import freeze
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import append_entry, read_entries
 from rigsync.datasets.manifest import read_manifest
-from rigsync.quality.trail import Standing, Verdict, add_verdict, in_force, verdicts_in
+from rigsync.quality.trail import Verdict, add_verdict, in_force, verdicts_in
+from rigsync.spec.vocabulary import Standing
 from simulated import START_NS, simulate
 
 SAMPLE = Path(__file__).parents[1] / "samples/sidecar-v1-verdicts.jsonl"
@@ -37,7 +38,7 @@ def test_people_override_rules_before_and_after_conversion(tmp_path):
     add_review(Bag(good).sidecar, "good", Standing.EXCLUDED, "r2", "wrong cup")
     assert rigsync("check", bad, "--set=fps=15").code == 0
     trail = verdicts_in(Bag(bad).entries, "bad")
-    assert [(v.by, v.word) for v in trail] == [
+    assert [(v.by, v.standing.printed) for v in trail] == [
         ("rule", "reject"),
         ("person", "pass"),
         ("rule", "reject"),

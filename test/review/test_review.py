@@ -11,12 +11,11 @@ from foreign import clean
 from reviewing import bags, fresh_data
 from rigsync.bags.sidecar import read_entries
 from rigsync.episodes.takes import ReadOptions
-from rigsync.quality.trail import Standing
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import FolderLibrary, Summary, golden_in
+from rigsync.review.library import FolderLibrary, Listing, golden_in
 from rigsync.review.review import Filter, Review, state_of
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
-from rigsync.spec.vocabulary import Tag
+from rigsync.spec.vocabulary import Standing, Tag
 
 
 @pytest.fixture
@@ -38,7 +37,7 @@ def states(review, reviewer="reviewer-a"):
 
 
 def test_the_sample_is_its_share_and_the_same_for_every_server():
-    passed = [Summary(f"e{n}", Standing.PASSED) for n in range(5000)]
+    passed = [Listing(f"e{n}", Standing.PASSED) for n in range(5000)]
     tenth, again, fifth = (set(filter(Review(None, s).is_queued, passed)) for s in (0.1, 0.1, 0.2))
     assert len(tenth) == pytest.approx(500, abs=65)
     assert tenth == again < fifth

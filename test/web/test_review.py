@@ -6,8 +6,8 @@ import pytest
 
 from converting import rigsync
 from reviewing import EPISODES, call, fresh_data, listed, served
-from rigsync.quality.trail import Standing
-from rigsync.review.library import Summary
+from rigsync.review.library import Listing
+from rigsync.spec.vocabulary import Standing
 
 pytest.importorskip("fastapi", reason="needs the extra 'web'")
 ACCEPT = {"reviewer": "reviewer-a", "accept": True}
@@ -83,7 +83,7 @@ def test_reviewers_see_who_has_an_episode_open_unless_it_is_golden(address):
 
 
 def test_a_long_list_comes_in_pages_of_bounded_size():
-    rows = [Summary(f"e{n:05d}", Standing.PASSED, instruction=f"t{n}") for n in range(20_000)]
+    rows = [Listing(f"e{n:05d}", Standing.PASSED, instruction=f"t{n}") for n in range(20_000)]
     with served(SimpleNamespace(summaries=lambda: rows[::-1])) as address:
         reply = call(address, "api/episodes?offset=19990")
     assert [row["episode_id"] for row in reply.json["episodes"]] == [

@@ -43,7 +43,7 @@ def command(
             episodes.append(checked)
             if not as_json:
                 print(_describe(checked), file=output, flush=True)
-    counts = Counter(checked.verdict.word for checked in episodes)
+    counts = Counter(checked.verdict.standing.printed for checked in episodes)
     if as_json:
         print(json.dumps({"episodes": [_as_json(checked) for checked in episodes]}))
     elif len(episodes) > 1:
@@ -53,9 +53,8 @@ def command(
 
 def _describe(checked: Checked) -> str:
     person = f", by {checked.person.name}: {checked.person.why}" if checked.person else ""
-    lines = [
-        f"{checked.verdict.word.upper():6}  {checked.bag} ({checked.rules.episode_id}){person}"
-    ]
+    word = checked.verdict.standing.printed.upper()
+    lines = [f"{word:6}  {checked.bag} ({checked.rules.episode_id}){person}"]
     for finding in checked.rules.findings:
         lines += [f"  {finding.severity}: {finding}", f"          {finding.remedy}"]
     if checked.rules.skipped:
@@ -67,7 +66,7 @@ def _as_json(checked: Checked) -> dict[str, object]:
     return {
         "bag": str(checked.bag),
         "episode_id": checked.rules.episode_id,
-        "verdict": checked.verdict.word,
+        "verdict": checked.verdict.standing.printed,
         "by": checked.verdict.name,
         "findings": [finding.model_dump() for finding in checked.rules.findings],
         "skipped": [{"check": name, "reason": why} for name, why in checked.rules.skipped.items()],

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,6 @@ from rigsync.cli.options import AsJson, RigOverride, Where, Workers
 from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, Wordings, reading_of
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
 from rigsync.datasets.convert import (
-    USUAL_OUTCOMES,
     BagResult,
     ConvertOptions,
     DatasetResult,
@@ -26,6 +24,8 @@ from rigsync.datasets.convert import (
 from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.datasets.journal import STAGING
 from rigsync.fleet.scratch import runner_for
+from rigsync.quality.gate import USUAL_OUTCOMES, Selection
+from rigsync.quality.refusal import Bar
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import Outcome, Tag
 
@@ -69,9 +69,9 @@ def command(
     sources = sources_of(paths, where, labels, sidecars)
     bags, catalog, total = sources.bags, sources.catalog, len(sources.bags)
     reading = reading_of(bags, rig, changes, task, labels, cut, wordings)
-    outcomes = (*USUAL_OUTCOMES, *(outcome or ()))
-    settings = ConvertOptions(format, reading, outcomes, codec, sync_columns, tuple(tag or ()))
-    settings = replace(settings, program=catalog.program if catalog else None)
+    program = catalog.program if catalog else None
+    selection = selection_of(where, outcome, tag)
+    settings = ConvertOptions(format, reading, selection, codec, sync_columns, program=program)
     shared = sources.paths if catalog else [*sources.paths, out / STAGING]
     console = Console(stderr=True)
     with (
@@ -95,6 +95,20 @@ def command(
         report = convert(bags, out, settings, run, show, advance if executor is map else None)
     print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out))
     raise typer.Exit(_exit_code(report))
+
+
+def selection_of(
+    where: list[str] | None,
+    outcomes: list[Outcome] | None,
+    tags: list[Tag] | None,
+    allow: tuple[Bar, ...] = (),
+) -> Selection:
+    return Selection(
+        where=tuple(where or ()),
+        outcomes=tuple(sorted({*USUAL_OUTCOMES, *(outcomes or ())})),
+        tags=tuple(sorted(set(tags or ()))),
+        allow=allow,
+    )
 
 
 def require_folder(out: Path) -> None:

@@ -18,7 +18,7 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
-from rigsync.fleet.store.ingest import Ingest, Result
+from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
 from rigsync.spec.errors import StoreError, UsageError
@@ -126,7 +126,7 @@ def _reload(store: Store, program: Path) -> None:
         print(f"warning: {error}", file=sys.stderr, flush=True)
 
 
-def _show(result: Result) -> None:
+def _show(result: Upload) -> None:
     if result.state == "present" and not (result.pruned or result.problem):
         return
     size = f" ({result.sent_bytes / 1e6:.1f} MB)" if result.sent_bytes else ""

@@ -13,20 +13,28 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from rigsync.cli.convert import Codec, Format, Outcomes, SyncColumns, Tags, describe, require_folder
+from rigsync.cli.convert import (
+    Codec,
+    Format,
+    Outcomes,
+    SyncColumns,
+    Tags,
+    describe,
+    require_folder,
+    selection_of,
+)
 from rigsync.cli.options import AsJson, Where, Workers
 from rigsync.cli.reading import Changes, Wordings, reading_of
 from rigsync.cli.sources import Ray, catalog_of, executor_of, paths_of
-from rigsync.datasets.convert import USUAL_OUTCOMES, BagResult
+from rigsync.datasets.convert import BagResult
 from rigsync.datasets.dataset import CODECS
 from rigsync.datasets.privacy import FIELDS
 from rigsync.fleet.releases.audit import cold_bags, compare, warnings_on, withdrawn_in
 from rigsync.fleet.releases.build import build_release, builds_of, verify_datasets, verify_sources
-from rigsync.fleet.releases.make import ALLOWABLE, Plan, draft_release, due_ids
+from rigsync.fleet.releases.make import ALLOWABLE, ReleaseRequest, draft_release, due_ids
 from rigsync.fleet.releases.release import (
     Conversion,
     Release,
-    Selection,
     load_release,
     release_names,
     save_release,
@@ -92,14 +100,9 @@ def make(
     (codec,) = _words("--codec", [codec], CODECS)
     if by != "episode" and not split:
         raise UsageError(f"--split-by {by} has nothing to split", "Add, say, --split val=0.1.")
-    plan = Plan(
+    plan = ReleaseRequest(
         name,
-        Selection(
-            where=tuple(where or ()),
-            outcomes=tuple(sorted({*USUAL_OUTCOMES, *(outcome or ())})),
-            tags=tuple(sorted(set(tag or ()))),
-            allow=_words("--allow", allow, ALLOWABLE),
-        ),
+        selection_of(where, outcome, tag, _words("--allow", allow, ALLOWABLE)),
         Splits(by=by, shares=parse_shares(split or ()), held_out_sites=tuple(hold_out or ())),
         Conversion(
             changes=reading.changes,

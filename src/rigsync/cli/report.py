@@ -14,7 +14,7 @@ from rich.text import Text
 
 from rigsync.cli.options import AsJson, Where
 from rigsync.cli.sources import catalog_of
-from rigsync.fleet.reports.report import Report, report
+from rigsync.fleet.reports.report import StoreReport, report
 from rigsync.fleet.reports.table import TABLES, Row, as_csv, known_table
 from rigsync.spec.errors import UsageError
 
@@ -58,7 +58,7 @@ def command(
         _show(made, is_overview=not names)
 
 
-def _show(made: Report, is_overview: bool) -> None:
+def _show(made: StoreReport, is_overview: bool) -> None:
     console = Console(width=None if sys.stdout.isatty() else 200, markup=False, highlight=False)
     total = {name: _cell(name, value) for name, value in made["total"].items()}
     console.print(

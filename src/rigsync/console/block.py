@@ -11,17 +11,19 @@ from pydantic import ValidationError
 from rigsync.bags.sidecar import SIDECAR_NAME, apply_changes, read_entries
 from rigsync.bags.writer import write_durably
 from rigsync.console.view import LastView, Light, Tone
+from rigsync.quality.finding import RANKS
 from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord, Shift
-from rigsync.spec.vocabulary import Outcome, Reason
+from rigsync.spec.vocabulary import Outcome, Reason, Standing
 
 BLOCK_NAME = "block.json"
-_VERDICTS: dict[str, tuple[str, Tone]] = {
-    "pass": ("Passed", "good"),
-    "review": ("Needs review", "warn"),
-    "reject": ("Rejected", "bad"),
+_VERDICTS: dict[Standing, tuple[str, Tone]] = {
+    Standing.PASSED: ("Passed", "good"),
+    Standing.REPAIRED: ("Passed", "good"),
+    Standing.NEEDS_REVIEW: ("Needs review", "warn"),
+    Standing.EXCLUDED: ("Rejected", "bad"),
 }
 
 
@@ -45,7 +47,7 @@ class Ended:
     @property
     def counts(self) -> bool:
         """Failures count: they are demonstrations too."""
-        rejected = self.verdict is not None and self.verdict.word == "reject"
+        rejected = self.verdict is not None and self.verdict.standing is Standing.EXCLUDED
         return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
 
     def view(self, is_awaited: bool) -> LastView:
@@ -61,8 +63,8 @@ class Ended:
         if verdict is None:
             light = Light(text="Checking" if is_awaited else "No verdict yet", tone="muted")
             return LastView(title=" · ".join(words), verdict=light)
-        text, tone = _VERDICTS[verdict.word]
-        worst_first = sorted(verdict.findings, key=lambda finding: finding.severity != "reject")
+        text, tone = _VERDICTS[verdict.standing]
+        worst_first = sorted(verdict.findings, key=lambda finding: -RANKS[finding.severity])
         findings = tuple(f"{each}. {each.remedy}" for each in worst_first)
         return LastView(
             title=" · ".join(words), verdict=Light(text=text, tone=tone), findings=findings

@@ -12,7 +12,7 @@ from rigsync.bags.pictures.picture import Picture, fit
 from rigsync.bags.pictures.pixels import has_usual_colours
 from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
-from rigsync.datasets.episode import FEATURES, Camera, Episode, Vector
+from rigsync.datasets.episode import FEATURES, CameraTrack, Episode, Vector
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
@@ -44,6 +44,8 @@ def build_episodes(
     if not pieces:
         raise RejectedError(f"It has fewer than {MIN_STEPS} usable steps", "Record it again.")
     transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
+    if take.reworded_from:
+        transforms.insert(0, "Task reworded")
     if take.trimmed != take.bounds:
         transforms.append("Trimmed in review")
     episodes = []
@@ -122,7 +124,9 @@ def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
     }
 
 
-def _cameras(recording: Recording, part: Alignment, watch: Watcher | None) -> dict[str, Camera]:
+def _cameras(
+    recording: Recording, part: Alignment, watch: Watcher | None
+) -> dict[str, CameraTrack]:
     cameras = {}
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
@@ -132,7 +136,7 @@ def _cameras(recording: Recording, part: Alignment, watch: Watcher | None) -> di
             frame = next(pictures()).frame
             has_packets = bool(video and has_usual_colours(frame) and any(video.copyable(indices)))
             is_depth = stream.kind is Kind.DEPTH
-            cameras[name] = Camera(frame.height, frame.width, is_depth, pictures, has_packets)
+            cameras[name] = CameraTrack(frame.height, frame.width, is_depth, pictures, has_packets)
     return cameras
 
 
@@ -191,4 +195,4 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
         "last_step_ns": int(part.steps_ns[-1]),
         "streams": streams,
         "notes": recording.notes,
-    }
+    } | ({"reworded_from": take.reworded_from} if take.reworded_from else {})

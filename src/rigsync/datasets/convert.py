@@ -18,16 +18,12 @@ from rigsync.datasets.episode import Episode
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
-from rigsync.quality.finding import Finding
+from rigsync.quality.gate import Selection, refusals
 from rigsync.quality.inspection import Inspection, basis_of, watcher_after
+from rigsync.quality.refusal import Bar, Refusal
 from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import release_bars
-from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
-
-USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
 
 # Called with the share of the current bag that is done, when the work runs in this process.
 Progress = Callable[[float], None]
@@ -39,10 +35,9 @@ class ConvertOptions:
 
     format: str = "lerobot-v3"
     reading: ReadOptions = field(default_factory=ReadOptions)
-    outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
+    selection: Selection = field(default_factory=Selection)
     codec: str = "h264"
     sync_columns: bool = True
-    tags: tuple[Tag, ...] = ()
     release: str = ""
     privacy: Privacy | None = None
     program: Program | None = None
@@ -186,17 +181,13 @@ def _convert_take(
     result: BagResult,
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
-    if objection := _objection(take, settings):
-        raise objection
-    if take.record.instruction.strip() in ("", UNKNOWN):
-        remedy = 'Give one with --task "pick up the cube", or with --labels.'
-        raise UsageError(f"{take.bag.path} names no task", remedy)
+    _admit(take, verdict := _stored_verdict(take, settings), settings)
     _verify(take)
-    recording, verdict = take.recording(), _stored_verdict(take, settings)
+    recording = take.recording()
     recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
     inspection = None if verdict else Inspection(take)
-    if inspection and (objection := _rejection(inspection.assessment.findings)):
-        raise objection
+    if inspection:
+        _admit(take, inspection.so_far, settings)
     written = settings.written | {"software_version": __version__}
     watch = inspection.watch if inspection else watcher_after(verdict)
     episodes = build_episodes(take, recording, True, written, watch)
@@ -204,14 +195,15 @@ def _convert_take(
     shown = [_as_shown(episode, settings) for episode in episodes]
     parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in shown]
     if verdict := inspection.finish() if inspection else verdict:
-        if objection := _rejection(verdict.findings):
-            raise objection
+        _admit(take, verdict, settings)
         told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
         for part in parts:
             part.add_provenance(
                 verdict=settings.privacy.verdict(told) if settings.privacy else told
             )
-        result.notes += [f"to review: {finding}" for finding in verdict.findings]
+        result.notes += [
+            f"{'to review: ' * (each.severity != 'note')}{each}" for each in verdict.findings
+        ]
     result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
     if settings.program and take.record.site_id in settings.program.held_out_sites:
         remedy = "`rigsync release` keeps it out of training"
@@ -245,11 +237,14 @@ def _outcome_into(result: BagResult) -> Iterator[None]:
 
 def _fingerprint(takes: list[Take], settings: ConvertOptions) -> str:
     """It changes when the episodes would: so also when a verdict or a choice bars one of them."""
-    each = [(take.fingerprint, _objection(take, settings) is None) for take in takes]
+    each = [
+        (take.fingerprint, not _refusal(take, _stored_verdict(take, settings), settings))
+        for take in takes
+    ]
     topic = settings.reading.marker_topic
     # Which takes the markers will give is not known yet, so any verdict may be on one.
     judged = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]
-    marked = topic and [topic, sorted(settings.outcomes), judged]
+    marked = topic and [topic, sorted(settings.selection.outcomes), judged]
     return settings.source_of(digest(each, settings.written, marked))
 
 
@@ -261,35 +256,16 @@ def _stored_verdict(take: Take, settings: ConvertOptions) -> Verdict | None:
     return verdict if verdict.basis == basis_of(take) else None
 
 
-def _objection(take: Take, settings: ConvertOptions) -> RejectedError | None:
-    for bar in release_bars(settings.program, take.record) if settings.program else ():
-        remedy = "If that is wrong, correct the program file and ingest it."
-        return RejectedError(f"The program bars it: {bar.message}", remedy)
-    return objection_to(take.record, _stored_verdict(take, settings), settings)
+def _refusal(take: Take, verdict: Verdict | None, settings: ConvertOptions) -> Refusal | None:
+    """What has no verdict is checked while it is converted."""
+    found = refusals(take.record, verdict, settings.program, settings.selection)
+    return next((each for each in found if each.bar not in (Bar.UNCHECKED, Bar.REVIEW)), None)
 
 
-def objection_to(
-    record: EpisodeRecord, verdict: Verdict | None, settings: ConvertOptions
-) -> RejectedError | None:
-    """Why an episode is left out, as far as its record and its verdict tell."""
-    if record.discarded:
-        return RejectedError("It was discarded", "Its bag is kept.")
-    if record.start_ns is not None and record.stop_ns is None:
-        return RejectedError("Its recording has not ended", "Stop it, or run `rigsync recover`.")
-    if record.outcome not in settings.outcomes:
-        remedy = f"To take it too, add --outcome {record.outcome}."
-        return RejectedError(f"Its outcome is {record.outcome}", remedy)
-    for tag in sorted(set(record.tags) - set(settings.tags)):
-        return RejectedError(f"It is tagged {tag}", f"To take it too, add --tag {tag}.")
-    if verdict and verdict.by == "person" and verdict.word != "pass":
-        cause = f"{verdict.name} marked it {verdict.standing}: {verdict.why or 'no reason given'}"
-        return RejectedError(cause, "A later verdict in `rigsync serve` overrides this.")
-    return _rejection(verdict.findings) if verdict else None
-
-
-def _rejection(findings: Iterable[Finding]) -> RejectedError | None:
-    fatal = next((finding for finding in findings if finding.severity == "reject"), None)
-    return RejectedError(f"It fails the check {fatal}", fatal.remedy) if fatal else None
+def _admit(take: Take, verdict: Verdict | None, settings: ConvertOptions) -> None:
+    if refusal := _refusal(take, verdict, settings):
+        error = refusal.error()
+        raise UsageError(*error.args) if refusal.bar is Bar.NO_TASK else error
 
 
 def _verify(take: Take) -> None:

@@ -18,7 +18,7 @@ from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.card import CARD, card
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.folder import claim
-from rigsync.datasets.format import Format, Part
+from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
 from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.manifest import (
@@ -37,7 +37,7 @@ from rigsync.spec.plugins import Plugins
 
 __all__ = ["CODECS", "FORMATS", "Dataset", "Part", "read_manifest", "stage"]
 
-FORMATS = Plugins[type[Format]]("rigsync.formats")
+FORMATS = Plugins[type[DatasetFormat]]("rigsync.formats")
 
 _TOTAL_SUMMARY = "provenance/summaries/total.npz"
 

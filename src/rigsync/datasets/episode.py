@@ -33,7 +33,7 @@ class Vector:
 
 
 @dataclass(frozen=True)
-class Camera:
+class CameraTrack:
     """`pictures()` reads one picture a step from the bag. Any thread may call it.
 
     With `has_packets`, most of them come with H.264 that can be copied.
@@ -62,7 +62,7 @@ class Episode:
     fps: int
     steps: int
     vectors: dict[str, Vector]
-    cameras: dict[str, Camera]
+    cameras: dict[str, CameraTrack]
     provenance: dict[str, Any]
     action: dict[str, Any] = field(default_factory=dict)
     is_cut_short: bool = False

@@ -31,7 +31,7 @@ class Part:
         path.write_text(json.dumps(json.loads(path.read_bytes()) | more, indent=2) + "\n")
 
 
-class Format(Protocol):
+class DatasetFormat(Protocol):
     """Every change cuts the dataset back to the episodes that stay as they are, then appends.
 
     Where the format allows, renames are ordered so that a loader finds whole episodes after each.

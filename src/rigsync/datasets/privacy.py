@@ -24,7 +24,15 @@ _PUBLIC_STREAM = (
     *("kind", "units", "frame", "latency_ms", "stamp_source", "stamp_faults"),
     *("messages", "lost", "dropped"),
 )
-_PUBLIC_PROVENANCE = ("first_step_ns", "last_step_ns", "streams", "settings", "action", "stamps_ns")
+_PUBLIC_PROVENANCE = (
+    "first_step_ns",
+    "last_step_ns",
+    "streams",
+    "settings",
+    "action",
+    "stamps_ns",
+    "transforms",
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,6 @@ class Privacy:
         provenance = {key: whole[key] for key in _PUBLIC_PROVENANCE if key in whole} | {
             "bag": {"name": alias, "sha256": checksums},
             "record": kept,
-            # Without a task's old wording, which may be why it was reworded.
-            "transforms": [text.partition(" from '")[0] for text in whole["transforms"]],
             "dropped": list(self.fields),
         }
         piece = episode.id.removeprefix(record["episode_id"])

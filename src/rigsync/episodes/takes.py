@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rigsync.bags.pictures.picture import Fallback
 from rigsync.episodes.recording import Recording
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
-from rigsync.spec.labels import Label
+from rigsync.spec.labels import LabelRow
 from rigsync.spec.logins import without_logins
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
@@ -36,7 +36,7 @@ class ReadOptions:
     changes: tuple[str, ...] = ()
     task: str | None = None
     wordings: Mapping[str, str] = field(default_factory=dict)
-    labels: Mapping[Path, list[Label]] = field(default_factory=dict)
+    labels: Mapping[Path, list[LabelRow]] = field(default_factory=dict)
     times: tuple[Bounds, ...] = ()
     marker_topic: str | None = None
     fallback: Fallback | None = None
@@ -50,6 +50,7 @@ class Take:
     record: EpisodeRecord
     bounds: Bounds = (None, None)
     transforms: tuple[str, ...] = ()
+    reworded_from: str | None = None
 
     @property
     def bag(self) -> Bag:
@@ -78,7 +79,7 @@ class Take:
 
 def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
     """What can be known without reading the messages. `marked_takes` does the rest."""
-    labels = reading.labels.get(bag.path) or [Label("", "", None, None, None, {})]
+    labels = reading.labels.get(bag.path) or [LabelRow("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}
     takes = []
     for label in labels:
@@ -97,12 +98,10 @@ def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
         # A reviewer has seen the episode, and a label was only typed for it.
         record = record if bag.record else bag.corrected(record)
         wording = reading.wordings.get(plain_wording(record.instruction), record.instruction)
-        transforms = (f"Task reworded from '{record.instruction}'",) * (
-            wording != record.instruction
-        )
+        was = record.instruction if wording != record.instruction else None
         own = (label.start_s, label.end_s)
         for bounds in reading.times if reading.times and own == (None, None) else [own]:
-            takes.append(Take(whole, record.changed(instruction=wording), bounds, transforms))
+            takes.append(Take(whole, record.changed(instruction=wording), bounds, (), was))
     return [_cut(take, take.bounds, "given times") for take in takes]
 
 
@@ -117,7 +116,7 @@ def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
         outcome = marked.outcome or take.record.outcome
         record = take.record.changed(outcome=outcome, discarded=marked.discarded)
         bounds = float(start_s), float(stop_s) if marked.stop_ns else None
-        cut.append(_cut(Take(take.whole, record, bounds, take.transforms), bounds, topic))
+        cut.append(_cut(replace(take, record=record), bounds, topic))
     if not cut:
         raise RejectedError(f"No marker on {topic} starts an episode", "Give the times instead.")
     return cut
@@ -132,4 +131,5 @@ def _cut(take: Take, bounds: Bounds, by: str) -> Take:
         return take
     episode_id = f"{take.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
     transforms = (*take.transforms, f"Cut from a longer bag by {by}")
-    return Take(take.whole, take.record.changed(episode_id=episode_id), bounds, transforms)
+    record = take.record.changed(episode_id=episode_id)
+    return replace(take, record=record, bounds=bounds, transforms=transforms)

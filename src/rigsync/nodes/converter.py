@@ -17,6 +17,7 @@ from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.quality.cameras import is_latency_due, measure_movement
 from rigsync.quality.inspection import check
 from rigsync.spec.errors import RigsyncError
+from rigsync.spec.vocabulary import Standing
 
 LOOK_PERIOD_S = 0.5
 RETRY_PERIOD_S = 10.0
@@ -101,9 +102,9 @@ def _has_verdict(bag: Path) -> bool:
 def _judge(shell: Shell, bags: list[Path], latency: bool | None) -> None:
     for checked in check(list(map(Bag, bags)), ReadOptions(), latency=latency):
         verdict = checked.verdict
-        level = {"pass": OK, "review": WARN}.get(verdict.word, ERROR)
-        shell.log.info(f"{checked.bag}: {verdict.word}, {verdict.why}")
-        values = {"episode_id": verdict.episode_id, "verdict": verdict.word}
+        level = {Standing.NEEDS_REVIEW: WARN, Standing.EXCLUDED: ERROR}.get(verdict.standing, OK)
+        shell.log.info(f"{checked.bag}: {verdict.standing.printed}, {verdict.why}")
+        values = {"episode_id": verdict.episode_id, "verdict": verdict.standing.printed}
         shell.report("checker", level, verdict.why, values)
         if shell.stopping.is_set():
             raise _StoppedError

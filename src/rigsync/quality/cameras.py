@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import Entry
 from rigsync.episodes.recording import Recording
-from rigsync.quality.finding import Evidence, Finding, NotApplicable
+from rigsync.quality.finding import Evidence, Finding, NotApplicable, Skip
 from rigsync.spec.camera import load_calibration
 from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError, RigsyncError
@@ -45,9 +45,7 @@ def latency_findings(
     else:
         conclusive = [streams for streams in _of_session(recording.bag).values() if streams]
     if not any(conclusive):
-        raise NotApplicable(
-            "the motion does not tell" if measure else "not measured; add --latency"
-        )
+        raise NotApplicable(Skip.INCONCLUSIVE if measure else Skip.NOT_MEASURED)
     for name, (latency_ms, uncertainty_ms, reference) in conclusive[0].items():
         if {name, reference} <= episode.rig.streams.keys():
             latency_ms += episode.rig.streams[reference].latency_ms

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 from rigsync.quality import conduct, pictures, signals, timing
-from rigsync.quality.finding import Evidence, Finding, NotApplicable
+from rigsync.quality.finding import RANKS, Evidence, Finding, NotApplicable, Skip, worst_of
 from rigsync.spec.errors import StoreError
+from rigsync.spec.vocabulary import Standing
 
 MAX_FINDINGS_EACH = 10
 
@@ -55,6 +55,7 @@ _CAUSES = dict.fromkeys(_HOLES, _NO_SAMPLES - {"backward_stamps"}) | {
     "tracking": {"frozen", "out_of_range", "jump", "tracking", "clock_jump"},
 }
 _NEAR_S = 0.3
+_STANDINGS = {"note": Standing.PASSED, "review": Standing.NEEDS_REVIEW, "reject": Standing.EXCLUDED}
 
 
 @dataclass
@@ -66,16 +67,15 @@ class Assessment:
     skipped: dict[str, str] = field(default_factory=dict)
 
     @property
-    def verdict(self) -> Literal["pass", "review", "reject"]:
-        severities = {finding.severity for finding in self.findings}
-        return "reject" if "reject" in severities else "review" if severities else "pass"
+    def standing(self) -> Standing:
+        worst = worst_of(self.findings)
+        return _STANDINGS[worst.severity if worst else "note"]
 
     @property
     def why(self) -> str:
         """The worst finding, in words."""
-        worst = [finding for finding in self.findings if finding.severity == self.verdict]
         more = f" (and {len(self.findings) - 1} more)" * (len(self.findings) > 1)
-        return f"{worst[0]}{more}" if worst else "no finding"
+        return f"{worst_of(self.findings)}{more}" if self.findings else "no finding"
 
     def run_all(self, episode: Evidence) -> None:
         for check in CHECKS:
@@ -99,7 +99,7 @@ class Assessment:
 
     def _add(self, finding: Finding) -> None:
         if finding.check in self.off:
-            self.skipped[finding.check] = "the rig file turns it off"
+            self.skipped[finding.check] = str(Skip.TURNED_OFF)
             return
         for index, cause in enumerate(self.findings):
             if (
@@ -108,7 +108,7 @@ class Assessment:
                 and (cause.start_s or 0) - _NEAR_S <= (finding.end_s or 0)
                 and (finding.start_s or 0) - _NEAR_S <= (cause.end_s or 0)
             ):
-                if finding.severity == "reject":
-                    self.findings[index] = cause.model_copy(update={"severity": "reject"})
+                if RANKS[finding.severity] > RANKS[cause.severity]:
+                    self.findings[index] = cause.model_copy(update={"severity": finding.severity})
                 return
         self.findings.append(finding)

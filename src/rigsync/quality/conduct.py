@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, seconds, stretches
+from rigsync.quality.finding import (
+    Evidence,
+    Finding,
+    NotApplicable,
+    Severity,
+    Skip,
+    seconds,
+    stretches,
+)
 from rigsync.spec.model import suggest
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
-
-_FOREIGN = "rigsync did not record this bag"
 
 
 def record(episode: Evidence) -> Iterator[Finding]:
     if not episode.is_ours:
-        raise NotApplicable(_FOREIGN)
+        raise NotApplicable(Skip.FOREIGN)
     stored = episode.record
     if stored.stop_ns is None:
         yield _plain("record", "reject", "the recording never ended", "Run `rigsync recover`.")
@@ -29,7 +35,7 @@ def record(episode: Evidence) -> Iterator[Finding]:
 def recording(episode: Evidence) -> Iterator[Finding]:
     """What the recorder and the drivers themselves reported."""
     if not episode.is_ours:
-        raise NotApplicable(_FOREIGN)
+        raise NotApplicable(Skip.FOREIGN)
     for name, stream in episode.record.streams.items():
         if stream.dropped:
             what = "the number of messages that the recorder lost is"
@@ -50,7 +56,7 @@ def task(episode: Evidence) -> Iterator[Finding]:
     stored, tasks = episode.record, episode.rig.tasks
     if stored.instruction.strip() in ("", UNKNOWN):
         if not episode.is_ours:
-            raise NotApplicable("no task was given for this bag")
+            raise NotApplicable(Skip.NO_TASK)
         yield _plain("task", "review", "it has no task text", "Add one in review.")
     elif tasks:
         known = [tasks[stored.task_id]] if stored.task_id in tasks else tasks.values()
@@ -74,7 +80,7 @@ def duration(episode: Evidence) -> Iterator[Finding]:
 
 def idle(episode: Evidence) -> Iterator[Finding]:
     if episode.is_moving is None:
-        raise NotApplicable("the rig has no joints, pose or command")
+        raise NotApplicable(Skip.NO_MOTION)
     limit_s = episode.limits.max_idle_s
     for _, span in stretches(~episode.is_moving, episode.alignment.steps_ns, limit_s):
         measured, remedy = (seconds(span), limit_s, "s"), "Trim it, or set 'trim_idle_s'."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -16,12 +16,14 @@ from rigsync.spec.checks import Thresholds
 from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig import Rig
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import Kind, Word
 from rigsync.timing.activity import moving
 from rigsync.timing.align import Alignment, runs
 from rigsync.timing.sampling import Times, Values
 
-Severity = Literal["review", "reject"]
+# With a note the data is right, with `review` it may be wrong, and with `reject` it is wrong.
+Severity = Literal["note", "review", "reject"]
+RANKS: dict[Severity, int] = {"note": 0, "review": 1, "reject": 2}
 Span = tuple[int, int]
 
 
@@ -45,8 +47,30 @@ class Finding(Model):
         return f"{self.check}{where}{when}: {self.message}"
 
 
+def worst_of(findings: Iterable[Finding]) -> Finding | None:
+    """The first of the highest severity."""
+    return max(findings, key=lambda finding: RANKS[finding.severity], default=None)
+
+
+class Skip(Word):
+    """Why one of our checks does not apply."""
+
+    TURNED_OFF = "the rig file turns it off"
+    FOREIGN = "rigsync did not record this bag"
+    NO_CHECKSUMS = "no checksums were stored with this bag"
+    NO_TASK = "no task was given for this bag"
+    NO_CLOCK_STATE = "the bag holds no clock state"
+    NO_MOTION = "the rig has no joints, pose or command"
+    NO_LIMITS = "the rig file gives no 'limits'"
+    NO_CLOSED_AT = "the rig file gives no 'closed_at'"
+    NO_FORCE_SENSOR = "the rig has no force sensor"
+    NO_COMMANDED_JOINT = "no joint has both a position command and a state"
+    NOT_MEASURED = "not measured; add --latency"
+    INCONCLUSIVE = "the motion does not tell"
+
+
 class NotApplicable(Exception):  # noqa: N818
-    """A check has nothing to look at. The text says why."""
+    """A check has nothing to look at. Its argument says why: a `Skip`, or a plug-in's own words."""
 
 
 @dataclass(frozen=True)

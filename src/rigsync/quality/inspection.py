@@ -21,11 +21,11 @@ from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
 from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
-from rigsync.quality.finding import Evidence, Finding, NotApplicable
+from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
 from rigsync.quality.pictures import PictureLog, picture_findings
-from rigsync.quality.standing import RULES_VERSION
 from rigsync.quality.trail import Verdict, in_force, last_of_rules, verdicts_in
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.revisions import CHECKING, READING
 from rigsync.spec.vocabulary import UNKNOWN, Kind
 
 # Is shown each picture once it is written: the stream, its index in the series, and the picture.
@@ -95,6 +95,10 @@ class Inspection:
                 self.assessment.run("pictures", picture_findings(self._evidence, name, log))
             findings = latency_findings(self._evidence, self._recording, measure_latency)
             self.assessment.run("latency", findings)
+        return self.so_far
+
+    @property
+    def so_far(self) -> Verdict:
         return Verdict.of_rules(self.take.record.episode_id, self.assessment, basis_of(self.take))
 
     def _look_at(self, name: str) -> None:
@@ -113,7 +117,7 @@ class Inspection:
     def _checksums(self, files: list[Path]) -> Iterator[Finding]:
         bag, stored = self.take.bag, self.take.record.checksums
         if not stored:
-            raise NotApplicable("no checksums were stored with this bag")
+            raise NotApplicable(Skip.NO_CHECKSUMS)
         for file in files:
             if stored.get(file.name) not in (None, bag.checksums[file.name]):
                 yield _fault("checksum", f"{file.name} has changed since it was recorded")
@@ -129,15 +133,11 @@ class Inspection:
             stream, misfit = whole.rig.streams[name], whole.misfits.get(name)
             cause = misfit.cause if misfit else f"there is no usable sample on {stream.topic}"
             remedy = misfit.remedy if misfit else "Check its publisher, or set 'required: false'."
-            finding = _fault("missing_stream", cause, remedy, name)
-            findings.append(
-                finding.model_copy(update={} if stream.required else {"severity": "review"})
-            )
-        cut_off = [
-            _fault("cut_off", text, "Keep the rest, or copy it again.")
-            for text in whole.bag.warnings
-        ]
-        findings += [finding.model_copy(update={"severity": "review"}) for finding in cut_off]
+            severity: Severity = "reject" if stream.required else "review"
+            findings.append(_fault("missing_stream", cause, remedy, name, severity))
+        for text in whole.bag.warnings:
+            remedy = "Keep the rest, or copy it again."
+            findings.append(_fault("cut_off", text, remedy, severity="review"))
         self.assessment.run("streams", findings)
         rest = whole.without(absent)
         if not any(stream.required for stream in rest.rig.streams.values()):
@@ -169,15 +169,15 @@ def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> 
 
 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:
-    """No damaged picture may be copied unseen. Only the rules' pass says that there is none."""
+    """No damaged picture may be copied unseen. Only a clean check says that there is none."""
     is_by_rules = verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped
-    if verdict and is_by_rules and verdict.word == "pass":
+    if verdict and is_by_rules and not verdict.findings:
         return None
     return lambda name, index, picture: picture.preview()
 
 
 def basis_of(take: Take) -> str:
-    return digest(RULES_VERSION, take.fingerprint)
+    return digest(READING, CHECKING, take.fingerprint)
 
 
 def _check_bag(reading: ReadOptions, latency: bool | None, handle: Bag) -> list[Checked]:
@@ -210,6 +210,10 @@ def _clock_error(recording: Recording) -> ClockError | None:
 
 
 def _fault(
-    check: str, message: str, remedy: str = "Restore it from a copy.", stream: str | None = None
+    check: str,
+    message: str,
+    remedy: str = "Restore it from a copy.",
+    stream: str | None = None,
+    severity: Severity = "reject",
 ) -> Finding:
-    return Finding(check=check, severity="reject", stream=stream, message=message, remedy=remedy)
+    return Finding(check=check, severity=severity, stream=stream, message=message, remedy=remedy)

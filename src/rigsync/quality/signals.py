@@ -8,7 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, seconds, stretches
+from rigsync.quality.finding import (
+    Evidence,
+    Finding,
+    NotApplicable,
+    Severity,
+    Skip,
+    seconds,
+    stretches,
+)
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, Space
 from rigsync.timing.sampling import Values, short_way
@@ -40,7 +48,7 @@ def not_finite(episode: Evidence) -> Iterator[Finding]:
 
 def out_of_range(episode: Evidence) -> Iterator[Finding]:
     if not episode.limits.limits:
-        raise NotApplicable("the rig file gives no 'limits'")
+        raise NotApplicable(Skip.NO_LIMITS)
     for name, stamps_ns, values in episode.numbers(*_STATES, Kind.COMMAND, Kind.WRENCH):
         for column, dimension in zip(values.T, episode.rig.dimension_names(name), strict=True):
             low, high = episode.limits.limits.get(dimension, (-np.inf, np.inf))
@@ -103,7 +111,7 @@ def jump(episode: Evidence) -> Iterator[Finding]:
 def force(episode: Evidence) -> Iterator[Finding]:
     limits = episode.limits
     if not episode.rig.of_kind(Kind.WRENCH):
-        raise NotApplicable("the rig has no force sensor")
+        raise NotApplicable(Skip.NO_FORCE_SENSOR)
     for name, stamps_ns, values in episode.numbers(Kind.WRENCH):
         for part, limit, unit in (
             (values[:, :3], limits.max_force_n, "N"),
@@ -124,7 +132,7 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
     """The state must lie among its recent commands. A gripper may be held open by an object."""
     pairs = list(_commanded(episode))
     if not pairs:
-        raise NotApplicable("no joint has both a position command and a state")
+        raise NotApplicable(Skip.NO_COMMANDED_JOINT)
     rig, steps_ns = episode.rig, episode.alignment.steps_ns
     lag = max(1, round((_MAX_LAG_S + abs(rig.action_shift_ms) / 1e3) * rig.fps))
     widest = max(np.ptp(command) for _, _, _, command in pairs)
@@ -153,7 +161,7 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
 
 def empty_grasp(episode: Evidence) -> Iterator[Finding]:
     if not episode.limits.closed_at:
-        raise NotApplicable("the rig file gives no 'closed_at'")
+        raise NotApplicable(Skip.NO_CLOSED_AT)
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.GRIPPER):
         for column, dimension in zip(values.T, episode.rig.dimension_names(name), strict=True):
             if (closed := episode.limits.closed_at.get(dimension)) is not None:

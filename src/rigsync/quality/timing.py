@@ -7,7 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from rigsync.bags.samples import Samples
-from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, seconds, stretches
+from rigsync.quality.finding import (
+    Evidence,
+    Finding,
+    NotApplicable,
+    Severity,
+    Skip,
+    seconds,
+    stretches,
+)
 from rigsync.spec.clock import ClockState
 from rigsync.spec.vocabulary import OnGap, Rule, StampSource
 from rigsync.timing.align import MAX_TIME_ERROR, time_error
@@ -168,7 +176,7 @@ def skew(episode: Evidence) -> Iterator[Finding]:
 
 def clock_lock(episode: Evidence) -> Iterator[Finding]:
     if not episode.record.clocks:
-        raise NotApplicable("the bag holds no clock state")
+        raise NotApplicable(Skip.NO_CLOCK_STATE)
     for host, clock in episode.record.clocks.items():
         sound = {state.value for state in ClockState if state.is_sound}
         troubles = [event for event in clock.events if event.kind not in sound]

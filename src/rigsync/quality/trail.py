@@ -9,17 +9,11 @@ from pydantic import ConfigDict, ValidationError
 
 from rigsync.bags.sidecar import Entry, append_entry
 from rigsync.quality.checks import Assessment
-from rigsync.quality.finding import Finding
-from rigsync.quality.standing import RULES_VERSION
-from rigsync.quality.standing import Standing as Standing
+from rigsync.quality.finding import Finding, worst_of
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Model
-
-_OF_VERDICT = {
-    "pass": Standing.PASSED,
-    "review": Standing.NEEDS_REVIEW,
-    "reject": Standing.EXCLUDED,
-}
+from rigsync.spec.revisions import CHECKING
+from rigsync.spec.vocabulary import Standing
 
 
 class Verdict(Model):
@@ -44,9 +38,9 @@ class Verdict(Model):
     def of_rules(cls, episode_id: str, assessment: Assessment, basis: str) -> Verdict:
         return cls(
             episode_id=episode_id,
-            standing=_OF_VERDICT[assessment.verdict],
+            standing=assessment.standing,
             by="rule",
-            name=f"rigsync checks {RULES_VERSION}",
+            name=f"rigsync checks {CHECKING}",
             why=assessment.why,
             findings=tuple(assessment.findings),
             skipped=assessment.skipped,
@@ -59,9 +53,8 @@ class Verdict(Model):
         return self.model_dump(mode="json", exclude={"time"})
 
     @property
-    def word(self) -> str:
-        """pass, review or reject."""
-        return {standing: word for word, standing in _OF_VERDICT.items()}.get(self.standing, "pass")
+    def worst(self) -> Finding | None:
+        return worst_of(self.findings)
 
 
 def add_verdict(sidecar: Path, verdict: Verdict) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rigsync.bags.sidecar import Entry
-from rigsync.quality.trail import Standing, in_force, verdicts_in
-from rigsync.review.library import Summary
+from rigsync.quality.trail import in_force, verdicts_in
+from rigsync.review.library import Listing
+from rigsync.spec.vocabulary import Standing
 
 # What a verdict and a correction are stored as on a golden episode. Datasets ignore these kinds.
 BLIND_KINDS = {"verdict": "golden", "record": "golden_record"}
@@ -27,7 +28,7 @@ def blind_entries(entries: list[Entry], reviewer: str) -> list[Entry]:
     ]
 
 
-def blind_summary(summary: Summary, entries: list[Entry]) -> Summary:
+def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
     """`summary` as `blind_entries` would have it."""
     for entry in entries:
         if entry["kind"] == "record" and entry.get("by") == "person":

@@ -15,9 +15,9 @@ from rigsync.bags.discovery import bag_files, find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
 from rigsync.episodes.takes import ReadOptions, Take, planned_takes
 from rigsync.quality.inspection import basis_of
-from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
+from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
-from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.spec.vocabulary import UNKNOWN, Standing
 
 # A long look at the folder is followed by a long rest.
 _MAX_BUSY_SHARE = 0.1
@@ -31,7 +31,7 @@ def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Listing:
     """One row of the list. It is flat, so that a catalog can give it without opening a bag.
 
     `is_due` says that neither a person nor the present rules have judged the episode as it is.
@@ -56,7 +56,7 @@ class Summary:
     discarded: bool = False
 
     @classmethod
-    def of(cls, take: Take, entries: list[Entry]) -> Summary:
+    def of(cls, take: Take, entries: list[Entry]) -> Listing:
         record = take.record
         trail = verdicts_in(entries, record.episode_id)
         verdict = in_force(trail)
@@ -87,7 +87,7 @@ class Library(ABC):
     reading: ReadOptions
 
     @abstractmethod
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[Listing]:
         """Every episode, in any order. What `append` added shows at once."""
 
     @abstractmethod
@@ -107,7 +107,7 @@ class Library(ABC):
 class _Shelved:
     """What is known of a bag, for as long as its files and its sidecar look as they did."""
 
-    summary: Summary
+    summary: Listing
     files: object = None
     checksums: dict[str, str] | None = None
     sidecar: Path | None = None
@@ -126,7 +126,7 @@ class FolderLibrary(Library):
         self._looking, self._shelving = threading.Lock(), threading.Lock()
         self._next_look_s = 0.0
 
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[Listing]:
         # While one thread looks through the folder, the others get what is known.
         if self._looking.acquire(blocking=not self._next_look_s):
             try:
@@ -165,7 +165,7 @@ class FolderLibrary(Library):
             raise UnknownEpisodeError(f"The bag of '{episode_id}' has changed")
         return path
 
-    def _listed(self, path: Path, summary: Summary) -> Summary:
+    def _listed(self, path: Path, summary: Listing) -> Listing:
         if (first := self._paths.setdefault(summary.episode_id, path)) == path:
             return summary
         problem = f"{path} is a copy of {first}. Keep only one of them here."
@@ -217,9 +217,9 @@ class FolderLibrary(Library):
                 remedy = "Stop it, or run `rigsync recover`."
                 raise DataError(f"The recording of {path} has not ended", remedy)
             take = planned_takes(bag, self.reading)[0]
-            summary = Summary.of(take, bag.entries)
+            summary = Listing.of(take, bag.entries)
         except (RigsyncError, OSError) as error:
-            summary = Summary(_id_by_place(path), problem=str(error))
+            summary = Listing(_id_by_place(path), problem=str(error))
         return _Shelved(summary, files, checksums, sidecar, state)
 
 

@@ -40,7 +40,7 @@ class Playback:
         self.rig = whole.rig
         self._recording = recording = playable(whole)
         self._cameras = {
-            name: _Camera(recording, name)
+            name: _JpegReader(recording, name)
             for name in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH)
         }
 
@@ -109,7 +109,7 @@ class Playback:
         return {"low": low, "high": high}
 
 
-class _Camera:
+class _JpegReader:
     def __init__(self, recording: Recording, name: str) -> None:
         series = recording.series[name]
         self._stream = series.stream

@@ -10,27 +10,24 @@ from typing import Any, Literal, NamedTuple
 
 from rigsync.bags.sidecar import Entry, apply_changes, digest
 from rigsync.episodes.takes import Take
-from rigsync.quality.trail import Standing
 from rigsync.review.blind import BLIND_KINDS, blind_entries, blind_summary, open_entries
 from rigsync.review.corrections import differences
-from rigsync.review.library import Library, Summary
+from rigsync.review.library import Library, Listing
 from rigsync.spec.errors import DataError, RigsyncError
 from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import UNKNOWN, Tag
+from rigsync.spec.vocabulary import UNKNOWN, Standing, Tag
 
 # These say something about an episode, and repair nothing.
 _REMARKS = {"tags", "notes"}
 # The fields of a summary that the list is filtered by.
 CHOICES = ("instruction", "operator_id", "rig_id", "site_id")
 
-State = Literal["passed", "needs_review", "excluded", "repaired", "unchecked", "unreadable"]
-
 
 class Filter(Model):
     """What is not given matches everything. Dates are inclusive."""
 
-    verdict: State | Literal["queue"] | None = None
+    verdict: Standing | Literal["unchecked", "unreadable", "queue"] | None = None
     instruction: str | None = None
     operator_id: str | None = None
     rig_id: str | None = None
@@ -39,14 +36,14 @@ class Filter(Model):
     until: datetime.date | None = None
 
 
-def state_of(summary: Summary) -> str:
+def state_of(summary: Listing) -> str:
     return "unreadable" if summary.problem else summary.standing or "unchecked"
 
 
-class View(NamedTuple):
+class ReviewerView(NamedTuple):
     """An episode as one reviewer may see it. `take` alone is the same for all."""
 
-    summary: Summary
+    summary: Listing
     take: Take
     record: EpisodeRecord
     entries: list[Entry]
@@ -67,31 +64,31 @@ class Review:
         self, library: Library, sample_share: float = 0.1, golden: frozenset[str] = frozenset()
     ) -> None:
         self.library, self.golden = library, golden
-        self._golden_entries: dict[str, tuple[Summary, list[Entry]]] = {}
+        self._golden_entries: dict[str, tuple[Listing, list[Entry]]] = {}
         self._writing = threading.Lock()
         # Drawn from the id alone, so that every reviewer, on every day, gets the same sample.
         self._is_sampled = functools.cache(
             lambda episode_id: int(digest("sample", episode_id), 16) < sample_share * 16**16
         )
 
-    def summaries(self, reviewer: str) -> list[Summary]:
+    def summaries(self, reviewer: str) -> list[Listing]:
         """Every episode, as `reviewer` may see it."""
         return [
             self._blind(each, reviewer) if each.episode_id in self.golden else each
             for each in self.library.summaries()
         ]
 
-    def view(self, episode_id: str, reviewer: str) -> View:
+    def view(self, episode_id: str, reviewer: str) -> ReviewerView:
         # Entries first: the record may then be newer than its revision, but never older.
         entries = self._entries(episode_id, reviewer)
         take = self.library.open(episode_id)
-        summary, record = Summary.of(take, entries), take.record
+        summary, record = Listing.of(take, entries), take.record
         if episode_id in self.golden:
             summary = blind_summary(summary, entries)
             record = apply_changes(record, list(filter(_is_correction, entries)), episode_id)
-        return View(summary, take, record, entries)
+        return ReviewerView(summary, take, record, entries)
 
-    def is_queued(self, summary: Summary) -> bool:
+    def is_queued(self, summary: Listing) -> bool:
         """`summary` is one of `summaries`, and so already speaks for one reviewer."""
         if summary.episode_id in self.golden:
             return not (summary.reviewers or summary.problem)
@@ -101,7 +98,7 @@ class Review:
             return self._is_sampled(summary.episode_id)
         return summary.standing is Standing.NEEDS_REVIEW
 
-    def select(self, summaries: list[Summary], wanted: Filter) -> list[Summary]:
+    def select(self, summaries: list[Listing], wanted: Filter) -> list[Listing]:
         """Oldest first."""
         if wanted.verdict == "queue":
             summaries = list(filter(self.is_queued, summaries))
@@ -176,7 +173,7 @@ class Review:
         self.library.append(episode_id, stored_as, **content, by="person", name=reviewer)
         self._golden_entries.pop(episode_id, None)
 
-    def _blind(self, summary: Summary, reviewer: str) -> Summary:
+    def _blind(self, summary: Listing, reviewer: str) -> Listing:
         if summary.problem:
             return summary
         # Kept, since a store would be asked for each golden episode at every look at the list.

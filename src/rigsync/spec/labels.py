@@ -25,7 +25,7 @@ _DATE = r"(\d{1,4})([-./])(\d{1,2})\2(\d{1,4})(?:[ T].*)?"
 
 
 @dataclass(frozen=True)
-class Label:
+class LabelRow:
     """One row. `changes` are fields of the episode record."""
 
     where: str
@@ -36,7 +36,7 @@ class Label:
     changes: dict[str, Any]
 
 
-def read_labels(path: Path) -> list[Label]:
+def read_labels(path: Path) -> list[LabelRow]:
     rows, decimal_comma = _table(path)
     day_first = _day_first([row.get("date", "") for _, row in rows])
     parsers: dict[str, Callable[[str], Any]] = {
@@ -64,18 +64,20 @@ def read_labels(path: Path) -> list[Label]:
         changes = {field: cells[column] for column, field in fields.items() if column in cells}
         bag = cells["bag"].replace("\\", "/").rstrip("/")
         start_s, end_s, rig = map(cells.get, ("start", "end", "rig"))
-        labels.append(Label(where, bag, start_s, end_s, rig, changes))
+        labels.append(LabelRow(where, bag, start_s, end_s, rig, changes))
     return labels
 
 
-def labels_by_bag(labels: list[Label], folder: Path, bags: list[Path]) -> dict[Path, list[Label]]:
+def labels_by_bag(
+    labels: list[LabelRow], folder: Path, bags: list[Path]
+) -> dict[Path, list[LabelRow]]:
     """A row names its bag by its path from the CSV's `folder`, or by the end of its path."""
     named: dict[str, list[Path]] = {}
     for bag in bags:
         for parts in {bag.resolve().parts, bag.resolve().with_suffix("").parts}:
             for first in range(len(parts)):
                 named.setdefault(str(Path(*parts[first:])), []).append(bag)
-    found: dict[Path, list[Label]] = {}
+    found: dict[Path, list[LabelRow]] = {}
     for label in labels:
         path = (folder / label.bag).resolve()
         matches = named.get(str(path)) or named.get(str(Path(label.bag)), [])

@@ -107,6 +107,24 @@ class Outcome(Word):
     UNKNOWN = UNKNOWN
 
 
+class Standing(Word):
+    """What a verdict says of an episode."""
+
+    PASSED = "passed"
+    NEEDS_REVIEW = "needs_review"
+    EXCLUDED = "excluded"
+    REPAIRED = "repaired"  # corrected by a person, and then passed
+
+    @property
+    def is_accepted(self) -> bool:
+        return self in (Standing.PASSED, Standing.REPAIRED)
+
+    @property
+    def printed(self) -> str:
+        """As `check` and the rig's status spell it."""
+        return {"needs_review": "review", "excluded": "reject"}.get(self.value, "pass")
+
+
 class Tag(Word):
     """Marks an episode that datasets take only when asked to."""
 

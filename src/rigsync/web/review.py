@@ -17,7 +17,7 @@ from rigsync.bags.sidecar import Entry
 from rigsync.quality.trail import last_of_rules, verdicts_in
 from rigsync.review.background_checks import Checker, is_checked
 from rigsync.review.corrections import CORRECTABLE
-from rigsync.review.library import Library, Summary
+from rigsync.review.library import Library, Listing
 from rigsync.review.playback import Playback
 from rigsync.review.review import CHOICES, Filter, Review, state_of
 from rigsync.spec.model import Model
@@ -68,7 +68,7 @@ def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None
     # What each reviewer had open, and when, so that two need not work on one episode.
     visits: dict[str, tuple[str, float]] = {}
 
-    def row(summary: Summary, reviewer: str) -> dict[str, Any]:
+    def row(summary: Listing, reviewer: str) -> dict[str, Any]:
         others = [
             name
             for name, (episode_id, at_s) in list(visits.items())

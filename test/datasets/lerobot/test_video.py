@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from made_episodes import camera_of, decode, depth_of, draw, make_episode, read_number, with_camera
-from rigsync.datasets.episode import Camera
+from rigsync.datasets.episode import CameraTrack
 from rigsync.datasets.lerobot.video import encode_cameras
 from rigsync.spec.errors import DataError, UsageError
 
@@ -185,6 +185,6 @@ def test_av1_is_quiet_and_keeps_every_picture(tmp_path, capfd):
     ],
 )
 def test_a_size_that_the_encoder_cannot_take_is_refused(tmp_path, size, is_depth, message):
-    episode = replace(make_episode(0), cameras={"top": Camera(*size, is_depth, None)})
+    episode = replace(make_episode(0), cameras={"top": CameraTrack(*size, is_depth, None)})
     with pytest.raises(UsageError, match=message):
         encode_cameras(episode, {"top": tmp_path / "top.mp4"}, lambda: None, "av1")

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
-from rigsync.datasets.episode import Camera, Episode
+from rigsync.datasets.episode import CameraTrack, Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import UsageError
 
@@ -76,7 +76,7 @@ def encode_cameras(
     return write_cameras(episode, write, on_step)
 
 
-def _check_size(name: str, camera: Camera, codec: str) -> None:
+def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
     height, width = camera.height, camera.width
     codec = DEPTH_ENCODER["codec"] if camera.is_depth else codec
     least, most = _SIDES[codec]
@@ -88,7 +88,11 @@ def _check_size(name: str, camera: Camera, codec: str) -> None:
 
 
 def _encode(
-    frames: Iterator[av.VideoFrame], camera: Camera, encoder: dict[str, Any], fps: int, path: Path
+    frames: Iterator[av.VideoFrame],
+    camera: CameraTrack,
+    encoder: dict[str, Any],
+    fps: int,
+    path: Path,
 ) -> None:
     with av.open(str(path), "w", "mp4", options=_MP4) as video:
         stream: Any = video.add_stream(_LIBRARIES[encoder["codec"]][0], fps)
@@ -100,7 +104,7 @@ def _encode(
 
 
 def _copy(
-    pictures: Iterator[Picture], levels: Levels, camera: Camera, fps: int, path: Path
+    pictures: Iterator[Picture], levels: Levels, camera: CameraTrack, fps: int, path: Path
 ) -> None:
     """Copy the camera's own H.264, and encode only the stretches that have none to copy.
 
@@ -138,7 +142,7 @@ def _copy(
                 step += 1
 
 
-def _set_up(codec: Any, camera: Camera, encoder: dict[str, Any], fps: int) -> None:
+def _set_up(codec: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> None:
     options = {key: str(value) for key, value in encoder.items() if key != "codec"}
     codec.options = options | _LIBRARIES[encoder["codec"]][1]
     codec.height, codec.width = camera.height, camera.width

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 
 from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
-from rigsync.datasets.episode import Camera, Episode
+from rigsync.datasets.episode import CameraTrack, Episode
 from rigsync.datasets.format import Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.manifest import Layout, Manifest
@@ -116,7 +116,7 @@ def _bytes_of_first(root: Path, episodes: int) -> int:
     return sum((root / _shard(n)).stat().st_size - _FRAMING_BYTES for n in range(episodes))
 
 
-def _spool(pictures: Iterator[Picture], camera: Camera, path: Path) -> Summary:
+def _spool(pictures: Iterator[Picture], camera: CameraTrack, path: Path) -> Summary:
     levels, to_yuv, to_bgr = Levels(camera.is_depth), VideoReformatter(), VideoReformatter()
     with path.open("wb") as file:
         for step, picture in enumerate(pictures):

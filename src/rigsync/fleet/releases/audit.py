@@ -11,6 +11,7 @@ from rigsync.fleet.releases.release import Pinned, Release, load_release, releas
 from rigsync.fleet.releases.splits import TRAIN
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.spec.program import Program
+from rigsync.spec.vocabulary import Standing
 
 _DAY_NS = 86_400 * 10**9
 _SETTLED = """
@@ -20,7 +21,7 @@ WHERE ingested_ns <= ? ORDER BY start_ns, episode_id
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReleaseChanges:
     """`removed` says why, `moved` gives both splits, and `changed` names the parts that differ.
 
     `breaking` is why results on one release cannot be set beside results on the other.
@@ -44,7 +45,7 @@ class ColdBag:
     folders: list[str]
 
 
-def compare(old: Release, new: Release) -> Comparison:
+def compare(old: Release, new: Release) -> ReleaseChanges:
     olds, news = ({each.episode_id: each for each in one.episodes} for one in (old, new))
     why = {each.episode_id: f"{each.reason}: {each.detail}" for each in new.left_out}
     both = [(name, olds[name], each) for name, each in news.items() if name in olds]
@@ -55,7 +56,7 @@ def compare(old: Release, new: Release) -> Comparison:
     breaking += [f"{len(moved)} episodes moved to another split"] * bool(moved)
     freed = sorted(set(old.splits.held_out_sites) - set(new.splits.held_out_sites))
     breaking += [f"site {site} is no longer held out" for site in freed]
-    return Comparison(
+    return ReleaseChanges(
         added=[name for name in news if name not in olds],
         removed={name: why.get(name, "not selected") for name in olds if name not in news},
         moved=moved,
@@ -103,12 +104,12 @@ def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
     found = []
     for row in catalog.query(_SETTLED, [max(time.time_ns() - round(days * _DAY_NS), 0)]):
         name = row["episode_id"]
-        is_open = row["is_due"] or row["standing"] == "needs_review"
+        is_open = row["is_due"] or row["standing"] == Standing.NEEDS_REVIEW
         reasons = {
             "withdrawn": "withdrawn" in row["bars"],
             "discarded": row["discarded"],
             "excluded by a reviewer": (row["standing"], row["verdict_by"])
-            == ("excluded", "person"),
+            == (Standing.EXCLUDED, "person"),
             f"converted in {converted.get(name)}": name in converted and not is_open,
         }
         reason = next((reason for reason, holds in reasons.items() if holds), None)

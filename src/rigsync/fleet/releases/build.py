@@ -26,7 +26,7 @@ LABEL = "release.json"
 _LIBRARIES = ("av", "numpy", "pyarrow")
 
 
-class Label(Model):
+class ReleaseTag(Model):
     """Says what a folder of datasets is. It is shared with them, so it holds nothing private."""
 
     version: Literal[1] = 1
@@ -128,14 +128,14 @@ def _source_problem(store: Store, pinned: Pinned) -> str | None:
     return None
 
 
-def _label(release: Release, format: str) -> Label:
+def _label(release: Release, format: str) -> ReleaseTag:
     counts = {split: len(episodes) for split, episodes in release.by_split.items()}
-    return Label(release=release.name, made=release.made, format=format, episodes=counts)
+    return ReleaseTag(release=release.name, made=release.made, format=format, episodes=counts)
 
 
-def _label_in(out: Path) -> Label:
+def _label_in(out: Path) -> ReleaseTag:
     try:
-        return Label.model_validate(json.loads((out / LABEL).read_bytes()))
+        return ReleaseTag.model_validate(json.loads((out / LABEL).read_bytes()))
     except (OSError, ValueError):
         cause = f"{out} is no folder that a release went into: it has no sound {LABEL}"
         raise UsageError(cause, "Choose another folder.") from None

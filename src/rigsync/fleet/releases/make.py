@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest, now
-from rigsync.datasets.convert import ConvertOptions, objection_to
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import own_rig_file
@@ -22,7 +21,6 @@ from rigsync.fleet.releases.release import (
     LeftOut,
     Pinned,
     Release,
-    Selection,
     load_release,
     parse_name,
     refuse_taken,
@@ -31,21 +29,28 @@ from rigsync.fleet.releases.release import (
 from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.store import Store, Stored
+from rigsync.quality.gate import Selection, refusals
 from rigsync.quality.inspection import check
-from rigsync.quality.trail import Standing, Verdict, in_force, verdicts_in
+from rigsync.quality.refusal import Bar
+from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import release_bars, withdrawals
+from rigsync.spec.program_rules import withdrawals
 from rigsync.spec.vocabulary import UNKNOWN
 
 # A withdrawal is not among them.
 ALLOWABLE = ("review", "rights", "consent", "pilot", "deviation", "corrected")
+# What a release's manifest calls them, where that differs.
+_REASONS = {
+    **dict.fromkeys([Bar.DISCARDED, Bar.UNFINISHED, Bar.TAG, Bar.OUTCOME, Bar.NO_TASK], "labels"),
+    **dict.fromkeys([Bar.REVIEWER, Bar.CHECK], "verdict"),
+}
 _READERS = 16
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReleaseRequest:
     """What the user asked for."""
 
     name: str
@@ -64,7 +69,10 @@ class _Candidate:
 
 
 def draft_release(
-    catalog: Catalog, plan: Plan, fallback: Fallback | None = None, executor: Executor = map
+    catalog: Catalog,
+    plan: ReleaseRequest,
+    fallback: Fallback | None = None,
+    executor: Executor = map,
 ) -> Release:
     """Episodes that have no verdict yet are checked first. The release is not saved."""
     store, program, chosen = catalog.store, catalog.program, plan.selection
@@ -112,7 +120,7 @@ def draft_release(
     return release
 
 
-def due_ids(catalog: Catalog, plan: Plan) -> list[str]:
+def due_ids(catalog: Catalog, plan: ReleaseRequest) -> list[str]:
     return catalog.ids([*plan.selection.where, "is_due=true", "discarded=false"])
 
 
@@ -134,7 +142,7 @@ def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
 
 
 def _judge(
-    stored: Stored, plan: Plan, splits: Splits, program: Program | None
+    stored: Stored, plan: ReleaseRequest, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
     record, how = stored.record, plan.conversion
     verdict = in_force(verdicts_in(stored.entries, record.episode_id))
@@ -173,7 +181,8 @@ def _objections(
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
     record, recorded = stored.record, stored.recorded
-    yield from release_bars(program, record) if program else ()
+    for each in refusals(record, verdict, program, chosen):
+        yield _REASONS.get(each.bar, each.bar.value), each.error().cause
     for bar in withdrawals(program, recorded) if program else ():
         yield "corrected", f"It was recorded under another id, and {bar.message}"
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
@@ -181,17 +190,6 @@ def _objections(
         yield "corrected", f"It was recorded as of site {recorded.site_id}, which is held out"
     if is_kept_in and program and record.site_id not in program.sites:
         yield "split", f"Site {record.site_id} is not in the program, and may be a held-out one"
-    settings = ConvertOptions(outcomes=chosen.outcomes, tags=chosen.tags)
-    if objection := objection_to(record, None, settings):
-        yield "labels", str(objection)
-    if verdict is None:
-        yield "unchecked", "It came in while the release was being made"
-    elif verdict.standing is Standing.NEEDS_REVIEW and verdict.by == "rule":
-        yield "review", f"It waits for a reviewer: {verdict.why}"
-    elif objection := objection_to(record, verdict, settings):
-        yield "verdict", objection.cause
-    if record.instruction.strip() in ("", UNKNOWN):
-        yield "labels", "It names no task"
     if splits.of(record) is None:
         yield "split", "Its record lacks the site, or what the release is split by"
 

@@ -14,16 +14,17 @@ from typing import Any, Literal
 
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest
-from rigsync.datasets.convert import USUAL_OUTCOMES, ConvertOptions
+from rigsync.datasets.convert import ConvertOptions
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.objects import MissingObjectError
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.stored_bag import StoredBag
+from rigsync.quality.gate import Selection
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import Id, Model, suggest
-from rigsync.spec.vocabulary import UNKNOWN, Outcome, Tag
+from rigsync.spec.vocabulary import UNKNOWN
 
 _NUMBER = r"(0|[1-9][0-9]{0,8})"
 _NAME = re.compile(rf"((?:[a-z][a-z0-9_-]{{0,47}}-)?){_NUMBER}\.{_NUMBER}\.{_NUMBER}")
@@ -73,13 +74,6 @@ class Conversion(Model):
     drop: tuple[str, ...] = ()
 
 
-class Selection(Model):
-    where: tuple[str, ...] = ()
-    outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
-    tags: tuple[Tag, ...] = ()
-    allow: tuple[str, ...] = ()
-
-
 class LeftOut(Model):
     episode_id: str
     reason: str
@@ -114,14 +108,13 @@ class Release(Model):
         return Privacy(fields, tuple(sorted(values)), self.salt) if fields else None
 
     def settings(self, format: str, fallback: Fallback | None = None) -> ConvertOptions:
-        how, chosen = self.conversion, self.selection
+        how = self.conversion
         return ConvertOptions(
             format=format,
             reading=ReadOptions(changes=how.changes, wordings=how.wordings, fallback=fallback),
-            outcomes=chosen.outcomes,
+            selection=self.selection,
             codec=how.codec,
             sync_columns=how.sync_columns,
-            tags=chosen.tags,
             release=self.name,
             privacy=self.privacy,
         )

@@ -19,7 +19,7 @@ from rigsync.spec.rig_file import RigFile
 
 
 @dataclass(frozen=True)
-class Sample:
+class TracedSample:
     """The message closest to the step. What the dataset does not tell is None."""
 
     topic: str | None
@@ -30,7 +30,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Trace:
+class FrameOrigin:
     """`source_id` is the episode's id in bags and stores, and `files` are its bag's checksums."""
 
     episode: int
@@ -40,10 +40,10 @@ class Trace:
     release: str | None
     bag: str
     files: dict[str, str]
-    streams: dict[str, Sample]
+    streams: dict[str, TracedSample]
 
 
-def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Trace:
+def trace(root: Path, episode: str, frame: int, source: str | None = None) -> FrameOrigin:
     """`episode` is an index or an id. With a `source`, `bag` says where in it the bag lies."""
     for manifest_path in [] if (root / MANIFEST).exists() else root.glob(f"*/{MANIFEST}"):
         raise UsageError(f"{root} holds datasets", f"Name one, such as {manifest_path.parents[1]}.")
@@ -57,7 +57,9 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Tr
         bag, release = told["bag"], told["settings"].get("release")
     except (OSError, ValueError, KeyError) as error:
         raise damaged(root / provenance_path(index)) from error
-    found = Trace(index, frame, entry.id, entry.source, release, bag["name"], bag["sha256"], {})
+    found = FrameOrigin(
+        index, frame, entry.id, entry.source, release, bag["name"], bag["sha256"], {}
+    )
     rig_text = None
     if source:
         find = _in_store if is_store(source) else _in_folder
@@ -67,7 +69,7 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Tr
     topics = {name: stream.topic for name, stream in rig.streams.items()} if rig else {}
     columns = _columns(root, manifest, index, frame, told)
     streams = {
-        name: Sample(topics.get(name), stamp_ns, about["latency_ms"], skew_ms, valid)
+        name: TracedSample(topics.get(name), stamp_ns, about["latency_ms"], skew_ms, valid)
         for (name, about), stamp_ns, skew_ms, valid in zip(
             told["streams"].items(), *columns, strict=True
         )
@@ -95,7 +97,7 @@ def _columns(
     return row["sync.stamp_ns"], row["sync.skew_ms"], list(map(bool, row["sync.valid"]))
 
 
-def _in_store(found: Trace, source: str) -> tuple[Trace, str | None]:
+def _in_store(found: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
     store, name, wanted = Store(source), found.source_id, set(found.files.values())
     store.id  # noqa: B018
     # A release may have hidden the id, but never the checksums.
@@ -116,7 +118,7 @@ def _in_store(found: Trace, source: str) -> tuple[Trace, str | None]:
     raise _not_in(store.name)
 
 
-def _in_folder(found: Trace, source: str) -> tuple[Trace, str | None]:
+def _in_folder(found: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
     wanted = set(found.files.values())
     bags = [Bag(path) for path in find_bags([Path(source)])]
     for bag in sorted(bags, key=lambda bag: {file.name for file in bag.files} != set(found.files)):

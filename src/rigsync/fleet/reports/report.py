@@ -14,7 +14,7 @@ from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.where import where_sql
 
 
-class Report(TypedDict):
+class StoreReport(TypedDict):
     store: str
     program: dict[str, Any] | None
     where: list[str]
@@ -24,7 +24,7 @@ class Report(TypedDict):
 
 def report(
     catalog: Catalog, where: Sequence[str] = (), today: datetime.date | None = None
-) -> Report:
+) -> StoreReport:
     """On the episodes of a refreshed catalog that fit every filter."""
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
     program, filtered = catalog.program, where_sql(where)
@@ -58,7 +58,7 @@ def report(
     if program:
         held_out = sorted(program.held_out_sites)
         about = {"id": program.id, "version": program.version, "held_out": held_out}
-    return Report(
+    return StoreReport(
         store=catalog.store.name,
         program=about,
         where=list(where),

@@ -31,7 +31,7 @@ State = Literal["sent", "updated", "repaired", "present", "unfinished", "failed"
 
 
 @dataclass(frozen=True)
-class Result:
+class Upload:
     bag: Path
     state: State
     episode_id: str | None = None
@@ -78,7 +78,7 @@ class Ingest:
         self._seen: dict[Path, tuple[object, float]] = {}
         self._shared: dict[tuple[str, ...], list[Flag]] = {}
 
-    def run(self) -> Iterator[Result]:
+    def run(self) -> Iterator[Upload]:
         """One pass. The next leaves out the bags that have not changed. A StoreError ends it."""
         bags: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
@@ -100,17 +100,17 @@ class Ingest:
             except (DataError, UsageError, OSError) as error:
                 if not path.exists():  # Another process has pruned it.
                     continue
-                result, until_s = Result(path, "failed", problem=str(error)), time.time() + _RETRY_S
+                result, until_s = Upload(path, "failed", problem=str(error)), time.time() + _RETRY_S
             self._seen[path] = states[path], until_s
             yield result
 
-    def _ingest(self, path: Path, program: Program | None) -> tuple[Result, float]:
+    def _ingest(self, path: Path, program: Program | None) -> tuple[Upload, float]:
         bag = Bag(path)
         if (record := bag.record) is None:
             remedy = "A store takes only rigsync's own; use `rigsync convert` on it where it is."
             raise DataError("rigsync did not record this bag", remedy)
         if not record.checksums:
-            return Result(path, "unfinished", record.episode_id), float("inf")
+            return Upload(path, "unfinished", record.episode_id), float("inf")
         if not path.is_dir():
             raise DataError("It has been taken out of its bag folder", "Move it back.")
         prune_s = float("inf") if self._prune_after_s is None else self._prune_after_s
@@ -127,7 +127,7 @@ class Ingest:
         problem = self._prune(path.resolve(), record)
         return replace(result, pruned=not problem, problem=problem), float("inf")
 
-    def _send(self, bag: Bag, record: EpisodeRecord, verify: bool) -> Result:
+    def _send(self, bag: Bag, record: EpisodeRecord, verify: bool) -> Upload:
         episode_id, entries = record.episode_id, read_entries(bag.path / SIDECAR_NAME)
         stored, sent_bytes = self._stored(record), 0
         if stored is None or verify:
@@ -143,12 +143,12 @@ class Ingest:
                 "files": files,
             }
             if self._store.publish(episode_id, entries=entries, **marker):
-                return Result(bag.path, "sent", episode_id, sent_bytes)
+                return Upload(bag.path, "sent", episode_id, sent_bytes)
             stored, sent_bytes = self._stored(record), 0
             assert stored
         added = self._store.upload_entries(stored, entries)
         state: State = "repaired" if sent_bytes else "updated" if added else "present"
-        return Result(bag.path, state, episode_id, sent_bytes)
+        return Upload(bag.path, state, episode_id, sent_bytes)
 
     def _stored(self, record: EpisodeRecord) -> Stored | None:
         try:

@@ -17,9 +17,9 @@ from rigsync.bags.bag import Bag
 from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.catalog import Catalog, cache_folder
 from rigsync.fleet.store.stored_bag import StoredBag
-from rigsync.quality.trail import Standing
-from rigsync.review.library import Library, Summary
+from rigsync.review.library import Library, Listing
 from rigsync.spec.errors import StoreError
+from rigsync.spec.vocabulary import Standing
 
 CACHE_BYTES = 20 * 10**9
 _REFRESH_S = 2.0
@@ -36,11 +36,11 @@ class StoreLibrary(Library):
         self.catalog, self._store = catalog, catalog.store
         self.reading, self._cache_bytes = reading, cache_bytes
         self._bags = cache_folder(self._store) / "bags"
-        self._summaries: dict[str, Summary] = {}
+        self._summaries: dict[str, Listing] = {}
         self._revision, self._next_refresh_s = 0, 0.0
         self._refreshing = threading.Lock()
 
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[Listing]:
         if time.monotonic() >= self._next_refresh_s:
             is_first = not self._next_refresh_s
             # While one thread asks the store, the others get what is known.
@@ -72,7 +72,7 @@ class StoreLibrary(Library):
             return
         changed = self.catalog.query("SELECT * FROM episodes WHERE revision > ?", [self._revision])
         self._revision = max((row["revision"] for row in changed), default=self._revision)
-        fresh = {name: Summary(name, problem=why) for name, why in self.catalog.problems().items()}
+        fresh = {name: Listing(name, problem=why) for name, why in self.catalog.problems().items()}
         fresh |= {row["episode_id"]: _summary(row) for row in changed}
         if fresh:
             self._summaries = self._summaries | fresh
@@ -113,8 +113,8 @@ def _size(folder: Path) -> int:
     return sum(entry.stat().st_size for entry in os.scandir(folder))
 
 
-def _summary(row: sqlite3.Row) -> Summary:
-    return Summary(
+def _summary(row: sqlite3.Row) -> Listing:
+    return Listing(
         row["episode_id"],
         standing=row["standing"] and Standing(row["standing"]),
         why=row["verdict_why"],

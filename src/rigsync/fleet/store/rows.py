@@ -11,8 +11,8 @@ from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.fleet.store.tables import TABLES, Row
 from rigsync.quality.cameras import camera_measurements
-from rigsync.quality.trail import Verdict, in_force, verdicts_in
-from rigsync.review.library import Summary, golden_in
+from rigsync.quality.trail import Verdict, in_force, last_of_rules, verdicts_in
+from rigsync.review.library import Listing, golden_in
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import claims, flags, release_bars
 from rigsync.spec.record import EpisodeRecord
@@ -52,9 +52,8 @@ def program_columns(record: EpisodeRecord, program: Program | None) -> Row:
 
 def _episode(stored: Stored, take: Take, trail: list[Verdict]) -> Row:
     record, rig = take.record, take.whole.rig
-    summary, verdict = Summary.of(take, stored.entries), in_force(trail)
-    findings = next((each.findings for each in reversed(trail) if each.by == "rule"), ())
-    worst = max(findings, key=lambda finding: finding.severity == "reject", default=None)
+    summary, verdict = Listing.of(take, stored.entries), in_force(trail)
+    worst = rules.worst if (rules := last_of_rules(trail)) else None
     ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
     return record.model_dump(mode="json", include=set(TABLES["episodes"])) | {
         "day": record.date,

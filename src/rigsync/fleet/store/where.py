@@ -14,11 +14,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from rigsync.fleet.store.tables import TABLES
-from rigsync.quality.standing import Standing
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.spec.vocabulary import UNKNOWN, Standing
 
 _COLUMNS = {name: kind for name, kind in TABLES["episodes"].items() if name != "revision"}
 _SHORT = {name.removesuffix("_id"): name for name in _COLUMNS if name.endswith("_id")}

@@ -1,0 +1,68 @@
+"""Why an episode stays out of a dataset. Every such reason is worded here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rigsync.spec.errors import RejectedError
+from rigsync.spec.vocabulary import Word
+
+
+class Bar(Word):
+    WITHDRAWN = "withdrawn"
+    RIGHTS = "rights"
+    PILOT = "pilot"
+    CONSENT = "consent"
+    DEVIATION = "deviation"
+    CORRECTED = "corrected"
+    DISCARDED = "discarded"
+    UNFINISHED = "unfinished"
+    TAG = "tag"
+    OUTCOME = "outcome"
+    REVIEWER = "reviewer"
+    CHECK = "check"
+    REVIEW = "review"
+    UNCHECKED = "unchecked"
+    NO_TASK = "no_task"
+
+
+_BY_PROGRAM = "The program bars it: {detail}", "If that is wrong, correct the program file."
+_WORDING = {
+    **dict.fromkeys(
+        [Bar.WITHDRAWN, Bar.RIGHTS, Bar.PILOT, Bar.CONSENT, Bar.DEVIATION], _BY_PROGRAM
+    ),
+    Bar.CORRECTED: (
+        "It was recorded under another id, and {detail}",
+        "Once you have checked the correction, add --allow corrected.",
+    ),
+    Bar.DISCARDED: ("It was discarded", "Its bag is kept."),
+    Bar.UNFINISHED: ("Its recording has not ended", "Stop it, or run `rigsync recover`."),
+    Bar.TAG: ("It is tagged {subject}", "To take it too, add --tag {subject}."),
+    Bar.OUTCOME: ("Its outcome is {subject}", "To take it too, add --outcome {subject}."),
+    Bar.REVIEWER: (
+        "{subject} marked it excluded: {detail}",
+        "A later verdict in `rigsync serve` overrides this.",
+    ),
+    Bar.CHECK: ("It fails the check {detail}", "{remedy}"),
+    Bar.REVIEW: (
+        "It waits for a reviewer: {detail}",
+        "Judge it in `rigsync serve`, or add --allow review.",
+    ),
+    Bar.UNCHECKED: ("It has not been checked yet", "Run `rigsync check`."),
+    Bar.NO_TASK: ("It names no task", 'Give one with --task "pick up the cube", or with --labels.'),
+}
+
+
+class Refusal(NamedTuple):
+    """`subject` is the tag, outcome, reviewer or check. `detail` and `remedy` are their words."""
+
+    bar: Bar
+    subject: str = ""
+    detail: str = ""
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return str(self.error())
+
+    def error(self) -> RejectedError:
+        return RejectedError(*(text.format(**self._asdict()) for text in _WORDING[self.bar]))
