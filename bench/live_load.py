@@ -144,12 +144,12 @@ def _serialised(stream):
 def main(encoding, camera_hz):
     import rclpy
 
-    from rigsync.launcher.transport import roomy_transport
+    from rigsync.nodes.fast_dds import roomy_transport
     from rigsync.nodes.raw import qos
 
     rclpy.init()
     # The same transport and QoS as rigsync's drivers.
-    with roomy_transport(3 * 640 * 480 * (0.5 if encoding == "jpeg" else 3) * camera_hz):
+    with roomy_transport(3 * 640 * 480 * (0.5 if encoding == "jpeg" else 3) * camera_hz, 2200):
         node = rclpy.create_node("load", start_parameter_services=False)
     outlets = []
     for stream in streams(encoding, camera_hz).values():

@@ -1,4 +1,4 @@
-"""A `ConsoleController` on a clock that the test moves, before a scripted recorder."""
+"""A `ConsoleController` on a clock that the test moves, with a scripted recorder."""
 
 import time
 from concurrent.futures import Executor, Future
@@ -7,10 +7,10 @@ from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.bags.writer import mark_discarded
 from rigsync.console.controller import ConsoleController
 from rigsync.console.view import Input
-from rigsync.console.vitals import Diagnostic
 from rigsync.quality.trail import Verdict, add_verdict
 from rigsync.recorder.control import Status
 from rigsync.recorder.logbook import changed_shift
+from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
 

@@ -46,6 +46,20 @@ def waits_s(rig):
     return waits
 
 
+def memory_of(pid="self"):
+    """The segments and ports of shared memory that a process owns."""
+    found = []
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            if (lock := descriptor.readlink()).match("/dev/shm/fast*_el"):
+                found.append(lock.with_name(lock.name.removesuffix("_el")))
+    return found
+
+
+def segments_of(pid="self"):
+    return [path for path in memory_of(pid) if "_port" not in path.name]
+
+
 def kill_during_episode(rig, after_s, wait_until):
     """Returns the recovered bag, the seconds that it lacks, and the rig's late wait for cores."""
     bag = rig.start(instruction="Pick").bag

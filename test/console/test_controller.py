@@ -10,8 +10,8 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.console.block import BLOCK_NAME, Block
 from rigsync.console.presses import Buttons, Debouncer
 from rigsync.console.view import Input
-from rigsync.console.vitals import Diagnostic
 from rigsync.quality.finding import Finding
+from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.rig_file import RigFile
@@ -285,3 +285,13 @@ def test_picks_come_from_the_program_and_a_refusal_is_shown(tmp_path):
 def test_wrong_settings_name_their_line(console, complaint):
     with pytest.raises(UsageError, match=f"line 8.*{complaint}"):
         RigFile(f"{RIG}console: {console}")
+
+
+@pytest.mark.parametrize(("by_operator", "alarms"), [("true", 0), ("false", 1)])
+def test_only_a_disarming_that_no_operator_asked_for_is_an_alarm(tmp_path, by_operator, alarms):
+    desk = Desk(tmp_path, FOLLOWER)
+    desk.press("space")
+    values = {"stamp_source": "host", "disarm_reason": "an operator's sleeve caught the cable"}
+    desk.reports = [Diagnostic("follower", 1, "", values | {"disarmed_by_operator": by_operator})]
+    desk.wait(0.1)
+    assert len(desk.view.alarms) == alarms

@@ -1,9 +1,12 @@
 import time
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from rigsync.devices import host_clock
-from rigsync.devices.stamp_watch import StampWatch
+from rigsync.devices.device import Measurement
+from rigsync.devices.link import DeviceLink
 from rigsync.timing.device_clock import DeviceClock
 
 
@@ -43,16 +46,17 @@ def test_a_step_is_measured_and_a_preemption_is_none(clocks):
 
 
 def test_every_doubt_about_a_streams_stamps_is_counted(clocks):
-    watch, device = StampWatch(), DeviceClock(1000)
+    clock = DeviceClock(1000)
+    device = SimpleNamespace(clocks={"s": clock}, lost=Counter(), stamp_source="device")
+    device.open, device.diagnostics = lambda: None, lambda _: {}
+    device.read = lambda: [Measurement("s", stamp_ns, [])]
+    link = DeviceLink(device, print)
     for sample in range(50):
         if sample == 30:
             clocks.epoch_ns -= 10**9
         ticks = sample % 45 * 100
-        stamp_ns = device.stamp(ticks, clocks.epoch_ns + sample * 10**8, clocks.epoch_ns)
-        watch.see(stamp_ns, device)
-    assert watch.faults(device).model_dump(exclude_unset=True) == {
-        "device_resets": 1,
-        "clock_steps": 1,
-        "backward_stamps": 1,
-        "unsettled_stamps": 20 + 5,
-    }
+        stamp_ns = clock.stamp(ticks, clocks.epoch_ns + sample * 10**8, clocks.epoch_ns)
+        link.read()
+    status = link.status("s")
+    assert (status.device_resets, status.clock_steps, status.backward_stamps) == (1, 1, 1)
+    assert (status.unsettled_stamps, status.published) == (20 + 5, 50)

@@ -11,20 +11,17 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from converting import rigsync
-from crashes import gaps, indexed_messages, kill_during_episode
+from crashes import gaps, indexed_messages, kill_during_episode, segments_of
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.episodes.recording import Recording
-from rigsync.launcher.ports import FIRST_DATA_PORT
 from rigsync.launcher.running import running_rigs
-from rigsync.launcher.segments import locked_by, segments_of
-from rigsync.recorder.sources import rolls_s
 from rigsync.spec.errors import DataError
-from rigsync.spec.rig_file import RigFile
 from simulated import rig_text
 
 pytestmark = pytest.mark.slow
@@ -117,52 +114,47 @@ def test_a_killed_recorder_loses_a_quarter_second_at_most(rig_of, wait_until):
         rig.stop(outcome="success")
 
 
-def test_a_long_freeze_is_counted_and_then_one_of_2_s_loses_nothing(rig_of, ros_node, wait_until):
-    from rigsync.nodes.raw import QUEUE_S
-
+def test_a_freeze_of_10_s_loses_nothing_and_slows_no_driver(rig_of):
     text = rig_text(size=(640, 480), streams=["top", "ft", "leader"], encoding="rgb8") + QUICK
-    rig = rig_of(text)
-    processes, alarm = rig.supervisor.processes, alarm_listener(ros_node, rig)
-    bag = rig.start(instruction="Pick").bag
-    with frozen(processes["recorder"]):
-        time.sleep(QUEUE_S + 1.5)
-    assert re.search("lost messages|had to restart", wait_until(alarm))
-    with contextlib.suppress(DataError):  # Fast DDS may have left it deaf, which ends the episode.
-        rig.stop()
-    wait_until(lambda: rig.supervisor.exit_codes == {"recorder": 0})
-    by_topic, record = indexed_messages(bag), Bag(bag).record
-    for name, topic, rate_hz in ("ft", "/ft/wrench", 1000), ("top", "/top/image_raw", 30):
-        stream, between = record.streams[name], gaps(by_topic[topic])
-        tail_s = (record.stop_ns - by_topic[topic][-1].publish_time) / 1e9
-        assert stream.lost >= between + int(max(0, tail_s) * rate_hz) > 0
-        if -tail_s >= rolls_s(RigFile(text).rig)[1]:  # It was heard to the end.
-            assert stream.lost == stream.dropped == between
-        assert name in {stream for _, stream in rejections(bag)}
-        received_ns = [m.log_time for m in sorted(by_topic[topic], key=lambda m: m.sequence)]
-        assert received_ns == sorted(received_ns)
-    shutil.rmtree(bag)
-
-    rig.wait_until_ready()
-    assert rig.status().alarms
-    rig.start()
-    with frozen(processes["recorder"]):
-        time.sleep(2)
-    status = rig.stop()
+    rig = rig_of(text, nodes=(*RECORDING, "clock"))
+    rig.start(instruction="Pick")
+    with frozen(rig.supervisor.processes["recorder"]):
+        time.sleep(10)
+    status = rig.stop(outcome="success")
     assert_complete(status)
+    sent_ns = [message.publish_time for message in indexed_messages(status.bag)["/ft/wrench"]]
+    assert np.diff(sent_ns).max() < 1e9
+    assert (rejections(status.bag), rig.supervisor.exit_codes) == (set(), {})
+    assert [clock.worst_state for clock in status.episode.clocks.values()] == ["own_clock"]
     shutil.rmtree(status.bag)
 
 
-def test_a_recorder_whose_port_is_removed_closes_its_bag_and_starts_anew(rig_of, wait_until):
+def test_a_freeze_past_the_queues_is_counted_and_a_longer_one_ends_the_episode(
+    rig_of, ros_node, wait_until
+):
+    from rigsync.nodes.raw import QUEUE_S
+    from rigsync.nodes.shell import HUNG_S
+
     rig = rig_of(FORCE)
+    recorder, alarm = rig.supervisor.processes["recorder"], alarm_listener(ros_node, rig)
     bag = rig.start(instruction="Pick").bag
-    for path in locked_by(rig.supervisor.processes["recorder"].pid):
-        if int(path.name.partition("_port")[2] or 0) >= FIRST_DATA_PORT:
-            path.unlink()
-    wait_until(lambda: rig.supervisor.exit_codes == {"recorder": 0})
+    with frozen(recorder):
+        time.sleep(QUEUE_S + 1.5)
+    assert "lost messages" in wait_until(alarm)
+    stream = rig.stop().episode.streams["ft"]
+    messages = indexed_messages(bag)["/ft/wrench"]
+    assert stream.lost == stream.dropped == gaps(messages) > 0
+    assert "ft" in {stream for _, stream in rejections(bag)}
+    received_ns = [m.log_time for m in sorted(messages, key=lambda m: m.sequence)]
+    assert received_ns == sorted(received_ns)
+
+    bag = rig.start().bag
+    with frozen(recorder):
+        time.sleep(HUNG_S + 0.5)
+    wait_until(lambda: rig.supervisor.exit_codes)
     rig.wait_until_ready()
-    assert rig.status().alarms == ("The episode was interrupted: the recorder had to restart",)
+    assert "died during an episode" in wait_until(lambda: rig.status().alarms)[0]
     assert Bag(bag).record.outcome == "interrupted"
-    assert gaps(indexed_messages(bag)["/ft/wrench"]) == 0
     rig.start()
     assert_complete(rig.stop())
 
@@ -252,7 +244,7 @@ def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, w
     wait_until(lambda: all(processes[name] is not killed[name] for name in killed))
     wait_until(lambda: all(segments_of(processes[name].pid) for name in killed), 60)
     wait_until(lambda: not rig.status().problems, 60)
-    assert not any(path.exists() for path in segments)
+    wait_until(lambda: not any(path.exists() for path in segments))
     assert others and all(path.exists() for path in others)
     status = rig.stop(outcome="success")
     by_topic = indexed_messages(status.bag)
@@ -274,7 +266,7 @@ from rigsync.spec.rig_file import RigFile
 shell.HUNG_S = 0.5
 rclpy.init()
 node, never = rclpy.create_node("driver_ft"), threading.Event()
-shell.Shell(node, RigFile(sys.argv[1]), None, "ft", never).report("ft", shell.OK, "running")
+shell.Shell(node, RigFile(sys.argv[1]), None, "ft", never).beat()
 never.wait()
 """
 

@@ -24,6 +24,7 @@ from rigsync.recorder.readiness import assess
 from rigsync.recorder.recorder import Recorder
 from rigsync.recorder.sources import Source, rolls_s
 from rigsync.recorder.tally import Tally
+from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
@@ -258,7 +259,8 @@ def test_a_tail_that_our_driver_sent_is_awaited_and_then_counted(new_bench, monk
     recorder = new_bench().recorder
     recorder.start(instruction="Pick")
     recorder.hear(recorder.sources["/cmd"], [message(4)])
-    recorder.hear_status("leader", "running", {"published": "7"}, time.time_ns() + 1)
+    said = Diagnostic("leader", 0, "running", {"stamp_source": "host", "published": "7"})
+    recorder.hear_status(said, time.time_ns() + 1)
     status = recorder.stop()
     assert (status.episode.streams["leader"].lost, status.episode.streams["leader"].dropped) == (
         3,
@@ -282,12 +284,11 @@ def test_our_driver_is_awaited_by_its_stamps_and_another_by_when_it_sent():
     assert problems == ["'arm' is over 1 s behind (its driver may be short of CPU)"]
 
 
-def test_a_recorder_that_is_ending_takes_no_start_and_one_that_records_does_not_end(new_bench):
+def test_a_recorder_that_is_ending_takes_no_start(new_bench):
     recorder = new_bench().recorder
     recorder.start(instruction="Pick")
-    assert not recorder.shut_down_if_idle()
     recorder.stop()
-    assert recorder.shut_down_if_idle()
+    assert recorder.shut_down()
     with pytest.raises(DataError, match="is ending"):
         recorder.start()
 

@@ -4,15 +4,15 @@ import pytest
 
 from rigsync.recorder.time_watch import MAX_EVENTS, TimeWatch
 from rigsync.spec.clock import ClockReport, ClockSettings
+from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text
 
 
 def tell(watch, at_s, state="locked", host="a", grandmaster="one", **more):
-    report = ClockReport(host=host, source="ptp", state=state, grandmaster=grandmaster, **more)
-    values = {key: str(value) for key, value in report.values().items()}
-    watch.hear("clock", state, values, at_s * 10**9, at_s)
+    known = {"host": host, "state": state, "grandmaster": grandmaster, "message": state}
+    watch.hear_clock(ClockReport(source="ptp", **known, **more), at_s * 10**9, at_s)
 
 
 def test_each_host_is_summed_up_over_the_episode_alone():
@@ -65,7 +65,8 @@ def test_a_drivers_faults_count_from_the_start_and_across_its_restart():
     watch = TimeWatch(ClockSettings())
 
     def report(**values):
-        watch.hear("clock", "running", {"stamp_source": "device", **values}, 0, 0)
+        status = Diagnostic("clock", 0, "running", {"stamp_source": "device", **values})
+        watch.hear_driver("clock", status.record())
 
     report(started_ns="1", device_resets="3", backward_stamps="1")
     watch.begin()

@@ -208,6 +208,5 @@ def test_live_starts_afresh_after_a_clock_jump(jump_s):
     for now in [*steady(200, 1).tolist(), *(steady(200, 1) + jump_s * 10**9).tolist()]:
         live.add("arm", now, None)
         steps += live.poll(now)
-    assert live.restarts == 1
     assert 48 <= len(steps) <= 60
     assert "arm" in steps[-1].picks

@@ -9,13 +9,14 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.episode import Which
+from rigsync.cli.options import AsJson
 from rigsync.launcher.running import find_rig
 
 
 def command(
     off: Annotated[bool, typer.Option("--off", help="Disarm: hold still, with torque on.")] = False,
     rig: Which = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Let the follower arms follow their leaders. --off is not an emergency stop."""
     address = find_rig(rig)

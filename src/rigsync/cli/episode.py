@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from rigsync.cli.options import AsJson
 from rigsync.launcher.running import find_rig
 from rigsync.recorder.control import Ending, RigControl, Status, checked
 from rigsync.spec.vocabulary import Reason
@@ -18,7 +19,6 @@ command = typer.Typer(help="Control the rig that runs on this host.", no_args_is
 Which = Annotated[
     str | None, typer.Option("--rig", help="Among several rigs: its file, id or data folder.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the rig's status as one JSON object.")]
 Task = Annotated[str | None, typer.Option(help="The instruction, as the dataset will hold it.")]
 TaskId = Annotated[str | None, typer.Option(help="The task's id in your protocol.")]
 Operator = Annotated[str | None, typer.Option(help="The operator's id.")]
@@ -26,8 +26,10 @@ Scene = Annotated[str | None, typer.Option(help="The scene's id.")]
 Session = Annotated[str | None, typer.Option(help="The recording session's id.")]
 
 
-@command.command()
-def start(
+@command.command("shift", help="Set the task and the ids for the episodes that follow.")
+@command.command("start", help="Start an episode. The task and the ids hold until you change them.")
+def start_or_shift(
+    context: typer.Context,
     task: Task = None,
     task_id: TaskId = None,
     operator: Operator = None,
@@ -36,13 +38,13 @@ def start(
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start an episode. The task and the ids hold until you change them."""
     changes = _given(
         instruction=task, task_id=task_id, operator_id=operator, scene_id=scene, session_id=session
     )
+    starts = context.info_name == "start"
     with _control(rig) as control:
-        now = control.start(**changes)
-    _show(now, as_json, f"Recording {now.bag}")
+        now = control.start(**changes) if starts else control.set_shift(**changes)
+    _show(now, as_json, f"Recording {now.bag}" if starts else _shift_text(now))
 
 
 @command.command()
@@ -70,25 +72,6 @@ def discard(rig: Which = None, as_json: AsJson = False) -> None:
     with _control(rig) as control:
         now = control.discard()
     _show(now, as_json, f"Discarded {now.bag}")
-
-
-@command.command()
-def shift(
-    task: Task = None,
-    task_id: TaskId = None,
-    operator: Operator = None,
-    scene: Scene = None,
-    session: Session = None,
-    rig: Which = None,
-    as_json: AsJson = False,
-) -> None:
-    """Set the task and the ids for the episodes that follow."""
-    changes = _given(
-        instruction=task, task_id=task_id, operator_id=operator, scene_id=scene, session_id=session
-    )
-    with _control(rig) as control:
-        now = control.set_shift(**changes)
-    _show(now, as_json, _shift_text(now))
 
 
 @command.command()

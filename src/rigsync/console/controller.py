@@ -18,13 +18,13 @@ from rigsync.console.presses import Debouncer
 from rigsync.console.view import ActionKeys, ConsoleView, Input, Light, Phase, Tone
 from rigsync.console.vitals import Vitals
 from rigsync.recorder.control import ArmControl, RigControl, Status
-from rigsync.recorder.episode import CATCH_UP_S, STALL_S
 from rigsync.spec.console import OUTCOMES, REASONS
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
+from rigsync.timing.stalls import StallWatch
 
 NOTICE_S = 6.0
 CONFIRM_S = 4.0
@@ -66,7 +66,7 @@ class ConsoleController:
         self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
         self._open_id = ""
         self._started_s = self._ended_s = self._arm_asked_s = -math.inf
-        self._ticked_s, self._caught_up_s = math.inf, -math.inf
+        self._stalls = StallWatch()
         self._calls: list[Future[object]] = []
         self._command: Future[object] | None = None  # the last that changes the recorder's state
         self._notice = "", -math.inf
@@ -102,12 +102,9 @@ class ConsoleController:
             if error := call.exception():
                 self._tell(str(error))
         self._count()
-        now_s = self._clock()
-        if now_s - self._ticked_s > STALL_S:  # After our own stall, all others seem silent.
-            self._caught_up_s = now_s + CATCH_UP_S
-        self._ticked_s = now_s
+        self._stalls.tick(now_s := self._clock())
         if self._status.state == "recording":
-            if now_s >= self._caught_up_s:
+            if not self._stalls.is_catching_up:
                 self._alarm.watch(self.vitals.faults(now_s))
             limit_s = self._choices.time_limit_s(self._status.shift) or math.inf
             if self._clock() - self._started_s >= limit_s and "failure" in self._offered():
@@ -158,8 +155,8 @@ class ConsoleController:
         open_id, self._open_id = self._open_id, ""
         self._alarm.watch({})
         closed = record if record and record.episode_id == open_id else None
-        is_told = any("interrupted" in text for text in self._status.alarms)
-        if open_id and not is_told and (closed is None or closed.outcome is Outcome.INTERRUPTED):
+        was_interrupted = open_id and (closed is None or closed.outcome is Outcome.INTERRUPTED)
+        if was_interrupted and not self._status.alarms:  # which would say why
             self._alarm.add("ended", "The episode was interrupted")
         if record and bag and all(e.record.episode_id != record.episode_id for e in self._ended):
             self._ended.append(Ended(bag, record))

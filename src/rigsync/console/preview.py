@@ -12,9 +12,9 @@ import numpy as np
 from rigsync.bags.pictures.picture import Fallback, PictureDecoder
 from rigsync.spec.rig import Stream
 from rigsync.spec.vocabulary import Kind
+from rigsync.timing.stalls import silence_limit_s
 
 WATCHED_FOR_S = 3.0
-STALE_S = 1.0  # Or three periods, if that is longer.
 MAX_WIDTH = 640
 DEPTH_RANGE_MM = 2000
 
@@ -25,7 +25,7 @@ class Preview:
     def __init__(self, stream: Stream, period_s: float, fallback: Fallback | None = None) -> None:
         self._stream = stream
         self._decoder = PictureDecoder(stream, fallback)
-        self._stale_s = max(STALE_S, 3 * period_s, 3 / (stream.rate_hz or math.inf))
+        self._stale_s = silence_limit_s(min(1 / period_s, stream.rate_hz or math.inf))
         self._asked_s = -math.inf
         self._newest: tuple[float, Any] = (-math.inf, None)
         self._encoded: tuple[Any, bytes] = (None, b"")

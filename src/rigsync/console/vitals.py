@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +13,12 @@ from typing import NamedTuple
 from rigsync.console.view import Light, StreamView, Tone
 from rigsync.devices.servo.arm import driven_arms
 from rigsync.spec.clock import ClockReport
+from rigsync.spec.diagnostics import ERROR, Diagnostic, DriverStatus
 from rigsync.spec.rig import Rig
+from rigsync.timing.stalls import silence_limit_s
 
-ERROR = 2
 # With the recorder's report every 0.2 s, and a driver's every 0.25 s, these keep within 1 s.
-SILENT_S, SILENT_PERIODS = 0.35, 3
+SILENT_S = 0.35
 NODE_SILENT_S = 0.7
 RECORDER_GONE_S = 3.0  # Until then it may be a stall, and a command is still worth sending.
 CLOCK_SILENT_S = 5.0
@@ -25,14 +26,6 @@ FIGURES_PERIOD_S = 1.0
 RATE_WINDOW = 5  # in such periods
 SLOW_SHARE = 0.9
 LOW_DISK_BYTES = 10 * 10**9
-
-
-class Diagnostic(NamedTuple):
-    name: str
-    level: int
-    message: str
-    values: Mapping[str, str]
-    age_s: float = 0.0
 
 
 class AlarmCause(NamedTuple):
@@ -48,10 +41,14 @@ class _Stream:
     heard: int = 0
     silent_s: float = math.inf
     counts: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=RATE_WINDOW))
-    driver: Diagnostic = field(default_factory=lambda: Diagnostic("", 0, "", {}))
-    driver_heard_s: float = -math.inf
+    driver: DriverStatus | None = None
+    driver_well_s: float = -math.inf
     skews_ms: list[float | None] = field(default_factory=list)  # None for a step that it missed
     shown_skews_ms: list[float | None] = field(default_factory=list)
+
+    @property
+    def is_armed(self) -> bool:
+        return bool(self.driver and self.driver.armed)
 
     @property
     def rate_hz(self) -> float | None:
@@ -75,17 +72,17 @@ class Vitals:
         self._disk = Light(text="Disk unknown", tone="muted")
 
     def hear(self, status: Diagnostic, at_s: float) -> None:
-        # Told apart by their values first, because a stream may have a node's name.
-        if "stamp_source" in status.values and status.name in self._streams:
-            stream = self._streams[status.name]
-            stream.driver, stream.driver_heard_s = status, at_s
-        elif report := ClockReport.of_status(status.name, status.message, status.values):
-            self._clocks[report.host] = at_s, report
+        record = status.record()
+        if isinstance(record, ClockReport):
+            self._clocks[record.host] = at_s, record
+        elif record and (stream := self._streams.get(status.name)):
+            stream.driver = record
+            stream.driver_well_s = -math.inf if status.level == ERROR else at_s
         elif status.name == "synchronizer":
             for name, stream in self._streams.items():
                 if skew_ms := status.values.get(f"{name}.skew_ms"):
                     stream.skews_ms.append(abs(float(skew_ms)))
-                elif "only offline" not in status.values.get(f"{name}.reason", ""):
+                elif f"{name}.offline_only" not in status.values:
                     stream.skews_ms.append(None)
                 del stream.skews_ms[: -self._rig.fps]
         elif status.name == "converter":
@@ -106,16 +103,17 @@ class Vitals:
             if self._is_silent(name, now_s):
                 faults[f"stream {name}"] = AlarmCause(f"'{name}' has stopped", not stream.required)
         for name in self.followers:
-            reason = self._streams[name].driver.values.get("disarm_reason", "")
-            if reason and not reason.startswith("an operator"):
-                faults[f"arm {name}"] = AlarmCause(f"'{name}' was disarmed: {reason}", True)
+            driver = self._streams[name].driver
+            if driver and driver.disarm_reason and not driver.disarmed_by_operator:
+                text = f"'{name}' was disarmed: {driver.disarm_reason}"
+                faults[f"arm {name}"] = AlarmCause(text, True)
         for host, (_, report) in self._clocks.items():
             if not report.state.is_sound:
                 faults[f"clock {host}"] = AlarmCause(f"Clock of {host}: {report.message}", True)
         return faults
 
     def is_armed(self) -> bool:
-        return all(self._streams[n].driver.values.get("armed") == "true" for n in self.followers)
+        return all(self._streams[n].is_armed for n in self.followers)
 
     def streams(self, now_s: float) -> Iterator[StreamView]:
         for name, heard in self._streams.items():
@@ -144,7 +142,7 @@ class Vitals:
 
     def lights(self, now_s: float) -> Iterator[Light]:
         for name in self.followers:
-            armed = self._streams[name].driver.values.get("armed") == "true"
+            armed = self._streams[name].is_armed
             yield Light(text=f"{name} {'' if armed else 'not '}armed", tone=_tone(armed, "warn"))
         for host, (at_s, report) in self._clocks.items():
             label = f"Clock of {host}" if self._rig.hosts else "Clock"
@@ -159,10 +157,9 @@ class Vitals:
     def _is_silent(self, name: str, now_s: float) -> bool:
         stream, heard = self._rig.streams[name], self._streams[name]
         if not stream.on_change:
-            return heard.silent_s > max(SILENT_S, SILENT_PERIODS / (stream.rate_hz or math.inf))
+            return heard.silent_s > silence_limit_s(stream.rate_hz, SILENT_S)
         # Its silence may be a pause, so only its driver can tell.
-        is_gone = now_s - heard.driver_heard_s > NODE_SILENT_S or heard.driver.level == ERROR
-        return stream.driver is not None and is_gone
+        return stream.driver is not None and now_s - heard.driver_well_s > NODE_SILENT_S
 
     def _hear_recorder(self, status: Diagnostic, at_s: float) -> None:
         self._recorder_heard_s = at_s

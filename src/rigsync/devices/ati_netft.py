@@ -26,6 +26,7 @@ from rigsync.spec.rig import RATE_MATCH
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, StampSource
 from rigsync.timing.device_clock import JUMP_NS, MAX_DRIFT, DeviceClock
+from rigsync.timing.stalls import silence_limit_s
 
 _REQUEST = struct.Struct(">HHI")  # 0x1234, command, and how many records: 0 is endless
 _STOP, _STREAM = (_REQUEST.pack(0x1234, command, 0) for command in (0, 2))
@@ -112,8 +113,8 @@ class NetFt(Device[NetFtOptions]):
                 break
             heard_until_ns = arrival_ns  # More may be queued, which may fill a gap.
         samples = self._release(heard_until_ns, epoch_ns)
-        rate_hz = self._settings.rate_hz
-        if not samples and time.monotonic() - self._heard_s > max(SILENT_S, 3 / rate_hz):
+        limit_s = silence_limit_s(self._settings.rate_hz, SILENT_S)
+        if not samples and time.monotonic() - self._heard_s > limit_s:
             remedy = "Check its cable, that RDT is on, and that no other program reads it."
             raise DeviceError(f"The sensor at {self._options.ip} sends no records", remedy)
         return samples

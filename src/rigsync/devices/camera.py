@@ -13,6 +13,7 @@ from rigsync.devices.host_clock import HostClock
 from rigsync.spec.camera import CameraCalibration, load_calibration
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind
+from rigsync.timing.stalls import silence_limit_s
 
 JPEG_QUALITY = 90
 SILENT_S = 5.0  # Some cameras take seconds over their first frame.
@@ -56,7 +57,7 @@ class CameraDevice(Device[OptionsT]):
     def require_frames(self) -> None:
         """Call when nothing is waiting to be read."""
         for name, heard_s in self._heard_s.items():
-            limit_s = max(SILENT_S, 3 / (self.streams[name].rate_hz or 1))
+            limit_s = silence_limit_s(self.streams[name].rate_hz, SILENT_S)
             if time.monotonic() - heard_s > limit_s:
                 remedy = "Check its cable, and give it a USB bus of its own or a smaller picture."
                 raise DeviceError(f"The camera '{name}' sent no frame for {limit_s:g} s", remedy)

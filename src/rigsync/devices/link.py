@@ -1,12 +1,15 @@
-"""Keep a device open: close it when it fails, and open it again until it works."""
+"""Keep a device open, and count what makes its samples doubtful."""
 
 from __future__ import annotations
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from rigsync.devices.device import MAX_BLOCK_S, Device, DeviceError, Sample
+from rigsync.devices.host_clock import HostClock
+from rigsync.spec.diagnostics import DriverStatus
 
 RETRY_S = 0.5
 
@@ -22,6 +25,9 @@ class DeviceLink:
         self._has_worked = False
         self._disconnects = self._reconnects = 0
         self._retry_s = self._offline_s = self._counted_s = 0.0
+        self._host, self._started_ns = HostClock(), time.time_ns()
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)  # by stream
+        self._last_ns: dict[str, int] = {}
 
     def read(self) -> list[Sample]:
         """As `Device.read`, but empty while the device is away."""
@@ -42,17 +48,37 @@ class DeviceLink:
                 self._reconnects += self._has_worked
                 self._tell("The device is connected")
             self.error, self._has_worked = None, True
+        for sample in samples:
+            counts, clock = self._counts[sample.stream], self.device.clocks.get(sample.stream)
+            counts["published"] += 1
+            counts["backward_stamps"] += sample.stamp_ns < self._last_ns.get(sample.stream, 0)
+            counts["unsettled_stamps"] += clock is not None and not clock.settled
+            self._last_ns[sample.stream] = sample.stamp_ns
         return samples
 
-    def counts(self) -> dict[str, int]:
-        """Fields of `StampFaults`. Time offline runs from the last sample before a failure."""
+    def status(self, stream: str) -> DriverStatus:
+        """Time offline runs from the last sample before a failure."""
         if self.error:
             self._count_time()
-        return {
-            "disconnects": self._disconnects,
-            "reconnects": self._reconnects,
-            "offline_ms": round(self._offline_s * 1e3),
-        }
+        self._host.now()
+        device, clock = self.device, self.device.clocks.get(stream)
+        own: dict[str, Any] = {**device.diagnostics(stream), **self._counts[stream]}
+        return DriverStatus(
+            stamp_source=device.stamp_source,
+            started_ns=self._started_ns,
+            lost=device.lost[stream],
+            connected=self.is_open,
+            device_error=str(self.error or ""),
+            warnings=str(own.pop("warning", "")),
+            settled=clock.settled if clock else None,
+            drift_ppm=round(clock.drift_ppm, 1) if clock else None,
+            device_resets=clock.resets if clock else 0,
+            clock_steps=self._host.steps,
+            disconnects=self._disconnects,
+            reconnects=self._reconnects,
+            offline_ms=round(self._offline_s * 1e3),
+            **own,
+        )
 
     def _fail(self, error: DeviceError) -> None:
         self.device.close()

@@ -19,19 +19,20 @@ from rigsync.devices.servo.calibration import calibration_path
 from rigsync.recorder.protocol import SeatProtocol
 from rigsync.spec.camera import load_calibration
 from rigsync.spec.clock import ClockReport
+from rigsync.spec.diagnostics import DriverStatus
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Stream, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, Mount, Stamps
+from rigsync.timing.stalls import silence_limit_s
 
 RATE_TOLERANCE = 0.05
-SILENT_S = 1.0  # Or three periods, if that is longer.
 EARLY_MS, LATE_MS = 5.0, 500.0  # How far a stamp may lie after and before its arrival.
 DISK_FAIL_MIN, DISK_WARN_MIN = 10, 60
 RECENT_DAYS = 90
 
 Result = Literal["pass", "warn", "fail"]
-Verdict = tuple[Result, str]
+Judgement = tuple[Result, str]
 
 
 class PreflightCheck(NamedTuple):
@@ -74,8 +75,14 @@ class Survey:
 
     streams: dict[str, HeardStream]
     probes: Mapping[str, Probe | RigsyncError] = field(default_factory=dict)
-    drivers: dict[str, dict[str, str]] = field(default_factory=dict)  # the last status, by stream
+    drivers: dict[str, DriverStatus] = field(default_factory=dict)  # the last, by stream
     clocks: dict[str, ClockReport] = field(default_factory=dict)
+
+    def is_away(self, name: str) -> bool:
+        status = self.drivers.get(name)
+        return bool(status and status.device_error) or isinstance(
+            self.probes.get(name), RigsyncError
+        )
 
 
 def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]:
@@ -94,7 +101,7 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
             for result, message in _until_error(found):
                 result = "warn" if result == "fail" and not stream.required else result
                 checks.append(PreflightCheck(check, name, result, message))
-            if check == "device" and heard.newest is None and _is_away(name, survey):
+            if check == "device" and heard.newest is None and survey.is_away(name):
                 break  # That its topic is silent too would only bury the cause.
     for host in rig.hosts or survey.clocks or ["this host"]:
         checks.append(PreflightCheck("clock", host, *_clock(survey.clocks.get(host))))
@@ -104,41 +111,34 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
     return [*checks, PreflightCheck("disk", str(data), *_disk(rig_file, survey, data))]
 
 
-def _program(rig_file: RigFile) -> Iterator[Verdict]:
+def _program(rig_file: RigFile) -> Iterator[Judgement]:
     seat = SeatProtocol(rig_file)
     yield from (("warn", warning) for warning in seat.warnings())
     if seat.program and not seat.warnings():
         yield "pass", f"The seat is as version {seat.program.version} of {seat.program.id} says"
 
 
-def _until_error(verdicts: Iterator[Verdict]) -> Iterator[Verdict]:
+def _until_error(verdicts: Iterator[Judgement]) -> Iterator[Judgement]:
     try:
         yield from verdicts
     except RigsyncError as error:
         yield "fail", str(error)
 
 
-def _is_away(name: str, survey: Survey) -> bool:
-    error = survey.drivers.get(name, {}).get("device_error")
-    return bool(error) or isinstance(survey.probes.get(name), RigsyncError)
-
-
-def _device(name: str, survey: Survey) -> Iterator[Verdict]:
+def _device(name: str, survey: Survey) -> Iterator[Judgement]:
     probe, status = survey.probes.get(name, Probe()), survey.drivers.get(name)
     if isinstance(probe, RigsyncError):
         raise probe
     if status is None:
         yield "fail", "Its driver does not report. Look at the rig's output on its host."
-    elif status.get("device_error") or status.get("connected") != "true":
-        yield "fail", status.get("device_error") or "It is not connected yet. Run this again."
+    elif status.device_error or not status.connected:
+        yield "fail", status.device_error or "It is not connected yet. Run this again."
     else:
-        yield "pass", f"{probe.found or 'connected'}, with {status['stamp_source']} stamps"
-        # A follower that waits to be armed is as it should be.
-        notes = [n for n in status.get("warning", "").split("; ") if not n.startswith("not armed")]
-        yield from (("warn", note) for note in probe.warnings or notes if note)
+        yield "pass", f"{probe.found or 'connected'}, with {status.stamp_source} stamps"
+        yield from (("warn", note) for note in probe.warnings or [status.warnings] if note)
 
 
-def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Verdict]:
+def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Judgement]:
     if heard.publishers > 1 and not is_shared:
         cause = f"{heard.publishers} nodes publish {stream.topic}"
         yield "fail", f"{cause}. Give each rig its own ROS_DOMAIN_ID, or use 'shared_topics'."
@@ -156,7 +156,7 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Ver
     silent_s = (heard.until_ns - heard.arrivals_ns[-1]) / 1e9
     if stream.rate_hz is None:
         yield "pass", f"{len(heard.arrivals_ns)} messages; it declares no rate"
-    elif silent_s > max(SILENT_S, 3 / stream.rate_hz):
+    elif silent_s > silence_limit_s(stream.rate_hz):
         yield "fail", f"It fell silent {silent_s:.1f} s ago. Check its source."
     elif len(heard.arrivals_ns) < 2:
         yield "warn", "One message is too few to measure a rate."
@@ -183,7 +183,7 @@ def _without_value(stream: Stream, message: Any) -> str:
     return ", ".join(name for name in stream.fields if name not in known)
 
 
-def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator[Verdict]:
+def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator[Judgement]:
     # A latched command may be hours old.
     if not heard.stamps_ns or stream.on_change or stream.stamps is Stamps.RECEIVED:
         return
@@ -204,7 +204,7 @@ def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator
             yield "fail", f"{cause} this host. Synchronise the clocks, or set 'stamps: translate'."
 
 
-def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Verdict]:
+def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judgement]:
     stream, probe = rig_file.rig.streams[name], survey.probes.get(name)
     if stream.calibration and stream.calibration.date:
         yield _recent("The latency", stream.calibration.date, "Run `rigsync calibrate --write`.")
@@ -213,24 +213,24 @@ def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Verdi
     if (lens := load_calibration(rig_file, name)) and lens.scan:
         yield _recent("The board scan", lens.scan.date, "Run `rigsync board scan`.")
     # An arm's driver connects only if the servos hold the calibration that the rig file names.
-    status = survey.drivers.get(name, {})
+    status = survey.drivers.get(name)
     if isinstance(probe, Probe) and probe.calibrated_on:
         yield _recent(f"The calibration {probe.calibration}", probe.calibrated_on, "Repeat it.")
-    elif status.get("connected") == "true" and "calibration" in status:
-        path = calibration_path(status["calibration"])
+    elif status and status.connected and status.calibration:
+        path = calibration_path(status.calibration)
         if path.is_file():
             date = datetime.date.fromtimestamp(path.stat().st_mtime)
             yield _recent(f"The calibration {path.stem}", date, "Repeat it.")
 
 
-def _recent(what: str, date: datetime.date, remedy: str) -> Verdict:
+def _recent(what: str, date: datetime.date, remedy: str) -> Judgement:
     days = (datetime.date.today() - date).days
     if days > RECENT_DAYS:
         return "warn", f"{what} is {days} days old. {remedy}"
     return "pass", f"{what} is of {date}"
 
 
-def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Verdict]:
+def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Judgement]:
     stream = rig_file.rig.streams[name]
     if stream.kind is not Kind.CAMERA or stream.mount is not Mount.FIXED or heard.newest is None:
         return
@@ -247,13 +247,13 @@ def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Verdict
         yield "pass", movement.message
 
 
-def _clock(report: ClockReport | None) -> Verdict:
+def _clock(report: ClockReport | None) -> Judgement:
     if report is None:
         return "fail", "Its clock node does not report. Start that host's part of the rig."
     return "pass" if report.state.is_sound else "fail", f"{report.state}: {report.message}"
 
 
-def _disk(rig_file: RigFile, survey: Survey, data: Path) -> Verdict:
+def _disk(rig_file: RigFile, survey: Survey, data: Path) -> Judgement:
     free_bytes = shutil.disk_usage(next(p for p in (data, *data.parents) if p.exists())).free
     topics = {absolute(s.topic): survey.streams[n] for n, s in rig_file.rig.streams.items()}
     bytes_per_s = sum(heard.size_bytes / max(heard.span_s, 1.0) for heard in topics.values())

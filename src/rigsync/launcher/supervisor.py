@@ -14,7 +14,6 @@ from typing import IO
 
 from rigsync.launcher.plan import LaunchPlan, NodePlan
 from rigsync.launcher.running import set_variables
-from rigsync.launcher.segments import clear_stale_segments
 
 RESTART_DELAYS_S = (1, 1, 2, 5, 10, 30)
 HEALTHY_AFTER_S = 30
@@ -96,7 +95,6 @@ class Supervisor:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        clear_stale_segments()
 
     def _say(self, text: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal must not stop the supervision

@@ -20,7 +20,6 @@ from rigsync.spec.yaml_file import read_text
 
 # Each is a module of this folder with a `run(shell)`.
 NODES = ("driver", "clock", "recorder", "synchronizer", "converter", "console")
-READERS = ("recorder", "synchronizer", "console")  # of the streams
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -56,9 +55,9 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
 
-    from rigsync.launcher import transport
     from rigsync.launcher.plan import node_name
-    from rigsync.nodes.shell import Shell
+    from rigsync.nodes import fast_dds
+    from rigsync.nodes.shell import READERS, Shell
 
     rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
     driven = [name for name, stream in rig_file.rig.streams.items() if stream.driver]
@@ -71,15 +70,11 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     try:
         kind = options.name
         name = f"driver_{options.stream}" if options.stream else node_name(kind, rig_file.rig)
-        lease_s = transport.READER_LEASE_S if kind in READERS else transport.USUAL_LEASE_S
-        sent_bytes_per_s = transport.picture_bytes_per_s(rig_file, options.stream)
-        records_to = options.data if kind == "recorder" else None
-        with transport.roomy_transport(sent_bytes_per_s, lease_s, records_to):
+        traffic = fast_dds.traffic_of(rig_file, options.stream)
+        with fast_dds.roomy_transport(*traffic, is_reader=kind in READERS):
             node = Node(name, start_parameter_services=False)
         try:
-            shell = Shell(node, rig_file, options.data, options.stream, stopping)
-            threading.Thread(target=shell.watch_transport, args=(lease_s,), daemon=True).start()
-            module.run(shell)
+            module.run(Shell(node, rig_file, options.data, options.stream, stopping))
         finally:
             node.destroy_node()
     finally:

@@ -10,7 +10,7 @@ from sensor_msgs.msg import JointState
 from std_srvs.srv import SetBool
 
 from rigsync.devices.servo.follower import Follower
-from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.raw import RawSubscription, take_request
 from rigsync.nodes.shell import Shell
 from rigsync.sync.topics import REPLAY_NAMESPACE, RawMessage, arm_service
 
@@ -35,16 +35,12 @@ class Arming:
 
     def serve(self) -> bool:
         """Answer the waiting requests. True if it was armed or disarmed since the last call."""
-        handle, follower = self._service.handle, self._follower
-        while True:
-            # An executor would take the commands too, and does not tell a request's age.
-            with handle:
-                request, header = handle.service_take_request(SetBool.Request)
-            if request is None:
-                break
+        follower = self._follower
+        while (taken := take_request(self._service))[0] is not None:
+            request, header = taken
             refusal = ""
             if not request.data:
-                follower.disarm("an operator disarmed it")
+                follower.disarm("an operator disarmed it", by_operator=True)
             elif abs(time.time_ns() - header.source_timestamp) > REQUEST_FRESH_NS:
                 refusal = "the request is over 2 s old, or its host's clock is wrong"
             else:

@@ -7,7 +7,7 @@ import functools
 import os
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,7 +30,8 @@ try:
     from std_msgs.msg import String
     from std_srvs.srv import SetBool
 
-    from rigsync.nodes.raw import qos
+    from rigsync.nodes.fast_dds import clear_dead_memory
+    from rigsync.nodes.raw import LAST_ONLY, qos
 except ImportError as error:
     _REMEDY = "Source your ROS 2 installation, or install rigsync with the extra 'ros'."
     raise UsageError(f"A live rig needs ROS 2 ({error})", _REMEDY) from error
@@ -44,15 +45,22 @@ RETRY_S = 1.0
 class RigClient:
     """A `RigControl` and `ArmControl`, whatever this process's ROS settings are. Close it after."""
 
-    def __init__(self, address: RigAddress, context: Context | None = None, name: str = "") -> None:
-        """A node of the rig passes its own `context`, which then stays open."""
+    def __init__(
+        self,
+        address: RigAddress,
+        context: Context | None = None,
+        name: str = "client",
+        require_running: Callable[[], None] | None = None,
+    ) -> None:
+        """A node of the rig passes its own `context`, and knows sooner when to stop waiting."""
+        self._require_running = require_running or self._require_listed
         self._address = address
         self._context, self._owns_context = context or Context(), context is None
         with _environment(address.environment):
             if self._owns_context:
                 self._context.init(args=[])
             self.node = Node(
-                f"_{name or 'client'}_{os.getpid()}",
+                f"_{name}_{os.getpid()}",
                 namespace=address.namespace,
                 context=self._context,
                 enable_rosout=False,
@@ -132,9 +140,7 @@ class RigClient:
     @functools.cached_property
     def _console(self) -> tuple[Any, deque[Any]]:
         views: deque[Any] = deque(maxlen=1)
-        newest = qos(None, latched=True)
-        newest.depth = 1
-        self.node.create_subscription(String, VIEW_TOPIC, lambda view: views.append(view), newest)
+        self.node.create_subscription(String, VIEW_TOPIC, lambda v: views.append(v), LAST_ONLY)
         return self.node.create_publisher(String, INPUT_TOPIC, qos(10)), views
 
     @functools.cached_property
@@ -194,7 +200,7 @@ class RigClient:
         self._client.remove_pending_request(future)
         return None
 
-    def _require_running(self) -> None:
+    def _require_listed(self) -> None:
         if all(rig.namespace != self._address.namespace for rig in running_rigs()):
             raise DataError(f"Rig {self._address.rig_id} has stopped", "Start it again.")
 
@@ -206,6 +212,10 @@ class RunningRig(RigClient):
         super().__init__(plan)
         self.plan = plan
         self.supervisor = supervisor
+
+    def close(self) -> None:
+        super().close()
+        clear_dead_memory()
 
     def waiting_for(self) -> list[str]:
         """What still keeps the rig from being ready. Raises if a node refuses to run."""

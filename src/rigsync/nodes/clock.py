@@ -14,6 +14,7 @@ REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault rea
 def run(shell: Shell) -> None:
     monitor, history = ClockMonitor(shell.rig.clock, this_host(shell.rig)), ClockHistory()
     while not shell.stopping.is_set():
+        shell.beat()
         report = monitor.report()
         if history.last is None:
             shell.log.info(f"Clock: {report.message}")

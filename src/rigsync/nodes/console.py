@@ -9,24 +9,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
-from rigsync.bags.messages.fields import header_stamp_ns
 from rigsync.console.controller import ConsoleController
 from rigsync.console.presses import Buttons
 from rigsync.console.preview import Preview
 from rigsync.console.view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
-from rigsync.console.vitals import Diagnostic
 from rigsync.launcher.running import RigAddress
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.raw import RawSubscription, publish
-from rigsync.nodes.shell import Shell
+from rigsync.nodes.shell import Shell, statuses_of
 from rigsync.recorder.control import Status
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import load_program
@@ -51,6 +48,7 @@ def run(shell: Shell) -> None:
         controller.page, show = _serve_page(shell, stack, inputs.put, previews)
         last_text, last_s = "", -math.inf
         while not shell.stopping.is_set():
+            shell.beat()
             try:
                 given = [inputs.get(timeout=TICK_S)]
             except queue.Empty:
@@ -78,6 +76,7 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
         if not controller.vitals.has_recorder(time.monotonic()):
             raise DataError("The recorder does not answer", "Look at the rig's output.")
 
+    context = shell.node.context
     address = RigAddress(
         rig_id=shell.rig.rig.id,
         rig_path=Path(shell.rig_file.origin),
@@ -86,8 +85,10 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
         environment={},
     )
     with (
-        contextlib.closing(_Client(shell, address, "console_episodes", require_recorder)) as one,
-        contextlib.closing(_Client(shell, address, "console_arms", require_rig)) as two,
+        contextlib.closing(
+            RigClient(address, context, "console_episodes", require_recorder)
+        ) as one,
+        contextlib.closing(RigClient(address, context, "console_arms", require_rig)) as two,
         ThreadPoolExecutor(1) as lane,
         ThreadPoolExecutor(1) as arm_lane,
     ):
@@ -97,19 +98,6 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
             yield controller
         finally:
             shell.stopping.set()  # which ends the calls that still wait
-
-
-class _Client(RigClient):
-    """Inside the rig it shares the node's context, and knows sooner when to stop waiting."""
-
-    def __init__(
-        self, shell: Shell, address: RigAddress, name: str, require: Callable[[], None]
-    ) -> None:
-        super().__init__(address, shell.node.context, name)
-        self._require = require
-
-    def _require_running(self) -> None:
-        self._require()
 
 
 def _serve_page(
@@ -144,16 +132,13 @@ class _ConsoleTopics:
         self._joy = RawSubscription(node, absolute(joy_topic)) if joy_topic else None
 
     def listen(self) -> list[Input]:
-        for array in _drain(self._diagnostics):
-            age_s = (time.time_ns() - int(header_stamp_ns(array))) / 1e9
-            for each in array.status:
-                values = {pair.key: pair.value for pair in each.values}
-                diagnostic = Diagnostic(each.name, each.level[0], each.message, values, age_s)
-                self._controller.vitals.hear(diagnostic, time.monotonic())
-        for message in _drain(self._status):
+        for array in self._diagnostics.messages():
+            for status in statuses_of(array):
+                self._controller.vitals.hear(status, time.monotonic())
+        for message in self._status.messages():
             self._controller.follow(Status.model_validate_json(message.data))
         inputs = []
-        for message in _drain(self._inputs):
+        for message in self._inputs.messages():
             try:
                 inputs.append(Input.model_validate_json(getattr(message, "data", "")))
             except ValidationError:
@@ -167,22 +152,17 @@ class _ConsoleTopics:
         return inputs
 
 
-def _drain(subscription: RawSubscription) -> list[Any]:
-    return [deserialize_message(m.data, subscription.message_class) for m in subscription.drain()]
-
-
 class _PreviewFeed(RawSubscription):
     """Subscribed only while someone watches."""
 
     def __init__(self, shell: Shell, name: str, preview: Preview) -> None:
-        super().__init__(shell.node, shell.topic(name), rate_hz=1)  # the shortest queue
+        super().__init__(shell.node, shell.topic(name), rate_hz=0.5)  # the shortest queue
         self._preview, self._period_s = preview, 1 / shell.rig.console.preview_hz
         self._due_s = 0.0
 
     def tick(self) -> None:
         if not self._preview.is_watched:
-            while self._subscriptions:
-                self._node.destroy_subscription(self._subscriptions.popitem()[1])
+            self.pause()
         elif (arrived := self.drain()) and time.monotonic() >= self._due_s:
             self._due_s = max(self._due_s + self._period_s, time.monotonic())
             self._preview.show(deserialize_message(arrived[-1].data, self.message_class))

@@ -14,16 +14,16 @@ from rigsync.devices.device import CameraFrame, Intrinsics, Sample
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.devices.servo.arm import ServoArm
-from rigsync.devices.stamp_watch import StampWatch
 from rigsync.nodes.arming import Arming
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
+from rigsync.spec.record import StampFaults
 from rigsync.spec.vocabulary import UNKNOWN, Kind
 from rigsync.sync.topics import camera_info_topic
+from rigsync.timing.stalls import silence_limit_s
 
 REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault reaches the record.
-SILENT_S = 1.0  # Or three periods, if that is longer.
 ON_CHANGE_RATE_HZ = 100.0  # Sizes the queue of a stream that declares no rate.
 
 
@@ -41,6 +41,7 @@ def run(shell: Shell) -> None:
     with contextlib.closing(device):
         next_report_s = 0.0
         while not shell.stopping.is_set():
+            shell.beat()
             for sample in link.read():
                 outlets[sample.stream].publish(sample)
             if (arming and arming.serve()) or time.monotonic() >= next_report_s:
@@ -54,15 +55,13 @@ class _Outlet:
 
     def __init__(self, shell: Shell, name: str, link: DeviceLink) -> None:
         self._shell, self._name, self._stream = shell, name, shell.rig.streams[name]
-        self._link, self._device = link, link.device
-        self._stamps, self._started_ns = StampWatch(), time.time_ns()
+        self._link = link
         self._topic = shell.topic(name)
         self._frame_id = name if self._stream.frame == UNKNOWN else self._stream.frame
         self._publishers: dict[str, Any] = {}
         # Reused, because building a message costs more than publishing it.
         is_wrench = self._stream.kind is Kind.WRENCH
         self._numbers = WrenchStamped() if is_wrench else JointState(name=list(self._stream.fields))
-        self._published = 0
         self._reported: dict[str, int] = {}
         self._last_sample_s = time.monotonic()
 
@@ -74,42 +73,21 @@ class _Outlet:
                 self._send(camera_info_topic(self._topic), info, sample.stamp_ns)
         else:
             self._send(self._topic, self._fill(sample.values), sample.stamp_ns)
-        self._stamps.see(sample.stamp_ns, self._device.clocks.get(self._name))
-        self._published += 1
         self._last_sample_s = time.monotonic()
 
     def report(self) -> None:
-        silent_s, clock = (
-            time.monotonic() - self._last_sample_s,
-            self._device.clocks.get(self._name),
-        )
-        counts = {
-            "lost": self._device.lost[self._name],
-            **self._stamps.faults(clock).model_dump(exclude_unset=True),
-            **self._link.counts(),
-        }
+        status, rate_hz = self._link.status(self._name), self._stream.rate_hz
+        counts = status.model_dump(include={"lost", *StampFaults.model_fields} - {"disarms"})
         rises = {key: count - self._reported.get(key, 0) for key, count in counts.items()}
         news = ", ".join(f"{key} +{rise}" for key, rise in rises.items() if rise > 0)
-        self._reported = counts
-        own = self._device.diagnostics(self._name)
-        news = "; ".join(filter(None, [str(own.pop("warning", "")), news]))
-        level, message = (WARN, news) if news else (OK, "running")
-        if self._stream.rate_hz and silent_s > max(SILENT_S, 3 / self._stream.rate_hz):
-            level, message = ERROR, f"no sample for {silent_s:.1f} s"
-        if self._link.error:
-            level, message = ERROR, str(self._link.error)
-        values: dict[str, object] = {
-            **own,
-            "connected": str(self._link.is_open).lower(),
-            "device_error": self._link.error or "",
-            "stamp_source": self._device.stamp_source,
-            "started_ns": self._started_ns,
-            "published": self._published,
-            **counts,
-        }
-        if clock:
-            values |= {"settled": str(clock.settled).lower(), "drift_ppm": f"{clock.drift_ppm:.1f}"}
-        self._shell.report(self._name, level, message, values)
+        self._reported, warnings = counts, "; ".join(filter(None, [status.warnings, news]))
+        unarmed = f"not armed: {status.disarm_reason}" if status.awaits_arming else ""
+        message = "; ".join(filter(None, [unarmed, warnings]))
+        level, silent_s = WARN if message else OK, time.monotonic() - self._last_sample_s
+        if status.device_error or (rate_hz and silent_s > silence_limit_s(rate_hz)):
+            level, message = ERROR, status.device_error or f"no sample for {silent_s:.1f} s"
+        values = status.model_dump(exclude_none=True) | {"warnings": warnings}
+        self._shell.report(self._name, level, message or "running", values)
 
     def _fill(self, values: list[float]) -> Any:
         if self._stream.kind is Kind.WRENCH:

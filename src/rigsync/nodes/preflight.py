@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.serialization import deserialize_message
 from rclpy.utilities import get_rmw_implementation_identifier
 
@@ -25,6 +24,7 @@ from rigsync.launcher.running import RigAddress
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.shell import statuses_of
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Rig
@@ -106,8 +106,11 @@ def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
     }
     while time.monotonic() < end_s:
         time.sleep(0.02)
-        for raw in statuses.drain():
-            _hear_statuses(deserialize_message(raw.data, DiagnosticArray), found)
+        for status in (each for array in statuses.messages() for each in statuses_of(array)):
+            if isinstance(record := status.record(), ClockReport):
+                found.clocks[record.host] = record
+            elif record:
+                found.drivers[status.name] = record
         for name, topic in topics.items():
             heard = found.streams[name]
             heard.until_ns = time.time_ns()
@@ -122,17 +125,7 @@ def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
 
 
 def _is_awaited(rig: Rig, name: str, found: Survey) -> bool:
-    heard, status = found.streams[name], found.drivers.get(name, {})
-    if isinstance(found.probes.get(name), RigsyncError) or status.get("device_error"):
+    heard = found.streams[name]
+    if found.is_away(name):
         return False
     return not (heard.publishers if rig.streams[name].on_change else heard.arrivals_ns)
-
-
-def _hear_statuses(array: Any, found: Survey) -> None:
-    for status in array.status:
-        values = {pair.key: pair.value for pair in status.values}
-        if report := ClockReport.of_status(status.name, status.message, values):
-            found.clocks[report.host] = report
-        elif "stamp_source" in values:
-            warning = "" if status.level == status.OK else status.message
-            found.drivers[status.name] = values | {"warning": warning}

@@ -1,4 +1,4 @@
-"""Subscribe to a topic of any type and QoS, and take its messages as bytes."""
+"""Take messages and requests without an executor. Only this module uses rclpy's private API."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from typing import Any
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
 
 from rigsync.sync.topics import RawMessage
 
-QUEUE_S = 5.0
+QUEUE_S = 12.0
 UNKNOWN_RATE_HZ = 1000.0
 PUBLISH_PATIENCE_S = 10.0
 GRAPH_PERIOD_S = 0.1
 SETTLED_GRAPH_PERIOD_S = 0.5  # A further publisher of the same QoS is heard without a look.
+LAST_ONLY = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 _identity = attrgetter("publish_ns", "sequence", "publisher")
 _new_tuple = tuple.__new__  # twice as fast as a NamedTuple's own constructor
@@ -48,6 +50,13 @@ def publish(publisher: Any, message: Any) -> None:
             if time.monotonic() > give_up_s:
                 raise
             time.sleep(0.005)
+
+
+def take_request(service: Any) -> tuple[Any, Any]:
+    """A waiting request and its header, or two Nones. An executor does not tell a request's age."""
+    with service.handle:
+        request, header = service.handle.service_take_request(service.srv_type.Request)
+    return request, header
 
 
 def message_class(type_name: str) -> Any:
@@ -112,6 +121,15 @@ class RawSubscription:
             return [message for message in messages if self._is_new(message)]
         self._recent.extend(map(_identity, messages))
         return messages
+
+    def messages(self) -> list[Any]:
+        """As `drain`, but decoded."""
+        return [deserialize_message(raw.data, self.message_class) for raw in self.drain()]
+
+    def pause(self) -> None:
+        """Receive nothing until the next `drain`."""
+        while self._subscriptions:
+            self._node.destroy_subscription(self._subscriptions.popitem()[1])
 
     def _is_new(self, message: RawMessage) -> bool:
         # A publisher also matches the weaker subscriptions that its neighbours needed.

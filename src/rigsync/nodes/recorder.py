@@ -23,7 +23,7 @@ from std_srvs.srv import Trigger
 from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
-from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.nodes.shell import ERROR, OK, WARN, Shell, statuses_of
 from rigsync.recorder.claims import claim_folder
 from rigsync.recorder.control import COMMAND_SERVICE, Status, answer
 from rigsync.recorder.recorder import Recorder
@@ -53,7 +53,7 @@ def run(shell: Shell) -> None:
         publisher = _StatusPublisher(shell, recorder)
         recorder.recover(lambda text: shell.log.warning(text))
         with _serving(recorder, publisher):
-            while not (shell.stopping.is_set() and recorder.shut_down(shell.ports.is_deaf)):
+            while not (shell.stopping.is_set() and recorder.shut_down()):
                 for feed in feeds:
                     if messages := feed.drain():
                         recorder.hear(feed.source, messages)
@@ -61,8 +61,7 @@ def run(shell: Shell) -> None:
                             _pass_statuses(messages, recorder)
                 recorder.tick()
                 publisher.tick()
-                if shell.harm and recorder.shut_down_if_idle():
-                    shell.restart()
+                shell.beat(may_end=publisher.last.state == "idle")
                 time.sleep(DRAIN_PERIOD_S)
             publisher.announce()
         recorder.save()
@@ -106,9 +105,8 @@ def _pass_statuses(messages: list[RawMessage], recorder: Recorder) -> None:
     for message in messages:
         # Most of the topic is the synchronizer's, which is not worth decoding.
         if b"stamp_source" in message.data or b"grandmaster" in message.data:
-            for status in deserialize_message(message.data, DiagnosticArray).status:
-                values = {pair.key: pair.value for pair in status.values}
-                recorder.hear_status(status.name, status.message, values, message.receive_ns)
+            for status in statuses_of(deserialize_message(message.data, DiagnosticArray)):
+                recorder.hear_status(status, message.receive_ns)
 
 
 class _StatusPublisher:
@@ -117,7 +115,7 @@ class _StatusPublisher:
     def __init__(self, shell: Shell, recorder: Recorder) -> None:
         self._shell, self._recorder = shell, recorder
         self._publisher = shell.publisher(String, STATUS_TOPIC, latched=True)
-        self._last = Status(state="idle", problems=("not started",))
+        self.last = Status(state="idle", problems=("not started",))
         self._lock = threading.Lock()
         self._next_status_s = self._next_report_s = 0.0
 
@@ -128,7 +126,7 @@ class _StatusPublisher:
             self.announce()
         if now_s >= self._next_report_s:
             self._next_report_s = now_s + REPORT_PERIOD_S
-            last = self._last
+            last = self.last
             level = ERROR if last.problems or last.alarms else WARN if last.warnings else OK
             text = "; ".join([*last.problems, *last.warnings]) or last.state
             values: dict[str, object] = {"state": last.state, "alarm": "; ".join(last.alarms)}
@@ -139,11 +137,11 @@ class _StatusPublisher:
 
     def announce(self) -> None:
         with self._lock:
-            status, last = self._recorder.status(), self._last
+            status, last = self._recorder.status(), self.last
             if status == last:
                 return
             publish(self._publisher, String(data=status.model_dump_json()))
-            self._last = status
+            self.last = status
             if status.state != "idle" or last.state != "idle":
                 for text in {*status.problems, *status.warnings} - {*last.problems, *last.warnings}:
                     self._shell.log.warning(text)

@@ -5,25 +5,24 @@ from __future__ import annotations
 import faulthandler
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from rigsync.launcher.ports import PortWatch
-from rigsync.launcher.segments import clear_stale_segments, mark_segments
-from rigsync.nodes.raw import RawSubscription, publish, qos
+from rigsync.nodes.fast_dds import READER_LIFE_S
+from rigsync.nodes.raw import LAST_ONLY, RawSubscription, publish, qos
+from rigsync.spec.diagnostics import ERROR, OK, WARN, Diagnostic
 from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, live_topic
 
-OK, WARN, ERROR, STALE = range(4)
-# These report several times a second. One that stops has hung, as a publisher can inside Fast DDS
-# when its reader is killed. It then prints where, and exits so that it is restarted.
-STEADY_NODES = ("driver_", "recorder", "synchronizer")
-HUNG_S = 20.0
-PORT_PERIOD_S = 0.5
+__all__ = ["ERROR", "OK", "READERS", "WARN", "Shell", "statuses_of"]
+
+READERS = ("recorder", "synchronizer", "console")  # of the streams
+# Within the 17 s after which Fast DDS may give a peer up, and then learn of it again only in part.
+HUNG_S = 15.0
 
 
 class Shell:
@@ -39,33 +38,18 @@ class Shell:
         self.stream = stream  # empty unless this is a driver
         self.stopping = stopping
         self.log = node.get_logger()
-        self._is_steady, self._watched_s = node.get_name().startswith(STEADY_NODES), 0.0
-        self.ports = PortWatch()
-        self.harm = ""  # why this node needs a restart
-        mark_segments()
-        clear_stale_segments()
+        self._born_s, self._beaten_s = time.monotonic(), 0.0
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
 
-    def watch_transport(self, lease_s: float) -> None:
-        """Runs until the node stops, on a thread of its own."""
-        looked_s = time.monotonic()
-        while not self.stopping.wait(PORT_PERIOD_S):
-            rested_s, looked_s = time.monotonic() - looked_s, time.monotonic()
-            self.ports.look()
-            if self.ports.is_deaf:
-                self.harm = "Fast DDS has removed this node's port"
-            elif self.ports.is_shrunk:
-                self.harm = "Fast DDS has shrunk this node's port"
-            elif rested_s > lease_s:  # Its peers gave it up, and get to know it again only in part.
-                self.harm = f"This node was frozen for {rested_s:.0f} s"
-            # A recorder that still hears ends its episode first.
-            if self.ports.is_deaf or (self.harm and self.node.get_name() != "recorder"):
-                self.restart()
+    def beat(self, may_end: bool = True) -> None:
+        """Call in each round of a steady loop. `up` and launch restart a node that ends.
 
-    def restart(self) -> None:
-        """End in good order. `up` and launch start a node again whenever it ends."""
-        if not self.stopping.is_set():
-            self.log.warning(f"{self.harm}, so it ends, to start anew")
+        A node that hangs or is frozen for `HUNG_S` prints where, and exits.
+        """
+        if (now_s := time.monotonic()) - self._beaten_s > 0.25:
+            self._beaten_s = now_s
+            faulthandler.dump_traceback_later(HUNG_S, exit=True)  # It works without the GIL.
+        if may_end and now_s - self._born_s > READER_LIFE_S and self.node.get_name() in READERS:
             self.stopping.set()
 
     def topic(self, stream: str) -> str:
@@ -75,13 +59,11 @@ class Shell:
     def publisher(
         self, message_type: Any, topic: str, rate_hz: float | None = None, *, latched: bool = False
     ) -> Any:
-        """Reliable and 5 s deep, or keeping its last message if `latched`.
+        """Reliable and `QUEUE_S` deep, or keeping its last message if `latched`.
 
         A relative `topic` lies in the rig's namespace.
         """
-        profile = qos(rate_hz, latched=latched)
-        if latched:
-            profile.depth = 1
+        profile = LAST_ONLY if latched else qos(rate_hz)
         return self.node.create_publisher(message_type, topic, profile)
 
     def subscribe(self, stream: str) -> RawSubscription:
@@ -90,17 +72,26 @@ class Shell:
     def report(
         self, name: str, level: int, message: str, values: Mapping[str, object] | None = None
     ) -> None:
-        """Publish one status on `diagnostics`. `level` is OK, WARN, ERROR or STALE."""
-        if self._is_steady and time.monotonic() - self._watched_s > 1:
-            self._watched_s = time.monotonic()
-            faulthandler.dump_traceback_later(HUNG_S, exit=True)  # It works without the GIL.
+        """Publish one status on `diagnostics`. `level` is OK, WARN or ERROR."""
         status = DiagnosticStatus(
             level=bytes([level]),
             name=name,
             message=message,
             hardware_id=self.rig.rig.id,
-            values=[KeyValue(key=key, value=str(value)) for key, value in (values or {}).items()],
+            values=[KeyValue(key=key, value=_text(value)) for key, value in (values or {}).items()],
         )
         array = DiagnosticArray(status=[status])
         array.header.stamp = self.node.get_clock().now().to_msg()
         publish(self._diagnostics, array)
+
+
+def statuses_of(array: Any) -> Iterator[Diagnostic]:
+    """The other end of `Shell.report`."""
+    age_s = (time.time_ns() - array.header.stamp.sec * 10**9 - array.header.stamp.nanosec) / 1e9
+    for each in array.status:
+        values = {pair.key: pair.value for pair in each.values}
+        yield Diagnostic(each.name, each.level[0], each.message, values, age_s)
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -8,7 +8,6 @@ import time
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
-from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 
 from rigsync.bags.containers.container import Channel
@@ -17,7 +16,7 @@ from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.rig import Stream
-from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
+from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, OFFLINE_ONLY, SyncedStep, Synchronizer
 from rigsync.sync.topics import STATUS_TOPIC
 
 _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
@@ -31,11 +30,11 @@ def run(shell: Shell) -> None:
     outputs = StepPublisher(shell)
     anchor_ns = None
     while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
+        shell.beat()
         # Read before draining: all that had arrived by this time is then in hand.
         now_ns = time.time_ns()
-        for raw in status.drain():
-            text = deserialize_message(raw.data, status.message_class).data
-            start_ns = json.loads(text).get("start_ns")
+        for message in status.messages():
+            start_ns = json.loads(message.data).get("start_ns")
             if start_ns not in (None, anchor_ns) and abs(now_ns - start_ns) < 10**9:
                 synchronizer.aligner.anchor(anchor_ns := start_ns)
         for name, subscription in inputs.items():
@@ -100,6 +99,8 @@ def _report(shell: Shell, step: SyncedStep) -> None:
         values[f"{name}.valid"] = "false" if name in step.missed else "true"
         if name in step.missed:
             values[f"{name}.reason"] = step.missed[name]
+            if step.missed[name] is OFFLINE_ONLY:
+                values[f"{name}.offline_only"] = "true"
         else:
             values[f"{name}.stamp_ns"] = step.stamp_ns[name]
             values[f"{name}.skew_ms"] = f"{step.skew_ms[name]:.3f}"

@@ -15,7 +15,7 @@ from rigsync.recorder.tally import Tally
 from rigsync.spec.record import EpisodeRecord
 from rigsync.sync.topics import RawMessage
 
-QUEUE_BYTES = 512 << 20
+QUEUE_BYTES = 1 << 30  # After a freeze, all that waited comes at once.
 MESSAGE_OVERHEAD_BYTES = 300
 # A kill may cost 0.25 s. The rest of that is for a machine that is busy.
 FLUSH_PERIOD_S = 0.08

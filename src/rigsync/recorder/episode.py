@@ -12,11 +12,9 @@ from rigsync.recorder.sources import Source
 from rigsync.recorder.time_watch import TimeWatch
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import Outcome, Reason
+from rigsync.timing.stalls import CATCH_UP_S
 
-# Fast DDS may take one heartbeat, 3 s, to send again what a stalled reader missed.
-CATCH_UP_S = 3.5
 NOTE_PERIOD_S = 0.1
-STALL_S = 0.5
 
 
 class OpenEpisode:
@@ -32,7 +30,7 @@ class OpenEpisode:
         self._start_ns = capture.record.start_ns or 0
         self._noted: object = None
         self._needed_ns = 0  # every stream should reach this far
-        self._ticked_s = self._note_at_s = self._ends_s = self._give_up_s = time.monotonic()
+        self._note_at_s = self._ends_s = self._give_up_s = time.monotonic()
 
     @property
     def lossy_streams(self) -> list[str]:
@@ -56,10 +54,9 @@ class OpenEpisode:
             self._needed_ns = min(stop_ns, time.time_ns() - round(self._post_roll_s * 1e9))
         self._give_up_s = self._ends_s
 
-    def tick(self, now_s: float) -> None:
-        if now_s - self._ticked_s > STALL_S and self._give_up_s > self._ends_s:
-            self._give_up_s = now_s + CATCH_UP_S  # It was we who lagged.
-        self._ticked_s = now_s
+    def tick(self, now_s: float, is_catching_up: bool) -> None:
+        if is_catching_up and self._give_up_s > self._ends_s:
+            self._give_up_s = max(self._give_up_s, now_s + NOTE_PERIOD_S)  # It was we who lagged.
         if self.is_finishing:
             return
         if self.ending and now_s >= self._ends_s and self._has_waited_enough(now_s):

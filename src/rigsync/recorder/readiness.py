@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from rigsync.recorder.sources import Source
-from rigsync.spec.rig import Rig, Stream, absolute
+from rigsync.spec.rig import Rig, absolute
+from rigsync.timing.stalls import silence_limit_s
 
-SILENT_AFTER_S = 1.0
-SILENT_AFTER_PERIODS = 3
 MAX_LAG_S = 1.0
 
 
@@ -34,7 +33,7 @@ def assess(
             if source.newest is None:
                 why = source.problem or f"no command on {source.bag_topic} yet"
                 warnings.append(f"'{name}' has never been heard ({why}), so steps lack an action")
-        elif now_s - source.last_heard_s > _silent_after_s(stream):
+        elif now_s - source.last_heard_s > silence_limit_s(stream.rate_hz):
             why = f"nothing arrives on {source.bag_topic}"
             if not source.publishers:
                 why = source.problem or f"nothing publishes {source.bag_topic}"
@@ -45,7 +44,3 @@ def assess(
         elif stream.required and now_s - source.first_heard_s < pre_roll_s:
             problems.append(f"'{name}' has only just started")
     return problems, warnings
-
-
-def _silent_after_s(stream: Stream) -> float:
-    return max(SILENT_AFTER_S, SILENT_AFTER_PERIODS / stream.rate_hz if stream.rate_hz else 0)

@@ -6,7 +6,7 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,11 +22,14 @@ from rigsync.recorder.recovery import recover
 from rigsync.recorder.sources import Source, rolls_s, sources_of
 from rigsync.recorder.time_watch import TimeWatch
 from rigsync.spec.camera import load_calibrations
+from rigsync.spec.clock import ClockReport
+from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 from rigsync.sync.topics import RawMessage, live_topic
+from rigsync.timing.stalls import StallWatch
 
 # A start waits this long after the recorder's own, while drivers come up and are discovered.
 START_UP_S = 5.0
@@ -34,7 +37,6 @@ POLL_S = 0.01
 RECOVERY_WAIT_S = 30.0
 # The alarms of an episode that ended so recently outlive a restart of the recorder.
 RESTART_S = 60.0
-_INTERRUPTED = "The episode was interrupted"
 
 
 class Recorder:
@@ -57,11 +59,11 @@ class Recorder:
         self._mishap = ""  # why the last episode ended by itself
         self._lossy: list[str] = []  # the streams of which the open or last episode lost messages
         if (last := self._last) and time.time_ns() - (last.stop_ns or 0) < RESTART_S * 1e9:
-            self._mishap = last.notes if last.notes.startswith(_INTERRUPTED) else ""
+            self._mishap = last.notes if last.outcome is Outcome.INTERRUPTED else ""
             self._lossy = [name for name, stream in last.streams.items() if stream.dropped]
         self._shutting_down = False
         self._recovery: threading.Thread | None = None
-        self._born_s = time.monotonic()
+        self._born_s, self._stalls = time.monotonic(), StallWatch()
         self._lock = threading.RLock()  # never held while waiting
         self._one_command = threading.Lock()
 
@@ -70,18 +72,21 @@ class Recorder:
             source.hear(messages, time.monotonic())
             self._keep(source, messages)
 
-    def hear_status(self, name: str, message: str, values: Mapping[str, str], at_ns: int) -> None:
+    def hear_status(self, status: Diagnostic, at_ns: int) -> None:
         """One status from the rig's `diagnostics`."""
         with self._lock:
-            self._time.hear(name, message, values, at_ns, time.monotonic())
-            if name in self.streams and values.get("published", "").isdecimal():
-                self.streams[name].published = int(values["published"]), at_ns
+            if isinstance(record := status.record(), ClockReport):
+                self._time.hear_clock(record, at_ns, time.monotonic())
+            elif record and status.name in self.streams:
+                self._time.hear_driver(status.name, record)
+                self.streams[status.name].published = record.published, at_ns
 
     def tick(self) -> None:
         """Call after each round of `hear`."""
         with self._lock:
-            now_s = time.monotonic()
-            self._time.tick(time.time_ns(), now_s)
+            self._stalls.tick(now_s := time.monotonic())
+            if not self._stalls.is_catching_up:
+                self._time.tick(time.time_ns(), now_s)
             for source in self.sources.values():
                 source.forget(now_s - self._pre_roll_s)
             if (episode := self._episode) is None:
@@ -94,7 +99,7 @@ class Recorder:
                 self._interrupt(episode, Reason.DISK_FULL, f"the disk of {self._data} is full")
             elif not episode.ending and (mixed := mixed_streams(self._rig, self.streams, now_s)):
                 self._interrupt(episode, Reason.OTHER, "; ".join(mixed))
-            episode.tick(now_s)
+            episode.tick(now_s, self._stalls.is_catching_up)
 
     def recover(self, tell: Callable[[str], object]) -> None:
         """Finish, in the background, the bags that an earlier run left open."""
@@ -102,17 +107,11 @@ class Recorder:
         self._recovery = threading.Thread(target=self._recover, args=(tell,), daemon=True)
         self._recovery.start()
 
-    def shut_down_if_idle(self) -> bool:
-        with self._lock:
-            return not (self._episode or self._one_command.locked()) and self.shut_down()
-
-    def shut_down(self, is_deaf: bool = False) -> bool:
+    def shut_down(self) -> bool:
         """Refuse further starts and interrupt an open episode. True once nothing is open."""
         with self._lock:
             self._shutting_down = True
-            if self._episode and is_deaf:
-                self._interrupt(self._episode, Reason.OTHER, "the recorder had to restart")
-            elif self._episode:
+            if self._episode:
                 self._episode.interrupt(Reason.SHUTDOWN)
             return self._episode is None
 
@@ -294,7 +293,7 @@ class Recorder:
 
     def _interrupt(self, episode: OpenEpisode, reason: Reason, why: str) -> None:
         if not episode.ending:
-            self._mishap = f"{_INTERRUPTED}: {why}"
+            self._mishap = f"The episode was interrupted: {why}"
         episode.interrupt(reason, self._mishap)
 
     def _retire(self, capture: Capture) -> None:

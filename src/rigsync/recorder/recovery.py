@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcap import records
-from mcap.exceptions import McapError
-from mcap.stream_reader import StreamReader
-
 from rigsync.bags.bag import Bag
+from rigsync.bags.containers.container import Channel
+from rigsync.bags.containers.mcap_file import McapFile
 from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.bags.writer import ORIGINAL_SUFFIX, BagWriter, locked_folder
@@ -94,46 +92,33 @@ def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
             return None
         rig = RigFile(bag.rig_text, str(bag.path)).rig
         with contextlib.closing(BagWriter(folder, bag.rig_text, bag.record, files[0])) as writer:
-            unread_bytes = _copy(bag.path, writer, pause)
-            record = writer.finish(_closed(bag.record, rig, writer, unread_bytes is None))
-            return Recovery(folder, record, unread_bytes=unread_bytes or 0)
+            file = McapFile(bag.path)
+            is_sound = _copy(file, writer, pause)
+            is_whole = is_sound and not file.warnings
+            unread_bytes = 0 if is_whole else bag.path.stat().st_size - file.read_bytes
+            record = writer.finish(_closed(bag.record, rig, writer, is_sound))
+            return Recovery(folder, record, unread_bytes=unread_bytes)
 
 
-def _copy(path: Path, writer: BagWriter, pause: Callable[[], object]) -> int | None:
-    """Copy up to the first chunk that is cut off or fails its checksum.
+def _copy(file: McapFile, writer: BagWriter, pause: Callable[[], object]) -> bool:
+    """Copy up to the first chunk that is cut off, or else damaged, which returns False."""
 
-    Returns how many bytes that leaves, or None if the file was closed and is whole.
-    """
-    schemas: dict[int, records.Schema] = {}
-    channels: dict[int, RecordedTopic] = {}
-    with path.open("rb") as file:
-        found = StreamReader(
-            file, validate_crcs=True, record_size_limit=path.stat().st_size
-        ).records
-        while True:
-            read_bytes = file.tell()
-            try:
-                each = next(found)
-            except (McapError, ValueError, struct.error, OverflowError, MemoryError):
-                return path.stat().st_size - read_bytes
-            if isinstance(each, records.Message):
-                pause()
-                times_ns = each.publish_time, each.log_time
-                writer.write(channels[each.channel_id], each.data, *times_ns, each.sequence)
-            elif isinstance(each, records.Schema):
-                schemas[each.id] = each
-            elif isinstance(each, records.Channel):
-                schema, stored = schemas[each.schema_id], each.metadata
-                offers = Offer.all_of(stored["offered_qos_profiles"])
-                channels[each.id] = RecordedTopic(
-                    each.topic, schema.name, schema.data.decode(), stored["topic_type_hash"], offers
-                )
-            elif isinstance(each, records.DataEnd):
-                return None
+    @functools.cache
+    def topic_of(channel: Channel) -> RecordedTopic:
+        stored = file.channel_metadata[channel]
+        extras = stored["topic_type_hash"], Offer.all_of(stored["offered_qos_profiles"])
+        return RecordedTopic(channel.topic, channel.type, channel.definition, *extras)
+
+    with contextlib.suppress(DataError):
+        for (channel, received_ns, published_ns, data, _), sequence in file.numbered_messages():
+            pause()
+            writer.write(topic_of(channel), data, published_ns, received_ns, sequence)
+        return True
+    return False
 
 
-def _closed(record: EpisodeRecord, rig: Rig, writer: BagWriter, is_whole: bool) -> EpisodeRecord:
-    if is_whole and record.stop_ns is not None:
+def _closed(record: EpisodeRecord, rig: Rig, writer: BagWriter, is_sound: bool) -> EpisodeRecord:
+    if is_sound and record.stop_ns is not None:
         return record  # The stop had reached the file, so the operator's outcome stands.
     counts: Counter[str] = writer.counts
     streams = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from rigsync.spec.clock import (
@@ -14,8 +14,9 @@ from rigsync.spec.clock import (
     ClockSource,
     ClockState,
 )
+from rigsync.spec.diagnostics import DriverStatus
 from rigsync.spec.record import StampFaults
-from rigsync.spec.vocabulary import UNKNOWN, StampSource
+from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.timing.clock_health import STEP, ClockHistory
 
 SILENT_AFTER_S = 5.0  # Past the time that a clock node waits for its daemon.
@@ -30,7 +31,7 @@ class TimeWatch:
         self._settings, self._hosts = settings, tuple(hosts)
         self._histories: dict[str, ClockHistory] = defaultdict(ClockHistory)
         self._heard_s: dict[str, float] = {}
-        self._drivers: dict[str, Mapping[str, str]] = {}  # the last report, by stream
+        self._drivers: dict[str, DriverStatus] = {}  # the last report, by stream
         self._faults: dict[str, Counter[str]] = defaultdict(Counter)
 
     def begin(self) -> None:
@@ -40,20 +41,18 @@ class TimeWatch:
             if history.last:
                 self._add(history.last, [])
 
-    def hear(
-        self, name: str, message: str, values: Mapping[str, str], time_ns: int, now_s: float
-    ) -> None:
-        """One diagnostic status, of any node."""
-        if report := ClockReport.of_status(name, message, values):
-            self._heard_s[report.host] = now_s
-            self._add(report, self._histories[report.host].follow(report, time_ns))
-        elif values.get("stamp_source") in list(StampSource):
-            before, self._drivers[name] = self._drivers.get(name, {}), values
+    def hear_clock(self, report: ClockReport, time_ns: int, now_s: float) -> None:
+        self._heard_s[report.host] = now_s
+        self._add(report, self._histories[report.host].follow(report, time_ns))
+
+    def hear_driver(self, stream: str, status: DriverStatus) -> None:
+        before, self._drivers[stream] = self._drivers.get(stream), status
+        for key in StampFaults.model_fields:
             # Counts run from the driver's start.
-            restarted = before.get("started_ns") != values.get("started_ns")
-            for key in StampFaults.model_fields:
-                earlier = 0 if restarted else _number(before, key)
-                self._faults[name][key] += max(0, _number(values, key) - earlier)
+            earlier = (
+                getattr(before, key) if before and before.started_ns == status.started_ns else 0
+            )
+            self._faults[stream][key] += max(0, getattr(status, key) - earlier)
 
     def tick(self, time_ns: int, now_s: float) -> None:
         """A clock node that falls silent no longer vouches for its host."""
@@ -82,26 +81,26 @@ class TimeWatch:
             doubts.append("the clock is not known to be locked (no clock node has reported)")
         settling = [
             f"'{name}' is still learning its device's clock, so its stamps are less exact"
-            for name, values in self._drivers.items()
-            if values.get("settled") == "false"
+            for name, status in self._drivers.items()
+            if status.settled is False
         ]
         return (doubts, settling) if self._settings.require_lock else ([], doubts + settling)
 
     def device_warnings(self) -> list[str]:
         """Which devices are away, with the remedy, and which followers are not armed."""
-        warnings = []
-        for name, values in self._drivers.items():
-            if error := values.get("device_error"):
-                warnings.append(f"'{name}': {error}")
-            elif (values.get("drive"), values.get("armed")) == ("true", "false"):
-                warnings.append(f"'{name}' is not armed ({values.get('disarm_reason')})")
-        return warnings
+        return [
+            f"'{name}': {status.device_error}"
+            if status.device_error
+            else f"'{name}' is not armed ({status.disarm_reason})"
+            for name, status in self._drivers.items()
+            if status.device_error or status.awaits_arming
+        ]
 
     def of_stream(self, name: str) -> dict[str, Any]:
         """Fields of a `StreamRecord`; none for a stream that no driver of ours reports on."""
         if name not in self._drivers:
             return {}
-        source = self._drivers[name]["stamp_source"]
+        source = self._drivers[name].stamp_source
         return {"stamp_source": source, "stamp_faults": dict(self._faults[name])}
 
     def _add(self, report: ClockReport, events: list[ClockEvent]) -> None:
@@ -120,7 +119,3 @@ class TimeWatch:
 
 def _reason(report: ClockReport) -> str:
     return report.message.rstrip(".") if report.state is ClockState.UNKNOWN else str(report.state)
-
-
-def _number(values: Mapping[str, str], key: str) -> int:
-    return int(values[key]) if values.get(key, "").isdecimal() else 0

@@ -178,7 +178,7 @@ class Identity(Model):
     protocol_version: str = UNKNOWN
 
 
-class Recording(Model):
+class RecordingSettings(Model):
     pre_roll_s: float = Field(default=0.5, ge=0, le=10)
     post_roll_s: float = Field(default=0.3, ge=0, le=10)
     reserve_gb: float = Field(default=2, ge=0)
@@ -210,7 +210,7 @@ class Rig(Model):
     max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)
-    recording: Recording = Recording()
+    recording: RecordingSettings = RecordingSettings()
     checks: Thresholds = Thresholds()
     tasks: dict[Id, Task] = {}
     program: str | None = None

@@ -19,7 +19,7 @@ from rigsync.timing.live import LiveAligner, LiveSample
 from rigsync.timing.sampling import blend
 
 DRAIN_PERIOD_NS = 5_000_000
-_OFFLINE_ONLY = "translated stamps and points in the future are aligned only offline"
+OFFLINE_ONLY = "translated stamps and points in the future are aligned only offline"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Synchronizer:
             self._problems[name] = str(error)
             return
         if stream.stamps is Stamps.TRANSLATE or samples.delay_ns.any():
-            self._problems[name] = _OFFLINE_ONLY
+            self._problems[name] = OFFLINE_ONLY
             return
         items = [message[3] for message in messages] if stream.is_picture else samples.values
         usable = (np.isfinite(samples.values) & samples.present).all(axis=1)
@@ -67,7 +67,7 @@ class Synchronizer:
         if not stream.is_picture:
             readings = self._readers[name].values_of(message)
             if len(readings) != 1 or readings[0].delay_ns:
-                self._problems[name] = _OFFLINE_ONLY
+                self._problems[name] = OFFLINE_ONLY
                 return
             columns, item, _ = readings[0]
             whole = len(columns) == len(stream.fields)

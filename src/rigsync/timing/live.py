@@ -92,7 +92,6 @@ class LiveAligner(Generic[T]):
 
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
-        self.restarts = 0
         self._max_wait_ns = round(rig.max_wait_ms * 1e6)
         samplers = {name: Sampler.of(rig, name) for name in rig.streams}
         offsets_ns = [0, *(sampler.offset_ns for sampler in samplers.values())]
@@ -150,7 +149,6 @@ class LiveAligner(Generic[T]):
         return step
 
     def _restart(self, now_ns: int) -> None:
-        self.restarts += self._stepper is not None
         if now_ns < self._decided_ns:
             for buffer in self._buffers.values():
                 buffer.drop(len(buffer.stamps))

@@ -145,9 +145,9 @@ def test_an_unplugged_arm_comes_back_and_its_gap_is_counted(seat, wait_until):
     assert "was unplugged" in told[0]
     seat.leader.plug()
     wait_until(link.read)
-    counts = link.counts()
-    assert (counts["disconnects"], counts["reconnects"], link.error) == (1, 1, None)
-    assert counts["offline_ms"] >= 1000
+    status = link.status("leader")
+    assert (status.disconnects, status.reconnects, link.error) == (1, 1, None)
+    assert status.offline_ms >= 1000
 
 
 @pytest.mark.parametrize(

@@ -56,12 +56,21 @@ class McapFile:
         self.path = path
         self.channels: list[Channel] = []
         self.warnings: list[str] = []
+        self.channel_metadata: dict[Channel, dict[str, str]] = {}
+        self.read_bytes = 0  # where the record begins that is being read
         self._by_id: dict[int, Channel] = {}
 
     def messages(self) -> Iterator[Message]:
         for position, block, offsets in self._blocks():
             for offset in offsets:
                 yield self._message(position, block, offset)
+
+    def numbered_messages(self) -> Iterator[tuple[Message, int]]:
+        """Each with its sequence number."""
+        for position, block, offsets in self._blocks():
+            for offset in offsets:
+                sequence = _MESSAGE.unpack_from(block, offset + 9)[1]
+                yield self._message(position, block, offset), sequence
 
     def batches(self) -> Iterator[tuple[Channel, Batch]]:
         # Small chunks and bare messages are taken together, or NumPy would cost more than it saves.
@@ -93,8 +102,7 @@ class McapFile:
         for position, record in self._records((Opcode.METADATA,)):
             try:
                 name, pairs = take_fields(record, _RECORD.size, 2)[0]
-                words = [word.decode() for word in take_fields(pairs)[0]]
-                found[name.decode()] = dict(zip(words[::2], words[1::2], strict=True))
+                found[name.decode()] = _mapping(pairs)
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
         return found
@@ -120,8 +128,7 @@ class McapFile:
                             raise ValueError("a message has no valid time")
                         offsets.append(offset)
                     elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
-                        _declare(opcode, block[offset + 9 : end], schemas, self._by_id)
-                        self.channels = list(self._by_id.values())
+                        self._declare(opcode, block[offset + 9 : end], schemas)
                     elif opcode == Opcode.STATISTICS:
                         (stated,) = struct.unpack_from("<Q", block, offset + 9)
                         if stated not in (0, count):
@@ -132,6 +139,18 @@ class McapFile:
             if offsets:
                 count += len(offsets)
                 yield position, block, offsets
+
+    def _declare(self, opcode: int, body: bytes, schemas: dict[int, tuple[str, str]]) -> None:
+        number, schema = struct.unpack_from("<HH", body)
+        if opcode == Opcode.SCHEMA:
+            name, _, definition = take_fields(body, 2, 3)[0]
+            schemas[number] = name.decode(), definition.decode(errors="replace")
+        elif number not in self._by_id:
+            topic, encoding, pairs = take_fields(body, 4, 3)[0]
+            kind, text = schemas[schema]
+            channel = Channel(absolute(topic.decode()), kind, encoding.decode(), text)
+            self._by_id[number], self.channel_metadata[channel] = channel, _mapping(pairs)
+            self.channels = list(self._by_id.values())
 
     def _message(self, position: int, block: bytes, offset: int) -> Message:
         try:
@@ -166,7 +185,7 @@ class McapFile:
         """The position and bytes of each whole top-level record of these kinds."""
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
-            position = file.seek(len(MAGIC))
+            position = self.read_bytes = file.seek(len(MAGIC))
             while len(head := file.read(_RECORD.size)) == _RECORD.size:
                 opcode, length = _RECORD.unpack(head)
                 end = position + _RECORD.size + length
@@ -180,7 +199,7 @@ class McapFile:
                     except ValueError as error:
                         raise self._damaged(position, error) from None
                     yield position, head + file.read(length)
-                position = file.seek(end)
+                position = self.read_bytes = file.seek(end)
             if _ends_properly(file, size):
                 raise self._damaged(position, ValueError("a record's length is wrong"))
         self.warnings = [f"{self.path.name} is cut off at byte {position}; the rest was read"]
@@ -222,14 +241,6 @@ def _expand(record: bytes) -> bytes:
     return block
 
 
-def _declare(
-    opcode: int, body: bytes, schemas: dict[int, tuple[str, str]], channels: dict[int, Channel]
-) -> None:
-    number, schema = struct.unpack_from("<HH", body)
-    if opcode == Opcode.SCHEMA:
-        name, _, definition = take_fields(body, 2, 3)[0]
-        schemas[number] = name.decode(), definition.decode(errors="replace")
-    elif number not in channels:
-        topic, encoding = take_fields(body, 4, 2)[0]
-        kind, text = schemas[schema]
-        channels[number] = Channel(absolute(topic.decode()), kind, encoding.decode(), text)
+def _mapping(pairs: bytes) -> dict[str, str]:
+    words = [word.decode() for word in take_fields(pairs)[0]]
+    return dict(zip(words[::2], words[1::2], strict=True))

@@ -137,13 +137,13 @@ class ServoArm(Device[ArmOptions]):
         warnings = self._faults()
         if follower := self.follower:
             values |= {
-                "drive": str(self.own.drive).lower(),
-                "armed": str(follower.armed).lower(),
+                "drive": self.own.drive,
+                "armed": follower.armed,
                 "disarm_reason": follower.reason,
+                "disarmed_by_operator": follower.by_operator,
                 "disarms": follower.disarms,
             }
-            if self.own.drive and not follower.armed:
-                warnings += filter(None, [f"not armed: {follower.reason}", follower.loose])
+            warnings += filter(None, [follower.loose])
         return values | {"warning": "; ".join(warnings)}
 
     def probe(self) -> Probe:

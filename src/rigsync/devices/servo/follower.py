@@ -38,7 +38,7 @@ class Follower:
         self.listen: Callable[[], None] = lambda: None
         self.now_ns: Callable[[], int] = time.time_ns
         self.veto = ""
-        self.armed = False
+        self.armed = self.by_operator = False
         self.reason = "the driver has started"
         self.disarms = 0
         self.loose = ""  # which joint is not being held, and why
@@ -82,9 +82,9 @@ class Follower:
             self._approaching = {joint.servo.id for joint in self._joints}
         return refusal
 
-    def disarm(self, reason: str) -> None:
+    def disarm(self, reason: str, by_operator: bool = False) -> None:
         if self.armed:
-            self.armed, self.reason = False, reason
+            self.armed, self.reason, self.by_operator = False, reason, by_operator
             self.disarms += 1
             self._held.clear()
             self._goals.clear()
