@@ -67,7 +67,7 @@ def _steps(folder):
     """The aligned numbers and JPEGs, which the baselines get for nothing."""
     reading = ReadOptions(RigFile.load(folder / "rig.yaml"), task="reach")
     (take,) = planned_takes(reading.open(folder / "bag"), reading)
-    (episode,) = build_episodes(take, take.recording(), False, {})
+    (episode,) = build_episodes(take, take.recording(), {})
     vectors = {key: vector.values.tolist() for key, vector in episode.vectors.items()}
     cameras = episode.cameras.items()
     return vectors, {camera_key(n): [picture.jpeg for picture in c.pictures()] for n, c in cameras}

@@ -7,7 +7,7 @@ from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.bags.writer import mark_discarded
 from rigsync.console.controller import ConsoleController
 from rigsync.console.view import Input
-from rigsync.quality.trail import Verdict, add_verdict
+from rigsync.quality.trail import Verdict
 from rigsync.recorder.control import Status
 from rigsync.recorder.logbook import changed_shift
 from rigsync.spec.diagnostics import Diagnostic
@@ -86,7 +86,7 @@ class Desk:
         status = status or self.now
         episode_id = status.episode.episode_id
         verdict = Verdict(episode_id=episode_id, standing=standing, by="rule", name="test", **more)
-        add_verdict(status.bag / SIDECAR_NAME, verdict)
+        append_entry(status.bag / SIDECAR_NAME, "verdict", **verdict.content)
         self.wait(STEP_S)
 
     def record(self, key="s", standing="passed"):

@@ -69,7 +69,7 @@ def episodes(bag, *changes, text=None):
     """What the writers would be given, with `--set` changes to the simulated rig file."""
     reading = ReadOptions(RigFile(text or _clean().rig_file.text), changes, "task")
     (take,) = planned_takes(Bag(bag), reading)
-    return build_episodes(take, take.recording(), True, {})
+    return build_episodes(take, take.recording(), {})
 
 
 def rgb(episode, camera="top"):

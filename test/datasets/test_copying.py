@@ -10,8 +10,9 @@ from converting import convert, rigsync
 from h264_bags import SIZE, UNEVEN, video_episode
 from made_episodes import decode, draw, meta, put, read_number
 from rigsync.bags.pictures.picture import PictureDecoder
+from rigsync.bags.sidecar import append_entry
 from rigsync.datasets.cameras import convert_colours
-from rigsync.quality.trail import Verdict, add_verdict
+from rigsync.quality.trail import Verdict
 from rigsync.spec.vocabulary import Standing
 from simulated import simulate
 
@@ -116,7 +117,9 @@ def test_a_damaged_jpeg_never_reaches_rlds(tmp_path, take, passed_by):
     if passed_by == "person":
         passed = {"standing": Standing.PASSED, "by": "person", "name": "reviewer-a"}
         (sidecar,) = (tmp_path / "sidecars").iterdir()
-        add_verdict(sidecar, Verdict(episode_id=checked["episode_id"], **passed))
+        append_entry(
+            sidecar, "verdict", **Verdict(episode_id=checked["episode_id"], **passed).content
+        )
     result = convert(take, tmp_path, "--format", "rlds", "--sidecars", tmp_path / "sidecars", *more)
     assert result.code == 1
     assert "Picture 40 of 'top'" in result.err

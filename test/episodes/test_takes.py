@@ -116,7 +116,7 @@ GERMAN = CSV.replace(",", ";").replace("Pick;", "Pick,").replace("0.5", "0,5")
     "data",
     [
         CSV.replace("\n", "\r\n").encode("utf-8-sig"),
-        CSV.replace("\n", "\r").encode("cp1252"),
+        CSV.replace("\n", "\r").encode(),
         CSV.replace(",", "\t").replace("Pick\t", "Pick,").encode("utf-16"),
         (
             "sep=;\n" + GERMAN.replace("2026-03-25", "25.03.2026").replace("2026-03-04", "4.3.2026")
@@ -149,6 +149,12 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, data):
 def test_a_wrong_csv_names_its_line(tmp_path, old, new, expected):
     with pytest.raises(UsageError, match=expected):
         labels(tmp_path, CSV.replace(old, new).encode())
+
+
+@pytest.mark.parametrize(("task", "encoding"), [("Café", "cp1252"), ("Взять кубик", "cp1251")])
+def test_a_code_page_is_refused_because_its_bytes_do_not_say_which_it_is(tmp_path, task, encoding):
+    with pytest.raises(UsageError, match="line 4: not UTF-8"):
+        labels(tmp_path, CSV.replace("Café", task).encode(encoding))
 
 
 @pytest.mark.parametrize("kind", ["csv", "rig"])

@@ -8,7 +8,7 @@ from faults import freeze
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import append_entry, read_entries
 from rigsync.datasets.manifest import read_manifest
-from rigsync.quality.trail import Verdict, add_verdict, in_force, verdicts_in
+from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.vocabulary import Standing
 from simulated import START_NS, simulate
 
@@ -17,7 +17,7 @@ SAMPLE = Path(__file__).parents[1] / "samples/sidecar-v1-verdicts.jsonl"
 
 def add_review(sidecar, episode_id, standing, reviewer, why=""):
     verdict = Verdict(episode_id=episode_id, standing=standing, by="person", name=reviewer, why=why)
-    add_verdict(sidecar, verdict)
+    append_entry(sidecar, "verdict", **verdict.content)
 
 
 def test_people_override_rules_before_and_after_conversion(tmp_path):

@@ -78,7 +78,7 @@ def assert_shows(page, bag, step):
     """Pictures, readings and cursor are all those of one step of the dataset."""
     expect_step(page, step)
     (take,) = planned_takes(bag, ReadOptions())
-    (episode,) = build_episodes(take, take.recording(), True, {})
+    (episode,) = build_episodes(take, take.recording(), {})
     for name, camera in episode.cameras.items():
         stored = np.array([each.frame.to_ndarray(format="rgb24") for each in camera.pictures()])
         errors = np.abs(stored - on_screen(page, name)).mean(axis=(1, 2, 3))

@@ -105,6 +105,11 @@ class Bag:
         """SHA-256 of each file, as it is now."""
         return {file.name: sha256_of(file) for file in self.files}
 
+    def changed_files(self) -> list[str]:
+        """Those that no longer have the checksum that the recorder stored."""
+        stored = self.record.checksums if self.record else {}
+        return [name for name, now in self.checksums.items() if stored.get(name, now) != now]
+
     @property
     def rig_text(self) -> str | None:
         """The rig file that it was recorded with; None for a foreign bag."""

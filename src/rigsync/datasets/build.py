@@ -17,8 +17,8 @@ from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
 from rigsync.spec.errors import RejectedError
-from rigsync.spec.logins import without_logins
 from rigsync.spec.rig import Rig
+from rigsync.spec.secrets import without_secrets, yaml_without_secrets
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
 from rigsync.timing.align import MAX_TIME_ERROR, Alignment, time_error
@@ -28,7 +28,7 @@ MIN_STEPS = 2
 
 
 def build_episodes(
-    take: Take, recording: Recording, sync: bool, settings: Any, watch: Watcher | None = None
+    take: Take, recording: Recording, settings: Any, watch: Watcher | None = None
 ) -> list[Episode]:
     """One episode, or one for each stretch between gaps where the rig file says to split."""
     rig, whole = recording.rig, _without_idle_ends(recording)
@@ -62,7 +62,7 @@ def build_episodes(
             robot=rig.rig.robot,
             fps=rig.fps,
             steps=len(part.steps_ns),
-            vectors=vectors | (_sync_columns(recording, part) if sync else {}),
+            vectors=vectors | _sync_columns(recording, part),
             cameras=_cameras(recording, part, watch),
             provenance=provenance | {"transforms": transforms, "action": meaning},
             action=meaning,
@@ -189,8 +189,8 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
     return {
         "bag": {"name": recording.bag.path.resolve().name, "sha256": recording.bag.checksums},
         "record": take.record.model_dump(mode="json"),
-        "rig_file": without_logins(recording.rig_file.text),
-        "rig_changes": without_logins(list(recording.rig_file.changes)),
+        "rig_file": yaml_without_secrets(recording.rig_file.text),
+        "rig_changes": list(map(without_secrets, recording.rig_file.changes)),
         "first_step_ns": int(part.steps_ns[0]),
         "last_step_ns": int(part.steps_ns[-1]),
         "streams": streams,

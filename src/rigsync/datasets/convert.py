@@ -182,7 +182,8 @@ def _convert_take(
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
     _admit(take, verdict := _stored_verdict(take, settings), settings)
-    _verify(take)
+    for name in take.bag.changed_files():
+        raise DataError(f"{name} has changed since it was recorded", "Restore it from a copy.")
     recording = take.recording()
     recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
     inspection = None if verdict else Inspection(take)
@@ -190,7 +191,7 @@ def _convert_take(
         _admit(take, inspection.so_far, settings)
     written = settings.written | {"software_version": __version__}
     watch = inspection.watch if inspection else watcher_after(verdict)
-    episodes = build_episodes(take, recording, True, written, watch)
+    episodes = build_episodes(take, recording, written, watch)
     on_step = counter(sum(episode.steps for episode in episodes))
     shown = [_as_shown(episode, settings) for episode in episodes]
     parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in shown]
@@ -266,13 +267,6 @@ def _admit(take: Take, verdict: Verdict | None, settings: ConvertOptions) -> Non
     if refusal := _refusal(take, verdict, settings):
         error = refusal.error()
         raise UsageError(*error.args) if refusal.bar is Bar.NO_TASK else error
-
-
-def _verify(take: Take) -> None:
-    bag = take.bag
-    for file in bag.files:
-        if take.record.checksums.get(file.name) not in (None, bag.checksums[file.name]):
-            raise DataError(f"{file} has changed since it was recorded", "Restore it from a copy.")
 
 
 def _counter(

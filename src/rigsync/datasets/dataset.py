@@ -106,11 +106,6 @@ class Dataset:
     def total_frames(self) -> int:
         return sum(entry.steps for entry in self._entries)
 
-    @property
-    def layout(self) -> Layout | None:
-        """What an episode must match to join those that are here."""
-        return self._manifest.layout if self._manifest else None
-
     def put(self, sources: Mapping[str, tuple[str, Sequence[Part]]]) -> None:
         """Give each source its (fingerprint, parts): in place of its old episodes, or at the end.
 

@@ -16,7 +16,6 @@ from rigsync.episodes.recording import Recording
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import LabelRow
-from rigsync.spec.logins import without_logins
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
@@ -71,10 +70,11 @@ class Take:
     @property
     def fingerprint(self) -> object:
         """Defaults are left out, so that a new setting in a later release changes nothing."""
-        record, rig = (
-            m.model_dump(mode="json", exclude_defaults=True) for m in (self.record, self.whole.rig)
-        )
-        return record, without_logins(rig), self.bounds  # A store's catalog has no logins.
+        record = self.record.model_dump(mode="json", exclude_defaults=True)
+        # Drivers are done once the bag is written, and a store has them without their secrets.
+        live = {"streams": {"__all__": {"driver"}}}
+        rig = self.whole.rig.model_dump(mode="json", exclude_defaults=True, exclude=live)
+        return record, rig, self.bounds
 
 
 def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:

@@ -57,7 +57,7 @@ class Inspection:
         self.assessment = Assessment(self.limits.off)
         self.logs: dict[str, PictureLog] = {}
         self._evidence: Evidence | None = None
-        self.assessment.run("checksum", self._checksums(take.bag.files))
+        self.assessment.run("checksum", self._checksums())
         self._recording = recording = self._usable_streams()
         if recording is None:
             return
@@ -114,13 +114,11 @@ class Inspection:
                 if series.video:
                     return
 
-    def _checksums(self, files: list[Path]) -> Iterator[Finding]:
-        bag, stored = self.take.bag, self.take.record.checksums
-        if not stored:
+    def _checksums(self) -> Iterator[Finding]:
+        if not self.take.record.checksums:
             raise NotApplicable(Skip.NO_CHECKSUMS)
-        for file in files:
-            if stored.get(file.name) not in (None, bag.checksums[file.name]):
-                yield _fault("checksum", f"{file.name} has changed since it was recorded")
+        for name in self.take.bag.changed_files():
+            yield _fault("checksum", f"{name} has changed since it was recorded")
 
     def _usable_streams(self) -> Recording | None:
         """Report the streams that cannot be aligned, and go on with the rest."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ConfigDict, ValidationError
 
-from rigsync.bags.sidecar import Entry, append_entry
+from rigsync.bags.sidecar import Entry
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Finding, worst_of
 from rigsync.spec.errors import DataError
@@ -55,10 +54,6 @@ class Verdict(Model):
     @property
     def worst(self) -> Finding | None:
         return worst_of(self.findings)
-
-
-def add_verdict(sidecar: Path, verdict: Verdict) -> None:
-    append_entry(sidecar, "verdict", **verdict.content)
 
 
 def verdicts_in(entries: list[Entry], episode_id: str) -> list[Verdict]:

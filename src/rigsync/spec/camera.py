@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ConfigDict, PositiveInt, field_validator, model_validator
 
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import Model, problem
+from rigsync.spec.model import FirstVersion, Model, problem
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.spec.yaml_file import YamlFile, read_text
@@ -25,7 +25,7 @@ class Matrix(Model):
 class Scan(Model):
     """One board scan. The pose is that of the camera's optical frame, in the board's frame."""
 
-    version: Literal[1] = 1
+    version: FirstVersion = 1
     id: str
     date: datetime.date
     board: str
@@ -34,13 +34,6 @@ class Scan(Model):
     error_px: float
     position_m: tuple[float, float, float]
     orientation_xyzw: tuple[float, float, float, float]
-
-    @field_validator("version", mode="before")
-    @classmethod
-    def _known_version(cls, value: Any) -> int:
-        if str(value) != "1":
-            raise problem((), f"version {value} is not known", "Upgrade rigsync.")
-        return 1
 
 
 class CameraCalibration(Model):

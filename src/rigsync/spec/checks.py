@@ -19,7 +19,7 @@ RecordField = Literal[
 CHECK_NAMES = """
     backward_stamps black checksum clock_drift clock_jump clock_lock cut_off depth_range device
     dropped duplicate_stamps early_end empty_grasp force_envelope force_spike frozen gap idle jump
-    late_start latency loss missing_stream not_finite other_clock out_of_range program rate record
+    late_start latency loss missing_stream not_finite other_clock out_of_range rate record
     saturated size_change skew task time_limit too_short tracking undecodable zero_stamps
 """.split()  # noqa: SIM905
 

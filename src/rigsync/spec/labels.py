@@ -118,7 +118,7 @@ def seconds(text: str, decimal_comma: bool = False) -> float:
 
 def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
     """The filled cells of each row below the header, and whether decimals may have a comma."""
-    text = read_text(path, MAX_BYTES, fallback="cp1252")
+    text = read_text(path, MAX_BYTES)
     for delimiter in ",;\t|":
         for line, cells in _rows(path, text, delimiter, strict=False):
             if line > 50:

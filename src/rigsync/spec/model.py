@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import difflib
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
 
 
@@ -54,6 +54,14 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _first_version(value: Any) -> int:
+    if str(value).strip() != "1":
+        remedy = "This rigsync reads version 1: correct the number, or upgrade rigsync."
+        raise problem((), f"version {value} is not known", remedy)
+    return 1
+
+
+FirstVersion = Annotated[Literal[1], BeforeValidator(_first_version)]
 # Ids become folder names, and stream names become topic and column names.
 Id = Annotated[
     str, _matching(r"[^\W_][\w.-]{0,63}", "up to 64 letters, digits, '_', '.' and '-', no spaces")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import datetime
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from rigsync.spec.camera import beside
 from rigsync.spec.checks import Positive, Task, find_task
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import Id, Model, problem, suggest
+from rigsync.spec.model import FirstVersion, Id, Model, problem, suggest
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
@@ -118,7 +118,7 @@ class Deviation(Model):
 class Program(Model):
     """The content of a program file. `version` goes up with every change to it."""
 
-    format: Literal[1] = Field(alias="schema")
+    format: FirstVersion = Field(alias="schema")
     id: Id
     version: PositiveInt
     protocols: dict[str, Day] = {}  # each version, and the day from which it holds
@@ -129,14 +129,6 @@ class Program(Model):
     quotas: tuple[Quota, ...] = ()
     deviations: dict[Id, Deviation] = {}
     golden: Ids = ()
-
-    @field_validator("format", mode="before")
-    @classmethod
-    def _known_format(cls, value: Any) -> int:
-        if str(value).strip() != "1":
-            remedy = "This rigsync reads schema 1: correct the number, or upgrade rigsync."
-            raise problem((), f"schema {value} is not known", remedy)
-        return 1
 
     @model_validator(mode="after")
     def _check_kits(self) -> Program:

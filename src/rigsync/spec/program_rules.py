@@ -37,7 +37,7 @@ def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
     site_id, operator_id, day = record.site_id, record.operator_id, _day(record)
     site, operator = program.sites.get(site_id), program.operators.get(operator_id)
     when = "" if day else " (the day of the recording is unknown)"
-    bars = withdrawals(program, record)
+    bars = list(withdrawals(program, site_id, operator_id).values())
     if not (site and any(_within(day, each.signed, each.until) for each in site.rights)):
         bars.append(Flag("rights", f"site {site_id} has no rights document in force{when}"))
     if not (site and _within(day, site.pilot_approved)):
@@ -48,18 +48,18 @@ def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
     return bars + [_deviation(program, name) for name in excluding]
 
 
-def withdrawals(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """In any letter case: a slip in typing an id must not undo one."""
+def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, Flag]:
+    """By who, such as "site north". A slip in an id's letter case must not undo one."""
     listed: list[tuple[str, str, Mapping[str, Site | Operator]]] = [
-        ("site", record.site_id, program.sites),
-        ("operator", record.operator_id, program.operators),
+        ("site", site_id, program.sites),
+        ("operator", operator_id, program.operators),
     ]
-    return [
-        Flag("withdrawn", f"{kind} {name} withdrew on {each.withdrawn}")
+    return {
+        f"{kind} {name}": Flag("withdrawn", f"{kind} {name} withdrew on {each.withdrawn}")
         for kind, own, known in listed
         for name, each in known.items()
         if each.withdrawn and name.casefold() == own.casefold()
-    ]
+    }
 
 
 def deviations(program: Program, record: EpisodeRecord) -> list[str]:

@@ -116,10 +116,6 @@ class Standing(Word):
     REPAIRED = "repaired"  # corrected by a person, and then passed
 
     @property
-    def is_accepted(self) -> bool:
-        return self in (Standing.PASSED, Standing.REPAIRED)
-
-    @property
     def printed(self) -> str:
         """As `check` and the rig's status spell it."""
         return {"needs_review": "review", "excluded": "reject"}.get(self.value, "pass")

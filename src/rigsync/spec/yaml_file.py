@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,8 +19,8 @@ M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES, fallback: str | None = None) -> str:
-    """The text of a file as editors and spreadsheets save it, with any byte-order mark removed."""
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """The text of a file in UTF-8 or UTF-16, without its byte-order mark."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -29,14 +29,12 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES, fallback: str | None = Non
     if len(data) > max_bytes:
         cause = f"{path} is larger than {max_bytes >> 20} MiB"
         raise UsageError(cause, "Check that this is the file you meant.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        if fallback and not utf16:
-            return data.decode(fallback, errors="replace")
         line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: not UTF-8 text", "Save it as UTF-8.") from None
+        remedy = "Save it as UTF-8; a spreadsheet calls that 'CSV UTF-8'."
+        raise UsageError(f"{path}, line {line}: not UTF-8 text", remedy) from None
 
 
 class YamlFile:

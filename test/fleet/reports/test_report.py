@@ -7,12 +7,10 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 
 from converting import rigsync
 from made_fleet import Fleet, latency, movement, record
-from rigsync.fleet.reports.frame import percentile
 from rigsync.fleet.reports.table import TABLES, as_csv
 
 approx = pytest.approx
@@ -226,13 +224,6 @@ def test_the_command_prints_tables_json_and_csv_and_names_what_it_cannot_read(fl
     assert (list(told["tables"]), told["total"]["episodes"]) == (["day"], 1)
     assert "Did you mean 'site'" in rigsync("report", store, "--table=sites").err
     assert rigsync("report", fleet.folder).code == 2
-
-
-@pytest.mark.parametrize("count", [1, 2, 21, 100])
-def test_percentiles_are_those_of_numpy(count):
-    values = np.random.default_rng(count).normal(size=count)
-    found = [percentile(values, percent) for percent in (5, 50, 95)]
-    assert found == pytest.approx(np.percentile(values, [5, 50, 95]))
 
 
 def test_a_report_loads_no_video_or_bag_reader():

@@ -16,11 +16,11 @@ from rigsync.fleet.store import objects, uploads
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.ingest import Ingest
 from rigsync.fleet.store.objects import MissingObjectError
-from rigsync.fleet.store.secrets import public_url, without_secrets
 from rigsync.fleet.store.store import STORE_NAME, Store, is_store
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.quality.trail import in_force, verdicts_in
 from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
+from rigsync.spec.secrets import without_credentials, without_secrets
 
 
 def send(data, store):
@@ -168,12 +168,12 @@ def test_a_damaged_file_is_never_handed_out(store, tmp_path):
     ],
 )
 def test_a_url_is_shown_without_its_secrets(url, public):
-    assert public_url(url) == Store(url).name == public
+    assert without_secrets(url) == Store(url).name == public
 
 
 def test_errors_hold_no_secret(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "swordfish")
-    assert without_secrets("bad hunter2, swordfish", "x://a:hunter2@b") == "bad ***, ***"
+    assert without_credentials("bad hunter2, swordfish", "x://a:hunter2@b") == "bad ***, ***"
     url = "nonsense://rig:hunter2@nas/store"
     with pytest.raises(UsageError) as caught:
         Store(url).create()

@@ -11,6 +11,7 @@ from rigsync.fleet.releases.release import Pinned, Release, load_release, releas
 from rigsync.fleet.releases.splits import TRAIN
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.spec.program import Program
+from rigsync.spec.program_rules import withdrawals
 from rigsync.spec.vocabulary import Standing
 
 _DAY_NS = 86_400 * 10**9
@@ -70,12 +71,8 @@ def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
     """How many of its episodes are of each site and operator that has withdrawn."""
     if program is None:
         return {}
-    gone = {("site", name) for name, each in program.sites.items() if each.withdrawn}
-    gone |= {("operator", name) for name, each in program.operators.items() if each.withdrawn}
-    names = {f"{kind} {name}".casefold(): f"{kind} {name}" for kind, name in gone}
-    kinds = "site", "operator"
-    held = (f"{k} {each.origin[f'{k}_id']}".casefold() for each in release.episodes for k in kinds)
-    return dict(Counter(names[who] for who in held if who in names))
+    ids = ((each.origin["site_id"], each.origin["operator_id"]) for each in release.episodes)
+    return dict(Counter(who for pair in ids for who in withdrawals(program, *pair)))
 
 
 def warnings_on(release: Release, program: Program | None) -> list[str]:

@@ -183,7 +183,9 @@ def _objections(
     record, recorded = stored.record, stored.recorded
     for each in refusals(record, verdict, program, chosen):
         yield _REASONS.get(each.bar, each.bar.value), each.error().cause
-    for bar in withdrawals(program, recorded) if program else ():
+    for bar in (
+        withdrawals(program, recorded.site_id, recorded.operator_id).values() if program else ()
+    ):
         yield "corrected", f"It was recorded under another id, and {bar.message}"
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
     if is_kept_in and splits.holds_out(recorded.site_id):

@@ -6,11 +6,20 @@ import datetime
 import math
 import statistics
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rigsync.fleet.reports.frame import Frame, Indices, percentile, share
+from rigsync.fleet.reports.facts import (
+    NUMBERS,
+    PENDING,
+    USABLE,
+    groups,
+    having,
+    percentile,
+    share,
+    total,
+)
 from rigsync.fleet.reports.table import Alert, Row
 from rigsync.spec.program import Program, Quota
 from rigsync.spec.vocabulary import UNKNOWN
@@ -23,49 +32,50 @@ MIN_EPISODES = 10  # Fewer say nothing of a site's yield.
 PACE_DAYS = 14
 
 
-def output(frame: Frame, among: Indices) -> Row:
-    raw_hours, usable_hours = frame.hours("raw_s", among), frame.usable_hours(among)
-    delays_s = frame.numbers["delay_s"][among]
-    delays_min = delays_s[~np.isnan(delays_s)] / 60
+def output(facts: pa.Table) -> Row:
+    kept = facts.select(["fate", "raw_s", "kept_s"])
+    usable = having(kept, "fate", USABLE)
+    raw_hours, usable_hours = total(facts, "raw_s") / 3600, total(usable, "kept_s") / 3600
     return {
-        "episodes": len(among),
-        "usable_episodes": int(frame.usable[among].sum()),
+        "episodes": len(facts),
+        "usable_episodes": len(usable),
         "raw_hours": raw_hours,
         "usable_hours": usable_hours,
-        "pending_hours": frame.hours("raw_s", among[frame.pending[among]]),
+        "pending_hours": total(having(kept, "fate", PENDING), "raw_s") / 3600,
         "yield": share(usable_hours, raw_hours),
-        "size_gb": float(frame.numbers["size_bytes"][among].sum()) / 1e9,
-        "ingest_median_min": percentile(delays_min, 50),
-        "ingest_p95_min": percentile(delays_min, 95),
-        "review_backlog": int(frame.numbers["awaits_review"][among].sum()),
-        "unchecked": int(frame.numbers["is_unchecked"][among].sum()),
-        "leading_reasons": ", ".join(f"{name} ({n})" for name, n, _ in _losses(frame, among)[:3]),
+        "size_gb": total(facts, "size_bytes") / 1e9,
+        "ingest_median_min": percentile(facts["delay_min"], 50),
+        "ingest_p95_min": percentile(facts["delay_min"], 95),
+        "review_backlog": int(total(facts, "awaits_review")),
+        "unchecked": int(total(facts, "is_unchecked")),
+        "leading_reasons": ", ".join(f"{name} ({n})" for name, n in _losses(facts)[:3]),
     }
 
 
-def output_by(frame: Frame, dimension: str, quotas: list[Row]) -> Iterator[Row]:
-    total_hours = frame.usable_hours(frame.chosen)
+def output_by(facts: pa.Table, dimension: str, quotas: list[Row], hours: float) -> Iterator[Row]:
     other = {"site": "task", "task": "site"}.get(dimension)
     own = {q[dimension]: q["progress"] for q in quotas if other and q[other] is None}
-    for name, among in frame.labels[dimension].groups(frame.chosen):
-        row = {dimension: name, **output(frame, among), "quota_progress": own.get(name)}
-        yield row | {"share": share(row["usable_hours"], total_hours)}
+    for name, among in groups(facts.select([dimension, "fate", *NUMBERS]), dimension):
+        row = {dimension: name, **output(among), "quota_progress": own.get(name)}
+        yield row | {"share": share(row["usable_hours"], hours)}
 
 
-def reasons(frame: Frame) -> Iterator[Row]:
-    raw_hours = frame.hours("raw_s", frame.chosen)
-    for name, count, hours in _losses(frame, frame.chosen):
+def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
+    for name, count in _losses(facts):
+        hours = total(having(facts.select(["fate", "raw_s"]), "fate", name), "raw_s") / 3600
         yield {"reason": name, "episodes": count, "hours": hours, "share": share(hours, raw_hours)}
 
 
-def quota_row(frame: Frame, quota: Quota, today: datetime.date) -> Row:
+def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
     """Over the whole store, whatever the filter."""
-    counted, days = frame.usable, frame.labels["day"]
+    counted = having(every.select(["fate", "site", "task", "day", "kept_s"]), "fate", USABLE)
     for dimension in "site", "task":
         if name := getattr(quota, dimension):
-            counted = counted & frame.labels[dimension].being(name)
-    amounts = frame.numbers["kept_s"] / 3600 * counted if quota.hours else counted
-    by_day = dict(zip(days.names, np.bincount(days.codes, amounts).tolist(), strict=True))
+            counted = having(counted, dimension, name)
+    by_day = {
+        day: total(among, "kept_s") / 3600 if quota.hours else len(among)
+        for day, among in groups(counted, "day")
+    }
     target, done = quota.hours or quota.episodes or 0, sum(by_day.values())
     ages = {
         (today - datetime.date.fromisoformat(day)).days: amount
@@ -125,9 +135,10 @@ def site_alerts(sites: list[Row], rigs: list[Row]) -> Iterator[Alert]:
             yield Alert("lags", name, f"has a yield of {row['yield']:.0%}, against {usual}")
 
 
-def silent_sites(frame: Frame, program: Program) -> Iterator[Alert]:
+def silent_sites(every: pa.Table, program: Program) -> Iterator[Alert]:
+    heard = pc.unique(every["site"]).to_pylist()
     for name, site in program.sites.items():
-        if name not in frame.labels["site"].names and not site.withdrawn:
+        if name not in heard and not site.withdrawn:
             yield Alert("lags", name, "has sent no episode")
 
 
@@ -135,10 +146,8 @@ def _has_yield(row: Row) -> bool:
     return row["episodes"] >= MIN_EPISODES and row["yield"] is not None
 
 
-def _losses(frame: Frame, among: Indices) -> list[tuple[str, int, Any]]:
-    """Each cause with its episodes and hours, the most frequent first."""
-    lost = among[~(frame.usable[among] | frame.pending[among])]
-    counts = np.bincount(codes := frame.fate.codes[lost])
-    hours = np.bincount(codes, frame.numbers["raw_s"][lost]) / 3600
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    return [(frame.fate.names[code], int(counts[code]), float(hours[code])) for code in order]
+def _losses(facts: pa.Table) -> list[tuple[str, int]]:
+    """Each cause with its episodes, the most frequent first."""
+    counts = [tuple(each.values()) for each in pc.value_counts(facts["fate"]).to_pylist()]
+    lost = (each for each in counts if each[0] not in (USABLE, PENDING))
+    return sorted(lost, key=lambda each: (-each[1], each[0]))

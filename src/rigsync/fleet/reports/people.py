@@ -5,10 +5,12 @@ from __future__ import annotations
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rigsync.fleet.reports.frame import Frame, percentile, share
+from rigsync.fleet.reports.facts import groups, having, percentile, share
 from rigsync.fleet.reports.table import Alert, Row
 from rigsync.fleet.store.catalog import Catalog
 
@@ -19,24 +21,23 @@ MIN_AGREEMENT = 0.8
 MIN_EPISODES = 5  # Fewer say nothing of a person.
 
 
-def lengths(frame: Frame) -> Iterator[Row]:
+def lengths(facts: pa.Table) -> Iterator[Row]:
     """Variation and the team are taken task by task, so that a mix of tasks flags nobody."""
-    attempts = frame.chosen[frame.numbers["is_attempt"][frame.chosen] == 1]
-    lengths_s, operators = frame.numbers["raw_s"], frame.labels["operator"]
-    of_own_mean, of_team = np.full((2, len(lengths_s)), np.nan)
-    for _, of_task in frame.labels["task"].groups(attempts):
-        groups = [among for _, among in operators.groups(of_task)]
-        means_s = [float(lengths_s[among].mean()) for among in groups]
-        for place, among in enumerate(groups):
-            of_own_mean[among] = lengths_s[among] / means_s[place]
-            if others_s := means_s[:place] + means_s[place + 1 :]:
-                of_team[among] = lengths_s[among] / statistics.median(others_s)
-    for name, among in operators.groups(attempts):
-        own_s, team = lengths_s[among], of_team[among]
-        of_limit = own_s / frame.numbers["limit_s"][among]
-        team, of_limit = team[~np.isnan(team)], of_limit[~np.isnan(of_limit)]
-        freedom = len(among) - len(set(frame.labels["task"].codes[among].tolist()))
-        variance = share(float(((of_own_mean[among] - 1) ** 2).sum()), freedom)
+    attempts = having(facts, "is_attempt").select(["task", "operator", "raw_s", "limit_s"])
+    by_task: dict[str, dict[str, Any]] = defaultdict(dict)
+    for task, of_task in groups(attempts, "task"):
+        for name, among in groups(of_task, "operator"):
+            by_task[task][name] = among["raw_s"].to_numpy()
+    means_s = {task: {n: s.mean() for n, s in each.items()} for task, each in by_task.items()}
+    for name, among in groups(attempts, "operator"):
+        own_s, of_limit = among["raw_s"].to_numpy(), pc.divide(among["raw_s"], among["limit_s"])
+        of_limit, team, squares, freedom = of_limit.drop_null(), list[float](), 0.0, 0
+        for task in (task for task in by_task if name in by_task[task]):
+            lengths_s, others_s = by_task[task][name], means_s[task].copy()
+            squares += float(((lengths_s / others_s.pop(name) - 1) ** 2).sum())
+            freedom += len(lengths_s) - 1
+            team += (lengths_s / statistics.median(others_s.values())).tolist() if others_s else []
+        variance = share(squares, freedom)
         row: Row = {
             "operator": name,
             "episodes": len(among),
@@ -45,7 +46,7 @@ def lengths(frame: Frame) -> Iterator[Row]:
             "p5_s": percentile(own_s, 5),
             "p95_s": percentile(own_s, 95),
             "variation": None if variance is None else variance**0.5,
-            "team_ratio": float(team.mean()) if len(team) else None,
+            "team_ratio": statistics.fmean(team) if team else None,
             "p95_of_limit": percentile(of_limit, 95),
         }
         raised = {

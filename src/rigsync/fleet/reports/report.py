@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from rigsync.fleet.reports import output, people, seats
-from rigsync.fleet.reports.frame import DIMENSIONS, Frame
+from rigsync.fleet.reports.facts import DIMENSIONS, having, read_facts
 from rigsync.fleet.reports.table import TABLES, Alert, Row, tidy
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.where import where_sql
@@ -30,15 +30,19 @@ def report(
     program, filtered = catalog.program, where_sql(where)
     with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
         camera_days = pool.submit(seats.camera_days, catalog, *filtered)
-        frame = Frame.read(catalog, *filtered)
-    quotas = [output.quota_row(frame, each, today) for each in program.quotas] if program else []
-    tables = {name: list(output.output_by(frame, name, quotas)) for name in DIMENSIONS}
+        every = read_facts(catalog, *filtered)
+    total = output.output(chosen := having(every, "is_chosen"))
+    quotas = [output.quota_row(every, each, today) for each in program.quotas] if program else []
+    tables = {
+        name: list(output.output_by(chosen, name, quotas, total["usable_hours"]))
+        for name in DIMENSIONS
+    }
     tables |= {
-        "reasons": list(output.reasons(frame)),
+        "reasons": list(output.reasons(chosen, total["raw_hours"])),
         "quotas": quotas,
-        "lengths": list(people.lengths(frame)),
+        "lengths": list(people.lengths(chosen)),
         "camera_days": camera_days.result(),
-        "flags": seats.flags(frame),
+        "flags": seats.flags(every),
     }
     tables["cameras"] = list(seats.cameras(tables["camera_days"]))
     tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(catalog)
@@ -46,14 +50,13 @@ def report(
         *(Alert("unreadable", name, why) for name, why in catalog.problems().items()),
         *seats.camera_alerts(tables["cameras"]),
         *output.site_alerts(tables["site"], tables["rig"]),
-        *(output.silent_sites(frame, program) if program else ()),
+        *(output.silent_sites(every, program) if program else ()),
         *output.quota_alerts(quotas),
         *people.length_alerts(tables["lengths"]),
         *disagreements,
         *seats.flag_alerts(tables["flags"]),
     ]
     tables["alerts"] = [alert._asdict() for alert in alerts]
-    total = output.output(frame, frame.chosen)
     about = None
     if program:
         held_out = sorted(program.held_out_sites)

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from rigsync.fleet.reports.frame import DIMENSIONS, Frame
+from rigsync.fleet.reports.facts import DIMENSIONS
 from rigsync.fleet.reports.table import Alert, Row
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.spec.program_rules import Flag, shared_flags
@@ -52,18 +52,18 @@ def camera_alerts(series: list[Row]) -> Iterator[Alert]:
             yield Alert("camera", f"{row['rig']} {row['camera']}", message)
 
 
-def flags(frame: Frame) -> list[Row]:
+def flags(every: pa.Table) -> list[Row]:
     """Those of single episodes, and those that it takes two seats to raise."""
-    own, claimed, rigs = (frame.labels[name] for name in ("flags", "claims", "rig"))
+    kinds = every.group_by(["rig", "claims", "flags"]).aggregate([("is_chosen", "sum")]).to_pylist()
     seats: dict[str, set[str]] = defaultdict(set)
-    for claims, among in claimed.groups(np.arange(len(rigs.codes))):
-        for claim in json.loads(claims):
-            seats[claim].update(rigs.names[code] for code in set(rigs.codes[among].tolist()))
+    for kind in kinds:
+        for claim in json.loads(kind["claims"]):
+            seats[claim].add(kind["rig"])
     counts: Counter[Flag] = Counter()
-    for claims, of_claims in claimed.groups(frame.chosen):
-        shared = shared_flags({claim: seats[claim] for claim in json.loads(claims)})
-        for text, among in own.groups(of_claims):
-            counts.update(dict.fromkeys([*map(Flag._make, json.loads(text)), *shared], len(among)))
+    for kind in (kind for kind in kinds if kind["is_chosen_sum"]):
+        shared = shared_flags({claim: seats[claim] for claim in json.loads(kind["claims"])})
+        raised = [*map(Flag._make, json.loads(kind["flags"])), *shared]
+        counts.update(dict.fromkeys(raised, int(kind["is_chosen_sum"])))
     ranked = sorted((-count, flag) for flag, count in counts.items())
     return [{"flag": flag.code, "episodes": -n, "message": flag.message} for n, flag in ranked]
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from rigsync.fleet.reports.frame import DIMENSIONS
+from rigsync.fleet.reports.facts import DIMENSIONS
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 

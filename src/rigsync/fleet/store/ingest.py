@@ -18,10 +18,10 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import STORE_NAME, Store, Stored, StoredFile
 from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
-from rigsync.spec.logins import without_logins
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.secrets import yaml_without_secrets
 
 _COPIES_A_RUN = 3
 _BURST_S = 0.1
@@ -139,7 +139,7 @@ class Ingest:
             }
             marker = {
                 "record": (bag.recorded or record).model_dump(mode="json"),
-                "rig": without_logins(bag.rig_text or ""),
+                "rig": yaml_without_secrets(bag.rig_text or ""),
                 "files": files,
             }
             if self._store.publish(episode_id, entries=entries, **marker):

@@ -13,7 +13,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rigsync.fleet.store.secrets import public_url, without_secrets
 from rigsync.fleet.store.uploads import (
     BLOCK_BYTES,
     Pace,
@@ -23,6 +22,7 @@ from rigsync.fleet.store.uploads import (
     put_in_parts,
 )
 from rigsync.spec.errors import DataError, RigsyncError, StoreError, UsageError
+from rigsync.spec.secrets import without_credentials, without_secrets
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Objects:
         url = str(url).removeprefix("file://")
         self.is_folder = "://" not in url
         self._url = str(Path(url).expanduser().resolve()) if self.is_folder else url.rstrip("/")
-        self.name = public_url(self._url)
+        self.name = without_secrets(self._url)
         self.patience_s = patience_s
 
     def __repr__(self) -> str:
@@ -208,7 +208,7 @@ class Objects:
         return StoreError(self._cause(what, error), remedy)
 
     def _cause(self, what: str, error: object) -> str:
-        told = without_secrets(str(error) or repr(error), self._url)
+        told = without_credentials(str(error) or repr(error), self._url)
         return f"The store {self.name} cannot {what} ({told})"
 
 

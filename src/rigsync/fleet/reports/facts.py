@@ -1,0 +1,91 @@
+"""What a report needs to know of each episode, as an Arrow table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rigsync.fleet.store.catalog import Catalog
+from rigsync.spec.vocabulary import UNKNOWN
+
+USABLE, PENDING = "usable", "pending"
+DIMENSIONS = {
+    "site": "site_id",
+    "rig": "site_id || '/' || rig_id",
+    "operator": "operator_id",
+    "task": f"coalesce(nullif(task_id, '{UNKNOWN}'), listed_id, instruction)",
+    "day": "day",
+    "configuration": "configuration",
+    "protocol": "protocol_version",
+}
+# The first cause that applies, so that the causes add up to what was lost.
+_FATE = f"""CASE
+    WHEN discarded THEN 'discarded'
+    WHEN tags != '[]' THEN 'tagged ' || json_extract(tags, '$[0]')
+    WHEN outcome NOT IN ('success', '{UNKNOWN}') THEN
+        outcome || CASE WHEN reason IN ('none', '{UNKNOWN}') THEN '' ELSE ': ' || reason END
+    WHEN standing = 'excluded' AND verdict_by = 'person' THEN
+        rtrim('reviewer: ' || lower(substr(trim(verdict_why), 1, 40)), ': .')
+    WHEN standing = 'excluded' THEN 'check: ' || coalesce(rejected_for, '{UNKNOWN}')
+    WHEN bars != '[]' THEN 'program: ' || json_extract(bars, '$[0]')
+    WHEN standing IN ('passed', 'repaired') THEN '{USABLE}'
+    ELSE '{PENDING}' END"""
+_TEXTS = DIMENSIONS | {"fate": _FATE, "flags": "flags", "claims": "claims"}
+NUMBERS = {
+    "raw_s": "coalesce(duration_s, 0)",
+    "kept_s": "coalesce(kept_s, 0)",
+    "size_bytes": "size_bytes",
+    "delay_min": "(ingested_ns - stop_ns) / 60e9",
+    "limit_s": "coalesce(time_limit_s, listed_limit_s)",
+    "awaits_review": "standing IS 'needs_review' AND NOT discarded",
+    "is_unchecked": "standing IS NULL AND NOT discarded",
+    "is_attempt": "NOT discarded AND tags = '[]' AND outcome != 'interrupted' AND duration_s > 0",
+}
+_SOURCE = f"""episodes LEFT JOIN listed ON listed_id = CASE task_id WHEN '{UNKNOWN}'
+    THEN (SELECT listed_id FROM listed WHERE wording = instruction) ELSE task_id END"""
+
+
+def read_facts(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> pa.Table:
+    """Of every episode. `is_chosen` marks those that meet the condition."""
+    columns = _TEXTS | NUMBERS | {"is_chosen": condition}
+    tasks = catalog.program.tasks.items() if catalog.program else ()
+    with catalog.connect() as db:
+        db.execute("CREATE TEMP TABLE listed (listed_id TEXT PRIMARY KEY, wording, listed_limit_s)")
+        listed = [(name, task.instruction, task.checks.time_limit_s) for name, task in tasks]
+        db.executemany("INSERT INTO listed VALUES (?, ?, ?)", listed)
+        db.row_factory = None
+        query = f"SELECT {', '.join(columns.values())} FROM {_SOURCE}"
+        rows = db.execute(query, parameters).fetchall()
+    kinds = [(name, pa.string() if name in _TEXTS else pa.float64()) for name in columns]
+    return pa.Table.from_batches(
+        [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(kinds)))]
+    )
+
+
+def having(facts: pa.Table, column: str, value: object = 1) -> pa.Table:
+    return facts.filter(pc.equal(facts[column], value))
+
+
+def groups(facts: pa.Table, key: str) -> Iterator[tuple[str, pa.Table]]:
+    """In the order of their names."""
+    ordered, at = facts.sort_by(key), 0
+    for run in pc.value_counts(ordered[key]).to_pylist():
+        yield run["values"], ordered.slice(at, run["counts"])
+        at += run["counts"]
+
+
+def total(facts: pa.Table, column: str) -> float:
+    return float(pc.sum(facts[column], min_count=0).as_py())
+
+
+def share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def percentile(values: Any, percent: float) -> float | None:
+    """Of those that are known."""
+    found: float | None = pc.quantile(values, percent / 100)[0].as_py()
+    return found

@@ -1,0 +1,50 @@
+"""Keep passwords and tokens out of all that is stored or printed."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from urllib.parse import unquote
+
+import yaml
+
+# A password may hold any character, so all up to the last '@' goes.
+_LOGIN = re.compile(r"(?<=://)(?:(?!://)[^\n])*@")
+_QUERY = re.compile(r"(://[^\s?]*)\?\S*")
+# Some cameras take theirs in the path, and GStreamer as a property.
+_NAMED = re.compile(r"((?:password|passwd|pass|pwd|pw|token|secret)=)[^\s&]+", re.IGNORECASE)
+_SECRET_NAME = re.compile("SECRET|PASSWORD|TOKEN|KEY|CONNECTION_STRING")
+_MIN_SECRET_LENGTH = 6
+
+
+def without_secrets(text: str) -> str:
+    """Without the logins of its URLs, and without their queries, which may be signatures."""
+    return _NAMED.sub(r"\1", _QUERY.sub(r"\1", _LOGIN.sub("", text))) if "://" in text else text
+
+
+def yaml_without_secrets(text: str) -> str:
+    """The same for each value and comment of valid YAML. The rest stays as it is."""
+    pieces, at = [], 0
+    for token in yaml.scan(text) if "://" in text else ():
+        if isinstance(token, yaml.ScalarToken):
+            start, end, clean = token.start_mark.index, token.end_mark.index, token.value
+            if (clean := without_secrets(clean)) == token.value:
+                pieces += [without_secrets(text[at:start]), text[start:end]]
+            else:
+                ending = text[start:end].removeprefix(text[start:end].rstrip())
+                pieces += [without_secrets(text[at:start]), json.dumps(clean), ending]
+            at = end
+    return "".join([*pieces, without_secrets(text[at:])])
+
+
+def without_credentials(message: str, url: str) -> str:
+    """A library's message may also quote the password of `url`, or one from the environment."""
+    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
+    secrets = [secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH]
+    for login in _LOGIN.findall(url):
+        password = login[:-1].split(":", 1)[-1]
+        secrets += [password, unquote(password)]
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        message = message.replace(secret, "***")
+    return without_secrets(message)
