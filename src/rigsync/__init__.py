@@ -7,12 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rigsync.datasets.format import DatasetFormat
+    from rigsync.devices.device import CameraFrame, Device, DeviceError, Measurement, Options
+    from rigsync.quality.finding import NotApplicable
     from rigsync.spec.errors import RigsyncError
     from rigsync.sync.filter import AlignedSynchronizer
     from rigsync.sync.observer import Observer
     from rigsync.sync.synchronizer import SyncedStep
 
 __all__ = ["AlignedSynchronizer", "Observer", "RigsyncError", "SyncedStep", "__version__"]
+# For plug-ins
+__all__ += ["CameraFrame", "DatasetFormat", "Device", "DeviceError", "Measurement"]
+__all__ += ["NotApplicable", "Options"]
 __version__ = "0.1.0"
 
 # Loaded on first use: every node and command imports this file, and most need none of them.
@@ -21,6 +27,13 @@ _HOMES = {
     "Observer": "sync.observer",
     "RigsyncError": "spec.errors",
     "SyncedStep": "sync.synchronizer",
+    "CameraFrame": "devices.device",
+    "DatasetFormat": "datasets.format",
+    "Device": "devices.device",
+    "DeviceError": "devices.device",
+    "Measurement": "devices.device",
+    "NotApplicable": "quality.finding",
+    "Options": "devices.device",
 }
 
 

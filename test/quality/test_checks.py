@@ -129,6 +129,12 @@ def test_a_mistyped_check_or_fault_is_named(setting, told):
         make_devices(RigFile(TEXT, changes=(setting,)))
 
 
+def test_a_bag_opens_without_the_plug_in_that_its_rig_turned_off(tmp_path, take):
+    text = TEXT.replace("checks: {", "checks: {off: [of_another_lab], ")
+    take.rig_file = RigFile(text, is_stored=True)
+    assert check(take.record(tmp_path))[0]["verdict"] == "pass"
+
+
 def test_a_leap_in_host_stamps_is_a_gap_and_no_clock_jump(tmp_path, take):
     FAULTS["jump ahead"][0](take)
     bag = take.record(tmp_path, streams={"wrist": {"kind": "camera", "stamp_source": "host"}})

@@ -19,7 +19,8 @@ def card(manifest: Manifest, usage: str) -> str:
     layout, entries = manifest.layout, manifest.episodes
     steps = sum(entry.steps for entry in entries)
     is_lerobot = manifest.format.startswith("lerobot")
-    header = f"task_categories: [robotics]\ntags: [{'LeRobot' if is_lerobot else 'RLDS'}, rigsync]"
+    tag = "LeRobot" if is_lerobot else manifest.format.upper()
+    header = f"task_categories: [robotics]\ntags: [{tag}, rigsync]"
     if is_lerobot:
         header += "\nconfigs: [{config_name: default, data_files: data/*/*.parquet}]"
     about = [

@@ -13,8 +13,9 @@ from rigsync import __version__
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import digest
 from rigsync.datasets.build import build_episodes
-from rigsync.datasets.dataset import Dataset, Part, stage
+from rigsync.datasets.dataset import FORMATS, Dataset, stage
 from rigsync.datasets.episode import Episode
+from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
@@ -213,10 +214,12 @@ def _convert_take(
 
 
 def _as_shown(episode: Episode, settings: ConvertOptions) -> Episode:
-    if not settings.sync_columns:  # The stamps go to the provenance, so that frames can be traced.
-        stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}
+    if not settings.sync_columns or FORMATS[settings.format].read_sync is DatasetFormat.read_sync:
+        stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}  # For `trace`.
+        episode = replace(episode, provenance=episode.provenance | stamps)
+    if not settings.sync_columns:
         vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
-        episode = replace(episode, vectors=vectors, provenance=episode.provenance | stamps)
+        episode = replace(episode, vectors=vectors)
     return settings.privacy.episode(episode) if settings.privacy else episode
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.journal import Change
@@ -31,28 +32,45 @@ class Part:
         path.write_text(json.dumps(json.loads(path.read_bytes()) | more, indent=2) + "\n")
 
 
-class DatasetFormat(Protocol):
-    """Every change cuts the dataset back to the episodes that stay as they are, then appends.
+class DatasetFormat:
+    """A format with one file an episode needs only `suffix`, `write` and a docstring for the card.
 
-    Where the format allows, renames are ordered so that a loader finds whole episodes after each.
+    Others override the rest. Every change cuts the dataset back to the episodes that stay as they
+    are, then appends. Where the format allows, renames are ordered so that a loader finds whole
+    episodes after each.
     """
+
+    suffix = ""
+
+    def write(self, episode: Episode, path: Path) -> None:
+        raise NotImplementedError
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
         """How its pictures will be stored. All episodes of a dataset must agree on it."""
+        return {}
 
     def usage(self, layout: Layout) -> str:
         """Markdown for the dataset card: what the format is, and how to open it."""
+        return inspect.cleandoc(self.__doc__ or "")
 
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
         """Do the heavy work in `folder`."""
+        self.write(episode, path := folder / f"episode{self.suffix}")
+        return {"episode": path}, {key: Summary.of(v.values) for key, v in episode.vectors.items()}
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
         """Where the files of each role lie in the dataset."""
+        return {"episode": f"episodes/{index:06d}{self.suffix}"}
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
         """Withdraw all but the first `keep` episodes; with none left, withdraw everything."""
+        for path in [] if keep else reversed(manifest.checksums):
+            change.withdraw(path)
+        for index in reversed(range(keep, len(manifest.episodes))):
+            for path in self.episode_files(manifest.layout, index).values():
+                change.withdraw(path)
 
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
@@ -62,3 +80,14 @@ class DatasetFormat(Protocol):
         Returns the new versions of the files that describe the whole dataset, by their paths in
         it and in the order to publish them.
         """
+        for index, part in enumerate(parts, len(manifest.episodes) - len(parts)):
+            for role, path in self.episode_files(manifest.layout, index).items():
+                change.add(part.files[role], path)
+        return {}
+
+    def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
+        """A step's `sync.` columns, from the episode's first file, for `trace`.
+
+        Where a format leaves this out, the stamps go into the provenance.
+        """
+        raise NotImplementedError

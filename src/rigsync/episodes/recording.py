@@ -29,7 +29,7 @@ MAX_EMPTY_STEPS = 500_000
 @lru_cache(maxsize=256)
 def own_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
     """Reading one takes longer than the rest of a record, and many episodes share one."""
-    return RigFile(text, "The bag's rig file", changes)
+    return RigFile(text, "The bag's rig file", changes, is_stored=True)
 
 
 class Recording:

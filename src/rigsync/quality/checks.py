@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 
 from rigsync.quality import conduct, pictures, signals, timing
 from rigsync.quality.finding import RANKS, Evidence, Finding, NotApplicable, Skip, worst_of
+from rigsync.spec.checks import CHECK_PLUGINS, OUR_CHECKS
 from rigsync.spec.errors import StoreError
 from rigsync.spec.vocabulary import Standing
+
+Check = Callable[[Evidence], Iterable[Finding]]
 
 MAX_FINDINGS_EACH = 10
 
 # Causes come before their symptoms.
-CHECKS: tuple[Callable[[Evidence], Iterator[Finding]], ...] = (
+CHECKS: tuple[Check, ...] = (
     conduct.record,
     conduct.task,
     conduct.duration,
@@ -78,8 +81,13 @@ class Assessment:
         return f"{worst_of(self.findings)}{more}" if self.findings else "no finding"
 
     def run_all(self, episode: Evidence) -> None:
-        for check in CHECKS:
-            self.run(check.__name__, check(episode))
+        for check in CHECK_PLUGINS[OUR_CHECKS]:
+            self.run(check.__name__, _lazily(check, episode))
+        for name in (name for name in CHECK_PLUGINS if name != OUR_CHECKS):
+            if name.lower() in self.off:
+                self.skipped[name] = str(Skip.TURNED_OFF)
+            else:
+                self.run(name, _lazily(CHECK_PLUGINS[name], episode))
 
     def run(self, name: str, findings: Iterable[Finding]) -> None:
         """A check that fails must not pass for one that found nothing."""
@@ -112,3 +120,8 @@ class Assessment:
                     self.findings[index] = cause.model_copy(update={"severity": finding.severity})
                 return
         self.findings.append(finding)
+
+
+def _lazily(check: Check, episode: Evidence) -> Iterator[Finding]:
+    """So that one that returns a list fails inside `Assessment.run` too."""
+    yield from check(episode)

@@ -24,8 +24,8 @@ from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
 from rigsync.quality.pictures import PictureLog, picture_findings
 from rigsync.quality.trail import Verdict, in_force, last_of_rules, verdicts_in
+from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.revisions import CHECKING, READING
 from rigsync.spec.vocabulary import UNKNOWN, Kind
 
 # Is shown each picture once it is written: the stream, its index in the series, and the picture.
@@ -92,6 +92,8 @@ class Inspection:
         """`measure_latency` of None means once a recording session."""
         if self._evidence and self._recording:
             for name, log in self.logs.items():
+                if not (log.seen or log.errors):  # A format need not hold pictures.
+                    self._look_at(name)
                 self.assessment.run("pictures", picture_findings(self._evidence, name, log))
             findings = latency_findings(self._evidence, self._recording, measure_latency)
             self.assessment.run("latency", findings)
@@ -175,7 +177,7 @@ def watcher_after(verdict: Verdict | None) -> Watcher | None:
 
 
 def basis_of(take: Take) -> str:
-    return digest(READING, CHECKING, take.fingerprint)
+    return digest(rules_in_use(), take.fingerprint)
 
 
 def _check_bag(reading: ReadOptions, latency: bool | None, handle: Bag) -> list[Checked]:

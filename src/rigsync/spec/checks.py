@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, field_serializer, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_serializer, field_validator
 
 from rigsync.spec.model import Model, problem, suggest
+from rigsync.spec.plugins import Plugins
+from rigsync.spec.revisions import CHECKING, READING
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -15,7 +17,7 @@ RecordField = Literal[
     "session_id", "operator_id", "scene_id", "task_id", "site_id", "kit_serial", "protocol_version"
 ]
 
-# What a finding can be called, and so what `off` can name.
+# What our findings are called. `off` can name these, and any plug-in.
 CHECK_NAMES = """
     backward_stamps black checksum clock_drift clock_jump clock_lock cut_off depth_range device
     dropped duplicate_stamps early_end empty_grasp force_envelope force_spike frozen gap idle jump
@@ -24,9 +26,22 @@ CHECK_NAMES = """
 """.split()  # noqa: SIM905
 
 
-def _check_name(name: str) -> str:
-    if (plain := name.strip().lower()) not in CHECK_NAMES:
-        raise problem((), f"there is no check '{name}'", suggest(name, CHECK_NAMES))
+# Ours are one entry, which gives them all. Any other entry is one check, under the entry's name.
+OUR_CHECKS = "rigsync"
+CHECK_PLUGINS = Plugins[Any]("rigsync.checks")
+
+
+def rules_in_use() -> object:
+    """A stored verdict holds only while this stays the same."""
+    return READING, CHECKING, CHECK_PLUGINS.versions
+
+
+def _check_name(name: str, info: ValidationInfo) -> str:
+    """What a bag stores must open on a host that lacks the rig's plug-ins."""
+    if (plain := name.strip().lower()) not in CHECK_NAMES and (info.context or {}).get("is_typed"):
+        known = [*CHECK_NAMES, *(each.lower() for each in CHECK_PLUGINS if each != OUR_CHECKS)]
+        if plain not in known:
+            raise problem((), f"there is no check '{name}'", suggest(name, known))
     return plain
 
 

@@ -30,6 +30,11 @@ class Plugins(Mapping[str, T]):
             raise UsageError(cause, "Repair or uninstall its package.") from error
         return loaded
 
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """Of the package that gives each."""
+        return {name: getattr(self._points[name][0].dist, "version", "") for name in self}
+
     def __contains__(self, name: object) -> bool:
         return name in self._points
 

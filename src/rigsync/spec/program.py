@@ -176,8 +176,8 @@ class Program(Model):
         return self
 
     @classmethod
-    def parse(cls, text: str, origin: str = "The program file") -> Program:
-        file = YamlFile(text, origin)
+    def parse(cls, text: str, origin: str = "The program file", is_stored: bool = False) -> Program:
+        file = YamlFile(text, origin, is_stored)
         return file.validate(cls, file.data)
 
     @classmethod

@@ -13,9 +13,13 @@ class RigFile(YamlFile):
     """A checked rig beside the text that it came from, which bags store verbatim."""
 
     def __init__(
-        self, text: str, origin: str = "The rig file", changes: Sequence[str] = ()
+        self,
+        text: str,
+        origin: str = "The rig file",
+        changes: Sequence[str] = (),
+        is_stored: bool = False,
     ) -> None:
-        super().__init__(text, origin)
+        super().__init__(text, origin, is_stored)
         self.folder = Path(origin).parent  # Paths in the file are relative to it.
         self.changes = tuple(changes)
         for setting in changes:

@@ -41,10 +41,12 @@ class YamlFile:
     """A parsed file that remembers the line of every key.
 
     Scalars stay text until a model gives them a type, so `id: 007`, `joints: [no]` and
-    `protocol_version: 1.10` mean what they say.
+    `protocol_version: 1.10` mean what they say. With `is_stored`, the text comes from a bag, a
+    store or a dataset, and may name plug-ins that this host lacks.
     """
 
-    def __init__(self, text: str, origin: str) -> None:
+    def __init__(self, text: str, origin: str, is_stored: bool = False) -> None:
+        self._is_stored = is_stored
         self.text = text
         self.origin = origin
         self._lines: dict[Location, int] = {}
@@ -77,7 +79,7 @@ class YamlFile:
     def validate(self, model: type[M], data: object, at: Location = ()) -> M:
         """Check `data`, which stands at `at` in this file."""
         try:
-            return model.model_validate(data)
+            return model.model_validate(data, context={"is_typed": not self._is_stored})
         except ValidationError as errors:
             error = errors.errors()[0]
         location = (*at, *(part for part in error["loc"] if part != "[key]"))

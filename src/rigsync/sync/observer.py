@@ -40,7 +40,9 @@ class Observer:
         last = Path(dataset, provenance_path(len(manifest.episodes) - 1))
         provenance = json.loads(last.read_bytes())
         origin = f"The rig file in {dataset}"
-        trained = RigFile(provenance["rig_file"], origin, provenance["rig_changes"]).rig
+        trained = RigFile(
+            provenance["rig_file"], origin, provenance["rig_changes"], is_stored=True
+        ).rig
         seat = RigFile.load(Path(rig)).rig if rig else None
         streams = {}
         for name, used in provenance["streams"].items():

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rigsync.datasets.episode import Episode
-from rigsync.datasets.format import Part, Staged
+from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot.meta import (
     EPISODE_ID,
@@ -22,7 +22,7 @@ from rigsync.datasets.lerobot.meta import (
     numbering_stats,
     stats_of,
 )
-from rigsync.datasets.lerobot.video import encode_cameras
+from rigsync.datasets.lerobot.video import CODECS, encode_cameras
 from rigsync.datasets.manifest import Layout, Manifest
 from rigsync.datasets.statistics import Summary, load_summaries
 
@@ -37,21 +37,29 @@ class Numbered:
     stats: Table
 
 
-def stage_rows(
-    episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
-) -> Staged:
-    videos = {name: folder / f"{n}.mp4" for n, name in enumerate(episode.cameras)}
-    levels = encode_cameras(episode, videos, on_step, layout.encoder["codec"])
-    steps = np.arange(episode.steps, dtype=np.int64)
-    arrays = {key: vector.values for key, vector in episode.vectors.items()}
-    arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}
-    columns = {key: _column(values) for key, values in arrays.items()}
-    columns[EPISODE_ID] = pa.repeat(episode.id, episode.steps)
-    pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
-    files = {camera_key(name): path for name, path in videos.items()}
-    summaries = {key: Summary.of(values) for key, values in arrays.items()}
-    summaries |= {camera_key(name): summary for name, summary in levels.items()}
-    return {"data": folder / "data.parquet", **files}, summaries
+class LeRobot(DatasetFormat):
+    def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
+        return CODECS[codec]
+
+    def stage(
+        self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
+    ) -> Staged:
+        videos = {name: folder / f"{n}.mp4" for n, name in enumerate(episode.cameras)}
+        levels = encode_cameras(episode, videos, on_step, layout.encoder["codec"])
+        steps = np.arange(episode.steps, dtype=np.int64)
+        arrays = {key: vector.values for key, vector in episode.vectors.items()}
+        arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}
+        columns = {key: _column(values) for key, values in arrays.items()}
+        columns[EPISODE_ID] = pa.repeat(episode.id, episode.steps)
+        pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
+        files = {camera_key(name): path for name, path in videos.items()}
+        summaries = {key: Summary.of(values) for key, values in arrays.items()}
+        summaries |= {camera_key(name): summary for name, summary in levels.items()}
+        return {"data": folder / "data.parquet", **files}, summaries
+
+    def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
+        row = read_parquet(path).slice(step, 1).to_pylist()[0]
+        return {key: value if isinstance(value, list) else [value] for key, value in row.items()}
 
 
 def add_rows(

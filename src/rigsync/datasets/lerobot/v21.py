@@ -12,8 +12,7 @@ from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot.meta import Table, camera_key, common_info, usage
-from rigsync.datasets.lerobot.rows import add_rows, stage_rows, task_numbers, total_stats
-from rigsync.datasets.lerobot.video import CODECS
+from rigsync.datasets.lerobot.rows import LeRobot, add_rows, task_numbers, total_stats
 from rigsync.datasets.manifest import Layout, Manifest
 from rigsync.datasets.statistics import QUANTILES, Summary
 from rigsync.spec.errors import DataError, UsageError
@@ -27,10 +26,7 @@ _VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06
 _EPISODE_STATS = "meta/episodes_stats.jsonl"
 
 
-class LeRobotV21:
-    def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
-        return CODECS[codec]
-
+class LeRobotV21(LeRobot):
     def usage(self, layout: Layout) -> str:
         return usage("v2.1", layout)
 
@@ -49,20 +45,13 @@ class LeRobotV21:
                 f"cannot open a v2.1 dataset with an episode over {MAX_EPISODE_S} s",
                 "Cut the bag into shorter episodes, or use --format lerobot-v3.",
             )
-        return stage_rows(episode, layout, folder, on_step)
+        return super().stage(episode, layout, folder, on_step)
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
         place = {"episode_chunk": index // EPISODES_PER_CHUNK, "episode_index": index}
         keys = map(camera_key, layout.cameras)
         videos = {key: _VIDEO.format(video_key=key, **place) for key in keys}
         return {"data": _DATA.format(**place), **videos}
-
-    def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
-        for path in [] if keep else manifest.checksums:
-            change.withdraw(path)
-        for index in reversed(range(keep, len(manifest.episodes))):
-            for path in self.episode_files(manifest.layout, index).values():
-                change.withdraw(path)
 
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]

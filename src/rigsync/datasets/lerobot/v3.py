@@ -6,26 +6,23 @@ lerobot's float32 search for a frame holds however long the dataset or the episo
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from rigsync.datasets.episode import Episode
-from rigsync.datasets.format import Part, Staged
+from rigsync.datasets.format import Part
 from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot.meta import camera_key, common_info, tasks_table, usage
 from rigsync.datasets.lerobot.rows import (
+    LeRobot,
     Numbered,
     add_rows,
     new_parquet,
     read_parquet,
-    stage_rows,
     task_numbers,
     total_stats,
 )
-from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.manifest import Layout, Manifest
 from rigsync.datasets.statistics import Summary
 
@@ -41,17 +38,9 @@ _INFO, _STATS, _TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet
 _LEAN = {"store_schema": False, "use_dictionary": False, "write_statistics": False}
 
 
-class LeRobotV3:
-    def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
-        return CODECS[codec]
-
+class LeRobotV3(LeRobot):
     def usage(self, layout: Layout) -> str:
         return usage("v3.0", layout)
-
-    def stage(
-        self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
-    ) -> Staged:
-        return stage_rows(episode, layout, folder, on_step)
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
         place = _place(index)

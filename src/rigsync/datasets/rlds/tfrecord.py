@@ -1,4 +1,4 @@
-"""Write one `tf.Example` as a TFRecord file, without TensorFlow and without holding its pictures.
+"""One `tf.Example` as a TFRecord file, without TensorFlow and without holding its pictures.
 
 A protobuf field is its number, its length and its bytes. So a message is a list of pieces, and a
 piece may be a file whose size is all that the fields around it need to know.
@@ -6,6 +6,7 @@ piece may be a file whose size is all that the fields around it need to know.
 
 from __future__ import annotations
 
+import mmap
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 Message = list[bytes | Path]
 
+_RECORD_HEAD, _RECORD_TAIL = 12, 4
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3  # The fields of a tf.train.Feature
 
 
@@ -89,3 +91,46 @@ def _varint(value: int) -> bytes:
         value >>= 7
     digits.append(value)
     return bytes(digits)
+
+
+def read_numbers(path: Path, wanted: dict[bytes, str]) -> dict[str, list[Any]]:
+    """From the one `tf.Example` of a shard, stepping over its pictures."""
+    lists: dict[str, list[Any]] = {}
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        ((_, features),) = _read_fields(data, slice(_RECORD_HEAD, len(data) - _RECORD_TAIL))
+        for _, entry in _read_fields(data, features):
+            (_, name), (_, feature) = _read_fields(data, entry)
+            if key := wanted.get(data[name]):
+                ((kind, values),) = _read_fields(data, feature)
+                ((_, packed),) = _read_fields(data, values)
+                lists[key] = (
+                    _floats(data[packed]) if kind == _FLOAT_LIST else _integers(data[packed])
+                )
+    return lists
+
+
+def _read_fields(data: mmap.mmap, span: slice) -> Iterator[tuple[int, slice]]:
+    at = span.start
+    while at < span.stop:
+        size, start = _read_varint(data, at + 1)
+        yield data[at] >> 3, slice(start, start + size)
+        at = start + size
+
+
+def _floats(data: bytes) -> list[float]:
+    return [value for (value,) in struct.iter_unpack("<f", data)]
+
+
+def _integers(data: bytes) -> list[int]:
+    values, at = [], 0
+    while at < len(data):
+        value, at = _read_varint(data, at)
+        values.append(value - (value >> 63 << 64))
+    return values
+
+
+def _read_varint(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while data[at] & 0x80:
+        value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1
+    return value | data[at] << shift, at + 1

@@ -17,7 +17,7 @@ from av.video.reformatter import VideoReformatter
 from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
 from rigsync.datasets.episode import CameraTrack, Episode
-from rigsync.datasets.format import Part, Staged
+from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.manifest import Layout, Manifest
 from rigsync.datasets.rlds import tfrecord
@@ -38,7 +38,7 @@ _MEASURE_EVERY = 30  # Decoding a picture only to measure it costs far more than
 _REWARDED = (Outcome.SUCCESS, Outcome.UNKNOWN)
 
 
-class Rlds:
+class Rlds(DatasetFormat):
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
         return {"codec": "jpeg", "quality": JPEG_QUALITY, "fields": picture_fields(episode)}
 
@@ -84,10 +84,7 @@ class Rlds:
         if keep:
             info = _info(manifest.layout, keep, _bytes_of_first(change.root, keep))
             change.replace(change.new_json(info), _INFO, while_withdrawing=True)
-        for path in [] if keep else reversed(manifest.checksums):
-            change.withdraw(path)
-        for index in range(keep, len(manifest.episodes)):
-            change.withdraw(_shard(index))
+        super().cut(change, manifest, keep)
 
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
@@ -96,16 +93,19 @@ class Rlds:
         if episodes > MAX_EPISODES:
             cause = f"An RLDS folder holds {MAX_EPISODES:,} episodes at most"
             raise DataError(cause, "Convert the rest into another folder.")
-        keep = episodes - len(parts)
-        size = _bytes_of_first(change.root, keep)
-        for index, part in enumerate(parts, keep):
-            change.add(part.files["shard"], _shard(index))
-            size += part.files["shard"].stat().st_size - _FRAMING_BYTES
+        super().append(change, manifest, parts, total)
+        size = _bytes_of_first(change.root, episodes - len(parts))
+        size += sum(part.files["shard"].stat().st_size - _FRAMING_BYTES for part in parts)
         return {
             "features.json": change.new_json(features(layout)),
             "metadata.json": change.new_json(_metadata(manifest, total)),
             _INFO: change.new_json(_info(layout, episodes, size)),  # Last: it lists the shards.
         }
+
+    def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
+        widths = {key: len(v.names) for key, v in layout.vectors.items() if key.startswith("sync.")}
+        lists = tfrecord.read_numbers(path, {vector_path(key).encode(): key for key in widths})
+        return {key: lists[key][step * width :][:width] for key, width in widths.items()}
 
 
 def _shard(index: int) -> str:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import json
+import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
+from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, provenance_path
-from rigsync.datasets.stamps import read_sync
+from rigsync.episodes.recording import own_rig_file
 from rigsync.fleet.releases.release import load_release
 from rigsync.fleet.store.store import Store, is_store
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig_file import RigFile
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
         find = _in_store if is_store(source) else _in_folder
         found, rig_text = find(found, source)
     rig_text = told.get("rig_file") or rig_text
-    rig = RigFile(rig_text, changes=told.get("rig_changes", ())).rig if rig_text else None
+    rig = own_rig_file(rig_text, tuple(told.get("rig_changes", ()))).rig if rig_text else None
     topics = {name: stream.topic for name, stream in rig.streams.items()} if rig else {}
     columns = _columns(root, manifest, index, frame, told)
     streams = {
@@ -93,7 +94,12 @@ def _columns(
     if "stamps_ns" in told:
         stamps_ns = told["stamps_ns"][frame]
         return stamps_ns, [None] * len(stamps_ns), [None] * len(stamps_ns)
-    row = read_sync(root, manifest, index, frame)
+    format = FORMATS[manifest.format]()
+    path = root / next(iter(format.episode_files(manifest.layout, index).values()))
+    try:
+        row = format.read_sync(path, manifest.layout, frame)
+    except (OSError, ValueError, LookupError, struct.error) as error:
+        raise damaged(path) from error
     return row["sync.stamp_ns"], row["sync.skew_ms"], list(map(bool, row["sync.valid"]))
 
 

@@ -17,10 +17,10 @@ from rigsync.fleet.store.programs import program_versions, stored_program
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.tables import TABLES, Row
 from rigsync.fleet.store.where import where_sql
+from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.revisions import CHECKING, READING
 
 if TYPE_CHECKING:
     from rigsync.fleet.store.stored_bag import StoredBag
@@ -60,7 +60,7 @@ class Catalog:
         self.store = store
         self.program: Program | None = None
         # Another version of rigsync may fill the columns otherwise, so it gets a file of its own.
-        name = f"catalog-{digest(TABLES, __version__, READING, CHECKING)}.sqlite"
+        name = f"catalog-{digest(TABLES, __version__, rules_in_use())}.sqlite"
         self.path = cache_folder(store) / name
 
     def refresh(self, progress: Callable[[int, int], None] | None = None) -> Catalog:

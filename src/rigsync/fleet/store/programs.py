@@ -24,7 +24,7 @@ def program_versions(store: Store) -> list[int]:
 
 def stored_program(store: Store, version: int) -> Program:
     text = store.read(_key(version)).decode(errors="replace")
-    return Program.parse(text, f"{store.name}/{_key(version)}")
+    return Program.parse(text, f"{store.name}/{_key(version)}", is_stored=True)
 
 
 def newest_program(store: Store) -> Program | None:
