@@ -10,7 +10,7 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.spec.rig_file import RigFile
-from simulated import TYPES, Message, simulate
+from simulated import START_NS, TYPES, Message, Take, simulate
 
 POINT = "trajectory_msgs/JointTrajectoryPoint"
 for name, text in {
@@ -82,3 +82,28 @@ def assert_same(episode, other, atol=0.0):
         np.testing.assert_allclose(episode.vectors[key].values, other.vectors[key].values, 0, atol)
     assert episode.vectors["sync.valid"].values.all()
     assert np.array_equal(rgb(episode), rgb(other))
+
+
+def header(at_s, frame=""):
+    """Stamped that long after a `MadeBag` begins."""
+    stamp = divmod(MadeBag.START_NS + round(at_s * 1e9), 10**9)
+    return new("std_msgs/Header", new("builtin_interfaces/Time", *stamp), frame)
+
+
+class MadeBag(Take):
+    """A bag of any messages."""
+
+    START_NS = START_NS
+
+    def __init__(self):
+        super().__init__(None, START_NS, START_NS, [])
+
+    def add(self, topic, at_s, data):
+        add(self, topic, at_s, data)
+
+    def every(self, topic, rate_hz, tell, seconds=3.0, delay_s=0.001):
+        """`tell(at_s)` gives each message, or None for none."""
+        for at_s in np.arange(0, seconds, 1 / rate_hz).tolist():
+            if (data := tell(at_s)) is not None:
+                self.add(topic, at_s + delay_s, data)
+        return self

@@ -112,11 +112,10 @@ def test_a_rig_file_that_does_not_fit_the_bag(tmp_path, take, old, new, expected
     assert not (tmp_path / "out").exists()
 
 
-def test_missing_task_missing_rig_and_foreign_folder(tmp_path, take):
+def test_missing_task_and_foreign_folder(tmp_path, take):
     bag, rig = take.write(tmp_path / "bag"), take.write_rig(tmp_path / "rig.yaml")
     for arguments, expected in [
         (("--rig", rig, "--out", tmp_path / "out"), "--task"),
-        (("--task", "t", "--out", tmp_path / "out"), "--rig"),
         (("--rig", rig, "--task", "t", "--out", tmp_path), "new or empty folder"),
     ]:
         run = rigsync("convert", bag, *arguments)

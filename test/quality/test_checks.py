@@ -162,7 +162,10 @@ def test_a_gripper_may_close_on_an_object_but_not_on_nothing(tmp_path, take):
     grip("arm", 0)
     assert found(check(take.record(tmp_path / "empty"), closed)[0]) == [("empty_grasp", "arm")]
     grip("arm", 0.08)
-    assert found(check(take.record(tmp_path / "stuck"))[0]) == [("tracking", "arm")]
+    assert found(check(take.record(tmp_path / "stuck"))[0]) == [
+        ("tracking", "arm"),
+        ("dead_dimension", "arm"),
+    ]
 
 
 def test_an_arm_at_rest_is_idle_but_not_frozen(tmp_path, take):

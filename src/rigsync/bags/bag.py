@@ -32,6 +32,7 @@ from rigsync.bags.sidecar import (
 )
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.vocabulary import UNKNOWN
 
 
 class Bag:
@@ -41,6 +42,7 @@ class Bag:
     """
 
     known_id: str | None = None  # if the source can tell the id without reading anything
+    draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
     leads_session = False  # if its peers should wait for its measurement of latency
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
@@ -120,6 +122,11 @@ class Bag:
         """The episode record as the recorder wrote it; None for a foreign bag."""
         text = self._metadata.get(RECORD_METADATA, {}).get("text")
         return None if text is None else EpisodeRecord.parse(text, self.path)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether something else recorded it. In a store, such a bag has a record all the same."""
+        return self.recorded is None or self.recorded.software_version == UNKNOWN
 
     @functools.cached_property
     def record(self) -> EpisodeRecord | None:

@@ -18,6 +18,8 @@ from rigsync.timing.steps import SECOND_NS
 # No delivery takes this long for a whole recording; a larger difference is another clock.
 APART_NS = SECOND_NS
 TAI_OFFSET_S = 37
+# Hosts that keep time by NTP differ by less than this.
+FUTURE_NS = 50_000_000
 _TIME_ZONE_S = 900
 _MAX_DELIVERY_NS = 100_000_000
 _BURST_NS = 250_000_000
@@ -56,6 +58,28 @@ class OneClock:
     samples: dict[str, Samples]
     from_received: ClockMap
     notes: list[str]
+
+    def as_received(self) -> dict[str, Samples]:
+        """The samples with their receive times on the rig clock too."""
+        return {
+            name: replace(each, received_ns=self.from_received(each.received_ns))
+            for name, each in self.samples.items()
+        }
+
+
+def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
+    """How far each stamped stream's events lie after their arrival, at its quickest deliveries.
+
+    Above zero they lie in the future. A command may be stamped with when it is to start, and a
+    latched one may be of any age, so those are left out.
+    """
+    return {
+        name: int(np.quantile((each.stamps_ns - each.received_ns)[stamped], 0.9))
+        - stream.latency_ns
+        for name, each in samples.items()
+        if (stamped := each.header_ns > 0).sum() > 5
+        and not ((stream := rig.streams[name]).on_change or stream.points)
+    }
 
 
 def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:

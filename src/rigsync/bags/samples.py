@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,19 @@ from numpy.typing import NDArray
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.container import Batch, Channel
 from rigsync.bags.messages.decoder import Decoder
-from rigsync.bags.messages.fields import Reading, header_stamp_ns, joint_names, read_values
+from rigsync.bags.messages.fields import (
+    FieldValues,
+    header_stamp_ns,
+    joint_names,
+    read_text,
+    read_values,
+)
+from rigsync.bags.messages.frames import FrameTree
 from rigsync.bags.pictures.picture import is_whole
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import POSE_FIELDS, Rig, Stream, absolute
-from rigsync.spec.vocabulary import Stamps
+from rigsync.spec.vocabulary import Kind, Stamps
 from rigsync.timing.sampling import Times
 
 _BATCH_MESSAGES = 16384
@@ -32,7 +40,7 @@ class Samples:
     `stamps_ns` is the header stamp, or else the time published, or else received; a point applies
     `delay_ns` after it. For numbers, `values` has a column a field, and `present` says which the
     message held. For pictures, `values` says where to find each: the index of its channel in the
-    bag, then its place; and `present` is false for one that was cut short.
+    bag, its place, and a checksum of part of it; and `present` is false for one that was cut short.
     """
 
     stamps_ns: Times
@@ -57,6 +65,25 @@ class Samples:
         return joined if in_order else joined[np.argsort(joined.received_ns, kind="stable")]
 
     @property
+    def restamped(self) -> NDArray[np.bool_]:
+        """Which samples are new, yet carry the stamp of the one before. A duplicate is not."""
+        content = self.values[:, -1:] if self.values.dtype.kind == "i" else self.values
+        rows = np.flatnonzero(
+            (np.diff(self.header_ns + self.delay_ns) == 0) & (self.header_ns[1:] > 0)
+        )
+        flags = np.zeros(len(self), bool)
+        flags[rows + 1] = (np.abs(content[rows + 1] - content[rows]) > 0).any(axis=1)
+        return flags
+
+    @property
+    def has_stuck_stamps(self) -> bool:
+        return bool(self.restamped.sum() > max(2, 0.05 * len(self)))
+
+    def as_received(self) -> Samples:
+        """As `stamps: received` would have read them."""
+        return replace(self, stamps_ns=self.received_ns, header_ns=np.full(len(self), -1))
+
+    @property
     def stamp_sources(self) -> dict[str, int]:
         """How many stamps came from each source."""
         header = self.header_ns > 0
@@ -72,8 +99,13 @@ class SampleReader:
         self.stream = stream
         self.joints_seen: dict[str, None] = {}
         self.frames_seen: set[str] = set()
+        self.texts: dict[str, int] = {}  # A sample of text holds its number here.
+        self.tree = FrameTree(stream) if stream.child_frame else None
 
-    def values_of(self, message: Any, rows: tuple[int, ...] = ()) -> list[Reading]:
+    def values_of(self, message: Any, rows: tuple[int, ...] = ()) -> list[FieldValues]:
+        if self.stream.kind is Kind.TEXT:
+            number = self.texts.setdefault(read_text(self.stream, message), len(self.texts))
+            return [FieldValues([0], np.full((*rows, 1), float(number)))]
         readings = read_values(self.stream, message, rows)
         held = [self.stream.fields[column] for each in readings[:1] for column in each.columns]
         self.joints_seen |= dict.fromkeys([*(joint_names(message) or ()), *held])
@@ -81,8 +113,12 @@ class SampleReader:
             self.frames_seen.add(message.header.frame_id)
         return readings
 
-    def read(self, decoder: Decoder, messages: Batch, channel_index: int) -> Samples:
-        """Messages that hold none of the stream's joints are someone else's, and left out."""
+    def read(self, channel: Channel, messages: Batch, channel_index: int) -> Samples:
+        """Messages that hold none of the stream's joints are someone else's, and left out.
+
+        Transforms give no sample here, but from `poses`.
+        """
+        decoder = Decoder(channel, self.stream.definitions)
         (received_ns, published_ns), payloads = messages.times_ns.T, messages.payloads
         use_header = self.stream.stamps is not Stamps.RECEIVED
         unstamped_ns = np.where(use_header & (published_ns > 0), published_ns, received_ns)
@@ -96,11 +132,15 @@ class SampleReader:
         if self.stream.is_picture:
             images = list(map(decoder.one, payloads))
             stamps = np.array(list(map(header_stamp_ns, images)), np.int64)
-            where = np.insert(messages.places, 0, channel_index, axis=1)
+            channels = np.full(len(images), channel_index)
+            where = np.column_stack([channels, messages.places, list(map(_checksum, images))])
             return samples(..., stamps, 0, where, np.array([[is_whole(image)] for image in images]))
         width = len(self.stream.fields)
         parts = [samples(slice(0), 0, 0, np.empty((0, width)), np.empty((0, width), bool))]
         for rows, batch in decoder.batches(payloads):
+            if self.tree:
+                self.tree.add(batch, received_ns[rows], channel.topic.endswith("_static"))
+                continue
             for columns, numbers, delay_ns in self.values_of(batch, rows.shape):
                 values = np.full((len(rows), width), np.nan)
                 present = np.zeros(values.shape, bool)
@@ -109,6 +149,22 @@ class SampleReader:
                     parts.append(samples(rows, header_stamp_ns(batch), delay_ns, values, present))
         return Samples.join(parts)
 
+    def poses(self) -> Samples:
+        """Those that the transforms read since the last call have settled."""
+        assert self.tree
+        times_ns, values = self.tree.take()
+        (stamps_ns, received_ns), zeros = times_ns.T, np.zeros(len(values), np.int64)
+        present = np.ones(values.shape, bool)
+        found = Samples(stamps_ns, stamps_ns, received_ns, zeros, values, present)
+        return found.as_received() if self.stream.stamps is Stamps.RECEIVED else found
+
+
+def _checksum(image: Any) -> int:
+    data = getattr(image, "data", None)
+    return (
+        zlib.crc32(data[:: len(data) // 2048 | 1].tobytes()) if isinstance(data, np.ndarray) else 0
+    )
+
 
 class BagSamples(NamedTuple):
     """`misfits` are the streams whose topic or joints the bag lacks, each with what to tell."""
@@ -116,6 +172,7 @@ class BagSamples(NamedTuple):
     streams: dict[str, Samples]
     first_received_ns: int
     misfits: dict[str, UsageError]
+    texts: dict[str, list[str]]
 
 
 def read_samples(bag: Bag, rig: Rig) -> BagSamples:
@@ -123,14 +180,15 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
     readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
     streams_of = defaultdict(list)
     for name, stream in rig.streams.items():
-        streams_of[absolute(stream.topic)].append(name)
+        for topic in stream.topics:
+            streams_of[topic].append(name)
     parts: dict[str, list[Samples]] = defaultdict(list)
     first_ns = 1 << 62
 
     def decode(channel: Channel, batches: list[Batch]) -> None:
         batch, index = Batch.join(batches), bag.channels.index(channel)
         for name in streams_of[channel.topic]:
-            parts[name].append(readers[name].read(Decoder(channel), batch, index))
+            parts[name].append(readers[name].read(channel, batch, index))
 
     for container in bag.containers:
         waiting: dict[Channel, list[Batch]] = defaultdict(list)
@@ -148,18 +206,26 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
             decode(channel, batches)
 
     misfits = {n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))}
+    parts |= {name: [reader.poses()] for name, reader in readers.items() if reader.tree}
     joined = {name: Samples.join(parts.pop(name)) for name in rig.streams if name in parts}
-    return BagSamples({n: each for n, each in joined.items() if len(each)}, first_ns, misfits)
+    texts = {name: list(reader.texts) for name, reader in readers.items()}
+    return BagSamples(
+        {n: each for n, each in joined.items() if len(each)}, first_ns, misfits, texts
+    )
 
 
 def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:
     stream = reader.stream
     topics = sorted({channel.topic for channel in bag.channels})
     # Our own bag lacks a topic only when nothing was published: that is a gap, not a wrong name.
-    recorded_with_it = stream.topic in (bag.rig_text or "")
+    recorded_with_it = not bag.is_foreign and stream.topic in (bag.rig_text or "")
     if absolute(stream.topic) not in topics and stream.required and not recorded_with_it:
+        if bag.is_foreign and stream.on_change and stream.follows:
+            return None  # Nobody changed it, so its state stands for it.
         cause = f"{bag.path} has no topic {stream.topic} for the stream '{name}'"
         return UsageError(cause, suggest(absolute(stream.topic), topics))
+    if reader.tree and stream.topics[0] in topics:
+        return reader.tree.problem
     for joint in stream.joints if reader.joints_seen else ():
         if joint not in reader.joints_seen:
             cause = f"{stream.topic} in {bag.path} has no joint '{joint}' for the stream '{name}'"

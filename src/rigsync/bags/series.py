@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from rigsync.bags.pictures.video import VideoIndex
 from rigsync.bags.samples import Samples
 from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment
-from rigsync.timing.sampling import FOREVER_NS, Sampler, Times, Values, blend
+from rigsync.timing.rotations import without_flips
+from rigsync.timing.sampling import FOREVER_NS, Flags, Sampler, Times, Values, at_rest, blend
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Series:
     values: NDArray[Any]
     notes: tuple[str, ...] = ()
     video: VideoIndex | None = None
+
+    @property
+    def at_rest(self) -> Flags | None:
+        return at_rest(self.stream, self.values)
+
+    def windows(self, last_rows: NDArray[np.intp]) -> Values:
+        """For each row, the samples of the window that ends there, side by side."""
+        rows = np.maximum(last_rows[:, None] + np.arange(1 - self.stream.window, 1), 0)
+        return np.asarray(self.values[rows]).reshape(len(rows), -1)
 
 
 def to_series(rig: Rig, name: str, samples: Samples) -> Series:
@@ -57,6 +68,10 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     )
     if len(parts) == 1 or not all(len(rows) for _, rows in parts):
         rows = min((rows for _, rows in parts), key=len)
+        if (turn := stream.preset and stream.preset.quaternion) and len(rows):
+            values = samples.values[rows]
+            values[:, turn] = without_flips(values[:, turn])
+            return Series(stream, stamps_ns[rows], values, notes)
         if used.all() and len(parts) == 1 and (np.diff(rows) > 0).all():
             return Series(stream, stamps_ns, samples.values, notes)  # No copy of an hour's data.
         return Series(stream, stamps_ns[rows], samples.values[rows], notes)
@@ -79,7 +94,7 @@ def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, V
     return {
         name: blend(each.stream, each.values[match.before], each.values[match.after], match.weight)
         for name, match in alignment.matches.items()
-        if not (each := series[name]).stream.is_picture
+        if not (each := series[name]).stream.is_picture and each.stream.kind is not Kind.TEXT
     }
 
 

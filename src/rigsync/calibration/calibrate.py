@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
@@ -57,7 +57,7 @@ class BagMotion:
     events: dict[str, Pair] = field(default_factory=dict)
     commands: dict[tuple[str, str], Pair] = field(default_factory=dict)
     alone: dict[str, Estimate] = field(default_factory=dict)
-    error: DataError | None = None
+    error: DataError | UsageError | None = None
 
 
 def calibrate(
@@ -112,7 +112,7 @@ def _gather(rig_file: RigFile | None, handle: Bag) -> BagMotion:
     try:
         with handle.opened() as bag:
             return _motion_in(Recording(bag, rig_file))
-    except DataError as error:
+    except (DataError, UsageError) as error:
         return BagMotion(handle.path, error=error)
     except OSError as error:
         cause = f"Cannot read {handle}: {error.strerror}"
@@ -140,21 +140,17 @@ def _motion_in(recording: Recording) -> BagMotion:
 
 
 def _commands(recording: Recording) -> dict[tuple[str, str], Pair]:
-    """Each commanded joint beside the joint of that name. Namesakes pair up in file order."""
-    rig, pairs = recording.rig, {}
-    states: dict[str, list[Signal]] = {}
-    for name, stream in rig.of_kind(Kind.JOINTS, Kind.GRIPPER).items():
-        if motion.has_samples(recording, name):
-            state = motion.read_signal(recording, name)
-            for joint, values in zip(stream.fields, state.values.T, strict=True):
-                states.setdefault(joint, []).append(Signal(state.times_ns, values))
-    for name, stream in rig.of_kind(Kind.COMMAND).items():
-        if stream.space in _FOLLOWED_SPACES and motion.has_samples(recording, name):
-            sent = motion.read_signal(recording, name)
-            for joint, values in zip(stream.fields, sent.values.T, strict=True):
-                if found := states.get(joint):
-                    state = found.pop(0) if len(found) > 1 else found[0]
-                    pairs[name, joint] = Signal(sent.times_ns, values), state
+    """Each commanded joint beside the joint that follows it."""
+    signal_of, pairs = cache(partial(motion.read_signal, recording)), {}
+    for (name, column), (follower, index) in recording.followers.items():
+        stream = recording.rig.streams[name]
+        is_read = motion.has_samples(recording, name) and motion.has_samples(recording, follower)
+        if stream.space in _FOLLOWED_SPACES and is_read:
+            sent, state = signal_of(name), signal_of(follower)
+            pairs[name, stream.fields[column]] = (
+                Signal(sent.times_ns, sent.values[:, column]),
+                Signal(state.times_ns, state.values[:, index]),
+            )
     return pairs
 
 

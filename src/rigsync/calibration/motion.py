@@ -92,9 +92,6 @@ def read_signal(recording: Recording, name: str) -> Signal:
     for column in map(stream.joints.index, stream.continuous):
         turn = 360 if stream.field_units[column] == "deg" else 2 * np.pi
         values[:, column] = np.unwrap(values[:, column], period=turn)
-    if stream.kind is Kind.POSE:
-        flips = np.cumsum((values[1:, 3:] * values[:-1, 3:]).sum(axis=1) < 0)
-        values[1:, 3:] *= (-1.0) ** flips[:, None]
     return Signal(series.stamps_ns - stream.latency_ns, values)
 
 

@@ -13,6 +13,7 @@ import typer
 from rigsync.calibration.calibrate import LatencyReport, calibrate
 from rigsync.calibration.keep import apply_to_episodes, write_rig_file
 from rigsync.cli.options import AsJson, RigOverride, Where, Workers
+from rigsync.cli.reading import draft_for
 from rigsync.cli.sources import BagsOrStore, sources_of
 from rigsync.episodes.executors import local_executor
 from rigsync.spec.errors import UsageError
@@ -50,6 +51,7 @@ def command(
     bags = sources_of(paths, where).bags
     earlier = sources_of([apply_to]).bags if apply_to else []
     with local_executor(workers, len(bags)) as executor:
+        draft_for(bags, rig, executor)
         report = calibrate(bags, rig_file, executor)
     for bag, reason in report.unread.items():
         print(f"{bag}: left out: {reason}", file=sys.stderr)

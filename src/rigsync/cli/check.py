@@ -10,7 +10,16 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson, RigOverride, Where, Workers
-from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, reading_of
+from rigsync.cli.reading import (
+    Changes,
+    Cut,
+    Definitions,
+    Labels,
+    Sidecars,
+    Task,
+    draft_for,
+    reading_of,
+)
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
 from rigsync.quality.inspection import Checked, check
 
@@ -20,6 +29,7 @@ def command(
     where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
+    definitions: Definitions = None,
     task: Task = None,
     labels: Labels = None,
     cut: Cut = None,
@@ -39,6 +49,7 @@ def command(
         sidecars.mkdir(parents=True, exist_ok=True)
     episodes, output = [], sys.stdout  # A cluster diverts it.
     with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
+        draft_for(sources.bags, rig, executor, definitions)
         for checked in check(sources.bags, reading, executor, latency):
             episodes.append(checked)
             if not as_json:

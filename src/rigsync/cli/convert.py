@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +13,19 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from rigsync.bags.bag import Bag
 from rigsync.cli.options import AsJson, RigOverride, Where, Workers
-from rigsync.cli.reading import Changes, Cut, Labels, Sidecars, Task, Wordings, reading_of
+from rigsync.cli.reading import (
+    Changes,
+    Cut,
+    Definitions,
+    Labels,
+    Sidecars,
+    Task,
+    Wordings,
+    draft_for,
+    reading_of,
+)
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
 from rigsync.datasets.convert import (
     BagResult,
@@ -28,6 +40,8 @@ from rigsync.quality.gate import USUAL_OUTCOMES, Selection
 from rigsync.quality.refusal import Bar
 from rigsync.spec.errors import UsageError
 from rigsync.spec.vocabulary import Outcome, Tag
+
+DRAFT_NAME = "rig.yaml"
 
 Format = Annotated[str, typer.Option(help=", ".join(FORMATS))]
 Codec = Annotated[str, typer.Option(help=", ".join(CODECS))]
@@ -51,6 +65,7 @@ def command(
     where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
+    definitions: Definitions = None,
     task: Task = None,
     labels: Labels = None,
     cut: Cut = None,
@@ -78,6 +93,7 @@ def command(
         executor_of(ray, workers, total, shared) as executor,
         Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
     ):
+        draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
         row, done = bar.add_task("Converting", total=total), 0
 
         def show(result: BagResult) -> None:
@@ -93,8 +109,17 @@ def command(
 
         run = runner_for(executor, catalog.store if catalog else None)
         report = convert(bags, out, settings, run, show, advance if executor is map else None)
+    _keep_draft(bags, report, out / DRAFT_NAME)
     print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out))
     raise typer.Exit(_exit_code(report))
+
+
+def _keep_draft(bags: Sequence[Bag], report: DatasetResult, path: Path) -> None:
+    converted = {result.bag for result in report.results if result.status == "converted"}
+    draft = next((bag.draft for bag in bags if bag.draft and bag.path in converted), None)
+    if draft and not path.exists():
+        path.write_text(draft, encoding="utf-8")
+        print(f"To change the draft, edit {path} and convert again.", file=sys.stderr)
 
 
 def selection_of(

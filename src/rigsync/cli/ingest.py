@@ -18,6 +18,7 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
+from rigsync.cli.reading import reading_of
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
@@ -37,6 +38,8 @@ def command(
     program: Annotated[
         Path | None, typer.Option(help="A program file to add. Default: the store's newest.")
     ] = None,
+    rig: Annotated[Path | None, typer.Option(help="For foreign bags, in place of a draft.")] = None,
+    task: Annotated[str | None, typer.Option(help="The instruction of foreign bags.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Go on until Ctrl-C.")] = False,
     max_mbit_s: Annotated[
         float | None, typer.Option(min=0.001, help="Cap the bandwidth, in megabits a second.")
@@ -56,8 +59,9 @@ def command(
         raise UsageError("--watch never has a last result for --json", "Leave out one of them.")
     store = Store(url, _PATIENCE_S)
     bytes_per_s = max_mbit_s and max_mbit_s * 1e6 / 8
+    prune_after_s = prune_after_days and prune_after_days * 86400
     ingest = Ingest(
-        source, store, bytes_per_s, verify, prune_after_days and prune_after_days * 86400
+        source, store, bytes_per_s, verify, prune_after_s, reading_of(rig=rig, task=task)
     )
     if program:
         Program.load(program)  # A wrong call makes no store.
@@ -73,6 +77,8 @@ def command(
         results.append(result)
         if not as_json:
             _show(result)
+    for line in ingest.drafted:
+        print(line, file=sys.stderr)
     if as_json:
         rows = [asdict(r) | {"flags": [flag._asdict() for flag in r.flags]} for r in results]
         print(json.dumps({"store": store.name, "episodes": rows}, default=str))

@@ -7,13 +7,16 @@ import sys
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.cli.options import OneBag
-from rigsync.episodes.draft import draft_rig_file
+from rigsync.cli.reading import Definitions, draft_for
+from rigsync.episodes.drafting.draft import draft_rig
 
 
-def command(path: OneBag) -> None:
-    """Print a rig file for a bag that rigsync did not record."""
-    first, *others = find_bags([path])
-    bag = Bag(first)
-    print(draft_rig_file(bag), end="")
-    for note in [f"drafted from {first}, the first bag"] * bool(others) + bag.warnings:
-        print(f"note: {note}", file=sys.stderr)
+def command(path: OneBag, definitions: Definitions = None) -> None:
+    """Print the rig file that `convert` would draft for a bag, or for a folder of bags."""
+    bags = list(map(Bag, find_bags([path])))
+    draft_for(bags, None, definitions=definitions)
+    texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]
+    text = max(dict.fromkeys(texts), key=texts.count) or draft_rig(bags[0]).text
+    print(text, end="")
+    if "    undecided: " in text:
+        print("Decide what it marks 'undecided' before you use it.", file=sys.stderr)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 OneBag = Annotated[Path, typer.Argument(metavar="BAG", help="A bag folder or file.")]
 RigOverride = Annotated[
-    Path | None, typer.Option("--rig", help="The rig file, for foreign bags or to override.")
+    Path | None, typer.Option("--rig", help="A rig file, in place of the stored or drafted one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Where = Annotated[
@@ -32,9 +32,11 @@ def one_recording(path: Path, rig: Path | None) -> Recording:
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.bag import Bag
     from rigsync.bags.discovery import find_bags
+    from rigsync.cli.reading import draft_for
     from rigsync.episodes.recording import Recording
 
     bags = find_bags([path])
     if len(bags) > 1:
         raise UsageError(f"{path} holds {len(bags)} bags", f"Name one, such as {bags[0]}.")
-    return Recording(Bag(bags[0]), RigFile.load(rig) if rig else None)
+    draft_for([bag := Bag(bags[0])], rig)
+    return Recording(bag, RigFile.load(rig) if rig else None)

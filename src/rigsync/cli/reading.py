@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,8 @@ from typing import Annotated
 import typer
 
 from rigsync.bags.bag import Bag
+from rigsync.episodes.drafting.sharing import needs_draft, share_drafts
+from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Bounds, ReadOptions, plain_wording
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
@@ -31,9 +34,34 @@ Cut = Annotated[
 Sidecars = Annotated[
     Path | None, typer.Option(help="A folder for the verdicts and corrections of foreign bags.")
 ]
+Definitions = Annotated[
+    Path | None,
+    typer.Option(exists=True, help="A .msg file, or a folder of them, for types that a bag lacks."),
+]
 Wordings = Annotated[
     list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
 ]
+
+
+def draft_for(
+    bags: Sequence[Bag],
+    rig: Path | None,
+    executor: Executor = map,
+    definitions: Path | None = None,
+    kept: Path | None = None,
+) -> None:
+    """Without `rig`, foreign bags get the draft that is `kept`, or else a new one."""
+    if rig and definitions:
+        raise UsageError("--definitions is for drafts", "Give the stream 'definitions: PATH'.")
+    if rig:
+        return
+    if kept and kept.is_file():
+        text, lines = RigFile.load(kept).text, [f"Reading foreign bags by {kept}"]
+        for bag in filter(needs_draft, bags):
+            bag.draft = text
+    else:
+        lines = share_drafts(bags, executor, str(definitions.resolve()) if definitions else None)
+    print(*lines, sep="\n", end="\n" * bool(lines), file=sys.stderr)
 
 
 def reading_of(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rigsync.datasets.episode import Vector
+from rigsync.episodes.commands import Followers
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import POSE_FIELDS, Rig
 from rigsync.spec.vocabulary import DeltaFrame, Kind, Rotation, Space
@@ -32,7 +33,7 @@ def is_derived(rig: Rig) -> bool:
 
 
 def build_action(
-    rig: Rig, now: dict[str, Values], following: dict[str, Values]
+    rig: Rig, now: dict[str, Values], following: dict[str, Values], followers: Followers
 ) -> tuple[Vector | None, dict[str, Any]]:
     """The action, and what it means by stream, from each stream at the steps and one step later."""
     names, units, owners, columns, meaning = list[str](), list[str](), [], [], {}
@@ -45,7 +46,9 @@ def build_action(
         about: dict[str, Any] = {"space": space.value, "delta": delta, "derived": not stream.space}
         if space is Space.POSE:
             fields, unit, convert = _ROTATIONS[rig.action.rotation]
-            values = _pose_change(rig, name, values, now) if delta else _unit(name, values)
+            values = (
+                _pose_change(rig, name, values, now, followers) if delta else _unit(name, values)
+            )
             values = np.hstack([values[:, :3], convert(values[:, 3:])])
             if rig.action.rotation is not Rotation.QUATERNION:
                 dimensions = (*dimensions[:3], *(f"{name}.{field}" for field in fields))
@@ -55,7 +58,7 @@ def build_action(
             about |= {"rotation": rig.action.rotation.value}
         elif delta:
             absolute = [joint for joint in stream.joints if joint in rig.action.absolute]
-            change = short_way(stream, values - _joint_state(rig, name, now, absolute))
+            change = short_way(stream, values - _joint_state(rig, name, now, followers, absolute))
             values = np.where(np.isin(stream.joints, absolute), values, change)
             about["absolute_joints"] = absolute
         names += dimensions
@@ -69,12 +72,13 @@ def build_action(
     return Vector(tuple(names), tuple(units), joined, tuple(owners)), meaning
 
 
-def _joint_state(rig: Rig, name: str, now: dict[str, Values], absolute: list[str]) -> Values:
+def _joint_state(
+    rig: Rig, name: str, now: dict[str, Values], followers: Followers, absolute: list[str]
+) -> Values:
     stream, state = rig.streams[name], np.zeros_like(now[name])
     for column, joint in enumerate(stream.joints):
         if joint not in absolute:
-            source = _state_of(rig, name, joint, now)
-            index = rig.streams[source].joints.index(joint)
+            source, index = _state_of(rig, name, column, followers)
             if (unit := rig.streams[source].field_units[index]) != stream.field_units[column]:
                 cause = f"'{joint}' is in {stream.field_units[column]} in '{name}', but in {unit}"
                 raise UsageError(
@@ -84,16 +88,20 @@ def _joint_state(rig: Rig, name: str, now: dict[str, Values], absolute: list[str
     return state
 
 
-def _state_of(rig: Rig, name: str, joint: str | None, now: dict[str, Values]) -> str:
-    state = rig.state_for(name, joint)
-    if state not in now:
-        remedy = "Record one with that name, or list it under 'action: {absolute: [...]}'."
-        raise UsageError(f"'{name}' has no one state of {joint or 'its pose'} for a delta", remedy)
+def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[str, int]:
+    stream = rig.streams[name]
+    state = followers.get((name, column)) if stream.space else (name, column)
+    if state is None:
+        what = stream.joints[column] if stream.joints else "its pose"
+        remedy = "Name its state with 'follows', or list it under 'action: {absolute: [...]}'."
+        raise UsageError(f"'{name}' has no one state of {what} for a delta", remedy)
     return state
 
 
-def _pose_change(rig: Rig, name: str, target: Values, now: dict[str, Values]) -> Values:
-    source = _state_of(rig, name, None, now)
+def _pose_change(
+    rig: Rig, name: str, target: Values, now: dict[str, Values], followers: Followers
+) -> Values:
+    source, _ = _state_of(rig, name, 0, followers)
     if rig.streams[source].frame != rig.streams[name].frame:
         raise UsageError(f"'{name}' and '{source}' differ in 'frame'", "A delta needs one frame.")
     state, target = _unit(source, now[source]), _unit(name, target)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from rigsync.bags.pictures.picture import Picture, fit
-from rigsync.bags.pictures.pixels import has_usual_colours
+from rigsync.bags.pictures.pixels import has_usual_colours, no_picture
 from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
-from rigsync.datasets.episode import FEATURES, CameraTrack, Episode, Vector
+from rigsync.datasets.episode import CameraTrack, Episode, Vector
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
@@ -21,8 +21,8 @@ from rigsync.spec.rig import Rig
 from rigsync.spec.secrets import without_secrets, yaml_without_secrets
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
-from rigsync.timing.align import MAX_TIME_ERROR, Alignment, time_error
-from rigsync.timing.sampling import Values
+from rigsync.timing.align import MAX_TIME_ERROR, Alignment, runs, time_error
+from rigsync.timing.sampling import Flags, Values
 
 MIN_STEPS = 2
 
@@ -52,8 +52,9 @@ def build_episodes(
     for number, piece in enumerate(pieces):
         part = piece[: len(piece.steps_ns) - spare]
         values = values_at(recording.series, part)
-        action, meaning = build_action(rig, values, values_at(recording.series, piece[spare:]))
-        vectors = _observations(rig, values) | ({"action": action} if action else {})
+        following = values_at(recording.series, piece[spare:])
+        action, meaning = build_action(rig, values, following, recording.followers)
+        vectors = _observations(recording, part, values) | ({"action": action} if action else {})
         provenance = _provenance(take, recording, part) | {"settings": settings}
         episode = Episode(
             id=f"{take.record.episode_id}.{number}" if gaps else take.record.episode_id,
@@ -67,6 +68,7 @@ def build_episodes(
             provenance=provenance | {"transforms": transforms, "action": meaning},
             action=meaning,
             is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
+            texts=_texts(recording, part),
         )
         episodes.append(episode)
     return episodes
@@ -86,7 +88,7 @@ def _without_idle_ends(recording: Recording) -> Alignment:
     if rig.trim_idle_s is None or not len(whole.steps_ns):
         return whole
     values = values_at(recording.series, whole)
-    watched = [rows for name, rows in values.items() if rig.streams[name].kind is not Kind.WRENCH]
+    watched = [rows for name, rows in values.items() if not rig.streams[name].is_vector]
     if not watched:
         return whole
     active = np.flatnonzero(moving(np.hstack(watched), rig.fps))
@@ -96,22 +98,37 @@ def _without_idle_ends(recording: Recording) -> Alignment:
     return whole[max(active[0] - margin, 0) : active[-1] + 1 + margin]
 
 
-def _observations(rig: Rig, values: dict[str, Values]) -> dict[str, Vector]:
-    vectors = {}
-    for feature, kinds in FEATURES.items():
-        streams = {name: s for name, s in rig.of_kind(*kinds).items() if name in values}
-        if streams and feature != "action":
+def _observations(
+    recording: Recording, part: Alignment, values: dict[str, Values]
+) -> dict[str, Vector]:
+    rig, vectors = recording.rig, {}
+    values = values | {
+        name: recording.series[name].windows(part.matches[name].closest)
+        for name in values
+        if rig.streams[name].window > 1
+    }
+    for feature, names in rig.features.items():
+        if streams := {name: rig.streams[name] for name in names if name in values}:
             vectors[feature] = Vector(
-                tuple(dimension for name in streams for dimension in rig.dimension_names(name)),
-                tuple(unit for stream in streams.values() for unit in stream.field_units),
+                tuple(column for name in streams for column in rig.column_names(name)),
+                tuple(unit for s in streams.values() for unit in s.field_units * s.window),
                 np.hstack([values[name] for name in streams]).astype(np.float32),
-                tuple(name for name, stream in streams.items() for _ in stream.fields),
+                tuple(name for name, s in streams.items() for _ in s.fields * s.window),
             )
     return vectors
 
 
+def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
+    return {
+        feature: recording.texts(name, part)
+        for feature, (name, *_) in recording.rig.features.items()
+        if recording.rig.streams[name].kind is Kind.TEXT
+    }
+
+
 def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
-    names, matches = tuple(part.matches), part.matches.values()
+    names = tuple(n for n in part.matches if recording.rig.streams[n].kind is not Kind.TEXT)
+    matches = [part.matches[name] for name in names]
     stamps = [recording.series[name].stamps_ns[part.matches[name].closest] for name in names]
     columns: dict[str, tuple[str, list[Any]]] = {
         "sync.stamp_ns": ("ns", stamps),
@@ -132,19 +149,28 @@ def _cameras(
         stream = recording.rig.streams[name]
         if stream.is_picture:
             indices, video = match.closest.tolist(), recording.series[name].video
-            pictures = partial(_pictures, recording, name, indices, watch)
+            absent = np.zeros(len(indices), bool)
+            for first, end in runs(~match.valid):
+                absent[first:end] = end - first > recording.rig.max_fill_steps
+            video = None if absent.any() else video
+            pictures = partial(_pictures, recording, name, indices, absent, watch)
             frame = next(pictures()).frame
             has_packets = bool(video and has_usual_colours(frame) and any(video.copyable(indices)))
             is_depth = stream.kind is Kind.DEPTH
-            cameras[name] = CameraTrack(frame.height, frame.width, is_depth, pictures, has_packets)
+            far_m = recording.rig.checks.depth_range_m[1]
+            cameras[name] = CameraTrack(
+                frame.height, frame.width, is_depth, pictures, has_packets, far_m
+            )
     return cameras
 
 
 def _pictures(
-    recording: Recording, name: str, indices: list[int], watch: Watcher | None
+    recording: Recording, name: str, indices: list[int], absent: Flags, watch: Watcher | None
 ) -> Iterator[Picture]:
-    for index, picture in zip(indices, recording.pictures(name, indices), strict=True):
-        yield fit(picture, recording.rig.streams[name])
+    stream, pictures = recording.rig.streams[name], recording.pictures(name, indices)
+    for index, is_absent, picture in zip(indices, absent, pictures, strict=True):
+        fitted = fit(picture, stream)
+        yield Picture(no_picture(*fitted.size, stream.kind is Kind.DEPTH)) if is_absent else fitted
         # Afterwards, so that a picture that the writer has decoded is not decoded again.
         if watch:
             watch(name, index, picture)
@@ -179,7 +205,7 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
     streams = {}
     for name, match in part.matches.items():
         streams[name] = {
-            "stamps_from": recording.samples[name].stamp_sources,
+            "stamps_from": own.stamp_sources if (own := recording.samples.get(name)) else {},
             "latency_ms": recording.rig.streams[name].latency_ms,
             "invalid_steps": int((~match.valid).sum()),
         }

@@ -9,14 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture
-from rigsync.spec.vocabulary import UNKNOWN, Kind
-
-# The streams of one feature join in the order of the rig file.
-FEATURES = {
-    "observation.state": (Kind.JOINTS, Kind.GRIPPER, Kind.POSE),
-    "observation.wrench": (Kind.WRENCH,),
-    "action": (Kind.COMMAND,),
-}
+from rigsync.spec.vocabulary import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -44,6 +37,7 @@ class CameraTrack:
     is_depth: bool
     pictures: Callable[[], Iterator[Picture]]
     has_packets: bool = False
+    far_m: float = 10.0  # Depths up to this are meant, and must be kept.
 
 
 @dataclass(frozen=True)
@@ -66,6 +60,7 @@ class Episode:
     provenance: dict[str, Any]
     action: dict[str, Any] = field(default_factory=dict)
     is_cut_short: bool = False
+    texts: dict[str, list[str]] = field(default_factory=dict)  # by feature, one a step
 
     @property
     def mounts(self) -> dict[str, str]:

@@ -42,6 +42,7 @@ class Layout(BaseModel):
     cameras: dict[str, CameraLayout]
     encoder: dict[str, Any]
     action: dict[str, Any] = {}
+    texts: list[str] = []
 
     @classmethod
     def of(cls, episode: Episode, encoder: dict[str, Any]) -> Layout:
@@ -62,6 +63,7 @@ class Layout(BaseModel):
             cameras=cameras,
             encoder=encoder,
             action=json.loads(json.dumps(episode.action)),  # As it will be once it is stored.
+            texts=list(episode.texts),
         )
 
     def differences(self, other: Layout) -> list[str]:

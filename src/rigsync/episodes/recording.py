@@ -14,6 +14,8 @@ from rigsync.bags.pictures.footage import read_pictures, read_series
 from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples, read_samples
 from rigsync.bags.series import Series
+from rigsync.episodes.commands import Followers, followers, with_early_commands
+from rigsync.episodes.drafting.draft import draft_rig, drafted_rig_file
 from rigsync.spec.errors import RejectedError, UsageError
 from rigsync.spec.program import with_tasks
 from rigsync.spec.record import StreamRecord
@@ -21,7 +23,7 @@ from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment, align, shared_span
-from rigsync.timing.sampling import Times
+from rigsync.timing.sampling import Flags, Times
 
 MAX_EMPTY_STEPS = 500_000
 
@@ -43,12 +45,9 @@ class Recording:
         fallback: Fallback | None = None,
     ) -> None:
         self._is_override = rig_file is not None
-        if rig_file is None:
-            if bag.rig_text is None:
-                raise UsageError(
-                    f"{bag.path} holds no rig file",
-                    "Give one with --rig; `rigsync init BAG` drafts it.",
-                )
+        if rig_file is None and bag.rig_text is None:
+            rig_file = drafted_rig_file(bag.draft or draft_rig(bag).text, tuple(changes))
+        elif rig_file is None:
             rig_file = own_rig_file(bag.rig_text, tuple(changes))
         elif changes:
             rig_file = RigFile(rig_file.text, rig_file.origin, changes)
@@ -125,7 +124,20 @@ class Recording:
     def series(self) -> dict[str, Series]:
         """The streams that have a usable sample."""
         every = {n: read_series(self.bag, self.rig, n, s) for n, s in self.clock.samples.items()}
-        return {name: series for name, series in every.items() if len(series.stamps_ns)}
+        usable = {name: series for name, series in every.items() if len(series.stamps_ns)}
+        return with_early_commands(self.rig, usable) if self.bag.is_foreign else usable
+
+    @cached_property
+    def followers(self) -> Followers:
+        return followers(self.rig, self.series)
+
+    def texts(self, name: str, steps: Alignment) -> list[str]:
+        """What a text stream says at each step: nothing before its first message."""
+        if name not in self.series:
+            return [""] * len(steps.steps_ns)
+        match, known = steps.matches[name], self._read.texts[name]
+        numbers = self.series[name].values[match.closest, 0].astype(int)
+        return [known[n] if valid else "" for n, valid in zip(numbers, match.valid, strict=True)]
 
     @cached_property
     def origin_ns(self) -> int:
@@ -141,9 +153,9 @@ class Recording:
             if stream.required and name not in self.series:
                 cause = f"The stream '{name}' has no usable sample on {stream.topic}"
                 raise RejectedError(cause, "Record it again, or set 'required: false'.")
-        start_ns, stop_ns = shared_span(self.rig, self._stamps_ns)
+        start_ns, stop_ns = shared_span(self.rig, self._stamps_ns, self._at_rest)
         record = self.bag.record
-        if record and record.start_ns is not None:
+        if record and record.start_ns is not None and not self.bag.is_foreign:
             return record.start_ns, record.stop_ns or stop_ns
         if stop_ns <= start_ns:
             raise RejectedError("The streams share no span of time", "Put them on one clock.")
@@ -156,7 +168,7 @@ class Recording:
         if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):
             cause = f"Its {count} samples are spread over {hours:.3g} hours"
             raise RejectedError(cause, "If a clock jumped, set 'stamps: received'; or use --cut.")
-        return align(self.rig, self._stamps_ns, *self.span_ns)
+        return align(self.rig, self._stamps_ns, *self.span_ns, self._at_rest)
 
     @property
     def notes(self) -> list[str]:
@@ -165,11 +177,13 @@ class Recording:
         for name in self.rig.streams:
             if name not in self.series:
                 notes.append(f"{name}: no samples, so it is left out")
-            elif set(sources := self.samples[name].stamp_sources) != {"header"}:
+            elif name in self.samples and set(sources := self.samples[name].stamp_sources) != {
+                "header"
+            }:
                 counts = ", ".join(f"{count} {source}" for source, count in sources.items())
                 notes.append(f"{name}: not every message has a stamp; times used: {counts}")
         for name, match in self.alignment.matches.items():
-            if filled := (~match.valid).sum():
+            if (filled := (~match.valid).sum()) and self.rig.streams[name].kind is not Kind.TEXT:
                 notes.append(f"{name}: {filled} of {len(match.valid)} steps have no sample in time")
         for name, stored in self._calibrated.items():
             filed_ms = self.rig_file.rig.streams[name].latency_ms
@@ -183,7 +197,7 @@ class Recording:
         if states and not self.rig.action_streams and self.rig.action.streams is None:
             setting = f"action: {{streams: [{states}]}}"
             notes.append(f"no command, so no action; '{setting}' takes the next state")
-        if self.bag.record is None and not self._is_cut:
+        if self.bag.is_foreign and not self._is_cut:
             events = [
                 s[[0, -1]] - self.rig.streams[n].latency_ns for n, s in self._stamps_ns.items()
             ]
@@ -199,6 +213,10 @@ class Recording:
     def _calibrated(self) -> dict[str, StreamRecord]:
         stored = self.bag.record.streams if self.bag.record else {}
         return {n: s for n, s in stored.items() if s.calibration and n in self.rig_file.rig.streams}
+
+    @property
+    def _at_rest(self) -> dict[str, Flags | None]:
+        return {name: series.at_rest for name, series in self.series.items()}
 
     @property
     def _stamps_ns(self) -> dict[str, Times]:

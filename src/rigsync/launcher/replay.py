@@ -14,7 +14,6 @@ import numpy as np
 
 from rigsync.bags.containers.container import Channel, Message
 from rigsync.episodes.recording import Recording
-from rigsync.spec.rig import absolute
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
 from rigsync.timing.steps import SECOND_NS
 
@@ -56,8 +55,8 @@ class Replay:
         rig, (start_ns, stop_ns) = self.recording.rig, self.recording.span_ns
         synchronizer = Synchronizer(rig)
         synchronizer.aligner.anchor(start_ns)
-        topics = {name: absolute(stream.topic) for name, stream in rig.streams.items()}
-        arrivals = self._arrivals(set(topics.values()))
+        topics = {name: stream.topics for name, stream in rig.streams.items()}
+        arrivals = self._arrivals(set(itertools.chain(*topics.values())))
         waiting = next(arrivals, None)
         for now_ns in itertools.count(start_ns - SECOND_NS // 2, DRAIN_PERIOD_NS):
             arrived, by_channel = [], defaultdict[Channel, list[Message]](list)
@@ -66,7 +65,7 @@ class Replay:
                 by_channel[waiting[0]].append(waiting)
                 waiting = next(arrivals, None)
             for (channel, messages), name in itertools.product(by_channel.items(), topics):
-                if channel.topic == topics[name]:
+                if channel.topic in topics[name]:
                     synchronizer.add(name, channel, messages)
             steps = list(synchronizer.poll(now_ns))
             inside = [step for step in steps if step.time_ns < stop_ns]

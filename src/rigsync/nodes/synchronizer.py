@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import json
+import operator
 import struct
 import time
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
 from sensor_msgs.msg import JointState
+from std_msgs.msg import String
 
 from rigsync.bags.containers.container import Channel
-from rigsync.bags.messages.fields import GEOMETRY, joint_field
+from rigsync.bags.messages.fields import joint_field
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.rig import Stream
+from rigsync.spec.vocabulary import Kind
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, OFFLINE_ONLY, SyncedStep, Synchronizer
 from rigsync.sync.topics import STATUS_TOPIC
 
@@ -24,9 +27,11 @@ _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 
 def run(shell: Shell) -> None:
     synchronizer = Synchronizer(shell.rig)
-    inputs = {name: shell.subscribe(name) for name in shell.rig.streams}
+    inputs = [(name, shell.subscribe(name)) for name in shell.rig.streams]
+    for name, stream in shell.rig.streams.items():
+        inputs += [(name, RawSubscription(shell.node, topic, 100)) for topic in stream.topics[1:]]
     status = RawSubscription(shell.node, shell.node.resolve_topic_name(STATUS_TOPIC), 10)
-    channels: dict[str, Channel] = {}
+    channels: dict[RawSubscription, Channel] = {}
     outputs = StepPublisher(shell)
     anchor_ns = None
     while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
@@ -37,14 +42,16 @@ def run(shell: Shell) -> None:
             start_ns = json.loads(message.data).get("start_ns")
             if start_ns not in (None, anchor_ns) and abs(now_ns - start_ns) < 10**9:
                 synchronizer.aligner.anchor(anchor_ns := start_ns)
-        for name, subscription in inputs.items():
+        for name, subscription in inputs:
             arrived = subscription.drain()
-            if subscription.type_name and name not in channels:
+            if subscription.type_name and subscription not in channels:
                 text = definition_of(subscription.type_name)
-                channels[name] = Channel(subscription.topic, subscription.type_name, "cdr", text)
+                channels[subscription] = Channel(
+                    subscription.topic, subscription.type_name, "cdr", text
+                )
                 outputs.advertise(name, subscription.message_class)
             if arrived:
-                channel = channels[name]
+                channel = channels[subscription]
                 messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
                 synchronizer.add(name, channel, messages)
         for step in synchronizer.poll(now_ns):
@@ -59,7 +66,8 @@ class StepPublisher:
     def advertise(self, name: str, source_type: Any) -> None:
         """A picture keeps `source_type`, so without one it cannot be published."""
         stream = self._shell.rig.streams[name]
-        if kind := source_type if stream.is_picture else _type_of(stream):
+        kind = source_type if stream.is_picture else _type_of(stream)
+        if kind and name not in self._publishers:
             fps = self._shell.rig.fps
             self._publishers[name] = self._shell.publisher(kind, f"synced/{name}", fps)
 
@@ -72,7 +80,11 @@ class StepPublisher:
 
 
 def _type_of(stream: Stream) -> Any:
-    return _STAMPED[GEOMETRY[stream.fields][0]] if stream.fields in GEOMETRY else JointState
+    if stream.kind is Kind.TEXT:
+        return String
+    return _STAMPED.get(
+        stream.preset.wrapper if stream.preset and stream.window == 1 else "", JointState
+    )
 
 
 def _message(stream: Stream, time_ns: int, value: Any) -> Any:
@@ -80,15 +92,17 @@ def _message(stream: Stream, time_ns: int, value: Any) -> Any:
     if stream.is_picture:
         # An image begins with its stamp, so it need not be decoded to be stamped anew.
         return value[:4] + struct.pack("<iI" if value[1] else ">iI", sec, nanosec) + value[12:]
+    if stream.kind is Kind.TEXT:
+        return String(data=value)
     message = _type_of(stream)()
     message.header.stamp.sec, message.header.stamp.nanosec = sec, nanosec
     message.header.frame_id = "" if stream.frame == "unknown" else stream.frame
-    if stream.fields in GEOMETRY:
-        wrapper, axes = GEOMETRY[stream.fields]
-        for (part, axis), number in zip(axes, value.tolist(), strict=True):
-            setattr(getattr(getattr(message, wrapper), part), axis, number)
+    if stream.preset and not isinstance(message, JointState):
+        for each, number in zip(stream.preset.dimensions, value.tolist(), strict=True):
+            part, _, axis = f"{stream.preset.wrapper}.{each.path}".rpartition(".")
+            setattr(operator.attrgetter(part)(message), axis, number)
     else:
-        message.name = list(stream.fields)
+        message.name = list(stream.fields * stream.window)
         setattr(message, joint_field(stream), value.tolist())
     return message
 

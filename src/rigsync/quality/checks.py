@@ -24,6 +24,8 @@ CHECKS: tuple[Check, ...] = (
     timing.clock_lock,
     signals.not_finite,
     pictures.cut_short,
+    signals.second_publisher,
+    timing.stamp_offset,
     timing.clock_jump,
     timing.zero_stamps,
     timing.stamp_order,
@@ -41,21 +43,22 @@ CHECKS: tuple[Check, ...] = (
     signals.tracking,
     signals.empty_grasp,
     conduct.idle,
+    signals.dead_dimension,
 )
 _HOLES = {"gap", "late_start", "early_end"}
 _NO_SAMPLES = {"not_finite", "undecodable", "clock_jump", "duplicate_stamps", "backward_stamps"}
 # A finding is left out where one of these, on the same stream and time, accounts for it.
 _CAUSES = dict.fromkeys(_HOLES, _NO_SAMPLES - {"backward_stamps"}) | {
-    "backward_stamps": {"clock_jump", "zero_stamps"},
-    "duplicate_stamps": {"clock_jump"},
-    "rate": {"clock_jump"},
+    "backward_stamps": {"clock_jump", "zero_stamps", "second_publisher"},
+    "duplicate_stamps": {"clock_jump", "second_publisher"},
+    "rate": {"clock_jump", "second_publisher", "duplicate_stamps"},
     "loss": {"rate", "zero_stamps", *_NO_SAMPLES},
     "skew": {"rate", "loss", *_HOLES, *_NO_SAMPLES},
     "clock_drift": {"clock_jump"},
     "frozen": {"black", "saturated", "depth_range"},
-    "jump": {"frozen", "out_of_range", "jump", *_NO_SAMPLES},
+    "jump": {"second_publisher", "frozen", "out_of_range", "jump", *_NO_SAMPLES},
     "force_spike": {"force_envelope", "force_spike", "frozen"},
-    "tracking": {"frozen", "out_of_range", "jump", "tracking", "clock_jump"},
+    "tracking": {"second_publisher", "frozen", "out_of_range", "jump", "tracking", "clock_jump"},
 }
 _NEAR_S = 0.3
 _STANDINGS = {"note": Standing.PASSED, "review": Standing.NEEDS_REVIEW, "reject": Standing.EXCLUDED}

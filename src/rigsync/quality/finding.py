@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rigsync.bags.samples import Samples
 from rigsync.bags.series import Series, values_at
+from rigsync.episodes.commands import Followers, followers
 from rigsync.spec.checks import Thresholds
 from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
@@ -126,6 +127,10 @@ class Evidence:
             series = self.series[name]
             if (rows := self.inside(name, series.stamps_ns)).sum() > 3:
                 yield name, series.stamps_ns[rows], series.values[rows]
+
+    @cached_property
+    def followers(self) -> Followers:
+        return followers(self.rig, self.series)
 
     @cached_property
     def at_steps(self) -> dict[str, Values]:

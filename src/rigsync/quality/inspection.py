@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -64,13 +64,10 @@ class Inspection:
         self._evidence = Evidence(
             recording.rig,
             take.record,
-            is_ours=take.bag.record is not None,
+            is_ours=not take.bag.is_foreign,
             is_whole=take.trimmed == (None, None),
             limits=self.limits,
-            samples={
-                name: replace(each, received_ns=recording.clock.from_received(each.received_ns))
-                for name, each in recording.clock.samples.items()
-            },
+            samples=recording.clock.as_received(),
             series=recording.series,
             alignment=recording.alignment,
             span_ns=recording.span_ns,
@@ -128,7 +125,8 @@ class Inspection:
         while error := _clock_error(whole):
             findings += [_fault("other_clock", error.cause, error.remedy, n) for n in error.streams]
             whole = whole.without(error.streams)
-        absent = [name for name in whole.rig.streams if name not in whole.series]
+        texts = list(whole.rig.of_kind(Kind.TEXT))  # Text may be absent, and no check reads it.
+        absent = [name for name in whole.rig.streams if name not in (*whole.series, *texts)]
         for name in absent:
             stream, misfit = whole.rig.streams[name], whole.misfits.get(name)
             cause = misfit.cause if misfit else f"there is no usable sample on {stream.topic}"
@@ -139,7 +137,7 @@ class Inspection:
             remedy = "Keep the rest, or copy it again."
             findings.append(_fault("cut_off", text, remedy, severity="review"))
         self.assessment.run("streams", findings)
-        rest = whole.without(absent)
+        rest = whole.without(absent + texts)
         if not any(stream.required for stream in rest.rig.streams.values()):
             return None
         return rest.between(*self.take.trimmed)

@@ -49,7 +49,7 @@ def not_finite(episode: Evidence) -> Iterator[Finding]:
 def out_of_range(episode: Evidence) -> Iterator[Finding]:
     if not episode.limits.limits:
         raise NotApplicable(Skip.NO_LIMITS)
-    for name, stamps_ns, values in episode.numbers(*_STATES, Kind.COMMAND, Kind.WRENCH):
+    for name, stamps_ns, values in episode.numbers(*set(Kind) - {Kind.CAMERA, Kind.DEPTH}):
         for column, dimension in zip(values.T, episode.rig.dimension_names(name), strict=True):
             low, high = episode.limits.limits.get(dimension, (-np.inf, np.inf))
             excess = np.maximum(low - column, column - high)
@@ -78,6 +78,45 @@ def frozen_reading(episode: Evidence) -> Iterator[Finding]:
                 severity: Severity = "reject" if certain else "review"
                 what, measured = "every value stays the same for", (seconds(span), limit_s, "s")
                 yield episode.finding("frozen", severity, name, span, measured, what, _SENSOR)
+
+
+def second_publisher(episode: Evidence) -> Iterator[Finding]:
+    """Another node's message takes many joints far away, and the next brings them back."""
+    for name, stamps_ns, values in episode.numbers(*_STATES):
+        steps = short_way(episode.rig.streams[name], np.diff(values, axis=0))
+        usual = _JUMP_FACTOR * np.quantile(np.abs(steps), 0.4, axis=0) + 1e-3
+        out, back = steps[:-1], steps[1:]
+        is_spike = (np.abs(out) > usual) & (np.abs(out + back) < np.abs(out) / 4)
+        rows = np.flatnonzero(is_spike.mean(axis=1) >= 0.5) + 1
+        if len(rows) >= 5 and is_spike.shape[1] > 1:
+            span = int(stamps_ns[rows[0]]), int(stamps_ns[rows[-1]])
+            what = "a second publisher seems to be on its topic: the number of stray samples is"
+            remedy = "Find it with `ros2 topic info -v`; often it is joint_state_publisher. Redo."
+            measured = len(rows), 4, ""
+            yield episode.finding("second_publisher", "reject", name, span, measured, what, remedy)
+
+
+def dead_dimension(episode: Evidence) -> Iterator[Finding]:
+    """Trainers divide by a dimension's range, or by that between its 1% and 99% quantiles."""
+    for name in episode.rig.of_kind(*_STATES, Kind.COMMAND):
+        values, names = episode.at_steps[name], np.array(episode.rig.dimension_names(name))
+        if episode.is_moving is not None and episode.is_moving.any():
+            is_still = np.ptp(values, axis=0) == 0
+            is_rare = (
+                np.ptp(np.quantile(values, [0.01, 0.99], axis=0, method="nearest"), axis=0) == 0
+            )
+            parts = {"never changes": is_still, "changes in under 1% of steps": is_rare & ~is_still}
+            told = [f"{', '.join(names[f])} {what}" for what, f in parts.items() if f.any()]
+            if told:
+                remedy = "If no episode moves it, leave it out: trainers divide by its range."
+                message = "; ".join(told)
+                yield Finding(
+                    check="dead_dimension",
+                    severity="note",
+                    stream=name,
+                    message=message,
+                    remedy=remedy,
+                )
 
 
 def jump(episode: Evidence) -> Iterator[Finding]:
@@ -178,13 +217,17 @@ def empty_grasp(episode: Evidence) -> Iterator[Finding]:
 def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
     """Each command stream, state stream and column, with the command at the steps."""
     rig = episode.rig
-    for source, stream in rig.of_kind(Kind.COMMAND).items():
-        if stream.space in (Space.JOINT_POSITION, Space.GRIPPER) and len(episode.at_steps[source]):
-            for index, joint in enumerate(stream.joints):
-                if (name := rig.state_for(source, joint)) and joint not in stream.continuous:
-                    column = rig.streams[name].joints.index(joint)
-                    if rig.streams[name].field_units[column] == stream.field_units[index]:
-                        yield source, name, column, episode.at_steps[source][:, index]
+    for (source, index), (name, column) in episode.followers.items():
+        stream = rig.streams[source]
+        is_position = stream.space in (Space.JOINT_POSITION, Space.GRIPPER) and stream.joints
+        if (
+            is_position
+            and len(episode.at_steps[source])
+            and stream.joints[index] not in stream.continuous
+            and rig.streams[name].fields[column] not in rig.streams[name].continuous
+            and rig.streams[name].field_units[column] == stream.field_units[index]
+        ):
+            yield source, name, column, episode.at_steps[source][:, index]
 
 
 def _was_told_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rigsync.bags.one_clock import FUTURE_NS, stamp_leads_ns
 from rigsync.bags.samples import Samples
 from rigsync.quality.finding import (
     Evidence,
@@ -17,13 +18,15 @@ from rigsync.quality.finding import (
     stretches,
 )
 from rigsync.spec.clock import ClockState
-from rigsync.spec.vocabulary import OnGap, Rule, StampSource
-from rigsync.timing.align import MAX_TIME_ERROR, time_error
+from rigsync.spec.vocabulary import Kind, OnGap, Rule, StampSource
+from rigsync.timing.align import MAX_TIME_ERROR, runs, time_error
 from rigsync.timing.sampling import Sampler, Times, measured_rate_hz
 
-_DEVICE = "Check the device, its cable and the host's load."
+_LOAD = "Check the host's load and the topic's QoS, then the device and its cable."
+_EXPOSURE = "Its rate falls as under auto exposure in dim light: add light, or fix the exposure."
 _HOPELESS_LOSS_SHARE = 0.3
 _MIN_SAMPLES = 10
+_MAX_BEHIND_NS = 300_000_000
 
 
 def zero_stamps(episode: Evidence) -> Iterator[Finding]:
@@ -33,6 +36,30 @@ def zero_stamps(episode: Evidence) -> Iterator[Finding]:
             remedy = "Make its publisher fill in header.stamp; until then arrival times are used."
             what = "the number of zero stamps is"
             yield episode.finding("zero_stamps", "review", name, span, (count, 0, ""), what, remedy)
+
+
+def stamp_offset(episode: Evidence) -> Iterator[Finding]:
+    """Stamps that are off the other streams' by less than the second that means another clock."""
+    # One that changes on the way is a jump or a drift, so both ends must show it.
+    every = episode.samples.items()
+    first = stamp_leads_ns(episode.rig, {name: each[: len(each) // 4] for name, each in every})
+    last = stamp_leads_ns(episode.rig, {name: each[-len(each) // 4 :] for name, each in every})
+    leads_ns = {n: ns for n, ns in first.items() if abs(ns - last.get(n, ns)) < FUTURE_NS}
+    for name, lead_ns in leads_ns.items():
+        others = [leads_ns.get(n, 0) for n in episode.samples if n != name]
+        off_ns = lead_ns - float(np.median(others or [lead_ns]))
+        remedy = "Put its host on the recorder's clock, or set 'stamps: translate'."
+        if min(lead_ns, off_ns) > FUTURE_NS and off_ns > 2 * FUTURE_NS:
+            what, measured = (
+                "its stamps lie in the future by",
+                (lead_ns / 1e6, FUTURE_NS / 1e6, "ms"),
+            )
+            yield episode.finding("stamp_offset", "reject", name, None, measured, what, remedy)
+        elif max(lead_ns, off_ns) < -_MAX_BEHIND_NS and not episode.rig.streams[name].calibration:
+            what = "on arrival, its stamps are older than the other streams' by"
+            measured = -off_ns / 1e6, _MAX_BEHIND_NS / 1e6, "ms"
+            remedy = f"If it really takes so long to arrive, accept it. If not: {remedy}"
+            yield episode.finding("stamp_offset", "review", name, None, measured, what, remedy)
 
 
 def clock_jump(episode: Evidence) -> Iterator[Finding]:
@@ -80,6 +107,8 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
                     "Make sure that one node publishes it, in order, with a new stamp each time."
                 )
                 stuck = count > max(0.8 * len(flags), _MIN_SAMPLES)
+                if check == "duplicate_stamps" and samples.has_stuck_stamps:
+                    what, stuck = f"its content changes, yet {what}", True
                 severity: Severity = "reject" if stuck else "review"
                 remedy += " 'stamps: received' does without them." * bool(stuck)
                 yield episode.finding(check, severity, name, span, (count, 0, ""), what, remedy)
@@ -87,7 +116,9 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
 
 def coverage(episode: Evidence) -> Iterator[Finding]:
     """A foreign bag is cut to what its streams share, so they are compared with each other."""
-    steady = {n: s for n, s in episode.series.items() if not s.stream.on_change}
+    steady = {
+        n: s for n, s in episode.series.items() if not (s.stream.on_change or s.stream.is_velocity)
+    }
     ends = {n: s.stamps_ns[[0, -1]] - s.stream.latency_ns for n, s in steady.items()}
     for name, (first_ns, last_ns) in (
         ends.items() if episode.is_whole and not episode.is_ours else ()
@@ -97,7 +128,8 @@ def coverage(episode: Evidence) -> Iterator[Finding]:
         for check, span in ("late_start", (start_ns, first_ns)), ("early_end", (last_ns, stop_ns)):
             if seconds(span) > limit_s:
                 what, measured = "the other streams go on for", (seconds(span), limit_s, "s")
-                yield episode.finding(check, "review", name, span, measured, what, _DEVICE)
+                remedy = "Start its publisher before the recording, or set 'required: false'."
+                yield episode.finding(check, "review", name, span, measured, what, remedy)
 
 
 def gap(episode: Evidence) -> Iterator[Finding]:
@@ -108,9 +140,12 @@ def gap(episode: Evidence) -> Iterator[Finding]:
         if sampler.rule is Rule.NEAREST:
             limit_ns = max(2 * limit_ns, 2.5e9 / (stream.rate_hz or rig.fps))
         events_ns = series.stamps_ns - sampler.offset_ns
+        is_hole = np.diff(events_ns) > limit_ns
+        if (at_rest := series.at_rest) is not None:
+            is_hole &= ~at_rest[:-1]
         holes = [
             (int(events_ns[row]), int(events_ns[row + 1]))
-            for row in np.flatnonzero(np.diff(events_ns) > limit_ns)
+            for row in np.flatnonzero(is_hole)
             if events_ns[row + 1] > episode.span_ns[0] and events_ns[row] < episode.span_ns[1]
         ]
         missed = ~episode.alignment.matches[name].valid
@@ -126,7 +161,7 @@ def gap(episode: Evidence) -> Iterator[Finding]:
             fatal = unfilled and stream.required and rig.on_gap is OnGap.REJECT
             check = "late_start" if span[0] < events_ns[0] else "gap"
             check = "early_end" if span[0] > events_ns[-1] else check
-            remedy = _DEVICE + " 'on_gap: split' keeps the rest." * fatal
+            remedy = _cause_of_loss(episode, name) + " 'on_gap: split' keeps the rest." * fatal
             measured = seconds(span) * 1e3, min(limit_ns / 1e6, seconds(span) * 1e3), "ms"
             severity: Severity = "reject" if fatal else "review"
             yield episode.finding(check, severity, name, span, measured, "no sample for", remedy)
@@ -144,6 +179,8 @@ def rate(episode: Evidence) -> Iterator[Finding]:
             severity: Severity = "reject" if bends_time else "review"
             measured = rate_hz, declared_hz * (1 + np.copysign(limit, rate_hz - declared_hz)), "Hz"
             what, remedy = f"declared as {declared_hz:g} Hz, it runs at", "Correct its 'rate_hz'."
+            if rate_hz < declared_hz and episode.rig.streams[name].kind is Kind.CAMERA:
+                remedy += " If that is right, auto exposure may be slowing it in dim light."
             yield episode.finding("rate", severity, name, None, measured, what, remedy)
 
 
@@ -159,7 +196,8 @@ def loss(episode: Evidence) -> Iterator[Finding]:
             severity: Severity = "reject" if share > max(_HOPELESS_LOSS_SHARE, limit) else "review"
             span = int(stamps_ns[holes[0]]), int(stamps_ns[holes[-1] + 1])
             measured = 100 * share, 100 * limit, "%"
-            yield episode.finding("loss", severity, name, span, measured, "it loses", _DEVICE)
+            remedy = _cause_of_loss(episode, name)
+            yield episode.finding("loss", severity, name, span, measured, "it loses", remedy)
 
 
 def skew(episode: Evidence) -> Iterator[Finding]:
@@ -190,6 +228,15 @@ def clock_lock(episode: Evidence) -> Iterator[Finding]:
             remedy = "Check the time daemon and the network, then `rigsync preflight`."
             severity: Severity = "reject" if fatal else "review"
             yield episode.finding("clock_lock", severity, None, span, measured, what, remedy)
+
+
+def _cause_of_loss(episode: Evidence, name: str) -> str:
+    """Lost frames come at random. A long exposure makes every interval long for a while."""
+    series = episode.series[name]
+    if series.stream.kind is not Kind.CAMERA or not series.stream.rate_hz:
+        return _LOAD
+    is_slow = np.diff(series.stamps_ns) * series.stream.rate_hz > 1.3e9
+    return _EXPOSURE if any(end - first >= 8 for first, end in runs(is_slow)) else _LOAD
 
 
 def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:

@@ -13,6 +13,7 @@ from typing import Any
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import bag_files, find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
+from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.takes import ReadOptions, Take, planned_takes
 from rigsync.quality.inspection import basis_of
 from rigsync.quality.trail import Verdict, in_force, verdicts_in
@@ -123,6 +124,7 @@ class FolderLibrary(Library):
         self._paths: dict[str, Path] = {}
         # What the rules said of bags that have nowhere to store it.
         self._unsaved: dict[Path, list[Entry]] = {}
+        self._drafts: dict[Path, str] = {}
         self._looking, self._shelving = threading.Lock(), threading.Lock()
         self._next_look_s = 0.0
 
@@ -175,11 +177,20 @@ class FolderLibrary(Library):
         found: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
             found = find_bags([self._folder])
+        self._draft([path for path in found if path not in self._shelf])
         for path in found:
             self._shelve(path)
         with self._shelving:
             shelf = self._shelf = {path: self._shelf[path] for path in found}
             self._paths = {each.summary.episode_id: path for path, each in reversed(shelf.items())}
+
+    def _draft(self, paths: list[Path]) -> None:
+        bags = []
+        for path in () if self.reading.rig_file else paths:
+            with contextlib.suppress(RigsyncError, OSError):
+                bags.append(self._bag(path))
+        share_drafts(bags)
+        self._drafts |= {bag.path: bag.draft for bag in bags if bag.draft}
 
     def _shelve(self, path: Path, again: bool = False) -> _Shelved:
         while True:
@@ -200,7 +211,7 @@ class FolderLibrary(Library):
         for file in [*bag.files, (path if path.is_dir() else path.parent) / SIDECAR_NAME]:
             if not file.resolve().is_relative_to(root):
                 raise DataError(f"{file} leads outside {self._folder}", "Copy it there.")
-        bag.unsaved = self._unsaved.setdefault(path, [])
+        bag.unsaved, bag.draft = self._unsaved.setdefault(path, []), self._drafts.get(path)
         if known and known.checksums and known.files == _files(path):
             bag.checksums = known.checksums  # A foreign bag's id costs a pass over all its bytes.
         return bag

@@ -75,7 +75,7 @@ class Playback:
         plots: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key, line in self._lines():
             plots.setdefault(key, []).append(line)
-        order = [name for name, stream in self.rig.streams.items() if stream.kind is Kind.WRENCH]
+        order = [name for name, stream in self.rig.streams.items() if stream.is_vector]
         return [
             {"stream": name, "unit": "" if unit in (UNKNOWN, "1") else unit, "lines": lines}
             for (name, unit), lines in sorted(plots.items(), key=lambda item: item[0][0] in order)
@@ -87,13 +87,11 @@ class Playback:
         for name, values in values_at(recording.series, alignment).items():
             stream, valid = rig.streams[name], alignment.matches[name].valid
             columns = {"values": values}
-            if stream.kind is Kind.WRENCH:
+            if stream.is_vector:
                 columns |= self._extremes(name, values)
             for column, field in enumerate(stream.fields):
-                owner = rig.state_for(name, field if stream.joints else None) or name
-                if field not in rig.streams[owner].fields:
-                    owner = name
-                unit = rig.streams[owner].field_units[rig.streams[owner].fields.index(field)]
+                owner, index = recording.followers.get((name, column), (name, column))
+                unit = rig.streams[owner].field_units[index]
                 line = {key: _numbers(each[:, column], valid) for key, each in columns.items()}
                 yield (owner, unit), {"name": field, "command": stream.kind is Kind.COMMAND, **line}
 

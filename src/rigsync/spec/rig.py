@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_v
 from rigsync.spec.checks import Task, Thresholds, find_task
 from rigsync.spec.clock import ClockSettings, ClockSource
 from rigsync.spec.console import ConsoleSettings
+from rigsync.spec.kinds import PRESETS, Preset
 from rigsync.spec.model import FieldPath, Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.vocabulary import (
     UNKNOWN,
@@ -26,18 +28,17 @@ from rigsync.spec.vocabulary import (
 )
 
 RATE_MATCH = 0.01
-POSE_FIELDS = ("x", "y", "z", "qx", "qy", "qz", "qw")
-WRENCH_FIELDS = ("fx", "fy", "fz", "tx", "ty", "tz")
-TWIST_FIELDS = ("vx", "vy", "vz", "wx", "wy", "wz")
-
+POSE_FIELDS = tuple(each.name for each in PRESETS["pose"].dimensions)
+STATE_FEATURE = "observation.state"
+STATE_KINDS = (Kind.JOINTS, Kind.GRIPPER, Kind.POSE)
 _POSITION_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, Space.POSE)
 _JOINT_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.JOINT_EFFORT)
-# What the standard messages carry, by REP 103. A joint may be radians or metres, so it is unknown.
-_FIXED_UNITS = {
-    POSE_FIELDS: ("m",) * 3 + ("1",) * 4,
-    WRENCH_FIELDS: ("N",) * 3 + ("N m",) * 3,
-    TWIST_FIELDS: ("m/s",) * 3 + ("rad/s",) * 3,
-}
+# Names that the dataset formats use themselves, or that LeRobot takes for pictures or actions.
+_TAKEN_FEATURES = (
+    r"action.*|sync(\..*)?|.*image.*|observation(\.(\w+_)?depth)?|(frame_|episode_|task_)?index"
+    r"|task|timestamp|reward|discount|is_(first|last|terminal)|language_instruction"
+)
+MAX_COLUMNS = 1 << 16
 
 Pixels = Annotated[int, Field(ge=2, le=8192)]
 Milliseconds = Annotated[float, Field(ge=-60_000, le=60_000)]
@@ -76,6 +77,14 @@ class Stream(Model):
     names: tuple[str, ...] = ()
     units: tuple[str, ...] = ()
     frame: str = UNKNOWN
+    child_frame: str | None = None
+    follows: str | None = None
+    feature: str | None = Field(default=None, pattern=r"^[A-Za-z]\w{0,63}(\.\w{1,64})?$")
+    width: int | None = Field(default=None, ge=1, le=MAX_COLUMNS)
+    window: int = Field(default=1, ge=1, le=MAX_COLUMNS)
+    definitions: str | None = None
+    undecided: str | None = None
+    mm_per_unit: float | None = Field(default=None, gt=0, le=1e6)
     mount: Mount = Mount.UNKNOWN
     field: tuple[FieldPath, ...] = ()
     points: Points | None = None
@@ -101,6 +110,38 @@ class Stream(Model):
     @classmethod
     def _one_word_is_a_driver(cls, value: Any) -> Any:
         return {"type": value} if isinstance(value, str) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settled(cls, data: Any) -> Any:
+        """A draft's open question stops the file from being used, and text is never awaited."""
+        if isinstance(data, dict) and data.get("undecided"):
+            raise problem("undecided", str(data["undecided"]), "Then remove this line.")
+        is_text = isinstance(data, dict) and str(data.get("kind")).lower() == Kind.TEXT
+        return data | {"required": False} if is_text else data
+
+    @model_validator(mode="after")
+    def _check_keys_fit_the_kind(self) -> Stream:
+        is_vector, is_pose = self.kind is Kind.VECTOR, self.preset is PRESETS["pose"]
+        for key, fits, what in (
+            ("child_frame", is_pose, "a pose"),
+            ("follows", self.kind is Kind.COMMAND, "a command"),
+            ("feature", not (self.is_picture or self.space), "a state, a vector or text"),
+            ("width", is_vector, "'kind: vector'"),
+            ("window", self.is_vector, "a vector, such as a wrench,"),
+            ("mm_per_unit", self.kind is Kind.DEPTH, "depth"),
+        ):
+            if not fits and getattr(self, key) != Stream.model_fields[key].default:
+                raise problem(key, f"only {what} has '{key}'", "Remove it or change 'kind'.")
+        if self.child_frame and self.frame == UNKNOWN:
+            raise problem("child_frame", "it is in no 'frame'", "Add one, such as 'frame: base'.")
+        if (self.window > 1 or self.kind is Kind.TEXT) and self.rule not in (None, Rule.HOLD):
+            raise problem("rule", "a window or text is always held", "Remove 'rule'.")
+        if self.window > 1 and not self.rate_hz:
+            raise problem("window", "a window needs the stream's rate", "Add 'rate_hz'.")
+        if self.window * len(self.fields) > MAX_COLUMNS:
+            raise problem("window", f"it has over {MAX_COLUMNS} numbers", "Make it shorter.")
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Stream:
@@ -135,27 +176,47 @@ class Stream(Model):
         return self.kind in (Kind.CAMERA, Kind.DEPTH)
 
     @property
+    def is_vector(self) -> bool:
+        """Whether it holds numbers that are neither the state nor a command."""
+        return not (self.is_picture or self.kind in (*STATE_KINDS, Kind.COMMAND, Kind.TEXT))
+
+    @property
+    def preset(self) -> Preset | None:
+        return PRESETS.get(self.space or self.kind)
+
+    @property
     def on_change(self) -> bool:
-        """A position command with no rate holds until replaced, and is never silent."""
-        return self.space in _POSITION_SPACES and self.rate_hz is None
+        """Text, and a position command with no rate, hold until replaced and are never silent."""
+        return self.kind is Kind.TEXT or (self.space in _POSITION_SPACES and self.rate_hz is None)
+
+    @property
+    def is_velocity(self) -> bool:
+        """A zero of such a command holds until it is replaced: a dead-man switch sends no more."""
+        return self.space in (Space.TWIST, Space.JOINT_VELOCITY)
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        """A chain of frames has its fixed links on a topic of their own."""
+        topic = absolute(self.topic)
+        return (topic, f"{topic}_static") if self.child_frame else (topic,)
 
     @property
     def fields(self) -> tuple[str, ...]:
         """The dimensions of one sample; none for a picture."""
         if self.is_picture:
             return ()
-        if self.kind is Kind.WRENCH:
-            return WRENCH_FIELDS
-        if self.kind is Kind.POSE or self.space is Space.POSE:
-            return POSE_FIELDS
-        if self.space is Space.TWIST:
-            return TWIST_FIELDS
-        return self.joints or ("position",)
+        if preset := self.preset:
+            return tuple(each.name for each in preset.dimensions)
+        if self.kind is Kind.VECTOR and not self.joints:
+            numbered = tuple(map(str, range(self.width or 0)))
+            return numbered or self.names or self.field or ("value",)
+        return self.joints or ("text" if self.kind is Kind.TEXT else "position",)
 
     @property
     def field_units(self) -> tuple[str, ...]:
-        """One unit for each of `fields`."""
-        units = self.units or _FIXED_UNITS.get(self.fields, (UNKNOWN,))
+        """One unit for each of `fields`. A joint may be in radians or metres, so it has none."""
+        usual = tuple(each.unit for each in self.preset.dimensions) if self.preset else (UNKNOWN,)
+        units = self.units or usual
         return units * len(self.fields) if len(units) == 1 else units
 
     @property
@@ -261,6 +322,20 @@ class Rig(Model):
         return self
 
     @model_validator(mode="after")
+    def _check_features(self) -> Rig:
+        states = list(self.of_kind(*STATE_KINDS))
+        for name, stream in self.streams.items():
+            if stream.follows not in (None, *states):
+                cause, remedy = f"no state '{stream.follows}'", suggest(str(stream.follows), states)
+                raise problem(("streams", name, "follows"), cause, remedy)
+        for key, names in self.features.items():
+            is_shared = len(names) > 1 and any(self.streams[n].kind is Kind.TEXT for n in names)
+            if is_shared or re.fullmatch(_TAKEN_FEATURES, key):
+                cause = f"the feature name '{key}' is taken"
+                raise problem(("streams", names[-1]), cause, "Give it another 'feature'.")
+        return self
+
+    @model_validator(mode="after")
     def _check_hosts(self) -> Rig:
         for name, stream in self.streams.items():
             if stream.host is not None and stream.host not in self.hosts:
@@ -290,6 +365,19 @@ class Rig(Model):
         return {name: stream for name, stream in self.streams.items() if stream.kind in kinds}
 
     @property
+    def features(self) -> dict[str, list[str]]:
+        """The streams of each feature, in file order, but for pictures and the action."""
+        found: dict[str, list[str]] = {}
+        for name, stream in self.streams.items():
+            if not (stream.is_picture or stream.space):
+                usual = "state" if stream.kind in STATE_KINDS else stream.kind.value
+                key = stream.feature or (name if stream.kind in (Kind.VECTOR, Kind.TEXT) else usual)
+                # Policies take every `observation.` key as an input, and none can take text.
+                is_whole = "." in key or stream.kind is Kind.TEXT
+                found.setdefault(key if is_whole else f"observation.{key}", []).append(name)
+        return dict(sorted(found.items(), key=lambda item: item[0] != STATE_FEATURE))
+
+    @property
     def action_streams(self) -> tuple[str, ...]:
         chosen = self.action.streams
         return tuple(self.of_kind(Kind.COMMAND)) if chosen is None else chosen
@@ -300,25 +388,32 @@ class Rig(Model):
         own = task.checks.model_dump(exclude_unset=True) if task else {}
         return self.checks.model_copy(update=own)
 
-    def state_for(self, name: str, joint: str | None) -> str | None:
-        """The stream that measures a joint, or the pose, that the stream `name` commands.
+    def states_for(self, name: str, column: int) -> list[tuple[str, int]]:
+        """Each stream and column that may measure what a column of the stream `name` commands.
 
-        Where two arms share names, commands and states pair up in file order.
+        There are several where arms share their joints' names and `follows` does not pick one.
         """
         stream = self.streams[name]
         if stream.kind is not Kind.COMMAND:
-            return name
+            return [(name, column)]
+        field, found = stream.fields[column], []
+        for other, state in self.of_kind(*STATE_KINDS).items():
+            if stream.follows in (None, other) and state.field not in (("velocity",), ("effort",)):
+                is_named = bool(stream.joints or stream.preset) and state.preset is stream.preset
+                if is_named and field in state.fields:
+                    found.append((other, state.fields.index(field)))
+                elif stream.follows and len(state.fields) == len(stream.fields):
+                    found.append((other, column))
+        return found
 
-        def has_it(other: Stream) -> bool:
-            if joint is None:
-                return other.fields == POSE_FIELDS
-            return joint in other.joints and other.field not in (("velocity",), ("effort",))
-
-        alike = [n for n, s in self.streams.items() if s.space is stream.space and has_it(s)]
-        states = [n for n, s in self.streams.items() if s.space is None and has_it(s)]
-        if len(states) == len(alike):
-            return states[alike.index(name)]
-        return states[0] if len(states) == 1 else None
+    def column_names(self, name: str) -> tuple[str, ...]:
+        """The stream's columns in a dataset. A window's are oldest first, and end with [0]."""
+        names, window = self.dimension_names(name), self.streams[name].window
+        return (
+            tuple(f"{n}[{age}]" for age in range(1 - window, 1) for n in names)
+            if window > 1
+            else names
+        )
 
     def dimension_names(self, name: str) -> tuple[str, ...]:
         """What datasets call the dimensions of one stream."""

@@ -25,6 +25,10 @@ class RigFile(YamlFile):
         for setting in changes:
             self.change(setting)
         self.rig = self.validate(Rig, self.data)
+        for name, stream in self.rig.streams.items():
+            if stream.definitions:
+                found = str(self.folder / Path(stream.definitions).expanduser())
+                self.rig.streams[name] = stream.model_copy(update={"definitions": found})
 
     @classmethod
     def load(cls, path: Path) -> RigFile:

@@ -27,7 +27,11 @@ class Kind(Word):
     JOINTS = "joints"
     GRIPPER = "gripper"
     POSE = "pose"
+    VECTOR = "vector"
     WRENCH = "wrench"
+    IMU = "imu"
+    ODOMETRY = "odometry"
+    TEXT = "text"
     COMMAND = "command"
 
 

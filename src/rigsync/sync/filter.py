@@ -24,7 +24,8 @@ class AlignedSynchronizer:
     `rig` is a rig file's path or `Observer.rig`. `inputs` maps stream names to
     `message_filters.Subscriber`s, or to anything else with `registerCallback`; streams that it
     leaves out, such as commands, are not waited for. `on_missed` gets the other steps. `clock`
-    gives the rig's time in nanoseconds. Any thread may deliver messages.
+    gives the rig's time in nanoseconds. Any thread may deliver messages. A pose from /tf takes
+    /tf_static as the further input `<stream>_static`.
     """
 
     def __init__(
@@ -36,7 +37,10 @@ class AlignedSynchronizer:
         clock: Callable[[], int] = time.time_ns,
     ) -> None:
         rig = rig if isinstance(rig, Rig) else RigFile.load(Path(rig)).rig
-        for name in inputs.keys() - rig.streams.keys():
+        statics = {
+            f"{n}_static": n for n in inputs if n in rig.streams and rig.streams[n].child_frame
+        }
+        for name in inputs.keys() - rig.streams.keys() - statics.keys():
             raise UsageError(f"The rig has no stream '{name}'", suggest(name, list(rig.streams)))
         if rig.lead and rig.lead not in inputs:
             cause = f"Steps fall on the frames of '{rig.lead}', which is not among the inputs"
@@ -49,7 +53,7 @@ class AlignedSynchronizer:
         self._polled_ns = self._excused_ns = 0
         self._adding, self._delivering = threading.Lock(), threading.Lock()
         for name, source in inputs.items():
-            source.registerCallback(partial(self._add, name))
+            source.registerCallback(partial(self._add, statics.get(name, name), name in statics))
 
     def registerCallback(self, callback: Callable[..., object], *args: object) -> int:  # noqa: N802
         """Call `callback(step, *args)` at each step."""
@@ -83,7 +87,7 @@ class AlignedSynchronizer:
         finally:
             self._delivering.release()
 
-    def _add(self, name: str, message: Any) -> None:
+    def _add(self, name: str, is_static: bool, message: Any) -> None:
         with self._adding:
-            self._synchronizer.add_decoded(name, message, self._clock())
+            self._synchronizer.add_decoded(name, message, self._clock(), is_static)
         self.poll()

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import PictureDecoder, fit
-from rigsync.datasets.episode import FEATURES
 from rigsync.datasets.lerobot.meta import camera_key
 from rigsync.datasets.manifest import load_index, provenance_path
 from rigsync.spec.errors import DataError, UsageError
@@ -47,14 +46,16 @@ class Observer:
         streams = {}
         for name, used in provenance["streams"].items():
             stream = trained.streams[name]
-            if stream.kind is not Kind.COMMAND:
+            if stream.kind not in (Kind.COMMAND, Kind.TEXT):
                 here = _at_seat(trained, seat, name) if seat else {"latency_ms": used["latency_ms"]}
                 streams[name] = stream.model_copy(update={**here, "required": True})
         self.rig = trained.model_copy(
             update={"streams": streams, "max_wait_ms": (seat or trained).max_wait_ms}
         )
         self.topics = {name: stream.topic for name, stream in streams.items()}
-        vectors = {key: v for key, v in manifest.layout.vectors.items() if key in FEATURES}
+        vectors = {
+            key: v for key, v in manifest.layout.vectors.items() if not key.startswith("sync.")
+        }
         self.names = {key: vector.names for key, vector in vectors.items()}
         self.units = {key: vector.units for key, vector in vectors.items()}
         self._sizes = {name: (c.width, c.height) for name, c in manifest.layout.cameras.items()}
@@ -67,9 +68,8 @@ class Observer:
         (height, width, 1) uint16 millimetres.
         """
         features: dict[str, NDArray[Any]] = {}
-        for key, kinds in FEATURES.items():
-            if rows := [step.values[name] for name in self.rig.of_kind(*kinds)]:
-                features[key] = np.concatenate(rows).astype(np.float32)
+        for key, names in self.rig.features.items():
+            features[key] = np.concatenate([step.values[name] for name in names]).astype(np.float32)
         for name, size in self._sizes.items():
             stream = self.rig.streams[name]
             frame = fit(self._decoders[name].decode(step.values[name]), stream).frame

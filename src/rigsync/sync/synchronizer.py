@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from rigsync.bags.containers.container import Batch, Channel, Message
-from rigsync.bags.messages.decoder import Decoder
 from rigsync.bags.messages.fields import header_stamp_ns
-from rigsync.bags.samples import SampleReader
+from rigsync.bags.samples import SampleReader, Samples
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Rig
-from rigsync.spec.vocabulary import Stamps
+from rigsync.spec.vocabulary import Kind, Stamps
 from rigsync.timing.live import LiveAligner, LiveSample
+from rigsync.timing.rotations import without_flips
 from rigsync.timing.sampling import blend
 
 DRAIN_PERIOD_NS = 5_000_000
@@ -26,7 +26,8 @@ OFFLINE_ONLY = "translated stamps and points in the future are aligned only offl
 class SyncedStep:
     """One instant. A stream is in `values`, `stamp_ns` and `skew_ms`, or else in `missed`.
 
-    A value is an array in the rig file's order, or for a picture the message as it came.
+    A value is an array in the rig file's order, a window's samples one after the other, a text,
+    or for a picture the message as it came.
     """
 
     time_ns: int
@@ -42,12 +43,14 @@ class Synchronizer:
         self.aligner: LiveAligner[Any] = LiveAligner(rig)
         self._readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
         self._problems: dict[str, str] = {}
+        self._last_rotations: dict[str, Any] = {}
 
     def add(self, name: str, channel: Channel, messages: Sequence[Message]) -> None:
         """A message that cannot be used shows as the reason for the steps that it misses."""
         stream, reader = self.rig.streams[name], self._readers[name]
         try:
-            samples = reader.read(Decoder(channel), Batch.of(messages), 0)
+            samples = reader.read(channel, Batch.of(messages), 0)
+            samples = self._poses(name) if reader.tree else samples
         except RigsyncError as error:
             self._problems[name] = str(error)
             return
@@ -58,12 +61,18 @@ class Synchronizer:
         usable = (np.isfinite(samples.values) & samples.present).all(axis=1)
         for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
             if ok:
-                self.aligner.add(name, stamp_ns, item)
+                self._add(name, stamp_ns, item)
         self._explain(name, usable.any(), samples.present.all(), len(samples) > 0)
 
-    def add_decoded(self, name: str, message: Any, now_ns: int) -> None:
+    def add_decoded(self, name: str, message: Any, now_ns: int, is_static: bool = False) -> None:
         """Take one message from rclpy. A topic of the wrong type raises a `UsageError`."""
         stream, item = self.rig.streams[name], message
+        if tree := self._readers[name].tree:
+            tree.add(message, np.array([now_ns]), is_static)
+            poses = self._poses(name)
+            for stamp_ns, pose in zip(poses.stamps_ns.tolist(), poses.values, strict=True):
+                self._add(name, stamp_ns, pose)
+            return
         if not stream.is_picture:
             readings = self._readers[name].values_of(message)
             if len(readings) != 1 or readings[0].delay_ns:
@@ -76,7 +85,7 @@ class Synchronizer:
             if not usable:
                 return
         stamp_ns = int(header_stamp_ns(message)) if stream.stamps is Stamps.HEADER else 0
-        self.aligner.add(name, stamp_ns if stamp_ns > 0 else now_ns, item)
+        self._add(name, stamp_ns if stamp_ns > 0 else now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
         """The steps that have become final."""
@@ -89,7 +98,25 @@ class Synchronizer:
                 {name: self._problems.get(name, why) for name, why in step.missed.items()},
             )
 
+    def _poses(self, name: str) -> Samples:
+        reader = self._readers[name]
+        self._problems.pop(name, None)
+        if reader.tree and (problem := reader.tree.problem):
+            self._problems[name] = str(problem)
+        return reader.poses()
+
+    def _add(self, name: str, stamp_ns: int, item: Any) -> None:
+        preset = self.rig.streams[name].preset
+        if turn := preset and preset.quaternion:
+            item[turn] = without_flips(item[None, turn], self._last_rotations.get(name))[0]
+            self._last_rotations[name] = item[turn]
+        self.aligner.add(name, stamp_ns, item)
+
     def _value(self, name: str, pick: LiveSample[Any]) -> Any:
+        if self.rig.streams[name].kind is Kind.TEXT:
+            return list(self._readers[name].texts)[int(pick.before[0])]
+        if self.rig.streams[name].window > 1:
+            return np.concatenate(pick.window)
         if not pick.weight:
             return pick.before
         rows = pick.before[None], pick.after[None], np.array([pick.weight])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.spec.rig import Rig
-from rigsync.timing.sampling import Match, Sampler, Times
+from rigsync.timing.sampling import Flags, Match, Sampler, Times
 from rigsync.timing.steps import Stepper
 
 # Steps follow the lead's frames, so a wrong rate_hz would stretch or shrink time.
@@ -51,7 +51,13 @@ class Alignment:
         return [self[first:end] for first, end in runs(usable)]
 
 
-def align(rig: Rig, stamps_ns: Mapping[str, Times], start_ns: int, stop_ns: int) -> Alignment:
+def align(
+    rig: Rig,
+    stamps_ns: Mapping[str, Times],
+    start_ns: int,
+    stop_ns: int,
+    at_rest: Mapping[str, Flags | None] | None = None,
+) -> Alignment:
     """Align over `[start_ns, stop_ns)`. Each stream given has rising stamps, at least one."""
     lead_stamps = stamps_ns[rig.lead].tolist() if rig.lead and rig.lead in stamps_ns else []
     stepper = Stepper(rig, start_ns)
@@ -62,20 +68,27 @@ def align(rig: Rig, stamps_ns: Mapping[str, Times], start_ns: int, stop_ns: int)
             times.append(step.time_ns)
             lost.append(step.lead_lost)
     steps_ns = np.array(times, np.int64)
-    matches = {n: Sampler.of(rig, n).match(stamps, steps_ns) for n, stamps in stamps_ns.items()}
+    matches = {
+        n: Sampler.of(rig, n).match(stamps, steps_ns, (at_rest or {}).get(n))
+        for n, stamps in stamps_ns.items()
+    }
     if rig.lead in matches:
         matches[rig.lead] = replace(matches[rig.lead], valid=~np.array(lost, bool))
     return Alignment(steps_ns, matches)
 
 
-def shared_span(rig: Rig, stamps_ns: Mapping[str, Times]) -> tuple[int, int]:
+def shared_span(
+    rig: Rig, stamps_ns: Mapping[str, Times], at_rest: Mapping[str, Flags | None] | None = None
+) -> tuple[int, int]:
     """The `[start, stop)` over which every required stream has samples."""
     spans = {
-        name: stamps[[0, -1]] - Sampler.of(rig, name).offset_ns
+        name: stamps[[min(rig.streams[name].window, len(stamps)) - 1, -1]]
+        - Sampler.of(rig, name).offset_ns
         for name, stamps in stamps_ns.items()
         if rig.streams[name].required
     }
-    ends = [span[1] for name, span in spans.items() if not rig.streams[name].on_change]
+    resting = [name for name, flags in (at_rest or {}).items() if flags is not None and flags[-1]]
+    ends = [s[1] for n, s in spans.items() if not (rig.streams[n].on_change or n in resting)]
     last_ns = min(ends) if ends else max(span[1] for span in spans.values())
     return int(max(span[0] for span in spans.values())), int(last_ns) + 1
 

@@ -31,6 +31,7 @@ class LiveSample(Generic[T]):
     weight: float
     stamp_ns: int
     skew_ns: int
+    window: list[T]  # The samples of the stream's window, oldest first.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class LiveStep(Generic[T]):
 
 
 class _Buffer(Generic[T]):
-    def __init__(self, sampler: Sampler, capacity: int) -> None:
+    def __init__(self, sampler: Sampler, capacity: int, rests_at_zero: bool) -> None:
+        self.rests_at_zero = rests_at_zero
         self.sampler = sampler
         self.capacity = capacity
         self.stamps: list[int] = []
@@ -61,30 +63,42 @@ class _Buffer(Generic[T]):
             del self.stamps[:count], self.items[:count]
 
     def around(self, step_ns: int) -> slice:
-        """The last sample at or before the step, and the first after it."""
+        """The last sample at or before the step, its window, and the first after it."""
         index = bisect_right(self.stamps, step_ns + self.sampler.offset_ns)
-        return slice(max(index - 1, 0), index + 1)
+        return slice(max(index - self.sampler.window, 0), index + 1)
 
     def settled_at(self, step_ns: int) -> int:
         wanted = step_ns + self.sampler.offset_ns
         near = self.stamps[self.around(step_ns)]
         if near and near[-1] > wanted:
             return wanted
-        return self.sampler.settled_at(step_ns, near[0] if near else None)
+        return self.sampler.settled_at(step_ns, near[-1] if near else None)
 
     def pick(self, step_ns: int, lost: bool) -> LiveSample[T] | str:
         near = self.around(step_ns)
         stamps, items = self.stamps[near], self.items[near]
         if not stamps:
             return "nothing has arrived"
-        match = self.sampler.match(np.array(stamps, np.int64), np.array([step_ns], np.int64))
+        at_rest = (
+            np.array([not np.any(np.asarray(i)) for i in items]) if self.rests_at_zero else None
+        )
+        match = self.sampler.match(
+            np.array(stamps, np.int64), np.array([step_ns], np.int64), at_rest
+        )
         skew_ns = int(match.skew_ns[0])
         if lost or not match.valid[0]:
             side = "before" if skew_ns < 0 else "after"
             what = "frame lost" if lost else "no sample within tolerance"
             return f"{what}; the closest is {abs(skew_ns) / 1e6:.1f} ms {side} the step"
         before, after = items[match.before[0]], items[match.after[0]]
-        return LiveSample(before, after, float(match.weight[0]), stamps[match.closest[0]], skew_ns)
+        return LiveSample(
+            before,
+            after,
+            float(match.weight[0]),
+            stamps[match.closest[0]],
+            skew_ns,
+            items[: self.sampler.window],
+        )
 
 
 class LiveAligner(Generic[T]):
@@ -100,7 +114,9 @@ class LiveAligner(Generic[T]):
         self._buffers: dict[str, _Buffer[T]] = {}
         for name, stream in rig.streams.items():
             rate_hz = stream.rate_hz or (2 * rig.fps if stream.is_picture else UNKNOWN_RATE_HZ)
-            self._buffers[name] = _Buffer(samplers[name], int(2 * rate_hz * held_s) + 2)
+            self._buffers[name] = _Buffer(
+                samplers[name], int(2 * rate_hz * held_s) + 1 + stream.window, stream.is_velocity
+            )
         self._stepper: Stepper | None = None
         self._decided_ns = 0
 

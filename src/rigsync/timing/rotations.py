@@ -22,6 +22,29 @@ def rotate(rotation: Values, vectors: Values) -> Values:
     return multiply(multiply(rotation, pure), inverse(rotation))[:, :3]
 
 
+def compose(outer: Values, inner: Values) -> Values:
+    """Poses are a position and a rotation. `inner` is given in the frame of `outer`."""
+    position = outer[:, :3] + rotate(outer[:, 3:], inner[:, :3])
+    return np.hstack([position, multiply(outer[:, 3:], inner[:, 3:])])
+
+
+def relative(base: Values, pose: Values) -> Values:
+    """`pose` in the frame of `base`."""
+    back = inverse(base[:, 3:])
+    return np.hstack([rotate(back, pose[:, :3] - base[:, :3]), multiply(back, pose[:, 3:])])
+
+
+def without_flips(rotation: Values, before: Values | None = None) -> Values:
+    """q and -q are one rotation. Each takes the sign that is nearer the one before it.
+
+    The first has no other to go by, so it takes that of a quaternion which is far from the
+    border for every quarter turn. Episodes that begin alike then get the same sign.
+    """
+    previous = np.vstack([[4, 2, 1, 8] if before is None else before, rotation[:-1]])
+    signed: Values = rotation * (-1.0) ** np.cumsum((rotation * previous).sum(axis=1) < 0)[:, None]
+    return signed + 0.0
+
+
 def shortest(rotation: Values) -> Values:
     """Of q and -q, the one that turns by at most half a turn."""
     return np.where(rotation[:, 3:] < 0, -rotation, rotation)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.spec.rig import POSE_FIELDS, Rig, Stream
+from rigsync.spec.rig import Rig, Stream
 from rigsync.spec.vocabulary import Kind, Rule
 
 Times = NDArray[np.int64]
 Values = NDArray[np.float64]
+
+Flags = NDArray[np.bool_]
 
 FOREVER_NS = 1 << 62
 
@@ -41,18 +43,27 @@ class Sampler:
     rule: Rule
     tolerance_ns: int
     offset_ns: int = 0
+    window: int = 1  # How many samples a step takes, up to its own.
+    window_ns: int = 0  # How long they may take, beyond the tolerance.
 
     @classmethod
     def of(cls, rig: Rig, name: str) -> Sampler:
         stream = rig.streams[name]
         is_command = stream.kind is Kind.COMMAND
-        usual = Rule.NEAREST if stream.is_picture else Rule.HOLD if is_command else Rule.LINEAR
+        is_held = is_command or stream.kind is Kind.TEXT or stream.window > 1
+        usual = Rule.NEAREST if stream.is_picture else Rule.HOLD if is_held else Rule.LINEAR
         rule = stream.rule or usual
         shift_ns = round(rig.action_shift_ms * 1e6) if is_command else 0
-        return cls(rule, _tolerance_ns(stream, rule, rig.fps), stream.latency_ns + shift_ns)
+        window = stream.window, round((stream.window - 1) * 1e9 / (stream.rate_hz or 1))
+        return cls(
+            rule, _tolerance_ns(stream, rule, rig.fps), stream.latency_ns + shift_ns, *window
+        )
 
-    def match(self, stamps_ns: Times, steps_ns: Times) -> Match:
-        """Sample at `steps_ns`. The stamps rise strictly, and there is at least one."""
+    def match(self, stamps_ns: Times, steps_ns: Times, at_rest: Flags | None = None) -> Match:
+        """Sample at `steps_ns`. The stamps rise strictly, and there is at least one.
+
+        The samples that are `at_rest` hold however old they are.
+        """
         wanted = steps_ns + self.offset_ns
         later = np.searchsorted(stamps_ns, wanted, side="right")
         before, after = np.maximum(later - 1, 0), np.minimum(later, len(stamps_ns) - 1)
@@ -65,6 +76,11 @@ class Sampler:
             before = after = closest
         elif self.rule is Rule.HOLD:
             valid = since <= self.tolerance_ns
+            if at_rest is not None:
+                valid |= at_rest[before] & (later > 0)
+            if self.window > 1:
+                lasted_ns = stamps_ns[before] - stamps_ns[np.maximum(later - self.window, 0)]
+                valid &= (later >= self.window) & (lasted_ns <= self.window_ns + self.tolerance_ns)
             before = after = closest = np.where(valid, before, closest)
         else:
             width = stamps_ns[after] - stamps_ns[before]
@@ -104,9 +120,14 @@ def blend(stream: Stream, before: Values, after: Values, weight: Values) -> Valu
     """Rows that lie `weight` of the way from `before` to `after`."""
     share = weight[:, None]
     blended = before + share * short_way(stream, after - before)
-    if stream.fields == POSE_FIELDS:
-        blended[:, 3:] = _slerp(before[:, 3:], after[:, 3:], share)
+    if turn := stream.preset and stream.preset.quaternion:
+        blended[:, turn] = _slerp(before[:, turn], after[:, turn], share)
     return np.where(share > 0, blended, before)
+
+
+def at_rest(stream: Stream, values: Values) -> Flags | None:
+    """Which rows of a velocity command are zero; None for any other stream."""
+    return np.asarray(~values.any(axis=1)) if stream.is_velocity else None
 
 
 def short_way(stream: Stream, change: Values) -> Values:

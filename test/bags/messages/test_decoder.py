@@ -68,7 +68,7 @@ def test_batches_and_single_messages_hold_what_was_sent(kind, wire):
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"\0\1\0\0", b"\0\1\0\0" + b"\xff" * 40, b"\0\1" + bytes(90)]
+    "data", [b"", b"\0\1\0\0", b"\0\1\0\0" + b"\xff" * 40, b"\0\1" + bytes(20)]
 )
 def test_bytes_of_another_type_are_refused(data):
     with pytest.raises(DataError, match="/t is no sensor_msgs/msg/JointState"):

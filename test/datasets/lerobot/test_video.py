@@ -160,7 +160,9 @@ def test_depth_is_lossless_12_bit_on_a_log_scale_where_only_invalid_is_zero(tmp_
         codec = video.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt, codec.has_b_frames) == ("hevc", "gray12le", False)
         codes = np.stack([frame.to_ndarray() for frame in video.decode(video=0)])
-    true_mm = np.minimum([depth_of(n, 33, 65) for n in range(3)], 10_000)
+    true_mm = np.array([depth_of(n, 33, 65) for n in range(3)])
+    assert (true_mm > 10_000).any()
+    true_mm[true_mm > 10_000] = 0
     assert np.array_equal(codes == 0, true_mm == 0)
     assert np.abs(3500 * (13.5 / 3.5) ** (codes / 4095) - 3500 - true_mm).max() < 2.3
     assert levels.figures()["mean"] == pytest.approx(true_mm.mean())

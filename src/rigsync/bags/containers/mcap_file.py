@@ -144,7 +144,7 @@ class McapFile:
         number, schema = struct.unpack_from("<HH", body)
         if opcode == Opcode.SCHEMA:
             name, _, definition = take_fields(body, 2, 3)[0]
-            schemas[number] = name.decode(), definition.decode(errors="replace")
+            schemas[number] = name.decode(), definition.decode(errors="surrogateescape")
         elif number not in self._by_id:
             topic, encoding, pairs = take_fields(body, 4, 3)[0]
             kind, text = schemas[schema]

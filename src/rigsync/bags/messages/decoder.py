@@ -1,4 +1,4 @@
-"""Decode serialised ROS messages, many at a time.
+"""Decode serialised messages, many at a time.
 
 Messages of one topic nearly always share a layout: the same strings and the same array lengths.
 Those are decoded together into one message whose numbers are arrays with a row each, so code that
@@ -7,20 +7,20 @@ reads fields with NumPy serves a single message and a batch alike.
 
 from __future__ import annotations
 
-import functools
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from rosbags.interfaces import Nodetype
-from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
 
 from rigsync.bags.containers.container import Channel
-from rigsync.spec.errors import DataError
+from rigsync.bags.messages.definitions import layouts_of
+from rigsync.bags.messages.documents import parser_of, stacked
+from rigsync.spec.errors import DataError, RigsyncError
 
 _NUMBERS = {"bool": "u1", "byte": "u1", "char": "u1", "octet": "u1"} | {
     name: np.dtype(name).str[1:]
@@ -36,33 +36,48 @@ _SCALARS = {
 _NAME, _BASE, _SEQUENCE = Nodetype.NAME, Nodetype.BASE, Nodetype.SEQUENCE
 # Past this many layouts in one batch, looking for equal ones costs more than it saves.
 _MAX_LAYOUTS = 64
+_GIVE_DEFINITIONS = "Name the folder of its .msg files with --definitions, or the stream's key."
 
 
 class Decoder:
-    """Decodes the messages of one channel."""
+    """Decodes the messages of one channel. `definitions` is where the user's .msg files lie."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, definitions: str | None = None) -> None:
         self.channel = channel
         self._ros1 = channel.encoding == "ros1"
-        if channel.encoding not in ("cdr", "ros1"):
-            cause = f"{channel.topic} is encoded as '{channel.encoding}', not as ROS messages"
-            raise DataError(cause, "Leave it out of the rig file.")
         self._type = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", channel.type)
+        self._parse: Callable[[bytes], Any] | None = None
+        if channel.encoding not in ("cdr", "ros1", "protobuf", "json"):
+            cause = f"{channel.topic} is encoded as '{channel.encoding}'"
+            raise DataError(cause, "Record it as CDR, protobuf or JSON, or leave it out.")
         try:
-            self._types = _definitions(self._type, channel.definition)
-        except Exception as error:  # The parser raises whatever its grammar trips over.
+            if channel.encoding in ("protobuf", "json"):
+                self._parse = parser_of(channel.encoding, channel.type, channel.definition)
+                return
+            self._layouts = layouts_of(self._type, channel.definition, definitions)
+        except RigsyncError:
+            raise
+        except Exception as error:  # A parser raises whatever its grammar trips over.
             cause = f"The definition of {channel.type} on {channel.topic} cannot be parsed"
-            raise DataError(f"{cause} ({error!s:.80})", "Leave it out of the rig file.") from None
-        if self._type not in self._types and self._type not in _standard_types():
+            raise DataError(f"{cause} ({error!s:.80})", "Correct it, or leave it out.") from None
+        if not self._layouts:
             cause = f"The bag does not define {channel.type}, the type of {channel.topic}"
-            raise DataError(cause, "Rewrite it as MCAP with `ros2 bag convert` on its own rig.")
+            raise DataError(cause, _GIVE_DEFINITIONS)
 
     def one(self, data: bytes) -> Any:
         """One message. Its arrays are views of `data`."""
-        return self._walk(data, ())[0]
+        if self._parse is None:
+            return self._walk(data, ())[0]
+        try:
+            return self._parse(data)
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise self._misread(error) from None
 
     def batches(self, messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], Any]]:
         """The indices of messages that share a layout, and those messages as one."""
+        if self._parse:
+            yield from stacked(list(map(self.one, messages)))
+            return
         lengths = np.fromiter(map(len, messages), np.intp, len(messages))
         order = np.argsort(lengths, kind="stable")
         ends = np.flatnonzero(np.diff(lengths[order])) + 1
@@ -83,41 +98,24 @@ class Decoder:
                 yield row[None], self._walk(messages[row], (1,))[0]
 
     def _walk(self, data: bytes, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
-        try:
-            cursor = _Cursor(self._types, data, rows, self._ros1)
-            message = cursor.message(self._type)
-            # CDR may pad a message to a multiple of four bytes.
-            if cursor.size - cursor.at > (0 if self._ros1 else 3):
-                raise ValueError("it is longer than its type")
-        except (ValueError, KeyError, struct.error, RecursionError) as error:
-            cause = f"A message on {self.channel.topic} is no {self.channel.type}: {error!s:.80}"
-            raise DataError(
-                cause, "The bag is damaged, or its publisher used another type."
-            ) from None
-        return message, cursor.layout
+        for types in self._layouts:
+            try:
+                cursor = _Cursor(types, data, rows, self._ros1)
+                message = cursor.message(self._type)
+                # As in ROS 2 itself, CDR may have spare bytes at its end. rclpy leaves some.
+                if self._ros1 and cursor.at < cursor.size:
+                    raise ValueError("it is longer than its type")
+                return message, cursor.layout
+            except KeyError as error:
+                cause = f"{self.channel.type} on {self.channel.topic} needs the type {error}"
+                raise DataError(cause, _GIVE_DEFINITIONS) from None
+            except (ValueError, struct.error, RecursionError) as error:
+                problem = self._misread(error)
+        raise problem
 
-
-class _Types(dict[str, Any]):
-    def __missing__(self, kind: str) -> Any:
-        return _standard_types()[kind]  # They are slow to load, and most bags define their own.
-
-
-@functools.lru_cache(maxsize=256)
-def _definitions(kind: str, text: str) -> dict[str, Any]:
-    """The fields of every type that `kind` may refer to. What the bag says comes first."""
-    types = _Types()
-    parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
-    if len(parts) > 1:
-        for part in parts[1:]:
-            types |= get_types_from_idl(part)
-    elif text.strip():
-        types |= get_types_from_msg(text, kind)
-    return types
-
-
-@functools.cache
-def _standard_types() -> dict[str, Any]:
-    return dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)
+    def _misread(self, error: Exception) -> DataError:
+        cause = f"A message on {self.channel.topic} is no {self.channel.type}: {error!s:.80}"
+        return DataError(cause, "The bag is damaged, or its publisher used another type.")
 
 
 class _Cursor:

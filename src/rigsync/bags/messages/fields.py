@@ -1,8 +1,9 @@
-"""Take a stream's stamp and numbers from a message: one from rclpy, or a batch from `wire`."""
+"""Take a stream's stamp and numbers from a message: one from rclpy, or a batch from a bag."""
 
 from __future__ import annotations
 
 import array
+import operator
 import re
 from typing import Any, NamedTuple
 
@@ -11,25 +12,14 @@ from numpy.typing import NDArray
 
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import POSE_FIELDS, TWIST_FIELDS, WRENCH_FIELDS, Stream
+from rigsync.spec.rig import POSE_FIELDS, Stream
 from rigsync.spec.vocabulary import Kind, Points, Space
 
-
-def _axes(**parts: str) -> list[tuple[str, str]]:
-    return [(part, axis) for part, axes in parts.items() for axis in axes]
-
-
-# For each geometry message: the field that wraps it in its stamped form, and where its numbers are.
-GEOMETRY: dict[tuple[str, ...], tuple[str, list[tuple[str, str]]]] = {
-    POSE_FIELDS: ("pose", _axes(position="xyz", orientation="xyzw")),
-    WRENCH_FIELDS: ("wrench", _axes(force="xyz", torque="xyz")),
-    TWIST_FIELDS: ("twist", _axes(linear="xyz", angular="xyz")),
-}
 _JOINT_FIELD = {Space.JOINT_VELOCITY: "velocity", Space.JOINT_EFFORT: "effort"}
 _POINT_FIELD = {"position": "positions", "velocity": "velocities", "effort": "effort"}
 
 
-class Reading(NamedTuple):
+class FieldValues(NamedTuple):
     """Values for some of a stream's fields, along the last axis, `delay_ns` after the stamp."""
 
     columns: list[int]
@@ -39,7 +29,9 @@ class Reading(NamedTuple):
 
 def header_stamp_ns(message: Any) -> Any:
     """The header stamp, or Foxglove's `timestamp`; -1 if the message is not meant to have one."""
-    time = getattr(getattr(message, "header", None), "stamp", getattr(message, "timestamp", None))
+    time = getattr(
+        getattr(message, "header", message), "stamp", getattr(message, "timestamp", None)
+    )
     if not (hasattr(time, "sec") and hasattr(time, "nanosec")):
         return -1
     stamp_ns = np.maximum(_nanoseconds(time), 0)
@@ -54,11 +46,22 @@ def joint_field(stream: Stream) -> str:
 
 def joint_names(message: Any) -> list[str] | None:
     """The joints that a message names, if it is of a type that names them."""
+    if isinstance(joints := getattr(message, "joints", None), list):  # Foxglove's JointStates
+        return [str(getattr(joint, "name", joint)) for joint in joints]
     lists = (getattr(message, key, None) for key in ("name", "joint_names", "names"))
-    return next((names for names in lists if isinstance(names, list)), None)
+    # A name that is blank names nothing.
+    return next((names for names in lists if isinstance(names, list) and any(names)), None)
 
 
-def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> list[Reading]:
+def read_text(stream: Stream, message: Any) -> str:
+    text = _follow(stream, message, stream.field[0] if stream.field else "data")
+    if not isinstance(text, str):
+        cause = f"The messages on {stream.topic} hold no text"
+        raise UsageError(cause, "Correct the stream's 'topic' or 'kind', or name it with 'field'.")
+    return text
+
+
+def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> list[FieldValues]:
     """One reading, or one for each point of a trajectory. A batch has the shape `rows`."""
     try:
         return _read_values(stream, message, rows)
@@ -68,10 +71,11 @@ def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> lis
         raise UsageError(cause, remedy) from None
 
 
-def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Reading]:
+def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[FieldValues]:
     names, found = joint_names(message), [_follow(stream, message, p) for p in stream.field]
     if found and all(isinstance(item, np.ndarray | array.array | int | float) for item in found):
         numbers = np.concatenate([_numbers(item, rows) for item in found], axis=-1)
+        numbers = _as_encoded(stream, numbers)
         label = getattr(message, "name", None)
         if isinstance(label, str) and numbers.shape[-1] == 1 and stream.joints:
             names = [label]  # One topic that commands a different joint each time.
@@ -81,11 +85,10 @@ def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Re
     if found:
         (message,) = found
         names = joint_names(message) or names
-    if stream.fields in GEOMETRY and not hasattr(message, "data"):
-        wrapper, axes = GEOMETRY[stream.fields]
-        while hasattr(message, wrapper):
-            message = getattr(message, wrapper)
-        parts = [getattr(getattr(message, part), axis) for part, axis in axes]
+    if (preset := stream.preset) and not hasattr(message, "data"):
+        while hasattr(message, preset.wrapper):
+            message = getattr(message, preset.wrapper)
+        parts = operator.attrgetter(*(each.path for each in preset.dimensions))(message)
         numbers = np.stack(parts, axis=-1).astype(np.float64)
         if stream.fields == POSE_FIELDS:
             # Trackers send a zero quaternion when they have lost sight.
@@ -93,7 +96,14 @@ def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Re
         return [_pick(stream, numbers, None)]
     if hasattr(message, "points"):
         return _trajectory(stream, message.points, names, rows)
-    return [_pick(stream, _joint_numbers(stream, message, rows), names)]
+    return [_pick(stream, _as_encoded(stream, _joint_numbers(stream, message, rows)), names)]
+
+
+def _as_encoded(stream: Stream, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Audio comes as bytes, two to a sample."""
+    if (stream.encoding or "").lower() != "s16le":
+        return numbers
+    return np.asarray(np.ascontiguousarray(numbers, np.uint8).view("<i2") / 32768)
 
 
 def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
@@ -103,13 +113,15 @@ def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArr
     if points := [getattr(message, role) for role in roles if hasattr(message, role)]:
         arrays = [_joint_numbers(stream, point, rows) for point in points]
         return max(arrays, key=lambda numbers: numbers.shape[-1])
+    if hasattr(message, "joints") and not hasattr(message, field):
+        return np.concatenate([_numbers(getattr(j, field), rows) for j in message.joints], axis=-1)
     key = next((key for key in (field, _POINT_FIELD[field]) if hasattr(message, key)), "data")
     return _numbers(getattr(message, key), rows)
 
 
 def _trajectory(
     stream: Stream, points: list[Any], names: list[str] | None, rows: tuple[int, ...]
-) -> list[Reading]:
+) -> list[FieldValues]:
     if len(points) > 1 and stream.points is None:
         raise UsageError(
             f"The trajectories on {stream.topic} have several points",
@@ -129,21 +141,22 @@ def _trajectory(
     return readings[::-1]
 
 
-def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None) -> Reading:
+def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None) -> FieldValues:
     width, count = len(stream.fields), numbers.shape[-1]
-    if not names:
+    if not names or (stream.is_vector and not stream.joints):
         if count not in (0, width):
             cause = f"{stream.topic} holds {count} unnamed values, not {width}"
-            raise UsageError(cause, "Name them all in 'joints', or pick some with 'field'.")
-        return Reading(list(range(count)), numbers)
+            key = "Give the 'width'" if stream.is_vector else "Name them all in 'joints'"
+            raise UsageError(cause, f"{key}, or pick some with 'field'.")
+        return FieldValues(list(range(count)), numbers)
     if not stream.joints and len(names) > 1:
         raise UsageError(f"{stream.topic} holds {', '.join(names)}", "Pick one with 'joints'.")
     wanted = stream.joints or names
     columns = [column for column in range(width) if wanted[column] in names]
     if count != len(names):
         # A message may leave a field empty. It then says nothing about these joints.
-        return Reading(columns, np.full((*numbers.shape[:-1], len(columns)), np.nan))
-    return Reading(columns, numbers[..., [names.index(wanted[column]) for column in columns]])
+        return FieldValues(columns, np.full((*numbers.shape[:-1], len(columns)), np.nan))
+    return FieldValues(columns, numbers[..., [names.index(wanted[column]) for column in columns]])
 
 
 def _follow(stream: Stream, value: Any, path: str) -> Any:

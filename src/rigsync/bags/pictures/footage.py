@@ -15,23 +15,24 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.messages.decoder import Decoder
 from rigsync.bags.pictures.picture import Deferred, Fallback, Picture, PictureDecoder
 from rigsync.bags.pictures.pixels import has_usual_colours
-from rigsync.bags.pictures.video import VideoIndex, decode_video, index_video, is_video
+from rigsync.bags.pictures.video import VideoIndex, decode_video, index_video, video_codec
 from rigsync.bags.samples import Samples
 from rigsync.bags.series import Series, to_series
 from rigsync.spec.errors import DataError, RejectedError
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import Rig, Stream
 
 
 def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
     """As `to_series`, but of a video only the pictures that can be decoded."""
-    message = _messages(bag, samples.values)
-    if not (rig.streams[name].is_picture and is_video(message(0))):
+    stream = rig.streams[name]
+    message = _messages(bag, stream, samples.values)
+    if not (codec := stream.is_picture and video_codec(message(0))):
         return to_series(rig, name, samples)
-    video = index_video(lambda row: bytes(message(row).data), samples.stamps_ns)
+    video = index_video(codec, lambda row: bytes(message(row).data), samples.stamps_ns)
     note = f"{name}: {video.undecodable} pictures lack the packets before them and were not used"
     notes = (note,) if video.undecodable else ()
     stamps_ns = np.sort(samples.stamps_ns[video.rows])
-    return Series(rig.streams[name], stamps_ns, samples.values, notes, video)
+    return Series(stream, stamps_ns, samples.values, notes, video)
 
 
 def read_pictures(
@@ -39,7 +40,7 @@ def read_pictures(
 ) -> Iterator[Picture]:
     """The pictures at `indices` of the series, all of one size. Any thread may call this.
 
-    JPEG and H.264 are decoded when a frame is asked for, which that same thread must do.
+    JPEG and video are decoded when a frame is asked for, which that same thread must do.
     """
     indices = list(indices)
     picture_at = picture_reader(bag, series, fallback, defer=True)
@@ -82,7 +83,7 @@ def picture_reader(
     defer: bool = False,
 ) -> Callable[[int], Picture]:
     """A function, for one thread, from an index of the series to its picture."""
-    message = _messages(bag, series.values)
+    message = _messages(bag, series.stream, series.values)
     if series.video is None:
         decoder = PictureDecoder(series.stream, fallback, coarse)
         return lambda index: decoder.decode(message(index), defer)
@@ -116,22 +117,26 @@ class _Video:
             frame = self.frame(number)
             self._examples[parameters] = frame.width, frame.height, has_usual_colours(frame)
         width, height, is_usual = self._examples[parameters]
-        packet = self._packet(self._index.rows[number]) if is_usual else None
+        packet = (
+            self._packet(self._index.rows[number])
+            if is_usual and self._index.codec == "h264"
+            else None
+        )
         if packet and number == start and parameters not in packet:
             packet = parameters + packet
         source = Deferred(width, height, partial(self.frame, number))
         return Picture(source, None, packet, number == start)
 
 
-def _messages(bag: Bag, places: NDArray[Any]) -> Callable[[int], Any]:
+def _messages(bag: Bag, stream: Stream, places: NDArray[Any]) -> Callable[[int], Any]:
     sources, decoder_of = [], cache(Decoder)
     for container in bag.containers:
         fetch = container.fetcher()
         sources += [(channel, fetch) for channel in container.channels]
 
     def message(row: int) -> Any:
-        source, position, offset = places[row].tolist()
+        source, position, offset, _ = places[row].tolist()
         channel, fetch = sources[source]
-        return decoder_of(channel).one(fetch((position, offset)))
+        return decoder_of(channel, stream.definitions).one(fetch((position, offset)))
 
     return message

@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures import pixels
+from rigsync.bags.pictures.rvl import decode_rvl
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import Stream
 from rigsync.spec.vocabulary import Kind
 
 _JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG"
+_STILLS = {_JPEG_START: "mjpeg", _PNG_START: "png", b"RIFF": "webp", b"II*\0": "tiff"}
 _JPEG_SIZE_MARKERS = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive
 # compressedDepth puts this before its PNG: a format number, and the two terms of 1 / depth.
 _DEPTH_HEADER = struct.Struct("<iff")
@@ -66,7 +68,7 @@ class Picture:
 
 
 class PictureDecoder:
-    """Decodes one camera's Image or CompressedImage messages, from rclpy or from `wire`.
+    """Decodes one camera's Image or CompressedImage messages, from rclpy or from a bag.
 
     With `coarse`, a JPEG comes out at an eighth of its size, for a fraction of the work.
     """
@@ -76,11 +78,12 @@ class PictureDecoder:
     ) -> None:
         self._encoding, self._is_depth = stream.encoding, stream.kind is Kind.DEPTH
         self._fallback, self._coarse = fallback, coarse
-        self._codecs: dict[tuple[str, bool], Any] = {}
+        self._mm_per_unit = stream.mm_per_unit
+        self._jpeg_codecs: dict[bool, Any] = {}
 
     def decode(self, message: Any, defer: bool = False) -> Picture:
         """With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for."""
-        if all(hasattr(message, name) for name in ("encoding", "step", "is_bigendian", "data")):
+        if all(hasattr(message, name) for name in ("encoding", "step", "data")):
             return Picture(self._raw(message))
         if not (hasattr(message, "format") and hasattr(message, "data")):
             raise DataError("it is no image message", "Correct the stream's 'topic' or 'kind'.")
@@ -106,7 +109,7 @@ class PictureDecoder:
     def _raw(self, message: Any) -> av.VideoFrame:
         encoding = self._encoding or message.encoding
         if pixels.is_known(encoding):
-            return pixels.raw_frame(message, encoding, self._is_depth)
+            return pixels.raw_frame(message, encoding, self._is_depth, self._mm_per_unit)
         if self._fallback is None or self._is_depth:
             cause = f"the encoding '{encoding}' is not known"
             raise DataError(cause, "Convert it where cv_bridge is installed, or set 'encoding'.")
@@ -114,39 +117,49 @@ class PictureDecoder:
         return pixels.frame_of(self._fallback(message), message.width, "rgb24")
 
     def _depth(self, data: bytes, source: str, stored: str) -> av.VideoFrame:
+        has_header = "rvl" in stored or data.find(_PNG_START) == _DEPTH_HEADER.size
+        header = data[: _DEPTH_HEADER.size * has_header]
+        codes: Any
         if "rvl" in stored:
-            raise DataError("RVL depth is not supported", "Record compressedDepth as PNG.")
-        header = data[: _DEPTH_HEADER.size] if data.find(_PNG_START) == _DEPTH_HEADER.size else b""
-        frame = self._still(data[len(header) :], stored or source)
-        if not frame.format.name.startswith("gray16"):
-            raise DataError(f"{frame.format.name} is no 16-bit depth", "Set 'kind: camera'.")
-        codes: Any = frame.to_ndarray()
+            codes = decode_rvl(data[len(header) :])
+        else:
+            frame = self._still(data[len(header) :], stored or source)
+            if not frame.format.name.startswith("gray16"):
+                raise DataError(f"{frame.format.name} is no 16-bit depth", "Set 'kind: camera'.")
+            codes = frame.to_ndarray()
         if source == "32fc1" and header:
             _, scale, shift = _DEPTH_HEADER.unpack(header)
             with np.errstate(all="ignore"):
                 codes = np.where(codes > 0, scale / (codes - shift), 0.0)
-        return pixels.depth_frame(codes)
+        return pixels.depth_frame(codes, self._mm_per_unit)
 
     def _still(self, data: bytes, label: str, coarse: bool = False) -> av.VideoFrame:
-        if not data.startswith((_JPEG_START, _PNG_START)):
-            raise DataError(f"its '{label}' data is no JPEG or PNG", "Record one of those, or raw.")
-        name = "png" if data.startswith(_PNG_START) else "mjpeg"
-        coarse = (coarse or self._coarse) and name == "mjpeg"
-        codec: Any = self._codecs.get((name, coarse))
+        name = next((name for start, name in _STILLS.items() if data.startswith(start)), None)
+        if name is None:
+            cause = f"its '{label}' data is no JPEG, PNG, WebP or TIFF"
+            raise DataError(cause, "Record one of those, or raw.")
+        is_jpeg = name == "mjpeg"
+        coarse = (coarse or self._coarse) and is_jpeg
+        # Only JPEG's decoder can be kept: PNG's adds each picture to the one before it.
+        codec: Any = self._jpeg_codecs.get(coarse) if is_jpeg else None
         if codec is None:
-            codec = self._codecs[name, coarse] = av.CodecContext.create(name, "r")
-            codec.options = {"err_detect": "explode+crccheck", "max_pixels": str(pixels.MAX_PIXELS)}
+            codec = av.CodecContext.create(name, "r")
+            if is_jpeg:
+                self._jpeg_codecs[coarse] = codec
+            codec.options = {"max_pixels": str(pixels.MAX_PIXELS)}
+            if name != "tiff":  # It would take any tag that it does not know for damage.
+                codec.options["err_detect"] = "explode+crccheck"
             if coarse:
                 codec.options["lowres"] = "3"
             codec.thread_count = 1
         try:
-            whole = name == "png" or data.rfind(_JPEG_END) > 0
+            whole = not is_jpeg or data.rfind(_JPEG_END) > 0
             frames: list[av.VideoFrame] = codec.decode(av.Packet(data)) if whole else []
         except av.FFmpegError:
             frames = []
         if not frames:
             cause = f"it is damaged, or past the limit of {pixels.MAX_PIXELS >> 20} megapixels"
-            raise DataError(cause, "Check the camera's cable and USB bandwidth.")
+            raise DataError(cause, "Check the camera's USB bandwidth, then its cable.")
         return frames[0]
 
 

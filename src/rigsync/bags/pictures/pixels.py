@@ -34,13 +34,15 @@ _COLOUR = {
     for pattern in ("rggb", "bggr", "gbrg", "grbg")
     for bits in (8, 16)
 }
+# Brightness, then both colours in turn; by how many pixels share a colour along each side.
+_TWO_PLANES = {"nv12": 2, "nv21": 2, "nv24": 1}
 # By REP 118, integers are millimetres and floats are metres.
 _DEPTH = {"16uc1": ("u2", 1, ""), "mono16": ("u2", 1, ""), "32fc1": ("f4", 1, "")}
 
 
 def is_known(encoding: str) -> bool:
     """Whether `raw_frame` decodes it, or can say what is missing."""
-    return encoding.lower() in {*_COLOUR, *_DEPTH, "8uc3", "8uc4"}
+    return encoding.lower() in {*_COLOUR, *_TWO_PLANES, *_DEPTH, "8uc3", "8uc4"}
 
 
 def is_depth(encoding: str) -> bool:
@@ -62,9 +64,13 @@ def check_size(width: int, height: int) -> None:
         raise DataError(cause, "Correct the node that publishes it.")
 
 
-def raw_frame(message: Any, encoding: str, depth: bool) -> av.VideoFrame:
+def raw_frame(
+    message: Any, encoding: str, depth: bool, mm_per_unit: float | None = None
+) -> av.VideoFrame:
     """The picture in an Image, with any row padding and in either byte order."""
     encoding, table = encoding.lower(), _DEPTH if depth else _COLOUR
+    if encoding in _TWO_PLANES and not depth:
+        return _two_planes(message, encoding)
     if encoding not in table:
         if depth or encoding in _DEPTH:
             kind = "camera" if depth else "depth"
@@ -76,7 +82,7 @@ def raw_frame(message: Any, encoding: str, depth: bool) -> av.VideoFrame:
     if own and int(own[0][1]) * own[1] != int(code[1]) * channels:
         cause = f"the pixels of {message.encoding} are not the size of those of {encoding}"
         raise DataError(cause, "Correct the stream's 'encoding'.")
-    dtype = np.dtype((">" if message.is_bigendian else "<") + code)
+    dtype = np.dtype((">" if getattr(message, "is_bigendian", False) else "<") + code)
     height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
     check_size(width, height)
     row_bytes = width * channels * dtype.itemsize
@@ -87,8 +93,25 @@ def raw_frame(message: Any, encoding: str, depth: bool) -> av.VideoFrame:
         raise DataError(cause, "Correct the node that publishes it, or the stream's 'encoding'.")
     pixels = np.ndarray((height, width * channels), dtype, data, 0, (step, dtype.itemsize))
     if depth:
-        return depth_frame(pixels)
+        return depth_frame(pixels, mm_per_unit)
     return demosaic(pixels, encoding) if not layout else frame_of(pixels, width, layout)
+
+
+def _two_planes(message: Any, encoding: str) -> av.VideoFrame:
+    height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
+    check_size(width, height)
+    shared = _TWO_PLANES[encoding]
+    step, rest = divmod(len(data) * shared**2, height * (shared**2 + 2))
+    if rest or step < width or height % shared or width % shared:
+        cause = f"{len(data)} bytes are no {width}x{height} {encoding} image"
+        raise DataError(cause, "Correct the node that publishes it, or the stream's 'encoding'.")
+    frame = av.VideoFrame(width, height, encoding)
+    for plane, source, row_bytes in zip(
+        frame.planes, np.split(data, [height * step]), (width, 2 * width // shared), strict=True
+    ):
+        target = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+        target[:, :row_bytes] = source.reshape(plane.height, -1)[:, :row_bytes]
+    return frame
 
 
 def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
@@ -103,11 +126,19 @@ def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
     return frame
 
 
-def depth_frame(depths: NDArray[Any]) -> av.VideoFrame:
+def no_picture(width: int, height: int, is_depth: bool) -> av.VideoFrame:
+    """What stands for a camera that is absent: invalid depth, or magenta and green stripes."""
+    if is_depth:
+        return depth_frame(np.zeros((height, width), np.uint16))
+    stripes = np.add.outer(np.arange(height), np.arange(width)) // max(width // 8, 1) % 2
+    return frame_of(np.array([[255, 0, 255], [0, 255, 0]], np.uint8)[stripes], width, "rgb24")
+
+
+def depth_frame(depths: NDArray[Any], mm_per_unit: float | None = None) -> av.VideoFrame:
     """Millimetres, with 0 for what is invalid or past 65.535 m."""
-    if depths.dtype.kind == "f":
+    if depths.dtype.kind == "f" or mm_per_unit not in (None, 1):
         with np.errstate(invalid="ignore", over="ignore"):
-            millimetres = np.rint(depths * 1000)
+            millimetres = np.rint(depths * float(mm_per_unit or 1000))
             depths = np.where((depths > 0) & (millimetres <= 65535), millimetres, 0).astype("<u2")
     return frame_of(depths, depths.shape[1], "gray16le")
 

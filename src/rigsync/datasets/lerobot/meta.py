@@ -39,7 +39,8 @@ def features(layout: Layout) -> Table:
         camera_key(name): _video(camera, layout) for name, camera in layout.cameras.items()
     }
     has_sync = any(key.startswith("sync.") for key in layout.vectors)
-    for key, dtype in (({EPISODE_ID: "string"} if has_sync else {}) | _SCALARS).items():
+    texts = dict.fromkeys([*layout.texts, *[EPISODE_ID] * has_sync], "string")
+    for key, dtype in (texts | _SCALARS).items():
         declared[key] = {"dtype": dtype, "shape": [1], "names": None}
     return declared
 
@@ -85,7 +86,7 @@ def usage(version: str, layout: Layout) -> str:
         "Normalisation statistics are in `meta/stats.json`."
     )
     if any(camera.is_depth for camera in layout.cameras.values()):
-        text += f" Depths beyond {DEPTH_SCALE['depth_max']:g} m read as that much."
+        text += f" Depths beyond {DEPTH_SCALE['depth_max']:g} m read as 0, which is invalid."
     return text
 
 

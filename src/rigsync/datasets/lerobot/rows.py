@@ -50,6 +50,7 @@ class LeRobot(DatasetFormat):
         arrays = {key: vector.values for key, vector in episode.vectors.items()}
         arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}
         columns = {key: _column(values) for key, values in arrays.items()}
+        columns |= {key: pa.array(texts, pa.string()) for key, texts in episode.texts.items()}
         columns[EPISODE_ID] = pa.repeat(episode.id, episode.steps)
         pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
         files = {camera_key(name): path for name, path in videos.items()}

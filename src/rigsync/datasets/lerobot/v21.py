@@ -107,8 +107,9 @@ def _info(manifest: Manifest) -> dict[str, Any]:
 
 
 def _modality(layout: Layout) -> dict[str, Table]:
+    observed = (key for key in layout.vectors if key.startswith("observation."))
     return {
-        "state": _groups(layout, "observation.state") | _groups(layout, "observation.wrench"),
+        "state": {name: group for key in observed for name, group in _groups(layout, key).items()},
         "action": _groups(layout, "action"),
         "video": {name: {"original_key": camera_key(name)} for name in layout.cameras},
         "annotation": {"human.task_description": {"original_key": "task_index"}},

@@ -20,7 +20,7 @@ from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
 from rigsync.datasets.episode import CameraTrack, Episode
 from rigsync.datasets.statistics import Summary
-from rigsync.spec.errors import UsageError
+from rigsync.spec.errors import DataError, UsageError
 
 # A keyframe every second picture keeps random reads fast. B-frames would break lerobot's merge.
 CODECS: dict[str, dict[str, Any]] = {
@@ -69,7 +69,11 @@ def encode_cameras(
         if camera.has_packets and encoder["codec"] == "h264":
             _copy(pictures, levels, camera, episode.fps, paths[name])
         else:
-            frames = _depths(pictures, levels) if camera.is_depth else _colours(pictures, levels)
+            frames = (
+                _depths(name, camera, pictures, levels)
+                if camera.is_depth
+                else _colours(pictures, levels)
+            )
             _encode(frames, camera, encoder, episode.fps, paths[name])
         return levels.summary()
 
@@ -171,9 +175,17 @@ def _colours(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFr
         yield frame
 
 
-def _depths(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:
+def _depths(
+    name: str, camera: CameraTrack, pictures: Iterator[Picture], levels: Levels
+) -> Iterator[av.VideoFrame]:
     for picture in pictures:
-        millimetres = np.minimum(picture.frame.to_ndarray(), _MAX_DEPTH_MM)
+        millimetres: Any = picture.frame.to_ndarray()
+        is_far = millimetres > _MAX_DEPTH_MM
+        if (meant := millimetres[is_far & (millimetres <= camera.far_m * 1000)]).size:
+            cause = f"'{name}' reaches {meant.max() / 1000:g} m, and LeRobot's depth ends at 10 m"
+            remedy = "Use --format rlds, or end 'checks: depth_range_m' at 10 to void the rest."
+            raise DataError(cause, remedy)
+        millimetres = np.where(is_far, 0, millimetres)
         levels.add_depth(millimetres)
         yield av.VideoFrame.from_ndarray(_depth_codes()[millimetres], "gray12le")
 

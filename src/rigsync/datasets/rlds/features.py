@@ -68,7 +68,8 @@ def features(layout: Layout) -> Node:
         leaves[path] = _node(
             "scalar.Scalar", tensor={"dtype": dtype, "shape": {}, "encoding": "none"}
         )
-    for path in ("steps/language_instruction", *(f"episode_metadata/{t}" for t in _METADATA_TEXTS)):
+    texts = map(vector_path, ["language_instruction", *layout.texts])
+    for path in (*texts, *(f"episode_metadata/{t}" for t in _METADATA_TEXTS)):
         leaves[path] = _node("text_feature.Text", text={})
     episode = _nested(leaves)
     top = episode["featuresDict"]["features"]

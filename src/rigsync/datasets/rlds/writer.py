@@ -161,6 +161,7 @@ def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
         "episode_metadata/embodiment": [episode.robot],
         "episode_metadata/provenance": [json.dumps(episode.provenance)],
     }
+    texts |= {vector_path(key): values for key, values in episode.texts.items()}
     fields = {path: tfrecord.numbers(values) for path, values in numbers.items()}
     return fields | {path: tfrecord.texts(values) for path, values in texts.items()}
 

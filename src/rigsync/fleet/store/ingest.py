@@ -15,6 +15,8 @@ from typing import Literal
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
+from rigsync.episodes.drafting.sharing import share_drafts
+from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import STORE_NAME, Store, Stored, StoredFile
 from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
@@ -55,7 +57,8 @@ class Throttle:
 class Ingest:
     """`verify` reads back episodes that were sent earlier too, and so does pruning.
 
-    With `prune_after_s`, a verified bag is deleted once it ended that long ago.
+    With `prune_after_s`, a verified bag of ours is deleted once it ended that long ago. `reading`
+    gives foreign bags their rig file and task.
     """
 
     def __init__(
@@ -65,9 +68,11 @@ class Ingest:
         bytes_per_s: float | None = None,
         verify: bool = False,
         prune_after_s: float | None = None,
+        reading: ReadOptions | None = None,
     ) -> None:
-        if not source.is_dir():
-            raise UsageError(f"{source} is no folder", "Give a rig's data folder, or a bag folder.")
+        if not source.exists():
+            raise UsageError(f"{source} does not exist", "Give a rig's data folder, or a bag.")
+        self._reading = reading or ReadOptions()
         here, there = source.resolve(), Path(store.name)
         if store.is_folder and (there.is_relative_to(here) or here.is_relative_to(there)):
             raise UsageError(f"One of {source} and {store} holds the other", "Keep them apart.")
@@ -76,6 +81,7 @@ class Ingest:
         self._verify, self._prune_after_s = verify, prune_after_s
         # How each bag's sidecar looked when it was dealt with, and when to look again regardless.
         self._seen: dict[Path, tuple[object, float]] = {}
+        self.drafted: list[str] = []  # What to tell of the last pass's drafts.
         self._shared: dict[tuple[str, ...], list[Flag]] = {}
 
     def run(self) -> Iterator[Upload]:
@@ -92,11 +98,16 @@ class Ingest:
         self._shared.clear()
         due = [path for path in bags if path not in self._seen]
         program = newest_program(self._store) if due else None
-        for path in due:
+        handles = list(map(Bag, due))
+        if not self._reading.rig_file:
+            self.drafted = share_drafts(handles)
+        for handle in handles:
+            path = handle.path
             if not self._store.exists(STORE_NAME):  # Never fill the folder under a lost mount.
                 raise StoreError(f"The store {self._store} is gone", "Mount it again.")
             try:
-                result, until_s = self._ingest(path, program)
+                with handle.opened() as bag:
+                    result, until_s = self._ingest(bag, program)
             except (DataError, UsageError, OSError) as error:
                 if not path.exists():  # Another process has pruned it.
                     continue
@@ -104,11 +115,10 @@ class Ingest:
             self._seen[path] = states[path], until_s
             yield result
 
-    def _ingest(self, path: Path, program: Program | None) -> tuple[Upload, float]:
-        bag = Bag(path)
+    def _ingest(self, bag: Bag, program: Program | None) -> tuple[Upload, float]:
+        path = bag.path
         if (record := bag.record) is None:
-            remedy = "A store takes only rigsync's own; use `rigsync convert` on it where it is."
-            raise DataError("rigsync did not record this bag", remedy)
+            return self._send_foreign(bag), float("inf")
         if not record.checksums:
             return Upload(path, "unfinished", record.episode_id), float("inf")
         if not path.is_dir():
@@ -117,7 +127,7 @@ class Ingest:
         if self._prune_after_s:
             prune_s += (record.stop_ns or (path / SIDECAR_NAME).stat().st_mtime_ns) / 1e9
         is_pruned = prune_s <= time.time()
-        result = self._send(bag, record, self._verify or is_pruned)
+        result = self._send(bag, record, bag.rig_text or "", self._verify or is_pruned)
         if (seat := (seat_of(record), *claims(record))) not in self._shared:
             self._shared[seat] = register_claims(self._store, record)
         found = [*(flags(program, record) if program else ()), *self._shared[seat]]
@@ -127,19 +137,29 @@ class Ingest:
         problem = self._prune(path.resolve(), record)
         return replace(result, pruned=not problem, problem=problem), float("inf")
 
-    def _send(self, bag: Bag, record: EpisodeRecord, verify: bool) -> Upload:
-        episode_id, entries = record.episode_id, read_entries(bag.path / SIDECAR_NAME)
+    def _send_foreign(self, bag: Bag) -> Upload:
+        """It gets the record and the rig file that converting it here would give it."""
+        (take,) = planned_takes(bag, self._reading)
+        start_ns, stop_ns = take.whole.span_ns
+        for warning in bag.warnings:  # It may be a copy that is still under way.
+            raise DataError(warning, "Send it once it is whole.")
+        record = take.record.changed(start_ns=start_ns, stop_ns=stop_ns, checksums=bag.checksums)
+        return self._send(bag, record, take.whole.rig_file.text, self._verify)
+
+    def _send(self, bag: Bag, record: EpisodeRecord, rig_text: str, verify: bool) -> Upload:
+        episode_id, entries = record.episode_id, bag.entries
+        folder = bag.path if bag.path.is_dir() else bag.path.parent
         stored, sent_bytes = self._stored(record), 0
         if stored is None or verify:
-            sent_bytes = sum(self._send_file(bag.path, record, name) for name in record.checksums)
+            sent_bytes = sum(self._send_file(folder, record, name) for name in record.checksums)
         if stored is None:
             files = {
-                name: StoredFile(sha256=sha256, bytes=(bag.path / name).stat().st_size)
+                name: StoredFile(sha256=sha256, bytes=(folder / name).stat().st_size)
                 for name, sha256 in record.checksums.items()
             }
             marker = {
                 "record": (bag.recorded or record).model_dump(mode="json"),
-                "rig": yaml_without_secrets(bag.rig_text or ""),
+                "rig": yaml_without_secrets(rig_text),
                 "files": files,
             }
             if self._store.publish(episode_id, entries=entries, **marker):
@@ -197,6 +217,9 @@ class Ingest:
 
 def _sidecar_state(path: Path) -> object:
     try:
-        return (status := (path / SIDECAR_NAME).stat()).st_size, status.st_mtime_ns
+        sidecar = path / SIDECAR_NAME
+        return (
+            status := (sidecar if sidecar.exists() else path).stat()
+        ).st_size, status.st_mtime_ns
     except OSError:
         return None

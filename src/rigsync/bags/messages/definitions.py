@@ -1,0 +1,86 @@
+"""The fields of ROS message types: from the user's files, from the bag, or else as we know them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
+
+from rigsync.spec.errors import UsageError
+from rigsync.spec.yaml_file import read_text
+
+Types = dict[str, Any]
+
+_HEADER, _POINT = "std_msgs/Header header", "trajectory_msgs/JointTrajectoryPoint"
+
+
+def _controller_state(*points: str) -> str:
+    return ";".join([_HEADER, "string[] joint_names", *(f"{_POINT} {name}" for name in points)])
+
+
+# Bags from Humble and before define nothing. These are the leading fields of the types that robots
+# record beside the standard ones. Where releases differ, the first layout that fits is taken.
+_KNOWN = {
+    "control_msgs/msg/JointTrajectoryControllerState": (
+        _controller_state("reference", "feedback", "error", "output", "desired", "actual")
+        + ";string[] multi_dof_joint_names"
+        + "".join(f";trajectory_msgs/MultiDOFJointTrajectoryPoint more{n}" for n in range(6)),
+        _controller_state("reference", "feedback"),
+    ),
+    "control_msgs/msg/JointJog": (
+        f"{_HEADER};string[] joint_names;float64[] displacements;float64[] velocities",
+    ),
+    "control_msgs/msg/GripperCommand": ("float64 position;float64 max_effort",),
+    "foxglove_msgs/msg/CompressedVideo": (
+        "builtin_interfaces/Time timestamp;string frame_id;uint8[] data;string format",
+    ),
+    "audio_common_msgs/msg/AudioData": ("uint8[] data",),
+}
+
+
+class _WithStandard(Types):
+    def __missing__(self, kind: str) -> Any:
+        return _standard_types()[kind]  # They are slow to load, and most bags define their own.
+
+
+@functools.lru_cache(maxsize=256)
+def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
+    """Each is the fields of every type that `kind` may refer to. None means that it is unknown.
+
+    `text` is the bag's own definition, and `files` a .msg file or a folder that holds some.
+    """
+    if text.strip():
+        parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
+        found = list(map(get_types_from_idl, parts[1:])) or [get_types_from_msg(text, kind)]
+        return (_WithStandard({name: own for types in found for name, own in types.items()}),)
+    if files and (types := _from_files(kind, Path(files))):
+        return (types,)
+    if kind in _KNOWN:
+        texts = (fields.replace(";", "\n") for fields in _KNOWN[kind])
+        return tuple(_WithStandard(get_types_from_msg(each, kind)) for each in texts)
+    return (_WithStandard(),) if kind in _standard_types() else ()
+
+
+def _from_files(kind: str, root: Path) -> Types:
+    """A type is the file of its name. Among namesakes, it is the one in its package's folder."""
+    paths = sorted(root.rglob("*.msg")) if root.is_dir() else [root]
+    if not (paths and paths[0].is_file()):
+        raise UsageError(f"{root} holds no .msg file", "Correct 'definitions'.")
+    types, wanted = _WithStandard(), [kind]
+    while wanted:
+        package, _, name = (each := wanted.pop()).split("/")
+        named = [path for path in paths if path.stem == name]
+        own = [path for path in named if package in path.parts]
+        if each in types or not (named := own or named * (each not in _standard_types())):
+            continue
+        types |= get_types_from_msg("\n".join(read_text(named[0]).splitlines()), each)
+        wanted += re.findall(r"\w+/msg/\w+", str(types[each]))
+    return types
+
+
+@functools.cache
+def _standard_types() -> Types:
+    return dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)

@@ -1,0 +1,139 @@
+"""The pose of one frame in another, through the chain of transforms that joins them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.messages.fields import header_stamp_ns
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.rig import Stream
+from rigsync.spec.vocabulary import Rule
+from rigsync.timing import rotations
+from rigsync.timing.sampling import Sampler, Times, Values, blend
+
+TF_TYPES = ("TFMessage", "tfMessage", "FrameTransforms", "FrameTransform")
+# A slow link, such as a localiser's, is interpolated over this much. Past it there is no pose.
+_BETWEEN = Sampler(Rule.LINEAR, tolerance_ns=500_000_000)
+_KEPT_NS = 2 * _BETWEEN.tolerance_ns
+_NUMBERS = operator.attrgetter(
+    *(f"translation.{a}" for a in "xyz"), *(f"rotation.{a}" for a in "xyzw")
+)
+
+
+def transforms_in(message: Any) -> Iterator[tuple[str, str, Any, Values]]:
+    """The parent, the child, the stamp and the pose of each. A batch gives a row a message."""
+    for each in getattr(message, "transforms", [message]):
+        parent = each.header.frame_id if hasattr(each, "header") else each.parent_frame_id
+        pose = np.stack(_NUMBERS(getattr(each, "transform", each)), axis=-1).astype(np.float64)
+        yield parent.lstrip("/"), each.child_frame_id.lstrip("/"), header_stamp_ns(each), pose
+
+
+@dataclass
+class _Link:
+    """A frame in its parent. A row of `times_ns` is the stamp, then the time received."""
+
+    parent: str
+    is_fixed: bool
+    times_ns: list[Times] = field(default_factory=list)
+    poses: list[Values] = field(default_factory=list)
+
+    def history(self) -> tuple[Times, Values]:
+        times_ns, poses = np.vstack(self.times_ns), np.vstack(self.poses)
+        rows = [-1] if self.is_fixed else np.unique(times_ns[:, 0], return_index=True)[1]
+        return times_ns[rows], poses[rows]
+
+    def forget(self) -> None:
+        times_ns, poses = self.history()
+        first = max(int(np.searchsorted(times_ns[:, 0], times_ns[-1, 0] - _KEPT_NS)) - 1, 0)
+        self.times_ns, self.poses = [times_ns[first:]], [poses[first:]]
+
+
+class FrameTree:
+    """`add` transforms, then `take` the poses that they settle: once for a bag, or as they come."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._ends = stream.frame.lstrip("/"), str(stream.child_frame).lstrip("/")
+        self._links: dict[str, _Link] = {}  # by child
+        self._moved: set[str] = set()  # The frames that have had two parents.
+        self._taken_ns = 0
+
+    def add(self, message: Any, received_ns: Times, is_fixed: bool) -> None:
+        try:
+            transforms = list(transforms_in(message))
+        except AttributeError:
+            cause = f"The messages on {self._stream.topic} hold no transforms"
+            raise UsageError(
+                cause, "Correct the stream's 'topic', or remove 'child_frame'."
+            ) from None
+        for parent, child, stamps_ns, poses in transforms:
+            link = self._links.setdefault(child, _Link(parent, is_fixed))
+            if link.parent != parent:
+                self._moved.add(child)
+            link.is_fixed &= is_fixed
+            stamps_ns = np.where(stamps_ns > 0, stamps_ns, received_ns)
+            link.times_ns.append(np.column_stack([stamps_ns, received_ns]))
+            link.poses.append(poses.reshape(-1, 7))
+
+    @property
+    def problem(self) -> UsageError | None:
+        frames = sorted({*self._links, *(link.parent for link in self._links.values())})
+        for name in self._ends:
+            if name not in frames:
+                return UsageError(
+                    f"{self._stream.topic} has no frame '{name}'", suggest(name, frames)
+                )
+        base, tip = map(self._up_from, self._ends)
+        chain, between = set(base) ^ set(tip), "'{}' and '{}'".format(*self._ends)
+        if base[-1] != tip[-1]:
+            remedy = f"Record {self._stream.topics[1]} too, or pick frames of one tree."
+            return UsageError(f"No chain of transforms joins {between}", remedy)
+        for name in sorted(chain & self._moved):
+            return UsageError(f"The frame '{name}' has two parents", "Let one node publish it.")
+        if all(self._links[name].is_fixed for name in chain):
+            return UsageError(f"Only fixed transforms join {between}", "Pick a frame that moves.")
+        return None
+
+    def take(self) -> tuple[Times, Values]:
+        """The new poses, at each stamp of a moving link, with rows of times as `_Link` has them."""
+        found = np.empty((0, 2), np.int64), np.empty((0, 7))
+        if self.problem is None:
+            found = self._poses()
+        for link in self._links.values():
+            link.forget()
+        return found
+
+    def _poses(self) -> tuple[Times, Values]:
+        base, tip = map(self._up_from, self._ends)
+        histories = {name: self._links[name].history() for name in set(base) ^ set(tip)}
+        moving = [t for name, (t, _) in histories.items() if not self._links[name].is_fixed]
+        times_ns = np.vstack(moving)
+        times_ns = times_ns[np.unique(times_ns[:, 0], return_index=True)[1]]
+        known_ns = min(each[-1, 0] for each in moving)
+        times_ns = times_ns[(times_ns[:, 0] > self._taken_ns) & (times_ns[:, 0] <= known_ns)]
+        self._taken_ns = max(self._taken_ns, known_ns)
+        valid, ends = np.ones(len(times_ns), bool), []
+        for chain in base, tip:
+            pose = np.tile([0.0, 0, 0, 0, 0, 0, 1], (len(times_ns), 1))
+            for name in filter(histories.__contains__, chain):
+                own_ns, link = histories[name]
+                if not self._links[name].is_fixed:
+                    match = _BETWEEN.match(own_ns[:, 0], times_ns[:, 0])
+                    link = blend(self._stream, link[match.before], link[match.after], match.weight)
+                    valid &= match.valid
+                    times_ns[:, 1] = np.maximum(times_ns[:, 1], own_ns[match.after, 1])
+                pose = rotations.compose(np.broadcast_to(link, pose.shape), pose)
+            ends.append(pose)
+        return times_ns[valid], rotations.relative(*ends)[valid]
+
+    def _up_from(self, frame: str) -> list[str]:
+        chain = [frame]
+        while (link := self._links.get(chain[-1])) and link.parent not in chain:
+            chain.append(link.parent)
+        return chain

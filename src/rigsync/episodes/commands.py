@@ -1,0 +1,105 @@
+"""Which state a command moves, and what the command was before its first message."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rigsync.bags.series import Series
+from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.likeness import Track, likeness
+from rigsync.timing.sampling import Times, Values
+
+# By command stream and column: the state's stream and column.
+Followers = dict[tuple[str, int], tuple[str, int]]
+
+_LATE_NS = 250_000_000  # The topics of one bag begin within this of each other.
+
+
+def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
+    """By `follows`, by name, and among namesakes by motion. What that leaves open is left out."""
+    found: Followers = {}
+    for name in filter(series.__contains__, rig.of_kind(Kind.COMMAND)):
+        options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
+        rivals = {
+            state for each in options if len(each) > 1 for state, _ in each if state in series
+        }
+        ranked = sorted(
+            (likeness(_track(series[name]), _track(series[s])).misfit, s) for s in rivals
+        )
+        is_clear = len(ranked) == 1 or (ranked and 2 * ranked[0][0] < min(ranked[1][0], 2.2))
+        for column, states in enumerate(options):
+            if len(states) > 1:
+                states = [each for each in states if is_clear and each[0] == ranked[0][1]]
+            if states and states[0][0] in series:
+                found[name, column] = states[0]
+    return found
+
+
+def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series]:
+    """For a foreign bag, whose recorder cannot have heard what was sent before it began.
+
+    Until its first message, a position that is sent on change is where its joints stand, and a
+    velocity from a dead-man switch is zero.
+    """
+    steady = [each for each in series.values() if each.stream.required and not each.stream.space]
+    if not steady:
+        return series
+    start_ns = max(int(each.stamps_ns[0]) for each in steady)
+    end_ns, found = min(int(each.stamps_ns[-1]) for each in steady), dict(series)
+    for name, stream in rig.of_kind(Kind.COMMAND).items():
+        own = series.get(name)
+        if own and own.stamps_ns[0] < start_ns + _LATE_NS:
+            continue
+        if own and (at_rest := own.at_rest) is not None:
+            if (at_rest & (np.diff(own.stamps_ns, append=end_ns) > _LATE_NS)).any():
+                early = np.array([start_ns - _LATE_NS]), np.zeros_like(own.values[:1])
+                found[name] = _preceded(name, own, *early, "zero")
+        elif stream.on_change and (state := _whole_state(rig, name, series)):
+            own = own or Series(stream, state.stamps_ns[:0], state.values[:0])
+            rows = state.stamps_ns < (own.stamps_ns[0] if len(own.stamps_ns) else np.inf)
+            if (values := _in_units_of(own, state)) is not None:
+                found[name] = _preceded(name, own, state.stamps_ns[rows], values[rows], "the state")
+    return found
+
+
+def _whole_state(rig: Rig, name: str, series: Mapping[str, Series]) -> Series | None:
+    """The state's columns in the command's order, if one stream has them all."""
+    options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
+    streams = {state for each in options for state, _ in each}
+    if len(streams) != 1 or not all(options) or (state := series.get(streams.pop())) is None:
+        return None
+    return replace(state, values=state.values[:, [each[0][1] for each in options]])
+
+
+def _in_units_of(command: Series, state: Series) -> Values | None:
+    """A gripper may be told 0 to 1 and report metres. Where it came to rest gives the scale."""
+    if not len(command.stamps_ns):
+        return state.values
+    settled_ns = np.append(command.stamps_ns[1:], state.stamps_ns[-1])
+    reached, values = _track(state).at(settled_ns), state.values.copy()
+    for column, told in enumerate(command.values.T):
+        span = np.ptp(values[:, column])
+        if np.median(np.abs(told - reached[:, column])) > span / 2 + 0.01:
+            if np.ptp(told) == 0 or np.ptp(reached[:, column]) < span / 2 + 1e-9:
+                return None
+            line = np.polyfit(reached[:, column], told, 1)
+            values[:, column] = np.polyval(line, values[:, column]).clip(told.min(), told.max())
+    return values
+
+
+def _preceded(name: str, own: Series, stamps_ns: Times, values: Values, what: str) -> Series:
+    until = "until its first message" if len(own.stamps_ns) else "as it has no message"
+    return replace(
+        own,
+        stamps_ns=np.concatenate([stamps_ns, own.stamps_ns]),
+        values=np.vstack([values, own.values]),
+        notes=(*own.notes, f"{name}: {until}, the command is {what}"),
+    )
+
+
+def _track(series: Series) -> Track:
+    return Track(series.stamps_ns - series.stream.latency_ns, series.values, series.stream.fields)

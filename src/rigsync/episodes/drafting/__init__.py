@@ -1,0 +1,1 @@
+"""Draft a rig file for bags that rigsync did not record."""

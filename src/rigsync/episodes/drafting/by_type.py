@@ -1,0 +1,191 @@
+"""What a topic could be, from its messages alone. `roles` then tells commands from states."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rigsync.bags.messages.fields import joint_names
+from rigsync.bags.messages.frames import TF_TYPES, transforms_in
+from rigsync.bags.pictures import pixels
+from rigsync.bags.pictures.picture import PictureDecoder
+from rigsync.episodes.drafting.survey import GRIPPER, Guess, Topic
+from rigsync.spec.errors import DataError
+from rigsync.spec.kinds import PRESETS
+from rigsync.spec.rig import Stream
+from rigsync.spec.vocabulary import Kind
+
+_PICTURES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
+_MAX_JOINTS = 64
+_MAX_FRAMES_LISTED = 20
+
+
+def guess_by_type(topic: Topic) -> list[Guess]:
+    """At least one guess. Those that are no stream say why in `unused`."""
+    found: list[Guess] = []
+    if topic.type in _PICTURES:
+        found = [_picture(topic)]  # Even one that cannot be read: a camera is never passed over.
+    elif topic.examples:
+        with contextlib.suppress(AttributeError, TypeError):  # A namesake of a type that we know.
+            found = list(_numbers(topic))
+    why = topic.problem.rstrip(".") or f"{topic.channel.type}, {topic.count} messages"
+    return found or [Guess(topic.name, {}, unused=why)]
+
+
+def _numbers(topic: Topic) -> Iterator[Guess]:
+    name, first, lower = topic.name, topic.examples[0], topic.name.lower()
+    preset = next((key for key, each in PRESETS.items() if topic.type in each.types), None)
+    if topic.type in TF_TYPES:
+        yield _frames(topic)
+    elif preset == "twist":
+        guess = Guess(name, {"kind": "command", "space": "twist"})
+        if guess.sounds_like_command or re.search("servo|delta", lower):
+            guess.role = "command"
+            yield guess
+    elif preset == "imu" and not any(vars(first.orientation).values()):
+        _, paths, units = zip(*PRESETS["imu"].dimensions[4:], strict=True)
+        names = [f"imu.{each.name}" for each in PRESETS["imu"].dimensions[4:]]
+        keys = {"kind": "vector", "field": list(paths), "names": names, "units": list(units)}
+        yield Guess(name, keys, {"kind": "an IMU that gives no orientation"}, role="state")
+    elif preset:
+        frame = getattr(getattr(first, "header", first), "frame_id", "")
+        keys = {"kind": preset} | ({"frame": frame} if frame else {})
+        yield Guess(name, keys, role=None if preset == "pose" else "state")
+    elif topic.type == "String":
+        if re.search("task|instruction|annotation", lower):
+            yield Guess(name, {}).set("kind", "text", "from the topic's name")
+    elif topic.type == "AudioData":
+        guess = _vector(topic, "data", 2)
+        yield guess.set("encoding", "s16le", "wave data; MP3 cannot be used")
+    else:
+        yield from _joints(topic)
+
+
+def _joints(topic: Topic) -> Iterator[Guess]:
+    name, first, lower = topic.name, topic.examples[0], topic.name.lower()
+    if topic.type == "JointTrajectory" or hasattr(first, "reference") or hasattr(first, "desired"):
+        for joints in _joint_groups(topic):
+            guess = Guess(name, {"kind": "joints", "joints": joints}, role="command")
+            if any(len(getattr(message, "points", ())) > 1 for message in topic.examples):
+                guess.set("points", "next", "the point ahead is the command; or use 'due'")
+            yield guess
+            if not hasattr(first, "points"):  # A controller reports the state too.
+                yield Guess(name, {"kind": "joints", "joints": joints}, role="state")
+        return
+    arrays = _arrays(topic)
+    usual = ("position", "positions", "velocity", "velocities", "effort", "data")
+    array = next((key for key in usual if key in arrays), None)
+    array = array or (next(iter(arrays)) if len(arrays) == 1 else "")
+    if array and re.search("tactile|touch|taxel|pressure|skin|force|audio", lower):
+        yield _vector(topic, array)
+        return
+    groups = _joint_groups(topic) if array or hasattr(first, "joints") else []
+    labels = (getattr(message, "name", None) for message in topic.examples)
+    if arrays.get(array) == 1 and (named := [n for n in labels if isinstance(n, str) and n]):
+        groups = [
+            list(dict.fromkeys(named))
+        ]  # One topic that commands a different joint each time.
+    if not groups and not 0 < arrays.get(array, 0) <= _MAX_JOINTS:
+        return
+    for joints in groups or [[f"joint_{n}" for n in range(arrays[array])]]:
+        guess = Guess(name, {"kind": "joints", "joints": joints}, array="" if groups else array)
+        if array and array not in usual:
+            guess.set("field", array, "its only field with decimals")
+        if re.search(r"/commands?$", lower):
+            guess.role = "command"
+        label = array if array.startswith(("vel", "eff")) else lower
+        if re.search(r"(?<![a-z])vel|effort|torque", label):
+            if not guess.sounds_like_command and topic.type != "JointJog":
+                continue
+            space = "joint_velocity" if "vel" in label else "joint_effort"
+            guess.role, guess.keys["space"] = "command", space
+            if array.startswith("position"):
+                guess.keys["field"] = array
+        is_joints = groups or re.search("joint|qpos", lower + topic.type.lower())
+        guess.is_tentative = not (is_joints or GRIPPER.search(lower) or guess.sounds_like_command)
+        if not guess.is_tentative or len(joints) > 2:
+            yield guess
+
+
+def _arrays(topic: Topic) -> dict[str, int]:
+    """The fields that hold numbers, and how many. Outside `data`, only decimals count."""
+    sizes: dict[str, int] = {}
+    for message in topic.examples:
+        for key, value in getattr(message, "__dict__", {}).items():
+            is_number = isinstance(value, np.ndarray | int | float) and np.size(value)
+            if is_number and (key == "data" or np.asarray(value).dtype.kind == "f"):
+                sizes.setdefault(key, int(np.size(value)))
+    return sizes
+
+
+def _vector(topic: Topic, array: str, bytes_each: int = 1) -> Guess:
+    sizes = {int(np.size(getattr(message, array))) // bytes_each for message in topic.examples}
+    guess = Guess(topic.name, {}, role="state").set("kind", "vector", "from the topic's name")
+    guess.keys |= {"field": array, "width": max(sizes)}
+    guess.unused = "its messages differ in length" * (len(sizes) > 1)
+    return guess
+
+
+def _picture(topic: Topic) -> Guess:
+    if not topic.examples:
+        return Guess(topic.name, {"kind": "camera"})
+    message = topic.examples[0]
+    label = getattr(message, "format", None) or getattr(message, "encoding", "")
+    depth = pixels.is_depth(label.split(";")[0]) or "compressedDepth" in label
+    depth |= "depth" in topic.name.lower() and label.startswith(("mono16", "png"))
+    guess = Guess(topic.name, {"kind": "depth" if depth else "camera"})
+    if label.upper() in ("8UC3", "8UC4"):
+        guess.set("encoding", "bgr8" if "3" in label else "bgra8", f"{label} from OpenCV")
+    if re.search("wrist|hand|gripper", topic.name.lower()):
+        guess.set("mount", "wrist", "from the topic's name")
+    if label.lower().startswith("32fc1") and _is_in_millimetres(message):
+        guess.set("mm_per_unit", 1, "as metres, most of its depths would be over 65")
+    return guess
+
+
+def _is_in_millimetres(message: Any) -> bool:
+    def valid_pixels(mm_per_unit: float) -> int:
+        stream = Stream(topic="/", kind=Kind.DEPTH, mm_per_unit=mm_per_unit)
+        return int(np.count_nonzero(PictureDecoder(stream).decode(message).frame.to_ndarray()))
+
+    try:
+        return valid_pixels(1000) < valid_pixels(1) / 10
+    except DataError:
+        return False
+
+
+def _frames(topic: Topic) -> Guess:
+    """Nothing in a bag says which of its frames matter, so they are only listed."""
+    poses: dict[tuple[str, str], set[bytes]] = {}
+    for message in topic.examples:
+        for parent, child, _, pose in transforms_in(message):
+            poses.setdefault((parent, child), set()).add(pose.tobytes())
+    moving = [pair for pair, seen in poses.items() if len(seen) > 1]
+    if not moving:
+        return Guess(topic.name, {}, unused="no frame in it moves")
+    listed = ", ".join(f"{child} in {parent}" for parent, child in moving[:_MAX_FRAMES_LISTED])
+    line = (
+        f"{{topic: {topic.name}, kind: pose, frame: {moving[0][0]}, child_frame: {moving[-1][1]}}}"
+    )
+    return Guess(
+        topic.name,
+        {},
+        unused=f"these frames move: {listed}. To use one, add a stream such as tool: {line}",
+    )
+
+
+def _joint_groups(topic: Topic) -> list[list[str]]:
+    """Joints that are published apart, perhaps at other rates, get a stream each."""
+    groups: list[list[str]] = []
+    for message in topic.examples:
+        names = joint_names(message) or []
+        values = getattr(message, "position", ())
+        if np.size(values) == len(names):
+            names = [name for name, ok in zip(names, np.isfinite(values), strict=True) if ok]
+        if names := [name for name in names if name and not any(name in g for g in groups)]:
+            groups.append(list(dict.fromkeys(names)))
+    return sorted(groups, key=len, reverse=True)

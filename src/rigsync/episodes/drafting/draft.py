@@ -1,0 +1,195 @@
+"""Draft the rig file of one bag."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.messages.definitions import layouts_of
+from rigsync.bags.one_clock import FUTURE_NS, ClockError, on_one_clock, stamp_leads_ns
+from rigsync.bags.pictures.footage import read_pictures, read_series
+from rigsync.bags.samples import Samples, read_samples
+from rigsync.bags.series import Series, to_series
+from rigsync.episodes.drafting.by_type import guess_by_type
+from rigsync.episodes.drafting.rates import choose_steps, set_rate
+from rigsync.episodes.drafting.roles import Pair, Signal, assign_roles
+from rigsync.episodes.drafting.survey import Guess, survey
+from rigsync.episodes.drafting.text import name_streams, rig_text, summary
+from rigsync.episodes.drafting.twins import drop_twins
+from rigsync.spec.checks import Thresholds
+from rigsync.spec.errors import DataError
+from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import YamlFile
+from rigsync.timing.likeness import Track
+
+DRAFT_ORIGIN = "The drafted rig file"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """`questions` are what the data cannot decide. While there is one, the text is no rig file."""
+
+    text: str
+    topics: frozenset[str]
+    summary: list[str]
+    questions: list[str]
+
+
+@lru_cache(maxsize=16)
+def drafted_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
+    """An open question is the data's fault, and not the caller's."""
+    streams = YamlFile(text, DRAFT_ORIGIN).data["streams"].values()
+    if questions := [stream["undecided"] for stream in streams if "undecided" in stream]:
+        remedy = "Write the draft with `rigsync init BAG > rig.yaml`, decide there, and give --rig."
+        raise DataError(". ".join(questions), remedy)
+    return RigFile(text, DRAFT_ORIGIN, changes)
+
+
+def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
+    topics = {topic.name: topic for topic in survey(bag, definitions)}
+    guesses = [guess for topic in topics.values() for guess in guess_by_type(topic)]
+    used = [guess for guess in guesses if not guess.unused]
+    for guess in used if definitions else ():
+        channel = topics[guess.topic].channel
+        if not channel.definition and not layouts_of(channel.type, "", None):
+            guess.keys["definitions"] = definitions
+    name_streams(used)
+    rig, samples = _read(bag, [guess for guess in used if topics[guess.topic].examples])
+
+    moving = [g for g in used if g.keys["kind"] in ("joints", "pose", "command")]
+    others = [guess for guess in used if guess not in moving]
+    drop_twins(others, topics, samples, partial(_has_colour, bag, rig, samples))
+    series = {name: to_series(rig, name, each) for name, each in samples.items()}
+    series = {name: each for name, each in series.items() if len(each.stamps_ns)}
+    for guess in used:
+        if guess.name not in series and guess.keys["kind"] not in ("camera", "depth"):
+            guess.unused = guess.unused or "no usable message"
+        elif guess.name in series:
+            set_rate(guess, series[guess.name])
+    pairs = assign_roles([Signal(g, _track(g, series[g.name])) for g in moving if not g.unused])
+
+    others = sorted((g for g in others if not g.unused), key=lambda g: g.keys["kind"] != "camera")
+    pictures = [guess for guess in others if guess.keys["kind"] in ("camera", "depth")]
+    states, commands = [p.state for p in pairs if p.state], [p.command for p in pairs if p.command]
+    streams = [*pictures, *states, *(g for g in others if g not in pictures), *commands]
+    top = Guess("", {})
+    _note_far_depth(bag, top, [(g, series[g.name]) for g in pictures if g.name in series])
+    choose_steps(top, streams)
+    name_streams(streams)
+    _set_action(top, pairs)
+    left_out = {g.topic: g.unused for g in guesses if g.unused}
+    left_out = {t: why for t, why in left_out.items() if all(g.topic != t for g in streams)}
+    if not any(guess.keys["kind"] != "text" for guess in streams):
+        raise _nothing_known(bag, left_out)
+    questions = [guess.keys["undecided"] for guess in streams if "undecided" in guess.keys]
+    text, told = rig_text(top, streams, left_out), summary(streams, pairs, left_out)
+    return Draft(text, frozenset(guess.topic for guess in streams), told, questions)
+
+
+def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
+    held = "; ".join(f"{topic} ({why})" for topic, why in list(left_out.items())[:5])
+    cause = f"{bag.path} has no camera, state or command. It holds: {held or 'nothing'}"
+    return DataError(cause, "Write a rig file that names its numbers by 'field', and give --rig.")
+
+
+def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
+    """On one clock. Stamps that cannot be right are replaced, and the guesses say so."""
+
+    def rig() -> Rig:
+        streams = {}
+        for guess in guesses:
+            keys = {"topic": guess.topic} | guess.keys
+            if guess.role == "command":
+                keys = {"space": "joint_position"} | keys | {"kind": "command"}
+            streams[guess.name] = Stream.model_validate(keys)
+        return Rig.model_construct(fps=1, streams=streams)
+
+    by_name, samples = {guess.name: guess for guess in guesses}, read_samples(bag, rig()).streams
+    for name, each in samples.items():
+        if each.has_stuck_stamps:
+            by_name[name].set("stamps", "received", "its stamps repeat while its content changes")
+            samples[name] = each.as_received()
+    try:
+        clock = on_one_clock(rig(), samples)
+    except ClockError as error:
+        for name in error.streams:
+            by_name[name].set("stamps", "translate", "it is on another clock than the rest")
+        clock = on_one_clock(rig(), samples)
+    leads_ns = stamp_leads_ns(rig(), clock.as_received())
+    ahead = [name for name, lead_ns in leads_ns.items() if lead_ns > FUTURE_NS]
+    # Streams that are all equally ahead agree with each other: the recorder's clock was behind.
+    if ahead and np.ptp([leads_ns.get(name, 0) for name in samples]) > 2 * FUTURE_NS:
+        for name in ahead:
+            why = f"its stamps lie {leads_ns[name] / 1e9:.2f} s after their arrival"
+            by_name[name].set("stamps", "translate", why)
+        clock = on_one_clock(rig(), samples)
+    return rig(), clock.samples
+
+
+def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -> bool | None:
+    if guess.keys["kind"] not in ("camera", "depth"):
+        return False
+    try:
+        series = read_series(bag, rig, guess.name, samples[guess.name])
+        (picture,) = read_pictures(bag, guess.name, series, [len(series.stamps_ns) // 2])
+        return bool(np.ptp(picture.frame.to_ndarray(format="rgb24"), axis=2).max() > 4)
+    except (DataError, IndexError):
+        return None
+
+
+def _track(guess: Guess, series: Series) -> Track:
+    """Without the leaps of joints that wrap round, which the guess is told of, or lone spikes."""
+    values = series.values.copy()
+    if len(values) > 20 and "rate_hz" in guess.keys:
+        around = sliding_window_view(np.pad(values, [(1, 1), (0, 0)], "edge"), 3, axis=0)
+        values = np.median(around, axis=2)
+    for column, joint in enumerate(guess.keys.get("joints", ())):
+        leaps, span = np.abs(np.diff(values[:, column])), np.ptp(values[:, column])
+        for turn in 2 * np.pi, 360:
+            is_wrap = leaps > turn / 2
+            if (
+                is_wrap.any()
+                and span < 1.001 * turn
+                and leaps[is_wrap].min() > 0.9 * turn
+                and np.median(leaps) < 0.05 * turn
+                and np.mean(leaps[~is_wrap] > 0) > 0.05
+            ):
+                values[:, column] = np.unwrap(values[:, column], period=turn)
+                guess.set(
+                    "continuous", [*guess.keys.get("continuous", ()), joint], "it wraps round"
+                )
+                if turn == 360:
+                    guess.set("units", "deg", "it wraps round at 360")
+                break
+    return Track(series.stamps_ns, values, None if guess.array else series.stream.fields)
+
+
+def _note_far_depth(bag: Bag, top: Guess, pictures: list[tuple[Guess, Series]]) -> None:
+    """Every depth camera has some far pixels. Where much of the scene is far, it is meant."""
+    near_m, far_m = Thresholds().depth_range_m
+    for guess, series in pictures:
+        if guess.keys["kind"] == "depth":
+            try:
+                (picture,) = read_pictures(bag, guess.name, series, [0])
+            except DataError:
+                continue
+            depths_m = picture.frame.to_ndarray() / 1000
+            depths_m = depths_m[(depths_m > 0) & (depths_m < 65.535)]
+            if np.count_nonzero(depths_m > far_m) > len(depths_m) / 3:
+                why = f"{guess.topic} reaches {depths_m.max():g} m; if not, set its 'mm_per_unit'"
+                top.set("checks", {"depth_range_m": [near_m, 65.535]}, why)
+
+
+def _set_action(top: Guess, pairs: list[Pair]) -> None:
+    for pair in pairs:
+        if pair.state and pair.command:
+            pair.command.keys["follows"] = pair.state.name
+    if any(pair.is_derived for pair in pairs):
+        sources = (pair.state if pair.is_derived else pair.command for pair in pairs)
+        why = "a state here has no command, so its next value is its action"
+        top.set("action", {"streams": [guess.name for guess in sources if guess]}, why)

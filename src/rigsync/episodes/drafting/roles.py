@@ -1,0 +1,293 @@
+"""Tell commands from states by their motion, and lay the action out like the state."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rigsync.episodes.drafting.survey import GRIPPER, Guess
+from rigsync.timing.likeness import Likeness, Track, likeness
+
+_SLOWEST_RELAY_S = 0.05
+
+
+@dataclass(eq=False)
+class Signal:
+    """Joints, a pose or a twist, whose role may be open yet."""
+
+    guess: Guess
+    track: Track
+
+    @property
+    def family(self) -> str:
+        return "twist" if self.guess.keys.get("space") == "twist" else str(self.guess.keys["kind"])
+
+    @property
+    def width(self) -> int:
+        return int(self.track.values.shape[1])
+
+    def is_gripper(self, column: int) -> bool:
+        alone = self.guess.topic * (self.width == 1)
+        return bool(GRIPPER.search(alone + (self.track.names or [""] * self.width)[column]))
+
+
+@dataclass
+class Pair:
+    """Some columns of a state, and the command for just those. Either may be absent."""
+
+    state: Guess | None
+    command: Guess | None
+    is_derived: bool = False
+
+
+def assign_roles(signals: list[Signal]) -> list[Pair]:
+    """In the order that both the state and the action are to have. The others get `unused`."""
+    return _Roles(signals).pairs()
+
+
+class _Roles:
+    def __init__(self, signals: list[Signal]) -> None:
+        self._like = functools.cache(_likeness)
+        self._all = signals
+        kept: list[Signal] = []
+        for signal in sorted(signals, key=self._worth):
+            if original := next((each for each in kept if self._repeats(signal, each)), None):
+                signal.guess.unused = f"repeats {original.guess.topic}"
+            elif signal.guess.is_tentative and not self._alike(signal, signals):
+                signal.guess.unused = (
+                    f"{signal.width} numbers of unknown meaning; see 'kind: vector'"
+                )
+            else:
+                kept.append(signal)
+        kept = [signal for signal in signals if signal in kept]
+        self._commands = [signal for signal in kept if self._is_command(signal, kept)]
+        self._states = [signal for signal in kept if signal not in self._commands]
+        self._states.sort(key=lambda s: (s.family == "pose", s.width == 1 and s.is_gripper(0)))
+
+    def pairs(self) -> list[Pair]:
+        owners: dict[tuple[Signal, int], tuple[Signal, int]] = {}
+        extra: list[Pair] = []
+        for command in sorted(self._commands, key=self._nearness):
+            links = self._links(command, owners)
+            new = {column: cell for column, cell in links.items() if cell not in owners}
+            loose = [column for column in range(command.width) if column not in links]
+            if links and not new:
+                command.guess.unused = (
+                    f"repeats {owners[next(iter(links.values()))][0].guess.topic}"
+                )
+                continue
+            owners |= {cell: (command, column) for column, cell in new.items()}
+            if loose:
+                extra.append(Pair(None, self._loose(command, loose, owners)))
+        # An arm that is steered by its tool has a command, though not for its joints.
+        by_tool = any(
+            each.family == "pose" or (each.family == "twist" and not _is_for_a_base(each))
+            for each in self._commands
+        )
+        has_joints = any(state.family == "joints" and state.width > 1 for state in self._states)
+        pairs = []
+        for state in self._states:
+            groups: dict[tuple[Signal | None, bool], list[int]] = {}
+            for column in range(state.width):
+                owner = owners[state, column][0] if (state, column) in owners else None
+                is_free = not by_tool or state.is_gripper(column)
+                is_free &= state.family == "joints" or not (has_joints or self._commands)
+                groups.setdefault((owner, is_free and not owner), []).append(column)
+            for (owner, is_derived), columns in groups.items():
+                piece = _piece(state, columns, {})
+                own = [owners[state, column][1] for column in columns] if owner else []
+                order = self._command(owner, own, piece.keys.get("joints")) if owner else None
+                pairs.append(Pair(piece, order, is_derived))
+        self._ask_about_still_twins(pairs)
+        return sorted(pairs, key=lambda pair: not (pair.command or pair.is_derived)) + extra
+
+    def _alike(self, signal: Signal, others: list[Signal]) -> list[Likeness]:
+        found = (self._like(signal, other) for other in others if other is not signal)
+        return [each for each in found if each.is_alike]
+
+    def _worth(self, signal: Signal) -> tuple[object, ...]:
+        """Of copies, the fullest, the named and the earliest stays."""
+        behind = sum(each.lag_s < 0 for each in self._alike(signal, self._all))
+        guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
+        return (
+            -signal.width,
+            bool(guess.array),
+            behind,
+            guess.role == "state",
+            -rate,
+            len(guess.topic),
+        )
+
+    def _repeats(self, copy: Signal, original: Signal) -> bool:
+        like = self._like(copy, original)
+        if copy.guess.sounds_like_command != original.guess.sounds_like_command:
+            # Only the motion can say that a name lies.
+            leads = (
+                any(e.lag_s > _SLOWEST_RELAY_S for e in self._alike(s, self._all))
+                for s in (copy, original)
+            )
+            if not all(leads):
+                return False
+        if not (like.has_same_values and len(like.columns) == copy.width):
+            return (
+                copy.guess.role == "state" and len(like.columns) == copy.width and not like.is_alike
+            )
+        if _sides(copy) != _sides(original):
+            return False
+        values = copy.track.values[:, list(like.columns)][:2000]
+        is_exact = np.isin(values, original.track.values[:20_000]).mean() > 0.9
+        return not like.lag_s or bool(is_exact and abs(like.lag_s) < _SLOWEST_RELAY_S)
+
+    def _is_command(self, signal: Signal, kept: list[Signal]) -> bool:
+        if signal.guess.role:
+            return signal.guess.role == "command"
+        lags_s = [
+            each.lag_s
+            for each in self._alike(signal, [s for s in kept if s.guess.role != "command"])
+        ]
+        if any(lags_s):
+            # One that follows another and leads a third is a state that was passed on.
+            follows = any(each.lag_s < 0 for each in self._alike(signal, kept))
+            return max(lags_s) > 0 and (not follows or signal.guess.sounds_like_command)
+        return signal.guess.sounds_like_command
+
+    def _nearness(self, command: Signal) -> tuple[object, ...]:
+        """Where commands compete for a joint: one in the state's own units, that moves first."""
+        alike = self._alike(command, self._states)
+        lag_s = max((each.lag_s for each in alike), default=0)
+        return not any(each.has_same_values for each in alike), not alike, -command.width, -lag_s
+
+    def _links(
+        self, command: Signal, owners: dict[tuple[Signal, int], Any]
+    ) -> dict[int, tuple[Signal, int]]:
+        """The state and column that each of its columns moves."""
+        links: dict[int, tuple[Signal, int]] = {}
+        ranked = sorted(
+            self._states,
+            key=lambda s: (_sides(s) != _sides(command), self._like(command, s).misfit),
+        )
+        for state in ranked:
+            for column, other in self._like(command, state).columns.items():
+                links.setdefault(column, (state, other))
+        # A gripper stops at what it holds, so its motion may be unlike its command.
+        loose = [c for c in range(command.width) if c not in links and command.is_gripper(c)]
+        free = [
+            (state, column)
+            for state in self._states
+            for column in range(state.width)
+            if state.is_gripper(column)
+            and (state, column) not in (*owners, *links.values())
+            and _sides(command) <= _sides(state, column)
+        ]
+        return links | {loose[0]: free[0]} if len(loose) == 1 and free else links
+
+    def _command(self, signal: Signal, columns: list[int], state_names: list[str] | None) -> Guess:
+        space = (
+            "pose" if signal.family == "pose" else signal.guess.keys.get("space", "joint_position")
+        )
+        lags_s = [each.lag_s for each in self._alike(signal, self._states) if each.lag_s > 0]
+        if space == "joint_position" and signal.width == 1 and signal.is_gripper(0):
+            space = "gripper"
+        guess = _piece(signal, columns, {"space": space})
+        why = "from its type and name" if signal.guess.role else "from its name"
+        guess.set(
+            "kind",
+            "command",
+            f"it moves {lags_s[0] * 1e3:.0f} ms before the state" if lags_s else why,
+        )
+        if signal.guess.array and state_names:
+            guess.set("joints", state_names, "the messages name none, so they are paired by motion")
+        return guess
+
+    def _loose(
+        self, signal: Signal, columns: list[int], owners: dict[tuple[Signal, int], Any]
+    ) -> Guess:
+        """Columns of a command that move no state that we can see."""
+        guess = self._command(signal, columns, None)
+        for state in self._states if signal.family == "joints" else ():
+            free = [n for n in range(state.width) if (state, n) not in owners]
+            arm = [n for n in free if not state.is_gripper(n)]
+            if (
+                state.family == "joints"
+                and len(columns) > 1
+                and len(columns) in (len(free), len(arm))
+            ):
+                names = [
+                    state.guess.keys["joints"][n]
+                    for n in (arm if len(arm) == len(columns) else free)
+                ]
+                key = f"joints: [{', '.join(names)}]" if signal.guess.array else "follows: STATE"
+                guess.keys["undecided"] = (
+                    f"The motion of {signal.guess.topic} does not show which joints of "
+                    f"{state.guess.topic} it commands. If they are {', '.join(names)} in that "
+                    f"order, write '{key}' and take their state out of 'action'; in another order, "
+                    "reorder 'joints'. If it commands something else, keep it as it is"
+                )
+        return guess
+
+    def _ask_about_still_twins(self, pairs: list[Pair]) -> None:
+        lone = [p.state for p in pairs if p.state and not p.command and "joints" in p.state.keys]
+        tracks = {each.guess.topic: each for each in self._states}
+        for a, b in pairwise(lone):
+            first, second = tracks[a.topic], tracks[b.topic]
+            is_still = not (first.track.moves.any() or second.track.moves.any())
+            if (
+                is_still
+                and a.keys["joints"] == b.keys["joints"]
+                and _sides(first) == _sides(second)
+            ):
+                b.keys["undecided"] = (
+                    f"{a.topic} and {b.topic} name the same joints, and neither moves. For two "
+                    "arms, keep 'kind: joints' on both. If one commands the other, give it "
+                    "'kind: command' and 'space: joint_position', and remove 'action'"
+                )
+
+
+def _likeness(first: Signal, second: Signal) -> Likeness:
+    spaces = first.guess.keys.get("space"), second.guess.keys.get("space")
+    if first.family != second.family or (spaces[1] and spaces[0] != spaces[1]):
+        return Likeness({})
+    if first.guess.topic == second.guess.topic and first.guess.role == second.guess.role:
+        return Likeness({})  # Groups of joints on one topic are other joints.
+    if spaces[0] == "joint_velocity" and not spaces[1]:
+        return replace(likeness(first.track.integral(), second.track), has_same_values=False)
+    found = likeness(first.track, second.track)
+    if spaces[0] == "joint_effort" and not spaces[1]:
+        return Likeness(found.columns if first.track.names else {})
+    # Any two smooth curves can be scaled onto each other for a while, so that needs more to go by.
+    has_hint = first.guess.sounds_like_command != second.guess.sounds_like_command
+    by_name = set(first.track.names or ()) & set(second.track.names or ())
+    is_backed = has_hint or (len(found.columns) > 2 and _sides(first) == _sides(second))
+    if found.is_alike and not (found.has_same_values or is_backed):
+        return Likeness(found.columns if by_name else {}, misfit=found.misfit)
+    return found
+
+
+def _piece(signal: Signal, columns: list[int], keys: dict[str, Any]) -> Guess:
+    whole = signal.guess
+    guess = replace(whole, keys=whole.keys | keys, why=dict(whole.why))
+    if "joints" in whole.keys:
+        guess.keys["joints"] = [whole.keys["joints"][column] for column in columns]
+        if whole.array and signal.width == 1 and signal.is_gripper(0):
+            guess.keys["joints"] = ["gripper"]
+        if whole.array and columns != list(range(signal.width)):
+            guess.set("field", [f"{whole.array}[{n}]" for n in columns], "paired by motion")
+        if turning := [j for j in whole.keys.get("continuous", ()) if j in guess.keys["joints"]]:
+            guess.keys["continuous"] = turning
+        else:
+            guess.keys.pop("continuous", None)
+    return guess
+
+
+def _sides(signal: Signal, column: int | None = None) -> set[str]:
+    joint = signal.track.names[column] if signal.track.names and column is not None else ""
+    return set(re.findall("left|right", (signal.guess.topic + joint).lower()))
+
+
+def _is_for_a_base(signal: Signal) -> bool:
+    return bool(re.search("cmd_vel|base|drive", signal.guess.topic))

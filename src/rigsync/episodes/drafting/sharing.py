@@ -1,0 +1,79 @@
+"""Give the foreign bags of one rig one draft, so that their episodes fit one dataset."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rigsync.bags.bag import Bag
+from rigsync.episodes.drafting.draft import Draft, draft_rig
+from rigsync.episodes.executors import Executor
+from rigsync.spec.errors import DataError
+
+_MAX_TRIES = 3
+Topics = frozenset[str]
+
+
+def share_drafts(
+    bags: Sequence[Bag], executor: Executor = map, definitions: str | None = None
+) -> list[str]:
+    """Set the `draft` of each bag that needs one, and return what to tell the user.
+
+    A bag that gives no draft is left as it is: reading it will say why.
+    """
+    foreign = [bag for bag in bags if needs_draft(bag)]
+    topics = executor(_topics, foreign) if len(foreign) > 1 else [frozenset("/")] * len(foreign)
+    alike: dict[Topics, list[Bag]] = defaultdict(list)
+    for bag, own in zip(foreign, topics, strict=True):
+        alike[own].append(bag)
+    drafts: list[tuple[Topics, Draft]] = []
+    lines = []
+    for own in sorted(filter(None, alike), key=lambda own: (-len(alike[own]), -len(own))):
+        members = alike[own]
+        # A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted.
+        fitting = (each for each in drafts if 2 * len(each[1].topics & own) >= len(each[1].topics))
+        if found := next(fitting, None):
+            if more := sorted(own - found[0]):
+                others = f" and {len(members) - 1} more" * (len(members) > 1)
+                lines.append(f"left out: {', '.join(more)} (only in {members[0]}{others})")
+        elif drafted := _first_draft(members, definitions):
+            drafts.append(found := (own, drafted[1]))
+            lines += [f"Drafted a rig file from {drafted[0]}:", *drafted[1].summary]
+        for bag in members if found else ():
+            bag.draft = found and found[1].text
+    return lines
+
+
+def needs_draft(bag: Bag) -> bool:
+    try:
+        return not (bag.known_id or bag.draft or bag.rig_text)
+    except (DataError, OSError):
+        return False
+
+
+def _topics(handle: Bag) -> Topics:
+    try:
+        with handle.opened() as bag:
+            return frozenset(c.topic for each in bag.containers for c, _ in each.batches())
+    except (DataError, OSError):
+        return frozenset()
+
+
+def _first_draft(bags: list[Bag], definitions: str | None) -> tuple[Bag, Draft] | None:
+    """The largest bags show the most motion. One that leaves no question is preferred."""
+    largest = sorted(bags, key=lambda bag: -sum(file.stat().st_size for file in bag.files))
+    doubtful = []
+    for bag in largest[:_MAX_TRIES]:
+        if draft := _draft(definitions, bag):
+            if not draft.questions:
+                return bag, draft
+            doubtful.append((bag, draft))
+    return next(iter(doubtful), None)
+
+
+def _draft(definitions: str | None, handle: Bag) -> Draft | None:
+    try:
+        with handle.opened() as bag:
+            return draft_rig(bag, definitions)
+    except (DataError, OSError):
+        return None

@@ -1,0 +1,82 @@
+"""What a foreign bag holds, and the guesses that are made about it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.containers.container import Channel
+from rigsync.bags.messages.decoder import Decoder
+from rigsync.spec.errors import DataError
+
+_EXAMPLES = 64
+_COMMAND = re.compile(
+    r"command|cmd|lead|master|target|goal|desired|action|teleop|setpoint|gello|reference"
+)
+GRIPPER = re.compile("grip|finger|jaw", re.IGNORECASE)
+
+
+@dataclass
+class Topic:
+    """`examples` are decoded messages from all through the bag; for a large type only the first."""
+
+    channel: Channel
+    count: int = 0
+    examples: list[Any] = field(default_factory=list)
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.channel.topic
+
+    @property
+    def type(self) -> str:
+        """Without its package."""
+        return re.split("[/.]", self.channel.type)[-1]
+
+
+@dataclass(eq=False)
+class Guess:
+    """A stream's keys, and why each that is a guess was chosen.
+
+    `role` is set where the type leaves no doubt. `array` is the field that holds joints which the
+    messages do not name. One that `is_tentative` is used only if it moves like another.
+    """
+
+    topic: str
+    keys: dict[str, Any]
+    why: dict[str, str] = field(default_factory=dict)
+    name: str = ""
+    unused: str = ""
+    role: Literal["command", "state"] | None = None
+    array: str = ""
+    is_tentative: bool = False
+    is_on_change: bool = False
+
+    def set(self, key: str, value: Any, why: str) -> Guess:
+        self.keys[key], self.why[key] = value, why
+        return self
+
+    @property
+    def sounds_like_command(self) -> bool:
+        return self.role == "command" if self.role else bool(_COMMAND.search(self.topic.lower()))
+
+
+def survey(bag: Bag, definitions: str | None = None) -> list[Topic]:
+    topics: dict[str, Topic] = {}
+    for container in bag.containers:
+        for channel, _, _, data, _ in container.messages():
+            topic = topics.get(channel.topic) or topics.setdefault(channel.topic, Topic(channel))
+            topic.count += 1
+            # A prime stride meets every one of several publishers that take turns.
+            wanted = topic.count <= _EXAMPLES or topic.count % 97 == 0
+            if wanted and not topic.problem and not (topic.examples and len(data) > 8192):
+                try:
+                    topic.examples.append(Decoder(channel, definitions).one(data))
+                except DataError as error:
+                    topic.problem = str(error)
+    for channel in bag.channels:
+        topics.setdefault(channel.topic, Topic(channel))
+    return sorted(topics.values(), key=lambda topic: topic.name)
