@@ -35,6 +35,7 @@ distribution = setup(
             "dynamixel = rigsync.devices.servo.arm:DynamixelArm",
             "feetech = rigsync.devices.servo.arm:FeetechArm",
             "ati_netft = rigsync.devices.ati_netft:NetFt",
+            "lerobot = rigsync.devices.lerobot_plugin:LeRobotDevice",
             "opencv = rigsync.devices.opencv:OpenCvCamera",
             "realsense = rigsync.devices.realsense:RealSense",
             "sim_arm = rigsync.devices.sim.sensors:SimArm",

@@ -7,22 +7,22 @@ fps: 15
 lead: exterior_1
 streams:
   exterior_1:
-    topic: /exterior_1/zed_node/left/image_rect_color/compressed
+    topic: /exterior_1/zed_node/rgb/color/rect/image/compressed
     kind: camera
     mount: fixed
-    rate_hz: 15
+    rate_hz: 30
     size: [320, 180]
   exterior_2:
-    topic: /exterior_2/zed_node/left/image_rect_color/compressed
+    topic: /exterior_2/zed_node/rgb/color/rect/image/compressed
     kind: camera
     mount: fixed
-    rate_hz: 15
+    rate_hz: 30
     size: [320, 180]
   wrist:
-    topic: /wrist/zed_node/left/image_rect_color/compressed
+    topic: /wrist/zed_node/rgb/color/rect/image/compressed
     kind: camera
     mount: wrist
-    rate_hz: 15
+    rate_hz: 30
     size: [320, 180]
   arm:
     topic: /franka/joint_states

@@ -32,7 +32,7 @@ streams:
       port: /dev/serial/by-id/FOLLOWER_PORT
       calibration: robots/so_follower/my_follower.json
       follows: leader
-      drive: false  # With true, the arm holds its place, and moves after `rigsync arm`.
+      drive: false  # With true, `rigsync arm` switches it on and lets it follow.
   leader:
     topic: /leader/joint_commands
     kind: command

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import select
+import termios
 import threading
 import time
 import tty
@@ -40,7 +41,9 @@ class Chain:
     """With torque on, a servo that is not `blocked` is at its goal at once, less `sag`.
 
     `silent` and `garbled` hold ids that give no reply or a wrong checksum, and `faults` their
-    error bytes. `writes` lists every (id, register, value) that was written.
+    error bytes. `writes` lists every (id, register, value) that was written. The next `unheard`
+    requests get no reply. A servo whose `speed` is set creeps by one step at each request, and
+    `jumps` lists how far each other move was.
     """
 
     def __init__(self, link, servos):
@@ -49,9 +52,11 @@ class Chain:
         self.deaf = False  # to writes
         self.sag = 0
         self.before_reply = b""
+        self.unheard, self.jumps, self.baud = 0, [], 1_000_000
         self.memory = {servo["id"]: bytearray(256) for servo in servos.values()}
-        for servo in servos.values():
-            for name, value in {**self.factory, **servo, "position": 2000}.items():
+        for joint, servo in servos.items():
+            settings = self.factory | (self.gripper if joint == "gripper" else {})
+            for name, value in {"position": 2000, **settings, **servo}.items():
                 if name in self.table:
                     self.set(servo["id"], name, value)
         self._thread = None
@@ -92,40 +97,80 @@ class Chain:
     def goals(self, id_):
         return [value for *key, value in self.writes if key == [id_, "goal"]]
 
+    def say(self, data):
+        """Bytes that nobody is waiting for."""
+        os.write(self._master, data)
+        select.select([self._slave], [], [], 5)
+
     def _serve(self):
         pending = bytearray()
         while self._plugged:
             if select.select([self._master], [], [], 0.01)[0]:
                 pending += os.read(self._master, 4096)
+                if termios.tcgetattr(self._slave)[5] != getattr(termios, f"B{self.baud}"):
+                    pending.clear()
                 while request := self.take(pending):
                     self._obey(*request)
 
     def _obey(self, instruction, address, size, rest):
         if instruction == 0x82:
-            reply, self.before_reply = self.before_reply, b""
-            for id_ in rest:
-                if id_ in self.memory and id_ not in self.silent:
-                    if "tick" in self.table:
-                        self.set(id_, "tick", time.monotonic_ns() // 10**6 % 32768)
-                    packet = self.status(id_, bytes(self.memory[id_][address : address + size]))
-                    reply += packet[:-1] + bytes([packet[-1] ^ (id_ in self.garbled)])
-            os.write(self._master, reply)
+            self._reply(rest, address, size)
+        elif instruction in (1, 2):  # a ping or a read, of the one servo that `rest` starts with
+            self._reply(rest[:1], address, size)
+        else:
+            assert instruction in (3, 0x83)
+            for at in range(0, 0 if self.deaf else len(rest), size + 1):
+                self._write(rest[at], address, rest[at + 1 : at + 1 + size])
+            if instruction == 3:
+                self._reply(rest[:1], 0, 0)
+
+    def _reply(self, ids, address, size):
+        if self.unheard:
+            self.unheard -= 1
             return
-        assert instruction == 0x83
-        (name,) = [name for name, place in self.table.items() if place == (address, size)]
-        for at in range(0, 0 if self.deaf else len(rest), size + 1):
-            id_, value = rest[at], self.decode(name, rest[at + 1 : at + 1 + size])
-            self.writes.append((id_, name, value))
-            self.set(id_, name, value)
-            if self.get(id_, "torque") and id_ not in self.blocked:
-                self.set(id_, "position", self.get(id_, "goal") - self.sag)
+        for id_ in self.memory:
+            if self.get(id_, "speed"):
+                self._drive(id_, most=3)
+        reply, self.before_reply = self.before_reply, b""
+        for id_ in ids:
+            if id_ in self.memory and id_ not in self.silent:
+                if "tick" in self.table:
+                    self.set(id_, "tick", time.monotonic_ns() // 10**6 % 32768)
+                packet = self.status(id_, bytes(self.memory[id_][address : address + size]))
+                reply += packet[:-1] + bytes([packet[-1] ^ (id_ in self.garbled)])
+        os.write(self._master, reply)
+
+    def _write(self, addressee, address, data):
+        names = [name for name, place in self.table.items() if place == (address, len(data))]
+        name = names[0] if names else address
+        self.writes.append((addressee, name, value := self.decode(name, data)))
+        for id_ in self.memory:
+            if self.obeys(id_, addressee, name, value):
+                self.memory[id_][address : address + len(data)] = data
+                if name in ("goal", "torque") and not self.get(id_, "speed"):
+                    self.jumps.append(self._drive(id_, most=1 << 16))
+
+    def _drive(self, id_, most):
+        if not self.get(id_, "torque") or id_ in self.blocked:
+            return 0
+        position = self.get(id_, "position")
+        step = min(max(self.get(id_, "goal") - self.sag - position, -most), most)
+        self.set(id_, "position", position + step)
+        return abs(step)
 
 
 class Feetech(Chain):
+    """As lerobot-calibrate leaves them."""
+
     type = "feetech"
-    factory = {"model": 777}
+    factory = {"model": 777, "p_gain": 16, "torque_limit": 1000, "range_max": 4095, "goal": 2000}
+    gripper = {"torque_limit": 500}
     table = {"model": (3, 2), "range_min": (9, 2), "range_max": (11, 2), "homing_offset": (31, 2)}
     table |= {"mode": (33, 1), "torque": (40, 1), "goal": (42, 2), "position": (56, 2)}
+    table |= {"return_delay": (7, 1), "torque_limit": (16, 2), "p_gain": (21, 1), "speed": (46, 2)}
+
+    def obeys(self, id_, addressee, name, value):
+        return id_ == addressee
 
     def encode(self, name, value, size):
         sign = (2048 if name == "homing_offset" else 32768) if value < 0 else 0
@@ -140,8 +185,13 @@ class Feetech(Chain):
             return None
         packet = bytes(pending[: pending[3] + 4])
         del pending[: len(packet)]
-        assert packet[:3] == b"\xff\xff\xfe" and sum(packet[2:]) % 256 == 255
-        return packet[4], packet[5], packet[6], packet[7:-1]
+        assert packet[:2] == b"\xff\xff" and sum(packet[2:]) % 256 == 255
+        id_, instruction, data = packet[2], packet[4], packet[5:-1]
+        if id_ == 0xFE:
+            return instruction, data[0], data[1], data[2:]
+        if instruction == 3:
+            return instruction, data[0], len(data) - 1, bytes([id_]) + data[1:]
+        return instruction, *(data or (0, 0)), [id_]
 
     def status(self, id_, data):
         body = bytes([id_, len(data) + 2, self.faults.get(id_, 0)]) + data
@@ -150,16 +200,29 @@ class Feetech(Chain):
 
 class Dynamixel(Chain):
     type = "dynamixel"
-    factory = {"model": 1020, "mode": 3}
+    factory = {"model": 1020, "mode": 3, "secondary_id": 255, "range_max": 4095}
+    factory |= {"p_gain": 800, "current_limit": 1193}
+    gripper = {"mode": 5, "current_limit": 200}
     table = {"model": (0, 2), "drive_mode": (10, 1), "mode": (11, 1), "homing_offset": (20, 4)}
     table |= {"range_max": (48, 4), "range_min": (52, 4), "torque": (64, 1), "goal": (116, 4)}
-    table |= {"tick": (120, 2), "position": (132, 4)}
+    table |= {"tick": (120, 2), "position": (132, 4), "speed": (112, 4), "p_gain": (84, 2)}
+    table |= {"return_delay": (9, 1), "secondary_id": (12, 1), "current_limit": (38, 2)}
+
+    def obeys(self, id_, addressee, name, value):
+        """By the e-Manual: a secondary id counts too, and position mode keeps to its limits."""
+        if addressee not in (id_, self.get(id_, "secondary_id")):
+            return False
+        if self.get(id_, "mode") == 3 and name == "torque" and value:
+            self.set(id_, "position", self.get(id_, "position") % 4096)
+        if self.get(id_, "mode") == 3 and name == "goal":
+            return self.get(id_, "range_min") <= value <= self.get(id_, "range_max")
+        return True
 
     def encode(self, name, value, size):
-        return value.to_bytes(size, "little", signed=True)
+        return value.to_bytes(size, "little", signed=size == 4)
 
     def decode(self, name, data):
-        return int.from_bytes(data, "little", signed=True)
+        return int.from_bytes(data, "little", signed=len(data) == 4)
 
     def take(self, pending):
         length = int.from_bytes(pending[5:7], "little") + 7

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rigsync.launcher.plan import plan_rig
+from rigsync.spec.rig_file import RigFile
 
 CONFIG = Path(__file__).parents[1] / "config"
 DRIVERS = {
@@ -27,3 +28,16 @@ def test_it_plans_and_can_neither_drive_an_arm_nor_reach_an_address(name, tmp_pa
     assert drivers == DRIVERS[name] if DRIVERS.get(name) is not None else drivers
     assert not re.search(r"\d+\.\d+\.\d+\.\d+", path.read_text())
     assert not re.search(r"(?mi)^[^#\n]*drive: *true", path.read_text())
+
+
+def test_the_cameras_are_those_of_the_makers():
+    franka, aloha = (RigFile.load(CONFIG / f"{name}.yaml").rig for name in ("franka", "aloha"))
+    zeds = {(s.topic.split("/", 2)[2], s.rate_hz) for s in franka.of_kind("camera").values()}
+    assert zeds == {("zed_node/rgb/color/rect/image/compressed", 30)}
+    assert {stream.driver.type for stream in aloha.of_kind("camera").values()} == {"realsense"}
+
+
+@pytest.mark.parametrize("daemon", ["ptp4l", "phc2sys"])
+def test_a_follower_steps_again_when_its_master_does(daemon):
+    text = (CONFIG / f"ptp/{daemon}-follower.conf").read_text()
+    assert float(re.search(r"(?m)^step_threshold +(\S+)", text)[1]) > 0  # 0 means never.

@@ -36,6 +36,11 @@ class SoftwareCamera:
         depth = self.device.add_sensor("Depth")
         depth.add_read_only_option(rs.option.depth_units, 0.0001)
         colour = depth if one_sensor else self.device.add_sensor("Colour")
+        for sensor, most in {colour: 10_000, depth: 165_000}.items():
+            sensor.add_option(rs.option.exposure, rs.option_range(1, most, 1, 1))
+            sensor.add_option(rs.option.enable_auto_exposure, rs.option_range(0, 1, 1, 1))
+        colour.add_option(rs.option.gain, rs.option_range(0, 128, 1, 1))
+        colour.add_option(rs.option.white_balance, rs.option_range(0, 6500, 1, 1))
         self.streams = {}
         for uid, (name, sensor, kind, layout, size) in enumerate(
             [
@@ -118,6 +123,29 @@ def test_a_missing_or_busy_camera_and_a_wrong_mode_are_named(pair):
     device.open()
     with pytest.raises(DeviceError, match="cannot start"):
         device_of(top=f"kind: camera, {DRIVER}").probe()
+
+
+@pytest.mark.parametrize(("pair", "exposure"), [(False, 80), (True, 8000)], indirect=["pair"])
+def test_exposure_gain_and_white_balance_are_fixed_in_each_sensors_units(pair, exposure):
+    def with_keys(keys):
+        return device_of(top=f"kind: camera, {DRIVER[:-1]}, {keys}}}")
+
+    with_keys("exposure_ms: 8, gain: 20, white_balance_k: 5000").probe()
+    names = "enable_auto_exposure", "exposure", "gain", "white_balance"
+    sensor = pair[0].streams["colour"][0]
+    assert [sensor.get_option(getattr(rs.option, n)) for n in names] == [0, exposure, 20, 5000]
+    with pytest.raises(DeviceError, match=r"no gain of 200\. Use one from 0 to 128"):
+        with_keys("gain: 200").probe()
+
+
+def test_a_stalled_camera_is_reset(pair, monkeypatch, wait_until):
+    resets, (_, device) = [], pair
+    monkeypatch.setattr("rigsync.devices.camera.SILENT_S", 0.01)
+    monkeypatch.setattr(rs.device, "hardware_reset", lambda _: resets.append(1))
+    device.open()
+    with pytest.raises(DeviceError, match="sent no frame"):
+        wait_until(device.read)
+    assert resets == [1]
 
 
 def test_devices_lists_it(pair, tmp_path, monkeypatch):

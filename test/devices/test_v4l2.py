@@ -182,7 +182,11 @@ def test_a_fixed_setting_ends_its_automatic_mode(webcam):
         ("exposure_ms: 30", {}, "from 0 to 25"),
         ("focus: 3", {v.VIDIOC_QUERYCTRL: errno.EINVAL}, "does not let 'focus' be set"),
         ("", {v.VIDIOC_S_FMT: errno.EBUSY}, "busy"),
-        ("", {v.VIDIOC_STREAMON: errno.ENOSPC}, "another USB bus"),
+        (
+            "",
+            {v.VIDIOC_STREAMON: errno.ENOSPC},
+            "another USB controller.*in mjpeg many cameras reserve",
+        ),
     ],
 )
 def test_what_the_camera_cannot_do_is_refused(webcam, options, failures, words):

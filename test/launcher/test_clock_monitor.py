@@ -1,5 +1,8 @@
 """The clock node's judgement, on the real daemons wherever they can run without hardware."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from rigsync.launcher import clock_readers
@@ -108,6 +111,34 @@ def card(monkeypatch, tmp_path):
 def test_the_system_clock_is_held_to_the_cards(card, port, scale, ahead_s, state, offset_ns):
     report = card(port, scale, ahead_s).report()
     assert (report.state, report.offset_ns) == (state, offset_ns)
+
+
+@pytest.mark.parametrize(("clock", "state"), [("/dev/ptp3", "not_following"), (None, "locked")])
+def test_the_read_only_socket_is_preferred_though_it_names_no_card(
+    monkeypatch, tmp_path, clock, state
+):
+    text = CARD.format(state="SLAVE", scale=1).replace("b-1", "d83add.fffe.0102ab-1")
+    refused = re.sub(r"MANAGEMENT PORT_PROP.*?card", "MANAGEMENT_ERROR_STATUS", text, flags=re.S)
+    (tmp_path / "eth0").mkdir()
+    (tmp_path / "eth0/address").write_text("d8:3a:dd:01:02:ab\n")
+    sockets = [str(tmp_path / Path(each).name) for each in clock_readers.PTP_SOCKETS]
+    for each in sockets:
+        Path(each).touch()
+    for name, value in {
+        "PTP_SOCKETS": sockets,
+        "INTERFACES": tmp_path,
+        "_ask": lambda *words: refused if str(tmp_path / "ptp4lro") in words else "",
+        "hardware_clock_of": {"eth0": clock}.get,
+        "hardware_clock_ahead_ns": {"eth0": 36_900_000_000}.get,
+    }.items():
+        monkeypatch.setattr(clock_readers, name, value)
+    assert monitor_of("ptp", None).report().state == state
+
+
+def test_the_kernel_is_asked_for_a_cards_clock():
+    assert clock_readers.hardware_clock_of("lo") is None
+    with pytest.raises(OSError, match="No such device"):
+        clock_readers.hardware_clock_of("no-such-card")
 
 
 def test_a_master_that_announces_but_sends_no_time_is_lost(card, monkeypatch):

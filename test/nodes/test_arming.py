@@ -83,11 +83,10 @@ def test_what_disarms_a_running_follower(start_rig, ros_node, wait_until, tmp_pa
         seat.save()
         rig, servos = start_rig(seat.path, nodes=("driver",)), seat.follower
         watch = Watch(ros_node, rig.plan.namespace)
-        wait_until(lambda: servos.all("torque") == [1] * 6)
         wait_until(lambda: "no valid command" in refusal(rig))
         policy = seat.enter_context(Policy(ros_node, "/policy", 4.0))
         assert wait_until(lambda: watch("disarm_reason")) == "the driver has started"
-        assert servos.all("position") == [2000] * 6
+        assert servos.writes == []
 
         # A busy machine may stall either side for 100 ms, which rightly disarms: then try again.
         def follows(value):
@@ -295,10 +294,10 @@ def test_two_seats_with_copied_rig_files_keep_apart(network, ros_domain, wait_un
             subnet = "env", "ROS_AUTOMATIC_DISCOVERY_RANGE=SUBNET"
             hosts.start(host, *mount, desk, *subnet, sys.executable, "-c", SEAT, desk, network)
         expected = [1, 1] if network == "own" else [2, 2]
-        wait_until(lambda: leaders_seen() == expected and all(other.follower.all("torque")), 90)
+        wait_until(lambda: leaders_seen() == expected, 90)
         one.path.with_name("arm").touch()
         wait_until(lambda: one.follower.all("position") == [2100] * 6, 60)
-        assert set(other.follower.goals(1)) == {2000}
+        assert other.follower.writes == []
         other.path.with_name("arm").touch()
         wait_until(lambda: other.follower.all("position") == [1900] * 6, 60)
         assert min(one.follower.goals(1)) == max(other.follower.goals(1)) == 2000

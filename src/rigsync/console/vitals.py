@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rigsync.console.view import Light, StreamView, Tone
-from rigsync.devices.servo.arm import driven_arms
+from rigsync.devices.arm import driven_arms
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.diagnostics import ERROR, Diagnostic, DriverStatus
 from rigsync.spec.rig import Rig

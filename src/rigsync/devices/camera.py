@@ -59,7 +59,7 @@ class CameraDevice(Device[OptionsT]):
         for name, heard_s in self._heard_s.items():
             limit_s = silence_limit_s(self.streams[name].rate_hz, SILENT_S)
             if time.monotonic() - heard_s > limit_s:
-                remedy = "Check its cable, and give it a USB bus of its own or a smaller picture."
+                remedy = "Check its cable, and give it a USB controller of its own."
                 raise DeviceError(f"The camera '{name}' sent no frame for {limit_s:g} s", remedy)
 
     def lens(self, stream: str, width: int, height: int) -> Intrinsics | None:

@@ -7,6 +7,7 @@ import queue
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from rigsync.devices.camera import CameraDevice, colour_frame
 from rigsync.devices.device import (
@@ -25,6 +26,12 @@ from rigsync.spec.vocabulary import Kind, StampSource
 from rigsync.timing.device_clock import DeviceClock
 
 WRAP_US = 1 << 32
+# Key: the SDK's option, and the one that ends its automatic mode.
+_CONTROLS = {
+    "exposure_ms": ("exposure", "enable_auto_exposure"),
+    "gain": ("gain", "enable_auto_exposure"),
+    "white_balance_k": ("white_balance", "enable_auto_white_balance"),
+}
 _NO_METADATA = (
     "frames carry no metadata, so they are stamped on arrival; "
     "install librealsense's kernel patches for device stamps"
@@ -36,6 +43,9 @@ class RealSenseOptions(Options):
     width: Pixels = 640
     height: Pixels = 480
     encoding: Literal["jpeg", "rgb8"] = "jpeg"
+    exposure_ms: float | None = Field(None, gt=0)
+    gain: int | None = None
+    white_balance_k: int | None = None
 
     @property
     def address(self) -> str:
@@ -87,12 +97,14 @@ class RealSense(CameraDevice[RealSenseOptions]):
                 cause = f"No RealSense {serial} is attached (found: {', '.join(cameras) or 'none'})"
                 remedy = "Plug it in, correct 'serial', or install librealsense's udev rules."
                 raise DeviceError(cause, remedy)
+            self._camera = cameras[serial]
             self._model = cameras[serial].get_info(rs.camera_info.name)
             sensors = cameras[serial].query_sensors()
             chosen: dict[int, list[Any]] = {}  # On a D405, one sensor gives both streams.
             for name in self.streams:
                 index, profile = self._choose(name, sensors)
                 chosen.setdefault(index, []).append(profile)
+                self._set_controls(name, sensors[index])
             for index, profiles in chosen.items():
                 self._start(sensors[index], profiles)
         except RuntimeError as error:
@@ -113,12 +125,12 @@ class RealSense(CameraDevice[RealSenseOptions]):
         try:
             frame, *arrival = self._arrivals.get(timeout=MAX_BLOCK_S)
         except queue.Empty:
-            self.require_frames()
+            self._reset_if_stalled()
             return []
         name = self._names[frame.profile.stream_type()]
         self.count(name, frame.frame_number)
         if self._arrivals.empty():  # One stream can stop while the other goes on.
-            self.require_frames()
+            self._reset_if_stalled()
         stamp_ns, lens = self._stamp(name, frame, *arrival), self._lenses[name]
         pixels = np.asanyarray(frame.get_data())
         if self.streams[name].kind is Kind.CAMERA:
@@ -158,6 +170,35 @@ class RealSense(CameraDevice[RealSenseOptions]):
         if is_depth:
             self._depth_scale_m = sensors[modes[wanted][0]].get_option(rs.option.depth_units)
         return modes[wanted]
+
+    def _reset_if_stalled(self) -> None:
+        """Opening a stalled camera again does not wake it."""
+        try:
+            self.require_frames()
+        except DeviceError:
+            self.close()
+            with contextlib.suppress(RuntimeError):  # It may be unplugged.
+                self._camera.hardware_reset()
+            raise
+
+    def _set_controls(self, name: str, sensor: Any) -> None:
+        options = sdk().option
+        for key, (control, automatic) in _CONTROLS.items():
+            if (value := getattr(self.options[name], key)) is None:
+                continue
+            if not sensor.supports(option := getattr(options, control)):
+                cause = f"{self._model} does not let '{key}' be set for '{name}'"
+                raise DeviceError(cause, "Remove it from the rig file.")
+            # A depth sensor counts microseconds, also for a D405's colour. Others count hundreds.
+            steps_per_ms = 1000 if sensor.supports(options.depth_units) else 10
+            steps = steps_per_ms if key == "exposure_ms" else 1
+            limits = sensor.get_option_range(option)
+            if not limits.min <= value * steps <= limits.max:
+                span = f"from {limits.min / steps:g} to {limits.max / steps:g}"
+                raise DeviceError(f"{self._model} has no {key} of {value:g}", f"Use one {span}.")
+            if sensor.supports(getattr(options, automatic)):
+                sensor.set_option(getattr(options, automatic), 0)
+            sensor.set_option(option, round(value * steps))
 
     def _start(self, sensor: Any, profiles: list[Any]) -> None:
         sensor.open(profiles)

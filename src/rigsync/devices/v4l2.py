@@ -215,7 +215,10 @@ class V4l2Camera(CameraDevice[V4l2Options]):
 
     def _worded(self, error: OSError) -> DeviceError:
         if error.errno == errno.ENOSPC:
-            remedy = "Move it to another USB bus, or use mjpeg or a smaller picture."
+            remedy = (
+                "Move it to another USB controller, as `lsusb -t` lists them. A hub does not help, "
+                "and in mjpeg many cameras reserve their most at any size."
+            )
             return DeviceError(f"The USB bus has no bandwidth left for {self._card}", remedy)
         return DeviceError.of_path(self.settings.device, error, "video")
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import array
+import fcntl
 import os
 import shutil
+import socket
+import struct
 import subprocess
 import tempfile
 import time
@@ -14,7 +18,10 @@ from rigsync.spec.errors import DataError
 from rigsync.timing.clock_health import ClockReading
 
 ANSWER_S = 2.0
-PTP_SOCKET = "/var/run/ptp4l"
+# Anyone may ask on the read-only sockets of linuxptp 4. Its later versions use a folder.
+PTP_SOCKETS = ("/var/run/ptp/ptp4lro", "/var/run/ptp4lro", "/var/run/ptp4l")
+INTERFACES = Path("/sys/class/net")
+SIOCETHTOOL, ETHTOOL_GET_TS_INFO = 0x8946, 0x41
 _PTP_SETS = ("TIME_STATUS_NP", "PORT_DATA_SET", "PORT_PROPERTIES_NP", "TIME_PROPERTIES_DATA_SET")
 _CHRONY_LOCAL_ID = "7F7F0101"
 
@@ -26,25 +33,26 @@ class PtpReader:
     """
 
     def __init__(self, settings: ClockSettings) -> None:
-        self._socket, self._domain = settings.socket or PTP_SOCKET, str(settings.domain)
+        self._socket, self._domain = settings.socket, str(settings.domain)
         self._ingress, self._ingress_s = "", 0.0
         self._master = ""
         self._left_over: str | None = "0"  # An offset that this master did not give.
 
     def read(self) -> ClockReading:
+        address = self._socket or next(filter(os.path.exists, PTP_SOCKETS), PTP_SOCKETS[-1])
         # pmc's own socket would go to /var/run, where only root may write.
         with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
-            where = "-s", self._socket, "-i", f"{folder}/pmc", "-d", self._domain
+            where = "-s", address, "-i", f"{folder}/pmc", "-d", self._domain
             text = _ask("pmc", "-u", "-b", "0", *where, *(f"GET {name}" for name in _PTP_SETS))
         try:
             return self._interpret(_pmc_sets(text), time.monotonic())
         except (KeyError, ValueError):
-            cause = f"ptp4l does not answer on {self._socket} in domain {self._domain}"
+            cause = f"ptp4l does not answer on {address} in domain {self._domain}"
             raise DataError(cause, "Start it, and let this user write to that socket.") from None
 
     def _interpret(self, sets: dict[str, list[dict[str, str]]], now_s: float) -> ClockReading:
         status, scale = sets["TIME_STATUS_NP"][0], sets["TIME_PROPERTIES_DATA_SET"][0]
-        links = {link["portIdentity"]: link for link in sets["PORT_PROPERTIES_NP"]}
+        links = {link.get("portIdentity"): link for link in sets.get("PORT_PROPERTIES_NP", [])}
         ports = {port["portState"]: port for port in sets["PORT_DATA_SET"]}
         master, offset, ingress = (
             status[key] for key in ("gmIdentity", "master_offset", "ingress_time")
@@ -61,13 +69,12 @@ class PtpReader:
             port = ports.get("MASTER") or ports.get("GRAND_MASTER")
             if port is None:
                 return ClockReading()
-            return ClockReading(master, True, 0, _from_hardware(links[port["portIdentity"]], scale))
+            return ClockReading(master, True, 0, _from_hardware(port, links, scale))
         if now_s - self._ingress_s > max(1.0, 4 * 2.0 ** int(port["logSyncInterval"])):
             return ClockReading()
         if ingress == "0" or self._left_over is not None:
             return ClockReading(master)
-        hardware_ns = _from_hardware(links[port["portIdentity"]], scale)
-        return ClockReading(master, False, int(offset), hardware_ns)
+        return ClockReading(master, False, int(offset), _from_hardware(port, links, scale))
 
 
 class ChronyReader:
@@ -91,11 +98,19 @@ class ChronyReader:
         return ClockReading(selected[0], False, -round(behind_s * 1e9))
 
 
+def hardware_clock_of(interface: str) -> Path | None:
+    """Asked of the driver: a Raspberry Pi 5, for one, lists no clock under its card in /sys."""
+    info = array.array("i", [ETHTOOL_GET_TS_INFO, *[0] * 10])  # struct ethtool_ts_info
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
+        request = struct.pack("16sP16x", interface.encode(), info.buffer_info()[0])
+        fcntl.ioctl(control, SIOCETHTOOL, request)
+    return Path(f"/dev/ptp{info[2]}") if info[2] >= 0 else None
+
+
 def hardware_clock_ahead_ns(interface: str) -> int:
     """A network card's PTP clock minus the system clock."""
     try:
-        (entry, *_) = sorted(Path("/sys/class/net", interface, "device/ptp").iterdir())
-        descriptor = os.open(Path("/dev", entry.name), os.O_RDONLY)
+        descriptor = os.open(hardware_clock_of(interface) or "", os.O_RDONLY)
         try:
             clock_id = ~descriptor << 3 | 3  # The kernel's FD_TO_CLOCKID.
             readings = [
@@ -103,14 +118,30 @@ def hardware_clock_ahead_ns(interface: str) -> int:
             ]
         finally:
             os.close(descriptor)
-    except (OSError, ValueError) as error:
+    except OSError as error:
         cause = f"The PTP hardware clock of {interface} cannot be read ({error})"
-        raise DataError(cause, "Let this user read its /dev/ptp device.") from None
+        raise DataError(
+            cause, "Install 90-rigsync-ptp.rules, and join the group dialout."
+        ) from None
     before_ns, hardware_ns, after_ns = min(readings, key=lambda each: abs(each[2] - each[0]))
     return hardware_ns - (before_ns + after_ns) // 2
 
 
-def _from_hardware(link: dict[str, str], scale: dict[str, str]) -> int | None:
+def _guessed_link(port_identity: str) -> dict[str, str]:
+    """linuxptp 4.0 keeps it from its read-only socket. The identity is the card's address."""
+    digits = port_identity[:6] + port_identity[12:18]
+    for path in sorted(INTERFACES.glob("*/address")):
+        if path.read_text().strip().replace(":", "") == digits:
+            stamps = "HARDWARE" if hardware_clock_of(path.parent.name) else "SOFTWARE"
+            return {"interface": path.parent.name, "timestamping": stamps}
+    cause = "ptp4l does not say which card it uses"
+    raise DataError(cause, "Give its writable socket as 'socket' under 'clock'.")
+
+
+def _from_hardware(
+    port: dict[str, str], links: dict[str | None, dict[str, str]], scale: dict[str, str]
+) -> int | None:
+    link = links.get(port["portIdentity"]) or _guessed_link(port["portIdentity"])
     if link["timestamping"] == "SOFTWARE":
         return None  # ptp4l then steers the system clock itself.
     # The UTC offset is announced on any time scale, but applies only on PTP's own.

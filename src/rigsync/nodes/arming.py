@@ -9,7 +9,7 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from std_srvs.srv import SetBool
 
-from rigsync.devices.servo.follower import Follower
+from rigsync.devices.follower import Follower
 from rigsync.nodes.raw import RawSubscription, take_request
 from rigsync.nodes.shell import Shell
 from rigsync.sync.topics import REPLAY_NAMESPACE, RawMessage, arm_service

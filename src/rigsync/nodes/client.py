@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
-from rigsync.devices.servo.arm import driven_arms
+from rigsync.devices.arm import driven_arms
 from rigsync.launcher.plan import SNAPSHOT_NAME, LaunchPlan, plan_rig
 from rigsync.launcher.running import RigAddress, running_rigs, set_variables
 from rigsync.launcher.supervisor import Supervisor

@@ -10,10 +10,10 @@ from typing import Any
 from geometry_msgs.msg import WrenchStamped
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
 
+from rigsync.devices.arm import Arm
 from rigsync.devices.device import CameraFrame, Intrinsics, Sample
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
-from rigsync.devices.servo.arm import ServoArm
 from rigsync.nodes.arming import Arming
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
@@ -35,7 +35,7 @@ def run(shell: Shell) -> None:
     link = DeviceLink(device, shell.log.warning)
     outlets = {name: _Outlet(shell, name, link) for name in device.streams}
     arming = None
-    if isinstance(device, ServoArm) and device.follower and device.own.follows:
+    if isinstance(device, Arm) and device.follower and device.own.follows:
         arming = Arming(shell, device.follower, device.own.follows)
     gc.freeze()  # A full collection of all that was imported would stall the loop for 30 ms.
     with contextlib.closing(device):

@@ -82,6 +82,16 @@ def test_a_late_reply_to_another_request_is_no_position(seat, wait_until):
     assert wait_until(device.read)[0].values[0] == 0
 
 
+def test_a_late_reply_is_not_taken_for_the_next(seat, monkeypatch, wait_until):
+    import dynamixel_sdk
+
+    # As it is up to version 4.0.4.
+    monkeypatch.setattr(dynamixel_sdk.PortHandler, "clearPort", lambda port: port.ser.flush())
+    device, size = opened(seat), {"feetech": 2, "dynamixel": 16}[seat.leader.type]
+    seat.leader.say(b"".join(seat.leader.status(id_, bytes(size)) for id_ in range(1, 7)))
+    assert wait_until(device.read)[0].values == [0] * 5 + [50]
+
+
 def test_a_servos_own_alarm_is_a_warning(seat, wait_until):
     seat.leader.faults[6] = 32
     device = opened(seat)
@@ -120,7 +130,12 @@ def test_each_trouble_has_its_remedy(seat, monkeypatch):
     with contextlib.closing(opened(seat)):
         refused("is busy")
     seat.follower.set(2, "mode", 1)
-    refused("shoulder_lift is in operating mode 1", "follower")
+    refused("shoulder_lift has mode 1, so it takes no positions", "follower")
+    seat.follower.set(2, "mode", seat.follower.get(1, "mode"))
+    seat.follower.set(
+        6, "current_limit" if seat.follower.type == "dynamixel" else "torque_limit", 999
+    )
+    refused("gripper has .* 999, so it would squeeze", "follower")
     seat.leader.set(3, "model", 350)
     refused("elbow_flex is a servo of model 350")
     seat.leader.silent.update(range(1, 7))
@@ -156,6 +171,7 @@ def test_an_unplugged_arm_comes_back_and_its_gap_is_counted(seat, wait_until):
         ("leader.topic=/replay/leader/joint_commands", "never follows a replay"),
         ("leader.topic=replay/commands", "never follows a replay"),
         ("leader.units=rad", "does not give shoulder_pan in deg"),
+        ("follower.driver.expect={gripper: {gain: 1}}", "Did you mean '._gain'"),
         ("leader.rate_hz=5", "too slow"),
         ("follower.units=degrees", "Did you mean 'deg'"),
         ("follower.driver.follows=follower", "no joint_position command"),
@@ -175,14 +191,29 @@ def arms_of(name):
     return json.dumps(rig | {"streams": streams, "lead": None})
 
 
-def test_aloha_reads_radians_from_the_servos_centre(tmp_path, wait_until):
-    port = tmp_path / "port"
-    rig_file = RigFile(arms_of("aloha"), changes=[f"streams.left.driver.port={port}"])
-    devices = make_devices(rig_file)
-    assert [d.own.follows for d in devices.values()] == ["leader_left", "leader_right", None, None]
-    chain = Dynamixel(port, {id_: {"id": id_} for id_ in range(1, 10)})
-    with contextlib.closing(chain), contextlib.closing(devices["left"]) as left:
-        chain.move(3072)
-        left.open()
-        assert wait_until(left.read)[0].values == pytest.approx([math.pi / 2] * 6 + [100])
-    assert chain.writes == []
+def gello(port, rate_hz):
+    """gello_software's left UR, whose elbow has the sign -1 and an offset of a quarter turn."""
+    servos = {
+        "pan": {"id": 1, "zero": 0, "range_min": -2048, "range_max": 2048},
+        "elbow": {"id": 3, "zero": 1024, "drive_mode": 1, "range_min": -1024, "range_max": 3072},
+    }
+    leader = {"topic": "/gello", "kind": "command", "space": "joint_position", "units": "rad"}
+    leader |= {"joints": list(servos), "rate_hz": rate_hz}
+    leader["driver"] = {"type": "dynamixel", "port": str(port), "servos": servos}
+    rig = {"schema": 1, "rig": {"id": "g", "robot": "ur"}, "fps": 10, "streams": {"g": leader}}
+    return make_devices(RigFile(json.dumps(rig)))["g"]
+
+
+def test_a_gello_is_found_at_its_baud_with_its_signs_and_turns(tmp_path, wait_until):
+    chain = Dynamixel(tmp_path / "port", {id_: {"id": id_} for id_ in (1, 3)})
+    chain.baud = 57_600
+    with contextlib.closing(chain), contextlib.closing(gello(chain.link, 20)) as leader:
+        with pytest.raises(DeviceError, match="At 57600 baud, this arm can be read 77 times"):
+            gello(chain.link, 100).probe()
+        leader.open()
+        # Switched on a quarter turn below zero, and then turned on past half a turn.
+        for pan, elbow, angles in (3072, 0, [-1, 1]), (2048, -1024, [-2, 2]), (1024, 0, [-3, 1]):
+            chain.set(1, "position", pan)
+            chain.set(3, "position", elbow)
+            values = wait_until(leader.read)[0].values
+            assert values == pytest.approx([each * math.pi / 2 for each in angles])

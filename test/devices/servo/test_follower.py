@@ -30,7 +30,7 @@ class Bench:
         self.follower.now_ns = lambda: self.now_ns
         seat.callback(self.device.close)
         self.device.open()
-        self.run(1, 0)
+        self.run(2, 0)
 
     def command(self, value, age_ms=0, **odd):
         self.follower.hear(self.now_ns - age_ms * MS, dict.fromkeys(SO101, value) | odd)
@@ -74,19 +74,39 @@ def bench(seat, wait_until):
 
 
 @on_both_buses
-def test_it_starts_disarmed_and_sets_the_goal_before_the_torque(bench):
-    assert [write[1:] for write in bench.servos.writes[:2]] == [("goal", 2000), ("torque", 1)]
-    bench.assert_holds("started")
-    assert bench.servos.all("position") == [2000] * 6
+def test_nothing_is_switched_on_until_it_is_armed_and_then_the_goal_comes_first(bench):
+    bench.run(3, 50)
+    assert (bench.servos.writes, bench.follower.reason) == ([], "the driver has started")
+    bench.arm()
+    firsts = [write[1:] for write in bench.servos.writes if write[0] == 1][:3]
+    assert firsts == [("speed", 0), ("goal", 2000), ("torque", 1)]
+    assert bench.servos.all("position")[:5] == [2000] * 5
 
 
 @on_both_buses
-def test_torque_stays_off_while_the_goal_is_not_confirmed(seat, wait_until):
-    seat.follower.deaf = True
-    bench = Bench(seat, wait_until)
+def test_torque_stays_off_while_the_goal_is_not_confirmed(bench):
+    bench.servos.move(1500)
+    bench.servos.deaf = True
     assert "does not confirm its goal" in bench.follower.arm()
-    seat.follower.deaf = False
-    bench.assert_holds("started")
+    assert not bench.follower.armed and bench.servos.all("torque") == [0] * 6
+
+
+@on_both_buses
+def test_a_lost_reply_is_asked_for_again_at_once(bench):
+    bench.arm()
+    for _ in range(3):
+        bench.servos.unheard = 2
+        bench.now_ns += 60 * MS
+        bench.command(0)
+        assert bench.device.read()
+    assert bench.follower.armed
+
+
+@on_both_buses
+def test_a_setting_that_changed_after_connecting_refuses_the_arming(bench):
+    bench.servos.set(3, "p_gain", 0)
+    assert "elbow_flex has p_gain 0" in bench.follower.arm()
+    assert bench.servos.writes == []
 
 
 @pytest.mark.parametrize("source", ["off", "override", "bag", "copy"])
@@ -213,7 +233,7 @@ def test_closing_an_armed_follower_stops_it_where_it_is(bench):
 
 
 @on_both_buses
-def test_a_servo_that_switched_itself_off_is_held_where_it_fell_once_it_is_well(bench):
+def test_a_servo_that_switched_itself_off_stays_off_until_it_is_well_and_armed(bench):
     bench.arm()
     bench.servos.faults[2] = 4
     bench.servos.set(2, "torque", 0)
@@ -222,15 +242,20 @@ def test_a_servo_that_switched_itself_off_is_held_where_it_fell_once_it_is_well(
     assert "shoulder_lift has switched itself off" in bench.follower.arm()
     assert bench.servos.get(2, "torque") == 0
     bench.servos.faults.clear()
-    bench.assert_holds("shoulder_lift lost its torque")
-    assert bench.servos.get(2, "position") == 1200
+    bench.run(2, 0)
+    assert (bench.follower.reason, bench.servos.get(2, "torque")) == (
+        "shoulder_lift lost its torque",
+        0,
+    )
+    assert bench.follower.arm() == ""
+    assert (bench.servos.get(2, "position"), bench.servos.get(2, "torque")) == (1200, 1)
 
 
-def test_a_joint_outside_its_range_is_not_pulled_in(seat, wait_until):
+def test_a_joint_far_outside_its_range_is_not_pulled_in(seat, wait_until):
     seat.follower.set(3, "position", 500)
     bench = Bench(seat, wait_until)
     assert "elbow_flex is outside its calibrated range" in bench.follower.arm()
-    assert seat.follower.all("torque") == [1, 1, 0, 1, 1, 1]
+    assert seat.follower.all("torque") == [0] * 6
 
 
 def test_a_leader_that_wraps_round_is_approached_slowly(seat, wait_until):
@@ -240,6 +265,9 @@ def test_a_leader_that_wraps_round_is_approached_slowly(seat, wait_until):
     driver["servos"] = {name: {"id": id_, **turn} for id_, name in enumerate(SO101, 1)}
     seat.save()
     seat.follower.move(4090)
+    for id_ in range(1, 7):
+        seat.follower.set(id_, "range_min", 0)
+        seat.follower.set(id_, "range_max", 4095)
     bench = Bench(seat, wait_until)
     bench.run(1, 179.6)
     assert bench.follower.arm() == ""

@@ -8,15 +8,16 @@ import fcntl
 import importlib
 import os
 import termios
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from rigsync.devices.device import DeviceError
 
-REPLY_TIMEOUT_MS = 40  # A USB adapter may hold bytes back for 16 ms.
-POLL_S = 0.005
-TRIES = 3
+LONGEST_WAIT_MS = 40  # A USB adapter may hold bytes back for 16 ms.
+POLL_S = 0.002
+FRAME_BYTES = 14  # of a packet, besides its data
 
 
 class Register(NamedTuple):
@@ -51,22 +52,26 @@ class Bus(ABC):
     module: ClassVar[str]
     registers: ClassVar[dict[str, Register]]
     models: ClassVar[Container[int]]
-    position_modes: ClassVar[tuple[int, ...]]
+    speed_unit_deg_s: ClassVar[float]
+    tool: ClassVar[str]  # that changes a servo's settings
 
-    def __init__(self, path: str, baud: int) -> None:
-        self.path, self.baud = path, baud
+    def __init__(self, path: str) -> None:
+        self.path, self.baud = path, 0
+        self.asked_ns = 0  # when the last request was sent
+        self._usual_ms = LONGEST_WAIT_MS / 2  # from a request to its replies, less their transfer
         self.faults: dict[int, str] = {}
         self._held = contextlib.ExitStack()
         self._port: Any = None
         self._packets: Any = None
 
-    def open(self) -> None:
+    def open(self, baud: int) -> None:
         try:
             sdk = importlib.import_module(self.module)
         except ImportError as error:
             remedy = f"Install rigsync with the extra '{self.extra}'."
             raise DeviceError(f"The servos' SDK is missing ({error})", remedy) from None
         self.faults.clear()
+        self.baud = baud
         self._port = sdk.PortHandler(self.path)
         self._packets = self._packet_handler(sdk)
         with self._wording():
@@ -90,39 +95,34 @@ class Bus(ABC):
             self._held.close()
 
     def read(self, ids: Sequence[int], *names: str) -> list[list[int]] | None:
-        """One transaction: for each register its value in each servo. None if a reply fails."""
-        wanted = [self.registers[name] for name in names]
-        start = min(register.address for register in wanted)
-        size = max(register.address + register.size for register in wanted) - start
-        blocks: dict[int, bytes] = {}
-        with self._wording():
-            self._request(start, size, list(ids))
-            self._port.setPacketTimeoutMillis(REPLY_TIMEOUT_MS + 1e4 * len(ids) * 32 / self.baud)
-            while len(blocks) < len(ids):
-                if (reply := self._reply()) is None:
-                    return None
-                # The SDKs' own readers take a late reply of another length for this one.
-                if reply.id in ids and len(reply.data) == size:
-                    blocks[reply.id], self.faults[reply.id] = reply.data, reply.fault
-        return [
-            [each.decode(blocks[id_][each.address - start :][: each.size]) for id_ in ids]
-            for each in wanted
-        ]
+        """For each register its value in each servo. None if three tries fail."""
+        (start, size), transfer_ms = self._span(names), self.transfer_ms(len(ids), *names)
+        # A reply that is well past its usual time is lost, and waiting longer would disarm the arm.
+        patience_ms = min(2 * self._usual_ms + 3, LONGEST_WAIT_MS)
+        for wait_ms in patience_ms, patience_ms, LONGEST_WAIT_MS:
+            began_s = time.monotonic()
+            if blocks := self._ask(ids, start, size, transfer_ms + wait_ms):
+                took_ms = max((time.monotonic() - began_s) * 1e3 - transfer_ms, 0)
+                self._usual_ms += (took_ms - self._usual_ms) / 10
+                return [
+                    [each.decode(blocks[id_][each.address - start :][: each.size]) for id_ in ids]
+                    for each in map(self.registers.__getitem__, names)
+                ]
+            self._usual_ms = min(self._usual_ms + 1, LONGEST_WAIT_MS)  # The adapter may be slow.
+        return None
 
-    def insist(self, ids: Sequence[int], name: str) -> list[int]:
-        """One register of each servo, asked in turn, so that the error can name the silent ones."""
-        values = {}
-        for id_ in ids:
-            tries = (self.read([id_], name) for _ in range(TRIES))
-            if answer := next(filter(None, tries), None):
-                values[id_] = answer[0][0]
-        if silent := ", ".join(str(id_) for id_ in ids if id_ not in values):
-            if values:
-                cause = f"No sound reply from servo {silent} on {self.path}"
-                raise DeviceError(cause, "Check the cable that leads to it, and its id.")
-            cause = f"No servo answers on {self.path} at {self.baud} baud"
-            raise DeviceError(cause, "Check the arm's power supply, 'port' and 'baud'.")
-        return list(values.values())
+    def insist(self, ids: Sequence[int], *names: str) -> list[list[int]]:
+        """As `read`, but its error names the servos that are silent."""
+        if values := self.read(ids, *names):
+            return values
+        silent = [id_ for id_ in ids if not self.read([id_], *names)] or ids
+        cause = f"No sound reply from servo {', '.join(map(str, silent))} on {self.path}"
+        raise DeviceError(cause, "Check the cable that leads to it, its power and its id.")
+
+    def transfer_ms(self, servos: int, *names: str) -> float:
+        """How long the bytes of one `read` are on the wire."""
+        size_bytes = FRAME_BYTES + servos * (FRAME_BYTES + self._span(names)[1])
+        return 1e4 * size_bytes / self.baud
 
     def write(self, name: str, values: Mapping[int, int]) -> None:
         """One broadcast, which no servo confirms."""
@@ -130,6 +130,28 @@ class Bus(ABC):
         data = [byte for id_, value in values.items() for byte in (id_, *register.encode(value))]
         with self._wording():
             self._broadcast(register.address, register.size, data)
+
+    def _span(self, names: Sequence[str]) -> tuple[int, int]:
+        wanted = [self.registers[name] for name in names]
+        start = min(register.address for register in wanted)
+        return start, max(register.address + register.size for register in wanted) - start
+
+    def _ask(self, ids: Sequence[int], start: int, size: int, wait_ms: float) -> dict[int, bytes]:
+        """Empty unless every servo replies."""
+        blocks: dict[int, bytes] = {}
+        with self._wording():
+            # Up to 4.0.4, dynamixel-sdk leaves a late reply there, and takes it for the next.
+            self._port.ser.reset_input_buffer()
+            self.asked_ns = time.time_ns()
+            self._request(start, size, list(ids))
+            self._port.setPacketTimeoutMillis(wait_ms)
+            while len(blocks) < len(ids):
+                if (reply := self._reply()) is None:
+                    return {}
+                # The SDKs' own readers take a late reply of another length for this one.
+                if reply.id in ids and len(reply.data) == size:
+                    blocks[reply.id], self.faults[reply.id] = reply.data, reply.fault
+        return blocks
 
     @contextlib.contextmanager
     def _wording(self) -> Iterator[None]:
@@ -157,16 +179,23 @@ class FeetechBus(Bus):
     extra, module = "feetech", "scservo_sdk"
     registers = {
         "model": Register(3, 2),
+        "return_delay": Register(7, 1),
         "range_min": Register(9, 2),
         "range_max": Register(11, 2),
+        "torque_limit": Register(16, 2),
+        "p_gain": Register(21, 1),
+        "d_gain": Register(22, 1),
+        "i_gain": Register(23, 1),
         "homing_offset": Register(31, 2, sign_bit=11),
         "mode": Register(33, 1),
         "torque": Register(40, 1),
         "goal": Register(42, 2, sign_bit=15),
+        "speed": Register(46, 2),
         "position": Register(56, 2, sign_bit=15),
     }
     models = (777, 2825, 11272)  # STS3215, STS3250, SM8512BL
-    position_modes = (0,)
+    speed_unit_deg_s = 360 / 4096
+    tool = "Feetech's FD, or run lerobot-calibrate"
     _FAULTS = {1: "voltage", 2: "angle sensor", 4: "heat", 8: "current", 32: "overload"}
 
     def _packet_handler(self, sdk: Any) -> Any:
@@ -193,18 +222,26 @@ class DynamixelBus(Bus):
     extra, module = "dynamixel", "dynamixel_sdk"
     registers = {
         "model": Register(0, 2),
+        "return_delay": Register(9, 1),
         "drive_mode": Register(10, 1),
         "mode": Register(11, 1),
+        "secondary_id": Register(12, 1),
         "homing_offset": Register(20, 4),
+        "current_limit": Register(38, 2),
         "range_max": Register(48, 4),
         "range_min": Register(52, 4),
         "torque": Register(64, 1),
+        "d_gain": Register(80, 2),
+        "i_gain": Register(82, 2),
+        "p_gain": Register(84, 2),
+        "speed": Register(112, 4),
         "goal": Register(116, 4),
         "tick": Register(120, 2),
         "position": Register(132, 4),
     }
     models = range(1000, 1400)  # The X series, which shares this control table.
-    position_modes = (3, 4, 5)
+    speed_unit_deg_s = 0.229 * 6
+    tool = "Dynamixel Wizard"
 
     def _packet_handler(self, sdk: Any) -> Any:
         return sdk.PacketHandler(2.0)

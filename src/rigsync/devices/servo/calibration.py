@@ -27,14 +27,15 @@ Counts = Annotated[int, Field(gt=-(1 << 15), lt=1 << 15)]
 
 
 class Servo(Model):
-    """One entry of a calibration file, in counts. `zero` is ours: LeRobot takes the middle."""
+    """One entry of a calibration file, in counts. `zero` and `shadow` are ours."""
 
     id: int = Field(ge=0, le=252)
     drive_mode: int = 0
     homing_offset: int = 0
     range_min: Counts
     range_max: Counts
-    zero: Counts | None = None
+    zero: Counts | None = None  # LeRobot takes the middle.
+    shadow: int | None = Field(default=None, ge=0, le=252)  # the id of a second servo on the joint
 
     @model_validator(mode="after")
     def _check(self) -> Servo:
@@ -42,22 +43,30 @@ class Servo(Model):
             raise problem((), "the range is empty", "Make range_min less than range_max.")
         return self
 
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return (self.id,) if self.shadow is None else (self.id, self.shadow)
+
+    @property
+    def middle(self) -> float:
+        return (self.range_min + self.range_max) / 2
+
     def within(self, counts: float) -> float:
         return min(max(counts, self.range_min), self.range_max)
 
 
 @dataclass(frozen=True)
 class Joint:
-    """A servo as a stream shows it. As in LeRobot, angles are neither clamped nor mirrored."""
+    """A servo as a stream shows it. As in LeRobot, angles are not clamped."""
 
     name: str
     servo: Servo
     unit: str
     mirrored: bool
 
-    def value(self, counts: int) -> float:
+    def value(self, counts: float) -> float:
         if self.unit in _COUNTS_PER_UNIT:
-            return (counts - self._zero) / _COUNTS_PER_UNIT[self.unit]
+            return (counts - self._zero) / self._counts_per_unit
         (first, last), servo = self._ends, self.servo
         share = (servo.within(counts) - servo.range_min) / (servo.range_max - servo.range_min)
         return first + share * (last - first)
@@ -66,15 +75,18 @@ class Joint:
         """Always within the calibrated range."""
         servo = self.servo
         if self.unit in _COUNTS_PER_UNIT:
-            return servo.within(self._zero + value * _COUNTS_PER_UNIT[self.unit])
+            return servo.within(self._zero + value * self._counts_per_unit)
         first, last = self._ends
         share = (value - first) / (last - first)
         return servo.within(servo.range_min + share * (servo.range_max - servo.range_min))
 
     @property
     def _zero(self) -> float:
-        servo = self.servo
-        return (servo.range_min + servo.range_max) / 2 if servo.zero is None else servo.zero
+        return self.servo.middle if self.servo.zero is None else self.servo.zero
+
+    @property
+    def _counts_per_unit(self) -> float:
+        return _COUNTS_PER_UNIT[self.unit] * (-1 if self.mirrored else 1)
 
     @property
     def _ends(self) -> tuple[float, float]:

@@ -1,0 +1,151 @@
+"""Every rule on when an arm may move, and how fast. It is no emergency stop."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rigsync.devices.device import DeviceError
+
+FRESH_NS = 100_000_000
+CAUGHT_UP_DEG = 1
+SAG_DEG = 3  # How far its load may pull a resting joint from its goal.
+
+
+@dataclass(frozen=True)
+class Limits:
+    approach_deg_s: float
+    max_speed_deg_s: float
+    max_step_deg: float
+    period_s: float
+
+
+class Follower(ABC):
+    """Switches nothing on until it is armed. Lists have one angle a joint, in degrees.
+
+    Attributes:
+        listen: Called just before each step, to pass on what has arrived through `hear`.
+        veto: Why the commands cannot be trusted. Whoever listens keeps it current.
+        reason: Why it is not armed.
+    """
+
+    def __init__(self, names: Sequence[str], limits: Limits, forbidden: Callable[[], str]) -> None:
+        self.listen: Callable[[], None] = lambda: None
+        self.now_ns: Callable[[], int] = time.time_ns
+        self.veto = ""
+        self.armed = self.by_operator = False
+        self.reason = "the driver has started"
+        self.disarms = 0
+        self._names, self._limits, self._forbidden = names, limits, forbidden
+        self._may_write = self._is_resting = False
+        self._goals: list[float] = []
+        self._targets: list[float] = []
+        self._approaching: set[int] = set()
+        self._command_ns = self._stepped_ns = 0
+
+    def connect(self) -> None:
+        self.disarm("the arm was connected again")
+        self._goals, self._targets, self._command_ns, self._stepped_ns = [], [], 0, 0
+        self._may_write, self._is_resting = not self._forbidden(), False
+
+    def hear(self, stamp_ns: int, positions: Mapping[str, float]) -> None:
+        """A command that lacks a joint, or holds NaN or infinity for one, is ignored whole."""
+        values = [positions.get(name, math.nan) for name in self._names]
+        is_overtaken = stamp_ns < self._command_ns and self._is_fresh(self._command_ns)
+        is_valid = self._is_fresh(stamp_ns) and all(map(math.isfinite, values))
+        if is_overtaken or not is_valid or not self._stepped_ns:
+            return
+        targets = self._degrees(values)
+        # A command that wraps round must not whip the joint through a full turn.
+        jumps = (abs(new - old) for new, old in zip(targets, self._targets, strict=False))
+        self._approaching |= {index for index, jump in enumerate(jumps) if jump > 180}
+        self._targets, self._command_ns = targets, stamp_ns
+
+    def arm(self) -> str:
+        """Returns why it refuses, or nothing."""
+        refusal = self._forbidden() or self._hindrance()
+        if not refusal and not self._may_write:
+            refusal = "the rig file did not say 'drive: true' when the arm was connected"
+        if refusal or self.armed:
+            return refusal
+        try:
+            self._goals = self._switch_on()
+        except DeviceError as error:
+            return str(error).rstrip(".")
+        self.armed, self.reason, self._stepped_ns = True, "", self.now_ns()
+        self._approaching = set(range(len(self._names)))
+        return ""
+
+    def disarm(self, reason: str, by_operator: bool = False) -> None:
+        """The next step brings the arm to rest."""
+        if self.armed:
+            self.armed, self.reason, self.by_operator = False, reason, by_operator
+            self.disarms += 1
+            self._is_resting = False
+
+    def step(self, positions: list[float] | None) -> None:
+        """Call once a period with the joints' angles, or with None if they could not be read."""
+        self.listen()
+        if self.armed and (hindrance := self._hindrance()):
+            self.disarm(hindrance)
+        if positions is None:
+            return
+        now_ns = self.now_ns()
+        # Lost time is not made up for, or a hiccup would end in a jerk.
+        elapsed_s = min(max(now_ns - self._stepped_ns, 0) / 1e9, 2 * self._limits.period_s)
+        self._stepped_ns = now_ns
+        if self.armed:
+            goals = [self._advance(*each, elapsed_s) for each in enumerate(positions)]
+            self._goals = self._move(goals, positions)
+        elif self._may_write and not self._is_resting:
+            self._is_resting = self._rest(positions)
+
+    @abstractmethod
+    def _degrees(self, values: list[float]) -> list[float]:
+        """A command, from the stream's units and within the arm's range."""
+
+    @abstractmethod
+    def _switch_on(self) -> list[float]:
+        """Make the arm hold its place and return its goals, or raise a `DeviceError`."""
+
+    @abstractmethod
+    def _move(self, goals: list[float], positions: list[float]) -> list[float]:
+        """Send these goals, or more careful ones. Returns those that were sent."""
+
+    @abstractmethod
+    def _rest(self, positions: list[float]) -> bool:
+        """Give each joint that is under power its `resting_goal`. False asks for another try."""
+
+    def _is_fresh(self, stamp_ns: int) -> bool:
+        return abs(self.now_ns() - stamp_ns) < FRESH_NS
+
+    def _hindrance(self) -> str:
+        if self.veto:
+            return self.veto
+        if not self._is_fresh(self._stepped_ns):
+            return "the arm has not been read for 100 ms"
+        if not self._is_fresh(self._command_ns):
+            return "there is no valid command under 100 ms old"
+        return ""
+
+    def _advance(self, index: int, position: float, elapsed_s: float) -> float:
+        goal, target, limits = self._goals[index], self._targets[index], self._limits
+        if abs(target - goal) <= CAUGHT_UP_DEG:
+            self._approaching.discard(index)
+        speed = limits.max_speed_deg_s
+        if index in self._approaching:
+            speed = min(speed, limits.approach_deg_s)
+        # Near the measured position, so that a joint that was blocked does not leap when freed.
+        return _towards(goal, _towards(position, target, limits.max_step_deg), speed * elapsed_s)
+
+
+def resting_goal(goal_deg: float, position_deg: float) -> float:
+    """A goal that followed the position would let a loaded arm sink, so one that holds is kept."""
+    return goal_deg if abs(goal_deg - position_deg) <= SAG_DEG else position_deg
+
+
+def _towards(start: float, end: float, most: float) -> float:
+    return min(max(end, start - most), start + most)

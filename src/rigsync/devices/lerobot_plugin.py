@@ -1,0 +1,217 @@
+"""Any LeRobot `Robot`, `Teleoperator` or `Camera`, stamped when it is read."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import math
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from rigsync.devices.arm import Arm, ArmOptions
+from rigsync.devices.camera import colour_frame
+from rigsync.devices.device import DeviceError, Measurement, Probe, Sample
+from rigsync.devices.follower import Follower, Limits, resting_goal
+from rigsync.spec.errors import RigsyncError, UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, StampSource
+
+# LeRobot's package and configuration class, by the kind of stream.
+_FAMILIES = {
+    Kind.JOINTS: ("robots", "RobotConfig"),
+    Kind.COMMAND: ("teleoperators", "TeleoperatorConfig"),
+    Kind.CAMERA: ("cameras", "CameraConfig"),
+}
+# A plug-in does not tell its ranges. One of 200 units spans about as many degrees.
+_DEG_PER_UNIT = {"deg": 1.0, "rad": 180 / math.pi, "range_m100_100": 1.0, "range_0_100": 1.0}
+
+
+class LeRobotOptions(ArmOptions):
+    config: dict[str, Any]  # what follows `--robot.` or `--teleop.` in LeRobot's commands
+    encoding: Literal["jpeg", "rgb8"] = "jpeg"
+
+    @property
+    def address(self) -> str | None:
+        return str(self.config["port"]) if "port" in self.config else None
+
+
+class LeRobotDevice(Arm[LeRobotOptions]):
+    options_model = LeRobotOptions
+    kinds = tuple(_FAMILIES)
+    stamp_source = StampSource.HOST
+    follower: _PluginFollower | None = None
+    _plugin: Any = None
+
+    def __init__(self, rig_file: RigFile, options: dict[str, LeRobotOptions]) -> None:
+        super().__init__(rig_file, options)
+        self._keys: list[str] = []
+        if self.own.follows:
+            scales = [_DEG_PER_UNIT[unit] for unit in self.stream.field_units]
+            rules = self.stream.joints, self._limits, self._forbidden
+            self.follower = _PluginFollower(*rules, scales, self._send)
+
+    def open(self) -> None:
+        with self._wording():
+            self._plugin = plugin = self._make()
+            if self.stream.is_picture:
+                plugin.connect()
+            else:
+                self._keys = self._find_keys(plugin)
+                plugin.connect(calibrate=False)  # Calibrating would wait for a key, for ever.
+                if not plugin.is_calibrated:
+                    cause = f"'{self.name}' is not calibrated as {plugin.calibration_fpath} says"
+                    raise DeviceError(cause, "Run lerobot-calibrate, or correct 'id' and 'port'.")
+        self._begin()
+
+    def read(self) -> list[Sample]:
+        if self.stream.is_picture:
+            return self._read_picture()
+        if not self._await_turn():
+            return []
+        stamp_ns, plugin, values = self._host.now()[0], self._plugin, None
+        try:
+            with self._wording():
+                is_robot = self.stream.kind is Kind.JOINTS
+                found = plugin.get_observation() if is_robot else plugin.get_action()
+                values = [float(found[key]) for key in self._keys]
+        except DeviceError:
+            if self._is_gone(has_answered=False):
+                raise
+        if self.follower:
+            self.follower.follow(values)
+        if values is None:
+            return []
+        self._is_gone(has_answered=True)
+        return [Measurement(self.name, stamp_ns, values)]
+
+    def close(self) -> None:
+        if self.follower and self.follower.armed:
+            self.follower.disarm("the arm was disconnected")
+            with contextlib.suppress(DeviceError):
+                self.read()
+        plugin, self._plugin = self._plugin, None
+        with contextlib.suppress(Exception):
+            plugin.disconnect()
+
+    def probe(self) -> Probe:
+        """Connecting may switch a robot on, so this only loads the plug-in."""
+        with self._wording():
+            return Probe(f"LeRobot's {type(self._make()).__name__}")
+
+    def _check_stream(self) -> None:
+        at, error = (*self._at, "driver", "config"), self._rig_file.error
+        if "type" not in self.own.config:
+            raise error(at, "it names no plug-in", "Add 'type', such as so101_leader.")
+        if self.own.config.get("cameras"):
+            raise error(at, "cameras are read apart", "Give each a stream of its own.")
+        for unit in set(self.stream.field_units) - set(_DEG_PER_UNIT) if self.own.follows else ():
+            cause = f"a speed in '{unit}' cannot be limited"
+            raise error((*self._at, "units"), cause, suggest(unit, list(_DEG_PER_UNIT)))
+
+    def _read_picture(self) -> list[Sample]:
+        with self._wording():
+            rgb = self._plugin.read()  # It waits for the next frame.
+        stamp_ns = self._host.now()[0]
+        is_bgr = getattr(self._plugin, "color_mode", "rgb") == "bgr"
+        bgr = rgb if is_bgr else np.ascontiguousarray(rgb[..., ::-1])
+        return [colour_frame(self.name, stamp_ns, bgr, self.own.encoding, None)]
+
+    def _send(self, values: list[float]) -> None:
+        with self._wording():
+            self._plugin.send_action(dict(zip(self._keys, values, strict=True)))
+
+    def _find_keys(self, plugin: Any) -> list[str]:
+        is_robot = self.stream.kind is Kind.JOINTS
+        features = list(plugin.observation_features if is_robot else plugin.action_features)
+        keys = [f"{n}.pos" if f"{n}.pos" in features else n for n in self.stream.fields]
+        for key in set(keys) - set(features):
+            raise DeviceError(f"The plug-in gives no '{key}'", suggest(key, features))
+        # A speed, unlike a position, would go on after the arm is disarmed.
+        actions = list(plugin.action_features)
+        is_positions = set(keys) == set(actions) and all(key.endswith(".pos") for key in keys)
+        if self.own.drive and not is_positions:
+            cause = f"The plug-in's action is {', '.join(actions)}"
+            raise DeviceError(cause, "List them all under 'joints'. Only positions can be driven.")
+        return keys
+
+    def _make(self) -> Any:
+        family, class_name = _FAMILIES[self.stream.kind]
+        try:
+            import draccus
+            from lerobot.utils.import_utils import register_third_party_plugins
+        except ImportError as error:
+            remedy = "Install rigsync with the extra 'lerobot', on Python 3.12 or later."
+            raise UsageError(f"LeRobot is missing ({error})", remedy) from None
+        package = importlib.import_module(f"lerobot.{family}")
+        base, settings = getattr(package, class_name), dict(self.own.config)
+        register_third_party_plugins()
+        for module in pkgutil.iter_modules(package.__path__):  # Importing registers their types.
+            if module.ispkg and settings["type"] not in base.get_known_choices():
+                with contextlib.suppress(ImportError):
+                    importlib.import_module(f"{package.__name__}.{module.name}")
+        if (kind := str(settings["type"])) not in (kinds := base.get_known_choices()):
+            raise DeviceError(
+                f"LeRobot has no '{kind}' among its {family}", suggest(kind, [*kinds])
+            )
+        defaults: Mapping[str, object] = {
+            "disable_torque_on_disconnect": False,  # or the arm would fall
+            "fps": round(self.stream.rate_hz or 0) if self.stream.is_picture else None,
+        }
+        for field in dataclasses.fields(kinds[kind]):
+            if defaults.get(field.name) is not None:
+                settings.setdefault(field.name, defaults[field.name])
+        config = draccus.decode(base, settings)
+        if self.stream.is_picture:
+            return package.make_cameras_from_configs({self.name: config})[self.name]
+        return getattr(package, f"make_{family[:-1]}_from_config")(config)
+
+    @contextlib.contextmanager
+    def _wording(self) -> Iterator[None]:
+        """A plug-in may raise anything."""
+        try:
+            yield
+        except RigsyncError:
+            raise
+        except Exception as error:
+            cause = f"LeRobot's {self.own.config['type']} failed ({' '.join(str(error).split())})"
+            raise DeviceError(cause, "Check its cable and power, and 'config'.") from None
+
+
+class _PluginFollower(Follower):
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        limits: Limits,
+        forbidden: Callable[[], str],
+        deg_per_unit: list[float],
+        send: Callable[[list[float]], None],
+    ) -> None:
+        super().__init__(names, limits, forbidden)
+        self._deg_per_unit, self._send = deg_per_unit, send
+        self._positions: list[float] = []
+
+    def follow(self, values: list[float] | None) -> None:
+        """One step, with the joints' values or with None if they could not be read."""
+        if is_read := values is not None and all(map(math.isfinite, values)):
+            self._positions = self._degrees(values or [])
+        self.step(self._positions if is_read else None)
+
+    def _degrees(self, values: list[float]) -> list[float]:
+        return [value * scale for value, scale in zip(values, self._deg_per_unit, strict=True)]
+
+    def _switch_on(self) -> list[float]:
+        return list(map(resting_goal, self._goals or self._positions, self._positions))
+
+    def _move(self, goals: list[float], positions: list[float]) -> list[float]:
+        self._send([goal / scale for goal, scale in zip(goals, self._deg_per_unit, strict=True)])
+        return goals
+
+    def _rest(self, positions: list[float]) -> bool:
+        if self._goals:
+            self._goals = self._move(self._switch_on(), positions)
+        return True
