@@ -8,7 +8,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.tom
 
 # A sourced ROS 2 would put its own rclpy and libraries in front of the wheels in .venv.
 ifdef AMENT_PREFIX_PATH
-unexport AMENT_PREFIX_PATH LD_LIBRARY_PATH PYTHONPATH RMW_IMPLEMENTATION
+unexport AMENT_PREFIX_PATH LD_LIBRARY_PATH PYTHONPATH RMW_IMPLEMENTATION ROS_DISTRO
 endif
 # The wheels set their library path only while this is unset.
 unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE

@@ -3,7 +3,7 @@
   <name>rigsync</name>
   <version>0.1.0</version>
   <description>Record robot demonstrations on one clock, and turn them into training datasets</description>
-  <maintainer email="maintainers@rigsync.invalid">The rigsync maintainers</maintainer>
+  <maintainer email="maintainers@rigsync.invalid">rigsync developers</maintainer>
   <license file="LICENSE">Apache-2.0</license>
 
   <!-- Libraries that Ubuntu 24.04 lacks or has too old come from pip: see docs/install.md. -->
@@ -21,6 +21,9 @@
   <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>ros2launch</exec_depend>
+  <exec_depend>rmw_fastrtps_cpp</exec_depend>
+  <exec_depend>rosbag2_py</exec_depend>
+  <exec_depend>rosbag2_storage_mcap</exec_depend>
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>std_srvs</exec_depend>
@@ -29,8 +32,6 @@
 
   <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>
-  <test_depend>rosbag2_py</test_depend>
-  <test_depend>rosbag2_storage_mcap</test_depend>
 
   <export>
     <build_type>ament_python</build_type>

@@ -24,10 +24,14 @@ services:
   rig:
     <<: *common
     command: [rigsync, up, --rig, "/rig/${RIG:-sim.yaml}", --data, /data]
-    ipc: host  # Fast DDS reaches the host's other nodes through /dev/shm.
+    ipc: host  # Fast DDS reaches the host's other nodes through /dev/shm,
+    user: ${RIG_USER:-1000:1000}  # but only those of the same user.
+    group_add: [dialout, video, plugdev]
     stop_grace_period: 130s  # The recorder may take 120 s to close a bag.
     environment:
       ROS_DOMAIN_ID: ${ROS_DOMAIN_ID:-0}
+      ROS_STATIC_PEERS: ${ROS_STATIC_PEERS:-}
+      HOME: /tmp
       TMPDIR: /run/ptp  # ptp4l answers to a socket in this folder, so both must see it.
       HF_LEROBOT_CALIBRATION: /rig/calibration
     volumes:
@@ -48,7 +52,7 @@ services:
     <<: *ptp
     command: >-
       ptp4l -m -f /opt/rigsync/config/ptp/ptp4l-${PTP_ROLE:-follower}.conf
-      -i ${PTP_INTERFACE:-eth0} --uds_address /run/ptp/ptp4l
+      -i ${PTP_INTERFACE:-eth0} --uds_address /run/ptp/ptp4l --uds_ro_address /run/ptp/ptp4lro
 
   phc2sys:
     <<: *ptp
@@ -59,3 +63,4 @@ services:
 
 volumes:
   ptp:
+    driver_opts: {type: tmpfs, device: tmpfs, o: mode=1777}

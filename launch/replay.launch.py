@@ -27,7 +27,14 @@ def generate_launch_description():
 
 
 def _replay(context):
-    given = context.launch_configurations
+    given = dict(context.launch_configurations)
+    given |= {key: os.path.expanduser(given[key]) for key in ("bag", "rig", "python")}  # noqa: PTH111
     options = [f"--{name}={given[name]}" for name in ("rig", "rate", "start") if given[name]]
     command = [given["python"], "-m", "rigsync", "replay", given["bag"], *options]
-    return [ExecuteProcess(cmd=command, name="replay", output="screen")]
+    return [ExecuteProcess(cmd=command, name="replay", output="screen", on_exit=_pass_on_failure)]
+
+
+def _pass_on_failure(event, _):
+    """`ros2 launch` exits with 0 whatever its processes did, unless something raises."""
+    if event.returncode > 0:
+        raise RuntimeError(f"rigsync replay exited with {event.returncode}")

@@ -10,6 +10,12 @@ import pytest
 from rigsync.recorder.claims import claim_domain
 
 
+def pytest_sessionfinish(session, exitstatus):
+    """`colcon test` takes pytest's own code for "no tests" for a success."""
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+
 def _wait_until(condition, timeout_s=30.0, what=None):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):

@@ -57,6 +57,11 @@ def test_node_scripts_take_their_python_from_the_path():
         assert path.read_text().startswith("#!/usr/bin/env python3\n"), path
 
 
+def test_a_run_of_no_tests_fails_in_a_way_that_colcon_notices():
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "no_such_test"]
+    assert subprocess.run(command, capture_output=True).returncode not in (0, 1, 5)
+
+
 def test_no_folder_shadows_a_module_of_ros_or_python():
     assert not [*ROOT.glob("launch/__init__.py"), *ROOT.glob("test/**/__init__.py")]
 

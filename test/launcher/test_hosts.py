@@ -11,6 +11,7 @@ import pytest
 from rigsync.bags.bag import Bag
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.plan import namespace_of, plan_rig
+from rigsync.recorder.time_watch import TimeWatch
 from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from time_hosts import ADDRESSES, two_hosts
@@ -20,7 +21,7 @@ schema: 1
 rig: {{id: bench, robot: arm}}
 fps: 30
 hosts: {{master: {ADDRESSES["master"]}, follower: {ADDRESSES["follower"]}}}
-clock: {{source: ptp, require_lock: true, tolerance_ms: 200, socket: /SOCKET}}
+clock: {{source: ptp, tolerance_ms: 200, socket: /SOCKET}}
 recording: {{pre_roll_s: 0.1, post_roll_s: 0.1}}
 streams:
   near: {{topic: /near, kind: wrench, rate_hz: 100, driver: sim_force}}
@@ -62,6 +63,16 @@ def test_one_address_on_two_hosts_is_two_devices():
 def test_a_copy_on_another_seat_is_refused(tmp_path):
     (tmp_path / "rig.yaml").write_text(RIG.replace("192.0.2.", "203.0.113."))
     refusal = pytest.raises(UsageError, match="has none of the rig's addresses")
+    with refusal, plan_rig(tmp_path / "rig.yaml", tmp_path / "data"):
+        pass
+
+
+def test_the_lock_is_required_and_cannot_be_waived(tmp_path, monkeypatch):
+    rig = RigFile(RIG).rig
+    assert "has not been heard" in TimeWatch(rig.clock, rig.hosts).assess()[0][0]
+    monkeypatch.setattr("rigsync.launcher.plan.this_host", lambda _: "master")
+    (tmp_path / "rig.yaml").write_text(RIG.replace("ptp,", "ptp, require_lock: false,"))
+    refusal = pytest.raises(UsageError, match=r"line 5.*not locked")
     with refusal, plan_rig(tmp_path / "rig.yaml", tmp_path / "data"):
         pass
 

@@ -55,10 +55,43 @@ def test_copies_of_a_rig_file_get_their_own_domain_and_namespace(write, tmp_path
     "text",
     [MIXED, OWN + "recording: {extra_topics: [/joy]}\n", OWN + "console: {joy_topic: /joy}\n"],
 )
-def test_a_rig_that_takes_other_topics_follows_the_users_settings(write, tmp_path, text):
-    with plan_rig(write(text), tmp_path / "a") as plan:
-        assert plan.environment["ROS_DOMAIN_ID"] == "7"
-        assert plan.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "SUBNET"
+def test_a_rig_that_takes_other_topics_hears_only_the_machines_named(write, tmp_path, text):
+    names = "ROS_DOMAIN_ID", "ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_STATIC_PEERS"
+    for isolate, reach in (True, "LOCALHOST"), (False, "SUBNET"):
+        with plan_rig(write(text), tmp_path / "a", isolate=isolate) as plan:
+            assert [plan.environment[name] for name in names] == ["7", reach, "localhost"]
+
+
+def test_two_rigs_in_one_domain_cannot_take_one_arm(write, tmp_path, monkeypatch):
+    with plan_rig(write(MIXED), tmp_path / "a"):
+        with pytest.raises(UsageError, match="takes /joint_states too"):
+            plan_rig(write(MIXED), tmp_path / "b").__enter__()
+        with plan_rig(write(MIXED + "recording: {shared_topics: [joint_states]}"), tmp_path / "b"):
+            monkeypatch.setenv("ROS_DOMAIN_ID", "8")
+            with plan_rig(write(MIXED), tmp_path / "c"):
+                assert len(running_rigs()) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text", "cause"),
+    [
+        ("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp", MIXED, "cyclonedds_cpp does not number"),
+        ("RMW_IMPLEMENTATION", "rmw_zenoh_cpp", MIXED, "RMW_IMPLEMENTATION=rmw_fastrtps_cpp"),
+        ("ROS_DISTRO", "humble", OWN, "Humble can neither count lost messages"),
+    ],
+)
+def test_a_ros_without_our_guards_is_refused(
+    write, tmp_path, monkeypatch, name, value, text, cause
+):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(UsageError, match=cause), plan_rig(write(text), tmp_path / "a"):
+        pass
+
+
+def test_an_isolated_rig_keeps_the_users_profile(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTDDS_DEFAULT_PROFILES_FILE", "mine.xml")
+    with plan_rig(write(OWN), tmp_path / "a") as plan:
+        assert plan.environment["FASTDDS_DEFAULT_PROFILES_FILE"] == "mine.xml"
 
 
 def test_only_our_drivers_topics_move_into_the_namespace():

@@ -31,7 +31,7 @@ def test_the_record_and_the_bag_tell_what_the_clock_did(start_rig, tmp_path, wai
         bag = Bag(rig.stop().bag)
         stop(master)
         wait_until(lambda: rig.status().problems)
-        with pytest.raises(DataError, match=r"not locked \(master_lost\).*require_lock"):
+        with pytest.raises(DataError, match=r"not locked \(master_lost\).*time daemon"):
             rig.start()
 
     ((host, summary),) = bag.record.clocks.items()

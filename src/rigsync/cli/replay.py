@@ -33,7 +33,7 @@ def command(
     if rate and importlib.util.find_spec("rclpy"):
         from rigsync.nodes.replay import play
 
-        play(recording, replay.moments(), rate, recording.origin_ns + round(start * 1e9))
+        play(recording, replay.moments(), rate, start)
     else:
         if rate:
             print("ROS 2 is not installed, so nothing is published.", file=sys.stderr)

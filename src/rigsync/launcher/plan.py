@@ -5,39 +5,27 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
 import re
 import socket
 import uuid
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.hosts import claim_part, fingerprint, this_host
-from rigsync.launcher.running import RigAddress, announce
-from rigsync.recorder.claims import DOMAINS, claim_domain, claim_folder
+from rigsync.launcher.network import environment_of, others_topics
+from rigsync.launcher.running import RigAddress, announce, running_rigs
+from rigsync.recorder.claims import claim_folder
 from rigsync.recorder.logbook import Logbook
 from rigsync.spec.camera import load_calibrations
+from rigsync.spec.errors import UsageError
 from rigsync.spec.model import Model
 from rigsync.spec.program import load_program
 from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import Location
-from rigsync.sync.topics import driven_topics
 
 SNAPSHOT_NAME = ".rig.yaml"
-# What decides who hears whom. Empty means unset.
-NETWORK_VARIABLES = (
-    "ROS_DOMAIN_ID",
-    "ROS_AUTOMATIC_DISCOVERY_RANGE",
-    "ROS_STATIC_PEERS",
-    "ROS_DISCOVERY_SERVER",
-    "ROS_LOCALHOST_ONLY",
-    "FASTDDS_DEFAULT_PROFILES_FILE",
-    "FASTRTPS_DEFAULT_PROFILES_FILE",
-    "CYCLONEDDS_URI",
-)
 
 
 class NodePlan(Model):
@@ -63,6 +51,9 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
     _check_topics(rig_file)
     rig, rig_path, data = rig_file.rig, rig_path.resolve(), data.resolve()
     host, namespace = this_host(rig), namespace_of(rig, data)
+    if len(rig.hosts) > 1 and rig.clock.require_lock is False:
+        cause = "stamps from hosts whose clocks are not locked cannot be aligned"
+        raise rig_file.error(("clock", "require_lock"), cause, "Remove it.")
     if host == rig.main_host:
         load_program(rig_file)
     with contextlib.ExitStack() as claims:
@@ -73,15 +64,8 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
         # A node that restarts must not pick up edits that the others have not seen.
         snapshot = data / SNAPSHOT_NAME
         snapshot.write_bytes(rig_file.text.encode())
-        environment = {name: os.environ.get(name, "") for name in NETWORK_VARIABLES}
-        if isolate and host:
-            environment = _among_hosts(rig, namespace, environment)
-        elif isolate and is_self_contained(rig):
-            environment = dict.fromkeys(NETWORK_VARIABLES, "") | {
-                "ROS_DOMAIN_ID": str(claims.enter_context(claim_domain(namespace))),
-                "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-            }
-        environment["RMW_IMPLEMENTATION"] = os.environ.get("RMW_IMPLEMENTATION", "")
+        environment = claims.enter_context(environment_of(rig, namespace, isolate))
+        _refuse_a_second_taker(rig, environment)
         common = ("--rig", str(rig_path), "--data", str(data), "--snapshot", str(snapshot))
         drivers = [
             NodePlan(name=f"driver_{name}", arguments=("driver", "--stream", name, *common))
@@ -110,12 +94,6 @@ def node_name(kind: str, rig: Rig) -> str:
     return f"clock_{this_host(rig)}" if kind == "clock" and rig.hosts else kind
 
 
-def is_self_contained(rig: Rig) -> bool:
-    """Whether the rig takes no topic from another node."""
-    topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
-    return set(map(absolute, topics)) <= driven_topics(rig) and not rig.console.joy_topic
-
-
 def namespace_of(rig: Rig, data: Path) -> str:
     """The same at each start, yet different for copies of a rig file: no two share a data folder.
 
@@ -129,16 +107,22 @@ def namespace_of(rig: Rig, data: Path) -> str:
     return "/" + "_".join(["rig", *re.findall(r"[A-Za-z0-9]+", rig.rig.id), digest[:8]])
 
 
-def _among_hosts(rig: Rig, namespace: str, users: dict[str, str]) -> dict[str, str]:
-    """Discover only these hosts: cloned seats may use the same addresses on their own cables."""
-    if is_self_contained(rig):
-        domain_id = DOMAINS[zlib.crc32(namespace.encode()) % len(DOMAINS)]
-        users = dict.fromkeys(NETWORK_VARIABLES, "") | {"ROS_DOMAIN_ID": str(domain_id)}
-    peers = filter(None, [*map(str, rig.hosts.values()), users["ROS_STATIC_PEERS"]])
-    return users | {
-        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-        "ROS_STATIC_PEERS": ";".join(peers),
-    }
+def _refuse_a_second_taker(rig: Rig, environment: dict[str, str]) -> None:
+    """With one of two arms switched off, both rigs would record the other."""
+
+    def taken(rig: Rig) -> set[str]:
+        streams = {absolute(stream.topic) for stream in rig.streams.values()}
+        return streams & others_topics(rig) - set(map(absolute, rig.recording.shared_topics))
+
+    for other in running_rigs():
+        domains = {each.get("ROS_DOMAIN_ID") or "0" for each in (environment, other.environment)}
+        if len(domains) == 1 and taken(rig):
+            for topic in sorted(taken(rig) & taken(RigFile.load(other.data / SNAPSHOT_NAME).rig)):
+                cause = (
+                    f"The rig {other.rig_id}, which records into {other.data}, takes {topic} too"
+                )
+                remedy = "Give each its own ROS_DOMAIN_ID, or list it under 'shared_topics'."
+                raise UsageError(cause, remedy)
 
 
 def _check_topics(rig_file: RigFile) -> None:

@@ -47,6 +47,7 @@ class HeardStream:
     """What arrived on one stream's topic, up to `until_ns`."""
 
     problem: str = ""
+    hint: str = ""  # why another node's messages may never arrive
     publishers: int = 0
     size_bytes: int = 0
     until_ns: int = 0
@@ -147,7 +148,8 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
             yield "warn", f"No command on {stream.topic} yet. Move the leader."
         else:
             verb = "arrives on" if heard.publishers else "publishes"
-            yield "fail", heard.problem or f"Nothing {verb} {stream.topic}. Check its source."
+            silence = f"Nothing {verb} {stream.topic}{heard.hint}. Check its source."
+            yield "fail", heard.problem or silence
         return
     if stream.is_picture:
         PictureDecoder(stream).decode(heard.newest)

@@ -36,6 +36,17 @@ def set_variables(environment: MutableMapping[str, str], variables: Mapping[str,
 
 
 @contextlib.contextmanager
+def ros_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """ROS reads its network settings from the environment, as a context and its node start."""
+    before = {name: os.environ.get(name, "") for name in variables}
+    set_variables(os.environ, variables)
+    try:
+        yield
+    finally:
+        set_variables(os.environ, before)
+
+
+@contextlib.contextmanager
 def announce(address: RigAddress) -> Iterator[None]:
     """An entry counts while it is locked, so a rig that is killed drops off the list."""
     path = _folder() / f"{address.namespace.strip('/')}.json"

@@ -11,12 +11,16 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rigsync.launcher.memory import use_one_heap
 from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import read_text
+
+if TYPE_CHECKING:
+    from rigsync.episodes.recording import Recording
 
 # Each is a module of this folder with a `run(shell)`.
 NODES = ("driver", "clock", "recorder", "synchronizer", "converter", "console")
@@ -26,8 +30,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m rigsync.nodes", allow_abbrev=False)
     parser.add_argument("name", choices=NODES)
-    parser.add_argument("--rig", type=Path, required=True)
-    parser.add_argument("--data", type=Path, required=True)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--rig", type=Path)
+    source.add_argument("--bag", type=Path, help="for a synchronizer: the bag that is being played")
+    parser.add_argument("--data", type=Path, default=Path("rigsync_data"))
     parser.add_argument("--stream", default="", help="the stream that a driver publishes")
     parser.add_argument("--snapshot", type=Path, help="the rig file as it was when the rig started")
     parser.add_argument("--parent", type=int, default=os.getppid(), help="end with this process")
@@ -54,12 +60,19 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     import rclpy
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
+    from rclpy.utilities import get_rmw_implementation_identifier
 
+    from rigsync.launcher.network import require_usable_ros
     from rigsync.launcher.plan import node_name
     from rigsync.nodes import fast_dds
     from rigsync.nodes.shell import READERS, Shell
 
-    rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
+    recording = _played(options.bag, options.name) if options.bag else None
+    if recording:
+        rig_file = recording.rig_file
+    else:
+        require_usable_ros(get_rmw_implementation_identifier())
+        rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
     driven = [name for name, stream in rig_file.rig.streams.items() if stream.driver]
     if options.name == "driver" and options.stream not in driven:
         cause = f"--stream '{options.stream}' is no stream with a driver"
@@ -74,11 +87,24 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
         with fast_dds.roomy_transport(*traffic, is_reader=kind in READERS):
             node = Node(name, start_parameter_services=False)
         try:
-            module.run(Shell(node, rig_file, options.data, options.stream, stopping))
+            if kind == "recorder" and (profile := fast_dds.users_profile()):
+                loss = "a recorder that stalls for a second may lose messages, which it counts"
+                node.get_logger().warning(f"Fast DDS uses your profile {profile}, so {loss}")
+            module.run(Shell(node, rig_file, options.data, options.stream, stopping, recording))
         finally:
             node.destroy_node()
     finally:
         rclpy.try_shutdown()
+
+
+def _played(path: Path, kind: str) -> Recording:
+    from rigsync.bags.bag import Bag
+    from rigsync.bags.discovery import find_bags
+    from rigsync.episodes.recording import Recording
+
+    if kind != "synchronizer" or len(bags := find_bags([path])) != 1:
+        raise UsageError("--bag names one bag, for a synchronizer", "Give other nodes --rig.")
+    return Recording(Bag(bags[0]))
 
 
 def _stop_flag(parent_pid: int) -> threading.Event:

@@ -13,8 +13,9 @@ from typing import IO, Any
 
 from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
 from rigsync.devices.arm import driven_arms
+from rigsync.launcher.network import MIDDLEWARE
 from rigsync.launcher.plan import SNAPSHOT_NAME, LaunchPlan, plan_rig
-from rigsync.launcher.running import RigAddress, running_rigs, set_variables
+from rigsync.launcher.running import RigAddress, ros_environment, running_rigs
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.recorder.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.spec.errors import DataError, UsageError
@@ -22,6 +23,11 @@ from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import arm_service
 
 try:
+    # Loading rclpy picks the middleware for good, and a rig's is always the same.
+    with ros_environment({"RMW_IMPLEMENTATION": MIDDLEWARE}):
+        from rclpy.utilities import get_rmw_implementation_identifier
+
+        get_rmw_implementation_identifier()
     from rcl_interfaces.srv import SetParametersAtomically
     from rclpy.context import Context
     from rclpy.executors import SingleThreadedExecutor
@@ -56,7 +62,7 @@ class RigClient:
         self._require_running = require_running or self._require_listed
         self._address = address
         self._context, self._owns_context = context or Context(), context is None
-        with _environment(address.environment):
+        with ros_environment(address.environment):
             if self._owns_context:
                 self._context.init(args=[])
             self.node = Node(
@@ -273,14 +279,3 @@ def _text(value: object) -> str:
     if "\0" in text or text.encode(errors="replace").decode() != text:
         raise UsageError(f"{text!r:.60} is not plain text", "Type it as UTF-8.")
     return text
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """ROS reads its network settings from the environment, as a context and its node start."""
-    before = {name: os.environ.get(name, "") for name in variables}
-    set_variables(os.environ, variables)
-    try:
-        yield
-    finally:
-        set_variables(os.environ, before)

@@ -117,6 +117,17 @@ def roomy_transport(
                 del os.environ[name]
 
 
+def why_unheard() -> str:
+    """The end of a sentence about another node's topic on which nothing has arrived."""
+    for lock in SHARED_MEMORY.glob("fast*_el"):
+        with contextlib.suppress(OSError):
+            if (user := lock.stat().st_uid) != os.getuid():
+                return (
+                    f"; shared memory does not reach the nodes of user {user}, so run as that user"
+                )
+    return "; a publisher on another machine must be named in ROS_STATIC_PEERS"
+
+
 def clear_dead_memory() -> None:
     """Fast DDS never removes what a killed process held. A live one keeps NAME_el locked."""
     for lock in SHARED_MEMORY.glob("fast*_el"):

@@ -12,9 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rclpy.serialization import deserialize_message
-from rclpy.utilities import get_rmw_implementation_identifier
-
 from rigsync.devices.device import Device, DeviceError, Probe
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.hosts import this_host
@@ -23,6 +20,7 @@ from rigsync.launcher.preflight import HeardStream, Survey
 from rigsync.launcher.running import RigAddress
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.nodes.client import RigClient
+from rigsync.nodes.fast_dds import why_unheard
 from rigsync.nodes.raw import RawSubscription
 from rigsync.nodes.shell import statuses_of
 from rigsync.spec.clock import ClockReport
@@ -53,8 +51,6 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
     """By stream. All devices at once, and none can hold up the answer."""
     stuck = DeviceError(f"It does not answer within {PROBE_S:g} s", "Check its cable and power.")
     probes: dict[str, Probe | RigsyncError] = {}
-    # Loads Fast DDS now. pyrealsense2 has a copy of its own, which must not come first.
-    get_rmw_implementation_identifier()
 
     def probe(device: Device[Any]) -> None:
         try:
@@ -104,6 +100,8 @@ def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
         name: RawSubscription(node, live_topic(rig, name, namespace), stream.rate_hz)
         for name, stream in rig.streams.items()
     }
+    for name, stream in rig.streams.items():
+        found.streams[name].hint = "" if stream.driver else why_unheard()
     while time.monotonic() < end_s:
         time.sleep(0.02)
         for status in (each for array in statuses.messages() for each in statuses_of(array)):
@@ -115,8 +113,7 @@ def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
             heard = found.streams[name]
             heard.until_ns = time.time_ns()
             for raw in topic.drain():
-                message = deserialize_message(raw.data, topic.message_class)
-                heard.add(rig.streams[name], message, len(raw.data), raw.receive_ns)
+                heard.add(rig.streams[name], topic.decode(raw), len(raw.data), raw.receive_ns)
             heard.publishers, heard.problem = len(topic.publishers), topic.problem or heard.problem
         if len(found.clocks) >= max(len(rig.hosts), 1) and not any(
             _is_awaited(rig, name, found) for name in rig.streams

@@ -124,7 +124,10 @@ class RawSubscription:
 
     def messages(self) -> list[Any]:
         """As `drain`, but decoded."""
-        return [deserialize_message(raw.data, self.message_class) for raw in self.drain()]
+        return [self.decode(raw) for raw in self.drain()]
+
+    def decode(self, raw: RawMessage) -> Any:
+        return deserialize_message(raw.data, self.message_class)
 
     def pause(self) -> None:
         """Receive nothing until the next `drain`."""

@@ -22,6 +22,7 @@ from std_srvs.srv import Trigger
 
 from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.nodes.definitions import definition_of
+from rigsync.nodes.fast_dds import why_unheard
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell, statuses_of
 from rigsync.recorder.claims import claim_folder
@@ -48,7 +49,8 @@ TRIGGERS = {
 def run(shell: Shell) -> None:
     with claim_folder(shell.data, "recorder"):
         recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace())
-        feeds = [_Feed(shell.node, source) for source in recorder.sources.values()]
+        others = [recorder.streams[name] for name, s in shell.rig.streams.items() if not s.driver]
+        feeds = [_Feed(shell.node, each, each in others) for each in recorder.sources.values()]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
         publisher = _StatusPublisher(shell, recorder)
         recorder.recover(lambda text: shell.log.warning(text))
@@ -70,8 +72,8 @@ def run(shell: Shell) -> None:
 class _Feed:
     """Keeps a `Source` current with its topic."""
 
-    def __init__(self, node: Node, source: Source) -> None:
-        self.source = source
+    def __init__(self, node: Node, source: Source, is_others: bool) -> None:
+        self.source, self._is_others = source, is_others
         self._subscription = RawSubscription(node, source.live_topic, source.rate_hz)
         self._publishers: list[Any] = []
 
@@ -81,6 +83,7 @@ class _Feed:
             self._publishers = self._subscription.publishers
             self.source.publishers = len(self._publishers)
             self.source.problem = self._subscription.problem
+            self.source.hint = why_unheard() if self._is_others and not self.source.heard else ""
             if self._publishers:
                 self.source.channel = self._channel()
         return messages

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import time
+from collections import deque
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -17,33 +20,71 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from std_srvs.srv import SetBool
 
+from rigsync.bags.bag import Bag
 from rigsync.bags.containers.container import Channel
 from rigsync.episodes.recording import Recording
 from rigsync.launcher.replay import Moment
 from rigsync.nodes.raw import message_class, publish
 from rigsync.nodes.shell import Shell
-from rigsync.nodes.synchronizer import StepPublisher
+from rigsync.nodes.synchronizer import StepPublisher, follow_player
 from rigsync.spec.rig import absolute
+from rigsync.sync.playback import PATIENCE_NS
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS
 from rigsync.sync.topics import REPLAY_NAMESPACE
 
 # Subscribers that are already waiting need about this long to find a new publisher.
 DISCOVERY_S = 1.0
+CLOCK_HZ = 200.0
 
 
-def play(recording: Recording, moments: Iterable[Moment], rate: float, from_ns: int) -> None:
-    """Publish the moments from `from_ns` on, `rate` times as fast as they were recorded."""
+def play(recording: Recording, moments: Iterable[Moment], rate: float, start_s: float) -> None:
+    """Publish from `start_s` on, `rate` times as fast as it was recorded. Uses up `moments`."""
     # No arguments reach ROS, so no remapping can lead a topic out of the namespace.
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = Node("replay", namespace=REPLAY_NAMESPACE, start_parameter_services=False)
-        player = _Player(Shell(node, recording.rig_file, Path(), "", Event()))
+        shell = Shell(node, recording.rig_file, Path(), "", Event(), recording)
+        if _suits_rosbag2(recording.bag):
+            deque(moments, maxlen=0)
+            _play_with_rosbag2(shell, recording.bag, rate, start_s)
+            return
+        player, from_ns = _Player(shell), recording.origin_ns + round(start_s * 1e9)
         for channel in recording.bag.channels:
             player.advertise(channel)
         time.sleep(DISCOVERY_S)
         player.play((moment for moment in moments if moment.now_ns >= from_ns), rate)
     finally:
         rclpy.try_shutdown()
+
+
+def _suits_rosbag2(bag: Bag) -> bool:
+    has_metadata = bag.path.is_file() or (bag.path / "metadata.yaml").exists()
+    is_ros2 = all(file.suffix in (".mcap", ".db3") for file in bag.files) and all(
+        channel.encoding == "cdr" for channel in bag.channels
+    )
+    return bool(importlib.util.find_spec("rosbag2_py")) and has_metadata and is_ros2
+
+
+def _play_with_rosbag2(shell: Shell, bag: Bag, rate: float, start_s: float) -> None:
+    """The player's own keys and services pause, seek and change the rate."""
+    import rosbag2_py
+
+    topics = sorted({topic for stream in shell.rig.streams.values() for topic in stream.topics})
+    options = rosbag2_py.PlayOptions()
+    options.rate, options.start_offset, options.delay = rate, start_s, 2 * DISCOVERY_S
+    options.clock_publish_frequency, options.wait_acked_timeout = CLOCK_HZ, 1000
+    options.topics_to_filter = topics
+    rules = [f"{topic}:={REPLAY_NAMESPACE}{topic}" for topic in [*topics, "/clock"]]
+    rules.append(f"__ns:={REPLAY_NAMESPACE}")
+    options.topic_remapping_options = ["--ros-args", *(w for rule in rules for w in ("-r", rule))]
+    with ThreadPoolExecutor(1) as lane:
+        following = lane.submit(follow_player, shell, REPLAY_NAMESPACE)
+        try:
+            rosbag2_py.Player("warn").play(rosbag2_py.StorageOptions(uri=str(bag.path)), options)
+            time.sleep(2 * PATIENCE_NS / 1e9)  # for the last steps
+        finally:
+            shell.stopping.set()
+        following.result()
 
 
 class _Player:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -17,6 +17,9 @@ from rigsync.nodes.raw import LAST_ONLY, RawSubscription, publish, qos
 from rigsync.spec.diagnostics import ERROR, OK, WARN, Diagnostic
 from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, live_topic
+
+if TYPE_CHECKING:
+    from rigsync.episodes.recording import Recording
 
 __all__ = ["ERROR", "OK", "READERS", "WARN", "Shell", "statuses_of"]
 
@@ -29,11 +32,18 @@ class Shell:
     """Nothing spins `node`. A node's `run(shell)` loops until `stopping` is set, then returns."""
 
     def __init__(
-        self, node: Node, rig_file: RigFile, data: Path, stream: str, stopping: threading.Event
+        self,
+        node: Node,
+        rig_file: RigFile,
+        data: Path,
+        stream: str,
+        stopping: threading.Event,
+        recording: Recording | None = None,
     ) -> None:
         self.node = node
         self.rig_file = rig_file
-        self.rig = rig_file.rig
+        self.rig = recording.rig if recording else rig_file.rig
+        self.recording = recording  # the one that is being played
         self.data = data
         self.stream = stream  # empty unless this is a driver
         self.stopping = stopping

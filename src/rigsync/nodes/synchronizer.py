@@ -6,6 +6,7 @@ import json
 import operator
 import struct
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
@@ -19,20 +20,20 @@ from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.rig import Stream
 from rigsync.spec.vocabulary import Kind
+from rigsync.sync.playback import Playback
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, OFFLINE_ONLY, SyncedStep, Synchronizer
-from rigsync.sync.topics import STATUS_TOPIC
+from rigsync.sync.topics import STATUS_TOPIC, RawMessage
 
 _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 
 
 def run(shell: Shell) -> None:
-    synchronizer = Synchronizer(shell.rig)
-    inputs = [(name, shell.subscribe(name)) for name in shell.rig.streams]
-    for name, stream in shell.rig.streams.items():
-        inputs += [(name, RawSubscription(shell.node, topic, 100)) for topic in stream.topics[1:]]
+    if shell.node.get_parameter("use_sim_time").value:
+        follow_player(shell, prefix="")
+        return
+    synchronizer, outputs = Synchronizer(shell.rig), StepPublisher(shell)
+    inputs = _Inputs(shell, outputs, prefix="")
     status = RawSubscription(shell.node, shell.node.resolve_topic_name(STATUS_TOPIC), 10)
-    channels: dict[RawSubscription, Channel] = {}
-    outputs = StepPublisher(shell)
     anchor_ns = None
     while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
         shell.beat()
@@ -42,20 +43,54 @@ def run(shell: Shell) -> None:
             start_ns = json.loads(message.data).get("start_ns")
             if start_ns not in (None, anchor_ns) and abs(now_ns - start_ns) < 10**9:
                 synchronizer.aligner.anchor(anchor_ns := start_ns)
-        for name, subscription in inputs:
-            arrived = subscription.drain()
-            if subscription.type_name and subscription not in channels:
-                text = definition_of(subscription.type_name)
-                channels[subscription] = Channel(
-                    subscription.topic, subscription.type_name, "cdr", text
-                )
-                outputs.advertise(name, subscription.message_class)
-            if arrived:
-                channel = channels[subscription]
-                messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
-                synchronizer.add(name, channel, messages)
+        for name, channel, arrived in inputs.drain():
+            messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
+            synchronizer.add(name, channel, messages)
         for step in synchronizer.poll(now_ns):
             outputs.publish(step)
+
+
+def follow_player(shell: Shell, prefix: str) -> None:
+    """Take the time from a bag player, whose topics and `/clock` lie under `prefix`."""
+    steps_ns = shell.recording.alignment.steps_ns.tolist() if shell.recording else []
+    playback, outputs = Playback(shell.rig, steps_ns), StepPublisher(shell)
+    inputs, clock = _Inputs(shell, outputs, prefix), RawSubscription(shell.node, f"{prefix}/clock")
+    shell.log.info(f"Following {prefix}/clock")
+    while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
+        wall_ns = time.time_ns()
+        for tick in clock.drain():
+            playback.tick(tick.sent_ns, tick.stamp_ns)  # A Clock is laid out like a header's stamp.
+        for name, channel, arrived in inputs.drain():
+            playback.add(name, channel, arrived)
+        for step in playback.poll(wall_ns):
+            outputs.publish(step)
+
+
+class _Inputs:
+    """Each stream's output is advertised once its type is known."""
+
+    def __init__(self, shell: Shell, outputs: StepPublisher, prefix: str) -> None:
+        self._outputs = outputs
+        self._channels: dict[RawSubscription, Channel] = {}
+        self._subscriptions = [
+            (name, RawSubscription(shell.node, topic, stream.rate_hz))
+            for name, stream in shell.rig.streams.items()
+            for topic in (
+                [prefix + each for each in stream.topics]
+                if prefix
+                else [shell.topic(name), *stream.topics[1:]]
+            )
+        ]
+
+    def drain(self) -> Iterator[tuple[str, Channel, list[RawMessage]]]:
+        for name, each in self._subscriptions:
+            arrived = each.drain()
+            if each.type_name and each not in self._channels:
+                text = definition_of(each.type_name)
+                self._channels[each] = Channel(each.topic, each.type_name, "cdr", text)
+                self._outputs.advertise(name, each.message_class)
+            if arrived:
+                yield name, self._channels[each], arrived
 
 
 class StepPublisher:

@@ -31,12 +31,11 @@ def assess(
         source = sources[name]
         if stream.on_change:
             if source.newest is None:
-                why = source.problem or f"no command on {source.bag_topic} yet"
+                why = source.problem or f"no command on {source.bag_topic} yet{source.hint}"
                 warnings.append(f"'{name}' has never been heard ({why}), so steps lack an action")
         elif now_s - source.last_heard_s > silence_limit_s(stream.rate_hz):
-            why = f"nothing arrives on {source.bag_topic}"
-            if not source.publishers:
-                why = source.problem or f"nothing publishes {source.bag_topic}"
+            verb = "arrives on" if source.publishers else "publishes"
+            why = source.problem or f"nothing {verb} {source.bag_topic}{source.hint}"
             (problems if stream.required else warnings).append(f"'{name}' is silent ({why})")
         elif source.lag_ns > MAX_LAG_S * 1e9:
             text = f"'{name}' is over {MAX_LAG_S:g} s behind (its driver may be short of CPU)"

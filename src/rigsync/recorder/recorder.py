@@ -238,7 +238,7 @@ class Recorder:
                 remedy = "Check the device and its topic, or give the stream 'required: false'."
                 with self._lock:
                     if self._time.assess()[0]:
-                        remedy = "Check the time daemon, or remove 'require_lock' under 'clock'."
+                        remedy = "Check the time daemon on each host, and wait for its lock."
                 raise DataError(f"Cannot start: {'; '.join(problems)}", remedy)
             time.sleep(POLL_S)
 

@@ -32,6 +32,7 @@ class Source:
     channel: RecordedTopic | None = None
     publishers: int = 0
     problem: str = ""
+    hint: str = ""  # why another node's messages may never arrive
 
     heard: int = 0
     first_heard_s: float = math.inf

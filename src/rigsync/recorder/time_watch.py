@@ -84,7 +84,8 @@ class TimeWatch:
             for name, status in self._drivers.items()
             if status.settled is False
         ]
-        return (doubts, settling) if self._settings.require_lock else ([], doubts + settling)
+        is_required = self._settings.require_lock or len(self._hosts) > 1
+        return (doubts, settling) if is_required else ([], doubts + settling)
 
     def device_warnings(self) -> list[str]:
         """Which devices are away, with the remedy, and which followers are not armed."""

@@ -45,7 +45,7 @@ class ClockSettings(Model):
 
     source: ClockSource = ClockSource.HOST
     tolerance_ms: float = Field(default=1.0, gt=0, le=10_000)
-    require_lock: bool = False
+    require_lock: bool | None = None  # A rig on several hosts always does.
     socket: str | None = Field(default=None, pattern=r"^/[^\x00]{1,106}$")
     domain: int = Field(default=0, ge=0, le=127)
 

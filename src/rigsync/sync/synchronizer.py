@@ -42,6 +42,7 @@ class Synchronizer:
         self.rig = rig
         self.aligner: LiveAligner[Any] = LiveAligner(rig)
         self._readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
+        self.until_ns: int | None = None  # Samples with later stamps are ignored.
         self._problems: dict[str, str] = {}
         self._last_rotations: dict[str, Any] = {}
 
@@ -106,6 +107,8 @@ class Synchronizer:
         return reader.poses()
 
     def _add(self, name: str, stamp_ns: int, item: Any) -> None:
+        if self.until_ns is not None and stamp_ns > self.until_ns:
+            return
         preset = self.rig.streams[name].preset
         if turn := preset and preset.quaternion:
             item[turn] = without_flips(item[None, turn], self._last_rotations.get(name))[0]
