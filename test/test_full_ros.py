@@ -1,13 +1,17 @@
 """Our bags in rosbag2 itself, and the replay launch file. Wheels have neither."""
 
+import contextlib
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from rigsync.bags.bag import Bag
 from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.bags.writer import BagWriter
+from rigsync.episodes.recording import Recording
 from rigsync.spec.record import EpisodeRecord
 from simulated import simulate
 
@@ -44,12 +48,120 @@ def test_rosbag2_opens_reads_and_seeks_a_bag_of_ours(tmp_path):
     assert list(rest()) == written[25:]
 
 
-def test_the_replay_launch_file_plays_under_replay(ros_node, wait_until, tmp_path):
+class Steps:
+    """The steps that a synchronizer reports, with each stream's stamp."""
+
+    def __init__(self, node, topic):
+        from rigsync.nodes.raw import RawSubscription
+
+        self.topic, self.heard = RawSubscription(node, topic), []
+
+    def __call__(self):
+        for array in self.topic.messages():
+            values = {pair.key: pair.value for pair in array.status[0].values}
+            stamps = {key[:-9]: int(v) for key, v in values.items() if key.endswith(".stamp_ns")}
+            self.heard.append((int(values["step_ns"]), stamps))
+        return self.heard
+
+
+@pytest.fixture
+def played(tmp_path):
+    """A bag that takes every third frame, and its offline steps."""
+    pytest.importorskip("rosbag2_py", reason="needs a full ROS 2: rosbag2_py")
+    take = simulate(seconds=4, streams=["top", "arm", "leader"])
+    take.rig_file = type(take.rig_file)(take.rig_file.text.replace("fps: 30", "fps: 10"))
+    recording = Recording(Bag(take.record(tmp_path)))
+    matches, series = recording.alignment.matches, recording.series
+    return recording.bag.path, [
+        (t, {name: int(series[name].stamps_ns[m.closest[row]]) for name, m in matches.items()})
+        for row, t in enumerate(recording.alignment.steps_ns.tolist())
+    ]
+
+
+@contextlib.contextmanager
+def running(*command):
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def test_ros2_bag_play_drives_the_synchronizer(played, ros_node, wait_until):
+    from rclpy.executors import SingleThreadedExecutor
+    from rosbag2_interfaces import srv
+
+    (bag, offline), steps = played, Steps(ros_node, "/diagnostics")
+    caller = type(ros_node)("caller", context=ros_node.context)
+    executor = SingleThreadedExecutor(context=ros_node.context)
+    executor.add_node(caller)
+
+    def call(name, kind, **fields):
+        client = caller.create_client(kind, f"/rosbag2_player/{name}")
+        assert client.wait_for_service(30)
+        reply = client.call_async(kind.Request(**fields))
+        executor.spin_until_future_complete(reply, timeout_sec=30)
+
+    node = "-m", "rigsync.nodes", "synchronizer", "--bag", bag, "--ros-args", "-p"
+    play = "ros2", "bag", "play", bag, "--clock", "200", "--loop", "--start-paused", "--rate", "2"
+    with running(sys.executable, *node, "use_sim_time:=true"), running(*play):
+        topics = "/clock", "/joint_states", "/top/image_raw/compressed", "/leader/joint_commands"
+        wait_until(lambda: steps() == [] and all(map(ros_node.count_subscribers, topics)), 60)
+        call("resume", srv.Resume)
+        wait_until(steps)
+        call("pause", srv.Pause)
+        call("set_rate", srv.SetRate, rate=1.0)
+        call("resume", srv.Resume)
+        wait_until(lambda: len(steps()) >= 2 * len(offline), 60)
+        assert steps()[: 2 * len(offline)] == 2 * offline
+
+        call("pause", srv.Pause)
+        to = srv.Seek.Request().time
+        to.sec, to.nanosec = divmod(offline[20][0] + 40_000_000, 10**9)
+        call("seek", srv.Seek, time=to)
+        call("resume", srv.Resume)
+        wait_until(lambda: offline[-1] in steps()[2 * len(offline) :])
+    after = steps()[2 * len(offline) :]
+    after = after[: after.index(offline[-1]) + 1]
+    assert [t for t, _ in after[-15:]] == [t for t, _ in offline[21:]]
+    assert offline[15] not in after
+
+
+def test_replay_plays_through_rosbag2_and_only_under_replay(played, ros_node, wait_until):
+    (bag, offline), steps, seen = played, Steps(ros_node, "/replay/diagnostics"), set()
+    with running(sys.executable, "-m", "rigsync", "replay", bag) as replay:
+
+        def finished():
+            steps()
+            seen.update(name for name, _ in ros_node.get_topic_names_and_types())
+            seen.update(name for name, _ in ros_node.get_service_names_and_types())
+            return replay.poll() is not None
+
+        wait_until(finished, 60)
+    assert (replay.returncode, steps()) == (0, offline)
+    assert {"/replay/leader/joint_commands", "/replay/rosbag2_player/seek"} < seen
+    outside = {name for name in seen if not name.startswith(("/replay/", "/test/"))}
+    assert outside <= {"/rosout", "/parameter_events"}
+
+
+def require_launch():
     reason = "needs a full ROS 2, with launch_ros and rigsync built by colcon"
     pytest.importorskip("launch_ros.actions", reason=reason)
     prefix = ["ros2", "pkg", "prefix", "rigsync"]
     if not shutil.which("ros2") or subprocess.run(prefix, capture_output=True).returncode:
         pytest.skip(reason)
+
+
+def test_the_replay_launch_file_fails_on_a_wrong_path(ros_domain, tmp_path):
+    require_launch()
+    command = "ros2", "launch", "rigsync", "replay.launch.py", "bag:=~/none"
+    how = {"env": os.environ | {"HOME": str(tmp_path)}, "capture_output": True, "text": True}
+    done = subprocess.run([*command, f"python:={sys.executable}"], **how)
+    assert (done.returncode, f"{tmp_path}/none" in done.stdout) == (1, True)
+
+
+def test_the_replay_launch_file_plays_under_replay(ros_node, wait_until, tmp_path):
+    require_launch()
     from rigsync.nodes.raw import RawSubscription
 
     take = simulate(seconds=1.5)
