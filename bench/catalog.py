@@ -32,7 +32,9 @@ def synthetic_store(folder, count=COUNT):
     store, rig_file = Store(folder).create(), RigFile.load(ROOT / "config/sim.yaml")
     keep_program(store, ROOT / "config/program/program.yaml")
     usual = {"task_id": "pick-cube", "instruction": "pick up the cube", "protocol_version": "1.1"}
-    record = EpisodeRecord.of_rig(rig_file.rig, episode_id="e", **usual).model_dump(mode="json")
+    record = EpisodeRecord.of_rig(
+        rig_file.rig, episode_id="e", checksums={"e.mcap": "0" * 64}, **usual
+    ).model_dump(mode="json")
     files = {"bag.mcap": StoredFile(sha256="0" * 64, bytes=250_000_000)}
     for number in range(count):
         name, start_ns = f"episode-{number:06d}", (1_775_000_000 + 150 * number) * 10**9

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,14 @@ def _wait_until(condition, timeout_s=30.0, what=None):
 def _own_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_verdicts(tmp_path_factory, monkeypatch):
+    """Simulated bags repeat from test to test, and their verdicts are found by checksum."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session")

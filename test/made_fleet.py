@@ -38,6 +38,7 @@ def record(rig="north-1", day=0, length_s=36, **known):
     """One that the example program has nothing against, unless `known` says otherwise."""
     start_ns = round((FIRST_DAY + datetime.timedelta(day)).timestamp()) * 10**9
     usual = {"episode_id": "e", "operator_id": "op-01", "outcome": "success"}
+    usual |= {"checksums": {"bag.mcap": "0" * 64}}
     usual |= {"task_id": "pick-cube", "instruction": "pick up the cube"}
     usual |= {"start_ns": start_ns, "stop_ns": start_ns + round(length_s * 1e9)}
     return EpisodeRecord.of_rig(rig_file(rig).rig, **usual | known)

@@ -60,6 +60,32 @@ def test_each_release_verifies_and_traces_a_frame_to_its_bag(old, name):
         assert [each["stamp_ns"] for each in found["streams"].values()] == stamps_ns
 
 
+def test_its_datasets_are_found_stale_and_redone_to_the_same_rows(old):
+    was = columns(dataset := old / "north/dataset")
+    bags = rigsync("convert", old / "north/bags", "--out", dataset, *ALONE, "--json").json["bags"]
+    assert [(bag["change"], bag["bar"]) for bag in bags] == [
+        ("replaced", None),
+        (None, "withdrawn"),
+    ]
+    for key, values in was.items():
+        np.testing.assert_array_equal(columns(dataset)[key], values, key)
+
+
+def test_a_held_out_sites_dataset_takes_no_other_site(old):
+    assert rigsync("convert", old / "south", "--out", old / "test", *ALONE).code == 0
+    run = rigsync("convert", old / "north", "--out", old / "test", *ALONE)
+    assert run.code == 1 and "holds a held-out site" in run.err
+
+
+def test_a_release_is_rebuilt_unless_someone_in_it_has_withdrawn(old):
+    def rebuilt(name):
+        options = "--out", old / "again", "--format", "rlds", *ALONE, "--json"
+        return rigsync("release", "convert", old / "store", name, *options).json
+
+    assert rebuilt("1.0.0")["remedy"] == "Convert 1.0.1 instead."
+    assert rebuilt("1.0.1")["state"] == "other_software"
+
+
 def test_the_rigs_dataset_can_be_appended_to(old):
     before_the_withdrawal(old)
     dataset, (bag,) = old / "north/dataset", old.glob("north/bags/**/take_0002")

@@ -10,6 +10,7 @@ from converting import columns, convert, pictures, rigsync
 from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.time_code import read_time_code
 from rigsync.launcher.demo_score import dataset_errors_ms
+from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, simulate
 
 TOP, WRIST, ARM, FT, LEADER = range(5)
@@ -157,7 +158,18 @@ def test_a_batch_is_the_same_for_any_workers_and_is_not_done_twice(tmp_path):
     checksum = hashlib.sha256((tmp_path / "bags/b1/b1.mcap").read_bytes()).hexdigest()
     assert len(episodes) == 3
     assert episodes[1]["provenance"]["bag"]["sha256"] == {"b1.mcap": checksum}
-    assert episodes[1]["provenance"]["rig_file"] == rig.read_text()
+    assert RigFile(episodes[1]["provenance"]["rig_file"]).rig.action_shift_ms == 10
+
+
+@pytest.mark.parametrize("stream", ["arm", "leader"])
+def test_a_value_of_1e30_reaches_no_dataset(tmp_path, take, stream):
+    for message in take.of(stream)[len(take.of(stream)) // 2 :][:30]:
+        message.data.position[0] = 1e30
+    run = convert(take, tmp_path, "--allow", "review")
+    assert run.code == 1 and f"absurd_value in '{stream}'" in run.err
+    run = convert(take, tmp_path, "--allow", "review", "--set", "checks.off=[absurd_value]")
+    assert run.code == 1 and "would spoil training" in run.err
+    assert not (tmp_path / "out").exists()
 
 
 def test_inspect_counts_what_is_there(tmp_path, take):
@@ -171,4 +183,4 @@ def test_a_cameras_password_is_in_no_file_of_a_dataset(tmp_path, take):
     rig = take.rig_file.text + "# rtsp://me:hunter2@127.0.0.1/top?key=hunter2\n"
     assert convert(take, tmp_path, rig=rig).code == 0
     content = b"".join(f.read_bytes() for f in (tmp_path / "out").rglob("*") if f.is_file())
-    assert b"rtsp://127.0.0.1/top" in content and b"hunter2" not in content
+    assert b"/joint_states" in content and b"hunter2" not in content

@@ -120,7 +120,7 @@ def test_a_damaged_jpeg_never_reaches_rlds(tmp_path, take, passed_by):
         append_entry(
             sidecar, "verdict", **Verdict(episode_id=checked["episode_id"], **passed).content
         )
-    result = convert(take, tmp_path, "--format", "rlds", "--sidecars", tmp_path / "sidecars", *more)
+    result = convert(take, tmp_path, "--format", "rlds", *more)
     assert result.code == 1
-    assert "Picture 40 of 'top'" in result.err
+    assert "Picture 40 of 'top'" in result.err or "undecodable in 'top'" in result.err
     assert not (tmp_path / "out").exists()

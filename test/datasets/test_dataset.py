@@ -54,7 +54,7 @@ def test_the_manifest_ties_each_index_to_its_source(root):
     assert (manifest["version"], manifest["format"]) == (1, FORMAT)
     assert manifest["layout"]["encoder"]["crf"] == 20
     assert manifest["layout"]["vectors"]["action"]["units"] == ["rad", "rad"]
-    assert manifest["episodes"][4] == {
+    expected = {
         "index": 4,
         "id": "episode-5",
         "task": "stack",
@@ -66,6 +66,7 @@ def test_the_manifest_ties_each_index_to_its_source(root):
         "transforms": [],
         "provenance": make_episode(5).provenance,
     }
+    assert {key: manifest["episodes"][4][key] for key in expected} == expected
 
 
 def test_a_stored_dataset_of_version_1_is_read_and_extended(tmp_path):

@@ -71,10 +71,20 @@ def test_the_card_describes_the_dataset(tmp_path, format):
         r"| verser \| le thé | 1 |",
         "| failure | 1 |",
         "| top | head | 64x32 | RGB |",
-        "| `action` | leader.pan (rad), leader.lift (rad) |",
-        '| leader | space: "joint_position", derived: true, absolute_joints: ["pan"] |',
+        "| action | leader.pan (rad), leader.lift (rad) |",
+        r'| leader | space: "joint_position", derived: true, absolute_joints: \["pan"\] |',
         "| Cropped top. | 2 |",
     }
+
+
+def test_users_text_stays_text_in_the_card(tmp_path):
+    from markdown_it import MarkdownIt  # Rich depends on it.
+
+    task = r"<img src=x onerror=a()> ![p](http://a.b/c) *b* _c_ `d` &amp; \| ~~e~~ a_b"
+    card = put(tmp_path, "a", make_episode(0, 2, task)) / "README.md"
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(card.read_text())
+    (cell,) = (token for token in tokens if "onerror" in token.content)
+    assert [(each.type, each.content) for each in cell.children] == [("text", task)]
 
 
 def test_a_card_that_its_owner_edited_is_left_alone_until_deleted(tmp_path):

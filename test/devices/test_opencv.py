@@ -1,3 +1,5 @@
+import json
+import socket
 import time
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from rigsync.devices.device import DeviceError
 from rigsync.devices.registry import make_devices
 from rigsync.episodes.recording import Recording
 from rigsync.spec.camera import CameraCalibration
+from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 
 SAMPLE = Path(__file__).parents[1] / "samples/camera-v1/top.yaml"
@@ -78,3 +81,19 @@ def test_a_running_rig_records_the_calibration(video, tmp_path, start_rig):
     assert bag.record.streams["top"].camera_info == CameraCalibration.load(SAMPLE)
     assert bag.record.streams["top"].stamp_source == "host"
     assert next(Recording(bag).pictures("top", [0])).frame.width == 640
+
+
+def test_a_password_comes_from_the_environment_and_is_never_printed(monkeypatch, capfd):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        place = f"127.0.0.1:{closed.getsockname()[1]}/top"
+    driver = {"type": "opencv", "source": f"rtsp://me:${{CAMERA_PASSWORD}}@{place}"}
+    stream = {"topic": "/top", "kind": "camera", "rate_hz": 30, "driver": driver}
+    rig = {"schema": 1, "rig": {"id": "a", "robot": "b"}, "fps": 30, "streams": {"top": stream}}
+    with pytest.raises(UsageError, match="'CAMERA_PASSWORD' is not set"):
+        make_devices(RigFile(json.dumps(rig)))
+    monkeypatch.setenv("CAMERA_PASSWORD", "hunter/2'")
+    (device,) = make_devices(RigFile(json.dumps(rig))).values()
+    assert device.settings.source == f"rtsp://me:hunter%2F2%27@{place}"
+    with pytest.raises(DeviceError) as error:
+        device.open()
+    assert "hunter" not in str(error.value) + "".join(capfd.readouterr())

@@ -61,7 +61,7 @@ def test_times_cut_episodes_and_new_settings_redo_them(tmp_path):
     assert convert(take, tmp_path, "--cut", times, "--reword", "Reach.=Reach out").code == 0
     assert written(tmp_path / "out") == [("Reach out", "unknown", 12)] * 2
     assert convert(take, tmp_path, "--cut", times, "--set", "fps=15").code == 0
-    assert written(tmp_path / "out") == [("reach", "unknown", 6)] * 2
+    assert written(tmp_path / "out") == [("Reach out", "unknown", 6)] * 2
     assert convert(take, tmp_path, "--cut", "0.5-0.2").code == 2
 
 
@@ -73,7 +73,7 @@ def test_a_csv_labels_bags_and_segments(tmp_path):
     take.write_rig(tmp_path / "rig.yaml")
     (tmp_path / "labels.csv").write_text(CSV)
     options = tmp_path / "bags", "--labels", tmp_path / "labels.csv", "--out", tmp_path / "out"
-    run = rigsync("convert", *options)
+    run = rigsync("convert", *options, "--identities")
     assert (run.code, "Its outcome is failure" in run.err) == (0, True)
     assert [row[:2] for row in written(tmp_path / "out")] == [
         ("Pick, then place", "success"),
@@ -170,3 +170,19 @@ def test_mutated_text_is_read_or_clearly_refused(tmp_path, kind):
         except UsageError:
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        ("bag,task\nbag,Возьми кубик\n".encode("cp1251"), "line 2: not UTF-8"),
+        (b"bag,task\nbag,pick\x1b[2J it\n", "control character '\\x1b'"),
+        (b"bag,task,end\nbag,pick,1200\n", "to end at 1200 s, but the bag ends at 1.2 s"),
+        (b"n,bag,outcome\n# a comment, with a comma\n#1,bag,failure\n", "outcome is failure"),
+        (b"bag,outcome\n#bag,failure\n", "no bag '#bag'"),
+    ],
+)
+def test_a_label_that_would_give_wrong_data_gives_none(tmp_path, content, told):
+    (tmp_path / "labels.csv").write_bytes(content)
+    assert told in convert(clean(), tmp_path, "--labels", tmp_path / "labels.csv").err
+    assert not (tmp_path / "out").exists()

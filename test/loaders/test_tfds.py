@@ -70,7 +70,7 @@ def test_outcomes_metadata_and_loading_by_name(tfds, tmp_path):
     put(tmp_path / "rigsync" / "1.0.0", "a", *episodes)
     read = tfds.read(tmp_path, name="rigsync")
 
-    assert read["reward"].tolist() == [0, 1, 0, 1, 0, 0, 0, 0, 0, 0]
+    assert read["reward"].tolist() == [0, 1, 0, 0, 0, 0, 0, 0, 0, 0]
     assert read["is_terminal"].tolist() == [0, 1, 0, 1, 0, 1, 0, 0, 0, 0]
     assert read["discount"].tolist() == [1] * 10
     assert read["episode_metadata.outcome"].tolist() == outcomes

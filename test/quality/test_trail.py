@@ -34,8 +34,8 @@ def test_people_override_rules_before_and_after_conversion(tmp_path):
     assert verdicts_in(Bag(bad).entries, "bad") == []
     for _ in range(2):
         assert rigsync("check", bad).code == 1
-    add_review(Bag(bad).sidecar, "bad", Standing.PASSED, "r1", "the wrist is not needed")
-    add_review(Bag(good).sidecar, "good", Standing.EXCLUDED, "r2", "wrong cup")
+    add_review(Bag(bad).sidecars[0], "bad", Standing.PASSED, "r1", "the wrist is not needed")
+    add_review(Bag(good).sidecars[0], "good", Standing.EXCLUDED, "r2", "wrong cup")
     assert rigsync("check", bad, "--set=fps=15").code == 0
     trail = verdicts_in(Bag(bad).entries, "bad")
     assert [(v.by, v.standing.printed) for v in trail] == [
@@ -45,10 +45,12 @@ def test_people_override_rules_before_and_after_conversion(tmp_path):
     ]
     episodes = converted()
     assert list(episodes) == ["bad"]
-    assert episodes["bad"]["provenance"]["verdict"]["name"] == "r1"
+    assert episodes["bad"]["provenance"]["verdict"]["by"] == "person"
 
-    add_review(Bag(good).sidecar, "good", Standing.REPAIRED, "r2")
-    append_entry(Bag(bad).sidecar, "record", changes={"tags": ["practice"], "trim_s": [0.5, 1.0]})
+    add_review(Bag(good).sidecars[0], "good", Standing.REPAIRED, "r2")
+    append_entry(
+        Bag(bad).sidecars[0], "record", changes={"tags": ["practice"], "trim_s": [0.5, 1.0]}
+    )
     assert list(converted()) == ["good"]
     assert converted("--tag", "practice")["bad"]["steps"] == 15
 
@@ -61,8 +63,10 @@ def test_a_foreign_bag_keeps_its_trail_in_the_folder_named(tmp_path):
     (sidecar,) = (tmp_path / "notes").iterdir()
     add_review(sidecar, Bag(bag).id, Standing.EXCLUDED, "r1")
     moved = shutil.move(bag, tmp_path / "moved")
-    run = rigsync("convert", moved, *options, "--out", tmp_path / "out")
-    assert (run.code, "r1 marked it excluded" in run.err) == (1, True)
+    for told in options, options[:4], (*options[:4], "--cut", "0-1"):
+        run = rigsync("convert", moved, *told, "--out", tmp_path / "out")
+        assert (run.code, "r1 marked it excluded" in run.err) == (1, True)
+    assert rigsync("convert", moved, *options[:5], "ntoes", "--out", tmp_path / "out").code == 2
 
 
 def test_stored_verdicts_of_version_1_open():

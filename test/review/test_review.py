@@ -69,7 +69,7 @@ def test_a_verdict_or_a_discard_takes_an_episode_off_the_queue(data):
     ],
 )
 def test_a_wrong_correction_stores_nothing(data, changes, cause):
-    sidecar = bags(data)["e1-spike"].sidecar
+    sidecar = bags(data)["e1-spike"].sidecars[0]
     before = sidecar.read_bytes()
     with pytest.raises(UsageError, match=cause):
         review_of(data).correct("e1-spike", "reviewer-a", changes)
@@ -118,7 +118,7 @@ def test_each_reviewer_judges_a_golden_episode_blind(data):
     review.judge("e3-clean", "reviewer-b", False, seen=0)
     review.judge("e3-clean", "reviewer-b", True, seen=1)
     bag = bags(data)["e3-clean"]
-    judged = golden_in(read_entries(bag.sidecar), "e3-clean")
+    judged = golden_in(read_entries(bag.sidecars[0]), "e3-clean")
     assert {name: each.standing for name, each in judged.items()} == {
         "reviewer-a": "excluded",
         "reviewer-b": "passed",
@@ -130,7 +130,7 @@ def test_each_reviewer_judges_a_golden_episode_blind(data):
 
 def test_the_first_format_of_reviewers_entries_still_opens(data):
     sample = Path(__file__).parents[1] / "samples/review-v1/entries.jsonl"
-    with bags(data)["e1-spike"].sidecar.open("a") as sidecar:
+    with bags(data)["e1-spike"].sidecars[0].open("a") as sidecar:
         sidecar.write(sample.read_text())
     real = review_of(data).view("e1-spike", "reviewer-b")
     assert (real.summary.standing, real.record.trim_s) == ("repaired", (None, 1.1))
@@ -152,14 +152,14 @@ def test_the_rules_run_again_on_what_a_trim_keeps(data, wait_until):
 def test_links_out_of_the_folder_are_neither_read_nor_written(data, tmp_path):
     review, (first, second) = review_of(data), map(bags(data).get, ["e1-spike", "e2-gap"])
     review.summaries("")
-    for file in first.sidecar, second.files[0]:
+    for file in first.sidecars[0], second.files[0]:
         file.symlink_to(shutil.move(file, tmp_path / file.name))
     (data / "linked").symlink_to(shutil.move(bags(data)["e3-clean"].path, tmp_path / "bag"))
-    outside = (tmp_path / first.sidecar.name).read_bytes()
+    outside = (tmp_path / first.sidecars[0].name).read_bytes()
     for episode_id in "e1-spike", "e2-gap":
         with pytest.raises(DataError, match="leads outside"):
             review.judge(episode_id, "reviewer-a", True)
-    assert (tmp_path / first.sidecar.name).read_bytes() == outside
+    assert (tmp_path / first.sidecars[0].name).read_bytes() == outside
     assert sorted(states(review_of(data)).values()) == ["passed", "unreadable", "unreadable"]
 
 
@@ -177,22 +177,17 @@ def test_damaged_copied_and_removed_bags_leave_the_rest_usable(data, wait_until)
     assert queue(review) == ["e1-spike"]
 
 
-def test_a_foreign_bag_takes_verdicts_only_with_a_folder_for_them(tmp_path, wait_until):
-    take, sidecars = clean(), tmp_path / "sidecars"
+def test_a_foreign_bag_takes_verdicts_and_gains_no_file(tmp_path, wait_until):
+    take = clean()
     bag, rig = take.write(tmp_path / "bag"), take.write_rig(tmp_path / "rig.yaml")
     files = sorted(bag.iterdir())
     review = review_of(bag, rig_file=take.rig_file)
     (episode_id,) = states(review)
     with Checker(review.library).running():
         wait_until(lambda: states(review)[episode_id] != "unchecked")
-    with pytest.raises(UsageError, match="--sidecars"):
-        review.judge(episode_id, "reviewer-a", False)
-
-    sidecars.mkdir()
-    review = review_of(bag, rig_file=take.rig_file, sidecars=sidecars)
     review.correct(episode_id, "reviewer-a", {"instruction": "reach", "recorded_on": "2026-03-01"})
     review.judge(episode_id, "reviewer-a", False, "blurred")
     assert review.summaries("")[0].date == "2026-03-01"
-    run = rigsync("convert", bag, "--rig", rig, "--sidecars", sidecars, "--out", tmp_path / "out")
+    run = rigsync("convert", bag, "--rig", rig, "--out", tmp_path / "out")
     assert run.code == 1 and "reviewer-a marked it excluded: blurred" in run.err
     assert sorted(bag.iterdir()) == files

@@ -133,7 +133,7 @@ def test_preflight_shows_the_seats_flags_and_a_missing_file():
         RigFile(text + "tasks: {a: {instruction: b}}")
 
 
-def test_a_bag_keeps_its_tasks_limits_and_converts_without_the_program_file(tmp_path):
+def test_a_bag_keeps_its_tasks_limits_and_converts_without_the_program_file_only_if_asked(tmp_path):
     path = tmp_path / "program.yaml"
     path.write_text(TEXT.replace("time_limit_s: 60", "time_limit_s: 0.5"))
     text = rig_text(streams=["arm"]) + f"program: {path}\nchecks: {{min_duration_s: 0.1}}\n"
@@ -151,7 +151,8 @@ def test_a_bag_keeps_its_tasks_limits_and_converts_without_the_program_file(tmp_
     assert found(*foreign) == ["time_limit"]
     path.unlink()
     assert (found(ours), found(*foreign)) == (["time_limit"], [])
-    assert rigsync("convert", ours, "--out", tmp_path / "out").code == 0
+    assert "--allow no_program" in rigsync("convert", ours, "--out", tmp_path / "out").err
+    assert rigsync("convert", ours, "--out", tmp_path / "out", "--allow", "no_program").code == 0
 
 
 def test_a_deviation_knows_its_task_by_the_wording_too():

@@ -74,3 +74,9 @@ def test_anchors_and_merges():
     text = TEXT.replace("  top: {", "  top: &camera {") + "  side: {<<: *camera, topic: /side}\n"
     side = RigFile(text).rig.streams["side"]
     assert (side.topic, side.latency_ms) == ("/side", 46.6)
+
+
+def test_aliases_cannot_stand_as_a_key():
+    lists = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12)]
+    with pytest.raises(UsageError, match="stands as a key"):
+        RigFile("? [&a0 x, {" + ", ".join(lists) + "}]\n: 1\n")

@@ -27,10 +27,13 @@ from rigsync.bags.sidecar import (
     append_entry,
     apply_changes,
     digest,
+    now,
     read_entries,
     sha256_of,
 )
-from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.errors import DataError
+from rigsync.spec.home import home
+from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -43,11 +46,12 @@ class Bag:
 
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
+    program: Program | None = None  # if the source or the user gives one
     leads_session = False  # if its peers should wait for its measurement of latency
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path
-        self._sidecars = sidecars
+        self._sidecars, self._own_sidecars = sidecars, home() / "sidecars"
         self._files: list[Path] | None = None
         self.unsaved: list[Entry] = []  # entries that count, though no sidecar here holds them
 
@@ -107,10 +111,15 @@ class Bag:
         """SHA-256 of each file, as it is now."""
         return {file.name: sha256_of(file) for file in self.files}
 
+    @functools.cached_property
+    def heads(self) -> dict[Path, str]:
+        """A digest of how each file begins, which a copy has before it is whole."""
+        return {file: sha256_of(file, 4096)[:16] for file in self.files}
+
     def changed_files(self) -> list[str]:
         """Those that no longer have the checksum that the recorder stored."""
         stored = self.record.checksums if self.record else {}
-        return [name for name, now in self.checksums.items() if stored.get(name, now) != now]
+        return [n for n, sha in self.checksums.items() if stored and sha not in stored.values()]
 
     @property
     def rig_text(self) -> str | None:
@@ -140,39 +149,45 @@ class Bag:
         return own or f"bag-{digest(*self.checksums.values())}"
 
     @functools.cached_property
-    def sidecar(self) -> Path | None:
-        """Beside our own bags. A foreign bag has one only in a folder that the user names."""
+    def sidecars(self) -> list[Path]:
+        """Beside our own bags. A foreign bag's are this user's, and those in every folder named."""
         if RECORD_METADATA in self._metadata:
-            return (self.path if self.path.is_dir() else self.path.parent) / SIDECAR_NAME
-        return self._sidecars / f"{self.id}.jsonl" if self._sidecars else None
+            return [(self.path if self.path.is_dir() else self.path.parent) / SIDECAR_NAME]
+        named = [self._sidecars] if self._sidecars else []
+        folders = [self._own_sidecars, *named, *sorted(self._own_sidecars.glob("folders/*"))]
+        return list(dict.fromkeys((folder / f"{self.id}.jsonl").resolve() for folder in folders))
 
     @property
     def entries(self) -> list[Entry]:
         """Those of its sidecar, oldest first."""
-        return (read_entries(self.sidecar) if self.sidecar else []) + self.unsaved
+        found = [entries for entries in map(read_entries, self.sidecars) if entries]
+        if len(found) > 1:
+            merged = {digest(entry): entry for entries in found for entry in entries}
+            found = [sorted(merged.values(), key=lambda entry: str(entry.get("time")))]
+        return [*(found[0] if found else ()), *self.unsaved]
 
     def append(self, kind: str, /, **content: Any) -> None:
         """Add an entry to its sidecar, durably."""
-        if self.sidecar is None:
-            cause = "rigsync did not record this bag, so it writes nothing beside it"
-            raise UsageError(cause, "Start `rigsync serve` with --sidecars FOLDER.")
         if self.record and not self.record.checksums:  # A sidecar would pass it off as finished.
             remedy = "Stop it, or run `rigsync recover`."
             raise DataError(f"The recording of {self} has not ended", remedy)
+        content["time"] = now()  # The same in each copy, so that readers see one entry.
         try:
-            append_entry(self.sidecar, kind, **content)
+            for sidecar in reversed(self.sidecars[: 1 + bool(self._sidecars)]):
+                sidecar.parent.mkdir(parents=True, exist_ok=True)
+                append_entry(sidecar, kind, **content)
         except OSError as error:
-            cause = f"Cannot write to {self.sidecar}: {error.strerror}"
+            cause = f"Cannot write to {sidecar}: {error.strerror}"
             raise DataError(cause, "Check its permissions and the free space.") from None
 
     def peers(self) -> list[Bag]:
         """Others that may be of its recording session. A session's takes lie side by side."""
-        if not (self.recorded and self.sidecar):
+        if not self.recorded:
             return []
-        sidecars = sorted(self.sidecar.parent.parent.glob(f"*/{SIDECAR_NAME}"))
-        peers = {each: Bag(each.parent) for each in sidecars if each != self.sidecar}
+        sidecars = sorted(self.sidecars[0].parent.parent.glob(f"*/{SIDECAR_NAME}"))
+        peers = {each: Bag(each.parent) for each in sidecars if each not in self.sidecars}
         for sidecar, peer in peers.items():
-            peer.sidecar = sidecar  # Its entries are then read without opening it.
+            peer.sidecars = [sidecar]  # Its entries are then read without opening it.
         return list(peers.values())
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:

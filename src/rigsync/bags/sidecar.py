@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,10 @@ def digest(*content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
-def sha256_of(path: Path) -> str:
-    """The checksum that records hold for a file."""
+def sha256_of(path: Path, size: int = sys.maxsize) -> str:
+    """The checksum that records hold for a file; or that of its first `size` bytes."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
+        while block := file.read(min(1 << 20, size - file.tell())):
             digest.update(block)
     return digest.hexdigest()

@@ -20,6 +20,7 @@ from rigsync import __version__
 from rigsync.bags.metadata import METADATA_NAME, RecordedTopic, metadata_yaml
 from rigsync.bags.sidecar import RECORD_METADATA, RIG_METADATA, SIDECAR_NAME, append_entry
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.secrets import yaml_without_secrets
 
 ORIGINAL_SUFFIX = ".original"
 # Enough for the chunks that are on their way, the index and the small files.
@@ -126,7 +127,7 @@ class BagWriter:
             # Pictures are most of a bag, and do not compress.
             self._mcap = Writer(self._file, compression=CompressionType.NONE)
             self._mcap.start(profile="ros2", library=f"rigsync {__version__}")
-            self._mcap.add_metadata(RIG_METADATA, {"text": rig_text})
+            self._mcap.add_metadata(RIG_METADATA, {"text": yaml_without_secrets(rig_text)})
             self.note(record)
             self.flush()
             if not replaces:

@@ -45,8 +45,6 @@ def command(
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
     sources = sources_of(paths, where, labels, sidecars)
     reading = reading_of(sources.bags, rig, changes, task, labels, cut)
-    if sidecars:
-        sidecars.mkdir(parents=True, exist_ok=True)
     episodes, output = [], sys.stdout  # A cluster diverts it.
     with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
         draft_for(sources.bags, rig, executor, definitions)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -27,24 +28,26 @@ from rigsync.cli.reading import (
     reading_of,
 )
 from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
-from rigsync.datasets.convert import (
-    BagResult,
-    ConvertOptions,
-    DatasetResult,
-    convert,
-)
+from rigsync.datasets.convert import DatasetResult, convert, recipe_in
 from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.datasets.journal import STAGING
+from rigsync.datasets.prepare import BagResult, ConvertOptions
 from rigsync.fleet.scratch import runner_for
 from rigsync.quality.gate import USUAL_OUTCOMES, Selection
-from rigsync.quality.refusal import Bar
+from rigsync.quality.programs import use_program
+from rigsync.quality.refusal import ALLOWABLE
 from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
 from rigsync.spec.vocabulary import Outcome, Tag
 
 DRAFT_NAME = "rig.yaml"
 
-Format = Annotated[str, typer.Option(help=", ".join(FORMATS))]
-Codec = Annotated[str, typer.Option(help=", ".join(CODECS))]
+Format = Annotated[str | None, typer.Option(help=f"{', '.join(FORMATS)}. Default: lerobot-v3.")]
+Codec = Annotated[str | None, typer.Option(help=f"{', '.join(CODECS)}. Default: h264.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="WORD", help=f"Take episodes held up by: {', '.join(ALLOWABLE)}."),
+]
 Outcomes = Annotated[
     list[Outcome] | None,
     typer.Option(case_sensitive=False, help="Take this outcome too. May be repeated."),
@@ -54,14 +57,14 @@ Tags = Annotated[
     typer.Option(case_sensitive=False, help="Take episodes with this tag too. May be repeated."),
 ]
 SyncColumns = Annotated[
-    bool, typer.Option(help="Leave them out to merge with a dataset that lerobot wrote.")
+    bool | None, typer.Option(help="Leave them out to merge with a dataset that lerobot wrote.")
 ]
 
 
 def command(
     paths: BagsOrStore,
     out: Annotated[Path, typer.Option(help="The dataset folder: new, empty or ours.")],
-    format: Format = "lerobot-v3",
+    format: Format = None,
     where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
@@ -73,27 +76,55 @@ def command(
     sidecars: Sidecars = None,
     outcome: Outcomes = None,
     tag: Tags = None,
-    codec: Codec = "h264",
-    sync_columns: SyncColumns = True,
+    allow: Allow = None,
+    program: Annotated[
+        Path | None, typer.Option(help="The program file that the bags name, if it is elsewhere.")
+    ] = None,
+    codec: Codec = None,
+    sync_columns: SyncColumns = None,
+    identities: Annotated[
+        bool | None, typer.Option(help="Name operators, hosts and serials. Default: pseudonyms.")
+    ] = None,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Do without the options that the dataset remembers.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")
+    ] = False,
     workers: Workers = None,
     ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a dataset from bags or a store, or bring one up to date."""
     require_folder(out)
-    sources = sources_of(paths, where, labels, sidecars)
+    if sidecars and not sidecars.is_dir():
+        raise UsageError(f"--sidecars {sidecars} is no folder", "Check the path, or leave it out.")
+    manifest, recipe = recipe_in(out)
+    if recipe.flags and not forget:
+        print(f"{out} remembers: {' '.join(recipe.flags)}", file=sys.stderr)
+    held = [entry.source for entry in manifest.episodes] if manifest else []
+    usual = () if forget else recipe.selection.where
+    sources = sources_of(paths, where, labels, sidecars, usual_where=usual, also=held)
     bags, catalog, total = sources.bags, sources.catalog, len(sources.bags)
+    given = use_program(program) if program else None
+    for bag in bags:
+        bag.program = bag.program or given
     reading = reading_of(bags, rig, changes, task, labels, cut, wordings)
-    program = catalog.program if catalog else None
-    selection = selection_of(where, outcome, tag)
-    settings = ConvertOptions(format, reading, selection, codec, sync_columns, program=program)
+    selection = selection_of(where, outcome, tag, allow)
+    settings = ConvertOptions(
+        format, reading, selection, codec, sync_columns, identities, forget, dry_run
+    )
     shared = sources.paths if catalog else [*sources.paths, out / STAGING]
     console = Console(stderr=True)
     with (
         executor_of(ray, workers, total, shared) as executor,
         Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
     ):
-        draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
+        has_rig = not forget and any(
+            each.rig and not each.like for each in recipe.readings.values()
+        )
+        if rig or definitions or not has_rig or (out / DRAFT_NAME).exists():
+            draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
         row, done = bar.add_task("Converting", total=total), 0
 
         def show(result: BagResult) -> None:
@@ -109,13 +140,18 @@ def command(
 
         run = runner_for(executor, catalog.store if catalog else None)
         report = convert(bags, out, settings, run, show, advance if executor is map else None)
-    _keep_draft(bags, report, out / DRAFT_NAME)
-    print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out))
+    if not dry_run:
+        _keep_draft(bags, report, out / DRAFT_NAME)
+    for ids, what in (report.damaged, "damaged files"), (report.stale, "an older rigsync's work"):
+        if ids:
+            told = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
+            print(f"warning: {told}. Give their bags, to have them redone.", file=sys.stderr)
+    print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out, dry_run))
     raise typer.Exit(_exit_code(report))
 
 
 def _keep_draft(bags: Sequence[Bag], report: DatasetResult, path: Path) -> None:
-    converted = {result.bag for result in report.results if result.status == "converted"}
+    converted = {r.bag for r in report.results if r.parts and r.reading and r.reading.draft}
     draft = next((bag.draft for bag in bags if bag.draft and bag.path in converted), None)
     if draft and not path.exists():
         path.write_text(draft, encoding="utf-8")
@@ -126,14 +162,25 @@ def selection_of(
     where: list[str] | None,
     outcomes: list[Outcome] | None,
     tags: list[Tag] | None,
-    allow: tuple[Bar, ...] = (),
+    allow: list[str] | None,
 ) -> Selection:
     return Selection(
         where=tuple(where or ()),
         outcomes=tuple(sorted({*USUAL_OUTCOMES, *(outcomes or ())})),
         tags=tuple(sorted(set(tags or ()))),
-        allow=allow,
+        allow=words_of("--allow", allow, [bar.value for bar in ALLOWABLE]),
     )
+
+
+def words_of(option: str, given: list[str] | None, valid: Any) -> tuple[Any, ...]:
+    """Once each and in order. `a,b` is two, and a field may have its full name."""
+    words = {w.strip().lower().replace("-", "_") for text in given or () for w in text.split(",")}
+    words = {word.removesuffix("_id").removesuffix("_serial") for word in words}
+    for word in sorted(words - set(valid)):
+        raise UsageError(f"{option} does not know '{word}'", suggest(word, list(valid)))
+    if len(words) > 1 and option in ("--split-by", "--codec"):
+        raise UsageError(f"{option} takes one word", "Choose one.")
+    return tuple(sorted(words))
 
 
 def require_folder(out: Path) -> None:
@@ -146,14 +193,19 @@ def describe(result: BagResult) -> str:
     steps = sum(part.entry.steps for part in result.parts)
     detail = f": {result.error}" if result.error else f", {steps} steps" if steps else ""
     line = f"{result.bag}: {result.status.replace('_', ' ')}{detail}"
+    if result.change:
+        line += f"\n      {result.change} in the dataset" + f": {result.why}" * bool(result.parts)
     return "\n      note: ".join([line, *result.notes])
 
 
-def _summary(report: DatasetResult, out: Path) -> str:
-    if not report.total_episodes:
+def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
+    counts = Counter(r.change or "added" for r in report.results if r.change or r.parts)
+    done = ", ".join(f"{count} {change}" for change, count in counts.items())
+    if not (report.total_episodes or done):
         return "No episode qualified, so no dataset was written."
-    count = f"{report.total_episodes} episode{'s' * (report.total_episodes > 1)}"
-    return f"{out} holds {count}, {report.total_frames} steps."
+    count = f"{report.total_episodes} episode{'s' * (report.total_episodes != 1)}"
+    holds = f"{out} {'would hold' if dry_run else 'holds'} {count}, {report.total_frames} steps."
+    return f"{holds} Bags{' to be' * dry_run}: {done}." if done else f"{holds} Nothing changed."
 
 
 def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
@@ -162,17 +214,21 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
             "bag": str(result.bag),
             "status": result.status,
             "reason": str(result.error) if result.error else None,
+            "bar": result.bar,
+            "change": result.change,
+            "why": result.why or None,
             "episodes": [part.entry.id for part in result.parts],
             "notes": result.notes,
         }
         for result in report.results
     ]
     totals = {"total_episodes": report.total_episodes, "total_frames": report.total_frames}
-    return {"dataset": str(out), **totals, "bags": bags}
+    left = {"damaged": report.damaged, "stale": report.stale}
+    return {"dataset": str(out), **totals, "bags": bags, **left}
 
 
 def _exit_code(report: DatasetResult) -> int:
     if all(isinstance(result.error, UsageError) for result in report.results):
         return 2
     statuses = {result.status for result in report.results}
-    return 1 if "failed" in statuses or statuses == {"left_out"} else 0
+    return 1 if report.damaged or "failed" in statuses or statuses == {"left_out"} else 0

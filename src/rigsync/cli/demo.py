@@ -31,7 +31,8 @@ def command(
     from rigsync.bags.bag import Bag
     from rigsync.calibration.calibrate import calibrate
     from rigsync.calibration.keep import apply_to_episodes
-    from rigsync.datasets.convert import ConvertOptions, convert
+    from rigsync.datasets.convert import convert
+    from rigsync.datasets.prepare import ConvertOptions
     from rigsync.episodes.recording import Recording
     from rigsync.launcher.demo_score import dataset_errors_ms, recording_errors_ms
     from rigsync.review.plot import plot_timing

@@ -22,8 +22,8 @@ from rigsync.cli.reading import reading_of
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
+from rigsync.quality.programs import use_program
 from rigsync.spec.errors import StoreError, UsageError
-from rigsync.spec.program import Program
 
 _PATIENCE_S = 60.0
 _MIN_REST_S, _MAX_REST_S = 1.0, 60.0
@@ -50,6 +50,9 @@ def command(
     prune_after_days: Annotated[
         float | None, typer.Option(min=0, help="Delete local bags of this age, once verified.")
     ] = None,
+    allow_secrets: Annotated[
+        bool, typer.Option("--allow-secrets", help="Send old bags that hold a password too.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Send finished episodes, and their later verdicts, to a store."""
@@ -60,11 +63,10 @@ def command(
     store = Store(url, _PATIENCE_S)
     bytes_per_s = max_mbit_s and max_mbit_s * 1e6 / 8
     prune_after_s = prune_after_days and prune_after_days * 86400
-    ingest = Ingest(
-        source, store, bytes_per_s, verify, prune_after_s, reading_of(rig=rig, task=task)
-    )
+    reading = reading_of(rig=rig, task=task)
+    ingest = Ingest(source, store, bytes_per_s, verify, prune_after_s, reading, allow_secrets)
     if program:
-        Program.load(program)  # A wrong call makes no store.
+        use_program(program)  # A wrong call makes no store.
     prepare = partial(_prepare, store, program, prunes=prune_after_days is not None)
     if watch:
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -17,6 +17,7 @@ from rigsync.episodes.takes import Bounds, ReadOptions, plain_wording
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
 from rigsync.spec.labels import labels_by_bag, read_labels, seconds
+from rigsync.spec.model import plain_text
 from rigsync.spec.rig_file import RigFile
 
 Task = Annotated[str | None, typer.Option(help="The instruction, in place of the recorded one.")]
@@ -32,7 +33,7 @@ Cut = Annotated[
     typer.Option(help="Cut into episodes: by a marker /topic, or at seconds such as 0-12,15.5-30."),
 ]
 Sidecars = Annotated[
-    Path | None, typer.Option(help="A folder for the verdicts and corrections of foreign bags.")
+    Path | None, typer.Option(help="A folder in which to share the verdicts on foreign bags.")
 ]
 Definitions = Annotated[
     Path | None,
@@ -82,13 +83,20 @@ def reading_of(
     return ReadOptions(
         rig_file=RigFile.load(rig) if rig else None,
         changes=tuple(changes or ()),
-        task=task,
-        wordings={plain_wording(old): new.strip() for old, _, new in pairs},
+        task=task and _task(task),
+        wordings={plain_wording(old): _task(new) for old, _, new in pairs},
         labels=labels_by_bag(read_labels(labels), labels.parent, paths) if labels else {},
         times=_times(cut) if cut and not is_topic else (),
         marker_topic=cut if is_topic else None,
         fallback=to_rgb,
     )
+
+
+def _task(text: str) -> str:
+    try:
+        return plain_text(text)
+    except ValueError as error:
+        raise UsageError(f"{text!r} is no task", str(error)) from None
 
 
 def _times(text: str) -> tuple[Bounds, ...]:

@@ -14,6 +14,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from rigsync.cli.convert import (
+    Allow,
     Codec,
     Format,
     Outcomes,
@@ -22,16 +23,23 @@ from rigsync.cli.convert import (
     describe,
     require_folder,
     selection_of,
+    words_of,
 )
 from rigsync.cli.options import AsJson, Where, Workers
 from rigsync.cli.reading import Changes, Wordings, reading_of
 from rigsync.cli.sources import Ray, catalog_of, executor_of, paths_of
-from rigsync.datasets.convert import BagResult
 from rigsync.datasets.dataset import CODECS
+from rigsync.datasets.prepare import BagResult
 from rigsync.datasets.privacy import FIELDS
-from rigsync.fleet.releases.audit import cold_bags, compare, warnings_on, withdrawn_in
+from rigsync.fleet.releases.audit import (
+    cold_bags,
+    compare,
+    require_convertible,
+    warnings_on,
+    withdrawn_in,
+)
 from rigsync.fleet.releases.build import build_release, builds_of, verify_datasets, verify_sources
-from rigsync.fleet.releases.make import ALLOWABLE, ReleaseRequest, draft_release, due_ids
+from rigsync.fleet.releases.make import ReleaseRequest, draft_release, due_ids
 from rigsync.fleet.releases.release import (
     Conversion,
     Release,
@@ -44,7 +52,6 @@ from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import suggest
 
 command = typer.Typer(help="Freeze a selection of a store, and convert it.", no_args_is_help=True)
 
@@ -72,9 +79,7 @@ def make(
     where: Where = None,
     outcome: Outcomes = None,
     tag: Tags = None,
-    allow: Annotated[
-        list[str] | None, _repeated("WORD", f"Take episodes held up by: {', '.join(ALLOWABLE)}.")
-    ] = None,
+    allow: Allow = None,
     split: Annotated[list[str] | None, _repeated("NAME=SHARE", "A split, as in val=0.1.")] = None,
     split_by: Annotated[str, typer.Option(help=", ".join(get_args(Group)))] = "episode",
     hold_out: Annotated[
@@ -96,20 +101,20 @@ def make(
 ) -> None:
     """Check what is unchecked, and save a release. It can never be changed."""
     reading = reading_of(changes=changes, wordings=wordings)
-    (by,) = _words("--split-by", [split_by], get_args(Group))
-    (codec,) = _words("--codec", [codec], CODECS)
+    (by,) = words_of("--split-by", [split_by], get_args(Group))
+    (codec,) = words_of("--codec", [str(codec)], CODECS)
     if by != "episode" and not split:
         raise UsageError(f"--split-by {by} has nothing to split", "Add, say, --split val=0.1.")
     plan = ReleaseRequest(
         name,
-        selection_of(where, outcome, tag, _words("--allow", allow, ALLOWABLE)),
+        selection_of(where, outcome, tag, allow),
         Splits(by=by, shares=parse_shares(split or ()), held_out_sites=tuple(hold_out or ())),
         Conversion(
             changes=reading.changes,
             wordings=dict(reading.wordings),
             codec=codec,
-            sync_columns=sync_columns,
-            drop=tuple(_DROPPABLE[word] for word in _words("--drop", drop, _DROPPABLE)),
+            sync_columns=bool(sync_columns),
+            drop=tuple(_DROPPABLE[word] for word in words_of("--drop", drop, _DROPPABLE)),
         ),
     )
     catalog = catalog_of(url)
@@ -145,13 +150,12 @@ def convert(
     require_folder(out)
     release, done = load_release(store := Store(url), name), count(1)
     total = len(release.episodes)
-    for warning in warnings_on(release, newest_program(store)):
-        print(f"warning: {name} {warning}", file=sys.stderr)
+    require_convertible(release, catalog_of(url))
 
     def show(result: BagResult) -> None:
         print(f"[{next(done)}/{total}] {describe(result)}", file=sys.stderr)
 
-    settings = release.settings(format, to_rgb)
+    settings = release.settings(str(format), to_rgb)
     with executor_of(ray, workers, total, paths_of(store)) as executor:
         built = build_release(store, release, out, settings, executor, show)
     reports = built.reports
@@ -240,17 +244,6 @@ def cold(
     print(f"{len(bags)} bags, {size / 1e9:.2f} GB", file=sys.stderr)
     lines = [f"{folder}\t{bag.reason}" for bag in bags for folder in bag.folders]
     _show(as_json, {"bytes": size, "bags": list(map(asdict, bags))}, lines)
-
-
-def _words(option: str, given: list[str] | None, valid: Any) -> tuple[Any, ...]:
-    """Once each and in order. `a,b` is two, and a field may have its full name."""
-    words = {word.strip().lower() for text in given or () for word in text.split(",")}
-    words = {word.removesuffix("_id").removesuffix("_serial") for word in words}
-    for word in sorted(words - set(valid)):
-        raise UsageError(f"{option} does not know '{word}'", suggest(word, list(valid)))
-    if len(words) > 1 and option in ("--split-by", "--codec"):
-        raise UsageError(f"{option} takes one word", "Choose one.")
-    return tuple(sorted(words))
 
 
 def _summary(release: Release) -> dict[str, object]:

@@ -12,6 +12,7 @@ import typer
 
 from rigsync.cli.options import RigOverride
 from rigsync.cli.reading import Changes, Sidecars, reading_of
+from rigsync.cli.sources import use_sidecars
 from rigsync.episodes.executors import local_executor
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.library import StoreLibrary
@@ -53,7 +54,7 @@ def command(
     if not (catalog or Path(source).is_dir()):
         raise UsageError(f"{source} is no folder", "Give a folder that holds bags, or a store.")
     if sidecars:
-        sidecars.mkdir(parents=True, exist_ok=True)
+        use_sidecars(sidecars)
     print(f"Reading {catalog.store.name if catalog else source}", flush=True)
     library = (
         StoreLibrary(catalog, reading)

@@ -13,11 +13,13 @@ import typer
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
+from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.store import Store, is_store
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.home import home, remember
 
 # Text, because a Path would spoil "s3://".
 BagsOrStore = Annotated[
@@ -43,26 +45,54 @@ def sources_of(
     where: list[str] | None = None,
     labels: Path | None = None,
     sidecars: Path | None = None,
+    usual_where: Sequence[str] = (),
+    also: Sequence[str] = (),
 ) -> Sources:
+    """Of a store: what `where` picks, or else `usual_where`; and `also` those of these ids."""
     if not any(map(is_store, texts)):
         if where:
             raise UsageError("--where picks from a store", "Name a store, or the bags you want.")
-        paths = list(map(Path, texts))
-        bags = [Bag(path, sidecars) for path in find_bags(paths)]
-        return Sources(bags, [*paths, sidecars] if sidecars else paths)
+        return _of_folders(list(map(Path, texts)), sidecars)
     if len(texts) > 1:
         raise UsageError("A store cannot be given with anything else", "Give one at a time.")
     if labels or sidecars:
         remedy = "Correct a store's episodes in `rigsync serve STORE`."
         raise UsageError("--labels and --sidecars are for bags from elsewhere", remedy)
-    catalog = catalog_of(texts[0])
-    ids, problems = catalog.ids(where or ()), catalog.problems()
+    catalog, where = catalog_of(texts[0]), where or list(usual_where)
+    ids, problems = catalog.ids(where), catalog.problems()
     for name, problem in problems.items() if where else ():
         print(f"warning: --where cannot tell whether {name} fits: {problem}", file=sys.stderr)
-    if not (ids := ids if where else [*ids, *problems]):
+    stored = {*catalog.ids(), *problems} if also else set()
+    ids = [*(name for name in also if name in stored), *ids, *(() if where else problems)]
+    if not ids:
         remedy = "Widen --where." if where else "Send some with `rigsync ingest`."
         raise DataError(f"{catalog.store} has no {'such ' * bool(where)}episode", remedy)
-    return Sources(catalog.bags(ids), paths_of(catalog.store), catalog)
+    return Sources(catalog.bags(list(dict.fromkeys(ids))), paths_of(catalog.store), catalog)
+
+
+def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
+    """A bag that lies in a store is that store's episode, and outranks any copy outside it."""
+    own, stored = [], dict[Path, dict[str, None]]()
+    for path in find_bags(paths):
+        folders = [(whole := path.resolve()), *whole.parents]
+        episode = next((f for f in folders if f.parent.name == "episodes"), None)
+        if episode and is_store(root := episode.parents[1]):
+            stored.setdefault(root, {})[episode.name] = None
+        else:
+            own.append(Bag(path, sidecars))
+    in_stores = [bag for root, ids in stored.items() for bag in catalog_of(str(root)).bags([*ids])]
+    if sidecars:
+        use_sidecars(sidecars)
+    kept = home() / "sidecars"
+    has_foreign = any(not (bag.path / SIDECAR_NAME).exists() for bag in own)
+    more = [*[sidecars] * bool(sidecars), *[kept] * (has_foreign and kept.exists())]
+    return Sources([*in_stores, *own], [*paths, *filter(None, more), *stored])
+
+
+def use_sidecars(folder: Path) -> None:
+    """From now on its verdicts are found without being named."""
+    folder.mkdir(parents=True, exist_ok=True)
+    remember(f"sidecars/folders/{digest(str(folder.resolve()))}", folder)
 
 
 def catalog_of(url: str) -> Catalog:

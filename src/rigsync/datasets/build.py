@@ -23,6 +23,7 @@ from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
 from rigsync.timing.align import MAX_TIME_ERROR, Alignment, runs, time_error
 from rigsync.timing.sampling import Flags, Values
+from rigsync.timing.steps import stride
 
 MIN_STEPS = 2
 
@@ -159,7 +160,7 @@ def _cameras(
             is_depth = stream.kind is Kind.DEPTH
             far_m = recording.rig.checks.depth_range_m[1]
             cameras[name] = CameraTrack(
-                frame.height, frame.width, is_depth, pictures, has_packets, far_m
+                frame.height, frame.width, is_depth, pictures, has_packets, far_m, stream.crop
             )
     return cameras
 
@@ -182,6 +183,7 @@ def _transforms(rig: Rig) -> Iterator[str]:
     lead_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
     if lead_hz and lead_hz > 1.01 * rig.fps:
         yield f"Taken at {rig.fps} fps from a {lead_hz:g} Hz camera"
+    yield from _unevenness(rig)
     for name, stream in rig.streams.items():
         if stream.stamps is not Stamps.HEADER:
             how = "translated" if stream.stamps is Stamps.TRANSLATE else "taken"
@@ -201,8 +203,21 @@ def _transforms(rig: Rig) -> Iterator[str]:
         yield f"Idle start and end trimmed to {rig.trim_idle_s:g} s"
 
 
+def _unevenness(rig: Rig) -> Iterator[str]:
+    """Steps fall on the lead's frames, so only a whole number of them keeps steps even."""
+    if rig.lead and (rate_hz := rig.streams[rig.lead].rate_hz) and not stride(rig):
+        short_ms = rate_hz // rig.fps * 1e3 / rate_hz
+        rates = range(round(rate_hz), 0, -1)
+        fitting = [fps for fps in rates if stride(rig.model_copy(update={"fps": fps}))]
+        yield (
+            f"Uneven steps: {short_ms:.0f} and {short_ms + 1e3 / rate_hz:.0f} ms apart, labelled "
+            f"{1e3 / rig.fps:.0f}. The fps that fit are {', '.join(map(str, fitting)) or 'none'}"
+        )
+
+
 def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, Any]:
-    streams = {}
+    streams, path = {}, recording.bag.path
+    notes = [note.replace(str(path), path.name) for note in recording.notes]  # It may name a user.
     for name, match in part.matches.items():
         streams[name] = {
             "stamps_from": own.stamp_sources if (own := recording.samples.get(name)) else {},
@@ -220,5 +235,5 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
         "first_step_ns": int(part.steps_ns[0]),
         "last_step_ns": int(part.steps_ns[-1]),
         "streams": streams,
-        "notes": recording.notes,
+        "notes": [*notes, *_unevenness(recording.rig)],
     } | ({"reworded_from": take.reworded_from} if take.reworded_from else {})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import html
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -39,7 +41,7 @@ def card(manifest: Manifest, usage: str) -> str:
         for name, camera in layout.cameras.items()
     ]
     dimensions = [
-        (f"`{key}`", ", ".join(f"{n} ({u})" for n, u in zip(v.names, v.units, strict=True)))
+        (key, ", ".join(f"{n} ({u})" for n, u in zip(v.names, v.units, strict=True)))
         for key, v in layout.vectors.items()
     ]
     action = [
@@ -79,4 +81,6 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def _cell(value: object) -> str:
-    return " ".join(str(value).split()).replace("|", r"\|")
+    """Users' text stays text: no tag, link, picture or emphasis."""
+    text = html.escape(" ".join(str(value).split()), quote=False)
+    return re.sub(r"[\\|`*~$\[\]]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)

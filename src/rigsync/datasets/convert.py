@@ -1,279 +1,261 @@
-"""Convert bags into a dataset. The command and the converter node both come here."""
+"""Bring a dataset up to date with bags. The commands and the converter node all come here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
 
-from rigsync import __version__
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import digest
-from rigsync.datasets.build import build_episodes
-from rigsync.datasets.dataset import FORMATS, Dataset, stage
-from rigsync.datasets.episode import Episode
-from rigsync.datasets.format import DatasetFormat, Part
+from rigsync.datasets.dataset import Dataset
+from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
+from rigsync.datasets.prepare import (
+    REVISION,
+    BagResult,
+    ConvertOptions,
+    Job,
+    Known,
+    Progress,
+    prepare,
+)
 from rigsync.datasets.privacy import Privacy
+from rigsync.datasets.recipe import Reading, Recipe
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
-from rigsync.quality.gate import Selection, refusals
-from rigsync.quality.inspection import Inspection, basis_of, watcher_after
-from rigsync.quality.refusal import Bar, Refusal
-from rigsync.quality.trail import Verdict, in_force, verdicts_in
-from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
-from rigsync.spec.program import Program
+from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.quality.programs import program_over
+from rigsync.quality.refusal import Bar
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
+from rigsync.spec.home import own_key
 
-# Called with the share of the current bag that is done, when the work runs in this process.
-Progress = Callable[[float], None]
-
-
-@dataclass(frozen=True)
-class ConvertOptions:
-    """The verdicts of a `release` are final: its episodes are not checked again."""
-
-    format: str = "lerobot-v3"
-    reading: ReadOptions = field(default_factory=ReadOptions)
-    selection: Selection = field(default_factory=Selection)
-    codec: str = "h264"
-    sync_columns: bool = True
-    release: str = ""
-    privacy: Privacy | None = None
-    program: Program | None = None
-
-    def source_of(self, episode_id: str) -> str:
-        """What the dataset knows a bag by."""
-        return self.privacy.alias(episode_id) if self.privacy else episode_id
-
-    @property
-    def written(self) -> dict[str, object]:
-        """What decides an episode's files, apart from its bag, record and rig."""
-        written = {"format": self.format, "codec": self.codec, "sync_columns": self.sync_columns}
-        return written | ({"release": self.release} if self.release else {})
-
-
-@dataclass
-class BagResult:
-    """What became of one bag. A bag that failed keeps the episodes that it already had."""
-
-    bag: Path
-    status: Literal["converted", "unchanged", "left_out", "failed"] = "converted"
-    error: RigsyncError | None = None
-    notes: list[str] = field(default_factory=list)
-    source: str = ""
-    fingerprint: str = ""
-    parts: list[Part] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class DatasetResult:
-    """The totals are those of the whole dataset."""
-
-    results: list[BagResult]
-    total_episodes: int
-    total_frames: int
-
-
-class Job(NamedTuple):
-    """`done` has the fingerprints of those of the dataset's sources that the bag may be."""
-
-    bag: Bag
-    done: dict[str, str]
-
-    def __str__(self) -> str:
-        return str(self.bag)
-
+RELEASE_LABEL = "release.json"
 
 Work = Callable[[Path, Job], BagResult]
 # Runs the work on each job, and sees that its parts end up in the staging folder.
 Runner = Callable[[Work, list[Job], Path], Iterable[BagResult]]
 
 
+@dataclass(frozen=True)
+class DatasetResult:
+    """The totals are the whole dataset's. The ids are of episodes that it could not redo."""
+
+    results: list[BagResult]
+    total_episodes: int
+    total_frames: int
+    damaged: list[str]
+    stale: list[str]
+
+
 def on_shared_disk(executor: Executor = map) -> Runner:
     return lambda work, jobs, staging: executor(partial(work, staging), jobs)
+
+
+def recipe_in(out: Path) -> tuple[Manifest | None, Recipe]:
+    """Of the dataset in `out`, if there is one."""
+    if not (out / MANIFEST).is_file():
+        return None, Recipe()
+    manifest = load_index(out)
+    try:
+        if manifest.recipe is not None:
+            return manifest, Recipe.of_stored(manifest.recipe)
+        told = ((e.source, load_provenance(out, n)) for n, e in enumerate(manifest.episodes))
+        return manifest, Recipe.inferred(told)
+    except (ValueError, KeyError) as error:
+        raise damaged(out / MANIFEST) from error
 
 
 def convert(
     bags: Sequence[Bag],
     out: Path,
-    settings: ConvertOptions,
+    options: ConvertOptions,
     run: Runner | None = None,
     on_result: Callable[[BagResult], None] = lambda result: None,
     progress: Progress | None = None,
 ) -> DatasetResult:
     """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest."""
-    results: list[BagResult] = []
-    first_with: dict[str, Path] = {}
-    # Bags that are in the dataset already change together: one renumbering, and a new layout.
-    redone: list[BagResult] = []
-    with Dataset(out, settings.format) as dataset:
-        done = dataset.sources
+    if not options.release:
+        _refuse_release(out)
+    with Dataset(out, options.format, options.dry_run) as dataset:
+        update = _Update(dataset, bags, options, on_result)
+        work = partial(prepare, update.settings, progress)
+        for result in (run or on_shared_disk())(work, list(map(update.job, bags)), dataset.staging):
+            update.take(result)
+        return update.finish()
 
-        def commit(batch: list[BagResult]) -> None:
-            try:
-                dataset.put({result.source: (result.fingerprint, result.parts) for result in batch})
-            except DataError as error:
-                for result in batch:
-                    result.status, result.error, result.parts = "failed", error, []
+
+def _refuse_release(out: Path) -> None:
+    is_built = (out / MANIFEST).is_file() and "release" in load_provenance(out, 0).get(
+        "settings", ()
+    )
+    if is_built or (out.resolve().parent / RELEASE_LABEL).is_file():
+        remedy = "Choose another folder, or make a new release."
+        raise UsageError(f"{out} belongs to a release, which never changes", remedy)
+
+
+class _Update:
+    """New bags go in one by one, so that a killed conversion resumes.
+
+    What replaces or removes episodes waits for the end, and happens in one change. So does
+    everything, where the call has new options: if those fail on an episode, nothing changes.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        bags: Sequence[Bag],
+        options: ConvertOptions,
+        on_result: Callable[[BagResult], None],
+    ) -> None:
+        self._dataset, self._on_result = dataset, on_result
+        old = Recipe() if options.release else recipe_in(dataset.root)[1]
+        start = Recipe(readings=old.readings, sources=old.sources) if options.forget else old
+        told = options.selection, options.codec, options.sync_columns, options.identities
+        self._recipe = recipe = start.told(*told)
+        self._entries = {entry.source: entry for entry in reversed(dataset.entries)}
+        self._damaged = dataset.damaged_sources()
+        self._latest = old.latest()
+        self._known = {s: Known(old.readings[token]) for s, token in old.sources.items()}
+        for source, entry in self._entries.items():
+            reading = self._known[source].reading if source in self._known else Reading()
+            self._known[source] = Known(reading, entry, source in self._damaged)
+        privacy = None if recipe.identities else options.privacy or Privacy((), (), own_key())
+        self.settings = replace(
+            options,
+            format=dataset.format,
+            selection=recipe.selection.allowing(*[Bar.HELD_OUT] * self._is_for_evaluation(bags)),
+            codec=recipe.codec,
+            sync_columns=recipe.sync_columns,
+            identities=recipe.identities,
+            privacy=privacy,
+        )
+        last = self._latest[0] if self._latest else Reading()
+        is_retold = last.told(options.reading, None) != last or options.reading.labels
+        is_recoded = (old.codec, old.sync_columns) != (recipe.codec, recipe.sync_columns)
+        is_new = not options.release and (is_retold or is_recoded or options.forget)
+        self._is_all_or_none = bool(self._entries and is_new)
+        self._results: list[BagResult] = []
+        self._waiting: list[BagResult] = []
+        self._first_with: dict[str, Path] = {}
+
+    def job(self, bag: Bag) -> Job:
+        known = self._known
+        if bag.known_id is not None:
+            source = self.settings.source_of(bag.known_id)
+            known = {source: known[source]} if source in known else {}
+        return Job(bag, known, self._latest)
+
+    def take(self, result: BagResult) -> None:
+        self._results.append(result)
+        if result.source and result.source in self._first_with:
+            cause = f"It is a copy of {self._first_with[result.source]}"
+            error = RejectedError(cause, "Give only one of them.")
+            self._results[-1] = BagResult(result.bag, "left_out", error)
+            return self._on_result(self._results[-1])
+        if result.status != "failed":
+            self._first_with[result.source] = result.bag
+        if not (result.parts or result.change):
+            self._note([result])
+            return self._on_result(result)
+        must_wait = self._waiting or self._is_all_or_none or result.change
+        if must_wait or not self._dataset.fits(result.parts):
+            return self._waiting.append(result)
+        return self._commit([result])
+
+    def finish(self) -> DatasetResult:
+        changes = [result for result in self._waiting if result.change]
+        new = [result for result in self._waiting if not result.change]
+        if self._is_all_or_none and not self._commit_whole(changes):
+            error = DataError("The dataset was left as it was", "Put right the bags that failed.")
+            for result in new:
+                result.fail(error)
+                self._on_result(result)
+        else:
+            if not self._is_all_or_none:
+                self._commit_apart(changes)
+            for result in new:
+                self._commit([result])
+            self._remove_halves()
+            if any(result.status != "failed" for result in self._results):
+                self._dataset.put({}, self._stored_recipe())
+        dataset = self._dataset
+        totals = dataset.total_episodes, dataset.total_frames
+        done = {result.source for result in self._results if result.status != "failed"}
+        left = [entry for entry in dataset.entries if entry.source not in done]
+        damaged_ids = [entry.id for entry in left if entry.source in self._damaged]
+        stale_ids = [entry.id for entry in left if entry.revision != REVISION]
+        return DatasetResult(self._results, *totals, damaged_ids, stale_ids)
+
+    def _commit_whole(self, changes: list[BagResult]) -> bool:
+        for lost in self._results:
+            if lost.status == "failed" and lost.source in self._entries:
+                cause = f"The dataset was left as it was, since {lost.bag} failed"
+                for result in changes:
+                    result.fail(DataError(cause, "Correct the options, or reject that episode."))
+                    self._on_result(result)
+                return False
+        self._commit(changes)
+        return all(result.status != "failed" for result in changes)
+
+    def _commit_apart(self, changes: list[BagResult]) -> None:
+        """An episode that must go does not stay because another cannot be redone."""
+        if self._dataset.fits([part for result in changes for part in result.parts]):
+            return self._commit(changes)
+        self._commit([result for result in changes if not result.parts])
+        return self._commit([result for result in changes if result.parts])
+
+    def _commit(self, batch: list[BagResult]) -> None:
+        sources = dict(self._recipe.sources)
+        try:
+            self._keep_held_out_apart(batch)
+            self._note(batch)
+            if batch:
+                arriving = {result.source: (result.fingerprint, result.parts) for result in batch}
+                self._dataset.put(arriving, self._stored_recipe())
+        except DataError as error:
+            self._recipe = self._recipe.model_copy(update={"sources": sources})
             for result in batch:
-                on_result(result)
-            batch.clear()
+                result.fail(error)
+        for result in batch:
+            self._on_result(result)
 
-        jobs = [Job(bag, _subset(done, bag, settings)) for bag in bags]
-        work = partial(_prepare, settings, progress)
-        for result in (run or on_shared_disk())(work, jobs, dataset.staging):
-            results.append(result)
-            if result.status == "failed":
-                on_result(result)
-            elif (first := first_with.setdefault(result.source, result.bag)) != result.bag:
-                result.status, result.parts = "left_out", []
-                result.error = RejectedError(f"It is a copy of {first}", "Give only one of them.")
-                on_result(result)
-            elif result.status == "unchanged":
-                on_result(result)
-            elif result.source in done:
-                redone.append(result)
-            else:
-                commit(redone)
-                commit([result])
-        commit(redone)
-        return DatasetResult(results, dataset.total_episodes, dataset.total_frames)
+    def _note(self, results: list[BagResult]) -> None:
+        for result in results:
+            if result.source and result.reading and result.status != "failed":
+                self._recipe.note(result.source, result.reading)
 
+    def _stored_recipe(self) -> dict[str, object] | None:
+        return None if self.settings.release else self._recipe.stored()
 
-def _subset(done: dict[str, str], bag: Bag, settings: ConvertOptions) -> dict[str, str]:
-    if bag.known_id is None:
-        return done
-    source = settings.source_of(bag.known_id)
-    return {source: done[source]} if source in done else {}
+    def _remove_halves(self) -> None:
+        halves = {s: r for r in self._results if r.status != "failed" for s in r.completes}
+        halves = {s: result for s, result in halves.items() if s not in self._first_with}
+        self._dataset.remove(halves)
+        for result in halves.values():
+            result.change = "replaced" if result.parts else "removed"
+            result.why = "it had been converted before all of it was copied"
 
+    def _is_for_evaluation(self, bags: Sequence[Bag]) -> bool:
+        """A held-out site may convert its own folder, into a dataset that holds nothing else."""
+        with contextlib.suppress(RigsyncError, OSError):
+            given = set()
+            for handle in bags:
+                with handle.opened() as bag:
+                    if bag.known_id or not (bag.recorded and bag.recorded.program):
+                        return False
+                    take = planned_takes(bag, ReadOptions())[0]
+                    program = program_over(take)
+                    if not (program and program.holds_out(take.record.site_id)):
+                        return False
+                    given.add(bag.id)
+            return all(e.is_held_out or source in given for source, e in self._entries.items())
+        return False
 
-def _prepare(
-    settings: ConvertOptions, progress: Progress | None, staging: Path, job: Job
-) -> BagResult:
-    """Everything that one bag needs short of the dataset's lock. It may run in any process."""
-    result = BagResult(job.bag.path)
-    with _outcome_into(result), job.bag.opened() as bag:
-        takes = planned_takes(bag, settings.reading)
-        result.source = settings.source_of(bag.id)
-        result.fingerprint = _fingerprint(takes, settings)
-        if job.done.get(result.source) == result.fingerprint:
-            result.status = "unchanged"
-            return result
-        takes, rejections = marked_takes(takes, settings.reading.marker_topic), []
-        for number, take in enumerate(takes):
-            try:
-                shares = (number / len(takes), 1 / len(takes))
-                _convert_take(take, settings, staging, result, partial(_counter, progress, *shares))
-            except RejectedError as error:
-                rejections.append(error)
-                if len(takes) > 1:
-                    result.notes.append(f"the part from {take.bounds[0] or 0:.1f} s: {error}")
-        if not result.parts:
-            raise rejections[0]
-    return result
-
-
-def _convert_take(
-    take: Take,
-    settings: ConvertOptions,
-    staging: Path,
-    result: BagResult,
-    counter: Callable[[int], Callable[[], None] | None],
-) -> None:
-    _admit(take, verdict := _stored_verdict(take, settings), settings)
-    for name in take.bag.changed_files():
-        raise DataError(f"{name} has changed since it was recorded", "Restore it from a copy.")
-    recording = take.recording()
-    recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
-    inspection = None if verdict else Inspection(take)
-    if inspection:
-        _admit(take, inspection.so_far, settings)
-    written = settings.written | {"software_version": __version__}
-    watch = inspection.watch if inspection else watcher_after(verdict)
-    episodes = build_episodes(take, recording, written, watch)
-    on_step = counter(sum(episode.steps for episode in episodes))
-    shown = [_as_shown(episode, settings) for episode in episodes]
-    parts = [stage(e, settings.format, staging, on_step, settings.codec) for e in shown]
-    if verdict := inspection.finish() if inspection else verdict:
-        _admit(take, verdict, settings)
-        told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
-        for part in parts:
-            part.add_provenance(
-                verdict=settings.privacy.verdict(told) if settings.privacy else told
-            )
-        result.notes += [
-            f"{'to review: ' * (each.severity != 'note')}{each}" for each in verdict.findings
-        ]
-    result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
-    if settings.program and take.record.site_id in settings.program.held_out_sites:
-        remedy = "`rigsync release` keeps it out of training"
-        result.notes.append(f"site {take.record.site_id} is held out; {remedy}")
-    result.parts += parts
-
-
-def _as_shown(episode: Episode, settings: ConvertOptions) -> Episode:
-    if not settings.sync_columns or FORMATS[settings.format].read_sync is DatasetFormat.read_sync:
-        stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}  # For `trace`.
-        episode = replace(episode, provenance=episode.provenance | stamps)
-    if not settings.sync_columns:
-        vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
-        episode = replace(episode, vectors=vectors)
-    return settings.privacy.episode(episode) if settings.privacy else episode
-
-
-@contextmanager
-def _outcome_into(result: BagResult) -> Iterator[None]:
-    try:
-        yield
-    except RejectedError as error:
-        result.status, result.error, result.parts = "left_out", error, []
-    except StoreError:  # It would be the same for every other bag.
-        raise
-    except RigsyncError as error:
-        result.status, result.error, result.parts = "failed", error, []
-    except OSError as error:
-        cause = f"Cannot read {error.filename or result.bag}: {error.strerror}"
-        result.status, result.parts = "failed", []
-        result.error = DataError(cause, "Check its permissions.")
-
-
-def _fingerprint(takes: list[Take], settings: ConvertOptions) -> str:
-    """It changes when the episodes would: so also when a verdict or a choice bars one of them."""
-    each = [
-        (take.fingerprint, not _refusal(take, _stored_verdict(take, settings), settings))
-        for take in takes
-    ]
-    topic = settings.reading.marker_topic
-    # Which takes the markers will give is not known yet, so any verdict may be on one.
-    judged = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]
-    marked = topic and [topic, sorted(settings.selection.outcomes), judged]
-    return settings.source_of(digest(each, settings.written, marked))
-
-
-def _stored_verdict(take: Take, settings: ConvertOptions) -> Verdict | None:
-    """A person's, or the rules' if they judged just this take."""
-    verdict = in_force(verdicts_in(take.bag.entries, take.record.episode_id))
-    if verdict is None or verdict.by == "person" or settings.release:
-        return verdict
-    return verdict if verdict.basis == basis_of(take) else None
-
-
-def _refusal(take: Take, verdict: Verdict | None, settings: ConvertOptions) -> Refusal | None:
-    """What has no verdict is checked while it is converted."""
-    found = refusals(take.record, verdict, settings.program, settings.selection)
-    return next((each for each in found if each.bar not in (Bar.UNCHECKED, Bar.REVIEW)), None)
-
-
-def _admit(take: Take, verdict: Verdict | None, settings: ConvertOptions) -> None:
-    if refusal := _refusal(take, verdict, settings):
-        error = refusal.error()
-        raise UsageError(*error.args) if refusal.bar is Bar.NO_TASK else error
-
-
-def _counter(
-    progress: Progress | None, before: float, share: float, steps: int
-) -> Callable[[], None] | None:
-    done = iter(range(1, steps + 1))
-    return (lambda: progress(before + share * next(done) / steps)) if progress else None
+    def _keep_held_out_apart(self, batch: list[BagResult]) -> None:
+        if self.settings.release or Bar.HELD_OUT in self._recipe.selection.allow:
+            return
+        given = {result.source for result in batch}
+        is_held_out = any(e.is_held_out and e.source not in given for e in self._dataset.entries)
+        if is_held_out and any(not p.entry.is_held_out for result in batch for p in result.parts):
+            cause = f"{self._dataset.root} holds a held-out site, and must not be trained on"
+            raise DataError(cause, "Choose another folder.")

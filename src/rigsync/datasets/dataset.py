@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rigsync.bags.sidecar import sha256_of
+from rigsync.bags.writer import write_durably
 from rigsync.datasets.card import CARD, card
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.folder import claim
@@ -31,6 +33,7 @@ from rigsync.datasets.manifest import (
     read_manifest,
 )
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
+from rigsync.spec.checks import ABSURD
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.plugins import Plugins
@@ -39,17 +42,18 @@ __all__ = ["CODECS", "FORMATS", "Dataset", "Part", "read_manifest", "stage"]
 
 FORMATS = Plugins[type[DatasetFormat]]("rigsync.formats")
 
+DEFAULT_FORMAT = "lerobot-v3"
 _TOTAL_SUMMARY = "provenance/summaries/total.npz"
 
 
 def stage(
     episode: Episode,
     format: str,
-    staging: Path,
+    staging: Path | None,
     on_step: Callable[[], None] | None = None,
     codec: str = "h264",
 ) -> Part:
-    """Do an episode's heavy work, in any process that can write to `staging`.
+    """Do an episode's heavy work, in any process that can write to `staging`; with None, skip it.
 
     `on_step` is called once a step, when every camera has done it; from any thread, one at a time.
     `codec`, one of `CODECS`, is for colour videos; a format that has none ignores it.
@@ -59,6 +63,8 @@ def stage(
         raise UsageError(f"There is no codec '{codec}'", suggest(codec, list(CODECS)))
     writer = FORMATS[format]()
     layout = Layout.of(episode, writer.encoder(episode, codec))
+    if staging is None:
+        return Part(Entry.of(episode), layout, {})
     with _file_errors(staging.parent), ExitStack() as on_failure:
         folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
         on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -71,21 +77,25 @@ def stage(
 
 
 class Dataset:
-    """A dataset folder, locked within `with`. Each change is whole and durable on return."""
+    """A dataset folder, locked within `with`. Each change is whole and durable on return.
 
-    def __init__(self, root: Path | str, format: str) -> None:
-        if format not in FORMATS:
+    Without a `format` it keeps the one that it has. In a `dry_run` changes are only imagined.
+    """
+
+    def __init__(self, root: Path | str, format: str | None = None, dry_run: bool = False) -> None:
+        if format and format not in FORMATS:
             raise UsageError(f"There is no format '{format}'", suggest(format, list(FORMATS)))
         self.root = Path(root).resolve()
-        self.format = format
+        self.format = format or ""
         self.staging = self.root / STAGING
-        self._writer = FORMATS[format]()
+        self._dry_run = dry_run
         self._manifest: Manifest | None = None
 
     def __enter__(self) -> Dataset:
         with ExitStack() as stack:
             stack.enter_context(claim(self.root))
             self._load()
+            self._writer = FORMATS[self.format]()
             self._claim = stack.pop_all()
         return self
 
@@ -96,41 +106,67 @@ class Dataset:
     @property
     def sources(self) -> dict[str, str]:
         """The fingerprint of each source that has episodes here."""
-        return {entry.source: entry.fingerprint for entry in self._entries}
+        return {entry.source: entry.fingerprint for entry in self.entries}
 
     @property
     def total_episodes(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     @property
     def total_frames(self) -> int:
-        return sum(entry.steps for entry in self._entries)
+        return sum(entry.steps for entry in self.entries)
 
-    def put(self, sources: Mapping[str, tuple[str, Sequence[Part]]]) -> None:
+    def fits(self, parts: Sequence[Part]) -> bool:
+        return not self._manifest or all(part.layout == self._manifest.layout for part in parts)
+
+    def damaged_sources(self, is_thorough: bool = False) -> set[str]:
+        """Those with a file that is gone or of another size; if thorough, of other content."""
+
+        def is_sound(path: Path, noted: tuple[int, str] | None) -> bool:
+            size = path.stat().st_size if path.is_file() else 0
+            if noted is None or size != noted[0]:
+                return noted is None and size > 0
+            return not is_thorough or sha256_of(path).startswith(noted[1])
+
+        return {
+            part.entry.source
+            for part in map(self._stored, range(self.total_episodes))
+            if not all(is_sound(p, part.entry.files.get(role)) for role, p in part.files.items())
+        }
+
+    def put(
+        self,
+        sources: Mapping[str, tuple[str, Sequence[Part]]],
+        recipe: dict[str, Any] | None = None,
+    ) -> None:
         """Give each source its (fingerprint, parts): in place of its old episodes, or at the end.
 
         All of it happens or none. The layout may change if no old episode stays. The parts are
         used up, even if they are refused.
         """
+        if recipe is None and self._manifest:
+            recipe = self._manifest.recipe
         arriving: dict[str, list[Part]] = {}
         for source, (fingerprint, parts) in sources.items():
             origin = {"source": source, "fingerprint": fingerprint}
             arriving[source] = [replace(p, entry=p.entry.model_copy(update=origin)) for p in parts]
         try:
-            self._change(arriving)
+            self._change(arriving, recipe)
         finally:
-            self._discard(p.files["summary"].parent for ps in arriving.values() for p in ps)
+            staged = (part for parts in arriving.values() for part in parts if part.files)
+            self._discard(part.files["summary"].parent for part in staged)
 
     def remove(self, sources: Iterable[str]) -> None:
         """Take out many sources, renumbering the later episodes only once."""
         self.put(dict.fromkeys(sources, ("", ())))
 
     @property
-    def _entries(self) -> list[Entry]:
+    def entries(self) -> list[Entry]:
         return self._manifest.episodes if self._manifest else []
 
     def _load(self) -> None:
         self._manifest = load_index(self.root) if (self.root / MANIFEST).exists() else None
+        self.format = self.format or (self._manifest.format if self._manifest else DEFAULT_FORMAT)
         if self._manifest is None:
             return
         if self._manifest.format != self.format:
@@ -142,8 +178,8 @@ class Dataset:
                 cause = f"{path} was changed or deleted after rigsync wrote it"
                 raise UsageError(cause, "Restore it, or convert into a new folder.")
 
-    def _change(self, arriving: dict[str, list[Part]]) -> None:
-        entries, waiting = self._entries, dict(arriving)
+    def _change(self, arriving: dict[str, list[Part]], recipe: dict[str, Any] | None) -> None:
+        entries, waiting = self.entries, dict(arriving)
         keep = next((n for n, e in enumerate(entries) if e.source in arriving), len(entries))
         parts: list[Part] = []
         for index, entry in enumerate(entries[keep:], keep):
@@ -151,6 +187,10 @@ class Dataset:
             parts += waiting.pop(entry.source, []) if is_redone else [self._stored(index)]
         parts += [part for new in waiting.values() for part in new]
         if keep == len(entries) and not parts:
+            if self._manifest and self._manifest.recipe != recipe and not self._dry_run:
+                self._manifest.recipe = recipe
+                with _file_errors(self.root):
+                    write_durably(self.root / MANIFEST, _text(self._manifest))
             return
         manifest = None
         if keep or parts:
@@ -158,7 +198,10 @@ class Dataset:
             layout = self._stored(0).layout if any_stays else parts[0].layout
             self._check_fit(layout, [part for new in arriving.values() for part in new])
             episodes = entries[:keep] + [part.entry for part in parts]
-            manifest = Manifest(format=self.format, layout=layout, episodes=episodes)
+            manifest = Manifest(format=self.format, layout=layout, recipe=recipe, episodes=episodes)
+        if self._dry_run:
+            self._manifest = manifest
+            return
         with _file_errors(self.root):
             change, is_done = Change(self.root), False
             try:
@@ -177,7 +220,7 @@ class Dataset:
             if differences := layout.differences(part.layout):
                 raise DataError(
                     f"Episode {part.entry.id} does not fit {self.root}: {'; '.join(differences)}",
-                    "Convert it into another folder, or with a rig file that matches.",
+                    "Give the bags of all its episodes too, or convert into another folder.",
                 )
 
     def _cut(self, change: Change, keep: int) -> None:
@@ -203,6 +246,11 @@ class Dataset:
             for role, path in _own_files(index).items():
                 change.add(part.files[role], path)
         shared = self._writer.append(change, manifest, parts, total)
+        arriving = change.arriving
+        for index, part in enumerate(parts, keep):
+            for role, path in self._files(manifest.layout, index).items():
+                if arriving[path] != part.files[role] or role not in part.entry.files:
+                    part.entry.files[role] = _size_and_sum(arriving[path])
         manifest.checksums = {path: sha256_of(file) for path, file in shared.items()}
         if self._may_write_card():
             shared[CARD] = change.new_file()
@@ -211,7 +259,7 @@ class Dataset:
             manifest.card_checksum = sha256_of(shared[CARD])
         shared |= {_TOTAL_SUMMARY: change.new_file(), MANIFEST: change.new_file()}
         save_summaries(shared[_TOTAL_SUMMARY], total)
-        shared[MANIFEST].write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        shared[MANIFEST].write_text(_text(manifest), encoding="utf-8")
         for path, file in shared.items():
             change.replace(file, path)
 
@@ -222,8 +270,11 @@ class Dataset:
     def _stored(self, index: int) -> Part:
         assert self._manifest is not None
         layout = self._manifest.layout
-        paths = self._writer.episode_files(layout, index) | _own_files(index)
-        return Part(self._entries[index], layout, {r: self.root / p for r, p in paths.items()})
+        paths = self._files(layout, index)
+        return Part(self.entries[index], layout, {r: self.root / p for r, p in paths.items()})
+
+    def _files(self, layout: Layout, index: int) -> dict[str, str]:
+        return self._writer.episode_files(layout, index) | _own_files(index)
 
     def _discard(self, folders: Iterable[Path]) -> None:
         with _file_errors(self.root):
@@ -235,6 +286,14 @@ class Dataset:
 def _own_files(index: int) -> dict[str, str]:
     summary = f"provenance/summaries/{index // 1000:03d}/{index:06d}.npz"
     return {"provenance": provenance_path(index), "summary": summary}
+
+
+def _text(manifest: Manifest) -> str:
+    return manifest.model_dump_json(indent=2) + "\n"
+
+
+def _size_and_sum(path: Path) -> tuple[int, str]:
+    return path.stat().st_size, sha256_of(path)[:16]
 
 
 def _merge(paths: list[Path]) -> dict[str, Summary]:
@@ -251,7 +310,8 @@ def _check_rows(episode: Episode) -> None:
         shape = (episode.steps, len(vector.names))
         if vector.values.shape != shape:
             raise ValueError(f"{key} has the shape {vector.values.shape}, not {shape}")
-        for step, column in np.argwhere(~np.isfinite(vector.values))[:1]:
+        limit = np.inf if key.startswith("sync.") else ABSURD
+        for step, column in np.argwhere(~(np.abs(vector.values) < limit))[:1]:
             raise DataError(
                 f"{vector.names[column]} in {key} is {vector.values[step, column]} at step {step}",
                 "It would spoil training: leave out this episode, or that field in the rig file.",

@@ -38,6 +38,7 @@ class CameraTrack:
     pictures: Callable[[], Iterator[Picture]]
     has_packets: bool = False
     far_m: float = 10.0  # Depths up to this are meant, and must be kept.
+    crop: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ episode, which is written once.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -31,6 +32,7 @@ class CameraLayout(BaseModel):
     height: int
     width: int
     is_depth: bool
+    crop: tuple[int, ...] | None = None
 
 
 class Layout(BaseModel):
@@ -53,7 +55,7 @@ class Layout(BaseModel):
             for key, v in episode.vectors.items()
         }
         cameras = {
-            name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth)
+            name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth, crop=c.crop)
             for name, c in episode.cameras.items()
         }
         return cls(
@@ -71,8 +73,18 @@ class Layout(BaseModel):
         return list(_differences("", self.model_dump(), other.model_dump()))
 
 
+class BagFile(NamedTuple):
+    head: str
+    size: int
+    sha256: str
+
+
 class Entry(BaseModel):
-    """One episode. Its place in the list is its index in the dataset."""
+    """One episode. Its place in the list is its index in the dataset.
+
+    `revision` is that of the code that made it. `files` are its own, by role, each with its size
+    and the start of its SHA-256. `bag_files` are those of a foreign bag.
+    """
 
     id: str
     task: str
@@ -82,6 +94,20 @@ class Entry(BaseModel):
     fingerprint: str = ""
     mounts: dict[str, str] = {}
     transforms: list[str] = []
+    revision: str = ""
+    needs_review: bool = False
+    is_held_out: bool = False
+    files: dict[str, tuple[int, str]] = {}
+    bag_files: list[BagFile] = []
+
+    @property
+    def crops(self) -> dict[str, tuple[int, ...]]:
+        """By camera. Version 0.1.0 kept them only here, and let them differ."""
+        found = (
+            re.fullmatch(r"(\w+): cropped to (\d+)x(\d+) from .(\d+), (\d+).", t)
+            for t in self.transforms
+        )
+        return {m[1]: (int(m[4]), int(m[5]), int(m[2]), int(m[3])) for m in found if m}
 
     @classmethod
     def of(cls, episode: Episode) -> Entry:
@@ -106,6 +132,7 @@ class Manifest(BaseModel):
     layout: Layout
     checksums: dict[str, str] = {}
     card_checksum: str = ""
+    recipe: dict[str, Any] | None = None
     episodes: list[Entry]
 
 
@@ -121,8 +148,19 @@ def load_index(root: Path) -> Manifest:
         content = json.loads(path.read_bytes())
         if content["version"] > VERSION:
             raise UsageError(f"A newer rigsync wrote {path}", "Upgrade rigsync.")
-        return Manifest.model_validate(content)
-    except (ValueError, KeyError, TypeError) as error:
+        manifest = Manifest.model_validate(content)
+        for name, crop in manifest.episodes[0].crops.items():
+            manifest.layout.cameras[name].crop = crop
+    except (ValueError, LookupError, TypeError) as error:
+        raise damaged(path) from error
+    return manifest
+
+
+def load_provenance(root: Path | str, index: int) -> dict[str, Any]:
+    path = Path(root, provenance_path(index))
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError) as error:
         raise damaged(path) from error
 
 
@@ -130,11 +168,7 @@ def read_manifest(root: Path | str) -> dict[str, Any]:
     """The whole manifest as JSON data; each of its `episodes` gains `index` and `provenance`."""
     manifest = load_index(Path(root)).model_dump()
     for index, episode in enumerate(manifest["episodes"]):
-        path = Path(root, provenance_path(index))
-        try:
-            episode.update(index=index, provenance=json.loads(path.read_bytes()))
-        except (FileNotFoundError, ValueError) as error:
-            raise damaged(path) from error
+        episode.update(index=index, provenance=load_provenance(root, index))
     return manifest
 
 

@@ -1,20 +1,25 @@
-"""Keep who recorded an episode, and where, out of a dataset."""
+"""Datasets get shared, so they do not say who recorded an episode, or on which machines."""
 
 from __future__ import annotations
 
-import hmac
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
+import yaml
+
 from rigsync.datasets.episode import Episode
+from rigsync.spec.home import pseudonym
+from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import UNKNOWN
 
 REVIEWER = "reviewer"
 FIELDS = ("operator_id", "site_id", "rig_id", "scene_id", "session_id", "kit_serial", REVIEWER)
+_ALWAYS_HIDDEN = ("operator_id", "kit_serial")
 
-# Free text, host names and device serials can give away any field, so they go with each.
+# What stays of a record is listed, so that a field that is added later is private until it is.
 _PUBLIC_RECORD = (
     *("version", "take", "instruction", "embodiment", "control_rate_hz", "action_space"),
     *("camera_layout", "software_version", "start_ns", "stop_ns", "recorded_on", "outcome"),
@@ -22,74 +27,118 @@ _PUBLIC_RECORD = (
 )
 _PUBLIC_STREAM = (
     *("kind", "units", "frame", "latency_ms", "stamp_source", "stamp_faults"),
-    *("messages", "lost", "dropped"),
+    *("messages", "lost", "dropped", "calibration"),
 )
-_PUBLIC_PROVENANCE = (
-    "first_step_ns",
-    "last_step_ns",
-    "streams",
-    "settings",
-    "action",
-    "stamps_ns",
-    "transforms",
-)
+_PUBLIC_CLOCK = ("source", "worst_state", "max_offset_ns", "steps")
+# These keys of a rig file name hosts and devices. None has a part in reading a bag.
+_PRIVATE_KEYS = {"hosts", "clock", "console", "kit_serial", "driver", "host", "camera_info"}
+
+
+def public_rig(rig: Rig) -> str:
+    """A rig file that reads a bag as `rig` does."""
+
+    def public(keys: dict[str, Any]) -> dict[str, Any]:
+        paths = {k: PurePath(keys[k]).name for k in ("program", "definitions") if keys.get(k)}
+        return {key: value for key, value in keys.items() if key not in _PRIVATE_KEYS} | paths
+
+    keys = public(rig.model_dump(mode="json", by_alias=True, exclude_unset=True))
+    streams = {name: public(stream) for name, stream in keys["streams"].items()}
+    keys |= {"rig": public(keys["rig"]), "streams": streams}
+    return yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def public_changes(changes: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of `--set` that name no host or device."""
+    return tuple(each for each in changes if not _PRIVATE_KEYS & set(re.findall(r"\w+", each)))
 
 
 @dataclass(frozen=True)
 class Privacy:
-    """`values` are all that the dropped `fields` hold, in any episode of the dataset.
+    """People, hosts and serials get pseudonyms, and `fields` are dropped altogether.
 
-    What stays is listed here, so that a field that is added later is private until it is listed.
+    `values` are all that those fields hold, in any episode of the dataset.
     """
 
     fields: tuple[str, ...]
     values: tuple[str, ...]
     salt: str
 
-    def alias(self, name: str) -> str:
+    def alias(self, episode_id: str) -> str:
         """An episode's id holds its rig's, and so often its site's."""
-        return hmac.new(self.salt.encode(), name.encode(), "sha256").hexdigest()[:20]
+        return pseudonym(episode_id, self.salt) if self.fields else episode_id
 
-    def episode(self, episode: Episode) -> Episode:
-        whole = episode.provenance
-        record, alias = whole["record"], self.alias(whole["record"]["episode_id"])
-        kept = {key: record[key] for key in _PUBLIC_RECORD} | {"episode_id": alias}
-        for key in (*FIELDS[:-1], "task_id", "protocol_version"):
-            kept[key] = UNKNOWN if key in self.fields else self._scrubbed(record[key])
-        kept["streams"] = {
-            name: {key: stream[key] for key in _PUBLIC_STREAM}
-            | {key: self._scrubbed(stream[key]) for key in ("calibration", "camera_info")}
-            for name, stream in record["streams"].items()
+    def hidden(self, name: str) -> str:
+        return name if name == UNKNOWN else f"anon-{pseudonym(name, self.salt)[:10]}"
+
+    def episode(self, episode: Episode, rig: Rig) -> Episode:
+        whole, record = episode.provenance, self._record(episode.provenance["record"])
+        changes = list(public_changes(whole["rig_changes"]))
+        told: dict[str, Any] = whole | {
+            "record": record,
+            "rig_file": public_rig(rig),
+            "rig_changes": changes,
         }
+        if not self.fields:
+            return replace(episode, provenance=told)
+        keys = yaml.safe_load(told["rig_file"])
+        keys |= {"rig": {"id": UNKNOWN, "robot": rig.rig.robot}, "program": None, "tasks": {}}
         checksums = {f"file-{n}": each for n, each in enumerate(whole["bag"]["sha256"].values())}
-        provenance = {key: whole[key] for key in _PUBLIC_PROVENANCE if key in whole} | {
-            "bag": {"name": alias, "sha256": checksums},
-            "record": kept,
+        told |= {
+            "bag": {"name": record["episode_id"], "sha256": checksums},
+            "rig_file": yaml.safe_dump(self._scrubbed(keys), sort_keys=False),
+            "rig_changes": [],
+            "notes": [],
             "dropped": list(self.fields),
         }
-        piece = episode.id.removeprefix(record["episode_id"])
-        return replace(episode, id=alias + piece, provenance=provenance)
+        told.pop("reworded_from", None)
+        piece = episode.id.removeprefix(whole["record"]["episode_id"])
+        return replace(episode, id=record["episode_id"] + piece, provenance=told)
 
     def verdict(self, told: dict[str, Any]) -> dict[str, Any]:
-        is_private = told["by"] == "person" and (
-            REVIEWER in self.fields or self._holds(told["name"])
-        )
-        return told | {"name": UNKNOWN if is_private else told["name"], "why": ""}
+        """Its reason is free text, which can name anyone."""
+        if told["by"] == "person":
+            told = told | {
+                "name": UNKNOWN if REVIEWER in self.fields else self.hidden(told["name"])
+            }
+        return told | {"why": ""}
 
     def is_in(self, text: str) -> bool:
-        """Whether a text that a dataset cannot do without has a private value as a word."""
+        """Whether a text that a dataset cannot do without has a dropped value as a word."""
         return bool(self.values and self._word.search(text))
+
+    def _record(self, record: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: record[key] for key in _PUBLIC_RECORD}
+        kept["episode_id"] = self.alias(record["episode_id"])
+        names = [record[key].casefold() for key in _ALWAYS_HIDDEN if record[key] != UNKNOWN]
+        for key in (*FIELDS[:-1], "task_id", "protocol_version"):
+            value = UNKNOWN if key in self.fields else self._scrubbed(record[key])
+            is_named = any(name in value.casefold() for name in names)  # as in "op-01-monday"
+            kept[key] = self.hidden(value) if is_named else value
+        kept["streams"] = {
+            name: self._scrubbed({key: stream[key] for key in _PUBLIC_STREAM})
+            | {"camera_info": self._lens(stream["camera_info"])}
+            for name, stream in record["streams"].items()
+        }
+        kept["clocks"] = {
+            self.hidden(host): {key: clock[key] for key in _PUBLIC_CLOCK}
+            for host, clock in record["clocks"].items()
+        }
+        return kept
+
+    def _lens(self, info: dict[str, Any] | None) -> Any:
+        """ROS drivers often name a camera by its serial."""
+        return info and self._scrubbed(info) | {"camera_name": self.hidden(info["camera_name"])}
 
     def _scrubbed(self, data: Any) -> Any:
         if isinstance(data, dict):
             return {key: self._scrubbed(value) for key, value in data.items()}
-        return UNKNOWN if isinstance(data, str) and self._holds(data) else data
-
-    def _holds(self, text: str) -> bool:
-        folded = text.casefold()
-        return any(value.casefold() in folded for value in self.values)
+        if isinstance(data, list):
+            return list(map(self._scrubbed, data))
+        is_dropped = isinstance(data, str) and self.is_in(data)
+        return UNKNOWN if is_dropped else data
 
     @cached_property
     def _word(self) -> re.Pattern[str]:
+        """`lab1` and `lab-1` have the word `lab`, and `label` has not."""
         words = "|".join(map(re.escape, self.values))
-        return re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.IGNORECASE)
+        return re.compile(rf"(?<![^\W\d_])(?:{words})(?![^\W\d_])", re.IGNORECASE)

@@ -8,6 +8,7 @@ from rigsync.devices.device import Device, Options
 from rigsync.spec.model import suggest
 from rigsync.spec.plugins import Plugins
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.secrets import with_secrets
 
 DRIVERS = Plugins[type[Device[Any]]]("rigsync.drivers")
 
@@ -27,7 +28,11 @@ def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
             cause = f"'{driver}' cannot feed a {stream.kind} stream"
             remedy = f"Use another driver, or 'kind: {device.kinds[0]}'."
             raise rig_file.error(at, cause, remedy)
-        options = rig_file.validate(device.options_model, stream.driver.model_dump(), at)
+        try:
+            given = {key: with_secrets(value) for key, value in stream.driver.model_dump().items()}
+        except KeyError as unset:
+            raise rig_file.error(at, f"the variable {unset} is not set", "Export it.") from None
+        options = rig_file.validate(device.options_model, given, at)
         address = f"{rig_file.rig.host_of(name)} {options.address or f'stream {name}'}"
         groups.setdefault((device, address), {})[name] = options
     return {next(iter(group)): device(rig_file, group) for (device, _), group in groups.items()}

@@ -21,6 +21,7 @@ from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
 
 Bounds = tuple[float | None, float | None]
+_GIVEN = "given times"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,13 @@ class Take:
         return self.whole.bag
 
     def recording(self) -> Recording:
-        return self.whole.between(*self.trimmed)
+        part, end_s = self.whole.between(*self.trimmed), self.bounds[1]
+        if end_s and any(_GIVEN in each for each in self.transforms):
+            last_s = (self.whole.span_ns[1] - self.whole.origin_ns) / 1e9
+            if end_s > last_s + max(2, last_s / 10):  # It may be in frames, or of another bag.
+                cause = f"It is to end at {end_s:g} s, but the bag ends at {last_s:.1f} s"
+                raise RejectedError(cause, "Give seconds, or leave the end empty.")
+        return part
 
     @property
     def trimmed(self) -> Bounds:
@@ -96,13 +103,13 @@ def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
         told: dict[str, Any] = {"instruction": reading.task} if reading.task else {}
         record = record.changed(**told | label.changes)
         # A reviewer has seen the episode, and a label was only typed for it.
-        record = record if bag.record else bag.corrected(record)
+        record = bag.corrected(record)
         wording = reading.wordings.get(plain_wording(record.instruction), record.instruction)
         was = record.instruction if wording != record.instruction else None
         own = (label.start_s, label.end_s)
         for bounds in reading.times if reading.times and own == (None, None) else [own]:
             takes.append(Take(whole, record.changed(instruction=wording), bounds, (), was))
-    return [_cut(take, take.bounds, "given times") for take in takes]
+    return [_cut(take, take.bounds, _GIVEN) for take in takes]
 
 
 def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
@@ -114,7 +121,8 @@ def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
         times_ns = np.array([marked.start_ns, marked.stop_ns or marked.start_ns])
         start_s, stop_s = (take.whole.clock.from_received(times_ns) - take.whole.origin_ns) / 1e9
         outcome = marked.outcome or take.record.outcome
-        record = take.record.changed(outcome=outcome, discarded=marked.discarded)
+        record = take.bag.corrected(take.record.changed(outcome=outcome))
+        record = record.changed(discarded=record.discarded or marked.discarded)
         bounds = float(start_s), float(stop_s) if marked.stop_ns else None
         cut.append(_cut(replace(take, record=record), bounds, topic))
     if not cut:

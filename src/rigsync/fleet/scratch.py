@@ -14,8 +14,9 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.sidecar import sha256_of
-from rigsync.datasets.convert import BagResult, Job, Runner, Work, on_shared_disk
+from rigsync.datasets.convert import Runner, Work, on_shared_disk
 from rigsync.datasets.dataset import Part
+from rigsync.datasets.prepare import BagResult, Job
 from rigsync.episodes.executors import Executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.objects import Objects

@@ -63,6 +63,9 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
         Logbook.load(data)
         # A node that restarts must not pick up edits that the others have not seen.
         snapshot = data / SNAPSHOT_NAME
+        snapshot.touch()
+        snapshot.chmod(0o600)  # It may hold a camera's password.
+        claims.callback(snapshot.unlink, missing_ok=True)
         snapshot.write_bytes(rig_file.text.encode())
         environment = claims.enter_context(environment_of(rig, namespace, isolate))
         _refuse_a_second_taker(rig, environment)

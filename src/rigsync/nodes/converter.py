@@ -9,18 +9,23 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
-from rigsync.datasets.convert import BagResult, ConvertOptions, convert
+from rigsync.datasets.convert import convert
+from rigsync.datasets.prepare import BagResult, ConvertOptions
 from rigsync.episodes.takes import ReadOptions
 from rigsync.episodes.watch import BagWatch
 from rigsync.launcher.memory import trim_heap
+from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.quality.cameras import is_latency_due, measure_movement
 from rigsync.quality.inspection import check
+from rigsync.quality.programs import use_program
 from rigsync.spec.errors import RigsyncError
+from rigsync.spec.program import program_path
 from rigsync.spec.vocabulary import Standing
 
 LOOK_PERIOD_S = 0.5
 RETRY_PERIOD_S = 10.0
+_READING = ReadOptions(fallback=to_rgb)
 
 
 class _StoppedError(Exception):
@@ -30,6 +35,7 @@ class _StoppedError(Exception):
 def run(shell: Shell) -> None:
     _give_way()
     watch, dataset = BagWatch(shell.data / "bags"), shell.data / "dataset"
+    path, program = program_path(shell.rig_file), None
     logged: deque[str] = deque(maxlen=100)  # A bag is looked at again whenever its sidecar grows.
 
     def stop_if_asked(_: float) -> None:
@@ -37,13 +43,19 @@ def run(shell: Shell) -> None:
             raise _StoppedError
 
     while not shell.stopping.wait(LOOK_PERIOD_S):
-        if not (bags := watch.changed()):
-            continue
         try:
+            # A withdrawal holds for the episodes that are in the dataset already.
+            if path and (edited := use_program(path)) != program:
+                program, watch = edited, BagWatch(shell.data / "bags")
+            if not (bags := watch.changed()):
+                continue
             # The operator is waiting for this, so it comes first and leaves latency for later.
             _judge(shell, [bag for bag in bags if not _has_verdict(bag)], latency=False)
+            handles = list(map(Bag, bags))
+            for handle in handles:
+                handle.program = program
             report = convert(
-                list(map(Bag, bags)), dataset, ConvertOptions(), progress=stop_if_asked
+                handles, dataset, ConvertOptions(reading=_READING), progress=stop_if_asked
             )
             added = [result.bag for result in report.results if result.status == "converted"]
             for bag in bags:
@@ -70,7 +82,10 @@ def run(shell: Shell) -> None:
 
 
 def _tell(shell: Shell, result: BagResult, total_episodes: int, logged: deque[str]) -> None:
-    text = f"{result.bag}: {result.error or 'added to the dataset'}"
+    done = (
+        f"{result.change} in the dataset: {result.why}" if result.change else "added to the dataset"
+    )
+    text = f"{result.bag}: {result.error or done}"
     level = {"converted": OK, "left_out": WARN}.get(result.status, ERROR)
     values = {"status": result.status, "total_episodes": total_episodes}
     shell.report("converter", level, text, values)
@@ -100,7 +115,7 @@ def _has_verdict(bag: Path) -> bool:
 
 
 def _judge(shell: Shell, bags: list[Path], latency: bool | None) -> None:
-    for checked in check(list(map(Bag, bags)), ReadOptions(), latency=latency):
+    for checked in check(list(map(Bag, bags)), _READING, latency=latency):
         verdict = checked.verdict
         level = {Standing.NEEDS_REVIEW: WARN, Standing.EXCLUDED: ERROR}.get(verdict.standing, OK)
         shell.log.info(f"{checked.bag}: {verdict.standing.printed}, {verdict.why}")

@@ -23,6 +23,7 @@ CHECKS: tuple[Check, ...] = (
     conduct.duration,
     timing.clock_lock,
     signals.not_finite,
+    signals.absurd_value,
     pictures.cut_short,
     signals.second_publisher,
     timing.stamp_offset,
@@ -56,8 +57,10 @@ _CAUSES = dict.fromkeys(_HOLES, _NO_SAMPLES - {"backward_stamps"}) | {
     "skew": {"rate", "loss", *_HOLES, *_NO_SAMPLES},
     "clock_drift": {"clock_jump"},
     "frozen": {"black", "saturated", "depth_range"},
-    "jump": {"second_publisher", "frozen", "out_of_range", "jump", *_NO_SAMPLES},
-    "force_spike": {"force_envelope", "force_spike", "frozen"},
+    "jump": {"absurd_value", "second_publisher", "frozen", "out_of_range", "jump", *_NO_SAMPLES},
+    "force_envelope": {"absurd_value"},
+    "out_of_range": {"absurd_value"},
+    "force_spike": {"absurd_value", "force_envelope", "force_spike", "frozen"},
     "tracking": {"second_publisher", "frozen", "out_of_range", "jump", "tracking", "clock_jump"},
 }
 _NEAR_S = 0.3

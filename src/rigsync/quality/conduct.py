@@ -62,20 +62,21 @@ def task(episode: Evidence) -> Iterator[Finding]:
         known = [tasks[stored.task_id]] if stored.task_id in tasks else tasks.values()
         if stored.instruction not in (wordings := [each.instruction for each in known]):
             message = f"'{stored.instruction}' is not the protocol's wording"
-            yield _plain("task", "review", message, suggest(stored.instruction, wordings))
+            yield _plain("task", "note", message, suggest(stored.instruction, wordings))
 
 
 def duration(episode: Evidence) -> Iterator[Finding]:
     lasted_s, limits = seconds(episode.span_ns), episode.limits
     if lasted_s < limits.min_duration_s or len(episode.alignment.steps_ns) < 2:
         measured = lasted_s, limits.min_duration_s, "s"
-        severity: Severity = "reject" if len(episode.alignment.steps_ns) < 2 else "review"
+        severity: Severity = "reject" if len(episode.alignment.steps_ns) < 2 else "note"
         remedy = "Discard it if it was started by mistake."
         yield episode.finding("too_short", severity, None, None, measured, "it lasts", remedy)
     if episode.record.reason is Reason.TIME_LIMIT or lasted_s >= (limits.time_limit_s or 1e99):
         measured = lasted_s, limits.time_limit_s or lasted_s, "s"
         what, remedy = "it ran into the time limit after", "See whether the task was finished."
-        yield episode.finding("time_limit", "review", None, None, measured, what, remedy)
+        severity = "review" if episode.record.outcome is Outcome.UNKNOWN else "note"
+        yield episode.finding("time_limit", severity, None, None, measured, what, remedy)
 
 
 def idle(episode: Evidence) -> Iterator[Finding]:
@@ -84,7 +85,7 @@ def idle(episode: Evidence) -> Iterator[Finding]:
     limit_s = episode.limits.max_idle_s
     for _, span in stretches(~episode.is_moving, episode.alignment.steps_ns, limit_s):
         measured, remedy = (seconds(span), limit_s, "s"), "Trim it, or set 'trim_idle_s'."
-        yield episode.finding("idle", "review", None, span, measured, "nothing moves for", remedy)
+        yield episode.finding("idle", "note", None, span, measured, "nothing moves for", remedy)
 
 
 def _plain(check: str, severity: Severity, message: str, remedy: str) -> Finding:

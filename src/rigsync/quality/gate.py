@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rigsync.quality.refusal import Bar, Refusal
-from rigsync.quality.trail import Verdict
+from rigsync.quality.trail import Trail
 from rigsync.spec.model import Model
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import release_bars
+from rigsync.spec.program_rules import release_bars, withdrawals
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Standing, Tag
 
 USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
+# Where one of these rejects, no episode can be written, whoever accepts it.
+_UNWRITABLE = {
+    *("unreadable", "checksum", "missing_stream", "other_clock", "gap", "late_start", "early_end"),
+    *("rate", "too_short", "undecodable", "size_change", "absurd_value"),
+}
 
 
 class Selection(Model):
@@ -23,37 +28,67 @@ class Selection(Model):
     tags: tuple[Tag, ...] = ()
     allow: tuple[Bar, ...] = ()
 
+    def allowing(self, *bars: Bar) -> Selection:
+        return self.model_copy(update={"allow": tuple(sorted({*self.allow, *bars}))})
+
+
+# What a release takes unasked, and so what lists and reports call usable. Splits deal with sites.
+USABLE = Selection(allow=(Bar.HELD_OUT,))
+
 
 def refusals(
-    record: EpisodeRecord, verdict: Verdict | None, program: Program | None, selection: Selection
+    record: EpisodeRecord, trail: Trail, program: Program | None, selection: Selection
 ) -> list[Refusal]:
     """Every reason against an episode, the gravest first. With none, it goes in."""
-    bars = release_bars(program, record) if program else ()
-    found = [Refusal(Bar(flag.code), detail=flag.message) for flag in bars]
-    found += [*_of_labels(record, selection), *_of_verdict(verdict)]
+    found = [*_of_program(record, trail, program), *_of_labels(record, selection)]
+    found += _of_verdicts(trail)
     if record.instruction.strip() in ("", UNKNOWN):
         found.append(Refusal(Bar.NO_TASK))
-    return [each for each in found if each.bar not in selection.allow]
+    found = [each for each in found if each.bar not in selection.allow]
+    return sorted(found, key=lambda each: list(Bar).index(each.bar))
+
+
+def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) -> Iterator[Refusal]:
+    if record.program and record.program.id != (program and program.id):
+        yield Refusal(Bar.NO_PROGRAM, record.program.id)
+    if program is None:
+        return
+    yield from (Refusal(Bar(bar.code), detail=bar.message) for bar in release_bars(program, record))
+    if is_held_out := program.holds_out(record.site_id):
+        yield Refusal(Bar.HELD_OUT, record.site_id)
+    withdrawn = withdrawals(program, record.site_id, record.operator_id)
+    for site_id, operator_id in trail.former_ids:
+        for who, bar in withdrawals(program, site_id, operator_id).items():
+            if who not in withdrawn:
+                yield Refusal(Bar.CORRECTED, detail=bar.message)
+        if program.holds_out(site_id) and not is_held_out:
+            yield Refusal(Bar.CORRECTED, detail=f"site {site_id} is held out")
 
 
 def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]:
     if record.discarded:
         yield Refusal(Bar.DISCARDED)
-    if record.start_ns is not None and record.stop_ns is None:
-        yield Refusal(Bar.UNFINISHED)
+    if record.start_ns is not None and not record.checksums:  # The sidecar holds them.
+        yield Refusal(Bar.UNFINISHED if record.stop_ns is None else Bar.NO_SIDECAR)
     yield from (Refusal(Bar.TAG, str(tag)) for tag in record.tags if tag not in selection.tags)
     if record.outcome not in selection.outcomes:
         yield Refusal(Bar.OUTCOME, str(record.outcome))
 
 
-def _of_verdict(verdict: Verdict | None) -> Iterator[Refusal]:
+def _of_verdicts(trail: Trail) -> Iterator[Refusal]:
+    verdict = trail.verdict
     if verdict is None:
         yield Refusal(Bar.UNCHECKED)
-    elif verdict.standing is Standing.NEEDS_REVIEW:
-        yield Refusal(Bar.REVIEW, detail=verdict.why)
     elif verdict.standing is Standing.EXCLUDED and verdict.by == "person":
         yield Refusal(Bar.REVIEWER, verdict.name, verdict.why or "no reason given")
     elif verdict.standing is Standing.EXCLUDED:
         worst = verdict.worst
         told = (worst.check, str(worst), worst.remedy) if worst else (UNKNOWN, verdict.why)
         yield Refusal(Bar.CHECK, *told)
+    else:
+        if verdict.standing is Standing.NEEDS_REVIEW:
+            remedy = verdict.worst.remedy if verdict.worst else ""
+            yield Refusal(Bar.REVIEW, detail=verdict.why, remedy=remedy)
+        for each in trail.rules.findings if trail.rules and not trail.is_due else ():
+            if each.severity == "reject" and each.check in _UNWRITABLE:
+                yield Refusal(Bar.UNFIT, each.check, str(each), each.remedy)

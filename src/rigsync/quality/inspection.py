@@ -15,7 +15,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.pictures.picture import Picture
-from rigsync.bags.sidecar import digest
+from rigsync.bags.sidecar import Entry, digest
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
@@ -23,7 +23,7 @@ from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
 from rigsync.quality.pictures import PictureLog, picture_findings
-from rigsync.quality.trail import Verdict, in_force, last_of_rules, verdicts_in
+from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.vocabulary import UNKNOWN, Kind
@@ -131,7 +131,7 @@ class Inspection:
             stream, misfit = whole.rig.streams[name], whole.misfits.get(name)
             cause = misfit.cause if misfit else f"there is no usable sample on {stream.topic}"
             remedy = misfit.remedy if misfit else "Check its publisher, or set 'required: false'."
-            severity: Severity = "reject" if stream.required else "review"
+            severity: Severity = "reject" if stream.required else "note"
             findings.append(_fault("missing_stream", cause, remedy, name, severity))
         for text in whole.bag.warnings:
             remedy = "Keep the rest, or copy it again."
@@ -169,13 +169,26 @@ def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:
     """No damaged picture may be copied unseen. Only a clean check says that there is none."""
     is_by_rules = verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped
-    if verdict and is_by_rules and not verdict.findings:
+    if (
+        verdict
+        and is_by_rules
+        and all(
+            each.severity == "note" and each.check != "undecodable" for each in verdict.findings
+        )
+    ):
         return None
     return lambda name, index, picture: picture.preview()
 
 
 def basis_of(take: Take) -> str:
     return digest(rules_in_use(), take.fingerprint)
+
+
+def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:
+    """From the bag's sidecar, or from these `entries` of it."""
+    first = take.bag.recorded or take.record.model_copy(update={"episode_id": take.bag.id})
+    entries = take.bag.entries if entries is None else entries
+    return Trail.of(first, entries, take.record.episode_id, basis_of(take))
 
 
 def _check_bag(reading: ReadOptions, latency: bool | None, handle: Bag) -> list[Checked]:
@@ -188,15 +201,12 @@ def _check_bag(reading: ReadOptions, latency: bool | None, handle: Bag) -> list[
 
 
 def _check_take(take: Take, latency: bool | None) -> Checked:
-    verdict, bag = rules_on(take, latency), take.bag
-    trail = verdicts_in(bag.entries, take.record.episode_id)
-    last = last_of_rules(trail)
-    if last is None or last.content != verdict.content:
+    verdict, bag, trail = rules_on(take, latency), take.bag, trail_of(take)
+    if trail.rules is None or trail.rules.content != verdict.content:
         # A bag on a read-only disk, or one that is still open, can be checked all the same.
         with contextlib.suppress(DataError, UsageError):
             bag.append("verdict", **verdict.content)
-    standing = in_force(trail)
-    return Checked(bag.path, verdict, standing if standing and standing.by == "person" else None)
+    return Checked(bag.path, verdict, trail.person)
 
 
 def _clock_error(recording: Recording) -> ClockError | None:

@@ -62,7 +62,7 @@ def cut_short(episode: Evidence) -> Iterator[Finding]:
                 "the number of pictures that are cut short is",
                 (bad[rows].sum(), 0, ""),
             )
-            yield episode.finding("undecodable", "review", name, span, measured, what, _CAMERA)
+            yield episode.finding("undecodable", "note", name, span, measured, what, _CAMERA)
 
 
 def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[Finding]:

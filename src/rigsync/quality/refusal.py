@@ -9,6 +9,8 @@ from rigsync.spec.vocabulary import Word
 
 
 class Bar(Word):
+    """The gravest first."""
+
     WITHDRAWN = "withdrawn"
     RIGHTS = "rights"
     PILOT = "pilot"
@@ -17,14 +19,24 @@ class Bar(Word):
     CORRECTED = "corrected"
     DISCARDED = "discarded"
     UNFINISHED = "unfinished"
+    NO_SIDECAR = "no_sidecar"
+    NO_PROGRAM = "no_program"
+    HELD_OUT = "held_out"
     TAG = "tag"
     OUTCOME = "outcome"
     REVIEWER = "reviewer"
     CHECK = "check"
+    UNFIT = "unfit"
+    NO_TASK = "no_task"
     REVIEW = "review"
     UNCHECKED = "unchecked"
-    NO_TASK = "no_task"
 
+
+# What --allow takes. A withdrawal is not among them.
+ALLOWABLE = (
+    *(Bar.REVIEW, Bar.RIGHTS, Bar.CONSENT, Bar.PILOT, Bar.DEVIATION, Bar.CORRECTED),
+    *(Bar.HELD_OUT, Bar.NO_PROGRAM, Bar.NO_SIDECAR, Bar.UNFIT),
+)
 
 _BY_PROGRAM = "The program bars it: {detail}", "If that is wrong, correct the program file."
 _WORDING = {
@@ -37,6 +49,23 @@ _WORDING = {
     ),
     Bar.DISCARDED: ("It was discarded", "Its bag is kept."),
     Bar.UNFINISHED: ("Its recording has not ended", "Stop it, or run `rigsync recover`."),
+    Bar.NO_SIDECAR: (
+        "Its sidecar is missing, which would say whether it was discarded or rejected",
+        "Copy the whole bag folder, or run `rigsync recover` after a crash. "
+        "To take it as it is, add --allow no_sidecar.",
+    ),
+    Bar.NO_PROGRAM: (
+        "It was recorded under the program '{subject}', whose file is not here to say who consents",
+        "Give that with --program (for a store, to `rigsync ingest`), or add --allow no_program.",
+    ),
+    Bar.HELD_OUT: (
+        "Site {subject} is held out",
+        "`rigsync release` gives it a split of its own; or add --allow held_out.",
+    ),
+    Bar.UNFIT: (
+        "It was accepted, but cannot be converted: {detail}",
+        "Trim that part away. {remedy}",
+    ),
     Bar.TAG: ("It is tagged {subject}", "To take it too, add --tag {subject}."),
     Bar.OUTCOME: ("Its outcome is {subject}", "To take it too, add --outcome {subject}."),
     Bar.REVIEWER: (
@@ -46,7 +75,7 @@ _WORDING = {
     Bar.CHECK: ("It fails the check {detail}", "{remedy}"),
     Bar.REVIEW: (
         "It waits for a reviewer: {detail}",
-        "Judge it in `rigsync serve`, or add --allow review.",
+        "{remedy} Judge it in `rigsync serve`, or add --allow review.",
     ),
     Bar.UNCHECKED: ("It has not been checked yet", "Run `rigsync check`."),
     Bar.NO_TASK: ("It names no task", 'Give one with --task "pick up the cube", or with --labels.'),
@@ -65,4 +94,4 @@ class Refusal(NamedTuple):
         return str(self.error())
 
     def error(self) -> RejectedError:
-        return RejectedError(*(text.format(**self._asdict()) for text in _WORDING[self.bar]))
+        return RejectedError(*(t.format(**self._asdict()).strip() for t in _WORDING[self.bar]))

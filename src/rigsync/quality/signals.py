@@ -17,6 +17,7 @@ from rigsync.quality.finding import (
     seconds,
     stretches,
 )
+from rigsync.spec.checks import ABSURD
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, Space
 from rigsync.timing.sampling import Values, short_way
@@ -43,6 +44,20 @@ def not_finite(episode: Evidence) -> Iterator[Finding]:
             )
             yield episode.finding(
                 "not_finite", "reject" if fatal else "review", name, span, measured, what, _SENSOR
+            )
+
+
+def absurd_value(episode: Evidence) -> Iterator[Finding]:
+    """One such value ruins the statistics by which a trainer scales all the others."""
+    for name, series in episode.series.items():
+        sizes = np.abs(series.values).max(axis=1, initial=0)
+        limit = min(ABSURD, 1e4 * max(float(np.median(sizes)), 10))
+        bad = (sizes >= limit) & episode.inside(name, series.stamps_ns)
+        for rows, span in stretches(bad, series.stamps_ns, join_s=1):
+            measured = sizes[rows].max(), limit, ""
+            severity: Severity = "reject" if measured[0] >= ABSURD else "review"
+            yield episode.finding(
+                "absurd_value", severity, name, span, measured, "it reads", _SENSOR
             )
 
 

@@ -25,6 +25,7 @@ from rigsync.timing.sampling import Sampler, Times, measured_rate_hz
 _LOAD = "Check the host's load and the topic's QoS, then the device and its cable."
 _EXPOSURE = "Its rate falls as under auto exposure in dim light: add light, or fix the exposure."
 _HOPELESS_LOSS_SHARE = 0.3
+_SLIGHT_SHARE = 0.1
 _MIN_SAMPLES = 10
 _MAX_BEHIND_NS = 300_000_000
 
@@ -109,7 +110,7 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
                 stuck = count > max(0.8 * len(flags), _MIN_SAMPLES)
                 if check == "duplicate_stamps" and samples.has_stuck_stamps:
                     what, stuck = f"its content changes, yet {what}", True
-                severity: Severity = "reject" if stuck else "review"
+                severity: Severity = "reject" if stuck else _by_share(count / len(flags))
                 remedy += " 'stamps: received' does without them." * bool(stuck)
                 yield episode.finding(check, severity, name, span, (count, 0, ""), what, remedy)
 
@@ -129,7 +130,8 @@ def coverage(episode: Evidence) -> Iterator[Finding]:
             if seconds(span) > limit_s:
                 what, measured = "the other streams go on for", (seconds(span), limit_s, "s")
                 remedy = "Start its publisher before the recording, or set 'required: false'."
-                yield episode.finding(check, "review", name, span, measured, what, remedy)
+                severity = _by_share(seconds(span) / seconds((start_ns, stop_ns)))
+                yield episode.finding(check, severity, name, span, measured, what, remedy)
 
 
 def gap(episode: Evidence) -> Iterator[Finding]:
@@ -163,7 +165,7 @@ def gap(episode: Evidence) -> Iterator[Finding]:
             check = "early_end" if span[0] > events_ns[-1] else check
             remedy = _cause_of_loss(episode, name) + " 'on_gap: split' keeps the rest." * fatal
             measured = seconds(span) * 1e3, min(limit_ns / 1e6, seconds(span) * 1e3), "ms"
-            severity: Severity = "reject" if fatal else "review"
+            severity: Severity = "reject" if fatal else "note"  # Filled steps are marked.
             yield episode.finding(check, severity, name, span, measured, "no sample for", remedy)
 
 
@@ -176,7 +178,7 @@ def rate(episode: Evidence) -> Iterator[Finding]:
             time_error(episode.alignment.steps_ns, episode.rig.fps) > MAX_TIME_ERROR
         )
         if bends_time or abs(rate_hz / declared_hz - 1) > limit + 1 / len(stamps_ns):
-            severity: Severity = "reject" if bends_time else "review"
+            severity: Severity = "reject" if bends_time else _by_share(1 - rate_hz / declared_hz)
             measured = rate_hz, declared_hz * (1 + np.copysign(limit, rate_hz - declared_hz)), "Hz"
             what, remedy = f"declared as {declared_hz:g} Hz, it runs at", "Correct its 'rate_hz'."
             if rate_hz < declared_hz and episode.rig.streams[name].kind is Kind.CAMERA:
@@ -193,7 +195,8 @@ def loss(episode: Evidence) -> Iterator[Finding]:
         missing = periods[brief].sum() - brief.sum()
         share = missing / max(periods[brief].sum(), 1)
         if len(holes := np.flatnonzero(brief & (periods > 1.5))) > 2 and share > limit:
-            severity: Severity = "reject" if share > max(_HOPELESS_LOSS_SHARE, limit) else "review"
+            is_hopeless = share > max(_HOPELESS_LOSS_SHARE, limit)
+            severity: Severity = "reject" if is_hopeless else _by_share(share)
             span = int(stamps_ns[holes[0]]), int(stamps_ns[holes[-1] + 1])
             measured = 100 * share, 100 * limit, "%"
             remedy = _cause_of_loss(episode, name)
@@ -209,7 +212,9 @@ def skew(episode: Evidence) -> Iterator[Finding]:
             measured = 100 * len(missed) / len(steps_ns), 100 * limit, "%"
             what = "the share of steps with no sample within tolerance is"
             remedy = "Raise its rate or its 'tolerance_ms', or lower 'fps'."
-            yield episode.finding("skew", "review", name, span, measured, what, remedy)
+            is_needed = episode.rig.streams[name].required and episode.rig.on_gap is OnGap.REJECT
+            severity = _by_share(is_needed * len(missed) / len(steps_ns))
+            yield episode.finding("skew", severity, name, span, measured, what, remedy)
 
 
 def clock_lock(episode: Evidence) -> Iterator[Finding]:
@@ -237,6 +242,11 @@ def _cause_of_loss(episode: Evidence, name: str) -> str:
         return _LOAD
     is_slow = np.diff(series.stamps_ns) * series.stream.rate_hz > 1.3e9
     return _EXPOSURE if any(end - first >= 8 for first, end in runs(is_slow)) else _LOAD
+
+
+def _by_share(share: float) -> Severity:
+    """Of samples that are missing or set aside. A few leave the rest right."""
+    return "review" if share > _SLIGHT_SHARE else "note"
 
 
 def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, ValidationError
 
@@ -11,8 +11,12 @@ from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Finding, worst_of
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Model
+from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.revisions import CHECKING
 from rigsync.spec.vocabulary import Standing
+
+# A correction of these says something about an episode, and repairs nothing.
+REMARKS = {"tags", "notes"}
 
 
 class Verdict(Model):
@@ -66,10 +70,57 @@ def verdicts_in(entries: list[Entry], episode_id: str) -> list[Verdict]:
     return [verdict for verdict in verdicts if verdict.episode_id == episode_id]
 
 
-def in_force(trail: list[Verdict]) -> Verdict | None:
-    """A person's last verdict, whatever the rules said since; or else the rules' last."""
-    return max(reversed(trail), key=lambda verdict: verdict.by == "person", default=None)
+class Trail(NamedTuple):
+    """What a sidecar comes to: the verdict of people, that of the rules, and who it once was of.
+
+    `is_due` says that the present rules have not judged the episode as it is now.
+    `former_ids` are the sites and operators that it has had, as pairs.
+    """
+
+    person: Verdict | None = None
+    rules: Verdict | None = None
+    is_due: bool = False
+    former_ids: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, first: EpisodeRecord, entries: list[Entry], episode_id: str, basis: str) -> Trail:
+        """`first` is the whole bag's record before any change. `episode_id` may be a part's."""
+        own = verdicts_in(entries, episode_id)
+        rules = next((each for each in reversed(own) if each.by == "rule"), None)
+        ids = [(first.site_id, first.operator_id)]
+        for changes in (entry["changes"] for entry in entries if entry["kind"] == "record"):
+            ids.append((changes.get("site_id", ids[-1][0]), changes.get("operator_id", ids[-1][1])))
+        # People judge whole bags, and that holds for each part.
+        person = _of_people(entries, first.episode_id)
+        return cls(person, rules, not rules or rules.basis != basis, tuple(dict.fromkeys(ids)))
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """A person's holds, whatever the rules said since."""
+        return self.person or self.rules
 
 
-def last_of_rules(trail: list[Verdict]) -> Verdict | None:
-    return next((each for each in reversed(trail) if each.by == "rule"), None)
+def in_force(verdicts: list[Verdict]) -> Verdict | None:
+    """Of open verdicts: a person's last, whatever the rules said since; or else the rules' last."""
+    return max(reversed(verdicts), key=lambda verdict: verdict.by == "person", default=None)
+
+
+def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
+    """Each reviewer's last blind judgement."""
+    blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
+    return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id)}
+
+
+def _of_people(entries: list[Entry], episode_id: str) -> Verdict | None:
+    """The last open verdict. After it, one blind rejection is enough, and so is a blind doubt."""
+    opened = [n for n, e in enumerate(entries) if (e["kind"], e.get("by")) == ("verdict", "person")]
+    last = verdicts_in([entries[n] for n in opened], episode_id)[-1:]
+    later = entries[opened[-1] + 1 if opened else 0 :]
+    votes = [*last, *golden_in(later, episode_id).values()]
+    for entry in later:
+        if entry["kind"] == "golden_record" and entry["changes"].keys() - {"notes"}:
+            why = f"its {', '.join(entry['changes'])} was corrected blind, as a golden episode"
+            doubt: dict[str, Any] = {"standing": Standing.NEEDS_REVIEW, "by": "person", "why": why}
+            votes.append(Verdict(episode_id=episode_id, name=entry["name"], **doubt))
+    ranks = {Standing.EXCLUDED: 2, Standing.NEEDS_REVIEW: 1}
+    return max(votes, key=lambda verdict: ranks.get(verdict.standing, 0), default=None)

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Take
-from rigsync.quality.inspection import basis_of, rules_on, unreadable
-from rigsync.quality.trail import Verdict, last_of_rules, verdicts_in
+from rigsync.quality.inspection import basis_of, rules_on, trail_of, unreadable
+from rigsync.quality.trail import Verdict
 from rigsync.review.library import Library
 from rigsync.spec.errors import DataError, RigsyncError
 
@@ -66,17 +66,11 @@ class Checker:
     def _check(self, episode_id: str) -> None:
         try:
             take = self._library.open(episode_id)
-            if not is_checked(take, verdicts_in(take.bag.entries, episode_id)):
+            if trail_of(take).is_due:
                 verdict = next(self._executor(_rules_on, [take]))
                 self._library.append(episode_id, "verdict", **verdict.content)
         except Exception as error:  # One episode must not end the checks of the others.
             self.failures[episode_id] = str(error) or repr(error)
-
-
-def is_checked(take: Take, trail: list[Verdict]) -> bool:
-    """Whether the rules have judged the take as it is now."""
-    verdict = last_of_rules(trail)
-    return verdict is not None and verdict.basis == basis_of(take)
 
 
 def _rules_on(take: Take) -> Verdict:

@@ -9,7 +9,7 @@ from rigsync.quality.trail import in_force, verdicts_in
 from rigsync.review.library import Listing
 from rigsync.spec.vocabulary import Standing
 
-# What a verdict and a correction are stored as on a golden episode. Datasets ignore these kinds.
+# What a verdict and a correction are stored as on a golden episode.
 BLIND_KINDS = {"verdict": "golden", "record": "golden_record"}
 _OPEN_KINDS = {blind: kind for kind, blind in BLIND_KINDS.items()}
 
@@ -35,6 +35,7 @@ def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
             changes = {k: v for k, v in entry["changes"].items() if hasattr(summary, k)}
             summary = replace(summary, **changes)
     verdict = in_force(verdicts_in(entries, summary.episode_id))
+    summary = replace(summary, left_out="", refusal="", is_due=False)
     if verdict and verdict.by == "person":
         own = (verdict.name,)
         return replace(summary, standing=verdict.standing, why=verdict.why, reviewers=own)

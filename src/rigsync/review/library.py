@@ -15,9 +15,12 @@ from rigsync.bags.discovery import bag_files, find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.takes import ReadOptions, Take, planned_takes
-from rigsync.quality.inspection import basis_of
-from rigsync.quality.trail import Verdict, in_force, verdicts_in
+from rigsync.quality.gate import USABLE, refusals
+from rigsync.quality.inspection import trail_of
+from rigsync.quality.programs import program_over, program_places
+from rigsync.quality.trail import golden_in, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
+from rigsync.spec.program import Program
 from rigsync.spec.vocabulary import UNKNOWN, Standing
 
 # A long look at the folder is followed by a long rest.
@@ -25,18 +28,12 @@ _MAX_BUSY_SHARE = 0.1
 _MAX_REST_S = 30.0
 
 
-def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
-    """Each reviewer's last blind judgement. These measure reviewers, and decide nothing."""
-    blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
-    return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id)}
-
-
 @dataclass(frozen=True)
 class Listing:
     """One row of the list. It is flat, so that a catalog can give it without opening a bag.
 
-    `is_due` says that neither a person nor the present rules have judged the episode as it is.
-    `problem` says why it cannot be opened at all.
+    `is_due` says that the present rules have yet to judge it. `left_out` is the gate's first `Bar`
+    against it, and `refusal` says that in words. `problem` says why it cannot be opened at all.
     """
 
     episode_id: str
@@ -44,6 +41,8 @@ class Listing:
     why: str = ""
     reviewers: tuple[str, ...] = ()
     is_due: bool = False
+    left_out: str = ""
+    refusal: str = ""
     problem: str = ""
     instruction: str = UNKNOWN
     operator_id: str = UNKNOWN
@@ -57,18 +56,19 @@ class Listing:
     discarded: bool = False
 
     @classmethod
-    def of(cls, take: Take, entries: list[Entry]) -> Listing:
-        record = take.record
-        trail = verdicts_in(entries, record.episode_id)
-        verdict = in_force(trail)
-        people = [each.name for each in trail if each.by == "person"]
+    def of(cls, take: Take, entries: list[Entry], program: Program | None) -> Listing:
+        record, trail = take.record, trail_of(take, entries)
+        verdict, against = trail.verdict, refusals(record, trail, program, USABLE)
+        people = [v.name for v in verdicts_in(entries, record.episode_id) if v.by == "person"]
         start_ns, stop_ns = record.start_ns, record.stop_ns
         return cls(
             record.episode_id,
             standing=verdict.standing if verdict else None,
             why=verdict.why if verdict else "",
             reviewers=tuple(dict.fromkeys([*people, *golden_in(entries, record.episode_id)])),
-            is_due=not verdict or (verdict.by == "rule" and verdict.basis != basis_of(take)),
+            is_due=trail.is_due and not (trail.person and trail.person.standing == "excluded"),
+            left_out=against[0].bar.value if against else "",
+            refusal=str(against[0]) if against else "",
             instruction=record.instruction,
             operator_id=record.operator_id,
             rig_id=record.rig_id,
@@ -106,13 +106,13 @@ class Library(ABC):
 
 @dataclass(frozen=True)
 class _Shelved:
-    """What is known of a bag, for as long as its files and its sidecar look as they did."""
+    """What is known of a bag, for as long as its files and the `watched` ones look as they did."""
 
     summary: Listing
     files: object = None
     checksums: dict[str, str] | None = None
-    sidecar: Path | None = None
-    sidecar_state: object = None
+    watched: tuple[Path, ...] = ()
+    states: object = None
 
 
 class FolderLibrary(Library):
@@ -195,8 +195,8 @@ class FolderLibrary(Library):
     def _shelve(self, path: Path, again: bool = False) -> _Shelved:
         while True:
             known = self._shelf.get(path)
-            states = known and (known.files, known.sidecar_state)
-            if known and not again and states == (_files(path), _state(known.sidecar)):
+            states = known and (known.files, known.states)
+            if known and not again and states == (_files(path), [*map(_state, known.watched)]):
                 return known
             fresh = self._read(path)
             with self._shelving:
@@ -217,21 +217,21 @@ class FolderLibrary(Library):
         return bag
 
     def _read(self, path: Path) -> _Shelved:
-        files, checksums, sidecar, state = _files(path), None, None, None
+        files, checksums, watched, states = _files(path), None, list[Path](), list[object]()
         try:
             bag = self._bag(path)
-            sidecar = bag.sidecar
-            state = _state(sidecar)
+            watched += bag.sidecars
+            states += map(_state, watched)
             checksums = None if bag.record else bag.checksums
-            if bag.record and not bag.record.checksums:
-                # A sidecar would pass it off as finished.
-                remedy = "Stop it, or run `rigsync recover`."
-                raise DataError(f"The recording of {path} has not ended", remedy)
             take = planned_takes(bag, self.reading)[0]
-            summary = Listing.of(take, bag.entries)
+            watched += (places := program_places(take))
+            states += map(_state, places)
+            summary = Listing.of(take, bag.entries, program_over(take))
+            if bag.record and not bag.record.checksums:  # A verdict would pass it off as whole.
+                summary = replace(summary, problem=f"{path}: {summary.refusal}", is_due=False)
         except (RigsyncError, OSError) as error:
             summary = Listing(_id_by_place(path), problem=str(error))
-        return _Shelved(summary, files, checksums, sidecar, state)
+        return _Shelved(summary, files, checksums, tuple(watched), states)
 
 
 def _id_by_place(path: Path) -> str:
@@ -245,11 +245,8 @@ def _files(path: Path) -> object:
         return None
 
 
-def _state(file: Path | None) -> object:
+def _state(file: Path) -> object:
     try:
-        status = file and file.stat()
-        return (
-            file and status and (file.name, file.is_symlink(), status.st_size, status.st_mtime_ns)
-        )
+        return file.name, file.is_symlink(), (status := file.stat()).st_size, status.st_mtime_ns
     except OSError:
         return None

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from rigsync.bags.sidecar import Entry, apply_changes, digest
 from rigsync.episodes.takes import Take
+from rigsync.quality.programs import program_over
+from rigsync.quality.trail import REMARKS
 from rigsync.review.blind import BLIND_KINDS, blind_entries, blind_summary, open_entries
 from rigsync.review.corrections import differences
 from rigsync.review.library import Library, Listing
@@ -18,8 +20,6 @@ from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN, Standing, Tag
 
-# These say something about an episode, and repair nothing.
-_REMARKS = {"tags", "notes"}
 # The fields of a summary that the list is filtered by.
 CHOICES = ("instruction", "operator_id", "rig_id", "site_id")
 
@@ -82,7 +82,7 @@ class Review:
         # Entries first: the record may then be newer than its revision, but never older.
         entries = self._entries(episode_id, reviewer)
         take = self.library.open(episode_id)
-        summary, record = Listing.of(take, entries), take.record
+        summary, record = Listing.of(take, entries, program_over(take)), take.record
         if episode_id in self.golden:
             summary = blind_summary(summary, entries)
             record = apply_changes(record, list(filter(_is_correction, entries)), episode_id)
@@ -119,7 +119,7 @@ class Review:
         with self._writing:
             entries = self._entries(episode_id, reviewer, seen)
             is_repaired = episode_id not in self.golden and any(
-                entry["changes"].keys() - _REMARKS for entry in filter(_is_correction, entries)
+                entry["changes"].keys() - REMARKS for entry in filter(_is_correction, entries)
             )
             accepted = Standing.REPAIRED if is_repaired else Standing.PASSED
             standing = accepted if accept else Standing.EXCLUDED

@@ -17,8 +17,12 @@ RecordField = Literal[
     "session_id", "operator_id", "scene_id", "task_id", "site_id", "kit_serial", "protocol_version"
 ]
 
+# No sensor reads this much, in any unit.
+ABSURD = 1e10
+
 # What our findings are called. `off` can name these, and any plug-in.
 CHECK_NAMES = """
+    absurd_value
     backward_stamps black checksum clock_drift clock_jump clock_lock cut_off depth_range device
     dropped duplicate_stamps early_end empty_grasp force_envelope force_spike frozen gap idle jump
     late_start latency loss missing_stream not_finite other_clock out_of_range rate record

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import Id, suggest
+from rigsync.spec.model import Id, plain_text, suggest
 from rigsync.spec.vocabulary import Outcome
 from rigsync.spec.yaml_file import read_text
 
@@ -42,6 +42,7 @@ def read_labels(path: Path) -> list[LabelRow]:
     parsers: dict[str, Callable[[str], Any]] = {
         "start": lambda text: seconds(text, decimal_comma),
         "end": lambda text: seconds(text, decimal_comma),
+        "task": plain_text,
         "outcome": _outcome,
         "operator": _operator,
         "date": lambda text: _date(text, day_first),
@@ -54,7 +55,7 @@ def read_labels(path: Path) -> list[LabelRow]:
             try:
                 cells[column] = parsers.get(column, str)(text)
             except ValueError as error:
-                raise UsageError(f"{where}: '{text}' is no {column}", str(error)) from None
+                raise UsageError(f"{where}: {text!r} is no {column}", str(error)) from None
         if "bag" not in cells:
             raise UsageError(f"{where} names no bag", "Name one, or remove the row.")
         if cells.get("start", 0) >= cells.get("end", float("inf")):
@@ -172,11 +173,14 @@ def _records(
     path: Path, rows: Iterator[tuple[int, list[str]]], names: list[str], header: list[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     for line, cells in rows:
+        # A row that is numbered "#3" is no comment.
+        is_prose = not any(cells[1:]) or (cells[0][:2] == "# " and len(cells) != len(names))
+        if cells == header or (cells[0].startswith("#") and is_prose):
+            continue
         if any(cells[len(names) :]):
             cause = f"{path}, line {line}, has more cells than the header"
             raise UsageError(cause, "Put quotes round text that holds the separator.")
-        if cells != header and not cells[0].startswith("#"):
-            yield line, {n: c for n, c in zip(names, cells, strict=False) if c and n in COLUMNS}
+        yield line, {n: c for n, c in zip(names, cells, strict=False) if c and n in COLUMNS}
 
 
 def _outcome(text: str) -> Outcome:

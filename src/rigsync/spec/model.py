@@ -45,6 +45,14 @@ def suggest(word: str, valid: list[str], cutoff: float = 0.5) -> str:
     return f"{guess}Use one of: {', '.join(valid) or '(there are none)'}."
 
 
+def plain_text(text: str) -> str:
+    """With single spaces, and none at its ends. ValueError if it holds what nobody can read."""
+    text = " ".join(text.split())
+    if found := re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]", text):
+        raise ValueError(f"It holds the broken or control character {found[0]!a}: retype it.")
+    return text
+
+
 def _matching(pattern: str, expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):

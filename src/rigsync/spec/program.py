@@ -188,6 +188,10 @@ class Program(Model):
     def held_out_sites(self) -> frozenset[str]:
         return frozenset(name for name, site in self.sites.items() if site.held_out)
 
+    def holds_out(self, site_id: str) -> bool:
+        """A slip in an id's letter case must not put it into training."""
+        return site_id.casefold() in map(str.casefold, self.held_out_sites)
+
     def protocol_on(self, day: datetime.date) -> str | None:
         begun = [(since, version) for version, since in self.protocols.items() if since <= day]
         return max(begun)[1] if begun else None

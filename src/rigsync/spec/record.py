@@ -15,6 +15,7 @@ from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Id, Model
 from rigsync.spec.rig import Calibration, Rig
+from rigsync.spec.secrets import without_secrets
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
 
 
@@ -108,7 +109,7 @@ class EpisodeRecord(Shift):
                 latency_ms=stream.latency_ms,
                 calibration=stream.calibration,
                 camera_info=(cameras or {}).get(name),
-                settings=stream.camera_settings,
+                settings={k: without_secrets(v) for k, v in stream.camera_settings.items()},
             )
             for name, stream in rig.streams.items()
         }

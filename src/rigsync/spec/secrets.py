@@ -1,11 +1,12 @@
-"""Keep passwords and tokens out of all that is stored or printed."""
+"""Take passwords from the environment, and keep them out of all that is stored or printed."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from urllib.parse import unquote
+from functools import partial
+from urllib.parse import quote, unquote
 
 import yaml
 
@@ -16,6 +17,20 @@ _QUERY = re.compile(r"(://[^\s?]*)\?\S*")
 _NAMED = re.compile(r"((?:password|passwd|pass|pwd|pw|token|secret)=)[^\s&]+", re.IGNORECASE)
 _SECRET_NAME = re.compile("SECRET|PASSWORD|TOKEN|KEY|CONNECTION_STRING")
 _MIN_SECRET_LENGTH = 6
+
+
+def with_secrets(value: object) -> object:
+    """A driver's option, with each `${NAME}` from the environment. KeyError names one not set."""
+    if not isinstance(value, str):
+        return value
+    encode = partial(quote, safe="") if "://" in value else str
+    return re.sub(r"\$\{(\w+)\}", lambda match: encode(os.environ[match[1]]), value)
+
+
+def has_secret(text: str) -> bool:
+    """Whether a URL in it has a password written out."""
+    plain = re.sub(r"\$\{\w+\}", "", text)
+    return "://" in text and bool(_NAMED.search(plain) or re.search(r"://[^/:]*:.+@", plain))
 
 
 def without_secrets(text: str) -> str:

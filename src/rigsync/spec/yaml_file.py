@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from rigsync.spec.errors import UsageError
+from rigsync.spec.secrets import without_secrets
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -91,13 +92,17 @@ class YamlFile:
         expected = error["msg"].replace("Input should", "It should").split(", unable")[0]
         if error["type"] == "model_type":
             expected = "It should hold 'key: value' pairs"
-        raise self.error(location, f"{error['input']!r:.60} is not valid", f"{expected}.")
+        raise self.error(
+            location, f"{without_secrets(repr(error['input'])):.60} is not valid", f"{expected}."
+        )
 
     def error(self, at: Location, cause: str, remedy: str) -> UsageError:
         """An error about the key at `at`."""
         known = next((at[:n] for n in range(len(at), 0, -1) if at[:n] in self._lines), None)
         where = f", line {self._lines[known]} ({'.'.join(map(str, at))})" if known else ""
-        return UsageError(f"{self.origin}{where}: {cause}", remedy)
+        return UsageError(
+            f"{without_secrets(self.origin)}{where}: {without_secrets(cause)}", remedy
+        )
 
     def _limit_nesting(self) -> None:
         # The composer recurses, so the depth is counted on the event stream first.
@@ -120,7 +125,9 @@ class YamlFile:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value in node.value:
-            key = str(key_node.value).strip()
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise self.error(at, "a list or a mapping stands as a key", "Use a plain word.")
+            key = key_node.value.strip()
             if key == "<<":
                 bases = self._plain(value, at, depth + 1)
                 for base in bases if isinstance(bases, list) else [bases]:

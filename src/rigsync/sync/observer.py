@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import PictureDecoder, fit
 from rigsync.datasets.lerobot.meta import camera_key
-from rigsync.datasets.manifest import load_index, provenance_path
+from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import UNKNOWN, Kind
 from rigsync.sync.synchronizer import SyncedStep
 
 # What differs from seat to seat. The rest of a stream must be as it was in training.
@@ -36,18 +35,25 @@ class Observer:
 
     def __init__(self, dataset: Path | str, rig: Path | str | None = None) -> None:
         manifest = load_index(Path(dataset))
-        last = Path(dataset, provenance_path(len(manifest.episodes) - 1))
-        provenance = json.loads(last.read_bytes())
-        origin = f"The rig file in {dataset}"
-        trained = RigFile(
-            provenance["rig_file"], origin, provenance["rig_changes"], is_stored=True
-        ).rig
+        provenance = load_provenance(dataset, len(manifest.episodes) - 1)
+        if any(entry.crops != manifest.episodes[0].crops for entry in manifest.episodes):
+            cause = f"The episodes of {dataset} were cropped in different ways"
+            raise DataError(cause, "Convert them again, all with one crop.")
         seat = RigFile.load(Path(rig)).rig if rig else None
+        if "rig_file" in provenance:
+            told = provenance["rig_file"], f"The rig file in {dataset}", provenance["rig_changes"]
+            trained = RigFile(*told, is_stored=True).rig
+        else:
+            cause = f"An earlier rigsync dropped the rig file from {dataset}"
+            raise UsageError(cause, "Convert its release again.")
         streams = {}
         for name, used in provenance["streams"].items():
             stream = trained.streams[name]
             if stream.kind not in (Kind.COMMAND, Kind.TEXT):
                 here = _at_seat(trained, seat, name) if seat else {"latency_ms": used["latency_ms"]}
+                if here.get("topic", stream.topic) == UNKNOWN:
+                    cause = f"The topic of '{name}' was dropped from {dataset}"
+                    raise UsageError(cause, "Give this seat's rig file as `rig`.")
                 streams[name] = stream.model_copy(update={**here, "required": True})
         self.rig = trained.model_copy(
             update={"streams": streams, "max_wait_ms": (seat or trained).max_wait_ms}

@@ -14,8 +14,8 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import Field, StringConstraints
 
 from rigsync.bags.sidecar import Entry
-from rigsync.quality.trail import last_of_rules, verdicts_in
-from rigsync.review.background_checks import Checker, is_checked
+from rigsync.quality.inspection import trail_of
+from rigsync.review.background_checks import Checker
 from rigsync.review.corrections import CORRECTABLE
 from rigsync.review.library import Library, Listing
 from rigsync.review.playback import Playback
@@ -104,9 +104,9 @@ def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None
     def episode(episode_id: str, reviewer: str = "") -> dict[str, Any]:
         view = review.view(episode_id, reviewer)
         visits[reviewer] = episode_id, time.monotonic()
-        trail = verdicts_in(view.entries, episode_id)
-        rules, failure = last_of_rules(trail), checker.failures.get(episode_id)
-        if is_checking := not (failure or is_checked(view.take, trail)):
+        trail = trail_of(view.take, view.entries)
+        rules, failure = trail.rules, checker.failures.get(episode_id)
+        if is_checking := trail.is_due and not failure:
             checker.hurry(episode_id)
         return row(view.summary, reviewer) | {
             "record": view.record.model_dump(mode="json", include=set(CORRECTABLE)),

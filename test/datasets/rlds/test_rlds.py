@@ -49,6 +49,13 @@ def test_camera_jpegs_pass_through_and_appending_touches_no_earlier_shard(tmp_pa
     assert (split["shardLengths"], split["numBytes"]) == (["1", "1"], str(size))
 
 
+@pytest.mark.parametrize("outcome", ["success", "unknown", "partial", "failure"])
+def test_only_a_success_is_rewarded(tmp_path, outcome):
+    (shard,) = put(tmp_path, "a", make_episode(0, 2, outcome=outcome)).glob("*.tfrecord*")
+    rewards = tfrecord.read_numbers(shard, {b"steps/reward": "reward"})["reward"]
+    assert list(rewards) == [0, outcome == "success"]
+
+
 def test_a_picture_from_a_video_keeps_its_colours(tmp_path):
     frame = next(make_episode(0).cameras["top"].pictures()).frame
     frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")

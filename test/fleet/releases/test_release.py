@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from converting import columns, rigsync
+from rigsync import Observer
 from rigsync.bags.bag import Bag
 from rigsync.datasets.dataset import FORMATS, read_manifest
 from rigsync.episodes.recording import Recording
@@ -169,6 +170,8 @@ def test_dropped_fields_are_in_no_file_and_frames_can_still_be_traced(url, forma
     record = read_manifest(out / "train")["episodes"][0]["provenance"]["record"]
     assert (record["scene_id"], record["rig_id"]) == ("shelf", "unknown")
 
+    assert Observer(out / "train").topics["arm"] == "/joint_states"
+
     found = rigsync("trace", out / "train", 0, 7, "--source", url, "--json").json
     assert (found["source_id"], found["release"]) == ("oslo-1_b", "2.0.0")
     assert Path(found["bag"]) == bag_file(url, "oslo-1_b").parent
@@ -229,7 +232,7 @@ def test_verify_finds_each_kind_of_damage(first, url):
     problems = release("verify", url, "1.0.0", "--dataset", out).json["problems"]
     assert [problem.split()[-1] for problem in problems] == ["missing", "extra"]
     rebuilt = release("convert", url, "1.0.0", "--out", out, *ALONE)
-    assert (rebuilt.code, rebuilt.json["state"]) == (1, "differs")
+    assert (rebuilt.code, rebuilt.json["state"]) == (0, "identical")
 
     bag_file(url, "oslo-1_b").write_bytes(b"rot")
     shutil.rmtree(url / "episodes/lima-1_a/entries")
@@ -241,6 +244,46 @@ def test_verify_finds_each_kind_of_damage(first, url):
     manifest = url / "releases/1.0.0/release.json"
     manifest.write_text(manifest.read_text().replace('"split": "held_out"', '"split": "train"'))
     assert "was changed" in release("verify", url, "1.0.0").err
+
+
+def test_a_damaged_dataset_never_becomes_the_reference(first, url):
+    out = shutil.copytree(first / "out", url.parent / "out")
+    shutil.rmtree(url / "releases/1.0.0/builds")
+    video = next(out.glob("train/videos/**/*.mp4"))
+    video.write_bytes(bytes(video.stat().st_size))
+    assert release("convert", url, "1.0.0", "--out", out, *ALONE).json["state"] == "first"
+    assert release("verify", url, "1.0.0", "--dataset", first / "out").code == 0
+    (out / "train/more.txt").write_text("not ours")
+    assert release("convert", url, "1.0.0", "--out", out, *ALONE).json["state"] == "differs"
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_plain_conversion_does_not_write_into_a_release(first, tmp_path, split):
+    before = checksums(out := shutil.copytree(first / "out", tmp_path / "out"))
+    run = rigsync("convert", first / "data/lima", "--out", out / split)
+    assert (run.code, "belongs to a release" in run.err, checksums(out)) == (2, True, before)
+    moved = shutil.move(out / "train", tmp_path / "moved")
+    assert rigsync("convert", first / "data/lima", "--out", moved).code == 2
+
+
+def test_a_release_that_the_program_has_turned_against_is_not_converted(url):
+    def remedy():
+        run = release("convert", url, "1.0.0", "--out", url.parent / "out")
+        assert run.code == 1 and not (url.parent / "out").exists()
+        return run.json["remedy"]
+
+    revise(url, op_02={"withdrawn": "2026-06-01"})
+    assert f"release make {url} 1.0.1" in remedy()
+    release("make", url, "1.0.1", *ALONE)
+    assert remedy() == "Convert 1.0.1 instead."
+    revise(url, 3, oslo={"held_out": True})
+    assert f"release make {url} 2.0.0" in remedy()
+
+
+def test_a_releases_hours_are_those_that_trims_keep(url):
+    Store(url).append("lima-1_a", "record", changes={"trim_s": [None, 1.2]})
+    made = release("make", url, "1.0.1", *ALONE).json
+    assert made["splits"]["held_out"]["hours"] * 3600 == pytest.approx(0.7)
 
 
 def test_a_build_that_failed_midway_ends_with_the_same_bytes(first, url):

@@ -124,7 +124,7 @@ def test_refreshing_equals_rebuilding(store, monkeypatch):
     shutil.rmtree(catalog.path.parent)
     assert len(store.pages()) > 1 and content(Catalog(store).refresh()) == followed
     (row,) = catalog.select(["bars=withdrawn"])
-    assert (row["episode_id"], row["kept_s"], row["standing"]) == ("e5", 8, None)
+    assert (row["episode_id"], row["kept_s"], row["standing"]) == ("e5", 8, "passed")
     assert len(catalog.query("SELECT * FROM judgements")) == 7
 
 
@@ -167,7 +167,8 @@ def test_an_episode_whose_verdict_is_damaged_is_named_and_left_out(store):
 
 def test_a_consent_entered_late_clears_the_flag(tmp_path):
     keep_program(store := Store(tmp_path / "store").create(), PROGRAM)
-    publish(store, 1, operator_id="op-09")
+    publish(store, 1, operator_id="op-09", checksums={"e1.mcap": "ab12"})
+    store.append("e1", "verdict", **verdict("e1", "passed"))
     catalog = Catalog(store).refresh()
     assert json.loads(catalog.select()[0]["bars"]) == ["consent"]
     text = PROGRAM.read_text().replace("op-02", "op-09").replace("version: 3", "version: 4")

@@ -25,7 +25,7 @@ from rigsync.fleet.store.ingest import Ingest
 from rigsync.fleet.store.programs import program_versions
 from rigsync.fleet.store.store import Store
 from rigsync.quality.inspection import basis_of
-from rigsync.spec.errors import StoreError
+from rigsync.spec.errors import StoreError, UsageError
 from rigsync.spec.rig_file import RigFile
 
 BIG = 20 << 20  # three parts of an S3 upload
@@ -109,18 +109,33 @@ def test_a_bad_bag_fails_alone(folder_store, data, ingest, tmp_path):
     assert "another recording" in ingest(namesake, folder_store)[1]["episodes"][0]["problem"]
 
 
-def test_a_cameras_password_is_only_in_its_bag(folder_store, data, ingest, monkeypatch):
+def test_a_cameras_password_reaches_neither_bag_nor_store(folder_store, data, ingest, monkeypatch):
     driver = "driver: {type: opencv, source: 'rtsp://me:hunter2@127.0.0.1/a?key=hunter2'}, mount"
     monkeypatch.setattr(plain_bags, "RIG", RigFile(plain_bags.RIG.text.replace("mount", driver)))
     bag = plain_bag(data, 1)
     ingest(data, folder_store)
     stored = files_in(Path(folder_store.name))
-    assert [key for key in stored if b"hunter2" in stored[key]] == ["episodes/e1/bag-1/e1.mcap"]
+    assert [key for key in stored if b"hunter2" in stored[key]] == []
     assert Catalog(folder_store).refresh().ids() == ["e1"]
     basis = basis_of(planned_takes(Bag(bag), ReadOptions())[0])
     judge_locally(bag, "e1", "passed", by="rule", basis=basis)
     ingest(data, folder_store)
     assert Catalog(folder_store).refresh().ids(["is_due=false"]) == ["e1"]
+
+    monkeypatch.setattr("rigsync.bags.writer.yaml_without_secrets", str)  # As version 0.1.0 wrote.
+    code, told = ingest(old := plain_bag(data, 2), folder_store)
+    assert code == 1 and "--allow-secrets" in told["episodes"][0]["problem"]
+    assert folder_store.names("episodes") == ["e1"]
+    assert ingest(old, folder_store, "--allow-secrets")[0] == 0
+
+
+def test_a_stores_path_may_hold_two_colons(data, ingest, tmp_path):
+    plain_bag(data, 1)
+    assert ingest(data, store := Store(tmp_path / "a::b"))[0] == 0
+    assert (tmp_path / "a::b/episodes/e1/episode.json").is_file() and not (tmp_path / "a").exists()
+    assert Catalog(store).refresh().ids() == ["e1"]
+    with pytest.raises(UsageError, match="'::'"):
+        Store("memory://a::b")
 
 
 def test_pruning_makes_no_store(data, ingest, tmp_path):

@@ -35,7 +35,7 @@ _INFO = "dataset_info.json"
 _FRAMING_BYTES = 16
 _MEASURE_EVERY = 30  # Decoding a picture only to measure it costs far more than storing it.
 # Open X gives every demonstration a reward of 1, and a bag without a label is taken for one.
-_REWARDED = (Outcome.SUCCESS, Outcome.UNKNOWN)
+_TERMINAL = (Outcome.SUCCESS, Outcome.FAILURE, Outcome.UNKNOWN)
 
 
 class Rlds(DatasetFormat):
@@ -146,11 +146,11 @@ def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
     is_last = steps == steps[-1]
     is_end = is_last & (not episode.is_cut_short)
     numbers = {vector_path(key): vector.values for key, vector in episode.vectors.items()} | {
-        "steps/reward": (is_end & (episode.outcome in _REWARDED)).astype(np.float32),
+        "steps/reward": (is_end & (episode.outcome == Outcome.SUCCESS)).astype(np.float32),
         "steps/discount": np.ones(episode.steps, np.float32),
         "steps/is_first": steps == 0,
         "steps/is_last": is_last,
-        "steps/is_terminal": is_end & (episode.outcome in (*_REWARDED, Outcome.FAILURE)),
+        "steps/is_terminal": is_end & (episode.outcome in _TERMINAL),
         "episode_metadata/control_rate_hz": np.array([episode.fps]),
     }
     texts = {

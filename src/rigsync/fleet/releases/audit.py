@@ -7,9 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from rigsync.fleet.releases.build import builds_of
-from rigsync.fleet.releases.release import Pinned, Release, load_release, release_names
-from rigsync.fleet.releases.splits import TRAIN
+from rigsync.fleet.releases.release import Pinned, Release, load_release, parse_name, release_names
+from rigsync.fleet.releases.splits import HELD_OUT
 from rigsync.fleet.store.catalog import Catalog
+from rigsync.spec.errors import DataError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import withdrawals
 from rigsync.spec.vocabulary import Standing
@@ -79,10 +80,33 @@ def warnings_on(release: Release, program: Program | None) -> list[str]:
     """What the program has come to say against it."""
     withdrawn = withdrawn_in(release, program).items()
     found = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
-    trained = {each.origin["site_id"] for each in release.episodes if each.split == TRAIN}
-    for site in sorted(trained & program.held_out_sites) if program else ():
-        found.append(f"trains on site {site}, now held out")
-    return found
+    return found + [f"trains on site {s}, now held out" for s in _trained_on(release, program)]
+
+
+def require_convertible(release: Release, catalog: Catalog) -> None:
+    """A release never changes, so one that the program has turned against needs a successor."""
+    program, ids = catalog.program, {each.episode_id for each in release.episodes}
+    found = warnings_on(release, program)
+    if not found and (since := ids & set(catalog.ids(["bars=withdrawn"]))):
+        found = [f"holds episodes that were corrected to a withdrawn id, such as {min(since)}"]
+    if found:
+        series, _ = parse_name(release.name)
+        versions = [v for s, v in map(parse_name, release_names(catalog.store)) if s == series]
+        newest = series + ".".join(map(str, max(versions)))
+        major, minor, patch = max(versions)
+        following = (
+            f"{major + 1}.0.0" if _trained_on(release, program) else f"{major}.{minor}.{patch + 1}"
+        )
+        call = f"rigsync release make {catalog.store} {series}{following}"
+        remedy = f"Make one that the program allows: `{call}`, with this one's options."
+        if newest != release.name and not warnings_on(load_release(catalog.store, newest), program):
+            remedy = f"Convert {newest} instead."
+        raise DataError(f"{release.name} {'; '.join(found)}", remedy)
+
+
+def _trained_on(release: Release, program: Program | None) -> list[str]:
+    trained = {each.origin["site_id"] for each in release.episodes if each.split != HELD_OUT}
+    return sorted(filter(program.holds_out, trained)) if program else []
 
 
 def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:

@@ -13,8 +13,9 @@ from typing import Literal
 from rigsync import __version__
 from rigsync.bags.sidecar import digest, sha256_of
 from rigsync.datasets.card import CARD
-from rigsync.datasets.convert import BagResult, ConvertOptions, DatasetResult, convert
+from rigsync.datasets.convert import RELEASE_LABEL, DatasetResult, convert
 from rigsync.datasets.dataset import FORMATS, Dataset
+from rigsync.datasets.prepare import REVISION, BagResult, ConvertOptions
 from rigsync.episodes.executors import Executor
 from rigsync.fleet.releases.release import Pinned, PinnedBag, Release
 from rigsync.fleet.scratch import runner_for
@@ -22,7 +23,6 @@ from rigsync.fleet.store.store import Store
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Model, suggest
 
-LABEL = "release.json"
 _LIBRARIES = ("av", "numpy", "pyarrow")
 
 
@@ -63,7 +63,7 @@ def build_release(
     on_result: Callable[[BagResult], None] = lambda result: None,
 ) -> Built:
     """It resumes. A whole build is noted in the store, unless it should have matched another."""
-    _claim(out, release, settings.format)
+    _claim(out, release, format := str(settings.format))
     reports = {}
     for split, episodes in release.by_split.items():
         bags, run = [PinnedBag(store, each) for each in episodes], runner_for(executor, store)
@@ -71,8 +71,10 @@ def build_release(
         reports[split] = convert(bags, out / split, settings, run, on_result)
     if any(result.error for report in reports.values() for result in report.results):
         return Built(reports, "incomplete", [])
-    software = {"rigsync": __version__} | {name: version(name) for name in _LIBRARIES}
-    build = Build(format=settings.format, software=software, files=_checksums(out, release))
+    software = {"rigsync": __version__, "revision": REVISION} | {
+        name: version(name) for name in _LIBRARIES
+    }
+    build = Build(format=format, software=software, files=_checksums(out, release))
     earlier = [each for each in builds_of(store, release.name) if each.format == build.format]
     differing = _nearest(build.files, earlier)
     if earlier and not differing:
@@ -135,9 +137,9 @@ def _label(release: Release, format: str) -> ReleaseTag:
 
 def _label_in(out: Path) -> ReleaseTag:
     try:
-        return ReleaseTag.model_validate(json.loads((out / LABEL).read_bytes()))
+        return ReleaseTag.model_validate(json.loads((out / RELEASE_LABEL).read_bytes()))
     except (OSError, ValueError):
-        cause = f"{out} is no folder that a release went into: it has no sound {LABEL}"
+        cause = f"{out} is no folder that a release went into: it has no sound {RELEASE_LABEL}"
         raise UsageError(cause, "Choose another folder.") from None
 
 
@@ -148,17 +150,17 @@ def _claim(out: Path, release: Release, format: str) -> None:
     label = _label(release, format)
     if not out.exists() or not {path.name for path in out.iterdir()} - {"lost+found"}:
         out.mkdir(parents=True, exist_ok=True)
-        (out / LABEL).write_text(label.model_dump_json(indent=2) + "\n")
+        (out / RELEASE_LABEL).write_text(label.model_dump_json(indent=2) + "\n")
     elif (there := _label_in(out)) != label:
         cause = f"{out} holds release {there.release} of {there.made}, as {there.format}"
         raise UsageError(cause, "Choose a new or empty folder.")
 
 
 def _keep_order(folder: Path, sources: list[str], settings: ConvertOptions) -> None:
-    """After a failure, episodes lie past a hole. They are redone, so that indices never vary."""
+    """Episodes past a hole or a damaged file are redone, so that indices and bytes never vary."""
     with Dataset(folder, settings.format) as dataset:
-        there = list(dataset.sources)
-        strays = (n for n, source in enumerate(there) if sources[n : n + 1] != [source])
+        there, damaged = list(dataset.sources), dataset.damaged_sources(is_thorough=True)
+        strays = (n for n, s in enumerate(there) if sources[n : n + 1] != [s] or s in damaged)
         dataset.remove(there[next(strays, len(there)) :])
 
 

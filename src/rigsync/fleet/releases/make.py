@@ -13,8 +13,8 @@ from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest, now
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.recording import own_rig_file
-from rigsync.episodes.takes import ReadOptions, plain_wording
+from rigsync.episodes.recording import Recording, own_rig_file
+from rigsync.episodes.takes import ReadOptions, Take, plain_wording
 from rigsync.fleet.releases.audit import compare
 from rigsync.fleet.releases.release import (
     Conversion,
@@ -28,19 +28,19 @@ from rigsync.fleet.releases.release import (
 )
 from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.store import Store, Stored
+from rigsync.fleet.store.rows import kept_s
+from rigsync.fleet.store.store import Store
+from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.quality.gate import Selection, refusals
-from rigsync.quality.inspection import check
+from rigsync.quality.inspection import check, trail_of
 from rigsync.quality.refusal import Bar
-from rigsync.quality.trail import Verdict, in_force, verdicts_in
+from rigsync.quality.trail import Trail
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import withdrawals
+from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
-# A withdrawal is not among them.
-ALLOWABLE = ("review", "rights", "consent", "pilot", "deviation", "corrected")
 # What a release's manifest calls them, where that differs.
 _REASONS = {
     **dict.fromkeys([Bar.DISCARDED, Bar.UNFINISHED, Bar.TAG, Bar.OUTCOME, Bar.NO_TASK], "labels"),
@@ -87,7 +87,7 @@ def draft_release(
                 raise DataError(f"{checked.bag} cannot be checked: {finding.message}", remedy)
 
     def judge(episode_id: str) -> _Candidate | LeftOut:
-        return _judge(store.episode(episode_id), plan, splits, program)
+        return _judge(StoredBag(store, episode_id), plan, splits, program)
 
     ids = catalog.refresh().ids(chosen.where)
     with ThreadPoolExecutor(_READERS) as pool:
@@ -110,7 +110,7 @@ def draft_release(
         episodes=tuple(each.pinned for each in candidates),
         left_out=tuple(left_out),
     )
-    if privacy := release.privacy:
+    if (privacy := release.privacy).fields:
         texts = {plan.name, *splits.shares, *(t for each in candidates for t in each.texts)}
         for text in filter(privacy.is_in, sorted(texts)):
             remedy = "Rename it, with --reword or --set if need be; or narrow --where."
@@ -142,14 +142,14 @@ def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
 
 
 def _judge(
-    stored: Stored, plan: ReleaseRequest, splits: Splits, program: Program | None
+    bag: StoredBag, plan: ReleaseRequest, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
-    record, how = stored.record, plan.conversion
-    verdict = in_force(verdicts_in(stored.entries, record.episode_id))
-    for reason, detail in _objections(stored, verdict, plan.selection, splits, program):
+    stored, record, how = bag.stored, bag.stored.record, plan.conversion
+    trail = trail_of(take := Take(Recording(bag), record))
+    for reason, detail in _objections(record, trail, plan.selection, splits, program):
         if reason not in plan.selection.allow:
             return LeftOut(episode_id=record.episode_id, reason=reason, detail=detail)
-    split = splits.of(record)
+    split, verdict = splits.of(record), trail.verdict
     assert verdict and split
     task = how.wordings.get(plain_wording(record.instruction), record.instruction)
     origin = {field: getattr(record, field) for field in FIELDS if field != REVIEWER}
@@ -162,7 +162,7 @@ def _judge(
         origin=origin | {REVIEWER: verdict.name if verdict.by == "person" else UNKNOWN},
         labels=record.model_dump(mode="json", include={"outcome", "tags", "trim_s", "task_id"})
         | {"instruction": task, "date": record.date},
-        duration_s=((record.stop_ns or 0) - (record.start_ns or 0)) / 1e9,
+        duration_s=kept_s(take) or 0,
         verdict=verdict.model_dump(mode="json", include={"standing", "by", "name", "why", "time"}),
         calibration={
             name: stream.model_dump(mode="json", include=calibrations, exclude_none=True)
@@ -174,22 +174,18 @@ def _judge(
 
 
 def _objections(
-    stored: Stored,
-    verdict: Verdict | None,
+    record: EpisodeRecord,
+    trail: Trail,
     chosen: Selection,
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
-    record, recorded = stored.record, stored.recorded
-    for each in refusals(record, verdict, program, chosen):
+    for each in refusals(record, trail, program, chosen.allowing(Bar.HELD_OUT)):
         yield _REASONS.get(each.bar, each.bar.value), each.error().cause
-    for bar in (
-        withdrawals(program, recorded.site_id, recorded.operator_id).values() if program else ()
-    ):
-        yield "corrected", f"It was recorded under another id, and {bar.message}"
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
-    if is_kept_in and splits.holds_out(recorded.site_id):
-        yield "corrected", f"It was recorded as of site {recorded.site_id}, which is held out"
+    for site_id, _ in trail.former_ids:  # --hold-out may name more than the program does.
+        if is_kept_in and splits.holds_out(site_id):
+            yield "corrected", f"It was recorded as of site {site_id}, which is held out"
     if is_kept_in and program and record.site_id not in program.sites:
         yield "split", f"Site {record.site_id} is not in the program, and may be a held-out one"
     if splits.of(record) is None:
@@ -200,7 +196,10 @@ def _objections(
 def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     """What a rig file decides of a dataset's layout, and the names that it gives to its parts."""
     rig = own_rig_file(rig_text, changes).rig
-    streams = ", ".join(f"{name} ({stream.kind})" for name, stream in rig.streams.items())
+    streams = ", ".join(
+        f"{name} ({stream.kind}{f', crop {stream.crop}' if stream.crop else ''})"
+        for name, stream in rig.streams.items()
+    )
     names = [rig.rig.robot, *rig.streams, *(stream.frame for stream in rig.streams.values())]
     names += [each for name in rig.streams for each in rig.dimension_names(name)]
     return f"{rig.rig.robot} at {rig.fps} fps with {streams}", tuple(names)

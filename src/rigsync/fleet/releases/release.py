@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest
-from rigsync.datasets.convert import ConvertOptions
+from rigsync.datasets.prepare import ConvertOptions
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.releases.splits import Splits
@@ -81,7 +81,7 @@ class LeftOut(Model):
 
 
 class Release(Model):
-    """`salt` hides the ids of episodes where fields are dropped. It never leaves the store."""
+    """`salt` makes the pseudonyms in its datasets. It never leaves the store."""
 
     name: str
     made: str
@@ -102,10 +102,10 @@ class Release(Model):
         return groups
 
     @property
-    def privacy(self) -> Privacy | None:
+    def privacy(self) -> Privacy:
         fields = self.conversion.drop
         values = {each.origin[field] for each in self.episodes for field in fields} - {UNKNOWN, ""}
-        return Privacy(fields, tuple(sorted(values)), self.salt) if fields else None
+        return Privacy(fields, tuple(sorted(values)), self.salt)
 
     def settings(self, format: str, fallback: Fallback | None = None) -> ConvertOptions:
         how = self.conversion

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.datasets.dataset import FORMATS
-from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, provenance_path
+from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
 from rigsync.episodes.recording import own_rig_file
 from rigsync.fleet.releases.release import load_release
 from rigsync.fleet.store.store import Store, is_store
@@ -53,11 +52,8 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
     entry = manifest.episodes[index]
     if not 0 <= frame < entry.steps:
         raise UsageError(f"Episode {index} has no frame {frame}", f"Give 0 to {entry.steps - 1}.")
-    try:
-        told = json.loads((root / provenance_path(index)).read_bytes())
-        bag, release = told["bag"], told["settings"].get("release")
-    except (OSError, ValueError, KeyError) as error:
-        raise damaged(root / provenance_path(index)) from error
+    told = load_provenance(root, index)
+    bag, release = told["bag"], told["settings"].get("release")
     found = FrameOrigin(
         index, frame, entry.id, entry.source, release, bag["name"], bag["sha256"], {}
     )
@@ -65,7 +61,8 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
     if source:
         find = _in_store if is_store(source) else _in_folder
         found, rig_text = find(found, source)
-    rig_text = told.get("rig_file") or rig_text
+    if rig_text is None or "dropped" not in told:  # A dropped value may have been in a topic.
+        rig_text = told.get("rig_file")
     rig = own_rig_file(rig_text, tuple(told.get("rig_changes", ()))).rig if rig_text else None
     topics = {name: stream.topic for name, stream in rig.streams.items()} if rig else {}
     columns = _columns(root, manifest, index, frame, told)

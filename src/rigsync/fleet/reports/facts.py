@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.spec.vocabulary import UNKNOWN
 
-USABLE, PENDING = "usable", "pending"
 DIMENSIONS = {
     "site": "site_id",
     "rig": "site_id || '/' || rig_id",
@@ -21,19 +20,7 @@ DIMENSIONS = {
     "configuration": "configuration",
     "protocol": "protocol_version",
 }
-# The first cause that applies, so that the causes add up to what was lost.
-_FATE = f"""CASE
-    WHEN discarded THEN 'discarded'
-    WHEN tags != '[]' THEN 'tagged ' || json_extract(tags, '$[0]')
-    WHEN outcome NOT IN ('success', '{UNKNOWN}') THEN
-        outcome || CASE WHEN reason IN ('none', '{UNKNOWN}') THEN '' ELSE ': ' || reason END
-    WHEN standing = 'excluded' AND verdict_by = 'person' THEN
-        rtrim('reviewer: ' || lower(substr(trim(verdict_why), 1, 40)), ': .')
-    WHEN standing = 'excluded' THEN 'check: ' || coalesce(rejected_for, '{UNKNOWN}')
-    WHEN bars != '[]' THEN 'program: ' || json_extract(bars, '$[0]')
-    WHEN standing IN ('passed', 'repaired') THEN '{USABLE}'
-    ELSE '{PENDING}' END"""
-_TEXTS = DIMENSIONS | {"fate": _FATE, "flags": "flags", "claims": "claims"}
+_TEXTS = DIMENSIONS | {"fate": "fate", "flags": "flags", "claims": "claims"}
 NUMBERS = {
     "raw_s": "coalesce(duration_s, 0)",
     "kept_s": "coalesce(kept_s, 0)",

@@ -12,8 +12,6 @@ import pyarrow.compute as pc
 
 from rigsync.fleet.reports.facts import (
     NUMBERS,
-    PENDING,
-    USABLE,
     groups,
     having,
     percentile,
@@ -21,6 +19,7 @@ from rigsync.fleet.reports.facts import (
     total,
 )
 from rigsync.fleet.reports.table import Alert, Row
+from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE
 from rigsync.spec.program import Program, Quota
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -34,14 +33,14 @@ PACE_DAYS = 14
 
 def output(facts: pa.Table) -> Row:
     kept = facts.select(["fate", "raw_s", "kept_s"])
-    usable = having(kept, "fate", USABLE)
+    usable = having(kept, "fate", USABLE_FATE)
     raw_hours, usable_hours = total(facts, "raw_s") / 3600, total(usable, "kept_s") / 3600
     return {
         "episodes": len(facts),
         "usable_episodes": len(usable),
         "raw_hours": raw_hours,
         "usable_hours": usable_hours,
-        "pending_hours": total(having(kept, "fate", PENDING), "raw_s") / 3600,
+        "pending_hours": total(having(kept, "fate", PENDING_FATE), "raw_s") / 3600,
         "yield": share(usable_hours, raw_hours),
         "size_gb": total(facts, "size_bytes") / 1e9,
         "ingest_median_min": percentile(facts["delay_min"], 50),
@@ -68,7 +67,7 @@ def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
 
 def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
     """Over the whole store, whatever the filter."""
-    counted = having(every.select(["fate", "site", "task", "day", "kept_s"]), "fate", USABLE)
+    counted = having(every.select(["fate", "site", "task", "day", "kept_s"]), "fate", USABLE_FATE)
     for dimension in "site", "task":
         if name := getattr(quota, dimension):
             counted = having(counted, dimension, name)
@@ -149,5 +148,5 @@ def _has_yield(row: Row) -> bool:
 def _losses(facts: pa.Table) -> list[tuple[str, int]]:
     """Each cause with its episodes, the most frequent first."""
     counts = [tuple(each.values()) for each in pc.value_counts(facts["fate"]).to_pylist()]
-    lost = (each for each in counts if each[0] not in (USABLE, PENDING))
+    lost = (each for each in counts if each[0] not in (USABLE_FATE, PENDING_FATE))
     return sorted(lost, key=lambda each: (-each[1], each[0]))

@@ -114,7 +114,7 @@ class Catalog:
             session_of[name] = session = sessions.setdefault(key, [])
             if len(session) < MAX_TRIES and (is_measured or (duration_s or 0) >= MIN_EPISODE_S):
                 session.append(name)
-        return [StoredBag(self.store, name, session_of.get(name, ())) for name in ids]
+        return [StoredBag(self.store, n, session_of.get(n, ()), self.program) for n in ids]
 
     def problems(self) -> dict[str, str]:
         """The episodes that are in no other table, because an object of theirs cannot be read."""
@@ -128,11 +128,16 @@ class Catalog:
             from rigsync.fleet.store.rows import program_columns  # See `_replace`.
 
             changes = (
-                program_columns(EpisodeRecord.parse(text, name), self.program) | {"id": name}
-                for name, text in db.execute("SELECT episode_id, record FROM records")
+                program_columns(EpisodeRecord.parse(text, name), trail, self.program) | {"id": name}
+                for name, text, trail in db.execute("SELECT episode_id, record, trail FROM records")
             )
-            update = "UPDATE episodes SET flags = :flags, bars = :bars WHERE episode_id = :id"
+            columns = ", ".join(
+                f"{c} = :{c}" for c in ("flags", "bars", "left_out", "refusal", "fate")
+            )
+            revision = _state(db, "revision") + 1
+            update = f"UPDATE episodes SET {columns}, revision = {revision} WHERE episode_id = :id"
             db.executemany(update, changes)
+            _commit(db, "revision", revision)
             _commit(db, "program", version)
 
     def _read_log(self, db: sqlite3.Connection) -> None:

@@ -23,7 +23,7 @@ from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, Usag
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.secrets import yaml_without_secrets
+from rigsync.spec.secrets import has_secret, yaml_without_secrets
 
 _COPIES_A_RUN = 3
 _BURST_S = 0.1
@@ -69,6 +69,7 @@ class Ingest:
         verify: bool = False,
         prune_after_s: float | None = None,
         reading: ReadOptions | None = None,
+        allow_secrets: bool = False,
     ) -> None:
         if not source.exists():
             raise UsageError(f"{source} does not exist", "Give a rig's data folder, or a bag.")
@@ -76,7 +77,7 @@ class Ingest:
         here, there = source.resolve(), Path(store.name)
         if store.is_folder and (there.is_relative_to(here) or here.is_relative_to(there)):
             raise UsageError(f"One of {source} and {store} holds the other", "Keep them apart.")
-        self._source, self._store = source, store
+        self._source, self._store, self._allow_secrets = source, store, allow_secrets
         self._pace = Throttle(bytes_per_s) if bytes_per_s else None
         self._verify, self._prune_after_s = verify, prune_after_s
         # How each bag's sidecar looked when it was dealt with, and when to look again regardless.
@@ -150,6 +151,10 @@ class Ingest:
         episode_id, entries = record.episode_id, bag.entries
         folder = bag.path if bag.path.is_dir() else bag.path.parent
         stored, sent_bytes = self._stored(record), 0
+        lines = (bag.rig_text or "").splitlines()
+        if stored is None and not self._allow_secrets and any(map(has_secret, lines)):
+            cause = "An earlier rigsync left a password of its rig file in this bag"
+            raise DataError(cause, "Change that password, and add --allow-secrets.")
         if stored is None or verify:
             sent_bytes = sum(self._send_file(folder, record, name) for name in record.checksums)
         if stored is None:

@@ -52,7 +52,7 @@ class StoreLibrary(Library):
         return list(self._summaries.values())
 
     def bag(self, episode_id: str) -> Bag:
-        bag = _CachedBag(self._store, episode_id)
+        bag = _CachedBag(self._store, episode_id, program=self.catalog.program)
         bag.stored  # noqa: B018  An id that is unknown must name no folder.
         bag.scratch, bag.cache_bytes = self._bags / episode_id, self._cache_bytes
         return bag
@@ -120,6 +120,8 @@ def _summary(row: sqlite3.Row) -> Listing:
         why=row["verdict_why"],
         reviewers=tuple(json.loads(row["reviewers"])),
         is_due=bool(row["is_due"]),
+        left_out=row["left_out"] or "",
+        refusal=row["refusal"],
         instruction=row["instruction"],
         operator_id=row["operator_id"],
         rig_id=row["rig_id"],

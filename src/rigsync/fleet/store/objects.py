@@ -6,6 +6,7 @@ import contextlib
 import errno
 import hashlib
 import random
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterable
@@ -52,6 +53,8 @@ class Objects:
         self.is_folder = "://" not in url
         self._url = str(Path(url).expanduser().resolve()) if self.is_folder else url.rstrip("/")
         self.name = without_secrets(self._url)
+        if not self.is_folder and "::" in re.sub(r"\[.*?\]", "", self.name.partition("://")[2]):
+            raise UsageError(f"{self.name} has '::' in its path", "Choose a name without it.")
         self.patience_s = patience_s
 
     def __repr__(self) -> str:
@@ -119,6 +122,8 @@ class Objects:
             given = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = {"retries": {"max_attempts": 0}} | given
         try:
+            if self.is_folder:  # As a URL, a path with '::' would be a chain of file systems.
+                return fsspec.filesystem("file"), self._url.rstrip("/")
             filesystem, root = fsspec.url_to_fs(self._url, **options)
         except (ImportError, ValueError) as error:
             remedy = "Check the URL. s3:// needs the extra 's3', and others their fsspec package."

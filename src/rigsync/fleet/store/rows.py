@@ -5,18 +5,38 @@ from __future__ import annotations
 import datetime
 import json
 
+from pydantic import TypeAdapter
+
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.stored_bag import StoredBag
-from rigsync.fleet.store.tables import TABLES, Row
+from rigsync.fleet.store.tables import PENDING_FATE, TABLES, USABLE_FATE, Row
 from rigsync.quality.cameras import camera_measurements
-from rigsync.quality.trail import Verdict, in_force, last_of_rules, verdicts_in
-from rigsync.review.library import Listing, golden_in
+from rigsync.quality.gate import USABLE, refusals
+from rigsync.quality.inspection import trail_of
+from rigsync.quality.refusal import Bar, Refusal
+from rigsync.quality.trail import Trail, golden_in, verdicts_in
+from rigsync.review.library import Listing
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import claims, flags, release_bars
+from rigsync.spec.program_rules import claims, flags
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import Kind, Reason
+
+_TRAIL = TypeAdapter(Trail)
+# What a report calls the loss of an episode. The first that applies is its cause.
+_FATES = {
+    Bar.DISCARDED: "discarded",
+    Bar.TAG: "tagged {subject}",
+    Bar.OUTCOME: "{subject}{reason}",
+    Bar.REVIEWER: "reviewer: {why}",
+    Bar.CHECK: "check: {subject}",
+    Bar.UNFIT: "check: {subject}",
+    **{bar: f"program: {bar}" for bar in list(Bar)[: list(Bar).index(Bar.DISCARDED)]},
+    **{bar: bar.replace("_", " ") for bar in (Bar.NO_PROGRAM, Bar.NO_TASK)},
+    **dict.fromkeys([Bar.UNFINISHED, Bar.NO_SIDECAR], "unfinished"),
+    **dict.fromkeys([Bar.REVIEW, Bar.UNCHECKED], PENDING_FATE),
+}
 
 
 def rows_of(store: Store, stored: Stored, program: Program | None) -> dict[str, list[Row]]:
@@ -24,14 +44,14 @@ def rows_of(store: Store, stored: Stored, program: Program | None) -> dict[str, 
     record, entries = stored.record, stored.entries
     bag = StoredBag(store, record.episode_id)
     bag.stored, bag.record = stored, record
-    trail = verdicts_in(entries, record.episode_id)
-    people = [("verdict", verdict) for verdict in trail if verdict.by == "person"]
+    take = Take(Recording(bag), record)
+    trail = trail_of(take)
+    people = [("verdict", v) for v in verdicts_in(entries, record.episode_id) if v.by == "person"]
     people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
+    texts = {"record": record.model_dump_json(exclude_none=True), "trail": _TRAIL.dump_json(trail)}
     return {
-        "episodes": [
-            _episode(stored, Take(Recording(bag), record), trail) | program_columns(record, program)
-        ],
-        "records": [{"record": record.model_dump_json(exclude_none=True)}],
+        "episodes": [_episode(stored, take, trail) | program_columns(record, trail, program)],
+        "records": [texts],
         "cameras": _cameras(record),
         "measurements": [each._asdict() for each in camera_measurements(record, entries)],
         "judgements": [
@@ -42,18 +62,30 @@ def rows_of(store: Store, stored: Stored, program: Program | None) -> dict[str, 
     }
 
 
-def program_columns(record: EpisodeRecord, program: Program | None) -> Row:
-    """What changes with a new version of the program."""
-    if program is None:
-        return {"flags": "[]", "bars": "[]"}
-    bars = sorted({bar.code for bar in release_bars(program, record)})
-    return {"flags": json.dumps(flags(program, record)), "bars": json.dumps(bars)}
+def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Program | None) -> Row:
+    """What changes with a new version of the program. `trail` may be as `records` holds it."""
+    trail = _TRAIL.validate_json(trail) if isinstance(trail, bytes) else trail
+    against = refusals(record, trail, program, USABLE)
+    return {
+        "flags": json.dumps(flags(program, record) if program else []),
+        "bars": json.dumps(list(dict.fromkeys(each.bar for each in against))),
+        "left_out": against[0].bar.value if against else None,
+        "refusal": str(against[0]) if against else "",
+        "fate": _fate(record, against) if against else USABLE_FATE,
+    }
 
 
-def _episode(stored: Stored, take: Take, trail: list[Verdict]) -> Row:
+def _fate(record: EpisodeRecord, against: list[Refusal]) -> str:
+    first = min(against, key=lambda each: list(_FATES).index(each.bar))
+    reason = "" if record.reason in (Reason.NONE, Reason.UNKNOWN) else f": {record.reason}"
+    why = first.detail.strip()[:40].lower().rstrip(".")
+    return _FATES[first.bar].format(subject=first.subject, reason=reason, why=why)
+
+
+def _episode(stored: Stored, take: Take, trail: Trail) -> Row:
     record, rig = take.record, take.whole.rig
-    summary, verdict = Listing.of(take, stored.entries), in_force(trail)
-    worst = rules.worst if (rules := last_of_rules(trail)) else None
+    summary, verdict = Listing.of(take, stored.entries, None), trail.verdict
+    worst = trail.rules and trail.rules.worst
     ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
     return record.model_dump(mode="json", include=set(TABLES["episodes"])) | {
         "day": record.date,
@@ -61,9 +93,9 @@ def _episode(stored: Stored, take: Take, trail: list[Verdict]) -> Row:
         "standing": verdict and verdict.standing.value,
         "verdict_by": verdict and verdict.by,
         "verdict_why": summary.why,
-        "rejected_for": worst and worst.check,
+        "rejected_for": worst.check if worst and worst.severity != "note" else None,
         "duration_s": summary.duration_s,
-        "kept_s": _kept_s(summary.duration_s, record.trim_s, rig.recording.pre_roll_s),
+        "kept_s": kept_s(take),
         "time_limit_s": rig.thresholds(record.task_id, record.instruction).time_limit_s,
         "size_bytes": sum(file.bytes for file in stored.marker.files.values()),
         "ingested_ns": round(ingested.timestamp() * 1000) * 10**6,
@@ -74,13 +106,12 @@ def _episode(stored: Stored, take: Take, trail: list[Verdict]) -> Row:
     }
 
 
-def _kept_s(
-    duration_s: float | None, trim_s: tuple[float | None, float | None], pre_roll_s: float
-) -> float | None:
+def kept_s(take: Take) -> float | None:
     """A trim counts from the bag's first message, which is about a pre-roll before the start."""
-    if duration_s is None:
+    record, pre_roll_s = take.record, take.whole.rig.recording.pre_roll_s
+    if not (record.start_ns and record.stop_ns):
         return None
-    start_s, end_s = trim_s
+    duration_s, (start_s, end_s) = (record.stop_ns - record.start_ns) / 1e9, record.trim_s
     last_s = duration_s if end_s is None else min(duration_s, end_s - pre_roll_s)
     return max(last_s - max((start_s or 0) - pre_roll_s, 0), 0)
 

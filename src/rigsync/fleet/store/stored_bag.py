@@ -11,16 +11,23 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import METADATA_NAME, bag_files
 from rigsync.bags.sidecar import Entry
 from rigsync.fleet.store.store import Store, Stored
+from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 
 
 class StoredBag(Bag):
     """`session` names the episodes that hold, or could give, its session's latency."""
 
-    def __init__(self, store: Store, episode_id: str, session: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        store: Store,
+        episode_id: str,
+        session: Sequence[str] = (),
+        program: Program | None = None,
+    ) -> None:
         super().__init__(Path(episode_id))
         self.store, self.known_id, self._session = store, episode_id, session
-        self.leads_session = episode_id in session[:1]
+        self.leads_session, self.program = episode_id in session[:1], program
 
     @cached_property
     def stored(self) -> Stored:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 Row = dict[str, Any]
+# Any other `fate` says why an episode was lost.
+USABLE_FATE, PENDING_FATE = "usable", "pending"
 
 
 def _columns(text: str = "", number: str = "", lists: str = "") -> dict[str, str]:
@@ -17,12 +19,12 @@ TABLES = {
     "episodes": _columns(
         text="site_id rig_id operator_id session_id scene_id task_id instruction kit_serial"
         " protocol_version embodiment software_version outcome reason notes day configuration"
-        " standing verdict_by verdict_why rejected_for",
+        " standing verdict_by verdict_why rejected_for left_out refusal fate",
         number="take control_rate_hz start_ns stop_ns discarded duration_s kept_s time_limit_s"
         " size_bytes ingested_ns is_due revision",
         lists="tags reviewers claims flags bars",
     ),
-    "records": _columns(text="record"),
+    "records": _columns(text="record trail"),
     "cameras": _columns(
         text="camera mount calibration_id scan_id",
         number="latency_ms",

@@ -1,0 +1,46 @@
+"""Find the program that governs a bag. Consent can be withdrawn, so it must be today's."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+
+from rigsync.episodes.recording import own_rig_file
+from rigsync.episodes.takes import Take
+from rigsync.spec.home import home, remember
+from rigsync.spec.program import Program, load_program, program_path
+from rigsync.spec.yaml_file import read_text
+
+_parsed = functools.lru_cache(maxsize=16)(Program.parse)
+
+
+def use_program(path: Path) -> Program:
+    """From now on, the bags that were recorded under it find it from any folder."""
+    program = _parsed(read_text(path), str(path))
+    remember(f"programs/{program.id}", path)
+    return program
+
+
+def program_over(take: Take) -> Program | None:
+    """A store's newest; the highest version to be found of the one that a bag names; a rig's."""
+    bag, named = take.bag, take.record.program
+    if bag.known_id:
+        return bag.program
+    if named is None:
+        return None if bag.record else load_program(take.whole.rig_file)
+    paths = filter(os.path.isfile, program_places(take))
+    found = [_parsed(read_text(path), str(path), True) for path in paths]
+    found += [bag.program] if bag.program else []
+    fitting = (each for each in found if each.id == named.id and each.version >= named.version)
+    return max(fitting, key=lambda program: program.version, default=None)
+
+
+def program_places(take: Take) -> list[Path]:
+    """The bag does not say where its rig file lay, so each folder above it is tried."""
+    places = [path] if (path := program_path(take.whole.rig_file)) else []
+    if (named := take.record.program) and take.bag.rig_text:
+        path = Path(own_rig_file(take.bag.rig_text).rig.program or "").expanduser()
+        places += [folder / path for folder in take.bag.path.resolve().parents]
+        places.append(home() / "programs" / named.id)
+    return places
