@@ -220,7 +220,7 @@ def test_a_wrong_latency_is_measured_once_a_session(tmp_path):
 
 
 @pytest.mark.slow
-def test_no_real_recording_is_rejected(shared, tmp_path):
+def test_every_real_recording_passes(shared, tmp_path):
     path = Path(__file__).parents[2] / "bench/calibration.py"
     spec = importlib.util.spec_from_file_location("footage", path)
     spec.loader.exec_module(footage := importlib.util.module_from_spec(spec))
@@ -237,9 +237,10 @@ def test_no_real_recording_is_rejected(shared, tmp_path):
             for name, stream in rig["streams"].items():
                 stream["rate_hz"] = joints_hz if name == "arm" else camera_hz
             rigs.append(RigFile(yaml.safe_dump(rig)).text)
-    assert len(bags) == 8
+    verdicts = []
     for bag, text in zip(bags, rigs, strict=True):
         (tmp_path / "rig.yaml").write_text(text)
         (episode,) = check(bag, "--rig", tmp_path / "rig.yaml")
-        print(bag.name, [finding["check"] + finding["message"] for finding in episode["findings"]])
-        assert episode["verdict"] != "reject", episode
+        print(bag.name, [(f["severity"], f["check"], f["message"]) for f in episode["findings"]])
+        verdicts.append(episode["verdict"])
+    assert verdicts == ["pass"] * 8

@@ -185,7 +185,7 @@ def test_convert_obeys_what_was_typed(page, data, tmp_path):
 
     results = convert()
     assert "reviewer-a marked it excluded: hit the table" in results["e1"]["reason"]
-    assert "tagged practice" in results["e3"]["reason"]
+    assert "tagged reference" in results["e3"]["reason"]
     assert "outcome is failure" in results["e4"]["reason"]
     whole = planned_takes(bags(data)["e2-gap"], ReadOptions())[0].whole
     kept_ns = whole.series["top"].stamps_ns[whole.alignment.matches["top"].closest[3:21]]

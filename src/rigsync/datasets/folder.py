@@ -43,7 +43,9 @@ def claim(root: Path) -> Iterator[None]:
 
 
 def _refuse_foreign(root: Path) -> None:
-    names = sorted({path.name for path in root.iterdir()} - {STAGING, "lost+found"})
+    # An edited card and a drafted rig file outlast a dataset's last episode.
+    spared = {STAGING, "lost+found", "README.md", "rig.yaml"}
+    names = sorted({path.name for path in root.iterdir()} - spared)
     if names and not (root / MANIFEST).is_file():
         cause = f"{root} holds something that is not a rigsync dataset ({', '.join(names[:3])})"
         raise UsageError(cause, "Choose a new or empty folder.")

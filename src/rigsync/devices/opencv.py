@@ -86,6 +86,8 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
                 os.close(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
             except OSError as error:
                 raise DeviceError.of_path(self._path, error, "video") from None
+        if "://" in source:  # Its warnings quote the URL, password and all.
+            cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         if source.isdecimal():
             self._capture.open(int(source))
         else:

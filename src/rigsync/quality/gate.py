@@ -41,7 +41,7 @@ def refusals(
 ) -> list[Refusal]:
     """Every reason against an episode, the gravest first. With none, it goes in."""
     found = [*_of_program(record, trail, program), *_of_labels(record, selection)]
-    found += _of_verdicts(trail)
+    found += _of_verdicts(record, trail)
     if record.instruction.strip() in ("", UNKNOWN):
         found.append(Refusal(Bar.NO_TASK))
     found = [each for each in found if each.bar not in selection.allow]
@@ -75,7 +75,7 @@ def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]
         yield Refusal(Bar.OUTCOME, str(record.outcome))
 
 
-def _of_verdicts(trail: Trail) -> Iterator[Refusal]:
+def _of_verdicts(record: EpisodeRecord, trail: Trail) -> Iterator[Refusal]:
     verdict = trail.verdict
     if verdict is None:
         yield Refusal(Bar.UNCHECKED)
@@ -86,7 +86,9 @@ def _of_verdicts(trail: Trail) -> Iterator[Refusal]:
         told = (worst.check, str(worst), worst.remedy) if worst else (UNKNOWN, verdict.why)
         yield Refusal(Bar.CHECK, *told)
     else:
-        if verdict.standing is Standing.NEEDS_REVIEW:
+        doubts = [each.check for each in verdict.findings if each.severity == "review"]
+        is_told_by_outcome = record.outcome is Outcome.INTERRUPTED and doubts == ["record"]
+        if verdict.standing is Standing.NEEDS_REVIEW and not is_told_by_outcome:
             remedy = verdict.worst.remedy if verdict.worst else ""
             yield Refusal(Bar.REVIEW, detail=verdict.why, remedy=remedy)
         for each in trail.rules.findings if trail.rules and not trail.is_due else ():

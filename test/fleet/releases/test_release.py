@@ -232,7 +232,7 @@ def test_verify_finds_each_kind_of_damage(first, url):
     problems = release("verify", url, "1.0.0", "--dataset", out).json["problems"]
     assert [problem.split()[-1] for problem in problems] == ["missing", "extra"]
     rebuilt = release("convert", url, "1.0.0", "--out", out, *ALONE)
-    assert (rebuilt.code, rebuilt.json["state"]) == (0, "identical")
+    assert (rebuilt.code, rebuilt.json.get("state")) == (0, "identical"), rebuilt.err
 
     bag_file(url, "oslo-1_b").write_bytes(b"rot")
     shutil.rmtree(url / "episodes/lima-1_a/entries")

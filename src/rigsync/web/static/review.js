@@ -248,9 +248,9 @@ async function poll() {
   const startedMs = performance.now();
   try {
     if (!document.hidden) await list.load();
-    // A bag that is still being recorded is listed under another id until it ends.
-    const isGone = current.problem && !list.rows.some((row) => row.episode_id === current.id);
-    if ((!current.id || isGone) && list.rows.length) open(list.rows[0]);
+    // A bag that is still being recorded cannot be opened until it ends.
+    const own = list.rows.find((row) => row.episode_id === current.id);
+    if ((!current.id || (current.problem && !own?.problem)) && list.rows.length) open(own ?? list.rows[0]);
     $("trouble").hidden = true;
   } catch (error) {
     Object.assign($("trouble"), { textContent: `The list is not up to date. ${error.message}`, hidden: false });
