@@ -252,11 +252,11 @@ class Dataset:
                 if arriving[path] != part.files[role] or role not in part.entry.files:
                     part.entry.files[role] = _size_and_sum(arriving[path])
         manifest.checksums = {path: sha256_of(file) for path, file in shared.items()}
+        text = card(manifest, self._writer.usage(manifest.layout))
+        (draft := change.new_file()).write_text(text, encoding="utf-8")
+        manifest.card_checksum = sha256_of(draft)
         if self._may_write_card():
-            shared[CARD] = change.new_file()
-            text = card(manifest, self._writer.usage(manifest.layout))
-            shared[CARD].write_text(text, encoding="utf-8")
-            manifest.card_checksum = sha256_of(shared[CARD])
+            shared[CARD] = draft
         shared |= {_TOTAL_SUMMARY: change.new_file(), MANIFEST: change.new_file()}
         save_summaries(shared[_TOTAL_SUMMARY], total)
         shared[MANIFEST].write_text(_text(manifest), encoding="utf-8")
