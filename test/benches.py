@@ -52,6 +52,7 @@ class Desk:
             self.rig, self.program, self.data, (self, self), lanes, self.clock
         )
         self.bench.follow(self.now)
+        self.bench.vitals.hear_survey([])
         self.wait(STEP_S)
 
     def clock(self):

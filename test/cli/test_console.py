@@ -55,7 +55,7 @@ def test_tab_opens_the_pickers_but_not_during_an_episode(tmp_path):
     picks = [{"task": "Lift it"}, {"operator": "op-02"}, {"scene": "2"}, {"key": "s"}]
     assert typed(desk.view, "\tLift x\x7fit\r2\r2\rs") == picks
     assert typed(desk.view, "\t\rop", "\x1b", "s") == [{"key": "s"}]
-    desk.press("space")
+    desk.start()
     assert typed(desk.view, "\ts")[-1] == {"key": "s"}
 
 
@@ -144,7 +144,7 @@ def test_a_terminal_and_a_joystick_run_a_rig_that_has_no_page(up, ros_node, wait
         shown("operator op-02")
         shown("[space] Start")
         terminal.type(" ")
-        shown("[s] Success")
+        shown(" RECORDING ")
         terminal.type("3")
         shown("Take 1 · failure · wrong object")
         record = Bag(rig.status().bag).record
@@ -152,7 +152,7 @@ def test_a_terminal_and_a_joystick_run_a_rig_that_has_no_page(up, ros_node, wait
 
         shown("[space] Start")
         push(0)
-        shown("[p] Partial")
+        shown(" RECORDING ")
         push(2)
         shown("Take 2 · partial")
 
@@ -160,7 +160,7 @@ def test_a_terminal_and_a_joystick_run_a_rig_that_has_no_page(up, ros_node, wait
         shown("[space] Start")
         time.sleep(FIRST_REPEAT_S)  # or it could pass for a repeat of the first start
         terminal.type(" ")
-        shown("[s] Success")
+        shown(" RECORDING ")
         terminal.output = terminal.output.replace(b"\a", b"")
         rival = ros_node.create_publisher(WrenchStamped, f"{find_rig().namespace}/ft", 10)
 

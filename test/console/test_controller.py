@@ -57,7 +57,7 @@ def test_the_verdict_comes_before_the_next_start_and_then_the_reset_runs_out(des
     assert desk.calls == ["start", "success"]
     assert (desk.view.phase, desk.view.timer_s) == ("reset", 8)
     assert desk.view.last.verdict.text == "Needs review"
-    assert desk.view.last.findings == ("idle: nothing moves. Trim it.",)
+    assert desk.view.last.findings == ("idle: nothing moves.",)
     desk.wait(8)
     assert (desk.view.phase, desk.view.timer_s, desk.view.notice) == ("ready", None, "")
 
@@ -208,11 +208,73 @@ def test_a_console_that_stalled_hears_everyone_out_before_it_alarms(desk):
     assert desk.view.alarms == ("'leader' has stopped",)
 
 
-def test_a_failed_conversion_is_a_warning_until_one_works(desk):
-    for level, warnings in (2, ("No room",)), (0, ()):
-        desk.reports = [Diagnostic("converter", level, "No room", {})]
-        desk.wait(0.1)
-        assert desk.view.warnings == warnings
+def test_an_unfit_rig_is_not_ready_until_it_has_been_well_for_a_while(desk):
+    headlines = []
+    for failures in ["top: It runs at 27.7 Hz"], [], [], []:
+        desk.bench.vitals.hear_survey(failures)
+        headlines.append((desk.view.headline.text, desk.view.headline.tone))
+    assert headlines == [("Not fit", "bad")] * 3 + [("Ready", "good")]
+
+
+def test_a_discard_and_a_corrected_outcome_can_be_undone(desk):
+    desk.record("2")
+    seen = []
+    for key in "r", "u", "s", "u", "u":
+        desk.press(key)
+        seen.append((desk.view.last.title, desk.view.outcomes))
+    failed = "Take 1 · failure · dropped object", ("failure",)
+    assert seen == [("Take 1", ()), failed, ("Take 1 · success", ("success",)), failed, failed]
+
+
+def test_a_pedal_that_also_starts_relabels_nothing(tmp_path):
+    desk = Desk(tmp_path, "console: {keys: {start: b, success: b}}")
+    desk.press("b", "f", "b")
+    assert desk.view.last.title == "Take 1 · failure"
+
+
+def test_a_closed_block_keeps_its_last_take(tmp_path):
+    desk = Desk(tmp_path, "console: {block_episodes: 1}")
+    desk.record()
+    desk.press("n", "f", "r")
+    assert (desk.calls, desk.view.last.title) == (["start", "success"], "Take 1 · success")
+    assert desk.view.notice == "Nothing was discarded. That block is closed."
+
+
+def test_a_take_under_a_wrong_pick_leaves_the_blocks_progress(desk):
+    desk.record()
+    desk.record()
+    desk.set_shift(scene_id="wrong")
+    desk.record()
+    desk.press("r")
+    desk.restart()
+    desk.set_shift(scene_id="unknown")
+    desk.record("f")
+    assert desk.view.outcomes == ("success", "success", "failure")
+
+
+def test_a_lab_names_its_own_reasons(tmp_path):
+    desk = Desk(tmp_path, "console: {reasons: [Cable snag, spill], keys: {spill: x}}")
+    desk.record("1")
+    assert desk.view.last.title == "Take 1 · failure · cable snag"
+    desk.record("x")
+    assert desk.calls[-1] == "failure spill" and "collision" not in desk.view.controls
+
+
+def test_nothing_is_green_that_a_release_would_bar(tmp_path):
+    program = Program.parse(
+        "schema: 1\nid: p\nversion: 1\nsites: {lab: }\noperators:\n"
+        "  {op-01: {consent: 2020-01-01}, op-02: {consent: 2020-01-01, withdrawn: 2021-01-01}}\n"
+    )
+    desk = Desk(tmp_path, program=program)
+    desk.press("space")
+    assert (desk.view.phase, desk.view.hint) == ("blocked", "Pick an operator.")
+    desk.set_shift(operator_id="op-02")
+    desk.press("space")
+    assert (desk.calls, "op-02 withdrew on 2021-01-01" in desk.view.hint) == ([], True)
+    desk.set_shift(operator_id="op-01")
+    assert (desk.view.headline.tone, "no rights document" in desk.view.hint) == ("warn", True)
+    desk.record()
+    assert desk.view.last.verdict.text == "Barred"
 
 
 def test_rates_skews_and_the_clock_are_shown_and_a_lost_clock_is_an_alarm(desk):
@@ -247,7 +309,7 @@ def test_picks_come_from_the_program_and_a_refusal_is_shown(tmp_path):
     program = Program.parse(
         "schema: 1\nid: p\nversion: 1\nsites: {lab: }\n"
         "tasks: {cup: {instruction: Lift the cup, success: It is off the table}}\n"
-        "operators: {op-01: , op-02: {withdrawn: 2026-01-01}}\n"
+        "operators: {op-01: {consent: 2020-01-01}, op-02: {withdrawn: 2026-01-01}}\n"
     )
     desk = Desk(tmp_path, program=program)
     desk.bench.take(Input(task="cup", operator="op-01", scene="table-a"))
@@ -279,6 +341,7 @@ def test_picks_come_from_the_program_and_a_refusal_is_shown(tmp_path):
         ("{keys: {start: ctrl-a}}", "'ctrl-a' is no key"),
         ("{keys: {success: a, failure: A}}", "the key of success too"),
         ("{keys: {start: a, arm: a}}", "the key of start too"),
+        ("{reasons: [spill, redo]}", "'redo' has a meaning already"),
         ("{block_episodes: 0}", "greater than or equal to 1"),
     ],
 )

@@ -2,9 +2,12 @@
 
 import threading
 
+import pytest
+
 from made_fleet import PROGRAM, rig_file
 from rigsync.bags.bag import Bag
 from rigsync.recorder.recorder import Recorder
+from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 
 
@@ -18,6 +21,8 @@ def test_the_recorder_warns_before_the_start_and_records_the_programs_task(tmp_p
         return [text for text in recorder.set_shift(**shift).warnings if "clock" not in text]
 
     assert warnings(operator_id="op-03") == ["operator op-03 withdrew on 2026-04-01"]
+    with pytest.raises(UsageError, match="Cannot start: operator op-03 withdrew"):
+        recorder.start(task_id="stack-cubes")
     assert warnings(operator_id="op-01", instruction="dance") == [
         "task 'dance' is not in the program"
     ]

@@ -35,6 +35,7 @@ schema: 1
 rig: {id: bench, robot: arm, site: lab}  # kept verbatim
 fps: 30
 recording: {pre_roll_s: 0.05, post_roll_s: 0.02}
+console: {reasons: [cable snag]}
 streams:
   arm: {topic: joint_states, kind: joints, rate_hz: 200, joints: [a], latency_ms: 10}
   leader: {topic: /cmd, kind: command, space: joint_position, joints: [a]}
@@ -185,6 +186,14 @@ def test_a_wrong_command_is_refused_and_changes_nothing(tmp_path, request_, word
     with pytest.raises(UsageError, match=words):
         read_answer(*answer(Recorder(RigFile(RIG), tmp_path), request_))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_stop_takes_the_labs_own_reason_and_a_refused_one_says_so(new_bench):
+    recorder = new_bench().recorder
+    recorder.start(instruction="Pick")
+    with pytest.raises(UsageError, match=r"Did you mean 'cable_snag'.* Recording goes on\.$"):
+        read_answer(*answer(recorder, {"command": "stop", "reason": "cable"}))
+    assert Bag(recorder.stop(reason="Cable snag").bag).record.reason == "cable_snag"
 
 
 def test_a_silent_stream_refuses_the_start_by_name(tmp_path, monkeypatch):

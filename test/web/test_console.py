@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from converting import rigsync
 from rigsync.bags.bag import Bag
 from servo_buses import Seat
-from simulated import rig_text
+from simulated import rig_text, simulate
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 pytestmark = pytest.mark.slow
@@ -150,6 +151,44 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
     nodes["console"].kill()
     expect(page.get_by_role("alert")).to_contain_text("The rig does not answer")
     assert all(each.url.startswith(address) for each in requests)
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("corrupt", "top: "), ("loss", "Hz, not 30. Check")])
+def test_a_rig_that_preflight_fails_is_not_ready(page, start_rig, tmp_path, kind, cause):
+    fault = f"type: sim_camera\n      fault: {{kind: {kind}, end_s: 10}}"
+    text = rig_text(streams=["top"]).replace("type: sim_camera", fault) + "console: {port: 0}\n"
+    (tmp_path / "rig.yaml").write_text(text)
+    rig = start_rig(tmp_path / "rig.yaml", nodes=("driver", "clock", "recorder", "console"))
+    rig.set_shift(instruction="Pick")
+    page.goto(rig.console_view(120).page)
+    expect(page.locator("#headline")).to_have_text("Not fit")
+    expect(page.locator("#hint")).to_contain_text(cause)
+    assert page.locator("#stage.good").count() == 0
+
+
+def test_a_changed_rig_file_and_a_dataset_that_takes_nothing_are_told(
+    page, start_rig, wait_until, tmp_path
+):
+    text = rig_text(streams=["top", "arm", "leader"]) + "console: {port: 0}\n"
+    (tmp_path / "rig.yaml").write_text(text)
+    # A dataset of another rig's is in the way.
+    other = simulate(seconds=2, streams=["top", "ft", "leader"]).record(tmp_path / "other")
+    assert rigsync("convert", other, "--out", tmp_path / "data/dataset").code == 0
+    rig = start_rig(tmp_path / "rig.yaml")
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{rig.supervisor.processes['converter'].pid}/autogroup").write_text("0")
+    page.goto(rig.console_view(120).page)
+    start_ns = rig.start(instruction="Pick").start_ns
+    (tmp_path / "rig.yaml").write_text(text.replace("fps: 30", "fps: 15"))
+    expect(page.locator("#warnings")).to_contain_text("rig.yaml has changed since the rig started")
+    for wrong in ("--outcome", "sucess"), ("--reason", "spill"), ("--outcom", "success"):
+        refused = rigsync("episode", "stop", *wrong)
+        assert (refused.code, "Recording goes on" in refused.err) == (2, True)
+    wait_until(lambda: time.time_ns() > start_ns + 3e9)
+    rig.stop(outcome="success")
+    expect(page.locator("#warnings")).to_contain_text("episodes are not reaching the dataset")
+    told = rigsync("episode", "status").err
+    assert "not reaching the dataset" in told and "has changed since" in told
 
 
 def test_the_follower_is_armed_from_the_page(page, start_rig, wait_until, tmp_path):

@@ -9,11 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from rigsync.console.view import ConsoleView, Light
-from rigsync.spec.console import REASONS
+from rigsync.spec.console import ACTION_KEYS
 
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red", "muted": "dim", "accent": "cyan"}
 _ALARM = "bold white on red"
-_MAX_FINDINGS = 2
 
 
 def screen(view: ConsoleView | None, is_gone: bool, prompt: str) -> RenderableType:
@@ -44,7 +43,7 @@ def _episode(view: ConsoleView, prompt: str) -> Iterator[Text]:
     yield _text("   ".join([progress, f"rig {view.rig_id}", *ids]))
     if view.last:
         yield Text.assemble(_light(view.last.verdict), "  ", _text(view.last.title))
-        yield from (_text(f"  {each}", "dim") for each in view.last.findings[:_MAX_FINDINGS])
+        yield from (_text(f"  {each}", "dim") for each in view.last.findings)
 
 
 def _keys(view: ConsoleView) -> Iterator[Text]:
@@ -53,7 +52,8 @@ def _keys(view: ConsoleView) -> Iterator[Text]:
         key = next((key for key in control.keys if not key.startswith("button")), None)
         if key and control.enabled:
             hint = f"[{key}] {control.label}".replace(" ", "\N{NO-BREAK SPACE}")
-            rows[action in REASONS].append(_text(hint, "" if action in REASONS else "bold"))
+            is_reason = action not in ACTION_KEYS
+            rows[is_reason].append(_text(hint, "" if is_reason else "bold"))
     own = "[tab] Pick  " * view.can_pick + "[ctrl-c] Leave"
     yield Text("  ").join([*rows[False], _text(own, "dim")])
     if rows[True]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from rigsync.cli.options import AsJson
 from rigsync.launcher.running import find_rig
-from rigsync.recorder.control import Ending, RigControl, Status, checked
+from rigsync.recorder.control import RigControl, Status
 from rigsync.spec.vocabulary import Reason
 
 command = typer.Typer(help="Control the rig that runs on this host.", no_args_is_help=True)
@@ -47,23 +48,34 @@ def start_or_shift(
     _show(now, as_json, f"Recording {now.bag}" if starts else _shift_text(now))
 
 
-@command.command()
+class _Stop(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if hasattr(error, "message"):  # A wrong call, and not --help.
+                print("Nothing was stopped. Recording goes on.", file=sys.stderr)
+            raise
+
+
+@command.command(cls=_Stop)
 def stop(
     outcome: Annotated[str | None, typer.Option(help="success, partial or failure.")] = None,
-    reason: Annotated[str | None, typer.Option(help=f"One of: {', '.join(Reason)}.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(help=f"The rig file's, or one of: {', '.join(Reason)}.")
+    ] = None,
     notes: Annotated[str | None, typer.Option(help="Free text.")] = None,
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop the episode, and return once it is safe on disk."""
     ending = _given(outcome=outcome, reason=reason, notes=notes)
-    told = checked(Ending, ending)
     with _control(rig) as control:
         now = control.stop(**ending)
     for name, stream in now.episode.streams.items() if now.episode else ():
         if stream.lost:
             print(f"warning: '{name}' lost {stream.lost} messages", file=sys.stderr)
-    _show(now, as_json, f"Saved {now.bag} ({told.outcome})")
+    _show(now, as_json, f"Saved {now.bag} ({now.episode and now.episode.outcome})")
 
 
 @command.command()

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from rigsync.bags.sidecar import SIDECAR_NAME, apply_changes, read_entries
+from rigsync.bags.sidecar import SIDECAR_NAME, append_entry, apply_changes, read_entries
 from rigsync.bags.writer import write_durably
 from rigsync.console.view import LastView, Light, Tone
 from rigsync.quality.finding import RANKS
 from rigsync.quality.trail import Verdict, in_force, verdicts_in
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.model import Model
+from rigsync.spec.program_rules import Flag
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.vocabulary import Outcome, Reason, Standing
 
 BLOCK_NAME = "block.json"
+MAX_PARKED = 50
+SHOWN_FINDINGS = 2
 _VERDICTS: dict[Standing, tuple[str, Tone]] = {
     Standing.PASSED: ("Passed", "good"),
     Standing.REPAIRED: ("Passed", "good"),
@@ -35,6 +39,7 @@ class Ended:
         self.sidecar = bag / SIDECAR_NAME
         self.verdict: Verdict | None = None
         self._size = -1
+        self._undoing: dict[str, Any] = {}  # of the last correction
 
     def refresh(self) -> None:
         # A sidecar that cannot be read leaves the episode without a verdict, which is shown.
@@ -45,12 +50,32 @@ class Ended:
                 self.verdict = in_force(verdicts_in(entries, self.record.episode_id))
 
     @property
+    def can_undo(self) -> bool:
+        return self.record.discarded or bool(self._undoing)
+
+    def correct(self, **changes: str) -> None:
+        self._undoing = self.record.model_dump(mode="json", include=set(changes))
+        self._append(changes)
+
+    def undo(self) -> None:
+        """A discard, or else the last correction."""
+        if self.record.discarded:
+            self._append({"discarded": False})
+        else:
+            self._append(self._undoing)
+            self._undoing = {}
+
+    def _append(self, changes: dict[str, Any]) -> None:
+        append_entry(self.sidecar, "record", changes=changes)
+        self.refresh()
+
+    @property
     def counts(self) -> bool:
         """Failures count: they are demonstrations too."""
         rejected = self.verdict is not None and self.verdict.standing is Standing.EXCLUDED
         return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
 
-    def view(self, is_awaited: bool) -> LastView:
+    def view(self, is_awaited: bool, bars: Sequence[Flag]) -> LastView:
         record, verdict = self.record, self.verdict
         words = [f"Take {record.take}", str(record.outcome)]
         if record.reason not in (Reason.NONE, Reason.UNKNOWN):
@@ -65,10 +90,15 @@ class Ended:
             return LastView(title=" · ".join(words), verdict=light)
         text, tone = _VERDICTS[verdict.standing]
         worst_first = sorted(verdict.findings, key=lambda finding: -RANKS[finding.severity])
-        findings = tuple(f"{each}. {each.remedy}" for each in worst_first)
-        return LastView(
-            title=" · ".join(words), verdict=Light(text=text, tone=tone), findings=findings
-        )
+        # A finding's own remedy is for whoever looks after the rig.
+        findings = [f"{each}." for each in worst_first[:SHOWN_FINDINGS]]
+        if verdict.standing is Standing.EXCLUDED:
+            findings.append("Record it again. If this repeats, call whoever looks after the rig.")
+        elif bars:
+            text, tone = "Barred", "warn"
+            findings.insert(0, f"No release will take it: {bars[0].message}.")
+        light = Light(text=text, tone=tone)
+        return LastView(title=" · ".join(words), verdict=light, findings=tuple(findings))
 
 
 class Block(Model):
@@ -79,6 +109,7 @@ class Block(Model):
     shift: Shift = Shift()
     outcomes: dict[str, str] = {}
     closed_after: str = ""  # the last episode of the block before
+    parked: tuple[Block, ...] = ()  # those of other picks, which go on when they are picked again
 
     @classmethod
     def load(cls, data: Path) -> Block:
@@ -93,17 +124,27 @@ class Block(Model):
 
     def of(self, shift: Shift) -> Block:
         """A block has one session, operator, scene and task."""
-        return self if shift == self.shift else Block(shift=shift)
+        if shift == self.shift:
+            return self
+        blocks = [*self.parked, self.model_copy(update={"parked": ()})]
+        block = next((each for each in blocks if each.shift == shift), Block(shift=shift))
+        others = [each for each in blocks if each is not block]
+        return block.model_copy(update={"parked": tuple(others[-MAX_PARKED:])})
 
     def following(self, last_episode_id: str) -> Block:
-        return Block(number=self.number + 1, shift=self.shift, closed_after=last_episode_id)
+        fresh = {"number": self.number + 1, "outcomes": {}, "closed_after": last_episode_id}
+        return self.model_copy(update=fresh)
+
+    def has_closed(self, episode_id: str) -> bool:
+        return any(each.closed_after == episode_id for each in (self, *self.parked))
 
     def with_episode(self, ended: Ended) -> Block:
         record = ended.record
         if not ended.counts:
             rest = {k: v for k, v in self.outcomes.items() if k != record.episode_id}
-            return self.model_copy(update={"outcomes": rest})
-        if record.episode_id == self.closed_after:
+            parked = tuple(each.with_episode(ended) for each in self.parked)
+            return self.model_copy(update={"outcomes": rest, "parked": parked})
+        if self.has_closed(record.episode_id):
             return self
         outcome = str(record.outcome)
         # A label that is corrected in review must not start another block.

@@ -10,7 +10,6 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from pathlib import Path
 
-from rigsync.bags.sidecar import append_entry
 from rigsync.console.alarm import Alarm
 from rigsync.console.block import Block, Ended
 from rigsync.console.pickers import ShiftChoices
@@ -18,7 +17,7 @@ from rigsync.console.presses import Debouncer
 from rigsync.console.view import ActionKeys, ConsoleView, Input, Light, Phase, Tone
 from rigsync.console.vitals import Vitals
 from rigsync.recorder.control import ArmControl, RigControl, Status
-from rigsync.spec.console import OUTCOMES, REASONS
+from rigsync.spec.console import OUTCOMES
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
@@ -69,6 +68,8 @@ class ConsoleController:
         self._stalls = StallWatch()
         self._calls: list[Future[object]] = []
         self._command: Future[object] | None = None  # the last that changes the recorder's state
+        self._ending: Future[object] | None = None  # the last of those that is no start
+        self._held: list[str] = []  # actions that wait for the episode to be saved
         self._notice = "", -math.inf
 
     def follow(self, status: Status) -> None:
@@ -102,17 +103,19 @@ class ConsoleController:
             if error := call.exception():
                 self._tell(str(error))
         self._count()
+        self._release_held()
         self._stalls.tick(now_s := self._clock())
         if self._status.state == "recording":
             if not self._stalls.is_catching_up:
                 self._alarm.watch(self.vitals.faults(now_s))
             limit_s = self._choices.time_limit_s(self._status.shift) or math.inf
-            if self._clock() - self._started_s >= limit_s and "failure" in self._offered():
+            if self._clock() - self._started_s >= limit_s and self._phase() == "recording":
                 self._send(self._recorder.stop, outcome="failure", reason=Reason.TIME_LIMIT.value)
 
     def view(self) -> ConsoleView:
         now_s, shift, phase = self._clock(), self._status.shift, self._phase()
-        text, tone, hint = _HEADLINES[phase]
+        text, tone, hint = self._headline(phase)
+        last = self._ended[-1] if self._ended else None
         timer_s, limit_s = None, None
         if phase == "recording":
             timer_s, limit_s = int(now_s - self._started_s), self._choices.time_limit_s(shift)
@@ -124,7 +127,7 @@ class ConsoleController:
             page=self.page,
             phase=phase,
             headline=Light(text=text, tone=tone),
-            hint=self._obstacle() if phase == "blocked" else hint,
+            hint=hint,
             timer_s=timer_s,
             timer_limit_s=math.ceil(limit_s) if limit_s else None,
             instruction="" if shift.instruction == UNKNOWN else shift.instruction,
@@ -132,12 +135,13 @@ class ConsoleController:
             block=block.number,
             block_episodes=self._settings.block_episodes,
             outcomes=tuple(block.outcomes.values()),
-            last=self._ended[-1].view(self._awaits_verdict()) if self._ended else None,
+            last=last.view(self._awaits_verdict(), self._choices.bars_of(last.record))
+            if last
+            else None,
             alarms=tuple(fault.text for fault in self._alarm.faults.values()),
             sounding=self._alarm.is_sounding,
             notice=self._notice[0] if now_s < self._notice[1] else "",
-            warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms)
-            + self.vitals.converter_warnings,
+            warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms),
             streams=tuple(self.vitals.streams(now_s)),
             lights=tuple(self.vitals.lights(now_s)),
             pickers=self._choices.pickers(shift),
@@ -165,7 +169,8 @@ class ConsoleController:
 
     def _phase(self) -> Phase:
         if self._status.state != "idle" and self._has_recorder():
-            return "recording" if self._status.state == "recording" else "saving"
+            is_ending = self._status.state == "stopping" or self._ending in self._calls
+            return "saving" if is_ending else "recording"
         if self._has_recorder() and self._awaits_verdict():
             return "checking"
         if len(self._block.of(self._status.shift).outcomes) >= self._settings.block_episodes:
@@ -174,28 +179,53 @@ class ConsoleController:
             return "blocked"
         return "reset" if self._reset_left_s() > 0 else "ready"
 
+    def _headline(self, phase: Phase) -> tuple[str, Tone, str]:
+        """Green promises that a good demonstration will be usable."""
+        text, tone, hint = _HEADLINES[phase]
+        if phase == "blocked":
+            return text, tone, self._obstacle()
+        if phase in ("ready", "reset") and self.vitals.unfit:
+            return "Not fit", "bad", " ".join(self.vitals.unfit[:2])
+        if phase == "ready" and (bars := self._choices.bars(self._status.shift)):
+            return text, "warn", f"No release will take these episodes: {bars[0].message}."
+        if phase == "ready" and not self.vitals.is_surveyed:
+            return text, "accent", "The rig's fitness is still being checked."
+        return text, tone, hint
+
     def _obstacle(self) -> str:
         if not self._has_recorder():
             return "The recorder does not answer."
         if self._status.problems:
             return "; ".join(self._status.problems)
-        return "Pick a task." if self._status.shift.instruction == UNKNOWN else ""
+        return self._choices.obstacle(self._status.shift)
 
     def _offered(self) -> set[str]:
         offered = {"mute"} if self._alarm.faults else set()
         if self.vitals.followers:
             offered |= {"disarm"} if self.vitals.is_armed() else {"arm", "disarm"}
         phase = self._phase()
-        if phase == "saving" or self._command in self._calls or not self._has_recorder():
+        if phase in ("recording", "saving"):
+            return offered | {*OUTCOMES, *self._settings.reasons, "redo"}
+        if self._command in self._calls or not self._has_recorder():
             return offered
-        if phase == "recording":
-            return offered | {*OUTCOMES, *REASONS, "redo"}
-        # The recorder's last episode is the only one that it can discard.
-        if self._ended and self._status.episode and not self._ended[-1].record.discarded:
-            fell_short = self._ended[-1].record.outcome in (Outcome.FAILURE, Outcome.PARTIAL)
-            offered |= {"redo", *REASONS} if fell_short else {"redo"}
         onwards = {"ready": {"start"}, "reset": {"start"}, "block_done": {"next_block"}}
-        return offered | onwards.get(phase, set())
+        return offered | self._corrections() | onwards.get(phase, set())
+
+    def _corrections(self) -> set[str]:
+        """What can be done to the last episode, which is the only one that the recorder knows."""
+        if not (self._ended and self._status.episode):
+            return set()
+        last = self._ended[-1]
+        if self._block.has_closed(last.record.episode_id):
+            return set()
+        actions, outcome = {"undo"} if last.can_undo else set(), last.record.outcome
+        if not last.record.discarded:
+            actions |= (
+                {"redo"} if outcome is Outcome.INTERRUPTED else {"redo", *OUTCOMES} - {outcome}
+            )
+            if outcome in (Outcome.FAILURE, Outcome.PARTIAL):
+                actions |= set(self._settings.reasons)
+        return actions
 
     def _press(self, key: str, released: bool, time_s: float) -> None:
         actions = [action for action, keys in self._keys.items() if key in (action, *keys)]
@@ -204,12 +234,30 @@ class ConsoleController:
         is_press = self._debouncer.counts(key, released, time_s)
         if not (is_press or (actions == ["disarm"] and not released)):
             return
-        offered = self._offered()
-        if action := next((action for action in actions if action in offered), None):
+        phase, offered = self._phase(), self._offered()
+        if phase != "recording" and len(actions) > 1:
+            offered -= set(OUTCOMES)  # A pedal that also starts must not relabel the last episode.
+        action = next((action for action in actions if action in offered), None)
+        if action and phase == "saving" and action not in ("mute", "arm", "disarm"):
+            self._held.append(action)
+        elif action:
             self._tell("")
             self._act(action)
         elif "start" in actions and self._status.state == "idle":
             self._tell(f"Not started. {self.view().hint}")
+        elif actions == ["redo"] and self._ended and not self._ended[-1].record.discarded:
+            self._tell("Nothing was discarded. That block is closed.")
+
+    def _release_held(self) -> None:
+        if self._held and self._phase() != "saving" and self._command not in self._calls:
+            action = self._held.pop(0)
+            if self._status.state != "idle":  # The stop failed, and the notice says so.
+                self._held.clear()
+            elif action in self._offered():
+                try:
+                    self._act(action)
+                except OSError as error:
+                    self._tell(str(error))
 
     def _act(self, action: str) -> None:
         is_open = self._status.state != "idle"
@@ -224,19 +272,30 @@ class ConsoleController:
             self._arm()
         elif action == "next_block":
             last_id = self._ended[-1].record.episode_id if self._ended else ""
-            self._keep(self._block.following(last_id))
-        elif action in REASONS and not is_open:
-            append_entry(self._ended[-1].sidecar, "record", changes={"reason": action})
-        else:
+            self._keep(self._block.of(self._status.shift).following(last_id))
+        elif action in ("start", "redo"):
             self._alarm.mute()
-            if action == "start":
-                self._send(self._recorder.start)
-            elif action == "redo":
-                self._send(self._recorder.discard)
-            elif action in REASONS:
-                self._send(self._recorder.stop, outcome="failure", reason=action)
-            else:
-                self._send(self._recorder.stop, outcome=action)
+            self._send(self._recorder.start if action == "start" else self._recorder.discard)
+        elif is_open:
+            self._alarm.mute()
+            told = (
+                {"outcome": action}
+                if action in OUTCOMES
+                else {"outcome": "failure", "reason": action}
+            )
+            self._send(self._recorder.stop, **told)
+        else:
+            self._correct(self._ended[-1], action)
+
+    def _correct(self, last: Ended, action: str) -> None:
+        if action == "undo":
+            last.undo()
+        elif action in OUTCOMES:
+            reason = Reason.NONE if action == Outcome.SUCCESS else Reason.UNKNOWN
+            last.correct(outcome=action, reason=reason.value)
+            self._tell(f"Take {last.record.take} is now marked {action}. Undo takes that back.")
+        else:
+            last.correct(reason=action)
 
     def _arm(self) -> None:
         """A stray key must not move a robot."""
@@ -250,6 +309,8 @@ class ConsoleController:
     def _send(self, command: Callable[..., object], **arguments: str) -> None:
         self._command = self._lane.submit(command, **arguments)
         self._calls.append(self._command)
+        if self._status.state != "idle":
+            self._ending = self._command
 
     def _count(self) -> None:
         block = self._block

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import datetime
+
 from rigsync.console.view import Input, Picker
 from rigsync.spec.checks import Task, find_task
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
-from rigsync.spec.record import Shift
+from rigsync.spec.program_rules import Flag, release_bars
+from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -15,6 +18,7 @@ from rigsync.spec.vocabulary import UNKNOWN
 class ShiftChoices:
     def __init__(self, rig: Rig, program: Program | None) -> None:
         self._rig = rig.model_copy(update={"tasks": program.tasks}) if program else rig
+        self._program, self._blank = program, EpisodeRecord.of_rig(rig, episode_id="next")
         operators = list(rig.console.operators)
         if program and program.operators:
             active = [name for name, each in program.operators.items() if not each.withdrawn]
@@ -33,10 +37,31 @@ class ShiftChoices:
 
     def pickers(self, shift: Shift) -> dict[str, Picker]:
         values = self._task_id(shift) or shift.instruction, shift.operator_id, shift.scene_id
-        return {
-            name: Picker(value="" if value == UNKNOWN else value, options=tuple(options.items()))
-            for (name, options), value in zip(self._options.items(), values, strict=True)
-        }
+        pickers = {}
+        for (name, options), value in zip(self._options.items(), values, strict=True):
+            if options and value not in (*options, UNKNOWN):
+                options = options | {value: f"{value} (not on offer)"}
+            value = "" if value == UNKNOWN else value
+            pickers[name] = Picker(value=value, options=tuple(options.items()))
+        return pickers
+
+    def obstacle(self, shift: Shift) -> str:
+        """What must be picked before an episode is worth recording."""
+        if shift.instruction == UNKNOWN:
+            return "Pick a task."
+        if shift.operator_id == UNKNOWN and (self._program or self._options["operator"]):
+            return "Pick an operator."
+        personal = [bar for bar in self.bars(shift) if bar.code in ("withdrawn", "consent")]
+        return f"Pick another operator: {personal[0].message}." if personal else ""
+
+    def bars(self, shift: Shift) -> list[Flag]:
+        """What would keep an episode that started now out of every release."""
+        today = datetime.datetime.now(datetime.timezone.utc).date()
+        known = {"episode_id": "next", "recorded_on": today, **shift.model_dump()}
+        return self.bars_of(self._blank.model_copy(update=known))
+
+    def bars_of(self, record: EpisodeRecord) -> list[Flag]:
+        return release_bars(self._program, record) if self._program else []
 
     def changes(self, picked: Input) -> dict[str, str]:
         """The fields of `Shift` that `picked` sets."""

@@ -25,6 +25,7 @@ CLOCK_SILENT_S = 5.0
 FIGURES_PERIOD_S = 1.0
 RATE_WINDOW = 5  # in such periods
 SLOW_SHARE = 0.9
+CLEAN_SURVEYS = 3  # in a row, before a fault that comes and goes counts as gone
 LOW_DISK_BYTES = 10 * 10**9
 
 
@@ -63,7 +64,8 @@ class Vitals:
 
     def __init__(self, rig: Rig, data: Path) -> None:
         self.followers = driven_arms(rig)
-        self.converter_warnings: tuple[str, ...] = ()
+        self.is_surveyed = False
+        self._unfit: deque[list[str]] = deque(maxlen=CLEAN_SURVEYS)
         self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
         self._streams = {name: _Stream() for name in rig.streams}
@@ -85,10 +87,17 @@ class Vitals:
                 elif f"{name}.offline_only" not in status.values:
                     stream.skews_ms.append(None)
                 del stream.skews_ms[: -self._rig.fps]
-        elif status.name == "converter":
-            self.converter_warnings = (status.message,) if status.level == ERROR else ()
         elif status.name == "recorder":
             self._hear_recorder(status, at_s)
+
+    def hear_survey(self, failures: list[str]) -> None:
+        """What preflight would fail now."""
+        self.is_surveyed = True
+        self._unfit.append(failures)
+
+    @property
+    def unfit(self) -> list[str]:
+        return next(filter(None, reversed(self._unfit)), [])
 
     def has_recorder(self, now_s: float) -> bool:
         return now_s - self._recorder_heard_s <= RECORDER_GONE_S
@@ -153,6 +162,8 @@ class Vitals:
                 text = f"{label}: {report.state.replace('_', ' ')}{offset}"
                 yield Light(text=text, tone=_tone(report.state.is_sound, "bad"))
         yield self._disk
+        if self.is_surveyed:
+            yield Light(text="Not fit" if self.unfit else "Fit", tone=_tone(not self.unfit, "bad"))
 
     def _is_silent(self, name: str, now_s: float) -> bool:
         stream, heard = self._rig.streams[name], self._streams[name]

@@ -30,6 +30,7 @@ RATE_TOLERANCE = 0.05
 EARLY_MS, LATE_MS = 5.0, 500.0  # How far a stamp may lie after and before its arrival.
 DISK_FAIL_MIN, DISK_WARN_MIN = 10, 60
 RECENT_DAYS = 90
+PICTURE_STRIDE = 10
 
 Result = Literal["pass", "warn", "fail"]
 Judgement = tuple[Result, str]
@@ -54,6 +55,7 @@ class HeardStream:
     stamps_ns: list[int] = field(default_factory=list)  # the header's, or 0
     arrivals_ns: list[int] = field(default_factory=list)
     newest: Any = None
+    pictures: list[Any] = field(default_factory=list)  # some of them, to be decoded
 
     def add(self, stream: Stream, message: Any, size_bytes: int, arrival_ns: int) -> None:
         self.size_bytes += size_bytes
@@ -64,6 +66,8 @@ class HeardStream:
         self.stamps_ns.append(int(header_stamp_ns(message)))
         self.arrivals_ns.append(arrival_ns)
         self.newest = message
+        if stream.is_picture and len(self.stamps_ns) % PICTURE_STRIDE == 0:
+            self.pictures = [*self.pictures[-PICTURE_STRIDE:], message]
 
     @property
     def span_s(self) -> float:
@@ -152,7 +156,8 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
             yield "fail", heard.problem or silence
         return
     if stream.is_picture:
-        PictureDecoder(stream).decode(heard.newest)
+        for picture in *heard.pictures, heard.newest:
+            PictureDecoder(stream).decode(picture)
     elif stream.kind is not Kind.COMMAND and (unknown := _without_value(stream, heard.newest)):
         yield "fail", f"{stream.topic} gives no value for {unknown}. Check 'joints' and 'field'."
     silent_s = (heard.until_ns - heard.arrivals_ns[-1]) / 1e9

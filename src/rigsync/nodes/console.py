@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import queue
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import ValidationError
+from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
@@ -19,9 +21,11 @@ from rigsync.console.controller import ConsoleController
 from rigsync.console.presses import Buttons
 from rigsync.console.preview import Preview
 from rigsync.console.view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
+from rigsync.launcher.preflight import HeardStream, Survey, judge
 from rigsync.launcher.running import RigAddress
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
+from rigsync.nodes.preflight import LIMIT_S, listen
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import Shell, statuses_of
 from rigsync.recorder.control import Status
@@ -31,6 +35,7 @@ from rigsync.spec.rig import absolute
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
 
 TICK_S = 0.05
+SURVEY_REST_S = 4.0
 
 
 def run(shell: Shell) -> None:
@@ -46,6 +51,7 @@ def run(shell: Shell) -> None:
         controller = stack.enter_context(_controller(shell))
         topics = _ConsoleTopics(shell, controller)
         controller.page, show = _serve_page(shell, stack, inputs.put, previews)
+        surveys = stack.enter_context(_surveys(shell, lambda: topics.is_idle))
         last_text, last_s = "", -math.inf
         while not shell.stopping.is_set():
             shell.beat()
@@ -55,6 +61,8 @@ def run(shell: Shell) -> None:
                 given = []
             for each in given + topics.listen():
                 controller.take(each)
+            while not surveys.empty():
+                controller.vitals.hear_survey(surveys.get())
             controller.tick()
             text = controller.view().model_dump_json()
             if text != last_text or time.monotonic() - last_s > HEARTBEAT_S:
@@ -100,6 +108,35 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
             shell.stopping.set()  # which ends the calls that still wait
 
 
+@contextlib.contextmanager
+def _surveys(shell: Shell, is_idle: Callable[[], bool]) -> Iterator[queue.SimpleQueue[list[str]]]:
+    """Preflight's failures, again and again while no episode is open."""
+    results = queue.SimpleQueue[list[str]]()
+    node = Node("console_fitness", start_parameter_services=False, enable_rosout=False)
+
+    def is_wanted() -> bool:
+        return is_idle() and not shell.stopping.is_set()
+
+    def keep_surveying() -> None:
+        while not shell.stopping.wait(TICK_S):
+            if is_wanted():
+                survey = Survey({name: HeardStream() for name in shell.rig.streams})
+                listen(node, shell.rig, survey, time.monotonic() + LIMIT_S, is_wanted)
+                if is_wanted():
+                    checks = judge(shell.rig_file, survey, shell.data)
+                    results.put([f"{c.subject}: {c.message}" for c in checks if c.result == "fail"])
+                    shell.stopping.wait(SURVEY_REST_S)
+
+    thread = threading.Thread(target=keep_surveying, daemon=True)
+    thread.start()
+    try:
+        yield results
+    finally:
+        shell.stopping.set()
+        thread.join()
+        node.destroy_node()
+
+
 def _serve_page(
     shell: Shell,
     stack: contextlib.ExitStack,
@@ -124,6 +161,7 @@ class _ConsoleTopics:
 
     def __init__(self, shell: Shell, controller: ConsoleController) -> None:
         self._shell, self._controller, self._buttons = shell, controller, Buttons()
+        self.is_idle = False  # and able to start: what refuses a start is shown already
         node, joy_topic = shell.node, shell.rig.console.joy_topic
         self._diagnostics, self._status, self._inputs = (
             RawSubscription(node, node.resolve_topic_name(topic))
@@ -136,7 +174,8 @@ class _ConsoleTopics:
             for status in statuses_of(array):
                 self._controller.vitals.hear(status, time.monotonic())
         for message in self._status.messages():
-            self._controller.follow(Status.model_validate_json(message.data))
+            self._controller.follow(now := Status.model_validate_json(message.data))
+            self.is_idle = now.state == "idle" and not now.problems
         inputs = []
         for message in self._inputs.messages():
             try:

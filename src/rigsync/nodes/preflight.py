@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Sur
     with contextlib.ExitStack() as stack:
         address = running or stack.enter_context(_started(rig_file, found))
         client = stack.enter_context(contextlib.closing(RigClient(address)))
-        _listen(client.node, rig, found, max(began_s + LIMIT_S, time.monotonic() + MIN_LISTEN_S))
+        listen(client.node, rig, found, max(began_s + LIMIT_S, time.monotonic() + MIN_LISTEN_S))
     return found
 
 
@@ -92,7 +92,9 @@ def _started(rig_file: RigFile, found: Survey) -> Iterator[RigAddress]:
             print(log.read(), end="", file=sys.stderr)
 
 
-def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
+def listen(
+    node: Any, rig: Rig, found: Survey, end_s: float, is_wanted: Callable[[], bool] = lambda: True
+) -> None:
     """Until `MEASURE_S` after everything that can be expected has been heard."""
     namespace = node.get_namespace()
     statuses = RawSubscription(node, f"{namespace}/{DIAGNOSTICS_TOPIC}")
@@ -102,7 +104,7 @@ def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
     }
     for name, stream in rig.streams.items():
         found.streams[name].hint = "" if stream.driver else why_unheard()
-    while time.monotonic() < end_s:
+    while time.monotonic() < end_s and is_wanted():
         time.sleep(0.02)
         for status in (each for array in statuses.messages() for each in statuses_of(array)):
             if isinstance(record := status.record(), ClockReport):
@@ -119,6 +121,8 @@ def _listen(node: Any, rig: Rig, found: Survey, end_s: float) -> None:
             _is_awaited(rig, name, found) for name in rig.streams
         ):
             end_s = min(end_s, time.monotonic() + MEASURE_S)
+    for each in statuses, *topics.values():
+        each.pause()
 
 
 def _is_awaited(rig: Rig, name: str, found: Survey) -> bool:

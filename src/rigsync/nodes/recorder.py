@@ -107,7 +107,7 @@ class _Feed:
 def _pass_statuses(messages: list[RawMessage], recorder: Recorder) -> None:
     for message in messages:
         # Most of the topic is the synchronizer's, which is not worth decoding.
-        if b"stamp_source" in message.data or b"grandmaster" in message.data:
+        if any(word in message.data for word in (b"stamp_source", b"grandmaster", b"converter")):
             for status in statuses_of(deserialize_message(message.data, DiagnosticArray)):
                 recorder.hear_status(status, message.receive_ns)
 

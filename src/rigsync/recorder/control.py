@@ -10,7 +10,7 @@ from typing import Literal, Protocol, TypeVar
 from pydantic import ConfigDict, ValidationError
 
 from rigsync.spec.errors import DataError, RigsyncError, UsageError
-from rigsync.spec.model import Model, suggest
+from rigsync.spec.model import Model, OwnReason, suggest
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.vocabulary import Outcome, Reason
 
@@ -39,7 +39,7 @@ class Ending(Model):
     """How an episode ended."""
 
     outcome: Outcome = Outcome.UNKNOWN
-    reason: Reason = Reason.UNKNOWN
+    reason: OwnReason = Reason.UNKNOWN
     notes: str = ""
 
 
@@ -108,7 +108,9 @@ def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
         failure: RigsyncError = DataError(str(error), "Check the data folder and its free space.")
     except RigsyncError as error:
         failure = error
-    reply = {"error": failure.cause, "remedy": failure.remedy, "exit_code": failure.exit_code}
+    goes_on = command in ("stop", "discard") and control.status().state == "recording"
+    remedy = failure.remedy + " Recording goes on." * goes_on
+    reply = {"error": failure.cause, "remedy": remedy, "exit_code": failure.exit_code}
     return False, json.dumps(reply)
 
 

@@ -1,4 +1,4 @@
-"""Watch the free space of the data folder from a thread, because even asking can stall."""
+"""Watch free space and the rig file from a thread, because even asking can stall."""
 
 from __future__ import annotations
 
@@ -9,14 +9,20 @@ import time
 import weakref
 from pathlib import Path
 
+from rigsync.spec.errors import UsageError
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import read_text
+
 LOOK_PERIOD_S = 0.2
 # An episode that starts just above the reserve still has room to be finished.
 FLOOR_SHARE = 0.25
 
 
 class DiskWatch:
-    def __init__(self, data: Path, reserve_gb: float) -> None:
-        self._data, self._reserve_gb = data, reserve_gb
+    def __init__(self, data: Path, rig_file: RigFile) -> None:
+        self.warnings: list[str] = []
+        self._data, self._reserve_gb = data, rig_file.rig.recording.reserve_gb
+        self._rig_path, self._rig_text = Path(rig_file.origin), rig_file.text
         self._free_gb = float("inf")
         self.look()
         threading.Thread(target=_keep_looking, args=(weakref.ref(self),), daemon=True).start()
@@ -25,6 +31,11 @@ class DiskWatch:
         # A folder that cannot be asked cannot be written either, and that has its own error.
         with contextlib.suppress(OSError):
             self._free_gb = shutil.disk_usage(self._data).free / 1e9
+        with contextlib.suppress(UsageError):  # It may be gone, or an editor may be saving it.
+            edited = (
+                f"{self._rig_path} has changed since the rig started: restart the rig to use it"
+            )
+            self.warnings = [edited] * (read_text(self._rig_path) != self._rig_text)
 
     @property
     def problems(self) -> list[str]:

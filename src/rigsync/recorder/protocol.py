@@ -6,8 +6,9 @@ import datetime
 import functools
 
 from rigsync.spec.checks import find_task
+from rigsync.spec.errors import UsageError
 from rigsync.spec.program import load_program
-from rigsync.spec.program_rules import Flag, flags, seat_flags
+from rigsync.spec.program_rules import Flag, flags, seat_flags, withdrawals
 from rigsync.spec.record import EpisodeRecord, ProgramRecord, Shift
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN
@@ -29,6 +30,13 @@ class SeatProtocol:
         if task_id and shift.task_id == UNKNOWN:
             return shift.model_copy(update={"task_id": task_id})
         return shift
+
+    def refuse_withdrawn(self, shift: Shift) -> None:
+        site_id = self._rig.rig.site
+        found = withdrawals(self.program, site_id, shift.operator_id) if self.program else {}
+        for flag in found.values():
+            remedy = "Pick another operator, or correct the program file and restart the rig."
+            raise UsageError(f"Cannot start: {flag.message}", remedy)
 
     def for_record(self, shift: Shift) -> ProgramRecord | None:
         if self.program is None:

@@ -23,8 +23,9 @@ from rigsync.recorder.sources import Source, rolls_s, sources_of
 from rigsync.recorder.time_watch import TimeWatch
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.clock import ClockReport
-from rigsync.spec.diagnostics import Diagnostic
+from rigsync.spec.diagnostics import ERROR, OK, Diagnostic
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.model import suggest
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
@@ -51,7 +52,7 @@ class Recorder:
             name: self.sources[live_topic(self._rig, name, namespace)] for name in self._rig.streams
         }
         self._time = TimeWatch(self._rig.clock, self._rig.hosts)
-        self._disk = DiskWatch(data, self._rig.recording.reserve_gb)
+        self._disk = DiskWatch(data, rig_file)
         self._pre_roll_s, self._post_roll_s = rolls_s(self._rig)
         self._logbook = Logbook.load(data)
         self._last = self._logbook.last_episode
@@ -61,6 +62,7 @@ class Recorder:
         if (last := self._last) and time.time_ns() - (last.stop_ns or 0) < RESTART_S * 1e9:
             self._mishap = last.notes if last.outcome is Outcome.INTERRUPTED else ""
             self._lossy = [name for name, stream in last.streams.items() if stream.dropped]
+        self._dataset_warnings: list[str] = []
         self._shutting_down = False
         self._recovery: threading.Thread | None = None
         self._born_s, self._stalls = time.monotonic(), StallWatch()
@@ -80,6 +82,9 @@ class Recorder:
             elif record and status.name in self.streams:
                 self._time.hear_driver(status.name, record)
                 self.streams[status.name].published = record.published, at_ns
+            elif status.name == "converter" and status.level in (OK, ERROR):
+                trouble = f"episodes are not reaching the dataset: {status.message}"
+                self._dataset_warnings = [trouble] * (status.level == ERROR)
 
     def tick(self) -> None:
         """Call after each round of `hear`."""
@@ -144,7 +149,13 @@ class Recorder:
                 episode=record,
                 shift=self._logbook.shift,
                 problems=(*problems, *clock_problems, *self._disk.problems),
-                warnings=(*alarms, *warnings, *clock_warnings),
+                warnings=(
+                    *alarms,
+                    *self._dataset_warnings,
+                    *self._disk.warnings,
+                    *warnings,
+                    *clock_warnings,
+                ),
                 alarms=tuple(alarms),
             )
 
@@ -160,6 +171,7 @@ class Recorder:
                 raise UsageError("An episode is already being recorded", "Stop or discard it.")
             if new_shift.instruction == UNKNOWN:
                 raise UsageError("The episode has no task", "Give one with --task TEXT.")
+            self._protocol.refuse_withdrawn(new_shift)
             self._require_ready()
             take = self._logbook.next_take(self._data, new_shift.session_id)
             last_takes = self._logbook.last_takes | {new_shift.session_id: take}
@@ -176,6 +188,9 @@ class Recorder:
         self._await_recovery()
         with self._one_command:
             told = checked(Ending, ending)
+            if told.reason not in (known := [*self._rig.console.reasons, *Reason]):
+                remedy = suggest(told.reason, list(dict.fromkeys(map(str, known))))
+                raise UsageError(f"No reason '{told.reason}'", remedy)
             changes = told.model_dump()
             if told.outcome is Outcome.SUCCESS and "reason" not in ending:
                 changes["reason"] = Reason.NONE
@@ -187,10 +202,10 @@ class Recorder:
     def discard(self) -> Status:
         self._await_recovery()
         with self._one_command:
-            self._close({"discarded": True})
+            was_open = self._close({"discarded": True})
             if self._last is None:
                 raise UsageError("There is no episode to discard", "Record one first.")
-            if not self._last.discarded:
+            if not was_open:  # Even a second time, since the console may have restored it.
                 mark_discarded(self._folder(self._last))
                 self._last = self._last.changed(discarded=True)
                 with contextlib.suppress(OSError):  # The sidecar has it, which is what counts.

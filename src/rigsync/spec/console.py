@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
-from rigsync.spec.model import Id, Model, Topic, problem, suggest
+from rigsync.spec.model import Id, Model, OwnReason, Topic, problem, suggest
 from rigsync.spec.vocabulary import Reason
 
-# Those that an operator can tell. The others are the rig's own.
+# Those that an operator can tell, unless the lab names its own. The others are the rig's.
 REASONS = (
     Reason.MISSED_GRASP.value,
     Reason.DROPPED_OBJECT.value,
@@ -22,17 +22,17 @@ REASONS = (
     Reason.OTHER.value,
 )
 OUTCOMES = ("success", "partial", "failure")
-DEFAULT_KEYS = {
+ACTION_KEYS = {
     "start": ("space", "button0"),
     "success": ("s", "button1"),
     "partial": ("p", "button2"),
     "failure": ("f", "button3"),
     "redo": ("r", "button4"),
+    "undo": ("u",),
     "next_block": ("n", "button5"),
     "mute": ("m",),
     "arm": ("e",),
     "disarm": ("d",),
-    **{reason: (str(number),) for number, reason in enumerate(REASONS, 1)},
 }
 NAMED_KEYS = ("space", "enter", "backspace", "left", "right", "up", "down", "pageup", "pagedown")
 # Actions of different groups are never on offer together, so one pedal can serve them in turn.
@@ -48,10 +48,11 @@ class ConsoleSettings(Model):
     preview_hz: float = Field(default=5.0, gt=0, le=30)
     operators: tuple[Id, ...] = ()
     scenes: tuple[Id, ...] = ()
+    reasons: tuple[OwnReason, ...] = Field(default=REASONS, max_length=20)
     joy_topic: Topic | None = None
     keys: dict[str, tuple[str, ...]] = {}
 
-    @field_validator("operators", "scenes", mode="before")
+    @field_validator("operators", "scenes", "reasons", mode="before")
     @classmethod
     def _one_word_is_a_list(cls, value: Any) -> Any:
         return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
@@ -67,10 +68,13 @@ class ConsoleSettings(Model):
     @model_validator(mode="after")
     def _check_keys(self) -> ConsoleSettings:
         holders: dict[str, list[str]] = {}
+        for reason in self.reasons:
+            if reason in ACTION_KEYS or len(reason) == 1 or self.reasons.count(reason) > 1:
+                raise problem("reasons", f"'{reason}' has a meaning already", "Use another word.")
         for action, keys in self.keys.items():
             at = ("keys", action)
-            if action not in DEFAULT_KEYS:
-                raise problem(at, f"no action '{action}'", suggest(action, list(DEFAULT_KEYS)))
+            if action not in (actions := [*ACTION_KEYS, *self.reasons]):
+                raise problem(at, f"no action '{action}'", suggest(action, actions))
             for key in dict.fromkeys(keys):
                 if key not in NAMED_KEYS and not re.fullmatch(r"\S|button(0|[1-9]\d?)", key):
                     remedy = f"Use one character, button0 to button99, {', '.join(NAMED_KEYS)}."
@@ -86,7 +90,8 @@ class ConsoleSettings(Model):
     def key_map(self) -> dict[str, tuple[str, ...]]:
         """Every action's keys. A key that the rig file uses loses its default meaning."""
         used = {key for keys in self.keys.values() for key in keys}
+        numbered = {name: (str(n),) * (n <= 9) for n, name in enumerate(self.reasons, 1)}
         return {
             action: self.keys.get(action, tuple(key for key in keys if key not in used))
-            for action, keys in DEFAULT_KEYS.items()
+            for action, keys in (ACTION_KEYS | numbered).items()
         }

@@ -81,6 +81,11 @@ StreamName = Annotated[
         "a letter followed by letters, digits and single underscores",
     ),
 ]
+OwnReason = Annotated[
+    str,
+    AfterValidator(lambda text: "_".join(text.lower().replace("-", " ").split())),
+    _matching(r"[^\W\d_]\w{0,39}", "up to 40 letters, digits and spaces, starting with a letter"),
+]
 Topic = Annotated[str, _matching(r"\S+", "a topic name without spaces, such as /joint_states")]
 FieldPath = Annotated[
     str, _matching(r"\w+(\[\d+\])?(\.\w+(\[\d+\])?)*", "a path such as status.fingers[0].width")

@@ -13,7 +13,7 @@ from rigsync.spec.camera import CameraCalibration
 from rigsync.spec.checks import Task
 from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
-from rigsync.spec.model import Id, Model
+from rigsync.spec.model import Id, Model, OwnReason
 from rigsync.spec.rig import Calibration, Rig
 from rigsync.spec.secrets import without_secrets
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
@@ -89,7 +89,7 @@ class EpisodeRecord(Shift):
     stop_ns: int | None = None
     recorded_on: datetime.date | None = None  # for a bag that has no `start_ns`
     outcome: Outcome = Outcome.UNKNOWN
-    reason: Reason = Reason.UNKNOWN
+    reason: Reason | OwnReason = Field(default=Reason.UNKNOWN, union_mode="left_to_right")
     notes: str = ""
     discarded: bool = False
     tags: tuple[Tag, ...] = ()

@@ -8,19 +8,29 @@ const GONE_AFTER_MS = 2000;
 const GONE = "The rig does not answer. Its recorder may still be running.";
 const MAX_PIPS = 100;
 const TONES = { start: "accent", next_block: "accent", success: "good", partial: "warn", failure: "bad", disarm: "warn" };
-const PLACES = { mute: "alarm-controls", arm: "arm-controls", disarm: "arm-controls" };
+const PLACES = { mute: "alarm-controls", undo: "last-controls", arm: "arm-controls", disarm: "arm-controls" };
 const BIG = ["start", "next_block", "success", "partial", "failure", "redo"];
 const CHIMES = { recording: [660, 880], saving: [660], block_done: [520, 660, 780] };
 
 let view = null;
 let isGone = false;
 let sending = Promise.resolve();
+let lostKey = ""; // why the operator's last input may not have arrived
 
 /** In order. One that fails is not sent again, when it might mean something else. */
 function send(input) {
-  if (isGone) return;
-  const post = () => api("/api/input", input, { signal: AbortSignal.timeout(GONE_AFTER_MS) });
-  sending = sending.then(post).catch((error) => showNotice(error.message));
+  const post = async () => {
+    if (isGone) throw new Error(GONE);
+    await api("/api/input", input, { signal: AbortSignal.timeout(GONE_AFTER_MS) });
+  };
+  const tell = (text) => {
+    if (input.released) return;
+    lostKey = text;
+    if (!isGone) showAlarms();
+  };
+  const state = view.phase === "recording" ? " Recording goes on." : "";
+  const lost = `${input.key ? `The key "${input.key}"` : "Your pick"} did not reach the rig.${state} Try again.`;
+  sending = sending.then(post).then(() => tell(""), () => tell(lost));
 }
 
 const drawn = new Map();
@@ -47,10 +57,21 @@ function showAlarm(texts, isSounding) {
   setSiren(isSounding);
 }
 
+function showAlarms() {
+  showAlarm([...view.alarms, lostKey].filter(Boolean), view.sounding || (!!lostKey && view.phase === "recording"));
+}
+
+/** What the rig last said may no longer be true. */
+function showGone() {
+  showAlarm([GONE], view?.phase === "recording" && !isGoneMuted);
+  if (view) showStage({ phase: "gone", headline: { text: "No connection", tone: "muted" }, hint: "" });
+}
+
 function showStage({ phase, headline, hint, timer_s: timer, timer_limit_s: limit }) {
   document.title = `${view.alarms.length ? "ALARM" : headline.text} · ${view.rig_id}`;
   $("stage").className = `panel ${headline.tone}`;
   $("stage").dataset.phase = phase;
+  document.body.dataset.phase = phase;
   whenChanged("headline", headline.text, (text) => fill($("headline"), text));
   fill($("hint"), hint);
   const ofLimit = phase === "recording" && limit != null && h("small", {}, ` / ${minutes(limit)}`);
@@ -92,10 +113,11 @@ function makePickers(lists) {
       target.blur(); // so that the next key is a command again
     };
     const onkeydown = ({ key, target }) => ["Enter", "Escape"].includes(key) && target.blur();
+    const onEscape = ({ key, target }) => key === "Escape" && target.blur();
     const choices = options.map(([value, label]) => h("option", { value }, label));
     const id = `pick-${name}`;
     const typed = { id, onchange, onkeydown, autocomplete: "off" };
-    const field = options.length ? h("select", { id, onchange }, choices) : h("input", typed);
+    const field = options.length ? h("select", { id, onchange, onkeydown: onEscape }, choices) : h("input", typed);
     return h("label", {}, h("span", { class: "label" }, name), field);
   };
   fill($("pickers"), lists.map(picker));
@@ -128,13 +150,15 @@ function showControls() {
   const controls = Object.entries(view.controls);
   whenChanged("controls", controls.map(([action, { label, keys }]) => [action, label, keys]), makeControls);
   for (const [action, { enabled }] of controls) $(`do-${action}`).disabled = !enabled;
+  $("do-undo").hidden = !view.controls.undo.enabled;
   $("do-start").hidden = view.phase === "block_done";
   $("do-next_block").hidden = view.phase !== "block_done";
 }
 
 function show(before) {
   fill($("rig"), view.rig_id);
-  showAlarm(view.alarms, view.sounding);
+  if (view.phase !== before?.phase) lostKey = "";
+  showAlarms();
   showNotice(view.notice);
   showStage(view);
   showPickers();
@@ -151,7 +175,7 @@ function show(before) {
 }
 
 function onKey(event) {
-  const isTyping = event.target instanceof HTMLInputElement;
+  const isTyping = event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement;
   if (!view || isTyping || event.ctrlKey || event.altKey || event.metaKey) return;
   const key = event.key === " " ? "space" : event.key.toLowerCase().replace("arrow", "");
   if (!Object.values(view.controls).some(({ keys }) => keys.includes(key))) return;
@@ -170,7 +194,7 @@ async function follow() {
       show(before);
     } else {
       isGone = performance.now() - heardMs > GONE_AFTER_MS;
-      if (isGone) showAlarm([GONE], view?.phase === "recording" && !isGoneMuted);
+      if (isGone) showGone();
       await new Promise((resolve) => setTimeout(resolve, 200));
     }
     isGoneMuted &&= isGone;
