@@ -47,11 +47,11 @@ def judge_bag(scratch, seconds):
 
 def with_h264(source, folder):
     """The same bag from cameras that send H.264, with a keyframe each second."""
-    topics = _read(source)
+    topics = read(source)
     cameras = [rows for (_, kind), rows in topics.items() if kind == JPEG]
     with ThreadPoolExecutor() as pool:
         list(pool.map(_recode, cameras))
-    return _write(source, folder, topics)
+    return write(source, folder, topics)
 
 
 def lengthened(source, folder, source_s, seconds):
@@ -67,10 +67,10 @@ def lengthened(source, folder, source_s, seconds):
                     stamp = _STAMP.pack(second + lap * source_s, nanosecond)
                     yield received_ns, data[:4] + stamp + data[12:]
 
-    return _write(source, folder, {key: laps(rows) for key, rows in _read(source).items()})
+    return write(source, folder, {key: laps(rows) for key, rows in read(source).items()})
 
 
-def _read(source):
+def read(source):
     """By topic and type, each message's receive time and bytes."""
     topics = defaultdict(list)
     with AnyReader([source / "bag"]) as reader:
@@ -79,7 +79,7 @@ def _read(source):
     return topics
 
 
-def _write(source, folder, topics):
+def write(source, folder, topics):
     folder.mkdir()
     shutil.copy(source / "rig.yaml", folder)
     storage = rosbag2.StoragePlugin.MCAP
@@ -136,16 +136,16 @@ def fast_topics(folder, seconds):
 
 
 def _readings(millisecond):
-    stamp = _new("builtin_interfaces/Time", 0, millisecond * 10**6)
-    header = _new("std_msgs/Header", stamp, "base")
+    stamp = new("builtin_interfaces/Time", 0, millisecond * 10**6)
+    header = new("std_msgs/Header", stamp, "base")
     wave = np.sin(2 * np.pi * millisecond / 1000 + np.arange(len(JOINTS)))
-    force, torque = (_new("geometry_msgs/Vector3", *part) for part in (wave[:3], wave[3:6]))
-    wrench = _new("geometry_msgs/Wrench", force, torque)
+    force, torque = (new("geometry_msgs/Vector3", *part) for part in (wave[:3], wave[3:6]))
+    wrench = new("geometry_msgs/Wrench", force, torque)
     return {
-        "/joint_states": _new("sensor_msgs/JointState", header, JOINTS, wave, wave, wave),
-        "/wrench": _new("geometry_msgs/WrenchStamped", header, wrench),
+        "/joint_states": new("sensor_msgs/JointState", header, JOINTS, wave, wave, wave),
+        "/wrench": new("geometry_msgs/WrenchStamped", header, wrench),
     }
 
 
-def _new(name, *fields):
+def new(name, *fields):
     return TYPES.types[name.replace("/", "/msg/")](*fields)

@@ -22,6 +22,10 @@ CASES = {
     "sync": "live_sync:sync",
     "rig": "live_rig:whole_rig",
     "convert": "encoding:convert",
+    "timing": "timing:default",
+    "mujoco": "timing:mujoco",
+    "aloha": "timing:aloha",
+    "footage": "timing:real",
     "copy": "offline:copy",
     "check": "offline:check",
     "hour": "offline:hour",
@@ -60,6 +64,7 @@ def main(names):
     show("Case", "rigsync", "Baseline", "Ratio", "Target", "Met")
     print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory(prefix="rigsync-bench-") as shared:
+        os.environ["XDG_DATA_HOME"] = shared  # Where foreign bags' measurements are kept.
         for name in names or CASES:
             module, function = CASES[name].split(":")
             with tempfile.TemporaryDirectory(dir=shared) as scratch:

@@ -65,7 +65,8 @@ def test_a_scan_finds_the_lens_and_pose_and_exports_carry_them(tmp_path, capsys,
     arguments = "--format", "lerobot-v3", "--task", "wave", "--workers", 1, "--out", out
     assert run(capsys, "convert", bag, "--rig", rig, *arguments)[0] == 0
     episode = json.loads((out / "provenance/episodes/000/000000.json").read_text())
-    assert json.dumps(found.model_dump(mode="json")) in json.dumps(episode)
+    carried = episode["record"]["streams"]["top"]["camera_info"]
+    assert carried | {"camera_name": "top"} == found.model_dump(mode="json")
 
 
 def test_a_still_board_renews_the_pose_and_keeps_the_lens_and_the_old_file(tmp_path, capsys):
@@ -130,7 +131,7 @@ def test_the_printed_board_is_to_scale(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
-    [("version: 1", "version: 2", "Upgrade"), ("image_width", "width", "'image_width' is missing")],
+    [("version: 1", "version: 2", "upgrade"), ("image_width", "width", "'image_width' is missing")],
 )
 def test_a_wrong_calibration_file_is_named_with_the_rig_files_line(tmp_path, old, new, words):
     (tmp_path / "top.yaml").write_text(SAMPLE.read_text().replace(old, new))

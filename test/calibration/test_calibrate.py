@@ -1,6 +1,7 @@
 """`rigsync calibrate` on the simulated rig, whose top camera is 42 ms late."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -63,7 +64,7 @@ def test_measures_writes_and_corrects_earlier_episodes(bag, tmp_path):
     assert lags == pytest.approx([110] * 7, abs=3)
 
     written = RigFile.load(rig)
-    assert f"latency_ms: {top['latency_ms']}  # a guess" in written.text
+    assert re.search(rf"latency_ms: {top['latency_ms']} +# a guess", written.text)
     calibration = written.rig.streams["top"].calibration
     assert (calibration.method, calibration.uncertainty_ms) == (
         "joint_motion",

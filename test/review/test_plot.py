@@ -8,7 +8,7 @@ def test_the_page_shows_every_stream_and_its_gap(tmp_path):
     bag, rig = take.write(tmp_path / "bag"), take.write_rig(tmp_path / "rig.yaml")
     assert rigsync("plot", bag, "--rig", rig, "--out", tmp_path / "a.svg").code == 0
     page = (tmp_path / "a.svg").read_text()
-    for text in (*take.rig_file.rig.streams, "Corrected by 42 ms", "holds no clock state"):
+    for text in (*take.rig_file.rig.streams, "Corrected: 42 ms, given", "holds no clock state"):
         assert f"{text} -->" in page
     assert page.count("fill: #d1242f") == 4
     assert rigsync("plot", bag, "--rig", rig, "--out", tmp_path / "a.txt").code == 2

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from rigsync.timing.estimate import Estimate, agreeing_groups
+from rigsync.timing.estimate import Doubt, Estimate, agreeing_groups
 from rigsync.timing.lag import Signal, command_lag, event_offset
-from rigsync.timing.latency import Joints, Trace, estimate_latency
+from rigsync.timing.latency import estimate_latency
+from rigsync.timing.latency_evidence import Joints, Trace
 
 
 def ns(times_s):
@@ -32,8 +33,8 @@ def trace(arm, delay_s, seen=None, lost_s=(0, 0)):
     joint_s = joint_s[(joint_s < lost_s[0]) | (joint_s >= lost_s[1])]
     pose = (seen or arm)(frame_s)
     features = np.sin(pose @ rng.normal(0, 0.7, (pose.shape[1], 12)) + rng.uniform(0, 6, 12))
-    changes = np.diff(features + rng.normal(0, 0.002, features.shape), axis=0)
-    return Trace(ns(frame_s + delay_s), changes, Joints(ns(joint_s), arm(joint_s)))
+    levels = features + rng.normal(0, 0.002, features.shape)
+    return Trace(ns(frame_s + delay_s), levels, Joints(ns(joint_s), arm(joint_s)))
 
 
 @pytest.mark.parametrize("delay_ms", [-123.0, 61.7, 333.0])
@@ -61,7 +62,7 @@ def test_gives_a_reason_instead_of_a_wrong_number(arm, seen, delay_s, reason):
 
 
 def test_groups_split_only_on_clear_disagreement():
-    estimates = [Estimate(40, 1), Estimate(70, 1), Estimate(reason="still"), Estimate(46, 8)]
+    estimates = [Estimate(40, 1), Estimate(70, 1), Estimate(doubt=Doubt.STILL), Estimate(46, 8)]
     assert agreeing_groups(estimates) == [[0, 3], [1]]
 
 

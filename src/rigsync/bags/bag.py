@@ -47,7 +47,6 @@ class Bag:
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
     program: Program | None = None  # if the source or the user gives one
-    leads_session = False  # if its peers should wait for its measurement of latency
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path

@@ -44,7 +44,9 @@ def find_bags(paths: Iterable[Path]) -> list[Path]:
         path = path.parent if path.name == METADATA_NAME else path
         bags = list(_bags_under(path)) if path.is_dir() else [path]
         if not bags:
-            remedy = "Give a bag folder, a bag file (.mcap, .db3, .bag) or a folder of bags."
+            remedy = (
+                "Give a bag folder, a bag file (.mcap, .db3, .bag), a folder of bags or a dataset."
+            )
             raise UsageError(f"{path} holds no bag", remedy)
         for bag in bags:
             found.setdefault(bag.resolve(), bag)
@@ -56,12 +58,12 @@ def bag_files(folder: Path) -> list[Path]:
     names = {f.name for f in folder.iterdir() if f.name.endswith(_SUFFIXES) and f.is_file()}
     # Playing a compressed bag leaves the unpacked files beside the packed ones.
     names -= {f"{name}.zstd" for name in names}
-    return [folder / name for name in sorted(names, key=_natural) if name[0] != "."]
+    return [folder / name for name in sorted(names, key=natural_order) if name[0] != "."]
 
 
 def _bags_under(folder: Path) -> Iterator[Path]:
     for root, folders, names in os.walk(folder):
-        folders[:] = sorted((name for name in folders if name[0] != "."), key=_natural)
+        folders[:] = sorted((name for name in folders if name[0] != "."), key=natural_order)
         files = bag_files(Path(root))
         marked = SIDECAR_NAME in names or METADATA_NAME in names
         if (files and (marked or _is_split(files))) or (METADATA_NAME in names and not folders):
@@ -89,5 +91,5 @@ def _start(path: Path) -> bytes:
         return file.read(16)
 
 
-def _natural(name: str) -> list[str]:
+def natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
+from rigsync.bags.pictures.footage import picture_reader
+from rigsync.episodes.latencies import moving_streams
 from rigsync.episodes.recording import Recording
-from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.estimate import Floats
 from rigsync.timing.lag import Signal
-from rigsync.timing.latency import STEP_S, Joints, Trace, expected_motion
-from rigsync.timing.picture_motion import (
-    FLOW_COLUMNS,
-    HEIGHT,
-    WIDTH,
-    Pixels,
-    change_levels,
-    feature_changes,
-)
+from rigsync.timing.latency_evidence import Joints, Trace, spread_of
+from rigsync.timing.picture_motion import WIDTH, Pixels, change_levels, flow_sizes, watch
 from rigsync.timing.sampling import Times
 
+_STEP_S = 1 / 15
+_WINDOW_S, _MIN_WINDOW_STEPS = 2.0, 12
 _DEPTH_MM_PER_LEVEL = 8
+_MAX_ARM_JOINTS = 9
 
 
 @dataclass(frozen=True)
 class Motion:
-    """`picture` is how fast the picture moved around each raw stamp, in pixels a second.
+    """`picture` is how fast the picture changed around each raw stamp, as a share of its most.
 
     `joints` is what the joints lead one to expect at those stamps less the latency given. Draw it
     at those event times, under `picture` at its raw stamps and at its corrected ones.
@@ -41,43 +40,72 @@ class Motion:
 
 
 def camera_motion(
-    recording: Recording, name: str, latency_ms: float | None = None
+    recording: Recording, name: str, latency_ms: float | None = None, most_s: float = math.inf
 ) -> Motion | None:
-    """None without joints or pictures. The latency is by default the rig's."""
-    joints = read_joints(recording)
-    trace = read_trace(recording, name, joints) if joints else None
-    if trace is None:
+    """None without joints or pictures. The latency is by default the rig's.
+
+    What is expected is a quadratic form in the joints' speeds: too stiff to hide a wrong delay.
+    """
+    joints = read_joints(recording, most_s)
+    rows = (
+        _rows_during(recording, name, joints)
+        if joints and has_samples(recording, name)
+        else range(0)
+    )
+    if joints is None or len(rows) < 4:
         return None
     latency_ms = recording.rig.streams[name].latency_ms if latency_ms is None else latency_ms
-    flow = Trace(trace.stamps_ns, trace.changes[:, :FLOW_COLUMNS], trace.joints)
-    middles_ns = trace.stamps_ns[:-1] + np.diff(trace.stamps_ns) // 2
-    return Motion(middles_ns, *expected_motion(flow, latency_ms / 1e3))
+    stamps_ns = recording.series[name].stamps_ns[rows]
+    times_s = (stamps_ns - joints.origin_ns) / 1e9
+    seconds = np.maximum(np.diff(times_s), 1e-3)
+    seen = flow_sizes(_small_pictures(recording, name, rows)) / seconds
+    seen /= seen.max() or 1
+    speeds = np.diff(joints.at(times_s - latency_ms / 1e3), axis=0) / seconds[:, None]
+    speeds /= spread_of([joints])
+    first, second = np.triu_indices(speeds.shape[1])
+    terms = np.column_stack([speeds[:, first] * speeds[:, second], np.ones(len(seen))])
+    # Starts and stops show the timing, so slow steps count more.
+    weighted = terms / (np.linalg.norm(terms, axis=1) + 1)[:, None] ** 2
+    normal = weighted.T @ terms
+    ridge = 1e-4 * normal.trace() * np.eye(len(normal))
+    expected = terms @ np.linalg.solve(normal + ridge, weighted.T @ seen**2)
+    middles_ns = stamps_ns[:-1] + np.diff(stamps_ns) // 2
+    return Motion(middles_ns, seen, np.sqrt(np.maximum(expected, 0)))
 
 
-def moving_streams(rig: Rig) -> list[str]:
-    """The streams that say where the rig is; none if it has only cameras to go by."""
-    arms = list(rig.of_kind(Kind.JOINTS))
-    if not arms and rig.reference in rig.of_kind(Kind.POSE):
-        arms = list(rig.of_kind(Kind.POSE))
-    arms.sort(key=lambda name: name != rig.reference)
-    return [*arms, *rig.of_kind(Kind.GRIPPER)] if arms else []
-
-
-def read_joints(recording: Recording) -> Joints | None:
-    """Every joint of the rig, at the event times of the first of `moving_streams`."""
-    names = moving_streams(recording.rig)
-    if not names or not has_samples(recording, names[0]):
+def read_joints(recording: Recording, most_s: float = math.inf) -> Joints | None:
+    """Every joint of the rig at the reference's event times, for its liveliest `most_s`."""
+    names = [name for name in moving_streams(recording.rig) if has_samples(recording, name)]
+    if not names or names[0] != moving_streams(recording.rig)[0]:
         return None
-    events_ns = read_signal(recording, names[0]).times_ns
-    columns, ranks = [], list[int]()
+    events_ns = _liveliest(read_signal(recording, names[0]), most_s)
+    columns, arms = list[Floats](), list[list[int]]()
     for name in names:
-        if has_samples(recording, name):
-            signal = read_signal(recording, name)
-            own = Joints(signal.times_ns, signal.values)
-            columns.append(own.at((events_ns - own.origin_ns) / 1e9))
-            is_gripper = recording.rig.streams[name].kind is Kind.GRIPPER
-            ranks += (own.ranks + (max(ranks) if is_gripper else 0)).tolist()
-    return Joints(events_ns, np.hstack(columns), ranks)
+        signal, fields = read_signal(recording, name), recording.rig.streams[name].fields
+        own = Joints(signal.times_ns, signal.values)
+        numbers = np.arange(len(fields)) + len(columns)
+        columns += list(own.at((events_ns - own.origin_ns) / 1e9).T)
+        is_left = np.array(["left" in field.lower() for field in fields])
+        if len(fields) <= 2 and arms:  # A gripper.
+            arms[-1] += numbers.tolist()
+        elif len(fields) > _MAX_ARM_JOINTS:
+            is_left = is_left if 0 < is_left.mean() < 1 else numbers < numbers.mean()
+            arms += [numbers[is_left].tolist(), numbers[~is_left].tolist()]
+        else:
+            arms.append(numbers.tolist())
+    return Joints(events_ns, np.column_stack(columns), arms)
+
+
+def _liveliest(signal: Signal, most_s: float) -> Times:
+    times_s = (signal.times_ns - signal.times_ns[0]) / 1e9
+    if times_s[-1] <= most_s:
+        return signal.times_ns
+    rows = np.unique(np.searchsorted(times_s, times_s // 0.25 * 0.25))
+    steps = np.abs(np.diff(signal.values[rows], axis=0)) / (np.ptp(signal.values, axis=0) + 1e-3)
+    path = np.concatenate([[0], np.cumsum(np.sqrt(steps).sum(axis=1))])
+    ends = np.searchsorted(times_s[rows], times_s[rows] + most_s) - 1
+    first = np.argmax(path[ends] - path)
+    return signal.times_ns[rows[first] : max(rows[ends[first]], rows[first] + 4)]
 
 
 def has_samples(recording: Recording, name: str) -> bool:
@@ -96,22 +124,29 @@ def read_signal(recording: Recording, name: str) -> Signal:
 
 
 def read_trace(recording: Recording, name: str, joints: Joints) -> Trace | None:
-    """What a camera or a force sensor saw, about every `STEP_S`."""
+    """What a camera or a force sensor saw while the joints are known, about every `_STEP_S`."""
     if not has_samples(recording, name):
         return None
     series = recording.series[name]
-    stride = max(1, round(STEP_S * 1e9 / float(np.median(np.diff(series.stamps_ns)))))
-    if recording.rig.streams[name].is_picture:
-        rows = np.arange(0, len(series.stamps_ns), stride)
-        stamps_ns = series.stamps_ns[rows]
-        changes = feature_changes(_small_pictures(recording, name, rows.tolist()))
-    else:
-        # A short mean tames the gauge's noise without blurring the motion.
-        runs = np.arange(len(series.stamps_ns) // stride * stride).reshape(-1, stride)
-        runs, first_ns = runs[:, : max(1, stride // 4)], series.stamps_ns[0]
-        stamps_ns = first_ns + (series.stamps_ns[runs] - first_ns).mean(axis=1).astype(np.int64)
-        changes = np.diff(series.values[runs].mean(axis=1), axis=0)
-    return Trace(stamps_ns, changes, joints) if len(changes) else None
+    period_s = float(np.median(np.diff(series.stamps_ns))) / 1e9
+    times_s = (series.stamps_ns - joints.origin_ns) / 1e9
+    rows = np.array(_rows_during(recording, name, joints, margin_s=1))
+    stride = max(1, round(_STEP_S / period_s))
+    if len(rows) < 4 * stride:
+        return None
+    if series.stream.is_picture:
+        window = max(_MIN_WINDOW_STEPS, round(_WINDOW_S / period_s / stride))
+        levels, corners = watch(_small_pictures(recording, name, rows[::stride].tolist()), window)
+        return Trace(series.stamps_ns[rows[::stride]], levels, joints, corners)
+    # A short mean tames the gauge's noise without blurring the motion.
+    runs = rows[: len(rows) // stride * stride].reshape(-1, stride)[::2, : max(1, stride // 3)]
+    stamps_ns = joints.origin_ns + np.rint(times_s[runs].mean(axis=1) * 1e9).astype(np.int64)
+    return Trace(stamps_ns, series.values[runs].mean(axis=1), joints)
+
+
+def _rows_during(recording: Recording, name: str, joints: Joints, margin_s: float = 0) -> range:
+    times_s = (recording.series[name].stamps_ns - joints.origin_ns) / 1e9
+    return range(*np.searchsorted(times_s, [-margin_s, joints.times_s[-1] + margin_s]))
 
 
 def read_changes(recording: Recording, name: str) -> Signal:
@@ -120,11 +155,21 @@ def read_changes(recording: Recording, name: str) -> Signal:
     return Signal(stamps_ns, change_levels(_small_pictures(recording, name, range(len(stamps_ns)))))
 
 
-def _small_pictures(recording: Recording, name: str, rows: Iterable[int]) -> Iterator[Pixels]:
-    for picture in recording.pictures(name, rows):
-        if recording.rig.streams[name].kind is Kind.DEPTH:
-            levels = cv2.convertScaleAbs(picture.frame.to_ndarray(), alpha=1 / _DEPTH_MM_PER_LEVEL)
+def _small_pictures(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
+    series = recording.series[name]
+    (first,) = recording.pictures(name, rows[:1])
+    width, height = first.size
+    size = min(width, WIDTH), max(round(height * min(WIDTH / width, 1)), 1)
+    halvings = int(np.clip(math.log2(width / WIDTH), 0, 3))
+    picture_at, reformatter = (
+        picture_reader(recording.bag, series, recording.fallback, halvings),
+        VideoReformatter(),
+    )
+    for row in rows:
+        frame = picture_at(row).frame
+        if series.stream.kind is Kind.DEPTH:
+            levels = cv2.convertScaleAbs(frame.to_ndarray(), alpha=1 / _DEPTH_MM_PER_LEVEL)
             whole = cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR)
         else:
-            whole = picture.frame.to_ndarray(format="bgr24")
-        yield np.asarray(cv2.resize(whole, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA), np.uint8)
+            whole = reformatter.reformat(frame, format="bgr24", threads=1).to_ndarray()
+        yield np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_AREA), np.uint8)

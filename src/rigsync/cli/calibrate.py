@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import json
 import sys
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -79,8 +78,9 @@ def _text(estimate: Estimate) -> str:
 def _lines(report: LatencyReport) -> list[str]:
     lines = [f"Latency against '{report.reference}', with its 95% interval:"]
     for name, estimate in report.streams.items():
-        now_ms = report.rig.streams[name].latency_ms
-        lines.append(f"  {name}: {_text(estimate)} (the rig says {now_ms:g})")
+        stream = report.rig.streams[name]
+        given = f" (the rig says {stream.latency_ms:g})" * stream.has_latency
+        lines.append(f"  {name}: {_text(estimate)}{given}")
         for group in report.groups.get(name, ()):
             lines += [f"    {_text(group.estimate)} in", *(f"      {bag}" for bag in group.bags)]
     for name, joints in report.command_lags.items():
@@ -89,10 +89,18 @@ def _lines(report: LatencyReport) -> list[str]:
     return lines
 
 
+def _figures(found: Estimate) -> dict[str, object]:
+    return {
+        "latency_ms": found.latency_ms,
+        "uncertainty_ms": found.uncertainty_ms,
+        "reason": found.reason,
+    }
+
+
 def _as_json(report: LatencyReport) -> dict[str, object]:
-    streams = {name: asdict(estimate) for name, estimate in report.streams.items()}
+    streams = {name: _figures(estimate) for name, estimate in report.streams.items()}
     for name, groups in report.groups.items():
-        streams[name]["groups"] = [asdict(g.estimate) | {"bags": g.bags} for g in groups]
+        streams[name]["groups"] = [_figures(g.estimate) | {"bags": g.bags} for g in groups]
     lags = {
         name: {
             joint: {"lag_ms": e.latency_ms, "uncertainty_ms": e.uncertainty_ms, "reason": e.reason}

@@ -36,7 +36,7 @@ def command(
     sidecars: Sidecars = None,
     latency: Annotated[
         bool | None,
-        typer.Option(help="Measure camera latency in each episode. Default: once a session."),
+        typer.Option(help="Measure camera latency anew, in every bag. Default: once a session."),
     ] = None,
     workers: Workers = None,
     ray: Ray = None,
@@ -66,6 +66,7 @@ def _describe(checked: Checked) -> str:
     lines = [f"{word:6}  {checked.bag} ({checked.rules.episode_id}){person}"]
     for finding in checked.rules.findings:
         lines += [f"  {finding.severity}: {finding}", f"          {finding.remedy}"]
+    lines += [f"  latency of {name}: {latency}" for name, latency in checked.latencies.items()]
     if checked.rules.skipped:
         lines.append(f"  skipped: {', '.join(checked.rules.skipped)}")
     return "\n".join(lines)
@@ -78,5 +79,6 @@ def _as_json(checked: Checked) -> dict[str, object]:
         "verdict": checked.verdict.standing.printed,
         "by": checked.verdict.name,
         "findings": [finding.model_dump() for finding in checked.rules.findings],
+        "latencies": {name: latency.facts for name, latency in checked.latencies.items()},
         "skipped": [{"check": name, "reason": why} for name, why in checked.rules.skipped.items()],
     }

@@ -7,6 +7,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,6 +33,7 @@ from rigsync.datasets.convert import DatasetResult, convert, recipe_in
 from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.datasets.journal import STAGING
 from rigsync.datasets.prepare import BagResult, ConvertOptions
+from rigsync.datasets.timing import timing_line
 from rigsync.fleet.scratch import runner_for
 from rigsync.quality.gate import USUAL_OUTCOMES, Selection
 from rigsync.quality.programs import use_program
@@ -139,7 +141,9 @@ def command(
             bar.update(row, completed=done + share)
 
         run = runner_for(executor, catalog.store if catalog else None)
-        report = convert(bags, out, settings, run, show, advance if executor is map else None)
+        report = convert(
+            bags, out, settings, run, show, advance if executor is map else None, executor
+        )
     if not dry_run:
         _keep_draft(bags, report, out / DRAFT_NAME)
     for ids, what in (report.damaged, "damaged files"), (report.stale, "an older rigsync's work"):
@@ -147,6 +151,8 @@ def command(
             told = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
             print(f"warning: {told}. Give their bags, to have them redone.", file=sys.stderr)
     print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out, dry_run))
+    if report.timing and not as_json:
+        print(timing_line(report.timing))
     raise typer.Exit(_exit_code(report))
 
 
@@ -224,7 +230,8 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
     ]
     totals = {"total_episodes": report.total_episodes, "total_frames": report.total_frames}
     left = {"damaged": report.damaged, "stale": report.stale}
-    return {"dataset": str(out), **totals, "bags": bags, **left}
+    timing = [asdict(each) for each in report.timing]
+    return {"dataset": str(out), **totals, "bags": bags, "timing": timing, **left}
 
 
 def _exit_code(report: DatasetResult) -> int:

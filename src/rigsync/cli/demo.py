@@ -27,10 +27,8 @@ LEAD = "top"
 def command(
     out: Annotated[Path, typer.Option(help="Gets bags/, dataset/ and timing.png.")] = Path("demo"),
 ) -> None:
-    """Record on a simulated rig through real ROS 2 nodes, calibrate it, and write a dataset."""
+    """Record on a simulated rig through real ROS 2 nodes, and write a well-timed dataset."""
     from rigsync.bags.bag import Bag
-    from rigsync.calibration.calibrate import calibrate
-    from rigsync.calibration.keep import apply_to_episodes
     from rigsync.datasets.convert import convert
     from rigsync.datasets.prepare import ConvertOptions
     from rigsync.episodes.recording import Recording
@@ -43,27 +41,23 @@ def command(
     paths = _record(out)
     before_ms = np.concatenate([recording_errors_ms(Recording(Bag(bag)), LEAD) for bag in paths])
 
-    print("Measuring the cameras' latencies from the motion in those episodes", flush=True)
-    report = calibrate(list(map(Bag, paths)))
-    apply_to_episodes(map(Bag, paths), report)
-    for name, stream in report.rig.of_kind(Kind.CAMERA).items():
-        found, true_ms = report.streams[name], getattr(stream.driver, "latency_ms", 0)
-        told = found.reason or f"{found.latency_ms:.1f} ± {found.uncertainty_ms:.1f} ms"
-        print(f"  {name}: {told} (the simulator's is {true_ms} ms)", flush=True)
-
-    print("Converting", flush=True)
+    print("Measuring the cameras' latencies from the motion, and converting", flush=True)
     converted = convert(list(map(Bag, paths)), dataset, ConvertOptions())
+    last = Recording(Bag(paths[-1]))
+    for name, latency in last.camera_latencies.items():
+        true_ms = getattr(last.rig.streams[name].driver, "latency_ms", 0)
+        print(f"  {name}: {latency} (the simulator's is {true_ms} ms)", flush=True)
     for result in converted.results:
         if result.error:
             raise DataError(f"{result.bag}: {result.error.cause}", result.error.remedy)
     after_ms = dataset_errors_ms(dataset, range(earlier, converted.total_episodes), LEAD)
-    plot_timing(Recording(Bag(paths[-1])), picture)
+    plot_timing(last, picture)
     print(f"\nBags:            {out / 'bags'}")
     print(f"LeRobot dataset: {dataset}")
     print(f"Timing picture:  {picture}")
     print("Picture-to-state error against the simulator's truth, over the steps that move:")
-    print(f"  before calibration: {_summary(before_ms)}")
-    print(f"  in the dataset:     {_summary(after_ms)}")
+    print(f"  as recorded:    {_summary(before_ms)}")
+    print(f"  in the dataset: {_summary(after_ms)}")
 
 
 def _record(out: Path) -> list[Path]:
@@ -73,7 +67,7 @@ def _record(out: Path) -> list[Path]:
     shipped, rig_path, log_path = RigFile.load(RIG_PATH), out / ".demo-rig.yaml", out / "rig.log"
     cameras = shipped.rig.of_kind(Kind.CAMERA)
     out.mkdir(parents=True, exist_ok=True)
-    rig_path.write_text(with_values(shipped, {("streams", n, "latency_ms"): 0 for n in cameras}))
+    rig_path.write_text(with_values(shipped, {("streams", n, "latency_ms"): None for n in cameras}))
     print(f"Starting the simulated rig; its output goes to {log_path}", flush=True)
     # No converter node: it would convert each episode before its latencies are known.
     nodes, bags = ("driver", "clock", "recorder", "synchronizer"), []

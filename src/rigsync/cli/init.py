@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import find_bags
+from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.cli.options import OneBag
 from rigsync.cli.reading import Definitions, draft_for
 from rigsync.episodes.drafting.draft import draft_rig
@@ -13,7 +12,7 @@ from rigsync.episodes.drafting.draft import draft_rig
 
 def command(path: OneBag, definitions: Definitions = None) -> None:
     """Print the rig file that `convert` would draft for a bag, or for a folder of bags."""
-    bags = list(map(Bag, find_bags([path])))
+    bags = list(map(open_bag, find_episodes([path])))
     draft_for(bags, None, definitions=definitions)
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]
     text = max(dict.fromkeys(texts), key=texts.count) or draft_rig(bags[0]).text

@@ -6,14 +6,13 @@ import json
 import sys
 from collections import Counter
 
-from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import find_bags
+from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.cli.options import AsJson, OneBag
 
 
 def command(path: OneBag, as_json: AsJson = False) -> None:
     """List a bag's topics, with counts as really read, and its episode record."""
-    bags = [Bag(found) for found in find_bags([path])]
+    bags = [open_bag(found) for found in find_episodes([path])]
     counts: Counter[tuple[str, str]] = Counter()
     for bag in bags:
         counts.update(bag.count())

@@ -28,15 +28,14 @@ Workers = Annotated[
 
 
 def one_recording(path: Path, rig: Path | None) -> Recording:
-    """The one bag at `path`, under the rig file `rig` or its own."""
+    """The one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
-    from rigsync.bags.bag import Bag
-    from rigsync.bags.discovery import find_bags
+    from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
     from rigsync.cli.reading import draft_for
     from rigsync.episodes.recording import Recording
 
-    bags = find_bags([path])
-    if len(bags) > 1:
+    bags = find_episodes([path])
+    if len(bags) > 1 and not is_of_dataset(bags[0]):
         raise UsageError(f"{path} holds {len(bags)} bags", f"Name one, such as {bags[0]}.")
-    draft_for([bag := Bag(bags[0])], rig)
+    draft_for([bag := open_bag(bags[0])], rig)
     return Recording(bag, RigFile.load(rig) if rig else None)

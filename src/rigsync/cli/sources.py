@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +13,7 @@ from typing import Annotated
 import typer
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import find_bags
+from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
@@ -24,7 +25,7 @@ from rigsync.spec.home import home, remember
 # Text, because a Path would spoil "s3://".
 BagsOrStore = Annotated[
     list[str],
-    typer.Argument(metavar="BAG...", help="Bag folders, bag files, folders of bags, or one store."),
+    typer.Argument(metavar="BAG...", help="Bags, folders of bags, datasets, or one store."),
 ]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
@@ -73,18 +74,20 @@ def sources_of(
 def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
     """A bag that lies in a store is that store's episode, and outranks any copy outside it."""
     own, stored = [], dict[Path, dict[str, None]]()
-    for path in find_bags(paths):
+    for path in find_episodes(paths):
         folders = [(whole := path.resolve()), *whole.parents]
         episode = next((f for f in folders if f.parent.name == "episodes"), None)
         if episode and is_store(root := episode.parents[1]):
             stored.setdefault(root, {})[episode.name] = None
         else:
-            own.append(Bag(path, sidecars))
+            own.append(open_bag(path, sidecars))
     in_stores = [bag for root, ids in stored.items() for bag in catalog_of(str(root)).bags([*ids])]
     if sidecars:
         use_sidecars(sidecars)
     kept = home() / "sidecars"
     has_foreign = any(not (bag.path / SIDECAR_NAME).exists() for bag in own)
+    with contextlib.suppress(OSError):  # Workers find there what is measured of a foreign bag.
+        kept.mkdir(parents=True, exist_ok=True)
     more = [*[sidecars] * bool(sidecars), *[kept] * (has_foreign and kept.exists())]
     return Sources([*in_stores, *own], [*paths, *filter(None, more), *stored])
 

@@ -13,6 +13,8 @@ from rigsync.bags.pictures.pixels import has_usual_colours, no_picture
 from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
 from rigsync.datasets.episode import CameraTrack, Episode, Vector
+from rigsync.datasets.retimed import with_own_columns
+from rigsync.datasets.timing import episode_timing
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
@@ -71,7 +73,7 @@ def build_episodes(
             is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
             texts=_texts(recording, part),
         )
-        episodes.append(episode)
+        episodes.append(with_own_columns(episode, recording, part))
     return episodes
 
 
@@ -235,5 +237,6 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
         "first_step_ns": int(part.steps_ns[0]),
         "last_step_ns": int(part.steps_ns[-1]),
         "streams": streams,
+        "timing": episode_timing(recording, part),
         "notes": [*notes, *_unevenness(recording.rig)],
     } | ({"reworded_from": take.reworded_from} if take.reworded_from else {})

@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rigsync.datasets.manifest import MANIFEST, Manifest
-from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.datasets.timing import StreamTiming, advice, timing_of
+from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 CARD = "README.md"
 
 _MAX_ROWS = 30
+_GOT = {LatencyFrom.UNVERIFIED: "timing unverified", LatencyFrom.STAMPS: "as stamped"}
 
 
 def card(manifest: Manifest, usage: str) -> str:
@@ -53,6 +55,7 @@ def card(manifest: Manifest, usage: str) -> str:
         "Tasks": _counts("Task", (entry.task for entry in entries)),
         "Outcomes": _counts("Outcome", (entry.outcome for entry in entries)),
         "Cameras": _table(("Camera", "Mount", "Size", "Holds"), cameras),
+        "Timing": _timing(timing_of(entries)),
         "Features": _table(("Feature", "Dimensions and units"), dimensions),
         "Action": _table(("Stream", "Meaning"), action),
         "Transforms": _counts("Transform", (t for entry in entries for t in entry.transforms)),
@@ -66,6 +69,28 @@ def card(manifest: Manifest, usage: str) -> str:
     parts += [_table(("Property", "Value"), about)]
     parts += [f"## {title}\n\n{text}" for title, text in sections.items() if text]
     return "\n\n".join(parts) + "\n"
+
+
+def _timing(timing: list[StreamTiming]) -> str:
+    titles = "Stream", "Latency, ms", "Got", "95% interval, ms", "Skew left, ms", "Invalid steps"
+    rows = [
+        (
+            each.stream,
+            each.latency,
+            _GOT.get(each.latency_from, each.latency_from),
+            "" if each.uncertainty_ms is None else f"±{each.uncertainty_ms:.1f}",
+            f"{each.skew_ms:.1f}",
+            f"{each.invalid_share:.2%}",
+            each.episodes,
+        )
+        for each in timing
+    ]
+    return _table((*titles, "Episodes"), rows) + (
+        "\n\nEach stream's latency has been taken off its stamps. The skew is the 99th percentile "
+        "of how far a value lies from its step, in the worst episode. Steps fall on the frames of "
+        "one camera, so any other camera stays up to half a frame off. "
+        + " ".join(map(_cell, advice(timing)))
+    ).rstrip() * bool(rows)
 
 
 def _counts(title: str, values: Iterable[str]) -> str:

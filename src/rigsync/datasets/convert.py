@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
+from rigsync.calibration.sessions import keep_latencies
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
 from rigsync.datasets.prepare import (
@@ -18,10 +19,12 @@ from rigsync.datasets.prepare import (
     Job,
     Known,
     Progress,
+    options_for,
     prepare,
 )
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.recipe import Reading, Recipe
+from rigsync.datasets.timing import StreamTiming, timing_of
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.quality.programs import program_over
@@ -45,6 +48,7 @@ class DatasetResult:
     total_frames: int
     damaged: list[str]
     stale: list[str]
+    timing: list[StreamTiming]
 
 
 def on_shared_disk(executor: Executor = map) -> Runner:
@@ -72,14 +76,21 @@ def convert(
     run: Runner | None = None,
     on_result: Callable[[BagResult], None] = lambda result: None,
     progress: Progress | None = None,
+    executor: Executor = map,
 ) -> DatasetResult:
-    """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest."""
+    """Bring `out` up to date with `bags`, in their order. One bad bag does not stop the rest.
+
+    `executor` measures the latencies that are lacking. Without `run`, it also converts.
+    """
     if not options.release:
         _refuse_release(out)
     with Dataset(out, options.format, options.dry_run) as dataset:
         update = _Update(dataset, bags, options, on_result)
-        work = partial(prepare, update.settings, progress)
-        for result in (run or on_shared_disk())(work, list(map(update.job, bags)), dataset.staging):
+        jobs, work = list(map(update.job, bags)), partial(prepare, update.settings, progress)
+        if not options.release:  # It has pinned what was measured.
+            told = [(job.bag, partial(options_for, update.settings, job)) for job in jobs]
+            keep_latencies(told, executor)
+        for result in (run or on_shared_disk(executor))(work, jobs, dataset.staging):
             update.take(result)
         return update.finish()
 
@@ -184,7 +195,9 @@ class _Update:
         left = [entry for entry in dataset.entries if entry.source not in done]
         damaged_ids = [entry.id for entry in left if entry.source in self._damaged]
         stale_ids = [entry.id for entry in left if entry.revision != REVISION]
-        return DatasetResult(self._results, *totals, damaged_ids, stale_ids)
+        return DatasetResult(
+            self._results, *totals, damaged_ids, stale_ids, timing_of(dataset.entries)
+        )
 
     def _commit_whole(self, changes: list[BagResult]) -> bool:
         for lost in self._results:

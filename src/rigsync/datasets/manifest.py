@@ -94,6 +94,7 @@ class Entry(BaseModel):
     fingerprint: str = ""
     mounts: dict[str, str] = {}
     transforms: list[str] = []
+    timing: dict[str, dict[str, Any]] = {}
     revision: str = ""
     needs_review: bool = False
     is_held_out: bool = False
@@ -118,6 +119,7 @@ class Entry(BaseModel):
             steps=episode.steps,
             mounts=episode.mounts,
             transforms=episode.provenance.get("transforms", []),
+            timing=episode.provenance.get("timing", {}),
         )
 
 

@@ -118,9 +118,7 @@ def prepare(
     result = BagResult(job.bag.path)
     with _failure_into(result), job.bag.opened() as bag:
         result.source = settings.source_of(bag.id)
-        known = job.known.get(result.source) or Known(_inherited(bag, job.latest))
-        before = known.reading.of_bag(bag)
-        now = (Reading() if settings.forget else before).told(settings.reading, bag.path)
+        known, before, now = _readings(settings, job, bag)
         draft = digest(bag.draft) if bag.draft and not now.rig else ""
         result.reading = now = now.model_copy(update={"like": likeness(bag), "draft": draft})
         takes = planned_takes(bag, now.options(bag, settings.reading.fallback))
@@ -144,6 +142,19 @@ def prepare(
     return result
 
 
+def options_for(settings: ConvertOptions, job: Job, bag: Bag) -> ReadOptions:
+    """How `prepare` will read the job's bag."""
+    return _readings(settings, job, bag)[2].options(bag, settings.reading.fallback)
+
+
+def _readings(settings: ConvertOptions, job: Job, bag: Bag) -> tuple[Known, Reading, Reading]:
+    """What the dataset has of the bag, how it was read before, and how it is to be read now."""
+    known = job.known.get(settings.source_of(bag.id)) or Known(_inherited(bag, job.latest))
+    before = known.reading.of_bag(bag)
+    now = (Reading() if settings.forget else before).told(settings.reading, bag.path)
+    return known, before, now
+
+
 def _inherited(bag: Bag, latest: list[Reading]) -> Reading:
     like = likeness(bag) if latest else ""
     return min(latest, key=lambda each: each.like != like, default=Reading()).passed_on(bag)
@@ -161,7 +172,7 @@ def _why_redone(known: Known, retold: list[str]) -> str:
         return "its files in the dataset were missing or damaged"
     if known.entry and known.entry.revision != REVISION:
         return "it was made by a rigsync that has since been corrected"
-    return f"{' and '.join(retold) or 'its record, calibration, checks or encoding'} changed"
+    return f"{' and '.join(retold) or 'its latency, record, checks or encoding'} changed"
 
 
 def _is_part_of(entry: Entry | None, bag: Bag) -> bool:

@@ -13,15 +13,16 @@ from rigsync.bags.one_clock import OneClock, on_one_clock
 from rigsync.bags.pictures.footage import read_pictures, read_series
 from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples, read_samples
-from rigsync.bags.series import Series
+from rigsync.bags.series import Series, on_exposures
 from rigsync.episodes.commands import Followers, followers, with_early_commands
 from rigsync.episodes.drafting.draft import draft_rig, drafted_rig_file
+from rigsync.episodes.latencies import Latency, latencies
 from rigsync.spec.errors import RejectedError, UsageError
 from rigsync.spec.program import with_tasks
 from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import Kind, LatencyFrom
 from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Flags, Times
 
@@ -79,6 +80,7 @@ class Recording:
         streams = {name: s for name, s in self.rig.streams.items() if name not in names}
         lead = self.rig.lead if self.rig.lead in streams else None
         rest.rig = self.rig.model_copy(update={"streams": streams, "lead": lead})
+        rest.latencies = self.latencies
         rest._read = self._read._replace(
             streams={name: each for name, each in self.samples.items() if name in streams},
             misfits={name: each for name, each in self.misfits.items() if name in streams},
@@ -90,18 +92,35 @@ class Recording:
         return read_pictures(self.bag, name, self.series[name], indices, self.fallback)
 
     @cached_property
-    def rig(self) -> Rig:
-        """The rig file that was given; or the bag's own, with the latencies of its sidecar."""
+    def given_rig(self) -> Rig:
+        """The rig file's, with the calibrations of the bag's sidecar."""
         rig = with_tasks(self.rig_file, self.bag.record)
-        if self._is_override:
-            return rig
         streams = rig.streams | {
             name: rig.streams[name].model_copy(
                 update={"latency_ms": stored.latency_ms, "calibration": stored.calibration}
             )
             for name, stored in self._calibrated.items()
+            if not self._is_told(name)
         }
         return rig.model_copy(update={"streams": streams})
+
+    @cached_property
+    def latencies(self) -> dict[str, Latency]:
+        return latencies(self.given_rig, self.bag.entries)
+
+    @property
+    def camera_latencies(self) -> dict[str, Latency]:
+        return {n: self.latencies[n] for n, stream in self.rig.streams.items() if stream.is_picture}
+
+    @cached_property
+    def rig(self) -> Rig:
+        """With the latencies that were measured for it."""
+        streams = self.given_rig.streams | {
+            name: self.given_rig.streams[name].model_copy(update={"latency_ms": each.latency_ms})
+            for name, each in self.latencies.items()
+            if each.origin is LatencyFrom.MEASURED
+        }
+        return self.given_rig.model_copy(update={"streams": streams})
 
     @cached_property
     def _read(self) -> BagSamples:
@@ -124,7 +143,11 @@ class Recording:
     def series(self) -> dict[str, Series]:
         """The streams that have a usable sample."""
         every = {n: read_series(self.bag, self.rig, n, s) for n, s in self.clock.samples.items()}
-        usable = {name: series for name, series in every.items() if len(series.stamps_ns)}
+        usable = {
+            name: on_exposures(name, series)
+            for name, series in every.items()
+            if len(series.stamps_ns)
+        }
         return with_early_commands(self.rig, usable) if self.bag.is_foreign else usable
 
     @cached_property
@@ -187,8 +210,8 @@ class Recording:
                 notes.append(f"{name}: {filled} of {len(match.valid)} steps have no sample in time")
         for name, stored in self._calibrated.items():
             filed_ms = self.rig_file.rig.streams[name].latency_ms
-            if filed_ms != stored.latency_ms:
-                winner = "the rig file given" if self._is_override else "the calibration"
+            if filed_ms != stored.latency_ms and self.rig_file.rig.streams[name].has_latency:
+                winner = "the rig file given" if self._is_told(name) else "the calibration"
                 notes.append(
                     f"{name}: calibrated to {stored.latency_ms:g} ms where the rig file says "
                     f"{filed_ms:g} ms; {winner} was used"
@@ -208,6 +231,14 @@ class Recording:
                 f"and {tail_s:.2f} s from the end"
             )
         return self.bag.warnings + self.clock.notes + notes
+
+    def _is_told(self, name: str) -> bool:
+        """Whether this job's own rig file or `--set` gives the latency. That wins over all else."""
+        is_set = any(
+            setting.startswith((f"streams.{name}.", f"streams.{name}=")) and "latency_ms" in setting
+            for setting in self.rig_file.changes
+        )
+        return is_set or (self._is_override and self.rig_file.rig.streams[name].has_latency)
 
     @property
     def _calibrated(self) -> dict[str, StreamRecord]:

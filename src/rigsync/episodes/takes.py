@@ -18,7 +18,7 @@ from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import LabelRow
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
-from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 Bounds = tuple[float | None, float | None]
 _GIVEN = "given times"
@@ -81,7 +81,12 @@ class Take:
         # Drivers are done once the bag is written, and a store has them without their secrets.
         live = {"streams": {"__all__": {"driver"}}}
         rig = self.whole.rig.model_dump(mode="json", exclude_defaults=True, exclude=live)
-        return record, rig, self.bounds
+        allowed_ms = self.whole.rig.checks.max_latency_error_ms
+        latencies = {
+            name: [each.origin, each.origin is LatencyFrom.GIVEN and each.is_off(allowed_ms)]
+            for name, each in self.whole.latencies.items()
+        }
+        return record, rig, self.bounds, latencies
 
 
 def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:

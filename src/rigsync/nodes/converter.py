@@ -11,13 +11,13 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.datasets.convert import convert
 from rigsync.datasets.prepare import BagResult, ConvertOptions
-from rigsync.episodes.takes import ReadOptions
+from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.episodes.watch import BagWatch
 from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
-from rigsync.quality.cameras import is_latency_due, measure_movement
-from rigsync.quality.inspection import check
+from rigsync.quality.cameras import measure_movement
+from rigsync.quality.inspection import check, trail_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.program import program_path
@@ -50,18 +50,18 @@ def run(shell: Shell) -> None:
             if not (bags := watch.changed()):
                 continue
             # The operator is waiting for this, so it comes first and leaves latency for later.
-            _judge(shell, [bag for bag in bags if not _has_verdict(bag)], latency=False)
+            _judge(shell, [bag for bag in bags if not _has_verdict(bag)])
             handles = list(map(Bag, bags))
             for handle in handles:
                 handle.program = program
             report = convert(
                 handles, dataset, ConvertOptions(reading=_READING), progress=stop_if_asked
             )
-            added = [result.bag for result in report.results if result.status == "converted"]
             for bag in bags:
                 stop_if_asked(0)
                 measure_movement(Bag(bag), shell.rig_file)
-            _judge(shell, [bag for bag in added[-1:] if is_latency_due(Bag(bag))], latency=None)
+            # The operator is to hear of a given latency that has now proved wrong.
+            _judge(shell, [r.bag for r in report.results[-1:] if _is_due(r.bag)])
         except _StoppedError:
             return
         except RigsyncError as error:
@@ -114,8 +114,14 @@ def _has_verdict(bag: Path) -> bool:
         return False
 
 
-def _judge(shell: Shell, bags: list[Path], latency: bool | None) -> None:
-    for checked in check(list(map(Bag, bags)), _READING, latency=latency):
+def _is_due(bag: Path) -> bool:
+    with contextlib.suppress(RigsyncError, OSError):
+        return trail_of(planned_takes(Bag(bag), _READING)[0]).is_due
+    return False
+
+
+def _judge(shell: Shell, bags: list[Path]) -> None:
+    for checked in check(list(map(Bag, bags)), _READING, latency=False):
         verdict = checked.verdict
         level = {Standing.NEEDS_REVIEW: WARN, Standing.EXCLUDED: ERROR}.get(verdict.standing, OK)
         shell.log.info(f"{checked.bag}: {verdict.standing.printed}, {verdict.why}")

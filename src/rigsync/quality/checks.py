@@ -42,6 +42,7 @@ CHECKS: tuple[Check, ...] = (
     signals.jump,
     signals.force,
     signals.tracking,
+    signals.action_is_state,
     signals.empty_grasp,
     conduct.idle,
     signals.dead_dimension,

@@ -66,7 +66,7 @@ class Skip(Word):
     NO_CLOSED_AT = "the rig file gives no 'closed_at'"
     NO_FORCE_SENSOR = "the rig has no force sensor"
     NO_COMMANDED_JOINT = "no joint has both a position command and a state"
-    NOT_MEASURED = "not measured; add --latency"
+    NOT_MEASURED = "not measured"
     INCONCLUSIVE = "the motion does not tell"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,9 @@ from rigsync.bags.one_clock import ClockError
 from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.pictures.picture import Picture
 from rigsync.bags.sidecar import Entry, digest
+from rigsync.calibration.sessions import keep_latencies
 from rigsync.episodes.executors import Executor
+from rigsync.episodes.latencies import Latency
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
 from rigsync.quality.cameras import latency_findings
@@ -39,6 +41,7 @@ class Checked:
     bag: Path
     rules: Verdict
     person: Verdict | None = None
+    latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
 
     @property
     def verdict(self) -> Verdict:
@@ -75,7 +78,9 @@ class Inspection:
         )
         self.assessment.run_all(self._evidence)
         for name, stream in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH).items():
-            self.logs[name] = PictureLog(self.limits, stream.kind is Kind.DEPTH)
+            self.logs[name] = PictureLog(
+                self.limits, stream.kind is Kind.DEPTH, bool(recording.series[name].video)
+            )
 
     def watch(self, name: str, index: int, picture: Picture) -> None:
         self.logs[name].add(index, picture)
@@ -85,15 +90,13 @@ class Inspection:
         with ThreadPoolExecutor(max(len(self.logs), 1)) as pool:
             list(pool.map(self._look_at, self.logs))
 
-    def finish(self, measure_latency: bool | None = False) -> Verdict:
-        """`measure_latency` of None means once a recording session."""
+    def finish(self) -> Verdict:
         if self._evidence and self._recording:
             for name, log in self.logs.items():
                 if not (log.seen or log.errors):  # A format need not hold pictures.
                     self._look_at(name)
                 self.assessment.run("pictures", picture_findings(self._evidence, name, log))
-            findings = latency_findings(self._evidence, self._recording, measure_latency)
-            self.assessment.run("latency", findings)
+            self.assessment.run("latency", latency_findings(self._evidence, self._recording))
         return self.so_far
 
     @property
@@ -104,7 +107,7 @@ class Inspection:
         assert self._recording and self._evidence
         series, log = self._recording.series[name], self.logs[name]
         bag, fallback = self._recording.bag, self._recording.fallback
-        picture_at = picture_reader(bag, series, fallback, coarse=True, defer=True)
+        picture_at = picture_reader(bag, series, fallback, halvings=3, defer=True)
         for index in np.flatnonzero(self._evidence.inside(name, series.stamps_ns)).tolist():
             try:
                 log.add(index, picture_at(index))
@@ -146,19 +149,19 @@ class Inspection:
 def check(
     bags: Sequence[Bag], reading: ReadOptions, executor: Executor = map, latency: bool | None = None
 ) -> Iterator[Checked]:
-    """Check each take, and add a verdict that is new to its trail where there is one."""
-    work = partial(_check_bag, reading, latency)
-    leaders = [bag for bag in bags if bag.leads_session and latency is None]
-    done = dict(zip(leaders, executor(work, leaders), strict=True))
-    rest = executor(work, [bag for bag in bags if bag not in done])
-    for bag in bags:
-        yield from done.get(bag) or next(rest)
+    """Check each take, and add a verdict that is new to its trail where there is one.
+
+    Latency is measured once a session. `latency` has it measured anew, or not at all.
+    """
+    keep_latencies([(bag, reading) for bag in bags], executor, latency)
+    for checked in executor(partial(_check_bag, reading), bags):
+        yield from checked
 
 
-def rules_on(take: Take, latency: bool | None = False) -> Verdict:
+def rules_on(take: Take) -> Verdict:
     inspection = Inspection(take)
     inspection.look()
-    return inspection.finish(latency)
+    return inspection.finish()
 
 
 def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> Verdict:
@@ -191,22 +194,22 @@ def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:
     return Trail.of(first, entries, take.record.episode_id, basis_of(take))
 
 
-def _check_bag(reading: ReadOptions, latency: bool | None, handle: Bag) -> list[Checked]:
+def _check_bag(reading: ReadOptions, handle: Bag) -> list[Checked]:
     try:
         with handle.opened() as bag:
             takes = marked_takes(planned_takes(bag, reading), reading.marker_topic)
-            return [_check_take(take, latency) for take in takes]
+            return [_check_take(take) for take in takes]
     except (DataError, OSError) as error:
         return [Checked(handle.path, unreadable(handle.known_id or UNKNOWN, error))]
 
 
-def _check_take(take: Take, latency: bool | None) -> Checked:
-    verdict, bag, trail = rules_on(take, latency), take.bag, trail_of(take)
+def _check_take(take: Take) -> Checked:
+    verdict, bag, trail = rules_on(take), take.bag, trail_of(take)
     if trail.rules is None or trail.rules.content != verdict.content:
         # A bag on a read-only disk, or one that is still open, can be checked all the same.
         with contextlib.suppress(DataError, UsageError):
             bag.append("verdict", **verdict.content)
-    return Checked(bag.path, verdict, trail.person)
+    return Checked(bag.path, verdict, trail.person, take.whole.camera_latencies)
 
 
 def _clock_error(recording: Recording) -> ClockError | None:

@@ -12,22 +12,29 @@ from rigsync.bags.pictures.picture import Picture
 from rigsync.quality.finding import Evidence, Finding, Severity, seconds, stretches
 from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError
+from rigsync.timing.align import runs
+from rigsync.timing.sampling import Flags, Times, Values
 
 _DARK, _BRIGHT = 12, 250
 _BLANK_SHARE = 0.85
 # A hand or the gripper may cover a lens for a moment.
 _BLANK_REJECT_S = 0.9
 _STILL_FROZEN_S = 1.0
+_CODEC_LEVELS, _LEAP_LEVELS = 4, 20
+_MAX_REPEATED_SHARE = 0.3
 _CAMERA = "Check the camera, its cable and its exposure."
 
 
 class PictureLog:
     """What one camera's pictures looked like, by index in its series."""
 
-    def __init__(self, limits: Thresholds, is_depth: bool) -> None:
+    def __init__(self, limits: Thresholds, is_depth: bool, is_video: bool = False) -> None:
         self._range_mm = np.multiply(limits.depth_range_m, 1000) if is_depth else None
         self.seen: dict[int, tuple[Any, ...]] = {}
         self.errors: dict[int, DataError] = {}
+        # Of a video, how much the block that changed most differs from the picture before.
+        self.changes: dict[int, float] = {}
+        self._is_video, self._last = is_video, (-2, np.empty(0))
 
     def add(self, index: int, picture: Picture) -> None:
         frame = picture.preview()
@@ -46,6 +53,13 @@ class PictureLog:
             limited = is_planar and not picture.jpeg
             dark, bright = (16 + _DARK * 0.86, 16 + _BRIGHT * 0.86) if limited else (_DARK, _BRIGHT)
             shares = tuple(np.count_nonzero(f) / f.size for f in (some <= dark, some >= bright))
+        if self._is_video and index != self._last[0]:
+            side, sparse = max(step // 2, 1), pixels[::2, ::2]
+            blocks = np.add.reduceat(sparse, range(0, len(sparse), side), dtype=np.int32)
+            blocks = np.add.reduceat(blocks, range(0, sparse.shape[1], side), axis=1) / side**2
+            if (index - 1, blocks.shape) == (self._last[0], self._last[1].shape):
+                self.changes[index] = np.abs(blocks - self._last[1]).max()
+            self._last = index, blocks
         # Cameras may put a counter in a JPEG's header, so only its scan is compared.
         content = (
             picture.jpeg[picture.jpeg.find(b"\xff\xda") :] if picture.jpeg else pixels.tobytes()
@@ -100,7 +114,12 @@ def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[
             yield episode.finding(check, severity, name, span, measured, what, _CAMERA)
 
     limit_s, steps_ns = episode.limits.max_frozen_s, episode.alignment.steps_ns
-    for rows, (_, last_ns) in stretches(np.diff(content) == 0, times_ns[1:]):
+    is_same = np.diff(content) == 0
+    is_same |= _held(
+        episode, times_ns[1:], np.array([log.changes.get(i, np.nan) for i in indices[1:]])
+    )
+    yield from _repeated(episode, name, times_ns[1:], is_same)
+    for rows, (_, last_ns) in stretches(is_same, times_ns[1:]):
         span = int(times_ns[rows.start]), last_ns
         during = (steps_ns >= span[0]) & (steps_ns <= span[1])
         # A sensor's noise never repeats, but a codec's or a simulator's still scene does.
@@ -112,3 +131,37 @@ def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[
             severity = "reject" if fatal else "review"
             what, measured = "the picture stays the same for", (seconds(span), limit_s, "s")
             yield episode.finding("frozen", severity, name, span, measured, what, _CAMERA)
+
+
+def _held(episode: Evidence, times_ns: Times, changes: Values) -> Flags:
+    """A codec never repeats a picture exactly. One that stands and then leaps was repeated."""
+    is_held, padded = np.zeros(len(changes), bool), np.pad(changes, 1, constant_values=np.nan)
+    is_moving = _moving_at(episode, times_ns)
+    for first, end in runs(changes < _CODEC_LEVELS):
+        before, after = padded[first], padded[end + 1]
+        is_sudden = before > _LEAP_LEVELS / 2 and (after > _LEAP_LEVELS or end == len(changes))
+        is_held[first:end] = is_sudden and is_moving[first:end].mean() > 0.8
+    return is_held
+
+
+def _moving_at(episode: Evidence, times_ns: Times) -> Flags:
+    if episode.is_moving is None or not len(episode.is_moving):
+        return np.zeros(len(times_ns), bool)
+    return episode.is_moving[np.searchsorted(episode.alignment.steps_ns[:-1], times_ns)]
+
+
+def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> Iterator[Finding]:
+    """Pictures that come again for too short a time to count as frozen."""
+    is_brief = np.zeros(len(is_same), bool)
+    for rows, span in stretches(is_same, times_ns):
+        is_brief[rows] = seconds(span) < episode.limits.max_frozen_s and rows.stop - rows.start < 4
+    is_moving = _moving_at(episode, times_ns)
+    if (count := (is_brief & is_moving).sum()) > max(
+        2, episode.limits.max_loss_share * is_moving.sum()
+    ):
+        share = count / is_moving.sum()
+        severity: Severity = "review" if share > _MAX_REPEATED_SHARE else "note"
+        measured = 100 * share, 100 * episode.limits.max_loss_share, "%"
+        what = "the share of pictures that repeat the one before is"
+        remedy = "The camera is slower than what records it: raise its rate, or lower 'fps'."
+        yield episode.finding("repeated", severity, name, None, measured, what, remedy)

@@ -20,6 +20,7 @@ from rigsync.quality.finding import (
 from rigsync.spec.checks import ABSURD
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, Space
+from rigsync.timing.likeness import Track
 from rigsync.timing.sampling import Values, short_way
 
 _STATES = Kind.JOINTS, Kind.GRIPPER, Kind.POSE
@@ -27,6 +28,7 @@ _SENSOR = "Check the sensor and its driver."
 # An arm may trail its command by this long.
 _MAX_LAG_S = 0.5
 _JUMP_FACTOR = 8
+_MIN_LEAD_MS = 2.0
 
 
 def not_finite(episode: Evidence) -> Iterator[Finding]:
@@ -211,6 +213,30 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
             what = f"{dimension} is off the command of '{source}' by"
             remedy = "Check that the follower is armed, free to move and calibrated."
             yield episode.finding("tracking", "review", name, span, measured, what, remedy)
+
+
+def action_is_state(episode: Evidence) -> Iterator[Finding]:
+    """A policy that is trained on such actions learns to stay where it is."""
+    rig = episode.rig
+    for source, times_ns, commands in episode.numbers(Kind.COMMAND):
+        events_ns = times_ns - rig.streams[source].latency_ns - round(rig.action_shift_ms * 1e6)
+        for name, stamps_ns, states in episode.numbers(*_STATES):
+            if states.shape[1] == commands.shape[1] and rig.streams[source].rate_hz:
+                own_ns = stamps_ns - rig.streams[name].latency_ns
+                at_once = Track(own_ns, states, None).at(events_ns)
+                path = np.abs(np.diff(at_once, axis=0)).sum()
+                lead_ms = (
+                    np.abs(commands - at_once).sum()
+                    / max(path, 1e-9)
+                    * np.diff(events_ns).mean()
+                    / 1e6
+                )
+                if path > 1e-3 and lead_ms < _MIN_LEAD_MS:
+                    what = f"it merely equals the state '{name}': it is ahead by"
+                    remedy = f"Record the commands, or set 'action: {{streams: [{name}]}}'."
+                    measured, check = (lead_ms, _MIN_LEAD_MS, "ms"), "action_is_state"
+                    if source in rig.action_streams:
+                        yield episode.finding(check, "review", source, None, measured, what, remedy)
 
 
 def empty_grasp(episode: Evidence) -> Iterator[Finding]:

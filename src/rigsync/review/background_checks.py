@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+from rigsync.calibration.sessions import keep_latencies
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import basis_of, rules_on, trail_of, unreadable
@@ -65,6 +66,8 @@ class Checker:
 
     def _check(self, episode_id: str) -> None:
         try:
+            bag = self._library.bag(episode_id)
+            keep_latencies([(bag, self._library.reading)], self._executor)
             take = self._library.open(episode_id)
             if trail_of(take).is_due:
                 verdict = next(self._executor(_rules_on, [take]))

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import bag_files, find_bags
+from rigsync.bags.discovery import bag_files
+from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.takes import ReadOptions, Take, planned_takes
@@ -158,7 +159,7 @@ class FolderLibrary(Library):
         if episode_id not in self._paths:
             self.summaries()
         path = self._paths.get(episode_id)
-        if path is None or not path.exists():
+        if path is None or not (path.exists() or is_of_dataset(path)):
             raise UnknownEpisodeError(f"There is no episode '{episode_id}'")
         shelved = self._shelve(path)
         if problem := shelved.summary.problem:
@@ -176,7 +177,7 @@ class FolderLibrary(Library):
     def _look(self) -> None:
         found: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
-            found = find_bags([self._folder])
+            found = find_episodes([self._folder])
         self._draft([path for path in found if path not in self._shelf])
         for path in found:
             self._shelve(path)
@@ -206,7 +207,7 @@ class FolderLibrary(Library):
                     return fresh
 
     def _bag(self, path: Path) -> Bag:
-        bag, known = Bag(path, self._sidecars), self._shelf.get(path)
+        bag, known = open_bag(path, self._sidecars), self._shelf.get(path)
         root = self._folder.resolve()
         for file in [*bag.files, (path if path.is_dir() else path.parent) / SIDECAR_NAME]:
             if not file.resolve().is_relative_to(root):

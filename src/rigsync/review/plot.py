@@ -80,7 +80,7 @@ class _Page:
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
         steepest_s = raw_s[np.argmax(np.abs(np.gradient(motion.joints)))]
-        titles = "Motion", "Close-up, as stamped", f"Corrected by {latency_s * 1e3:g} ms"
+        titles = "Motion", "Close-up, as stamped", f"Corrected: {self._recording.latencies[name]}"
         for panel, title, shift_s in zip(panels, titles, (latency_s, 0, latency_s), strict=True):
             panel.plot(raw_s - latency_s, motion.joints, color=JOINTS, label="from the joints")
             panel.plot(
@@ -90,7 +90,7 @@ class _Page:
             panel.set_title(title, fontsize=10)
         for panel in panels[1:]:
             panel.set_xlim(steepest_s - CLOSE_UP_S / 2, steepest_s + CLOSE_UP_S / 2)
-        panels[0].set_ylabel(f"{name}, px/s", fontweight="bold")
+        panels[0].set_ylabel(f"{name}, speed", fontweight="bold")
         panels[0].legend(loc="upper right", fontsize=8)
 
     def clock(self, panel: Any) -> None:

@@ -27,7 +27,7 @@ CHECK_NAMES = """
     dropped duplicate_stamps early_end empty_grasp force_envelope force_spike frozen gap idle jump
     late_start latency loss missing_stream not_finite other_clock out_of_range rate record
     saturated size_change skew task time_limit too_short tracking undecodable zero_stamps
-    dead_dimension second_publisher stamp_offset
+    action_is_state dead_dimension repeated second_publisher stamp_offset
 """.split()  # noqa: SIM905
 
 

@@ -227,6 +227,11 @@ class Stream(Model):
         return {k: str(v) for k, v in settings.items() if v is not None and self.is_picture}
 
     @property
+    def has_latency(self) -> bool:
+        """One that is not given is unknown, and counts as zero only until it is measured."""
+        return "latency_ms" in self.model_fields_set
+
+    @property
     def latency_ns(self) -> int:
         return round(self.latency_ms * 1e6)
 

@@ -151,3 +151,13 @@ class Reason(Word):
     DISK_FULL = "disk_full"
     OTHER = "other"
     UNKNOWN = UNKNOWN
+
+
+class LatencyFrom(Word):
+    """How a stream's latency is known. A camera whose latency is not known is unverified."""
+
+    GIVEN = "given"
+    MEASURED = "measured"
+    UNVERIFIED = "unverified"
+    REFERENCE = "reference"
+    STAMPS = "stamps"

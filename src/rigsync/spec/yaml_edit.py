@@ -17,7 +17,7 @@ from rigsync.spec.yaml_file import YamlFile
 
 
 def with_values(file: YamlFile, values: Mapping[tuple[str, ...], object]) -> str:
-    """The text with these scalars set. Whatever shared them through an anchor keeps its value."""
+    """The text with these scalars set, or with None removed. What shared them keeps its value."""
     editor, text = YAML(), io.StringIO(newline="\r\n" if "\r\n" in file.text else "\n")
     editor.preserve_quotes, editor.width = True, 1 << 16
     root = editor.load(file.text.replace("\r\n", "\n"))
@@ -27,6 +27,8 @@ def with_values(file: YamlFile, values: Mapping[tuple[str, ...], object]) -> str
             holder[parent] = _unshared(holder, parent)
             holder = holder[parent]
         holder[key] = value
+        if value is None:
+            del holder[key]
     editor.dump(root, text)
     return text.getvalue()
 

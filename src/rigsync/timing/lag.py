@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rigsync.timing.estimate import BLOCKS, SEARCH_S, Estimate, Floats, jackknife_error
+from rigsync.timing.estimate import BLOCKS, SEARCH_S, Doubt, Estimate, Floats, jackknife_error
 from rigsync.timing.sampling import Times
 
 _TICK_S = 0.002
@@ -40,12 +40,12 @@ def command_lag(pairs: Sequence[tuple[Signal, Signal]], is_velocity: bool = Fals
         speeds.append([path[_CHANGE:] - path[:-_CHANGE] for path in (target, reached)])
     sums = _sums(speeds)
     if sums is None:
-        return Estimate(reason="the joint or its command is still, or too briefly recorded")
+        return Estimate(doubt=Doubt.STILL)
     match = _correlation(sums.sum(axis=0))
     if match.max() < 0.5:
-        return Estimate(reason="the joint does not follow its command")
+        return Estimate(doubt=Doubt.NOT_FOLLOWING)
     if _is_ambiguous(match, 0.95):
-        return Estimate(reason="other lags fit as well: the motion is too even or too periodic")
+        return Estimate(doubt=Doubt.PERIODIC)
     left_out = np.array([_peak_s(_correlation(sums.sum(axis=0) - block)) for block in sums])
     return Estimate.of(_peak_s(match), max(jackknife_error(left_out), _TICK_S / 4), _WIDEST_MS)
 
@@ -66,9 +66,9 @@ def event_offset(pairs: Sequence[tuple[Signal, Signal]]) -> Estimate:
     sums = _sums(bursts)
     match = np.zeros(1) if sums is None else _correlation(sums.sum(axis=0))
     if sums is None or match.max() < 0.4:
-        return Estimate(reason="it shares no sudden event with the lead: record a flash or a clap")
+        return Estimate(doubt=Doubt.NO_EVENT)
     if _is_ambiguous(match, 0.8):
-        return Estimate(reason="other offsets fit as well: the events are too periodic")
+        return Estimate(doubt=Doubt.PERIODIC)
     # An event lies anywhere between two frames, and that error falls only with their number.
     shares = sums[:, 0, match.argmax()]
     events = shares.sum() ** 2 / (shares**2).sum()

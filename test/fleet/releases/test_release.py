@@ -18,6 +18,7 @@ from rigsync.fleet.releases.build import ReleaseTag, builds_of
 from rigsync.fleet.releases.release import load_release
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import Store
+from simulated import START_NS, rig_text, simulate
 from sites import EPISODES, checksums, record_sites, write_program
 
 ALONE = "--workers", 1
@@ -196,14 +197,17 @@ def test_a_task_that_names_what_is_dropped_is_refused(url):
     assert "Hand it over" in told and "OP-03" not in told
 
 
-def test_a_stored_session_shares_one_measurement_of_latency(url):
-    session = str(Store(url).episode("oslo-1_a").record.folder.parent)
-    measured = {"session": session, "limit_ms": 10, "streams": {"top": [90, 1, "arm"]}}
-    Store(url).append("oslo-1_a", "latency", **measured)
-    found = rigsync("check", url, "--where", "scene=shelf", *ALONE, "--json").json["episodes"]
-    checks = {each["episode_id"]: [f["check"] for f in each["findings"]] for each in found}
-    assert checks == {"oslo-1_b": [], "oslo-1_c": ["latency"]}
-    assert draft(url) == {"oslo-1_c": "review"}
+def test_a_stored_session_shares_one_measurement_of_latency(tmp_path):
+    text = rig_text(streams=("top", "arm", "leader")).replace("site: demo", "site: oslo")
+    text = text.replace("\n    latency_ms: 42", "\n    latency_ms: 90")
+    for name, seconds, at_s in ("short", 1.6, 0), ("long", 9, 10):
+        take = simulate(seconds, text=text, start_ns=START_NS + at_s * 10**9)
+        take.record(tmp_path / "data", episode_id=name, operator_id="op-01", scene_id=name)
+    url = tmp_path / "store"
+    rigsync("ingest", tmp_path / "data", url, "--program", write_program(tmp_path / "p.yaml"))
+    (found,) = rigsync("check", url, "--where", "scene=short", *ALONE, "--json").json["episodes"]
+    assert [each["check"] for each in found["findings"]] == ["latency"]
+    assert draft(url) == {"short": "review", "long": "review"}
 
 
 def test_a_store_gives_the_rows_of_its_bags_and_both_can_be_traced(first, tmp_path):

@@ -79,13 +79,13 @@ def picture_reader(
     bag: Bag,
     series: Series,
     fallback: Fallback | None = None,
-    coarse: bool = False,
+    halvings: int = 0,
     defer: bool = False,
 ) -> Callable[[int], Picture]:
     """A function, for one thread, from an index of the series to its picture."""
     message = _messages(bag, series.stream, series.values)
     if series.video is None:
-        decoder = PictureDecoder(series.stream, fallback, coarse)
+        decoder = PictureDecoder(series.stream, fallback, halvings)
         return lambda index: decoder.decode(message(index), defer)
     video = _Video(lambda row: bytes(message(row).data), series.video)
     return video.deferred if defer else lambda index: Picture(video.frame(index))

@@ -70,16 +70,14 @@ class Picture:
 class PictureDecoder:
     """Decodes one camera's Image or CompressedImage messages, from rclpy or from a bag.
 
-    With `coarse`, a JPEG comes out at an eighth of its size, for a fraction of the work.
+    A JPEG comes out at its size after up to three `halvings`, for a fraction of the work.
     """
 
-    def __init__(
-        self, stream: Stream, fallback: Fallback | None = None, coarse: bool = False
-    ) -> None:
+    def __init__(self, stream: Stream, fallback: Fallback | None = None, halvings: int = 0) -> None:
         self._encoding, self._is_depth = stream.encoding, stream.kind is Kind.DEPTH
-        self._fallback, self._coarse = fallback, coarse
+        self._fallback, self._halvings = fallback, halvings
         self._mm_per_unit = stream.mm_per_unit
-        self._jpeg_codecs: dict[bool, Any] = {}
+        self._jpeg_codecs: dict[int, Any] = {}
 
     def decode(self, message: Any, defer: bool = False) -> Picture:
         """With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for."""
@@ -139,18 +137,18 @@ class PictureDecoder:
             cause = f"its '{label}' data is no JPEG, PNG, WebP or TIFF"
             raise DataError(cause, "Record one of those, or raw.")
         is_jpeg = name == "mjpeg"
-        coarse = (coarse or self._coarse) and is_jpeg
+        halvings = (3 if coarse else self._halvings) * is_jpeg
         # Only JPEG's decoder can be kept: PNG's adds each picture to the one before it.
-        codec: Any = self._jpeg_codecs.get(coarse) if is_jpeg else None
+        codec: Any = self._jpeg_codecs.get(halvings) if is_jpeg else None
         if codec is None:
             codec = av.CodecContext.create(name, "r")
             if is_jpeg:
-                self._jpeg_codecs[coarse] = codec
+                self._jpeg_codecs[halvings] = codec
             codec.options = {"max_pixels": str(pixels.MAX_PIXELS)}
             if name != "tiff":  # It would take any tag that it does not know for damage.
                 codec.options["err_detect"] = "explode+crccheck"
-            if coarse:
-                codec.options["lowres"] = "3"
+            if halvings:
+                codec.options["lowres"] = str(halvings)
             codec.thread_count = 1
         try:
             whole = not is_jpeg or data.rfind(_JPEG_END) > 0

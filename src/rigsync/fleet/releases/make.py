@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest, now
+from rigsync.calibration.sessions import keep_latencies
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import Recording, own_rig_file
@@ -74,13 +75,15 @@ def draft_release(
     fallback: Fallback | None = None,
     executor: Executor = map,
 ) -> Release:
-    """Episodes that have no verdict yet are checked first. The release is not saved."""
+    """Latencies and verdicts that are lacking are found first. The release is not saved."""
     store, program, chosen = catalog.store, catalog.program, plan.selection
     parse_name(plan.name)
     refuse_taken(store, plan.name)
     splits = _with_held_out(plan.splits, catalog)
-    due = catalog.bags(due_ids(catalog, plan))
-    for checked in check(due, ReadOptions(fallback=fallback), executor):
+    reading, kept = ReadOptions(fallback=fallback), catalog.ids([*chosen.where, "discarded=false"])
+    keep_latencies([(bag, reading) for bag in catalog.bags(kept)], executor)
+    due = catalog.bags(due_ids(catalog.refresh(), plan))
+    for checked in check(due, reading, executor, latency=False):
         for finding in checked.rules.findings:
             if finding.check == "unreadable":
                 remedy = f"{finding.remedy} Or add --where episode!={checked.bag}."
@@ -153,7 +156,7 @@ def _judge(
     assert verdict and split
     task = how.wordings.get(plain_wording(record.instruction), record.instruction)
     origin = {field: getattr(record, field) for field in FIELDS if field != REVIEWER}
-    calibrations = {"latency_ms", "calibration", "camera_info"}
+    calibrations, used = {"latency_ms", "calibration", "camera_info"}, take.whole.latencies
     pinned = Pinned(
         episode_id=record.episode_id,
         split=split,
@@ -166,6 +169,7 @@ def _judge(
         verdict=verdict.model_dump(mode="json", include={"standing", "by", "name", "why", "time"}),
         calibration={
             name: stream.model_dump(mode="json", include=calibrations, exclude_none=True)
+            | ({"latency_ms": used[name].latency_ms} if name in used else {})
             for name, stream in record.streams.items()
         },
     )

@@ -39,9 +39,8 @@ CREATE INDEX IF NOT EXISTS by_revision ON episodes (revision);
 CREATE INDEX IF NOT EXISTS seat_and_day ON episodes (episode_id, site_id, rig_id, day);
 """
 _SESSIONS = """
-SELECT episode_id, json_array(site_id, day, session_id, rig_id), duration_s,
-    episode_id IN (SELECT episode_id FROM measurements WHERE measure = 'latency_ms') AS is_measured
-FROM episodes ORDER BY is_measured DESC, start_ns, episode_id
+SELECT episode_id, json_array(site_id, day, session_id, rig_id)
+FROM episodes ORDER BY start_ns, episode_id
 """
 
 
@@ -106,14 +105,12 @@ class Catalog:
 
     def bags(self, ids: Sequence[str]) -> list[StoredBag]:
         from rigsync.fleet.store.stored_bag import StoredBag  # See `_replace`.
-        from rigsync.quality.cameras import MAX_TRIES, MIN_EPISODE_S
 
         sessions: dict[str, list[str]] = {}
         session_of = {}
-        for name, key, duration_s, is_measured in self.query(_SESSIONS):
-            session_of[name] = session = sessions.setdefault(key, [])
-            if len(session) < MAX_TRIES and (is_measured or (duration_s or 0) >= MIN_EPISODE_S):
-                session.append(name)
+        for name, key in self.query(_SESSIONS):
+            session_of[name] = sessions.setdefault(key, [])
+            session_of[name].append(name)
         return [StoredBag(self.store, n, session_of.get(n, ()), self.program) for n in ids]
 
     def problems(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from rigsync.spec.record import EpisodeRecord
 
 
 class StoredBag(Bag):
-    """`session` names the episodes that hold, or could give, its session's latency."""
+    """`session` names the episodes of its recording session, oldest first."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class StoredBag(Bag):
     ) -> None:
         super().__init__(Path(episode_id))
         self.store, self.known_id, self._session = store, episode_id, session
-        self.leads_session, self.program = episode_id in session[:1], program
+        self.program = program
 
     @cached_property
     def stored(self) -> Stored:

@@ -1,0 +1,1 @@
+"""Datasets as input: episodes that are rows and videos, with no bag behind them."""

@@ -1,0 +1,104 @@
+"""What a dataset says of its timing: for each episode, and summed up over all of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rigsync.datasets.manifest import Entry
+from rigsync.episodes.latencies import remedy_for
+from rigsync.episodes.recording import Recording
+from rigsync.spec.vocabulary import Kind, LatencyFrom, Rule
+from rigsync.timing.align import Alignment
+
+_NOTABLE_SKEW_MS = 1.0
+
+
+@dataclass(frozen=True)
+class StreamTiming:
+    """One stream over the episodes whose latency was got in one way. The rest are the worst."""
+
+    stream: str
+    is_camera: bool
+    latency_from: LatencyFrom
+    episodes: int
+    latency_ms: tuple[float, float]  # the least and the most
+    uncertainty_ms: float | None
+    skew_ms: float
+    invalid_share: float  # of all their steps
+    doubt: str | None
+
+    @property
+    def latency(self) -> str:
+        return " to ".join(dict.fromkeys(f"{each:.1f}" for each in self.latency_ms))
+
+
+def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str, Any]]:
+    """By stream. `skew_ms` is the 99th percentile of how far a step's value lies from the step."""
+    timing = {}
+    for name, match in part.matches.items():
+        if (stream := recording.rig.streams[name]).kind is Kind.TEXT:
+            continue
+        # An interpolated value, or a command that still holds, is that of the step itself.
+        skews_ns = match.skew_ns[match.valid] * (stream.rule is Rule.NEAREST)
+        timing[name] = recording.latencies[name].facts | {
+            "skew_ms": round(float(np.percentile(np.abs([0, *skews_ns]), 99)) / 1e6, 2),
+            "invalid_share": round(float((~match.valid).mean()), 6),
+        }
+    return timing
+
+
+def timing_of(entries: Sequence[Entry]) -> list[StreamTiming]:
+    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        for name, own in entry.timing.items():
+            groups[name, own["latency_from"]].append(entry)
+    found = []
+    for (name, origin), group in groups.items():
+        told, steps = [entry.timing[name] for entry in group], [entry.steps for entry in group]
+        latencies_ms = [own["latency_ms"] for own in told]
+        widths_ms = [own["uncertainty_ms"] for own in told if "uncertainty_ms" in own]
+        summary = StreamTiming(
+            stream=name,
+            is_camera=name in group[0].mounts,
+            latency_from=LatencyFrom(origin),
+            episodes=len(group),
+            latency_ms=(min(latencies_ms), max(latencies_ms)),
+            uncertainty_ms=max(widths_ms, default=None) if origin == "measured" else None,
+            skew_ms=max(own["skew_ms"] for own in told),
+            invalid_share=float(np.average([own["invalid_share"] for own in told], weights=steps)),
+            doubt=told[-1].get("doubt"),
+        )
+        found.append(summary)
+    return found
+
+
+def timing_line(timing: Sequence[StreamTiming]) -> str:
+    """The cameras, and whatever else was moved, in one line."""
+    parts = []
+    for each in timing:
+        width = f" +/- {each.uncertainty_ms:.1f}" if each.uncertainty_ms is not None else ""
+        skew = f", up to {each.skew_ms:.0f} ms off its step" * (each.skew_ms >= _NOTABLE_SKEW_MS)
+        if each.latency_from is LatencyFrom.UNVERIFIED:
+            count = f"{each.episodes} episode{'s' * (each.episodes > 1)}"
+            parts.append(f"{each.stream}: timing unverified in {count}{skew}")
+        elif each.is_camera or any(each.latency_ms):
+            parts.append(f"{each.stream}: {each.latency}{width} ms late, {each.latency_from}{skew}")
+    invalid = max(each.invalid_share for each in timing)
+    return " ".join(
+        [f"Timing: {'; '.join([*parts, f'{invalid:.1%} invalid steps'])}.", *advice(timing)]
+    )
+
+
+def advice(timing: Sequence[StreamTiming]) -> list[str]:
+    """Why each camera is unverified, and what would verify it."""
+    doubts = {e.stream: e.doubt for e in timing if e.latency_from is LatencyFrom.UNVERIFIED}
+    named = {doubt: ", ".join(n for n in doubts if doubts[n] == doubt) for doubt in doubts.values()}
+    causes = [
+        f"For {names}, {doubt or 'the result is too vague'}." for doubt, names in named.items()
+    ]
+    return [*causes, *dict.fromkeys(map(remedy_for, named))]
