@@ -1,10 +1,11 @@
 """Chains of servos on a pty. They speak the wire protocols, and share no code with the drivers."""
 
 import contextlib
+import fcntl
 import json
 import os
 import select
-import termios
+import struct
 import threading
 import time
 import tty
@@ -35,6 +36,11 @@ def forbidden(path):
         yield
     finally:
         os.seteuid(user)
+
+
+def _baud_of(port):
+    """By TCGETS2, which also tells a rate that was set as a number and not as a constant."""
+    return struct.unpack_from("I", fcntl.ioctl(port, 0x802C542A, bytes(44)), 40)[0]
 
 
 class Chain:
@@ -107,7 +113,7 @@ class Chain:
         while self._plugged:
             if select.select([self._master], [], [], 0.01)[0]:
                 pending += os.read(self._master, 4096)
-                if termios.tcgetattr(self._slave)[5] != getattr(termios, f"B{self.baud}"):
+                if _baud_of(self._slave) != self.baud:
                     pending.clear()
                 while request := self.take(pending):
                     self._obey(*request)

@@ -62,7 +62,7 @@ class Loader:
             "batch_size": 2,
             "num_workers": 0,
             "log_freq": 1,
-            "wandb.enable": "false",
+            "trackio.enable": "false",
         }
         command = [self.bin / "lerobot-train", *(f"--{k}={v}" for k, v in options.items())]
         result = subprocess.run(

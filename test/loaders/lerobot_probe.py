@@ -1,13 +1,17 @@
-"""Runs in the environment of lerobot 0.6.1."""
+"""Runs in the environment of lerobot 0.7.1."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets
+from lerobot.datasets.language_render import active_at
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.datasets.video_utils import _default_decoder_cache
+from lerobot.utils.collate import lerobot_collate_fn
 from probe import save_items, serve
+from torch.utils.data import DataLoader
 
 
 def load(root, **options):
@@ -35,6 +39,16 @@ def record(out, features, episodes, codec=None):
     dataset.finalize()
 
 
+def subtasks(root, out):
+    """What lerobot's own resolver finds at each step, in batches as its trainer makes them."""
+    found = []
+    for batch in DataLoader(load(root), 4, collate_fn=lerobot_collate_fn):
+        for t, rows in zip(batch["timestamp"], batch["language_persistent"], strict=True):
+            row = active_at(float(t), persistent=rows, style="subtask")
+            found.append(row and row["content"])
+    Path(out).write_text(json.dumps(found))
+
+
 def merge(roots, out):
     merge_datasets([load(root) for root in roots], "local/merged", Path(out))
 
@@ -44,4 +58,4 @@ def delete(root, episodes, out):
 
 
 if __name__ == "__main__":
-    serve(read, record, merge, delete)
+    serve(read, record, subtasks, merge, delete)

@@ -1,4 +1,6 @@
-"""lerobot 0.6.1 on episodes whose every picture and row is known."""
+"""lerobot 0.7.1 on episodes whose every picture and row is known."""
+
+import json
 
 import numpy as np
 import pytest
@@ -93,7 +95,8 @@ def test_depth_keeps_its_unit_and_invalid_pixels_through_merge_and_delete(lerobo
         depth_mm = read.pop("observation.images.range")[:, 0]
         assert_holds(read, held)
         numbers = read["observation.state"][:, 0].astype(int)
-        true_mm = np.minimum([depth_of(n, *size) for n in numbers], 10_000)
+        true_mm = np.array([depth_of(n, *size) for n in numbers])
+        true_mm[true_mm > 10_000] = 0
         assert np.array_equal(depth_mm == 0, true_mm == 0)
         assert np.abs(depth_mm - true_mm).max() <= 2
         assert np.abs(depth_mm - true_mm)[true_mm < 5000].max() <= 1
@@ -187,3 +190,18 @@ def test_it_merges_with_what_lerobot_wrote(lerobot, tmp_path, codec):
         assert_holds(lerobot.read(tmp_path / "ours first"), made)
     else:  # lerobot's H.264 has a B-frame delay, and its merge cannot put that after none.
         assert "concatenate_video_files" in error
+
+
+def test_subtasks_are_found_by_lerobots_resolver_and_survive_its_merge_and_delete(
+    lerobot, tmp_path
+):
+    root = put(tmp_path / "dataset", "a", make_episode(1, 3))
+    put(root, "b", make_episode(2, 40, subtasks=((0, "grasp"), (7, "verser le thé"), (23, "42"))))
+    plain, marked = [None] * 3, ["grasp"] * 7 + ["verser le thé"] * 16 + ["42"] * 17
+    lerobot.run("merge", roots=[root, root], out=tmp_path / "merged")
+    lerobot.run("delete", root=root, episodes=[0], out=tmp_path / "deleted")
+    expected = {"dataset": plain + marked, "merged": (plain + marked) * 2, "deleted": marked}
+    for name, texts in expected.items():
+        lerobot.run("subtasks", root=tmp_path / name, out=tmp_path / "found.json")
+        assert json.loads((tmp_path / "found.json").read_text()) == texts
+    assert "End of training" in lerobot.train(root, tmp_path / "trained")

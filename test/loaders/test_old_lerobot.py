@@ -62,3 +62,10 @@ def test_a_longer_one_would_not_load_which_is_why_we_refuse_it(old_lerobot, tmp_
     root = put(tmp_path / "dataset", "a", make_episode(0, 1025 * 30, cameras=()))
     error = old_lerobot.error_of("read", root=root, out=tmp_path / "read.npz")
     assert "violate the tolerance" in error
+
+
+def test_subtasks_are_a_column_of_text(old_lerobot, tmp_path):
+    put(tmp_path, "a", make_episode(1, 2))
+    put(tmp_path, "b", make_episode(2, 5, subtasks=((0, "grasp"), (3, "lift"))))
+    texts = old_lerobot.read(tmp_path)["language_subtask"].tolist()
+    assert texts == ["stack"] * 2 + ["grasp"] * 3 + ["lift"] * 2

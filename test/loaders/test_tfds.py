@@ -115,3 +115,10 @@ def test_a_flipped_bit_is_noticed(tfds, tmp_path):
     (shard,) = put(tmp_path / "dataset", "a", make_episode(1)).glob("*.tfrecord*")
     shard.write_bytes(shard.read_bytes().replace(b"stack", b"stabk", 1))
     assert "DataLossError" in tfds.error_of("read", root=shard.parent, out=tmp_path / "read.npz")
+
+
+def test_subtasks_are_the_instructions_of_their_steps(tfds, tmp_path):
+    put(tmp_path, "a", make_episode(1, 2))
+    put(tmp_path, "b", make_episode(2, 5, subtasks=((0, "grasp"), (3, "lift"))))
+    texts = tfds.read(tmp_path)["language_instruction"].tolist()
+    assert texts == ["stack"] * 2 + ["grasp"] * 3 + ["lift"] * 2

@@ -61,6 +61,8 @@ def build_action(
             change = short_way(stream, values - _joint_state(rig, name, now, followers, absolute))
             values = np.where(np.isin(stream.joints, absolute), values, change)
             about["absolute_joints"] = absolute
+            if absolute:  # The rig file may give the dimensions other names.
+                about["absolute_columns"] = list(map(stream.joints.index, absolute))
         names += dimensions
         units += own_units
         owners += [name] * len(dimensions)

@@ -12,7 +12,7 @@ from rigsync.bags.pictures.picture import Picture, fit
 from rigsync.bags.pictures.pixels import has_usual_colours, no_picture
 from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
-from rigsync.datasets.episode import CameraTrack, Episode, Vector
+from rigsync.datasets.episode import CameraTrack, Episode, Subtasks, Vector, subtasks_in
 from rigsync.datasets.retimed import with_own_columns
 from rigsync.datasets.timing import episode_timing
 from rigsync.episodes.recording import Recording
@@ -72,6 +72,7 @@ def build_episodes(
             action=meaning,
             is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
             texts=_texts(recording, part),
+            subtasks=_subtasks(take, part),
         )
         episodes.append(with_own_columns(episode, recording, part))
     return episodes
@@ -127,6 +128,13 @@ def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
         for feature, (name, *_) in recording.rig.features.items()
         if recording.rig.streams[name].kind is Kind.TEXT
     }
+
+
+def _subtasks(take: Take, part: Alignment) -> Subtasks:
+    texts = ["", *(each.text for each in take.record.subtasks)]
+    starts_ns = np.array([each.start_ns for each in take.record.subtasks], np.int64)
+    begun = np.searchsorted(starts_ns, part.steps_ns, side="right")
+    return subtasks_in(take.record.instruction, [texts[n] for n in begun])
 
 
 def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:

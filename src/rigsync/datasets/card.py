@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rigsync.datasets.manifest import MANIFEST, Manifest
+from rigsync.datasets.manifest import MANIFEST, Entry, Manifest
 from rigsync.datasets.timing import StreamTiming, advice, timing_of
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
@@ -53,6 +53,7 @@ def card(manifest: Manifest, usage: str) -> str:
     sections = {
         "Opening it": usage,
         "Tasks": _counts("Task", (entry.task for entry in entries)),
+        "Subtasks": _counts("Subtask", (t for e in entries for t in _subtasks(e))),
         "Outcomes": _counts("Outcome", (entry.outcome for entry in entries)),
         "Cameras": _table(("Camera", "Mount", "Size", "Holds"), cameras),
         "Timing": _timing(timing_of(entries)),
@@ -91,6 +92,10 @@ def _timing(timing: list[StreamTiming]) -> str:
         "one camera, so any other camera stays up to half a frame off. "
         + " ".join(map(_cell, advice(timing)))
     ).rstrip() * bool(rows)
+
+
+def _subtasks(entry: Entry) -> list[str]:
+    return list(dict.fromkeys(text for _, text in entry.subtasks if text != entry.task))
 
 
 def _counts(title: str, values: Iterable[str]) -> str:

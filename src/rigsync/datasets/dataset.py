@@ -117,7 +117,8 @@ class Dataset:
         return sum(entry.steps for entry in self.entries)
 
     def fits(self, parts: Sequence[Part]) -> bool:
-        return not self._manifest or all(part.layout == self._manifest.layout for part in parts)
+        known = self._manifest
+        return not known or not any(known.layout.differences(part.layout) for part in parts)
 
     def damaged_sources(self, is_thorough: bool = False) -> set[str]:
         """Those with a file that is gone or of another size; if thorough, of other content."""
@@ -198,6 +199,9 @@ class Dataset:
             layout = self._stored(0).layout if any_stays else parts[0].layout
             self._check_fit(layout, [part for new in arriving.values() for part in new])
             episodes = entries[:keep] + [part.entry for part in parts]
+            layout = layout.model_copy(update={"has_subtasks": any(e.subtasks for e in episodes)})
+            if keep and layout != self._stored(0).layout:  # Every episode gains or loses a column.
+                keep, parts = 0, [*map(self._stored, range(keep)), *parts]
             manifest = Manifest(format=self.format, layout=layout, recipe=recipe, episodes=episodes)
         if self._dry_run:
             self._manifest = manifest

@@ -11,6 +11,23 @@ from numpy.typing import NDArray
 from rigsync.bags.pictures.picture import Picture
 from rigsync.spec.vocabulary import UNKNOWN
 
+Subtasks = tuple[tuple[int, str], ...]
+
+
+def instructions(task: str, subtasks: Subtasks, steps: int) -> list[str]:
+    """What is to be done at each step."""
+    texts = [task] * steps
+    for first, text in subtasks:
+        texts[first:] = [text] * (steps - first)
+    return texts
+
+
+def subtasks_in(task: str, texts: list[str]) -> Subtasks:
+    """They cover every step, or none: the task stands where a step has no text."""
+    found = [text or task for text in texts]
+    changes = tuple((n, text) for n, text in enumerate(found) if not n or text != found[n - 1])
+    return changes if set(found) - {task} else ()
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -47,7 +64,7 @@ class Episode:
 
     `action` is JSON too: for each of the action's streams, a dict of what it means (space, delta,
     frame, rotation, derived). All episodes of a dataset must agree on it. `is_cut_short` marks a
-    piece that ends before the demonstration did.
+    piece that ends before the demonstration did. `subtasks` are first steps with their texts.
     """
 
     id: str
@@ -62,6 +79,7 @@ class Episode:
     action: dict[str, Any] = field(default_factory=dict)
     is_cut_short: bool = False
     texts: dict[str, list[str]] = field(default_factory=dict)  # by feature, one a step
+    subtasks: Subtasks = ()
 
     @property
     def mounts(self) -> dict[str, str]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from rigsync.datasets.episode import Episode
+from rigsync.datasets.episode import Episode, Subtasks
 from rigsync.spec.errors import DataError, UsageError
 
 VERSION = 1
@@ -36,7 +36,7 @@ class CameraLayout(BaseModel):
 
 
 class Layout(BaseModel):
-    """What all episodes of a dataset must share."""
+    """What all episodes of a dataset must share. It `has_subtasks` if any of them has."""
 
     robot: str
     fps: int
@@ -45,6 +45,7 @@ class Layout(BaseModel):
     encoder: dict[str, Any]
     action: dict[str, Any] = {}
     texts: list[str] = []
+    has_subtasks: bool = False
 
     @classmethod
     def of(cls, episode: Episode, encoder: dict[str, Any]) -> Layout:
@@ -70,7 +71,8 @@ class Layout(BaseModel):
 
     def differences(self, other: Layout) -> list[str]:
         """How `other` differs from this one, in words."""
-        return list(_differences("", self.model_dump(), other.model_dump()))
+        ours, theirs = (each.model_dump(exclude={"has_subtasks"}) for each in (self, other))
+        return list(_differences("", ours, theirs))
 
 
 class BagFile(NamedTuple):
@@ -90,6 +92,7 @@ class Entry(BaseModel):
     task: str
     outcome: str
     steps: int
+    subtasks: Subtasks = ()
     source: str = ""
     fingerprint: str = ""
     mounts: dict[str, str] = {}
@@ -117,6 +120,7 @@ class Entry(BaseModel):
             task=episode.task,
             outcome=episode.outcome,
             steps=episode.steps,
+            subtasks=episode.subtasks,
             mounts=episode.mounts,
             transforms=episode.provenance.get("transforms", []),
             timing=episode.provenance.get("timing", {}),

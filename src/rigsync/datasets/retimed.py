@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rigsync.bags.tables.table import SUBTASK_COLUMN
 from rigsync.bags.tables.table_bag import TableBag
-from rigsync.datasets.episode import Episode, Vector
+from rigsync.datasets.episode import Episode, Vector, subtasks_in
 from rigsync.episodes.recording import Recording
 from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.timing.align import Alignment
@@ -31,6 +32,8 @@ def with_own_columns(episode: Episode, recording: Recording, part: Alignment) ->
         else:
             texts[key] = values[:, 0].tolist()
     vectors |= {key: each for key, each in episode.vectors.items() if key.startswith(built)}
+    subtasks = subtasks_in(episode.task, texts.pop(SUBTASK_COLUMN, []))
+    episode = replace(episode, subtasks=episode.subtasks or subtasks)
     # A dataset does not say what its action means.
     return replace(
         episode, vectors=vectors, texts=texts, action=episode.action if is_rebuilt else {}

@@ -16,7 +16,7 @@ from rigsync.spec.revisions import CHECKING
 from rigsync.spec.vocabulary import Standing
 
 # A correction of these says something about an episode, and repairs nothing.
-REMARKS = {"tags", "notes"}
+REMARKS = {"tags", "notes", "subtasks"}
 
 
 class Verdict(Model):

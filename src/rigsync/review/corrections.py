@@ -35,6 +35,7 @@ CORRECTABLE = (
     "discarded",
     "tags",
     "trim_s",
+    "subtasks",
 )
 
 

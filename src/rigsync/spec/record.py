@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from rigsync import __version__
 from rigsync.spec.camera import CameraCalibration
 from rigsync.spec.checks import Task
 from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
-from rigsync.spec.model import Id, Model, OwnReason
+from rigsync.spec.model import Id, Model, OwnReason, plain_text
 from rigsync.spec.rig import Calibration, Rig
 from rigsync.spec.secrets import without_secrets
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
@@ -67,6 +67,19 @@ class ProgramRecord(Model):
     tasks: dict[str, Task] = {}
 
 
+class Subtask(Model):
+    """It lasts until the next one. Without a text, the episode's own task holds again."""
+
+    start_ns: int = Field(ge=0, lt=2**63)  # on the rig clock
+    text: Annotated[str, AfterValidator(plain_text), Field(max_length=1000)] = ""
+
+
+def _in_order(subtasks: tuple[Subtask, ...]) -> tuple[Subtask, ...]:
+    """Of two at one time, the later holds."""
+    by_start = {each.start_ns: each for each in subtasks}
+    return tuple(by_start[start_ns] for start_ns in sorted(by_start))
+
+
 class EpisodeRecord(Shift):
     """Text that is not known says "unknown", and numbers that are not known are None."""
 
@@ -94,6 +107,7 @@ class EpisodeRecord(Shift):
     discarded: bool = False
     tags: tuple[Tag, ...] = ()
     trim_s: tuple[float | None, float | None] = (None, None)  # from the bag's first message
+    subtasks: Annotated[tuple[Subtask, ...], AfterValidator(_in_order)] = ()
     checksums: dict[str, str] = {}
 
     @classmethod

@@ -9,10 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import made_episodes
+from converting import convert
 from made_episodes import make_episode, meta, with_camera
 from rigsync.datasets.episode import Vector
 from rigsync.datasets.lerobot import v21 as lerobot_v21
 from rigsync.spec.errors import DataError, UsageError
+from simulated import simulate
 
 put = partial(made_episodes.put, format="lerobot-v2.1")
 TOP = "observation.images.top"
@@ -80,3 +82,12 @@ def test_what_it_cannot_hold_is_refused_before_any_encoding(tmp_path):
         put(tmp_path, "a", replace(make_episode(0, 1024 * 30 + 2), cameras=unread))
     with pytest.raises(UsageError, match=r"'range' is depth.*lerobot-v3 or rlds"):
         put(tmp_path, "a", with_camera(make_episode(0), "range", "depth"))
+
+
+def test_joints_that_were_kept_absolute_are_a_group_of_their_own(tmp_path):
+    changes = "--set", "action={delta: true, absolute: [gripper]}", "--format", "lerobot-v2.1"
+    assert convert(simulate(size=(64, 48)), tmp_path, *changes).code == 0
+    assert meta(tmp_path / "out", "modality")["action"] == {
+        "leader": {"start": 0, "end": 6, "original_key": "action", "absolute": False},
+        "leader_6": {"start": 6, "end": 7, "original_key": "action"},
+    }

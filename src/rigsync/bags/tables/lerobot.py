@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rigsync.bags.tables.table import Frame, Table
+from rigsync.bags.tables.table import SUBTASK_COLUMN, Frame, Table
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -51,6 +51,10 @@ def read_episode(root: Path, number: int) -> Table:
             cameras[key] = partial(_video, files[-1], start_s, info["fps"], len(rows), scale)
         elif feature["dtype"] == "image":
             cameras[key] = partial(_stills, rows[key])
+        elif feature["dtype"] == "language":  # Under its own name, lerobot would misread the text.
+            columns[f"{key}_json"] = _array(rows[key], "string")
+            if key == "language_persistent":
+                columns[SUBTASK_COLUMN] = _subtasks(rows[key], rows["timestamp"])
         elif key not in _NUMBERING and not key.startswith("sync.") and key in rows.column_names:
             columns[key] = _array(rows[key], feature["dtype"])
     said = [tasks.get(index, UNKNOWN) for index in rows["task_index"].to_pylist()]
@@ -100,6 +104,13 @@ def _array(column: pa.ChunkedArray, dtype: str) -> Any:
         return np.array(values, dtype).reshape(len(values), -1)
     texts = (each if isinstance(each, str) else json.dumps(each, default=str) for each in values)
     return np.array(list(texts), object)[:, None]
+
+
+def _subtasks(said: pa.ChunkedArray, times_s: pa.ChunkedArray) -> Any:
+    marks = [each for each in said[0].as_py() or () if each["style"] == "subtask"]
+    marks.sort(key=lambda each: each["timestamp"])
+    begun = np.searchsorted([each["timestamp"] for each in marks], times_s.to_numpy(), side="right")
+    return np.array(["", *(each["content"] for each in marks)], object)[begun, None]
 
 
 def _names(given: Any) -> list[str]:

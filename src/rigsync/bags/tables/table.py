@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+# What is to be done at each row, where that is less than the whole task.
+SUBTASK_COLUMN = "language_subtask"
+
 
 class Frame(NamedTuple):
     """The picture of a row: compressed bytes of that `format`, or else RGB or millimetres."""

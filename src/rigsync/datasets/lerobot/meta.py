@@ -63,9 +63,11 @@ def _video(camera: CameraLayout, layout: Layout) -> dict[str, Any]:
     return {"dtype": "video", "shape": shape, "names": names, "info": info}
 
 
-def common_info(version: str, manifest: Manifest) -> dict[str, Any]:
-    """What `info.json` holds in every version."""
-    entries = manifest.episodes
+def common_info(version: str, manifest: Manifest, for_subtasks: dict[str, str]) -> dict[str, Any]:
+    """What `info.json` holds in every version. `for_subtasks` are columns with their types."""
+    entries, declared = manifest.episodes, features(manifest.layout)
+    for key, dtype in for_subtasks.items() if manifest.layout.has_subtasks else ():
+        declared[key] = {"dtype": dtype, "shape": [1], "names": None}
     return {
         "codebase_version": version,
         "robot_type": manifest.layout.robot,
@@ -74,7 +76,7 @@ def common_info(version: str, manifest: Manifest) -> dict[str, Any]:
         "total_frames": sum(entry.steps for entry in entries),
         "total_tasks": len({entry.task for entry in entries}),
         "splits": {"train": f"0:{len(entries)}"},
-        "features": features(manifest.layout),
+        "features": declared,
     }
 
 

@@ -23,7 +23,7 @@ from rigsync.datasets.lerobot.meta import (
     stats_of,
 )
 from rigsync.datasets.lerobot.video import CODECS, encode_cameras
-from rigsync.datasets.manifest import Layout, Manifest
+from rigsync.datasets.manifest import Entry, Layout, Manifest
 from rigsync.datasets.statistics import Summary, load_summaries
 
 
@@ -62,32 +62,34 @@ class LeRobot(DatasetFormat):
         row = read_parquet(path).slice(step, 1).to_pylist()[0]
         return {key: value if isinstance(value, list) else [value] for key, value in row.items()}
 
+    def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
+        raise NotImplementedError
 
-def add_rows(
-    change: Change,
-    manifest: Manifest,
-    parts: list[Part],
-    episode_files: Callable[[Layout, int], dict[str, str]],
-) -> Iterator[Numbered]:
-    """Number `parts`, the last episodes of `manifest`, and add their videos, then their rows."""
-    first = len(manifest.episodes) - len(parts)
-    start = sum(entry.steps for entry in manifest.episodes[:first])
-    tasks, declared = task_numbers(manifest), features(manifest.layout)
-    columns = [key for key, feature in declared.items() if feature["dtype"] != "video"]
-    for index, part in enumerate(parts, first):
-        steps, task = part.entry.steps, tasks[part.entry.task]
-        data = read_parquet(part.files["data"])
-        numbered = {key: data[key] for key in data.column_names} | {
-            "episode_index": np.full(steps, index, np.int64),
-            "index": np.arange(start, start + steps, dtype=np.int64),
-            "task_index": np.full(steps, task, np.int64),
-        }
-        files = part.files | {"data": new_parquet(change, pa.table(numbered).select(columns))}
-        for role, path in reversed(episode_files(manifest.layout, index).items()):
-            change.add(files[role], path)
-        stats = stats_of(load_summaries(part.files["summary"]), declared, steps)
-        yield Numbered(part, index, start, stats | numbering_stats([index], [task], [steps], start))
-        start += steps
+    def add_rows(self, change: Change, manifest: Manifest, parts: list[Part]) -> Iterator[Numbered]:
+        """Number `parts`, the last episodes of `manifest`. Add their videos, then their rows."""
+        first = len(manifest.episodes) - len(parts)
+        start = sum(entry.steps for entry in manifest.episodes[:first])
+        tasks, declared = task_numbers(manifest), features(manifest.layout)
+        columns = [key for key, feature in declared.items() if feature["dtype"] != "video"]
+        for index, part in enumerate(parts, first):
+            steps, task = part.entry.steps, tasks[part.entry.task]
+            data = read_parquet(part.files["data"])
+            numbered = {key: data[key] for key in data.column_names} | {
+                "episode_index": np.full(steps, index, np.int64),
+                "index": np.arange(start, start + steps, dtype=np.int64),
+                "task_index": np.full(steps, task, np.int64),
+            }
+            table = {key: numbered[key] for key in columns}
+            if manifest.layout.has_subtasks:
+                table |= self.subtask_columns(part.entry, manifest.layout.fps)
+            files = part.files | {"data": new_parquet(change, pa.table(table))}
+            for role, path in reversed(self.episode_files(manifest.layout, index).items()):
+                change.add(files[role], path)
+            stats = stats_of(load_summaries(part.files["summary"]), declared, steps)
+            yield Numbered(
+                part, index, start, stats | numbering_stats([index], [task], [steps], start)
+            )
+            start += steps
 
 
 def task_numbers(manifest: Manifest) -> dict[str, int]:

@@ -8,12 +8,15 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
-from rigsync.datasets.episode import Episode
+import pyarrow as pa
+
+from rigsync.bags.tables.table import SUBTASK_COLUMN
+from rigsync.datasets.episode import Episode, instructions
 from rigsync.datasets.format import Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot.meta import Table, camera_key, common_info, usage
-from rigsync.datasets.lerobot.rows import LeRobot, add_rows, task_numbers, total_stats
-from rigsync.datasets.manifest import Layout, Manifest
+from rigsync.datasets.lerobot.rows import LeRobot, task_numbers, total_stats
+from rigsync.datasets.manifest import Entry, Layout, Manifest
 from rigsync.datasets.statistics import QUANTILES, Summary
 from rigsync.spec.errors import DataError, UsageError
 
@@ -53,12 +56,16 @@ class LeRobotV21(LeRobot):
         videos = {key: _VIDEO.format(video_key=key, **place) for key in keys}
         return {"data": _DATA.format(**place), **videos}
 
+    def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
+        """This version has no form of its own for them."""
+        return {SUBTASK_COLUMN: pa.array(instructions(entry.task, entry.subtasks, entry.steps))}
+
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
     ) -> dict[str, Path]:
         stats = [
             {"episode_index": added.index, "stats": _without_quantiles(added.stats)}
-            for added in add_rows(change, manifest, parts, self.episode_files)
+            for added in self.add_rows(change, manifest, parts)
         ]
         episodes = (
             {"episode_index": n, "tasks": [e.task], "length": e.steps, "outcome": e.outcome}
@@ -93,7 +100,10 @@ def _lines(change: Change, rows: Iterable[Any], kept_stats: int = 0) -> Path:
 
 
 def _info(manifest: Manifest) -> dict[str, Any]:
-    info, episodes = common_info("v2.1", manifest), len(manifest.episodes)
+    info, episodes = (
+        common_info("v2.1", manifest, {SUBTASK_COLUMN: "string"}),
+        len(manifest.episodes),
+    )
     for key in map(camera_key, manifest.layout.cameras):
         video = info["features"][key]["info"]
         video["video.is_depth_map"] = video.pop("is_depth_map")
@@ -117,14 +127,21 @@ def _modality(layout: Layout) -> dict[str, Table]:
 
 
 def _groups(layout: Layout, key: str) -> Table:
-    """The range of dimensions that each stream has in one feature."""
+    """The ranges of dimensions in one feature: a stream's, with deltas apart from the rest."""
     groups: Table = {}
     if vector := layout.vectors.get(key):
-        start = 0
-        for stream, run in groupby(vector.streams or (n.split(".")[0] for n in vector.names)):
+        start, streams = 0, vector.streams or [name.split(".")[0] for name in vector.names]
+        meanings = layout.action if key == "action" else {}
+        are_deltas = [
+            bool(meaning.get("delta")) and place not in meaning.get("absolute_columns", ())
+            for stream, run in groupby(streams)
+            for meaning in [meanings.get(stream, {})]
+            for place, _ in enumerate(run)
+        ]
+        for (stream, is_delta), run in groupby(zip(streams, are_deltas, strict=True)):
             end = start + len(list(run))
             name = f"{stream}_{start}" if stream in groups else stream
             groups[name], start = {"start": start, "end": end, "original_key": key}, end
-            if key == "action" and layout.action.get(stream, {}).get("delta"):
+            if is_delta:
                 groups[name]["absolute"] = False
     return groups

@@ -17,13 +17,12 @@ from rigsync.datasets.lerobot.meta import camera_key, common_info, tasks_table, 
 from rigsync.datasets.lerobot.rows import (
     LeRobot,
     Numbered,
-    add_rows,
     new_parquet,
     read_parquet,
     task_numbers,
     total_stats,
 )
-from rigsync.datasets.manifest import Layout, Manifest
+from rigsync.datasets.manifest import Entry, Layout, Manifest
 from rigsync.datasets.statistics import Summary
 
 FILES_PER_CHUNK = 1000
@@ -34,6 +33,12 @@ _DATA = f"data/{_FILE}.parquet"
 _VIDEO = f"videos/{{video_key}}/{_FILE}.mp4"
 _EPISODES = f"meta/episodes/{_FILE}.parquet"
 _INFO, _STATS, _TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
+# lerobot's two language columns, and the fields of each row in them.
+_LANGUAGE = {
+    "language_persistent": ("role", "content", "style", "timestamp", "camera", "tool_calls"),
+    "language_events": ("role", "content", "style", "camera", "tool_calls"),
+}
+_NOT_TEXT = {"timestamp": pa.float32(), "tool_calls": pa.list_(pa.string())}
 # Episode tables have hundreds of short columns, which these would outweigh.
 _LEAN = {"store_schema": False, "use_dictionary": False, "write_statistics": False}
 
@@ -47,6 +52,20 @@ class LeRobotV3(LeRobot):
         keys = map(camera_key, layout.cameras)
         videos = {key: _VIDEO.format(video_key=key, **place) for key in keys}
         return {"data": _DATA.format(**place), **videos}
+
+    def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
+        """Each step lists them all, and a reader takes the last that has begun."""
+        rows = [
+            {"role": "assistant", "content": text, "style": "subtask", "timestamp": first / fps}
+            for first, text in entry.subtasks
+        ]
+        columns = {}
+        for (key, fields), content in zip(_LANGUAGE.items(), (rows, []), strict=True):
+            kind = pa.list_(
+                pa.struct([(name, _NOT_TEXT.get(name, pa.string())) for name in fields])
+            )
+            columns[key] = pa.repeat(pa.scalar(content, kind), entry.steps)
+        return columns
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
         if keep:
@@ -68,7 +87,7 @@ class LeRobotV3(LeRobot):
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
     ) -> dict[str, Path]:
-        rows = list(map(_episode_row, add_rows(change, manifest, parts, self.episode_files)))
+        rows = list(map(_episode_row, self.add_rows(change, manifest, parts)))
         return {
             _TASKS: new_parquet(change, tasks_table(list(task_numbers(manifest)))),
             **_episode_tables(change, len(manifest.episodes) - len(parts), rows),
@@ -125,7 +144,7 @@ def _episode_row(added: Numbered) -> dict[str, Any]:
 
 
 def _info(manifest: Manifest) -> dict[str, Any]:
-    return common_info("v3.0", manifest) | {
+    return common_info("v3.0", manifest, dict.fromkeys(_LANGUAGE, "language")) | {
         "chunks_size": FILES_PER_CHUNK,
         "data_files_size_in_mb": 100,
         "video_files_size_in_mb": 200,

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 
 from rigsync.bags.pictures.picture import Picture
 from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
-from rigsync.datasets.episode import CameraTrack, Episode
+from rigsync.datasets.episode import CameraTrack, Episode, instructions
 from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.manifest import Layout, Manifest
@@ -34,7 +34,6 @@ MAX_EPISODES = 99_999  # With more shards, TFDS expects six digits in every name
 _INFO = "dataset_info.json"
 _FRAMING_BYTES = 16
 _MEASURE_EVERY = 30  # Decoding a picture only to measure it costs far more than storing it.
-# Open X gives every demonstration a reward of 1, and a bag without a label is taken for one.
 _TERMINAL = (Outcome.SUCCESS, Outcome.FAILURE, Outcome.UNKNOWN)
 
 
@@ -154,7 +153,7 @@ def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
         "episode_metadata/control_rate_hz": np.array([episode.fps]),
     }
     texts = {
-        "steps/language_instruction": [episode.task] * episode.steps,
+        "steps/language_instruction": instructions(episode.task, episode.subtasks, episode.steps),
         "episode_metadata/file_path": [episode.provenance.get("bag", {}).get("name", episode.id)],
         "episode_metadata/episode_id": [episode.id],
         "episode_metadata/outcome": [episode.outcome],

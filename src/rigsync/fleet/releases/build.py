@@ -122,11 +122,11 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
 def _source_problem(store: Store, pinned: Pinned) -> str | None:
     try:
         PinnedBag(store, pinned).stored  # noqa: B018
+        for name, sha256 in pinned.files.items():
+            if not store.has_sound_copy(pinned.episode_id, name, sha256):
+                return f"{name} of {pinned.episode_id} is damaged or missing"
     except (DataError, UnknownEpisodeError) as error:
         return error.cause
-    for name, sha256 in pinned.files.items():
-        if not store.has_sound_copy(pinned.episode_id, name, sha256):
-            return f"{name} of {pinned.episode_id} is damaged or missing"
     return None
 
 

@@ -164,6 +164,7 @@ def _judge(
         entries=tuple(map(digest, stored.entries)),
         origin=origin | {REVIEWER: verdict.name if verdict.by == "person" else UNKNOWN},
         labels=record.model_dump(mode="json", include={"outcome", "tags", "trim_s", "task_id"})
+        | record.model_dump(mode="json", include={"subtasks"}, exclude_defaults=True)
         | {"instruction": task, "date": record.date},
         duration_s=kept_s(take) or 0,
         verdict=verdict.model_dump(mode="json", include={"standing", "by", "name", "why", "time"}),
@@ -174,7 +175,7 @@ def _judge(
         },
     )
     shape, names = _shape(stored.marker.rig, how.changes)
-    return _Candidate(pinned, (task, *names), shape)
+    return _Candidate(pinned, (task, *(each.text for each in record.subtasks), *names), shape)
 
 
 def _objections(

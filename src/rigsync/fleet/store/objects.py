@@ -21,6 +21,7 @@ from rigsync.fleet.store.uploads import (
     pieces,
     put_file,
     put_in_parts,
+    s3_code,
 )
 from rigsync.spec.errors import DataError, RigsyncError, StoreError, UsageError
 from rigsync.spec.secrets import without_credentials, without_secrets
@@ -201,6 +202,10 @@ class Objects:
                 if is_reading and isinstance(error, FileNotFoundError):
                     remedy = "Restore it, or ingest the episode again."
                     raise MissingObjectError(f"{self} cannot {what}: not found", remedy) from None
+                if s3_code(error) == "InvalidObjectState":  # It says nothing of other objects.
+                    remedy = "Restore it there (`aws s3api restore-object`), and try again."
+                    cause = f"{self} cannot {what}: it is in cold storage"
+                    raise DataError(cause, remedy) from None
                 deadline_s = deadline_s or time.monotonic() + self.patience_s
                 if _is_lasting(error) or time.monotonic() >= deadline_s:
                     raise self._failure(what, error) from None

@@ -73,8 +73,7 @@ def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
         listed = s3.call_s3("list_parts", **upload).get("Parts", [])
         known = {part["PartNumber"]: part["ETag"] for part in listed}
     else:
-        begun = s3.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
-        upload = {"Bucket": bucket, "Key": key, "UploadId": begun["UploadId"]}
+        upload = _begin(s3, bucket, key)
     parts: list[dict[str, Any]] = []
     with content.open("rb") as file:
         while block := file.read(block_bytes(os.fstat(file.fileno()).st_size)):
@@ -86,13 +85,32 @@ def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
                 tag = s3.call_s3("upload_part", PartNumber=number, Body=block, **upload)["ETag"]
             parts.append({"PartNumber": number, "ETag": tag})
     done = {"MultipartUpload": {"Parts": parts}, "IfNoneMatch": "*"}
-    s3.call_s3("complete_multipart_upload", **done, **upload)
+    try:
+        s3.call_s3("complete_multipart_upload", **done, **upload)
+    except OSError as error:
+        if s3_code(error) == "ConditionalRequestConflict":  # This upload can never be completed.
+            try:
+                s3.call_s3("abort_multipart_upload", **upload)
+            except PermissionError:
+                _begin(s3, bucket, key)  # The next try goes on with the newest.
+        raise
+
+
+def s3_code(error: Exception) -> str | None:
+    """S3's own word for an error that s3fs has translated."""
+    response = getattr(error.__cause__, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+
+
+def _begin(s3: Any, bucket: str, key: str) -> dict[str, str]:
+    begun = s3.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
+    return {"Bucket": bucket, "Key": key, "UploadId": begun["UploadId"]}
 
 
 def _unfinished(s3: Any, bucket: str, key: str) -> dict[str, str] | None:
     with contextlib.suppress(PermissionError):  # Without that right, a file starts again.
         listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
-        for each in listed.get("Uploads", []):
+        for each in reversed(listed.get("Uploads", [])):  # S3 lists a key's oldest first.
             if each["Key"] == key:
                 return {"Bucket": bucket, "Key": key, "UploadId": each["UploadId"]}
     return None

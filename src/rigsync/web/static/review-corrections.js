@@ -12,8 +12,8 @@ function control(key, value, words, isBulk) {
   return field(key, value, { type: key === "recorded_on" ? "date" : "text", placeholder: isBulk && "Keep" });
 }
 
-/** Tags and the trim have keys of their own. */
-export const typedFields = (fields) => fields.filter((key) => key !== "tags" && key !== "trim_s");
+/** The others have keys of their own. */
+export const typedFields = (fields) => fields.filter((key) => !["tags", "trim_s", "subtasks"].includes(key));
 
 export function askCorrection(title, keys, episode, words, save) {
   // Only a bag that does not know its start can be given a date.
