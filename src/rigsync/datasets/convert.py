@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.opening import is_of_dataset
 from rigsync.calibration.sessions import keep_latencies
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
@@ -84,6 +85,8 @@ def convert(
     """
     if not options.release:
         _refuse_release(out)
+    if any(is_of_dataset(b.path) and b.path.resolve().parent == out.resolve() for b in bags):
+        raise UsageError(f"{out} is also the input, which never changes", "Choose another --out.")
     with Dataset(out, options.format, options.dry_run) as dataset:
         update = _Update(dataset, bags, options, on_result)
         jobs, work = list(map(update.job, bags)), partial(prepare, update.settings, progress)

@@ -21,6 +21,7 @@ _BLANK_SHARE = 0.85
 _BLANK_REJECT_S = 0.9
 _STILL_FROZEN_S = 1.0
 _CODEC_LEVELS, _LEAP_LEVELS = 4, 20
+_MIN_BLOCK_SIDE = 6
 _MAX_REPEATED_SHARE = 0.3
 _CAMERA = "Check the camera, its cable and its exposure."
 
@@ -54,7 +55,7 @@ class PictureLog:
             dark, bright = (16 + _DARK * 0.86, 16 + _BRIGHT * 0.86) if limited else (_DARK, _BRIGHT)
             shares = tuple(np.count_nonzero(f) / f.size for f in (some <= dark, some >= bright))
         if self._is_video and index != self._last[0]:
-            side, sparse = max(step // 2, 1), pixels[::2, ::2]
+            side, sparse = max(step // 2, _MIN_BLOCK_SIDE), pixels[::2, ::2]
             blocks = np.add.reduceat(sparse, range(0, len(sparse), side), dtype=np.int32)
             blocks = np.add.reduceat(blocks, range(0, sparse.shape[1], side), axis=1) / side**2
             if (index - 1, blocks.shape) == (self._last[0], self._last[1].shape):
