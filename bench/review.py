@@ -78,7 +78,7 @@ def _list(page):
         )
         for n in range(COUNT)
     ]
-    library = SimpleNamespace(summaries=lambda: list(rows))
+    library = SimpleNamespace(summaries=lambda: list(rows), trouble="")
     with serving(review_app(Review(library), Checker(library))) as url:
         page.route("**/api/episodes/*", lambda route: route.abort())  # There are no bags.
         page.route("**/timeline", lambda route: route.abort())

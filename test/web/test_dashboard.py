@@ -3,7 +3,12 @@
 import pytest
 
 from made_fleet import Fleet, latency
+from rigsync.episodes.takes import ReadOptions
+from rigsync.review.background_checks import Checker
+from rigsync.review.review import Review
 
+expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
+expect.set_options(timeout=30_000)
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x>"
 
@@ -11,20 +16,17 @@ MARKUP = "<img src=x>"
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     from rigsync.fleet.store.catalog import Catalog
-    from rigsync.web.dashboard import dashboard_router
-    from rigsync.web.server import make_app, serving
+    from rigsync.fleet.store.library import StoreLibrary
+    from rigsync.web.review import review_app
+    from rigsync.web.server import serving
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    fleet, app = Fleet(tmp_path), make_app("dashboard.html")
-    app.include_router(dashboard_router(Catalog(fleet.store)))
-    with serving(app) as address:
+    library = StoreLibrary(Catalog((fleet := Fleet(tmp_path)).store), ReadOptions())
+    with serving(review_app(Review(library), Checker(library), library.catalog)) as address:
         yield fleet, f"{address}dashboard"
 
 
 def test_it_shows_the_report_filters_it_and_gives_csv(page, served):
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
     fleet, address = served
     page.goto(address)
     expect(page.locator("#alerts")).to_contain_text("Nothing needs attention")
@@ -53,7 +55,75 @@ def test_it_shows_the_report_filters_it_and_gives_csv(page, served):
     assert download.value.path().read_text("utf-8-sig").splitlines()[1][:18] == "pick-cube,2,2,1.0,"
     page.reload()
     expect(usable).to_have_text("1.00")
+    expect(page.locator("[name=site] option")).to_have_text(["All", "north", "south"])
+    expect(page.locator("[name=site]")).to_have_value("north")
 
     (fleet.folder / "store/programs/9.yaml").write_text("[")
     page.select_option("[name=site]", "")
-    expect(page.get_by_role("alert")).to_contain_text("not up to date")
+    expect(page.get_by_role("alert")).to_contain_text("There is no report")
+
+
+def test_rows_lead_to_their_episodes(page, served):
+    fleet, address = served
+    fleet.program()
+    fleet.add(day=1, entries=[latency(42)])
+    fleet.add(day=1, standing="excluded", check="gap")
+    fleet.add(standing="excluded", check="gap")  # before the filter's first day
+    fleet.add("south-1", day=1, task_id="unknown", instruction="a*, b=c", operator_id="op-02")
+    fleet.add("north-2", day=1, standing=None, kit_serial="K-001", operator_id="op-02")
+    page.add_init_script("localStorage.setItem('rigsync-reviewer', 'lead')")
+    for tab, panel, name, numbers in [
+        ("site", "groups", "north", "014"),
+        ("task", "groups", "a*, b=c", "3"),
+        ("rig", "groups", "north/north-2", "4"),
+        ("site", "reasons", "check: gap", "1"),
+        ("site", "lengths", "op-02", "34"),
+        ("site", "cameras", "north/north-1 top", "01"),
+        ("site", "flags", "shared kit", "014"),
+    ]:
+        page.goto(f"{address}?since=2026-05-02")
+        expect(page.locator("#totals strong").nth(1)).to_have_text("67%")  # e4 awaits its check.
+        page.get_by_role("button", name=tab, exact=True).click()
+        page.locator(f"#{panel}").get_by_role("link", name=name).first.click()
+        expect(rows := page.locator("#rows li")).to_have_count(len(numbers))
+        assert [row.get_attribute("data-id") for row in rows.all()] == [f"e{n}" for n in numbers]
+    page.get_by_role("link", name="Show all").click()
+    expect(rows).to_have_count(5)
+
+
+def test_a_lost_mount_is_an_error_on_both_pages(page, served):
+    fleet, address = served
+    fleet.program()
+    fleet.add(length_s=3600)
+    page.goto(address)
+    expect(usable := page.locator("#totals strong").first).to_have_text("1.00")
+    away = (fleet.folder / "store").rename(fleet.folder / "away")
+    (fleet.folder / "store").mkdir()
+    page.select_option("[name=site]", "north")
+    expect(page.get_by_role("alert")).to_contain_text("is gone. Mount it again.")
+    expect(usable).to_be_hidden()
+    page.goto(address.removesuffix("dashboard"))
+    expect(page.locator("#trouble")).to_contain_text("is gone")
+    away.replace(fleet.folder / "store")
+    page.goto(address)
+    expect(usable).to_have_text("1.00")
+
+
+@pytest.mark.parametrize("length_s", [2, 40_000_000])
+def test_long_names_and_numbers_stay_in_their_places(page, served, length_s):
+    fleet, address = served
+    for day, task in (0, "stack the cups " * 20), (10, "x" * 300), (11, "y"):
+        fleet.add(day=day, length_s=length_s, task_id="unknown", instruction=task)
+    page.goto(address)
+    page.get_by_role("button", name="task").click()
+    overflows = "(box) => box.scrollWidth > box.clientWidth"
+    assert not any(box.evaluate(overflows) for box in page.locator("html, .scroll").all())
+    chart = page.locator("#days svg").bounding_box()
+    for label in (each.bounding_box() for each in page.locator("#days text").all()):
+        assert chart["x"] <= label["x"] <= chart["x"] + chart["width"] - label["width"]
+
+
+def test_a_wrong_address_leads_back(page, served):
+    assert page.goto(served[1] + "s").status == 404
+    page.get_by_role("link", name="first page").click()
+    expect(page).to_have_title("Review · rigsync")

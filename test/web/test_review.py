@@ -84,7 +84,7 @@ def test_reviewers_see_who_has_an_episode_open_unless_it_is_golden(address):
 
 def test_a_long_list_comes_in_pages_of_bounded_size():
     rows = [Listing(f"e{n:05d}", Standing.PASSED, instruction=f"t{n}") for n in range(20_000)]
-    with served(SimpleNamespace(summaries=lambda: rows[::-1])) as address:
+    with served(SimpleNamespace(summaries=lambda: rows[::-1], trouble="")) as address:
         reply = call(address, "api/episodes?offset=19990")
     assert [row["episode_id"] for row in reply.json["episodes"]] == [
         row.episode_id for row in rows[-10:]

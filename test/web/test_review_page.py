@@ -14,9 +14,10 @@ import pytest
 from converting import columns, rigsync
 from reviewing import EPISODES, bags, call, fresh_data, listed, served
 from rigsync.datasets.build import build_episodes
+from rigsync.datasets.manifest import read_manifest
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.review.library import FolderLibrary
-from simulated import rig_text
+from simulated import rig_text, simulate
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 expect.set_options(timeout=30_000)
@@ -351,3 +352,116 @@ def test_a_store_is_reviewed_with_its_golden_set_and_its_dashboard(
         assert (row["reviewer"], row["judged"]) == ("reviewer-a", 1)
         page.get_by_role("link", name="Dashboard").click()
         expect(page.locator("#reviewers")).to_contain_text("reviewer-a")
+
+
+@pytest.mark.parametrize("key", "ri")
+def test_a_dialog_saves_onto_the_episode_on_which_it_opened(page, data, wait_until, key):
+    with served(data) as address:
+        visit(page, address + "?verdict=&episode=e3-clean", "e3-clean")
+        waiting = []
+        page.route("**/api/episodes?*", lambda route: waiting.append(route))
+        press(page, "a")
+        expect(page.locator("#toast")).to_contain_text("Passed")
+        press(page, key)
+        page.keyboard.type("second thought")
+        with page.expect_response("**/api/episodes?*"):
+            wait_until(lambda: page.evaluate("0") or waiting)
+            page.unroute("**/api/episodes?*")  # What was held up goes on.
+        expect(page.locator("[data-id=e3-clean]")).to_contain_text("Passed")
+        expect_open(page, "e3-clean")
+        fill_in(page, "")
+        expect_open(page, "e4-clean")
+        rows = {row["episode_id"]: row for row in call(address, "api/episodes").json["episodes"]}
+    assert rows["e3-clean"]["why" if key == "r" else "instruction"] == "second thought"
+    assert (rows["e4-clean"]["instruction"], rows["e4-clean"]["reviewers"]) == ("reach", [])
+
+
+def test_a_colleagues_rejection_is_overruled_only_on_purpose(page, data):
+    with served(data) as address:
+        visit(page, address + "?verdict=&episode=e3-clean", "e3-clean")
+        call(address, "api/episodes/e3-clean/verdict", {"reviewer": "bob", "accept": False})
+        expect(page.locator("#heading .badge")).to_have_text("Excluded")
+        press(page, "a")
+        expect(page.locator("dialog")).to_contain_text("bob rejected it: no reason given")
+        press(page, "Escape")
+        assert listed(address, "verdict=excluded") == ["e2-gap", "e3-clean"]
+        press(page, "a", "Enter")
+        expect_open(page, "e4-clean")
+        assert listed(address, "verdict=excluded") == ["e2-gap"]
+        press(page, "r", "Enter")
+        expect(page.locator("#history li").first).to_contain_text("Excludedreviewer-a")
+    assert bags(data)["e4-clean"].entries[-1]["why"] == ""
+
+
+def test_what_cannot_be_converted_is_not_called_repaired(page, data, wait_until):
+    with served(data) as address:
+        visit(page, address + "?verdict=&episode=e2-gap", "e2-gap")
+        press(page, "i")
+        fill_in(page, "  reach   again ")
+        press(page, "e")
+        page.fill("dialog [name=operator_id]", " op-07 ")
+        fill_in(page, "")
+        press(page, "a")
+        expect(page.locator("#toast")).to_contain_text("accepted, but cannot be converted: gap")
+        expect(page.locator("[data-id=e2-gap] .badge")).to_have_text("Unfit")
+        expect_open(page, "e3-clean")
+        press(page, "o")
+        fill_in(page, "f")
+        for name, value, number in ("left_out", "unfit", 2), ("outcome", "failure", 3):
+            page.select_option(f"[name={name}]", value)
+            expect_rows(page, wait_until, number)
+            page.select_option(f"[name={name}]", "")
+    record = bags(data)["e2-gap"].record
+    assert (record.instruction, record.operator_id) == ("reach again", "op-07")
+
+
+def test_a_foreign_bag_has_its_name_and_length(page, tmp_path):
+    simulate(3, size=(64, 48)).write(tmp_path / "monday_01")
+    with served(tmp_path) as address:
+        visit(page, address, "monday_01")
+        expect(page.locator("#rows li")).to_have_text(re.compile(r"^monday_01No taskUnchecked3 s$"))
+
+
+def test_a_trim_hides_no_number_and_a_lost_verdict_is_told(page, data):
+    with served(data) as address:
+        visit(page, address, "e1-spike")
+        press(page, "End", "Shift+ArrowLeft", "[")
+        expect(page.locator("#cut-start")).to_be_visible()
+        on_top = """(text) => {
+          document.getElementById("cut-start").style.pointerEvents = "auto";
+          const { x, y, height } = text.getBoundingClientRect();
+          return text.contains(document.elementFromPoint(x + 4, y + height / 2));
+        }"""
+        texts = page.locator(".legend b, .legend button, .curves span").all()
+        assert any(each.inner_text().startswith("-") for each in texts)
+        assert all(each.evaluate(on_top) for each in texts)
+    press(page, "a")
+    expect(page.locator("#toast")).to_have_text(
+        "The verdict was not saved. The server does not answer."
+    )
+    expect_open(page, "e1-spike")
+
+
+def test_subtasks_are_edited_on_the_time_line(page, data, tmp_path):
+    def mark(step, text):
+        press(page, "Home", *["ArrowRight"] * step, "s")
+        fill_in(page, text)
+
+    with served(data) as address:
+        visit(page, address + "?episode=e3-clean", "e3-clean")
+        for step, text in (20, "lft"), (5, "grasp"), (12, "oops"), (31, ""):
+            mark(step, text)
+        spans = page.locator("#subtasks button")
+        expect(spans).to_have_text(["grasp", "oops", "lft", "the task"])
+        spans.nth(1).click()
+        expect_step(page, 12)
+        press(page, "ArrowRight", "Shift+S")
+        expect(spans).to_have_count(3)
+        spans.nth(1).click()
+        expect_step(page, 20)
+        press(page, "s")
+        fill_in(page, "lift")
+        expect(spans).to_have_text(["grasp", "lift", "the task"])
+    rigsync("convert", bags(data)["e3-clean"].path, "--out", tmp_path / "out")
+    (episode,) = read_manifest(tmp_path / "out")["episodes"]
+    assert episode["subtasks"] == ((0, "wipe"), (5, "grasp"), (20, "lift"), (31, "wipe"))

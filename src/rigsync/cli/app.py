@@ -27,6 +27,8 @@ COMMANDS = (
     "calibrate",
     "board",
     "check",
+    "list",
+    "review",
     "convert",
     "ingest",
     "report",

@@ -43,7 +43,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
-    sources = sources_of(paths, where, labels, sidecars)
+    sources = sources_of(paths, where, labels, sidecars, reading=reading_of(rig=rig))
     reading = reading_of(sources.bags, rig, changes, task, labels, cut)
     episodes, output = [], sys.stdout  # A cluster diverts it.
     with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:

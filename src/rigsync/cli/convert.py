@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,11 +35,12 @@ from rigsync.datasets.dataset import CODECS, FORMATS
 from rigsync.datasets.journal import STAGING
 from rigsync.datasets.prepare import BagResult, ConvertOptions
 from rigsync.datasets.timing import timing_line
+from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.scratch import runner_for
 from rigsync.quality.gate import USUAL_OUTCOMES, Selection
 from rigsync.quality.programs import use_program
 from rigsync.quality.refusal import ALLOWABLE
-from rigsync.spec.errors import UsageError
+from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.vocabulary import Outcome, Tag
 
@@ -70,6 +72,10 @@ def command(
     where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STREAM", help="Leave out a stream. May be repeated."),
+    ] = None,
     definitions: Definitions = None,
     task: Task = None,
     labels: Labels = None,
@@ -106,11 +112,12 @@ def command(
         print(f"{out} remembers: {' '.join(recipe.flags)}", file=sys.stderr)
     held = [entry.source for entry in manifest.episodes] if manifest else []
     usual = () if forget else recipe.selection.where
-    sources = sources_of(paths, where, labels, sidecars, usual_where=usual, also=held)
+    sources = sources_of(paths, where, labels, sidecars, usual, held, reading_of(rig=rig))
     bags, catalog, total = sources.bags, sources.catalog, len(sources.bags)
     given = use_program(program) if program else None
     for bag in bags:
         bag.program = bag.program or given
+    changes = [*(changes or ()), *(f"streams.{name}=null" for name in without or ())]
     reading = reading_of(bags, rig, changes, task, labels, cut, wordings)
     selection = selection_of(where, outcome, tag, allow)
     settings = ConvertOptions(
@@ -127,6 +134,7 @@ def command(
         )
         if rig or definitions or not has_rig or (out / DRAFT_NAME).exists():
             draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
+        _require_streams(without or [], bags, reading)
         row, done = bar.add_task("Converting", total=total), 0
 
         def show(result: BagResult) -> None:
@@ -154,6 +162,18 @@ def command(
     if report.timing and not as_json:
         print(timing_line(report.timing))
     raise typer.Exit(_exit_code(report))
+
+
+def _require_streams(names: list[str], bags: Sequence[Bag], reading: ReadOptions) -> None:
+    """A bag may lack a stream that is left out, so a misspelt name would else pass unseen."""
+    known: set[str] = set()
+    for handle in bags:
+        if known >= set(names):
+            return
+        with contextlib.suppress(DataError, OSError), handle.opened() as bag:
+            known |= planned_takes(bag, replace(reading, changes=()))[0].whole.rig.streams.keys()
+    for name in set(names) - known:
+        raise UsageError(f"No bag has a stream '{name}'", suggest(name, sorted(known)))
 
 
 def _keep_draft(bags: Sequence[Bag], report: DatasetResult, path: Path) -> None:

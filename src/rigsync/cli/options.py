@@ -20,7 +20,7 @@ RigOverride = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Where = Annotated[
     list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="Only a store's episodes that fit. Also != < <= > >=."),
+    typer.Option(metavar="KEY=VALUE", help="Only the episodes that fit. Also != < <= > >=."),
 ]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Bags to work on at once. Default: half the cores.")

@@ -60,17 +60,15 @@ def command(
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:
     # Imported here, since a plan without a store needs none of it.
-    from rigsync.cli.sources import catalog_of
+    from rigsync.cli.sources import index_of
     from rigsync.fleet.reports.report import report
 
-    total = report(catalog_of(store), where)["total"]
+    total = report(index_of(store), where)["total"]
     if not total["usable_hours"]:
         cause = f"None of the {total['episodes']} episodes is usable, so there is no yield"
         raise DataError(cause, "See why with `rigsync report`, or plan without the store.")
-    # What awaits a verdict is neither gained nor lost yet.
-    decided_hours = total["raw_hours"] - total["pending_hours"]
     return {
-        "usable_share": min(total["usable_hours"] / decided_hours, 1),
+        "usable_share": total["yield"],
         "gb_per_recorded_hour": total["size_gb"] / total["raw_hours"],
     }
 

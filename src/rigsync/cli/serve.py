@@ -12,7 +12,7 @@ import typer
 
 from rigsync.cli.options import RigOverride
 from rigsync.cli.reading import Changes, Sidecars, reading_of
-from rigsync.cli.sources import use_sidecars
+from rigsync.cli.sources import OneSource, use_sidecars
 from rigsync.episodes.executors import local_executor
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.library import StoreLibrary
@@ -26,9 +26,7 @@ _PORT = 8780
 
 
 def command(
-    source: Annotated[
-        str, typer.Argument(metavar="DIR|STORE", help="A folder that holds bags, or a store.")
-    ],
+    source: OneSource,
     rig: RigOverride = None,
     changes: Changes = None,
     sidecars: Sidecars = None,
@@ -45,7 +43,6 @@ def command(
     """Review episodes in a browser, until Ctrl-C."""
     # Imported here, and in this order, so that only this command asks for the extra 'web'.
     from rigsync.web.server import required_token, serving  # isort: skip
-    from rigsync.web.dashboard import dashboard_router
     from rigsync.web.review import review_app
 
     hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if required_token(host) else ""
@@ -71,9 +68,7 @@ def command(
     with contextlib.suppress(KeyboardInterrupt), local_executor(2, 2) as executor:
         # A sweep of a store would download every bag that is due, on every server.
         checker = Checker(library, executor, sweeps=not catalog)
-        app = review_app(review, checker, {"Dashboard": "/dashboard"} if catalog else {})
-        if catalog:
-            app.include_router(dashboard_router(catalog))
+        app = review_app(review, checker, catalog)
         first, tries = (_PORT, 20) if port is None else (port, 1)
         with checker.running(), serving(app, host, first, tries=tries) as address:
             print(f"Review at {address}{hint}", flush=True)

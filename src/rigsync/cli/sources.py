@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,14 +18,22 @@ from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.store import Store, is_store
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.home import home, remember
+
+if TYPE_CHECKING:
+    from rigsync.episodes.takes import ReadOptions
+    from rigsync.fleet.folder import FolderIndex
 
 # Text, because a Path would spoil "s3://".
 BagsOrStore = Annotated[
     list[str],
     typer.Argument(metavar="BAG...", help="Bags, folders of bags, datasets, or one store."),
+]
+OneSource = Annotated[
+    str, typer.Argument(metavar="DIR|STORE", help="A folder of bags, or a store.")
 ]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
@@ -48,12 +56,21 @@ def sources_of(
     sidecars: Path | None = None,
     usual_where: Sequence[str] = (),
     also: Sequence[str] = (),
+    reading: ReadOptions | None = None,
 ) -> Sources:
-    """Of a store: what `where` picks, or else `usual_where`; and `also` those of these ids."""
+    """What `where` picks, or else `usual_where`; and `also` those of these ids."""
     if not any(map(is_store, texts)):
-        if where:
-            raise UsageError("--where picks from a store", "Name a store, or the bags you want.")
-        return _of_folders(list(map(Path, texts)), sidecars)
+        sources = _of_folders(list(map(Path, texts)), sidecars)
+        if not (where := where or list(usual_where)):
+            return sources
+        if labels:
+            remedy = "Filter the CSV instead, and add --forget if the dataset remembers a filter."
+            raise UsageError("--where does not see what --labels says", remedy)
+        index = _folder_index(", ".join(texts), sources.bags, reading)
+        _warn_of(index)
+        if not (bags := index.fitting(where, also)):
+            raise DataError(f"{index.name} has no such episode", "Widen --where.")
+        return Sources(bags, sources.paths)
     if len(texts) > 1:
         raise UsageError("A store cannot be given with anything else", "Give one at a time.")
     if labels or sidecars:
@@ -61,14 +78,33 @@ def sources_of(
         raise UsageError("--labels and --sidecars are for bags from elsewhere", remedy)
     catalog, where = catalog_of(texts[0]), where or list(usual_where)
     ids, problems = catalog.ids(where), catalog.problems()
-    for name, problem in problems.items() if where else ():
-        print(f"warning: --where cannot tell whether {name} fits: {problem}", file=sys.stderr)
+    if where:
+        _warn_of(catalog)
     stored = {*catalog.ids(), *problems} if also else set()
     ids = [*(name for name in also if name in stored), *ids, *(() if where else problems)]
     if not ids:
         remedy = "Widen --where." if where else "Send some with `rigsync ingest`."
         raise DataError(f"{catalog.store} has no {'such ' * bool(where)}episode", remedy)
     return Sources(catalog.bags(list(dict.fromkeys(ids))), paths_of(catalog.store), catalog)
+
+
+def index_of(text: str, reading: ReadOptions | None = None) -> Catalog | FolderIndex:
+    if is_store(text):
+        return catalog_of(text)
+    return _folder_index(text, _of_folders([Path(text)], None).bags, reading)
+
+
+def _folder_index(name: str, bags: Sequence[Bag], reading: ReadOptions | None) -> FolderIndex:
+    # They load PyAV, which a store's report need not wait for.
+    from rigsync.episodes.takes import ReadOptions
+    from rigsync.fleet.folder import FolderIndex
+
+    return FolderIndex(name, bags, reading or ReadOptions())
+
+
+def _warn_of(index: Index) -> None:
+    for name, problem in index.problems().items():
+        print(f"warning: --where cannot tell whether {name} fits: {problem}", file=sys.stderr)
 
 
 def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:

@@ -109,6 +109,7 @@ def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
         record = record.changed(**told | label.changes)
         # A reviewer has seen the episode, and a label was only typed for it.
         record = bag.corrected(record)
+        record = record.changed(instruction=" ".join(record.instruction.split()))
         wording = reading.wordings.get(plain_wording(record.instruction), record.instruction)
         was = record.instruction if wording != record.instruction else None
         own = (label.start_s, label.end_s)

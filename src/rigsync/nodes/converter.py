@@ -13,6 +13,7 @@ from rigsync.datasets.convert import convert
 from rigsync.datasets.prepare import BagResult, ConvertOptions
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.episodes.watch import BagWatch
+from rigsync.fleet.folder import as_remembered
 from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
@@ -54,6 +55,7 @@ def run(shell: Shell) -> None:
             handles = list(map(Bag, bags))
             for handle in handles:
                 handle.program = program
+            handles = as_remembered(handles, dataset, _READING)
             report = convert(
                 handles, dataset, ConvertOptions(reading=_READING), progress=stop_if_asked
             )

@@ -21,7 +21,7 @@ from rigsync.episodes.executors import Executor
 from rigsync.episodes.latencies import Latency
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
-from rigsync.quality.cameras import latency_findings
+from rigsync.quality.cameras import latency_findings, measure_movement
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
 from rigsync.quality.pictures import PictureLog, picture_findings
@@ -154,7 +154,7 @@ def check(
     Latency is measured once a session. `latency` has it measured anew, or not at all.
     """
     keep_latencies([(bag, reading) for bag in bags], executor, latency)
-    for checked in executor(partial(_check_bag, reading), bags):
+    for checked in executor(partial(_check_bag, reading, latency is not False), bags):
         yield from checked
 
 
@@ -194,10 +194,12 @@ def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:
     return Trail.of(first, entries, take.record.episode_id, basis_of(take))
 
 
-def _check_bag(reading: ReadOptions, handle: Bag) -> list[Checked]:
+def _check_bag(reading: ReadOptions, measures: bool, handle: Bag) -> list[Checked]:
     try:
         with handle.opened() as bag:
             takes = marked_takes(planned_takes(bag, reading), reading.marker_topic)
+            if measures:
+                measure_movement(bag, takes[0].whole.rig_file)
             return [_check_take(take) for take in takes]
     except (DataError, OSError) as error:
         return [Checked(handle.path, unreadable(handle.known_id or UNKNOWN, error))]

@@ -70,12 +70,12 @@ _WORDING = {
     Bar.OUTCOME: ("Its outcome is {subject}", "To take it too, add --outcome {subject}."),
     Bar.REVIEWER: (
         "{subject} marked it excluded: {detail}",
-        "A later verdict in `rigsync serve` overrides this.",
+        "A later verdict overrides this: see `rigsync review`.",
     ),
     Bar.CHECK: ("It fails the check {detail}", "{remedy}"),
     Bar.REVIEW: (
         "It waits for a reviewer: {detail}",
-        "{remedy} Judge it in `rigsync serve`, or add --allow review.",
+        "{remedy} Judge it with `rigsync review` or `rigsync serve`, or add --allow review.",
     ),
     Bar.UNCHECKED: ("It has not been checked yet", "Run `rigsync check`."),
     Bar.NO_TASK: ("It names no task", 'Give one with --task "pick up the cube", or with --labels.'),

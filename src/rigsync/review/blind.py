@@ -35,7 +35,7 @@ def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
             changes = {k: v for k, v in entry["changes"].items() if hasattr(summary, k)}
             summary = replace(summary, **changes)
     verdict = in_force(verdicts_in(entries, summary.episode_id))
-    summary = replace(summary, left_out="", refusal="", is_due=False)
+    summary = replace(summary, left_out="", refusal="", is_due=False, is_unfit=False)
     if verdict and verdict.by == "person":
         own = (verdict.name,)
         return replace(summary, standing=verdict.standing, why=verdict.why, reviewers=own)

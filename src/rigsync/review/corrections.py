@@ -13,7 +13,7 @@ from rigsync.datasets.build import MIN_STEPS
 from rigsync.episodes.takes import Take
 from rigsync.review.playback import playable
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import suggest
+from rigsync.spec.model import plain_text, suggest
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import Tag
 
@@ -50,7 +50,7 @@ def differences(
         if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)):
             raise UsageError(f"The {key} is not valid", "It holds a broken character; retype it.")
     try:
-        new = old.changed(**changes)
+        new = old.changed(**{key: _tidy(key, value) for key, value in changes.items()})
     except ValidationError as errors:
         error = errors.errors()[0]
         remedy = error["msg"].rstrip(".") + "."
@@ -65,6 +65,16 @@ def differences(
         _check_trim(take, new)
     before, after = (each.model_dump(mode="json", include=set(CORRECTABLE)) for each in (old, new))
     return {key: value for key, value in after.items() if value != before[key]}
+
+
+def _tidy(key: str, value: Any) -> Any:
+    """Without stray spaces. Text that is nothing else means the default."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return (value.strip() if key == "notes" else plain_text(value)) or None
+    except ValueError as error:
+        raise UsageError(f"The {key} is not valid", str(error)) from None
 
 
 def _check_trim(take: Take, record: EpisodeRecord) -> None:

@@ -19,6 +19,7 @@ from rigsync.episodes.takes import ReadOptions, Take, planned_takes
 from rigsync.quality.gate import USABLE, refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import program_over, program_places
+from rigsync.quality.refusal import Bar
 from rigsync.quality.trail import golden_in, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
 from rigsync.spec.program import Program
@@ -35,6 +36,7 @@ class Listing:
 
     `is_due` says that the present rules have yet to judge it. `left_out` is the gate's first `Bar`
     against it, and `refusal` says that in words. `problem` says why it cannot be opened at all.
+    `is_unfit` says that it was accepted but cannot be converted. A foreign bag has a `name`.
     """
 
     episode_id: str
@@ -45,6 +47,8 @@ class Listing:
     left_out: str = ""
     refusal: str = ""
     problem: str = ""
+    is_unfit: bool = False
+    name: str = ""
     instruction: str = UNKNOWN
     operator_id: str = UNKNOWN
     rig_id: str = UNKNOWN
@@ -61,7 +65,8 @@ class Listing:
         record, trail = take.record, trail_of(take, entries)
         verdict, against = trail.verdict, refusals(record, trail, program, USABLE)
         people = [v.name for v in verdicts_in(entries, record.episode_id) if v.by == "person"]
-        start_ns, stop_ns = record.start_ns, record.stop_ns
+        bag = take.bag
+        name = next(iter(bag.checksums), "") if bag.known_id else bag.path.resolve().name
         return cls(
             record.episode_id,
             standing=verdict.standing if verdict else None,
@@ -70,23 +75,38 @@ class Listing:
             is_due=trail.is_due and not (trail.person and trail.person.standing == "excluded"),
             left_out=against[0].bar.value if against else "",
             refusal=str(against[0]) if against else "",
+            is_unfit=any(each.bar is Bar.UNFIT for each in against),
+            name=name if bag.is_foreign else "",
             instruction=record.instruction,
             operator_id=record.operator_id,
             rig_id=record.rig_id,
             site_id=record.site_id,
             date=record.date,
-            start_ns=start_ns,
-            duration_s=(stop_ns - start_ns) / 1e9 if start_ns and stop_ns else None,
+            start_ns=record.start_ns,
             outcome=record.outcome.value,
             tags=tuple(tag.value for tag in record.tags),
             discarded=record.discarded,
         )
 
 
+def length_s(take: Take) -> float | None:
+    """Before any trim. A foreign bag outside a store has to be read for it."""
+    record = take.record
+    if record.start_ns and record.stop_ns:
+        return (record.stop_ns - record.start_ns) / 1e9
+    with contextlib.suppress(DataError, UsageError):
+        if table := getattr(take.bag, "table", None):
+            return float(len(table.times_s) / table.fps)
+        if not take.bag.recorded:
+            return (take.whole.span_ns[1] - take.whole.span_ns[0]) / 1e9
+    return None
+
+
 class Library(ABC):
     """Episodes by id. Any thread may call. An id that is not listed is an UnknownEpisodeError."""
 
     reading: ReadOptions
+    trouble = ""  # why the list may be out of date
 
     @abstractmethod
     def summaries(self) -> list[Listing]:
@@ -227,7 +247,12 @@ class FolderLibrary(Library):
             take = planned_takes(bag, self.reading)[0]
             watched += (places := program_places(take))
             states += map(_state, places)
-            summary = Listing.of(take, bag.entries, program_over(take))
+            summary, known = (
+                Listing.of(take, bag.entries, program_over(take)),
+                self._shelf.get(path),
+            )
+            duration_s = known.summary.duration_s if known and known.files == files else None
+            summary = replace(summary, duration_s=duration_s or length_s(take))
             if bag.record and not bag.record.checksums:  # A verdict would pass it off as whole.
                 summary = replace(summary, problem=f"{path}: {summary.refusal}", is_due=False)
         except (RigsyncError, OSError) as error:

@@ -53,6 +53,7 @@ class Playback:
         gaps = alignment.gaps(recording.rig) if recording.rig.on_gap is OnGap.REJECT else []
         return {
             "times_s": times_s.tolist(),
+            "origin_ns": recording.origin_ns,
             "fps": recording.rig.fps,
             "cameras": [
                 {"name": name, "missing": np.flatnonzero(~alignment.matches[name].valid).tolist()}

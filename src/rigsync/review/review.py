@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 from rigsync.bags.sidecar import Entry, apply_changes, digest
 from rigsync.episodes.takes import Take
+from rigsync.quality.inspection import rules_on, trail_of
 from rigsync.quality.programs import program_over
-from rigsync.quality.trail import REMARKS
+from rigsync.quality.trail import REMARKS, Verdict
 from rigsync.review.blind import BLIND_KINDS, blind_entries, blind_summary, open_entries
 from rigsync.review.corrections import differences
 from rigsync.review.library import Library, Listing
@@ -21,23 +22,27 @@ from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN, Standing, Tag
 
 # The fields of a summary that the list is filtered by.
-CHOICES = ("instruction", "operator_id", "rig_id", "site_id")
+CHOICES = ("instruction", "operator_id", "rig_id", "site_id", "outcome", "left_out")
 
 
 class Filter(Model):
     """What is not given matches everything. Dates are inclusive."""
 
-    verdict: Standing | Literal["unchecked", "unreadable", "queue"] | None = None
+    verdict: Standing | Literal["unchecked", "unreadable", "unfit", "queue"] | None = None
     instruction: str | None = None
     operator_id: str | None = None
     rig_id: str | None = None
     site_id: str | None = None
+    outcome: str | None = None
+    left_out: str | None = None
     since: datetime.date | None = None
     until: datetime.date | None = None
 
 
 def state_of(summary: Listing) -> str:
-    return "unreadable" if summary.problem else summary.standing or "unchecked"
+    if summary.problem:
+        return "unreadable"
+    return "unfit" if summary.is_unfit else summary.standing or "unchecked"
 
 
 class ReviewerView(NamedTuple):
@@ -52,6 +57,19 @@ class ReviewerView(NamedTuple):
     def revision(self) -> int:
         """How many changes people have made."""
         return _revision_of(self.entries)
+
+    @property
+    def rejection(self) -> Verdict | None:
+        """A person's, if it is in force."""
+        person = trail_of(self.take, self.entries).person
+        return person if person and person.standing is Standing.EXCLUDED else None
+
+    def refuse_overruling(self, reviewer: str) -> None:
+        if (other := self.rejection) and other.name != reviewer:
+            cause = (
+                f"{other.name} has rejected {other.episode_id}: {other.why or 'no reason given'}"
+            )
+            raise DataError(cause, "Accept it again on the page, or add --overrule.")
 
 
 class Review:
@@ -113,11 +131,31 @@ class Review:
         return sorted(summaries, key=lambda each: (each.date, each.start_ns or 0, each.episode_id))
 
     def judge(
-        self, episode_id: str, reviewer: str, accept: bool, why: str = "", seen: int | None = None
+        self,
+        episode_id: str,
+        reviewer: str,
+        accept: bool,
+        why: str = "",
+        seen: int | None = None,
+        overrule: bool = False,
     ) -> None:
-        """`seen` is the revision that the reviewer had before them."""
+        """`seen` is the revision that the reviewer had before them.
+
+        To accept what another has rejected, they must `overrule` it.
+        """
+        self._entries(episode_id, reviewer, seen)
+        view = self.view(episode_id, reviewer)
+        trail, rejection = trail_of(view.take, view.entries), view.rejection
+        rules = trail.rules
+        if accept and not overrule:
+            view.refuse_overruling(reviewer)
+        if accept and trail.is_due and rules and rules.standing is Standing.EXCLUDED:
+            # Only the checks can say whether the correction has mended it.
+            self.library.append(episode_id, "verdict", **rules_on(view.take).content)
+        doubt = rejection or (rules if rules and rules.standing is not Standing.PASSED else None)
+        why = " ".join(why.split()) or (doubt.why if doubt and not accept else "")
         with self._writing:
-            entries = self._entries(episode_id, reviewer, seen)
+            entries = self._entries(episode_id, reviewer, view.revision if seen is None else seen)
             is_repaired = episode_id not in self.golden and any(
                 entry["changes"].keys() - REMARKS for entry in filter(_is_correction, entries)
             )

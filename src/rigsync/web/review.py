@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import Field, StringConstraints
 
 from rigsync.bags.sidecar import Entry
+from rigsync.fleet.reports.report import episodes_behind
+from rigsync.fleet.store.catalog import Catalog
 from rigsync.quality.inspection import trail_of
 from rigsync.review.background_checks import Checker
 from rigsync.review.corrections import CORRECTABLE
@@ -22,6 +25,7 @@ from rigsync.review.playback import Playback
 from rigsync.review.review import CHOICES, Filter, Review, state_of
 from rigsync.spec.model import Model
 from rigsync.spec.vocabulary import Outcome, Reason, Tag
+from rigsync.web.dashboard import dashboard_router
 from rigsync.web.server import make_app
 
 _OPEN_EPISODES = 8
@@ -34,6 +38,10 @@ Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1,
 
 
 class Page(Filter):
+    """`where` and `row` come from a link on the dashboard."""
+
+    where: tuple[str, ...] = ()
+    row: tuple[str, ...] = ()
     reviewer: str = ""
     offset: int = Field(default=0, ge=0)
     limit: int = Field(default=50, ge=1, le=_MAX_ROWS)
@@ -45,6 +53,7 @@ class Judgement(Model):
     reviewer: Reviewer
     accept: bool
     why: str = Field(default="", max_length=2000)
+    overrule: bool = False
     seen: int | None = None
 
 
@@ -62,9 +71,18 @@ class BulkCorrection(_Changes):
     episode_ids: list[str] = Field(min_length=1, max_length=_MAX_ROWS)
 
 
-def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None = None) -> FastAPI:
-    """`links` are other pages of the same server, by their titles."""
+def review_app(review: Review, checker: Checker, catalog: Catalog | None = None) -> FastAPI:
+    """With the `catalog` of a store, it has the dashboard too."""
     app, playbacks = make_app("review.html"), _Playbacks(review.library)
+    links = {"Dashboard": "/dashboard"} if catalog else {}
+    if catalog:
+        app.include_router(dashboard_router(catalog))
+
+    @functools.lru_cache(maxsize=8)
+    def behind(where: tuple[str, ...], row: tuple[str, ...], revision: object) -> set[str]:
+        assert catalog
+        return episodes_behind(catalog, where, row)
+
     # What each reviewer had open, and when, so that two need not work on one episode.
     visits: dict[str, tuple[str, float]] = {}
 
@@ -83,17 +101,22 @@ def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None
     @app.get("/api/vocabulary")
     def vocabulary() -> dict[str, Any]:
         words = {"outcome": list(Outcome), "reason": list(Reason), "tags": list(Tag)}
-        return {"fields": CORRECTABLE, "words": words, "links": links or {}, "max_rows": _MAX_ROWS}
+        return {"fields": CORRECTABLE, "words": words, "links": links, "max_rows": _MAX_ROWS}
 
     @app.get("/api/episodes")
     def episodes(page: Annotated[Page, Query()]) -> Response:
         every = review.summaries(page.reviewer)
+        if catalog and (page.where or page.row):
+            revision = catalog.query("SELECT max(revision) FROM episodes")[0][0]
+            ids = behind(page.where, page.row, revision)
+            every = [each for each in every if each.episode_id in ids]
         chosen = review.select(every, page)
         readable = [each for each in every if not each.problem]
         shown = chosen[page.offset : page.offset + page.limit]
         counts = Counter(map(state_of, every))
         listing = {
             "total": len(chosen),
+            "trouble": review.library.trouble,
             "episodes": [row(each, page.reviewer) for each in shown],
             "counts": {**counts, "queue": sum(map(review.is_queued, every)), "all": len(every)},
             "choices": {key: _commonest(map(attrgetter(key), readable)) for key in CHOICES},
@@ -111,6 +134,7 @@ def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None
         return row(view.summary, reviewer) | {
             "record": view.record.model_dump(mode="json", include=set(CORRECTABLE)),
             "revision": view.revision,
+            "rejection": view.rejection and _event(view.rejection.model_dump()),
             "checking": is_checking,
             "check_failure": failure,
             "findings": rules.findings if rules else [],
@@ -129,7 +153,7 @@ def review_app(review: Review, checker: Checker, links: Mapping[str, str] | None
 
     @app.post("/api/episodes/{episode_id}/verdict")
     def judge(episode_id: str, body: Judgement) -> dict[str, Any]:
-        review.judge(episode_id, body.reviewer, body.accept, body.why, body.seen)
+        review.judge(episode_id, body.reviewer, body.accept, body.why, body.seen, body.overrule)
         return episode(episode_id, body.reviewer)
 
     @app.post("/api/episodes/{episode_id}/corrections")

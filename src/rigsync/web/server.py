@@ -50,6 +50,12 @@ def make_app(page: str) -> FastAPI:
     async def index() -> Response:
         return FileResponse(STATIC / page)
 
+    @app.exception_handler(404)
+    async def missing(request: Request, _: Exception) -> Response:
+        if "text/html" in request.headers.get("accept", ""):
+            return FileResponse(STATIC / "missing.html", 404)
+        return _refusal(404, "There is nothing at this address", "Start from /.")
+
     @app.exception_handler(RigsyncError)
     async def known(_: Request, error: RigsyncError) -> Response:
         return _refusal(400 if isinstance(error, UsageError) else 409, error.cause, error.remedy)

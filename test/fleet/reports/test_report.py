@@ -64,7 +64,8 @@ def test_every_episode_is_usable_pending_or_lost_for_one_reason(fleet):
         "reviewer: blurred": (1,),
         "tagged practice": (1,),
     }
-    assert by(report, "site", "yield", "share") == {"north": (0.3125, 1), "south": (0, 0)}
+    # 0.025 of north's 0.08 hours are usable, and 0.02 are neither gained nor lost yet.
+    assert by(report, "site", "yield", "share") == {"north": (0.416667, 1), "south": (0, 0)}
     assert report["tables"]["site"][1]["leading_reasons"].startswith("check: gap (2), failure")
     assert by(report, "rig", "episodes") == {"north/north-1": (8,), "south/south-1": (4,)}
     assert by(report, "operator", "episodes") == {"op-01": (7,), "op-02": (4,), "op-03": (1,)}

@@ -48,7 +48,7 @@ def test_reviewers_at_two_servers_see_each_other(store, tmp_path):
     Review(first).judge("e1", "reviewer-a", accept=False, why="dark", seen=0)
     with pytest.raises(DataError, match="reviewer-a has just changed"):
         Review(second).judge("e1", "reviewer-b", accept=True, seen=0)
-    Review(second).judge("e1", "reviewer-b", accept=True, seen=1)
+    Review(second).judge("e1", "reviewer-b", accept=True, seen=1, overrule=True)
     (summary,) = first.summaries()
     assert (summary.standing, summary.reviewers) == ("passed", ("reviewer-a", "reviewer-b"))
 

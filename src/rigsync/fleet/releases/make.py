@@ -36,6 +36,7 @@ from rigsync.quality.gate import Selection, refusals
 from rigsync.quality.inspection import check, trail_of
 from rigsync.quality.refusal import Bar
 from rigsync.quality.trail import Trail
+from rigsync.review.library import length_s
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
@@ -166,7 +167,7 @@ def _judge(
         labels=record.model_dump(mode="json", include={"outcome", "tags", "trim_s", "task_id"})
         | record.model_dump(mode="json", include={"subtasks"}, exclude_defaults=True)
         | {"instruction": task, "date": record.date},
-        duration_s=kept_s(take) or 0,
+        duration_s=kept_s(take, length_s(take) or 0),
         verdict=verdict.model_dump(mode="json", include={"standing", "by", "name", "why", "time"}),
         calibration={
             name: stream.model_dump(mode="json", include=calibrations, exclude_none=True)

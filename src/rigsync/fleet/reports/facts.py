@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.index import Index
 from rigsync.spec.vocabulary import UNKNOWN
 
 DIMENSIONS = {
@@ -35,18 +35,21 @@ _SOURCE = f"""episodes LEFT JOIN listed ON listed_id = CASE task_id WHEN '{UNKNO
     THEN (SELECT listed_id FROM listed WHERE wording = instruction) ELSE task_id END"""
 
 
-def read_facts(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> pa.Table:
+def read_facts(
+    index: Index, condition: str, parameters: Sequence[Any], with_ids: bool = False
+) -> pa.Table:
     """Of every episode. `is_chosen` marks those that meet the condition."""
-    columns = _TEXTS | NUMBERS | {"is_chosen": condition}
-    tasks = catalog.program.tasks.items() if catalog.program else ()
-    with catalog.connect() as db:
+    texts = _TEXTS | ({"episode_id": "episode_id"} if with_ids else {})
+    columns = texts | NUMBERS | {"is_chosen": condition}
+    tasks = index.program.tasks.items() if index.program else ()
+    with index.connect() as db:
         db.execute("CREATE TEMP TABLE listed (listed_id TEXT PRIMARY KEY, wording, listed_limit_s)")
         listed = [(name, task.instruction, task.checks.time_limit_s) for name, task in tasks]
         db.executemany("INSERT INTO listed VALUES (?, ?, ?)", listed)
         db.row_factory = None
         query = f"SELECT {', '.join(columns.values())} FROM {_SOURCE}"
         rows = db.execute(query, parameters).fetchall()
-    kinds = [(name, pa.string() if name in _TEXTS else pa.float64()) for name in columns]
+    kinds = [(name, pa.string() if name in texts else pa.float64()) for name in columns]
     return pa.Table.from_batches(
         [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(kinds)))]
     )

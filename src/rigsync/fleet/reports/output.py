@@ -35,13 +35,14 @@ def output(facts: pa.Table) -> Row:
     kept = facts.select(["fate", "raw_s", "kept_s"])
     usable = having(kept, "fate", USABLE_FATE)
     raw_hours, usable_hours = total(facts, "raw_s") / 3600, total(usable, "kept_s") / 3600
+    pending = pc.equal(kept["fate"], PENDING_FATE)  # It is neither gained nor lost yet.
     return {
         "episodes": len(facts),
         "usable_episodes": len(usable),
         "raw_hours": raw_hours,
         "usable_hours": usable_hours,
-        "pending_hours": total(having(kept, "fate", PENDING_FATE), "raw_s") / 3600,
-        "yield": share(usable_hours, raw_hours),
+        "pending_hours": total(kept.filter(pending), "raw_s") / 3600,
+        "yield": share(usable_hours, total(kept.filter(pc.invert(pending)), "raw_s") / 3600),
         "size_gb": total(facts, "size_bytes") / 1e9,
         "ingest_median_min": percentile(facts["delay_min"], 50),
         "ingest_p95_min": percentile(facts["delay_min"], 95),

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rigsync.fleet.reports.facts import groups, having, percentile, share
 from rigsync.fleet.reports.table import Alert, Row
-from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.index import Index
 
 FAR_ABOVE_TEAM = 1.3
 MAX_VARIATION = 0.35
@@ -69,15 +69,15 @@ def length_alerts(rows: list[Row]) -> Iterator[Alert]:
             yield Alert("length", row["operator"], ", and ".join(told))
 
 
-def agreement(catalog: Catalog) -> tuple[list[Row], list[Row], list[Alert]]:
+def agreement(index: Index) -> tuple[list[Row], list[Row], list[Alert]]:
     """By reviewer and by the episodes' site, over the whole golden set, whatever the filter.
 
     A judgement agrees if more than half of those on its episode say the same.
     """
-    golden = set(catalog.program.golden if catalog.program else ())
+    golden = set(index.program.golden if index.program else ())
     votes: dict[str, dict[str, str]] = defaultdict(dict)
     site_of = {}
-    with catalog.connect() as db:
+    with index.connect() as db:
         for name in golden:
             for (site,) in db.execute("SELECT site_id FROM episodes WHERE episode_id = ?", [name]):
                 site_of[name] = site

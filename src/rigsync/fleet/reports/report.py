@@ -1,4 +1,4 @@
-"""The report on a store: one object, from which the terminal, CSV and the dashboard all draw."""
+"""The report on a store or a folder. The terminal, CSV and the dashboard all draw from it."""
 
 from __future__ import annotations
 
@@ -10,27 +10,30 @@ from typing import Any, TypedDict
 from rigsync.fleet.reports import output, people, seats
 from rigsync.fleet.reports.facts import DIMENSIONS, having, read_facts
 from rigsync.fleet.reports.table import TABLES, Alert, Row, tidy
-from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.where import where_sql
+from rigsync.spec.errors import UsageError
+from rigsync.spec.model import suggest
 
 
 class StoreReport(TypedDict):
     store: str
     program: dict[str, Any] | None
     where: list[str]
+    sites: list[str]  # whatever the filter
     total: Row
     tables: dict[str, list[Row]]
 
 
 def report(
-    catalog: Catalog, where: Sequence[str] = (), today: datetime.date | None = None
+    index: Index, where: Sequence[str] = (), today: datetime.date | None = None
 ) -> StoreReport:
-    """On the episodes of a refreshed catalog that fit every filter."""
+    """On the episodes that fit every filter."""
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
-    program, filtered = catalog.program, where_sql(where)
+    program, filtered = index.program, where_sql(where)
     with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
-        camera_days = pool.submit(seats.camera_days, catalog, *filtered)
-        every = read_facts(catalog, *filtered)
+        camera_days = pool.submit(seats.camera_days, index, *filtered)
+        every = read_facts(index, *filtered)
     total = output.output(chosen := having(every, "is_chosen"))
     quotas = [output.quota_row(every, each, today) for each in program.quotas] if program else []
     tables = {
@@ -45,9 +48,9 @@ def report(
         "flags": seats.flags(every),
     }
     tables["cameras"] = list(seats.cameras(tables["camera_days"]))
-    tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(catalog)
+    tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(index)
     alerts = [
-        *(Alert("unreadable", name, why) for name, why in catalog.problems().items()),
+        *(Alert("unreadable", name, why) for name, why in index.problems().items()),
         *seats.camera_alerts(tables["cameras"]),
         *output.site_alerts(tables["site"], tables["rig"]),
         *(output.silent_sites(every, program) if program else ()),
@@ -62,9 +65,24 @@ def report(
         held_out = sorted(program.held_out_sites)
         about = {"id": program.id, "version": program.version, "held_out": held_out}
     return StoreReport(
-        store=catalog.store.name,
+        store=index.name,
         program=about,
         where=list(where),
+        sites=sorted(every["site"].unique().to_pylist()),
         total=tidy(total, total),
         tables={name: [tidy(row, TABLES[name]) for row in tables[name]] for name in TABLES},
     )
+
+
+def episodes_behind(index: Index, where: Sequence[str], row: Sequence[str]) -> set[str]:
+    """The ids that a row of that report counts. Each part of `row` is as in `site=north`."""
+    every = read_facts(index, *where_sql(where), with_ids=True)
+    chosen = having(every, "is_chosen")
+    for key, _, value in (part.partition("=") for part in row):
+        if key == "flag":
+            chosen = seats.flagged(every, chosen, value)
+        elif key in (keys := [*DIMENSIONS, "fate"]):
+            chosen = having(chosen, key, value)
+        else:
+            raise UsageError(f"The report has no rows by '{key}'", suggest(key, [*keys, "flag"]))
+    return set(chosen["episode_id"].to_pylist())

@@ -12,12 +12,14 @@ import pyarrow as pa
 
 from rigsync.fleet.reports.facts import DIMENSIONS
 from rigsync.fleet.reports.table import Alert, Row
-from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.index import Index
 from rigsync.spec.program_rules import Flag, shared_flags
 from rigsync.spec.vocabulary import UNKNOWN
 
+_KIND = ["rig", "claims", "flags"]
 
-def camera_days(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> list[Row]:
+
+def camera_days(index: Index, condition: str, parameters: Sequence[Any]) -> list[Row]:
     """Each day's worst measurement: an average would hide a drift that began in the evening."""
     # Beside a single max(), SQLite gives the other columns of the row that has it.
     query = f"""
@@ -27,7 +29,7 @@ def camera_days(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> 
         FROM measurements JOIN episodes USING (episode_id)
         WHERE day != '{UNKNOWN}' AND {condition}
         GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"""
-    return [dict(row) | {"is_off": bool(row["is_off"])} for row in catalog.query(query, parameters)]
+    return [dict(row) | {"is_off": bool(row["is_off"])} for row in index.query(query, parameters)]
 
 
 def cameras(days: list[Row]) -> Iterator[Row]:
@@ -53,19 +55,30 @@ def camera_alerts(series: list[Row]) -> Iterator[Alert]:
 
 
 def flags(every: pa.Table) -> list[Row]:
-    """Those of single episodes, and those that it takes two seats to raise."""
-    kinds = every.group_by(["rig", "claims", "flags"]).aggregate([("is_chosen", "sum")]).to_pylist()
+    counts: Counter[Flag] = Counter()
+    for kind, raised in _raised(every):
+        counts.update(dict.fromkeys(raised, int(kind["is_chosen_sum"])))
+    ranked = sorted((-count, flag) for flag, count in counts.items())
+    return [{"flag": flag.code, "episodes": -n, "message": flag.message} for n, flag in ranked]
+
+
+def flagged(every: pa.Table, chosen: pa.Table, message: str) -> pa.Table:
+    """Those of `chosen` that raise the flag with this message."""
+    kinds = [kind for kind, raised in _raised(every) if message in (f.message for f in raised)]
+    keys = pa.Table.from_pylist(kinds, every.select(_KIND).schema)
+    return chosen.join(keys, _KIND, join_type="left semi")
+
+
+def _raised(every: pa.Table) -> Iterator[tuple[Row, list[Flag]]]:
+    """By kind of episode: its own flags, and those that it takes two seats to raise."""
+    kinds = every.group_by(_KIND).aggregate([("is_chosen", "sum")]).to_pylist()
     seats: dict[str, set[str]] = defaultdict(set)
     for kind in kinds:
         for claim in json.loads(kind["claims"]):
             seats[claim].add(kind["rig"])
-    counts: Counter[Flag] = Counter()
     for kind in (kind for kind in kinds if kind["is_chosen_sum"]):
         shared = shared_flags({claim: seats[claim] for claim in json.loads(kind["claims"])})
-        raised = [*map(Flag._make, json.loads(kind["flags"])), *shared]
-        counts.update(dict.fromkeys(raised, int(kind["is_chosen_sum"])))
-    ranked = sorted((-count, flag) for flag, count in counts.items())
-    return [{"flag": flag.code, "episodes": -n, "message": flag.message} for n, flag in ranked]
+        yield kind, [*map(Flag._make, json.loads(kind["flags"])), *shared]
 
 
 def flag_alerts(rows: list[Row]) -> Iterator[Alert]:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rigsync import __version__
 from rigsync.bags.sidecar import digest
+from rigsync.fleet.store.index import Index, create_tables, insert
 from rigsync.fleet.store.programs import program_versions, stored_program
 from rigsync.fleet.store.store import Store, Stored
-from rigsync.fleet.store.tables import TABLES, Row
-from rigsync.fleet.store.where import where_sql
+from rigsync.fleet.store.tables import TABLES
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
-from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 
 if TYPE_CHECKING:
@@ -34,7 +32,6 @@ _BOOKKEEPING = """
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value);
 CREATE TABLE IF NOT EXISTS notices (
     episode_id TEXT, name TEXT, page INTEGER, done INTEGER, PRIMARY KEY (episode_id, name));
-CREATE TABLE IF NOT EXISTS problems (episode_id TEXT PRIMARY KEY, problem TEXT);
 CREATE INDEX IF NOT EXISTS by_revision ON episodes (revision);
 CREATE INDEX IF NOT EXISTS seat_and_day ON episodes (episode_id, site_id, rig_id, day);
 """
@@ -49,15 +46,14 @@ def cache_folder(store: Store) -> Path:
     return root / "rigsync" / digest(store.name, store.id)
 
 
-class Catalog:
+class Catalog(Index):
     """Call `refresh` first. Any thread may call, and processes share the file.
 
     `program` is the store's newest, as of the last refresh.
     """
 
     def __init__(self, store: Store) -> None:
-        self.store = store
-        self.program: Program | None = None
+        self.store, self.name = store, store.name
         # Another version of rigsync may fill the columns otherwise, so it gets a file of its own.
         name = f"catalog-{digest(TABLES, __version__, rules_in_use())}.sqlite"
         self.path = cache_folder(store) / name
@@ -67,41 +63,17 @@ class Catalog:
 
         One that is interrupted goes on where it was.
         """
+        self.store.require()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with self.connect() as db:
-                _create_tables(db)
+                create_tables(db)
+                db.executescript(_BOOKKEEPING)
                 self._read_program(db)
                 self._read_log(db)
                 self._read_episodes(db, progress)
         return self
-
-    @contextlib.contextmanager
-    def connect(self) -> Iterator[sqlite3.Connection]:
-        """For several statements, or temporary tables."""
-        try:
-            with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as db:
-                db.row_factory = sqlite3.Row
-                db.execute("PRAGMA synchronous = NORMAL")
-                db.execute("PRAGMA mmap_size = 2000000000")
-                yield db
-        except sqlite3.DatabaseError as error:
-            remedy = f"Check the free space, or delete {self.path.parent}: it is only a cache."
-            raise DataError(f"The catalog fails ({error})", remedy) from error
-
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[sqlite3.Row]:
-        with self.connect() as db:
-            return db.execute(sql, parameters).fetchall()
-
-    def select(self, where: Sequence[str] = (), columns: str = "*") -> list[sqlite3.Row]:
-        """The rows of `episodes` that fit every filter, oldest first."""
-        condition, parameters = where_sql(where)
-        order = "ORDER BY start_ns, episode_id"
-        return self.query(f"SELECT {columns} FROM episodes WHERE {condition} {order}", parameters)
-
-    def ids(self, where: Sequence[str] = ()) -> list[str]:
-        return [row[0] for row in self.select(where, "episode_id")]
 
     def bags(self, ids: Sequence[str]) -> list[StoredBag]:
         from rigsync.fleet.store.stored_bag import StoredBag  # See `_replace`.
@@ -112,10 +84,6 @@ class Catalog:
             session_of[name] = sessions.setdefault(key, [])
             session_of[name].append(name)
         return [StoredBag(self.store, n, session_of.get(n, ()), self.program) for n in ids]
-
-    def problems(self) -> dict[str, str]:
-        """The episodes that are in no other table, because an object of theirs cannot be read."""
-        return {row[0]: row[1] for row in self.query("SELECT * FROM problems ORDER BY episode_id")}
 
     def _read_program(self, db: sqlite3.Connection) -> None:
         version = max(program_versions(self.store), default=0)
@@ -181,14 +149,13 @@ class Catalog:
         if stored is None:
             return
         # It loads PyAV, which a query need not wait for.
-        from rigsync.fleet.store.rows import rows_of
+        from rigsync.fleet.store.rows import stored_rows
 
         own = {"episode_id": episode_id, "revision": revision}
         try:
             if isinstance(stored, DataError):
                 raise stored
-            for table, rows in rows_of(self.store, stored, self.program).items():
-                _insert(db, table, [row | own for row in rows])
+            insert(db, stored_rows(self.store, stored, self.program), own)
         except (DataError, UsageError, *_SENSELESS) as error:
             problem = str(error)
             if isinstance(error, _SENSELESS):
@@ -201,24 +168,9 @@ class Catalog:
         db.executemany(done, [(episode_id, name) for name in stored.names])
 
 
-def _create_tables(db: sqlite3.Connection) -> None:
-    db.execute("PRAGMA journal_mode = WAL")  # Queries go on during a refresh.
-    for table, columns in TABLES.items():
-        typed = ", ".join(f"{name} {kind}" for name, kind in columns.items())
-        db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({typed})")
-        db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_id ON {table} (episode_id)")
-    db.executescript(_BOOKKEEPING)
-
-
 def _forget(db: sqlite3.Connection, episode_id: str) -> None:
     for table in (*TABLES, "problems"):
         db.execute(f"DELETE FROM {table} WHERE episode_id = ?", [episode_id])
-
-
-def _insert(db: sqlite3.Connection, table: str, rows: list[Row]) -> None:
-    columns = TABLES[table]
-    values = [[row.get(name) for name in columns] for row in rows]
-    db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", values)
 
 
 def _state(db: sqlite3.Connection, key: str) -> int:

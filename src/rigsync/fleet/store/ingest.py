@@ -18,8 +18,8 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.store.programs import newest_program, register_claims
-from rigsync.fleet.store.store import STORE_NAME, Store, Stored, StoredFile
-from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
+from rigsync.fleet.store.store import Store, Stored, StoredFile
+from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord
@@ -104,8 +104,7 @@ class Ingest:
             self.drafted = share_drafts(handles)
         for handle in handles:
             path = handle.path
-            if not self._store.exists(STORE_NAME):  # Never fill the folder under a lost mount.
-                raise StoreError(f"The store {self._store} is gone", "Mount it again.")
+            self._store.require()
             try:
                 with handle.opened() as bag:
                     result, until_s = self._ingest(bag, program)

@@ -17,6 +17,7 @@ from rigsync.bags.bag import Bag
 from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.catalog import Catalog, cache_folder
 from rigsync.fleet.store.stored_bag import StoredBag
+from rigsync.quality.refusal import Bar
 from rigsync.review.library import Library, Listing
 from rigsync.spec.errors import StoreError
 from rigsync.spec.vocabulary import Standing
@@ -65,11 +66,13 @@ class StoreLibrary(Library):
     def _refresh(self) -> None:
         try:
             self.catalog.refresh()
-        except StoreError:
+        except StoreError as error:
             if not self._next_refresh_s:
                 raise
             self._next_refresh_s = time.monotonic() + _AWAY_S  # The list stays as it was.
+            self.trouble = str(error)
             return
+        self.trouble = ""
         changed = self.catalog.query("SELECT * FROM episodes WHERE revision > ?", [self._revision])
         self._revision = max((row["revision"] for row in changed), default=self._revision)
         fresh = {name: Listing(name, problem=why) for name, why in self.catalog.problems().items()}
@@ -122,6 +125,8 @@ def _summary(row: sqlite3.Row) -> Listing:
         is_due=bool(row["is_due"]),
         left_out=row["left_out"] or "",
         refusal=row["refusal"],
+        is_unfit=Bar.UNFIT in json.loads(row["bars"]),
+        name=row["name"],
         instruction=row["instruction"],
         operator_id=row["operator_id"],
         rig_id=row["rig_id"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
+from collections.abc import Iterable
 
 from pydantic import TypeAdapter
 
@@ -17,11 +18,11 @@ from rigsync.quality.gate import USABLE, refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.refusal import Bar, Refusal
 from rigsync.quality.trail import Trail, golden_in, verdicts_in
-from rigsync.review.library import Listing
+from rigsync.review.library import Listing, length_s
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import claims, flags
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import Kind, Reason
+from rigsync.spec.vocabulary import Kind, LatencyFrom, Reason
 
 _TRAIL = TypeAdapter(Trail)
 # What a report calls the loss of an episode. The first that applies is its cause.
@@ -39,18 +40,26 @@ _FATES = {
 }
 
 
-def rows_of(store: Store, stored: Stored, program: Program | None) -> dict[str, list[Row]]:
-    """By table. A column that is left out is NULL, and the catalog adds `episode_id`."""
-    record, entries = stored.record, stored.entries
-    bag = StoredBag(store, record.episode_id)
-    bag.stored, bag.record = stored, record
-    take = Take(Recording(bag), record)
-    trail = trail_of(take)
+def stored_rows(store: Store, stored: Stored, program: Program | None) -> dict[str, list[Row]]:
+    bag = StoredBag(store, stored.record.episode_id)
+    bag.stored, bag.record = stored, stored.record
+    tables = rows_of(Take(Recording(bag), stored.record), program)
+    ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
+    tables["episodes"][0] |= {
+        "size_bytes": sum(file.bytes for file in stored.marker.files.values()),
+        "ingested_ns": round(ingested.timestamp() * 1000) * 10**6,
+    }
+    return tables
+
+
+def rows_of(take: Take, program: Program | None) -> dict[str, list[Row]]:
+    """By table. A column that is left out is NULL, and the index adds `episode_id`."""
+    record, entries, trail = take.record, take.bag.entries, trail_of(take)
     people = [("verdict", v) for v in verdicts_in(entries, record.episode_id) if v.by == "person"]
     people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
     texts = {"record": record.model_dump_json(exclude_none=True), "trail": _TRAIL.dump_json(trail)}
     return {
-        "episodes": [_episode(stored, take, trail) | program_columns(record, trail, program)],
+        "episodes": [_episode(take, trail) | program_columns(record, trail, program)],
         "records": [texts],
         "cameras": _cameras(record),
         "measurements": [each._asdict() for each in camera_measurements(record, entries)],
@@ -82,11 +91,10 @@ def _fate(record: EpisodeRecord, against: list[Refusal]) -> str:
     return _FATES[first.bar].format(subject=first.subject, reason=reason, why=why)
 
 
-def _episode(stored: Stored, take: Take, trail: Trail) -> Row:
+def _episode(take: Take, trail: Trail) -> Row:
     record, rig = take.record, take.whole.rig
-    summary, verdict = Listing.of(take, stored.entries, None), trail.verdict
-    worst = trail.rules and trail.rules.worst
-    ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
+    summary, verdict = Listing.of(take, take.bag.entries, None), trail.verdict
+    worst, duration_s = trail.rules and trail.rules.worst, length_s(take)
     return record.model_dump(mode="json", include=set(TABLES["episodes"])) | {
         "day": record.date,
         "configuration": _configuration(record),
@@ -94,11 +102,11 @@ def _episode(stored: Stored, take: Take, trail: Trail) -> Row:
         "verdict_by": verdict and verdict.by,
         "verdict_why": summary.why,
         "rejected_for": worst.check if worst and worst.severity != "note" else None,
-        "duration_s": summary.duration_s,
-        "kept_s": kept_s(take),
+        "duration_s": duration_s,
+        "kept_s": duration_s and kept_s(take, duration_s),
+        "name": summary.name,
+        "timing": timing_word(each.origin for each in take.whole.camera_latencies.values()),
         "time_limit_s": rig.thresholds(record.task_id, record.instruction).time_limit_s,
-        "size_bytes": sum(file.bytes for file in stored.marker.files.values()),
-        "ingested_ns": round(ingested.timestamp() * 1000) * 10**6,
         "is_due": summary.is_due,
         "tags": json.dumps(summary.tags),
         "reviewers": json.dumps(summary.reviewers, ensure_ascii=False),
@@ -106,12 +114,17 @@ def _episode(stored: Stored, take: Take, trail: Trail) -> Row:
     }
 
 
-def kept_s(take: Take) -> float | None:
+def timing_word(origins: Iterable[str]) -> str | None:
+    """The least sure of the ways in which an episode's cameras got their latencies."""
+    found = set(origins)
+    order = LatencyFrom.UNVERIFIED, LatencyFrom.MEASURED, LatencyFrom.GIVEN
+    return next((each.value for each in order if each in found), None)
+
+
+def kept_s(take: Take, duration_s: float) -> float:
     """A trim counts from the bag's first message, which is about a pre-roll before the start."""
-    record, pre_roll_s = take.record, take.whole.rig.recording.pre_roll_s
-    if not (record.start_ns and record.stop_ns):
-        return None
-    duration_s, (start_s, end_s) = (record.stop_ns - record.start_ns) / 1e9, record.trim_s
+    pre_roll_s = 0 if take.bag.is_foreign else take.whole.rig.recording.pre_roll_s
+    start_s, end_s = take.record.trim_s
     last_s = duration_s if end_s is None else min(duration_s, end_s - pre_roll_s)
     return max(last_s - max((start_s or 0) - pre_roll_s, 0), 0)
 

@@ -1,4 +1,4 @@
-"""Episodes in a folder or an object store. _Header, version 1:
+"""Episodes in a folder or an object store. Layout, version 1:
 
     rigsync-store.json                  the layout's version, and the store's id
     episodes/ID/bag-N/FILE              the bag; N passes 1 only where a copy was damaged
@@ -26,7 +26,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from rigsync.bags.sidecar import Entry, apply_changes, digest, new_entry, now
 from rigsync.fleet.store.objects import MissingObjectError, Objects
 from rigsync.fleet.store.uploads import Pace
-from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.errors import DataError, StoreError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Id
 from rigsync.spec.record import EpisodeRecord
 
@@ -116,6 +116,11 @@ class Store(Objects):
             remedy = "Check its name, or make one with `rigsync ingest SRC STORE`."
             raise UsageError(f"{self.name} is no rigsync store", remedy)
         return self._parsed(STORE_NAME, _Header).id
+
+    def require(self) -> None:
+        """Under a lost mount lies an empty folder, which must be neither believed nor filled."""
+        if not self.exists(STORE_NAME):
+            raise StoreError(f"The store {self} is gone", "Mount it again.")
 
     def create(self) -> Store:
         """Make the store, unless it is there."""

@@ -1,7 +1,7 @@
 // The dashboard's two charts. Days are to scale, so a day without data shows as a gap.
 
 const DAY_MS = 86_400_000;
-const LEFT = 38, TOP = 10, BOTTOM = 22;
+const CHARACTER = 7.5, DATE = 48, TOP = 10, BOTTOM = 22;
 
 function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -18,19 +18,20 @@ function axes(rows, low, high, width, height, lines) {
   const steps = Math.max(Math.ceil(high / step) - bottom, 1);
   const first = Date.parse(rows[0].day);
   const days = (Date.parse(rows.at(-1).day) - first) / DAY_MS + 1;
-  const slot = (width - LEFT - 14) / days;
-  const x = (day) => LEFT + ((Date.parse(day) - first) / DAY_MS + 0.5) * slot;
+  const values = Array.from({ length: steps + 1 }, (_, n) => Number(((bottom + n) * step).toPrecision(6)));
+  const left = 8 + CHARACTER * Math.max(2, ...values.map((value) => String(value).length));
+  const slot = (width - left - 14) / days;
+  const x = (day) => left + ((Date.parse(day) - first) / DAY_MS + 0.5) * slot;
   const y = (value) => TOP + (1 - (value / step - bottom) / steps) * (height - TOP - BOTTOM);
   const grid = [];
-  for (let n = 0; n <= steps; n++) {
-    const value = Number(((bottom + n) * step).toPrecision(6));
-    grid.push(svg("line", { class: "grid", x1: LEFT, x2: width, y1: y(value), y2: y(value) }));
-    grid.push(svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, String(value)));
+  for (const value of values) {
+    grid.push(svg("line", { class: "grid", x1: left, x2: width, y1: y(value), y2: y(value) }));
+    grid.push(svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, String(value)));
   }
   for (let n = 0; n < days; n += Math.ceil(70 / slot)) {
     const day = new Date(first + n * DAY_MS);
     const text = day.toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
-    grid.push(svg("text", { x: x(day.toISOString()), y: height - 5, "text-anchor": "middle" }, text));
+    grid.push(svg("text", { x: Math.min(x(day.toISOString()), width - DATE / 2), y: height - 5, "text-anchor": "middle" }, text));
   }
   const draw = (label, ...marks) =>
     svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, grid, ...marks);

@@ -45,8 +45,14 @@ function section(id, title, name, body, ...beside) {
   $(id).querySelector(".scroll")?.scrollTo(0, scrolled);
 }
 
-/** `columns` are [title, key, how to show a value and its row]. A click on a title sorts. */
-function table(name, columns, ifEmpty) {
+/** To the review page, with the episodes that these parts of a row count. */
+function episodesAt(parts, where = filters().api) {
+  const row = Object.entries(parts).filter(([, value]) => value).map(([key, value]) => ["row", `${key}=${value}`]);
+  return `/?${new URLSearchParams([["verdict", ""], ...where, ...row])}`;
+}
+
+/** `columns` are [title, key, how to show a value and its row]. A click on a title sorts, and one on a row's name opens `linkOf(row)`. */
+function table(name, columns, linkOf, ifEmpty) {
   const [by, sign] = sorting[name] ?? [null, 0];
   const rank = (row) => row[by] ?? -Infinity;
   const rows = [...report.tables[name]].sort((a, b) => sign * ((rank(a) > rank(b)) - (rank(a) < rank(b))));
@@ -61,7 +67,8 @@ function table(name, columns, ifEmpty) {
     return h("th", { class: align(key), "aria-sort": order }, h("button", { onclick }, title));
   });
   const body = rows.map((row) =>
-    h("tr", {}, columns.map(([, key, as = String]) => h("td", { class: align(key) }, as(row[key], row)))));
+    h("tr", {}, columns.map(([, key, as = String], n) =>
+      h("td", { class: align(key) }, n ? as(row[key], row) : h("a", { href: linkOf(row) }, as(row[key], row))))));
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
 
@@ -70,7 +77,7 @@ function showTotals(total) {
     h("div", { class: "panel" }, h("span", { class: "label" }, label), h("strong", {}, figure), h("small", {}, detail));
   fill($("totals"),
     tile("Usable hours", hours(total.usable_hours), `of ${hours(total.raw_hours)} recorded`),
-    tile("Yield", percent(total.yield), `${hours(total.pending_hours)} hours await a verdict`),
+    tile("Yield", percent(total.yield), `not counting ${hours(total.pending_hours)} hours that await a verdict`),
     tile("Episodes", count(total.episodes), `${count(total.usable_episodes)} usable, ${fixed(1)(total.size_gb)} GB in all`),
     tile("Review backlog", count(total.review_backlog), `and ${count(total.unchecked)} unchecked`),
     tile("Ingest delay", delay(total.ingest_median_min), `median; 95% within ${delay(total.ingest_p95_min)}`));
@@ -97,7 +104,7 @@ function showQuotas(rows) {
     const dates = [row.due && `due ${row.due}`, row.expected && `expected ${row.expected}`].filter(Boolean);
     const done = (row.unit === "hours" ? hours : count)(row.done);
     return h("div", { class: "quota" },
-      h("p", {}, h("b", {}, [row.site, row.task].filter(Boolean).join(", ") || "All"),
+      h("p", {}, h("a", { href: episodesAt({ site: row.site, task: row.task, fate: "usable" }, []) }, [row.site, row.task].filter(Boolean).join(", ") || "All"),
         `${done} of ${row.target.toLocaleString("en")} ${row.unit}`),
       meter(tone, row.progress),
       h("p", {}, h("small", {}, dates.join(", ")), h("small", { class: tone }, row.state)));
@@ -129,7 +136,7 @@ function showGroups() {
     ["Ingest p95", "ingest_p95_min", delay],
     ["To review", "review_backlog", count],
     ["Leading reasons", "leading_reasons", (text) => h("small", {}, text)],
-  ], "No episodes."), tabs);
+  ], (row) => episodesAt({ [dimension]: row[dimension] }), "No episodes."), tabs);
 }
 
 function showLengths(rows) {
@@ -146,7 +153,7 @@ function showLengths(rows) {
     ["CV", "variation", fixed(2)],
     ["To team", "team_ratio", (ratio) => (ratio == null ? "–" : `${fixed(2)(ratio)}×`)],
     ["Flags", "flags", (text) => text.split(", ").filter(Boolean).map((flag) => badge("warn", flag))],
-  ], "No episodes."));
+  ], ({ operator }) => episodesAt({ operator }), "No episodes."));
 }
 
 function showCameras(series, days) {
@@ -155,7 +162,7 @@ function showCameras(series, days) {
     const own = days.filter((row) => ["rig", "camera", "measure"].every((key) => row[key] === each[key]));
     const doubt = each.uncertainty == null ? "" : ` ± ${fixed(1)(each.uncertainty)}`;
     return h("figure", {},
-      h("figcaption", {}, h("b", {}, `${each.rig} ${each.camera}`), `${fixed(1)(each.value)}${doubt} ${unit}`),
+      h("figcaption", {}, h("a", { href: episodesAt({ rig: each.rig }) }, `${each.rig} ${each.camera}`), `${fixed(1)(each.value)}${doubt} ${unit}`),
       h("small", { class: each.off_since && "bad" }, `${what}: ${each.off_since ? `off since ${each.off_since}` : "no drift found"}`),
       driftChart(own, unit, margin));
   });
@@ -170,7 +177,7 @@ function showAgreement(name, key, title) {
     ["Golden", "golden", count],
     ["Judged", "judged", count],
     ["Agreement", "agreement", (share, row) => metered(isNamed(row[key], "agreement") ? "warn" : "good", share)],
-  ], "No golden episode has been judged."));
+  ], (row) => episodesAt({}, [["where", `${key}=${row[key]}`]]), "No golden episode has been judged."));
 }
 
 function show() {
@@ -187,7 +194,7 @@ function show() {
     ["Reason", "reason", (text) => h("div", {}, text.replaceAll("_", " "))],
     ["Episodes", "episodes", (n) => h("span", { class: "metered" }, meter("bad", n / most), count(n))],
     ["Hours", "hours", hours],
-  ], "None is lost."));
+  ], (row) => episodesAt({ fate: row.reason }), "None is lost."));
   showCameras(tables.cameras, tables.camera_days);
   showAgreement("reviewers", "reviewer", "Agreement by reviewer");
   showAgreement("golden_sites", "site", "Agreement by site");
@@ -195,12 +202,11 @@ function show() {
     ["Flag", "flag", (code) => badge("warn", code)],
     ["Episodes", "episodes", count],
     ["What", "message", (text) => h("small", {}, text)],
-  ], "No episode is flagged."));
+  ], (row) => episodesAt({ flag: row.message }), "No episode is flagged."));
 }
 
-/** A filtered report names fewer sites, so the choice only ever grows. */
 function offerSites(names, chosen = form.site.value) {
-  const all = new Set([...[...form.site.options].map((option) => option.value), "", ...names]);
+  const all = new Set(["", chosen, ...names]);
   fill(form.site, [...all].sort().map((name) => h("option", { value: name }, name || "All")));
   form.site.value = chosen;
 }
@@ -212,15 +218,15 @@ async function load() {
   if (turn !== asked) return;
   $("loading").hidden = true;
   $("error").hidden = !(answer instanceof Error);
-  if (answer instanceof Error) return fill($("error"), `The report is not up to date: ${answer.message}`);
+  $("report").hidden = answer instanceof Error;
+  if (answer instanceof Error) return fill($("error"), `There is no report: ${answer.message}`);
   report = answer;
-  $("report").hidden = false;
-  offerSites(report.tables.site.map((row) => row.site));
+  offerSites(report.sites);
   show();
 }
 
 const given = new URLSearchParams(location.search);
-offerSites([given.get("site") ?? ""], given.get("site") ?? "");
+offerSites([], given.get("site") ?? "");
 for (const name of ["since", "until"]) form[name].value = given.get(name) ?? "";
 form.addEventListener("change", load);
 setInterval(() => document.hidden || load(), REFRESH_MS);

@@ -7,7 +7,7 @@ import { episodes, label } from "./review-words.js";
 const KEEP = ["", "Keep"];
 
 function control(key, value, words, isBulk) {
-  const listed = key === "discarded" ? [["false", "No"], ["true", "Yes"]] : words[key]?.map((word) => [word, label(word)]);
+  const listed = key === "discarded" ? [["false", "No"], ["true", "Yes"]] : words[key] && [...new Set([...words[key], value || words[key][0]])].map((word) => [word, label(word)]);
   if (listed) return field(key, value, { choices: isBulk ? [KEEP, ...listed] : listed });
   return field(key, value, { type: key === "recorded_on" ? "date" : "text", placeholder: isBulk && "Keep" });
 }

@@ -3,7 +3,8 @@
 import { $, fill, h } from "./dom.js";
 import { STATES, badge, isKnown, label, moment, seconds, spell } from "./review-words.js";
 
-const SHOWN_ELSEWHERE = ["instruction", "tags"];
+const TOLD_ELSEWHERE = ["discarded", "tag", "outcome", "reviewer", "check", "review", "unchecked"];
+const SHOWN_ELSEWHERE = ["instruction", "tags", "subtasks"];
 
 export function showDetails(episode, gaps, tags, { onFinding, onTag }) {
   const { record } = episode;
@@ -12,7 +13,7 @@ export function showDetails(episode, gaps, tags, { onFinding, onTag }) {
     h("h3", { class: "one-line", title: record.instruction }, record.instruction),
     badge(episode.state),
     h("span", { class: "grow" }),
-    h("span", { class: "muted one-line" }, episode.episode_id),
+    h("span", { class: "muted one-line", title: episode.episode_id }, episode.name || episode.episode_id),
   );
   fill($("cautions"), cautions(episode, gaps).map((text) => h("p", { class: "warn" }, text)));
   fill($("findings"), episode.findings.map((each) => finding(each, onFinding)), status(episode), skipped(episode));
@@ -30,11 +31,12 @@ export function showDetails(episode, gaps, tags, { onFinding, onTag }) {
 }
 
 /** What a verdict alone does not settle. */
-function cautions({ record, open_by }, gaps) {
+function cautions({ record, open_by, is_unfit, left_out, refusal }, gaps) {
   const isUsual = ["success", "unknown"].includes(record.outcome) && !record.tags.length;
   return [
     open_by.length > 0 && `Also open: ${open_by.join(", ")}.`,
     gaps.length > 0 && `Even if accepted, it stays out of datasets until the gap in '${gaps[0].stream}' is trimmed away.`,
+    (is_unfit ? !gaps.length : left_out && !TOLD_ELSEWHERE.includes(left_out)) && refusal,
     record.discarded && "It was discarded, so no dataset takes it.",
     !record.discarded && !isUsual && `Datasets take it only when asked for its ${record.tags.length ? "tags" : "outcome"}.`,
   ].filter(Boolean);

@@ -4,13 +4,15 @@ import { $, api, fill, h } from "./dom.js";
 import { STATES, badge, count, episodes, isKnown, label, moment } from "./review-words.js";
 
 const PAGE = 50;
-const EVERY = { instruction: "All tasks", operator_id: "All operators", rig_id: "All rigs", site_id: "All sites" };
+const EVERY = { instruction: "All tasks", operator_id: "All operators", rig_id: "All rigs", site_id: "All sites", outcome: "All outcomes", left_out: "In or left out" };
+const SPELLINGS = { outcome: label, left_out: (bar) => `Left out: ${label(bar).toLowerCase()}` };
 
 export class List {
   rows = [];
   selected = new Set();
   currentId = null;
   reviewer = "";
+  trouble = "";
   #offset = 0;
   #total = 0;
   #requests = 0;
@@ -22,6 +24,10 @@ export class List {
     const controls = [...$("filters").elements];
     this.filters = Object.fromEntries(controls.map(({ name }) => [name, query.get(name) ?? ""]));
     this.onPick = onPick;
+    // A row of the dashboard, and the filters under which it stood.
+    this.origin = [...query].filter(([name]) => name === "row" || name === "where");
+    $("origin").hidden = !this.origin.length;
+    $("origin").firstElementChild.textContent = this.origin.map(([, value]) => value.replace(/^fate=/, "")).join(", ");
     for (const control of controls) control.value = this.filters[control.name];
     const show = (offset) =>
       attempt(async () => {
@@ -41,7 +47,7 @@ export class List {
   }
 
   get query() {
-    return Object.entries(this.filters).filter(([, value]) => value);
+    return [...this.origin, ...Object.entries(this.filters).filter(([, value]) => value)];
   }
 
   /** Resolves once the rows are those of the latest call. */
@@ -51,7 +57,7 @@ export class List {
     this.#latest = this.#ask(this.#offset, PAGE).then((listing) => {
       if (request !== this.#requests) return this.#latest;
       if (this.#offset && !listing.episodes.length) return this.load(Math.floor((listing.total - 1) / PAGE) * PAGE);
-      [this.rows, this.#total] = [listing.episodes, listing.total];
+      [this.rows, this.#total, this.trouble] = [listing.episodes, listing.total, listing.trouble];
       this.#showFilters(listing);
       this.show();
     });
@@ -127,7 +133,7 @@ export class List {
     const menus = { verdict: [counted("", "All verdicts"), ...["queue", ...Object.keys(STATES)].map((w) => counted(w, label(w)))] };
     for (const [name, values] of Object.entries(choices)) {
       const offered = [...new Set([...values, this.filters[name]])].filter(Boolean);
-      menus[name] = [["", EVERY[name]], ...offered.map((value) => [value, value])];
+      menus[name] = [["", EVERY[name]], ...offered.map((value) => [value, SPELLINGS[name]?.(value) ?? value])];
     }
     for (const [name, options] of Object.entries(menus)) {
       const menu = $("filters").elements[name];
@@ -143,7 +149,10 @@ export class List {
       event.stopPropagation();
       this.toggle(id);
     };
-    const facts = [row.start_ns ? moment(row.start_ns / 1e6) : row.date, row.operator_id, row.rig_id];
+    const hasTask = isKnown(row.instruction);
+    const when = row.start_ns ? moment(row.start_ns / 1e6) : row.date;
+    // A foreign bag's rig is a made-up one.
+    const facts = row.name ? [hasTask ? row.name : "No task", when, row.operator_id] : [when, row.operator_id, row.rig_id];
     const remarks = [
       ...row.open_by.map((name) => `open: ${name}`),
       row.duration_s && `${row.duration_s.toFixed(0)} s`,
@@ -160,7 +169,7 @@ export class List {
       h(
         "div",
         { class: "grow" },
-        h("p", { class: "one-line" }, row.problem || row.instruction),
+        h("p", { class: "one-line" }, row.problem || (hasTask ? row.instruction : row.name || "No task")),
         line(facts),
         h("div", { class: "state" }, badge(row.state), line(remarks)),
       ),

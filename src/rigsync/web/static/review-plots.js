@@ -68,6 +68,16 @@ export function showMarks(findings, onPick) {
   fill($("marks"), marks);
 }
 
+/** `spans` have the step at which each starts, and its text. */
+export function showSubtasks(spans, onPick) {
+  const buttons = spans.map(({ step, text }, n) => {
+    const [from, to] = [share(times[step]), share(times[spans[n + 1]?.step] ?? Infinity)];
+    const style = { left: percent(from), width: percent(to - from) };
+    return h("button", { class: "one-line", style, title: text, onclick: () => onPick(step) }, text || "the task");
+  });
+  fill($("subtasks"), buttons);
+}
+
 function ticks() {
   const power = 10 ** Math.floor(Math.log10(duration() / 12));
   const interval = power * [1, 2, 5, 10].find((factor) => duration() / (power * factor) <= 12);
@@ -78,7 +88,7 @@ function ticks() {
 
 /** A joint's state and command share a colour and an entry. A click shows that entry alone. */
 function makePlot({ stream, unit, lines }) {
-  const plot = { canvas: h("canvas"), alone: null };
+  const plot = { canvas: h("canvas"), ends: [h("span"), h("span")], alone: null };
   plot.entries = [...new Set(lines.map((line) => line.name))].map((name, index) => {
     const own = lines.filter((line) => line.name === name).sort((a, b) => a.command - b.command);
     const entry = { lines: own, colour: COLOURS[index % COLOURS.length], output: h("output", { "aria-live": "off" }) };
@@ -99,7 +109,7 @@ function makePlot({ stream, unit, lines }) {
     "div",
     { class: plot.entries.length > 3 ? "plot many" : "plot" },
     h("div", { class: "legend" }, title, plot.entries.map((entry) => entry.button), key),
-    h("div", { class: "curves" }, plot.canvas),
+    h("div", { class: "curves" }, plot.canvas, plot.ends),
   );
   return plot;
 }
@@ -112,7 +122,7 @@ function range(lines) {
   return low < high ? [low, high] : low === high ? [low - 1, high + 1] : [0, 1];
 }
 
-function draw({ canvas, entries, alone, digits }) {
+function draw({ canvas, ends, entries, alone, digits }) {
   const { width, height } = canvas.getBoundingClientRect();
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   const pen = canvas.getContext("2d");
@@ -141,13 +151,5 @@ function draw({ canvas, entries, alone, digits }) {
       pen.stroke();
     }
   }
-  const write = (text, x, baseline) => {
-    pen.strokeText(text, x, baseline);
-    pen.fillText(text, x, baseline);
-  };
-  pen.setLineDash([]);
-  Object.assign(pen, { globalAlpha: 1, fillStyle: "#9aa8ba", strokeStyle: "#161c25", lineWidth: 4, lineJoin: "round" });
-  pen.font = "10px sans-serif";
-  write(high.toFixed(digits), 8, 12);
-  write(low.toFixed(digits), 8, height - 4);
+  [ends[0].textContent, ends[1].textContent] = [high.toFixed(digits), low.toFixed(digits)];
 }

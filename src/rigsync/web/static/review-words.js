@@ -7,6 +7,7 @@ export const STATES = {
   passed: "good",
   repaired: "accent",
   excluded: "bad",
+  unfit: "bad",
   unchecked: "muted",
   unreadable: "bad",
 };
@@ -32,6 +33,7 @@ export function spell(key, value) {
     const [start, end] = value.map((time) => (time === null ? null : seconds(time)));
     return start || end ? `${start ?? "start"} to ${end ?? "end"}` : "none";
   }
+  if (key === "subtasks") return value.map((each) => each.text || "the task").join(", ") || "none";
   if (key === "tags") return value.map(label).join(", ") || "none";
   if (key === "outcome" || key === "reason") return label(value);
   return value === true ? "yes" : String(value || "no");

@@ -6,7 +6,7 @@ import { showDetails } from "./review-details.js";
 import { ask, field, toast } from "./review-dialog.js";
 import { List } from "./review-list.js";
 import { Player } from "./review-player.js";
-import { showMarks, showTrim } from "./review-plots.js";
+import { showMarks, showSubtasks, showTrim } from "./review-plots.js";
 import { episodes, label } from "./review-words.js";
 
 const POLL_MS = 2000;
@@ -82,6 +82,7 @@ function show({ episode, player }) {
   $("untrim").disabled = start === null && end === null;
   if (!player) return;
   showTrim([start, end]);
+  showSubtasks(subtasksOf(episode.record, player), (step) => player.seek(step));
   showMarks(timedFindings(), seekFinding);
 }
 
@@ -108,7 +109,8 @@ function write(own, route, bodyOf) {
       adopt(own, await api(`${own.address}/${route}`, body));
     } catch (error) {
       await refresh(own).catch(() => {});
-      throw error;
+      const cause = error instanceof TypeError ? "The server does not answer." : error.message;
+      throw new Error(`The ${route === "verdict" ? "verdict" : "change"} was not saved. ${cause}`);
     }
   };
   const sent = writes.then(send);
@@ -116,8 +118,8 @@ function write(own, route, bodyOf) {
   return sent;
 }
 
-async function correct(bodyOf) {
-  await write(current, "corrections", bodyOf);
+async function correct(bodyOf, own = current) {
+  await write(own, "corrections", bodyOf);
   attempt(() => list.load());
 }
 
@@ -130,28 +132,76 @@ function trim(side) {
   return correct(({ record }) => ({ changes: { trim_s: record.trim_s.with(side, time) } }));
 }
 
-function edit(title, keys) {
-  askCorrection(title, keys, current.episode, vocabulary.words, (changes) => correct(() => ({ changes })));
+/** Each with the first step at or after its start. */
+function subtasksOf({ subtasks }, { times, timeline }) {
+  const stepOf = (startNs) => times.findIndex((time) => time >= (startNs - timeline.origin_ns) / 1e9 - 1e-5);
+  return subtasks.map((each) => ({ ...each, step: stepOf(each.start_ns) })).filter(({ step }) => step >= 0);
 }
 
-async function judge(accept, why = "") {
+function changeSubtasks(own, isDropped, added = []) {
+  return correct(({ record }) => {
+    const dropped = subtasksOf(record, own.player).filter(isDropped).map((each) => each.start_ns);
+    return { changes: { subtasks: [...record.subtasks.filter((each) => !dropped.includes(each.start_ns)), ...added] } };
+  }, own);
+}
+
+function markSubtask() {
   const own = current;
-  if (own.isJudging) return;
-  own.isJudging = true;
-  try {
-    await write(own, "verdict", () => ({ accept, why }));
-    $("dialog").close();
-    toast(`${label(own.episode.state)}: ${own.episode.instruction}`);
-    const next = own === current && (await list.successor());
-    if (own === current && (next || !list.rows.length)) open(next);
-  } finally {
-    own.isJudging = false;
-  }
+  own.player.pause();
+  const { position, times, timeline } = own.player;
+  const isHere = (each) => each.step === position;
+  const old = subtasksOf(own.episode.record, own.player).findLast(isHere)?.text ?? "";
+  // A little before the step, since a number here cannot hold a nanosecond.
+  const start_ns = Math.round(timeline.origin_ns + (times[position] - 1e-4) * 1e9);
+  const text = field("subtask", old, { maxlength: 1000, placeholder: "Empty: the task holds again" });
+  ask(`From step ${position + 1} on`, text, "Save", ({ subtask = old }) => changeSubtasks(own, isHere, [{ start_ns, text: subtask }]));
+}
+
+function removeSubtask() {
+  const active = subtasksOf(current.episode.record, current.player).findLast((each) => each.step <= current.player.position);
+  return changeSubtasks(current, (each) => each.step === active?.step);
+}
+
+// A dialog saves onto the episode on which it opened, whatever is open by then.
+function edit(title, keys) {
+  const own = current;
+  askCorrection(title, keys, own.episode, vocabulary.words, (changes) => correct(() => ({ changes }), own));
 }
 
 function reject() {
-  const why = field("why", "", { maxlength: 2000, placeholder: current.episode.why });
-  ask("Reject this episode", why, "Reject", (typed) => judge(false, typed.why ?? current.episode.why));
+  const own = current;
+  const why = field("why", "", { maxlength: 2000, placeholder: own.episode.state !== "passed" && own.episode.why });
+  ask("Reject this episode", why, "Reject", (typed) => judge(own, { accept: false, why: typed.why }));
+}
+
+function accept() {
+  const own = current;
+  const { rejection } = own.episode;
+  if (own.judging) return;
+  if (!rejection || rejection.name === list.reviewer) return judge(own, { accept: true });
+  const told = h("p", {}, `${rejection.name} rejected it: ${rejection.why || "no reason given"}`);
+  ask("Overrule a rejection?", told, "Accept all the same", () => judge(own, { accept: true, overrule: true }));
+  $("dialog").querySelector(".accent").focus();
+}
+
+async function judge(own, verdict) {
+  const turn = (own.judging = {});
+  const done = () => own.judging === turn && (own.judging = null);
+  await write(own, "verdict", () => verdict).catch((error) => {
+    done();
+    throw error;
+  });
+  const { state, instruction, refusal } = own.episode;
+  if (state === "unfit") toast(refusal, "bad");
+  else toast(`${label(state)}: ${instruction}`);
+  attempt(() => goOn(own).finally(done));
+}
+
+/** Not while a dialog is open over the episode. */
+async function goOn(own) {
+  const next = own === current && (await list.successor());
+  while ($("dialog").open) await new Promise((resolve) => $("dialog").addEventListener("close", resolve, { once: true }));
+  if (own === current && (next || !list.rows.length)) open(next);
 }
 
 function correctSelected() {
@@ -200,7 +250,7 @@ const ACTIONS = [
   { keys: ["Home", "End"], needs: "player", text: "First or last step", run: (n) => current.player.seek(n ? Infinity : 0) },
   { keys: ["-", "+", "="], shown: ["-", "+"], needs: "player", text: "Slower or faster", run: (n) => current.player.changeSpeed(n ? 1 : -1) },
   { keys: ["f", "Shift+f"], shown: ["f", "Shift f"], needs: "player", text: "Next or previous finding", run: (n) => nextFinding(n ? -1 : 1) },
-  { keys: ["a"], buttons: ["accept"], needs: "isShown", text: "Accept, and go on", run: () => judge(true) },
+  { keys: ["a"], buttons: ["accept"], needs: "isShown", text: "Accept, and go on", run: accept },
   { keys: ["r"], buttons: ["reject"], needs: "isShown", text: "Reject with a reason, and go on", run: reject },
   { keys: ["o"], needs: "isShown", text: "Correct the outcome", run: () => edit("Correct the outcome", ["outcome", "reason"]) },
   { keys: ["i"], needs: "isShown", text: "Correct the instruction", run: () => edit("Correct the instruction", ["instruction"]) },
@@ -209,6 +259,8 @@ const ACTIONS = [
   { keys: tags.map((_, n) => String(n + 1)), needs: "isShown", text: "Add or remove a tag", run: (n) => toggleTag(tags[n]) },
   { keys: ["[", "]"], buttons: ["trim-start", "trim-end"], needs: "player", text: "Keep from, or up to, this step", run: trim },
   { keys: ["u"], buttons: ["untrim"], needs: "isShown", text: "Undo the trim", run: () => correct(() => ({ changes: { trim_s: [null, null] } })) },
+  { keys: ["s"], buttons: ["subtask"], needs: "player", text: "Start a subtask at this step, or reword it", run: markSubtask },
+  { keys: ["Shift+s"], shown: ["Shift s"], needs: "player", text: "Remove the subtask under the cursor", run: removeSubtask },
   { keys: ["x"], needs: "isShown", text: "Select this episode", run: () => list.toggle(current.id) },
   { keys: ["b"], buttons: ["bulk"], text: "Correct the selected episodes", run: correctSelected },
   { keys: ["?"], buttons: ["help"], text: "This list", run: help },
@@ -251,6 +303,7 @@ async function poll() {
     // A bag that is still being recorded cannot be opened until it ends.
     const own = list.rows.find((row) => row.episode_id === current.id);
     if ((!current.id || (current.problem && !own?.problem)) && list.rows.length) open(own ?? list.rows[0]);
+    if (list.trouble) throw new Error(list.trouble);
     $("trouble").hidden = true;
   } catch (error) {
     Object.assign($("trouble"), { textContent: `The list is not up to date. ${error.message}`, hidden: false });

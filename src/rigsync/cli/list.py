@@ -1,0 +1,97 @@
+"""`rigsync list`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rigsync.cli.options import AsJson, RigOverride, Where
+from rigsync.cli.reading import reading_of
+from rigsync.cli.sources import index_of
+from rigsync.cli.tables import as_table, terminal
+from rigsync.datasets.manifest import MANIFEST, read_manifest
+from rigsync.fleet.store.index import Index
+from rigsync.fleet.store.rows import timing_word
+from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE, Row
+from rigsync.spec.errors import UsageError
+
+_COLUMNS = {
+    "episode": "episode_id",
+    "name": "nullif(name, '')",
+    "take": "take",
+    "task": "instruction",
+    "outcome": "outcome",
+    "length_s": "kept_s",
+    "standing": """CASE WHEN bars LIKE '%"unfit"%' THEN 'unfit'
+        ELSE coalesce(standing, 'unchecked') END""",
+    "timing": "timing",
+    "fate": "fate",
+}
+
+
+def command(
+    source: Annotated[
+        str, typer.Argument(metavar="DIR|STORE", help="A folder of bags, a dataset, or a store.")
+    ],
+    where: Where = None,
+    rig: RigOverride = None,
+    as_json: AsJson = False,
+) -> None:
+    """List episodes, and count the good ones of each task."""
+    problems: dict[str, str] = {}
+    if not Path(source, MANIFEST).is_file():
+        index = index_of(source, reading_of(rig=rig))
+        episodes, problems = _indexed(index, where or []), index.problems()
+    elif where:
+        raise UsageError("--where picks from bags or a store", "List the dataset's bags.")
+    else:
+        episodes = _converted(Path(source))
+    tasks = _by_task(episodes)
+    if as_json:
+        print(json.dumps({"episodes": episodes, "tasks": tasks, "unreadable": problems}))
+        return
+    for rows in (episodes, tasks) if episodes else ():
+        terminal().print(as_table(list(rows[0]), rows))
+        print()
+    print(f"Episodes: {len(episodes)}. Good: {sum(row['good'] for row in tasks)}.")
+    for name, problem in problems.items():
+        print(f"warning: {name} is not listed: {problem}", file=sys.stderr)
+
+
+def _indexed(index: Index, where: list[str]) -> list[Row]:
+    rows = index.select(where, ", ".join(_COLUMNS.values()))
+    return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
+
+
+def _converted(root: Path) -> list[Row]:
+    manifest = read_manifest(root)
+    return [
+        {
+            "index": each["index"],
+            "episode": each["id"],
+            "take": each["provenance"].get("record", {}).get("take"),
+            "task": each["task"],
+            "outcome": each["outcome"],
+            "length_s": each["steps"] / manifest["layout"]["fps"],
+            "standing": each["provenance"].get("verdict", {}).get("standing"),
+            "timing": timing_word(
+                own["latency_from"]
+                for name, own in each["timing"].items()
+                if name in each["mounts"]
+            ),
+            "fate": USABLE_FATE,
+        }
+        for each in manifest["episodes"]
+    ]
+
+
+def _by_task(episodes: list[Row]) -> list[Row]:
+    tasks: dict[str, Row] = {}
+    for each in episodes:
+        row = tasks.setdefault(each["task"], {"good": 0, "pending": 0, "left_out": 0})
+        row[{USABLE_FATE: "good", PENDING_FATE: "pending"}.get(each["fate"], "left_out")] += 1
+    return [{"task": task, **tasks[task]} for task in sorted(tasks)]

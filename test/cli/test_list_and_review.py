@@ -1,0 +1,153 @@
+"""The daily questions, in the terminal: `list`, `review`, and filters on a plain folder."""
+
+import json
+
+import pytest
+
+from converting import columns, rigsync
+from reviewing import bags, fresh_data
+from rigsync.bags.bag import Bag
+from rigsync.datasets.manifest import read_manifest
+from rigsync.episodes.takes import ReadOptions
+from rigsync.fleet.folder import as_remembered
+from simulated import simulate
+
+ALONE = "--workers", 1
+
+
+@pytest.fixture
+def data(tmp_path_factory):
+    return fresh_data(tmp_path_factory)
+
+
+@pytest.fixture(params=["folder", "store"])
+def source(request, data):
+    if request.param == "store":
+        assert rigsync("ingest", data, data.parent / "store").code == 0
+    return data.parent / "store" if request.param == "store" else data
+
+
+def listed(source, *options, by="episode"):
+    return {row[by]: row for row in rigsync("list", source, *options, "--json").json["episodes"]}
+
+
+def held(dataset):
+    return sorted(each["source"] for each in read_manifest(dataset)["episodes"])
+
+
+def test_the_list_gives_each_episode_and_counts_the_good_ones(source):
+    told = rigsync("list", source, "--json").json
+    assert [(e["episode"], e["standing"], e["fate"]) for e in told["episodes"]] == [
+        ("e1-spike", "needs_review", "pending"),
+        ("e2-gap", "excluded", "check: gap"),
+        ("e3-clean", "passed", "usable"),
+        ("e4-clean", "passed", "usable"),
+    ]
+    assert {(e["outcome"], e["length_s"], e["timing"]) for e in told["episodes"]} == {
+        ("success", 2.6, "given")
+    }
+    assert told["tasks"] == [
+        {"task": "reach", "good": 1, "pending": 1, "left_out": 1},
+        {"task": "wipe", "good": 1, "pending": 0, "left_out": 0},
+    ]
+    assert list(listed(source, "--where", "operator=op-02")) == ["e2-gap", "e4-clean"]
+    text = " ".join(rigsync("list", source).out.split())
+    assert "e3-clean wipe success 2.60 passed given usable" in text and "Good: 2." in text
+
+
+def test_what_is_typed_reaches_the_next_dataset(source, tmp_path):
+    def review(*arguments, by="ann"):
+        return rigsync("review", source, *arguments, "--by", by)
+
+    assert review("e1-spike", "--accept", "--task", "  stack   it ").code == 0
+    assert review("4-clean", "--reject", "wrong cube").code == 0
+    assert (
+        review("e3-clean", "--field", "discarded=true", "--field", "operator_id= op-9 ").code == 0
+    )
+    assert "e2-gap: unfit. It was accepted, but" in review("e2-gap", "--accept").out
+    assert rigsync("convert", source, "--out", tmp_path / "out", *ALONE).code == 0
+    (only,) = listed(tmp_path / "out").values()
+    assert (only["episode"], only["task"], only["standing"]) == ("e1-spike", "stack it", "repaired")
+    assert (only["length_s"], only["timing"]) == (2.6, "given")
+
+    refused = review("e3-clean", "e4-clean", "--accept", "--restore", by="bob")
+    assert refused.code == 1 and "ann has rejected e4-clean: wrong cube" in refused.err
+    assert listed(source)["e3-clean"]["fate"] == "discarded"
+    assert review("e3-clean", "e4-clean", "--accept", "--restore", "--overrule", by="bob").code == 0
+    assert review("--where", "operator=op-9", "--outcome", "partial", "--tag", "practice").code == 0
+    assert listed(source)["e3-clean"]["fate"] == "tagged practice"
+    rigsync("convert", source, "--out", tmp_path / "out", *ALONE)
+    assert held(tmp_path / "out") == ["e1-spike", "e4-clean"]
+    assert "Review its bags" in rigsync("review", tmp_path / "out", "e1-spike", "--accept").err
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        ("e1-spike", "Say what to do"),
+        ("e1-spike --accept --reject no", "Say what to do"),
+        ("--accept", "No episode is named"),
+        ("e9 --accept", "'e9' fits no episodes"),
+        ("--accept -- -clean", "fits 2 episodes"),
+        ("--where site=mars --accept", "no such episode"),
+        ("e1-spike --field start_ns=0", "cannot be corrected"),
+        ("e1-spike --field scene_id", "Write KEY=VALUE"),
+    ],
+)
+def test_a_wrong_review_changes_nothing(data, call, told):
+    before = [bag.entries for bag in bags(data).values()]
+    run = rigsync("review", data, *call.split())
+    assert (run.code, told in run.err) == (2, True), run.err
+    assert [bag.entries for bag in bags(data).values()] == before
+
+
+def test_takes_and_foreign_bags_go_by_number_and_name(tmp_path):
+    take, data = simulate(2, size=(64, 48)), tmp_path / "data"
+    take.record(data, take=3, instruction=" reach  out")
+    take.write(data / "monday")
+    (data / "broken.mcap").write_bytes(b"no bag")
+    assert rigsync("review", data, "3", "monday", "--reject", "").code == 0
+    told = rigsync("list", data, "--json").json
+    foreign, ours = told["episodes"]
+    assert (ours["take"], ours["task"], ours["standing"]) == (3, "reach out", "excluded")
+    assert (foreign["name"], foreign["standing"]) == ("monday", "excluded")
+    assert 1.8 < foreign["length_s"] <= 2 and foreign["timing"] == "unverified"
+    assert list(told["unreadable"]) == [str(data / "broken.mcap")]
+
+
+def test_a_folder_is_filtered_and_reported_as_its_store_is(data, tmp_path):
+    rigsync("ingest", data, store := tmp_path / "store")
+    reports = [rigsync("report", s, "--where", "rig=sim", "--json").json for s in (data, store)]
+    for row in (
+        r for each in reports for t in each["tables"].values() for r in [*t, each["total"]]
+    ):
+        row |= dict.fromkeys(["size_gb", "ingest_median_min", "ingest_p95_min"])
+    assert reports[0]["total"]["episodes"] == 3
+    assert reports[0] | {"store": ""} == reports[1] | {"store": ""}
+    checked = rigsync("check", data, "--where", "day>=2027-01-16", "--json", *ALONE).json
+    assert [each["episode_id"] for each in checked["episodes"]] == ["e4-clean"]
+
+    out = tmp_path / "out"
+    rigsync("convert", data, "--where", "instruction=wipe", "--out", out, *ALONE)
+    rigsync("convert", data, "--out", out, *ALONE)
+    assert held(out) == ["e3-clean"]
+    every = [Bag(bag.path) for bag in bags(data).values()]
+    assert [bag.id for bag in as_remembered(every, out, ReadOptions())] == ["e3-clean"]
+    rigsync("review", data, "e3-clean", "--reject", "blurred")
+    rigsync("convert", data, "--where", "episode=e4-clean", "--out", out, *ALONE)
+    assert held(out) == ["e4-clean"]
+
+
+@pytest.mark.parametrize(("stream", "stays"), [("wrist", "top"), ("top", "wrist")])
+def test_a_stream_is_left_out_of_one_dataset(data, tmp_path, stream, stays):
+    call = "convert", data, "--out", tmp_path / "out", *ALONE
+    assert "Did you mean 'wrist'" in rigsync(*call, "--without", "wirst").err
+    assert not (tmp_path / "out").exists()
+    assert rigsync(*call, "--without", stream, "--without", "ft").code == 0
+    assert "Nothing changed" in rigsync(*call).out
+    features = json.loads((tmp_path / "out/meta/info.json").read_text())["features"]
+    observed = {key for key in features if key.startswith("observation")}
+    assert observed == {f"observation.images.{stays}", "observation.state"}
+    # The faults of these two lie in streams that no longer count.
+    assert {"e1-spike", *["e2-gap"] * (stream == "wrist")} < set(held(tmp_path / "out"))
+    assert columns(tmp_path / "out")["sync.valid"].all()
