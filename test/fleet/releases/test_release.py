@@ -329,7 +329,7 @@ def test_cold_storage_gets_only_bags_that_nothing_waits_for(url):
         ("release convert URL 1.0.0 --out URL", "no sound release.json"),
         ("release convert URL 1.0.0 --out s3://bucket/x", "is a URL"),
         ("check URL URL", "one at a time"),
-        ("check URL/episodes --where site=oslo", "picks from a store"),
+        ("check URL/episodes --where sight=oslo", "Did you mean"),
         ("check URL --sidecars URL", "from elsewhere"),
     ],
 )
