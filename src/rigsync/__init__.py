@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rigsync.datasets.format import DatasetFormat
     from rigsync.devices.device import CameraFrame, Device, DeviceError, Measurement, Options
+    from rigsync.library.checking import calibrate, check
+    from rigsync.library.converting import convert
+    from rigsync.library.episodes import Episode, read
     from rigsync.quality.finding import NotApplicable
     from rigsync.spec.errors import RigsyncError
     from rigsync.sync.filter import AlignedSynchronizer
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
     from rigsync.sync.synchronizer import SyncedStep
 
 __all__ = ["AlignedSynchronizer", "Observer", "RigsyncError", "SyncedStep", "__version__"]
+# For recorded data
+__all__ += ["Episode", "calibrate", "check", "convert", "read"]
 # For plug-ins
 __all__ += ["CameraFrame", "DatasetFormat", "Device", "DeviceError", "Measurement"]
 __all__ += ["NotApplicable", "Options"]
@@ -27,6 +32,11 @@ _HOMES = {
     "Observer": "sync.observer",
     "RigsyncError": "spec.errors",
     "SyncedStep": "sync.synchronizer",
+    "Episode": "library.episodes",
+    "calibrate": "library.checking",
+    "check": "library.checking",
+    "convert": "library.converting",
+    "read": "library.episodes",
     "CameraFrame": "devices.device",
     "DatasetFormat": "datasets.format",
     "Device": "devices.device",

@@ -9,14 +9,12 @@ from typing import Annotated
 
 import typer
 
-from rigsync.calibration.calibrate import LatencyReport, calibrate
+from rigsync.calibration.calibrate import LatencyReport
 from rigsync.calibration.keep import apply_to_episodes, write_rig_file
-from rigsync.cli.options import AsJson, RigOverride, Where, Workers
-from rigsync.cli.reading import draft_for
-from rigsync.cli.sources import BagsOrStore, sources_of
-from rigsync.episodes.executors import local_executor
+from rigsync.cli.options import AsJson, BagsOrStore, RigOverride, Where, Workers
+from rigsync.library.checking import calibrate
+from rigsync.library.sources import sources_of
 from rigsync.spec.errors import UsageError
-from rigsync.spec.rig_file import RigFile
 from rigsync.timing.estimate import Estimate
 
 Day = Annotated[
@@ -46,12 +44,8 @@ def command(
         raise UsageError("--since and --until choose episodes to correct", "Add --apply-to FOLDER.")
     if first > last:
         raise UsageError(f"--since {first} is after --until {last}", "Swap them.")
-    rig_file = RigFile.load(rig) if rig else None
-    bags = sources_of(paths, where).bags
     earlier = sources_of([apply_to]).bags if apply_to else []
-    with local_executor(workers, len(bags)) as executor:
-        draft_for(bags, rig, executor)
-        report = calibrate(bags, rig_file, executor)
+    report = calibrate(paths, where=where, rig=rig, workers=workers)
     for bag, reason in report.unread.items():
         print(f"{bag}: left out: {reason}", file=sys.stderr)
     if not as_json:

@@ -9,19 +9,22 @@ from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson, RigOverride, Where, Workers
-from rigsync.cli.reading import (
+from rigsync.cli.options import (
+    AsJson,
+    BagsOrStore,
     Changes,
     Cut,
     Definitions,
     Labels,
+    Ray,
+    RigOverride,
     Sidecars,
     Task,
-    draft_for,
-    reading_of,
+    Where,
+    Workers,
 )
-from rigsync.cli.sources import BagsOrStore, Ray, executor_of, sources_of
-from rigsync.quality.inspection import Checked, check
+from rigsync.library.checking import check
+from rigsync.quality.inspection import Checked
 
 
 def command(
@@ -43,15 +46,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
-    sources = sources_of(paths, where, labels, sidecars, reading=reading_of(rig=rig))
-    reading = reading_of(sources.bags, rig, changes, task, labels, cut)
-    episodes, output = [], sys.stdout  # A cluster diverts it.
-    with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
-        draft_for(sources.bags, rig, executor, definitions)
-        for checked in check(sources.bags, reading, executor, latency):
-            episodes.append(checked)
-            if not as_json:
-                print(_describe(checked), file=output, flush=True)
+    output = sys.stdout  # A cluster diverts it.
+    episodes = check(
+        paths, where=where, rig=rig, set=changes, definitions=definitions, task=task,
+        labels=labels, cut=cut, sidecars=sidecars, latency=latency, workers=workers, ray=ray,
+        on_result=lambda each: as_json or print(_describe(each), file=output, flush=True),
+    )  # fmt: skip
     counts = Counter(checked.verdict.standing.printed for checked in episodes)
     if as_json:
         print(json.dumps({"episodes": [_as_json(checked) for checked in episodes]}))

@@ -18,10 +18,10 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson
-from rigsync.cli.reading import reading_of
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
+from rigsync.library.reading import reading_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import StoreError, UsageError
 

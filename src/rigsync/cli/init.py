@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 
 from rigsync.bags.opening import find_episodes, open_bag
-from rigsync.cli.options import OneBag
-from rigsync.cli.reading import Definitions, draft_for
+from rigsync.cli.options import Definitions, OneBag
 from rigsync.episodes.drafting.draft import draft_rig
+from rigsync.library.reading import draft_for
 
 
 def command(path: OneBag, definitions: Definitions = None) -> None:

@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 
 from rigsync.cli.options import AsJson, RigOverride, Where
-from rigsync.cli.reading import reading_of
-from rigsync.cli.sources import index_of
 from rigsync.cli.tables import as_table, terminal
 from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.rows import timing_word
 from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE, Row
+from rigsync.library.reading import reading_of
+from rigsync.library.sources import index_of
 from rigsync.spec.errors import UsageError
 
 _COLUMNS = {

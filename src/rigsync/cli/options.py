@@ -25,14 +25,47 @@ Where = Annotated[
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Bags to work on at once. Default: half the cores.")
 ]
+# Text, because a Path would spoil "s3://".
+BagsOrStore = Annotated[
+    list[str],
+    typer.Argument(metavar="BAG...", help="Bags, folders of bags, datasets, or one store."),
+]
+OneSource = Annotated[
+    str, typer.Argument(metavar="DIR|STORE", help="A folder of bags, or a store.")
+]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
+]
+Task = Annotated[str | None, typer.Option(help="The instruction, in place of the recorded one.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of each rig file, as in fps=15."),
+]
+Labels = Annotated[
+    Path | None, typer.Option(help="A CSV: bag, start, end, task, outcome, operator, date, rig.")
+]
+Cut = Annotated[
+    str | None,
+    typer.Option(help="Cut into episodes: by a marker /topic, or at seconds such as 0-12,15.5-30."),
+]
+Sidecars = Annotated[
+    Path | None, typer.Option(help="A folder in which to share the verdicts on foreign bags.")
+]
+Definitions = Annotated[
+    Path | None,
+    typer.Option(exists=True, help="A .msg file, or a folder of them, for types that a bag lacks."),
+]
+Wordings = Annotated[
+    list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
+]
 
 
 def one_recording(path: Path, rig: Path | None) -> Recording:
     """The one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
-    from rigsync.cli.reading import draft_for
     from rigsync.episodes.recording import Recording
+    from rigsync.library.reading import draft_for
 
     bags = find_episodes([path])
     if len(bags) > 1 and not is_of_dataset(bags[0]):

@@ -60,8 +60,8 @@ def command(
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:
     # Imported here, since a plan without a store needs none of it.
-    from rigsync.cli.sources import index_of
     from rigsync.fleet.reports.report import report
+    from rigsync.library.sources import index_of
 
     total = report(index_of(store), where)["total"]
     if not total["usable_hours"]:

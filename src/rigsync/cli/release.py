@@ -20,14 +20,8 @@ from rigsync.cli.convert import (
     Outcomes,
     SyncColumns,
     Tags,
-    describe,
-    require_folder,
-    selection_of,
-    words_of,
 )
-from rigsync.cli.options import AsJson, Where, Workers
-from rigsync.cli.reading import Changes, Wordings, reading_of
-from rigsync.cli.sources import Ray, catalog_of, executor_of, paths_of
+from rigsync.cli.options import AsJson, Changes, Ray, Where, Wordings, Workers
 from rigsync.datasets.dataset import CODECS
 from rigsync.datasets.prepare import BagResult
 from rigsync.datasets.privacy import FIELDS
@@ -50,6 +44,9 @@ from rigsync.fleet.releases.release import (
 from rigsync.fleet.releases.splits import Group, Splits, parse_shares
 from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
+from rigsync.library.converting import describe, require_folder
+from rigsync.library.reading import reading_of, selection_of, words_of
+from rigsync.library.sources import catalog_of, executor_of, paths_of
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
 

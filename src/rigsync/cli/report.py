@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson, Where
-from rigsync.cli.sources import OneSource, index_of
+from rigsync.cli.options import AsJson, OneSource, Where
 from rigsync.cli.tables import as_table, cell, terminal
 from rigsync.fleet.reports.report import StoreReport, report
 from rigsync.fleet.reports.table import TABLES, as_csv, known_table
+from rigsync.library.sources import index_of
 from rigsync.spec.errors import UsageError
 
 _OVERVIEW_ROWS = 14

@@ -12,13 +12,13 @@ from typing import Annotated, Any
 import typer
 
 from rigsync.bags.bag import Bag
-from rigsync.cli.options import AsJson, RigOverride, Where
-from rigsync.cli.reading import draft_for, reading_of
-from rigsync.cli.sources import OneSource, index_of
+from rigsync.cli.options import AsJson, OneSource, RigOverride, Where
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.index import Index
+from rigsync.library.reading import draft_for, reading_of
+from rigsync.library.sources import index_of
 from rigsync.quality.programs import program_over
 from rigsync.review.library import Library, Listing
 from rigsync.review.review import Review, state_of

@@ -10,13 +10,13 @@ from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import RigOverride
-from rigsync.cli.reading import Changes, Sidecars, reading_of
-from rigsync.cli.sources import OneSource, use_sidecars
+from rigsync.cli.options import Changes, OneSource, RigOverride, Sidecars
 from rigsync.episodes.executors import local_executor
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store, is_store
+from rigsync.library.reading import reading_of
+from rigsync.library.sources import use_sidecars
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary
 from rigsync.review.review import Review

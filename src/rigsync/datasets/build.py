@@ -176,8 +176,14 @@ def _cameras(
 
 
 def _pictures(
-    recording: Recording, name: str, indices: list[int], absent: Flags, watch: Watcher | None
+    recording: Recording,
+    name: str,
+    indices: list[int],
+    absent: Flags,
+    watch: Watcher | None,
+    first: int = 0,
 ) -> Iterator[Picture]:
+    indices, absent = indices[first:], absent[first:]
     stream, pictures = recording.rig.streams[name], recording.pictures(name, indices)
     for index, is_absent, picture in zip(indices, absent, pictures, strict=True):
         fitted = fit(picture, stream)

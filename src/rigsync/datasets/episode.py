@@ -46,13 +46,13 @@ class Vector:
 class CameraTrack:
     """`pictures()` reads one picture a step from the bag. Any thread may call it.
 
-    With `has_packets`, most of them come with H.264 that can be copied.
+    `pictures(n)` starts at step n. With `has_packets`, most come with H.264 that can be copied.
     """
 
     height: int
     width: int
     is_depth: bool
-    pictures: Callable[[], Iterator[Picture]]
+    pictures: Callable[..., Iterator[Picture]]
     has_packets: bool = False
     far_m: float = 10.0  # Depths up to this are meant, and must be kept.
     crop: tuple[int, ...] | None = None

@@ -47,6 +47,10 @@ class Checked:
     def verdict(self) -> Verdict:
         return self.person or self.rules
 
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self.rules.findings
+
 
 class Inspection:
     """The checks of one take. Making it runs all that need no picture.
@@ -203,6 +207,12 @@ def _check_bag(reading: ReadOptions, measures: bool, handle: Bag) -> list[Checke
             return [_check_take(take) for take in takes]
     except (DataError, OSError) as error:
         return [Checked(handle.path, unreadable(handle.known_id or UNKNOWN, error))]
+
+
+def checked_trail(take: Take) -> Trail:
+    """With a verdict of the rules as they are now, which is made and kept if there is none."""
+    trail = trail_of(take)
+    return trail._replace(rules=_check_take(take).rules, is_due=False) if trail.is_due else trail
 
 
 def _check_take(take: Take) -> Checked:

@@ -1,4 +1,4 @@
-"""The options that say how bags are read, for `convert` and `check`."""
+"""What a user says about bags, in the terms of the code: how to read them, and which to take."""
 
 from __future__ import annotations
 
@@ -6,42 +6,20 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Any
 
 from rigsync.bags.bag import Bag
 from rigsync.episodes.drafting.sharing import needs_draft, share_drafts
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Bounds, ReadOptions, plain_wording
 from rigsync.nodes.bridge import to_rgb
+from rigsync.quality.gate import USUAL_OUTCOMES, Selection
+from rigsync.quality.refusal import ALLOWABLE
 from rigsync.spec.errors import UsageError
 from rigsync.spec.labels import labels_by_bag, read_labels, seconds
-from rigsync.spec.model import plain_text
+from rigsync.spec.model import plain_text, suggest
 from rigsync.spec.rig_file import RigFile
-
-Task = Annotated[str | None, typer.Option(help="The instruction, in place of the recorded one.")]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of each rig file, as in fps=15."),
-]
-Labels = Annotated[
-    Path | None, typer.Option(help="A CSV: bag, start, end, task, outcome, operator, date, rig.")
-]
-Cut = Annotated[
-    str | None,
-    typer.Option(help="Cut into episodes: by a marker /topic, or at seconds such as 0-12,15.5-30."),
-]
-Sidecars = Annotated[
-    Path | None, typer.Option(help="A folder in which to share the verdicts on foreign bags.")
-]
-Definitions = Annotated[
-    Path | None,
-    typer.Option(exists=True, help="A .msg file, or a folder of them, for types that a bag lacks."),
-]
-Wordings = Annotated[
-    list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
-]
+from rigsync.spec.vocabulary import Outcome, Tag
 
 
 def draft_for(
@@ -113,3 +91,28 @@ def _times(text: str) -> tuple[Bounds, ...]:
     if order != sorted(order):
         raise UsageError(f"The times of --cut '{text}' overlap", "Give them in rising order.")
     return ranges
+
+
+def selection_of(
+    where: list[str] | None,
+    outcomes: Sequence[str] | None,
+    tags: Sequence[str] | None,
+    allow: list[str] | None,
+) -> Selection:
+    return Selection(
+        where=tuple(where or ()),
+        outcomes=tuple(sorted({*USUAL_OUTCOMES, *words_of("--outcome", outcomes, list(Outcome))})),
+        tags=words_of("--tag", tags, list(Tag)),
+        allow=words_of("--allow", allow, [bar.value for bar in ALLOWABLE]),
+    )
+
+
+def words_of(option: str, given: Sequence[str] | None, valid: Any) -> tuple[Any, ...]:
+    """Once each and in order. `a,b` is two, and a field may have its full name."""
+    words = {w.strip().lower().replace("-", "_") for text in given or () for w in text.split(",")}
+    words = {word.removesuffix("_id").removesuffix("_serial") for word in words}
+    for word in sorted(words - set(valid)):
+        raise UsageError(f"{option} does not know '{word}'", suggest(word, list(valid)))
+    if len(words) > 1 and option in ("--split-by", "--codec"):
+        raise UsageError(f"{option} takes one word", "Choose one.")
+    return tuple(sorted(words))

@@ -1,4 +1,4 @@
-"""What the commands work on, bags or a store; and where the work runs."""
+"""What a job works on, bags or a store; and where the work runs."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.opening import find_episodes, open_bag
@@ -26,18 +24,6 @@ from rigsync.spec.home import home, remember
 if TYPE_CHECKING:
     from rigsync.episodes.takes import ReadOptions
     from rigsync.fleet.folder import FolderIndex
-
-# Text, because a Path would spoil "s3://".
-BagsOrStore = Annotated[
-    list[str],
-    typer.Argument(metavar="BAG...", help="Bags, folders of bags, datasets, or one store."),
-]
-OneSource = Annotated[
-    str, typer.Argument(metavar="DIR|STORE", help="A folder of bags, or a store.")
-]
-Ray = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
-]
 
 
 @dataclass(frozen=True)

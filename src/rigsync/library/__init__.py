@@ -1,0 +1,1 @@
+"""The Python API for recorded data. The commands are thin callers of it."""

@@ -1,0 +1,146 @@
+"""Go through episodes as aligned arrays, without writing a dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from rigsync.bags.pictures.picture import Picture
+from rigsync.calibration.sessions import keep_latencies
+from rigsync.datasets import episode as built
+from rigsync.datasets.build import build_episodes
+from rigsync.datasets.cameras import convert_colours
+from rigsync.episodes.takes import Take, marked_takes, planned_takes
+from rigsync.library.options import Place, Reading, Words, input_of, listed
+from rigsync.library.reading import draft_for, selection_of
+from rigsync.quality.gate import Selection, refusals
+from rigsync.quality.inspection import checked_trail
+from rigsync.quality.programs import program_over
+from rigsync.quality.refusal import Bar
+from rigsync.spec.errors import DataError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Pictures:
+    """One camera's picture at each step, decoded when it is asked for. In order is quickest.
+
+    Each is height x width x RGB in uint8; or for depth, height x width in uint16 millimetres.
+    """
+
+    def __init__(self, track: built.CameraTrack, steps: int) -> None:
+        self.shape = (steps, track.height, track.width, *[3] * (not track.is_depth))
+        self._track, self._next, self._reformatter = track, -1, VideoReformatter()
+        self._pictures: Iterator[Picture] = iter(())
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, steps: Any) -> NDArray[Any]:
+        """By a number, a slice, a list of numbers or a mask."""
+        chosen = np.arange(len(self))[steps]
+        found = [self._at(step) for step in chosen.ravel().tolist()]
+        return np.array(found).reshape(*chosen.shape, *self.shape[1:])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+    def _at(self, step: int) -> NDArray[Any]:
+        if step != self._next:
+            self._pictures = self._track.pictures(step)
+        self._next = -1  # in case that decoding fails
+        frame = next(self._pictures).frame
+        self._next = step + 1
+        if self._track.is_depth:
+            return frame.to_ndarray()
+        return convert_colours(self._reformatter, frame, "bgr24").to_ndarray()[..., ::-1]
+
+
+class Episode(Mapping[str, Any]):
+    """The features that `convert` would write, by their names in LeRobot. Each has a row a step.
+
+    `names` and `units` are those of each numeric feature's columns. `timing` is by stream.
+    """
+
+    def __init__(self, episode: built.Episode) -> None:
+        self.id, self.task, self.outcome = episode.id, episode.task, episode.outcome
+        self.fps, self.steps = episode.fps, episode.steps
+        self.names = {key: vector.names for key, vector in episode.vectors.items()}
+        self.units = {key: vector.units for key, vector in episode.vectors.items()}
+        self.timing: dict[str, dict[str, Any]] = episode.provenance["timing"]
+        self.notes: list[str] = episode.provenance["notes"]
+        self._features = {
+            **{key: vector.values for key, vector in episode.vectors.items()},
+            **{
+                f"observation.images.{name}": Pictures(track, episode.steps)
+                for name, track in episode.cameras.items()
+            },
+            **episode.texts,
+        }
+        if episode.subtasks:
+            self._features["subtask"] = built.instructions(self.task, episode.subtasks, self.steps)
+
+    def __getitem__(self, feature: str) -> Any:
+        return self._features[feature]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.id}: {self.task!r}, {self.steps} steps of {', '.join(self)}>"
+
+
+def read(
+    source: Place | Sequence[Place],
+    *,
+    outcome: Words = None,
+    tag: Words = None,
+    allow: Words = None,
+    **reading: Unpack[Reading],
+) -> Iterator[Episode]:
+    """The episodes that `convert` would take, one by one. Those left out are named on stderr."""
+    given = input_of(source, reading)
+    selection = selection_of(None, *map(listed, (outcome, tag, allow))).allowing(Bar.NO_TASK)
+    draft_for(given.sources.bags, given.rig, definitions=given.definitions)
+    keep_latencies([(bag, given.reading) for bag in given.sources.bags])
+
+    def episodes() -> Iterator[Episode]:
+        first_with: dict[str, Path] = {}
+        for handle in given.sources.bags:
+            with _naming_failure(handle.path):
+                # Pictures are read later, so what the copy unpacks lasts as long as they do.
+                takes = planned_takes(bag := copy.copy(handle), given.reading)
+                if (first := first_with.setdefault(bag.id, bag.path)) != bag.path:
+                    raise DataError(f"It is a copy of {first}", "Give only one of them.")
+                for take in marked_takes(takes, given.reading.marker_topic):
+                    with _naming_failure(handle.path):
+                        yield from _admitted(take, selection)
+
+    return episodes()
+
+
+def _admitted(take: Take, selection: Selection) -> Iterator[Episode]:
+    record, program = take.record.model_copy(update={"episode_id": take.bag.id}), program_over(take)
+    for refusal in refusals(record, checked_trail(take), program, selection):
+        raise refusal.error()
+    yield from map(Episode, build_episodes(take, take.recording(), {}))
+
+
+@contextlib.contextmanager
+def _naming_failure(bag: object) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, OSError) as error:
+        print(f"{bag}: left out: {error}", file=sys.stderr)
