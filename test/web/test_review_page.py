@@ -465,3 +465,12 @@ def test_subtasks_are_edited_on_the_time_line(page, data, tmp_path):
     rigsync("convert", bags(data)["e3-clean"].path, "--out", tmp_path / "out")
     (episode,) = read_manifest(tmp_path / "out")["episodes"]
     assert episode["subtasks"] == ((0, "wipe"), (5, "grasp"), (20, "lift"), (31, "wipe"))
+
+
+def test_the_timing_of_each_camera_is_shown_and_drawn_when_asked(page, data):
+    with served(data) as address:
+        visit(page, address, "e1-spike")
+        expect(page.locator("#timing summary")).to_contain_text("top: 42 ms, given; wrist: 27 ms")
+        expect(page.locator("#timing img")).not_to_have_attribute("src", re.compile("."))
+        page.click("#timing summary")
+        expect(page.locator("#timing img")).to_have_js_property("naturalHeight", 360)

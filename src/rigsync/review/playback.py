@@ -60,6 +60,7 @@ class Playback:
                 for name in self._cameras
             ],
             "plots": self._plots(),
+            "latencies": {name: str(each) for name, each in recording.camera_latencies.items()},
             # No verdict gets an episode past these: they have to be trimmed away.
             "gaps": [vars(gap) for gap in gaps],
         }
@@ -70,6 +71,11 @@ class Playback:
             remedy = f"Its cameras are {list(self._cameras)}, with {len(alignment.steps_ns)} steps."
             raise UsageError(f"The episode has no picture {step} of '{name}'", remedy)
         return self._cameras[name].jpeg(int(alignment.matches[name].closest[step]))
+
+    def motion_png(self) -> bytes:
+        from rigsync.review.plot import plot_motion  # Matplotlib is slow to load.
+
+        return plot_motion(self._recording)
 
     def _plots(self) -> list[dict[str, Any]]:
         """One for each stream and unit. A command is drawn over the state that it drives."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rigsync.bags.clock_log import read_clock_log
-from rigsync.calibration.motion import camera_motion
+from rigsync.calibration.motion import Motion, camera_motion
 from rigsync.episodes.recording import Recording
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Kind
@@ -19,17 +21,13 @@ from rigsync.timing.align import runs
 INK, ALARM, JOINTS, OUTSIDE = "#1f5fa8", "#d1242f", "#e08a00", "#8c959f"
 # Tens of milliseconds show only on a short stretch.
 CLOSE_UP_S = 1.0
+_MOTION_S = 20.0
 _COLUMNS = ("Samples", "Interval, ms", "Delivery delay, ms", "Skew from the step, ms")
 
 
 def plot_timing(recording: Recording, out: Path) -> None:
     """Write a picture; the suffix of `out` picks the format."""
-    rig = recording.rig
-    shown = {}
-    for name in rig.of_kind(Kind.CAMERA):
-        with contextlib.suppress(DataError):  # Timing is worth seeing even if a picture is damaged.
-            if motion := camera_motion(recording, name):
-                shown[name] = motion
+    rig, shown = recording.rig, _motions(recording)
     rows = len(rig.streams) + len(shown) + 1
     figure = Figure(figsize=(16, 1.2 + 1.55 * rows), layout="constrained")
     figure.suptitle(
@@ -48,6 +46,28 @@ def plot_timing(recording: Recording, out: Path) -> None:
         page.motion(name, motion, [figure.add_subplot(place) for place in places])
     page.clock(figure.add_subplot(grid[-1, :]))
     figure.savefig(out, dpi=100)
+
+
+def plot_motion(recording: Recording) -> bytes:
+    """A PNG of only the rows that show whether each camera's latency is right."""
+    shown, page = _motions(recording, _MOTION_S), _Page(recording)
+    figure = Figure(figsize=(12, 1.8 * max(len(shown), 1)), layout="constrained")
+    grid = figure.subplots(max(len(shown), 1), 3, squeeze=False)
+    for (name, motion), panels in zip(shown.items(), grid, strict=False):
+        page.motion(name, motion, list(panels))
+    if not shown:
+        _say(grid[0, 1], "no joints, or no pictures to compare")
+    figure.savefig(picture := io.BytesIO(), dpi=100, format="png")
+    return picture.getvalue()
+
+
+def _motions(recording: Recording, most_s: float = math.inf) -> dict[str, Motion]:
+    shown = {}
+    for name in recording.rig.of_kind(Kind.CAMERA):
+        with contextlib.suppress(DataError):  # Timing is worth seeing even if a picture is damaged.
+            if motion := camera_motion(recording, name, most_s=most_s):
+                shown[name] = motion
+    return shown
 
 
 class _Page:
@@ -76,7 +96,7 @@ class _Page:
         for panel in panels:
             self._shade(panel, steps_ns, ~match.valid, 1 / recording.rig.fps)
 
-    def motion(self, name: str, motion: Any, panels: list[Any]) -> None:
+    def motion(self, name: str, motion: Motion, panels: list[Any]) -> None:
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
         steepest_s = raw_s[np.argmax(np.abs(np.gradient(motion.joints)))]

@@ -147,6 +147,10 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
         # Built here, since FastAPI's own encoder would visit each of 100,000 numbers.
         return JSONResponse(playbacks.get(episode_id, refresh=True).timeline())
 
+    @app.get("/api/episodes/{episode_id}/motion")
+    def motion(episode_id: str) -> Response:
+        return Response(playbacks.get(episode_id).motion_png(), media_type="image/png")
+
     @app.get("/api/episodes/{episode_id}/pictures/{camera}/{step}")
     def picture(episode_id: str, camera: str, step: int) -> Response:
         return Response(playbacks.get(episode_id).jpeg(camera, step), media_type="image/jpeg")

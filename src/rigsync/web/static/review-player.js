@@ -1,7 +1,7 @@
 // Play and step through an episode. Pictures and cursor change together, so they show one instant.
 
 import { $, fill, h } from "./dom.js";
-import { showCursor, showTracks, timeAt } from "./review-plots.js";
+import { showCursor, showTiming, showTracks, timeAt } from "./review-plots.js";
 import { count, seconds } from "./review-words.js";
 
 const SPEEDS = [0.25, 0.5, 1, 2, 4, 8];
@@ -27,6 +27,7 @@ export class Player {
     $("cameras").style.gridTemplateColumns = `repeat(${across || 1}, 1fr)`;
     fill($("cameras"), this.cameras.map((camera) => camera.figure));
     showTracks(timeline);
+    showTiming(timeline.latencies, `${address}/motion`);
     $("tracks").onpointerdown = $("tracks").onpointermove = (event) => this.#scrub(event);
   }
 

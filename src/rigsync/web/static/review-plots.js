@@ -31,6 +31,16 @@ export function showTracks(timeline) {
   plots.forEach((plot) => resizes.observe(plot.canvas));
 }
 
+/** The picture takes a pass over every frame, so it is fetched only when it is opened. */
+export function showTiming(latencies, address) {
+  const [summary, picture] = $("timing").children;
+  const told = Object.entries(latencies).map(([name, text]) => `${name}: ${text}`);
+  summary.textContent = summary.title = `Latency of ${told.join("; ")}`;
+  Object.assign($("timing"), { hidden: !told.length, open: false });
+  picture.removeAttribute("src");
+  $("timing").ontoggle = () => $("timing").open && (picture.src = address);
+}
+
 export function showCursor(step) {
   $("cursor").style.left = percent(share(times[step]));
   for (const { entries, digits } of plots) {
