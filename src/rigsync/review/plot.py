@@ -99,7 +99,8 @@ class _Page:
     def motion(self, name: str, motion: Motion, panels: list[Any]) -> None:
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
-        steepest_s = raw_s[np.argmax(np.abs(np.gradient(motion.joints)))]
+        is_inside = np.minimum(raw_s - raw_s[0], raw_s[-1] - raw_s) > CLOSE_UP_S / 2
+        steepest_s = raw_s[np.argmax(np.abs(np.gradient(motion.joints)) * is_inside)]
         titles = "Motion", "Close-up, as stamped", f"Corrected: {self._recording.latencies[name]}"
         for panel, title, shift_s in zip(panels, titles, (latency_s, 0, latency_s), strict=True):
             panel.plot(raw_s - latency_s, motion.joints, color=JOINTS, label="from the joints")
