@@ -126,7 +126,7 @@ def _serialised(stream):
 
     message = message_type(stream)()
     if stream["kind"] == "camera":
-        picture = Renderer(640, 480, False).draw(np.zeros(7))
+        picture = Renderer(640, 480, None).draw(np.zeros(7))
         noise = np.random.default_rng(0).normal(0, 3, picture.shape)  # as a sensor has
         picture = (picture + noise).clip(0, 255).astype(np.uint8)
         if hasattr(message, "format"):

@@ -45,7 +45,7 @@ def test_a_roll_counts_and_pixels_are_those_of_the_full_picture():
 
 @pytest.mark.slow
 def test_the_simulated_arm_may_stand_anywhere(tmp_path):
-    view, path = Renderer(640, 480, on_wrist=False), tmp_path / "top.png"
+    view, path = Renderer(640, 480, wrist=None), tmp_path / "top.png"
     cv2.imwrite(str(path), view.draw(np.array([0.5, 0.5, 0.8, 0.3, 0, 0, 0.02])))
     now = view.draw(np.array([-0.5, 0.2, 1.1, 0, 0.4, 0, 0.04]))[..., ::-1].copy()
     assert camera_moved(path, now).moved is False

@@ -6,8 +6,9 @@ import datetime
 import errno
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Model
@@ -57,6 +58,20 @@ class Measurement:
     stream: str
     stamp_ns: int
     values: list[float]
+    frame: str = ""  # in place of the stream's
+
+
+class HeardJoints(NamedTuple):
+    """One JointState of another stream."""
+
+    stamp_ns: int
+    positions: dict[str, float]
+    frame: str = ""
+    is_from_another: bool = False  # than the publisher of the one before
+
+
+# What has arrived since the last call, and why that topic cannot be trusted, if so.
+Listener = Callable[[], tuple[list[HeardJoints], str]]
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,10 @@ class CameraFrame:
 
 
 Sample = Measurement | CameraFrame
+
+
+def silence() -> tuple[list[HeardJoints], str]:
+    return [], ""
 
 
 class Options(Model):
@@ -120,6 +139,8 @@ class Device(ABC, Generic[OptionsT]):
         self.streams = {name: rig_file.rig.streams[name] for name in options}
         self.lost: Counter[str] = Counter()  # Samples known to be missing, by stream.
         self.clocks: dict[str, DeviceClock] = {}  # For each stream that is stamped by a counter.
+        # The streams of joints that it needs to hear. The driver node puts their listeners in.
+        self.inputs: dict[str, Listener] = {}
 
     @abstractmethod
     def open(self) -> None:

@@ -64,6 +64,10 @@ class Follower(ABC):
         self._approaching |= {index for index, jump in enumerate(jumps) if jump > 180}
         self._targets, self._command_ns = targets, stamp_ns
 
+    def approach(self) -> None:
+        """Go slowly until each joint has caught up with the commands, which may lie far off."""
+        self._approaching = set(range(len(self._names)))
+
     def arm(self) -> str:
         """Returns why it refuses, or nothing."""
         refusal = self._forbidden() or self._hindrance()
@@ -76,7 +80,7 @@ class Follower(ABC):
         except DeviceError as error:
             return str(error).rstrip(".")
         self.armed, self.reason, self._stepped_ns = True, "", self.now_ns()
-        self._approaching = set(range(len(self._names)))
+        self.approach()
         return ""
 
     def disarm(self, reason: str, by_operator: bool = False) -> None:

@@ -46,6 +46,7 @@ CONNECT_S = 30.0
 COMMAND_S = 120.0
 ARM_S = 10.0
 RETRY_S = 1.0
+NO_HANDOVER = "Add a command with 'driver: handover' to the rig file. See docs/policies.md."
 
 
 class RigClient:
@@ -59,7 +60,7 @@ class RigClient:
         require_running: Callable[[], None] | None = None,
     ) -> None:
         """A node of the rig passes its own `context`, and knows sooner when to stop waiting."""
-        self._require_running = require_running or self._require_listed
+        self._require_running = require_running or self.require_listed
         self._address = address
         self._context, self._owns_context = context or Context(), context is None
         with ros_environment(address.environment):
@@ -104,23 +105,33 @@ class RigClient:
         return self._command("discard", {})
 
     def arm(self) -> list[str]:
-        followers = self._followers
-        for name in followers:
-            if refusal := self._set_armed(name, True):
-                with contextlib.suppress(DataError):
-                    self.disarm()
-                raise DataError(f"Cannot arm '{name}': {refusal}", "Mend that, and arm again.")
-        return list(followers)
+        return self._switch_on(self._followers, "Cannot arm")
 
     def disarm(self) -> list[str]:
-        followers = self._followers
+        return self._switch_off(self._followers)
+
+    def hand_over(self) -> list[str]:
+        return self._switch_on(self._handovers, "Cannot give the policy")
+
+    def take_over(self) -> list[str]:
+        return self._switch_off(self._handovers)
+
+    def _switch_on(self, names: list[str], failure: str) -> list[str]:
+        for name in names:
+            if refusal := self._set_armed(name, True):
+                with contextlib.suppress(DataError):
+                    self._switch_off(names)
+                raise DataError(f"{failure} '{name}': {refusal}", "Mend that, and try again.")
+        return list(names)
+
+    def _switch_off(self, names: list[str]) -> list[str]:
         # Asked at once first, so that a silent driver does not keep the others moving.
-        for name in followers:
+        for name in names:
             self._arm_client(name).call_async(SetBool.Request(data=False))
-        if silent := [name for name in followers if self._set_armed(name, False)]:
+        if silent := [name for name in names if self._set_armed(name, False)]:
             cause = f"The driver of {', '.join(silent)} did not confirm"
             raise DataError(cause, "If the arm still moves, cut its power.")
-        return list(followers)
+        return list(names)
 
     def console_view(self, timeout_s: float = 0.0) -> ConsoleView | None:
         """The newest view that has arrived since the last call, waiting this long for one."""
@@ -155,6 +166,12 @@ class RigClient:
             return names
         remedy = "Give a follower 'drive: true' in the rig file, and start the rig again."
         raise UsageError(f"Rig {self._address.rig_id} drives no arm", remedy)
+
+    @functools.cached_property
+    def _handovers(self) -> list[str]:
+        if names := list(RigFile.load(self._address.data / SNAPSHOT_NAME).rig.handovers):
+            return names
+        raise UsageError(f"Rig {self._address.rig_id} takes no policy", NO_HANDOVER)
 
     def _arm_client(self, name: str) -> Any:
         if name not in self._arm_clients:
@@ -206,7 +223,7 @@ class RigClient:
         self._client.remove_pending_request(future)
         return None
 
-    def _require_listed(self) -> None:
+    def require_listed(self) -> None:
         if all(rig.namespace != self._address.namespace for rig in running_rigs()):
             raise DataError(f"Rig {self._address.rig_id} has stopped", "Start it again.")
 

@@ -12,9 +12,10 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, JointState
 
 from rigsync.devices.arm import Arm
 from rigsync.devices.device import CameraFrame, Intrinsics, Sample
+from rigsync.devices.handover import Handover
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
-from rigsync.nodes.arming import Arming
+from rigsync.nodes.arming import Arming, JointsListener, Switch
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
 from rigsync.spec.errors import UsageError
@@ -34,7 +35,8 @@ def run(shell: Shell) -> None:
         raise UsageError(cause, "Start one driver, for that stream. It publishes both.")
     link = DeviceLink(device, shell.log.warning)
     outlets = {name: _Outlet(shell, name, link) for name in device.streams}
-    arming = None
+    device.inputs = {name: JointsListener(shell, name) for name in device.inputs}
+    arming = Switch(shell, device.switch) if isinstance(device, Handover) else None
     if isinstance(device, Arm) and device.follower and device.own.follows:
         arming = Arming(shell, device.follower, device.own.follows)
     gc.freeze()  # A full collection of all that was imported would stall the loop for 30 ms.
@@ -72,7 +74,7 @@ class _Outlet:
                 info = _camera_info(sample, sample.intrinsics)
                 self._send(camera_info_topic(self._topic), info, sample.stamp_ns)
         else:
-            self._send(self._topic, self._fill(sample.values), sample.stamp_ns)
+            self._send(self._topic, self._fill(sample.values), sample.stamp_ns, sample.frame)
         self._last_sample_s = time.monotonic()
 
     def report(self) -> None:
@@ -97,13 +99,13 @@ class _Outlet:
             self._numbers.position = values
         return self._numbers
 
-    def _send(self, topic: str, message: Any, stamp_ns: int) -> None:
+    def _send(self, topic: str, message: Any, stamp_ns: int, frame: str = "") -> None:
         if topic not in self._publishers:
             # A late subscriber needs the command in force, and a burst needs the full depth.
             profile = qos(self._stream.rate_hz or ON_CHANGE_RATE_HZ, latched=self._stream.on_change)
             node = self._shell.node
             self._publishers[topic] = node.create_publisher(type(message), topic, profile)
-        message.header.frame_id = self._frame_id
+        message.header.frame_id = frame or self._frame_id
         message.header.stamp.sec, message.header.stamp.nanosec = divmod(stamp_ns, 10**9)
         publish(self._publishers[topic], message)
 

@@ -49,7 +49,7 @@ TRIGGERS = {
 def run(shell: Shell) -> None:
     with claim_folder(shell.data, "recorder"):
         recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace())
-        others = [recorder.streams[name] for name, s in shell.rig.streams.items() if not s.driver]
+        others = [s for s in recorder.streams.values() if s.live_topic == s.bag_topic]
         feeds = [_Feed(shell.node, each, each in others) for each in recorder.sources.values()]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
         publisher = _StatusPublisher(shell, recorder)

@@ -64,7 +64,7 @@ class RigControl(Protocol):
 class ArmControl(Protocol):
     """Reaches the followers' drivers directly, so it needs no recorder. It is no emergency stop.
 
-    Each call returns the followers' streams, or raises a `RigsyncError`.
+    Each call returns the streams that it switched, or raises a `RigsyncError`.
     """
 
     def arm(self) -> list[str]:
@@ -72,6 +72,12 @@ class ArmControl(Protocol):
 
     def disarm(self) -> list[str]:
         """Make them hold still, with torque on."""
+
+    def hand_over(self) -> list[str]:
+        """Give the policy control of every handover. If one refuses, the person has all."""
+
+    def take_over(self) -> list[str]:
+        """Give the person control."""
 
 
 def checked(model: type[M], values: Mapping[str, object]) -> M:

@@ -8,9 +8,10 @@ from typing import Any
 
 from rigsync.recorder.capture import Capture
 from rigsync.recorder.control import Ending
+from rigsync.recorder.rollout import ControlLog
 from rigsync.recorder.sources import Source
 from rigsync.recorder.time_watch import TimeWatch
-from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.record import EpisodeRecord, Rollout
 from rigsync.spec.vocabulary import Outcome, Reason
 from rigsync.timing.stalls import CATCH_UP_S
 
@@ -28,6 +29,7 @@ class OpenEpisode:
         self.is_finishing = False
         self._streams, self._watch, self._post_roll_s = streams, watch, post_roll_s
         self._start_ns = capture.record.start_ns or 0
+        self.control = ControlLog(self._start_ns)
         self._noted: object = None
         self._needed_ns = 0  # every stream should reach this far
         self._note_at_s = self._ends_s = self._give_up_s = time.monotonic()
@@ -66,9 +68,14 @@ class OpenEpisode:
         elif now_s >= self._note_at_s:
             self._note_at_s = now_s + NOTE_PERIOD_S
             faults = self._faults()
-            if (faults, self._watch.clocks) != self._noted:
-                self._noted = faults, dict(self._watch.clocks)
+            known = faults, dict(self._watch.clocks), self._rollout, self.capture.record
+            if known != self._noted:
+                self._noted = known
                 self.capture.note(self._record(faults, counted=False))
+
+    @property
+    def _rollout(self) -> Rollout | None:
+        return self.control.rollout(self.ending.get("stop_ns") or time.time_ns())
 
     def _has_waited_enough(self, now_s: float) -> bool:
         behind = (source.is_behind(self._needed_ns) for source in self._streams.values())
@@ -97,4 +104,5 @@ class OpenEpisode:
         for name, source in self._streams.items():
             kept = self.capture.tallies[source.live_topic].kept if counted else None
             streams[name] = record.streams[name].model_dump() | faults[name] | {"messages": kept}
-        return record.changed(streams=streams, clocks=self._watch.clocks, **changes)
+        changes |= {"clocks": self._watch.clocks, "rollout": self._rollout}
+        return record.changed(streams=streams, **changes)

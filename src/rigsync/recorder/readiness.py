@@ -27,8 +27,11 @@ def assess(
 ) -> tuple[list[str], list[str]]:
     """The problems that refuse a start, and the warnings that do not. `sources` are by stream."""
     problems, warnings = mixed_streams(rig, sources, now_s), []
+    policies = [stream.policy for stream in rig.handovers.values()]
     for name, stream in rig.streams.items():
         source = sources[name]
+        if name in policies:  # Its handover tells of it, once it is wanted.
+            continue
         if stream.on_change:
             if source.newest is None:
                 why = source.problem or f"no command on {source.bag_topic} yet{source.hint}"

@@ -51,6 +51,8 @@ class Recorder:
         self.streams = {
             name: self.sources[live_topic(self._rig, name, namespace)] for name in self._rig.streams
         }
+        # All of a rig's handovers are switched together.
+        self._handover = self.streams.get(next(iter(self._rig.handovers), ""))
         self._time = TimeWatch(self._rig.clock, self._rig.hosts)
         self._disk = DiskWatch(data, rig_file)
         self._pre_roll_s, self._post_roll_s = rolls_s(self._rig)
@@ -286,6 +288,8 @@ class Recorder:
         if self._episode and not self._episode.is_finishing and source.channel and messages:
             capture = self._episode.capture
             capture.add(source.live_topic, source.channel, messages, source.publishers)
+            if source is self._handover:
+                self._episode.control.hear(messages)
 
     def _close(self, changes: dict[str, Any]) -> bool:
         """Wait until nothing is open. False unless it was this call that ended an episode."""

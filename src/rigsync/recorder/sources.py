@@ -54,9 +54,7 @@ class Source:
     def hear(self, messages: list[RawMessage], now_s: float) -> None:
         for message in messages:
             last, self.newest = self.newest, message
-            if last and (
-                message.publisher != last.publisher or 0 < message.sequence <= last.sequence
-            ):
+            if last and message.is_from_another_than(last):
                 self._turns_s.append(now_s)
         self._recent.append((now_s, messages))
         self.heard += len(messages)

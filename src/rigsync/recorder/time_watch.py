@@ -14,7 +14,7 @@ from rigsync.spec.clock import (
     ClockSource,
     ClockState,
 )
-from rigsync.spec.diagnostics import DriverStatus
+from rigsync.spec.diagnostics import Control, DriverStatus
 from rigsync.spec.record import StampFaults
 from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.timing.clock_health import STEP, ClockHistory
@@ -90,11 +90,11 @@ class TimeWatch:
     def device_warnings(self) -> list[str]:
         """Which devices are away, with the remedy, and which followers are not armed."""
         return [
-            f"'{name}': {status.device_error}"
-            if status.device_error
-            else f"'{name}' is not armed ({status.disarm_reason})"
+            f"'{name}' is not armed ({status.disarm_reason})"
+            if status.awaits_arming and not status.device_error
+            else f"'{name}': {status.device_error or status.warnings}"
             for name, status in self._drivers.items()
-            if status.device_error or status.awaits_arming
+            if status.device_error or status.awaits_arming or status.control is Control.NOBODY
         ]
 
     def of_stream(self, name: str) -> dict[str, Any]:

@@ -9,9 +9,17 @@ from pydantic import ConfigDict, ValidationError
 
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.record import StampFaults
-from rigsync.spec.vocabulary import StampSource
+from rigsync.spec.vocabulary import StampSource, Word
 
 OK, WARN, ERROR = range(3)
+
+
+class Control(Word):
+    """Whose commands a handover passes on."""
+
+    PERSON = "person"
+    POLICY = "policy"
+    NOBODY = "nobody"
 
 
 class DriverStatus(StampFaults):
@@ -34,6 +42,9 @@ class DriverStatus(StampFaults):
     armed: bool | None = None
     disarm_reason: str | None = None
     disarmed_by_operator: bool | None = None
+    # Of a handover.
+    control: Control | None = None
+    checkpoint: str | None = None
 
     @property
     def awaits_arming(self) -> bool:

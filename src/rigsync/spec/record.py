@@ -80,6 +80,18 @@ def _in_order(subtasks: tuple[Subtask, ...]) -> tuple[Subtask, ...]:
     return tuple(by_start[start_ns] for start_ns in sorted(by_start))
 
 
+class Rollout(Model):
+    """An episode in which a policy had control.
+
+    `switches_ns` are the stamps of the commands with which the policy and the person got it in
+    turn, the policy first. `takeovers` counts the person's turns that began before the stop.
+    """
+
+    checkpoint: str
+    switches_ns: tuple[int, ...]
+    takeovers: int
+
+
 class EpisodeRecord(Shift):
     """Text that is not known says "unknown", and numbers that are not known are None."""
 
@@ -104,6 +116,7 @@ class EpisodeRecord(Shift):
     outcome: Outcome = Outcome.UNKNOWN
     reason: Reason | OwnReason = Field(default=Reason.UNKNOWN, union_mode="left_to_right")
     notes: str = ""
+    rollout: Rollout | None = None
     discarded: bool = False
     tags: tuple[Tag, ...] = ()
     trim_s: tuple[float | None, float | None] = (None, None)  # from the bag's first message

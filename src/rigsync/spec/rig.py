@@ -35,8 +35,8 @@ _POSITION_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, Space.POSE)
 _JOINT_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.JOINT_EFFORT)
 # Names that the dataset formats use themselves, or that LeRobot takes for pictures or actions.
 _TAKEN_FEATURES = (
-    r"action.*|sync(\..*)?|.*image.*|observation(\.(\w+_)?depth)?|(frame_|episode_|task_)?index"
-    r"|task|timestamp|reward|discount|is_(first|last|terminal)|language_instruction"
+    r"action.*|(sync|rollout)(\..*)?|.*image.*|observation(\.(\w+_)?depth)?|language_instruction"
+    r"|(frame_|episode_|task_)?index|task|timestamp|reward|discount|is_(first|last|terminal)"
 )
 MAX_COLUMNS = 1 << 16
 
@@ -79,6 +79,8 @@ class Stream(Model):
     frame: str = UNKNOWN
     child_frame: str | None = None
     follows: str | None = None
+    policy: str | None = None
+    person: str | None = None
     feature: str | None = Field(default=None, pattern=r"^[A-Za-z]\w{0,63}(\.\w{1,64})?$")
     width: int | None = Field(default=None, ge=1, le=MAX_COLUMNS)
     window: int = Field(default=1, ge=1, le=MAX_COLUMNS)
@@ -126,6 +128,8 @@ class Stream(Model):
         for key, fits, what in (
             ("child_frame", is_pose, "a pose"),
             ("follows", self.kind is Kind.COMMAND, "a command"),
+            ("policy", self.space is Space.JOINT_POSITION, "a joint_position command"),
+            ("person", bool(self.policy), "a command with a 'policy'"),
             ("feature", not (self.is_picture or self.space), "a state, a vector or text"),
             ("width", is_vector, "'kind: vector'"),
             ("window", self.is_vector, "a vector, such as a wrench,"),
@@ -272,6 +276,7 @@ class Rig(Model):
     reference: str | None = None
     action_shift_ms: Milliseconds = 0.0
     action: Action = Action()
+    only_corrections: bool = False
     trim_idle_s: float | None = Field(default=None, ge=0, le=3600)
     max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT
@@ -308,7 +313,7 @@ class Rig(Model):
         if self.reference is not None and self.reference not in self.streams:
             remedy = suggest(self.reference, list(self.streams))
             raise problem("reference", f"no stream '{self.reference}'", remedy)
-        usable = list(self.of_kind(Kind.COMMAND, Kind.JOINTS, Kind.GRIPPER, Kind.POSE))
+        usable = list(self.executed.of_kind(Kind.COMMAND, *STATE_KINDS))
         for name in set(self.action_streams) - set(usable):
             raise problem("action", f"'{name}' is no command or state", suggest(name, usable))
         joints = [joint for name in self.action_streams for joint in self.streams[name].joints]
@@ -341,6 +346,22 @@ class Rig(Model):
         return self
 
     @model_validator(mode="after")
+    def _check_handovers(self) -> Rig:
+        plain = [n for n, s in self.of_kind(Kind.COMMAND).items() if not s.policy]
+        for name, stream in self.handovers.items():
+            for key, source in ("policy", stream.policy), ("person", stream.person):
+                at, own = ("streams", name, key), self.streams.get(source or name)
+                if source and not (own and source in plain):
+                    raise problem(at, f"no command '{source}'", suggest(source, plain))
+                if own and (own.joints, own.field_units) != (stream.joints, stream.field_units):
+                    raise problem(at, f"'{source}' has other joints or units", "Give it the same.")
+                plain = [each for each in plain if each != source]
+            # Demonstrations are recorded with no policy running.
+            policy = str(stream.policy)
+            self.streams[policy] = self.streams[policy].model_copy(update={"required": False})
+        return self
+
+    @model_validator(mode="after")
     def _check_hosts(self) -> Rig:
         for name, stream in self.streams.items():
             if stream.host is not None and stream.host not in self.hosts:
@@ -370,6 +391,18 @@ class Rig(Model):
         return {name: stream for name, stream in self.streams.items() if stream.kind in kinds}
 
     @property
+    def handovers(self) -> dict[str, Stream]:
+        """The commands that pass on either a policy's or a person's."""
+        return {name: stream for name, stream in self.streams.items() if stream.policy}
+
+    @property
+    def executed(self) -> Rig:
+        """Without the commands that are only offered to a handover. Steps are made of the rest."""
+        offered = {name for s in self.handovers.values() for name in (s.policy, s.person)}
+        streams = {name: stream for name, stream in self.streams.items() if name not in offered}
+        return self.model_copy(update={"streams": streams}) if offered else self
+
+    @property
     def features(self) -> dict[str, list[str]]:
         """The streams of each feature, in file order, but for pictures and the action."""
         found: dict[str, list[str]] = {}
@@ -385,7 +418,7 @@ class Rig(Model):
     @property
     def action_streams(self) -> tuple[str, ...]:
         chosen = self.action.streams
-        return tuple(self.of_kind(Kind.COMMAND)) if chosen is None else chosen
+        return tuple(self.executed.of_kind(Kind.COMMAND)) if chosen is None else chosen
 
     def thresholds(self, task_id: str, instruction: str) -> Thresholds:
         """The rig's `checks`, with those of the task that has this id or else this wording."""

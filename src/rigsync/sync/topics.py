@@ -36,10 +36,21 @@ class RawMessage(NamedTuple):
         sec, nanosec = struct.unpack_from("<iI" if self.data[1] else ">iI", self.data, 4)
         return int(sec * 10**9 + nanosec) or self.sent_ns
 
+    @property
+    def frame(self) -> str:
+        """Likewise."""
+        (size,) = struct.unpack_from("<I" if self.data[1] else ">I", self.data, 12)
+        return self.data[16 : 15 + size].decode(errors="replace")
+
+    def is_from_another_than(self, last: RawMessage) -> bool:
+        """Jazzy does not name publishers, but each numbers its messages from one."""
+        return self.publisher != last.publisher or 0 < self.sequence <= last.sequence
+
 
 def driven_topics(rig: Rig) -> set[str]:
-    """The topics that this rig's own drivers publish, as bags name them."""
-    return {absolute(stream.topic) for stream in rig.streams.values() if stream.driver}
+    """The topics of this rig's own drivers and policies, as bags name them."""
+    policies = [stream.policy for stream in rig.handovers.values()]
+    return {absolute(s.topic) for name, s in rig.streams.items() if s.driver or name in policies}
 
 
 def live_topic(rig: Rig, stream: str, namespace: str) -> str:
@@ -49,7 +60,7 @@ def live_topic(rig: Rig, stream: str, namespace: str) -> str:
 
 
 def arm_service(stream: str) -> str:
-    """Where a follower is armed, relative to the rig's namespace."""
+    """Where a follower is armed, or a handover switched to its policy, relative to the rig's namespace."""
     return f"arm/{stream}"
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TypeVar
+from dataclasses import replace
+from typing import Annotated, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from rigsync.devices.device import MAX_BLOCK_S, Device, Options, Sample
+from rigsync.devices.sim.arm import BASES_M, JOINTS
 from rigsync.devices.sim.faults import OF_NUMBERS, OF_PICTURES, FaultPlanter, PlantedFault
 from rigsync.devices.sim.world import Ints, World
+from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import StampSource
 from rigsync.timing.device_clock import SETTLE_NS, DeviceClock
@@ -25,8 +28,12 @@ _TICK_NS, _WRAP, _MAX_DRIFT = 1000, 2**32, 100e-6
 _WARM_UP_SAMPLES = 900
 
 
+ArmNumber = Annotated[int, Field(ge=1, le=len(BASES_M))]
+
+
 class SimOptions(Options):
     seed: int | None = None
+    arm: ArmNumber = 1
     latency_ms: float = Field(0.0, ge=0, le=10_000)
     jitter_ms: float = Field(0.0, ge=0)
     delivery_ms: float = Field(0.0, ge=0, le=10_000)
@@ -37,21 +44,39 @@ class SimOptions(Options):
 SimOptionsT = TypeVar("SimOptionsT", bound=SimOptions)
 
 
+def simulated(rig_file: RigFile) -> dict[str, SimOptions]:
+    """The type, seed and arm of each simulated device, by stream."""
+    return {
+        name: rig_file.validate(
+            SimOptions,
+            stream.driver.model_dump(include={"type", "seed", "arm"}),
+            ("streams", name, "driver"),
+        )
+        for name, stream in rig_file.rig.streams.items()
+        if stream.driver and stream.driver.type.startswith("sim_")
+    }
+
+
 def world_of(rig_file: RigFile) -> World:
     """The world that this rig's simulated devices see. A seed on any of them holds for all."""
     seed = None
-    for name, stream in rig_file.rig.streams.items():
-        if stream.driver is None or not stream.driver.type.startswith("sim_"):
-            continue
-        at = ("streams", name, "driver")
-        keys = stream.driver.model_dump(include={"type", "seed"})
-        given = rig_file.validate(SimOptions, keys, at).seed
-        if given is not None:
-            if seed not in (None, given):
-                cause = f"seed {given} differs from the seed {seed} above"
-                raise rig_file.error((*at, "seed"), cause, "Give the seed on one device only.")
-            seed = given
+    for name, options in simulated(rig_file).items():
+        if options.seed is not None:
+            if seed not in (None, options.seed):
+                cause = f"seed {options.seed} differs from the seed {seed} above"
+                at = ("streams", name, "driver", "seed")
+                raise rig_file.error(at, cause, "Give the seed on one device only.")
+            seed = options.seed
     return World(seed or 0)
+
+
+def joint_columns(rig_file: RigFile, name: str) -> list[int]:
+    """Where each of the stream's joints is among `JOINTS`."""
+    joints = rig_file.rig.streams[name].joints
+    for joint in set(joints) - set(JOINTS):
+        at, cause = ("streams", name, "joints"), f"the arm has no joint '{joint}'"
+        raise rig_file.error(at, cause, suggest(joint, list(JOINTS)))
+    return [JOINTS.index(joint) for joint in joints]
 
 
 class SimDevice(Device[SimOptionsT]):
@@ -66,7 +91,7 @@ class SimDevice(Device[SimOptionsT]):
         super().__init__(rig_file, options)
         ((self.name, self.settings),) = options.items()
         self.stream = self.streams[self.name]
-        self.world = world_of(rig_file)
+        self.world = replace(world_of(rig_file), arm=self.settings.arm - 1)
         self.drift = _MAX_DRIFT * (2 * self._constant("drift") - 1)
         self.period_ns, shortest_ns = self._intervals_ns(rig_file)
         if 2e6 * self.settings.jitter_ms >= shortest_ns:

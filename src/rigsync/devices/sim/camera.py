@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
@@ -9,14 +10,17 @@ from typing import Literal
 import cv2
 from pydantic import Field
 
-from rigsync.devices.device import CameraFrame
+from rigsync.devices.device import CameraFrame, Sample, silence
 from rigsync.devices.sim.base import SimDevice, SimOptions
 from rigsync.devices.sim.renderer import Renderer
+from rigsync.devices.sim.sight import Sight
 from rigsync.devices.sim.time_code import write_time_code
 from rigsync.devices.sim.world import Ints
+from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, Mount
 
 _JPEG_SETTINGS = (cv2.IMWRITE_JPEG_QUALITY, 85)
+_PATIENCE_NS = 300_000_000
 
 
 class CameraOptions(SimOptions):
@@ -29,9 +33,26 @@ class SimCamera(SimDevice[CameraOptions]):
     options_model = CameraOptions
     kinds = (Kind.CAMERA,)
 
+    def __init__(self, rig_file: RigFile, options: dict[str, CameraOptions]) -> None:
+        super().__init__(rig_file, options)
+        self._sight, self._drawn_ns = Sight(rig_file), 0
+        self.inputs = dict.fromkeys(self._sight.followers, silence)
+
     @cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self.settings.width, self.settings.height, self.stream.mount is Mount.WRIST)
+        wrist = self.world.arm if self.stream.mount is Mount.WRIST else None
+        size, sight = (self.settings.width, self.settings.height), self._sight
+        return Renderer(*size, wrist, sight.arms, list(sight.followers.values()))
+
+    def read(self) -> list[Sample]:
+        for name, listen in self.inputs.items():
+            self._sight.heard[name] += listen()[0]
+        # A picture of a follower cannot be drawn before its joints have said where it was.
+        next_ns = self._drawn_ns + self.period_ns
+        if self._next or self._sight.knows(next_ns) or time.time_ns() > next_ns + _PATIENCE_NS:
+            return super().read()
+        time.sleep(0.005)
+        return []
 
     def open(self) -> None:
         cv2.setNumThreads(1)  # Worker threads spin between frames, which wastes CPU.
@@ -40,9 +61,9 @@ class SimCamera(SimDevice[CameraOptions]):
 
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[CameraFrame]:
         encoding, size = self.settings.encoding, (self.settings.width, self.settings.height)
-        poses = self.world.joints(event_ns)
+        poses = self._sight.scripted(event_ns)
         for event, stamp, joints in zip(event_ns.tolist(), stamp_ns.tolist(), poses, strict=True):
-            bgr = self.renderer.draw(joints)
+            bgr, self._drawn_ns = self.renderer.draw(self._sight.at(event, joints)), event
             write_time_code(bgr, event)
             if encoding == "jpeg":
                 data = cv2.imencode(".jpg", bgr, _JPEG_SETTINGS)[1].tobytes()

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.devices.device import Intrinsics
 from rigsync.devices.sim.arm import Floats
-from rigsync.devices.sim.scene import ARM, FLOOR, HAND, PROPS, Triple, body_poses, paint_table
+from rigsync.devices.sim.scene import (
+    ARM,
+    BODIES,
+    FLOOR,
+    HAND,
+    MARKER,
+    PROPS,
+    Triple,
+    body_poses,
+    paint_table,
+)
 from rigsync.devices.sim.time_code import Pixels
 
-_SOLIDS = (*ARM, *PROPS)
 _TO_LIGHT = np.array([0.35, -0.25, 0.9])
 _SHADOW = (30, 32, 32)
 _NEAR_M = 0.02
@@ -28,8 +40,19 @@ def _look(eye: Triple, target: Triple, up: Triple) -> Floats:
 
 
 class Renderer:
-    def __init__(self, width: int, height: int, on_wrist: bool) -> None:
-        self._size, self._on_wrist = (width, height), on_wrist
+    """The camera is on the `wrist` of that arm, if any. The `marked` arms each have a marker."""
+
+    def __init__(
+        self, width: int, height: int, wrist: int | None, arms: int = 1, marked: Sequence[int] = ()
+    ) -> None:
+        self._size, self._wrist, on_wrist = (width, height), wrist, wrist is not None
+        self._arms = [*range(arms), *marked]
+        parts = [(*ARM, *PROPS), *[ARM] * (arms - 1), *[(MARKER,)] * len(marked)]
+        solids = [
+            replace(solid, body=solid.body + BODIES * number)
+            for number, part in enumerate(parts)
+            for solid in part
+        ]
         focal = width * (0.7 if on_wrist else 1.1)
         self.intrinsics = Intrinsics(focal, focal, (width - 1) / 2, (height - 1) / 2)
         lens = np.array([[focal, 0, self.intrinsics.cx], [0, focal, self.intrinsics.cy], [0, 0, 1]])
@@ -41,20 +64,22 @@ class Renderer:
         self._backdrop = None if on_wrist else self._draw_table(self._camera)
 
         # All corners and faces in flat arrays, so that a frame takes few NumPy calls.
-        self._corners = np.vstack([np.insert(solid.corners, 3, 1, axis=1) for solid in _SOLIDS])
-        counts = [len(solid.corners) for solid in _SOLIDS]
-        self._bodies = np.repeat([solid.body for solid in _SOLIDS], counts)
+        self._corners = np.vstack([np.insert(solid.corners, 3, 1, axis=1) for solid in solids])
+        counts = [len(solid.corners) for solid in solids]
+        self._bodies = np.repeat([solid.body for solid in solids], counts)
         self._starts, self._counts = np.cumsum([0, *counts[:-1]]), np.array(counts)
-        faces = [(i, face) for i, solid in enumerate(_SOLIDS) for face in solid.faces]
+        faces = [(i, face) for i, solid in enumerate(solids) for face in solid.faces]
         self._faces = [self._starts[i] + np.array(face) for i, face in faces]
         self._owners = np.array([i for i, _ in faces])
         self._triangles = np.array([face[:3] for face in self._faces])
-        self._colours = np.array([_SOLIDS[i].colour for i, _ in faces])
+        self._colours = np.array([solids[i].colour for i, _ in faces])
 
     def draw(self, joints: Floats) -> Pixels:
-        """A new BGR picture of the arm at these joints."""
-        poses = body_poses(joints)
-        camera = self._camera @ np.linalg.inv(poses[HAND]) if self._on_wrist else self._camera
+        """A new BGR picture, from a row of joints for each arm and then for each marker."""
+        poses = np.concatenate(list(map(body_poses, np.atleast_2d(joints), self._arms)))
+        camera = self._camera
+        if self._wrist is not None:
+            camera = camera @ np.linalg.inv(poses[HAND + BODIES * self._wrist])
         picture = self._draw_table(camera) if self._backdrop is None else self._backdrop
         corners = np.einsum("nij,nj->ni", poses[self._bodies, :3], self._corners)
         picture = np.asarray(cv2.subtract(picture, self._shadows(camera, corners)), np.uint8)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from rigsync.devices.sim.arm import (
+    BASES_M,
     FLANGE_M,
     FOREARM_M,
     HAND_M,
@@ -22,7 +23,8 @@ from rigsync.devices.sim.time_code import Pixels
 Triple = tuple[float, float, float]
 
 FLOOR = (58, 52, 48)
-HAND, LEFT_FINGER, RIGHT_FINGER, TABLE = 5, 6, 7, 8  # Bodies. The first six are the arm's links.
+# The bodies of one arm, whose links are the first six. The next arm's follow.
+HAND, LEFT_FINGER, RIGHT_FINGER, TABLE, BODIES = 5, 6, 7, 8, 9
 _TABLE_CORNER_M, _TABLE_SIZE_M = (-0.3, -0.8), (1.2, 1.6)
 _WHITE, _DARK, _ORANGE, _STEEL = (240, 238, 235), (72, 64, 60), (30, 130, 250), (185, 178, 172)
 
@@ -82,13 +84,18 @@ PROPS = (
 )
 
 
-def body_poses(joints: Floats) -> Floats:
-    """The pose of every body, (9, 4, 4), for one row of joints."""
+# Beyond the fingertips of a hand that is where its operator wants it.
+MARKER = _prism(HAND, (HAND_M + 0.02, 0, 0), 0, 0.07, _box(0.07, 0.07), (255, 0, 255))
+
+
+def body_poses(joints: Floats, arm: int) -> Floats:
+    """The pose of every body, (9, 4, 4), for one row of that arm's joints."""
     links = link_poses(joints[None])[0]
     poses = np.concatenate([links, links[[HAND, HAND]], np.eye(4)[None]])
     half_opening = links[HAND, :, 1] * joints[-1] / 2
     poses[LEFT_FINGER, :, 3] += half_opening
     poses[RIGHT_FINGER, :, 3] -= half_opening
+    poses[:, :2, 3] += BASES_M[arm]
     return poses
 
 

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from rigsync.devices.device import Measurement
 from rigsync.devices.sim.arm import JOINTS, Floats
-from rigsync.devices.sim.base import SimDevice, SimOptions
+from rigsync.devices.sim.base import SimDevice, SimOptions, joint_columns
 from rigsync.devices.sim.world import POLL_NS, POLL_SPREAD_NS, Ints
-from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, Space
 
@@ -25,11 +24,7 @@ class _Sensor(SimDevice[SimOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, SimOptions]) -> None:
         super().__init__(rig_file, options)
-        for joint in self.stream.joints:
-            if joint not in JOINTS:
-                at, cause = ("streams", self.name, "joints"), f"the arm has no joint '{joint}'"
-                raise rig_file.error(at, cause, suggest(joint, list(JOINTS)))
-        self._columns = [JOINTS.index(joint) for joint in self.stream.joints]
+        self._columns = joint_columns(rig_file, self.name)
 
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Measurement]:
         for stamp, values in zip(stamp_ns.tolist(), self._values(event_ns).tolist(), strict=True):
@@ -60,26 +55,28 @@ class SimForceSensor(_Sensor):
 
 
 class SimLeader(_Sensor):
-    """The commands that the arm follows: irregular, and sent only on change."""
+    """The commands that the arm follows: irregular and sent on change, or else at `rate_hz`."""
 
     kinds = (Kind.COMMAND,)
 
     def _intervals_ns(self, rig_file: RigFile) -> tuple[int, int]:
-        at, cause = ("streams", self.name), "the simulated leader sends joint positions on change"
+        at, cause = ("streams", self.name), "the simulated leader sends joint positions"
         if self.stream.space is not Space.JOINT_POSITION:
             raise rig_file.error((*at, "space"), cause, "Use 'space: joint_position'.")
         if self.stream.rate_hz is not None:
-            raise rig_file.error((*at, "rate_hz"), cause, "Remove 'rate_hz'.")
+            return super()._intervals_ns(rig_file)
         if self.settings.rate_error_ppm:
-            raise rig_file.error((*at, "driver", "rate_error_ppm"), cause, "Remove this key.")
+            raise rig_file.error(
+                (*at, "driver", "rate_error_ppm"), f"{cause} on change", "Remove it."
+            )
         return POLL_NS, POLL_NS - POLL_SPREAD_NS
 
     def _event_ns(self, index: Ints) -> Ints:
-        return self.world.poll_ns(index)
+        return self.world.poll_ns(index) if self.stream.on_change else super()._event_ns(index)
 
     def _is_sent(self, index: Ints) -> NDArray[np.bool_]:
         now, before = (self._values(self._event_ns(poll)) for poll in (index, index - 1))
-        return np.asarray((now != before).any(axis=1))
+        return np.asarray((now != before).any(axis=1) | (not self.stream.on_change))
 
     def _values(self, event_ns: Ints) -> Floats:
         return self.world.operator(event_ns)[:, self._columns]

@@ -35,10 +35,11 @@ def _ease(progress: Floats) -> Floats:
 @dataclass(frozen=True)
 class World:
     seed: int = 0
+    arm: int = 0  # Each has an operator of its own.
 
     def random(self, purpose: str, index: Ints, columns: int = 1) -> Floats:
         """Uniform in [0, 1), (n, columns), and the same whenever an index is asked for again."""
-        key = np.uint64(zlib.crc32(f"{self.seed} {purpose}".encode()) << 32)
+        key = np.uint64(zlib.crc32(f"{self.seed} {purpose}{'+' * self.arm}".encode()) << 32)
         bits = (index[:, None] * columns + np.arange(columns)).astype(np.uint64)
         bits = bits * np.uint64(0x9E3779B97F4A7C15) + key
         for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64

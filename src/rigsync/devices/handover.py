@@ -1,0 +1,95 @@
+"""Pass on a policy's commands or a person's, as the operator says, to the arm that follows."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from rigsync.devices.device import Device, HeardJoints, Measurement, Options, Sample, silence
+from rigsync.devices.follower import FRESH_NS
+from rigsync.spec.diagnostics import Control
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import UNKNOWN, Kind, StampSource
+
+# The frame of a command that came from a policy. Its checkpoint follows.
+POLICY_FRAME = "policy:"
+LAPSE_NS = 500_000_000
+_POLL_S = 0.004
+
+
+class Handover(Device[Options]):
+    """A command keeps its stamp, so a follower knows its true age. The person has control first.
+
+    A policy that falls silent, restarts or gets a rival loses control, and then nobody has it:
+    the person's hand may be anywhere.
+    """
+
+    options_model = Options
+    kinds = (Kind.COMMAND,)
+    stamp_source = StampSource.HOST
+
+    def __init__(self, rig_file: RigFile, options: dict[str, Options]) -> None:
+        super().__init__(rig_file, options)
+        ((self._name, self._stream),) = self.streams.items()
+        if self._stream.policy is None:
+            remedy = "Add 'policy: STREAM' and 'person: STREAM' beside 'driver'."
+            raise rig_file.error(("streams", self._name), "a handover has no policy", remedy)
+        self._policy, self._person = self._stream.policy, self._stream.person
+        self.inputs = {name: silence for name in (self._policy, self._person) if name}
+        self._control, self._warning = Control.PERSON, ""
+        self._offer: HeardJoints | None = None  # the policy's last
+        self._passed_ns = 0
+
+    def open(self) -> None:
+        """There is no hardware."""
+
+    def read(self) -> list[Sample]:
+        time.sleep(_POLL_S)
+        offers, veto = self.inputs[self._policy]()
+        offers = list(filter(self._is_whole, offers))
+        self._offer = None if veto else offers[-1] if offers else self._offer
+        if self._control is Control.POLICY:
+            is_new = any(each.is_from_another for each in offers)
+            if why := veto or "another policy took its place" * is_new or self._silence(LAPSE_NS):
+                self._drop(why)
+        own, veto = self.inputs.get(self._person or "", silence)()
+        if self._control is Control.PERSON:
+            if veto or any(each.is_from_another for each in own):
+                self._drop(veto or "another publisher took over its commands")
+                return []
+            return self._passed([each._replace(frame="") for each in own if self._is_whole(each)])
+        named = [each._replace(frame=POLICY_FRAME + (each.frame or UNKNOWN)) for each in offers]
+        return self._passed(named) if self._control is Control.POLICY else []
+
+    def switch(self, to_policy: bool) -> str:
+        """Returns why it refuses, or nothing."""
+        if to_policy and (refusal := self._silence(FRESH_NS)):
+            return refusal
+        self._control, self._warning = Control.POLICY if to_policy else Control.PERSON, ""
+        return ""
+
+    def diagnostics(self, stream: str) -> dict[str, object]:
+        checkpoint = self._offer.frame if self._offer and not self._silence(LAPSE_NS) else None
+        return {"control": self._control, "checkpoint": checkpoint, "warning": self._warning}
+
+    def _drop(self, why: str) -> None:
+        self._warning = f"the {self._control} lost control ({why}): take over, or hand over"
+        self._control = Control.NOBODY
+
+    def _silence(self, limit_ns: int) -> str:
+        if self._offer and abs(time.time_ns() - self._offer.stamp_ns) < limit_ns:
+            return ""
+        return f"'{self._policy}' has no valid command under {limit_ns // 10**6} ms old"
+
+    def _is_whole(self, command: HeardJoints) -> bool:
+        return all(math.isfinite(command.positions.get(j, math.nan)) for j in self._stream.joints)
+
+    def _passed(self, commands: list[HeardJoints]) -> list[Sample]:
+        samples: list[Sample] = []
+        for stamp_ns, positions, frame, _ in commands:
+            # Just after a switch, a command may be older than the other's last.
+            if not self._passed_ns - LAPSE_NS < stamp_ns <= self._passed_ns:
+                values = [positions[joint] for joint in self._stream.joints]
+                samples.append(Measurement(self._name, stamp_ns, values, frame))
+                self._passed_ns = stamp_ns
+        return samples

@@ -1,0 +1,67 @@
+"""A simulated arm that obeys commands, under the same rules as a real one."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from rigsync.devices.arm import Arm, ArmOptions
+from rigsync.devices.device import Measurement, Sample
+from rigsync.devices.follower import Follower
+from rigsync.devices.sim.arm import REST
+from rigsync.devices.sim.base import ArmNumber, joint_columns
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, StampSource
+
+RESPONSE_S = 0.05  # The time constant with which a joint nears its goal.
+
+
+class FollowerOptions(ArmOptions):
+    arm: ArmNumber = 1
+
+
+class _Servos(Follower):
+    goals: list[float]
+
+    def _degrees(self, values: list[float]) -> list[float]:
+        return list(map(math.degrees, values))
+
+    def _switch_on(self) -> list[float]:
+        return self.goals
+
+    def _move(self, goals: list[float], positions: list[float]) -> list[float]:
+        self.goals = goals
+        return goals
+
+    def _rest(self, positions: list[float]) -> bool:
+        self.goals = positions
+        return True
+
+
+class SimFollower(Arm[FollowerOptions]):
+    options_model = FollowerOptions
+    kinds = (Kind.JOINTS,)
+    stamp_source = StampSource.HOST
+    follower: _Servos
+
+    def __init__(self, rig_file: RigFile, options: dict[str, FollowerOptions]) -> None:
+        super().__init__(rig_file, options)
+        self.follower = _Servos(self.stream.joints, self._limits, self._forbidden)
+        self._angles = [math.degrees(REST[each]) for each in joint_columns(rig_file, self.name)]
+        self.follower.goals, self._read_ns = self._angles, 0
+
+    def open(self) -> None:
+        self._begin()
+
+    def read(self) -> list[Sample]:
+        if not self._await_turn():
+            return []
+        before_ns, self._read_ns = self._read_ns, time.time_ns()
+        left = math.exp(-abs(self._read_ns - before_ns) / 1e9 / RESPONSE_S)
+        pairs = zip(self._angles, self.follower.goals, strict=True)
+        self._angles = [goal + (angle - goal) * left for angle, goal in pairs]
+        self.follower.step(self._angles)
+        return [Measurement(self.name, self._read_ns, list(map(math.radians, self._angles)))]
+
+    def _check_stream(self) -> None:
+        """Its joints are checked as they are looked up."""

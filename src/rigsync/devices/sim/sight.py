@@ -1,0 +1,51 @@
+"""Where a simulated camera sees each arm: in the world's script, or where a follower says it is."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from rigsync.devices.device import HeardJoints
+from rigsync.devices.sim.arm import JOINTS, REST, Floats
+from rigsync.devices.sim.base import joint_columns, simulated, world_of
+from rigsync.devices.sim.world import Ints
+from rigsync.spec.rig_file import RigFile
+
+_KEPT = 2000  # samples of a follower
+
+
+class Sight:
+    def __init__(self, rig_file: RigFile) -> None:
+        devices, world = simulated(rig_file), world_of(rig_file)
+        count = max(options.arm for options in devices.values())
+        self._worlds = [replace(world, arm=arm) for arm in range(count)]
+        self.followers = {n: o.arm - 1 for n, o in devices.items() if o.type == "sim_follower"}
+        self._columns = {name: joint_columns(rig_file, name) for name in self.followers}
+        self.heard = {name: deque[HeardJoints](maxlen=_KEPT) for name in self.followers}
+
+    @property
+    def arms(self) -> int:
+        return len(self._worlds)
+
+    def knows(self, time_ns: int) -> bool:
+        return all(heard and heard[-1].stamp_ns >= time_ns for heard in self.heard.values())
+
+    def scripted(self, time_ns: Ints) -> Floats:
+        """(n, arms, 7)."""
+        return np.stack([world.joints(time_ns) for world in self._worlds], axis=1)
+
+    def at(self, time_ns: int, scripted: Floats) -> Floats:
+        """Each arm's joints; and then for each follower, those that its operator wants."""
+        joints, wanted = scripted.copy(), np.tile(REST, (len(self.followers), 1))
+        for row, (name, arm) in enumerate(self.followers.items()):
+            columns, heard, joints[arm] = self._columns[name], self.heard[name], REST
+            wanted[row, columns] = self._worlds[arm].operator(np.array([time_ns]))[0, columns]
+            while len(heard) > 1 and heard[1].stamp_ns <= time_ns:
+                heard.popleft()
+            since_ns = [each.stamp_ns - time_ns for each in heard]
+            for column in columns if heard else ():
+                angles = [each.positions[JOINTS[column]] for each in heard]
+                joints[arm, column] = np.interp(0, since_ns, angles)
+        return np.vstack([joints, wanted])
