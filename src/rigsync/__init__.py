@@ -12,13 +12,16 @@ if TYPE_CHECKING:
     from rigsync.library.checking import calibrate, check
     from rigsync.library.converting import convert
     from rigsync.library.episodes import Episode, read
+    from rigsync.nodes.policy import PolicyLink
     from rigsync.quality.finding import NotApplicable
     from rigsync.spec.errors import RigsyncError
     from rigsync.sync.filter import AlignedSynchronizer
     from rigsync.sync.observer import Observer
     from rigsync.sync.synchronizer import SyncedStep
 
-__all__ = ["AlignedSynchronizer", "Observer", "RigsyncError", "SyncedStep", "__version__"]
+__all__ = ["RigsyncError", "__version__"]
+# For policies
+__all__ += ["AlignedSynchronizer", "Observer", "PolicyLink", "SyncedStep"]
 # For recorded data
 __all__ += ["Episode", "calibrate", "check", "convert", "read"]
 # For plug-ins
@@ -30,6 +33,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "AlignedSynchronizer": "sync.filter",
     "Observer": "sync.observer",
+    "PolicyLink": "nodes.policy",
     "RigsyncError": "spec.errors",
     "SyncedStep": "sync.synchronizer",
     "Episode": "library.episodes",

@@ -26,7 +26,7 @@ class Player:
     def __init__(self, recording):
         self.messages = sorted(recording.bag.containers[0].messages(), key=lambda m: m[1])
         self.names = {stream.topic: name for name, stream in recording.rig.streams.items()}
-        self.playback = Playback(recording.rig, recording.alignment.steps_ns.tolist())
+        self.playback = Playback(recording.rig, recording)
         self.wall_ns, self.origin_ns = 10**18, recording.origin_ns
 
     def play(self, from_s, wall_s, rate=1.0):

@@ -187,15 +187,19 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
 def _translation(stamps_ns: Times, received_ns: Times) -> ClockMap:
     """From a stream's own clock to the recorder's. The quickest delivery is taken as instant."""
     source_ns, target_ns = _quickest(stamps_ns, received_ns, 10 * SECOND_NS)
-    offsets_ns = target_ns - source_ns
+    if (offset_ns := conventional_offset_ns(target_ns - source_ns)) is not None:
+        return ClockMap(source_ns[:1], source_ns[:1] + offset_ns)
+    return ClockMap(source_ns, target_ns)
+
+
+def conventional_offset_ns(offsets_ns: Times) -> int | None:
+    """Where two clocks run together and differ by convention, the offset is known exactly."""
     whole_s = round(int(offsets_ns.min()) / 1e9)
     is_usual = abs(whole_s) == TAI_OFFSET_S or (
         whole_s % _TIME_ZONE_S == 0 and abs(whole_s) < 54_000
     )
-    if is_usual and np.abs(offsets_ns - whole_s * SECOND_NS).max() < _MAX_DELIVERY_NS:
-        # The clocks run together and differ by convention, so the offset is known exactly.
-        return ClockMap(source_ns[:1], source_ns[:1] + whole_s * SECOND_NS)
-    return ClockMap(source_ns, target_ns)
+    is_near = np.abs(offsets_ns - whole_s * SECOND_NS).max() < _MAX_DELIVERY_NS
+    return whole_s * SECOND_NS if is_usual and is_near else None
 
 
 def _quickest(stamps_ns: Times, received_ns: Times, window_ns: int) -> tuple[Times, Times]:

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import json
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from rigsync.cli.episode import Which
 from rigsync.cli.options import AsJson
 from rigsync.launcher.running import find_rig
+from rigsync.spec.errors import UsageError
 
 
 def command(
     off: Annotated[bool, typer.Option("--off", help="Disarm: hold still, with torque on.")] = False,
+    to: Annotated[
+        Literal["policy", "person"] | None,
+        typer.Option(help="Hand control to one of the two. It neither arms nor disarms."),
+    ] = None,
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
     """Let the follower arms follow their leaders. --off is not an emergency stop."""
+    if off and to:
+        raise UsageError("--off and --to are two commands", "Give one.")
     address = find_rig(rig)
     from rigsync.nodes.client import RigClient
 
     with contextlib.closing(RigClient(address)) as client:
-        names = client.disarm() if off else client.arm()
-    text = f"{'Disarmed' if off else 'Armed'}: {', '.join(names)}"
-    print(json.dumps({"armed": not off, "streams": names}) if as_json else text)
+        if to:
+            names = client.hand_over() if to == "policy" else client.take_over()
+        else:
+            names = client.disarm() if off else client.arm()
+    done = f"The {to} has control of" if to else "Disarmed" if off else "Armed"
+    told = {"control": to} if to else {"armed": not off}
+    print(json.dumps(told | {"streams": names}) if as_json else f"{done}: {', '.join(names)}")

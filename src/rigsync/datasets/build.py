@@ -14,6 +14,7 @@ from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
 from rigsync.datasets.episode import CameraTrack, Episode, Subtasks, Vector, subtasks_in
 from rigsync.datasets.retimed import with_own_columns
+from rigsync.datasets.rollouts import Offers, uncorrected
 from rigsync.datasets.timing import episode_timing
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
@@ -42,11 +43,13 @@ def build_episodes(
         at_s = (whole.steps_ns[gap.first] - recording.origin_ns) / 1e9
         cause = f"'{gap.stream}' has no sample for {gap.end - gap.first} steps from {at_s:.2f} s"
         raise RejectedError(cause, "Set 'on_gap: split' in the rig file to keep the rest.")
-    spare = int(is_derived(rig))
+    spare, offers, cuts = int(is_derived(rig)), Offers(recording), uncorrected(recording, whole)
+    transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
+    transforms += ["Only the corrections of a rollout"] * bool(cuts)
+    gaps += cuts
     pieces = [piece for piece in whole.split(gaps) if len(piece.steps_ns) >= MIN_STEPS + spare]
     if not pieces:
         raise RejectedError(f"It has fewer than {MIN_STEPS} usable steps", "Record it again.")
-    transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
     if take.reworded_from:
         transforms.insert(0, "Task reworded")
     if take.trimmed != take.bounds:
@@ -66,7 +69,7 @@ def build_episodes(
             robot=rig.rig.robot,
             fps=rig.fps,
             steps=len(part.steps_ns),
-            vectors=vectors | _sync_columns(recording, part),
+            vectors=vectors | offers.vectors(part, values) | _sync_columns(recording, part),
             cameras=_cameras(recording, part, watch),
             provenance=provenance | {"transforms": transforms, "action": meaning},
             action=meaning,

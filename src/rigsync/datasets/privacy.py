@@ -109,6 +109,7 @@ class Privacy:
     def _record(self, record: dict[str, Any]) -> dict[str, Any]:
         kept = {key: record[key] for key in _PUBLIC_RECORD}
         kept["episode_id"] = self.alias(record["episode_id"])
+        kept |= {"rollout": self._scrubbed(record["rollout"])} if record["rollout"] else {}
         names = [record[key].casefold() for key in _ALWAYS_HIDDEN if record[key] != UNKNOWN]
         for key in (*FIELDS[:-1], "task_id", "protocol_version"):
             value = UNKNOWN if key in self.fields else self._scrubbed(record[key])

@@ -102,7 +102,7 @@ class Recording:
             for name, stored in self._calibrated.items()
             if not self._is_told(name)
         }
-        return rig.model_copy(update={"streams": streams})
+        return rig.model_copy(update={"streams": streams}).executed
 
     @cached_property
     def latencies(self) -> dict[str, Latency]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from rigsync.bags.containers.container import Channel, Message
 from rigsync.episodes.recording import Recording
+from rigsync.sync.stamps import offline_stamps
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
 from rigsync.timing.steps import SECOND_NS
 
@@ -53,7 +54,7 @@ class Replay:
 
     def moments(self) -> Iterator[Moment]:
         rig, (start_ns, stop_ns) = self.recording.rig, self.recording.span_ns
-        synchronizer = Synchronizer(rig)
+        synchronizer = Synchronizer(rig, offline_stamps(self.recording))
         synchronizer.aligner.anchor(start_ns)
         topics = {name: stream.topics for name, stream in rig.streams.items()}
         arrivals = self._arrivals(set(itertools.chain(*topics.values())))

@@ -8,6 +8,7 @@ from collections import deque
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.datasets.convert import convert
 from rigsync.datasets.prepare import BagResult, ConvertOptions
@@ -23,6 +24,7 @@ from rigsync.quality.programs import use_program
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.program import program_path
 from rigsync.spec.vocabulary import Standing
+from rigsync.sync.measured import MeasuredLatencies
 
 LOOK_PERIOD_S = 0.5
 RETRY_PERIOD_S = 10.0
@@ -36,6 +38,7 @@ class _StoppedError(Exception):
 def run(shell: Shell) -> None:
     _give_way()
     watch, dataset = BagWatch(shell.data / "bags"), shell.data / "dataset"
+    measured = MeasuredLatencies(shell.rig_file, shell.data)
     path, program = program_path(shell.rig_file), None
     logged: deque[str] = deque(maxlen=100)  # A bag is looked at again whenever its sidecar grows.
 
@@ -59,6 +62,7 @@ def run(shell: Shell) -> None:
             report = convert(
                 handles, dataset, ConvertOptions(reading=_READING), progress=stop_if_asked
             )
+            _pass_on(measured, bags)
             for bag in bags:
                 stop_if_asked(0)
                 measure_movement(Bag(bag), shell.rig_file)
@@ -81,6 +85,13 @@ def run(shell: Shell) -> None:
             shell.stopping.wait(RETRY_PERIOD_S)
         else:
             watch.mark_done()
+
+
+def _pass_on(measured: MeasuredLatencies, paths: list[Path]) -> None:
+    """The newest episode has the result that holds now."""
+    with contextlib.suppress(RigsyncError, OSError):  # The conversion has reported it.
+        bag = Bag(max(paths, key=lambda path: (path / METADATA_NAME).stat().st_mtime_ns))
+        measured.keep(bag.rig_text, bag.entries)
 
 
 def _tell(shell: Shell, result: BagResult, total_episodes: int, logged: deque[str]) -> None:

@@ -6,10 +6,11 @@ import json
 import operator
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
+from rclpy.node import Node
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
@@ -18,8 +19,9 @@ from rigsync.bags.messages.fields import joint_field
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
-from rigsync.spec.rig import Stream
+from rigsync.spec.rig import Rig, Stream
 from rigsync.spec.vocabulary import Kind
+from rigsync.sync.measured import MeasuredLatencies
 from rigsync.sync.playback import Playback
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, OFFLINE_ONLY, SyncedStep, Synchronizer
 from rigsync.sync.topics import STATUS_TOPIC, RawMessage
@@ -31,30 +33,28 @@ def run(shell: Shell) -> None:
     if shell.node.get_parameter("use_sim_time").value:
         follow_player(shell, prefix="")
         return
-    synchronizer, outputs = Synchronizer(shell.rig), StepPublisher(shell)
-    inputs = _Inputs(shell, outputs, prefix="")
+    measured, outputs = MeasuredLatencies(shell.rig_file, shell.data), StepPublisher(shell)
+    synchronizer = Synchronizer(measured.rig.executed)
+    inputs = Inputs(shell.node, synchronizer.rig, shell.topic, outputs.advertise)
     status = RawSubscription(shell.node, shell.node.resolve_topic_name(STATUS_TOPIC), 10)
     anchor_ns = None
     while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
         shell.beat()
-        # Read before draining: all that had arrived by this time is then in hand.
-        now_ns = time.time_ns()
+        if measured.refresh():
+            synchronizer.aligner.retime(measured.rig.executed)
         for message in status.messages():
             start_ns = json.loads(message.data).get("start_ns")
-            if start_ns not in (None, anchor_ns) and abs(now_ns - start_ns) < 10**9:
+            if start_ns not in (None, anchor_ns) and abs(time.time_ns() - start_ns) < 10**9:
                 synchronizer.aligner.anchor(anchor_ns := start_ns)
-        for name, channel, arrived in inputs.drain():
-            messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
-            synchronizer.add(name, channel, messages)
-        for step in synchronizer.poll(now_ns):
+        for step in inputs.steps(synchronizer):
             outputs.publish(step)
 
 
 def follow_player(shell: Shell, prefix: str) -> None:
     """Take the time from a bag player, whose topics and `/clock` lie under `prefix`."""
-    steps_ns = shell.recording.alignment.steps_ns.tolist() if shell.recording else []
-    playback, outputs = Playback(shell.rig, steps_ns), StepPublisher(shell)
-    inputs, clock = _Inputs(shell, outputs, prefix), RawSubscription(shell.node, f"{prefix}/clock")
+    rig, outputs = shell.rig.executed, StepPublisher(shell)
+    playback, clock = Playback(rig, shell.recording), RawSubscription(shell.node, f"{prefix}/clock")
+    inputs = Inputs(shell.node, rig, shell.topic, outputs.advertise, prefix)
     shell.log.info(f"Following {prefix}/clock")
     while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
         wall_ns = time.time_ns()
@@ -66,19 +66,29 @@ def follow_player(shell: Shell, prefix: str) -> None:
             outputs.publish(step)
 
 
-class _Inputs:
-    """Each stream's output is advertised once its type is known."""
+class Inputs:
+    """The streams on the topics that `topic_of` names, or under `prefix`.
 
-    def __init__(self, shell: Shell, outputs: StepPublisher, prefix: str) -> None:
-        self._outputs = outputs
+    `on_type` hears of each stream's message class, once that is known.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        rig: Rig,
+        topic_of: Callable[[str], str],
+        on_type: Callable[[str, Any], None] = lambda *_: None,
+        prefix: str = "",
+    ) -> None:
+        self._on_type = on_type
         self._channels: dict[RawSubscription, Channel] = {}
         self._subscriptions = [
-            (name, RawSubscription(shell.node, topic, stream.rate_hz))
-            for name, stream in shell.rig.streams.items()
+            (name, RawSubscription(node, topic, stream.rate_hz))
+            for name, stream in rig.streams.items()
             for topic in (
                 [prefix + each for each in stream.topics]
                 if prefix
-                else [shell.topic(name), *stream.topics[1:]]
+                else [topic_of(name), *stream.topics[1:]]
             )
         ]
 
@@ -88,9 +98,17 @@ class _Inputs:
             if each.type_name and each not in self._channels:
                 text = definition_of(each.type_name)
                 self._channels[each] = Channel(each.topic, each.type_name, "cdr", text)
-                self._outputs.advertise(name, each.message_class)
+                self._on_type(name, each.message_class)
             if arrived:
                 yield name, self._channels[each], arrived
+
+    def steps(self, synchronizer: Synchronizer) -> Iterator[SyncedStep]:
+        """Give it what has arrived, and take the steps that this makes final."""
+        now_ns = time.time_ns()  # Before draining: all that had arrived by then is in hand after.
+        for name, channel, arrived in self.drain():
+            messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
+            synchronizer.add(name, channel, messages)
+        return synchronizer.poll(now_ns)
 
 
 class StepPublisher:
@@ -144,7 +162,7 @@ def _message(stream: Stream, time_ns: int, value: Any) -> Any:
 
 def _report(shell: Shell, step: SyncedStep) -> None:
     values: dict[str, object] = {"step_ns": step.time_ns}
-    for name in shell.rig.streams:
+    for name in (*step.values, *step.missed):
         values[f"{name}.valid"] = "false" if name in step.missed else "true"
         if name in step.missed:
             values[f"{name}.reason"] = step.missed[name]

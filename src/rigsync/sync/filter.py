@@ -13,6 +13,7 @@ from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.sync.observer import Observer
 from rigsync.sync.synchronizer import SyncedStep, Synchronizer
 
 MAX_EXCUSE_NS = 500_000_000
@@ -21,21 +22,23 @@ MAX_EXCUSE_NS = 500_000_000
 class AlignedSynchronizer:
     """Calls back with a `SyncedStep` at each step for which every required input has a sample.
 
-    `rig` is a rig file's path or `Observer.rig`. `inputs` maps stream names to
-    `message_filters.Subscriber`s, or to anything else with `registerCallback`; streams that it
-    leaves out, such as commands, are not waited for. `on_missed` gets the other steps. `clock`
-    gives the rig's time in nanoseconds. Any thread may deliver messages. A pose from /tf takes
-    /tf_static as the further input `<stream>_static`.
+    `rig` is an `Observer`, whose latencies it then follows, or a rig file's path. `inputs` maps
+    stream names to `message_filters.Subscriber`s, or to anything else with `registerCallback`;
+    streams that it leaves out, such as commands, are not waited for. `on_missed` gets the other
+    steps. `clock` gives the rig's time in nanoseconds. Any thread may deliver messages. A pose from
+    /tf takes /tf_static as the further input `<stream>_static`.
     """
 
     def __init__(
         self,
-        rig: Rig | Path | str,
+        rig: Observer | Rig | Path | str,
         inputs: Mapping[str, Any],
         *,
         on_missed: Callable[[SyncedStep], object] | None = None,
         clock: Callable[[], int] = time.time_ns,
     ) -> None:
+        self._observer = rig if isinstance(rig, Observer) else None
+        rig = rig.rig if isinstance(rig, Observer) else rig
         rig = rig if isinstance(rig, Rig) else RigFile.load(Path(rig)).rig
         statics = {
             f"{n}_static": n for n in inputs if n in rig.streams and rig.streams[n].child_frame
@@ -75,6 +78,8 @@ class AlignedSynchronizer:
             worn_off_ns = max(now_ns - self._polled_ns, 0) // 2
             excused_ns = max(self._excused_ns - worn_off_ns, 0)
             with self._adding:
+                if self._observer and self._observer.refresh():
+                    self._synchronizer.aligner.retime(self._observer.rig)
                 steps = list(self._synchronizer.poll(now_ns - excused_ns))
             for step in steps:
                 if self._required.isdisjoint(step.missed):

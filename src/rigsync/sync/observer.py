@@ -1,4 +1,4 @@
-"""Give a policy the observations that its dataset gave to training."""
+"""Give a policy the observations that its dataset gave to training, and read its actions."""
 
 from __future__ import annotations
 
@@ -6,25 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rigsync.bags.pictures.picture import PictureDecoder, fit
 from rigsync.datasets.lerobot.meta import camera_key
 from rigsync.datasets.manifest import load_index, load_provenance
+from rigsync.episodes.latencies import moving_streams
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import Rig, Stream
 from rigsync.spec.rig_file import RigFile
-from rigsync.spec.vocabulary import UNKNOWN, Kind
+from rigsync.spec.vocabulary import UNKNOWN, Kind, LatencyFrom
+from rigsync.sync.commands import command_of
+from rigsync.sync.measured import MeasuredLatencies
 from rigsync.sync.synchronizer import SyncedStep
 
 # What differs from seat to seat. The rest of a stream must be as it was in training.
-_OF_THE_SEAT = {"topic", "rate_hz", "latency_ms"}
+_OF_THE_SEAT = ("topic", "rate_hz", "latency_ms", "stamps", "driver")
+_NOT_FOR_POLICIES = ("sync.", "rollout.")
 
 
 class Observer:
-    """Timing, joint order, units, crop and size, from a dataset's manifest.
+    """Timing, joint order, units, crop and size, from a dataset's manifest; and the way back.
 
-    Topics, rates and latencies are those of the dataset's last episode, or of the rig file `rig`.
+    Topics, rates and latencies are those of the dataset's last episode, or of this seat. `rig` is
+    the seat's rig file, and `data` its data folder, which holds the latencies that it measured. A
+    camera whose latency the seat does not know keeps that of training.
 
     Attributes:
         rig: The observed streams, for `AlignedSynchronizer`.
@@ -33,39 +39,69 @@ class Observer:
         units: Their units.
     """
 
-    def __init__(self, dataset: Path | str, rig: Path | str | None = None) -> None:
+    def __init__(
+        self, dataset: Path | str, rig: Path | str | None = None, data: Path | str | None = None
+    ) -> None:
         manifest = load_index(Path(dataset))
         provenance = load_provenance(dataset, len(manifest.episodes) - 1)
         if any(entry.crops != manifest.episodes[0].crops for entry in manifest.episodes):
             cause = f"The episodes of {dataset} were cropped in different ways"
             raise DataError(cause, "Convert them again, all with one crop.")
-        seat = RigFile.load(Path(rig)).rig if rig else None
-        if "rig_file" in provenance:
-            told = provenance["rig_file"], f"The rig file in {dataset}", provenance["rig_changes"]
-            trained = RigFile(*told, is_stored=True).rig
-        else:
+        if "rig_file" not in provenance:
             cause = f"An earlier rigsync dropped the rig file from {dataset}"
             raise UsageError(cause, "Convert its release again.")
-        streams = {}
-        for name, used in provenance["streams"].items():
-            stream = trained.streams[name]
-            if stream.kind not in (Kind.COMMAND, Kind.TEXT):
-                here = _at_seat(trained, seat, name) if seat else {"latency_ms": used["latency_ms"]}
-                if here.get("topic", stream.topic) == UNKNOWN:
-                    cause = f"The topic of '{name}' was dropped from {dataset}"
-                    raise UsageError(cause, "Give this seat's rig file as `rig`.")
-                streams[name] = stream.model_copy(update={**here, "required": True})
-        self.rig = trained.model_copy(
-            update={"streams": streams, "max_wait_ms": (seat or trained).max_wait_ms}
-        )
-        self.topics = {name: stream.topic for name, stream in streams.items()}
-        vectors = {
-            key: v for key, v in manifest.layout.vectors.items() if not key.startswith("sync.")
-        }
+        told = provenance["rig_file"], f"The rig file in {dataset}", provenance["rig_changes"]
+        self._trained = trained = RigFile(*told, is_stored=True).rig.executed
+        self._latencies_ms = {n: used["latency_ms"] for n, used in provenance["streams"].items()}
+        self._seat = None
+        if rig:
+            self._seat = MeasuredLatencies(RigFile.load(Path(rig)), Path(data) if data else None)
+            follows = {n: s.follows for n, s in self._seat.rig.streams.items() if s.follows}
+            self._trained = _changed(trained, {n: {"follows": f} for n, f in follows.items()})
+        self.rig = self._observed()
+        self.topics = {name: stream.topic for name, stream in self.rig.streams.items()}
+        for name in (name for name, topic in self.topics.items() if topic == UNKNOWN):
+            cause = f"The topic of '{name}' was dropped from {dataset}"
+            raise UsageError(cause, "Give this seat's rig file as `rig`.")
+        layout = manifest.layout
+        vectors = {k: v for k, v in layout.vectors.items() if not k.startswith(_NOT_FOR_POLICIES)}
         self.names = {key: vector.names for key, vector in vectors.items()}
         self.units = {key: vector.units for key, vector in vectors.items()}
-        self._sizes = {name: (c.width, c.height) for name, c in manifest.layout.cameras.items()}
-        self._decoders = {name: PictureDecoder(streams[name]) for name in self._sizes}
+        self._meaning, self._action = layout.action, layout.vectors.get("action")
+        self._sizes = {name: (c.width, c.height) for name, c in layout.cameras.items()}
+        self._decoders = {name: PictureDecoder(self.rig.streams[name]) for name in self._sizes}
+
+    @property
+    def commanded(self) -> dict[str, Stream]:
+        """The streams that the action stands for, as they were in training."""
+        return {name: self._trained.streams[name] for name in self._meaning}
+
+    def refresh(self) -> bool:
+        """Take up in `rig` what the seat has measured since. True if that has changed it."""
+        if is_changed := bool(self._seat and self._seat.refresh()):
+            self.rig = self._observed()
+        return is_changed
+
+    def commands(self, action: ArrayLike, step: SyncedStep) -> dict[str, dict[str, float]]:
+        """A policy's answer to `step` as absolute commands, by stream and then by joint or axis.
+
+        They are in the units of the dataset's streams, and a pose has a unit quaternion.
+        """
+        values, names = np.asarray(action, np.float64).squeeze(), self.names.get("action", [])
+        if self._action is None or values.size != len(names) or values.ndim > 1:
+            cause = f"The action has the shape {values.shape}, but the dataset's has {len(names)}"
+            raise UsageError(cause, f"Give one number for each of: {', '.join(names)}.")
+        owners, commands = np.array(self._action.streams), {}
+        for name, stream in self.commanded.items():
+            own = values.reshape(-1)[owners == name]
+            with np.errstate(invalid="ignore"):
+                command = command_of(self._trained, name, self._meaning[name], own, step.values)
+            if not np.isfinite(command).all():
+                raise DataError(
+                    f"The action for '{name}' is no command: {own}", "Check the policy."
+                )
+            commands[name] = dict(zip(stream.fields, command.tolist(), strict=True))
+        return commands
 
     def observation(self, step: SyncedStep) -> dict[str, NDArray[Any]]:
         """The step under the dataset's feature names.
@@ -87,14 +123,41 @@ class Observer:
             features[camera_key(name)] = pixels
         return features
 
+    def _observed(self) -> Rig:
+        trained, seat = self._trained, self._seat
+        kinds = {name: trained.streams[name].kind for name in self._latencies_ms}
+        names = [name for name, kind in kinds.items() if kind not in (Kind.COMMAND, Kind.TEXT)]
+        keys: dict[str, dict[str, Any]] = {n: {"latency_ms": self._latencies_ms[n]} for n in names}
+        if seat:
+            keys = {name: _at_seat(trained.streams[name], seat.rig, name) for name in names}
+            # Latencies are differences, so those of training count from its joints'.
+            joints = [name for name in moving_streams(trained) if name in keys][:1]
+            shift_ms = sum(keys[name]["latency_ms"] - self._latencies_ms[name] for name in joints)
+            for name in names:
+                if seat.latencies[name].origin is LatencyFrom.UNVERIFIED:
+                    keys[name]["latency_ms"] = self._latencies_ms[name] + shift_ms
+        streams = {
+            n: trained.streams[n].model_copy(update=keys[n] | {"required": True}) for n in keys
+        }
+        max_wait_ms = (seat.rig if seat else trained).max_wait_ms
+        return trained.model_copy(update={"streams": streams, "max_wait_ms": max_wait_ms})
 
-def _at_seat(trained: Rig, seat: Rig, name: str) -> dict[str, Any]:
-    if name not in seat.streams:
-        raise UsageError(f"The rig file has no stream '{name}', which training had", "Add it.")
-    here, there = seat.streams[name], trained.streams[name]
+
+def require_units(name: str, here: Stream, trained: Stream) -> None:
     units = dict(zip(here.fields, here.field_units, strict=True))
-    for field, unit in zip(there.fields, there.field_units, strict=True):
+    for field, unit in zip(trained.fields, trained.field_units, strict=True):
         if units.get(field, unit) != unit:
             cause = f"{name}.{field} is in {units[field]} here, but was in {unit} in training"
-            raise UsageError(cause, "Publish it in the units of the dataset.")
-    return here.model_dump(include=_OF_THE_SEAT)
+            raise UsageError(cause, "Give it the units of the dataset.")
+
+
+def _at_seat(trained: Stream, seat: Rig, name: str) -> dict[str, Any]:
+    if name not in seat.streams:
+        raise UsageError(f"The rig file has no stream '{name}', which training had", "Add it.")
+    require_units(name, seat.streams[name], trained)
+    return {key: getattr(seat.streams[name], key) for key in _OF_THE_SEAT}
+
+
+def _changed(rig: Rig, keys: dict[str, dict[str, Any]]) -> Rig:
+    streams = {name: each.model_copy(update=keys.get(name)) for name, each in rig.streams.items()}
+    return rig.model_copy(update={"streams": streams})

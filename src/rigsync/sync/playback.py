@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from rigsync.bags.containers.container import Channel
+from rigsync.episodes.recording import Recording
 from rigsync.spec.rig import Rig
+from rigsync.sync.stamps import offline_stamps
 from rigsync.sync.synchronizer import SyncedStep, Synchronizer
 from rigsync.sync.topics import RawMessage
 from rigsync.timing.steps import SECOND_NS
@@ -19,10 +21,12 @@ UNSURE_NS = 250_000_000  # A stamp further ahead of the clock is from before a j
 
 
 class Playback:
-    """`steps_ns` are the offline steps, if the bag is known. They say where to start counting."""
+    """If the bag is known, its `recording` says where to start counting, and how stamps move."""
 
-    def __init__(self, rig: Rig, steps_ns: Sequence[int] = ()) -> None:
-        self._rig, self._steps_ns = rig, steps_ns
+    def __init__(self, rig: Rig, recording: Recording | None = None) -> None:
+        self._rig = rig
+        self._steps_ns: list[int] = recording.alignment.steps_ns.tolist() if recording else []
+        self._known = offline_stamps(recording) if recording else None
         self._synchronizer: Synchronizer | None = None
         self._ticks: deque[tuple[int, int]] = deque()  # the wall clock, and the player's
         self._since_tick: list[tuple[str, Channel, RawMessage]] = []
@@ -57,7 +61,7 @@ class Playback:
         return [*finished, *self._steps(ticks[0][1] if ticks else 0)]
 
     def _restart(self, played_ns: int) -> None:
-        self._synchronizer = Synchronizer(self._rig)
+        self._synchronizer = Synchronizer(self._rig, self._known)
         index = bisect_left(self._steps_ns, played_ns)
         self._first_ns = self._steps_ns[index] if index < len(self._steps_ns) else played_ns
         self._synchronizer.aligner.anchor(self._first_ns)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,13 @@ from rigsync.bags.samples import SampleReader, Samples
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, Stamps
+from rigsync.sync.stamps import LiveStamps, Restamp
 from rigsync.timing.live import LiveAligner, LiveSample
 from rigsync.timing.rotations import without_flips
 from rigsync.timing.sampling import blend
 
 DRAIN_PERIOD_NS = 5_000_000
-OFFLINE_ONLY = "translated stamps and points in the future are aligned only offline"
+OFFLINE_ONLY = "points in the future are aligned only offline"
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class SyncedStep:
 
 
 class Synchronizer:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, known: Mapping[str, Restamp] | None = None) -> None:
+        """`known` moves the stamps of a bag that is being played."""
         self.rig = rig
+        self._restamps = {n: (known or {}).get(n) or LiveStamps(s) for n, s in rig.streams.items()}
         self.aligner: LiveAligner[Any] = LiveAligner(rig)
         self._readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
         self.until_ns: int | None = None  # Samples with later stamps are ignored.
@@ -55,14 +58,12 @@ class Synchronizer:
         except RigsyncError as error:
             self._problems[name] = str(error)
             return
-        if stream.stamps is Stamps.TRANSLATE or samples.delay_ns.any():
+        if samples.delay_ns.any():
             self._problems[name] = OFFLINE_ONLY
             return
         items = [message[3] for message in messages] if stream.is_picture else samples.values
         usable = (np.isfinite(samples.values) & samples.present).all(axis=1)
-        for stamp_ns, item, ok in zip(samples.stamps_ns.tolist(), items, usable, strict=True):
-            if ok:
-                self._add(name, stamp_ns, item)
+        self._add_all(name, samples, items, usable)
         self._explain(name, usable.any(), samples.present.all(), len(samples) > 0)
 
     def add_decoded(self, name: str, message: Any, now_ns: int, is_static: bool = False) -> None:
@@ -71,8 +72,7 @@ class Synchronizer:
         if tree := self._readers[name].tree:
             tree.add(message, np.array([now_ns]), is_static)
             poses = self._poses(name)
-            for stamp_ns, pose in zip(poses.stamps_ns.tolist(), poses.values, strict=True):
-                self._add(name, stamp_ns, pose)
+            self._add_all(name, poses, poses.values, poses.present[:, 0])
             return
         if not stream.is_picture:
             readings = self._readers[name].values_of(message)
@@ -85,8 +85,8 @@ class Synchronizer:
             self._explain(name, usable, whole or not columns, bool(columns))
             if not usable:
                 return
-        stamp_ns = int(header_stamp_ns(message)) if stream.stamps is Stamps.HEADER else 0
-        self._add(name, stamp_ns if stamp_ns > 0 else now_ns, item)
+        stamp_ns = int(header_stamp_ns(message)) if stream.stamps is not Stamps.RECEIVED else 0
+        self._add(name, stamp_ns if stamp_ns > 0 else now_ns, now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
         """The steps that have become final."""
@@ -106,7 +106,14 @@ class Synchronizer:
             self._problems[name] = str(problem)
         return reader.poses()
 
-    def _add(self, name: str, stamp_ns: int, item: Any) -> None:
+    def _add_all(self, name: str, samples: Samples, items: Any, usable: Any) -> None:
+        times_ns = samples.stamps_ns.tolist(), samples.received_ns.tolist()
+        for stamp_ns, received_ns, item, ok in zip(*times_ns, items, usable, strict=True):
+            if ok:
+                self._add(name, stamp_ns, received_ns, item)
+
+    def _add(self, name: str, stamp_ns: int, received_ns: int, item: Any) -> None:
+        stamp_ns = self._restamps[name](stamp_ns, received_ns)
         if self.until_ns is not None and stamp_ns > self.until_ns:
             return
         preset = self.rig.streams[name].preset

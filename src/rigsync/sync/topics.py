@@ -60,7 +60,7 @@ def live_topic(rig: Rig, stream: str, namespace: str) -> str:
 
 
 def arm_service(stream: str) -> str:
-    """Where a follower is armed, or a handover switched to its policy, relative to the rig's namespace."""
+    """Where a follower is armed or a handover switched, relative to the rig's namespace."""
     return f"arm/{stream}"
 
 

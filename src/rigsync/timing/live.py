@@ -129,6 +129,14 @@ class LiveAligner(Generic[T]):
         self._stepper = Stepper(self.rig, start_ns)
         self._decided_ns = max(self._decided_ns, start_ns - 1)
 
+    def retime(self, rig: Rig) -> None:
+        """Go on with the latencies of `rig`, whose streams are otherwise the same."""
+        self.rig = rig
+        for name, buffer in self._buffers.items():
+            buffer.sampler = Sampler.of(rig, name)
+        if self._stepper:
+            self.anchor(self._decided_ns + 1)
+
     def poll(self, now_ns: int) -> Iterator[LiveStep[T]]:
         """The steps that have become final."""
         if self._stepper is None or abs(now_ns - self._decided_ns) > self._adrift_ns:

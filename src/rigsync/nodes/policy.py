@@ -1,0 +1,148 @@
+"""Join a policy to the rig that runs on this host: observations in, commands out."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# First, because it words the error for a missing ROS 2.
+from rigsync.nodes.client import NO_HANDOVER, RigClient  # isort: split
+
+from numpy.typing import ArrayLike, NDArray
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import JointState
+
+from rigsync.launcher.plan import SNAPSHOT_NAME
+from rigsync.launcher.running import find_rig
+from rigsync.nodes.raw import publish, qos
+from rigsync.nodes.synchronizer import Inputs
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Kind, Space
+from rigsync.sync.observer import Observer, require_units
+from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
+from rigsync.sync.topics import live_topic
+
+USUAL_RATE_HZ = 50.0
+# A command is repeated while the policy thinks, for this long after the step that it answers.
+HOLD_NS = 1_000_000_000
+PATIENCE_S = 15.0
+
+
+class PolicyLink:
+    """Iterate it for observations, and answer each with `act`. Use it in a `with` block.
+
+    ROS runs in a thread of its own, so the policy needs no executor. A slow policy gets the newest
+    step and skips the rest. Its commands reach an arm only while an operator has handed over and
+    the follower is armed. `checkpoint` names the policy in the records of rollouts, and `rig` picks
+    among several running rigs.
+    """
+
+    def __init__(self, dataset: Path | str, checkpoint: str, rig: str | None = None) -> None:
+        address = find_rig(rig)
+        self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
+        seat = RigFile.load(address.data / SNAPSHOT_NAME).rig
+        outlets = {n: _outlet(seat, n, each) for n, each in self.observer.commanded.items()}
+        self._client, self._checkpoint = RigClient(address, name="policy"), checkpoint
+
+        def topic_of(name: str) -> str:
+            return live_topic(seat, name, address.namespace)
+
+        node, rates = self._client.node, [seat.streams[each].rate_hz for each in outlets.values()]
+        self._classes: dict[str, Any] = {}
+        self._inputs = Inputs(node, self.observer.rig, topic_of, self._classes.__setitem__)
+        self._publishers = {
+            name: node.create_publisher(JointState, topic_of(outlet), qos(USUAL_RATE_HZ))
+            for name, outlet in outlets.items()
+        }
+        self._period_s = 1 / max(filter(None, rates), default=USUAL_RATE_HZ)
+        self._changed, self._is_closed = threading.Condition(), False
+        self._newest: SyncedStep | None = None
+        self._missed: dict[str, str] = {}
+        self._failure: Exception | None = None
+        self._answer: tuple[int, dict[str, dict[str, float]]] = 0, {}
+        self.step: SyncedStep | None = None  # that of the last observation
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> PolicyLink:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_closed = True
+        self._thread.join()
+        self._client.close()
+
+    def __iter__(self) -> Iterator[dict[str, NDArray[Any]]]:
+        """As `Observer.observation`. It raises once the rig has stopped, or gives no whole step."""
+        while True:
+            self.step = step = self._next_step()
+            for name, stream in self.observer.rig.streams.items():
+                if stream.is_picture:
+                    step.values[name] = deserialize_message(step.values[name], self._classes[name])
+            yield self.observer.observation(step)
+
+    def act(self, action: ArrayLike) -> None:
+        """Answer the last observation, with an action as the dataset has them."""
+        if self.step is None:
+            raise UsageError("There is no observation to answer", "Iterate the link first.")
+        self._answer = self.step.time_ns, self.observer.commands(action, self.step)
+
+    def _next_step(self) -> SyncedStep:
+        give_up_s = time.monotonic() + PATIENCE_S
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._newest or self._failure, 0.5):
+                self._client.require_listed()
+                if time.monotonic() > give_up_s:
+                    why = "; ".join(f"'{name}': {why}" for name, why in self._missed.items())
+                    cause = f"No whole step has come for {PATIENCE_S:g} s ({why})"
+                    raise DataError(cause, "See `rigsync episode status`, or raise 'max_wait_ms'.")
+            step, self._newest = self._newest, None
+        if step is None or self._failure:
+            raise self._failure or AssertionError()
+        return step
+
+    def _run(self) -> None:
+        synchronizer, due_s = Synchronizer(self.observer.rig), time.monotonic()
+        try:
+            while not self._is_closed:
+                time.sleep(DRAIN_PERIOD_NS / 1e9)
+                if time.monotonic() >= due_s:
+                    due_s = max(due_s + self._period_s, time.monotonic())
+                    self._publish()
+                if self.observer.refresh():
+                    synchronizer.aligner.retime(self.observer.rig)
+                for step in self._inputs.steps(synchronizer):
+                    with self._changed:
+                        self._newest = self._newest if step.missed else step
+                        self._missed = step.missed
+                        self._changed.notify()
+        except Exception as error:  # The policy's thread raises it.
+            self._failure = error
+
+    def _publish(self) -> None:
+        (step_ns, commands), now_ns = self._answer, time.time_ns()
+        for name, positions in commands.items() if now_ns - step_ns < HOLD_NS else ():
+            message = JointState(name=list(positions), position=list(positions.values()))
+            message.header.frame_id = self._checkpoint
+            message.header.stamp.sec, message.header.stamp.nanosec = divmod(now_ns, 10**9)
+            publish(self._publishers[name], message)
+
+
+def _outlet(seat: Rig, name: str, trained: Stream) -> str:
+    """The seat's policy stream for a stream of the action, which may have been a leader's."""
+    if trained.space is not Space.JOINT_POSITION and trained.kind is not Kind.JOINTS:
+        cause = f"The action of '{name}' is no joint position, which is all that a rig can follow"
+        raise UsageError(cause, "Publish the result of `Observer.commands` in your own node.")
+    fitting = {n: s for n, s in seat.handovers.items() if set(s.joints) == set(trained.joints)}
+    named = {n: s for n, s in fitting.items() if name in (n, s.person, s.follows)} or fitting
+    if len(named) != 1:
+        cause = f"The rig has {len(named)} handovers for the joints of '{name}'"
+        raise UsageError(cause, f"Name the right one '{name}'." if named else NO_HANDOVER)
+    (handover,) = named.values()
+    require_units(name, handover, trained)
+    return str(handover.policy)
