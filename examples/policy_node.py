@@ -1,39 +1,46 @@
-"""A policy node that sees what training saw: python policy_node.py DATASET [RIG_FILE]
+"""Run a policy on the rig of this host: python policy_node.py DATASET [LEROBOT_CHECKPOINT]
 
-For a rig of rigsync's own drivers, start it in that rig's domain and namespace:
-ROS_DOMAIN_ID=N python policy_node.py DATASET --ros-args -r __ns:=/rig_ID_HASH
+With no checkpoint, the policy holds the arm where it first saw it. See docs/policies.md.
 """
 
 import sys
-
-import message_filters
-import rclpy
-from geometry_msgs.msg import WrenchStamped
-from rclpy.utilities import remove_ros_args
-from sensor_msgs.msg import CompressedImage, JointState
+from pathlib import Path
 
 import rigsync
 
-TYPES = {"camera": CompressedImage, "joints": JointState, "wrench": WrenchStamped}
 
-rclpy.init()
-node = rclpy.create_node("policy")
-observer = rigsync.Observer(*remove_ros_args(sys.argv)[1:])
-inputs = {
-    # Deep queues hold what arrives while the policy thinks.
-    name: message_filters.Subscriber(node, TYPES[s.kind], s.topic.lstrip("/"), qos_profile=1000)
-    for name, s in observer.rig.streams.items()
-}
+def holding():
+    first = {}
+    return lambda observation: first.setdefault("state", observation["observation.state"])
 
 
-def act(step):
-    observation = observer.observation(step)  # Give this to your policy.
-    print(step.time_ns, {key: value.shape for key, value in observation.items()}, flush=True)
+def trained(checkpoint):
+    import torch
+    from lerobot.configs.policies import PreTrainedConfig
+    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+    from lerobot.policies.utils import prepare_observation_for_inference
+
+    torch.set_num_threads(1)  # The rig needs a core too.
+    config = PreTrainedConfig.from_pretrained(checkpoint)
+    model = get_policy_class(config.type).from_pretrained(checkpoint)
+    before, after = make_pre_post_processors(config, checkpoint)
+
+    @torch.inference_mode()
+    def policy(observation):
+        batch = prepare_observation_for_inference(observation, torch.device(config.device))
+        return after(model.select_action(before(batch))).cpu().numpy()
+
+    return policy
 
 
-synchronizer = rigsync.AlignedSynchronizer(
-    observer.rig, inputs, on_missed=lambda s: print(s.missed)
-)
-synchronizer.registerCallback(act)
-node.create_timer(0.01, synchronizer.poll)
-rclpy.spin(node)
+dataset, *checkpoint = sys.argv[1:]
+policy = trained(checkpoint[0]) if checkpoint else holding()
+# RUN/checkpoints/STEP/pretrained_model is named RUN/STEP.
+name = "/".join(Path(*checkpoint).resolve().parts[-4:-1:2]) if checkpoint else "hold"
+try:
+    with rigsync.PolicyLink(dataset, checkpoint=name) as link:
+        print(f"Running {name}. Give it control with: rigsync arm --to policy", flush=True)
+        for observation in link:
+            link.act(policy(observation))
+except rigsync.RigsyncError as error:
+    sys.exit(f"error: {error}")

@@ -38,6 +38,8 @@ def _episode(view: ConsoleView, prompt: str) -> Iterator[Text]:
     yield _text(view.instruction or "(no task)", "bold")
     if view.success_rule:
         yield _text(f"Success: {view.success_rule}", "dim")
+    if view.subtask:
+        yield _text(f"Subtask {view.subtask}", "cyan")
     ids = [f"{name} {view.pickers[name].value or '-'}" for name in ("operator", "scene")]
     progress = f"Block {view.block}: {len(view.outcomes)} of {view.block_episodes}"
     yield _text("   ".join([progress, f"rig {view.rig_id}", *ids]))
@@ -62,9 +64,12 @@ def _keys(view: ConsoleView) -> Iterator[Text]:
 
 def _health(view: ConsoleView) -> Iterator[RenderableType]:
     yield Text("   ").join(map(_light, view.lights))
-    table = Table("stream", "rate", "skew", "", box=None, pad_edge=False, header_style="dim")
+    table = Table(
+        "stream", "rate", "skew", "", "latency", box=None, pad_edge=False, header_style="dim"
+    )
     for stream in view.streams:
-        table.add_row(_text(stream.name), stream.rate, stream.skew, _light(stream))
+        timing = _light(stream.timing) if stream.timing else ""
+        table.add_row(_text(stream.name), stream.rate, stream.skew, _light(stream), timing)
     yield table
     yield from (_text(warning, "yellow") for warning in view.warnings)
 

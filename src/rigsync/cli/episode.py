@@ -79,6 +79,18 @@ def stop(
 
 
 @command.command()
+def subtask(
+    text: Annotated[str, typer.Argument(help="By default, the task's next.")] = "",
+    rig: Which = None,
+    as_json: AsJson = False,
+) -> None:
+    """Mark that a subtask of the open episode begins now."""
+    with _control(rig) as control:
+        now = control.subtask(text=text)
+    _show(now, as_json, f"Subtask: {now.episode and now.episode.subtasks[-1].text}")
+
+
+@command.command()
 def discard(rig: Which = None, as_json: AsJson = False) -> None:
     """Mark the open episode, or else the last one, as discarded. Nothing is deleted."""
     with _control(rig) as control:

@@ -28,6 +28,7 @@ from rigsync.timing.stalls import StallWatch
 NOTICE_S = 6.0
 CONFIRM_S = 4.0
 FOLLOWED_EPISODES = 10  # for verdicts that come late
+_AT_ONCE = ("mute", "arm", "disarm", "hand_over", "take_over")  # even while an episode is saved
 _HEADLINES: dict[Phase, tuple[str, Tone, str]] = {
     "blocked": ("Not ready", "warn", ""),
     "ready": ("Ready", "good", "Start when the scene is set."),
@@ -62,6 +63,11 @@ class ConsoleController:
         self._choices, self._keys = ShiftChoices(rig, program), rig.console.key_map
         self._debouncer, self._alarm, self._block = Debouncer(), Alarm(), Block.load(data)
         self._status = Status(state="idle")
+        self._absent = {
+            *("arm", "disarm") * (not self.vitals.followers),
+            *("hand_over", "take_over") * (not rig.handovers),
+            *("subtask",) * (not any(task.subtasks for task in (program or rig).tasks.values())),
+        }
         self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
         self._open_id = ""
         self._started_s = self._ended_s = self._arm_asked_s = -math.inf
@@ -122,6 +128,7 @@ class ConsoleController:
         elif phase in ("checking", "reset") and self._reset_left_s() > 0:
             timer_s, limit_s = math.ceil(self._reset_left_s()), self._settings.reset_s
         task, block, offered = self._choices.task(shift), self._block.of(shift), self._offered()
+        subtasks, begun = self._subtasks()
         return ConsoleView(
             rig_id=self._rig.rig.id,
             page=self.page,
@@ -132,6 +139,9 @@ class ConsoleController:
             timer_limit_s=math.ceil(limit_s) if limit_s else None,
             instruction="" if shift.instruction == UNKNOWN else shift.instruction,
             success_rule=task.success if task else "",
+            subtask=f"{begun} of {len(subtasks)}: {subtasks[begun - 1]}"
+            if phase == "recording" and begun <= len(subtasks)
+            else "",
             block=block.number,
             block_episodes=self._settings.block_episodes,
             outcomes=tuple(block.outcomes.values()),
@@ -141,7 +151,10 @@ class ConsoleController:
             alarms=tuple(fault.text for fault in self._alarm.faults.values()),
             sounding=self._alarm.is_sounding,
             notice=self._notice[0] if now_s < self._notice[1] else "",
-            warnings=tuple(w for w in self._status.warnings if w not in self._status.alarms),
+            warnings=(
+                *(w for w in self._status.warnings if w not in self._status.alarms),
+                *self.vitals.timing_warnings(),
+            ),
             streams=tuple(self.vitals.streams(now_s)),
             lights=tuple(self.vitals.lights(now_s)),
             pickers=self._choices.pickers(shift),
@@ -149,7 +162,7 @@ class ConsoleController:
             controls={
                 action: ActionKeys(label=_label(action), keys=keys, enabled=action in offered)
                 for action, keys in self._keys.items()
-                if self.vitals.followers or action not in ("arm", "disarm")
+                if action not in self._absent
             },
             cameras=tuple(name for name, each in self._rig.streams.items() if each.is_picture),
             preview_hz=self._settings.preview_hz,
@@ -201,15 +214,21 @@ class ConsoleController:
 
     def _offered(self) -> set[str]:
         offered = {"mute"} if self._alarm.faults else set()
-        if self.vitals.followers:
-            offered |= {"disarm"} if self.vitals.is_armed() else {"arm", "disarm"}
-        phase = self._phase()
+        offered |= {"disarm", "hand_over", "take_over", *["arm"] * (not self.vitals.is_armed())}
+        offered, phase = offered - self._absent, self._phase()
+        subtasks, begun = self._subtasks()
+        offered |= {"subtask"} if phase == "recording" and begun < len(subtasks) else set()
         if phase in ("recording", "saving"):
             return offered | {*OUTCOMES, *self._settings.reasons, "redo"}
         if self._command in self._calls or not self._has_recorder():
             return offered
         onwards = {"ready": {"start"}, "reset": {"start"}, "block_done": {"next_block"}}
         return offered | self._corrections() | onwards.get(phase, set())
+
+    def _subtasks(self) -> tuple[tuple[str, ...], int]:
+        """The task's, and how many of them have begun. The first begins with the episode."""
+        task, record = self._choices.task(self._status.shift), self._status.episode
+        return task.subtasks if task else (), max(len(record.subtasks) if record else 0, 1)
 
     def _corrections(self) -> set[str]:
         """What can be done to the last episode, which is the only one that the recorder knows."""
@@ -232,13 +251,13 @@ class ConsoleController:
         if not actions:
             return
         is_press = self._debouncer.counts(key, released, time_s)
-        if not (is_press or (actions == ["disarm"] and not released)):
+        if not (is_press or (actions in (["disarm"], ["take_over"]) and not released)):
             return
         phase, offered = self._phase(), self._offered()
         if phase != "recording" and len(actions) > 1:
             offered -= set(OUTCOMES)  # A pedal that also starts must not relabel the last episode.
         action = next((action for action in actions if action in offered), None)
-        if action and phase == "saving" and action not in ("mute", "arm", "disarm"):
+        if action and phase == "saving" and action not in _AT_ONCE:
             self._held.append(action)
         elif action:
             self._tell("")
@@ -270,6 +289,10 @@ class ConsoleController:
             self._calls.append(self._arm_lane.submit(self._arms.disarm))
         elif action == "arm":
             self._arm()
+        elif action in ("hand_over", "take_over"):
+            self._calls.append(self._arm_lane.submit(getattr(self._arms, action)))
+        elif action == "subtask":
+            self._calls.append(self._lane.submit(self._recorder.subtask))
         elif action == "next_block":
             last_id = self._ended[-1].record.episode_id if self._ended else ""
             self._keep(self._block.of(self._status.shift).following(last_id))

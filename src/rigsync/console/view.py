@@ -40,6 +40,7 @@ class StreamView(Light):
     name: str
     rate: str = ""
     skew: str = ""
+    timing: Light | None = None  # of a camera
 
 
 class Picker(Model):
@@ -73,6 +74,7 @@ class ConsoleView(Model):
     timer_limit_s: int | None = None
     instruction: str
     success_rule: str
+    subtask: str = ""
     block: int
     block_episodes: int
     outcomes: tuple[str, ...]  # of the block's episodes that count
@@ -82,7 +84,7 @@ class ConsoleView(Model):
     notice: str
     warnings: tuple[str, ...]
     streams: tuple[StreamView, ...]
-    lights: tuple[Light, ...]  # clocks, disk and followers
+    lights: tuple[Light, ...]  # clocks, disk, followers and who has control
     pickers: dict[str, Picker]
     can_pick: bool
     controls: dict[str, ActionKeys]

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from rigsync.console.view import Light, StreamView, Tone
 from rigsync.devices.arm import driven_arms
+from rigsync.episodes.latencies import latencies, remedy_for
 from rigsync.spec.clock import ClockReport
-from rigsync.spec.diagnostics import ERROR, Diagnostic, DriverStatus
+from rigsync.spec.diagnostics import ERROR, Control, Diagnostic, DriverStatus
 from rigsync.spec.rig import Rig
+from rigsync.spec.vocabulary import LatencyFrom
 from rigsync.timing.stalls import silence_limit_s
 
 # With the recorder's report every 0.2 s, and a driver's every 0.25 s, these keep within 1 s.
@@ -64,11 +66,13 @@ class Vitals:
 
     def __init__(self, rig: Rig, data: Path) -> None:
         self.followers = driven_arms(rig)
+        self.latencies = latencies(rig, [])  # until the rig has measured its own
         self.is_surveyed = False
         self._unfit: deque[list[str]] = deque(maxlen=CLEAN_SURVEYS)
         self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
         self._streams = {name: _Stream() for name in rig.streams}
+        self._policies = [stream.policy for stream in rig.handovers.values()]
         self._clocks: dict[str, tuple[float, ClockReport]] = {}
         self._figured_s = -math.inf
         self._disk = Light(text="Disk unknown", tone="muted")
@@ -84,7 +88,10 @@ class Vitals:
             for name, stream in self._streams.items():
                 if skew_ms := status.values.get(f"{name}.skew_ms"):
                     stream.skews_ms.append(abs(float(skew_ms)))
-                elif f"{name}.offline_only" not in status.values:
+                elif (
+                    f"{name}.reason" in status.values
+                    and f"{name}.offline_only" not in status.values
+                ):
                     stream.skews_ms.append(None)
                 del stream.skews_ms[: -self._rig.fps]
         elif status.name == "recorder":
@@ -109,7 +116,10 @@ class Vitals:
             return {"recorder": AlarmCause("The recorder does not answer", latches=False)}
         faults = {}
         for name, stream in self._rig.streams.items():
-            if self._is_silent(name, now_s):
+            driver = self._streams[name].driver
+            if driver and driver.control is Control.NOBODY:
+                faults[f"control {name}"] = AlarmCause(f"'{name}': {driver.warnings}")
+            if self._is_silent(name, now_s) and name not in self._policies:
                 faults[f"stream {name}"] = AlarmCause(f"'{name}' has stopped", not stream.required)
         for name in self.followers:
             driver = self._streams[name].driver
@@ -125,10 +135,41 @@ class Vitals:
         return all(self._streams[n].is_armed for n in self.followers)
 
     def streams(self, now_s: float) -> Iterator[StreamView]:
+        for view in self._health(now_s):
+            is_camera = self._rig.streams[view.name].is_picture
+            yield view.model_copy(update={"timing": self._timing(view.name) if is_camera else None})
+
+    def timing_warnings(self) -> Iterator[str]:
+        """What to do about each camera whose timing cannot be trusted."""
+        unverified: dict[str, list[str]] = {}
+        for name, each in self.latencies.items():
+            if self._is_off(name):
+                yield f"'{name}' is {each}: correct or remove its 'latency_ms'."
+            elif each.origin is LatencyFrom.UNVERIFIED:
+                unverified.setdefault(remedy_for(each.found.reason), []).append(name)
+        yield from (
+            f"Timing of {', '.join(n)} is unverified. {fix}" for fix, n in unverified.items()
+        )
+
+    def _timing(self, name: str) -> Light:
+        latency = self.latencies[name]
+        if latency.origin is LatencyFrom.UNVERIFIED:
+            return Light(text="unverified", tone="warn")
+        text = f"{latency.latency_ms:.0f} ms {latency.origin}"
+        return Light(text=text, tone=_tone(not self._is_off(name), "bad"))
+
+    def _is_off(self, name: str) -> bool:
+        latency, allowed_ms = self.latencies[name], self._rig.checks.max_latency_error_ms
+        return latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
+
+    def _health(self, now_s: float) -> Iterator[StreamView]:
         for name, heard in self._streams.items():
             stream, rate_hz = self._rig.streams[name], heard.rate_hz
             if not self.has_recorder(now_s):
                 yield StreamView(name=name, text="unknown", tone="muted")
+                continue
+            if self._is_silent(name, now_s) and name in self._policies:
+                yield StreamView(name=name, text="off", tone="muted")
                 continue
             if self._is_silent(name, now_s):
                 yield StreamView(
@@ -153,6 +194,8 @@ class Vitals:
         for name in self.followers:
             armed = self._streams[name].is_armed
             yield Light(text=f"{name} {'' if armed else 'not '}armed", tone=_tone(armed, "warn"))
+        drivers = filter(None, (self._streams[name].driver for name in self._rig.handovers))
+        yield from dict.fromkeys(map(_control_light, drivers))
         for host, (at_s, report) in self._clocks.items():
             label = f"Clock of {host}" if self._rig.hosts else "Clock"
             offset = "" if report.offset_ns is None else f", {report.offset_ns / 1e3:+.0f} µs"
@@ -194,6 +237,14 @@ class Vitals:
 def _is_slow(rate_hz: float, declared_hz: float | None) -> bool:
     # A count over one period is off by up to one message.
     return rate_hz + 1 / FIGURES_PERIOD_S < SLOW_SHARE * (declared_hz or 0)
+
+
+def _control_light(handover: DriverStatus) -> Light:
+    if handover.control is Control.POLICY:
+        return Light(text=f"Control: {handover.checkpoint}", tone="accent")
+    return Light(
+        text=f"Control: {handover.control}", tone=_tone(handover.control is Control.PERSON, "bad")
+    )
 
 
 def _disk_light(data: Path) -> Light:

@@ -102,6 +102,8 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
             "calibration": _calibration(rig_file, name, survey),
             "camera_moved": _moved(rig_file, name, heard),
         }
+        if heard.newest is None and any(name == s.policy for s in rig.handovers.values()):
+            continue  # Demonstrations need no policy.
         for check, found in verdicts.items():
             for result, message in _until_error(found):
                 result = "warn" if result == "fail" and not stream.required else result

@@ -101,6 +101,9 @@ class RigClient:
     def stop(self, **ending: str) -> Status:
         return self._command("stop", ending)
 
+    def subtask(self, **mark: str) -> Status:
+        return self._command("subtask", mark)
+
     def discard(self) -> Status:
         return self._command("discard", {})
 

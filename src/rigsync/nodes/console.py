@@ -32,6 +32,7 @@ from rigsync.recorder.control import Status
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import load_program
 from rigsync.spec.rig import absolute
+from rigsync.sync.measured import MeasuredLatencies
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
 
 TICK_S = 0.05
@@ -46,6 +47,7 @@ def run(shell: Shell) -> None:
         if stream.is_picture
     }
     cameras = [_PreviewFeed(shell, name, preview) for name, preview in previews.items()]
+    measured = MeasuredLatencies(shell.rig_file, shell.data)
     publisher = shell.publisher(String, VIEW_TOPIC, latched=True)
     with contextlib.ExitStack() as stack:
         controller = stack.enter_context(_controller(shell))
@@ -63,6 +65,8 @@ def run(shell: Shell) -> None:
                 controller.take(each)
             while not surveys.empty():
                 controller.vitals.hear_survey(surveys.get())
+            measured.refresh()
+            controller.vitals.latencies = measured.latencies
             controller.tick()
             text = controller.view().model_dump_json()
             if text != last_text or time.monotonic() - last_s > HEARTBEAT_S:

@@ -127,6 +127,6 @@ def listen(
 
 def _is_awaited(rig: Rig, name: str, found: Survey) -> bool:
     heard = found.streams[name]
-    if found.is_away(name):
+    if found.is_away(name) or any(name == each.policy for each in rig.handovers.values()):
         return False
     return not (heard.publishers if rig.streams[name].on_change else heard.arrivals_ns)

@@ -42,6 +42,7 @@ TRIGGERS = {
     "episode/success": {"command": "stop", "outcome": "success"},
     "episode/partial": {"command": "stop", "outcome": "partial"},
     "episode/failure": {"command": "stop", "outcome": "failure"},
+    "episode/subtask": {"command": "subtask"},
     "episode/discard": {"command": "discard"},
 }
 

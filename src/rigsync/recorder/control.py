@@ -43,6 +43,12 @@ class Ending(Model):
     notes: str = ""
 
 
+class Mark(Model):
+    """The subtask that begins now. With no text, it is the task's next."""
+
+    text: str = ""
+
+
 class RigControl(Protocol):
     """Each call returns once it has happened, or raises a `RigsyncError`."""
 
@@ -56,6 +62,9 @@ class RigControl(Protocol):
 
     def stop(self, **ending: str) -> Status:
         """Close the open episode with these fields of `Ending`. It is then on disk."""
+
+    def subtask(self, **mark: str) -> Status:
+        """Begin a subtask of the open episode, with these fields of `Mark`."""
 
     def discard(self) -> Status:
         """Mark the open episode, or else the last one, as discarded."""
@@ -99,6 +108,7 @@ def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
         "start": (Shift, control.start),
         "stop": (Ending, control.stop),
         "shift": (Shift, control.set_shift),
+        "subtask": (Mark, control.subtask),
         "discard": (Model, control.discard),
         "status": (Model, control.status),
     }

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rigsync.recorder.capture import Capture
-from rigsync.recorder.control import Ending
+from rigsync.recorder.control import Ending, checked
 from rigsync.recorder.rollout import ControlLog
 from rigsync.recorder.sources import Source
 from rigsync.recorder.time_watch import TimeWatch
-from rigsync.spec.record import EpisodeRecord, Rollout
+from rigsync.spec.errors import UsageError
+from rigsync.spec.record import EpisodeRecord, Rollout, Subtask
 from rigsync.spec.vocabulary import Outcome, Reason
 from rigsync.timing.stalls import CATCH_UP_S
 
@@ -38,6 +39,20 @@ class OpenEpisode:
     def lossy_streams(self) -> list[str]:
         tallies = self.capture.tallies
         return [name for name, each in self._streams.items() if tallies[each.live_topic].dropped]
+
+    def mark(self, text: str, listed: Sequence[str]) -> None:
+        """Begin the subtask `text`, or else the next that is `listed`.
+
+        The first of those began with the episode, but only a mark shows that anyone kept count.
+        """
+        record = self.capture.record
+        marks = list(record.subtasks)
+        if not text:
+            if len(listed) <= max(len(marks), 1):
+                raise UsageError("The task has no further subtask", "Give its text, or list it.")
+            marks = marks or [checked(Subtask, {"start_ns": self._start_ns, "text": listed[0]})]
+        mark = {"start_ns": time.time_ns(), "text": text or listed[len(marks)]}
+        self.capture.record = record.changed(subtasks=[*marks, checked(Subtask, mark)])
 
     def stop(self, changes: dict[str, Any]) -> None:
         """End now, once the post-roll is in."""

@@ -31,6 +31,10 @@ class SeatProtocol:
             return shift.model_copy(update={"task_id": task_id})
         return shift
 
+    def subtasks(self, shift: Shift) -> tuple[str, ...]:
+        task_id = find_task(self._tasks, shift.task_id, shift.instruction)
+        return self._tasks[task_id].subtasks if task_id else ()
+
     def refuse_withdrawn(self, shift: Shift) -> None:
         site_id = self._rig.rig.site
         found = withdrawals(self.program, site_id, shift.operator_id) if self.program else {}

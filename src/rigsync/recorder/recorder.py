@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from rigsync.bags.writer import mark_discarded
 from rigsync.recorder.capture import Capture
-from rigsync.recorder.control import Ending, Status, checked
+from rigsync.recorder.control import Ending, Mark, Status, checked
 from rigsync.recorder.disk import DiskWatch
 from rigsync.recorder.episode import OpenEpisode
 from rigsync.recorder.logbook import BAGS_FOLDER, Logbook, changed_shift
@@ -199,6 +199,13 @@ class Recorder:
             if not self._close(changes):
                 cause = self._mishap or "No episode is being recorded"
                 raise (DataError if self._mishap else UsageError)(cause, "Start a new episode.")
+            return self.status()
+
+    def subtask(self, **mark: str) -> Status:
+        with self._lock:
+            if (episode := self._episode) is None or episode.ending:
+                raise UsageError("No episode is being recorded", "Start one first.")
+            episode.mark(checked(Mark, mark).text, self._protocol.subtasks(episode.capture.record))
             return self.status()
 
     def discard(self) -> Status:

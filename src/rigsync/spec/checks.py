@@ -80,6 +80,7 @@ class Task(Model):
 
     instruction: str = Field(min_length=1)
     success: str = ""  # the rule by which operators and reviewers judge the outcome
+    subtasks: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = ()  # in order
     checks: Thresholds = Thresholds()
 
     @field_validator("instruction")

@@ -33,6 +33,9 @@ ACTION_KEYS = {
     "mute": ("m",),
     "arm": ("e",),
     "disarm": ("d",),
+    "hand_over": ("h",),
+    "take_over": ("t",),
+    "subtask": ("k",),
 }
 NAMED_KEYS = ("space", "enter", "backspace", "left", "right", "up", "down", "pageup", "pagedown")
 # Actions of different groups are never on offer together, so one pedal can serve them in turn.

@@ -24,7 +24,7 @@ _EARLY = 0.1  # The share of a period by which a frame may seem early on a grid 
 
 
 class LiveStamps:
-    """A `Restamp` that knows only the past. Offline uses the whole bag, and so is a little surer."""
+    """A `Restamp` that knows only the past. Offline, the whole bag makes it a little surer."""
 
     def __init__(self, stream: Stream) -> None:
         self._clock = DeviceClock(1e9) if stream.stamps is Stamps.TRANSLATE else None

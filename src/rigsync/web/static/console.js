@@ -7,8 +7,9 @@ import { $, api, fill, h } from "./dom.js";
 const GONE_AFTER_MS = 2000;
 const GONE = "The rig does not answer. Its recorder may still be running.";
 const MAX_PIPS = 100;
-const TONES = { start: "accent", next_block: "accent", success: "good", partial: "warn", failure: "bad", disarm: "warn" };
-const PLACES = { mute: "alarm-controls", undo: "last-controls", arm: "arm-controls", disarm: "arm-controls" };
+const TONES = { start: "accent", next_block: "accent", success: "good", partial: "warn", failure: "bad", disarm: "warn", take_over: "warn" };
+const PLACES = { mute: "alarm-controls", undo: "last-controls", subtask: "arm-controls" };
+for (const action of ["arm", "disarm", "hand_over", "take_over"]) PLACES[action] = "arm-controls";
 const BIG = ["start", "next_block", "success", "partial", "failure", "redo"];
 const CHIMES = { recording: [660, 880], saving: [660], block_done: [520, 660, 780] };
 
@@ -78,6 +79,7 @@ function showStage({ phase, headline, hint, timer_s: timer, timer_limit_s: limit
   fill($("timer"), timer != null && minutes(timer), ofLimit);
   $("time-bar").style.width = limit ? `${(100 * timer) / limit}%` : 0;
   fill($("instruction"), view.instruction || "No task yet");
+  fill($("subtask"), view.subtask && `Subtask ${view.subtask}`);
   fill($("success-rule"), view.success_rule && `Success: ${view.success_rule}`);
 }
 
@@ -100,8 +102,9 @@ function showLast(last) {
 
 function showStreams(streams) {
   const row = (stream) => {
+    const timing = stream.timing && h("small", { class: `timing ${stream.timing.tone}` }, stream.timing.text);
     const figures = [stream.rate, stream.skew, badge(stream)];
-    return h("tr", {}, h("td", {}, stream.name), figures.map((each) => h("td", { class: "number" }, each)));
+    return h("tr", {}, h("td", {}, stream.name, timing), figures.map((each) => h("td", { class: "number" }, each)));
   };
   fill($("streams"), streams.map(row));
 }
