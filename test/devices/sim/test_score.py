@@ -65,9 +65,9 @@ def test_a_picture_without_a_sound_code_is_refused():
             picture_to_state_ms([picture], np.zeros((1, 7)))
 
 
-@pytest.mark.parametrize("on_wrist", [False, True])
-def test_pictures_show_motion_of_less_than_a_pixel(on_wrist):
-    view, joints = Renderer(320, 240, on_wrist), World().joints(EXPOSURES_NS[:1])[0]
+@pytest.mark.parametrize("wrist", [None, 0])
+def test_pictures_show_motion_of_less_than_a_pixel(wrist):
+    view, joints = Renderer(320, 240, wrist), World().joints(EXPOSURES_NS[:1])[0]
     pan = np.eye(7)[0] * 3e-4  # Under half a pixel in either camera.
     first, *others = (view.draw(joints + n * pan).astype(int) for n in range(5))
     changes = [np.abs(other - first).sum() for other in others]
