@@ -12,6 +12,8 @@ streams:
     kind: camera
     mount: fixed
     rate_hz: 15
+    crop: [40, 8, 120, 90]
+    size: [80, 60]
     driver: {type: sim_camera, width: 160, height: 120, latency_ms: 100}
   arm:
     topic: /joint_states

@@ -1,9 +1,13 @@
+import copy
+
 import numpy as np
 import pytest
+import yaml
 
-from rigsync.devices.sim.arm import HAND_M, link_poses
+from rigsync.devices.sim.arm import HAND_M, REST, link_poses
+from rigsync.devices.sim.renderer import Renderer
 from rigsync.devices.sim.world import LAG_MS, POLL_NS, World
-from simulated import START_NS
+from simulated import START_NS, rig_text, simulate
 
 TIMES_NS = START_NS + np.arange(6000) * 5_000_000
 
@@ -39,3 +43,25 @@ def test_large_forces_come_only_from_touching_the_table():
     force_n = np.linalg.norm(World().wrench(TIMES_NS)[:, :3], axis=1)
     assert height_m.min() > -0.001
     assert force_n[height_m < 0.004].min() > 4 > force_n[height_m > 0.006].max() > 0.2
+
+
+def test_two_arms_move_differently_and_a_camera_sees_both():
+    keys = yaml.safe_load(rig_text(streams=["top", "arm", "leader"]))
+    for name in "arm", "leader":
+        second = keys["streams"][f"{name}2"] = copy.deepcopy(keys["streams"][name])
+        second["topic"], second["driver"]["arm"] = f"/{name}2", 2
+    take = simulate(seconds=6, text=yaml.safe_dump(keys))
+    at_ns = np.arange(take.start_ns + 10**9, take.stop_ns, 10**7)
+
+    def pan(name, late_ms=0):
+        stamps_ns, angles = zip(
+            *((m.stamp_ns, m.data.position[0]) for m in take.of(name)), strict=True
+        )
+        return np.interp(at_ns - late_ms * 10**6, stamps_ns, angles)
+
+    assert np.abs(pan("arm") - pan("leader", 110)).max() < 0.05
+    assert np.abs(pan("arm2") - pan("leader2", 110)).max() < 0.05
+    assert np.abs(pan("arm") - pan("arm2")).mean() > 0.1
+    view, joints = Renderer(160, 120, None, arms=2), np.tile(REST, (2, 1))
+    for moved in np.eye(2)[:, :, None] * np.eye(7)[0] * 0.1:
+        assert (view.draw(joints) != view.draw(joints + moved)).any(axis=2).sum() > 100

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 
 JOINTS = ("pan", "lift", "elbow", "wrist_pitch", "wrist_yaw", "wrist_roll", "gripper")
 # Where the joints that a follower's stream leaves out stay.
-REST = np.array([0.0, -0.9, 1.3, -0.3, 0.0, 0.0, 0.04])
+REST = np.array([0.0, -0.9, 1.5, -0.5, 0.0, 0.0, 0.04])
 BASES_M = ((0.0, 0.0), (-0.06, 0.36))  # of the first arm and the second
 SHOULDER_M, UPPER_ARM_M, FOREARM_M = 0.16, 0.30, 0.28
 WRIST_M, FLANGE_M, HAND_M = 0.06, 0.04, 0.12

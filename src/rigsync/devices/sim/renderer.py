@@ -53,7 +53,7 @@ class Renderer:
             for number, part in enumerate(parts)
             for solid in part
         ]
-        focal = width * (0.7 if on_wrist else 1.1)
+        focal = width * (0.7 if on_wrist or len(self._arms) > 1 else 1.1)
         self.intrinsics = Intrinsics(focal, focal, (width - 1) / 2, (height - 1) / 2)
         lens = np.array([[focal, 0, self.intrinsics.cx], [0, focal, self.intrinsics.cy], [0, 0, 1]])
         if on_wrist:
