@@ -1,10 +1,11 @@
 # A policy that trains in minutes on two cores: lerobot-train --config_path=examples/small_act.yaml
 dataset: {repo_id: local/follow, root: data/dataset}
 output_dir: outputs/act
-steps: 1000
+steps: 600
 batch_size: 16
 num_workers: 0
 log_freq: 100
+trackio: {enable: false}
 policy:
   type: act
   device: cpu

@@ -10,11 +10,14 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.console.block import BLOCK_NAME, Block
 from rigsync.console.presses import Buttons, Debouncer
 from rigsync.console.view import Input
+from rigsync.episodes.latencies import Latency
 from rigsync.quality.finding import Finding
 from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import LatencyFrom
+from rigsync.timing.estimate import Estimate
 
 FOLLOWER = """\
   follower:
@@ -358,3 +361,14 @@ def test_only_a_disarming_that_no_operator_asked_for_is_an_alarm(tmp_path, by_op
     desk.reports = [Diagnostic("follower", 1, "", values | {"disarmed_by_operator": by_operator})]
     desk.wait(0.1)
     assert len(desk.view.alarms) == alarms
+
+
+def test_a_given_latency_that_the_motion_contradicts_is_shown_with_its_remedy(tmp_path):
+    desk = Desk(tmp_path)
+    assert desk.view.streams[0].timing.text == "unverified"
+    desk.bench.vitals.latencies["top"] = Latency(10, LatencyFrom.GIVEN, Estimate(48.0, 1.0))
+    timing = desk.view.streams[0].timing
+    assert (timing.text, timing.tone) == ("10 ms given", "bad")
+    assert desk.view.warnings == (
+        "'top' is 10 ms, given (measured: 48.0 +/- 1.0 ms): correct or remove its 'latency_ms'.",
+    )

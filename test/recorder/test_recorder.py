@@ -36,6 +36,7 @@ rig: {id: bench, robot: arm, site: lab}  # kept verbatim
 fps: 30
 recording: {pre_roll_s: 0.05, post_roll_s: 0.02}
 console: {reasons: [cable snag]}
+tasks: {cup: {instruction: Fill, subtasks: [grasp, pour, put back]}}
 streams:
   arm: {topic: joint_states, kind: joints, rate_hz: 200, joints: [a], latency_ms: 10}
   leader: {topic: /cmd, kind: command, space: joint_position, joints: [a]}
@@ -341,3 +342,22 @@ def test_an_open_bag_reaches_the_file_without_being_closed(tmp_path, wait_until)
 def test_camera_info_is_the_sibling_of_the_image():
     for topic in "/a/image_raw", "/a/image_raw/compressed", "/a/compressed_image":
         assert camera_info_topic(topic) == "/a/camera_info"
+
+
+def test_subtasks_are_stepped_through_or_named_and_reach_the_bag(new_bench):
+    recorder = new_bench().recorder
+    with pytest.raises(UsageError, match="No episode"):
+        recorder.subtask()
+    start_ns = recorder.start(task_id="cup").start_ns
+    recorder.subtask()
+    before_ns = time.time_ns()
+    recorder.subtask()
+    for wrong, cause in ({}, "no further subtask"), ({"text": "x" * 2000}, "not valid"):
+        with pytest.raises(UsageError, match=cause):
+            recorder.subtask(**wrong)
+    recorder.subtask(text="wipe")
+    marks = Bag(recorder.stop(outcome="success").bag).record.subtasks
+    assert [each.text for each in marks] == ["grasp", "pour", "put back", "wipe"]
+    assert start_ns == marks[0].start_ns < marks[1].start_ns < before_ns < marks[2].start_ns
+    recorder.start()
+    assert Bag(recorder.stop(outcome="success").bag).record.subtasks == ()

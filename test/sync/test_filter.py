@@ -1,9 +1,5 @@
 """A policy node gets what its dataset holds."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -97,25 +93,31 @@ def test_inputs_must_include_the_lead(trained):
         rigsync.AlignedSynchronizer(rigsync.Observer(trained).rig, {"arm": Input()})
 
 
-def test_the_example_runs_on_message_filters(trained, start_rig, tmp_path):
-    pytest.importorskip("message_filters", reason="needs a full ROS 2: message_filters")
+def test_it_runs_on_message_filters(trained, start_rig, ros_node, wait_until, tmp_path):
+    message_filters = pytest.importorskip(
+        "message_filters", reason="needs a full ROS 2: message_filters"
+    )
+    from geometry_msgs.msg import WrenchStamped
+    from rclpy.executors import SingleThreadedExecutor
+    from sensor_msgs.msg import CompressedImage, JointState
+
     # Slower sensors and a longer wait, so that an executor keeps up on a busy machine.
     text = (
         rig_text().replace("rate_hz: 1000", "rate_hz: 100").replace("rate_hz: 500", "rate_hz: 100")
     )
     (tmp_path / "rig.yaml").write_text(text + "max_wait_ms: 500\n")
-    rig = start_rig(tmp_path / "rig.yaml", nodes=("driver",))
-    example = Path(__file__).parents[2] / "examples/policy_node.py"
-    command = [
-        sys.executable,
-        example,
-        trained,
-        tmp_path / "rig.yaml",
-        "--ros-args",
-        "-r",
-        f"__ns:={rig.plan.namespace}",
-    ]
-    with subprocess.Popen(["timeout", "60", *command], stdout=subprocess.PIPE, text=True) as node:
-        line = next((line for line in node.stdout if "observation.state" in line), "")
-        node.terminate()
-    assert "'observation.images.wrist': (48, 64, 3)" in line
+    namespace = start_rig(tmp_path / "rig.yaml", nodes=("driver",)).plan.namespace
+    observer, seen = rigsync.Observer(trained, tmp_path / "rig.yaml"), []
+    types = {"camera": CompressedImage, "joints": JointState, "wrench": WrenchStamped}
+    inputs = {
+        name: message_filters.Subscriber(
+            ros_node, types[s.kind], namespace + s.topic, qos_profile=1000
+        )
+        for name, s in observer.rig.streams.items()
+    }
+    synchronizer = rigsync.AlignedSynchronizer(observer, inputs)
+    synchronizer.registerCallback(lambda step: seen.append(observer.observation(step)))
+    executor = SingleThreadedExecutor(context=ros_node.context)
+    executor.add_node(ros_node)
+    wait_until(lambda: [executor.spin_once(0) for _ in range(50)] and seen)
+    assert seen[0]["observation.images.wrist"].shape == (48, 64, 3)

@@ -22,7 +22,7 @@ recording: {{pre_roll_s: 0.1, post_roll_s: 0.1}}
 checks: {{min_duration_s: 0}}
 tasks:
   plain: {{instruction: Pick}}
-  cup: {{instruction: "{MARKUP}", success: "<i>full</i>"}}
+  cup: {{instruction: "{MARKUP}", success: "<i>full</i>", subtasks: [grasp, <b>pour]}}
 console:
   port: 0
   block_episodes: 1
@@ -78,7 +78,7 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
     expect(page.locator("#hint")).to_have_text("Pick a task.")
     expect(page.get_by_role("img", name="Camera top")).to_have_attribute("width", "160")
     wait_until(lambda: "console" in watchers())
-    expect(page.locator("#streams tr").first).to_have_text(re.compile(r"top[\d.]+ Hz"))
+    expect(page.locator("#streams tr").first).to_have_text(re.compile(r"top42 ms given[\d.]+ Hz"))
     expect(page.locator("#lights")).to_have_text(re.compile("own clock.*GB left"))
 
     # Typing is no command, and text stays text.
@@ -100,6 +100,10 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
         page.evaluate("dispatchEvent(new KeyboardEvent('keydown', {key: 'b', repeat: true}))")
     expect(page.locator("#pick-task")).to_be_disabled()
     assert len(inputs) == sent
+    expect(page.locator("#subtask")).to_have_text("Subtask 1 of 2: grasp")
+    press(page, "k", "subtask")
+    expect(page.locator("#subtask")).to_have_text("Subtask 2 of 2: <b>pour")
+    expect(page.locator("#do-subtask")).to_be_disabled()
 
     # Without the browser the episode goes on, and the pictures stop.
     page.goto("about:blank")
@@ -123,6 +127,7 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
     expect(page.locator("#verdict")).to_have_text(re.compile("Passed|Needs review"))
     record = Bag(first.bag).record
     assert (record.instruction, record.task_id, record.outcome) == (MARKUP, "cup", "success")
+    assert [each.text for each in record.subtasks] == ["grasp", "<b>pour"]
     assert (record.operator_id, record.scene_id) == ("op-02", "b1")
     assert [stream.lost for stream in record.streams.values()] == [0, 0]
     expect(page.locator("#hint")).to_contain_text("Re-randomise the scene")

@@ -72,6 +72,7 @@ class Vitals:
         self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
         self._streams = {name: _Stream() for name in rig.streams}
+        self._aligned = rig.executed.streams
         self._policies = [stream.policy for stream in rig.handovers.values()]
         self._clocks: dict[str, tuple[float, ClockReport]] = {}
         self._figured_s = -math.inf
@@ -88,10 +89,7 @@ class Vitals:
             for name, stream in self._streams.items():
                 if skew_ms := status.values.get(f"{name}.skew_ms"):
                     stream.skews_ms.append(abs(float(skew_ms)))
-                elif (
-                    f"{name}.reason" in status.values
-                    and f"{name}.offline_only" not in status.values
-                ):
+                elif name in self._aligned and f"{name}.offline_only" not in status.values:
                     stream.skews_ms.append(None)
                 del stream.skews_ms[: -self._rig.fps]
         elif status.name == "recorder":

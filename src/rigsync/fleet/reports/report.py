@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
-from rigsync.fleet.reports import output, people, seats
+from rigsync.fleet.reports import output, people, rollouts, seats
 from rigsync.fleet.reports.facts import DIMENSIONS, having, read_facts
 from rigsync.fleet.reports.table import TABLES, Alert, Row, tidy
 from rigsync.fleet.store.index import Index
@@ -45,6 +45,7 @@ def report(
         "quotas": quotas,
         "lengths": list(people.lengths(chosen)),
         "camera_days": camera_days.result(),
+        "checkpoints": list(rollouts.checkpoints(catalog, *filtered)),
         "flags": seats.flags(every),
     }
     tables["cameras"] = list(seats.cameras(tables["camera_days"]))

@@ -18,6 +18,7 @@ _OUTPUT = (
     "episodes usable_episodes raw_hours usable_hours pending_hours yield share quota_progress "
     "size_gb ingest_median_min ingest_p95_min review_backlog unchecked leading_reasons"
 )
+RATES = [r + end for r in ("success", "unaided", "intervention") for end in ("", "_low", "_high")]
 _COLUMNS = {
     "alerts": "kind subject message",
     **{dimension: f"{dimension} {_OUTPUT}" for dimension in DIMENSIONS},
@@ -28,6 +29,7 @@ _COLUMNS = {
     "camera_days": "rig camera measure day measurements value uncertainty expected is_off",
     "reviewers": "reviewer golden judged compared agreement",
     "golden_sites": "site golden judged compared agreement",
+    "checkpoints": "checkpoint rollouts judged " + " ".join(RATES),
     "flags": "flag episodes message",
 }
 TABLES = {name: tuple(columns.split()) for name, columns in _COLUMNS.items()}

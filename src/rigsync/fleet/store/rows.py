@@ -97,6 +97,8 @@ def _episode(take: Take, trail: Trail) -> Row:
     worst, duration_s = trail.rules and trail.rules.worst, length_s(take)
     return record.model_dump(mode="json", include=set(TABLES["episodes"])) | {
         "day": record.date,
+        "checkpoint": record.rollout and record.rollout.checkpoint,
+        "takeovers": record.rollout and record.rollout.takeovers,
         "configuration": _configuration(record),
         "standing": verdict and verdict.standing.value,
         "verdict_by": verdict and verdict.by,
