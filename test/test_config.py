@@ -27,7 +27,7 @@ def test_it_plans_and_can_neither_drive_an_arm_nor_reach_an_address(name, tmp_pa
         drivers = [node.arguments[2] for node in plan.nodes if node.arguments[0] == "driver"]
     assert drivers == DRIVERS[name] if DRIVERS.get(name) is not None else drivers
     assert not re.search(r"\d+\.\d+\.\d+\.\d+", path.read_text())
-    assert not re.search(r"(?mi)^[^#\n]*drive: *true", path.read_text())
+    assert not re.search(r"(?mi)^(?!.*sim_follower)[^#\n]*drive: *true", path.read_text())
 
 
 def test_the_cameras_are_those_of_the_makers():

@@ -29,7 +29,7 @@ def test_the_shipped_rig_has_one_device_a_stream():
         ("jitter_ms: 0.5", "rate_error_ppm: 5", "on change"),
         ("joints: [pan,", "joints: [pam,", "Did you mean 'pan'"),
         ("space: joint_position", "space: joint_velocity", "joint_position"),
-        ("space: joint_position", "rate_hz: 50\n    space: joint_position", "Remove 'rate_hz'"),
+        ("type: sim_arm", "type: sim_arm, arm: 3", "less than or equal to 2"),
         ("ft:\n    topic: /ft/wrench\n    kind: wrench\n    rate_hz: 1000",
          "ft:\n    topic: /ft/wrench\n    kind: wrench", "Add 'rate_hz'"),
     ],

@@ -10,7 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_SHARES = ("yield", "share", "quota_progress", "progress", "p95_of_limit", "agreement")
+from rigsync.fleet.reports.table import RATES
+
+_SHARES = ("yield", "share", "quota_progress", "progress", "p95_of_limit", "agreement", *RATES)
 _SHORT = {
     "length_s": "length, s",
     "raw_hours": "raw h",
