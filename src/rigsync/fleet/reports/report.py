@@ -45,7 +45,7 @@ def report(
         "quotas": quotas,
         "lengths": list(people.lengths(chosen)),
         "camera_days": camera_days.result(),
-        "checkpoints": list(rollouts.checkpoints(catalog, *filtered)),
+        "checkpoints": list(rollouts.checkpoints(index, *filtered)),
         "flags": seats.flags(every),
     }
     tables["cameras"] = list(seats.cameras(tables["camera_days"]))

@@ -8,12 +8,12 @@ from typing import Any
 
 from rigsync.fleet.reports.facts import NUMBERS
 from rigsync.fleet.reports.table import Row
-from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.index import Index
 
 _Z = 1.96
 
 
-def checkpoints(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
+def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
     """A rollout that the checks reject counts all the same, or a policy could hide its worst."""
     query = f"""
         SELECT checkpoint, count(*) AS rollouts, sum(outcome != 'unknown') AS judged,
@@ -21,7 +21,7 @@ def checkpoints(catalog: Catalog, condition: str, parameters: Sequence[Any]) -> 
             sum(outcome = 'success' AND takeovers = 0) AS unaided
         FROM episodes WHERE checkpoint IS NOT NULL AND {NUMBERS["is_attempt"]} AND {condition}
         GROUP BY 1 ORDER BY 1"""
-    for row in map(dict, catalog.query(query, parameters)):
+    for row in map(dict, index.query(query, parameters)):
         for rate, among in (
             ("success", "judged"),
             ("unaided", "judged"),
