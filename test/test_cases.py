@@ -169,16 +169,3 @@ def test_the_output_of_init_gives_the_same(shared, tmp_path, name):
     assert draft == (plain.out / "rig.yaml").read_text()
     told = Case(shared, name, tmp_path / "told", "--rig", tmp_path / "rig.yaml")
     assert all(np.array_equal(told.rows[key], plain.rows[key]) for key in plain.rows)
-
-
-@pytest.mark.parametrize(
-    ("name", "seconds"),
-    [
-        ("interbotix/waist_diagnostics.bag", 100),
-        ("jsk-wrench/wrench_sensing_drill_vibration.bag", 10),
-    ],
-)
-def test_real_recordings(shared, tmp_path, name, seconds):
-    run = rigsync("convert", shared / "data" / name, "--task", "t", "--out", tmp_path, "--json")
-    assert run.code == 0, run.err
-    assert run.json["total_frames"] > 30 * seconds

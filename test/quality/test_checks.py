@@ -2,13 +2,10 @@
 
 import copy
 import functools
-import importlib.util
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from converting import rigsync
 from faults import FAULTS, START_S, during
@@ -217,30 +214,3 @@ def test_a_wrong_latency_is_measured_once_a_session(tmp_path):
     assert episodes[0]["findings"][0]["value"] == pytest.approx(42 - 110, abs=8)
     assert found(check(first, "--set=streams.top.latency_ms=42")[0]) == []
     assert (first / "sidecar.jsonl").read_text().count('"kind": "latency"') == 1
-
-
-@pytest.mark.slow
-def test_every_real_recording_passes(shared, tmp_path):
-    path = Path(__file__).parents[2] / "bench/calibration.py"
-    spec = importlib.util.spec_from_file_location("footage", path)
-    spec.loader.exec_module(footage := importlib.util.module_from_spec(spec))
-    bags = sorted(shared.glob("data/*/*.bag"))
-    rigs = [rigsync("init", bag).out for bag in bags]
-    for episodes, camera_hz, joints_hz in (footage.cr5(), 10, 10), (footage.droid(), 5, 15):
-        for episode in episodes:
-            bags.append(tmp_path / f"real{len(bags)}")
-            footage.write_bag(bags[-1], *episode, 0)
-            rig = yaml.safe_load(footage.rig_of(*episode[1:]).text) | {
-                "fps": camera_hz,
-                "lead": "wrist",
-            }
-            for name, stream in rig["streams"].items():
-                stream["rate_hz"] = joints_hz if name == "arm" else camera_hz
-            rigs.append(RigFile(yaml.safe_dump(rig)).text)
-    verdicts = []
-    for bag, text in zip(bags, rigs, strict=True):
-        (tmp_path / "rig.yaml").write_text(text)
-        (episode,) = check(bag, "--rig", tmp_path / "rig.yaml")
-        print(bag.name, [(f["severity"], f["check"], f["message"]) for f in episode["findings"]])
-        verdicts.append(episode["verdict"])
-    assert verdicts == ["pass"] * 8

@@ -44,6 +44,7 @@ class Bag:
     Until then it is a small handle, which can be sent to another process.
     """
 
+    may_lose_packets = True  # as on the way from a camera, which shows as a hole in the stamps
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
     program: Program | None = None  # if the source or the user gives one

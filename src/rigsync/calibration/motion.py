@@ -24,11 +24,12 @@ _STEP_S = 1 / 15
 _WINDOW_S, _MIN_WINDOW_STEPS = 2.0, 12
 _DEPTH_MM_PER_LEVEL = 8
 _MAX_ARM_JOINTS = 9
+_REFITS = 8
 
 
 @dataclass(frozen=True)
 class Motion:
-    """`picture` is how fast the picture changed around each raw stamp, as a share of its most.
+    """`picture` is how fast the picture moved around each raw stamp; 1 is about its fastest.
 
     `joints` is what the joints lead one to expect at those stamps less the latency given. Draw it
     at those event times, under `picture` at its raw stamps and at its corrected ones.
@@ -59,18 +60,23 @@ def camera_motion(
     times_s = (stamps_ns - joints.origin_ns) / 1e9
     seconds = np.maximum(np.diff(times_s), 1e-3)
     seen = flow_sizes(_small_pictures(recording, name, rows)) / seconds
-    seen /= seen.max() or 1
+    seen /= np.percentile(seen, 98) or 1
     speeds = np.diff(joints.at(times_s - latency_ms / 1e3), axis=0) / seconds[:, None]
     speeds /= spread_of([joints])
     first, second = np.triu_indices(speeds.shape[1])
     terms = np.column_stack([speeds[:, first] * speeds[:, second], np.ones(len(seen))])
-    # Starts and stops show the timing, so slow steps count more.
-    weighted = terms / (np.linalg.norm(terms, axis=1) + 1)[:, None] ** 2
-    normal = weighted.T @ terms
-    ridge = 1e-4 * normal.trace() * np.eye(len(normal))
-    expected = terms @ np.linalg.solve(normal + ridge, weighted.T @ seen**2)
+    terms /= np.linalg.norm(terms, axis=0) + 1e-9
+    expected = seen
+    for _ in range(_REFITS):
+        # It is fitted in squares but judged in speeds, and whatever else moved counts for little.
+        misses = np.abs(expected - seen)
+        weights = 1 / ((seen + expected + 0.05) ** 2 * np.maximum(misses, 0.03))
+        normal = (terms.T * weights) @ terms
+        ridge = 1e-6 * normal.trace() * np.eye(len(normal))
+        squares = terms @ np.linalg.solve(normal + ridge, terms.T @ (weights * seen**2))
+        expected = np.sqrt(np.maximum(squares, 0))
     middles_ns = stamps_ns[:-1] + np.diff(stamps_ns) // 2
-    return Motion(middles_ns, seen, np.sqrt(np.maximum(expected, 0)))
+    return Motion(middles_ns, seen, expected)
 
 
 def read_joints(recording: Recording, most_s: float = math.inf) -> Joints | None:

@@ -109,6 +109,7 @@ class _Page:
             )
             self._frame(panel)
             panel.set_title(title, fontsize=10)
+            panel.set_ylim(0, 1.3)
         for panel in panels[1:]:
             panel.set_xlim(steepest_s - CLOSE_UP_S / 2, steepest_s + CLOSE_UP_S / 2)
         panels[0].set_ylabel(f"{name}, speed", fontweight="bold")

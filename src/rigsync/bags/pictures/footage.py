@@ -28,7 +28,10 @@ def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
     message = _messages(bag, stream, samples.values)
     if not (codec := stream.is_picture and video_codec(message(0))):
         return to_series(rig, name, samples)
-    video = index_video(codec, lambda row: bytes(message(row).data), samples.stamps_ns)
+    order_ns = samples.stamps_ns
+    if not bag.may_lose_packets:  # The same order, without the holes.
+        order_ns = np.searchsorted(np.unique(order_ns), order_ns).astype(np.int64)
+    video = index_video(codec, lambda row: bytes(message(row).data), order_ns)
     note = f"{name}: {video.undecodable} pictures lack the packets before them and were not used"
     notes = (note,) if video.undecodable else ()
     stamps_ns = np.sort(samples.stamps_ns[video.rows])

@@ -41,6 +41,8 @@ _TYPES = {
 class TableBag(Bag):
     """`path` is an HDF5 file, or `episode_N` under the root of a LeRobot dataset."""
 
+    may_lose_packets = False
+
     @property
     def number(self) -> int:
         return int(["0", *re.findall(r"\d{1,9}", self.path.stem)][-1])
