@@ -11,9 +11,10 @@ import av
 import cv2
 import inputs
 import numpy as np
-from measure import Cost, Row, run
+from measure import Cost, Row, UnavailableError, run
 from offline import SECONDS, converted, job
 
+from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.lerobot.meta import camera_key
 from rigsync.datasets.lerobot.video import CODECS, X264_TUNING
@@ -44,8 +45,7 @@ def convert(scratch):
     else:
         yield Row(case, told, "not run: it needs ffmpeg")
 
-    python = Path(os.environ.get("RIGSYNC_LOADERS", _usual_loaders()), "lerobot-v3/bin/python")
-    if not python.exists():
+    if not (python := _lerobot_python()).exists():
         yield Row("The same", told, "not run: LeRobot needs `.ci/loaders`")
         return
     (scratch / "steps").write_bytes(pickle.dumps((vectors, cameras)))
@@ -59,14 +59,38 @@ def convert(scratch):
         yield Row("The same", told, baseline, speed, f"{target} times", ratio >= target)
 
 
-def _usual_loaders():
-    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "rigsync/loaders")
+def loader(scratch):
+    """Random steps through LeRobot's loader, from our datasets and from its own writer's."""
+    if not (python := _lerobot_python()).exists():
+        raise UnavailableError("LeRobot needs `.ci/loaders`")
+    folder, offline = inputs.judge_bag(scratch, SECONDS), {"HF_HUB_OFFLINE": "1"}
+    (scratch / "steps").write_bytes(pickle.dumps(_steps(folder)))
+    job("lerobot", scratch / "steps", scratch / "theirs", "{}", python=python, env=offline)
+    ours = {"JPEG cameras": scratch / "jpeg", "H.264 cameras": scratch / "copied"}
+    converted(folder, scratch / "jpeg")
+    converted(inputs.with_h264(folder, scratch / "h264"), scratch / "copied")
+    roots = scratch / "theirs", *ours.values()
+    theirs, *rates = job("sample", *roots, python=python, env=offline).output
+    for name, rate in zip(ours, rates, strict=True):
+        yield Row(
+            f"Random steps through LeRobot's loader, from {name}",
+            f"{rate:.0f} a CPU second",
+            f"Its own writer's output: {theirs:.0f}",
+            f"{rate / theirs:.2f} times as many",
+            "at least as many",
+            rate >= theirs,
+        )
+
+
+def _lerobot_python():
+    usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "rigsync/loaders")
+    return Path(os.environ.get("RIGSYNC_LOADERS", usual), "lerobot-v3/bin/python")
 
 
 def _steps(folder):
     """The aligned numbers and JPEGs, which the baselines get for nothing."""
     reading = ReadOptions(RigFile.load(folder / "rig.yaml"), task="reach")
-    (take,) = planned_takes(reading.open(folder / "bag"), reading)
+    (take,) = planned_takes(Bag(folder / "bag"), reading)
     (episode,) = build_episodes(take, take.recording(), {})
     vectors = {key: vector.values.tolist() for key, vector in episode.vectors.items()}
     cameras = episode.cameras.items()

@@ -75,6 +75,27 @@ def lerobot(inputs, out, encoder):
     return time.perf_counter() - began, time.process_time() - cpu_began
 
 
+def sample(*roots):
+    """Runs in LeRobot's environment. The datasets take turns, so that they meet the same machine."""
+    import random
+    import statistics
+
+    import torch
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    torch.set_num_threads(1)  # as in a worker of its DataLoader
+    datasets = [LeRobotDataset("local/bench", root=root) for root in roots]
+    rates = [[] for _ in roots]
+    for turn in range(8):
+        steps = random.Random(turn).sample(range(min(map(len, datasets))), 100)
+        for dataset, own in zip(datasets, rates, strict=True):
+            began_s = time.process_time()
+            for step in steps:
+                dataset[step]
+            own.append(len(steps) / (time.process_time() - began_s))
+    return [statistics.median(own[1:]) for own in rates]
+
+
 def append(root, *totals):
     """Grow a dataset to each total. Gives the time so far, and that of then adding one episode."""
     import av

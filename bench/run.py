@@ -22,6 +22,7 @@ CASES = {
     "sync": "live_sync:sync",
     "rig": "live_rig:whole_rig",
     "convert": "encoding:convert",
+    "loader": "encoding:loader",
     "timing": "timing:default",
     "mujoco": "timing:mujoco",
     "aloha": "timing:aloha",

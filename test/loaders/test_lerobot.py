@@ -1,11 +1,14 @@
 """lerobot 0.7.1 on episodes whose every picture and row is known."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
 
+from converting import columns, rigsync
 from h264_bags import UNEVEN, video_episode
+from hub import running_hub
 from made_episodes import (
     as_loaders_differ,
     assert_holds,
@@ -23,6 +26,7 @@ from made_episodes import (
 )
 from rigsync.datasets.episode import Vector
 from rigsync.datasets.lerobot import v3 as lerobot_v3
+from simulated import simulate
 
 TOP = "observation.images.top"
 
@@ -205,3 +209,14 @@ def test_subtasks_are_found_by_lerobots_resolver_and_survive_its_merge_and_delet
         lerobot.run("subtasks", root=tmp_path / name, out=tmp_path / "found.json")
         assert json.loads((tmp_path / "found.json").read_text()) == texts
     assert "End of training" in lerobot.train(root, tmp_path / "trained")
+
+
+def test_a_pushed_dataset_loads_by_its_name(lerobot, tmp_path):
+    simulate(2, size=(64, 48)).record(tmp_path / "data")
+    rigsync("convert", tmp_path / "data", "--out", out := tmp_path / "out")
+    script = "from lerobot.datasets.lerobot_dataset import LeRobotDataset as D\n"
+    script += "print(D('lab/cups')[7]['observation.state'].tolist())"
+    with running_hub(tmp_path / "home") as hub:
+        assert hub.rigsync("push", out, "lab/cups", "--source", tmp_path / "data").code == 0
+        state = subprocess.check_output([lerobot.bin / "python", "-c", script], env=hub.environment)
+    assert json.loads(state) == columns(out)["observation.state"][7].tolist()

@@ -8,12 +8,12 @@ from faults import plant
 from foreign import clean, episodes, new, retell, rgb
 from rigsync.bags.bag import Bag
 from rigsync.episodes.recording import Recording
-from rigsync.review.playback import Playback
+from rigsync.review.playback import EpisodePlayer
 from rigsync.spec.errors import DataError, UsageError
 
 
 def playback_of(take, folder, *changes):
-    return Playback(Recording(Bag(take.write(folder)), take.rig_file, changes))
+    return EpisodePlayer(Recording(Bag(take.write(folder)), take.rig_file, changes))
 
 
 def shown(playback, camera, step):
@@ -52,7 +52,7 @@ def test_a_broken_episode_shows_what_it_has(tmp_path):
     take.messages = [message for message in take.messages if message.stream != "ft"]
     plant(take, "wrist", "silent", start_s=0.4, end_s=0.7)
     plant(take, "top", "corrupt", start_s=0, end_s=0.5)
-    playback = Playback(Recording(Bag(take.record(tmp_path))))
+    playback = EpisodePlayer(Recording(Bag(take.record(tmp_path))))
     timeline = playback.timeline()
     (gap,) = timeline["gaps"]
     assert timeline["cameras"][1] == {

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags, natural_order
+from rigsync.bags.hub import fetched
 from rigsync.spec.errors import DataError, UsageError
 
 _LEROBOT_INFO = "meta/info.json"
@@ -18,7 +19,7 @@ def find_episodes(paths: Iterable[Path]) -> list[Path]:
     """As `find_bags`. An episode of a LeRobot dataset goes by the name `DATASET/episode_N`."""
     found: dict[Path, Path] = {}
     for path in paths:
-        for each in _episodes_in(path):
+        for each in _episodes_in(fetched(path)):
             found.setdefault(each.resolve(), each)
     return list(found.values())
 

@@ -35,9 +35,11 @@ COMMANDS = (
     "plan",
     "release",
     "trace",
+    "push",
     "serve",
     "replay",
     "plot",
+    "view",
 )
 
 

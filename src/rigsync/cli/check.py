@@ -46,7 +46,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
-    output = sys.stdout  # A cluster diverts it.
+    # A cluster diverts it. In a terminal the bar does too, and prints above itself.
+    output = None if sys.stdout.isatty() else sys.stdout
     episodes = check(
         paths, where=where, rig=rig, set=changes, definitions=definitions, task=task,
         labels=labels, cut=cut, sidecars=sidecars, latency=latency, workers=workers, ray=ray,

@@ -21,6 +21,7 @@ from rigsync.cli.options import AsJson
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
+from rigsync.library.progress import with_progress
 from rigsync.library.reading import reading_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import StoreError, UsageError
@@ -75,7 +76,7 @@ def command(
         return
     prepare()
     results = []
-    for result in ingest.run():
+    for result in ingest.run(with_progress("Sending", map)):
         results.append(result)
         if not as_json:
             _show(result)

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from rigsync.bags.hub import fetched, is_on_hub
 from rigsync.cli.options import AsJson, RigOverride, Where
 from rigsync.cli.tables import as_table, terminal
 from rigsync.datasets.manifest import MANIFEST, read_manifest
@@ -43,6 +44,7 @@ def command(
 ) -> None:
     """List episodes, and count the good ones of each task."""
     problems: dict[str, str] = {}
+    source = str(fetched(Path(source))) if is_on_hub(source) else source
     if not Path(source, MANIFEST).is_file():
         index = index_of(source, reading_of(rig=rig))
         episodes, problems = _indexed(index, where or []), index.problems()

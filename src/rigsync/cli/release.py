@@ -45,6 +45,7 @@ from rigsync.fleet.releases.splits import Group, Splits, parse_shares
 from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
 from rigsync.library.converting import describe, require_folder
+from rigsync.library.progress import progress, with_progress
 from rigsync.library.reading import reading_of, selection_of, words_of
 from rigsync.library.sources import catalog_of, executor_of, paths_of
 from rigsync.nodes.bridge import to_rgb
@@ -118,7 +119,7 @@ def make(
     if due := len(due_ids(catalog, plan)):
         print(f"Episodes to check first: {due}", file=sys.stderr)
     with executor_of(ray, workers, due, paths_of(catalog.store)) as executor:
-        release = draft_release(catalog, plan, to_rgb, executor)
+        release = draft_release(catalog, plan, to_rgb, with_progress("Checking", executor))
     is_saved = bool(release.episodes) and not dry_run
     if is_saved:
         save_release(catalog.store, release)
@@ -150,10 +151,14 @@ def convert(
     require_convertible(release, catalog_of(url))
 
     def show(result: BagResult) -> None:
-        print(f"[{next(done)}/{total}] {describe(result)}", file=sys.stderr)
+        tell(number := next(done))
+        print(f"[{number}/{total}] {describe(result)}", file=sys.stderr)
 
     settings = release.settings(str(format), to_rgb)
-    with executor_of(ray, workers, total, paths_of(store)) as executor:
+    with (
+        executor_of(ray, workers, total, paths_of(store)) as executor,
+        progress("Converting", total) as tell,
+    ):
         built = build_release(store, release, out, settings, executor, show)
     reports = built.reports
     splits = {
@@ -185,7 +190,7 @@ def verify(
         problems = list(verify_datasets(store, release, dataset))
     else:
         with executor_of(ray, workers, len(release.episodes), paths_of(store)) as executor:
-            problems = list(verify_sources(store, release, executor))
+            problems = list(verify_sources(store, release, with_progress("Reading", executor)))
     what = f"{dataset}, release {name}," if dataset else f"Release {name}"
     lines = _listed(f"{what} is {'DAMAGED' if problems else 'intact'}.", problems)
     _show(as_json, {"release": name, "problems": problems}, lines)

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.hub import is_on_hub
 from rigsync.cli.options import AsJson, OneSource, RigOverride, Where
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.episodes.takes import ReadOptions
@@ -66,6 +67,8 @@ def command(
         raise UsageError("Say what to do", "Give --accept or --reject WHY, or a correction.")
     if not (names or where):
         raise UsageError("No episode is named", "Name some from `rigsync list`, or give --where.")
+    if is_on_hub(source):
+        raise UsageError("A verdict cannot be kept on the Hub", "Review the bags where they lie.")
     if Path(source, MANIFEST).is_file():
         raise UsageError(f"{source} is a dataset", "Review its bags, and convert them again.")
     index = index_of(source, reading := reading_of(rig=rig))

@@ -24,7 +24,7 @@ from rigsync.datasets.prepare import (
     prepare,
 )
 from rigsync.datasets.privacy import Privacy
-from rigsync.datasets.recipe import Reading, Recipe
+from rigsync.datasets.recipe import BagRecipe, Recipe
 from rigsync.datasets.timing import StreamTiming, timing_of
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import ReadOptions, planned_takes
@@ -131,7 +131,7 @@ class _Update:
         self._latest = old.latest()
         self._known = {s: Known(old.readings[token]) for s, token in old.sources.items()}
         for source, entry in self._entries.items():
-            reading = self._known[source].reading if source in self._known else Reading()
+            reading = self._known[source].reading if source in self._known else BagRecipe()
             self._known[source] = Known(reading, entry, source in self._damaged)
         privacy = None if recipe.identities else options.privacy or Privacy((), (), own_key())
         self.settings = replace(
@@ -143,7 +143,7 @@ class _Update:
             identities=recipe.identities,
             privacy=privacy,
         )
-        last = self._latest[0] if self._latest else Reading()
+        last = self._latest[0] if self._latest else BagRecipe()
         is_retold = last.told(options.reading, None) != last or options.reading.labels
         is_recoded = (old.codec, old.sync_columns) != (recipe.codec, recipe.sync_columns)
         is_new = not options.release and (is_retold or is_recoded or options.forget)

@@ -18,7 +18,7 @@ from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.manifest import BagFile, Entry
 from rigsync.datasets.privacy import Privacy
-from rigsync.datasets.recipe import Reading, likeness
+from rigsync.datasets.recipe import BagRecipe, likeness
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
 from rigsync.quality.gate import Selection, refusals
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
@@ -68,7 +68,7 @@ class ConvertOptions:
 class Known(NamedTuple):
     """What a dataset has of one bag: how it was read, and its first episode, if any."""
 
-    reading: Reading
+    reading: BagRecipe
     entry: Entry | None = None
     is_damaged: bool = False
 
@@ -78,7 +78,7 @@ class Job(NamedTuple):
 
     bag: Bag
     known: dict[str, Known]
-    latest: list[Reading]
+    latest: list[BagRecipe]
 
     def __str__(self) -> str:
         return str(self.bag)
@@ -100,7 +100,7 @@ class BagResult:
     notes: list[str] = field(default_factory=list)
     source: str = ""
     fingerprint: str = ""
-    reading: Reading | None = None
+    reading: BagRecipe | None = None
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
 
@@ -147,17 +147,17 @@ def options_for(settings: ConvertOptions, job: Job, bag: Bag) -> ReadOptions:
     return _readings(settings, job, bag)[2].options(bag, settings.reading.fallback)
 
 
-def _readings(settings: ConvertOptions, job: Job, bag: Bag) -> tuple[Known, Reading, Reading]:
+def _readings(settings: ConvertOptions, job: Job, bag: Bag) -> tuple[Known, BagRecipe, BagRecipe]:
     """What the dataset has of the bag, how it was read before, and how it is to be read now."""
     known = job.known.get(settings.source_of(bag.id)) or Known(_inherited(bag, job.latest))
     before = known.reading.of_bag(bag)
-    now = (Reading() if settings.forget else before).told(settings.reading, bag.path)
+    now = (BagRecipe() if settings.forget else before).told(settings.reading, bag.path)
     return known, before, now
 
 
-def _inherited(bag: Bag, latest: list[Reading]) -> Reading:
+def _inherited(bag: Bag, latest: list[BagRecipe]) -> BagRecipe:
     like = likeness(bag) if latest else ""
-    return min(latest, key=lambda each: each.like != like, default=Reading()).passed_on(bag)
+    return min(latest, key=lambda each: each.like != like, default=BagRecipe()).passed_on(bag)
 
 
 def _is_unchanged(known: Known, take: Take, fingerprint: str, settings: ConvertOptions) -> bool:

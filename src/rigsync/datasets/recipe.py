@@ -35,7 +35,7 @@ _FLAGS = {"rig": "--rig", "changes": "--set", "task": "--task", "wordings": "--r
 _FLAGS |= {"labels": "--labels", "times": "--cut", "marker_topic": "--cut", "draft": "rig.yaml"}
 
 
-class Reading(Model):
+class BagRecipe(Model):
     """The options under which one bag is read. `like` stands for the rig file that the bag holds.
 
     With `is_inferred`, it was worked out from the provenance of a dataset that had no recipe.
@@ -53,7 +53,7 @@ class Reading(Model):
     is_inferred: bool = False
 
     @classmethod
-    def inferred(cls, provenance: dict[str, Any]) -> Reading:
+    def inferred(cls, provenance: dict[str, Any]) -> BagRecipe:
         record, was = provenance["record"], provenance.get("reworded_from")
         labels = {key: record[key] for key in ("outcome", "operator_id", "recorded_on")}
         return cls(
@@ -67,7 +67,7 @@ class Reading(Model):
             is_inferred=True,
         )
 
-    def of_bag(self, bag: Bag) -> Reading:
+    def of_bag(self, bag: Bag) -> BagRecipe:
         """Without what was inferred, but is only what the bag itself says or once said."""
         if not self.is_inferred:
             return self
@@ -88,7 +88,7 @@ class Reading(Model):
             is_inferred=False,
         )
 
-    def told(self, options: ReadOptions, path: Path | None) -> Reading:
+    def told(self, options: ReadOptions, path: Path | None) -> BagRecipe:
         """With what a call says anew of the bag at `path`. `--set` and `--reword` add up."""
         changes = {each.partition("=")[0].strip(): each for each in self.changes}
         for each in options.changes:  # A later one may lie inside an earlier one, so order counts.
@@ -118,17 +118,17 @@ class Reading(Model):
         told = self.changes, self.task, self.wordings, labels, self.times, self.marker_topic
         return ReadOptions(rig_file, *told, fallback)
 
-    def passed_on(self, bag: Bag) -> Reading:
+    def passed_on(self, bag: Bag) -> BagRecipe:
         """What holds for a new bag too. Times, labels and another rig's calibration do not."""
         if self.like == likeness(bag):
             return self._with(labels=(), times=(), task=None if bag.record else self.task)
         changes = tuple(each for each in self.changes if "latency_ms" not in each)
-        return Reading(changes=changes, wordings=self.wordings)
+        return BagRecipe(changes=changes, wordings=self.wordings)
 
-    def flags_unlike(self, other: Reading) -> list[str]:
+    def flags_unlike(self, other: BagRecipe) -> list[str]:
         return sorted({flag for k, flag in _FLAGS.items() if getattr(self, k) != getattr(other, k)})
 
-    def public(self) -> Reading:
+    def public(self) -> BagRecipe:
         rows, privacy = [], Privacy((), (), own_key())
         for row in self.labels:
             operator = {k: privacy.hidden(v) for k, v in row.changes.items() if k == "operator_id"}
@@ -141,10 +141,10 @@ class Reading(Model):
             labels=tuple(rows),
         )
 
-    def _with(self, **changes: Any) -> Reading:
+    def _with(self, **changes: Any) -> BagRecipe:
         """Through JSON, so that it equals its stored self."""
         text = self.model_copy(update=changes).model_dump_json()
-        return Reading.model_validate_json(text)
+        return BagRecipe.model_validate_json(text)
 
 
 def likeness(bag: Bag) -> str:
@@ -161,7 +161,7 @@ class Recipe(Model):
     codec: str = "h264"
     sync_columns: bool = True
     identities: bool = False
-    readings: dict[str, Reading] = {}
+    readings: dict[str, BagRecipe] = {}
     sources: dict[str, str] = {}
 
     @classmethod
@@ -174,7 +174,7 @@ class Recipe(Model):
                 taken = Selection(outcomes=(record["outcome"],), tags=record["tags"])
                 recipe = recipe.told(taken, written.get("codec"), written.get("sync_columns"))
                 recipe.sources[source] = token = digest(told["rig_file"], source)
-                recipe.readings[token] = Reading.inferred(told)
+                recipe.readings[token] = BagRecipe.inferred(told)
         return recipe
 
     def told(
@@ -196,18 +196,18 @@ class Recipe(Model):
         given = {key: value for key, value in given.items() if value is not None}
         return self.model_copy(update={"selection": merged, **given})
 
-    def note(self, source: str, reading: Reading) -> None:
+    def note(self, source: str, reading: BagRecipe) -> None:
         self.sources.pop(source, None)
-        if reading.flags_unlike(Reading()):
+        if reading.flags_unlike(BagRecipe()):
             self.sources[source] = token = seal(reading.model_dump_json(exclude_defaults=True))
             self.readings[token] = reading
 
-    def latest(self) -> list[Reading]:
+    def latest(self) -> list[BagRecipe]:
         """One of each likeness, the latest first."""
-        found: dict[str, Reading] = {}
+        found: dict[str, BagRecipe] = {}
         for reading in map(self.readings.__getitem__, reversed(self.sources.values())):
             if reading.is_inferred:
-                reading = Reading(like="?", changes=reading.changes, wordings=reading.wordings)
+                reading = BagRecipe(like="?", changes=reading.changes, wordings=reading.wordings)
             found.setdefault(reading.like, reading)
         return list(found.values())
 
@@ -227,7 +227,7 @@ class Recipe(Model):
         recipe = cls.model_validate(content)
         for token in recipe.readings:
             if text := unseal(token):
-                recipe.readings[token] = Reading.model_validate_json(text)
+                recipe.readings[token] = BagRecipe.model_validate_json(text)
         where = tuple(unseal(each.removeprefix(_SEALED)) or each for each in recipe.selection.where)
         selection = recipe.selection.model_copy(update={"where": where})
         return recipe.model_copy(update={"selection": selection})
@@ -248,7 +248,7 @@ class Recipe(Model):
             flags += [f"--task '{reading.task}'"] if reading.task else []
             flags += [
                 f
-                for f in reading.flags_unlike(Reading())
+                for f in reading.flags_unlike(BagRecipe())
                 if f not in ("--set", "--task", "rig.yaml")
             ]
         return flags

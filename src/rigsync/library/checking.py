@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rigsync.library.options import Place, Reading, Words, input_of
+from rigsync.library.progress import with_progress
 from rigsync.library.reading import draft_for
 from rigsync.library.sources import executor_of
 from rigsync.quality import inspection
@@ -30,7 +31,9 @@ def check(
     bags = given.sources.bags
     with executor_of(ray, workers, len(bags), given.sources.paths) as executor:
         draft_for(bags, given.rig, executor, given.definitions)
-        for checked in inspection.check(bags, given.reading, executor, latency):
+        for checked in inspection.check(
+            bags, given.reading, with_progress("Checking", executor), latency
+        ):
             found.append(checked)
             on_result(checked)
     return found
@@ -49,4 +52,6 @@ def calibrate(
     given = input_of(source, {"where": where, "rig": rig})
     with executor_of(None, workers, len(given.sources.bags), ()) as executor:
         draft_for(given.sources.bags, given.rig, executor)
-        return measuring.calibrate(given.sources.bags, given.reading.rig_file, executor)
+        return measuring.calibrate(
+            given.sources.bags, given.reading.rig_file, with_progress("Measuring", executor)
+        )

@@ -10,9 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import Progress
-
 from rigsync.bags.bag import Bag
 from rigsync.datasets.convert import DatasetResult, recipe_in
 from rigsync.datasets.convert import convert as update
@@ -21,6 +18,7 @@ from rigsync.datasets.prepare import BagResult, ConvertOptions
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.scratch import runner_for
 from rigsync.library.options import Place, Reading, Words, input_of, listed, path_of
+from rigsync.library.progress import progress
 from rigsync.library.reading import draft_for, selection_of
 from rigsync.library.sources import executor_of
 from rigsync.quality.programs import use_program
@@ -70,10 +68,9 @@ def convert(
         format, reading, selection, codec, sync_columns, identities, forget, dry_run
     )
     shared = sources.paths if catalog else [*sources.paths, out / STAGING]
-    console = Console(stderr=True)
     with (
         executor_of(ray, workers, total, shared) as executor,
-        Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
+        progress("Converting", total) as tell,
     ):
         has_rig = not forget and any(
             each.rig and not each.like for each in recipe.readings.values()
@@ -81,18 +78,18 @@ def convert(
         if rig or definitions or not has_rig or (out / DRAFT_NAME).exists():
             draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
         _require_streams(listed(told.get("without")), bags, reading)
-        row, done = bar.add_task("Converting", total=total), 0
+        done = 0
 
         def show(result: BagResult) -> None:
             nonlocal done
             done += 1
-            bar.update(row, completed=done)
+            tell(done)
             if total == 1 and result.status == "failed" and result.error:
                 raise result.error
             print(f"[{done}/{total}] {describe(result)}", file=sys.stderr)
 
         def advance(share: float) -> None:
-            bar.update(row, completed=done + share)
+            tell(done + share)
 
         run = runner_for(executor, catalog.store if catalog else None)
         report = update(

@@ -22,7 +22,7 @@ from rigsync.spec.vocabulary import Kind, LatencyFrom, Mount
 from rigsync.timing.estimate import Doubt, Estimate
 
 
-class Measurement(NamedTuple):
+class CameraFigure(NamedTuple):
     camera: str
     measure: str  # latency_ms or shift_px
     value: float
@@ -76,7 +76,7 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
             bag.append("movement", streams=found)
 
 
-def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[Measurement]:
+def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[CameraFigure]:
     """Those in one episode's sidecar."""
     last = {entry["kind"]: entry for entry in entries}
     found, latency = [], last.get("latency", {})
@@ -89,8 +89,8 @@ def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[Mea
             assumed_ms = round(latency_ms, 2) if is_applied else stored.latency_ms
             is_off = abs(latency_ms - assumed_ms) > Estimate(0, uncertainty_ms).limit_ms(allowed_ms)
             figures = round(latency_ms, 2), assumed_ms, is_off, uncertainty_ms
-            found.append(Measurement(name, "latency_ms", *figures))
+            found.append(CameraFigure(name, "latency_ms", *figures))
     for name, movement in last.get("movement", {}).get("streams", {}).items():
         if (shift_px := movement["shift_px"]) is not None:
-            found.append(Measurement(name, "shift_px", round(shift_px, 2), 0, movement["moved"]))
+            found.append(CameraFigure(name, "shift_px", round(shift_px, 2), 0, movement["moved"]))
     return found

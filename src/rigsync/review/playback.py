@@ -33,14 +33,14 @@ def playable(whole: Recording) -> Recording:
     return whole
 
 
-class Playback:
+class EpisodePlayer:
     """The untrimmed episode, so that a trim can be taken back. Any thread may call."""
 
     def __init__(self, whole: Recording) -> None:
         self.rig = whole.rig
         self._recording = recording = playable(whole)
         self._cameras = {
-            name: _JpegReader(recording, name)
+            name: JpegReader(recording, name)
             for name in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH)
         }
 
@@ -114,7 +114,7 @@ class Playback:
         return {"low": low, "high": high}
 
 
-class _JpegReader:
+class JpegReader:
     def __init__(self, recording: Recording, name: str) -> None:
         series = recording.series[name]
         self._stream = series.stream

@@ -23,6 +23,11 @@ def home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "rigsync")
 
 
+def cache() -> Path:
+    """For what can be fetched or worked out again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rigsync")
+
+
 def own_key() -> str:
     return _kept(home() / "key", _RUN_KEY)
 

@@ -21,7 +21,7 @@ from rigsync.quality.inspection import trail_of
 from rigsync.review.background_checks import Checker
 from rigsync.review.corrections import CORRECTABLE
 from rigsync.review.library import Library, Listing
-from rigsync.review.playback import Playback
+from rigsync.review.playback import EpisodePlayer
 from rigsync.review.review import CHOICES, Filter, Review, state_of
 from rigsync.spec.model import Model
 from rigsync.spec.vocabulary import Outcome, Reason, Tag
@@ -186,17 +186,17 @@ class _Playbacks:
 
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._open: OrderedDict[str, Playback] = OrderedDict()
+        self._open: OrderedDict[str, EpisodePlayer] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, episode_id: str, refresh: bool = False) -> Playback:
+    def get(self, episode_id: str, refresh: bool = False) -> EpisodePlayer:
         """With `refresh`, a calibration that was applied since takes effect."""
         playback = self._open.get(episode_id)
         if playback is None or refresh:
             whole = self._library.open(episode_id).whole
             if playback is None or playback.rig != whole.rig:
                 whole.bag.files  # noqa: B018  Fetched here, it holds no lock that others need.
-                playback = Playback(whole)
+                playback = EpisodePlayer(whole)
         with self._lock:
             self._open[episode_id] = playback
             self._open.move_to_end(episode_id)

@@ -1,3 +1,4 @@
+import re
 import threading
 import weakref
 from dataclasses import replace
@@ -7,9 +8,19 @@ import cv2
 import numpy as np
 import pytest
 
-from made_episodes import camera_of, decode, depth_of, draw, make_episode, read_number, with_camera
+from converting import pictures
+from made_episodes import (
+    camera_of,
+    decode,
+    depth_of,
+    draw,
+    make_episode,
+    put,
+    read_number,
+    with_camera,
+)
 from rigsync.datasets.episode import CameraTrack
-from rigsync.datasets.lerobot.video import encode_cameras
+from rigsync.datasets.lerobot.video import CODECS, encode_cameras
 from rigsync.spec.errors import DataError, UsageError
 
 COLOURS = [(255, 255, 255), (0, 0, 0), (230, 30, 40), (20, 200, 60), (30, 50, 220), (40, 40, 40)]
@@ -61,7 +72,9 @@ SOURCES = {
 
 def encode(folder, steps, on_step=lambda: None, **cameras):
     episode = replace(make_episode(0, steps), cameras=cameras)
-    return encode_cameras(episode, {name: folder / f"{name}.mp4" for name in cameras}, on_step)
+    return encode_cameras(
+        episode, {name: folder / f"{name}.mp4" for name in cameras}, on_step, CODECS["h264"]
+    )
 
 
 def numbered(count, *size):
@@ -155,7 +168,9 @@ def test_colour_is_not_passed_off_as_depth(tmp_path):
 
 def test_depth_is_lossless_12_bit_on_a_log_scale_where_only_invalid_is_zero(tmp_path):
     episode = with_camera(make_episode(0, 3, cameras=()), "range", "depth", (33, 65))
-    levels = encode_cameras(episode, {"range": tmp_path / "range.mp4"}, lambda: None)["range"]
+    levels = encode_cameras(
+        episode, {"range": tmp_path / "range.mp4"}, lambda: None, CODECS["h264"]
+    )["range"]
     with av.open(str(tmp_path / "range.mp4")) as video:
         codec = video.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt, codec.has_b_frames) == ("hevc", "gray12le", False)
@@ -170,7 +185,7 @@ def test_depth_is_lossless_12_bit_on_a_log_scale_where_only_invalid_is_zero(tmp_
 
 def test_av1_is_quiet_and_keeps_every_picture(tmp_path, capfd):
     paths = {"top": tmp_path / "top.mp4"}
-    encode_cameras(make_episode(0, 5, size=(64, 64)), paths, lambda: None, "av1")
+    encode_cameras(make_episode(0, 5, size=(64, 64)), paths, lambda: None, CODECS["av1"])
     assert capfd.readouterr() == ("", "")
     with av.open(str(paths["top"])) as video:
         assert video.streams.video[0].codec.canonical_name == "av1"
@@ -189,4 +204,16 @@ def test_av1_is_quiet_and_keeps_every_picture(tmp_path, capfd):
 def test_a_size_that_the_encoder_cannot_take_is_refused(tmp_path, size, is_depth, message):
     episode = replace(make_episode(0), cameras={"top": CameraTrack(*size, is_depth, None)})
     with pytest.raises(UsageError, match=message):
-        encode_cameras(episode, {"top": tmp_path / "top.mp4"}, lambda: None, "av1")
+        encode_cameras(episode, {"top": tmp_path / "top.mp4"}, lambda: None, CODECS["av1"])
+
+
+@pytest.mark.parametrize("codec", ["h264_nvenc", "h264_vaapi"])
+def test_a_hardware_encoder_works_or_is_refused_by_what_it_needs(tmp_path, codec):
+    episode = make_episode(1, 5, size=(256, 256))
+    try:
+        put(tmp_path / "out", "a", episode, codec=codec)
+    except UsageError as error:
+        assert re.fullmatch(rf"{codec} cannot encode 256x256 .* It needs .* h264\.", str(error))
+        assert not (tmp_path / "out").exists()
+    else:
+        assert list(map(read_number, pictures(tmp_path / "out", "top"))) == [*range(100, 105)]

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from rigsync.bags.tables.table import Frame, Table
+from rigsync.bags.tables.table import Frame, Table, check_claim
 from rigsync.spec.errors import DataError
 
 USUAL_FPS = 50  # The files hold no times.
@@ -25,15 +25,17 @@ def read_episode(path: Path) -> Table:
             raise DataError(cause, "Of HDF5 files, rigsync reads only ALOHA's layout.")
         count, found = len(file["observations/qpos"]), dict[str, Any]()
         file.visititems(found.__setitem__)
-        columns, cameras, depths = {}, dict[str, Any](), set()
+        columns, cameras, depths, size_bytes = {}, dict[str, Any](), set(), 0
         for name, item in found.items():
             key = name.replace("observations/", "observation/").replace("/", ".")
             if getattr(item, "shape", ())[:1] != (count,) or name == "compress_len":
                 continue
             if name.startswith("observations/images"):
+                check_claim(path, item.nbytes // max(count, 1), count)
                 cameras[key] = partial(_frames, path, name)
                 depths |= {key} if item.dtype == np.uint16 else set()
             elif item.dtype.kind in "fiub":
+                check_claim(path, size_bytes := size_bytes + item.nbytes, count)
                 columns[_RENAMED.get(key, key)] = item[()].reshape(count, -1)
         fps = float(file.attrs.get("fps", USUAL_FPS))
     task = path.resolve().parent.name.replace("_", " ")

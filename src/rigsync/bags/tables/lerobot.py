@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rigsync.bags.tables.table import SUBTASK_COLUMN, Frame, Table
+from rigsync.bags.tables.table import SUBTASK_COLUMN, Frame, Table, check_claim
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -41,7 +41,8 @@ def read_episode(root: Path, number: int) -> Table:
         return root / name
 
     files = [located(info["data_path"], "data")]
-    rows = pq.read_table(files[0], filters=pc.field("episode_index") == number, use_threads=False)
+    rows = _read(files[0], filters=pc.field("episode_index") == number)
+    check_claim(files[0], 0, len(rows))
     columns, cameras = {}, dict[str, Any]()
     for key, feature in features.items():
         if feature["dtype"] == "video":
@@ -86,8 +87,8 @@ def _read_meta(root: Path, _: int) -> tuple[dict[str, Any], dict[int, Any], dict
         episodes = []
         for path in sorted(root.glob("meta/episodes/*/*.parquet")):
             wanted = [name for name in pq.read_schema(path).names if not name.startswith("stats/")]
-            episodes += pq.read_table(path, columns=wanted, use_threads=False).to_pylist()
-        tasks = pq.read_table(root / "meta/tasks.parquet", use_threads=False).to_pylist()
+            episodes += _read(path, columns=wanted).to_pylist()
+        tasks = _read(root / "meta/tasks.parquet").to_pylist()
     else:
         episodes, tasks = (
             [json.loads(line) for line in (root / name).read_bytes().splitlines() if line.strip()]
@@ -96,6 +97,20 @@ def _read_meta(root: Path, _: int) -> tuple[dict[str, Any], dict[int, Any], dict
     # pandas stores a task's text as the table's index, which has no name in some versions.
     texts = {each["task_index"]: each.get("task") or each["__index_level_0__"] for each in tasks}
     return info, {each["episode_index"]: each for each in episodes}, texts
+
+
+def _read(path: Path, **options: Any) -> pa.Table:
+    about = pq.read_metadata(path)
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
+    check_claim(path, sum(max(8 * c.num_values, c.total_uncompressed_size) for c in chunks))
+    # A text that is stored once may stand in every row.
+    texts = [each.name for each in about.schema.to_arrow_schema() if each.type == pa.string()]
+    table = pq.read_table(path, read_dictionary=texts, use_threads=False, **options)
+    parts = [part for name in texts if name in table.column_names for part in table[name].chunks]
+    lengths = (pc.binary_length(part.dictionary).take(part.indices) for part in parts)
+    check_claim(path, sum(pc.sum(each, min_count=0).as_py() for each in lengths))
+    return table
 
 
 def _array(column: pa.ChunkedArray, dtype: str) -> Any:

@@ -9,8 +9,26 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from rigsync.bags.containers.container import MAX_RECORD_BYTES
+from rigsync.spec.errors import DataError
+
 # What is to be done at each row, where that is less than the whole task.
 SUBTASK_COLUMN = "language_subtask"
+
+
+MAX_ROWS = 1_000_000
+MAX_RATIO = 50
+
+
+def check_claim(path: Path, size_bytes: int, rows: int = 0) -> None:
+    """Before reading: a small file can claim any amount."""
+    if rows > MAX_ROWS:
+        cause = f"{path} claims {rows:,} rows, and an episode may have {MAX_ROWS:,}"
+    elif size_bytes > max(MAX_RECORD_BYTES, MAX_RATIO * path.stat().st_size):
+        cause = f"{path} claims {size_bytes >> 20:,} MiB, over {MAX_RATIO} times its own size"
+    else:
+        return
+    raise DataError(cause, "If it is not damaged, split it into smaller files.")
 
 
 class Frame(NamedTuple):

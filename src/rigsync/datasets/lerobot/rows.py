@@ -45,7 +45,7 @@ class LeRobot(DatasetFormat):
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
         videos = {name: folder / f"{n}.mp4" for n, name in enumerate(episode.cameras)}
-        levels = encode_cameras(episode, videos, on_step, layout.encoder["codec"])
+        levels = encode_cameras(episode, videos, on_step, layout.encoder)
         steps = np.arange(episode.steps, dtype=np.int64)
         arrays = {key: vector.values for key, vector in episode.vectors.items()}
         arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}

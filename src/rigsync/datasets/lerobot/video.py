@@ -12,6 +12,7 @@ from typing import Any
 
 import av
 import numpy as np
+from av.codec.hwaccel import HWAccel
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
@@ -26,6 +27,8 @@ from rigsync.spec.errors import DataError, UsageError
 CODECS: dict[str, dict[str, Any]] = {
     "h264": {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0},
     "av1": {"codec": "av1", "preset": 12, "crf": 30, "g": 2},  # lerobot's own default
+    "h264_nvenc": {"codec": "h264", "library": "h264_nvenc", "qp": 20, "g": 2, "bf": 0},
+    "h264_vaapi": {"codec": "h264", "library": "h264_vaapi", "qp": 20, "g": 2, "bf": 0},
 }
 DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2, "bf": 0}
 # lerobot's scale, in metres, except that it starts at 0, not at 0.01: invalid then reads back as 0.
@@ -38,6 +41,12 @@ _LIBRARIES = {
     "h264": ("libx264", X264_TUNING),
     "av1": ("libsvtav1", {"svtav1-params": "lp=1"}),
     "hevc": ("libx265", {"x265-params": "lossless=1:open-gop=0:pools=none:info=0:log-level=error"}),
+    "h264_nvenc": ("h264_nvenc", {"rc": "constqp"}),
+    "h264_vaapi": ("h264_vaapi", {"rc_mode": "CQP"}),
+}
+_NEEDS = {
+    "h264_nvenc": "an NVIDIA card with its driver",
+    "h264_vaapi": "a device in /dev/dri, an even picture size, and a PyAV 18 built with VAAPI",
 }
 # Pixels. SVT-AV1 corrupts memory on very small pictures instead of refusing them.
 _SIDES = {"h264": (1, 16384), "av1": (64, 8192), "hevc": (16, 8192)}
@@ -55,17 +64,20 @@ def pixel_format(height: int, width: int, is_depth: bool) -> str:
 
 
 def encode_cameras(
-    episode: Episode, paths: dict[str, Path], on_step: Callable[[], None], codec: str = "h264"
+    episode: Episode, paths: dict[str, Path], on_step: Callable[[], None], colour: dict[str, Any]
 ) -> dict[str, Summary]:
-    """Write one video a camera. Returns their levels: RGB from 0 to 255, or millimetres."""
+    """Write one video a camera, with `colour` one of `CODECS`.
+
+    Returns their levels: RGB from 0 to 255, or millimetres.
+    """
     os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
     for name, camera in episode.cameras.items():
-        _check_size(name, camera, codec)
+        _check_size(name, camera, colour["codec"])
 
     def write(name: str, pictures: Iterator[Picture]) -> Summary:
         camera = episode.cameras[name]
         levels = Levels(camera.is_depth)
-        encoder = DEPTH_ENCODER if camera.is_depth else CODECS[codec]
+        encoder = DEPTH_ENCODER if camera.is_depth else colour
         if camera.has_packets and encoder["codec"] == "h264":
             _copy(pictures, levels, camera, episode.fps, paths[name])
         else:
@@ -99,12 +111,33 @@ def _encode(
     path: Path,
 ) -> None:
     with av.open(str(path), "w", "mp4", options=_MP4) as video:
-        stream: Any = video.add_stream(_LIBRARIES[encoder["codec"]][0], fps)
-        # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
-        stream.time_base = tick = Fraction(1, fps)
-        _set_up(stream.codec_context, camera, encoder, fps)
-        for packet in _packets(stream, frames, tick):
+        stream = _opened_stream(video, camera, encoder, fps)
+        for packet in _packets(stream, frames, Fraction(1, fps)):
             video.mux(packet)
+
+
+def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> Any:
+    library = _library(encoder)[0]
+    try:
+        # VAAPI takes only pictures that lie on the device, and PyAV sends them there.
+        device = {"hwaccel": HWAccel("vaapi")} if library == "h264_vaapi" else {}
+        stream = video.add_stream(library, fps, **device)
+        # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
+        stream.time_base = Fraction(1, fps)
+        _set_up(stream.codec_context, camera, encoder, fps)
+        if device:
+            stream.codec_context.pix_fmt = "nv12"
+        video.start_encoding()
+    except (av.FFmpegError, ValueError, NotImplementedError) as error:
+        if library not in _NEEDS:
+            raise
+        cause = f"{library} cannot encode {camera.width}x{camera.height} on this host ({error})"
+        raise UsageError(cause, f"It needs {_NEEDS[library]}. Or use --codec h264.") from None
+    return stream
+
+
+def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    return _LIBRARIES[encoder.get("library", encoder["codec"])]
 
 
 def _copy(
@@ -147,8 +180,8 @@ def _copy(
 
 
 def _set_up(codec: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> None:
-    options = {key: str(value) for key, value in encoder.items() if key != "codec"}
-    codec.options = options | _LIBRARIES[encoder["codec"]][1]
+    options = {key: str(value) for key, value in encoder.items() if key not in ("codec", "library")}
+    codec.options = options | _library(encoder)[1]
     codec.height, codec.width = camera.height, camera.width
     codec.pix_fmt = pixel_format(camera.height, camera.width, camera.is_depth)
     codec.framerate, codec.time_base, codec.thread_count = Fraction(fps), Fraction(1, fps), 1

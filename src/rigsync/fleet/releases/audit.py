@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import Take
 from rigsync.fleet.releases.build import builds_of
 from rigsync.fleet.releases.release import Pinned, Release, load_release, parse_name, release_names
 from rigsync.fleet.releases.splits import HELD_OUT
 from rigsync.fleet.store.catalog import Catalog
+from rigsync.fleet.store.stored_bag import StoredBag
+from rigsync.quality.gate import refusals
+from rigsync.quality.inspection import trail_of
+from rigsync.quality.refusal import Bar
 from rigsync.spec.errors import DataError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import withdrawals
@@ -102,6 +109,17 @@ def require_convertible(release: Release, catalog: Catalog) -> None:
         if newest != release.name and not warnings_on(load_release(catalog.store, newest), program):
             remedy = f"Convert {newest} instead."
         raise DataError(f"{release.name} {'; '.join(found)}", remedy)
+
+
+def barred_since(release: Release, split: str, catalog: Catalog) -> Iterator[str]:
+    """What the gate says today against the episodes of one split."""
+    require_convertible(release, catalog)
+    selection = release.selection.allowing(Bar.HELD_OUT)
+    for pinned in release.by_split.get(split, ()):
+        bag = StoredBag(catalog.store, pinned.episode_id)
+        take = Take(Recording(bag), bag.stored.record)
+        for refusal in refusals(take.record, trail_of(take), catalog.program, selection)[:1]:
+            yield f"{pinned.episode_id}: {refusal.error().cause}"
 
 
 def _trained_on(release: Release, program: Program | None) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.tables import TABLES
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.home import cache
 from rigsync.spec.record import EpisodeRecord
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ FROM episodes ORDER BY start_ns, episode_id
 
 
 def cache_folder(store: Store) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return root / "rigsync" / digest(store.name, store.id)
+    return cache() / digest(store.name, store.id)
 
 
 class Catalog(Index):

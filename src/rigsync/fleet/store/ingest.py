@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.episodes.drafting.sharing import share_drafts
+from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import Store, Stored, StoredFile
@@ -85,8 +87,11 @@ class Ingest:
         self.drafted: list[str] = []  # What to tell of the last pass's drafts.
         self._shared: dict[tuple[str, ...], list[Flag]] = {}
 
-    def run(self) -> Iterator[Upload]:
-        """One pass. The next leaves out the bags that have not changed. A StoreError ends it."""
+    def run(self, executor: Executor = map) -> Iterator[Upload]:
+        """One pass. The next leaves out the bags that have not changed. A StoreError ends it.
+
+        `executor` must work in this process, on one bag at a time.
+        """
         bags: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
             bags = find_bags([self._source])
@@ -102,18 +107,18 @@ class Ingest:
         handles = list(map(Bag, due))
         if not self._reading.rig_file:
             self.drafted = share_drafts(handles)
-        for handle in handles:
-            path = handle.path
-            self._store.require()
-            try:
-                with handle.opened() as bag:
-                    result, until_s = self._ingest(bag, program)
-            except (DataError, UsageError, OSError) as error:
-                if not path.exists():  # Another process has pruned it.
-                    continue
-                result, until_s = Upload(path, "failed", problem=str(error)), time.time() + _RETRY_S
-            self._seen[path] = states[path], until_s
-            yield result
+        for result, until_s in executor(partial(self._attempt, program), handles):
+            if result.state != "failed" or result.bag.exists():  # Another may have pruned it.
+                self._seen[result.bag] = states[result.bag], until_s
+                yield result
+
+    def _attempt(self, program: Program | None, handle: Bag) -> tuple[Upload, float]:
+        self._store.require()
+        try:
+            with handle.opened() as bag:
+                return self._ingest(bag, program)
+        except (DataError, UsageError, OSError) as error:
+            return Upload(handle.path, "failed", problem=str(error)), time.time() + _RETRY_S
 
     def _ingest(self, bag: Bag, program: Program | None) -> tuple[Upload, float]:
         path = bag.path

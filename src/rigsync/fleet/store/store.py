@@ -23,6 +23,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from rigsync.bags.hub import is_on_hub
 from rigsync.bags.sidecar import Entry, apply_changes, digest, new_entry, now
 from rigsync.fleet.store.objects import MissingObjectError, Objects
 from rigsync.fleet.store.uploads import Pace
@@ -103,7 +104,8 @@ def sealed(model: BaseModel) -> bytes:
 
 def is_store(source: str | Path) -> bool:
     """Whether a command's argument means a store, and not bags."""
-    return "://" in str(source) or (Path(source) / STORE_NAME).is_file()
+    is_url = "://" in str(source) and not is_on_hub(source)
+    return is_url or (Path(source) / STORE_NAME).is_file()
 
 
 class Store(Objects):

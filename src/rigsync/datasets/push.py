@@ -1,0 +1,76 @@
+"""Make a repository on the Hugging Face Hub hold a dataset, and nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rigsync.bags.hub import hub
+from rigsync.datasets.manifest import MANIFEST, load_index
+from rigsync.spec.errors import UsageError
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi
+
+# The draft may name this host's folders, and hidden files are those of other tools.
+_NOT_SENT = ["rig.yaml", ".*", "*/.*"]
+_OF_AN_EMPTY_REPOSITORY = {".gitattributes", "README.md"}
+
+
+def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str:
+    """Returns its address. What it replaces leaves the repository's history too."""
+    manifest = load_index(root)
+    with hub(repository) as client:
+        from huggingface_hub.errors import RevisionNotFoundError
+
+        url = client.create_repo(repository, repo_type="dataset", private=True, exist_ok=True)
+        is_private = client.dataset_info(repository).private
+        if not (is_private or is_public):
+            raise UsageError(f"{repository} is public", "Add --public, or choose another name.")
+        there = _episodes_in(client, repository)
+        gone = (there or set()) - {(each.id, each.fingerprint) for each in manifest.episodes}
+        if gone and not may_replace:
+            cause = f"{len(gone)} of the episodes in {repository} have changed or left {root}"
+            remedy = "To remove them there, along with the repository's history, add --replace."
+            raise UsageError(f"{cause}, such as {min(gone)[0]}", remedy)
+        if there is None:  # So that a push that is cut short is known for ours.
+            client.upload_file(
+                path_or_fileobj=root / MANIFEST,
+                path_in_repo=MANIFEST,
+                repo_id=repository,
+                repo_type="dataset",
+            )
+        client.upload_folder(
+            repo_id=repository,
+            folder_path=root,
+            repo_type="dataset",
+            ignore_patterns=_NOT_SENT,
+            delete_patterns="*",
+            commit_message=f"Hold {len(manifest.episodes)} episodes",
+        )
+        if may_replace:
+            client.super_squash_history(repository, repo_type="dataset")
+        if manifest.format.startswith("lerobot"):  # lerobot loads only the commit with this tag.
+            tag = json.loads((root / "meta/info.json").read_bytes())["codebase_version"]
+            with contextlib.suppress(RevisionNotFoundError):
+                client.delete_tag(repository, tag=tag, repo_type="dataset")
+            client.create_tag(repository, tag=tag, repo_type="dataset")
+        if is_public and is_private:
+            client.update_repo_settings(repository, private=False, repo_type="dataset")
+    return str(url)
+
+
+def _episodes_in(client: HfApi, repository: str) -> set[tuple[str, str]] | None:
+    """Their ids and fingerprints, or None if it is empty."""
+    names = set(client.list_repo_files(repository, repo_type="dataset"))
+    if names <= _OF_AN_EMPTY_REPOSITORY:
+        return None
+    if MANIFEST not in names:
+        cause = f"{repository} holds something that is not a rigsync dataset"
+        raise UsageError(cause, "Choose another name.")
+    with tempfile.TemporaryDirectory() as folder:
+        client.hf_hub_download(repository, MANIFEST, repo_type="dataset", local_dir=folder)
+        return {(each.id, each.fingerprint) for each in load_index(Path(folder)).episodes}

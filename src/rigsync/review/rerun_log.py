@@ -1,0 +1,110 @@
+"""An episode in Rerun: its streams as stamped and as aligned, with its findings."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rigsync.bags.series import values_at
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import Take
+from rigsync.quality.finding import Finding
+from rigsync.review.playback import JpegReader, playable
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.sampling import Times, Values
+
+try:
+    import rerun as rr
+    import rerun.blueprint as layout
+except ImportError as error:
+    _REMEDY = "Install it with: pip install 'rigsync[view]'"
+    raise UsageError(f"Viewing needs the extra 'view' ({error})", _REMEDY) from error
+
+_TIME = "time"  # from the bag's first message
+_LEVELS = {"note": "INFO", "review": "WARN", "reject": "ERROR"}
+
+
+def view(take: Take, findings: Sequence[Finding], path: Path | None) -> None:
+    """Save it to `path`, or without one show it in the viewer."""
+    recording = playable(take.whole)
+    with rr.RecordingStream("rigsync", send_properties=False) as out:
+        if path:
+            out.save(path, _blueprint(recording))
+        else:
+            out.spawn(hide_welcome_screen=True, default_blueprint=_blueprint(recording))
+        out.send_recording_name(f"{take.record.instruction} ({take.record.episode_id})")
+        log = _Log(out, recording)
+        for finding in findings:
+            log.text("findings", finding.start_s or 0, str(finding), _LEVELS[finding.severity])
+        for subtask in take.record.subtasks:
+            at_s = (subtask.start_ns - recording.origin_ns) / 1e9
+            log.text("subtasks", max(at_s, 0), subtask.text or take.record.instruction)
+        for name, values in values_at(recording.series, recording.alignment).items():
+            log.numbers(name, values)
+        for name in recording.rig.of_kind(Kind.TEXT):
+            log.texts(name)
+        for name in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH):
+            log.pictures(name)
+
+
+class _Log:
+    def __init__(self, out: rr.RecordingStream, recording: Recording) -> None:
+        self._out, self._recording = out, recording
+        self._steps_ns, self._matches = recording.alignment.steps_ns, recording.alignment.matches
+
+    def text(self, entity: str, at_s: float, text: str, level: str = "INFO") -> None:
+        self._out.set_time(_TIME, duration=at_s)
+        self._out.log(f"notes/{entity}", rr.TextLog(text, level=level))
+
+    def texts(self, name: str) -> None:
+        said = self._recording.texts(name, self._recording.alignment)
+        for step_ns, before, text in zip(self._steps_ns, ["", *said], said, strict=False):
+            if text != before:
+                self.text(name, (step_ns - self._recording.origin_ns) / 1e9, text)
+
+    def numbers(self, name: str, aligned: Values) -> None:
+        series, valid = self._recording.series[name], self._matches[name].valid
+        names = list(series.stream.fields)
+        self._out.log(f"raw/{name}", rr.SeriesLines(names=names), static=True)
+        self._out.log(f"aligned/{name}", rr.SeriesPoints(names=names, marker_sizes=2), static=True)
+        self._scalars(f"raw/{name}", series.stamps_ns, series.values)
+        self._scalars(f"aligned/{name}", self._steps_ns[valid], aligned[valid])
+
+    def pictures(self, name: str) -> None:
+        match, reader = self._matches[name], JpegReader(self._recording, name)
+        steps_of: dict[int, list[int]] = {}
+        for index, step_ns in zip(match.closest.tolist(), self._steps_ns.tolist(), strict=True):
+            steps_of.setdefault(index, []).append(step_ns)
+        for index, stamp_ns in enumerate(self._recording.series[name].stamps_ns.tolist()):
+            with contextlib.suppress(DataError):  # A finding names the damaged ones.
+                picture = rr.EncodedImage(contents=reader.jpeg(index), media_type="image/jpeg")
+                places = [("raw", stamp_ns), *(("aligned", ns) for ns in steps_of.get(index, ()))]
+                for how, time_ns in places:
+                    elapsed = np.timedelta64(time_ns - self._recording.origin_ns, "ns")
+                    self._out.set_time(_TIME, duration=elapsed)
+                    self._out.log(f"{how}/{name}", picture)
+        self._scalars(f"skew_ms/{name}", self._steps_ns, match.skew_ns[:, None] / 1e6)
+
+    def _scalars(self, entity: str, times_ns: Times, rows: Values) -> None:
+        elapsed = (times_ns - self._recording.origin_ns).astype("timedelta64[ns]")
+        columns = rr.Scalars.columns(scalars=rows.ravel()).partition([rows.shape[1]] * len(rows))
+        self._out.send_columns(entity, [rr.TimeColumn(_TIME, duration=elapsed)], columns)
+
+
+def _blueprint(recording: Recording) -> layout.Blueprint:
+    cameras = list(recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH))
+    numbers = [n for n, s in recording.rig.streams.items() if n not in cameras and s.fields]
+    pictures = [
+        layout.Spatial2DView(origin=f"{how}/{name}", name=f"{name}, {how}")
+        for how in ("aligned", "raw")
+        for name in cameras
+    ]
+    plots = [layout.TimeSeriesView(contents=[f"raw/{n}", f"aligned/{n}"], name=n) for n in numbers]
+    plots += [layout.TimeSeriesView(origin="skew_ms")] * bool(cameras)
+    grid = [layout.Grid(*pictures, grid_columns=len(cameras))] if cameras else []
+    left = layout.Vertical(*grid, layout.TextLogView(origin="notes", name="findings"))
+    return layout.Blueprint(layout.Horizontal(left, layout.Vertical(*plots)), collapse_panels=True)
