@@ -76,7 +76,7 @@ def lerobot(inputs, out, encoder):
 
 
 def sample(*roots):
-    """Runs in LeRobot's environment. The datasets take turns, so that they meet the same machine."""
+    """Runs in LeRobot's environment. The datasets take turns, to meet the same load."""
     import random
     import statistics
 

@@ -131,7 +131,8 @@ def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps
     except (av.FFmpegError, ValueError, NotImplementedError) as error:
         if library not in _NEEDS:
             raise
-        cause = f"{library} cannot encode {camera.width}x{camera.height} on this host ({error})"
+        told = getattr(error, "strerror", "this PyAV lacks it")
+        cause = f"{library} cannot encode {camera.width}x{camera.height} on this host ({told})"
         raise UsageError(cause, f"It needs {_NEEDS[library]}. Or use --codec h264.") from None
     return stream
 
