@@ -21,6 +21,8 @@ CASES = {
     "record-raw": "live_record:raw",
     "sync": "live_sync:sync",
     "rig": "live_rig:whole_rig",
+    "start": "live_start:start_up",
+    "policy": "policy:timing_matters",
     "convert": "encoding:convert",
     "loader": "encoding:loader",
     "timing": "timing:default",

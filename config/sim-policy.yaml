@@ -4,6 +4,7 @@ schema: 1
 rig: {id: sim-policy, robot: sim_arm, site: demo}
 fps: 15
 lead: top
+action_shift_ms: 400  # The simulated person takes this long to react.
 tasks:
   follow: {instruction: Follow the pink block, success: The hand stays at the block}
 streams:

@@ -1,7 +1,7 @@
 # A policy that trains in minutes on two cores: lerobot-train --config_path=examples/small_act.yaml
 dataset: {repo_id: local/follow, root: data/dataset}
 output_dir: outputs/act
-steps: 600
+steps: 400
 batch_size: 16
 num_workers: 0
 log_freq: 100
@@ -12,7 +12,7 @@ policy:
   push_to_hub: false
   pretrained_backbone_weights: null
   use_vae: false
-  chunk_size: 4
+  chunk_size: 1
   n_action_steps: 1
   dim_model: 64
   dim_feedforward: 128

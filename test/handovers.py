@@ -10,12 +10,13 @@ from rigsync.sync.topics import RawMessage
 from simulated import START_NS, TYPES, Message, simulate
 
 RIG_PATH = Path(__file__).parents[1] / "config/sim-policy.yaml"
+TEXT = RIG_PATH.read_text().replace("action_shift_ms: 400", "action_shift_ms: 0")
 POLICY_OFFSET = 0.01
 
 
 def rollout(data, policy_s=(), number=1, checkpoint="act/100", **known):
     """Four seconds. The policy, which is always a little off, has control in the spans given."""
-    text = RIG_PATH.read_text()
+    text = TEXT
     scripted = text[: text.index("  policy:\n")].replace("    policy: policy\n", "")
     scripted = scripted.replace("    person: leader\n    driver: handover\n", "")
     follower = scripted[scripted.index("{type: sim_follower") :].split("\n")[0]

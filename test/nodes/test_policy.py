@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from converting import columns, rigsync
-from handovers import RIG_PATH, rollout
+from handovers import TEXT, rollout
 from rigsync.bags.bag import Bag
 from rigsync.console.view import Input
 from rigsync.datasets.manifest import MANIFEST, load_index
@@ -75,9 +75,7 @@ def test_the_example_moves_the_arm_only_in_its_turn(start_rig, wait_until, tmp_p
     command = [sys.executable, EXAMPLE, tmp_path / "dataset"]
     alone = subprocess.run(command, capture_output=True, text=True)
     assert (alone.returncode, "No rig is running" in alone.stderr) == (1, True)
-    (tmp_path / "rig.yaml").write_text(
-        RIG_PATH.read_text() + "console: {port: 0}\nmax_wait_ms: 300"
-    )
+    (tmp_path / "rig.yaml").write_text(TEXT + "console: {port: 0}\nmax_wait_ms: 300")
     nodes = "driver", "recorder", "console"
     rig = start_rig(tmp_path / "rig.yaml", nodes=nodes, isolate=True)
     refused = rigsync("arm", "--to", "policy")

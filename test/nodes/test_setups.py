@@ -112,7 +112,9 @@ def test_another_default_middleware_stops_neither_our_own_rig_nor_a_command(
     how = {"env": os.environ | {"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}, "cwd": tmp_path}
     with subprocess.Popen([*rigsync, "up", "--rig", "rig.yaml", "--data", "data"], **how) as up:
         try:
-            status = [*rigsync, "episode", "status"]
+            # As `rigsync arm` does. `rigsync episode` goes round ROS.
+            imports = "from rigsync.nodes.client import *; from rigsync.launcher.running import *"
+            status = [sys.executable, "-c", f"{imports}; RigClient(find_rig()).status()"]
             wait_until(lambda: up.poll() or not subprocess.run(status, **how).returncode, 60)
             assert up.poll() is None
         finally:

@@ -49,3 +49,11 @@ def test_an_observer_keeps_trainings_latency_until_the_seat_has_measured(tmp_pat
     MeasuredLatencies(RigFile(TEXT), tmp_path).keep(TEXT, [entry(1, top=60)])
     wait_until(observer.refresh)
     assert latencies() == pytest.approx([60, 27 - 4, 0])
+
+
+def test_a_policy_that_was_trained_without_the_correction_runs_without_it(tmp_path):
+    take = simulate(seconds=1.5, streams=["top", "wrist", "arm"])
+    assert convert(take, tmp_path, rig=TEXT).code == 0
+    MeasuredLatencies(RigFile(TEXT), tmp_path).keep(TEXT, [entry(1, top=60)])
+    observer = rigsync.Observer(tmp_path / "out", tmp_path / "rig.yaml", tmp_path)
+    assert observer.rig.streams["top"].latency_ms == 0

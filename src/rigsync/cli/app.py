@@ -10,37 +10,38 @@ import sys
 import typer
 
 from rigsync import __version__
-from rigsync.spec.errors import RigsyncError
+from rigsync.spec.errors import RigsyncError, UsageError
 
-# Each is a module of this folder with a `command`: a function, or a Typer group.
-COMMANDS = (
-    "demo",
-    "devices",
-    "up",
-    "preflight",
-    "console",
-    "episode",
-    "arm",
-    "recover",
-    "inspect",
-    "init",
-    "calibrate",
-    "board",
-    "check",
-    "list",
-    "review",
-    "convert",
-    "ingest",
-    "report",
-    "plan",
-    "release",
-    "trace",
-    "push",
-    "serve",
-    "replay",
-    "plot",
-    "view",
-)
+# Each is a module of this folder with a `command`: a function, or a Typer group. The summaries are
+# here, so that listing them loads none of those.
+COMMANDS = {
+    "demo": "Record on a simulated rig, and write a dataset.",
+    "devices": "List attached cameras and serial ports.",
+    "up": "Run a rig until Ctrl-C.",
+    "preflight": "Tell whether this seat is fit to record.",
+    "console": "Run episodes from the keyboard or a pedal.",
+    "episode": "Start, stop and discard episodes.",
+    "arm": "Let the followers move, or hand them to a policy.",
+    "recover": "Finish the bags that a crash left open.",
+    "inspect": "List a bag's topics and its record.",
+    "init": "Print the rig file that is drafted for a bag.",
+    "calibrate": "Measure each camera's latency from recordings.",
+    "board": "Calibrate cameras with a printed board.",
+    "check": "Find what is wrong with episodes.",
+    "list": "List episodes, and count the good ones of each task.",
+    "review": "Accept, reject, restore or relabel episodes.",
+    "convert": "Write a dataset, or bring one up to date.",
+    "view": "Open a bag or a dataset in Rerun.",
+    "push": "Upload a dataset to the Hugging Face Hub.",
+    "ingest": "Send finished episodes to a store.",
+    "report": "Show hours, yield, quotas, drift and policies' rates.",
+    "plan": "Work out a fleet's hours, storage, staff and cost.",
+    "release": "Freeze a selection of a store, and convert it.",
+    "trace": "Find the bag that a frame of a dataset came from.",
+    "serve": "Review episodes in a browser, until Ctrl-C.",
+    "replay": "Play a bag, and compare live alignment with offline.",
+    "plot": "Draw a bag's timing.",
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -60,15 +61,28 @@ def _root(
 
 def build(arguments: list[str]) -> typer.Typer:
     """The application. Only the subcommand that is called is imported, to start quickly."""
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    called = arguments[0] if arguments[:1] and arguments[0] in COMMANDS else None
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="rich" if called else None,  # Rich would double the time to list them.
+    )
     app.callback()(_root)
-    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
-        command = importlib.import_module(f"rigsync.cli.{name}").command
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
+    if called is None:
+        for name, summary in COMMANDS.items():
+            app.command(name, short_help=summary)(_misplaced)
+    elif isinstance(
+        command := importlib.import_module(f"rigsync.cli.{called}").command, typer.Typer
+    ):
+        app.add_typer(command, name=called)
+    else:
+        app.command(called)(command)
     return app
+
+
+def _misplaced() -> None:
+    raise UsageError("The command does not come first", "Write its name right after `rigsync`.")
 
 
 def _loaded(arguments: list[str]) -> typer.Typer:

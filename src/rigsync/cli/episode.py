@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sys
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from rigsync.cli.options import AsJson
+from rigsync.launcher.control_socket import ask
 from rigsync.launcher.running import find_rig
-from rigsync.recorder.control import RigControl, Status
 from rigsync.spec.vocabulary import Reason
 
 command = typer.Typer(help="Control the rig that runs on this host.", no_args_is_help=True)
 
+Status = dict[str, Any]  # As JSON: the recorder's own model is slow to load.
 Which = Annotated[
     str | None, typer.Option("--rig", help="Among several rigs: its file, id or data folder.")
 ]
@@ -43,9 +44,8 @@ def start_or_shift(
         instruction=task, task_id=task_id, operator_id=operator, scene_id=scene, session_id=session
     )
     starts = context.info_name == "start"
-    with _control(rig) as control:
-        now = control.start(**changes) if starts else control.set_shift(**changes)
-    _show(now, as_json, f"Recording {now.bag}" if starts else _shift_text(now))
+    now = _ask(rig, "start" if starts else "shift", **changes)
+    _show(now, as_json, f"Recording {now['bag']}" if starts else _shift_text(now))
 
 
 class _Stop(TyperCommand):
@@ -70,12 +70,11 @@ def stop(
 ) -> None:
     """Stop the episode, and return once it is safe on disk."""
     ending = _given(outcome=outcome, reason=reason, notes=notes)
-    with _control(rig) as control:
-        now = control.stop(**ending)
-    for name, stream in now.episode.streams.items() if now.episode else ():
-        if stream.lost:
-            print(f"warning: '{name}' lost {stream.lost} messages", file=sys.stderr)
-    _show(now, as_json, f"Saved {now.bag} ({now.episode and now.episode.outcome})")
+    now = _ask(rig, "stop", **ending)
+    for name, stream in now["episode"]["streams"].items():
+        if stream["lost"]:
+            print(f"warning: '{name}' lost {stream['lost']} messages", file=sys.stderr)
+    _show(now, as_json, f"Saved {now['bag']} ({now['episode']['outcome']})")
 
 
 @command.command()
@@ -85,36 +84,33 @@ def subtask(
     as_json: AsJson = False,
 ) -> None:
     """Mark that a subtask of the open episode begins now."""
-    with _control(rig) as control:
-        now = control.subtask(text=text)
-    _show(now, as_json, f"Subtask: {now.episode and now.episode.subtasks[-1].text}")
+    now = _ask(rig, "subtask", text=text)
+    _show(now, as_json, f"Subtask: {now['episode']['subtasks'][-1]['text']}")
 
 
 @command.command()
 def discard(rig: Which = None, as_json: AsJson = False) -> None:
     """Mark the open episode, or else the last one, as discarded. Nothing is deleted."""
-    with _control(rig) as control:
-        now = control.discard()
-    _show(now, as_json, f"Discarded {now.bag}")
+    now = _ask(rig, "discard")
+    _show(now, as_json, f"Discarded {now['bag']}")
 
 
 @command.command()
 def status(rig: Which = None, as_json: AsJson = False) -> None:
     """Say what the rig is doing. Exit 1 if a start would be refused because of a stream."""
-    with _control(rig) as control:
-        now = control.status()
-    _show(now, as_json, f"state: {now.state}\nbag: {now.bag or 'none'}\n{_shift_text(now)}")
-    if now.problems:
+    now = _ask(rig, "status")
+    _show(now, as_json, f"state: {now['state']}\nbag: {now['bag'] or 'none'}\n{_shift_text(now)}")
+    if now["problems"]:
         raise typer.Exit(1)
 
 
-@contextlib.contextmanager
-def _control(wanted: str | None) -> Iterator[RigControl]:
-    address = find_rig(wanted)
+def _ask(wanted: str | None, command: str, **arguments: str) -> Status:
+    if (address := find_rig(wanted)).has_recorder:
+        return dict(json.loads(ask(address, command, arguments)))
     from rigsync.nodes.client import RigClient
 
     with contextlib.closing(RigClient(address)) as client:
-        yield client
+        return client.command(command, arguments).model_dump(mode="json")
 
 
 def _given(**values: str | None) -> dict[str, str]:
@@ -122,10 +118,10 @@ def _given(**values: str | None) -> dict[str, str]:
 
 
 def _shift_text(now: Status) -> str:
-    return "\n".join(f"{key}: {value}" for key, value in now.shift.model_dump().items())
+    return "\n".join(f"{key}: {value}" for key, value in now["shift"].items())
 
 
 def _show(now: Status, as_json: bool, text: str) -> None:
-    for warning in *now.problems, *now.warnings:
+    for warning in *now["problems"], *now["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
-    print(now.model_dump_json() if as_json else text)
+    print(json.dumps(now) if as_json else text)

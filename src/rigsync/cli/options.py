@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rigsync.spec.errors import UsageError
-from rigsync.spec.rig_file import RigFile
 
 if TYPE_CHECKING:
     from rigsync.episodes.recording import Recording
@@ -66,6 +65,7 @@ def one_recording(path: Path, rig: Path | None) -> Recording:
     from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
     from rigsync.episodes.recording import Recording
     from rigsync.library.reading import draft_for
+    from rigsync.spec.rig_file import RigFile
 
     bags = find_episodes([path])
     if len(bags) > 1 and not is_of_dataset(bags[0]):

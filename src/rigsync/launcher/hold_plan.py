@@ -16,7 +16,7 @@ from rigsync.spec.errors import RigsyncError
 def main(rig: str, data: str, isolate: str) -> None:
     try:
         with plan_rig(Path(rig), Path(data), isolate=isolate.lower() != "false") as plan:
-            print(plan.model_dump_json(), flush=True)
+            print(plan.as_json(), flush=True)
             sys.stdin.read()
     except RigsyncError as error:
         print(json.dumps({"error": str(error)}))

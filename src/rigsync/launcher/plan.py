@@ -9,6 +9,7 @@ import re
 import socket
 import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from rigsync.devices.registry import make_devices
@@ -19,7 +20,6 @@ from rigsync.recorder.claims import claim_folder
 from rigsync.recorder.logbook import Logbook
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import Model
 from rigsync.spec.program import load_program
 from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
@@ -28,13 +28,15 @@ from rigsync.spec.yaml_file import Location
 SNAPSHOT_NAME = ".rig.yaml"
 
 
-class NodePlan(Model):
+@dataclass(frozen=True)
+class NodePlan:
     """One process. `arguments` go to `python -m rigsync.nodes`, and start with its kind."""
 
     name: str
     arguments: tuple[str, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
 class LaunchPlan(RigAddress):
     nodes: tuple[NodePlan, ...]
 
@@ -86,6 +88,7 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
             data=data,
             namespace=namespace,
             environment=environment,
+            has_recorder=host == rig.main_host,
             nodes=(*drivers, *others),
         )
         claims.enter_context(announce(plan))

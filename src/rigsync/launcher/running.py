@@ -4,26 +4,41 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from pydantic import ConfigDict, ValidationError
-
-from rigsync.spec.errors import UsageError
-from rigsync.spec.model import Model
+from rigsync.spec.errors import DataError, UsageError
 
 
-class RigAddress(Model):
-    """How to reach one running rig. `environment` holds the ROS variables of its nodes."""
+@dataclass(frozen=True, kw_only=True)
+class RigAddress:
+    """How to reach one running rig. `environment` holds the ROS variables of its nodes.
 
-    model_config = ConfigDict(extra="ignore")
+    It is a plain class, so that `rigsync episode` need not load the rig file's models.
+    """
 
     rig_id: str
     rig_path: Path
     data: Path
     namespace: str
     environment: dict[str, str]
+    has_recorder: bool = True  # on this host
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self), default=str)
+
+    @classmethod
+    def of_json(cls, text: bytes) -> RigAddress:
+        known = {each.name for each in fields(cls)}
+        keys = {key: value for key, value in json.loads(text).items() if key in known}
+        return cls(rig_path=Path(keys.pop("rig_path")), data=Path(keys.pop("data")), **keys)
+
+    def require_running(self) -> None:
+        if all(rig.namespace != self.namespace for rig in running_rigs()):
+            raise DataError(f"Rig {self.rig_id} has stopped", "Start it again.")
 
 
 def set_variables(environment: MutableMapping[str, str], variables: Mapping[str, str]) -> None:
@@ -49,11 +64,11 @@ def ros_environment(variables: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def announce(address: RigAddress) -> Iterator[None]:
     """An entry counts while it is locked, so a rig that is killed drops off the list."""
-    path = _folder() / f"{address.namespace.strip('/')}.json"
+    path = run_folder() / f"{address.namespace.strip('/')}.json"
     partial = path.with_suffix(".partial")
     with partial.open("w", encoding="utf-8") as entry:
         fcntl.flock(entry, fcntl.LOCK_EX)
-        entry.write(address.model_dump_json())
+        entry.write(address.as_json())
         entry.flush()
         partial.replace(path)
         try:
@@ -64,12 +79,12 @@ def announce(address: RigAddress) -> Iterator[None]:
 
 def running_rigs() -> list[RigAddress]:
     rigs = []
-    for path in sorted(_folder().glob("*.json")):
-        with contextlib.suppress(FileNotFoundError, ValidationError), path.open("rb") as entry:
+    for path in sorted(run_folder().glob("*.json")):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as entry:
             try:
                 fcntl.flock(entry, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                rigs.append(RigAddress.model_validate_json(entry.read()))
+                rigs.append(RigAddress.of_json(entry.read()))
     return rigs
 
 
@@ -92,7 +107,7 @@ def find_rig(wanted: str | None = None) -> RigAddress:
     raise UsageError(f"{cause}: {listed}", remedy)
 
 
-def _folder() -> Path:
+def run_folder() -> Path:
     # Not XDG_RUNTIME_DIR or TMPDIR: they differ between a desktop, SSH and a service.
     folder = Path(os.environ.get("RIGSYNC_RUN_DIR") or f"/tmp/rigsync-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

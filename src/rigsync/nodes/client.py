@@ -13,9 +13,10 @@ from typing import IO, Any
 
 from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
 from rigsync.devices.arm import driven_arms
+from rigsync.launcher.control_socket import COMMAND_S, CONNECT_S, plain
 from rigsync.launcher.network import MIDDLEWARE
 from rigsync.launcher.plan import SNAPSHOT_NAME, LaunchPlan, plan_rig
-from rigsync.launcher.running import RigAddress, ros_environment, running_rigs
+from rigsync.launcher.running import RigAddress, ros_environment
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.recorder.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.spec.errors import DataError, UsageError
@@ -42,8 +43,6 @@ except ImportError as error:
     _REMEDY = "Source your ROS 2 installation, or install rigsync with the extra 'ros'."
     raise UsageError(f"A live rig needs ROS 2 ({error})", _REMEDY) from error
 
-CONNECT_S = 30.0
-COMMAND_S = 120.0
 ARM_S = 10.0
 RETRY_S = 1.0
 NO_HANDOVER = "Add a command with 'driver: handover' to the rig file. See docs/policies.md."
@@ -60,7 +59,7 @@ class RigClient:
         require_running: Callable[[], None] | None = None,
     ) -> None:
         """A node of the rig passes its own `context`, and knows sooner when to stop waiting."""
-        self._require_running = require_running or self.require_listed
+        self._require_running = require_running or address.require_running
         self._address = address
         self._context, self._owns_context = context or Context(), context is None
         with ros_environment(address.environment):
@@ -93,19 +92,19 @@ class RigClient:
         return status
 
     def set_shift(self, **shift: str) -> Status:
-        return self._command("shift", shift)
+        return self.command("shift", shift)
 
     def start(self, **shift: str) -> Status:
-        return self._command("start", shift)
+        return self.command("start", shift)
 
     def stop(self, **ending: str) -> Status:
-        return self._command("stop", ending)
+        return self.command("stop", ending)
 
     def subtask(self, **mark: str) -> Status:
-        return self._command("subtask", mark)
+        return self.command("subtask", mark)
 
     def discard(self) -> Status:
-        return self._command("discard", {})
+        return self.command("discard", {})
 
     def arm(self) -> list[str]:
         return self._switch_on(self._followers, "Cannot arm")
@@ -200,7 +199,7 @@ class RigClient:
         self._require_running()
         return None
 
-    def _command(self, command: str, arguments: Mapping[str, str]) -> Status:
+    def command(self, command: str, arguments: Mapping[str, str]) -> Status:
         # DDS can lose the first reply to a new client. Asking for the status is safe to repeat.
         self.status()
         status = self._call({"command": command, **arguments}, COMMAND_S)
@@ -210,7 +209,7 @@ class RigClient:
         return status
 
     def _call(self, arguments: Mapping[str, str], timeout_s: float) -> Status | None:
-        parameters: list[Any] = [Parameter(key, value=_text(v)) for key, v in arguments.items()]
+        parameters: list[Any] = [Parameter(key, value=plain(v)) for key, v in arguments.items()]
         request = SetParametersAtomically.Request(
             parameters=[parameter.to_parameter_msg() for parameter in parameters]
         )
@@ -225,10 +224,6 @@ class RigClient:
                 give_up_s = min(give_up_s, time.monotonic() + RETRY_S)
         self._client.remove_pending_request(future)
         return None
-
-    def require_listed(self) -> None:
-        if all(rig.namespace != self._address.namespace for rig in running_rigs()):
-            raise DataError(f"Rig {self._address.rig_id} has stopped", "Start it again.")
 
 
 class RunningRig(RigClient):
@@ -291,11 +286,3 @@ def run_rig(
             if ready:
                 rig.wait_until_ready()
             yield rig
-
-
-def _text(value: object) -> str:
-    """ROS strings end at a NUL and must be UTF-8, which a terminal's input need not be."""
-    text = str(value)
-    if "\0" in text or text.encode(errors="replace").decode() != text:
-        raise UsageError(f"{text!r:.60} is not plain text", "Type it as UTF-8.")
-    return text

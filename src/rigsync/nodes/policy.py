@@ -43,7 +43,7 @@ class PolicyLink:
     """
 
     def __init__(self, dataset: Path | str, checkpoint: str, rig: str | None = None) -> None:
-        address = find_rig(rig)
+        self._address = address = find_rig(rig)
         self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
         seat = RigFile.load(address.data / SNAPSHOT_NAME).rig
         outlets = {n: _outlet(seat, n, each) for n, each in self.observer.commanded.items()}
@@ -96,7 +96,7 @@ class PolicyLink:
         give_up_s = time.monotonic() + PATIENCE_S
         with self._changed:
             while not self._changed.wait_for(lambda: self._newest or self._failure, 0.5):
-                self._client.require_listed()
+                self._address.require_running()
                 if time.monotonic() > give_up_s:
                     why = "; ".join(f"'{name}': {why}" for name, why in self._missed.items())
                     cause = f"No whole step has come for {PATIENCE_S:g} s ({why})"

@@ -21,6 +21,7 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from rigsync.bags.metadata import Offer, RecordedTopic
+from rigsync.launcher.control_socket import answering
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.fast_dds import why_unheard
 from rigsync.nodes.raw import RawSubscription, publish
@@ -192,7 +193,8 @@ def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
     thread = threading.Thread(target=spin, daemon=True)
     thread.start()
     try:
-        yield
+        with answering(node.get_namespace(), carry_out):
+            yield
     finally:
         done.set()
         thread.join(timeout=5)

@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 
-from rigsync.spec.errors import DataError, RigsyncError, UsageError
+from rigsync.spec.errors import DataError, RigsyncError, UsageError, error_of
 from rigsync.spec.model import Model, OwnReason, suggest
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.vocabulary import Outcome, Reason
@@ -134,6 +134,4 @@ def read_answer(success: bool, text: str) -> Status:
     """The other end of `answer`."""
     if success:
         return Status.model_validate_json(text)
-    reply = json.loads(text)
-    kind = UsageError if reply["exit_code"] == UsageError.exit_code else DataError
-    raise kind(reply["error"], reply["remedy"])
+    raise error_of(json.loads(text))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 
 class RigsyncError(Exception):
     """Base class. `exit_code` is what the command line returns."""
@@ -41,3 +43,9 @@ class UnknownEpisodeError(UsageError):
 
     def __init__(self, cause: str, remedy: str = "Pick one from the list.") -> None:
         super().__init__(cause, remedy)
+
+
+def error_of(reply: dict[str, Any]) -> RigsyncError:
+    """The error that a recorder's refusal stands for."""
+    kind = UsageError if reply["exit_code"] == UsageError.exit_code else DataError
+    return kind(reply["error"], reply["remedy"])

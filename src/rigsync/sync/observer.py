@@ -53,6 +53,10 @@ class Observer:
         told = provenance["rig_file"], f"The rig file in {dataset}", provenance["rig_changes"]
         self._trained = trained = RigFile(*told, is_stored=True).rig.executed
         self._latencies_ms = {n: used["latency_ms"] for n, used in provenance["streams"].items()}
+        timing = manifest.episodes[-1].timing
+        self._unverified = [
+            n for n, t in timing.items() if t["latency_from"] == LatencyFrom.UNVERIFIED
+        ]
         self._seat = None
         if rig:
             self._seat = MeasuredLatencies(RigFile.load(Path(rig)), Path(data) if data else None)
@@ -134,7 +138,10 @@ class Observer:
             joints = [name for name in moving_streams(trained) if name in keys][:1]
             shift_ms = sum(keys[name]["latency_ms"] - self._latencies_ms[name] for name in joints)
             for name in names:
-                if seat.latencies[name].origin is LatencyFrom.UNVERIFIED:
+                origin = seat.latencies[name].origin
+                # A policy that learnt from late pictures must go on seeing them late.
+                was_late = name in self._unverified and origin is LatencyFrom.MEASURED
+                if was_late or origin is LatencyFrom.UNVERIFIED:
                     keys[name]["latency_ms"] = self._latencies_ms[name] + shift_ms
         streams = {
             n: trained.streams[n].model_copy(update=keys[n] | {"required": True}) for n in keys

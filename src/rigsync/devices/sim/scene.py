@@ -84,7 +84,7 @@ PROPS = (
 )
 
 
-# Beyond the fingertips of a hand that is where its operator wants it.
+# Beyond the fingertips of a hand that is where it should be.
 MARKER = _prism(HAND, (HAND_M + 0.02, 0, 0), 0, 0.07, _box(0.07, 0.07), (255, 0, 255))
 
 

@@ -13,6 +13,7 @@ from rigsync.devices.sim.base import joint_columns, simulated, world_of
 from rigsync.devices.sim.world import Ints
 from rigsync.spec.rig_file import RigFile
 
+REACTION_NS = 400_000_000  # An operator is this far behind the marker that they follow.
 _KEPT = 2000  # samples of a follower
 
 
@@ -37,11 +38,13 @@ class Sight:
         return np.stack([world.joints(time_ns) for world in self._worlds], axis=1)
 
     def at(self, time_ns: int, scripted: Floats) -> Floats:
-        """Each arm's joints; and then for each follower, those that its operator wants."""
+        """Each arm's joints; and then for each follower, those of its marker."""
         joints, wanted = scripted.copy(), np.tile(REST, (len(self.followers), 1))
         for row, (name, arm) in enumerate(self.followers.items()):
             columns, heard, joints[arm] = self._columns[name], self.heard[name], REST
-            wanted[row, columns] = self._worlds[arm].operator(np.array([time_ns]))[0, columns]
+            wanted[row, columns] = self._worlds[arm].operator(np.array([time_ns + REACTION_NS]))[
+                0, columns
+            ]
             while len(heard) > 1 and heard[1].stamp_ns <= time_ns:
                 heard.popleft()
             since_ns = [each.stamp_ns - time_ns for each in heard]
