@@ -101,7 +101,9 @@ def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
         notes.append("stamps are not on the recorder's clock, as under simulated time")
     timed = {}
     for name, each in samples.items():
-        stamps_ns = np.where(each.header_ns > 0, each.stamps_ns, from_received(each.stamps_ns))
+        stamps_ns = each.stamps_ns
+        if from_received.source_ns is not None:
+            stamps_ns = np.where(each.header_ns > 0, stamps_ns, from_received(stamps_ns))
         if name in stamped and name not in trusted:
             to_received = _translation(stamped[name].stamps_ns, stamped[name].received_ns)
             moved_ns = from_received(to_received(each.stamps_ns))

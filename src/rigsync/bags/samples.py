@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,8 +60,8 @@ class Samples:
     def join(cls, parts: Sequence[Samples]) -> Samples:
         """In the order received."""
         columns = zip(*(vars(part).values() for part in parts), strict=True)
-        joined = cls(*map(np.concatenate, columns))
-        in_order = (np.diff(joined.received_ns) >= 0).all()
+        joined = cls(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
+        in_order = (joined.received_ns[1:] >= joined.received_ns[:-1]).all()
         return joined if in_order else joined[np.argsort(joined.received_ns, kind="stable")]
 
     @property
@@ -90,6 +90,27 @@ class Samples:
         published = ~header & (self.stamps_ns != self.received_ns)
         masks = {"header": header, "published": published, "received": ~header & ~published}
         return {source: int(mask.sum()) for source, mask in masks.items() if mask.any()}
+
+
+class _Gathered:
+    """A stream's samples so far. It grows in place, since joining parts would hold them twice."""
+
+    def __init__(self) -> None:
+        self._columns = [bytearray() for _ in fields(Samples)]
+        self._last: Samples | None = None
+
+    def add(self, part: Samples) -> None:
+        self._last = part[:0]
+        for column, more in zip(self._columns, vars(part).values(), strict=True):
+            column += more.tobytes()
+
+    def samples(self) -> Samples:
+        assert self._last is not None
+        stamps, header = self._columns[:2]
+        self._columns[1] = stamps if header == stamps else header
+        pairs = zip(self._columns, vars(self._last).values(), strict=True)
+        found = (np.frombuffer(data, e.dtype).reshape(-1, *e.shape[1:]) for data, e in pairs)
+        return Samples.join([Samples(*found)])
 
 
 class SampleReader:
@@ -144,10 +165,11 @@ class SampleReader:
             for columns, numbers, delay_ns in self.values_of(batch, rows.shape):
                 values = np.full((len(rows), width), np.nan)
                 present = np.zeros(values.shape, bool)
-                values[:, columns], present[:, columns] = numbers, True
+                held = slice(None) if columns == list(range(width)) else columns  # It is quicker.
+                values[:, held], present[:, held] = numbers, True
                 if columns:
                     parts.append(samples(rows, header_stamp_ns(batch), delay_ns, values, present))
-        return Samples.join(parts)
+        return Samples.join(parts[1:] or parts)
 
     def poses(self) -> Samples:
         """Those that the transforms read since the last call have settled."""
@@ -182,13 +204,13 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
     for name, stream in rig.streams.items():
         for topic in stream.topics:
             streams_of[topic].append(name)
-    parts: dict[str, list[Samples]] = defaultdict(list)
+    parts: dict[str, _Gathered] = defaultdict(_Gathered)
     first_ns = 1 << 62
 
     def decode(channel: Channel, batches: list[Batch]) -> None:
         batch, index = Batch.join(batches), bag.channels.index(channel)
         for name in streams_of[channel.topic]:
-            parts[name].append(readers[name].read(channel, batch, index))
+            parts[name].add(readers[name].read(channel, batch, index))
 
     for container in bag.containers:
         waiting: dict[Channel, list[Batch]] = defaultdict(list)
@@ -206,8 +228,11 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
             decode(channel, batches)
 
     misfits = {n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))}
-    parts |= {name: [reader.poses()] for name, reader in readers.items() if reader.tree}
-    joined = {name: Samples.join(parts.pop(name)) for name in rig.streams if name in parts}
+    joined = {
+        name: Samples.join([reader.poses()]) if reader.tree else parts.pop(name).samples()
+        for name, reader in readers.items()
+        if reader.tree or name in parts
+    }
     texts = {name: list(reader.texts) for name, reader in readers.items()}
     return BagSamples(
         {n: each for n, each in joined.items() if len(each)}, first_ns, misfits, texts

@@ -47,6 +47,8 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     stream = rig.streams[name]
     if samples.delay_ns.any():
         samples = _points_that_applied(samples)
+    elif _is_flawless(samples) and not (stream.preset and stream.preset.quaternion):
+        return Series(stream, samples.stamps_ns, samples.values)  # No copy of an hour's data.
     stamps_ns = samples.stamps_ns + samples.delay_ns
     finite = (np.isfinite(samples.values) | ~samples.present).all(axis=1)
     used = np.zeros(len(samples), bool)
@@ -73,8 +75,6 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
             values = samples.values[rows]
             values[:, turn] = without_flips(values[:, turn])
             return Series(stream, stamps_ns[rows], values, notes)
-        if used.all() and len(parts) == 1 and (np.diff(rows) > 0).all():
-            return Series(stream, stamps_ns, samples.values, notes)  # No copy of an hour's data.
         return Series(stream, stamps_ns[rows], samples.values[rows], notes)
 
     # Joints that are published apart are each sampled, by the stream's rule, at every stamp.
@@ -109,6 +109,12 @@ def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, V
         for name, match in alignment.matches.items()
         if not (each := series[name]).stream.is_picture and each.stream.kind is not Kind.TEXT
     }
+
+
+def _is_flawless(samples: Samples) -> bool:
+    is_rising = (samples.stamps_ns[1:] > samples.stamps_ns[:-1]).all()
+    with np.errstate(all="ignore"):
+        return bool(is_rising and samples.present.all() and np.isfinite(samples.values.sum()))
 
 
 def _points_that_applied(samples: Samples) -> Samples:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from rigsync.spec.errors import DataError
 # Nothing larger is ever allocated on the word of a length field. An 8K RGBA frame is 133 MB.
 MAX_RECORD_BYTES = 512 << 20
 CACHED_CHUNKS = 4
-BATCH_BYTES = 1 << 19
+BATCH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,24 @@ Place = tuple[int, int]
 Message = tuple[Channel, int, int, bytes, Place]
 
 
+class EvenPayloads(Sequence[bytes]):
+    """Payloads of one length, a row each, so that a fast topic needs no object for each message."""
+
+    def __init__(self, rows: NDArray[np.uint8]) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.rows[row].tobytes()
+
+
 class Batch(NamedTuple):
     """Messages of one channel, as columns. A row of `times_ns` is received, then published."""
 
     times_ns: NDArray[np.int64]
-    payloads: list[bytes]
+    payloads: Sequence[bytes]
     places: NDArray[np.int64]
 
     @classmethod
@@ -53,7 +66,10 @@ class Batch(NamedTuple):
     @classmethod
     def join(cls, batches: Sequence[Batch]) -> Batch:
         times_ns, payloads, places = zip(*batches, strict=True)
-        return cls(np.concatenate(times_ns), list(chain(*payloads)), np.concatenate(places))
+        blocks = [each.rows for each in payloads if isinstance(each, EvenPayloads)]
+        is_even = len(blocks) == len(batches) and len({each.shape[1] for each in blocks}) == 1
+        joined = EvenPayloads(np.concatenate(blocks)) if is_even else list(chain(*payloads))
+        return cls(np.concatenate(times_ns), joined, np.concatenate(places))
 
 
 class Container(Protocol):

@@ -9,8 +9,7 @@ from __future__ import annotations
 import functools
 import struct
 import zlib
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,6 +29,7 @@ from rigsync.bags.containers.container import (
     CACHED_CHUNKS,
     Batch,
     Channel,
+    EvenPayloads,
     Message,
     Place,
     batched,
@@ -44,11 +44,13 @@ _MESSAGE = struct.Struct("<HIQQ")
 _MESSAGE_HEAD = np.dtype(
     [("opcode", "u1"), ("length", "<i8"), ("channel", "<u2"), ("count", "<u4"), ("times", "<i8", 2)]
 )
+_INDEX = struct.Struct("<BQHI")
 _CHUNK = struct.Struct("<QQQI")
+_MAX_EVEN_BYTES = 4096
 _MALFORMED = (struct.error, ValueError, KeyError, *ERRORS)
 
 # A record's position, its bytes once expanded, and the offset of each message in those.
-_Block = tuple[int, bytes, list[int]]
+_Block = tuple[int, bytes, NDArray[np.int64]]
 
 
 class McapFile:
@@ -62,13 +64,13 @@ class McapFile:
 
     def messages(self) -> Iterator[Message]:
         for position, block, offsets in self._blocks():
-            for offset in offsets:
+            for offset in offsets.tolist():
                 yield self._message(position, block, offset)
 
     def numbered_messages(self) -> Iterator[tuple[Message, int]]:
         """Each with its sequence number."""
         for position, block, offsets in self._blocks():
-            for offset in offsets:
+            for offset in offsets.tolist():
                 sequence = _MESSAGE.unpack_from(block, offset + 9)[1]
                 yield self._message(position, block, offset), sequence
 
@@ -118,7 +120,10 @@ class McapFile:
             try:
                 block, offset = _expand(record), 0
                 size = len(block)
-                while offset < size:
+                listed = (
+                    self._listed(position + len(record), block) if record is not block else None
+                )
+                while listed is None and offset < size:
                     opcode, length = unpack(block, offset)
                     end = offset + 9 + length
                     if end > size:
@@ -136,9 +141,32 @@ class McapFile:
                     offset = end
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
-            if offsets:
-                count += len(offsets)
-                yield position, block, offsets
+            found = np.array(offsets, np.int64) if listed is None else listed
+            if len(found):
+                count += len(found)
+                yield position, block, found
+
+    def _listed(self, position: int, block: bytes) -> NDArray[np.int64] | None:
+        """The offsets in the indexes after a chunk, if its messages really lie there end to end.
+
+        That saves stepping from each message to the next, which is most of the work at 1 kHz.
+        """
+        parts = []
+        with self.path.open("rb") as file:
+            file.seek(position)
+            while len(head := file.read(_INDEX.size)) == _INDEX.size:
+                opcode, length, _, size = _INDEX.unpack(head)
+                if opcode != Opcode.MESSAGE_INDEX or length != size + 6 or size > len(block):
+                    break
+                entries = file.read(size)
+                parts.append(np.frombuffer(entries, "<i8", len(entries) // 16 * 2)[1::2])
+        offsets = np.sort(np.concatenate([np.empty(0, np.int64), *parts]), kind="stable")
+        if not len(offsets) or offsets[0] or offsets[-1] + _MESSAGE_HEAD.itemsize > len(block):
+            return None
+        heads = _at(block, offsets, _MESSAGE_HEAD)
+        is_sound = (heads["opcode"] == Opcode.MESSAGE) & (heads["length"] >= _MESSAGE.size)
+        is_next = offsets + 9 + heads["length"] == np.append(offsets[1:], len(block))
+        return offsets if (is_sound & is_next).all() else None
 
     def _declare(self, opcode: int, body: bytes, schemas: dict[int, tuple[str, str]]) -> None:
         number, schema = struct.unpack_from("<HH", body)
@@ -165,7 +193,7 @@ class McapFile:
     def _by_channel(self, blocks: list[_Block]) -> Iterator[tuple[Channel, Batch]]:
         positions, contents, offsets = zip(*blocks, strict=True)
         data, counts = b"".join(contents), list(map(len, offsets))
-        places = np.column_stack([np.repeat(positions, counts), list(chain(*offsets))])
+        places = np.column_stack([np.repeat(positions, counts), np.concatenate(offsets)])
         starts = places[:, 1] + np.repeat(np.cumsum([0, *map(len, contents[:-1])]), counts)
         heads = _at(data, starts, _MESSAGE_HEAD)
         ids, firsts, ends = heads["channel"], starts + 31, starts + 9 + heads["length"]
@@ -173,12 +201,23 @@ class McapFile:
         is_compressed = _at(data, np.minimum(firsts, len(data) - 4), np.dtype("S4")) == ZSTD_MAGIC
         if is_compressed.any() or (heads["times"] >> 62).any() or present - self._by_id.keys():
             # One at a time, to expand each message or to name the damaged one.
-            yield from batched(self._message(p, b, n) for p, b, each in blocks for n in each)
+            yield from batched(
+                self._message(p, b, n) for p, b, each in blocks for n in each.tolist()
+            )
             return
         for channel in present:
             rows = np.flatnonzero(ids == channel)
-            spans = zip(firsts[rows].tolist(), ends[rows].tolist(), strict=True)
-            payloads = [data[first:end] for first, end in spans]
+            lengths = ends[rows] - firsts[rows]
+            payloads: Sequence[bytes]
+            if 0 < lengths.min() == lengths.max() <= _MAX_EVEN_BYTES:
+                payloads = EvenPayloads(
+                    _at(data, firsts[rows], np.dtype(f"V{lengths[0]}"))
+                    .view(np.uint8)
+                    .reshape(len(rows), -1)
+                )
+            else:
+                spans = zip(firsts[rows].tolist(), ends[rows].tolist(), strict=True)
+                payloads = [data[first:end] for first, end in spans]
             yield self._by_id[channel], Batch(heads["times"][rows], payloads, places[rows])
 
     def _records(self, opcodes: tuple[Opcode, ...]) -> Iterator[tuple[int, bytes]]:

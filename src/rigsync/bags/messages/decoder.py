@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rosbags.interfaces import Nodetype
 
-from rigsync.bags.containers.container import Channel
+from rigsync.bags.containers.container import Channel, EvenPayloads
 from rigsync.bags.messages.definitions import layouts_of
 from rigsync.bags.messages.documents import parser_of, stacked
 from rigsync.spec.errors import DataError, RigsyncError
@@ -78,22 +78,18 @@ class Decoder:
         if self._parse:
             yield from stacked(list(map(self.one, messages)))
             return
-        lengths = np.fromiter(map(len, messages), np.intp, len(messages))
-        order = np.argsort(lengths, kind="stable")
-        ends = np.flatnonzero(np.diff(lengths[order])) + 1
-        for rows in np.split(order, ends) if len(order) else ():
-            equal = [messages[row] for row in rows.tolist()] if len(ends) else messages
-            block, length = np.frombuffer(b"".join(equal), np.uint8), lengths[rows[0]]
-            block = block.reshape(len(rows), length)
+        for rows, block in _by_length(messages):
             for _ in range(_MAX_LAYOUTS):
                 message, layout = self._walk(block.tobytes(), (len(rows),))
-                same = (block[:, layout] == block[0, layout]).all(axis=1)
-                if not same.all():
-                    message, _ = self._walk(block[same].tobytes(), (int(same.sum()),))
+                matching = block.take(layout, axis=1) == block[0, layout]
+                if matching.all():
+                    yield rows, message
+                    rows = rows[:0]
+                    break
+                same = matching.all(axis=1)
+                message, _ = self._walk(block[same].tobytes(), (int(same.sum()),))
                 yield rows[same], message
                 rows, block = rows[~same], block[~same]
-                if not len(rows):
-                    break
             for row in rows:
                 yield row[None], self._walk(messages[row], (1,))[0]
 
@@ -116,6 +112,18 @@ class Decoder:
     def _misread(self, error: Exception) -> DataError:
         cause = f"A message on {self.channel.topic} is no {self.channel.type}: {error!s:.80}"
         return DataError(cause, "The bag is damaged, or its publisher used another type.")
+
+
+def _by_length(messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.uint8]]]:
+    """The indices of messages of one length, and their bytes with a row each."""
+    if isinstance(messages, EvenPayloads):
+        yield np.arange(len(messages)), messages.rows
+        return
+    lengths = np.fromiter(map(len, messages), np.intp, len(messages))
+    order = np.argsort(lengths, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else ():
+        block = np.frombuffer(b"".join(messages[row] for row in rows.tolist()), np.uint8)
+        yield rows, block.reshape(len(rows), lengths[rows[0]])
 
 
 class _Cursor:
