@@ -11,8 +11,8 @@ import av
 import cv2
 import inputs
 import numpy as np
-from measure import Cost, Row, UnavailableError, run
-from offline import SECONDS, converted, job
+from measure import RIGSYNC, Cost, Row, UnavailableError, run
+from offline import SECONDS, converted, job, measured
 
 from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
@@ -30,23 +30,29 @@ _COMPARE_EVERY = 31
 
 
 def convert(scratch):
-    folder = inputs.judge_bag(scratch, SECONDS)
+    folder = inputs.sample_bag(scratch, SECONDS)
     vectors, cameras = _steps(folder)
+    measured(folder)
     ours = converted(folder, scratch / "ours")
-    inputs.judge("score", folder, scratch / "ours")
+    assert inputs.error_ms(scratch / "ours") < 1
     told = f"{ours}, {_quality(scratch / 'ours', cameras)}"
 
-    case = f"Convert {SECONDS} s, checks included"
+    case = f"Convert {SECONDS} s with its latencies kept, checks included"
     if shutil.which("ffmpeg"):
         theirs = _ffmpeg(cameras, scratch / "ffmpeg")
         baseline = f"ffmpeg: {theirs}, {_quality(scratch / 'ffmpeg', cameras)}"
         ratio = ours.wall_s / theirs.wall_s
         yield Row(case, told, baseline, f"{ratio:.2f} times", "within 1.25 times", ratio <= 1.25)
+        untold = folder / "bag", "--rig", folder / "untold.yaml", "--task", "reach"
+        first_time = {"XDG_DATA_HOME": str(scratch / "home")}
+        cost = run(RIGSYNC, "convert", *untold, "--out", scratch / "untold", env=first_time)
+        ratio, case = cost.wall_s / theirs.wall_s, "The same with latency unknown"
+        yield Row(case, str(cost), baseline, f"{ratio:.2f} times", "1.3 times", ratio <= 1.3)
     else:
         yield Row(case, told, "not run: it needs ffmpeg")
 
     if not (python := _lerobot_python()).exists():
-        yield Row("The same", told, "not run: LeRobot needs `.ci/loaders`")
+        yield Row("With latencies kept", told, "not run: LeRobot needs `.ci/loaders`")
         return
     (scratch / "steps").write_bytes(pickle.dumps((vectors, cameras)))
     for name, encoder, target in [("same settings", _SAME, 1.5), ("as shipped", {}, 2.5)]:
@@ -56,14 +62,14 @@ def convert(scratch):
         baseline = f"LeRobot streaming, {name}: {theirs}, {_quality(scratch / name, cameras)}"
         ratio = theirs.wall_s / ours.wall_s
         speed = f"{ratio:.2f} times as fast"
-        yield Row("The same", told, baseline, speed, f"{target} times", ratio >= target)
+        yield Row("With latencies kept", told, baseline, speed, f"{target} times", ratio >= target)
 
 
 def loader(scratch):
     """Random steps through LeRobot's loader, from our datasets and from its own writer's."""
     if not (python := _lerobot_python()).exists():
         raise UnavailableError("LeRobot needs `.ci/loaders`")
-    folder, offline = inputs.judge_bag(scratch, SECONDS), {"HF_HUB_OFFLINE": "1"}
+    folder, offline = inputs.sample_bag(scratch, SECONDS), {"HF_HUB_OFFLINE": "1"}
     (scratch / "steps").write_bytes(pickle.dumps(_steps(folder)))
     job("lerobot", scratch / "steps", scratch / "theirs", "{}", python=python, env=offline)
     ours = {"JPEG cameras": scratch / "jpeg", "H.264 cameras": scratch / "copied"}

@@ -11,7 +11,9 @@ from itertools import repeat
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
+import pyarrow.parquet as pq
 import yaml
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
@@ -22,6 +24,7 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from rigsync.datasets.cameras import convert_colours
+from rigsync.devices.sim.score import picture_to_state_ms
 
 JUDGE = ROOT.parent / "shared/judge/judge.py"
 JOINTS = [f"joint_{n}" for n in range(1, 8)]
@@ -37,12 +40,41 @@ def judge(*arguments):
     return run(uv, "run", "--quiet", "--script", JUDGE, *arguments)
 
 
-def judge_bag(scratch, seconds):
-    """Two noisy VGA JPEG cameras, joints at 200 Hz, a wrench at 500 Hz, commands at 60 Hz."""
-    folder = scratch.parent / f"judge-{seconds}"
-    if not folder.exists():
-        judge("make", folder, "--seed", 1, "--seconds", seconds)
+def sample_bag(scratch, seconds, seed=1):
+    """The simulated rig: two noisy VGA JPEG cameras, joints, a wrench, and commands at 60 Hz.
+
+    `rig.yaml` gives the true latencies, and `untold.yaml` leaves the cameras' out.
+    """
+    folder = scratch.parent / f"sample-{seconds}-{seed}"
+    if folder.exists():
+        return folder
+    sys.path.append(str(ROOT / "test"))
+    from simulated import rig_text, simulate
+
+    rig, random = yaml.safe_load(rig_text(seed, (640, 480))), np.random.default_rng(seed)
+    for name, rate_hz in {"arm": 200, "ft": 500, "leader": 60}.items():
+        rig["streams"][name]["rate_hz"] = rate_hz
+    take = simulate(seconds, text=yaml.safe_dump(rig, sort_keys=False))
+    noise = random.normal(0, 3, (960, 640, 3)).round().astype(np.int16)
+    for message in take.of("top") + take.of("wrist"):
+        picture = cv2.imdecode(message.data.data, cv2.IMREAD_COLOR)
+        noisy = (picture + noise[random.integers(480) :][:480]).clip(0, 255).astype(np.uint8)
+        message.data.data = cv2.imencode(".jpg", noisy, [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
+    folder.mkdir()
+    take.write(folder / "bag")
+    take.write_rig(folder / "rig.yaml")
+    del rig["streams"]["top"]["latency_ms"], rig["streams"]["wrist"]["latency_ms"]
+    (folder / "untold.yaml").write_text(yaml.safe_dump(rig, sort_keys=False))
     return folder
+
+
+def error_ms(dataset, seed=1):
+    """The 99th percentile of how far the state is from the time code in the top picture."""
+    states = pq.read_table(sorted(dataset.glob("data/*/*.parquet")))["observation.state"]
+    (path,) = dataset.glob("videos/observation.images.top/*/*.mp4")
+    with av.open(path) as video:
+        frames = (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
+        return np.nanpercentile(np.abs(picture_to_state_ms(frames, states.to_pylist(), seed)), 99)
 
 
 def with_h264(source, folder):

@@ -36,6 +36,15 @@ def align(bag, rig):
     return {"messages": messages, "steps": min(map(len, values.values()))}
 
 
+def measure(bag, rig):
+    from rigsync.bags.bag import Bag
+    from rigsync.calibration.sessions import keep_latencies
+    from rigsync.episodes.takes import ReadOptions
+    from rigsync.spec.rig_file import RigFile
+
+    keep_latencies([(Bag(Path(bag)), ReadOptions(RigFile.load(Path(rig))))])
+
+
 def lerobot(inputs, out, encoder):
     """Runs in LeRobot's environment. Its clock starts once steps and JPEGs are in memory."""
     import pickle

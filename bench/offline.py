@@ -31,35 +31,41 @@ def converted(folder, out, *more):
     return rigsync("convert", folder, "--out", out, *more)
 
 
+def measured(folder):
+    """Have its latencies measured and kept, but no verdict: as for a session's later episodes."""
+    run(sys.executable, JOBS, "measure", folder / "bag", folder / "rig.yaml")
+    return folder
+
+
 def typical(measure, *arguments):
     """The median of three, for what takes only seconds."""
     return sorted((measure(*arguments) for _ in range(3)), key=lambda cost: cost.wall_s)[1]
 
 
 def copy(scratch):
-    jpeg = inputs.judge_bag(scratch, SECONDS)
+    jpeg = inputs.sample_bag(scratch, SECONDS)
     for name, folder, format in [
         ("JPEG to RLDS", jpeg, "rlds"),
         ("H.264 to LeRobot", inputs.with_h264(jpeg, scratch / "h264"), "lerobot-v3"),
     ]:
         read, skim = (typical(job, "read", folder / "bag", each) for each in ("yes", "no"))
-        stored = "--sidecars", scratch / format
-        rigsync("check", folder, *stored)
-        for checks, more in [("checks included", ()), ("checked earlier", stored)]:
-            ours = typical(converted, folder, scratch / "out", "--format", format, *more)
+        limit = 3 if format == "rlds" else 2.5
+        for checks in "checks included", "checked earlier":
+            rigsync("check", folder) if checks == "checked earlier" else measured(folder)
+            ours = typical(converted, folder, scratch / "out", "--format", format)
             ratio = ours.wall_s / read.wall_s
             yield Row(
                 f"{name}, {checks}",
                 str(ours),
                 f"rosbags reads each message: {read.wall_s:.2f} s; as bytes: {skim.wall_s:.2f} s",
                 f"{ratio:.1f} times; {ours.wall_s / skim.wall_s:.1f} times",
-                "within 3 times",
-                ratio <= 3,
+                f"within {limit} times",
+                ratio <= limit,
             )
 
 
 def check(scratch):
-    ours = typical(rigsync, "check", inputs.judge_bag(scratch, SECONDS))
+    ours = typical(rigsync, "check", measured(inputs.sample_bag(scratch, SECONDS)))
     ratio = SECONDS / ours.wall_s
     baseline = f"It plays for {SECONDS} s"
     speed = f"{ratio:.0f} times as fast"
@@ -74,18 +80,30 @@ def hour(scratch):
     ratio = theirs.wall_s / ours.wall_s
     yield Row(
         "Read and align an hour of 1 kHz joints and wrench",
-        f"{ours}, {ours.peak_mb:.0f} MB",
+        str(ours),
         f"rosbags decodes each message: {theirs}",
         f"{ratio:.1f} times as fast",
-        "5 times",
-        ratio >= 5,
+        "20 times",
+        ratio >= 20,
+    )
+    short = inputs.fast_topics(scratch / "short", 900)
+    least_mb = job("align", short / "bag", short / "rig.yaml").peak_mb
+    yield Row(
+        "Its memory",
+        f"{ours.peak_mb:.0f} MB",
+        f"15 minutes: {least_mb:.0f} MB",
+        f"{(ours.peak_mb - least_mb) / 0.75:.0f} MB more each hour",
+        "under 400 MB, and flat",
+        ours.peak_mb < min(400, 1.2 * least_mb),
     )
 
 
 def length(scratch):
-    source = inputs.judge_bag(scratch, SECONDS)
+    source = inputs.sample_bag(scratch, SECONDS)
     usual, long = (
-        converted(inputs.lengthened(source, scratch / str(s), SECONDS, s), scratch / "out")
+        converted(
+            measured(inputs.lengthened(source, scratch / str(s), SECONDS, s)), scratch / "out"
+        )
         for s in (20, 200)
     )
     ratio = long.wall_s / usual.wall_s

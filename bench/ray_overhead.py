@@ -28,7 +28,7 @@ HOURS_A_DAY = 120
 def overhead(scratch):
     if not can_make_network():
         raise UnavailableError("it needs the right to make a network namespace")
-    _record(inputs.judge_bag(scratch, BAG_S), scratch / "data")
+    _record(inputs.sample_bag(scratch, BAG_S), scratch / "data")
     run(RIGSYNC, "ingest", scratch / "data", scratch / "store")
     shutil.rmtree(scratch / "data")
     cache = {"XDG_CACHE_HOME": str(scratch / "cache")}
@@ -51,7 +51,7 @@ def overhead(scratch):
 
 
 def _record(source, data):
-    """The judge's bag as episodes of our own, since a store takes no others."""
+    """The sample bag as episodes of our own, since a store takes no others."""
     rig_file = RigFile.load(source / "rig.yaml")
     with AnyReader([source / "bag"]) as reader:
         channels = {

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
-from inputs import judge_bag
+from inputs import sample_bag
 from measure import RIGSYNC, Row, UnavailableError
 
 from rigsync.review.background_checks import Checker
@@ -41,7 +41,7 @@ def review(scratch):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.set_default_timeout(120_000)
         page.add_init_script("localStorage.setItem('rigsync-reviewer', 'bench')")
-        yield from _episode(page, judge_bag(scratch, 60), scratch / "sidecars")
+        yield from _episode(page, sample_bag(scratch, 60), scratch / "sidecars")
         yield from _list(page)
 
 

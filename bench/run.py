@@ -25,6 +25,7 @@ CASES = {
     "policy": "policy:timing_matters",
     "convert": "encoding:convert",
     "loader": "encoding:loader",
+    "simulated": "timing:simulated",
     "timing": "timing:default",
     "mujoco": "timing:mujoco",
     "aloha": "timing:aloha",
@@ -67,10 +68,11 @@ def main(names):
     show("Case", "rigsync", "Baseline", "Ratio", "Target", "Met")
     print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory(prefix="rigsync-bench-") as shared:
-        os.environ["XDG_DATA_HOME"] = shared  # Where foreign bags' measurements are kept.
         for name in names or CASES:
             module, function = CASES[name].split(":")
             with tempfile.TemporaryDirectory(dir=shared) as scratch:
+                # What is measured and judged of a foreign bag is kept there.
+                os.environ["XDG_DATA_HOME"] = scratch
                 try:
                     for row in getattr(importlib.import_module(module), function)(Path(scratch)):
                         show_row(row)

@@ -21,6 +21,18 @@ FIRST_SEED = int(os.environ.get("BENCH_SEED", "201"))
 SHIFT_MS = 37
 
 
+def simulated(scratch):
+    """The arm's own latency is given, since only differences can be measured."""
+    errors_ms = []
+    for seed in range(FIRST_SEED, FIRST_SEED + 3):
+        made, out = inputs.sample_bag(scratch, 60, seed), scratch / str(seed)
+        told = "--rig", made / "untold.yaml", "--task", "reach"
+        run(RIGSYNC, "convert", made / "bag", *told, "--out", out)
+        errors_ms.append(inputs.error_ms(out, seed))
+    ours = f"median {np.median(errors_ms):.2f} ms, worst {max(errors_ms):.2f} ms"
+    yield Row("Picture-to-state error, 3 bags of the simulated rig, 60 s", ours)
+
+
 def default(scratch):
     """The judge's 99th percentile of picture-to-state error, after `convert` with no rig file."""
     for seconds, count, on_arrival, limit_ms in (

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
 
 from rigsync.bags.bag import Bag
 from rigsync.calibration import motion
@@ -21,6 +26,7 @@ from rigsync.timing.lag import Signal, event_offset
 from rigsync.timing.latency import estimate_latency
 from rigsync.timing.latency_evidence import Trace
 
+T = TypeVar("T")
 Pair = tuple[Signal, Signal]
 _FOLLOWED_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.GRIPPER)
 
@@ -70,7 +76,8 @@ def pooled(name: str, bags: Sequence[BagMotion]) -> Estimate:
     """One stream's latency against the basis's event times, from bags that agree on it."""
     if not (bags := [each for each in bags if name in each.alone]):
         return Estimate(doubt=Doubt.NO_SAMPLES)
-    estimate = bags[0].alone[name] if len(bags) == 1 else _estimate(name, bags)
+    with threadpool_limits(1, "blas"):
+        estimate = bags[0].alone[name] if len(bags) == 1 else _estimate(name, bags)
     # Bags that say nothing alone usually help, but those with the arm out of view can drown it.
     telling = [each for each in bags if not each.alone[name].doubt]
     return pooled(name, telling) if estimate.doubt and 0 < len(telling) < len(bags) else estimate
@@ -85,15 +92,22 @@ def _motion_in(recording: Recording, most_s: float) -> BagMotion:
     if joints := motion.read_joints(recording, most_s):
         evidence.seconds = float(joints.times_s[-1])
         evidence.commands = _commands(recording) if most_s == math.inf else {}
-        for name in names:
-            if trace := motion.read_trace(recording, name, joints):
-                evidence.traces[name] = trace
+        traces = _side_by_side(lambda name: motion.read_trace(recording, name, joints), names)
+        evidence.traces = {name: trace for name, trace in traces.items() if trace}
     elif rig.streams[basis].is_picture and motion.has_samples(recording, basis):
         lead = motion.read_changes(recording, basis)
         lead = Signal(lead.times_ns - rig.streams[basis].latency_ns, lead.values)
         evidence.events = {name: (lead, motion.read_changes(recording, name)) for name in names}
-    evidence.alone = {n: _estimate(n, [evidence]) for n in (*evidence.traces, *evidence.events)}
+    evidence.alone = _side_by_side(
+        lambda n: _estimate(n, [evidence]), [*evidence.traces, *evidence.events]
+    )
     return evidence
+
+
+def _side_by_side(work: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
+    """A thread a stream. BLAS's own threads only spin on matrices this small."""
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(names, pool.map(work, names), strict=True))
 
 
 def _commands(recording: Recording) -> dict[tuple[str, str], Pair]:

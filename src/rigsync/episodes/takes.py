@@ -21,7 +21,6 @@ from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 Bounds = tuple[float | None, float | None]
-_GIVEN = "given times"
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class Take:
     bounds: Bounds = (None, None)
     transforms: tuple[str, ...] = ()
     reworded_from: str | None = None
+    marker_topic: str | None = None  # if that gave the bounds
 
     @property
     def bag(self) -> Bag:
@@ -58,7 +58,7 @@ class Take:
 
     def recording(self) -> Recording:
         part, end_s = self.whole.between(*self.trimmed), self.bounds[1]
-        if end_s and any(_GIVEN in each for each in self.transforms):
+        if end_s and self.marker_topic is None:
             last_s = (self.whole.span_ns[1] - self.whole.origin_ns) / 1e9
             if end_s > last_s + max(2, last_s / 10):  # It may be in frames, or of another bag.
                 cause = f"It is to end at {end_s:g} s, but the bag ends at {last_s:.1f} s"
@@ -115,7 +115,7 @@ def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
         own = (label.start_s, label.end_s)
         for bounds in reading.times if reading.times and own == (None, None) else [own]:
             takes.append(Take(whole, record.changed(instruction=wording), bounds, (), was))
-    return [_cut(take, take.bounds, _GIVEN) for take in takes]
+    return [_cut(take, take.bounds) for take in takes]
 
 
 def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
@@ -140,10 +140,10 @@ def plain_wording(task: str) -> str:
     return " ".join(task.casefold().split()).rstrip(".")
 
 
-def _cut(take: Take, bounds: Bounds, by: str) -> Take:
+def _cut(take: Take, bounds: Bounds, topic: str | None = None) -> Take:
     if bounds == (None, None):
         return take
     episode_id = f"{take.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
-    transforms = (*take.transforms, f"Cut from a longer bag by {by}")
+    transforms = (*take.transforms, f"Cut from a longer bag by {topic or 'given times'}")
     record = take.record.changed(episode_id=episode_id)
-    return replace(take, record=record, bounds=bounds, transforms=transforms)
+    return replace(take, record=record, bounds=bounds, transforms=transforms, marker_topic=topic)

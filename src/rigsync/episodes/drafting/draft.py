@@ -16,7 +16,7 @@ from rigsync.bags.samples import Samples, read_samples
 from rigsync.bags.series import Series, to_series
 from rigsync.episodes.drafting.by_type import guess_by_type
 from rigsync.episodes.drafting.rates import choose_steps, set_rate
-from rigsync.episodes.drafting.roles import Pair, Signal, assign_roles
+from rigsync.episodes.drafting.roles import MovingStream, Pair, assign_roles
 from rigsync.episodes.drafting.survey import Guess, survey
 from rigsync.episodes.drafting.text import name_streams, rig_text, summary
 from rigsync.episodes.drafting.twins import drop_twins
@@ -71,7 +71,9 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
             guess.unused = guess.unused or "no usable message"
         elif guess.name in series:
             set_rate(guess, series[guess.name])
-    pairs = assign_roles([Signal(g, _track(g, series[g.name])) for g in moving if not g.unused])
+    pairs = assign_roles(
+        [MovingStream(g, _track(g, series[g.name])) for g in moving if not g.unused]
+    )
 
     others = sorted((g for g in others if not g.unused), key=lambda g: g.keys["kind"] != "camera")
     pictures = [guess for guess in others if guess.keys["kind"] in ("camera", "depth")]

@@ -17,7 +17,7 @@ _SLOWEST_RELAY_S = 0.05
 
 
 @dataclass(eq=False)
-class Signal:
+class MovingStream:
     """Joints, a pose or a twist, whose role may be open yet."""
 
     guess: Guess
@@ -45,16 +45,16 @@ class Pair:
     is_derived: bool = False
 
 
-def assign_roles(signals: list[Signal]) -> list[Pair]:
+def assign_roles(signals: list[MovingStream]) -> list[Pair]:
     """In the order that both the state and the action are to have. The others get `unused`."""
     return _Roles(signals).pairs()
 
 
 class _Roles:
-    def __init__(self, signals: list[Signal]) -> None:
+    def __init__(self, signals: list[MovingStream]) -> None:
         self._like = functools.cache(_likeness)
         self._all = signals
-        kept: list[Signal] = []
+        kept: list[MovingStream] = []
         for signal in sorted(signals, key=self._worth):
             if original := next((each for each in kept if self._repeats(signal, each)), None):
                 signal.guess.unused = f"repeats {original.guess.topic}"
@@ -70,7 +70,7 @@ class _Roles:
         self._states.sort(key=lambda s: (s.family == "pose", s.width == 1 and s.is_gripper(0)))
 
     def pairs(self) -> list[Pair]:
-        owners: dict[tuple[Signal, int], tuple[Signal, int]] = {}
+        owners: dict[tuple[MovingStream, int], tuple[MovingStream, int]] = {}
         extra: list[Pair] = []
         for command in sorted(self._commands, key=self._nearness):
             links = self._links(command, owners)
@@ -92,7 +92,7 @@ class _Roles:
         has_joints = any(state.family == "joints" and state.width > 1 for state in self._states)
         pairs = []
         for state in self._states:
-            groups: dict[tuple[Signal | None, bool], list[int]] = {}
+            groups: dict[tuple[MovingStream | None, bool], list[int]] = {}
             for column in range(state.width):
                 owner = owners[state, column][0] if (state, column) in owners else None
                 is_free = not by_tool or state.is_gripper(column)
@@ -106,11 +106,11 @@ class _Roles:
         self._ask_about_still_twins(pairs)
         return sorted(pairs, key=lambda pair: not (pair.command or pair.is_derived)) + extra
 
-    def _alike(self, signal: Signal, others: list[Signal]) -> list[Likeness]:
+    def _alike(self, signal: MovingStream, others: list[MovingStream]) -> list[Likeness]:
         found = (self._like(signal, other) for other in others if other is not signal)
         return [each for each in found if each.is_alike]
 
-    def _worth(self, signal: Signal) -> tuple[object, ...]:
+    def _worth(self, signal: MovingStream) -> tuple[object, ...]:
         """Of copies, the fullest, the named and the earliest stays."""
         behind = sum(each.lag_s < 0 for each in self._alike(signal, self._all))
         guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
@@ -123,7 +123,7 @@ class _Roles:
             len(guess.topic),
         )
 
-    def _repeats(self, copy: Signal, original: Signal) -> bool:
+    def _repeats(self, copy: MovingStream, original: MovingStream) -> bool:
         like = self._like(copy, original)
         if copy.guess.sounds_like_command != original.guess.sounds_like_command:
             # Only the motion can say that a name lies.
@@ -143,7 +143,7 @@ class _Roles:
         is_exact = np.isin(values, original.track.values[:20_000]).mean() > 0.9
         return not like.lag_s or bool(is_exact and abs(like.lag_s) < _SLOWEST_RELAY_S)
 
-    def _is_command(self, signal: Signal, kept: list[Signal]) -> bool:
+    def _is_command(self, signal: MovingStream, kept: list[MovingStream]) -> bool:
         if signal.guess.role:
             return signal.guess.role == "command"
         lags_s = [
@@ -156,17 +156,17 @@ class _Roles:
             return max(lags_s) > 0 and (not follows or signal.guess.sounds_like_command)
         return signal.guess.sounds_like_command
 
-    def _nearness(self, command: Signal) -> tuple[object, ...]:
+    def _nearness(self, command: MovingStream) -> tuple[object, ...]:
         """Where commands compete for a joint: one in the state's own units, that moves first."""
         alike = self._alike(command, self._states)
         lag_s = max((each.lag_s for each in alike), default=0)
         return not any(each.has_same_values for each in alike), not alike, -command.width, -lag_s
 
     def _links(
-        self, command: Signal, owners: dict[tuple[Signal, int], Any]
-    ) -> dict[int, tuple[Signal, int]]:
+        self, command: MovingStream, owners: dict[tuple[MovingStream, int], Any]
+    ) -> dict[int, tuple[MovingStream, int]]:
         """The state and column that each of its columns moves."""
-        links: dict[int, tuple[Signal, int]] = {}
+        links: dict[int, tuple[MovingStream, int]] = {}
         ranked = sorted(
             self._states,
             key=lambda s: (_sides(s) != _sides(command), self._like(command, s).misfit),
@@ -186,7 +186,9 @@ class _Roles:
         ]
         return links | {loose[0]: free[0]} if len(loose) == 1 and free else links
 
-    def _command(self, signal: Signal, columns: list[int], state_names: list[str] | None) -> Guess:
+    def _command(
+        self, signal: MovingStream, columns: list[int], state_names: list[str] | None
+    ) -> Guess:
         space = (
             "pose" if signal.family == "pose" else signal.guess.keys.get("space", "joint_position")
         )
@@ -205,7 +207,7 @@ class _Roles:
         return guess
 
     def _loose(
-        self, signal: Signal, columns: list[int], owners: dict[tuple[Signal, int], Any]
+        self, signal: MovingStream, columns: list[int], owners: dict[tuple[MovingStream, int], Any]
     ) -> Guess:
         """Columns of a command that move no state that we can see."""
         guess = self._command(signal, columns, None)
@@ -248,7 +250,7 @@ class _Roles:
                 )
 
 
-def _likeness(first: Signal, second: Signal) -> Likeness:
+def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
     spaces = first.guess.keys.get("space"), second.guess.keys.get("space")
     if first.family != second.family or (spaces[1] and spaces[0] != spaces[1]):
         return Likeness({})
@@ -268,7 +270,7 @@ def _likeness(first: Signal, second: Signal) -> Likeness:
     return found
 
 
-def _piece(signal: Signal, columns: list[int], keys: dict[str, Any]) -> Guess:
+def _piece(signal: MovingStream, columns: list[int], keys: dict[str, Any]) -> Guess:
     whole = signal.guess
     guess = replace(whole, keys=whole.keys | keys, why=dict(whole.why))
     if "joints" in whole.keys:
@@ -284,10 +286,10 @@ def _piece(signal: Signal, columns: list[int], keys: dict[str, Any]) -> Guess:
     return guess
 
 
-def _sides(signal: Signal, column: int | None = None) -> set[str]:
+def _sides(signal: MovingStream, column: int | None = None) -> set[str]:
     joint = signal.track.names[column] if signal.track.names and column is not None else ""
     return set(re.findall("left|right", (signal.guess.topic + joint).lower()))
 
 
-def _is_for_a_base(signal: Signal) -> bool:
+def _is_for_a_base(signal: MovingStream) -> bool:
     return bool(re.search("cmd_vel|base|drive", signal.guess.topic))
