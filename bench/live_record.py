@@ -1,5 +1,6 @@
 """Record the load with the recorder node, and with a plain rclpy recorder."""
 
+import os
 import shutil
 import struct
 import time
@@ -13,7 +14,7 @@ from rigsync.bags.bag import Bag
 from rigsync.nodes.client import run_rig
 
 FRAME_MB = 640 * 480 * 3 / 1e6
-LADDER_HZ = (60, 90, 120, 180)
+LADDER_HZ = (45, 60, 75, 90, 120, 150, 180)
 RUNG_S = 6
 # A slower stop means that a backlog was growing, which the queue hides only for a while.
 KEPT_UP_S = 2.0
@@ -68,6 +69,18 @@ def plain(scratch, encoding, seconds):
     return Run(cpu, peak_mb, lost)
 
 
+def disk_mb_s(scratch):
+    """Plain writes of as much as a fast rung holds, until they are on the disk."""
+    block, began_s = os.urandom(10**6), time.monotonic()
+    with (scratch / "plain.bin").open("wb", buffering=0) as file:
+        for _ in range(2000):
+            file.write(block)
+        os.fsync(file.fileno())
+    rate = 2000 / (time.monotonic() - began_s)
+    (scratch / "plain.bin").unlink()
+    return rate
+
+
 def jpeg(scratch):
     with load(scratch, "jpeg") as rig_path:
         run, baseline = ours(scratch, rig_path, streams("jpeg"), 15), plain(scratch, "jpeg", 8)
@@ -76,8 +89,8 @@ def jpeg(scratch):
         str(run),
         f"plain rclpy: {baseline}",
         f"1/{baseline.cpu / run.cpu:.1f} of its CPU",
-        "no loss, 1/6, under 200 MB",
-        not run.lost and run.cpu <= baseline.cpu / 6 and run.peak_mb < 200,
+        "no loss, 1/8, under 200 MB",
+        not run.lost and run.cpu <= baseline.cpu / 8 and run.peak_mb < 200,
     )
 
 
@@ -94,13 +107,21 @@ def raw(scratch):
         "no loss",
         not run.lost,
     )
-    best, limit = "none" if run.lost else f"{90 * FRAME_MB:.0f} MB/s", "no higher rate was tried"
+    best, limit = 0 if run.lost else 90 * FRAME_MB, "no higher rate was tried"
     for camera_hz in () if run.lost else LADDER_HZ:
         with load(scratch, "rgb8", camera_hz) as rig_path:
             run = ours(scratch, rig_path, streams("rgb8", camera_hz), RUNG_S)
-        rate = f"{3 * camera_hz * FRAME_MB:.0f} MB/s"
+        rate = 3 * camera_hz * FRAME_MB
         if run.lost or run.stop_s > KEPT_UP_S:
-            limit = f"at {rate}: {run}, and the stop took {run.stop_s:.1f} s"
+            limit = f"at {rate:.0f} MB/s: {run}, and the stop took {run.stop_s:.1f} s"
             break
-        best = f"{rate} at {run.cpu:.0%} CPU"
-    yield Row(f"Highest lossless rate of raw pictures, for {RUNG_S} s", f"{best}; {limit}")
+        best = rate
+    disk = disk_mb_s(scratch)
+    yield Row(
+        f"Highest lossless rate of raw pictures, for {RUNG_S} s",
+        f"{best:.0f} MB/s; {limit}",
+        f"Plain writes to this disk: {disk:.0f} MB/s",
+        f"{best / disk:.2f} of that",
+        "400 MB/s, or 0.8",
+        best >= min(400, 0.8 * disk),
+    )

@@ -1,11 +1,15 @@
 """A rig that times its own camera, and the example's policy taking turns with a person."""
 
 import contextlib
+import itertools
+import re
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -119,3 +123,44 @@ def test_the_example_moves_the_arm_only_in_its_turn(start_rig, wait_until, tmp_p
     assert np.ptp(data["rollout.policy"][data["rollout.valid"][:, 0]], axis=0).max() == 0
     assert np.array_equal(data["action"][by_person][2:-2], data["rollout.person"][by_person][2:-2])
     assert state[-1] == pytest.approx(state[0], abs=0.01)
+
+
+def test_a_link_takes_a_best_effort_camera_and_a_policy_that_hangs_loses_control(
+    start_rig, ros_node, wait_until, tmp_path, request
+):
+    from sensor_msgs.msg import CompressedImage
+
+    from rigsync import PolicyLink
+    from rigsync.nodes.raw import RawSubscription, qos
+
+    bag, dataset = rollout(tmp_path / "old"), tmp_path / "dataset"
+    assert rigsync("convert", bag, "--out", dataset, "--set", "action.delta=true").code == 0
+    camera = ros_node.create_publisher(
+        CompressedImage, "/top/image_raw/compressed", qos(15, reliable=False)
+    )
+    frame, done = CompressedImage(format="jpeg"), threading.Event()
+    frame.data.frombytes(cv2.imencode(".jpg", np.full((120, 160, 3), 99, np.uint8))[1].tobytes())
+
+    def film():
+        while not done.wait(1 / 15 - time.time() % (1 / 15)):
+            frame.header.stamp = ros_node.get_clock().now().to_msg()
+            camera.publish(frame)
+
+    (thread := threading.Thread(target=film)).start()
+    request.addfinalizer(lambda: (done.set(), thread.join()))
+    (tmp_path / "rig.yaml").write_text(re.sub(r".*sim_camera.*\n", "", TEXT) + "max_wait_ms: 300")
+    rig = start_rig(tmp_path / "rig.yaml", nodes=("driver",))
+    passed = RawSubscription(ros_node, f"{rig.plan.namespace}/joint_commands")
+    with PolicyLink(dataset, checkpoint="nudge") as link:
+        for observation in itertools.islice(link, 1000):
+            link.act([0.25, -0.125])
+            succeeds(rig.hand_over)
+            if sent := [m for m in passed.messages() if m.header.frame_id == "policy:nudge"]:
+                state, picture = (
+                    observation["observation.state"],
+                    observation["observation.images.top"],
+                )
+                break
+        assert list(sent[-1].position) == pytest.approx(np.add(state, [0.25, -0.125]))
+        assert picture.shape == (60, 80, 3) and np.abs(picture - 99.0).max() <= 2
+        wait_until(lambda: not succeeds(rig.hand_over))

@@ -1,5 +1,7 @@
 """The whole simulated rig over real DDS: live equals offline, and episodes reach the dataset."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from rigsync.bags.messages.fields import header_stamp_ns
 from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.devices.sim.time_code import read_time_code
 from rigsync.episodes.recording import Recording
-from simulated import rig_text
+from simulated import rig_text, simulate
 
 
 class Listener:
@@ -101,3 +103,17 @@ def test_steps_go_on_with_the_reason_when_streams_are_silent(
         lambda: next((r for r in listener.reports().values() if r["arm.valid"] == "true"), None)
     )
     assert (report["side.valid"], report["side.reason"]) == ("false", "nothing has arrived")
+
+
+def test_the_converter_node_asks_cv_bridge_for_an_encoding_that_we_lack(
+    start_rig, wait_until, tmp_path
+):
+    take = simulate(seconds=2, size=(64, 48), streams=["top", "arm", "leader"], encoding="rgb8")
+    for message in take.of("top"):
+        message.data.encoding = "odd8"
+    take.record(tmp_path / "data/bags")
+    with (tmp_path / "log").open("w") as log:
+        start_rig(take.write_rig(tmp_path / "rig.yaml"), nodes=("converter",), log=log)
+        wait_until(lambda: "cv_bridge" in (tmp_path / "log").read_text(), 120)
+    # The bridge's own two answers. Without one, it says "where cv_bridge is installed".
+    assert re.search("where cv_bridge is, or|nor to cv_bridge", (tmp_path / "log").read_text())

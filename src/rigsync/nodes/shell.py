@@ -56,7 +56,7 @@ class Shell:
 
         A node that hangs or is frozen for `HUNG_S` prints where, and exits.
         """
-        if (now_s := time.monotonic()) - self._beaten_s > 0.25:
+        if (now_s := time.monotonic()) - self._beaten_s > 1:  # Each call starts a thread.
             self._beaten_s = now_s
             faulthandler.dump_traceback_later(HUNG_S, exit=True)  # It works without the GIL.
         if may_end and now_s - self._born_s > READER_LIFE_S and self.node.get_name() in READERS:
