@@ -96,10 +96,17 @@ def train(trainer, bags, folder, seed):
             *as_stamped * (folder.name == "uncorrected"),
         )
     config, paths = (
-        ROOT / "examples/small_act.yaml",
+        ROOT / "examples/tiny_policy/train.yaml",
         (f"--dataset.root={folder}/dataset", f"--output_dir={folder}/{seed}"),
     )
-    run(trainer, f"--config_path={config}", f"--seed={seed}", *paths, env={"OMP_NUM_THREADS": "1"})
+    run(
+        trainer,
+        f"--config_path={config}",
+        f"--seed={seed}",
+        *paths,
+        "--policy.discover_packages_path=tiny_policy",
+        env={"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "examples")},
+    )
 
 
 def roll_out(python, folder, seed, true_ms):

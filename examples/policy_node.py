@@ -15,6 +15,7 @@ def holding():
 
 
 def trained(checkpoint):
+    import tiny_policy  # noqa: F401  It registers itself with LeRobot.
     import torch
     from lerobot.configs.policies import PreTrainedConfig
     from lerobot.policies.factory import get_policy_class, make_pre_post_processors
