@@ -1,5 +1,5 @@
 # For lerobot-train. See docs/policies.md.
-dataset: {repo_id: local/follow, root: data/dataset}
+dataset: {repo_id: local/follow, root: outputs/follow}
 output_dir: outputs/tiny
 policy: {type: tiny, device: cpu, push_to_hub: false}
 steps: 1000
