@@ -69,7 +69,7 @@ def loader(scratch):
     """Random steps through LeRobot's loader, from our datasets and from its own writer's."""
     if not (python := _lerobot_python()).exists():
         raise UnavailableError("LeRobot needs `.ci/loaders`")
-    folder, offline = inputs.sample_bag(scratch, SECONDS), {"HF_HUB_OFFLINE": "1"}
+    folder, offline = inputs.sample_bag(scratch, 20), {"HF_HUB_OFFLINE": "1"}
     (scratch / "steps").write_bytes(pickle.dumps(_steps(folder)))
     job("lerobot", scratch / "steps", scratch / "theirs", "{}", python=python, env=offline)
     ours = {"JPEG cameras": scratch / "jpeg", "H.264 cameras": scratch / "copied"}

@@ -95,8 +95,8 @@ def sample(*roots):
     torch.set_num_threads(1)  # as in a worker of its DataLoader
     datasets = [LeRobotDataset("local/bench", root=root) for root in roots]
     rates = [[] for _ in roots]
-    for turn in range(8):
-        steps = random.Random(turn).sample(range(min(map(len, datasets))), 100)
+    for turn in range(12):
+        steps = random.Random(turn).sample(range(min(map(len, datasets))), 40)
         for dataset, own in zip(datasets, rates, strict=True):
             began_s = time.process_time()
             for step in steps:

@@ -137,6 +137,8 @@ def test_the_cases_hold_every_reason():
     [
         "data --out new",
         "data --out early",
+        "data --where site!=nowhere --out new",
+        "data --where episode=passed --out early",
         "data --cut 0.2-1.7 --out new",
         "data --labels labels.csv --out new",
         "data/bags/**/*.mcap --out new",
@@ -165,6 +167,17 @@ def test_a_release(root):
     assert (ids("new/train"), ids("new/held_out")) == (ADMITTED, {"held"})
 
 
+def test_a_push(root, monkeypatch):
+    """The gate comes before the upload, which test/cli/test_push.py follows."""
+    monkeypatch.setattr("rigsync.cli.push.push", lambda *_: "there")
+    barred = len(ids("early") - ADMITTED)
+    for source in "data", "store":
+        run = rigsync("push", "early", "lab/cups", "--source", source)
+        assert run.code == 1 and f"(and {barred - 1} more)" in run.err, run.err
+    rigsync("convert", "data", "--out", "early", *ALONE)
+    assert rigsync("push", "early", "lab/cups", "--source", "data").code == 0
+
+
 def test_the_converter_node(root, start_rig, wait_until):
     shutil.move(root / "early", dataset := root / "data/dataset")
     start_rig(root / "rig.yaml", root / "data", nodes=("converter",), ready=False)
@@ -190,6 +203,9 @@ def test_the_report_and_the_pages(root):
     expected = {name: bar or "" for name, (bar, _, _) in CASES.items()} | {"held": ""}
     folder = FolderLibrary(root / "data", ReadOptions())
     assert {each.episode_id: each.left_out for each in folder.summaries()} == expected
+    listed = rigsync("list", "data", "--json").json["episodes"]
+    assert {e["episode"] for e in listed if e["fate"] == "usable"} == {*ADMITTED, "held"}
+    assert rigsync("report", "data", "--json").json["total"]["usable_episodes"] == len(ADMITTED) + 1
     del expected["unfinished"], expected["bare"]
     stored = StoreLibrary(catalog, ReadOptions())
     assert {each.episode_id: each.left_out for each in stored.summaries()} == expected

@@ -127,3 +127,19 @@ def test_a_wrong_address_leads_back(page, served):
     assert page.goto(served[1] + "s").status == 404
     page.get_by_role("link", name="first page").click()
     expect(page).to_have_title("Review · rigsync")
+
+
+def test_policies_are_shown_once_there_are_rollouts(page, served):
+    fleet, address = served
+    fleet.add()
+    page.goto(address)
+    expect(page.locator("#groups")).to_be_visible()
+    expect(page.locator("#checkpoints")).to_be_hidden()
+    for outcome in "success", "success", "success", "failure":
+        fleet.add(
+            outcome=outcome, rollout={"checkpoint": "act-10k", "switches_ns": [], "takeovers": 0}
+        )
+    page.reload()
+    expect(page.locator("#checkpoints td").nth(2)).to_have_text("75% (30% to 95%)")
+    page.get_by_role("link", name="act-10k").click()
+    expect(page.locator("#rows li")).to_have_count(4)

@@ -116,7 +116,7 @@ def _pixels(plane: Any) -> NDArray[np.uint8]:
     return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
-class Levels:
+class LevelCounts:
     """How often each level occurs on a sparse grid, which moves so as to miss no pattern."""
 
     def __init__(self, is_depth: bool) -> None:

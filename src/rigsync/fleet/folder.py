@@ -11,7 +11,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.containers.compression import scratch_folder
 from rigsync.datasets.convert import recipe_in
 from rigsync.episodes.drafting.sharing import share_drafts
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import ReadOptions, Take, planned_takes
 from rigsync.fleet.store.index import Index, create_tables, insert
 from rigsync.fleet.store.rows import rows_of
 from rigsync.quality.programs import program_over
@@ -23,7 +23,7 @@ class FolderIndex(Index):
 
     def __init__(self, name: str, bags: Sequence[Bag], reading: ReadOptions) -> None:
         self.name, self.path = name, scratch_folder(self) / "index.sqlite"
-        self._bags: dict[str, Bag] = {}
+        self._bags: list[tuple[str, Bag]] = []
         drafted = list(map(copy.copy, bags))  # The job that follows may have a draft of its own.
         if not reading.rig_file:
             share_drafts(drafted)
@@ -31,31 +31,35 @@ class FolderIndex(Index):
             create_tables(db)
             for handle, own in zip(bags, drafted, strict=True):
                 try:
-                    self._bags[self._add(db, own, reading)] = handle
+                    with own.opened() as bag:
+                        self._bags.append((bag.id, handle))
+                        self._add(db, planned_takes(bag, reading)[0])
                 except StoreError:
                     raise
                 except (RigsyncError, OSError) as error:
                     db.execute("INSERT INTO problems VALUES (?, ?)", [str(handle), str(error)])
             db.commit()
 
-    def _add(self, db: sqlite3.Connection, handle: Bag, reading: ReadOptions) -> str:
-        with handle.opened() as bag:
-            if bag.id in self._bags:
-                raise DataError(f"It is a copy of {self._bags[bag.id]}", "Keep only one of them.")
-            program = program_over(take := planned_takes(bag, reading)[0])
-            size_bytes = sum(file.stat().st_size for file in bag.files)
-            insert(db, rows_of(take, program), {"episode_id": bag.id, "size_bytes": size_bytes})
-        if program and program.version > (self.program.version if self.program else 0):
-            self.program = program
-        return take.record.episode_id
-
     def bags(self, ids: Sequence[str]) -> list[Bag]:
-        return [self._bags[episode_id] for episode_id in ids]
+        first = dict(reversed(self._bags))
+        return [first[episode_id] for episode_id in ids]
 
     def fitting(self, where: Sequence[str], also: Collection[str] = ()) -> list[Bag]:
-        """In the order given: those that fit every filter, and those that `also` names."""
+        """In the order given: those that fit every filter, and those that `also` names.
+
+        Copies are among them, since only one may have the sidecar that holds a rejection.
+        """
         wanted = {*self.ids(where), *also}
-        return [bag for episode_id, bag in self._bags.items() if episode_id in wanted]
+        return [bag for episode_id, bag in self._bags if episode_id in wanted]
+
+    def _add(self, db: sqlite3.Connection, take: Take) -> None:
+        bag, program = take.bag, program_over(take)
+        if db.execute("SELECT 1 FROM episodes WHERE episode_id = ?", [bag.id]).fetchone():
+            raise DataError(f"It is a copy of {self.bags([bag.id])[0]}", "Keep only one of them.")
+        size_bytes = sum(file.stat().st_size for file in bag.files)
+        insert(db, rows_of(take, program), {"episode_id": bag.id, "size_bytes": size_bytes})
+        if program and program.version > (self.program.version if self.program else 0):
+            self.program = program
 
 
 def as_remembered(bags: list[Bag], dataset: Path, reading: ReadOptions) -> list[Bag]:

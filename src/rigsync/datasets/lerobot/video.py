@@ -18,7 +18,7 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture
-from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
+from rigsync.datasets.cameras import LevelCounts, convert_colours, write_cameras
 from rigsync.datasets.episode import CameraTrack, Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError, UsageError
@@ -35,7 +35,8 @@ DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2,
 DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
 # With a keyframe so often, a finer motion search buys few bytes for much time.
-X264_TUNING = {"subq": "1"}
+# A trainer decodes each picture many times, and `fastdecode` nearly halves that work.
+X264_TUNING = {"subq": "1", "tune": "fastdecode"}
 # Each stays on one thread: its output would depend on the count, and that on the machine.
 _LIBRARIES = {
     "h264": ("libx264", X264_TUNING),
@@ -76,7 +77,7 @@ def encode_cameras(
 
     def write(name: str, pictures: Iterator[Picture]) -> Summary:
         camera = episode.cameras[name]
-        levels = Levels(camera.is_depth)
+        levels = LevelCounts(camera.is_depth)
         encoder = DEPTH_ENCODER if camera.is_depth else colour
         if camera.has_packets and encoder["codec"] == "h264":
             _copy(pictures, levels, camera, episode.fps, paths[name])
@@ -142,7 +143,7 @@ def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
 
 
 def _copy(
-    pictures: Iterator[Picture], levels: Levels, camera: CameraTrack, fps: int, path: Path
+    pictures: Iterator[Picture], levels: LevelCounts, camera: CameraTrack, fps: int, path: Path
 ) -> None:
     """Copy the camera's own H.264, and encode only the stretches that have none to copy.
 
@@ -200,7 +201,7 @@ def _packets(
     yield from encoder.encode(None)
 
 
-def _colours(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFrame]:
+def _colours(pictures: Iterator[Picture], levels: LevelCounts) -> Iterator[av.VideoFrame]:
     reformatter = VideoReformatter()
     for picture in pictures:
         target = pixel_format(picture.frame.height, picture.frame.width, is_depth=False)
@@ -210,7 +211,7 @@ def _colours(pictures: Iterator[Picture], levels: Levels) -> Iterator[av.VideoFr
 
 
 def _depths(
-    name: str, camera: CameraTrack, pictures: Iterator[Picture], levels: Levels
+    name: str, camera: CameraTrack, pictures: Iterator[Picture], levels: LevelCounts
 ) -> Iterator[av.VideoFrame]:
     for picture in pictures:
         millimetres: Any = picture.frame.to_ndarray()

@@ -15,7 +15,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from rigsync.bags.pictures.picture import Picture
-from rigsync.datasets.cameras import Levels, convert_colours, write_cameras
+from rigsync.datasets.cameras import LevelCounts, convert_colours, write_cameras
 from rigsync.datasets.episode import CameraTrack, Episode, instructions
 from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
@@ -116,7 +116,7 @@ def _bytes_of_first(root: Path, episodes: int) -> int:
 
 
 def _spool(pictures: Iterator[Picture], camera: CameraTrack, path: Path) -> Summary:
-    levels, to_yuv, to_bgr = Levels(camera.is_depth), VideoReformatter(), VideoReformatter()
+    levels, to_yuv, to_bgr = LevelCounts(camera.is_depth), VideoReformatter(), VideoReformatter()
     with path.open("wb") as file:
         for step, picture in enumerate(pictures):
             if camera.is_depth:

@@ -166,9 +166,22 @@ function showCameras(series, days) {
       h("small", { class: each.off_since && "bad" }, `${what}: ${each.off_since ? `off since ${each.off_since}` : "no drift found"}`),
       driftChart(own, unit, margin));
   });
-  const none = "Nothing is measured yet. Latency needs an episode of 10 s, and movement a board scan.";
+  const none = "Nothing is measured yet. Latency needs a session of 8 s or more, and movement a board scan.";
   section("cameras", "Camera latency and movement", "camera_days",
     figures.length ? h("div", { class: "series scroll" }, figures) : note(none));
+}
+
+function showCheckpoints(rows) {
+  const rate = (title, key) => [title, key, (share, row) =>
+    (share == null ? "–" : `${percent(share)} (${percent(row[`${key}_low`])} to ${percent(row[`${key}_high`])})`)];
+  $("checkpoints").hidden = !rows.length;
+  section("checkpoints", "Policies, with 95% intervals", "checkpoints", table("checkpoints", [
+    ["Checkpoint", "checkpoint"],
+    ["Rollouts", "rollouts", count],
+    rate("Success", "success"),
+    rate("Unaided", "unaided"),
+    rate("Taken over", "intervention"),
+  ], (row) => episodesAt({}, [...filters().api, ["where", `checkpoint=${row.checkpoint}`]]), ""));
 }
 
 function showAgreement(name, key, title) {
@@ -195,6 +208,7 @@ function show() {
     ["Episodes", "episodes", (n) => h("span", { class: "metered" }, meter("bad", n / most), count(n))],
     ["Hours", "hours", hours],
   ], (row) => episodesAt({ fate: row.reason }), "None is lost."));
+  showCheckpoints(tables.checkpoints);
   showCameras(tables.cameras, tables.camera_days);
   showAgreement("reviewers", "reviewer", "Agreement by reviewer");
   showAgreement("golden_sites", "site", "Agreement by site");
