@@ -5,6 +5,7 @@ from converting import columns, rigsync
 from handovers import POLICY_OFFSET, rollout
 from rigsync.bags.bag import Bag
 from rigsync.datasets.manifest import read_manifest
+from simulated import rig_text, simulate
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +52,24 @@ def test_what_happens_before_the_start_and_after_the_stop_does_not_count(
 ):
     found = Bag(rollout(tmp_path, spans)).record.rollout
     assert (found and found.takeovers) == takeovers
+
+
+@pytest.mark.parametrize(("switches_s", "checks"), [((), ["tracking"]), ((0, 1.5), [])])
+def test_a_follower_may_take_its_time_to_reach_the_person_who_took_over(
+    tmp_path, switches_s, checks
+):
+    take = simulate(seconds=4, streams=["arm", "leader"])
+    for message in take.of("leader"):
+        message.data.position[0] += 1.5 <= take.at_s(message) < 3.5
+    switches_ns = [take.start_ns + round(each * 1e9) for each in switches_s]
+    told = {"checkpoint": "a", "switches_ns": switches_ns, "takeovers": 1} if switches_s else None
+    (episode,) = rigsync("check", take.record(tmp_path, rollout=told), "--json").json["episodes"]
+    assert [each["check"] for each in episode["findings"] if each["check"] == "tracking"] == checks
+
+
+def test_a_shifted_action_does_not_make_an_episode_that_starts_in_motion_suspect(tmp_path):
+    for seed in range(4):
+        text = rig_text(seed, streams=["arm", "leader"]) + "action_shift_ms: 600"
+        take = simulate(seconds=4, text=text)
+        bag = take.record(tmp_path / str(seed), stop_ns=take.stop_ns - 10**9)
+        assert "tracking" not in rigsync("check", bag).out

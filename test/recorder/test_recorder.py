@@ -361,3 +361,9 @@ def test_subtasks_are_stepped_through_or_named_and_reach_the_bag(new_bench):
     assert start_ns == marks[0].start_ns < marks[1].start_ns < before_ns < marks[2].start_ns
     recorder.start()
     assert Bag(recorder.stop(outcome="success").bag).record.subtasks == ()
+
+
+@pytest.mark.parametrize(("known", "post_roll_s"), [("", 0.61), (", latency_ms: 0", 0.13)])
+def test_the_post_roll_covers_any_latency_that_may_yet_be_measured(known, post_roll_s):
+    camera = f"  top: {{topic: /top, kind: camera, rate_hz: 10{known}}}"
+    assert rolls_s(RigFile(RIG + camera).rig)[1] == pytest.approx(post_roll_s)

@@ -16,6 +16,7 @@ from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.devices.camera_moved import camera_moved, reference_path
 from rigsync.devices.device import Probe
 from rigsync.devices.servo.calibration import calibration_path
+from rigsync.episodes.latencies import moving_streams, remedy_for
 from rigsync.recorder.protocol import SeatProtocol
 from rigsync.spec.camera import load_calibration
 from rigsync.spec.clock import ClockReport
@@ -24,6 +25,7 @@ from rigsync.spec.errors import RigsyncError
 from rigsync.spec.rig import Stream, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, Mount, Stamps
+from rigsync.timing.estimate import Doubt
 from rigsync.timing.stalls import silence_limit_s
 
 RATE_TOLERANCE = 0.05
@@ -217,8 +219,12 @@ def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judge
     stream, probe = rig_file.rig.streams[name], survey.probes.get(name)
     if stream.calibration and stream.calibration.date:
         yield _recent("The latency", stream.calibration.date, "Run `rigsync calibrate --write`.")
+    elif stream.kind is Kind.CAMERA and stream.has_latency:
+        yield "pass", f"Its latency is given as {stream.latency_ms:g} ms"
+    elif stream.kind is Kind.CAMERA and moving_streams(rig_file.rig):
+        yield "pass", "The rig measures its latency from the first episodes"
     elif stream.kind is Kind.CAMERA:
-        yield "warn", "No latency measurement is on record. Run `rigsync calibrate --write`."
+        yield "warn", f"Its latency is unknown. {remedy_for(Doubt.NO_JOINTS.value)}"
     if (lens := load_calibration(rig_file, name)) and lens.scan:
         yield _recent("The board scan", lens.scan.date, "Run `rigsync board scan`.")
     # An arm's driver connects only if the servos hold the calibration that the rig file names.

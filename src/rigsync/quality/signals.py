@@ -26,6 +26,7 @@ from rigsync.timing.sampling import Values, short_way
 _STATES = Kind.JOINTS, Kind.GRIPPER, Kind.POSE
 _SENSOR = "Check the sensor and its driver."
 # An arm may trail its command by this long.
+_APPROACH_NS = 3 * 10**9
 _MAX_LAG_S = 0.5
 _JUMP_FACTOR = 8
 _MIN_LEAD_MS = 2.0
@@ -194,6 +195,11 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
     rig, steps_ns = episode.rig, episode.alignment.steps_ns
     lag = max(1, round((_MAX_LAG_S + abs(rig.action_shift_ms) / 1e3) * rig.fps))
     widest = max(np.ptp(command) for _, _, _, command in pairs)
+    # The first steps answer commands from before a shifted action, and a follower approaches
+    # slowly after a policy and a person have changed places.
+    is_judged = steps_ns >= steps_ns[0] + round(rig.action_shift_ms * 1e6)
+    for switch_ns in episode.record.rollout.switches_ns if episode.record.rollout else ():
+        is_judged &= (steps_ns < switch_ns) | (steps_ns > switch_ns + _APPROACH_NS)
     for source, name, column, command in pairs:
         state, dimension = episode.at_steps[name][:, column], rig.dimension_names(name)[column]
         recent = sliding_window_view(np.pad(command, lag, "edge"), 2 * lag + 1)
@@ -210,7 +216,7 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
                 continue
         limit = max(episode.limits.max_tracking_share * scale, 1e-3)
         known = episode.alignment.matches[source].valid & episode.alignment.matches[name].valid
-        for rows, span in stretches(known & (np.abs(error) > limit), steps_ns, 0.3, 1):
+        for rows, span in stretches(known & is_judged & (np.abs(error) > limit), steps_ns, 0.3, 1):
             measured = np.abs(error[rows]).max(), limit, ""
             what = f"{dimension} is off the command of '{source}' by"
             remedy = "Check that the follower is armed, free to move and calibrated."

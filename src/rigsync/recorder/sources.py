@@ -14,6 +14,7 @@ from rigsync.sync.topics import (
     camera_info_topic,
     live_topic,
 )
+from rigsync.timing.estimate import SEARCH_S
 
 # One publisher that restarts takes over once. Two that run take turns.
 MIXED_TURNS = 3
@@ -145,5 +146,8 @@ def rolls_s(rig: Rig) -> tuple[float, float]:
     """Pre-roll and post-roll: the rig file's margins, beyond the farthest that a step reaches."""
     streams = rig.streams.values()
     reach_s = (max(abs(stream.latency_ms) for stream in streams) + abs(rig.action_shift_ms)) / 1e3
-    reach_s += max((1 / s.rate_hz for s in streams if s.rate_hz and s.required), default=0.0)
-    return rig.recording.pre_roll_s + reach_s, rig.recording.post_roll_s + reach_s
+    period_s = max((1 / s.rate_hz for s in streams if s.rate_hz and s.required), default=0.0)
+    # A latency that is measured later must still find the last steps' pictures in the bag.
+    unknown_s = SEARCH_S if any(s.is_picture and not s.has_latency for s in streams) else 0.0
+    margins_s = rig.recording.pre_roll_s, max(rig.recording.post_roll_s, unknown_s)
+    return margins_s[0] + reach_s + period_s, margins_s[1] + reach_s + period_s
