@@ -74,7 +74,8 @@ def fused(estimates: Sequence[Estimate]) -> Estimate:
     if not len(known):
         return next((e for e in estimates if e.doubt is not Doubt.SCANT), estimates[0])
     values_ms, weights = known[:, 0], np.maximum(known[:, 1], 0.01) ** -2
-    mean_ms = np.average(values_ms, weights=weights)
+    # One that is far less sure can add more bias than it takes away noise.
+    mean_ms = np.average(values_ms, weights=weights * (weights > weights.max() / 6))
     scatter = math.sqrt(4 * (weights * (values_ms - mean_ms) ** 2).sum() / max(len(known) - 1, 1))
     # They saw the same motion, so together they are no surer than the surest.
     width_ms = max(known[:, 1].min(), scatter / math.sqrt(weights.sum()))

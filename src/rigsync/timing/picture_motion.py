@@ -15,7 +15,7 @@ from rigsync.timing.estimate import Floats
 Pixels = NDArray[np.uint8]
 
 WIDTH = 320  # Wider pictures are shrunk to this.
-_WAVES, _CELLS, _FLOW_SIZE = 4, (40, 30), (160, 120)
+_WAVES, _CELLS, _FLOW_SIZE = 6, (40, 30), (160, 120)
 _ACROSS, _DOWN = (
     np.cos(np.pi * np.outer(range(_WAVES), np.arange(n) + 0.5) / n) / n for n in _CELLS
 )
