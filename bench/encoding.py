@@ -51,7 +51,7 @@ def convert(scratch):
     else:
         yield Row(case, told, "not run: it needs ffmpeg")
 
-    if not (python := _lerobot_python()).exists():
+    if not (python := lerobot_python()).exists():
         yield Row("With latencies kept", told, "not run: LeRobot needs `.ci/loaders`")
         return
     (scratch / "steps").write_bytes(pickle.dumps((vectors, cameras)))
@@ -67,7 +67,7 @@ def convert(scratch):
 
 def loader(scratch):
     """Random steps through LeRobot's loader, from our datasets and from its own writer's."""
-    if not (python := _lerobot_python()).exists():
+    if not (python := lerobot_python()).exists():
         raise UnavailableError("LeRobot needs `.ci/loaders`")
     folder, offline = inputs.sample_bag(scratch, 20), {"HF_HUB_OFFLINE": "1"}
     (scratch / "steps").write_bytes(pickle.dumps(_steps(folder)))
@@ -88,7 +88,7 @@ def loader(scratch):
         )
 
 
-def _lerobot_python():
+def lerobot_python():
     usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "rigsync/loaders")
     return Path(os.environ.get("RIGSYNC_LOADERS", usual), "lerobot-v3/bin/python")
 

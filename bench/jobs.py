@@ -45,6 +45,22 @@ def measure(bag, rig):
     keep_latencies([(Bag(Path(bag)), ReadOptions(RigFile.load(Path(rig))))])
 
 
+def judged(made, dataset):
+    """The median picture-to-state error in milliseconds, by the judge's own functions."""
+    import numpy as np
+    import pyarrow.parquet as pq
+
+    sys.dont_write_bytecode = True
+    sys.path.append(str(Path(__file__).parents[2] / "shared/judge"))
+    from score import Scene, read_video, skew_ms
+
+    truth, table = np.load(Path(made, "truth.npz")), pq.read_table(Path(dataset, "data"))
+    exposed_s = truth["top"][read_video(Path(dataset), "top", len(table))[0]]
+    scene = Scene(int(truth["seed"]), float(truth["seconds"]))
+    states = np.array(table["observation.state"].to_pylist())
+    return float(np.median(np.abs(skew_ms(scene, exposed_s, states))))
+
+
 def lerobot(inputs, out, encoder):
     """Runs in LeRobot's environment. Its clock starts once steps and JPEGs are in memory."""
     import pickle

@@ -27,6 +27,7 @@ CASES = {
     "loader": "encoding:loader",
     "simulated": "timing:simulated",
     "timing": "timing:default",
+    "dataset": "timing:dataset",
     "mujoco": "timing:mujoco",
     "aloha": "timing:aloha",
     "footage": "timing:real",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import struct
 import subprocess
 import sys
@@ -13,7 +14,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import rendered
 import yaml
+from encoding import lerobot_python
 from measure import RIGSYNC, ROOT, Row, UnavailableError, run
+from offline import job
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 SHARED = ROOT.parent / "shared"
@@ -89,6 +92,43 @@ def _on_arrival(made, seed):
             stamp = struct.pack("<iI", *divmod(last_ns, 10**9))
             row[:] = last_ns + 500_000, row[1][:4] + stamp + row[1][12:]
     return inputs.write(made, made / "arrival", topics) / "bag"
+
+
+def dataset(scratch):
+    """LeRobot's writer records the judge's bag as a loop would, from the latest messages."""
+    if not (python := lerobot_python()).exists():
+        raise UnavailableError("LeRobot needs `.ci/loaders`")
+    for seed in range(FIRST_SEED, FIRST_SEED + 3):
+        made, old, new = (scratch / f"{name}-{seed}" for name in ("60", "old", "new"))
+        if not made.exists():
+            inputs.judge("make", made, "--seed", seed, "--seconds", 60)
+        (scratch / "steps").write_bytes(pickle.dumps(_latest(made)))
+        job("lerobot", scratch / "steps", old, "{}", python=python, env={"HF_HUB_OFFLINE": "1"})
+        run(RIGSYNC, "convert", old, "--out", new)
+        before_ms, after_ms = (job("judged", made, each).output for each in (old, new))
+        yield Row(
+            f"Median error of a re-timed LeRobot dataset, seed {seed}",
+            f"{after_ms:.1f} ms",
+            f"as recorded: {before_ms:.1f} ms",
+            target="10 ms",
+            met=after_ms < 10,
+        )
+
+
+def _latest(made):
+    topics = {topic: (kind, rows) for (topic, kind), rows in inputs.read(made).items()}
+    start_ns = topics["/joint_states"][1][0][0]
+    ticks_ns = start_ns + np.rint(np.arange(0.3, 59.9, 1 / 30) * 1e9).astype(np.int64)
+
+    def latest(topic):
+        kind, rows = topics[topic]
+        found = np.searchsorted([received_ns for received_ns, _ in rows], ticks_ns) - 1
+        return [inputs.TYPES.deserialize_cdr(rows[n][1], kind) for n in found]
+
+    sources = {"observation.state": "/joint_states", "action": "/leader/joint_commands"}
+    vectors = {key: [m.position.tolist() for m in latest(topic)] for key, topic in sources.items()}
+    jpegs = [bytes(m.data) for m in latest("/top/image_raw/compressed")]
+    return vectors, {"observation.images.top": jpegs}
 
 
 def mujoco(scratch):

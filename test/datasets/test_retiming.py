@@ -3,11 +3,13 @@
 import json
 
 import av
+import cv2
 import numpy as np
 import pytest
 
 from converting import columns, pictures, rigsync
 from other_datasets import latest_rows, write_aloha, write_lerobot_v2
+from reviewing import call, listed, served
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.devices.sim.time_code import read_time_code
 from sites import checksums
@@ -142,3 +144,15 @@ def test_plot_takes_an_episode(rows, tmp_path):
     old = write_lerobot_v2(tmp_path / "old", [part(rows, 60, 120)])
     assert rigsync("plot", old, "--out", tmp_path / "a.svg").code == 0
     assert "top, speed" in (tmp_path / "a.svg").read_text()
+
+
+def test_a_dataset_is_reviewed_and_convert_obeys(rows, tmp_path):
+    old = write_lerobot_v2(tmp_path / "old", [part(rows, 60, 120), part(rows, 120, 180)])
+    with served(old) as address:
+        first, second = listed(address)
+        picture = call(address, f"api/episodes/{second}/pictures/top/3").data
+        seen = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR_RGB)
+        assert read_time_code(seen) == read_time_code(rows[0][123])
+    assert rigsync("review", old, first, "--reject", "wrong cube").code == 0
+    assert rigsync("convert", old, "--out", tmp_path / "new", *ALONE).code == 0
+    np.testing.assert_array_equal(columns(tmp_path / "new")["action"], rows[2][120:180])
