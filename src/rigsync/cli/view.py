@@ -26,7 +26,7 @@ def command(
     save: Annotated[Path | None, typer.Option(help="Write this .rrd, and open no viewer.")] = None,
 ) -> None:
     """Open an episode in Rerun, with its raw and aligned streams and its findings."""
-    from rigsync.review.rerun_log import view
+    from rigsync.review import rerun_log
 
     if save and (save.suffix != ".rrd" or not save.parent.is_dir()):
         raise UsageError(f"Cannot save to {save}", "Name an .rrd file in a folder that exists.")
@@ -41,6 +41,8 @@ def command(
     with bags[episode].opened() as bag:
         trail = trail_of(take := planned_takes(bag, reading)[0])
         verdict = trail.rules if trail.rules and not trail.is_due else rules_on(take)
-        view(take, verdict.findings, save)
-    if save:
-        print(save)
+        if save:
+            rerun_log.save(take, verdict.findings, save)
+            print(save)
+        else:
+            rerun_log.show(take, verdict.findings)

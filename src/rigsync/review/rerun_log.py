@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,14 +31,20 @@ _TIME = "time"  # from the bag's first message
 _LEVELS = {"note": "INFO", "review": "WARN", "reject": "ERROR"}
 
 
-def view(take: Take, findings: Sequence[Finding], path: Path | None) -> None:
-    """Save it to `path`, or without one show it in the viewer."""
+def show(take: Take, findings: Sequence[Finding]) -> None:
+    """Until the viewer is closed. It gets a file, since it may be slow to start."""
+    with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
+        save(take, findings, path := Path(folder, "episode.rrd"))
+        command = sys.executable, "-m", "rerun_cli", path, "--new"
+        if subprocess.run(command, check=False).returncode:
+            remedy = "Without a screen, add --save FILE.rrd, and open that where there is one."
+            raise UsageError("Rerun's viewer has failed", remedy)
+
+
+def save(take: Take, findings: Sequence[Finding], path: Path) -> None:
     recording = playable(take.whole)
     with rr.RecordingStream("rigsync", send_properties=False) as out:
-        if path:
-            out.save(path, _blueprint(recording))
-        else:
-            out.spawn(hide_welcome_screen=True, default_blueprint=_blueprint(recording))
+        out.save(path, _blueprint(recording))
         out.send_recording_name(f"{take.record.instruction} ({take.record.episode_id})")
         log = _Log(out, recording)
         for finding in findings:
