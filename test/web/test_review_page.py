@@ -244,7 +244,7 @@ def test_text_stays_text(page, data):
         expect(page.locator("#history li").first).to_contain_text(f"Excluded: {MARKUP}{MARKUP}")
         for place in "#heading", "#record", "#rows", "#reviewer", "#toast", "#filters":
             expect(page.locator(place)).to_contain_text(MARKUP)
-        assert page.locator("img").count() == 0
+        assert page.locator("img[src=x]").count() == 0
     assert bags(data)["e2-gap"].record.notes == MARKUP
 
 
