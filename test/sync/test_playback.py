@@ -29,12 +29,12 @@ class Player:
         self.playback = Playback(recording.rig, recording)
         self.wall_ns, self.origin_ns = 10**18, recording.origin_ns
 
-    def play(self, from_s, wall_s, rate=1.0):
+    def play(self, from_s, wall_s, rate=1.0, is_delayed=False):
         steps, played_ns = [], self.origin_ns + round(from_s * 1e9)
         for _ in range(round(wall_s * 80)):
             self.wall_ns += 25 * MS // 2
             before_ns, played_ns = played_ns, played_ns + round(rate * 25 * MS / 2)
-            due = [m for m in self.messages if before_ns <= m[1] < played_ns]
+            due = [m for m in self.messages if before_ns <= m[1] < played_ns and not is_delayed]
             for channel, group in itertools.groupby(due, key=lambda m: m[0]):
                 raw = [RawMessage(m[3], channel.type, self.wall_ns, self.wall_ns, 0) for m in group]
                 self.playback.add(self.names[channel.topic], channel, raw)
@@ -66,3 +66,8 @@ def test_a_seek_goes_on_with_the_offline_steps(recording):
     assert [t for t, _ in steps[-10:]] == [t for t, _ in expected[-10:]]
     assert steps[-5:] == expected[-5:] and steps[:5] == expected[:5]
     assert not [t for t, _ in steps if 1.1e9 < t - recording.origin_ns < 2.5e9]
+
+
+def test_a_clock_that_runs_on_during_the_players_delay_gives_no_steps(recording):
+    player = Player(recording)
+    assert player.play(0, 2, is_delayed=True) + player.play(0, 5) == offline(recording)

@@ -71,20 +71,39 @@ def _play_with_rosbag2(shell: Shell, bag: Bag, rate: float, start_s: float) -> N
 
     topics = sorted({topic for stream in shell.rig.streams.values() for topic in stream.topics})
     options = rosbag2_py.PlayOptions()
-    options.rate, options.start_offset, options.delay = rate, start_s, 2 * DISCOVERY_S
+    options.rate, options.start_offset, options.start_paused = rate, start_s, True
     options.clock_publish_frequency, options.wait_acked_timeout = CLOCK_HZ, 1000
     options.topics_to_filter = topics
     rules = [f"{topic}:={REPLAY_NAMESPACE}{topic}" for topic in [*topics, "/clock"]]
     rules.append(f"__ns:={REPLAY_NAMESPACE}")
     options.topic_remapping_options = ["--ros-args", *(w for rule in rules for w in ("-r", rule))]
-    with ThreadPoolExecutor(1) as lane:
-        following = lane.submit(follow_player, shell, REPLAY_NAMESPACE)
+    with ThreadPoolExecutor(2) as lanes:
+        following = lanes.submit(follow_player, shell, REPLAY_NAMESPACE)
+        resuming = lanes.submit(_resume_when_heard, shell)
         try:
             rosbag2_py.Player("warn").play(rosbag2_py.StorageOptions(uri=str(bag.path)), options)
             time.sleep(2 * PATIENCE_NS / 1e9)  # for the last steps
         finally:
             shell.stopping.set()
         following.result()
+        resuming.result()
+
+
+def _resume_when_heard(shell: Shell) -> None:
+    """Finding the player takes seconds, and what it published before then would be lost."""
+    from rosbag2_interfaces.srv import Resume
+
+    node = Node("resume", namespace=REPLAY_NAMESPACE, start_parameter_services=False)
+    client: Any = node.create_client(Resume, "rosbag2_player/resume")
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    while not shell.stopping.wait(0.1):
+        if client.service_is_ready() and node.count_subscribers(f"{REPLAY_NAMESPACE}/clock"):
+            shell.stopping.wait(DISCOVERY_S)
+            reply = client.call_async(Resume.Request())
+            executor.spin_until_future_complete(reply, timeout_sec=DISCOVERY_S)
+            if reply.done():
+                return
 
 
 class _Player:

@@ -31,6 +31,8 @@ class Playback:
         self._ticks: deque[tuple[int, int]] = deque()  # the wall clock, and the player's
         self._since_tick: list[tuple[str, Channel, RawMessage]] = []
         self._first_ns = 0
+        # During its `--delay`, a player's clock runs on with nothing played, and then goes back.
+        self._is_playing = False
         self._finished: list[SyncedStep] = []
 
     def tick(self, wall_ns: int, played_ns: int) -> None:
@@ -40,6 +42,8 @@ class Playback:
         if has_jumped:
             self._finished += self._steps(last_ns)
             self._ticks.clear()
+        has_heard = any(message.sent_ns <= wall_ns for _, _, message in self._since_tick)
+        self._is_playing = not has_jumped and (self._is_playing or has_heard)
         self._ticks.append((wall_ns, played_ns))
         if has_jumped or self._synchronizer is None:
             self._restart(played_ns)
@@ -83,7 +87,7 @@ class Playback:
         return next(earlier, self._ticks[0][1])
 
     def _steps(self, played_ns: int) -> Iterator[SyncedStep]:
-        if self._synchronizer and played_ns >= self._first_ns:
+        if self._synchronizer and self._is_playing and played_ns >= self._first_ns:
             for step in self._synchronizer.poll(played_ns):
                 if not self._steps_ns or step.time_ns <= self._steps_ns[-1]:
                     yield step
