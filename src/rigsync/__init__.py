@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rigsync.devices.device import CameraFrame, Device, DeviceError, Measurement, Options
     from rigsync.library.checking import calibrate, check
     from rigsync.library.converting import convert
-    from rigsync.library.episodes import Episode, read
+    from rigsync.library.episodes import AlignedEpisode, read
     from rigsync.nodes.policy import PolicyLink
     from rigsync.quality.finding import NotApplicable
     from rigsync.spec.errors import RigsyncError
@@ -23,7 +23,7 @@ __all__ = ["RigsyncError", "__version__"]
 # For policies
 __all__ += ["AlignedSynchronizer", "Observer", "PolicyLink", "SyncedStep"]
 # For recorded data
-__all__ += ["Episode", "calibrate", "check", "convert", "read"]
+__all__ += ["AlignedEpisode", "calibrate", "check", "convert", "read"]
 # For plug-ins
 __all__ += ["CameraFrame", "DatasetFormat", "Device", "DeviceError", "Measurement"]
 __all__ += ["NotApplicable", "Options"]
@@ -36,7 +36,7 @@ _HOMES = {
     "PolicyLink": "nodes.policy",
     "RigsyncError": "spec.errors",
     "SyncedStep": "sync.synchronizer",
-    "Episode": "library.episodes",
+    "AlignedEpisode": "library.episodes",
     "calibrate": "library.checking",
     "check": "library.checking",
     "convert": "library.converting",

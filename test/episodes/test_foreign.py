@@ -5,12 +5,13 @@ import random
 
 import numpy as np
 import pytest
+from rosbags.rosbag2 import StoragePlugin, Writer
 
 from converting import columns, rigsync
 from foreign import add, assert_same, clean, episodes, new, point, retell
 from rigsync.datasets.manifest import read_manifest
 from rigsync.spec.errors import RigsyncError
-from simulated import Message
+from simulated import TYPES, Message, simulate
 
 ZERO = new("std_msgs/Header", new("builtin_interfaces/Time", 0, 0), "")
 LAYOUT = new("std_msgs/MultiArrayLayout", [], 0)
@@ -401,3 +402,16 @@ def test_idle_ends_are_trimmed_and_every_transform_is_listed(read):
         "wrist:",
         "Idle",
     ]
+
+
+@pytest.mark.parametrize("storage", [StoragePlugin.MCAP, StoragePlugin.SQLITE3])
+def test_two_runs_on_a_recorders_clock_that_was_reset_are_not_mixed(tmp_path, storage):
+    with Writer(tmp_path / "bag", version=8, storage_plugin=storage) as writer:
+        topic = writer.add_connection("/arm", "sensor_msgs/msg/JointState", typestore=TYPES)
+        for seed in 0, 1:
+            for message in simulate(2, seed, only="arm").messages:
+                writer.write(
+                    topic, message.log_ns, TYPES.serialize_cdr(message.data, topic.msgtype)
+                )
+    run = rigsync("convert", tmp_path / "bag", "--task", "t", "--out", tmp_path / "out")
+    assert run.code == 1 and "The recorder's clock goes back by 2.00 s" in run.err

@@ -12,6 +12,7 @@ from rigsync.bags.samples import Samples
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Stamps
+from rigsync.timing.restarts import restart_s
 from rigsync.timing.sampling import Times
 from rigsync.timing.steps import SECOND_NS
 
@@ -125,19 +126,9 @@ def _strays(samples: Samples) -> NDArray[np.bool_]:
 
 
 def _refuse_restart(name: str, samples: Samples) -> None:
-    """A clock that goes back runs over the same times twice, and sorting would mix the two runs."""
-    stamps_ns = samples.header_ns[samples.header_ns > 0]
-    falls_ns = -np.diff(stamps_ns)
-    for row in np.flatnonzero(falls_ns > _BURST_NS)[:10] + 1:
-        low_ns, high_ns = stamps_ns[row], stamps_ns[row - 1]
-        before, after = stamps_ns[:row], stamps_ns[row:]
-        before, after = before[before >= low_ns], after[after <= high_ns]
-        # Shuffled arrival falls all the time, and a late block fills a hole that it left.
-        is_orderly = (falls_ns > 0).mean() < 0.1 and min(len(before), len(after)) >= 5
-        if is_orderly and before.min() < np.median(after):
-            cause = f"The clock of '{name}' goes back by {falls_ns[row - 1] / 1e9:.2f} s"
-            remedy = "Give each such stream 'stamps: received', or record one bag for each run."
-            raise ClockError(cause, remedy, (name,))
+    if fall_s := restart_s(samples.header_ns[samples.header_ns > 0]):
+        remedy = "Give each such stream 'stamps: received', or record one bag for each run."
+        raise ClockError(f"The clock of '{name}' goes back by {fall_s:.2f} s", remedy, (name,))
 
 
 def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:

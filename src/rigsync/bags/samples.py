@@ -27,6 +27,7 @@ from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import POSE_FIELDS, Rig, Stream, absolute
 from rigsync.spec.vocabulary import Kind, Stamps
+from rigsync.timing.restarts import restart_s
 from rigsync.timing.sampling import Times
 
 _BATCH_MESSAGES = 16384
@@ -195,6 +196,7 @@ class BagSamples(NamedTuple):
     first_received_ns: int
     misfits: dict[str, UsageError]
     texts: dict[str, list[str]]
+    restarts_s: dict[str, float]  # by stream, how far the recorder's own clock went back
 
 
 def read_samples(bag: Bag, rig: Rig) -> BagSamples:
@@ -206,9 +208,16 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
             streams_of[topic].append(name)
     parts: dict[str, _Gathered] = defaultdict(_Gathered)
     first_ns = 1 << 62
+    # Receive times in the order written, by topic and by publisher where a file tells those apart.
+    written: dict[tuple[str, int], list[Times]] = defaultdict(list)
 
     def decode(channel: Channel, batches: list[Batch]) -> None:
         batch, index = Batch.join(batches), bag.channels.index(channel)
+        namesakes = [each for each in container.channels if each.topic == channel.topic]
+        received_ns = batch.times_ns[:, 0]
+        is_rising = (received_ns[1:] >= received_ns[:-1]).all()
+        some_ns = received_ns[:: len(received_ns) // 1024 + 1 if is_rising else 1]
+        written[channel.topic, namesakes.index(channel)].append(some_ns.copy())
         for name in streams_of[channel.topic]:
             parts[name].add(readers[name].read(channel, batch, index))
 
@@ -234,9 +243,14 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
         if reader.tree or name in parts
     }
     texts = {name: list(reader.texts) for name, reader in readers.items()}
-    return BagSamples(
-        {n: each for n, each in joined.items() if len(each)}, first_ns, misfits, texts
-    )
+    restarts_s = {
+        name: fall_s
+        for (topic, _), times_ns in written.items()
+        if (fall_s := restart_s(np.concatenate(times_ns)))
+        for name in streams_of[topic]
+    }
+    streams = {name: each for name, each in joined.items() if len(each)}
+    return BagSamples(streams, first_ns, misfits, texts, restarts_s)
 
 
 def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:

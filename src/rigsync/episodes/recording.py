@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.one_clock import OneClock, on_one_clock
+from rigsync.bags.one_clock import ClockError, OneClock, on_one_clock
 from rigsync.bags.pictures.footage import read_pictures, read_series
 from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples, read_samples
@@ -137,6 +137,12 @@ class Recording:
 
     @cached_property
     def clock(self) -> OneClock:
+        # Our own recorder notes a step of its clock, and the checks report that.
+        falls_s = self._read.restarts_s if self.bag.is_foreign else {}
+        if names := tuple(name for name in self.samples if name in falls_s):
+            cause = f"The recorder's clock goes back by {falls_s[names[0]]:.2f} s"
+            remedy = "Record one bag for each run, as between resets of a simulator."
+            raise ClockError(cause, remedy, names)
         return on_one_clock(self.rig, self.samples)
 
     @cached_property

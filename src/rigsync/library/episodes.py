@@ -65,7 +65,7 @@ class Pictures:
         return convert_colours(self._reformatter, frame, "bgr24").to_ndarray()[..., ::-1]
 
 
-class Episode(Mapping[str, Any]):
+class AlignedEpisode(Mapping[str, Any]):
     """The features that `convert` would write, by their names in LeRobot. Each has a row a step.
 
     `names` and `units` are those of each numeric feature's columns. `timing` is by stream.
@@ -109,14 +109,14 @@ def read(
     tag: Words = None,
     allow: Words = None,
     **reading: Unpack[Reading],
-) -> Iterator[Episode]:
+) -> Iterator[AlignedEpisode]:
     """The episodes that `convert` would take, one by one. Those left out are named on stderr."""
     given = input_of(source, reading)
     selection = selection_of(None, *map(listed, (outcome, tag, allow))).allowing(Bar.NO_TASK)
     draft_for(given.sources.bags, given.rig, definitions=given.definitions)
     keep_latencies([(bag, given.reading) for bag in given.sources.bags])
 
-    def episodes() -> Iterator[Episode]:
+    def episodes() -> Iterator[AlignedEpisode]:
         first_with: dict[str, Path] = {}
         for handle in given.sources.bags:
             with _naming_failure(handle.path):
@@ -131,11 +131,11 @@ def read(
     return episodes()
 
 
-def _admitted(take: Take, selection: Selection) -> Iterator[Episode]:
+def _admitted(take: Take, selection: Selection) -> Iterator[AlignedEpisode]:
     record, program = take.record.model_copy(update={"episode_id": take.bag.id}), program_over(take)
     for refusal in refusals(record, checked_trail(take), program, selection):
         raise refusal.error()
-    yield from map(Episode, build_episodes(take, take.recording(), {}))
+    yield from map(AlignedEpisode, build_episodes(take, take.recording(), {}))
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ def path_of(given: Place | None) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Input:
+class NamedBags:
     """The bags that a call names, and how they are to be read."""
 
     sources: Sources
@@ -57,7 +57,7 @@ def input_of(
     told: Reading,
     usual_where: Sequence[str] = (),
     also: Sequence[str] = (),
-) -> Input:
+) -> NamedBags:
     known = list(Reading.__annotations__)
     for key in told.keys() - known:
         raise UsageError(f"There is no option '{key}'", suggest(key, known))
@@ -74,4 +74,4 @@ def input_of(
     changes = listed(told.get("set")) + [f"streams.{n}=null" for n in listed(told.get("without"))]
     task, cut, wordings = told.get("task"), told.get("cut"), listed(told.get("reword"))
     reading = reading_of(sources.bags, rig, changes, task, labels, cut, wordings)
-    return Input(sources, reading, rig, path_of(told.get("definitions")))
+    return NamedBags(sources, reading, rig, path_of(told.get("definitions")))
