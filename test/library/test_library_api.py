@@ -64,7 +64,9 @@ def test_the_gate_holds_and_what_it_keeps_out_is_named(tmp_path, capsys):
     assert [each.id for each in rigsync.read(tmp_path, outcome="failure")] == ["e0", "e1"]
 
 
-@pytest.mark.parametrize("told", [{"taks": "x"}, {"outcome": "good"}, {"set": "fps=fast"}])
+@pytest.mark.parametrize(
+    "told", [{"taks": "x"}, {"outcome": "good"}, {"set": "fps=fast"}, {"without": "tpo"}]
+)
 def test_a_wrong_option_is_an_error(take, tmp_path, told):
     take.record(tmp_path)
     with pytest.raises(rigsync.RigsyncError):

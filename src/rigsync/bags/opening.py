@@ -39,6 +39,12 @@ def is_of_dataset(path: Path) -> bool:
     return bool(is_numbered) or path.suffix.lower() in _HDF5_SUFFIXES
 
 
+def datasets_under(folder: Path) -> list[Path]:
+    """Other people's, which are read only when they are named. Ours often lie beside their bags."""
+    roots = (info.parents[1] for up in ("*/", "*/*/") for info in folder.glob(up + _LEROBOT_INFO))
+    return sorted(root for root in roots if not (root / "provenance").is_dir())
+
+
 def _episodes_in(path: Path) -> list[Path]:
     if (path / _LEROBOT_INFO).is_file():
         from rigsync.bags.tables.lerobot import episode_numbers
@@ -55,5 +61,9 @@ def _episodes_in(path: Path) -> list[Path]:
     except UsageError:
         files = [file for file in path.rglob("*") if file.suffix.lower() in _HDF5_SUFFIXES]
         if not files:
+            above = [each for each in path.resolve().parents if (each / _LEROBOT_INFO).is_file()]
+            for dataset in above or datasets_under(path):
+                remedy = f"Name the dataset itself: {dataset}."
+                raise UsageError(f"{path} holds no bag, and is no dataset", remedy) from None
             raise
         return sorted(files, key=lambda file: natural_order(str(file)))

@@ -100,7 +100,7 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
     for name in names:
         number = name.removeprefix("take_")
         is_take = number.isdecimal() and len(number) < 6
-        found = [row[0] for row in rows if name in (row[0], row[2])] or [
+        found = [row[0] for row in rows if name in (row[0], row[2], Path(row[2] or "").stem)] or [
             row[0]
             for row in rows
             if (row[1] == int(number) if is_take else len(name) > 5 and row[0].endswith(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
+import textwrap
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -222,9 +223,12 @@ class Dataset:
     def _check_fit(self, layout: Layout, parts: list[Part]) -> None:
         for part in parts:
             if differences := layout.differences(part.layout):
+                told = "; ".join(textwrap.shorten(each, 160) for each in differences[:3])
+                more = f" (and {len(differences) - 3} more)" * (len(differences) > 3)
                 raise DataError(
-                    f"Episode {part.entry.id} does not fit {self.root}: {'; '.join(differences)}",
-                    "Give the bags of all its episodes too, or convert into another folder.",
+                    f"Episode {part.entry.id} does not fit {self.root}: {told}{more}",
+                    "If it is of another robot or rig, convert it into another folder. To change "
+                    "a setting, give the bags of all the dataset's episodes too.",
                 )
 
     def _cut(self, change: Change, keep: int) -> None:

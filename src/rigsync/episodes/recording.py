@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
@@ -20,7 +21,7 @@ from rigsync.episodes.latencies import Latency, latencies
 from rigsync.spec.errors import RejectedError, UsageError
 from rigsync.spec.program import with_tasks
 from rigsync.spec.record import StreamRecord
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import Rig, absolute
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, LatencyFrom
 from rigsync.timing.align import Alignment, align, shared_span
@@ -209,8 +210,8 @@ class Recording:
             elif name in self.samples and set(sources := self.samples[name].stamp_sources) != {
                 "header"
             }:
-                counts = ", ".join(f"{count} {source}" for source, count in sources.items())
-                notes.append(f"{name}: not every message has a stamp; times used: {counts}")
+                counts = ", ".join(f"{count} as {source}" for source, count in sources.items())
+                notes.append(f"{name}: not every message is timed by its header: {counts}")
         for name, match in self.alignment.matches.items():
             if (filled := (~match.valid).sum()) and self.rig.streams[name].kind is not Kind.TEXT:
                 notes.append(f"{name}: {filled} of {len(match.valid)} steps have no sample in time")
@@ -226,6 +227,11 @@ class Recording:
         if states and not self.rig.action_streams and self.rig.action.streams is None:
             setting = f"action: {{streams: [{states}]}}"
             notes.append(f"no command, so no action; '{setting}' takes the next state")
+        if self.bag.draft == self.rig_file.text:
+            named = {absolute(word) for word in re.findall(r"[\w/.-]+", self.rig_file.text)}
+            named |= {topic for stream in self.rig.streams.values() for topic in stream.topics}
+            if more := sorted({channel.topic for channel in self.bag.channels} - named):
+                notes.append(f"left out, since the draft does not name them: {', '.join(more)}")
         if self.bag.is_foreign and not self._is_cut:
             events = [
                 s[[0, -1]] - self.rig.streams[n].latency_ns for n, s in self._stamps_ns.items()

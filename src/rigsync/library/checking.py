@@ -31,6 +31,7 @@ def check(
     bags = given.sources.bags
     with executor_of(ray, workers, len(bags), given.sources.paths) as executor:
         draft_for(bags, given.rig, executor, given.definitions)
+        given.require_streams()
         for checked in inspection.check(
             bags, given.reading, with_progress("Checking", executor), latency
         ):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,15 +13,13 @@ from rigsync.datasets.convert import DatasetResult, recipe_in
 from rigsync.datasets.convert import convert as update
 from rigsync.datasets.journal import STAGING
 from rigsync.datasets.prepare import BagResult, ConvertOptions
-from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.fleet.scratch import runner_for
 from rigsync.library.options import Place, Reading, Words, input_of, listed, path_of
 from rigsync.library.progress import progress
 from rigsync.library.reading import draft_for, selection_of
 from rigsync.library.sources import executor_of
 from rigsync.quality.programs import use_program
-from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.model import suggest
+from rigsync.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -77,7 +73,7 @@ def convert(
         )
         if rig or definitions or not has_rig or (out / DRAFT_NAME).exists():
             draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
-        _require_streams(listed(told.get("without")), bags, reading)
+        given.require_streams()
         done = 0
 
         def show(result: BagResult) -> None:
@@ -104,18 +100,6 @@ def convert(
     return report
 
 
-def _require_streams(names: list[str], bags: Sequence[Bag], reading: ReadOptions) -> None:
-    """A bag may lack a stream that is left out, so a misspelt name would else pass unseen."""
-    known: set[str] = set()
-    for handle in bags:
-        if known >= set(names):
-            return
-        with contextlib.suppress(DataError, OSError), handle.opened() as bag:
-            known |= planned_takes(bag, replace(reading, changes=()))[0].whole.rig.streams.keys()
-    for name in set(names) - known:
-        raise UsageError(f"No bag has a stream '{name}'", suggest(name, sorted(known)))
-
-
 def _keep_draft(bags: Sequence[Bag], report: DatasetResult, path: Path) -> None:
     converted = {r.bag for r in report.results if r.parts and r.reading and r.reading.draft}
     draft = next((bag.draft for bag in bags if bag.draft and bag.path in converted), None)
@@ -135,5 +119,8 @@ def describe(result: BagResult) -> str:
     detail = f": {result.error}" if result.error else f", {steps} steps" if steps else ""
     line = f"{result.bag}: {result.status.replace('_', ' ')}{detail}"
     if result.change:
-        line += f"\n      {result.change} in the dataset" + f": {result.why}" * bool(result.parts)
+        line += (
+            f"\n      its episodes in the dataset are {result.change}"
+            + f": {result.why}" * bool(result.parts)
+        )
     return "\n      note: ".join([line, *result.notes])

@@ -114,6 +114,7 @@ def read(
     given = input_of(source, reading)
     selection = selection_of(None, *map(listed, (outcome, tag, allow))).allowing(Bar.NO_TASK)
     draft_for(given.sources.bags, given.rig, definitions=given.definitions)
+    given.require_streams()
     keep_latencies([(bag, given.reading) for bag in given.sources.bags])
 
     def episodes() -> Iterator[AlignedEpisode]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
-from rigsync.episodes.takes import ReadOptions
+from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.library.reading import reading_of
 from rigsync.library.sources import Sources, sources_of
-from rigsync.spec.errors import UsageError
+from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 
 Place = str | os.PathLike[str]
@@ -50,6 +51,18 @@ class NamedBags:
     reading: ReadOptions
     rig: Path | None
     definitions: Path | None
+    without: list[str]
+
+    def require_streams(self) -> None:
+        """A bag may lack a stream that is left out, so a misspelt name would else pass unseen."""
+        known, whole = set[str](), replace(self.reading, changes=())
+        for handle in self.sources.bags:
+            if known >= set(self.without):
+                return
+            with contextlib.suppress(DataError, OSError), handle.opened() as bag:
+                known |= planned_takes(bag, whole)[0].whole.rig.streams.keys()
+        for name in set(self.without) - known:
+            raise UsageError(f"No bag has a stream '{name}'", suggest(name, sorted(known)))
 
 
 def input_of(
@@ -71,7 +84,8 @@ def input_of(
         also,
         reading_of(rig=rig),
     )
-    changes = listed(told.get("set")) + [f"streams.{n}=null" for n in listed(told.get("without"))]
+    without = listed(told.get("without"))
+    changes = listed(told.get("set")) + [f"streams.{name}=null" for name in without]
     task, cut, wordings = told.get("task"), told.get("cut"), listed(told.get("reword"))
     reading = reading_of(sources.bags, rig, changes, task, labels, cut, wordings)
-    return NamedBags(sources, reading, rig, path_of(told.get("definitions")))
+    return NamedBags(sources, reading, rig, path_of(told.get("definitions")), without)

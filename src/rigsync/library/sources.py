@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.opening import find_episodes, open_bag
+from rigsync.bags.opening import datasets_under, find_episodes, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
@@ -103,6 +103,10 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
             stored.setdefault(root, {})[episode.name] = None
         else:
             own.append(open_bag(path, sidecars))
+    given = {path.resolve() for path in paths}
+    for dataset in (each for path in paths if path.is_dir() for each in datasets_under(path)):
+        if dataset.resolve() not in given:
+            print(f"left out: {dataset}, a dataset. Name it to have it read.", file=sys.stderr)
     in_stores = [bag for root, ids in stored.items() for bag in catalog_of(str(root)).bags([*ids])]
     if sidecars:
         use_sidecars(sidecars)

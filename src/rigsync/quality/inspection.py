@@ -217,7 +217,9 @@ def checked_trail(take: Take) -> Trail:
 
 def _check_take(take: Take) -> Checked:
     verdict, bag, trail = rules_on(take), take.bag, trail_of(take)
-    if trail.rules is None or trail.rules.content != verdict.content:
+    # A draft that was made from other bags, and does not fit, says nothing about this one.
+    is_fair = not (bag.draft and take.whole.misfits)
+    if is_fair and (trail.rules is None or trail.rules.content != verdict.content):
         # A bag on a read-only disk, or one that is still open, can be checked all the same.
         with contextlib.suppress(DataError, UsageError):
             bag.append("verdict", **verdict.content)

@@ -96,7 +96,7 @@ def length_s(take: Take) -> float | None:
         return (record.stop_ns - record.start_ns) / 1e9
     with contextlib.suppress(DataError, UsageError):
         if table := getattr(take.bag, "table", None):
-            return float(len(table.times_s) / table.fps)
+            return float(max(len(table.times_s) / table.fps, table.times_s[-1] - table.times_s[0]))
         if not take.bag.recorded:
             return (take.whole.span_ns[1] - take.whole.span_ns[0]) / 1e9
     return None

@@ -99,8 +99,13 @@ class _Page:
     def motion(self, name: str, motion: Motion, panels: list[Any]) -> None:
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
+        # Where the speed changes most, and the picture agrees that it does.
         is_inside = np.minimum(raw_s - raw_s[0], raw_s[-1] - raw_s) > CLOSE_UP_S / 2
-        steepest_s = raw_s[np.argmax(np.abs(np.gradient(motion.joints)) * is_inside)]
+        steepness = np.abs(np.gradient(motion.joints)) - np.abs(motion.picture - motion.joints) / 2
+        width = min(max(round(CLOSE_UP_S / max(np.median(np.diff(raw_s)), 1e-3)), 1), len(raw_s))
+        steepest_s = raw_s[
+            np.argmax(np.convolve(steepness, np.ones(width), "same") + 9 * is_inside)
+        ]
         titles = "Motion", "Close-up, as stamped", f"Corrected: {self._recording.latencies[name]}"
         for panel, title, shift_s in zip(panels, titles, (latency_s, 0, latency_s), strict=True):
             panel.plot(raw_s - latency_s, motion.joints, color=JOINTS, label="from the joints")

@@ -44,6 +44,10 @@ def _condition(text: str) -> tuple[str, list[Any]]:
     if not match:
         raise ValueError("Write KEY=VALUE, or use one of != < <= > >=, in quotes for the shell.")
     key, operator, wanted = match.groups()
+    if key.lower() == "task" and operator[0] in "=!":  # People know a task by its id or its text.
+        by_id, by_text = (_condition(f"{k}{operator}{wanted}") for k in ("task_id", "instruction"))
+        both = " AND " if operator == "!=" else " OR "
+        return f"({by_id[0]}{both}{by_text[0]})", by_id[1] + by_text[1]
     source, kind, is_list = _field(_SHORT.get(key.lower(), key))
     if operator[0] in "<>":
         if kind is bool or _is_a(kind, Enum) or wanted == UNKNOWN:
