@@ -87,10 +87,10 @@ def test_check_gives_the_local_findings_and_stores_its_verdicts(cluster, url):
 def test_convert_gives_the_bytes_of_the_local_pool_though_a_worker_is_killed(
     cluster, url, tmp_path, wait_until
 ):
-    far = start("convert", url, "--out", tmp_path / "far", *RAY)
+    far = start("convert", url, "--out", tmp_path / "far", "--allow", "held_out", *RAY)
     os.kill(wait_until(lambda: caught_encoding(cluster, 0), 600), signal.SIGKILL)
     assert finish(far)["total_episodes"] == 6
-    run("convert", url, "--out", tmp_path / "near", "--workers", 2)
+    run("convert", url, "--out", tmp_path / "near", "--allow", "held_out", "--workers", 2)
     assert checksums(tmp_path / "far") == checksums(tmp_path / "near")
     # SeaweedFS lists folders that are empty, for a while.
     files, path = fsspec.url_to_fs(url, skip_instance_cache=True)
