@@ -3,6 +3,7 @@ PYTHON ?= python3
 PYTEST_ARGS ?=
 
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints constraints.txt
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml
 
@@ -21,10 +22,10 @@ demo: .venv/.runtime
 	$(BIN)/rigsync demo --out demo
 
 test: dev
-	$(BIN)/pytest -m 'not slow' $(PYTEST_ARGS)
+	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
 
 test-slow: dev
-	$(BIN)/pytest -m slow $(PYTEST_ARGS)
+	$(PYTEST) -m slow $(PYTEST_ARGS)
 
 # CASES picks some by name. See docs/performance.md.
 bench: dev
