@@ -94,7 +94,7 @@ def test_a_later_episode_takes_the_kept_result_and_moves_no_other(long_take, tmp
 
 def test_a_session_is_split_where_the_latency_changed(long_take, tmp_path):
     long_take.record(tmp_path / "data")
-    take(12, at_s=20, late_ms=90).record(tmp_path / "data")
+    take(20, at_s=20, late_ms=90).record(tmp_path / "data")
     convert(tmp_path / "data", tmp_path / "out")
     for found, true_ms in zip(timing(tmp_path / "out"), (42, 90), strict=True):
         assert abs(found["latency_ms"] - true_ms) <= found["uncertainty_ms"] < 10

@@ -24,7 +24,7 @@ streams:
 FORMS = "true false", "quaternion rotation_vector roll_pitch_yaw", "base tool"
 
 
-@pytest.mark.parametrize("form", itertools.product(*map(str.split, FORMS)))
+@pytest.mark.parametrize("form", list(itertools.product(*map(str.split, FORMS))))
 def test_every_form_of_a_pose(form):
     rig, (state, target) = (
         RigFile(POSES.format(*form)).rig,

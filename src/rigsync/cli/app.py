@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import json
+import os
 import sys
 
 import typer
@@ -96,6 +97,19 @@ def _loaded(arguments: list[str]) -> typer.Typer:
 
 def main(argv: list[str] | None = None) -> None:
     """Run the command line. Exit 1 means a problem in the data, and 2 a wrong call."""
+    try:
+        _run(argv)
+    except SystemExit as end:
+        # Ray leaves threads behind, which can crash the interpreter while it shuts down.
+        if argv is None and "ray" in sys.modules and isinstance(end.code, int):
+            gc.collect()  # So that temporary folders go.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(end.code)
+        raise
+
+
+def _run(argv: list[str] | None) -> None:
     given = sys.argv[1:] if argv is None else argv
     arguments = [argument for argument in given if argument != "--debug"]
     try:

@@ -68,12 +68,9 @@ def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool)
 def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
     """A multipart upload through s3fs. Parts that the server has already are not sent again."""
     bucket, key, _ = s3.split_path(path)
-    upload, known = _unfinished(s3, bucket, key), {}
-    if upload:
-        listed = s3.call_s3("list_parts", **upload).get("Parts", [])
-        known = {part["PartNumber"]: part["ETag"] for part in listed}
-    else:
-        upload = _begin(s3, bucket, key)
+    # One that met a conflict has all of its parts, and servers list uploads in any order.
+    begun = sorted(_unfinished(s3, bucket, key), key=lambda each: len(each[1]))
+    upload, known = begun[0] if begun else (_begin(s3, bucket, key), {})
     parts: list[dict[str, Any]] = []
     with content.open("rb") as file:
         while block := file.read(block_bytes(os.fstat(file.fileno()).st_size)):
@@ -92,7 +89,7 @@ def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
             try:
                 s3.call_s3("abort_multipart_upload", **upload)
             except PermissionError:
-                _begin(s3, bucket, key)  # The next try goes on with the newest.
+                _begin(s3, bucket, key)  # The next try goes on with that one.
         raise
 
 
@@ -107,10 +104,11 @@ def _begin(s3: Any, bucket: str, key: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key, "UploadId": begun["UploadId"]}
 
 
-def _unfinished(s3: Any, bucket: str, key: str) -> dict[str, str] | None:
+def _unfinished(s3: Any, bucket: str, key: str) -> Iterator[tuple[dict[str, str], dict[int, str]]]:
+    """Each upload of that key, with the tags of its parts."""
     with contextlib.suppress(PermissionError):  # Without that right, a file starts again.
         listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
-        for each in reversed(listed.get("Uploads", [])):  # S3 lists a key's oldest first.
-            if each["Key"] == key:
-                return {"Bucket": bucket, "Key": key, "UploadId": each["UploadId"]}
-    return None
+        for each in (each for each in listed.get("Uploads", []) if each["Key"] == key):
+            upload = {"Bucket": bucket, "Key": key, "UploadId": each["UploadId"]}
+            parts = s3.call_s3("list_parts", **upload).get("Parts", [])
+            yield upload, {part["PartNumber"]: part["ETag"] for part in parts}
