@@ -87,7 +87,7 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
             except OSError as error:
                 raise DeviceError.of_path(self._path, error, "video") from None
         if "://" in source:  # Its warnings quote the URL, password and all.
-            cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+            getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # Jazzy's has it at the top.
         if source.isdecimal():
             self._capture.open(int(source))
         else:
