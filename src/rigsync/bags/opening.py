@@ -32,10 +32,12 @@ def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
     return TableBag(path, sidecars)
 
 
+def is_lerobot(folder: Path) -> bool:
+    return (folder / _LEROBOT_INFO).is_file()
+
+
 def is_of_dataset(path: Path) -> bool:
-    is_numbered = (
-        re.fullmatch(r"episode_\d+", path.name) and (path.parent / _LEROBOT_INFO).is_file()
-    )
+    is_numbered = re.fullmatch(r"episode_\d+", path.name) and is_lerobot(path.parent)
     return bool(is_numbered) or path.suffix.lower() in _HDF5_SUFFIXES
 
 
@@ -46,7 +48,7 @@ def datasets_under(folder: Path) -> list[Path]:
 
 
 def _episodes_in(path: Path) -> list[Path]:
-    if (path / _LEROBOT_INFO).is_file():
+    if is_lerobot(path):
         from rigsync.bags.tables.lerobot import episode_numbers
 
         try:
@@ -61,7 +63,7 @@ def _episodes_in(path: Path) -> list[Path]:
     except UsageError:
         files = [file for file in path.rglob("*") if file.suffix.lower() in _HDF5_SUFFIXES]
         if not files:
-            above = [each for each in path.resolve().parents if (each / _LEROBOT_INFO).is_file()]
+            above = [each for each in path.resolve().parents if is_lerobot(each)]
             for dataset in above or datasets_under(path):
                 remedy = f"Name the dataset itself: {dataset}."
                 raise UsageError(f"{path} holds no bag, and is no dataset", remedy) from None

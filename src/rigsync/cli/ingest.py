@@ -17,7 +17,7 @@ from typing import Annotated
 
 import typer
 
-from rigsync.bags.opening import is_of_dataset
+from rigsync.bags.opening import is_lerobot
 from rigsync.cli.options import AsJson
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
@@ -62,7 +62,7 @@ def command(
         raise UsageError("A rate or an age is no number", "Give one, or leave the option out.")
     if watch and as_json:
         raise UsageError("--watch never has a last result for --json", "Leave out one of them.")
-    if is_of_dataset(source / "episode_0"):
+    if is_lerobot(source):
         raise UsageError(f"{source} is a dataset, and a store holds bags", "Give its bags.")
     store = Store(url, _PATIENCE_S)
     bytes_per_s = max_mbit_s and max_mbit_s * 1e6 / 8

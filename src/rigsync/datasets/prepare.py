@@ -20,8 +20,8 @@ from rigsync.datasets.manifest import BagFile, Entry
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.recipe import BagRecipe, likeness
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
-from rigsync.quality.gate import Selection, refusals
-from rigsync.quality.inspection import Inspection, trail_of, watcher_after
+from rigsync.quality.gate import Selection
+from rigsync.quality.inspection import Inspection, refusal_of, trail_of, watcher_after
 from rigsync.quality.programs import program_over
 from rigsync.quality.refusal import Bar, Refusal
 from rigsync.quality.trail import Trail
@@ -309,9 +309,7 @@ def _refusal(take: Take, trail: Trail, settings: ConvertOptions) -> Refusal | No
     """What has no verdict is checked while it is converted."""
     if settings.release:
         return None
-    chosen = settings.selection.allowing(Bar.UNCHECKED)
-    record = take.record.model_copy(update={"episode_id": take.bag.id})  # A part is of its bag.
-    return next(iter(refusals(record, trail, program_over(take), chosen)), None)
+    return refusal_of(take, trail, settings.selection.allowing(Bar.UNCHECKED))
 
 
 def _admit(take: Take, trail: Trail, settings: ConvertOptions) -> None:

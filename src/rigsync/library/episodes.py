@@ -21,9 +21,8 @@ from rigsync.datasets.cameras import convert_colours
 from rigsync.episodes.takes import Take, marked_takes, planned_takes
 from rigsync.library.options import Place, Reading, Words, input_of, listed
 from rigsync.library.reading import draft_for, selection_of
-from rigsync.quality.gate import Selection, refusals
-from rigsync.quality.inspection import checked_trail
-from rigsync.quality.programs import program_over
+from rigsync.quality.gate import Selection
+from rigsync.quality.inspection import checked_trail, refusal_of
 from rigsync.quality.refusal import Bar
 from rigsync.spec.errors import DataError
 
@@ -133,8 +132,7 @@ def read(
 
 
 def _admitted(take: Take, selection: Selection) -> Iterator[AlignedEpisode]:
-    record, program = take.record.model_copy(update={"episode_id": take.bag.id}), program_over(take)
-    for refusal in refusals(record, checked_trail(take), program, selection):
+    if refusal := refusal_of(take, checked_trail(take), selection):
         raise refusal.error()
     yield from map(AlignedEpisode, build_episodes(take, take.recording(), {}))
 

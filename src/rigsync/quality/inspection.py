@@ -24,7 +24,10 @@ from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_take
 from rigsync.quality.cameras import latency_findings, measure_movement
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
+from rigsync.quality.gate import Selection, refusals
 from rigsync.quality.pictures import PictureLog, picture_findings
+from rigsync.quality.programs import program_over
+from rigsync.quality.refusal import Refusal
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UsageError
@@ -207,6 +210,12 @@ def _check_bag(reading: ReadOptions, measures: bool, handle: Bag) -> list[Checke
             return [_check_take(take) for take in takes]
     except (DataError, OSError) as error:
         return [Checked(handle.path, unreadable(handle.known_id or UNKNOWN, error))]
+
+
+def refusal_of(take: Take, trail: Trail, selection: Selection) -> Refusal | None:
+    """The gate's gravest reason against a take, if it has one."""
+    record = take.record.model_copy(update={"episode_id": take.bag.id})  # A part is of its bag.
+    return next(iter(refusals(record, trail, program_over(take), selection)), None)
 
 
 def checked_trail(take: Take) -> Trail:
