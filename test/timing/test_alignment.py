@@ -151,6 +151,22 @@ def test_live_equals_offline(seed):
         )
 
 
+@pytest.mark.parametrize("late_frames", [0, 7, 90, 200, 201])
+@pytest.mark.parametrize("first_frame", [30, 31])
+def test_live_counts_from_a_start_that_it_hears_of_late(first_frame, late_frames):
+    frames = steady(60, 6)
+    rig = make_rig(60, streams={"top": {"latency_ms": 0}})
+    start, live, steps = int(frames[first_frame]) - MS, LiveAligner(rig), []
+    for index, stamp in enumerate(frames.tolist()):
+        if index == first_frame + late_frames:
+            live.anchor(start)
+            steps.clear()
+        live.add("top", stamp, index)
+        steps += [step.picks["top"].before for step in live.poll(stamp) if "top" in step.picks]
+    assert len(steps) > 50
+    assert steps == list(range(first_frame, steps[-1] + 1, 2))[-len(steps) :]
+
+
 def test_a_lost_lead_frame_keeps_time_and_stride():
     frames = steady(60)
     rig = make_rig(60, streams={"top": {"tolerance_ms": 100}})

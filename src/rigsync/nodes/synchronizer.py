@@ -25,6 +25,7 @@ from rigsync.sync.measured import MeasuredLatencies
 from rigsync.sync.playback import Playback
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, OFFLINE_ONLY, SyncedStep, Synchronizer
 from rigsync.sync.topics import STATUS_TOPIC, RawMessage
+from rigsync.timing.live import NOTICE_NS
 
 _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 
@@ -37,17 +38,17 @@ def run(shell: Shell) -> None:
     synchronizer = Synchronizer(measured.rig.executed)
     inputs = Inputs(shell.node, synchronizer.rig, shell.topic, outputs.advertise)
     status = RawSubscription(shell.node, shell.node.resolve_topic_name(STATUS_TOPIC), 10)
-    anchor_ns = None
+    anchor_ns = 0
     while not shell.stopping.wait(DRAIN_PERIOD_NS / 1e9):
         shell.beat()
         if measured.refresh():
             synchronizer.aligner.retime(measured.rig.executed)
         for message in status.messages():
-            start_ns = json.loads(message.data).get("start_ns")
-            if start_ns not in (None, anchor_ns) and abs(time.time_ns() - start_ns) < 10**9:
+            start_ns = json.loads(message.data).get("start_ns") or 0
+            if start_ns != anchor_ns and abs(time.time_ns() - start_ns) < NOTICE_NS:
                 synchronizer.aligner.anchor(anchor_ns := start_ns)
         for step in inputs.steps(synchronizer):
-            outputs.publish(step)
+            outputs.publish(step, anchor_ns)
 
 
 def follow_player(shell: Shell, prefix: str) -> None:
@@ -124,12 +125,13 @@ class StepPublisher:
             fps = self._shell.rig.fps
             self._publishers[name] = self._shell.publisher(kind, f"synced/{name}", fps)
 
-    def publish(self, step: SyncedStep) -> None:
+    def publish(self, step: SyncedStep, start_ns: int = 0) -> None:
+        """`start_ns` is that of the episode from which frames are counted, if there is one."""
         for name, publisher in self._publishers.items():
             if name in step.values:
                 stream = self._shell.rig.streams[name]
                 publish(publisher, _message(stream, step.time_ns, step.values[name]))
-        _report(self._shell, step)
+        _report(self._shell, step, start_ns)
 
 
 def _type_of(stream: Stream) -> Any:
@@ -160,8 +162,8 @@ def _message(stream: Stream, time_ns: int, value: Any) -> Any:
     return message
 
 
-def _report(shell: Shell, step: SyncedStep) -> None:
-    values: dict[str, object] = {"step_ns": step.time_ns}
+def _report(shell: Shell, step: SyncedStep, start_ns: int) -> None:
+    values: dict[str, object] = {"step_ns": step.time_ns, "start_ns": start_ns}
     for name in (*step.values, *step.missed):
         values[f"{name}.valid"] = "false" if name in step.missed else "true"
         if name in step.missed:

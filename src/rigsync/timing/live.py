@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -15,8 +16,10 @@ from rigsync.timing.steps import SECOND_NS, Stepper
 
 T = TypeVar("T")
 
-# Samples are kept this long behind the steps, so that a late notice of a start can be honoured.
+# Samples are kept this long behind the steps, since a newly measured latency may reach back.
 HISTORY_NS = SECOND_NS
+# Stamps are kept this long, so that frames can be counted from a start that is heard of late.
+NOTICE_NS = 30 * SECOND_NS
 # Steps this far from the clock are no longer worth deciding: it jumped, or we were frozen.
 ADRIFT_NS = 3 * SECOND_NS
 UNKNOWN_RATE_HZ = 1000
@@ -119,6 +122,7 @@ class LiveAligner(Generic[T]):
             )
         self._stepper: Stepper | None = None
         self._decided_ns = 0
+        self._past_frames_ns: deque[int] = deque()  # of the lead, which its buffer has let go
 
     def add(self, stream: str, stamp_ns: int, item: T) -> None:
         """Of two samples with one stamp the first counts, as offline."""
@@ -126,7 +130,11 @@ class LiveAligner(Generic[T]):
 
     def anchor(self, start_ns: int) -> None:
         """Count steps from here, as offline alignment does for an episode that starts here."""
-        self._stepper = Stepper(self.rig, start_ns)
+        self._stepper = stepper = Stepper(self.rig, start_ns)
+        lead = self._buffers.get(self.rig.lead or "")
+        frames_ns = [*self._past_frames_ns, *(lead.stamps if lead else ())]
+        while (step := stepper.peek(frames_ns)).time_ns < self._decided_ns - HISTORY_NS // 2:
+            stepper.take(step)
         self._decided_ns = max(self._decided_ns, start_ns - 1)
 
     def retime(self, rig: Rig) -> None:
@@ -169,12 +177,18 @@ class LiveAligner(Generic[T]):
                 step.missed[name] = pick
             else:
                 step.picks[name] = pick
-            buffer.drop(buffer.around(step_ns - HISTORY_NS).start)
+            old = buffer.around(step_ns - HISTORY_NS).start
+            if name == self.rig.lead:
+                self._past_frames_ns += buffer.stamps[:old]
+            buffer.drop(old)
+        while self._past_frames_ns and self._past_frames_ns[0] < step_ns - NOTICE_NS:
+            self._past_frames_ns.popleft()
         return step
 
     def _restart(self, now_ns: int) -> None:
         if now_ns < self._decided_ns:
             for buffer in self._buffers.values():
                 buffer.drop(len(buffer.stamps))
+            self._past_frames_ns.clear()
         self._decided_ns = 0
         self.anchor(now_ns)
