@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from rigsync.console import preview
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 
 
 def shown(message, kind="camera"):

@@ -6,7 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
 from rigsync.timing.align import align, shared_span
 from rigsync.timing.live import LiveAligner
 from rigsync.timing.sampling import Sampler, blend

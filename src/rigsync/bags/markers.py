@@ -9,7 +9,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.messages.decoder import Decoder
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import absolute
+from rigsync.spec.stream import absolute
 from rigsync.spec.vocabulary import Outcome
 
 _MEANINGS = {

@@ -25,7 +25,8 @@ from rigsync.bags.messages.frames import FrameTree
 from rigsync.bags.pictures.picture import is_whole
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import POSE_FIELDS, Rig, Stream, absolute
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import POSE_FIELDS, Stream, absolute
 from rigsync.spec.vocabulary import Kind, Stamps
 from rigsync.timing.restarts import restart_s
 from rigsync.timing.sampling import Times

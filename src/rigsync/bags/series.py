@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from rigsync.bags.pictures.video import VideoIndex
 from rigsync.bags.samples import Samples
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment
 from rigsync.timing.exposures import steady_stamps

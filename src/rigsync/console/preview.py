@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rigsync.bags.pictures.picture import Fallback, PictureDecoder
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.stalls import silence_limit_s
 

@@ -10,7 +10,8 @@ import numpy as np
 from rigsync.datasets.episode import Vector
 from rigsync.episodes.commands import Followers
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig import POSE_FIELDS, Rig
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import POSE_FIELDS
 from rigsync.spec.vocabulary import DeltaFrame, Kind, Rotation, Space
 from rigsync.timing import rotations
 from rigsync.timing.sampling import Values, short_way

@@ -14,8 +14,9 @@ from rigsync.devices.follower import Follower, Limits
 from rigsync.devices.host_clock import HostClock
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import absolute
 from rigsync.spec.vocabulary import Kind, Space
 from rigsync.spec.yaml_file import read_text
 

@@ -12,8 +12,8 @@ import cv2
 from rigsync.devices.camera import CameraDevice, colour_frame
 from rigsync.devices.device import MAX_BLOCK_S, DeviceError, Options, Sample
 from rigsync.spec.camera import beside
-from rigsync.spec.rig import Pixels
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import Pixels
 from rigsync.spec.vocabulary import StampSource
 
 _SIZE = {"width": cv2.CAP_PROP_FRAME_WIDTH, "height": cv2.CAP_PROP_FRAME_HEIGHT}

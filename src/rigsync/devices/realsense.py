@@ -20,8 +20,8 @@ from rigsync.devices.device import (
     Sample,
 )
 from rigsync.spec.errors import UsageError
-from rigsync.spec.rig import Pixels
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import Pixels
 from rigsync.spec.vocabulary import Kind, StampSource
 from rigsync.timing.device_clock import DeviceClock
 

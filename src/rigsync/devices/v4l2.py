@@ -16,7 +16,8 @@ from pydantic import Field
 from rigsync.devices import videodev as v
 from rigsync.devices.camera import CameraDevice
 from rigsync.devices.device import MAX_BLOCK_S, CameraFrame, DeviceError, Options, Probe, Sample
-from rigsync.spec.rig import RATE_MATCH, Pixels
+from rigsync.spec.rig import RATE_MATCH
+from rigsync.spec.stream import Pixels
 from rigsync.spec.vocabulary import StampSource
 
 BUFFERS = 16  # How many frames the node may fall behind before one is lost.

@@ -21,8 +21,9 @@ from rigsync.episodes.latencies import Latency, latencies
 from rigsync.spec.errors import RejectedError, UsageError
 from rigsync.spec.program import with_tasks
 from rigsync.spec.record import StreamRecord
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import absolute
 from rigsync.spec.vocabulary import Kind, LatencyFrom
 from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Flags, Times

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from rigsync.recorder.claims import DOMAINS, claim_domain
 from rigsync.spec.errors import UsageError
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import absolute
 from rigsync.sync.topics import driven_topics
 
 # Only Fast DDS numbers its messages and notes their arrival, which the recorder's guards need.

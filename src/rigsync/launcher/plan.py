@@ -21,8 +21,9 @@ from rigsync.recorder.logbook import Logbook
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import UsageError
 from rigsync.spec.program import load_program
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import absolute
 from rigsync.spec.yaml_file import Location
 
 SNAPSHOT_NAME = ".rig.yaml"

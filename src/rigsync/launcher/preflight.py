@@ -22,8 +22,8 @@ from rigsync.spec.camera import load_calibration
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.diagnostics import DriverStatus
 from rigsync.spec.errors import RigsyncError
-from rigsync.spec.rig import Stream, absolute
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import Stream, absolute
 from rigsync.spec.vocabulary import Kind, Mount, Stamps
 from rigsync.timing.estimate import Doubt
 from rigsync.timing.stalls import silence_limit_s

@@ -31,7 +31,7 @@ from rigsync.nodes.shell import Shell, statuses_of
 from rigsync.recorder.control import Status
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import load_program
-from rigsync.spec.rig import absolute
+from rigsync.spec.stream import absolute
 from rigsync.sync.measured import MeasuredLatencies
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC
 

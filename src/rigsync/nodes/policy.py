@@ -20,8 +20,9 @@ from rigsync.launcher.running import find_rig
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.synchronizer import Inputs
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind, Space
 from rigsync.sync.observer import Observer, require_units
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer

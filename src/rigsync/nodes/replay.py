@@ -27,7 +27,7 @@ from rigsync.launcher.replay import Moment
 from rigsync.nodes.raw import message_class, publish
 from rigsync.nodes.shell import Shell
 from rigsync.nodes.synchronizer import StepPublisher, follow_player
-from rigsync.spec.rig import absolute
+from rigsync.spec.stream import absolute
 from rigsync.sync.playback import PATIENCE_NS
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS
 from rigsync.sync.topics import REPLAY_NAMESPACE

@@ -19,7 +19,8 @@ from rigsync.bags.messages.fields import joint_field
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import ERROR, OK, WARN, Shell
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 from rigsync.sync.measured import MeasuredLatencies
 from rigsync.sync.playback import Playback

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from rigsync.recorder.sources import Source
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import absolute
 from rigsync.timing.stalls import silence_limit_s
 
 MAX_LAG_S = 1.0

@@ -19,8 +19,9 @@ from rigsync.bags.writer import ORIGINAL_SUFFIX, BagWriter, locked_folder
 from rigsync.recorder.sources import rolls_s
 from rigsync.spec.errors import DataError
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import absolute
 from rigsync.spec.vocabulary import Outcome, Reason
 
 

@@ -7,7 +7,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from rigsync.bags.metadata import RecordedTopic
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import absolute
 from rigsync.sync.topics import (
     DIAGNOSTICS_TOPIC,
     RawMessage,

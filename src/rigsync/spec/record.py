@@ -14,8 +14,9 @@ from rigsync.spec.checks import Task
 from rigsync.spec.clock import ClockRecord
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Id, Model, OwnReason, plain_text
-from rigsync.spec.rig import Calibration, Rig
+from rigsync.spec.rig import Rig
 from rigsync.spec.secrets import without_secrets
+from rigsync.spec.stream import Calibration
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
 
 

@@ -13,8 +13,9 @@ from rigsync.datasets.lerobot.meta import camera_key
 from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.episodes.latencies import moving_streams
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import UNKNOWN, Kind, LatencyFrom
 from rigsync.sync.commands import command_of
 from rigsync.sync.measured import MeasuredLatencies

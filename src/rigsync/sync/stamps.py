@@ -11,7 +11,7 @@ import numpy as np
 from rigsync.bags.one_clock import ClockMap, conventional_offset_ns
 from rigsync.bags.pictures.footage import read_series
 from rigsync.episodes.recording import Recording
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Stamps
 from rigsync.timing.device_clock import DeviceClock
 from rigsync.timing.exposures import steady_stamps

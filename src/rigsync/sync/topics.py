@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from rigsync.spec.rig import Rig, absolute
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import absolute
 
 # Relative to the rig's namespace.
 DIAGNOSTICS_TOPIC = "diagnostics"

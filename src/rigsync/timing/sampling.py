@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind, Rule
 
 Times = NDArray[np.int64]

@@ -12,7 +12,7 @@ from foreign import clean, episodes, new, rgb
 from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import DataError, RigsyncError
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 
 COLOUR = (200, 90, 40)
 YUV = (117, 90, 180)  # The same, in limited-range BT.601.

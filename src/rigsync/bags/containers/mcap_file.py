@@ -36,7 +36,7 @@ from rigsync.bags.containers.container import (
     damaged,
     take_fields,
 )
-from rigsync.spec.rig import absolute
+from rigsync.spec.stream import absolute
 
 MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")

@@ -20,7 +20,7 @@ from rigsync.bags.containers.container import (
     damaged,
     take_fields,
 )
-from rigsync.spec.rig import absolute
+from rigsync.spec.stream import absolute
 
 MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\2", b"\3", b"\5", b"\7"

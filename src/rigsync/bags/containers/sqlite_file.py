@@ -18,7 +18,7 @@ from rigsync.bags.containers.container import (
     batched,
     damaged,
 )
-from rigsync.spec.rig import absolute
+from rigsync.spec.stream import absolute
 
 MAGIC = b"SQLite format 3\0"
 _MESSAGES = f"""

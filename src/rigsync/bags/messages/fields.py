@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import POSE_FIELDS, Stream
+from rigsync.spec.stream import POSE_FIELDS, Stream
 from rigsync.spec.vocabulary import Kind, Points, Space
 
 _JOINT_FIELD = {Space.JOINT_VELOCITY: "velocity", Space.JOINT_EFFORT: "effort"}

@@ -12,7 +12,7 @@ import numpy as np
 from rigsync.bags.messages.fields import header_stamp_ns
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Rule
 from rigsync.timing import rotations
 from rigsync.timing.sampling import Sampler, Times, Values, blend

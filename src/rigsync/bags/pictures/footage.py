@@ -19,7 +19,8 @@ from rigsync.bags.pictures.video import VideoIndex, decode_video, index_video, v
 from rigsync.bags.samples import Samples
 from rigsync.bags.series import Series, to_series
 from rigsync.spec.errors import DataError, RejectedError
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
 
 
 def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:

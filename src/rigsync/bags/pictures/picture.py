@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from rigsync.bags.pictures import pixels
 from rigsync.bags.pictures.rvl import decode_rvl
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 
 _JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG"

@@ -16,7 +16,7 @@ from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.episodes.drafting.survey import GRIPPER, Guess, Topic
 from rigsync.spec.errors import DataError
 from rigsync.spec.kinds import PRESETS
-from rigsync.spec.rig import Stream
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 
 _PICTURES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")

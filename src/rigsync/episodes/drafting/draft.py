@@ -22,8 +22,9 @@ from rigsync.episodes.drafting.text import name_streams, rig_text, summary
 from rigsync.episodes.drafting.twins import drop_twins
 from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError
-from rigsync.spec.rig import Rig, Stream
+from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.stream import Stream
 from rigsync.spec.yaml_file import YamlFile
 from rigsync.timing.likeness import Track
 

@@ -1,0 +1,225 @@
+"""One stream of a rig file: its topic, what it means, and how it is sampled."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
+
+from rigsync.spec.kinds import PRESETS, Preset
+from rigsync.spec.model import FieldPath, Model, Topic, problem, suggest
+from rigsync.spec.vocabulary import (
+    UNKNOWN,
+    Kind,
+    Mount,
+    Points,
+    Rule,
+    Space,
+    Stamps,
+)
+
+POSE_FIELDS = tuple(each.name for each in PRESETS["pose"].dimensions)
+STATE_KINDS = (Kind.JOINTS, Kind.GRIPPER, Kind.POSE)
+_POSITION_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, Space.POSE)
+_JOINT_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.JOINT_EFFORT)
+MAX_COLUMNS = 1 << 16
+
+Pixels = Annotated[int, Field(ge=2, le=8192)]
+Milliseconds = Annotated[float, Field(ge=-60_000, le=60_000)]
+
+
+def absolute(topic: str) -> str:
+    """Bags and rig files may leave out a topic's leading slash."""
+    return "/" + topic.lstrip("/")
+
+
+class Driver(Model):
+    """Which device module publishes a stream. That module checks the other keys."""
+
+    model_config = ConfigDict(extra="allow")
+    type: str
+
+
+class Calibration(Model):
+    """Where a stream's calibration came from."""
+
+    id: str = UNKNOWN
+    date: datetime.date | None = None
+    method: str = UNKNOWN
+    uncertainty_ms: float | None = Field(default=None, ge=0)
+
+
+class Stream(Model):
+    """One topic, what it means, and how it is sampled."""
+
+    topic: Topic
+    kind: Kind
+    rate_hz: float | None = Field(default=None, ge=0.01, le=100_000)
+    joints: tuple[str, ...] = ()
+    continuous: tuple[str, ...] = ()
+    space: Space | None = None
+    names: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    frame: str = UNKNOWN
+    child_frame: str | None = None
+    follows: str | None = None
+    policy: str | None = None
+    person: str | None = None
+    feature: str | None = Field(default=None, pattern=r"^[A-Za-z]\w{0,63}(\.\w{1,64})?$")
+    width: int | None = Field(default=None, ge=1, le=MAX_COLUMNS)
+    window: int = Field(default=1, ge=1, le=MAX_COLUMNS)
+    definitions: str | None = None
+    undecided: str | None = None
+    mm_per_unit: float | None = Field(default=None, gt=0, le=1e6)
+    mount: Mount = Mount.UNKNOWN
+    field: tuple[FieldPath, ...] = ()
+    points: Points | None = None
+    stamps: Stamps = Stamps.HEADER
+    encoding: str | None = None
+    crop: tuple[NonNegativeInt, NonNegativeInt, Pixels, Pixels] | None = None
+    size: tuple[Pixels, Pixels] | None = None
+    rule: Rule | None = None
+    tolerance_ms: float | None = Field(default=None, ge=0, le=3_600_000)
+    latency_ms: Milliseconds = 0.0
+    required: bool = True
+    calibration: Calibration | None = None
+    camera_info: str | None = None
+    driver: Driver | None = None
+    host: str | None = None
+
+    @field_validator("joints", "continuous", "names", "units", "field", mode="before")
+    @classmethod
+    def _one_word_is_a_list(cls, value: Any) -> Any:
+        return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("driver", mode="before")
+    @classmethod
+    def _one_word_is_a_driver(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settled(cls, data: Any) -> Any:
+        """A draft's open question stops the file from being used, and text is never awaited."""
+        if isinstance(data, dict) and data.get("undecided"):
+            raise problem("undecided", str(data["undecided"]), "Then remove this line.")
+        is_text = isinstance(data, dict) and str(data.get("kind")).lower() == Kind.TEXT
+        return data | {"required": False} if is_text else data
+
+    @model_validator(mode="after")
+    def _check_keys_fit_the_kind(self) -> Stream:
+        is_vector, is_pose = self.kind is Kind.VECTOR, self.preset is PRESETS["pose"]
+        for key, fits, what in (
+            ("child_frame", is_pose, "a pose"),
+            ("follows", self.kind is Kind.COMMAND, "a command"),
+            ("policy", self.space is Space.JOINT_POSITION, "a joint_position command"),
+            ("person", bool(self.policy), "a command with a 'policy'"),
+            ("feature", not (self.is_picture or self.space), "a state, a vector or text"),
+            ("width", is_vector, "'kind: vector'"),
+            ("window", self.is_vector, "a vector, such as a wrench,"),
+            ("mm_per_unit", self.kind is Kind.DEPTH, "depth"),
+        ):
+            if not fits and getattr(self, key) != Stream.model_fields[key].default:
+                raise problem(key, f"only {what} has '{key}'", "Remove it or change 'kind'.")
+        if self.child_frame and self.frame == UNKNOWN:
+            raise problem("child_frame", "it is in no 'frame'", "Add one, such as 'frame: base'.")
+        if (self.window > 1 or self.kind is Kind.TEXT) and self.rule not in (None, Rule.HOLD):
+            raise problem("rule", "a window or text is always held", "Remove 'rule'.")
+        if self.window > 1 and not self.rate_hz:
+            raise problem("window", "a window needs the stream's rate", "Add 'rate_hz'.")
+        if self.window * len(self.fields) > MAX_COLUMNS:
+            raise problem("window", f"it has over {MAX_COLUMNS} numbers", "Make it shorter.")
+        return self
+
+    @model_validator(mode="after")
+    def _check(self) -> Stream:
+        if self.kind is Kind.COMMAND and self.space is None:
+            spaces = ", ".join(Space)
+            raise problem((), "a command needs a 'space'", f"Add 'space:' with one of: {spaces}.")
+        if self.kind is not Kind.COMMAND and self.space is not None:
+            raise problem("space", "only a command has a space", "Remove it or change 'kind'.")
+        if (self.kind is Kind.JOINTS or self.space in _JOINT_SPACES) and not self.joints:
+            raise problem((), "no joints are named", "Add 'joints: [first, second]', in order.")
+        if self.joints and self.fields != self.joints:
+            raise problem("joints", "this kind of stream has no joints", "Remove 'joints'.")
+        if len(set(self.joints)) < len(self.joints):
+            raise problem("joints", "a joint is named twice", "Name each joint once.")
+        for joint in set(self.continuous) - set(self.joints):
+            raise problem("continuous", f"no joint '{joint}'", suggest(joint, list(self.joints)))
+        if self.is_picture and self.rule is Rule.LINEAR:
+            raise problem("rule", "pictures cannot be interpolated", "Use nearest or hold.")
+        if not self.is_picture and (self.crop or self.size):
+            raise problem((), "only pictures have a crop or size", "Remove it.")
+        if not self.is_picture and self.camera_info:
+            raise problem("camera_info", "only pictures have a camera_info", "Remove it.")
+        width = len(self.fields)
+        for key, given, allowed in ("names", self.names, {0}), ("units", self.units, {0, 1}):
+            if len(given) not in allowed | {width}:
+                cause = f"{len(given)} {key} for {width} dimensions"
+                raise problem(key, cause, f"Give one for each of: {', '.join(self.fields)}.")
+        return self
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind in (Kind.CAMERA, Kind.DEPTH)
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether it holds numbers that are neither the state nor a command."""
+        return not (self.is_picture or self.kind in (*STATE_KINDS, Kind.COMMAND, Kind.TEXT))
+
+    @property
+    def preset(self) -> Preset | None:
+        return PRESETS.get(self.space or self.kind)
+
+    @property
+    def on_change(self) -> bool:
+        """Text, and a position command with no rate, hold until replaced and are never silent."""
+        return self.kind is Kind.TEXT or (self.space in _POSITION_SPACES and self.rate_hz is None)
+
+    @property
+    def is_velocity(self) -> bool:
+        """A zero of such a command holds until it is replaced: a dead-man switch sends no more."""
+        return self.space in (Space.TWIST, Space.JOINT_VELOCITY)
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        """A chain of frames has its fixed links on a topic of their own."""
+        topic = absolute(self.topic)
+        return (topic, f"{topic}_static") if self.child_frame else (topic,)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The dimensions of one sample; none for a picture."""
+        if self.is_picture:
+            return ()
+        if preset := self.preset:
+            return tuple(each.name for each in preset.dimensions)
+        if self.kind is Kind.VECTOR and not self.joints:
+            numbered = tuple(map(str, range(self.width or 0)))
+            return numbered or self.names or self.field or ("value",)
+        return self.joints or ("text" if self.kind is Kind.TEXT else "position",)
+
+    @property
+    def field_units(self) -> tuple[str, ...]:
+        """One unit for each of `fields`. A joint may be in radians or metres, so it has none."""
+        usual = tuple(each.unit for each in self.preset.dimensions) if self.preset else (UNKNOWN,)
+        units = self.units or usual
+        return units * len(self.fields) if len(units) == 1 else units
+
+    @property
+    def camera_settings(self) -> dict[str, str]:
+        """What a kit can prescribe. A device's address is left out: it may hold a password."""
+        options = self.driver.model_dump(exclude={"device", "source"}) if self.driver else {}
+        settings = options | {"rate_hz": self.rate_hz, "mount": self.mount}
+        return {k: str(v) for k, v in settings.items() if v is not None and self.is_picture}
+
+    @property
+    def has_latency(self) -> bool:
+        """One that is not given is unknown, and counts as zero only until it is measured."""
+        return "latency_ms" in self.model_fields_set
+
+    @property
+    def latency_ns(self) -> int:
+        return round(self.latency_ms * 1e6)
