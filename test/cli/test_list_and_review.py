@@ -5,6 +5,7 @@ import json
 import pytest
 
 from converting import columns, rigsync
+from other_datasets import latest_rows, write_lerobot_v2
 from reviewing import bags, fresh_data
 from rigsync.bags.bag import Bag
 from rigsync.datasets.manifest import read_manifest
@@ -151,3 +152,78 @@ def test_a_stream_is_left_out_of_one_dataset(data, tmp_path, stream, stays):
     # The faults of these two lie in streams that no longer count.
     assert {"e1-spike", *["e2-gap"] * (stream == "wrist")} < set(held(tmp_path / "out"))
     assert columns(tmp_path / "out")["sync.valid"].all()
+
+
+def test_the_only_state_can_be_left_out_with_all_that_names_it(tmp_path):
+    take = simulate(2, size=(64, 48))
+    text = take.rig_file.text.replace(
+        "    kind: command\n", "    kind: command\n    follows: arm\n"
+    )
+    rig, bag = tmp_path / "rig.yaml", take.write(tmp_path / "bag")
+    rig.write_text(text + "checks: {limits: {arm.pan: [-9, 9]}}\n")
+    call = "convert", bag, "--rig", rig, "--task", "reach", "--out", tmp_path / "out"
+    assert rigsync(*call, "--without", "arm").code == 0
+    assert {"action", "observation.state"} & set(columns(tmp_path / "out")) == {"action"}
+    assert "remembers: --without arm" in rigsync(*call).err
+    rig.write_text(text + "action: {streams: [arm]}\n")
+    refused = rigsync("check", bag, "--rig", rig, "--without", "arm")
+    assert refused.code == 2 and "with --without arm" in refused.err and "--set" not in refused.err
+
+
+def test_the_list_says_how_a_bag_gets_a_task_for_good(tmp_path):
+    simulate(2, size=(64, 48)).write((data := tmp_path / "data") / "monday")
+    assert rigsync("convert", data, "--task", "reach", "--out", tmp_path / "out").code == 0
+    advised = rigsync("list", data).out.split("`")[-2].split()
+    assert rigsync(*advised[1:-1], "reach").code == 0
+    assert listed(data, by="name")["monday"]["task"] == "reach"
+    assert "--task" not in rigsync("list", data).out
+
+
+def test_a_dataset_is_checked_and_reviewed_in_its_own_terms(tmp_path):
+    sound, frozen = ([each.copy() for each in latest_rows(2)] for _ in range(2))
+    frozen[0][20:40] = frozen[0][20]
+    dataset = write_lerobot_v2(tmp_path / "old", [sound, frozen])
+    told = rigsync("check", dataset, *ALONE).out
+    assert "frozen in 'top'" in told and "The dataset was recorded so" in told
+    assert "cable" not in told
+    assert told.count("Skipped checksum: no checksums were stored") == 1
+    assert rigsync("review", dataset, "1", "--accept").out.startswith("episode_000001: passed")
+    assert rigsync("review", dataset, "2", "--accept").code == 2
+
+
+def test_a_pass_with_notes_says_that_they_keep_nothing_out(tmp_path):
+    take = simulate(2, size=(64, 48))
+    clean = rigsync("check", take.record(tmp_path / "clean")).out
+    take.messages.remove(take.of("wrist")[30])
+    take.messages.remove(take.of("wrist")[30])
+    noted = rigsync("check", take.record(tmp_path / "noted")).out
+    assert noted.startswith("PASS") and "note: gap" in noted
+    assert "too slight to keep it out" in noted and "too slight" not in clean
+
+
+@pytest.mark.parametrize(("stream", "name"), [("top", "top"), ("arm", "joint_states")])
+def test_stuck_stamps_are_named_where_an_earlier_draft_trusts_them(tmp_path, stream, name):
+    out = "--task", "reach", "--out", tmp_path / "out"
+    assert rigsync("convert", simulate(2, size=(64, 48)).write(tmp_path / "a"), *out).code == 0
+    take = simulate(2, seed=1, size=(64, 48))
+    for message in take.of(stream):
+        message.stamp_ns = take.of(stream)[0].stamp_ns
+    call = "convert", take.write(tmp_path / "b"), *out
+    assert f"The stamps of '{name}' stand still" in rigsync(*call).err
+    assert rigsync(*call, "--set", f"streams.{name}.stamps=received").code == 0
+    assert len(held(tmp_path / "out")) == 2
+
+
+def test_a_password_in_a_stores_address_is_never_printed(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("rigsync.cli.push.push", None)
+    store = f"memory://ann:hunter22@{tmp_path.name}"
+    assert rigsync("ingest", data, store).code == 0
+    assert rigsync("convert", data, "--out", tmp_path / "out", *ALONE).code == 0
+    assert rigsync("review", store, "e3-clean", "--reject", "blurred").code == 0
+    for told, call in [
+        ("has no episode 9", ["view", store, "--episode", 9]),
+        ("corrected", ["calibrate", data, "--where", "episode=e3-clean", "--apply-to", store]),
+        ("Bring it up to date", ["push", tmp_path / "out", "ann/cups", "--source", store]),
+    ]:
+        run = rigsync(*call)
+        assert told in run.out + run.err and "hunter22" not in run.out + run.err

@@ -14,8 +14,9 @@ import pytest
 
 import made_episodes
 from made_episodes import FORMAT, contents, make_episode, meta, put, states_during, table
-from rigsync.datasets.dataset import Dataset, read_manifest, stage
+from rigsync.datasets.dataset import Dataset, stage
 from rigsync.datasets.journal import Change
+from rigsync.datasets.manifest import read_manifest
 from rigsync.spec.errors import DataError, UsageError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "dataset-v1"

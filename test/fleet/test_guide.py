@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from guides import blocks_of, run_script
-from rigsync.datasets.dataset import read_manifest
+from rigsync.datasets.manifest import read_manifest
 
 # The blocks as they were released must run for good. While they are today's, one run shows both.
 RELEASED = (Path(__file__).parents[1] / "samples/many-sites-v1.sh").read_text()

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from rigsync.datasets.dataset import read_manifest
+from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim import RIG_PATH
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.devices.sim.time_code import read_time_code

@@ -36,14 +36,15 @@ def app():
 
 def served(app, token):
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv(TOKEN_VARIABLE, raising=False)
-        with serving(app, token=token) as address:
+        patch.setenv(TOKEN_VARIABLE, token)
+        with serving(app) as address:
+            patch.undo()
             yield urlsplit(address).netloc
 
 
 @pytest.fixture(scope="module")
 def plain(app):
-    yield from served(app, None)
+    yield from served(app, "")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from rigsync.bags.discovery import find_bags, natural_order
 from rigsync.bags.hub import fetched
 from rigsync.spec.errors import DataError, UsageError
 
-_LEROBOT_INFO = "meta/info.json"
+LEROBOT_INFO = "meta/info.json"
 _HDF5_SUFFIXES = (".hdf5", ".h5")
 
 
@@ -33,7 +33,7 @@ def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
 
 
 def is_lerobot(folder: Path) -> bool:
-    return (folder / _LEROBOT_INFO).is_file()
+    return (folder / LEROBOT_INFO).is_file()
 
 
 def is_of_dataset(path: Path) -> bool:
@@ -43,7 +43,7 @@ def is_of_dataset(path: Path) -> bool:
 
 def datasets_under(folder: Path) -> list[Path]:
     """Other people's, which are read only when they are named. Ours often lie beside their bags."""
-    roots = (info.parents[1] for up in ("*/", "*/*/") for info in folder.glob(up + _LEROBOT_INFO))
+    roots = (info.parents[1] for up in ("*/", "*/*/") for info in folder.glob(up + LEROBOT_INFO))
     return sorted(root for root in roots if not (root / "provenance").is_dir())
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import gc
 import importlib
 import json
-import os
 import sys
 
 import typer
 
 from rigsync import __version__
+from rigsync.fleet.cluster import end_process_if_joined
 from rigsync.spec.errors import RigsyncError, UsageError
 
 # Each is a module of this folder with a `command`: a function, or a Typer group. The summaries are
@@ -100,12 +100,8 @@ def main(argv: list[str] | None = None) -> None:
     try:
         _run(argv)
     except SystemExit as end:
-        # Ray leaves threads behind, which can crash the interpreter while it shuts down.
-        if argv is None and "ray" in sys.modules and isinstance(end.code, int):
-            gc.collect()  # So that temporary folders go.
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(end.code)
+        if argv is None and isinstance(end.code, int):
+            end_process_if_joined(end.code)
         raise
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from typing import Annotated, Literal
 
 import typer
 
 from rigsync.cli.episode import Which
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.launcher.running import find_rig
 from rigsync.spec.errors import UsageError
 
@@ -36,4 +35,4 @@ def command(
             names = client.disarm() if off else client.arm()
     done = f"The {to} has control of" if to else "Disarmed" if off else "Armed"
     told = {"control": to} if to else {"armed": not off}
-    print(json.dumps(told | {"streams": names}) if as_json else f"{done}: {', '.join(names)}")
+    show(as_json, told | {"streams": names}, [f"{done}: {', '.join(names)}"])

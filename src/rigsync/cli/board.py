@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson, OneBag, one_recording
+from rigsync.calibration.board import SQUARE_MM, write_pdf
+from rigsync.calibration.board_scan import scan_camera, store
+from rigsync.cli.options import AsJson, OneBag, one_recording, show
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.model import suggest
+from rigsync.spec.model import require_known
 from rigsync.spec.vocabulary import Kind
 
 command = typer.Typer(help="Calibrate cameras with a printed board.", no_args_is_help=True)
@@ -19,8 +20,6 @@ command = typer.Typer(help="Calibrate cameras with a printed board.", no_args_is
 @command.command("print")
 def print_board(out: Annotated[Path, typer.Argument()] = Path("board.pdf")) -> None:
     """Write the board as a PDF, for A4 or US Letter."""
-    from rigsync.calibration.board import write_pdf
-
     if out.suffix.lower() != ".pdf":
         raise UsageError(f"Cannot write the board to {out}", "End its name with .pdf.")
     write_pdf(out)
@@ -38,17 +37,13 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Measure each camera's lens and pose from a recording, and renew its reference picture."""
-    from rigsync.calibration.board import SQUARE_MM
-    from rigsync.calibration.board_scan import scan_camera, store
-
     if square_mm is not None and not 1 <= square_mm <= 1000:
         raise UsageError(f"--square-mm {square_mm:g} is no square's side", "Give 1 to 1000 mm.")
     recording = one_recording(path, rig)
     cameras = list(recording.rig.of_kind(Kind.CAMERA))
     if not cameras:
         raise UsageError(f"{rig} has no camera", "Name the rig file of the cameras.")
-    for name in set(stream or ()) - set(cameras):
-        raise UsageError(f"{rig} has no camera '{name}'", suggest(name, cameras))
+    require_known(stream or (), cameras, f"{rig} has no camera")
     results: dict[str, dict[str, object]] = {}
     for name in stream or cameras:
         try:
@@ -62,6 +57,5 @@ def scan(
             line = f"{lens}; pose within {scanned.scan.error_px:.2f} px; saved as {file}"
         if not as_json:
             print(f"{name}: {line}")
-    if as_json:
-        print(json.dumps({"streams": results}))
+    show(as_json, {"streams": results}, [])
     raise typer.Exit(int(any("error" in result for result in results.values())))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import json
 import sys
 from typing import Annotated
 
@@ -11,10 +10,11 @@ import typer
 
 from rigsync.calibration.calibrate import LatencyReport
 from rigsync.calibration.keep import apply_to_episodes, write_rig_file
-from rigsync.cli.options import AsJson, BagsOrStore, RigOverride, Where, Workers
+from rigsync.cli.options import AsJson, BagsOrStore, RigOverride, Where, Workers, show
 from rigsync.library.checking import calibrate
 from rigsync.library.sources import sources_of
 from rigsync.spec.errors import UsageError
+from rigsync.spec.secrets import without_secrets
 from rigsync.timing.estimate import Estimate
 
 Day = Annotated[
@@ -52,14 +52,11 @@ def command(
         print("\n".join(_lines(report)))
     written = write_rig_file(rig, report) if rig and write else []
     corrected = apply_to_episodes(earlier, report, first, last)
-    if as_json:
-        print(
-            json.dumps(_as_json(report) | {"written": written, "corrected": corrected}, default=str)
-        )
-    if write and not as_json:
-        print(f"{rig}: {'set ' + ', '.join(written) if written else 'unchanged'}")
-    if apply_to and not as_json:
-        print(f"{apply_to}: corrected {len(corrected)} of {len(earlier)} episodes")
+    lines = [f"{rig}: {'set ' + ', '.join(written) if written else 'unchanged'}"] if write else []
+    if apply_to:
+        name = without_secrets(apply_to)
+        lines.append(f"{name}: corrected {len(corrected)} of {len(earlier)} episodes")
+    show(as_json, _as_json(report) | {"written": written, "corrected": corrected}, lines)
     raise typer.Exit(1 if report.unread else 0)
 
 
@@ -83,12 +80,8 @@ def _lines(report: LatencyReport) -> list[str]:
     return lines
 
 
-def _figures(found: Estimate) -> dict[str, object]:
-    return {
-        "latency_ms": found.latency_ms,
-        "uncertainty_ms": found.uncertainty_ms,
-        "reason": found.reason,
-    }
+def _figures(found: Estimate, key: str = "latency_ms") -> dict[str, object]:
+    return {key: found.latency_ms, "uncertainty_ms": found.uncertainty_ms, "reason": found.reason}
 
 
 def _as_json(report: LatencyReport) -> dict[str, object]:
@@ -96,10 +89,7 @@ def _as_json(report: LatencyReport) -> dict[str, object]:
     for name, groups in report.groups.items():
         streams[name]["groups"] = [_figures(g.estimate) | {"bags": g.bags} for g in groups]
     lags = {
-        name: {
-            joint: {"lag_ms": e.latency_ms, "uncertainty_ms": e.uncertainty_ms, "reason": e.reason}
-            for joint, e in joints.items()
-        }
+        name: {joint: _figures(lag, "lag_ms") for joint, lag in joints.items()}
         for name, joints in report.command_lags.items()
     }
     return {

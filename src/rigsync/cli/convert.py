@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from rigsync.cli.options import (
-    AsJson,
-    BagsOrStore,
-    Changes,
-    Cut,
-    Definitions,
-    Labels,
-    Ray,
-    RigOverride,
-    Sidecars,
-    Task,
-    Where,
-    Wordings,
-    Workers,
-)
+from rigsync.cli.options import AsJson, BagsOrStore, Ray, Workers, show, with_source_options
 from rigsync.datasets.convert import DatasetResult
-from rigsync.datasets.dataset import CODECS, FORMATS
+from rigsync.datasets.dataset import FORMATS
+from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.timing import timing_line
 from rigsync.library.converting import convert
 from rigsync.quality.refusal import ALLOWABLE
@@ -52,23 +38,11 @@ SyncColumns = Annotated[
 ]
 
 
+@with_source_options
 def command(
     paths: BagsOrStore,
     out: Annotated[Path, typer.Option(help="The dataset folder: new, empty or ours.")],
     format: Format = None,
-    where: Where = None,
-    rig: RigOverride = None,
-    changes: Changes = None,
-    without: Annotated[
-        list[str] | None,
-        typer.Option(metavar="STREAM", help="Leave out a stream. May be repeated."),
-    ] = None,
-    definitions: Definitions = None,
-    task: Task = None,
-    labels: Labels = None,
-    cut: Cut = None,
-    wordings: Wordings = None,
-    sidecars: Sidecars = None,
     outcome: Outcomes = None,
     tag: Tags = None,
     allow: Allow = None,
@@ -89,18 +63,16 @@ def command(
     workers: Workers = None,
     ray: Ray = None,
     as_json: AsJson = False,
+    **told: Any,
 ) -> None:
     """Write a dataset from bags or a store, or bring one up to date."""
     report = convert(
-        paths, out, format=format, where=where, rig=rig, set=changes, without=without,
-        definitions=definitions, task=task, labels=labels, cut=cut, reword=wordings,
-        sidecars=sidecars, outcome=outcome, tag=tag, allow=allow, program=program, codec=codec,
-        sync_columns=sync_columns, identities=identities, forget=forget, dry_run=dry_run,
-        workers=workers, ray=ray,
+        paths, out, format=format, outcome=outcome, tag=tag, allow=allow, program=program,
+        codec=codec, sync_columns=sync_columns, identities=identities, forget=forget,
+        dry_run=dry_run, workers=workers, ray=ray, **told,
     )  # fmt: skip
-    print(json.dumps(_as_json(report, out)) if as_json else _summary(report, out, dry_run))
-    if report.timing and not as_json:
-        print(timing_line(report.timing))
+    timing = [timing_line(report.timing)] if report.timing else []
+    show(as_json, _as_json(report, out), [_summary(report, out, dry_run), *timing])
     raise typer.Exit(_exit_code(report))
 
 

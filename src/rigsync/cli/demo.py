@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import typer
 
+from rigsync.bags.bag import Bag
+from rigsync.datasets.convert import convert
 from rigsync.datasets.dataset import Dataset
+from rigsync.datasets.prepare import ConvertOptions
 from rigsync.devices.sim import RIG_PATH
+from rigsync.episodes.recording import Recording
+from rigsync.launcher.demo_score import dataset_errors_ms, recording_errors_ms
+from rigsync.review.plot import plot_timing
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind
 from rigsync.spec.yaml_edit import with_values
-
-if TYPE_CHECKING:
-    from rigsync.timing.sampling import Values
+from rigsync.timing.sampling import Values
 
 TASKS = ("reach for the red block", "reach for the blue block", "wave at the camera")
 EPISODE_S = 5.0
@@ -28,13 +32,6 @@ def command(
     out: Annotated[Path, typer.Option(help="Gets bags/, dataset/ and timing.png.")] = Path("demo"),
 ) -> None:
     """Record on a simulated rig through real ROS 2 nodes, and write a well-timed dataset."""
-    from rigsync.bags.bag import Bag
-    from rigsync.datasets.convert import convert
-    from rigsync.datasets.prepare import ConvertOptions
-    from rigsync.episodes.recording import Recording
-    from rigsync.launcher.demo_score import dataset_errors_ms, recording_errors_ms
-    from rigsync.review.plot import plot_timing
-
     dataset, picture = out / "dataset", out / "timing.png"
     with Dataset(dataset, "lerobot-v3") as existing:  # It refuses a folder of something else.
         earlier = existing.total_episodes

@@ -10,33 +10,28 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.launcher.control_socket import ask
 from rigsync.launcher.running import find_rig
 from rigsync.spec.vocabulary import Reason
 
 command = typer.Typer(help="Control the rig that runs on this host.", no_args_is_help=True)
 
-Status = dict[str, Any]  # As JSON: the recorder's own model is slow to load.
+Reply = dict[str, Any]  # As JSON: the recorder's own model is slow to load.
 Which = Annotated[
     str | None, typer.Option("--rig", help="Among several rigs: its file, id or data folder.")
 ]
-Task = Annotated[str | None, typer.Option(help="The instruction, as the dataset will hold it.")]
-TaskId = Annotated[str | None, typer.Option(help="The task's id in your protocol.")]
-Operator = Annotated[str | None, typer.Option(help="The operator's id.")]
-Scene = Annotated[str | None, typer.Option(help="The scene's id.")]
-Session = Annotated[str | None, typer.Option(help="The recording session's id.")]
 
 
 @command.command("shift", help="Set the task and the ids for the episodes that follow.")
 @command.command("start", help="Start an episode. The task and the ids hold until you change them.")
 def start_or_shift(
     context: typer.Context,
-    task: Task = None,
-    task_id: TaskId = None,
-    operator: Operator = None,
-    scene: Scene = None,
-    session: Session = None,
+    task: Annotated[str | None, typer.Option(help="The instruction, as datasets hold it.")] = None,
+    task_id: Annotated[str | None, typer.Option(help="The task's id in your protocol.")] = None,
+    operator: Annotated[str | None, typer.Option(help="The operator's id.")] = None,
+    scene: Annotated[str | None, typer.Option(help="The scene's id.")] = None,
+    session: Annotated[str | None, typer.Option(help="The recording session's id.")] = None,
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
@@ -104,7 +99,7 @@ def status(rig: Which = None, as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-def _ask(wanted: str | None, command: str, **arguments: str) -> Status:
+def _ask(wanted: str | None, command: str, **arguments: str) -> Reply:
     if (address := find_rig(wanted)).has_recorder:
         return dict(json.loads(ask(address, command, arguments)))
     from rigsync.nodes.client import RigClient
@@ -117,11 +112,11 @@ def _given(**values: str | None) -> dict[str, str]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _shift_text(now: Status) -> str:
+def _shift_text(now: Reply) -> str:
     return "\n".join(f"{key}: {value}" for key, value in now["shift"].items())
 
 
-def _show(now: Status, as_json: bool, text: str) -> None:
+def _show(now: Reply, as_json: bool, text: str) -> None:
     for warning in *now["problems"], *now["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
-    print(json.dumps(now) if as_json else text)
+    show(as_json, now, [text])

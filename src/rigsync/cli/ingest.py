@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import signal
 import sys
@@ -18,7 +17,7 @@ from typing import Annotated
 import typer
 
 from rigsync.bags.opening import is_lerobot
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
@@ -82,17 +81,14 @@ def command(
     for result in ingest.run(with_progress("Sending", map)):
         results.append(result)
         if not as_json:
-            _show(result)
+            _tell(result)
     for line in ingest.drafted:
         print(line, file=sys.stderr)
-    if as_json:
-        rows = [asdict(r) | {"flags": [flag._asdict() for flag in r.flags]} for r in results]
-        print(json.dumps({"store": store.name, "episodes": rows}, default=str))
-    else:
-        counts = Counter[str](result.state for result in results)
-        counts.update("pruned" for result in results if result.pruned)
-        told = ", ".join(f"{count} {state}" for state, count in counts.items())
-        print(f"{store}: {told or f'no episode in {source}'}")
+    rows = [asdict(r) | {"flags": [flag._asdict() for flag in r.flags]} for r in results]
+    counts = Counter[str](result.state for result in results)
+    counts.update("pruned" for result in results if result.pruned)
+    told = ", ".join(f"{n} {state}" for state, n in counts.items()) or f"no episode in {source}"
+    show(as_json, {"store": store.name, "episodes": rows}, [f"{store}: {told}"])
     if any(result.state == "failed" for result in results):
         raise typer.Exit(1)
 
@@ -121,7 +117,7 @@ def _watch(ingest: Ingest, store: Store, program: Path | None, prepare: Callable
                 _reload(store, program)
             is_ready, seen_ns = True, changed_ns
             for result in ingest.run():
-                _show(result)
+                _tell(result)
                 started_s = time.thread_time()
             rest_s = max((time.thread_time() - started_s) / _MAX_BUSY_SHARE, _MIN_REST_S)
         except StoreError as error:
@@ -138,7 +134,7 @@ def _reload(store: Store, program: Path) -> None:
         print(f"warning: {error}", file=sys.stderr, flush=True)
 
 
-def _show(result: Upload) -> None:
+def _tell(result: Upload) -> None:
     if result.state == "present" and not (result.pruned or result.problem):
         return
     size = f" ({result.sent_bytes / 1e6:.1f} MB)" if result.sent_bytes else ""

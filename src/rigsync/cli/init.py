@@ -13,7 +13,7 @@ from rigsync.library.reading import draft_for
 def command(path: OneBag, definitions: Definitions = None) -> None:
     """Print the rig file that `convert` would draft for a bag, or for a folder of bags."""
     bags = list(map(open_bag, find_episodes([path])))
-    draft_for(bags, None, definitions=definitions)
+    draft_for(bags, definitions=definitions)
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]
     text = max(dict.fromkeys(texts), key=texts.count) or draft_rig(bags[0]).text
     print(text, end="")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections import Counter
 
 from rigsync.bags.opening import find_episodes, open_bag
-from rigsync.cli.options import AsJson, OneBag
+from rigsync.cli.options import AsJson, OneBag, show
 
 
 def command(path: OneBag, as_json: AsJson = False) -> None:
@@ -21,19 +20,16 @@ def command(path: OneBag, as_json: AsJson = False) -> None:
     record = bags[0].record if len(bags) == 1 else None
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    if as_json:
-        stored = record.model_dump(mode="json") if record else None
-        print(json.dumps({"topics": topics, "record": stored, "warnings": warnings}))
-        return
     width = max((len(topic) for topic, _ in counts), default=0)
-    for (topic, kind), count in sorted(counts.items()):
-        print(f"{topic:{width}}  {count:9,}  {kind}")
-    print(f"{counts.total():,} messages" + (f" in {len(bags)} bags" if len(bags) > 1 else ""))
+    lines = [f"{topic:{width}}  {n:9,}  {kind}" for (topic, kind), n in sorted(counts.items())]
+    lines.append(f"{counts.total():,} messages" + f" in {len(bags)} bags" * (len(bags) > 1))
     if record:
-        lost = {name: stream.lost for name, stream in record.streams.items() if stream.lost}
-        print(f"Episode {record.episode_id}, take {record.take} by {record.operator_id}")
-        print(f"Task: {record.instruction}")
-        print(f"Outcome: {record.outcome}{' (discarded)' * record.discarded}")
-        print(
-            f"Lost messages: {', '.join(f'{n} {name}' for name, n in lost.items()) or 'none seen'}"
-        )
+        lost = ", ".join(f"{s.lost} {name}" for name, s in record.streams.items() if s.lost)
+        lines += [
+            f"Episode {record.episode_id}, take {record.take} by {record.operator_id}",
+            f"Task: {record.instruction}",
+            f"Outcome: {record.outcome}{' (discarded)' * record.discarded}",
+            f"Lost messages: {lost or 'none seen'}",
+        ]
+    stored = record and record.model_dump(mode="json")
+    show(as_json, {"topics": topics, "record": stored, "warnings": warnings}, lines)

@@ -13,12 +13,13 @@ from rigsync.bags.hub import fetched, is_on_hub
 from rigsync.cli.options import AsJson, RigOverride, Where
 from rigsync.cli.tables import as_table, terminal
 from rigsync.datasets.manifest import MANIFEST, read_manifest
-from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.rows import timing_word
 from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE, Row
 from rigsync.library.reading import reading_of
 from rigsync.library.sources import index_of
 from rigsync.spec.errors import UsageError
+from rigsync.spec.secrets import without_secrets
+from rigsync.spec.vocabulary import UNKNOWN
 
 _COLUMNS = {
     "episode": "episode_id",
@@ -47,7 +48,8 @@ def command(
     source = str(fetched(Path(source))) if is_on_hub(source) else source
     if not Path(source, MANIFEST).is_file():
         index = index_of(source, reading_of(rig=rig))
-        episodes, problems = _indexed(index, where or []), index.problems()
+        rows, problems = index.select(where or (), ", ".join(_COLUMNS.values())), index.problems()
+        episodes = [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
     elif where:
         raise UsageError("--where picks from bags or a store", "List the dataset's bags.")
     else:
@@ -56,17 +58,15 @@ def command(
     if as_json:
         print(json.dumps({"episodes": episodes, "tasks": tasks, "unreadable": problems}))
         return
-    for rows in (episodes, tasks) if episodes else ():
-        terminal().print(as_table(list(rows[0]), rows))
+    for table in (episodes, tasks) if episodes else ():
+        terminal().print(as_table(list(table[0]), table))
         print()
     print(f"Episodes: {len(episodes)}. Good: {sum(row['good'] for row in tasks)}.")
+    if any(each["task"] == UNKNOWN for each in episodes):
+        call = f"rigsync review {without_secrets(source)} --where instruction={UNKNOWN} --task TEXT"
+        print(f"`convert --task` names a task for one dataset only. To name it for good: `{call}`.")
     for name, problem in problems.items():
         print(f"warning: {name} is not listed: {problem}", file=sys.stderr)
-
-
-def _indexed(index: Index, where: list[str]) -> list[Row]:
-    rows = index.select(where, ", ".join(_COLUMNS.values()))
-    return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
 
 
 def _converted(root: Path) -> list[Row]:

@@ -1,9 +1,12 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share, and how a result is printed."""
 
 from __future__ import annotations
 
+import inspect
+import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -35,17 +38,9 @@ OneSource = Annotated[
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT or auto.")
 ]
-Task = Annotated[str | None, typer.Option(help="The instruction, in place of the recorded one.")]
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key of each rig file, as in fps=15."),
-]
-Labels = Annotated[
-    Path | None, typer.Option(help="A CSV: bag, start, end, task, outcome, operator, date, rig.")
-]
-Cut = Annotated[
-    str | None,
-    typer.Option(help="Cut into episodes: by a marker /topic, or at seconds such as 0-12,15.5-30."),
 ]
 Sidecars = Annotated[
     Path | None, typer.Option(help="A folder in which to share the verdicts on foreign bags.")
@@ -59,6 +54,46 @@ Wordings = Annotated[
 ]
 
 
+def _source_options(
+    where: Where = None,
+    rig: RigOverride = None,
+    set: Changes = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STREAM", help="Leave out a stream. May be repeated."),
+    ] = None,
+    definitions: Definitions = None,
+    task: Annotated[
+        str | None, typer.Option(help="The instruction, in place of the recorded one.")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(help="A CSV: bag, start, end, task, outcome, operator, date, rig."),
+    ] = None,
+    cut: Annotated[
+        str | None,
+        typer.Option(help="Cut into episodes: by a marker /topic, or at seconds: 0-12,15.5-30."),
+    ] = None,
+    reword: Wordings = None,
+    sidecars: Sidecars = None,
+) -> None:
+    """The library's `SourceOptions`, as the command line spells them."""
+
+
+def with_source_options(command: Any) -> Any:
+    """Typer reads a signature, so this puts those options in place of the `**told` in it."""
+    *own, _ = inspect.signature(command, eval_str=True).parameters.values()
+    shared = inspect.signature(_source_options, eval_str=True).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *shared])
+    return command
+
+
+def show(as_json: bool, content: object, lines: Iterable[str]) -> None:
+    """Print a command's result: its `content` for --json, and else its `lines`."""
+    for line in [json.dumps(content, default=str)] if as_json else lines:
+        print(line)
+
+
 def one_recording(path: Path, rig: Path | None) -> Recording:
     """The one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
@@ -70,5 +105,6 @@ def one_recording(path: Path, rig: Path | None) -> Recording:
     bags = find_episodes([path])
     if len(bags) > 1 and not is_of_dataset(bags[0]):
         raise UsageError(f"{path} holds {len(bags)} bags", f"Name one, such as {bags[0]}.")
-    draft_for([bag := open_bag(bags[0])], rig)
-    return Recording(bag, RigFile.load(rig) if rig else None)
+    rig_file = RigFile.load(rig) if rig else None
+    draft_for([bag := open_bag(bags[0])], rig_file)
+    return Recording(bag, rig_file)

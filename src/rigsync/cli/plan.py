@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson, Where
+from rigsync.cli.options import AsJson, Where, show
 from rigsync.fleet.reports.plan import Assumptions, plan
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.yaml_file import YamlFile
@@ -48,14 +47,15 @@ def command(
     sources = dict.fromkeys(assumptions, "default") | dict.fromkeys(measured, "measured")
     sources |= dict.fromkeys(typed.data, "given")
     sources["recorded_hours" if assumed.usable_hours else "usable_hours"] = "follows"
-    if as_json:
-        print(json.dumps({**results, "assumptions": assumptions, "sources": sources}))
-        return
-    for name, value in results.items():
-        print(f"{name.replace('_', ' ').replace('tb', 'TB'):26}{_number(value):>12}")
-    print("\nAssumptions, each of which --set KEY=VALUE changes:")
-    for name, value in assumptions.items():
-        print(f"{name:26}{_number(value):>12}  {sources[name]}")
+    lines = [
+        *(
+            f"{k.replace('_', ' ').replace('tb', 'TB'):26}{_number(v):>12}"
+            for k, v in results.items()
+        ),
+        "\nAssumptions, each of which --set KEY=VALUE changes:",
+        *(f"{name:26}{_number(value):>12}  {sources[name]}" for name, value in assumptions.items()),
+    ]
+    show(as_json, {**results, "assumptions": assumptions, "sources": sources}, lines)
 
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:

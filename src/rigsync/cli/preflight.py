@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import json
 import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.launcher.plan import SNAPSHOT_NAME
 from rigsync.launcher.running import RigAddress, running_rigs
 from rigsync.spec.errors import UsageError
@@ -42,12 +41,9 @@ def command(
     folder = running.data if running else (data or Path()).resolve()
     checks += judge(rig_file, survey(rig_file, running, began_s), folder)
     failed, warned = (sum(c.result == result for c in checks) for result in ("fail", "warn"))
-    if as_json:
-        print(json.dumps({"fit": not failed, "checks": [check._asdict() for check in checks]}))
-    else:
-        for check in checks:
-            print(f"{check.result.upper():4}  {check.subject}, {check.check}: {check.message}")
-        print(f"{'NOT fit' if failed else 'Fit'} to record. Failed: {failed}. Warnings: {warned}.")
+    lines = [f"{c.result.upper():4}  {c.subject}, {c.check}: {c.message}" for c in checks]
+    lines += [f"{'NOT fit' if failed else 'Fit'} to record. Failed: {failed}. Warnings: {warned}."]
+    show(as_json, {"fit": not failed, "checks": [check._asdict() for check in checks]}, lines)
     raise typer.Exit(1 if failed else 0)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,7 @@ import typer
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.hub import hub_address
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.datasets.convert import convert
 from rigsync.datasets.folder import claim
 from rigsync.datasets.manifest import Manifest, load_index, load_provenance
@@ -25,6 +24,7 @@ from rigsync.library.converting import DRAFT_NAME
 from rigsync.library.reading import draft_for, reading_of
 from rigsync.library.sources import catalog_of, sources_of
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.secrets import without_secrets
 
 
 def command(
@@ -53,7 +53,7 @@ def command(
         remedy = "Make a new release, or convert this one again if its files are damaged."
     else:
         problems = list(_of_conversion(root, manifest, sources))
-        remedy = f"Bring it up to date first: `rigsync convert {' '.join(sources)} --out {root}`."
+        remedy = f"Bring it up to date first: `rigsync convert {_named(sources)} --out {root}`."
     if problems:
         more = f" (and {len(problems) - 1} more)" * (len(problems) > 1)
         raise DataError(f"Nothing was pushed. {problems[0]}{more}", remedy)
@@ -62,8 +62,11 @@ def command(
             raise DataError(f"{root} has changed meanwhile", "Push it again.")
         url = push(root, repository, public, replace)
     told = {"url": url, "episodes": len(manifest.episodes), "public": public}
-    line = f"Pushed to {url}, which is {'public' if public else 'private'}."
-    print(json.dumps(told) if as_json else line)
+    show(as_json, told, [f"Pushed to {url}, which is {'public' if public else 'private'}."])
+
+
+def _named(sources: list[str]) -> str:
+    return " ".join(map(without_secrets, sources))
 
 
 def _of_conversion(root: Path, manifest: Manifest, sources: list[str]) -> Iterator[str]:
@@ -74,11 +77,11 @@ def _of_conversion(root: Path, manifest: Manifest, sources: list[str]) -> Iterat
         with contextlib.suppress(DataError, OSError), handle.opened() as bag:
             found.setdefault(bag.id, handle)
     for source in sorted(held - found.keys()):
-        cause = f"The bag of {source} is not in {', '.join(sources)}"
+        cause = f"The bag of {source} is not in {_named(sources)}"
         raise UsageError(cause, "Give each folder, or the store, with a --source.")
     bags = [bag for source, bag in found.items() if source in held]
     if (root / DRAFT_NAME).exists():
-        draft_for(bags, None, kept=root / DRAFT_NAME)
+        draft_for(bags, kept=root / DRAFT_NAME)
     for result in convert(bags, root, ConvertOptions(reading=reading_of(), dry_run=True)).results:
         if result.status != "unchanged":
             yield f"{result.bag}: {result.error.cause if result.error else result.why}"

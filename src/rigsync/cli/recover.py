@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.recorder.recovery import recover
 from rigsync.spec.errors import UsageError
 
@@ -31,10 +30,8 @@ def command(
             print(f"error: {result}", file=sys.stderr)
         elif not as_json:
             print(result)
-    if as_json:
-        bags = [{"bag": str(r.bag), "status": r.status, "message": str(r)} for r in results]
-        print(json.dumps({"bags": bags}))
-    elif not results:
-        print(f"No bag that rigsync recorded is unfinished in {folder}")
+    bags = [{"bag": r.bag, "status": r.status, "message": str(r)} for r in results]
+    none = f"No bag that rigsync recorded is unfinished in {folder}"
+    show(as_json, {"bags": bags}, [] if results else [none])
     if any(result.error for result in results):
         raise typer.Exit(1)

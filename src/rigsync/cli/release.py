@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
 import sys
 from collections import Counter
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
-from rigsync.cli.convert import (
-    Allow,
-    Codec,
-    Format,
-    Outcomes,
-    SyncColumns,
-    Tags,
-)
-from rigsync.cli.options import AsJson, Changes, Ray, Where, Wordings, Workers
-from rigsync.datasets.dataset import CODECS
-from rigsync.datasets.prepare import BagResult
+from rigsync.cli.convert import Allow, Codec, Format, Outcomes, SyncColumns, Tags
+from rigsync.cli.options import AsJson, Changes, Ray, Where, Wordings, Workers, show
+from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.privacy import FIELDS
 from rigsync.fleet.releases.audit import (
     cold_bags,
@@ -41,12 +31,12 @@ from rigsync.fleet.releases.release import (
     release_names,
     save_release,
 )
-from rigsync.fleet.releases.splits import Group, Splits, parse_shares
+from rigsync.fleet.releases.splits import SplitBy, Splits, parse_shares
 from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
-from rigsync.library.converting import describe, require_folder
-from rigsync.library.progress import progress, with_progress
-from rigsync.library.reading import reading_of, selection_of, words_of
+from rigsync.library.converting import require_folder, telling
+from rigsync.library.progress import with_progress
+from rigsync.library.reading import reading_of, selection_of, word_of, words_of
 from rigsync.library.sources import catalog_of, executor_of, paths_of
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
@@ -79,7 +69,7 @@ def make(
     tag: Tags = None,
     allow: Allow = None,
     split: Annotated[list[str] | None, _repeated("NAME=SHARE", "A split, as in val=0.1.")] = None,
-    split_by: Annotated[str, typer.Option(help=", ".join(get_args(Group)))] = "episode",
+    split_by: Annotated[str, typer.Option(help=", ".join(get_args(SplitBy)))] = "episode",
     hold_out: Annotated[
         list[str] | None, _repeated("SITE", "Hold out this site, beside the program's.")
     ] = None,
@@ -99,8 +89,7 @@ def make(
 ) -> None:
     """Check what is unchecked, and save a release. It can never be changed."""
     reading = reading_of(changes=changes, wordings=wordings)
-    (by,) = words_of("--split-by", [split_by], get_args(Group))
-    (codec,) = words_of("--codec", [str(codec)], CODECS)
+    by = word_of("--split-by", split_by, get_args(SplitBy))
     if by != "episode" and not split:
         raise UsageError(f"--split-by {by} has nothing to split", "Add, say, --split val=0.1.")
     plan = ReleaseRequest(
@@ -110,7 +99,7 @@ def make(
         Conversion(
             changes=reading.changes,
             wordings=dict(reading.wordings),
-            codec=codec,
+            codec=word_of("--codec", str(codec), CODECS),
             sync_columns=bool(sync_columns),
             drop=tuple(_DROPPABLE[word] for word in words_of("--drop", drop, _DROPPABLE)),
         ),
@@ -130,7 +119,7 @@ def make(
         lines += _listed(f"Left out, {reason}: {total}", told)
     for empty in sorted({"train", *release.splits.shares} - set(release.by_split)):
         print(f"warning: no episode falls into the split '{empty}'", file=sys.stderr)
-    _show(as_json, _summary(release) | {"saved": is_saved, "left_out": left_out}, lines)
+    show(as_json, _summary(release) | {"saved": is_saved, "left_out": left_out}, lines)
     raise typer.Exit(0 if release.episodes else 1)
 
 
@@ -146,20 +135,11 @@ def convert(
 ) -> None:
     """Write a release's datasets. A rebuild is compared with the first, file by file."""
     require_folder(out)
-    release, done = load_release(store := Store(url), name), count(1)
-    total = len(release.episodes)
+    release = load_release(store := Store(url), name)
     require_convertible(release, catalog_of(url))
-
-    def show(result: BagResult) -> None:
-        tell(number := next(done))
-        print(f"[{number}/{total}] {describe(result)}", file=sys.stderr)
-
-    settings = release.settings(str(format), to_rgb)
-    with (
-        executor_of(ray, workers, total, paths_of(store)) as executor,
-        progress("Converting", total) as tell,
-    ):
-        built = build_release(store, release, out, settings, executor, show)
+    settings, total = release.settings(str(format), to_rgb), len(release.episodes)
+    with executor_of(ray, workers, total, paths_of(store)) as executor, telling(total) as (tell, _):
+        built = build_release(store, release, out, settings, executor, tell)
     reports = built.reports
     splits = {
         split: {"dataset": str(out / split), "episodes": r.total_episodes, "steps": r.total_frames}
@@ -169,7 +149,7 @@ def convert(
     lines = ["{dataset}: {episodes} episodes, {steps} steps".format(**s) for s in splits.values()]
     lines += _listed(_STATES[built.state], [*failed, *built.differing])
     told = {"state": built.state, "splits": splits, "failed": failed, "differing": built.differing}
-    _show(as_json, {"release": name} | told, lines)
+    show(as_json, {"release": name} | told, lines)
     raise typer.Exit(1 if built.state in ("incomplete", "differs") else 0)
 
 
@@ -193,7 +173,7 @@ def verify(
             problems = list(verify_sources(store, release, with_progress("Reading", executor)))
     what = f"{dataset}, release {name}," if dataset else f"Release {name}"
     lines = _listed(f"{what} is {'DAMAGED' if problems else 'intact'}.", problems)
-    _show(as_json, {"release": name, "problems": problems}, lines)
+    show(as_json, {"release": name, "problems": problems}, lines)
     raise typer.Exit(1 if problems else 0)
 
 
@@ -214,7 +194,7 @@ def compare_two(
         "Settings": [f"{key}: {a} to {b}" for key, (a, b) in change.settings.items()],
     }
     lines = [line for k, each in parts.items() for line in _listed(f"{k}: {len(each)}", each)]
-    _show(as_json, asdict(change), lines)
+    show(as_json, asdict(change), lines)
 
 
 @command.command("list")
@@ -229,7 +209,7 @@ def list_all(url: Url, as_json: AsJson = False) -> None:
         rows.append(_summary(release) | more)
         title = "  ".join([name, release.made[:10], _sizes(release), *formats])
         lines += [title, *(f"  {warning}" for warning in warnings_on(release, program))]
-    _show(as_json, {"releases": rows}, lines or [f"{store} has no release."])
+    show(as_json, {"releases": rows}, lines or [f"{store} has no release."])
 
 
 @command.command()
@@ -245,7 +225,7 @@ def cold(
     size = sum(bag.bytes for bag in bags)
     print(f"{len(bags)} bags, {size / 1e9:.2f} GB", file=sys.stderr)
     lines = [f"{folder}\t{bag.reason}" for bag in bags for folder in bag.folders]
-    _show(as_json, {"bytes": size, "bags": list(map(asdict, bags))}, lines)
+    show(as_json, {"bytes": size, "bags": list(map(asdict, bags))}, lines)
 
 
 def _summary(release: Release) -> dict[str, object]:
@@ -265,8 +245,3 @@ def _sizes(release: Release) -> str:
 def _listed(title: str, items: list[str]) -> list[str]:
     more = [f"... --json has {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
     return [title, *(f"  {item}" for item in items[:_SHOWN] + more)]
-
-
-def _show(as_json: bool, content: dict[str, Any], lines: list[str]) -> None:
-    for line in [json.dumps(content)] if as_json else lines:
-        print(line)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import json
 import sys
 from collections import deque
 from dataclasses import asdict
@@ -12,7 +11,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from rigsync.cli.options import AsJson, OneBag, RigOverride, one_recording
+from rigsync.cli.options import AsJson, OneBag, RigOverride, one_recording, show
 from rigsync.launcher.replay import Replay
 
 SHOWN_DIFFERENCES = 10
@@ -40,19 +39,14 @@ def command(
         deque(replay.moments(), maxlen=0)
     steps, differences = replay.comparison.steps, replay.comparison.differences
     median_ms, p99_ms = np.percentile(replay.comparison.delays_ms or [0], [50, 99]).round(1)
-    if as_json:
-        delay = {"median": median_ms, "p99": p99_ms}
-        found = [asdict(difference) for difference in differences]
-        print(json.dumps({"steps": steps, "differences": found, "delay_ms": delay}))
+    shown = differences[:SHOWN_DIFFERENCES]
+    lines = [f"{each.at_s:8.3f} s  {each.stream or 'steps'}: {each.message}" for each in shown]
+    if count := len({each.at_s for each in differences}):
+        remedy = f"If samples came late, raise max_wait_ms from {recording.rig.max_wait_ms:g}."
+        lines.append(f"Live differs from offline at {count} of {steps} steps. {remedy}")
     else:
-        for difference in differences[:SHOWN_DIFFERENCES]:
-            print(f"{difference.at_s:8.3f} s  {difference.stream or 'steps'}: {difference.message}")
-        if differences:
-            count = len({difference.at_s for difference in differences})
-            wait_ms = recording.rig.max_wait_ms
-            print(f"Live differs from offline at {count} of {steps} steps.", end=" ")
-            print(f"If samples came late, raise max_wait_ms from {wait_ms:g}.")
-        else:
-            print(f"Live equals offline at all {steps} steps.")
-        print(f"Steps went out {median_ms} ms after their time (99th percentile {p99_ms} ms).")
+        lines.append(f"Live equals offline at all {steps} steps.")
+    lines.append(f"Steps went out {median_ms} ms after their time (99th percentile {p99_ms} ms).")
+    told = {"steps": steps, "differences": list(map(asdict, differences))}
+    show(as_json, told | {"delay_ms": {"median": median_ms, "p99": p99_ms}}, lines)
     raise typer.Exit(1 if differences else 0)

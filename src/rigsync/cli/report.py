@@ -10,6 +10,7 @@ import typer
 
 from rigsync.cli.options import AsJson, OneSource, Where
 from rigsync.cli.tables import as_table, cell, terminal
+from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.report import StoreReport, report
 from rigsync.fleet.reports.table import TABLES, as_csv, known_table
 from rigsync.library.sources import index_of
@@ -17,7 +18,7 @@ from rigsync.spec.errors import UsageError
 
 _OVERVIEW_ROWS = 14
 # An overview has to fit a terminal. A table that is asked for has these too.
-_DETAILS = ("usable_episodes", "size_gb", "ingest_median_min", "unchecked", "leading_reasons")
+_DETAILS = {name for name, column in COLUMNS.items() if not column.title or column.form == "text"}
 
 
 def command(

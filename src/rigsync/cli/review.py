@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import getpass
-import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,10 +13,9 @@ import typer
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.hub import is_on_hub
-from rigsync.cli.options import AsJson, OneSource, RigOverride, Where
+from rigsync.cli.options import AsJson, OneSource, RigOverride, Where, show
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.episodes.takes import ReadOptions
-from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.index import Index
 from rigsync.library.reading import draft_for, reading_of
 from rigsync.library.sources import index_of
@@ -33,7 +32,7 @@ def command(
     source: OneSource,
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="EPISODE...", help="Ids, their ends, take numbers or bags' names."),
+        typer.Argument(metavar="EPISODE...", help="Ids, their ends, numbers or bags' names."),
     ] = None,
     where: Where = None,
     accept: Annotated[bool, typer.Option("--accept", help="Whatever the checks say.")] = False,
@@ -74,9 +73,8 @@ def command(
     index = index_of(source, reading := reading_of(rig=rig))
     ids, reviewer = _chosen(index, names or [], where or []), by.strip() or getpass.getuser()
     bags = dict(zip(ids, index.bags(ids), strict=True))
-    draft_for(list(bags.values()), rig)
-    golden = index.program.golden if isinstance(index, Catalog) and index.program else ()
-    review = Review(_Chosen(bags, reading), golden=frozenset(golden))
+    draft_for(list(bags.values()), reading.rig_file)
+    review = Review(_Chosen(bags, reading), golden=index.golden)
     for episode_id in ids if accept and not overrule else ():  # So that all are done, or none.
         review.view(episode_id, reviewer).refuse_overruling(reviewer)
     review.correct_all(ids, reviewer, changes, tags)
@@ -88,8 +86,7 @@ def command(
         results.append({"episode": episode_id, "standing": state_of(now), "left_out": now.refusal})
         if not as_json:
             print(f"{now.name or episode_id}: {state_of(now)}. {now.refusal}".strip())
-    if as_json:
-        print(json.dumps({"episodes": results}))
+    show(as_json, {"episodes": results}, [])
 
 
 def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
@@ -98,18 +95,22 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
         raise UnknownEpisodeError(f"{index.name} has no such episode", "Widen --where.")
     ids = [] if names else [row[0] for row in rows]
     for name in names:
-        number = name.removeprefix("take_")
-        is_take = number.isdecimal() and len(number) < 6
-        found = [row[0] for row in rows if name in (row[0], row[2], Path(row[2] or "").stem)] or [
-            row[0]
-            for row in rows
-            if (row[1] == int(number) if is_take else len(name) > 5 and row[0].endswith(name))
-        ]
+        found = [row[0] for row in rows if name in (row[0], row[2], Path(row[2]).stem)]
+        if number := re.fullmatch(r"(?:take_|episode_)?(\d{1,5})", name):
+            found = found or [row[0] for row in rows if _number(*row[1:]) == int(number[1])]
+        elif len(name) > 5:
+            found = found or [row[0] for row in rows if row[0].endswith(name)]
         if len(found) != 1:
             cause = f"'{name}' fits {len(found) or 'no'} episodes of {index.name}"
             raise UnknownEpisodeError(cause, "Take its id from `rigsync list`, or add --where.")
         ids += found
     return list(dict.fromkeys(ids))
+
+
+def _number(take: int | None, name: str) -> int | None:
+    """Of a take, or of an episode in a dataset."""
+    in_dataset = re.fullmatch(r"episode_(\d+)", Path(name).stem)
+    return int(in_dataset[1]) if in_dataset else take
 
 
 class _Chosen(Library):

@@ -62,7 +62,7 @@ def command(
     problems = [each.problem for each in summaries if each.problem]
     if problems:
         print(f"{len(problems)} of {len(summaries)} cannot be opened. The first: {problems[0]}")
-    review = Review(library, sample, _golden(catalog))
+    review = Review(library, sample, catalog.golden if catalog else frozenset())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Checks run in another process, where they cannot make the pictures stutter.
     with contextlib.suppress(KeyboardInterrupt), local_executor(2, 2) as executor:
@@ -74,8 +74,5 @@ def command(
             print(f"Review at {address}{hint}", flush=True)
             while True:
                 time.sleep(1)
-                review.golden = _golden(catalog)  # A store can gain a newer program file.
-
-
-def _golden(catalog: Catalog | None) -> frozenset[str]:
-    return frozenset(catalog.program.golden if catalog and catalog.program else ())
+                if catalog:  # A store can gain a newer program file.
+                    review.golden = catalog.golden

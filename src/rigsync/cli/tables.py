@@ -10,17 +10,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.table import RATES
 
-_SHARES = ("yield", "share", "quota_progress", "progress", "p95_of_limit", "agreement", *RATES)
-_SHORT = {
-    "length_s": "length, s",
-    "raw_hours": "raw h",
-    "usable_hours": "usable h",
-    "pending_hours": "pending h",
-    "quota_progress": "quota",
-    "ingest_p95_min": "ingest\np95 min",
-    "review_backlog": "to\nreview",
+_SHARES = {name for name, column in COLUMNS.items() if column.form == "share"}
+_SHARES |= {"progress", "p95_of_limit", "agreement", *RATES}
+_SHORT = {"length_s": "length, s"} | {
+    name: column.title + " min" * (column.form == "minutes")
+    for name, column in COLUMNS.items()
+    if column.title
 }
 
 

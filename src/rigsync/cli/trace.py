@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import AsJson
+from rigsync.cli.options import AsJson, show
 from rigsync.fleet.releases.trace import trace
 
 
@@ -24,18 +23,17 @@ def command(
 ) -> None:
     """Find the bag and the stamps that a frame of a dataset was made from."""
     found = trace(dataset, episode, frame, source)
-    if as_json:
-        print(json.dumps(asdict(found)))
-        return
     release = f", in release {found.release}" if found.release else ""
-    print(f"Episode {found.episode}, frame {found.frame}: {found.source_id}{release}")
-    print(f"Bag: {found.bag}")
-    for name, sha256 in found.files.items():
-        print(f"  {name}  sha256 {sha256}")
+    lines = [f"Episode {found.episode}, frame {found.frame}: {found.source_id}{release}"]
+    lines += [
+        f"Bag: {found.bag}",
+        *(f"  {n}  sha256 {sha256}" for n, sha256 in found.files.items()),
+    ]
     width = max(map(len, found.streams))
     for name, sample in found.streams.items():
         seconds, nanoseconds = divmod(sample.stamp_ns, 10**9)
         parts = [f"{name:{width}}", f"stamp {seconds}.{nanoseconds:09d}"]
         parts += [f"skew {sample.skew_ms:+7.2f} ms"] if sample.skew_ms is not None else []
         parts += [f"latency {sample.latency_ms:5.1f} ms", sample.topic or ""]
-        print("  ".join(parts + ["(filled)"] * (sample.valid is False)).rstrip())
+        lines.append("  ".join(parts + ["(filled)"] * (sample.valid is False)).rstrip())
+    show(as_json, asdict(found), lines)

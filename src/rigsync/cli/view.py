@@ -15,6 +15,7 @@ from rigsync.library.reading import draft_for, reading_of
 from rigsync.library.sources import sources_of
 from rigsync.quality.inspection import rules_on, trail_of
 from rigsync.spec.errors import UsageError
+from rigsync.spec.secrets import without_secrets
 
 
 def command(
@@ -33,10 +34,11 @@ def command(
     reading = reading_of(rig=rig, changes=changes)
     bags = sources_of([source], where, reading=reading).bags
     if episode >= len(bags):
-        raise UsageError(f"{source} has no episode {episode}", f"Give 0 to {len(bags) - 1}.")
+        cause = f"{without_secrets(source)} has no episode {episode}"
+        raise UsageError(cause, f"Give 0 to {len(bags) - 1}.")
     if len(bags) > 1:
         print(f"{bags[episode]}, one of {len(bags)}; --episode picks another", file=sys.stderr)
-    draft_for([bags[episode]], rig)
+    draft_for([bags[episode]], reading.rig_file)
     keep_latencies([(bags[episode], reading)])
     with bags[episode].opened() as bag:
         trail = trail_of(take := planned_takes(bag, reading)[0])

@@ -20,7 +20,7 @@ from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
 from rigsync.spec.errors import RejectedError
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import RATE_MATCH, Rig
 from rigsync.spec.secrets import without_secrets, yaml_without_secrets
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
@@ -200,7 +200,7 @@ def _pictures(
 
 def _transforms(rig: Rig) -> Iterator[str]:
     lead_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
-    if lead_hz and lead_hz > 1.01 * rig.fps:
+    if lead_hz and lead_hz > (1 + RATE_MATCH) * rig.fps:
         yield f"Taken at {rig.fps} fps from a {lead_hz:g} Hz camera"
     yield from _unevenness(rig)
     for name, stream in rig.streams.items():

@@ -99,10 +99,8 @@ def convert(
 
 
 def _refuse_release(out: Path) -> None:
-    is_built = (out / MANIFEST).is_file() and "release" in load_provenance(out, 0).get(
-        "settings", ()
-    )
-    if is_built or (out.resolve().parent / RELEASE_LABEL).is_file():
+    settings = load_provenance(out, 0).get("settings", ()) if (out / MANIFEST).is_file() else ()
+    if "release" in settings or (out.resolve().parent / RELEASE_LABEL).is_file():
         remedy = "Choose another folder, or make a new release."
         raise UsageError(f"{out} belongs to a release, which never changes", remedy)
 

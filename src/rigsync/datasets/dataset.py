@@ -24,22 +24,12 @@ from rigsync.datasets.folder import claim
 from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
 from rigsync.datasets.lerobot.video import CODECS
-from rigsync.datasets.manifest import (
-    MANIFEST,
-    Entry,
-    Layout,
-    Manifest,
-    load_index,
-    provenance_path,
-    read_manifest,
-)
+from rigsync.datasets.manifest import MANIFEST, Entry, Layout, Manifest, load_index, provenance_path
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
 from rigsync.spec.checks import ABSURD
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.model import suggest
+from rigsync.spec.model import require_known
 from rigsync.spec.plugins import Plugins
-
-__all__ = ["CODECS", "FORMATS", "Dataset", "Part", "read_manifest", "stage"]
 
 FORMATS = Plugins[type[DatasetFormat]]("rigsync.formats")
 
@@ -60,8 +50,7 @@ def stage(
     `codec`, one of `CODECS`, is for colour videos; a format that has none ignores it.
     """
     _check_rows(episode)
-    if codec not in CODECS:
-        raise UsageError(f"There is no codec '{codec}'", suggest(codec, list(CODECS)))
+    require_known([codec], CODECS, "There is no codec")
     writer = FORMATS[format]()
     layout = Layout.of(episode, writer.encoder(episode, codec))
     if staging is None:
@@ -84,8 +73,7 @@ class Dataset:
     """
 
     def __init__(self, root: Path | str, format: str | None = None, dry_run: bool = False) -> None:
-        if format and format not in FORMATS:
-            raise UsageError(f"There is no format '{format}'", suggest(format, list(FORMATS)))
+        require_known([format] if format else [], FORMATS, "There is no format")
         self.root = Path(root).resolve()
         self.format = format or ""
         self.staging = self.root / STAGING

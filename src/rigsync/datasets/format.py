@@ -68,6 +68,9 @@ class DatasetFormat:
         """Withdraw all but the first `keep` episodes; with none left, withdraw everything."""
         for path in [] if keep else reversed(manifest.checksums):
             change.withdraw(path)
+        self.withdraw_episodes(change, manifest, keep)
+
+    def withdraw_episodes(self, change: Change, manifest: Manifest, keep: int) -> None:
         for index in reversed(range(keep, len(manifest.episodes))):
             for path in self.episode_files(manifest.layout, index).values():
                 change.withdraw(path)

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from rigsync.bags.writer import sync_folder
 from rigsync.spec.errors import UsageError
 
 STAGING = ".rigsync-staging"
@@ -108,8 +109,4 @@ def _journal(root: Path, phase: str) -> Path:
 def _flush(paths: set[Path]) -> None:
     for path in paths:
         if path.exists():
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync_folder(path)  # It serves for a file too.

@@ -75,7 +75,7 @@ class Layout(BaseModel):
         return list(_differences("", ours, theirs))
 
 
-class BagFile(NamedTuple):
+class SourceFile(NamedTuple):
     head: str
     size: int
     sha256: str
@@ -102,7 +102,7 @@ class Entry(BaseModel):
     needs_review: bool = False
     is_held_out: bool = False
     files: dict[str, tuple[int, str]] = {}
-    bag_files: list[BagFile] = []
+    bag_files: list[SourceFile] = []
 
     @property
     def crops(self) -> dict[str, tuple[int, ...]]:

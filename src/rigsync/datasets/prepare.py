@@ -16,7 +16,7 @@ from rigsync.datasets.build import build_episodes
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
-from rigsync.datasets.manifest import BagFile, Entry
+from rigsync.datasets.manifest import Entry, SourceFile
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.recipe import BagRecipe, likeness
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
@@ -258,8 +258,8 @@ def _stage_take(
     result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
 
 
-def _bag_files(bag: Bag) -> list[BagFile]:
-    return [BagFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
+def _bag_files(bag: Bag) -> list[SourceFile]:
+    return [SourceFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
 
 
 def _as_shown(episode: Episode, take: Take, settings: ConvertOptions) -> Episode:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.hub import hub
+from rigsync.bags.opening import LEROBOT_INFO
 from rigsync.datasets.manifest import MANIFEST, load_index
 from rigsync.spec.errors import UsageError
 
@@ -54,7 +55,7 @@ def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str
         if may_replace:
             client.super_squash_history(repository, repo_type="dataset")
         if manifest.format.startswith("lerobot"):  # lerobot loads only the commit with this tag.
-            tag = json.loads((root / "meta/info.json").read_bytes())["codebase_version"]
+            tag = json.loads((root / LEROBOT_INFO).read_bytes())["codebase_version"]
             with contextlib.suppress(RevisionNotFoundError):
                 client.delete_tag(repository, tag=tag, repo_type="dataset")
             client.create_tag(repository, tag=tag, repo_type="dataset")

@@ -26,6 +26,7 @@ from rigsync.spec.model import Model
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.secrets import yaml_without_secrets
 from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.spec.yaml_file import as_typed
 
 _SEALED = "private:"
 _PRIVATE_FILTER = re.compile(
@@ -240,15 +241,10 @@ class Recipe(Model):
         flags += [f"--outcome {each}" for each in chosen.outcomes if each not in usual.outcomes]
         flags += [*(f"--tag {tag}" for tag in chosen.tags), *(f"--allow {b}" for b in chosen.allow)]
         flags += [f"--codec {self.codec}"] * (self.codec != Recipe().codec)
-        flags += ["--no-sync-columns"] * (not self.sync_columns) + [
-            "--identities"
-        ] * self.identities
+        flags += ["--no-sync-columns"] * (not self.sync_columns)
+        flags += ["--identities"] * self.identities
         for reading in self.latest()[:1]:
-            flags += [f"--set {each}" for each in reading.changes]
+            flags += map(as_typed, reading.changes)
             flags += [f"--task '{reading.task}'"] if reading.task else []
-            flags += [
-                f
-                for f in reading.flags_unlike(BagRecipe())
-                if f not in ("--set", "--task", "rig.yaml")
-            ]
+            flags += sorted({*reading.flags_unlike(BagRecipe())} - {"--set", "--task", "rig.yaml"})
         return flags

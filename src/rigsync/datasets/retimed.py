@@ -33,8 +33,7 @@ def with_own_columns(episode: Episode, recording: Recording, part: Alignment) ->
             texts[key] = values[:, 0].tolist()
     vectors |= {key: each for key, each in episode.vectors.items() if key.startswith(built)}
     subtasks = subtasks_in(episode.task, texts.pop(SUBTASK_COLUMN, []))
-    episode = replace(episode, subtasks=episode.subtasks or subtasks)
-    # A dataset does not say what its action means.
+    action = episode.action if is_rebuilt else {}  # A dataset does not say what its action means.
     return replace(
-        episode, vectors=vectors, texts=texts, action=episode.action if is_rebuilt else {}
+        episode, vectors=vectors, texts=texts, action=action, subtasks=episode.subtasks or subtasks
     )

@@ -11,7 +11,6 @@ import cv2
 
 from rigsync.devices.camera import CameraDevice, colour_frame
 from rigsync.devices.device import MAX_BLOCK_S, DeviceError, Options, Sample
-from rigsync.spec.camera import beside
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.stream import Pixels
 from rigsync.spec.vocabulary import StampSource
@@ -35,7 +34,7 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         super().__init__(rig_file, options)
         source = self.settings.source
         is_path = not source.isdecimal() and "://" not in source
-        self._path: Path | None = beside(rig_file, source) if is_path else None
+        self._path: Path | None = rig_file.beside(source) if is_path else None
         self._rate_hz = self.streams[self.name].rate_hz or 1
         self._capture = cv2.VideoCapture()
         self._is_file = self._has_ended = False

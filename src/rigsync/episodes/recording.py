@@ -188,6 +188,10 @@ class Recording:
         record = self.bag.record
         if record and record.start_ns is not None and not self.bag.is_foreign:
             return record.start_ns, record.stop_ns or stop_ns
+        for name, samples in self.samples.items() if stop_ns - start_ns <= 1 else ():
+            if samples.has_stuck_stamps:
+                cause = f"The stamps of '{name}' stand still while its content changes"
+                raise RejectedError(cause, "Give that stream 'stamps: received' in the rig file.")
         if stop_ns <= start_ns:
             raise RejectedError("The streams share no span of time", "Put them on one clock.")
         return start_ns, stop_ns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import socket
@@ -90,6 +91,15 @@ class Cluster:
         except (OSError, UnicodeError) as error:
             cause = f"No Ray cluster answers at {self._address} ({error})"
             raise UsageError(cause, "Give the address that `ray start --head` printed.") from None
+
+
+def end_process_if_joined(exit_code: int) -> None:
+    """Ray leaves threads behind, which can crash the interpreter while it shuts down."""
+    if "ray" in sys.modules:
+        gc.collect()  # So that temporary folders go.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_code)
 
 
 def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) -> Any:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.convert import Runner, Work, on_shared_disk
-from rigsync.datasets.dataset import Part
+from rigsync.datasets.format import Part
 from rigsync.datasets.prepare import BagResult, Job
 from rigsync.episodes.executors import Executor
 from rigsync.fleet.cluster import Cluster

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from rigsync.library.options import Place, Reading, Words, input_of
+from rigsync.library.options import Place, SourceOptions, input_of
 from rigsync.library.progress import with_progress
-from rigsync.library.reading import draft_for
+from rigsync.library.reading import Words
 from rigsync.library.sources import executor_of
 from rigsync.quality import inspection
 
@@ -24,14 +24,13 @@ def check(
     workers: int | None = 1,
     ray: str | None = None,
     on_result: Callable[[inspection.Checked], object] = lambda checked: None,
-    **reading: Unpack[Reading],
+    **told: Unpack[SourceOptions],
 ) -> list[inspection.Checked]:
     """Find what is wrong with each episode of bags, a store or a dataset, and keep the verdicts."""
-    given, found = input_of(source, reading), []
+    given, found = input_of(source, told), []
     bags = given.sources.bags
     with executor_of(ray, workers, len(bags), given.sources.paths) as executor:
-        draft_for(bags, given.rig, executor, given.definitions)
-        given.require_streams()
+        given.prepare(executor)
         for checked in inspection.check(
             bags, given.reading, with_progress("Checking", executor), latency
         ):
@@ -52,7 +51,7 @@ def calibrate(
 
     given = input_of(source, {"where": where, "rig": rig})
     with executor_of(None, workers, len(given.sources.bags), ()) as executor:
-        draft_for(given.sources.bags, given.rig, executor)
+        given.prepare(executor)
         return measuring.calibrate(
             given.sources.bags, given.reading.rig_file, with_progress("Measuring", executor)
         )

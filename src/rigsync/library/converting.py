@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,11 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.convert import DatasetResult, recipe_in
 from rigsync.datasets.convert import convert as update
 from rigsync.datasets.journal import STAGING
-from rigsync.datasets.prepare import BagResult, ConvertOptions
+from rigsync.datasets.prepare import BagResult, ConvertOptions, Progress
 from rigsync.fleet.scratch import runner_for
-from rigsync.library.options import Place, Reading, Words, input_of, listed, path_of
+from rigsync.library.options import Place, SourceOptions, input_of, path_of
 from rigsync.library.progress import progress
-from rigsync.library.reading import draft_for, selection_of
+from rigsync.library.reading import Words, selection_of
 from rigsync.library.sources import executor_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import UsageError
@@ -43,7 +44,7 @@ def convert(
     dry_run: bool = False,
     workers: int | None = 1,
     ray: str | None = None,
-    **told: Unpack[Reading],
+    **told: Unpack[SourceOptions],
 ) -> DatasetResult:
     """Write the dataset `out` from bags, a store or a dataset. One bad bag stops no other."""
     require_folder(out := Path(out).expanduser())
@@ -54,45 +55,29 @@ def convert(
         print(f"{out} remembers: {' '.join(recipe.flags)}", file=sys.stderr)
     held = [entry.source for entry in manifest.episodes] if manifest else []
     given = input_of(source, told, () if forget else recipe.selection.where, held)
-    sources, reading, rig, definitions = given.sources, given.reading, given.rig, given.definitions
-    bags, catalog, total = sources.bags, sources.catalog, len(sources.bags)
-    named = use_program(Path(program)) if program else None
+    bags, catalog, paths = given.sources.bags, given.sources.catalog, given.sources.paths
+    named = use_program(Path(program).expanduser()) if program else None
     for bag in bags:
         bag.program = bag.program or named
-    selection = selection_of(*map(listed, (told.get("where"), outcome, tag, allow)))
+    selection = selection_of(told.get("where"), outcome, tag, allow)
     settings = ConvertOptions(
-        format, reading, selection, codec, sync_columns, identities, forget, dry_run
+        format, given.reading, selection, codec, sync_columns, identities, forget, dry_run
     )
-    shared = sources.paths if catalog else [*sources.paths, out / STAGING]
+    has_rig = not forget and any(each.rig and not each.like for each in recipe.readings.values())
+    draft = out / DRAFT_NAME
     with (
-        executor_of(ray, workers, total, shared) as executor,
-        progress("Converting", total) as tell,
+        executor_of(
+            ray, workers, len(bags), paths if catalog else [*paths, out / STAGING]
+        ) as executor,
+        telling(len(bags), fails_alone=True) as (show, advance),
     ):
-        has_rig = not forget and any(
-            each.rig and not each.like for each in recipe.readings.values()
-        )
-        if rig or definitions or not has_rig or (out / DRAFT_NAME).exists():
-            draft_for(bags, rig, executor, definitions, out / DRAFT_NAME)
-        given.require_streams()
-        done = 0
-
-        def show(result: BagResult) -> None:
-            nonlocal done
-            done += 1
-            tell(done)
-            if total == 1 and result.status == "failed" and result.error:
-                raise result.error
-            print(f"[{done}/{total}] {describe(result)}", file=sys.stderr)
-
-        def advance(share: float) -> None:
-            tell(done + share)
-
+        given.prepare(executor, draft, bool(given.definitions) or not has_rig or draft.exists())
         run = runner_for(executor, catalog.store if catalog else None)
         report = update(
             bags, out, settings, run, show, advance if executor is map else None, executor
         )
     if not dry_run:
-        _keep_draft(bags, report, out / DRAFT_NAME)
+        _keep_draft(bags, report, draft)
     for ids, what in (report.damaged, "damaged files"), (report.stale, "an older rigsync's work"):
         if ids:
             held_text = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
@@ -114,13 +99,32 @@ def require_folder(out: Path) -> None:
         raise UsageError("--out is a URL", "Give a folder on this host, and copy it afterwards.")
 
 
-def describe(result: BagResult) -> str:
+@contextlib.contextmanager
+def telling(
+    total: int, fails_alone: bool = False
+) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
+    """Yields what shows each bag's result, and what shows how far the present bag is.
+
+    With `fails_alone`, the failure of the only bag is raised, as that of the whole call.
+    """
+    done = 0
+
+    def show(result: BagResult) -> None:
+        nonlocal done
+        tell(done := done + 1)
+        if fails_alone and total == 1 and result.status == "failed" and result.error:
+            raise result.error
+        print(f"[{done}/{total}] {_describe(result)}", file=sys.stderr)
+
+    with progress("Converting", total) as tell:
+        yield show, lambda share: tell(done + share)
+
+
+def _describe(result: BagResult) -> str:
     steps = sum(part.entry.steps for part in result.parts)
     detail = f": {result.error}" if result.error else f", {steps} steps" if steps else ""
     line = f"{result.bag}: {result.status.replace('_', ' ')}{detail}"
     if result.change:
-        line += (
-            f"\n      its episodes in the dataset are {result.change}"
-            + f": {result.why}" * bool(result.parts)
-        )
+        why = f": {result.why}" if result.parts else ""
+        line += f"\n      its episodes in the dataset are {result.change}{why}"
     return "\n      note: ".join([line, *result.notes])

@@ -18,9 +18,10 @@ from rigsync.calibration.sessions import keep_latencies
 from rigsync.datasets import episode as built
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.cameras import convert_colours
+from rigsync.datasets.lerobot.meta import camera_key
 from rigsync.episodes.takes import Take, marked_takes, planned_takes
-from rigsync.library.options import Place, Reading, Words, input_of, listed
-from rigsync.library.reading import draft_for, selection_of
+from rigsync.library.options import Place, SourceOptions, input_of
+from rigsync.library.reading import Words, selection_of
 from rigsync.quality.gate import Selection
 from rigsync.quality.inspection import checked_trail, refusal_of
 from rigsync.quality.refusal import Bar
@@ -80,7 +81,7 @@ class AlignedEpisode(Mapping[str, Any]):
         self._features = {
             **{key: vector.values for key, vector in episode.vectors.items()},
             **{
-                f"observation.images.{name}": Pictures(track, episode.steps)
+                camera_key(name): Pictures(track, episode.steps)
                 for name, track in episode.cameras.items()
             },
             **episode.texts,
@@ -107,13 +108,12 @@ def read(
     outcome: Words = None,
     tag: Words = None,
     allow: Words = None,
-    **reading: Unpack[Reading],
+    **told: Unpack[SourceOptions],
 ) -> Iterator[AlignedEpisode]:
     """The episodes that `convert` would take, one by one. Those left out are named on stderr."""
-    given = input_of(source, reading)
-    selection = selection_of(None, *map(listed, (outcome, tag, allow))).allowing(Bar.NO_TASK)
-    draft_for(given.sources.bags, given.rig, definitions=given.definitions)
-    given.require_streams()
+    given = input_of(source, told)
+    selection = selection_of(None, outcome, tag, allow).allowing(Bar.NO_TASK)
+    given.prepare()
     keep_latencies([(bag, given.reading) for bag in given.sources.bags])
 
     def episodes() -> Iterator[AlignedEpisode]:

@@ -7,19 +7,20 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
+from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import ReadOptions, planned_takes
-from rigsync.library.reading import reading_of
+from rigsync.library.reading import Words, draft_for, listed, reading_of
 from rigsync.library.sources import Sources, sources_of
-from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.model import suggest
+from rigsync.spec.errors import DataError
+from rigsync.spec.labels import labels_by_bag, read_labels
+from rigsync.spec.model import require_known
 
 Place = str | os.PathLike[str]
-Words = str | Sequence[str] | None
 
 
-class Reading(TypedDict, total=False):
+class SourceOptions(TypedDict, total=False):
     """Which episodes to take, and how to read them."""
 
     where: Words
@@ -34,11 +35,6 @@ class Reading(TypedDict, total=False):
     sidecars: Place | None
 
 
-def listed(given: Any) -> list[str]:
-    """One text or path, or several."""
-    return list(map(str, [given] if isinstance(given, str | os.PathLike) else given or ()))
-
-
 def path_of(given: Place | None) -> Path | None:
     return Path(given).expanduser() if given else None
 
@@ -49,11 +45,18 @@ class NamedBags:
 
     sources: Sources
     reading: ReadOptions
-    rig: Path | None
     definitions: Path | None
     without: list[str]
 
-    def require_streams(self) -> None:
+    def prepare(
+        self, executor: Executor = map, kept: Path | None = None, drafts: bool = True
+    ) -> None:
+        """Give foreign bags their draft, as `draft_for` does, and check `without` against them."""
+        if drafts:
+            draft_for(self.sources.bags, self.reading.rig_file, executor, self.definitions, kept)
+        self._require_streams()
+
+    def _require_streams(self) -> None:
         """A bag may lack a stream that is left out, so a misspelt name would else pass unseen."""
         known, whole = set[str](), replace(self.reading, changes=())
         for handle in self.sources.bags:
@@ -61,20 +64,20 @@ class NamedBags:
                 return
             with contextlib.suppress(DataError, OSError), handle.opened() as bag:
                 known |= planned_takes(bag, whole)[0].whole.rig.streams.keys()
-        for name in set(self.without) - known:
-            raise UsageError(f"No bag has a stream '{name}'", suggest(name, sorted(known)))
+        require_known(self.without, sorted(known), "No bag has a stream")
 
 
 def input_of(
     source: Place | Sequence[Place],
-    told: Reading,
+    told: SourceOptions,
     usual_where: Sequence[str] = (),
     also: Sequence[str] = (),
 ) -> NamedBags:
-    known = list(Reading.__annotations__)
-    for key in told.keys() - known:
-        raise UsageError(f"There is no option '{key}'", suggest(key, known))
-    rig, labels = path_of(told.get("rig")), path_of(told.get("labels"))
+    require_known(told, SourceOptions.__annotations__, "There is no option")
+    without, labels = listed(told.get("without")), path_of(told.get("labels"))
+    changes = listed(told.get("set")) + [f"streams.{name}=null" for name in without]
+    task, cut, wordings = told.get("task"), told.get("cut"), listed(told.get("reword"))
+    reading = reading_of(path_of(told.get("rig")), changes, task, cut, wordings)
     sources = sources_of(
         list(map(os.path.expanduser, listed(source))),
         listed(told.get("where")),
@@ -82,10 +85,9 @@ def input_of(
         path_of(told.get("sidecars")),
         usual_where,
         also,
-        reading_of(rig=rig),
+        ReadOptions(reading.rig_file),  # A filter sees the bags as they are, not as relabelled.
     )
-    without = listed(told.get("without"))
-    changes = listed(told.get("set")) + [f"streams.{name}=null" for name in without]
-    task, cut, wordings = told.get("task"), told.get("cut"), listed(told.get("reword"))
-    reading = reading_of(sources.bags, rig, changes, task, labels, cut, wordings)
-    return NamedBags(sources, reading, rig, path_of(told.get("definitions")), without)
+    if labels:
+        paths = [bag.path for bag in sources.bags]
+        reading = replace(reading, labels=labels_by_bag(read_labels(labels), labels.parent, paths))
+    return NamedBags(sources, reading, path_of(told.get("definitions")), without)

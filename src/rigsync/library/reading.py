@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,22 @@ from rigsync.nodes.bridge import to_rgb
 from rigsync.quality.gate import USUAL_OUTCOMES, Selection
 from rigsync.quality.refusal import ALLOWABLE
 from rigsync.spec.errors import UsageError
-from rigsync.spec.labels import labels_by_bag, read_labels, seconds
-from rigsync.spec.model import plain_text, suggest
+from rigsync.spec.labels import seconds
+from rigsync.spec.model import plain_text, require_known
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Outcome, Tag
+
+Words = str | Sequence[str] | None
+
+
+def listed(given: Any) -> list[str]:
+    """One text or path, or several."""
+    return list(map(str, [given] if isinstance(given, str | os.PathLike) else given or ()))
 
 
 def draft_for(
     bags: Sequence[Bag],
-    rig: Path | None,
+    rig: RigFile | None = None,
     executor: Executor = map,
     definitions: Path | None = None,
     kept: Path | None = None,
@@ -44,15 +52,12 @@ def draft_for(
 
 
 def reading_of(
-    bags: Sequence[Bag] = (),
     rig: Path | None = None,
     changes: list[str] | None = None,
     task: str | None = None,
-    labels: Path | None = None,
     cut: str | None = None,
     wordings: list[str] | None = None,
 ) -> ReadOptions:
-    paths = [bag.path for bag in bags]
     is_topic = bool(cut and re.match(r"[/A-Za-z]", cut))
     pairs = [text.partition("=") for text in wordings or ()]
     for old, _, new in pairs:
@@ -63,7 +68,6 @@ def reading_of(
         changes=tuple(changes or ()),
         task=task and _task(task),
         wordings={plain_wording(old): _task(new) for old, _, new in pairs},
-        labels=labels_by_bag(read_labels(labels), labels.parent, paths) if labels else {},
         times=_times(cut) if cut and not is_topic else (),
         marker_topic=cut if is_topic else None,
         fallback=to_rgb,
@@ -93,26 +97,24 @@ def _times(text: str) -> tuple[Bounds, ...]:
     return ranges
 
 
-def selection_of(
-    where: list[str] | None,
-    outcomes: Sequence[str] | None,
-    tags: Sequence[str] | None,
-    allow: list[str] | None,
-) -> Selection:
+def selection_of(where: Words, outcomes: Words, tags: Words, allow: Words) -> Selection:
     return Selection(
-        where=tuple(where or ()),
+        where=tuple(listed(where)),
         outcomes=tuple(sorted({*USUAL_OUTCOMES, *words_of("--outcome", outcomes, list(Outcome))})),
         tags=words_of("--tag", tags, list(Tag)),
         allow=words_of("--allow", allow, [bar.value for bar in ALLOWABLE]),
     )
 
 
-def words_of(option: str, given: Sequence[str] | None, valid: Any) -> tuple[Any, ...]:
+def words_of(option: str, given: Words, valid: Collection[str]) -> tuple[Any, ...]:
     """Once each and in order. `a,b` is two, and a field may have its full name."""
-    words = {w.strip().lower().replace("-", "_") for text in given or () for w in text.split(",")}
-    words = {word.removesuffix("_id").removesuffix("_serial") for word in words}
-    for word in sorted(words - set(valid)):
-        raise UsageError(f"{option} does not know '{word}'", suggest(word, list(valid)))
-    if len(words) > 1 and option in ("--split-by", "--codec"):
-        raise UsageError(f"{option} takes one word", "Choose one.")
+    typed = (word.strip().lower() for text in listed(given) for word in text.split(","))
+    words = {w.replace("-", "_").removesuffix("_id").removesuffix("_serial") for w in typed}
+    require_known(words, valid, f"{option} does not know")
     return tuple(sorted(words))
+
+
+def word_of(option: str, given: str, valid: Collection[str]) -> Any:
+    if len(words := words_of(option, given, valid)) > 1:
+        raise UsageError(f"{option} takes one word", "Choose one.")
+    return words[0]

@@ -114,7 +114,7 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
     has_foreign = any(not (bag.path / SIDECAR_NAME).exists() for bag in own)
     with contextlib.suppress(OSError):  # Workers find there what is measured of a foreign bag.
         kept.mkdir(parents=True, exist_ok=True)
-    more = [*[sidecars] * bool(sidecars), *[kept] * (has_foreign and kept.exists())]
+    more = [sidecars, *[kept] * (has_foreign and kept.exists())]
     return Sources([*in_stores, *own], [*paths, *filter(None, more), *stored])
 
 

@@ -27,6 +27,16 @@ Severity = Literal["note", "review", "reject"]
 RANKS: dict[Severity, int] = {"note": 0, "review": 1, "reject": 2}
 Span = tuple[int, int]
 
+# The usual remedies of these checks are for a rig, which whoever has only a dataset cannot mend.
+_TRIM = "The dataset was recorded so. If it matters, trim or reject the episode in `rigsync serve`."
+_IN_A_DATASET = {
+    **dict.fromkeys(
+        ["loss", "skew", "late_start", "early_end", "not_finite", "absurd_value"], _TRIM
+    ),
+    **dict.fromkeys(["frozen", "repeated", "black", "saturated", "second_publisher"], _TRIM),
+    "gap": f"{_TRIM} With --set on_gap=split, a long gap cuts it in two.",
+}
+
 
 class Finding(Model):
     """Times are seconds from the bag's first message."""
@@ -88,6 +98,7 @@ class Evidence:
     alignment: Alignment
     span_ns: Span
     origin_ns: int
+    is_dataset: bool = False
 
     def finding(
         self,
@@ -113,7 +124,7 @@ class Evidence:
             value=float(f"{value:.6g}"),
             threshold=float(f"{threshold:.6g}"),
             unit=unit,
-            remedy=remedy,
+            remedy=_IN_A_DATASET.get(check, remedy) if self.is_dataset else remedy,
         )
 
     def inside(self, name: str, stamps_ns: Times) -> NDArray[np.bool_]:

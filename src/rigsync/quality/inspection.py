@@ -13,6 +13,7 @@ import numpy as np
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import ClockError
+from rigsync.bags.opening import is_of_dataset
 from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.pictures.picture import Picture
 from rigsync.bags.sidecar import Entry, digest
@@ -82,6 +83,7 @@ class Inspection:
             alignment=recording.alignment,
             span_ns=recording.span_ns,
             origin_ns=recording.origin_ns,
+            is_dataset=is_of_dataset(take.bag.path),
         )
         self.assessment.run_all(self._evidence)
         for name, stream in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH).items():

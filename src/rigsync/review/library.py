@@ -247,10 +247,8 @@ class FolderLibrary(Library):
             take = planned_takes(bag, self.reading)[0]
             watched += (places := program_places(take))
             states += map(_state, places)
-            summary, known = (
-                Listing.of(take, bag.entries, program_over(take)),
-                self._shelf.get(path),
-            )
+            summary = Listing.of(take, bag.entries, program_over(take))
+            known = self._shelf.get(path)
             duration_s = known.summary.duration_s if known and known.files == files else None
             summary = replace(summary, duration_s=duration_s or length_s(take))
             if bag.record and not bag.record.checksums:  # A verdict would pass it off as whole.

@@ -35,7 +35,7 @@ def plot_timing(recording: Recording, out: Path) -> None:
         "red is a missing sample, and grey lies outside the episode."
     )
     grid = figure.add_gridspec(rows, len(_COLUMNS))
-    page = _Page(recording)
+    page = _Panels(recording)
     for row, name in enumerate(rig.streams):
         panels = [figure.add_subplot(grid[row, column]) for column in range(len(_COLUMNS))]
         for panel, title in zip(panels, _COLUMNS, strict=True):
@@ -50,7 +50,7 @@ def plot_timing(recording: Recording, out: Path) -> None:
 
 def plot_motion(recording: Recording) -> bytes:
     """A PNG of only the rows that show whether each camera's latency is right."""
-    shown, page = _motions(recording, _MOTION_S), _Page(recording)
+    shown, page = _motions(recording, _MOTION_S), _Panels(recording)
     figure = Figure(figsize=(12, 1.8 * max(len(shown), 1)), layout="constrained")
     grid = figure.subplots(max(len(shown), 1), 3, squeeze=False)
     for (name, motion), panels in zip(shown.items(), grid, strict=False):
@@ -70,7 +70,7 @@ def _motions(recording: Recording, most_s: float = math.inf) -> dict[str, Motion
     return shown
 
 
-class _Page:
+class _Panels:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._end_ns = max(int(series.stamps_ns[-1]) for series in recording.series.values())

@@ -72,14 +72,9 @@ class CameraCalibration(Model):
         return file.validate(cls, file.data)
 
 
-def beside(rig_file: RigFile, path: str) -> Path:
-    """A path that a rig file gives, which may be relative to its folder."""
-    return rig_file.folder / Path(path).expanduser()
-
-
 def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
     name = rig_file.rig.streams[stream].camera_info
-    return beside(rig_file, name) if name else None
+    return rig_file.beside(name) if name else None
 
 
 def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
-from rigsync.spec.model import Id, Model, OwnReason, Topic, problem, suggest
+from rigsync.spec.model import Id, Model, OwnReason, Several, Topic, problem, suggest
 from rigsync.spec.vocabulary import Reason
 
 # Those that an operator can tell, unless the lab names its own. The others are the rig's.
@@ -49,16 +49,11 @@ class ConsoleSettings(Model):
     reset_s: float = Field(default=10.0, ge=0, le=3600)
     verdict_wait_s: float = Field(default=30.0, ge=0, le=3600)
     preview_hz: float = Field(default=5.0, gt=0, le=30)
-    operators: tuple[Id, ...] = ()
-    scenes: tuple[Id, ...] = ()
-    reasons: tuple[OwnReason, ...] = Field(default=REASONS, max_length=20)
+    operators: Several[Id] = ()
+    scenes: Several[Id] = ()
+    reasons: Several[OwnReason] = Field(default=REASONS, max_length=20)
     joy_topic: Topic | None = None
     keys: dict[str, tuple[str, ...]] = {}
-
-    @field_validator("operators", "scenes", "reasons", mode="before")
-    @classmethod
-    def _one_word_is_a_list(cls, value: Any) -> Any:
-        return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
     @field_validator("keys", mode="before")
     @classmethod

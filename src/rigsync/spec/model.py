@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import difflib
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
+
+from rigsync.spec.errors import UsageError
 
 
 class Model(BaseModel):
@@ -45,6 +48,12 @@ def suggest(word: str, valid: list[str], cutoff: float = 0.5) -> str:
     return f"{guess}Use one of: {', '.join(valid) or '(there are none)'}."
 
 
+def require_known(words: Iterable[str], valid: Collection[str], lack: str) -> None:
+    """`lack` is what the error says before the word, such as "There is no format"."""
+    for word in sorted(set(words) - set(valid)):
+        raise UsageError(f"{lack} '{word}'", suggest(word, list(valid)))
+
+
 def plain_text(text: str) -> str:
     """With single spaces, and none at its ends. ValueError if it holds what nobody can read."""
     text = " ".join(text.split())
@@ -62,6 +71,10 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _words(value: Any) -> Any:
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
 def _first_version(value: Any) -> int:
     if str(value).strip() != "1":
         remedy = "This rigsync reads version 1: correct the number, or upgrade rigsync."
@@ -69,6 +82,9 @@ def _first_version(value: Any) -> int:
     return 1
 
 
+_T = TypeVar("_T")
+# A list, which may also be typed as one word, or as words with commas between them.
+Several = Annotated[tuple[_T, ...], BeforeValidator(_words)]
 FirstVersion = Annotated[Literal[1], BeforeValidator(_first_version)]
 # Ids become folder names, and stream names become topic and column names.
 Id = Annotated[

@@ -9,10 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from rigsync.spec.camera import beside
 from rigsync.spec.checks import Positive, Task, find_task
 from rigsync.spec.errors import UsageError
-from rigsync.spec.model import FirstVersion, Id, Model, problem, suggest
+from rigsync.spec.model import FirstVersion, Id, Model, Several, problem, suggest
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
@@ -26,17 +25,12 @@ def _iso_day(value: Any) -> Any:
     return value
 
 
-def _words(value: Any) -> Any:
-    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
-
-
 def _bare_is_empty(value: Any) -> Any:
     """`op-01:` with nothing after it lists an operator of whom nothing is known yet."""
     return {} if value is None else value
 
 
 Day = Annotated[datetime.date, BeforeValidator(_iso_day)]
-Ids = Annotated[tuple[Id, ...], BeforeValidator(_words)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -66,7 +60,7 @@ class Site(Model):
 class Kit(Model):
     """`cameras` gives, by stream, the `rate_hz`, `mount` and driver options that it must have."""
 
-    serials: Annotated[tuple[Text, ...], BeforeValidator(_words)] = ()
+    serials: Several[Text] = ()
     cameras: dict[str, dict[str, str]] = {}
 
 
@@ -98,11 +92,11 @@ class Deviation(Model):
     date: Day
     until: Day | None = None
     what: Text
-    sites: Ids = ()
-    rigs: Ids = ()
-    operators: Ids = ()
-    tasks: Ids = ()
-    episodes: Ids = ()
+    sites: Several[Id] = ()
+    rigs: Several[Id] = ()
+    operators: Several[Id] = ()
+    tasks: Several[Id] = ()
+    episodes: Several[Id] = ()
     exclude: bool = False
 
     @model_validator(mode="after")
@@ -128,7 +122,7 @@ class Program(Model):
     operators: dict[Id, Annotated[Operator, BeforeValidator(_bare_is_empty)]] = {}
     quotas: tuple[Quota, ...] = ()
     deviations: dict[Id, Deviation] = {}
-    golden: Ids = ()
+    golden: Several[Id] = ()
 
     @model_validator(mode="after")
     def _check_kits(self) -> Program:
@@ -198,7 +192,7 @@ class Program(Model):
 
 
 def program_path(rig_file: RigFile) -> Path | None:
-    return beside(rig_file, rig_file.rig.program) if rig_file.rig.program else None
+    return rig_file.beside(rig_file.rig.program) if rig_file.rig.program else None
 
 
 def load_program(rig_file: RigFile) -> Program | None:

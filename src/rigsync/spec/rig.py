@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from ipaddress import IPv4Address
-from typing import Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from rigsync.spec.checks import Task, Thresholds, find_task
 from rigsync.spec.clock import ClockSettings, ClockSource
 from rigsync.spec.console import ConsoleSettings
-from rigsync.spec.model import Id, Model, StreamName, Topic, problem, suggest
+from rigsync.spec.model import FirstVersion, Id, Model, StreamName, Topic, problem, suggest
 from rigsync.spec.stream import STATE_KINDS, Milliseconds, Stream
 from rigsync.spec.vocabulary import (
     UNKNOWN,
@@ -59,7 +58,7 @@ class Action(Model):
 class Rig(Model):
     """The content of a rig file."""
 
-    version: Literal[1] = Field(alias="schema")
+    version: FirstVersion = Field(alias="schema")
     rig: Identity
     fps: int = Field(ge=1, le=1000)
     lead: str | None = None
@@ -79,14 +78,6 @@ class Rig(Model):
     console: ConsoleSettings = ConsoleSettings()
     hosts: dict[StreamName, IPv4Address] = {}
     streams: dict[StreamName, Stream] = Field(min_length=1)
-
-    @field_validator("version", mode="before")
-    @classmethod
-    def _known_version(cls, value: Any) -> int:
-        if str(value).strip() != "1":
-            remedy = "This rigsync reads schema 1: correct the number, or upgrade rigsync."
-            raise problem((), f"schema {value} is not known", remedy)
-        return 1
 
     @model_validator(mode="after")
     def _check(self) -> Rig:

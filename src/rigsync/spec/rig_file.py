@@ -20,7 +20,7 @@ class RigFile(YamlFile):
         is_stored: bool = False,
     ) -> None:
         super().__init__(text, origin, is_stored)
-        self.folder = Path(origin).parent  # Paths in the file are relative to it.
+        self.folder = Path(origin).parent
         self.changes = tuple(changes)
         for setting in changes:
             self.change(setting)
@@ -29,19 +29,31 @@ class RigFile(YamlFile):
         self.rig = self.validate(Rig, self.data)
         for name, stream in self.rig.streams.items():
             if stream.definitions:
-                found = str(self.folder / Path(stream.definitions).expanduser())
+                found = str(self.beside(stream.definitions))
                 self.rig.streams[name] = stream.model_copy(update={"definitions": found})
 
+    def beside(self, path: str) -> Path:
+        """A path that this file gives, which may be relative to its folder."""
+        return self.folder / Path(path).expanduser()
+
     def _drop_null_streams(self) -> None:
-        """If the lead goes, the next camera leads."""
+        """If the lead goes, the next camera leads. What else names a stream goes with it."""
         given = self.data["streams"]
         told = {each.partition("=")[0].strip() for each in self.changes}
         kept = {n: k for n, k in given.items() if k is not None or f"streams.{n}" not in told}
         self.data["streams"] = kept
         cameras = (n for n, k in kept.items() if isinstance(k, dict) and k.get("kind") == "camera")
+        gone = given.keys() - kept.keys()
         for key, successor in ("lead", next(cameras, None)), ("reference", None):
-            if str(self.data.get(key)) in given.keys() - kept.keys():
+            if str(self.data.get(key)) in gone:
                 self.data[key] = successor
+        for keys in kept.values():
+            if isinstance(keys, dict) and str(keys.get("follows")) in gone:
+                del keys["follows"]
+        if isinstance(checks := self.data.get("checks"), dict):
+            for key, limits in checks.items():
+                if isinstance(limits, dict):  # They are by dimension, such as `arm.gripper`.
+                    checks[key] = {k: v for k, v in limits.items() if k.split(".")[0] not in gone}
 
     @classmethod
     def load(cls, path: Path) -> RigFile:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
 from rigsync.spec.kinds import PRESETS, Preset
-from rigsync.spec.model import FieldPath, Model, Topic, problem, suggest
+from rigsync.spec.model import FieldPath, Model, Several, Topic, problem, suggest
 from rigsync.spec.vocabulary import (
     UNKNOWN,
     Kind,
@@ -56,11 +56,11 @@ class Stream(Model):
     topic: Topic
     kind: Kind
     rate_hz: float | None = Field(default=None, ge=0.01, le=100_000)
-    joints: tuple[str, ...] = ()
-    continuous: tuple[str, ...] = ()
+    joints: Several[str] = ()
+    continuous: Several[str] = ()
     space: Space | None = None
-    names: tuple[str, ...] = ()
-    units: tuple[str, ...] = ()
+    names: Several[str] = ()
+    units: Several[str] = ()
     frame: str = UNKNOWN
     child_frame: str | None = None
     follows: str | None = None
@@ -73,7 +73,7 @@ class Stream(Model):
     undecided: str | None = None
     mm_per_unit: float | None = Field(default=None, gt=0, le=1e6)
     mount: Mount = Mount.UNKNOWN
-    field: tuple[FieldPath, ...] = ()
+    field: Several[FieldPath] = ()
     points: Points | None = None
     stamps: Stamps = Stamps.HEADER
     encoding: str | None = None
@@ -87,11 +87,6 @@ class Stream(Model):
     camera_info: str | None = None
     driver: Driver | None = None
     host: str | None = None
-
-    @field_validator("joints", "continuous", "names", "units", "field", mode="before")
-    @classmethod
-    def _one_word_is_a_list(cls, value: Any) -> Any:
-        return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
     @field_validator("driver", mode="before")
     @classmethod
@@ -112,12 +107,14 @@ class Stream(Model):
         is_vector, is_pose = self.kind is Kind.VECTOR, self.preset is PRESETS["pose"]
         for key, fits, what in (
             ("child_frame", is_pose, "a pose"),
+            ("space", self.kind is Kind.COMMAND, "a command"),
             ("follows", self.kind is Kind.COMMAND, "a command"),
             ("policy", self.space is Space.JOINT_POSITION, "a joint_position command"),
             ("person", bool(self.policy), "a command with a 'policy'"),
             ("feature", not (self.is_picture or self.space), "a state, a vector or text"),
             ("width", is_vector, "'kind: vector'"),
             ("window", self.is_vector, "a vector, such as a wrench,"),
+            *((key, self.is_picture, "a picture") for key in ("crop", "size", "camera_info")),
             ("mm_per_unit", self.kind is Kind.DEPTH, "depth"),
         ):
             if not fits and getattr(self, key) != Stream.model_fields[key].default:
@@ -137,8 +134,6 @@ class Stream(Model):
         if self.kind is Kind.COMMAND and self.space is None:
             spaces = ", ".join(Space)
             raise problem((), "a command needs a 'space'", f"Add 'space:' with one of: {spaces}.")
-        if self.kind is not Kind.COMMAND and self.space is not None:
-            raise problem("space", "only a command has a space", "Remove it or change 'kind'.")
         if (self.kind is Kind.JOINTS or self.space in _JOINT_SPACES) and not self.joints:
             raise problem((), "no joints are named", "Add 'joints: [first, second]', in order.")
         if self.joints and self.fields != self.joints:
@@ -149,10 +144,6 @@ class Stream(Model):
             raise problem("continuous", f"no joint '{joint}'", suggest(joint, list(self.joints)))
         if self.is_picture and self.rule is Rule.LINEAR:
             raise problem("rule", "pictures cannot be interpolated", "Use nearest or hold.")
-        if not self.is_picture and (self.crop or self.size):
-            raise problem((), "only pictures have a crop or size", "Remove it.")
-        if not self.is_picture and self.camera_info:
-            raise problem("camera_info", "only pictures have a camera_info", "Remove it.")
         width = len(self.fields)
         for key, given, allowed in ("names", self.names, {0}), ("units", self.units, {0, 1}):
             if len(given) not in allowed | {width}:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +37,12 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         remedy = "Save it as UTF-8; a spreadsheet calls that 'CSV UTF-8'."
         raise UsageError(f"{path}, line {line}: not UTF-8 text", remedy) from None
+
+
+def as_typed(setting: str) -> str:
+    """The option that makes this change."""
+    left_out = re.fullmatch(r"streams\.(\w+)=null", setting)
+    return f"--without {left_out[1]}" if left_out else f"--set {setting}"
 
 
 class YamlFile:
@@ -75,7 +82,7 @@ class YamlFile:
             remedy = "Write KEY=VALUE, such as fps=15 or streams.top.size=[320,240]."
             raise UsageError(f"--set '{setting}' sets no key", remedy)
         holder[key] = YamlFile(f"value: {value}", f"--set '{setting}'").data["value"]
-        self.origin += f" with --set {setting}"
+        self.origin += f" with {as_typed(setting)}"
 
     def validate(self, model: type[M], data: object, at: Location = ()) -> M:
         """Check `data`, which stands at `at` in this file."""

@@ -6,6 +6,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
+from rigsync.spec.model import require_known
+
 # First, because it words the error for a missing extra.
 from rigsync.web.server import make_app, required_token, serving  # isort: split
 
@@ -14,8 +16,6 @@ from fastapi import FastAPI, Response
 from rigsync.console.preview import Preview
 from rigsync.console.view import Input
 from rigsync.spec.console import ConsoleSettings
-from rigsync.spec.errors import UsageError
-from rigsync.spec.model import suggest
 
 FIRST_PORT, PORTS = 8750, 30
 WAIT_S = 1.0
@@ -55,8 +55,7 @@ def console_app(
 
     @app.get("/api/cameras/{name}")
     def camera(name: str) -> Response:
-        if name not in previews:
-            raise UsageError(f"No camera '{name}'", suggest(name, list(previews)))
+        require_known([name], previews, "No camera")
         jpeg = previews[name].jpeg()
         return Response(jpeg, media_type="image/jpeg") if jpeg else Response(status_code=204)
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse, JSONResponse, Response
 
+from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.report import report
 from rigsync.fleet.reports.table import as_csv, known_table
 from rigsync.fleet.store.catalog import Catalog
@@ -21,6 +22,10 @@ def dashboard_router(catalog: Catalog) -> APIRouter:
     @router.get("/dashboard")
     async def page() -> Response:
         return FileResponse(STATIC / "dashboard.html")
+
+    @router.get("/api/columns")
+    def columns() -> list[tuple[str, str, str]]:
+        return [(each.title, name, each.form) for name, each in COLUMNS.items() if each.title]
 
     @router.get("/api/report")
     def whole(where: Where = ()) -> Response:

@@ -37,7 +37,7 @@ _VISIT_S = 10.0
 Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)]
 
 
-class Page(Filter):
+class ListRequest(Filter):
     """`where` and `row` come from a link on the dashboard."""
 
     where: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Page(Filter):
     limit: int = Field(default=50, ge=1, le=_MAX_ROWS)
 
 
-class Judgement(Model):
+class VerdictRequest(Model):
     """`seen` is the `revision` that the reviewer saw. With it, a later change is not overruled."""
 
     reviewer: Reviewer
@@ -57,17 +57,17 @@ class Judgement(Model):
     seen: int | None = None
 
 
-class _Changes(Model):
+class _CorrectionRequest(Model):
     reviewer: Reviewer
     changes: dict[str, Any] = {}
     tags: dict[Tag, bool] = {}
 
 
-class Correction(_Changes):
+class OneCorrection(_CorrectionRequest):
     seen: int | None = None
 
 
-class BulkCorrection(_Changes):
+class BulkCorrection(_CorrectionRequest):
     episode_ids: list[str] = Field(min_length=1, max_length=_MAX_ROWS)
 
 
@@ -104,7 +104,7 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
         return {"fields": CORRECTABLE, "words": words, "links": links, "max_rows": _MAX_ROWS}
 
     @app.get("/api/episodes")
-    def episodes(page: Annotated[Page, Query()]) -> Response:
+    def episodes(page: Annotated[ListRequest, Query()]) -> Response:
         every = review.summaries(page.reviewer)
         if catalog and (page.where or page.row):
             revision = catalog.query("SELECT max(revision) FROM episodes")[0][0]
@@ -156,12 +156,12 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
         return Response(playbacks.get(episode_id).jpeg(camera, step), media_type="image/jpeg")
 
     @app.post("/api/episodes/{episode_id}/verdict")
-    def judge(episode_id: str, body: Judgement) -> dict[str, Any]:
+    def judge(episode_id: str, body: VerdictRequest) -> dict[str, Any]:
         review.judge(episode_id, body.reviewer, body.accept, body.why, body.seen, body.overrule)
         return episode(episode_id, body.reviewer)
 
     @app.post("/api/episodes/{episode_id}/corrections")
-    def correct(episode_id: str, body: Correction) -> dict[str, Any]:
+    def correct(episode_id: str, body: OneCorrection) -> dict[str, Any]:
         review.correct(episode_id, body.reviewer, body.changes, body.tags, body.seen)
         return episode(episode_id, body.reviewer)
 

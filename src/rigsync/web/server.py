@@ -71,19 +71,14 @@ def make_app(page: str) -> FastAPI:
 
 @contextlib.contextmanager
 def serving(
-    app: FastAPI,
-    host: str = "127.0.0.1",
-    port: int = 0,
-    *,
-    token: str | None = None,
-    tries: int = 1,
+    app: FastAPI, host: str = "127.0.0.1", port: int = 0, *, tries: int = 1
 ) -> Iterator[str]:
     """Serve `app` from a thread, and yield its address, which ends in "/" and holds no token.
 
-    It takes the first free one of `tries` ports from `port` on, or any if that is 0. `token`
-    defaults to $RIGSYNC_TOKEN; a browser brings it once as `?token=`, a program as a Bearer.
+    It takes the first free one of `tries` ports from `port` on, or any if that is 0. A browser
+    brings $RIGSYNC_TOKEN once as `?token=`, a program as a Bearer.
     """
-    token = required_token(host, token)
+    token = required_token(host)
     with _listen(host, port, tries) as listener:
         port = listener.getsockname()[1]
         config = uvicorn.Config(
@@ -106,9 +101,9 @@ def serving(
             thread.join()
 
 
-def required_token(host: str, token: str | None = None) -> str:
+def required_token(host: str) -> str:
     """The token that guards `host`. Only the loopback address may go without."""
-    token = token or os.environ.get(TOKEN_VARIABLE, "")
+    token = os.environ.get(TOKEN_VARIABLE, "")
     remedy = f"Set {TOKEN_VARIABLE} to 16 or more letters, digits, '-' or '_', and keep it secret."
     if not token and host not in LOOPBACK:
         raise UsageError(f"Serving on {host} needs a token", remedy)

@@ -22,9 +22,9 @@ def _no_rest(monkeypatch):
     monkeypatch.setattr(library_module, "_REFRESH_S", 0)
 
 
-def serve(store, data, **options):
+def serve(store, data):
     list(Ingest(data, store).run())
-    return StoreLibrary(Catalog(Store(store.name)), ReadOptions(), **options)
+    return StoreLibrary(Catalog(Store(store.name)), ReadOptions())
 
 
 def test_it_lists_and_opens_what_the_folder_would(store, tmp_path):
@@ -58,7 +58,8 @@ def test_the_bags_opened_longest_ago_leave_the_cache(tmp_path, monkeypatch):
     for number in range(3):
         plain_bag(tmp_path / "data", number, size=100_000)
     store = Store(tmp_path / "store").create()
-    library = serve(store, tmp_path / "data", cache_bytes=250_000)
+    monkeypatch.setattr(library_module, "CACHE_BYTES", 250_000)
+    library = serve(store, tmp_path / "data")
     for name in "e0", "e1", "e0", "e2":
         assert library.bag(name).files
     assert sorted(p.name for p in (cache_folder(store) / "bags").iterdir()) == ["e0", "e2"]

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rigsync.bags.opening import LEROBOT_INFO
 from rigsync.bags.tables.table import SUBTASK_COLUMN, Frame, Table, check_claim
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import UNKNOWN
 
-INFO = "meta/info.json"
 _NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _PACKETS = {"h264": "h264_mp4toannexb", "hevc": "hevc_mp4toannexb", "av1": "null", "vp9": "null"}
 _TOP_DEPTH_CODE = 4095
@@ -37,7 +37,9 @@ def read_episode(root: Path, number: int) -> Table:
         chunk = number // info.get("chunks_size", 1000)
         name = Path(template.format(episode_index=number, episode_chunk=chunk, **place, **more))
         if name.is_absolute() or ".." in name.parts:
-            raise DataError(f"{root / INFO} names {name}, outside the dataset", "Correct it.")
+            raise DataError(
+                f"{root / LEROBOT_INFO} names {name}, outside the dataset", "Correct it."
+            )
         return root / name
 
     files = [located(info["data_path"], "data")]
@@ -75,12 +77,12 @@ def read_episode(root: Path, number: int) -> Table:
 
 
 def _meta(root: Path) -> tuple[dict[str, Any], dict[int, dict[str, Any]], dict[int, str]]:
-    return _read_meta(root, (root / INFO).stat().st_mtime_ns)
+    return _read_meta(root, (root / LEROBOT_INFO).stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=4)
 def _read_meta(root: Path, _: int) -> tuple[dict[str, Any], dict[int, Any], dict[int, str]]:
-    info = json.loads((root / INFO).read_bytes())
+    info = json.loads((root / LEROBOT_INFO).read_bytes())
     if (version := str(info.get("codebase_version"))) not in ("v2.0", "v2.1", "v3.0"):
         raise DataError(f"{root} is LeRobot {version}", "Convert it to v2.0, v2.1 or v3.0.")
     if version == "v3.0":

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from rigsync.datasets.lerobot.video import DEPTH_ENCODER, DEPTH_SCALE, pixel_format
-from rigsync.datasets.manifest import CameraLayout, Layout, Manifest
+from rigsync.datasets.manifest import CameraLayout, Layout
 from rigsync.datasets.statistics import QUANTILES, Summary
 
-Table = dict[str, dict[str, Any]]
+ByFeature = dict[str, dict[str, Any]]
 
 EPISODE_ID = "sync.episode_id"
+STATS = "meta/stats.json"
 
 _SCALARS = {
     "timestamp": "float32",
@@ -30,8 +31,9 @@ def camera_key(stream: str) -> str:
     return f"observation.images.{stream}"
 
 
-def features(layout: Layout) -> Table:
-    declared: Table = {
+def features(layout: Layout, more: dict[str, str] | None = None) -> ByFeature:
+    """`more` are further columns with their types."""
+    declared: ByFeature = {
         key: {"dtype": vector.dtype, "shape": [len(vector.names)], "names": vector.names}
         for key, vector in layout.vectors.items()
     }
@@ -40,7 +42,7 @@ def features(layout: Layout) -> Table:
     }
     has_sync = any(key.startswith("sync.") for key in layout.vectors)
     texts = dict.fromkeys([*layout.texts, *[EPISODE_ID] * has_sync], "string")
-    for key, dtype in (texts | _SCALARS).items():
+    for key, dtype in (texts | _SCALARS | (more or {})).items():
         declared[key] = {"dtype": dtype, "shape": [1], "names": None}
     return declared
 
@@ -63,36 +65,7 @@ def _video(camera: CameraLayout, layout: Layout) -> dict[str, Any]:
     return {"dtype": "video", "shape": shape, "names": names, "info": info}
 
 
-def common_info(version: str, manifest: Manifest, for_subtasks: dict[str, str]) -> dict[str, Any]:
-    """What `info.json` holds in every version. `for_subtasks` are columns with their types."""
-    entries, declared = manifest.episodes, features(manifest.layout)
-    for key, dtype in for_subtasks.items() if manifest.layout.has_subtasks else ():
-        declared[key] = {"dtype": dtype, "shape": [1], "names": None}
-    return {
-        "codebase_version": version,
-        "robot_type": manifest.layout.robot,
-        "fps": manifest.layout.fps,
-        "total_episodes": len(entries),
-        "total_frames": sum(entry.steps for entry in entries),
-        "total_tasks": len({entry.task for entry in entries}),
-        "splits": {"train": f"0:{len(entries)}"},
-        "features": declared,
-    }
-
-
-def usage(version: str, layout: Layout) -> str:
-    text = (
-        f"LeRobot {version}.\n\n"
-        "```python\nfrom lerobot.datasets.lerobot_dataset import LeRobotDataset\n\n"
-        'dataset = LeRobotDataset("local/dataset", root="PATH/TO/THIS/FOLDER")\n```\n\n'
-        "Normalisation statistics are in `meta/stats.json`."
-    )
-    if any(camera.is_depth for camera in layout.cameras.values()):
-        text += f" Depths beyond {DEPTH_SCALE['depth_max']:g} m read as 0, which is invalid."
-    return text
-
-
-def stats_of(summaries: dict[str, Summary], declared: Table, steps: int) -> Table:
+def stats_of(summaries: dict[str, Summary], declared: ByFeature, steps: int) -> ByFeature:
     """Statistics by feature. A camera's are [3, 1, 1] from 0 to 1; depth is [1, 1, 1] in mm."""
     stats = {}
     for key, summary in summaries.items():
@@ -107,7 +80,7 @@ def stats_of(summaries: dict[str, Summary], declared: Table, steps: int) -> Tabl
 
 def numbering_stats(
     episodes: Sequence[int], tasks: Sequence[int], lengths: Sequence[int], start: int
-) -> Table:
+) -> ByFeature:
     """Statistics of the columns that number a run of episodes, whose first row is `start`."""
     steps, counts = sum(lengths), np.array(lengths)
     summaries = {

@@ -14,15 +14,9 @@ import pyarrow.parquet as pq
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
-from rigsync.datasets.lerobot.meta import (
-    EPISODE_ID,
-    Table,
-    camera_key,
-    features,
-    numbering_stats,
-    stats_of,
-)
-from rigsync.datasets.lerobot.video import CODECS, encode_cameras
+from rigsync.datasets.lerobot import meta
+from rigsync.datasets.lerobot.meta import ByFeature, camera_key, features, numbering_stats, stats_of
+from rigsync.datasets.lerobot.video import CODECS, DEPTH_SCALE, encode_cameras
 from rigsync.datasets.manifest import Entry, Layout, Manifest
 from rigsync.datasets.statistics import Summary, load_summaries
 
@@ -34,10 +28,53 @@ class Numbered:
     part: Part
     index: int
     start: int
-    stats: Table
+    stats: ByFeature
 
 
 class LeRobot(DatasetFormat):
+    """A version gives its paths as `info.json` holds them, and the `place` that fills them in."""
+
+    version: str
+    data_path: str
+    video_path: str
+    subtask_types: dict[str, str]  # of its `subtask_columns`
+
+    def place(self, index: int) -> dict[str, int]:
+        raise NotImplementedError
+
+    def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
+        place, keys = self.place(index), map(camera_key, layout.cameras)
+        videos = {key: self.video_path.format(video_key=key, **place) for key in keys}
+        return {"data": self.data_path.format(**place), **videos}
+
+    def usage(self, layout: Layout) -> str:
+        text = (
+            f"LeRobot {self.version}.\n\n"
+            "```python\nfrom lerobot.datasets.lerobot_dataset import LeRobotDataset\n\n"
+            'dataset = LeRobotDataset("local/dataset", root="PATH/TO/THIS/FOLDER")\n```\n\n'
+            f"Normalisation statistics are in `{meta.STATS}`."
+        )
+        if any(camera.is_depth for camera in layout.cameras.values()):
+            text += f" Depths beyond {DEPTH_SCALE['depth_max']:g} m read as 0, which is invalid."
+        return text
+
+    def info(self, manifest: Manifest, **own: int) -> dict[str, Any]:
+        """What `info.json` holds, with the version's `own` keys."""
+        entries, layout = manifest.episodes, manifest.layout
+        return {
+            "codebase_version": self.version,
+            "robot_type": layout.robot,
+            "fps": layout.fps,
+            "total_episodes": len(entries),
+            "total_frames": sum(entry.steps for entry in entries),
+            "total_tasks": len({entry.task for entry in entries}),
+            "splits": {"train": f"0:{len(entries)}"},
+            "features": features(layout, self.subtask_types if layout.has_subtasks else None),
+            **own,
+            "data_path": self.data_path,
+            "video_path": self.video_path if layout.cameras else None,
+        }
+
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
         return CODECS[codec]
 
@@ -51,7 +88,7 @@ class LeRobot(DatasetFormat):
         arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}
         columns = {key: _column(values) for key, values in arrays.items()}
         columns |= {key: pa.array(texts, pa.string()) for key, texts in episode.texts.items()}
-        columns[EPISODE_ID] = pa.repeat(episode.id, episode.steps)
+        columns[meta.EPISODE_ID] = pa.repeat(episode.id, episode.steps)
         pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
         files = {camera_key(name): path for name, path in videos.items()}
         summaries = {key: Summary.of(values) for key, values in arrays.items()}
@@ -96,7 +133,7 @@ def task_numbers(manifest: Manifest) -> dict[str, int]:
     return {task: n for n, task in enumerate(dict.fromkeys(e.task for e in manifest.episodes))}
 
 
-def total_stats(manifest: Manifest, total: dict[str, Summary]) -> Table:
+def total_stats(manifest: Manifest, total: dict[str, Summary]) -> ByFeature:
     tasks, entries = task_numbers(manifest), manifest.episodes
     lengths = [entry.steps for entry in entries]
     numbering = numbering_stats(range(len(entries)), [tasks[e.task] for e in entries], lengths, 0)

@@ -10,11 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from rigsync.bags.opening import LEROBOT_INFO
 from rigsync.bags.tables.table import SUBTASK_COLUMN
 from rigsync.datasets.episode import Episode, instructions
 from rigsync.datasets.format import Part, Staged
 from rigsync.datasets.journal import Change
-from rigsync.datasets.lerobot.meta import Table, camera_key, common_info, usage
+from rigsync.datasets.lerobot.meta import STATS, ByFeature, camera_key
 from rigsync.datasets.lerobot.rows import LeRobot, task_numbers, total_stats
 from rigsync.datasets.manifest import Entry, Layout, Manifest
 from rigsync.datasets.statistics import QUANTILES, Summary
@@ -24,14 +25,17 @@ EPISODES_PER_CHUNK = 1000
 # lerobot 0.3.3 checks float32 timestamps to 0.1 ms, and past this they are 0.12 ms apart.
 MAX_EPISODE_S = 1024
 
-_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 _EPISODE_STATS = "meta/episodes_stats.jsonl"
 
 
 class LeRobotV21(LeRobot):
-    def usage(self, layout: Layout) -> str:
-        return usage("v2.1", layout)
+    version = "v2.1"
+    data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+    video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    subtask_types = {SUBTASK_COLUMN: "string"}
+
+    def place(self, index: int) -> dict[str, int]:
+        return {"episode_chunk": index // EPISODES_PER_CHUNK, "episode_index": index}
 
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
@@ -49,12 +53,6 @@ class LeRobotV21(LeRobot):
                 "Cut the bag into shorter episodes, or use --format lerobot-v3.",
             )
         return super().stage(episode, layout, folder, on_step)
-
-    def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
-        place = {"episode_chunk": index // EPISODES_PER_CHUNK, "episode_index": index}
-        keys = map(camera_key, layout.cameras)
-        videos = {key: _VIDEO.format(video_key=key, **place) for key in keys}
-        return {"data": _DATA.format(**place), **videos}
 
     def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
         """This version has no form of its own for them."""
@@ -78,13 +76,26 @@ class LeRobotV21(LeRobot):
             "meta/episodes.jsonl": _lines(change, episodes),
             "meta/tasks.jsonl": _lines(change, tasks),
             _EPISODE_STATS: _lines(change, stats, keep),
-            "meta/stats.json": change.new_json(total_stats(manifest, total)),
+            STATS: change.new_json(total_stats(manifest, total)),
             "meta/modality.json": change.new_json(_modality(manifest.layout)),
-            "meta/info.json": change.new_json(_info(manifest)),
+            LEROBOT_INFO: change.new_json(self._info(manifest)),
         }
 
+    def _info(self, manifest: Manifest) -> dict[str, Any]:
+        episodes, cameras = len(manifest.episodes), manifest.layout.cameras
+        info = self.info(
+            manifest,
+            total_videos=episodes * len(cameras),
+            total_chunks=-(-episodes // EPISODES_PER_CHUNK),
+            chunks_size=EPISODES_PER_CHUNK,
+        )
+        for key in map(camera_key, cameras):
+            video = info["features"][key]["info"]
+            video["video.is_depth_map"] = video.pop("is_depth_map")
+        return info
 
-def _without_quantiles(stats: Table) -> Table:
+
+def _without_quantiles(stats: ByFeature) -> ByFeature:
     return {key: {n: v for n, v in s.items() if n not in QUANTILES} for key, s in stats.items()}
 
 
@@ -99,24 +110,7 @@ def _lines(change: Change, rows: Iterable[Any], kept_stats: int = 0) -> Path:
     return path
 
 
-def _info(manifest: Manifest) -> dict[str, Any]:
-    info, episodes = (
-        common_info("v2.1", manifest, {SUBTASK_COLUMN: "string"}),
-        len(manifest.episodes),
-    )
-    for key in map(camera_key, manifest.layout.cameras):
-        video = info["features"][key]["info"]
-        video["video.is_depth_map"] = video.pop("is_depth_map")
-    return info | {
-        "total_videos": episodes * len(manifest.layout.cameras),
-        "total_chunks": -(-episodes // EPISODES_PER_CHUNK),
-        "chunks_size": EPISODES_PER_CHUNK,
-        "data_path": _DATA,
-        "video_path": _VIDEO if manifest.layout.cameras else None,
-    }
-
-
-def _modality(layout: Layout) -> dict[str, Table]:
+def _modality(layout: Layout) -> dict[str, ByFeature]:
     observed = (key for key in layout.vectors if key.startswith("observation."))
     return {
         "state": {name: group for key in observed for name, group in _groups(layout, key).items()},
@@ -126,9 +120,9 @@ def _modality(layout: Layout) -> dict[str, Table]:
     }
 
 
-def _groups(layout: Layout, key: str) -> Table:
+def _groups(layout: Layout, key: str) -> ByFeature:
     """The ranges of dimensions in one feature: a stream's, with deltas apart from the rest."""
-    groups: Table = {}
+    groups: ByFeature = {}
     if vector := layout.vectors.get(key):
         start, streams = 0, vector.streams or [name.split(".")[0] for name in vector.names]
         meanings = layout.action if key == "action" else {}

@@ -11,9 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from rigsync.bags.opening import LEROBOT_INFO
 from rigsync.datasets.format import Part
 from rigsync.datasets.journal import Change
-from rigsync.datasets.lerobot.meta import camera_key, common_info, tasks_table, usage
+from rigsync.datasets.lerobot.meta import STATS, camera_key, tasks_table
 from rigsync.datasets.lerobot.rows import (
     LeRobot,
     Numbered,
@@ -22,17 +23,20 @@ from rigsync.datasets.lerobot.rows import (
     task_numbers,
     total_stats,
 )
-from rigsync.datasets.manifest import Entry, Layout, Manifest
+from rigsync.datasets.manifest import Entry, Manifest
 from rigsync.datasets.statistics import Summary
 
 FILES_PER_CHUNK = 1000
 EPISODES_PER_TABLE = 100
 
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
-_DATA = f"data/{_FILE}.parquet"
-_VIDEO = f"videos/{{video_key}}/{_FILE}.mp4"
 _EPISODES = f"meta/episodes/{_FILE}.parquet"
-_INFO, _STATS, _TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
+_TASKS = "meta/tasks.parquet"
+_SIZES = {
+    "chunks_size": FILES_PER_CHUNK,
+    "data_files_size_in_mb": 100,
+    "video_files_size_in_mb": 200,
+}
 # lerobot's two language columns, and the fields of each row in them.
 _LANGUAGE = {
     "language_persistent": ("role", "content", "style", "timestamp", "camera", "tool_calls"),
@@ -44,14 +48,13 @@ _LEAN = {"store_schema": False, "use_dictionary": False, "write_statistics": Fal
 
 
 class LeRobotV3(LeRobot):
-    def usage(self, layout: Layout) -> str:
-        return usage("v3.0", layout)
+    version = "v3.0"
+    data_path = f"data/{_FILE}.parquet"
+    video_path = f"videos/{{video_key}}/{_FILE}.mp4"
+    subtask_types = dict.fromkeys(_LANGUAGE, "language")
 
-    def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
-        place = _place(index)
-        keys = map(camera_key, layout.cameras)
-        videos = {key: _VIDEO.format(video_key=key, **place) for key in keys}
-        return {"data": _DATA.format(**place), **videos}
+    def place(self, index: int) -> dict[str, int]:
+        return _place(index)
 
     def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
         """Each step lists them all, and a reader takes the last that has begun."""
@@ -61,18 +64,17 @@ class LeRobotV3(LeRobot):
         ]
         columns = {}
         for (key, fields), content in zip(_LANGUAGE.items(), (rows, []), strict=True):
-            kind = pa.list_(
-                pa.struct([(name, _NOT_TEXT.get(name, pa.string())) for name in fields])
-            )
-            columns[key] = pa.repeat(pa.scalar(content, kind), entry.steps)
+            row = pa.struct([(name, _NOT_TEXT.get(name, pa.string())) for name in fields])
+            columns[key] = pa.repeat(pa.scalar(content, pa.list_(row)), entry.steps)
         return columns
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
         if keep:
             shorter = manifest.model_copy(update={"episodes": manifest.episodes[:keep]})
-            change.replace(change.new_json(_info(shorter)), _INFO, while_withdrawing=True)
+            info = change.new_json(self.info(shorter, **_SIZES))
+            change.replace(info, LEROBOT_INFO, while_withdrawing=True)
         else:
-            for path in (_INFO, _STATS, _TASKS):
+            for path in (LEROBOT_INFO, STATS, _TASKS):
                 change.withdraw(path)
         for index in reversed(range(keep, len(manifest.episodes))):
             if index % EPISODES_PER_TABLE == 0:
@@ -80,9 +82,7 @@ class LeRobotV3(LeRobot):
             elif index == keep:
                 table = new_parquet(change, _rows_up_to(change.root, keep - 1), **_LEAN)
                 change.replace(table, _table_path(keep), while_withdrawing=True)
-        for index in reversed(range(keep, len(manifest.episodes))):
-            for path in self.episode_files(manifest.layout, index).values():
-                change.withdraw(path)
+        self.withdraw_episodes(change, manifest, keep)
 
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
@@ -91,8 +91,9 @@ class LeRobotV3(LeRobot):
         return {
             _TASKS: new_parquet(change, tasks_table(list(task_numbers(manifest)))),
             **_episode_tables(change, len(manifest.episodes) - len(parts), rows),
-            _STATS: change.new_json(total_stats(manifest, total)),
-            _INFO: change.new_json(_info(manifest)),  # Last: it says how many episodes there are.
+            STATS: change.new_json(total_stats(manifest, total)),
+            # Last: it says how many episodes there are.
+            LEROBOT_INFO: change.new_json(self.info(manifest, **_SIZES)),
         }
 
 
@@ -140,14 +141,4 @@ def _episode_row(added: Numbered) -> dict[str, Any]:
         "dataset_from_index": start,
         "dataset_to_index": start + entry.steps,
         **{f"{name}/{key}": group[key] for name, group in groups.items() for key in group},
-    }
-
-
-def _info(manifest: Manifest) -> dict[str, Any]:
-    return common_info("v3.0", manifest, dict.fromkeys(_LANGUAGE, "language")) | {
-        "chunks_size": FILES_PER_CHUNK,
-        "data_files_size_in_mb": 100,
-        "video_files_size_in_mb": 200,
-        "data_path": _DATA,
-        "video_path": _VIDEO if manifest.layout.cameras else None,
     }

@@ -81,13 +81,16 @@ def encode_cameras(
         encoder = DEPTH_ENCODER if camera.is_depth else colour
         if camera.has_packets and encoder["codec"] == "h264":
             _copy(pictures, levels, camera, episode.fps, paths[name])
-        else:
-            frames = (
-                _depths(name, camera, pictures, levels)
-                if camera.is_depth
-                else _colours(pictures, levels)
-            )
-            _encode(frames, camera, encoder, episode.fps, paths[name])
+            return levels.summary()
+        frames = (
+            _depths(name, camera, pictures, levels)
+            if camera.is_depth
+            else _colours(pictures, levels)
+        )
+        with av.open(str(paths[name]), "w", "mp4", options=_MP4) as video:
+            stream = _opened_stream(video, camera, encoder, episode.fps)
+            for packet in _packets(stream, frames, Fraction(1, episode.fps)):
+                video.mux(packet)
         return levels.summary()
 
     return write_cameras(episode, write, on_step)
@@ -102,19 +105,6 @@ def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
         raise UsageError(f"{cause} {least} to {most} pixels a side", "Give it another 'size'.")
     if codec == "av1" and (height % 2 or width % 2):
         raise UsageError(f"{cause} no odd size", "Use --codec h264, or give it an even 'size'.")
-
-
-def _encode(
-    frames: Iterator[av.VideoFrame],
-    camera: CameraTrack,
-    encoder: dict[str, Any],
-    fps: int,
-    path: Path,
-) -> None:
-    with av.open(str(path), "w", "mp4", options=_MP4) as video:
-        stream = _opened_stream(video, camera, encoder, fps)
-        for packet in _packets(stream, frames, Fraction(1, fps)):
-            video.mux(packet)
 
 
 def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> Any:

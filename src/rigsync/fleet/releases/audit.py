@@ -129,32 +129,30 @@ def _trained_on(release: Release, program: Program | None) -> list[str]:
 
 def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
     """Bags that came in `days` ago or more, which no check, reviewer or conversion waits for."""
-    store, program = catalog.store, catalog.program
+    store, needed = catalog.store, set(catalog.golden)
     converted: dict[str, str] = {}
     newest: dict[str, Release] = {}
     for name in release_names(store):
         release = newest[name.rpartition("-")[0]] = load_release(store, name)
         if builds_of(store, name):
             converted |= {each.episode_id: name for each in release.episodes}
-    needed = set(program.golden if program else ())
     for release in newest.values():
         if not builds_of(store, release.name):
             needed |= {each.episode_id for each in release.episodes}
     found = []
     for row in catalog.query(_SETTLED, [max(time.time_ns() - round(days * _DAY_NS), 0)]):
         name = row["episode_id"]
+        is_rejected = (row["standing"], row["verdict_by"]) == (Standing.EXCLUDED, "person")
         is_open = row["is_due"] or row["standing"] == Standing.NEEDS_REVIEW
         reasons = {
             "withdrawn": "withdrawn" in row["bars"],
             "discarded": row["discarded"],
-            "excluded by a reviewer": (row["standing"], row["verdict_by"])
-            == (Standing.EXCLUDED, "person"),
+            "excluded by a reviewer": is_rejected,
             f"converted in {converted.get(name)}": name in converted and not is_open,
         }
         reason = next((reason for reason, holds in reasons.items() if holds), None)
         if reason and name not in needed:
-            copies = [each for each in store.names(f"episodes/{name}") if each.startswith("bag-")]
-            folders = [f"{store.name}/episodes/{name}/{copy}" for copy in copies]
+            folders = [f"{store.name}/{copy}" for copy in store.copies(name)]
             found += [ColdBag(name, reason, row["size_bytes"], folders)] * bool(folders)
     return found
 

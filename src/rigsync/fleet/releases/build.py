@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -21,12 +20,12 @@ from rigsync.fleet.releases.release import Pinned, PinnedBag, Release
 from rigsync.fleet.scratch import runner_for
 from rigsync.fleet.store.store import Store
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
-from rigsync.spec.model import Model, suggest
+from rigsync.spec.model import Model, require_known
 
 _LIBRARIES = ("av", "numpy", "pyarrow")
 
 
-class ReleaseTag(Model):
+class ReleaseLabel(Model):
     """Says what a folder of datasets is. It is shared with them, so it holds nothing private."""
 
     version: Literal[1] = 1
@@ -46,7 +45,7 @@ class Build(Model):
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     """`differing` are the files that are not as in the nearest earlier build of that format."""
 
     reports: dict[str, DatasetResult]
@@ -61,7 +60,7 @@ def build_release(
     settings: ConvertOptions,
     executor: Executor = map,
     on_result: Callable[[BagResult], None] = lambda result: None,
-) -> Built:
+) -> BuildResult:
     """It resumes. A whole build is noted in the store, unless it should have matched another."""
     _claim(out, release, format := str(settings.format))
     reports = {}
@@ -70,20 +69,19 @@ def build_release(
         _keep_order(out / split, [settings.source_of(bag.id) for bag in bags], settings)
         reports[split] = convert(bags, out / split, settings, run, on_result)
     if any(result.error for report in reports.values() for result in report.results):
-        return Built(reports, "incomplete", [])
-    software = {"rigsync": __version__, "revision": REVISION} | {
-        name: version(name) for name in _LIBRARIES
-    }
+        return BuildResult(reports, "incomplete", [])
+    software = {"rigsync": __version__, "revision": REVISION}
+    software |= {name: version(name) for name in _LIBRARIES}
     build = Build(format=format, software=software, files=_checksums(out, release))
     earlier = [each for each in builds_of(store, release.name) if each.format == build.format]
     differing = _nearest(build.files, earlier)
     if earlier and not differing:
-        return Built(reports, "identical", [])
+        return BuildResult(reports, "identical", [])
     if any(each.software == software for each in earlier):
-        return Built(reports, "differs", differing)
+        return BuildResult(reports, "differs", differing)
     key = f"releases/{release.name}/builds/{digest(build.model_dump())}.json"
     store.put(key, build.model_dump_json(indent=1).encode())
-    return Built(reports, "other_software" if earlier else "first", differing)
+    return BuildResult(reports, "other_software" if earlier else "first", differing)
 
 
 def builds_of(store: Store, name: str) -> list[Build]:
@@ -130,14 +128,14 @@ def _source_problem(store: Store, pinned: Pinned) -> str | None:
     return None
 
 
-def _label(release: Release, format: str) -> ReleaseTag:
+def _label(release: Release, format: str) -> ReleaseLabel:
     counts = {split: len(episodes) for split, episodes in release.by_split.items()}
-    return ReleaseTag(release=release.name, made=release.made, format=format, episodes=counts)
+    return ReleaseLabel(release=release.name, made=release.made, format=format, episodes=counts)
 
 
-def _label_in(out: Path) -> ReleaseTag:
+def _label_in(out: Path) -> ReleaseLabel:
     try:
-        return ReleaseTag.model_validate(json.loads((out / RELEASE_LABEL).read_bytes()))
+        return ReleaseLabel.model_validate_json((out / RELEASE_LABEL).read_bytes())
     except (OSError, ValueError):
         cause = f"{out} is no folder that a release went into: it has no sound {RELEASE_LABEL}"
         raise UsageError(cause, "Choose another folder.") from None
@@ -145,8 +143,7 @@ def _label_in(out: Path) -> ReleaseTag:
 
 def _claim(out: Path, release: Release, format: str) -> None:
     """Another release's episodes must not stay behind: they may be withdrawn, or held out."""
-    if format not in FORMATS:
-        raise UsageError(f"There is no format '{format}'", suggest(format, list(FORMATS)))
+    require_known([format], FORMATS, "There is no format")
     label = _label(release, format)
     if not out.exists() or not {path.name for path in out.iterdir()} - {"lost+found"}:
         out.mkdir(parents=True, exist_ok=True)

@@ -13,13 +13,13 @@ from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
 TRAIN, HELD_OUT = "train", "held_out"
-Group = Literal["episode", "site", "operator", "scene"]
+SplitBy = Literal["episode", "site", "operator", "scene"]
 
 
 class Splits(Model):
     """`shares` are those of the splits beside training, which gets the rest."""
 
-    by: Group = "episode"
+    by: SplitBy = "episode"
     shares: dict[str, float] = {}
     held_out_sites: tuple[str, ...] = ()
 

@@ -110,13 +110,8 @@ def _in_store(found: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]
         marker = store.episode(name).marker
         files = {file: each.sha256 for file, each in marker.files.items() if each.sha256 in wanted}
         if wanted == set(files.values()):
-            bag = f"{store.name}/episodes/{name}"
-            copies = [  # There is a later one only where an earlier one was damaged.
-                copy
-                for copy in store.names(f"episodes/{name}")
-                if copy.startswith("bag-") and store.exists(f"episodes/{name}/{copy}/{min(files)}")
-            ]
-            bag = "/".join([bag, *copies[-1:]])
+            copies = [copy for copy in store.copies(name) if store.exists(f"{copy}/{min(files)}")]
+            bag = f"{store.name}/{copies[-1] if copies else f'episodes/{name}'}"
             return replace(found, source_id=name, bag=bag, files=files), marker.rig
     raise _not_in(store.name)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rigsync.fleet.store.index import Index
+from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE
 from rigsync.spec.vocabulary import UNKNOWN
 
 DIMENSIONS = {
@@ -69,6 +70,23 @@ def groups(facts: pa.Table, key: str) -> Iterator[tuple[str, pa.Table]]:
 
 def total(facts: pa.Table, column: str) -> float:
     return float(pc.sum(facts[column], min_count=0).as_py())
+
+
+def hours(facts: pa.Table, column: str = "raw_s") -> float:
+    return total(facts, column) / 3600
+
+
+def of_fate(facts: pa.Table, fate: str, others: bool = False) -> pa.Table:
+    """The lengths of the episodes with this fate, or of all `others`."""
+    test = pc.not_equal if others else pc.equal
+    return facts.select(["raw_s", "kept_s"]).filter(test(facts["fate"], fate))
+
+
+def losses(facts: pa.Table) -> list[tuple[str, int]]:
+    """Each cause with its episodes, the most frequent first."""
+    counts = [tuple(each.values()) for each in pc.value_counts(facts["fate"]).to_pylist()]
+    lost = (each for each in counts if each[0] not in (USABLE_FATE, PENDING_FATE))
+    return sorted(lost, key=lambda each: (-each[1], each[0]))
 
 
 def share(part: float, whole: float) -> float | None:

@@ -10,16 +10,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rigsync.fleet.reports.facts import (
-    NUMBERS,
-    groups,
-    having,
-    percentile,
-    share,
-    total,
-)
-from rigsync.fleet.reports.table import Alert, Row
-from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE
+from rigsync.fleet.reports.columns import COLUMNS
+from rigsync.fleet.reports.facts import NUMBERS, groups, having, hours, losses, of_fate, share
+from rigsync.fleet.reports.table import Alert
+from rigsync.fleet.store.tables import USABLE_FATE, Row
 from rigsync.spec.program import Program, Quota
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -32,38 +26,23 @@ PACE_DAYS = 14
 
 
 def output(facts: pa.Table) -> Row:
-    kept = facts.select(["fate", "raw_s", "kept_s"])
-    usable = having(kept, "fate", USABLE_FATE)
-    raw_hours, usable_hours = total(facts, "raw_s") / 3600, total(usable, "kept_s") / 3600
-    pending = pc.equal(kept["fate"], PENDING_FATE)  # It is neither gained nor lost yet.
-    return {
-        "episodes": len(facts),
-        "usable_episodes": len(usable),
-        "raw_hours": raw_hours,
-        "usable_hours": usable_hours,
-        "pending_hours": total(kept.filter(pending), "raw_s") / 3600,
-        "yield": share(usable_hours, total(kept.filter(pc.invert(pending)), "raw_s") / 3600),
-        "size_gb": total(facts, "size_bytes") / 1e9,
-        "ingest_median_min": percentile(facts["delay_min"], 50),
-        "ingest_p95_min": percentile(facts["delay_min"], 95),
-        "review_backlog": int(total(facts, "awaits_review")),
-        "unchecked": int(total(facts, "is_unchecked")),
-        "leading_reasons": ", ".join(f"{name} ({n})" for name, n in _losses(facts)[:3]),
-    }
+    return {name: column.of(facts) for name, column in COLUMNS.items() if column.of}
 
 
-def output_by(facts: pa.Table, dimension: str, quotas: list[Row], hours: float) -> Iterator[Row]:
+def output_by(
+    facts: pa.Table, dimension: str, quotas: list[Row], all_hours: float
+) -> Iterator[Row]:
     other = {"site": "task", "task": "site"}.get(dimension)
     own = {q[dimension]: q["progress"] for q in quotas if other and q[other] is None}
     for name, among in groups(facts.select([dimension, "fate", *NUMBERS]), dimension):
         row = {dimension: name, **output(among), "quota_progress": own.get(name)}
-        yield row | {"share": share(row["usable_hours"], hours)}
+        yield row | {"share": share(row["usable_hours"], all_hours)}
 
 
 def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
-    for name, count in _losses(facts):
-        hours = total(having(facts.select(["fate", "raw_s"]), "fate", name), "raw_s") / 3600
-        yield {"reason": name, "episodes": count, "hours": hours, "share": share(hours, raw_hours)}
+    for name, count in losses(facts):
+        lost = hours(of_fate(facts, name))
+        yield {"reason": name, "episodes": count, "hours": lost, "share": share(lost, raw_hours)}
 
 
 def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
@@ -73,7 +52,7 @@ def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
         if name := getattr(quota, dimension):
             counted = having(counted, dimension, name)
     by_day = {
-        day: total(among, "kept_s") / 3600 if quota.hours else len(among)
+        day: hours(among, "kept_s") if quota.hours else len(among)
         for day, among in groups(counted, "day")
     }
     target, done = quota.hours or quota.episodes or 0, sum(by_day.values())
@@ -144,10 +123,3 @@ def silent_sites(every: pa.Table, program: Program) -> Iterator[Alert]:
 
 def _has_yield(row: Row) -> bool:
     return row["episodes"] >= MIN_EPISODES and row["yield"] is not None
-
-
-def _losses(facts: pa.Table) -> list[tuple[str, int]]:
-    """Each cause with its episodes, the most frequent first."""
-    counts = [tuple(each.values()) for each in pc.value_counts(facts["fate"]).to_pylist()]
-    lost = (each for each in counts if each[0] not in (USABLE_FATE, PENDING_FATE))
-    return sorted(lost, key=lambda each: (-each[1], each[0]))

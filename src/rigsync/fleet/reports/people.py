@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rigsync.fleet.reports.facts import groups, having, percentile, share
-from rigsync.fleet.reports.table import Alert, Row
+from rigsync.fleet.reports.table import Alert
 from rigsync.fleet.store.index import Index
+from rigsync.fleet.store.tables import Row
 
 FAR_ABOVE_TEAM = 1.3
 MAX_VARIATION = 0.35

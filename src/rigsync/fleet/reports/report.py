@@ -9,11 +9,11 @@ from typing import Any, TypedDict
 
 from rigsync.fleet.reports import output, people, rollouts, seats
 from rigsync.fleet.reports.facts import DIMENSIONS, having, read_facts
-from rigsync.fleet.reports.table import TABLES, Alert, Row, tidy
+from rigsync.fleet.reports.table import TABLES, Alert, tidy
 from rigsync.fleet.store.index import Index
+from rigsync.fleet.store.tables import Row
 from rigsync.fleet.store.where import where_sql
-from rigsync.spec.errors import UsageError
-from rigsync.spec.model import suggest
+from rigsync.spec.model import require_known
 
 
 class StoreReport(TypedDict):
@@ -80,10 +80,8 @@ def episodes_behind(index: Index, where: Sequence[str], row: Sequence[str]) -> s
     every = read_facts(index, *where_sql(where), with_ids=True)
     chosen = having(every, "is_chosen")
     for key, _, value in (part.partition("=") for part in row):
-        if key == "flag":
-            chosen = seats.flagged(every, chosen, value)
-        elif key in (keys := [*DIMENSIONS, "fate"]):
-            chosen = having(chosen, key, value)
-        else:
-            raise UsageError(f"The report has no rows by '{key}'", suggest(key, [*keys, "flag"]))
+        require_known([key], [*DIMENSIONS, "fate", "flag"], "The report has no rows by")
+        chosen = (
+            seats.flagged(every, chosen, value) if key == "flag" else having(chosen, key, value)
+        )
     return set(chosen["episode_id"].to_pylist())

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rigsync.fleet.reports.facts import NUMBERS
-from rigsync.fleet.reports.table import Row
 from rigsync.fleet.store.index import Index
+from rigsync.fleet.store.tables import Row
 
 _Z = 1.96
+_AMONG = {"success": "judged", "unaided": "judged", "intervention": "rollouts"}
 
 
 def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
@@ -22,11 +23,7 @@ def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iter
         FROM episodes WHERE checkpoint IS NOT NULL AND {NUMBERS["is_attempt"]} AND {condition}
         GROUP BY 1 ORDER BY 1"""
     for row in map(dict, index.query(query, parameters)):
-        for rate, among in (
-            ("success", "judged"),
-            ("unaided", "judged"),
-            ("intervention", "rollouts"),
-        ):
+        for rate, among in _AMONG.items():
             keys = rate, f"{rate}_low", f"{rate}_high"
             row.update(zip(keys, _with_interval(row[rate], row[among]), strict=True))
         yield row

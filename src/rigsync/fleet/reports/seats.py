@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from rigsync.fleet.reports.facts import DIMENSIONS
-from rigsync.fleet.reports.table import Alert, Row
+from rigsync.fleet.reports.table import Alert
 from rigsync.fleet.store.index import Index
+from rigsync.fleet.store.tables import Row
 from rigsync.spec.program_rules import Flag, shared_flags
 from rigsync.spec.vocabulary import UNKNOWN
 

@@ -6,22 +6,17 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.facts import DIMENSIONS
-from rigsync.spec.errors import UsageError
-from rigsync.spec.model import suggest
+from rigsync.fleet.store.tables import Row
+from rigsync.spec.model import require_known
 
-Row = dict[str, Any]
-
-_OUTPUT = (
-    "episodes usable_episodes raw_hours usable_hours pending_hours yield share quota_progress "
-    "size_gb ingest_median_min ingest_p95_min review_backlog unchecked leading_reasons"
-)
 RATES = [r + end for r in ("success", "unaided", "intervention") for end in ("", "_low", "_high")]
 _COLUMNS = {
     "alerts": "kind subject message",
-    **{dimension: f"{dimension} {_OUTPUT}" for dimension in DIMENSIONS},
+    **{dimension: " ".join([dimension, *COLUMNS]) for dimension in DIMENSIONS},
     "reasons": "reason episodes hours share",
     "quotas": "site task unit target done progress due expected state",
     "lengths": "operator episodes mean_s sd_s p5_s p95_s variation team_ratio p95_of_limit flags",
@@ -44,8 +39,7 @@ class Alert(NamedTuple):
 
 
 def known_table(name: str) -> str:
-    if name not in TABLES:
-        raise UsageError(f"The report has no table '{name}'", suggest(name, list(TABLES)))
+    require_known([name], TABLES, "The report has no table")
     return name
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _BATCH = 1000
 _READERS = 16
+_OF_PROGRAM = ("flags", "bars", "left_out", "refusal", "fate")
 # No entry can be taken back, so one rig's bad one must not stop everybody's catalog.
 _SENSELESS = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 # A notice is done once the object that it announces has been read.
@@ -88,6 +89,7 @@ class Catalog(Index):
         version = max(program_versions(self.store), default=0)
         if version != (self.program.version if self.program else 0):
             self.program = stored_program(self.store, version) if version else None
+            self.golden = frozenset(self.program.golden if self.program else ())
         if version != _state(db, "program"):
             from rigsync.fleet.store.rows import program_columns  # See `_replace`.
 
@@ -95,9 +97,7 @@ class Catalog(Index):
                 program_columns(EpisodeRecord.parse(text, name), trail, self.program) | {"id": name}
                 for name, text, trail in db.execute("SELECT episode_id, record, trail FROM records")
             )
-            columns = ", ".join(
-                f"{c} = :{c}" for c in ("flags", "bars", "left_out", "refusal", "fate")
-            )
+            columns = ", ".join(f"{name} = :{name}" for name in _OF_PROGRAM)
             revision = _state(db, "revision") + 1
             update = f"UPDATE episodes SET {columns}, revision = {revision} WHERE episode_id = :id"
             db.executemany(update, changes)

@@ -20,6 +20,7 @@ class Index:
     name: str
     path: Path
     program: Program | None = None
+    golden = frozenset[str]()  # Only a store has the reviewers for a golden set.
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:

@@ -227,8 +227,7 @@ class Ingest:
 def _sidecar_state(path: Path) -> object:
     try:
         sidecar = path / SIDECAR_NAME
-        return (
-            status := (sidecar if sidecar.exists() else path).stat()
-        ).st_size, status.st_mtime_ns
+        status = (sidecar if sidecar.exists() else path).stat()
     except OSError:
         return None
+    return status.st_size, status.st_mtime_ns

@@ -26,16 +26,16 @@ CACHE_BYTES = 20 * 10**9
 _REFRESH_S = 2.0
 _AWAY_S = 30.0
 _IN_USE_S = 600.0
+# The columns that a `Listing` takes as they are.
+_AS_LISTED = ["episode_id", "refusal", "name", "instruction", "operator_id", "rig_id", "site_id"]
+_AS_LISTED += ["start_ns", "duration_s", "outcome"]
 
 
 class StoreLibrary(Library):
     """Any number of them may serve one store at once."""
 
-    def __init__(
-        self, catalog: Catalog, reading: ReadOptions, cache_bytes: int = CACHE_BYTES
-    ) -> None:
-        self.catalog, self._store = catalog, catalog.store
-        self.reading, self._cache_bytes = reading, cache_bytes
+    def __init__(self, catalog: Catalog, reading: ReadOptions) -> None:
+        self.catalog, self._store, self.reading = catalog, catalog.store, reading
         self._bags = cache_folder(self._store) / "bags"
         self._summaries: dict[str, Listing] = {}
         self._revision, self._next_refresh_s = 0, 0.0
@@ -55,7 +55,7 @@ class StoreLibrary(Library):
     def bag(self, episode_id: str) -> Bag:
         bag = _CachedBag(self._store, episode_id, program=self.catalog.program)
         bag.stored  # noqa: B018  An id that is unknown must name no folder.
-        bag.scratch, bag.cache_bytes = self._bags / episode_id, self._cache_bytes
+        bag.scratch = self._bags / episode_id
         return bag
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
@@ -85,8 +85,6 @@ class StoreLibrary(Library):
 class _CachedBag(StoredBag):
     """Its `scratch` is one of the folders of a cache, which all servers on this host share."""
 
-    cache_bytes: int
-
     @property
     def files(self) -> list[Path]:
         self.scratch.mkdir(parents=True, exist_ok=True)
@@ -107,7 +105,7 @@ class _CachedBag(StoredBag):
                 bags.append((folder.stat().st_mtime, _size(folder), folder))
         total = sum(size for _, size, _ in bags)
         for opened_s, size, folder in sorted(bags):
-            if total > self.cache_bytes and time.time() - opened_s > _IN_USE_S:
+            if total > CACHE_BYTES and time.time() - opened_s > _IN_USE_S:
                 shutil.rmtree(folder, ignore_errors=True)
                 total -= size
 
@@ -118,23 +116,14 @@ def _size(folder: Path) -> int:
 
 def _summary(row: sqlite3.Row) -> Listing:
     return Listing(
-        row["episode_id"],
+        **{name: row[name] for name in _AS_LISTED},
         standing=row["standing"] and Standing(row["standing"]),
         why=row["verdict_why"],
         reviewers=tuple(json.loads(row["reviewers"])),
         is_due=bool(row["is_due"]),
         left_out=row["left_out"] or "",
-        refusal=row["refusal"],
         is_unfit=Bar.UNFIT in json.loads(row["bars"]),
-        name=row["name"],
-        instruction=row["instruction"],
-        operator_id=row["operator_id"],
-        rig_id=row["rig_id"],
-        site_id=row["site_id"],
         date=row["day"],
-        start_ns=row["start_ns"],
-        duration_s=row["duration_s"],
-        outcome=row["outcome"],
         tags=tuple(json.loads(row["tags"])),
         discarded=bool(row["discarded"]),
     )

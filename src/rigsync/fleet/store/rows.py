@@ -22,7 +22,7 @@ from rigsync.review.library import Listing, length_s
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import claims, flags
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import Kind, LatencyFrom, Reason
+from rigsync.spec.vocabulary import LatencyFrom, Reason
 
 _TRAIL = TypeAdapter(Trail)
 # What a report calls the loss of an episode. The first that applies is its cause.
@@ -61,11 +61,9 @@ def rows_of(take: Take, program: Program | None) -> dict[str, list[Row]]:
     return {
         "episodes": [_episode(take, trail) | program_columns(record, trail, program)],
         "records": [texts],
-        "cameras": _cameras(record),
         "measurements": [each._asdict() for each in camera_measurements(record, entries)],
         "judgements": [
-            {"kind": kind, "reviewer": each.name}
-            | each.model_dump(mode="json", include={"standing", "why", "time"})
+            {"kind": kind, "reviewer": each.name, "standing": each.standing.value}
             for kind, each in people
         ],
     }
@@ -136,21 +134,3 @@ def _configuration(record: EpisodeRecord) -> str:
     spaces = "+".join(sorted({str(space) for space in record.action_space.values()}))
     rate = f"{record.control_rate_hz} Hz" if record.control_rate_hz else ""
     return " ".join(filter(None, (record.embodiment, rate, cameras, spaces)))
-
-
-def _cameras(record: EpisodeRecord) -> list[Row]:
-    rows = []
-    for name, stream in record.streams.items():
-        if stream.kind in (Kind.CAMERA, Kind.DEPTH):
-            scan = stream.camera_info and stream.camera_info.scan
-            row = {
-                "camera": name,
-                "mount": record.camera_layout.get(name),
-                "latency_ms": stream.latency_ms,
-                "calibration_id": stream.calibration and stream.calibration.id,
-                "scan_id": scan and scan.id,
-                "position_m": scan and json.dumps(scan.position_m),
-                "orientation_xyzw": scan and json.dumps(scan.orientation_xyzw),
-            }
-            rows.append(row)
-    return rows

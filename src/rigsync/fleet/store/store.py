@@ -15,7 +15,6 @@ from __future__ import annotations
 import contextlib
 import json
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,7 +37,7 @@ _ID = TypeAdapter(Id)
 _M = TypeVar("_M", bound=BaseModel)
 
 
-class _Header(BaseModel):
+class _StoreHeader(BaseModel):
     version: Literal[1] = 1
     id: str
 
@@ -117,7 +116,7 @@ class Store(Objects):
         if not self.exists(STORE_NAME):
             remedy = "Check its name, or make one with `rigsync ingest SRC STORE`."
             raise UsageError(f"{self.name} is no rigsync store", remedy)
-        return self._parsed(STORE_NAME, _Header).id
+        return self._parsed(STORE_NAME, _StoreHeader).id
 
     def require(self) -> None:
         """Under a lost mount lies an empty folder, which must be neither believed nor filled."""
@@ -127,7 +126,7 @@ class Store(Objects):
     def create(self) -> Store:
         """Make the store, unless it is there."""
         if not self.exists(STORE_NAME):
-            self.put(STORE_NAME, sealed(_Header(id=uuid.uuid4().hex)))
+            self.put(STORE_NAME, sealed(_StoreHeader(id=uuid.uuid4().hex)))
         self.id  # noqa: B018
         return self
 
@@ -153,11 +152,15 @@ class Store(Objects):
             if Path(name).name != name or name.startswith("."):
                 raise self._damaged(f"episodes/{episode_id}/{MARKER}.json")
             if not (folder / name).is_file():
-                with _replacing(folder / name) as partial:
+                partial = folder / f".{uuid.uuid4().hex}.partial"
+                try:
                     if not self.has_sound_copy(episode_id, name, file.sha256, partial):
                         cause = f"{name} of {episode_id} in {self.name} is damaged or missing"
                         remedy = "Repair it from the rig's copy: `rigsync ingest --verify`."
                         raise DataError(cause, remedy)
+                    partial.replace(folder / name)
+                finally:
+                    partial.unlink(missing_ok=True)
         return folder
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
@@ -172,6 +175,11 @@ class Store(Objects):
             self._add(stored.record.episode_id, _Later(origin="upload", place=place, entry=entry))
         return len(new)
 
+    def copies(self, episode_id: str) -> list[str]:
+        """The folders of its bag. There is a later one only where an earlier one was damaged."""
+        folder = f"episodes/{episode_id}"
+        return [f"{folder}/{name}" for name in self.names(folder) if name.startswith("bag-")]
+
     def has_sound_copy(
         self,
         episode_id: str,
@@ -181,10 +189,9 @@ class Store(Objects):
         pace: Pace | None = None,
     ) -> bool:
         """Whether one of the copies of a bag's file reads back with that checksum."""
-        for copy in reversed(self.names(f"episodes/{episode_id}")):
+        for copy in reversed(self.copies(episode_id)):
             with contextlib.suppress(MissingObjectError):
-                key = f"episodes/{episode_id}/{copy}/{name}"
-                if copy.startswith("bag-") and self.sha256(key, copy_to, pace) == sha256:
+                if self.sha256(f"{copy}/{name}", copy_to, pace) == sha256:
                     return True
         return False
 
@@ -236,13 +243,3 @@ class Store(Objects):
     def _damaged(self, key: str) -> DataError:
         remedy = "If a newer rigsync wrote it, upgrade; otherwise delete it and ingest again."
         return DataError(f"{self.name}/{key} cannot be read", remedy)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -26,11 +26,6 @@ TABLES = {
         lists="tags reviewers claims flags bars",
     ),
     "records": _columns(text="record trail"),
-    "cameras": _columns(
-        text="camera mount calibration_id scan_id",
-        number="latency_ms",
-        lists="position_m orientation_xyzw",
-    ),
     "measurements": _columns(text="camera measure", number="value expected is_off uncertainty"),
-    "judgements": _columns(text="kind reviewer standing why time"),
+    "judgements": _columns(text="kind reviewer standing"),
 }

@@ -8,7 +8,7 @@ const DIMENSIONS = ["site", "rig", "operator", "task", "day", "configuration", "
 const MEASURES = { latency_ms: ["latency", "ms", 10], shift_px: ["movement", "px", 2] };
 const form = $("filter");
 const sorting = {}; // by table: [column, 1 or -1]
-let report, dimension = "site", asked = 0;
+let report, outputColumns, dimension = "site", asked = 0;
 
 const fixed = (digits) => (value) =>
   value?.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits }) ?? "–";
@@ -19,6 +19,7 @@ const delay = (min) => (min == null ? "–" : min < 120 ? `${count(min)} min` : 
 const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text.replaceAll("_", " "));
 const note = (text) => h("p", { class: "muted" }, text);
 const unbroken = (text) => text.split(/(\d{4}-\d\d-\d\d)/).map((part, n) => (n % 2 ? h("time", {}, part) : part));
+const capital = (text) => text[0].toUpperCase() + text.slice(1).replace("\n", " ");
 const along = (share) => `${Math.min(share, 1) * 100}%`;
 
 function meter(tone, to, from = 0, mark = null) {
@@ -124,18 +125,12 @@ function showGroups() {
   const named = (name) => h("span", {}, name, " ", dimension === "site" && h("span", {},
     report.program?.held_out.includes(name) && badge("accent", "held out"),
     ["dominates", "lags"].filter((kind) => isNamed(name, kind)).map((kind) => badge("warn", kind))));
-  const hasQuota = report.tables[dimension].some((row) => row.quota_progress != null);
+  const forms = { count, hours, number: fixed(1), share: percent, minutes: delay, text: (text) => h("small", {}, text) };
+  const columns = outputColumns.filter(([, key]) => report.tables[dimension].some((row) => row[key] != null))
+    .map(([title, key, form]) => [capital(title), key, key === "yield" ? (share) => metered("good", share) : forms[form]]);
   section("groups", "Output by", dimension, table(dimension, [
-    [dimension[0].toUpperCase() + dimension.slice(1), dimension, named],
-    ["Episodes", "episodes", count],
-    ["Raw h", "raw_hours", hours],
-    ["Usable h", "usable_hours", hours],
-    ["Yield", "yield", (share) => metered("good", share)],
-    ["Share", "share", percent],
-    ...(hasQuota ? [["Quota", "quota_progress", percent]] : []),
-    ["Ingest p95", "ingest_p95_min", delay],
-    ["To review", "review_backlog", count],
-    ["Leading reasons", "leading_reasons", (text) => h("small", {}, text)],
+    [capital(dimension), dimension, named],
+    ...columns,
   ], (row) => episodesAt({ [dimension]: row[dimension] }), "No episodes."), tabs);
 }
 
@@ -186,7 +181,7 @@ function showCheckpoints(rows) {
 
 function showAgreement(name, key, title) {
   section(name, title, name, table(name, [
-    [key[0].toUpperCase() + key.slice(1), key],
+    [capital(key), key],
     ["Golden", "golden", count],
     ["Judged", "judged", count],
     ["Agreement", "agreement", (share, row) => metered(isNamed(row[key], "agreement") ? "warn" : "good", share)],
@@ -228,13 +223,13 @@ function offerSites(names, chosen = form.site.value) {
 async function load() {
   const turn = ++asked;
   history.replaceState(null, "", `?${filters().page}`);
-  const answer = await api(`/api/report?${filters().api}`).catch((error) => error);
+  const answer = await Promise.all([api(`/api/report?${filters().api}`), api("/api/columns")]).catch((error) => error);
   if (turn !== asked) return;
   $("loading").hidden = true;
   $("error").hidden = !(answer instanceof Error);
   $("report").hidden = answer instanceof Error;
   if (answer instanceof Error) return fill($("error"), `There is no report: ${answer.message}`);
-  report = answer;
+  [report, outputColumns] = answer;
   offerSites(report.sites);
   show();
 }

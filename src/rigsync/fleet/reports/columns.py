@@ -1,0 +1,57 @@
+"""The columns of the tables by site, rig, operator and so on. A new one is its entry here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from rigsync.fleet.reports.facts import hours, losses, of_fate, percentile, share, total
+from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE
+
+
+class Column(NamedTuple):
+    """`of` works it out from the facts of a row's episodes; without, it takes other rows too.
+
+    With a `title`, the dashboard shows it, and so does the terminal's overview if it is no text.
+    """
+
+    of: Callable[[pa.Table], object] | None
+    form: Literal["count", "number", "hours", "share", "minutes", "text"]
+    title: str = ""
+
+
+def _usable_hours(facts: pa.Table) -> float:
+    return hours(of_fate(facts, USABLE_FATE), "kept_s")
+
+
+def _yield(facts: pa.Table) -> float | None:
+    """What is pending is neither gained nor lost yet."""
+    return share(_usable_hours(facts), hours(of_fate(facts, PENDING_FATE, others=True)))
+
+
+def _leading_reasons(facts: pa.Table) -> str:
+    return ", ".join(f"{name} ({n})" for name, n in losses(facts)[:3])
+
+
+COLUMNS = {
+    "episodes": Column(len, "count", "episodes"),
+    "usable_episodes": Column(lambda facts: len(of_fate(facts, USABLE_FATE)), "count"),
+    "raw_hours": Column(hours, "hours", "raw h"),
+    "usable_hours": Column(_usable_hours, "hours", "usable h"),
+    "pending_hours": Column(
+        lambda facts: hours(of_fate(facts, PENDING_FATE)), "hours", "pending h"
+    ),
+    "yield": Column(_yield, "share", "yield"),
+    "share": Column(None, "share", "share"),
+    "quota_progress": Column(None, "share", "quota"),
+    "size_gb": Column(lambda facts: total(facts, "size_bytes") / 1e9, "number"),
+    "ingest_median_min": Column(lambda facts: percentile(facts["delay_min"], 50), "minutes"),
+    "ingest_p95_min": Column(lambda f: percentile(f["delay_min"], 95), "minutes", "ingest\np95"),
+    "review_backlog": Column(
+        lambda facts: int(total(facts, "awaits_review")), "count", "to\nreview"
+    ),
+    "unchecked": Column(lambda facts: int(total(facts, "is_unchecked")), "count"),
+    "leading_reasons": Column(_leading_reasons, "text", "leading reasons"),
+}
