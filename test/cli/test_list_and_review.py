@@ -215,6 +215,7 @@ def test_stuck_stamps_are_named_where_an_earlier_draft_trusts_them(tmp_path, str
 
 
 def test_a_password_in_a_stores_address_is_never_printed(data, tmp_path, monkeypatch):
+    pytest.importorskip("rerun", reason="needs the extra 'view'")
     monkeypatch.setattr("rigsync.cli.push.push", None)
     store = f"memory://ann:hunter22@{tmp_path.name}"
     assert rigsync("ingest", data, store).code == 0

@@ -15,7 +15,7 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.manifest import read_manifest
 from rigsync.episodes.recording import Recording
-from rigsync.fleet.releases.build import ReleaseTag, builds_of
+from rigsync.fleet.releases.build import ReleaseLabel, builds_of
 from rigsync.fleet.releases.release import load_release
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import Store
@@ -347,6 +347,6 @@ def test_a_release_of_format_1_opens():
     assert list(load_release(store, "1.0.0").by_split) == ["train", "held_out"]
     assert builds_of(store, "1.0.0")[0].format == "lerobot-v3"
     assert (
-        ReleaseTag.model_validate(json.loads((sample / "release.json").read_text())).release
+        ReleaseLabel.model_validate(json.loads((sample / "release.json").read_text())).release
         == "1.0.0"
     )
