@@ -14,9 +14,11 @@ from simulated import simulate
 TOP = "observation.images.top"
 
 
-def latest_rows(seconds=12, fps=30, **changes):
-    """RGB pictures, states and actions."""
-    take = simulate(seconds, streams=["top", "arm", "leader"], **changes)
+def latest_rows(seconds=12, fps=30, camera="top", delay_ms=0, **changes):
+    """RGB pictures, states and actions. Pictures arrive after a further mean `delay_ms`."""
+    take = simulate(seconds, streams=[camera, "arm", "leader"], **changes)
+    for message, share in zip(take.of(camera), np.random.default_rng(0).random(9999), strict=False):
+        message.log_ns += round(2e6 * delay_ms * share)
     ticks_ns = take.start_ns + np.rint(np.arange(0.2, seconds, 1 / fps) * 1e9)
 
     def latest(name):
@@ -24,7 +26,7 @@ def latest_rows(seconds=12, fps=30, **changes):
         rows = np.searchsorted([message.log_ns for message in messages], ticks_ns) - 1
         return [messages[row].data for row in rows]
 
-    frames = [cv2.imdecode(each.data, cv2.IMREAD_COLOR_RGB) for each in latest("top")]
+    frames = [cv2.imdecode(each.data, cv2.IMREAD_COLOR_RGB) for each in latest(camera)]
     states, actions = ([each.position for each in latest(name)] for name in ("arm", "leader"))
     return np.array(frames), np.array(states, np.float32), np.array(actions, np.float32)
 

@@ -58,6 +58,27 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
     assert abs(again["latency_ms"]) < 5
 
 
+def test_pictures_that_came_late_go_to_their_own_steps(tmp_path):
+    frames, states, actions = latest_rows(16, camera="wrist", delay_ms=12)
+    scenes = frames[:, :-12].copy()  # The time code changes more than the scene does.
+    old, new = write_lerobot_v2(tmp_path / "old", [(scenes, states, actions)]), tmp_path / "new"
+    run = rigsync("convert", old, "--out", new, *ALONE)
+    assert run.code == 0 and "were taken twice" in run.out + run.err
+    table, known = columns(new), decoded(old)[:, ::3, ::3, 1].astype(int)
+    seen = pictures(new, "top")[:, ::3, ::3, 1]
+    shown = frames[[np.abs(known - each).sum(axis=(1, 2)).argmin() for each in seen]]
+    before_ms = picture_to_state_ms(frames, states)
+    after_ms = picture_to_state_ms(shown, table["observation.state"])
+    is_valid = table["sync.valid"].all(axis=1)
+    # Taking out the mean age, and no more, would leave the first.
+    assert np.nanmedian(np.abs(before_ms - np.nanmean(before_ms))) > 9
+    assert np.nanmedian(np.abs(after_ms[is_valid])) < 6
+    was_missed = np.diff(list(map(read_time_code, frames))) > 50e6
+    assert 0.5 < (~is_valid).sum() / was_missed.sum() <= 1  # At rest, a miss cannot be seen.
+    assert np.nanmedian(np.abs(after_ms[~is_valid])) > 25
+    assert set(np.diff(table["next.reward"].ravel())) == {1}
+
+
 def decoded(dataset):
     with av.open(next(dataset.glob("videos/**/episode_000000.mp4"))) as video:
         return np.array([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])

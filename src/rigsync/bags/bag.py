@@ -45,6 +45,7 @@ class Bag:
     """
 
     may_lose_packets = True  # as on the way from a camera, which shows as a hole in the stamps
+    holds_latest_frames = False  # as a loop took them, each with the loop's time for its stamp
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
     program: Program | None = None  # if the source or the user gives one

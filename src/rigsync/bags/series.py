@@ -15,7 +15,6 @@ from rigsync.spec.rig import Rig
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment
-from rigsync.timing.exposures import steady_stamps
 from rigsync.timing.rotations import without_flips
 from rigsync.timing.sampling import FOREVER_NS, Flags, Sampler, Times, Values, at_rest, blend
 
@@ -89,18 +88,6 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
         values[:, columns] = blend(stream, before, after, match.weight)[:, columns]
         complete &= match.valid
     return Series(stream, merged_ns[complete], values[complete], notes)
-
-
-def on_exposures(name: str, series: Series) -> Series:
-    """Our own drivers stamp by the device's clock. Most others stamp a picture as it arrives."""
-    is_foreign = series.stream.is_picture and not series.stream.driver
-    if not is_foreign or (stamps_ns := steady_stamps(series.stamps_ns)) is None:
-        return series
-    mean_ms = (series.stamps_ns - stamps_ns).mean() / 1e6
-    note = (
-        f"{name}: stamped on arrival; moved onto its steady clock, by {mean_ms:.1f} ms on average"
-    )
-    return replace(series, stamps_ns=stamps_ns, notes=(*series.notes, note))
 
 
 def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, Values]:

@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
+import cv2
 from threadpoolctl import threadpool_limits
 
 from rigsync.bags.bag import Bag
@@ -105,9 +106,14 @@ def _motion_in(recording: Recording, most_s: float) -> BagMotion:
 
 
 def _side_by_side(work: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
-    """A thread a stream. BLAS's own threads only spin on matrices this small."""
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
-        return dict(zip(names, pool.map(work, names), strict=True))
+    """A thread a stream. The threads of BLAS and OpenCV only spin on work this small."""
+    usual = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+            return dict(zip(names, pool.map(work, names), strict=True))
+    finally:
+        cv2.setNumThreads(usual)
 
 
 def _commands(recording: Recording) -> dict[tuple[str, str], Pair]:

@@ -25,6 +25,7 @@ _WINDOW_S, _MIN_WINDOW_STEPS = 2.0, 12
 _DEPTH_MM_PER_LEVEL = 8
 _MAX_ARM_JOINTS = 9
 _REFITS = 8
+_REPEAT_NS = 1_000_000  # A picture that follows another so soon shows no speed.
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,12 @@ def camera_motion(
     if joints is None or len(rows) < 4:
         return None
     latency_ms = recording.rig.streams[name].latency_ms if latency_ms is None else latency_ms
-    stamps_ns = recording.series[name].stamps_ns[rows]
+    stamps_ns = recording.series[name].stamps_ns
+    shown = [row for row in rows if not 0 < stamps_ns[row] - stamps_ns[row - 1] < _REPEAT_NS]
+    stamps_ns = stamps_ns[shown]
     times_s = (stamps_ns - joints.origin_ns) / 1e9
-    seconds = np.maximum(np.diff(times_s), 1e-3)
-    seen = flow_sizes(_small_pictures(recording, name, rows)) / seconds
+    seconds = np.diff(times_s)
+    seen = flow_sizes(_small_pictures(recording, name, shown)) / seconds
     seen /= np.percentile(seen, 98) or 1
     speeds = np.diff(joints.at(times_s - latency_ms / 1e3), axis=0) / seconds[:, None]
     speeds /= spread_of([joints])
@@ -166,7 +169,8 @@ def _small_pictures(recording: Recording, name: str, rows: Sequence[int]) -> Ite
     (first,) = recording.pictures(name, rows[:1])
     width, height = first.size
     size = min(width, WIDTH), max(round(height * min(WIDTH / width, 1)), 1)
-    halvings = int(np.clip(math.log2(width / WIDTH), 0, 3))
+    # FFmpeg decodes a JPEG more slowly at half its size than whole.
+    halvings = min(int(math.log2(width / WIDTH)), 3) if width >= 4 * WIDTH else 0
     picture_at, reformatter = (
         picture_reader(recording.bag, series, recording.fallback, halvings),
         VideoReformatter(),

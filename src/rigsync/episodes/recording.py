@@ -11,10 +11,11 @@ import numpy as np
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import ClockError, OneClock, on_one_clock
+from rigsync.bags.pictures.exposures import on_exposures
 from rigsync.bags.pictures.footage import read_pictures, read_series
 from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples, read_samples
-from rigsync.bags.series import Series, on_exposures
+from rigsync.bags.series import Series
 from rigsync.episodes.commands import Followers, followers, with_early_commands
 from rigsync.episodes.drafting.draft import draft_rig, drafted_rig_file
 from rigsync.episodes.latencies import Latency, latencies
@@ -152,7 +153,7 @@ class Recording:
         """The streams that have a usable sample."""
         every = {n: read_series(self.bag, self.rig, n, s) for n, s in self.clock.samples.items()}
         usable = {
-            name: on_exposures(name, series)
+            name: on_exposures(self.bag, name, series)
             for name, series in every.items()
             if len(series.stamps_ns)
         }

@@ -28,8 +28,9 @@ from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.timing.sampling import Times
 
 _EPOCH_NS = 10**18  # Datasets hold no dates. Episodes start a second apart, to keep their order.
-# What a column means is not known, and these two checks would have to assume it.
-_CHECKS_OFF = ["tracking", "jump"]
+# What a column means is not known, and the first two checks would have to assume it. The steps that
+# lack a picture are those that `loss` and `repeated` count.
+_CHECKS_OFF = ["tracking", "jump", "skew"]
 _TYPES = {
     "numbers": "builtin_interfaces/Time timestamp\nfloat64[] data",
     "packed": "builtin_interfaces/Time timestamp\nstring format\nuint8[] data",
@@ -42,6 +43,7 @@ class TableBag(Bag):
     """`path` is an HDF5 file, or `episode_N` under the root of a LeRobot dataset."""
 
     may_lose_packets = False
+    holds_latest_frames = True
 
     @property
     def number(self) -> int:
