@@ -1,5 +1,6 @@
-"""What people write without rigsync: python bench/live_baselines.py record|sync jpeg|rgb8 OUT"""
+"""What people write without rigsync: python bench/live_baselines.py JOB jpeg|rgb8 OUT"""
 
+import contextlib
 import functools
 import sys
 import time
@@ -10,6 +11,9 @@ from live_load import message_type, streams, until_input_closes
 from mcap.writer import CompressionType, Writer
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.serialization import serialize_message
+
+from rigsync.nodes.fast_dds import roomy_transport
+from rigsync.nodes.raw import RawSubscription
 
 
 def spin(node):
@@ -37,6 +41,22 @@ def record(node, topics, out):
         writer.finish()
 
 
+def take(node, topics, out):
+    """Takes each message as rigsync does, and keeps only its stamp: what the transport carries."""
+    # As deep as the recorder's queues are at the highest rate.
+    inputs = [RawSubscription(node, topic, 180 if "image" in topic else None) for topic in topics]
+    done = until_input_closes()
+    with out.open("wb") as file:
+        writer = Writer(file, compression=CompressionType.NONE)
+        writer.start()
+        channels = [writer.register_channel(topic, "cdr", 0) for topic in topics]
+        while not done.wait(0.04):
+            for channel, each in zip(channels, inputs, strict=True):
+                for message in each.drain():
+                    writer.add_message(channel, 1, message.data[:12], 1)
+        writer.finish()
+
+
 def sync(node, topics, out):
     """Writes down when each set came. It interpolates nothing and publishes nothing."""
     from message_filters import ApproximateTimeSynchronizer, Subscriber
@@ -52,8 +72,10 @@ def sync(node, topics, out):
 if __name__ == "__main__":
     job, encoding, out = sys.argv[1:]
     rclpy.init()
-    node = rclpy.create_node("baseline")
+    traffic = 3 * 640 * 480 * 3 * 180, 2200
+    with roomy_transport(*traffic, is_reader=True) if job == "take" else contextlib.nullcontext():
+        node = rclpy.create_node("baseline")
     topics = {stream["topic"]: message_type(stream) for stream in streams(encoding).values()}
-    {"record": record, "sync": sync}[job](node, topics, Path(out))
+    {"record": record, "take": take, "sync": sync}[job](node, topics, Path(out))
     node.destroy_node()
     rclpy.shutdown()

@@ -3,6 +3,8 @@
 import os
 import shutil
 import struct
+import subprocess
+import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -57,16 +59,43 @@ def ours(scratch, rig_path, wanted, seconds):
     return Run(cpu, peak_mb, lost, stop_s)
 
 
-def plain(scratch, encoding, seconds):
+def plain(scratch, encoding, seconds, job="record", camera_hz=30):
     out = scratch / "plain.mcap"
-    with process("live_baselines.py", "record", encoding, out) as child:
-        time.sleep(2)  # for discovery
-        start_ns, cpu, stop_ns = time.time_ns(), cpu_share(child.pid, seconds), time.time_ns()
-        time.sleep(0.5)
-        peak_mb = memory_mb(child.pid, "VmHWM")
-    lost = lost_share(out, streams(encoding), start_ns, stop_ns)
+    with process("live_baselines.py", job, encoding, out) as child:
+        start_ns, stop_ns, cpu, peak_mb = _watch(child.pid, seconds)
+    lost = lost_share(out, streams(encoding, camera_hz), start_ns, stop_ns)
     out.unlink()
     return Run(cpu, peak_mb, lost)
+
+
+def rosbag2(scratch, encoding, seconds):
+    """`ros2 bag record` with its defaults, into MCAP."""
+    wanted, out = streams(encoding), scratch / "rosbag2"
+    topics = [stream["topic"] for stream in wanted.values()]
+    command = ["ros2", "bag", "record", "--storage", "mcap", "--output", out, *topics]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as child:
+        try:
+            time.sleep(3)  # for its start
+            start_ns, stop_ns, cpu, peak_mb = _watch(child.pid, seconds)
+        finally:
+            child.terminate()
+    return Run(cpu, peak_mb, lost_share(out, wanted, start_ns, stop_ns))
+
+
+def _watch(pid, seconds):
+    time.sleep(2)  # for discovery
+    start_ns, cpu, stop_ns = time.time_ns(), cpu_share(pid, seconds), time.time_ns()
+    time.sleep(0.5)
+    return start_ns, stop_ns, cpu, memory_mb(pid, "VmHWM")
+
+
+def transport_mb_s(scratch):
+    """The highest rung of which a subscriber that keeps no picture gets every message."""
+    for camera_hz in reversed(LADDER_HZ):
+        with load(scratch, "rgb8", camera_hz):
+            if not plain(scratch, "rgb8", RUNG_S, "take", camera_hz).lost:
+                return 3 * camera_hz * FRAME_MB
+    return 0
 
 
 def disk_mb_s(scratch):
@@ -84,6 +113,7 @@ def disk_mb_s(scratch):
 def jpeg(scratch):
     with load(scratch, "jpeg") as rig_path:
         run, baseline = ours(scratch, rig_path, streams("jpeg"), 15), plain(scratch, "jpeg", 8)
+        theirs = shutil.which("ros2") and rosbag2(scratch, "jpeg", 15)
     yield Row(
         "Record 3 JPEG cameras and 2,100 small messages a second",
         str(run),
@@ -91,6 +121,14 @@ def jpeg(scratch):
         f"1/{baseline.cpu / run.cpu:.1f} of its CPU",
         "no loss, 1/8, under 200 MB",
         not run.lost and run.cpu <= baseline.cpu / 8 and run.peak_mb < 200,
+    )
+    if not theirs:
+        raise UnavailableError("the baseline `ros2 bag record` needs a full ROS 2")
+    yield Row(
+        "The same",
+        str(run),
+        f"ros2 bag record: {theirs}",
+        f"{run.cpu / theirs.cpu:.2f} times its CPU",
     )
 
 
@@ -116,12 +154,12 @@ def raw(scratch):
             limit = f"at {rate:.0f} MB/s: {run}, and the stop took {run.stop_s:.1f} s"
             break
         best = rate
-    disk = disk_mb_s(scratch)
+    disk, transport = disk_mb_s(scratch), transport_mb_s(scratch)
     yield Row(
         f"Highest lossless rate of raw pictures, for {RUNG_S} s",
         f"{best:.0f} MB/s; {limit}",
-        f"Plain writes to this disk: {disk:.0f} MB/s",
-        f"{best / disk:.2f} of that",
+        f"Plain writes to this disk: {disk:.0f} MB/s. The transport alone: {transport:.0f} MB/s",
+        f"{best / min(disk, transport):.2f} of the lower",
         "400 MB/s, or 0.8",
-        best >= min(400, 0.8 * disk),
+        best >= min(400, 0.8 * min(disk, transport)),
     )
