@@ -1,6 +1,9 @@
 """The daily questions, in the terminal: `list`, `review`, and filters on a plain folder."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -228,3 +231,10 @@ def test_a_password_in_a_stores_address_is_never_printed(data, tmp_path, monkeyp
     ]:
         run = rigsync(*call)
         assert told in run.out + run.err and "hunter22" not in run.out + run.err
+
+
+def test_a_task_is_printed_whatever_the_locale(tmp_path):
+    simulate(2, size=(64, 48)).record(tmp_path, instruction="räum auf")
+    call = sys.executable, "-m", "rigsync", "list", tmp_path
+    run = subprocess.run(call, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "räum auf" in run.stdout.decode(), run.stderr

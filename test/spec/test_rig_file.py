@@ -80,3 +80,7 @@ def test_aliases_cannot_stand_as_a_key():
     lists = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12)]
     with pytest.raises(UsageError, match="stands as a key"):
         RigFile("? [&a0 x, {" + ", ".join(lists) + "}]\n: 1\n")
+
+
+def test_no_break_spaces_from_a_web_page_count_as_spaces():
+    assert RigFile(TEXT.replace(" ", "\xa0")).rig == RigFile(TEXT).rig

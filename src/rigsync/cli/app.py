@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import io
 import json
 import sys
 
@@ -86,8 +87,11 @@ def _misplaced() -> None:
     raise UsageError("The command does not come first", "Write its name right after `rigsync`.")
 
 
-def _loaded(arguments: list[str]) -> typer.Typer:
-    """Modules last as long as the process, so the collector need never look through them."""
+def _as_process(arguments: list[str]) -> typer.Typer:
+    """The application, where it has the process to itself."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # No locale may refuse a task's or a file's name.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # Modules last as long as the process, so the collector need never look through them.
     gc.disable()
     app = build(arguments)
     gc.freeze()
@@ -109,7 +113,7 @@ def _run(argv: list[str] | None) -> None:
     given = sys.argv[1:] if argv is None else argv
     arguments = [argument for argument in given if argument != "--debug"]
     try:
-        app = _loaded(arguments) if argv is None else build(arguments)
+        app = _as_process(arguments) if argv is None else build(arguments)
         app(arguments, prog_name="rigsync")
     except Exception as error:
         if "--debug" in given:

@@ -17,7 +17,7 @@ from rigsync.spec.vocabulary import Reason
 
 command = typer.Typer(help="Control the rig that runs on this host.", no_args_is_help=True)
 
-Reply = dict[str, Any]  # As JSON: the recorder's own model is slow to load.
+StatusJson = dict[str, Any]  # As JSON: the recorder's own model is slow to load.
 Which = Annotated[
     str | None, typer.Option("--rig", help="Among several rigs: its file, id or data folder.")
 ]
@@ -99,7 +99,7 @@ def status(rig: Which = None, as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-def _ask(wanted: str | None, command: str, **arguments: str) -> Reply:
+def _ask(wanted: str | None, command: str, **arguments: str) -> StatusJson:
     if (address := find_rig(wanted)).has_recorder:
         return dict(json.loads(ask(address, command, arguments)))
     from rigsync.nodes.client import RigClient
@@ -112,11 +112,11 @@ def _given(**values: str | None) -> dict[str, str]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _shift_text(now: Reply) -> str:
+def _shift_text(now: StatusJson) -> str:
     return "\n".join(f"{key}: {value}" for key, value in now["shift"].items())
 
 
-def _show(now: Reply, as_json: bool, text: str) -> None:
+def _show(now: StatusJson, as_json: bool, text: str) -> None:
     for warning in *now["problems"], *now["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
     show(as_json, now, [text])

@@ -123,6 +123,3 @@ class _Chosen(Library):
 
     def bag(self, episode_id: str) -> Bag:
         return copy.copy(self._bags[episode_id])
-
-    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
-        self.bag(episode_id).append(kind, **content)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rigsync.datasets.manifest import MANIFEST, Entry, Manifest
+from rigsync.datasets.manifest import MANIFEST, EpisodeEntry, Manifest
 from rigsync.datasets.timing import StreamTiming, advice, timing_of
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
@@ -94,7 +94,7 @@ def _timing(timing: list[StreamTiming]) -> str:
     ).rstrip() * bool(rows)
 
 
-def _subtasks(entry: Entry) -> list[str]:
+def _subtasks(entry: EpisodeEntry) -> list[str]:
     return list(dict.fromkeys(text for _, text in entry.subtasks if text != entry.task))
 
 

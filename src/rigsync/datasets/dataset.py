@@ -24,7 +24,14 @@ from rigsync.datasets.folder import claim
 from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
 from rigsync.datasets.lerobot.video import CODECS
-from rigsync.datasets.manifest import MANIFEST, Entry, Layout, Manifest, load_index, provenance_path
+from rigsync.datasets.manifest import (
+    MANIFEST,
+    EpisodeEntry,
+    Layout,
+    Manifest,
+    load_index,
+    provenance_path,
+)
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
 from rigsync.spec.checks import ABSURD
 from rigsync.spec.errors import DataError, UsageError
@@ -54,7 +61,7 @@ def stage(
     writer = FORMATS[format]()
     layout = Layout.of(episode, writer.encoder(episode, codec))
     if staging is None:
-        return Part(Entry.of(episode), layout, {})
+        return Part(EpisodeEntry.of(episode), layout, {})
     with _file_errors(staging.parent), ExitStack() as on_failure:
         folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
         on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -63,7 +70,7 @@ def stage(
         save_summaries(files["summary"], summaries)
         files["provenance"].write_text(json.dumps(episode.provenance, indent=2) + "\n")
         on_failure.pop_all()
-    return Part(Entry.of(episode), layout, files)
+    return Part(EpisodeEntry.of(episode), layout, files)
 
 
 class Dataset:
@@ -151,7 +158,7 @@ class Dataset:
         self.put(dict.fromkeys(sources, ("", ())))
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[EpisodeEntry]:
         return self._manifest.episodes if self._manifest else []
 
     def _load(self) -> None:

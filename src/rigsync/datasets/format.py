@@ -11,7 +11,7 @@ from typing import Any
 
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.journal import Change
-from rigsync.datasets.manifest import Entry, Layout, Manifest
+from rigsync.datasets.manifest import EpisodeEntry, Layout, Manifest
 from rigsync.datasets.statistics import Summary
 
 # The files by role, and the summaries by feature.
@@ -22,7 +22,7 @@ Staged = tuple[dict[str, Path], dict[str, Summary]]
 class Part:
     """An episode that is written but has no number yet. `files` are keyed by role."""
 
-    entry: Entry
+    entry: EpisodeEntry
     layout: Layout
     files: dict[str, Path]
 

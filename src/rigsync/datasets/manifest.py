@@ -81,7 +81,7 @@ class SourceFile(NamedTuple):
     sha256: str
 
 
-class Entry(BaseModel):
+class EpisodeEntry(BaseModel):
     """One episode. Its place in the list is its index in the dataset.
 
     `revision` is that of the code that made it. `files` are its own, by role, each with its size
@@ -114,7 +114,7 @@ class Entry(BaseModel):
         return {m[1]: (int(m[4]), int(m[5]), int(m[2]), int(m[3])) for m in found if m}
 
     @classmethod
-    def of(cls, episode: Episode) -> Entry:
+    def of(cls, episode: Episode) -> EpisodeEntry:
         return cls(
             id=episode.id,
             task=episode.task,
@@ -139,7 +139,7 @@ class Manifest(BaseModel):
     checksums: dict[str, str] = {}
     card_checksum: str = ""
     recipe: dict[str, Any] | None = None
-    episodes: list[Entry]
+    episodes: list[EpisodeEntry]
 
 
 def provenance_path(index: int) -> str:

@@ -16,7 +16,7 @@ from rigsync.datasets.build import build_episodes
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
-from rigsync.datasets.manifest import Entry, SourceFile
+from rigsync.datasets.manifest import EpisodeEntry, SourceFile
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.recipe import BagRecipe, likeness
 from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
@@ -69,7 +69,7 @@ class Known(NamedTuple):
     """What a dataset has of one bag: how it was read, and its first episode, if any."""
 
     reading: BagRecipe
-    entry: Entry | None = None
+    entry: EpisodeEntry | None = None
     is_damaged: bool = False
 
 
@@ -175,7 +175,7 @@ def _why_redone(known: Known, retold: list[str]) -> str:
     return f"{' and '.join(retold) or 'its latency, record, checks or encoding'} changed"
 
 
-def _is_part_of(entry: Entry | None, bag: Bag) -> bool:
+def _is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
     """Whether the episode was made from this bag before all of it had been copied."""
     if not (entry and entry.bag_files):
         return False

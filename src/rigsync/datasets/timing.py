@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.datasets.manifest import Entry
+from rigsync.datasets.manifest import EpisodeEntry
 from rigsync.episodes.latencies import remedy_for
 from rigsync.episodes.recording import Recording
 from rigsync.spec.vocabulary import Kind, LatencyFrom, Rule
@@ -52,8 +52,8 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
     return timing
 
 
-def timing_of(entries: Sequence[Entry]) -> list[StreamTiming]:
-    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
+    groups: dict[tuple[str, str], list[EpisodeEntry]] = defaultdict(list)
     for entry in entries:
         for name, own in entry.timing.items():
             groups[name, own["latency_from"]].append(entry)

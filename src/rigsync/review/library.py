@@ -116,9 +116,9 @@ class Library(ABC):
     def bag(self, episode_id: str) -> Bag:
         """As it is now."""
 
-    @abstractmethod
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
         """A verdict's `content` has an `episode_id` too, which is why the first is positional."""
+        self.bag(episode_id).append(kind, **content)
 
     def open(self, episode_id: str) -> Take:
         """With every correction so far, and with no message read yet."""

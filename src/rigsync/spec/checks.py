@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_serializer, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_serializer
 
 from rigsync.spec.model import Model, problem, suggest
 from rigsync.spec.plugins import Plugins
@@ -82,12 +82,6 @@ class Task(Model):
     success: str = ""  # the rule by which operators and reviewers judge the outcome
     subtasks: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = ()  # in order
     checks: Thresholds = Thresholds()
-
-    @field_validator("instruction")
-    @classmethod
-    def _plain_spaces(cls, text: str) -> str:
-        # Pasted text brings no-break spaces, which nobody could type to match it.
-        return text.replace("\xa0", " ")
 
     @field_serializer("checks")
     def _only_its_own(self, checks: Thresholds) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from rigsync.spec.yaml_file import YamlFile, read_text
 
 
 class RigFile(YamlFile):
-    """A checked rig beside the text that it came from, which bags store verbatim."""
+    """A checked rig beside the text that it came from, which bags store."""
 
     def __init__(
         self,

@@ -55,13 +55,14 @@ class YamlFile:
 
     def __init__(self, text: str, origin: str, is_stored: bool = False) -> None:
         self._is_stored = is_stored
-        self.text = text
+        # Pasted text brings no-break spaces, which nobody can see, or type to match them.
+        self.text = text.replace("\xa0", " ")
         self.origin = origin
         self._lines: dict[Location, int] = {}
         self._values = 0
         try:
             self._limit_nesting()
-            root = yaml.compose(text, yaml.SafeLoader)
+            root = yaml.compose(self.text, yaml.SafeLoader)
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             where = f"{origin}, line {mark.line + 1}" if mark else origin

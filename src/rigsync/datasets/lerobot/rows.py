@@ -17,7 +17,7 @@ from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot import meta
 from rigsync.datasets.lerobot.meta import ByFeature, camera_key, features, numbering_stats, stats_of
 from rigsync.datasets.lerobot.video import CODECS, DEPTH_SCALE, encode_cameras
-from rigsync.datasets.manifest import Entry, Layout, Manifest
+from rigsync.datasets.manifest import EpisodeEntry, Layout, Manifest
 from rigsync.datasets.statistics import Summary, load_summaries
 
 
@@ -99,7 +99,7 @@ class LeRobot(DatasetFormat):
         row = read_parquet(path).slice(step, 1).to_pylist()[0]
         return {key: value if isinstance(value, list) else [value] for key, value in row.items()}
 
-    def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
+    def subtask_columns(self, entry: EpisodeEntry, fps: int) -> dict[str, pa.Array]:
         raise NotImplementedError
 
     def add_rows(self, change: Change, manifest: Manifest, parts: list[Part]) -> Iterator[Numbered]:

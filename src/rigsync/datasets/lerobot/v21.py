@@ -17,7 +17,7 @@ from rigsync.datasets.format import Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot.meta import STATS, ByFeature, camera_key
 from rigsync.datasets.lerobot.rows import LeRobot, task_numbers, total_stats
-from rigsync.datasets.manifest import Entry, Layout, Manifest
+from rigsync.datasets.manifest import EpisodeEntry, Layout, Manifest
 from rigsync.datasets.statistics import QUANTILES, Summary
 from rigsync.spec.errors import DataError, UsageError
 
@@ -54,7 +54,7 @@ class LeRobotV21(LeRobot):
             )
         return super().stage(episode, layout, folder, on_step)
 
-    def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
+    def subtask_columns(self, entry: EpisodeEntry, fps: int) -> dict[str, pa.Array]:
         """This version has no form of its own for them."""
         return {SUBTASK_COLUMN: pa.array(instructions(entry.task, entry.subtasks, entry.steps))}
 

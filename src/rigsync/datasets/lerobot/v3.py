@@ -23,7 +23,7 @@ from rigsync.datasets.lerobot.rows import (
     task_numbers,
     total_stats,
 )
-from rigsync.datasets.manifest import Entry, Manifest
+from rigsync.datasets.manifest import EpisodeEntry, Manifest
 from rigsync.datasets.statistics import Summary
 
 FILES_PER_CHUNK = 1000
@@ -56,7 +56,7 @@ class LeRobotV3(LeRobot):
     def place(self, index: int) -> dict[str, int]:
         return _place(index)
 
-    def subtask_columns(self, entry: Entry, fps: int) -> dict[str, pa.Array]:
+    def subtask_columns(self, entry: EpisodeEntry, fps: int) -> dict[str, pa.Array]:
         """Each step lists them all, and a reader takes the last that has begun."""
         rows = [
             {"role": "assistant", "content": text, "style": "subtask", "timestamp": first / fps}

@@ -81,13 +81,11 @@ class Objects:
         return bytes(self._reading(key, partial(self._fs.cat_file, self._path(key))))
 
     def exists(self, key: str) -> bool:
-        return self.size(key) is not None
-
-    def size(self, key: str) -> int | None:
         try:
-            return int(self._reading(key, partial(self._fs.info, self._path(key)))["size"])
+            self._reading(key, partial(self._fs.info, self._path(key)))
         except MissingObjectError:
-            return None
+            return False
+        return True
 
     def names(self, folder: str) -> list[str]:
         """Of the objects and folders directly in `folder`, sorted."""
