@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from abc import abstractmethod
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -11,7 +11,6 @@ from pydantic import Field, TypeAdapter
 
 from rigsync.devices.device import MAX_BLOCK_S, Device, Options
 from rigsync.devices.follower import Follower, Limits
-from rigsync.devices.host_clock import HostClock
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import Rig
@@ -50,26 +49,20 @@ class Arm(Device[OptionsT]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
         super().__init__(rig_file, options)
-        self.name, *others = options
-        self.stream, own = self.streams[self.name], options[self.name]
-        self.own, self._rig_file, self._at = own, rig_file, ("streams", self.name)
-        if others:
+        for other in list(options)[1:]:
             cause = f"'{self.name}' is on this port already"
-            raise rig_file.error(("streams", others[0], "driver", "port"), cause, "Use its own.")
-        if self.stream.rate_hz is None:
-            raise rig_file.error(self._at, "this device is polled at a rate", "Add 'rate_hz'.")
-        self._check_stream()
+            raise self.rig_error("driver.port", cause, "Use its own.", other)
+        own, period_s = self.settings, 1 / self.declared_rate_hz(self.name)
         self._check_follows()
-        period_s = 1 / self.stream.rate_hz
-        self._limits = Limits(own.approach_deg_s, own.max_speed_deg_s, own.max_step_deg, period_s)
-        self._host = HostClock()
+        speeds = own.approach_deg_s, own.max_speed_deg_s, own.max_step_deg
+        self._limits = Limits(self.stream.joints, self._forbidden, *speeds, period_s)
         self._due_s = self._heard_s = 0.0
 
     def diagnostics(self, stream: str) -> dict[str, object]:
         if (follower := self.follower) is None:
             return {}
         return {
-            "drive": self.own.drive,
+            "drive": self.settings.drive,
             "armed": follower.armed,
             "disarm_reason": follower.reason,
             "disarmed_by_operator": follower.by_operator,
@@ -102,10 +95,10 @@ class Arm(Device[OptionsT]):
 
     def _forbidden(self) -> str:
         """A rig file from a bag, a copy or an override cannot vouch: the one on disk must agree."""
-        if not self.own.drive:
+        if not self.settings.drive:
             return "the rig was started without 'drive: true'"
         try:
-            text, running = read_text(Path(self._rig_file.origin)), self._rig_file
+            text, running = read_text(Path(self.rig_file.origin)), self.rig_file
             # Parsing would cost the loop a period or two.
             on_disk = running if text == running.text and not running.changes else RigFile(text)
             if self.name in driven_arms(on_disk.rig):
@@ -114,30 +107,26 @@ class Arm(Device[OptionsT]):
             pass
         return "the rig file on disk does not say 'drive: true'"
 
-    @abstractmethod
-    def _check_stream(self) -> None:
-        """Raise the rig file's error for what this kind of arm cannot do."""
-
     def _check_follows(self) -> None:
-        stream, name, rig = self.stream, self.own.follows, self._rig_file.rig
-        at, error = (*self._at, "driver", "follows"), self._rig_file.error
+        stream, name, rig = self.stream, self.settings.follows, self.rig_file.rig
+        error = partial(self.rig_error, "driver.follows")
         if name is None:
-            if self.own.drive:
-                raise error(at[:-1], "'drive' needs commands", "Add 'follows: COMMAND_STREAM'.")
+            if self.settings.drive:
+                raise error("'drive' needs commands", "Add 'follows: COMMAND_STREAM'.")
             return
         if stream.kind is Kind.COMMAND:
-            raise error(at, "a leader follows nothing", "Move 'follows' to the joints stream.")
+            raise error("a leader follows nothing", "Move 'follows' to the joints stream.")
         commands = [n for n, s in rig.streams.items() if s.space is Space.JOINT_POSITION]
         if name not in commands:
-            raise error(at, f"'{name}' is no joint_position command", suggest(name, commands))
+            raise error(f"'{name}' is no joint_position command", suggest(name, commands))
         command = rig.streams[name]
         if absolute(command.topic).startswith(REPLAYED):
-            raise error(at, "an arm never follows a replay", "Follow a live topic.")
+            raise error("an arm never follows a replay", "Follow a live topic.")
         if min(stream.rate_hz or 0, command.rate_hz or MIN_FOLLOWER_HZ) < MIN_FOLLOWER_HZ:
             remedy = f"Give both a 'rate_hz' of {MIN_FOLLOWER_HZ} or more."
-            raise error(at, f"'{self.name}' or '{name}' is too slow to drive an arm", remedy)
+            raise error(f"'{self.name}' or '{name}' is too slow to drive an arm", remedy)
         units = dict(zip(command.joints, command.field_units, strict=True))
         for joint, unit in zip(stream.joints, stream.field_units, strict=True):
             if units.get(joint) != unit:
                 cause = f"'{name}' does not give {joint} in {unit}"
-                raise error(at, cause, "Give both streams the same joints and units.")
+                raise error(cause, "Give both streams the same joints and units.")

@@ -21,7 +21,6 @@ from rigsync.devices.device import (
     Probe,
     Sample,
 )
-from rigsync.devices.host_clock import HostClock
 from rigsync.spec.rig import RATE_MATCH
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, StampSource
@@ -61,11 +60,9 @@ class NetFt(Device[NetFtOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, NetFtOptions]) -> None:
         super().__init__(rig_file, options)
-        (self._name, self._options), *others = options.items()
-        if others:
-            at = ("streams", others[0][0], "driver")
-            raise rig_file.error(at, f"'{self._name}' reads this sensor", "Correct its 'ip'.")
-        self._host = HostClock()
+        for other in list(options)[1:]:
+            cause = f"'{self.name}' reads this sensor"
+            raise self.rig_error("driver", cause, "Correct its 'ip'.", other)
         self._socket: socket.socket | None = None
         self._status = self._faulty = self._ignored = 0
         self._fault, self._fault_s = 0, -SILENT_S
@@ -73,12 +70,12 @@ class NetFt(Device[NetFtOptions]):
     def probe(self) -> Probe:
         """Asks for no records, because the sensor streams only to whoever asked last."""
         settings = self._read_settings()
-        return Probe(found=f"{settings.product} at {self._options.ip}, {settings.rate_hz:g} Hz")
+        return Probe(found=f"{settings.product} at {self.settings.ip}, {settings.rate_hz:g} Hz")
 
     def open(self) -> None:
-        self._settings = self._read_settings()
-        self._counter_hz = self._options.counter_hz or self._settings.counter_hz
-        self.clocks.setdefault(self._name, DeviceClock(self._counter_hz, _WRAP))
+        self._sensor = self._read_settings()
+        self._counter_hz = self.settings.counter_hz or self._sensor.counter_hz
+        self.clocks.setdefault(self.name, DeviceClock(self._counter_hz, _WRAP))
         self._waiting: dict[int, tuple[int, tuple[int, ...]]] = {}  # arrival and record, by number
         self._next: int | None = None
         self._first: tuple[int, int] | None = None  # counter and arrival
@@ -89,7 +86,7 @@ class NetFt(Device[NetFtOptions]):
             udp.setblocking(False)
             udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
-            udp.connect((str(self._options.ip), self._options.port))
+            udp.connect((str(self.settings.ip), self.settings.port))
             udp.send(_STREAM)
         except OSError as error:
             raise self._unreachable(error) from None
@@ -106,17 +103,17 @@ class NetFt(Device[NetFtOptions]):
         if (udp := self._socket) is None:
             return []
         select.select([udp], [], [], REORDER_NS / 1e9 if self._waiting else MAX_BLOCK_S)
-        now_ns, epoch_ns = self._host.now()
+        now_ns, epoch_ns = self.host.now()
         for _ in range(BATCH):
             if (arrival_ns := self._receive(udp)) is None:
                 heard_until_ns = now_ns
                 break
             heard_until_ns = arrival_ns  # More may be queued, which may fill a gap.
         samples = self._release(heard_until_ns, epoch_ns)
-        limit_s = silence_limit_s(self._settings.rate_hz, SILENT_S)
+        limit_s = silence_limit_s(self._sensor.rate_hz, SILENT_S)
         if not samples and time.monotonic() - self._heard_s > limit_s:
             remedy = "Check its cable, that RDT is on, and that no other program reads it."
-            raise DeviceError(f"The sensor at {self._options.ip} sends no records", remedy)
+            raise DeviceError(f"The sensor at {self.settings.ip} sends no records", remedy)
         return samples
 
     def diagnostics(self, stream: str) -> dict[str, object]:
@@ -133,21 +130,21 @@ class NetFt(Device[NetFtOptions]):
         return values
 
     def _read_settings(self) -> NetFtSettings:
-        if self._options.ip is None:
+        if self.settings.ip is None:
             remedy = "Add its address under 'driver' as 'ip', and start the rig again."
-            raise DeviceError(f"The sensor of '{self._name}' has no address", remedy)
+            raise DeviceError(f"The sensor of '{self.name}' has no address", remedy)
         try:
-            settings = read_settings(str(self._options.ip), self._options.http_port)
+            settings = read_settings(str(self.settings.ip), self.settings.http_port)
         except OSError as error:
             raise self._unreachable(error) from None
-        wanted_hz = self.streams[self._name].rate_hz
+        wanted_hz = self.stream.rate_hz
         if wanted_hz and abs(settings.rate_hz / wanted_hz - 1) > RATE_MATCH:
             cause = f"The sensor is set to {settings.rate_hz:g} Hz, and not {wanted_hz:g}"
             raise DeviceError(cause, "Change 'rate_hz', or the RDT output rate on its web page.")
         return settings
 
     def _unreachable(self, error: OSError) -> DeviceError:
-        cause = f"The sensor at {self._options.ip} does not answer ({error.strerror or error})"
+        cause = f"The sensor at {self.settings.ip} does not answer ({error.strerror or error})"
         return DeviceError(cause, "Check its cable and power, and that this host is on its subnet.")
 
     def _receive(self, udp: socket.socket) -> int | None:
@@ -181,17 +178,16 @@ class NetFt(Device[NetFtOptions]):
             if missing and abs(heard_until_ns - arrival_ns) < REORDER_NS:
                 break
             del self._waiting[number]
-            self.lost[self._name] += missing
+            self.lost[self.name] += missing
             self._next = number + 1
             if self._status not in _HEALTHY:
                 self._faulty += 1
                 self._fault, self._fault_s = self._status, time.monotonic()
             self._check_counter(ticks, arrival_ns - epoch_ns)
-            stamp_ns = self.clocks[self._name].stamp(ticks, arrival_ns, epoch_ns)
-            terms = zip(counts, self._settings.scales, self._options.bias, strict=True)
-            samples.append(
-                Measurement(self._name, stamp_ns, [n * scale - b for n, scale, b in terms])
-            )
+            stamp_ns = self.clocks[self.name].stamp(ticks, arrival_ns, epoch_ns)
+            terms = zip(counts, self._sensor.scales, self.settings.bias, strict=True)
+            values = [count * scale - bias for count, scale, bias in terms]
+            samples.append(Measurement(self.name, stamp_ns, values))
         return samples
 
     def _check_counter(self, ticks: int, steady_ns: int) -> None:
@@ -203,6 +199,6 @@ class NetFt(Device[NetFtOptions]):
         self._counter_checked = True
         found_hz = (ticks - self._first[0]) % _WRAP * 1e9 / span_ns
         if abs(found_hz / self._counter_hz - 1) > MAX_DRIFT + JUMP_NS / span_ns:
-            del self.clocks[self._name]
+            del self.clocks[self.name]
             cause = f"The sensor counts at about {found_hz:.0f} Hz, not {self._counter_hz:g}"
             raise DeviceError(cause, "Give its ADC rate under 'driver' as 'counter_hz'.")

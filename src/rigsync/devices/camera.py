@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal, TypeVar
 from numpy.typing import NDArray
 
 from rigsync.devices.device import CameraFrame, Device, DeviceError, Intrinsics, Options
-from rigsync.devices.host_clock import HostClock
 from rigsync.spec.camera import CameraCalibration, load_calibration
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind
@@ -26,23 +25,18 @@ class CameraDevice(Device[OptionsT]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
         super().__init__(rig_file, options)
-        self.name, self.settings = next(iter(options.items()))
-        self.host = HostClock()
-        self._rig_file = rig_file
         self._heard_s: dict[str, float] = {}
         self._numbers: dict[str, int] = {}
+        self.rates_hz = {name: self.declared_rate_hz(name) for name in options}
         roles: dict[Kind, str] = {}
         for name, stream in self.streams.items():
-            at = ("streams", name)
-            if stream.rate_hz is None:
-                raise rig_file.error(at, "the camera has no rate", "Add 'rate_hz'.")
             if (first := roles.setdefault(stream.kind, name)) != name:
                 remedy = "Name each camera once. `rigsync devices` lists them."
-                raise rig_file.error((*at, "driver"), f"'{first}' has this camera too", remedy)
+                raise self.rig_error("driver", f"'{first}' has this camera too", remedy, name)
 
     @cached_property
     def _calibrations(self) -> dict[str, CameraCalibration | None]:
-        return {name: load_calibration(self._rig_file, name) for name in self.streams}
+        return {name: load_calibration(self.rig_file, name) for name in self.streams}
 
     def begin(self) -> None:
         """Call when the camera starts streaming."""
@@ -57,7 +51,7 @@ class CameraDevice(Device[OptionsT]):
     def require_frames(self) -> None:
         """Call when nothing is waiting to be read."""
         for name, heard_s in self._heard_s.items():
-            limit_s = silence_limit_s(self.streams[name].rate_hz, SILENT_S)
+            limit_s = silence_limit_s(self.rates_hz[name], SILENT_S)
             if time.monotonic() - heard_s > limit_s:
                 remedy = "Check its cable, and give it a USB controller of its own."
                 raise DeviceError(f"The camera '{name}' sent no frame for {limit_s:g} s", remedy)
@@ -67,9 +61,8 @@ class CameraDevice(Device[OptionsT]):
         if (calibration := self._calibrations[stream]) is None:
             return None
         if calibration.distortion_model != "plumb_bob":
-            at = ("streams", stream, "camera_info")
             cause = f"our drivers cannot publish the model '{calibration.distortion_model}'"
-            raise self._rig_file.error(at, cause, "Calibrate the camera as plumb_bob.")
+            raise self.rig_error("camera_info", cause, "Calibrate the camera as plumb_bob.", stream)
         if calibration.size != (width, height):
             sizes = "{}x{}, but it is calibrated for {}x{}".format(width, height, *calibration.size)
             remedy = "Go back to that size, or remove 'camera_info' and scan the board again."
@@ -84,11 +77,12 @@ def colour_frame(
     bgr: NDArray[Any],
     encoding: Literal["jpeg", "rgb8"],
     lens: Intrinsics | None,
+    quality: int = JPEG_QUALITY,
 ) -> CameraFrame:
     import cv2  # It is slow to load, and V4L2 cameras never come here.
 
     if encoding == "jpeg":
-        data = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1].tobytes()
+        data = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
     else:
         data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
     return CameraFrame(stream, stamp_ns, data, encoding, bgr.shape[1], bgr.shape[0], lens)

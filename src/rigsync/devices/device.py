@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import errno
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from rigsync.spec.errors import DataError
+from rigsync.devices.host_clock import HostClock
+from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import Model
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, StampSource
@@ -46,8 +46,6 @@ class Probe:
     """What `Device.probe` learnt. Each warning is a sentence with its remedy."""
 
     found: str = ""  # such as "6 servos on /dev/ttyACM0"
-    calibration: str = ""  # which one is in force, if the device keeps one of its own
-    calibrated_on: datetime.date | None = None  # the caller judges whether that is recent
     warnings: tuple[str, ...] = ()
 
 
@@ -135,8 +133,12 @@ class Device(ABC, Generic[OptionsT]):
     stamp_source = StampSource.UNKNOWN
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
-        self.options = options
+        self.rig_file, self.options = rig_file, options
         self.streams = {name: rig_file.rig.streams[name] for name in options}
+        # Of its first stream, which for most devices is the only one.
+        self.name = next(iter(options))
+        self.stream, self.settings = self.streams[self.name], options[self.name]
+        self.host = HostClock()
         self.lost: Counter[str] = Counter()  # Samples known to be missing, by stream.
         self.clocks: dict[str, DeviceClock] = {}  # For each stream that is stamped by a counter.
         # The streams of joints that it needs to hear. The driver node puts their listeners in.
@@ -170,4 +172,15 @@ class Device(ABC, Generic[OptionsT]):
             self.open()
         finally:
             self.close()
-        return Probe(found=next(iter(self.options.values())).address or "")
+        return Probe(found=self.settings.address or "")
+
+    def rig_error(self, key: str, cause: str, remedy: str, stream: str = "") -> UsageError:
+        """Names the line of a key, such as "driver.port", of this stream or else of the first."""
+        at = "streams", stream or self.name, *filter(None, key.split("."))
+        return self.rig_file.error(at, cause, remedy)
+
+    def declared_rate_hz(self, stream: str) -> float:
+        """For a device that must be told how often to sample."""
+        if (rate_hz := self.streams[stream].rate_hz) is None:
+            raise self.rig_error("", "this device needs a rate", "Add 'rate_hz'.", stream)
+        return rate_hz

@@ -17,6 +17,10 @@ SAG_DEG = 3  # How far its load may pull a resting joint from its goal.
 
 @dataclass(frozen=True)
 class Limits:
+    """`forbidden` gives the reason why this arm must not be driven at all, or nothing."""
+
+    joints: Sequence[str]
+    forbidden: Callable[[], str]
     approach_deg_s: float
     max_speed_deg_s: float
     max_step_deg: float
@@ -32,14 +36,14 @@ class Follower(ABC):
         reason: Why it is not armed.
     """
 
-    def __init__(self, names: Sequence[str], limits: Limits, forbidden: Callable[[], str]) -> None:
+    def __init__(self, limits: Limits) -> None:
         self.listen: Callable[[], None] = lambda: None
         self.now_ns: Callable[[], int] = time.time_ns
         self.veto = ""
         self.armed = self.by_operator = False
         self.reason = "the driver has started"
         self.disarms = 0
-        self._names, self._limits, self._forbidden = names, limits, forbidden
+        self._limits = limits
         self._may_write = self._is_resting = False
         self._goals: list[float] = []
         self._targets: list[float] = []
@@ -49,11 +53,11 @@ class Follower(ABC):
     def connect(self) -> None:
         self.disarm("the arm was connected again")
         self._goals, self._targets, self._command_ns, self._stepped_ns = [], [], 0, 0
-        self._may_write, self._is_resting = not self._forbidden(), False
+        self._may_write, self._is_resting = not self._limits.forbidden(), False
 
     def hear(self, stamp_ns: int, positions: Mapping[str, float]) -> None:
         """A command that lacks a joint, or holds NaN or infinity for one, is ignored whole."""
-        values = [positions.get(name, math.nan) for name in self._names]
+        values = [positions.get(name, math.nan) for name in self._limits.joints]
         is_overtaken = stamp_ns < self._command_ns and self._is_fresh(self._command_ns)
         is_valid = self._is_fresh(stamp_ns) and all(map(math.isfinite, values))
         if is_overtaken or not is_valid or not self._stepped_ns:
@@ -66,11 +70,11 @@ class Follower(ABC):
 
     def approach(self) -> None:
         """Go slowly until each joint has caught up with the commands, which may lie far off."""
-        self._approaching = set(range(len(self._names)))
+        self._approaching = set(range(len(self._limits.joints)))
 
     def arm(self) -> str:
         """Returns why it refuses, or nothing."""
-        refusal = self._forbidden() or self._hindrance()
+        refusal = self._limits.forbidden() or self._hindrance()
         if not refusal and not self._may_write:
             refusal = "the rig file did not say 'drive: true' when the arm was connected"
         if refusal or self.armed:

@@ -30,11 +30,10 @@ class Handover(Device[Options]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, Options]) -> None:
         super().__init__(rig_file, options)
-        ((self._name, self._stream),) = self.streams.items()
-        if self._stream.policy is None:
+        if self.stream.policy is None:
             remedy = "Add 'policy: STREAM' and 'person: STREAM' beside 'driver'."
-            raise rig_file.error(("streams", self._name), "a handover has no policy", remedy)
-        self._policy, self._person = self._stream.policy, self._stream.person
+            raise self.rig_error("", "a handover has no policy", remedy)
+        self._policy, self._person = self.stream.policy, self.stream.person
         self.inputs = {name: silence for name in (self._policy, self._person) if name}
         self._control, self._warning = Control.PERSON, ""
         self._offer: HeardJoints | None = None  # the policy's last
@@ -82,14 +81,14 @@ class Handover(Device[Options]):
         return f"'{self._policy}' has no valid command under {limit_ns // 10**6} ms old"
 
     def _is_whole(self, command: HeardJoints) -> bool:
-        return all(math.isfinite(command.positions.get(j, math.nan)) for j in self._stream.joints)
+        return all(math.isfinite(command.positions.get(j, math.nan)) for j in self.stream.joints)
 
     def _passed(self, commands: list[HeardJoints]) -> list[Sample]:
         samples: list[Sample] = []
         for stamp_ns, positions, frame, _ in commands:
             # Just after a switch, a command may be older than the other's last.
             if not self._passed_ns - LAPSE_NS < stamp_ns <= self._passed_ns:
-                values = [positions[joint] for joint in self._stream.joints]
-                samples.append(Measurement(self._name, stamp_ns, values, frame))
+                values = [positions[joint] for joint in self.stream.joints]
+                samples.append(Measurement(self.name, stamp_ns, values, frame))
                 self._passed_ns = stamp_ns
         return samples

@@ -49,11 +49,11 @@ class LeRobotDevice(Arm[LeRobotOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, LeRobotOptions]) -> None:
         super().__init__(rig_file, options)
+        self._check_stream()
         self._keys: list[str] = []
-        if self.own.follows:
+        if self.settings.follows:
             scales = [_DEG_PER_UNIT[unit] for unit in self.stream.field_units]
-            rules = self.stream.joints, self._limits, self._forbidden
-            self.follower = _PluginFollower(*rules, scales, self._send)
+            self.follower = _PluginFollower(self._limits, scales, self._send)
 
     def open(self) -> None:
         with self._wording():
@@ -73,7 +73,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             return self._read_picture()
         if not self._await_turn():
             return []
-        stamp_ns, plugin, values = self._host.now()[0], self._plugin, None
+        stamp_ns, plugin, values = self.host.now()[0], self._plugin, None
         try:
             with self._wording():
                 is_robot = self.stream.kind is Kind.JOINTS
@@ -104,22 +104,23 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             return Probe(f"LeRobot's {type(self._make()).__name__}")
 
     def _check_stream(self) -> None:
-        at, error = (*self._at, "driver", "config"), self._rig_file.error
-        if "type" not in self.own.config:
-            raise error(at, "it names no plug-in", "Add 'type', such as so101_leader.")
-        if self.own.config.get("cameras"):
-            raise error(at, "cameras are read apart", "Give each a stream of its own.")
-        for unit in set(self.stream.field_units) - set(_DEG_PER_UNIT) if self.own.follows else ():
-            cause = f"a speed in '{unit}' cannot be limited"
-            raise error((*self._at, "units"), cause, suggest(unit, list(_DEG_PER_UNIT)))
+        config, error = self.settings.config, self.rig_error
+        if "type" not in config:
+            raise error("driver.config", "it names no plug-in", "Add 'type', such as so101_leader.")
+        if config.get("cameras"):
+            raise error("driver.config", "cameras are read apart", "Give each a stream of its own.")
+        for unit in self.stream.field_units if self.settings.follows else ():
+            if unit not in _DEG_PER_UNIT:
+                cause = f"a speed in '{unit}' cannot be limited"
+                raise error("units", cause, suggest(unit, list(_DEG_PER_UNIT)))
 
     def _read_picture(self) -> list[Sample]:
         with self._wording():
             rgb = self._plugin.read()  # It waits for the next frame.
-        stamp_ns = self._host.now()[0]
+        stamp_ns = self.host.now()[0]
         is_bgr = getattr(self._plugin, "color_mode", "rgb") == "bgr"
         bgr = rgb if is_bgr else np.ascontiguousarray(rgb[..., ::-1])
-        return [colour_frame(self.name, stamp_ns, bgr, self.own.encoding, None)]
+        return [colour_frame(self.name, stamp_ns, bgr, self.settings.encoding, None)]
 
     def _send(self, values: list[float]) -> None:
         with self._wording():
@@ -134,7 +135,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         # A speed, unlike a position, would go on after the arm is disarmed.
         actions = list(plugin.action_features)
         is_positions = set(keys) == set(actions) and all(key.endswith(".pos") for key in keys)
-        if self.own.drive and not is_positions:
+        if self.settings.drive and not is_positions:
             cause = f"The plug-in's action is {', '.join(actions)}"
             raise DeviceError(cause, "List them all under 'joints'. Only positions can be driven.")
         return keys
@@ -148,7 +149,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             remedy = "Install rigsync with the extra 'lerobot', on Python 3.12 or later."
             raise UsageError(f"LeRobot is missing ({error})", remedy) from None
         package = importlib.import_module(f"lerobot.{family}")
-        base, settings = getattr(package, class_name), dict(self.own.config)
+        base, settings = getattr(package, class_name), dict(self.settings.config)
         register_third_party_plugins()
         for module in pkgutil.iter_modules(package.__path__):  # Importing registers their types.
             if module.ispkg and settings["type"] not in base.get_known_choices():
@@ -178,20 +179,17 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         except RigsyncError:
             raise
         except Exception as error:
-            cause = f"LeRobot's {self.own.config['type']} failed ({' '.join(str(error).split())})"
+            cause = (
+                f"LeRobot's {self.settings.config['type']} failed ({' '.join(str(error).split())})"
+            )
             raise DeviceError(cause, "Check its cable and power, and 'config'.") from None
 
 
 class _PluginFollower(Follower):
     def __init__(
-        self,
-        names: tuple[str, ...],
-        limits: Limits,
-        forbidden: Callable[[], str],
-        deg_per_unit: list[float],
-        send: Callable[[list[float]], None],
+        self, limits: Limits, deg_per_unit: list[float], send: Callable[[list[float]], None]
     ) -> None:
-        super().__init__(names, limits, forbidden)
+        super().__init__(limits)
         self._deg_per_unit, self._send = deg_per_unit, send
         self._positions: list[float] = []
 

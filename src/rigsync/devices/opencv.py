@@ -35,7 +35,7 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         source = self.settings.source
         is_path = not source.isdecimal() and "://" not in source
         self._path: Path | None = rig_file.beside(source) if is_path else None
-        self._rate_hz = self.streams[self.name].rate_hz or 1
+        self._rate_hz = self.rates_hz[self.name]
         self._capture = cv2.VideoCapture()
         self._is_file = self._has_ended = False
         self._due_s = 0.0

@@ -160,7 +160,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
             if (profile.stream_type(), profile.format()) == kind
             for video in [profile.as_video_stream_profile()]
         }
-        wanted = (settings.width, settings.height, round(stream.rate_hz or 0))
+        wanted = (settings.width, settings.height, round(self.rates_hz[name]))
         if wanted not in modes:
             offers = ", ".join("{}x{} at {} Hz".format(*mode) for mode in sorted(modes)) or "none"
             cause = "{} has no {}x{} at {} Hz for '{}'".format(self._model, *wanted, name)

@@ -137,7 +137,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         self._lens = self.lens(self.name, width, height)
 
     def _set_rate(self, file: v.VideoFile) -> None:
-        rate_hz = self.streams[self.name].rate_hz or 1
+        rate_hz = self.rates_hz[self.name]
         parm = v.StreamParm(v.V4L2_BUF_TYPE_VIDEO_CAPTURE)
         period = parm.parm.capture.timeperframe
         period.numerator, period.denominator = 1000, round(rate_hz * 1000)
@@ -197,12 +197,9 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         """None if it was cut short."""
         size = width, height = self.settings.width, self.settings.height
         if self.settings.format == "mjpeg":
-            is_whole = data.startswith(b"\xff\xd8") and data.rfind(b"\xff\xd9") > 0
-            return (
-                CameraFrame(self.name, stamp_ns, data, "jpeg", *size, self._lens)
-                if is_whole
-                else None
-            )
+            if not data.startswith(b"\xff\xd8") or data.rfind(b"\xff\xd9") < 0:
+                return None
+            return CameraFrame(self.name, stamp_ns, data, "jpeg", *size, self._lens)
         if len(data) < self._row_bytes * height:
             return None
         starts = range(0, self._row_bytes * height, self._row_bytes)

@@ -216,7 +216,7 @@ def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator
 
 
 def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judgement]:
-    stream, probe = rig_file.rig.streams[name], survey.probes.get(name)
+    stream = rig_file.rig.streams[name]
     if stream.calibration and stream.calibration.date:
         yield _recent("The latency", stream.calibration.date, "Run `rigsync calibrate --write`.")
     elif stream.kind is Kind.CAMERA and stream.has_latency:
@@ -229,9 +229,7 @@ def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judge
         yield _recent("The board scan", lens.scan.date, "Run `rigsync board scan`.")
     # An arm's driver connects only if the servos hold the calibration that the rig file names.
     status = survey.drivers.get(name)
-    if isinstance(probe, Probe) and probe.calibrated_on:
-        yield _recent(f"The calibration {probe.calibration}", probe.calibrated_on, "Repeat it.")
-    elif status and status.connected and status.calibration:
+    if status and status.connected and status.calibration:
         path = calibration_path(status.calibration)
         if path.is_file():
             date = datetime.date.fromtimestamp(path.stat().st_mtime)

@@ -37,8 +37,8 @@ def run(shell: Shell) -> None:
     outlets = {name: _Outlet(shell, name, link) for name in device.streams}
     device.inputs = {name: JointsListener(shell, name) for name in device.inputs}
     arming = Switch(shell, device.switch) if isinstance(device, Handover) else None
-    if isinstance(device, Arm) and device.follower and device.own.follows:
-        arming = Arming(shell, device.follower, device.own.follows)
+    if isinstance(device, Arm) and device.follower and device.settings.follows:
+        arming = Arming(shell, device.follower, device.settings.follows)
     gc.freeze()  # A full collection of all that was imported would stall the loop for 30 ms.
     with contextlib.closing(device):
         next_report_s = 0.0

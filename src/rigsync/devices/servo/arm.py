@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 from typing import ClassVar
 
 from pydantic import Field
@@ -49,13 +48,13 @@ class ServoArm(Arm[ServoOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, ServoOptions]) -> None:
         super().__init__(rig_file, options)
-        self._bus = self.bus_type(self.own.port)
+        self._check_stream()
+        self._bus = self.bus_type(self.settings.port)
         self._polled = ["position", "tick"] if "tick" in self._bus.registers else ["position"]
         self._joints: list[Joint] = []
         self._last_counts: list[float] = []
-        if self.own.follows:
-            rules = self.stream.joints, self._limits, self._forbidden
-            self.follower = ServoFollower(*rules, self._bus, self._verify)
+        if self.settings.follows:
+            self.follower = ServoFollower(self._limits, self._bus, self._verify)
 
     def open(self) -> None:
         self._connect()
@@ -72,7 +71,7 @@ class ServoArm(Arm[ServoOptions]):
         state = self._bus.read(self._ids, *self._polled)
         stamp_ns = self._bus.asked_ns  # The request is nearer to the sampling than the reply is.
         if state and (clock := self.clocks.get(self.name)):
-            stamp_ns = clock.stamp(state[1][0], *self._host.now())
+            stamp_ns = clock.stamp(state[1][0], *self.host.now())
         if self.follower:
             self.follower.follow(state[0] if state else None)
         if self._is_gone(state is not None):
@@ -93,7 +92,10 @@ class ServoArm(Arm[ServoOptions]):
         self._bus.close()
 
     def diagnostics(self, stream: str) -> dict[str, object]:
-        calibration, warning = self.own.calibration or "the rig file", "; ".join(self._faults())
+        calibration, warning = (
+            self.settings.calibration or "the rig file",
+            "; ".join(self._faults()),
+        )
         return super().diagnostics(stream) | {"calibration": calibration, "warning": warning}
 
     def probe(self) -> Probe:
@@ -101,12 +103,9 @@ class ServoArm(Arm[ServoOptions]):
             self._connect()
         finally:
             self._bus.close()
-        found = f"{len(self._joints)} servos on {self.own.port}"
+        found = f"{len(self._joints)} servos on {self.settings.port}"
         warnings = tuple(f"{fault}. Check its load and power supply." for fault in self._faults())
-        if self.own.calibration is None:
-            return Probe(found, "the rig file", warnings=warnings)
-        path = calibration_path(self.own.calibration)
-        return Probe(found, path.stem, datetime.date.fromtimestamp(path.stat().st_mtime), warnings)
+        return Probe(found, warnings)
 
     @property
     def _ids(self) -> list[int]:
@@ -125,11 +124,11 @@ class ServoArm(Arm[ServoOptions]):
         return [f"{name} reports: {fault}" for name, fault in faults if fault]
 
     def _verify(self) -> None:
-        settings.verify(self._bus, self._joints, self.own.expect)
+        settings.verify(self._bus, self._joints, self.settings.expect)
 
     def _connect(self) -> None:
         """Reads only."""
-        bus, own = self._bus, self.own
+        bus, own = self._bus, self.settings
         bus.open(own.baud or USUAL_BAUDS[0])
         path = calibration_path(own.calibration or "")
         servos = own.servos or read_calibration(path)
@@ -161,7 +160,7 @@ class ServoArm(Arm[ServoOptions]):
             self._verify()
 
     def _find_baud(self) -> None:
-        bus, baud = self._bus, self.own.baud
+        bus, baud = self._bus, self.settings.baud
         bauds = [baud] if baud else USUAL_BAUDS
         for each in bauds:
             if each != bus.baud:
@@ -173,7 +172,7 @@ class ServoArm(Arm[ServoOptions]):
             cause = f"No servo answers on {bus.path} at {' or '.join(map(str, bauds))} baud"
             raise DeviceError(cause, "Check the arm's power supply, 'port' and 'baud'.")
         # A follower also has its torque read and its goals written, which takes as long again.
-        busy_ms = bus.transfer_ms(len(self._ids), *self._polled) * (1 + self.own.drive)
+        busy_ms = bus.transfer_ms(len(self._ids), *self._polled) * (1 + self.settings.drive)
         if busy_ms > 1e3 * self._limits.period_s:
             cause = f"At {bus.baud} baud, this arm can be read {1e3 // busy_ms:g} times a second"
             remedy = f"Lower 'rate_hz', or set the servos to 1000000 baud with {bus.tool}."
@@ -182,29 +181,29 @@ class ServoArm(Arm[ServoOptions]):
     def _mirrors(self, unit: str) -> bool:
         """LeRobot mirrors no angle, nor a servo that has a drive mode of its own."""
         is_range = unit.startswith("range")
-        return bool(self.own.servos) or (is_range and "drive_mode" not in self._bus.registers)
+        return bool(self.settings.servos) or (is_range and "drive_mode" not in self._bus.registers)
 
     def _each(self, register: str) -> list[tuple[Joint, int]]:
         return list(zip(self._joints, self._bus.insist(self._ids, register)[0], strict=True))
 
     def _check_stream(self) -> None:
-        stream, own, at, error = self.stream, self.own, self._at, self._rig_file.error
+        stream, own, error = self.stream, self.settings, self.rig_error
         if stream.space not in (None, Space.JOINT_POSITION):
-            raise error((*at, "space"), "a leader gives positions", "Use 'joint_position'.")
+            raise error("space", "a leader gives positions", "Use 'joint_position'.")
         for unit in set(stream.field_units) - set(UNITS):
-            raise error((*at, "units"), f"servos have no unit '{unit}'", suggest(unit, list(UNITS)))
+            raise error("units", f"servos have no unit '{unit}'", suggest(unit, list(UNITS)))
         if bool(own.calibration) == bool(own.servos):
             remedy = "Give either 'calibration', a file of LeRobot's, or 'servos'."
-            raise error((*at, "driver"), "the arm needs one calibration", remedy)
+            raise error("driver", "the arm needs one calibration", remedy)
         for name in set(stream.joints) - set(own.servos or stream.joints):
-            raise error((*at, "driver", "servos"), f"no servo '{name}'", "List every joint.")
+            raise error("driver.servos", f"no servo '{name}'", "List every joint.")
         known = [name for name in settings.SETTINGS if name in self.bus_type.registers]
         expected = [name for each in own.expect.values() for name in each]
         for given, valid in (own.expect, list(stream.joints)), (expected, known):
             for name in set(given) - set(valid):
-                raise error((*at, "driver", "expect"), f"no '{name}'", suggest(name, valid))
+                raise error("driver.expect", f"no '{name}'", suggest(name, valid))
         if "secondary_id" not in known and any(s.shadow for s in (own.servos or {}).values()):
-            raise error((*at, "driver", "servos"), "these servos have no shadows", "Remove it.")
+            raise error("driver.servos", "these servos have no shadows", "Remove it.")
 
 
 class FeetechArm(ServoArm):

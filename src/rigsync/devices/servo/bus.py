@@ -253,10 +253,8 @@ class DynamixelBus(Bus):
         packet, failure = self._packets.rxPacket(self._port, False)
         if failure or packet[8] & 0x7F:
             return None
-        length = packet[5] | packet[6] << 8
-        return Reply(
-            packet[4], "hardware error" if packet[8] else "", bytes(packet[9 : length + 5])
-        )
+        length, fault = packet[5] | packet[6] << 8, "hardware error" if packet[8] else ""
+        return Reply(packet[4], fault, bytes(packet[9 : length + 5]))
 
     def _broadcast(self, address: int, size: int, data: list[int]) -> None:
         self._packets.syncWriteTxOnly(self._port, address, size, data, len(data))

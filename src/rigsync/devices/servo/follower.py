@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from rigsync.devices.device import DeviceError
 from rigsync.devices.follower import SAG_DEG, Follower, Limits, resting_goal
@@ -16,15 +16,8 @@ MAX_OUTSIDE_DEG = 15
 class ServoFollower(Follower):
     """`verify` raises a `DeviceError` if the servos' settings are not fit for driving."""
 
-    def __init__(
-        self,
-        names: Sequence[str],
-        limits: Limits,
-        forbidden: Callable[[], str],
-        bus: Bus,
-        verify: Callable[[], None],
-    ) -> None:
-        super().__init__(names, limits, forbidden)
+    def __init__(self, limits: Limits, bus: Bus, verify: Callable[[], None]) -> None:
+        super().__init__(limits)
         self.joints: list[Joint] = []
         self._bus, self._verify = bus, verify
         self._entering: set[int] = set()  # ids of the servos that creep into their range

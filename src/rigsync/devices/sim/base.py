@@ -89,27 +89,22 @@ class SimDevice(Device[SimOptionsT]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, SimOptionsT]) -> None:
         super().__init__(rig_file, options)
-        ((self.name, self.settings),) = options.items()
-        self.stream = self.streams[self.name]
         self.world = replace(world_of(rig_file), arm=self.settings.arm - 1)
         self.drift = _MAX_DRIFT * (2 * self._constant("drift") - 1)
-        self.period_ns, shortest_ns = self._intervals_ns(rig_file)
+        self.period_ns, shortest_ns = self._intervals_ns()
         if 2e6 * self.settings.jitter_ms >= shortest_ns:
-            at = ("streams", self.name, "driver", "jitter_ms")
-            remedy = f"Keep it under {shortest_ns / 2e6:g}."
-            raise rig_file.error(at, "this much jitter would put stamps out of order", remedy)
-        self._planter = self._planter_for(rig_file)
+            cause = "this much jitter would put stamps out of order"
+            raise self.rig_error("driver.jitter_ms", cause, f"Keep it under {shortest_ns / 2e6:g}.")
+        self._planter = self.settings.fault and self._planter_for(self.settings.fault)
 
-    def _planter_for(self, rig_file: RigFile) -> FaultPlanter | None:
-        fault, at = self.settings.fault, ("streams", self.name, "driver", "fault")
-        if fault is None:
-            return None
+    def _planter_for(self, fault: PlantedFault) -> FaultPlanter:
         if fault.kind in (OF_NUMBERS if self.stream.is_picture else OF_PICTURES):
             cause = f"a {self.stream.kind} stream cannot be {fault.kind}"
-            raise rig_file.error((*at, "kind"), cause, "Pick another fault, or another stream.")
+            remedy = "Pick another fault, or another stream."
+            raise self.rig_error("driver.fault.kind", cause, remedy)
         if fault.dimension >= (count := max(len(self.stream.fields), 1)):
             cause = f"the stream has no dimension {fault.dimension}"
-            raise rig_file.error((*at, "dimension"), cause, f"Count from 0 to {count - 1}.")
+            raise self.rig_error("driver.fault.dimension", cause, f"Count from 0 to {count - 1}.")
         return FaultPlanter(fault)
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
@@ -173,12 +168,9 @@ class SimDevice(Device[SimOptionsT]):
             self._next = None if self.stream.is_picture else next(self._planned, None)
         return samples
 
-    def _intervals_ns(self, rig_file: RigFile) -> tuple[int, int]:
+    def _intervals_ns(self) -> tuple[int, int]:
         """The mean and the shortest time between two events."""
-        if self.stream.rate_hz is None:
-            at = ("streams", self.name)
-            raise rig_file.error(at, "a simulated device needs a rate", "Add 'rate_hz'.")
-        rate_hz = self.stream.rate_hz * (1 + self.settings.rate_error_ppm / 1e6)
+        rate_hz = self.declared_rate_hz(self.name) * (1 + self.settings.rate_error_ppm / 1e6)
         period_ns = round(1e9 / rate_hz)
         return period_ns, period_ns - 1000
 

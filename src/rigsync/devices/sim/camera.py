@@ -10,6 +10,7 @@ from typing import Literal
 import cv2
 from pydantic import Field
 
+from rigsync.devices.camera import colour_frame
 from rigsync.devices.device import CameraFrame, Sample, silence
 from rigsync.devices.sim.base import SimDevice, SimOptions
 from rigsync.devices.sim.renderer import Renderer
@@ -19,7 +20,7 @@ from rigsync.devices.sim.world import Ints
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind, Mount
 
-_JPEG_SETTINGS = (cv2.IMWRITE_JPEG_QUALITY, 85)
+_JPEG_QUALITY = 85
 _PATIENCE_NS = 300_000_000
 
 
@@ -60,13 +61,9 @@ class SimCamera(SimDevice[CameraOptions]):
         super().open()
 
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[CameraFrame]:
-        encoding, size = self.settings.encoding, (self.settings.width, self.settings.height)
+        encoding, lens = self.settings.encoding, self.renderer.intrinsics
         poses = self._sight.scripted(event_ns)
         for event, stamp, joints in zip(event_ns.tolist(), stamp_ns.tolist(), poses, strict=True):
             bgr, self._drawn_ns = self.renderer.draw(self._sight.at(event, joints)), event
             write_time_code(bgr, event)
-            if encoding == "jpeg":
-                data = cv2.imencode(".jpg", bgr, _JPEG_SETTINGS)[1].tobytes()
-            else:
-                data = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB).tobytes()
-            yield CameraFrame(self.name, stamp, data, encoding, *size, self.renderer.intrinsics)
+            yield colour_frame(self.name, stamp, bgr, encoding, lens, _JPEG_QUALITY)

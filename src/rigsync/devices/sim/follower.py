@@ -46,7 +46,7 @@ class SimFollower(Arm[FollowerOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, FollowerOptions]) -> None:
         super().__init__(rig_file, options)
-        self.follower = _Servos(self.stream.joints, self._limits, self._forbidden)
+        self.follower = _Servos(self._limits)
         self._angles = [math.degrees(REST[each]) for each in joint_columns(rig_file, self.name)]
         self.follower.goals, self._read_ns = self._angles, 0
 
@@ -62,6 +62,3 @@ class SimFollower(Arm[FollowerOptions]):
         self._angles = [goal + (angle - goal) * left for angle, goal in pairs]
         self.follower.step(self._angles)
         return [Measurement(self.name, self._read_ns, list(map(math.radians, self._angles)))]
-
-    def _check_stream(self) -> None:
-        """Its joints are checked as they are looked up."""

@@ -59,16 +59,14 @@ class SimLeader(_Sensor):
 
     kinds = (Kind.COMMAND,)
 
-    def _intervals_ns(self, rig_file: RigFile) -> tuple[int, int]:
-        at, cause = ("streams", self.name), "the simulated leader sends joint positions"
+    def _intervals_ns(self) -> tuple[int, int]:
+        cause = "the simulated leader sends joint positions"
         if self.stream.space is not Space.JOINT_POSITION:
-            raise rig_file.error((*at, "space"), cause, "Use 'space: joint_position'.")
+            raise self.rig_error("space", cause, "Use 'space: joint_position'.")
         if self.stream.rate_hz is not None:
-            return super()._intervals_ns(rig_file)
+            return super()._intervals_ns()
         if self.settings.rate_error_ppm:
-            raise rig_file.error(
-                (*at, "driver", "rate_error_ppm"), f"{cause} on change", "Remove it."
-            )
+            raise self.rig_error("driver.rate_error_ppm", f"{cause} on change", "Remove it.")
         return POLL_NS, POLL_NS - POLL_SPREAD_NS
 
     def _event_ns(self, index: Ints) -> Ints:

@@ -42,9 +42,8 @@ class Sight:
         joints, wanted = scripted.copy(), np.tile(REST, (len(self.followers), 1))
         for row, (name, arm) in enumerate(self.followers.items()):
             columns, heard, joints[arm] = self._columns[name], self.heard[name], REST
-            wanted[row, columns] = self._worlds[arm].operator(np.array([time_ns + REACTION_NS]))[
-                0, columns
-            ]
+            (goal,) = self._worlds[arm].operator(np.array([time_ns + REACTION_NS]))
+            wanted[row, columns] = goal[columns]
             while len(heard) > 1 and heard[1].stamp_ns <= time_ns:
                 heard.popleft()
             since_ns = [each.stamp_ns - time_ns for each in heard]
