@@ -32,7 +32,7 @@ def rollout(data, policy_s=(), number=1, checkpoint="act/100", **known):
         topic = take.rig_file.rig.streams[stream].topic
         take.messages.append(new := Message(stream, topic, message.log_ns + late_ns, data))
         new.stamp_ns += late_ns
-        return RawMessage(bytes(TYPES.serialize_cdr(data, kind)), kind, 0, new.log_ns, 0)
+        return RawMessage(bytes(TYPES.serialize_cdr(data, kind)), 0, new.log_ns, 0)
 
     for message in take.of("leader"):
         if policy_s:

@@ -49,7 +49,7 @@ def channel(topic, latched=False):
 
 def message(sequence, publisher=b"a", at_ns=None):
     at_ns = at_ns or time.time_ns()
-    return RawMessage(b"\0\1\0\0\0", "std_msgs/msg/Empty", at_ns, at_ns + 1, sequence, publisher)
+    return RawMessage(b"\0\1\0\0\0", at_ns, at_ns + 1, sequence, publisher)
 
 
 def messages_in(folder, topic):
@@ -255,7 +255,8 @@ def test_a_stalled_disk_drops_and_counts_what_the_queue_cannot_hold(tmp_path, mo
     disk, write = threading.Event(), BagWriter.write
     monkeypatch.setattr(BagWriter, "write", lambda *given: disk.wait() and write(*given))
     record = EpisodeRecord(episode_id="e")
-    capture = Capture(tmp_path / "bag", RIG, record, queue_bytes=1000)
+    monkeypatch.setattr("rigsync.recorder.capture.QUEUE_BYTES", 1000)
+    capture = Capture(tmp_path / "bag", RIG, record)
     for sequence in range(1, 11):
         capture.add("/a", channel("/a"), [message(sequence)], 1)
     disk.set()

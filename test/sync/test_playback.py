@@ -36,7 +36,7 @@ class Player:
             before_ns, played_ns = played_ns, played_ns + round(rate * 25 * MS / 2)
             due = [m for m in self.messages if before_ns <= m[1] < played_ns and not is_delayed]
             for channel, group in itertools.groupby(due, key=lambda m: m[0]):
-                raw = [RawMessage(m[3], channel.type, self.wall_ns, self.wall_ns, 0) for m in group]
+                raw = [RawMessage(m[3], self.wall_ns, self.wall_ns, 0) for m in group]
                 self.playback.add(self.names[channel.topic], channel, raw)
             if self.wall_ns % (25 * MS) == 0:
                 self.playback.tick(self.wall_ns, played_ns)

@@ -14,7 +14,7 @@ from rigsync.console.alarm import Alarm
 from rigsync.console.block import Block, Ended
 from rigsync.console.pickers import ShiftChoices
 from rigsync.console.presses import Debouncer
-from rigsync.console.view import ActionKeys, ConsoleView, Input, Light, Phase, Tone
+from rigsync.console.view import ActionKeys, ConsoleView, Input, LastView, Light, Phase, Tone
 from rigsync.console.vitals import Vitals
 from rigsync.recorder.control import ArmControl, RigControl, Status
 from rigsync.spec.console import OUTCOMES
@@ -121,7 +121,6 @@ class ConsoleController:
     def view(self) -> ConsoleView:
         now_s, shift, phase = self._clock(), self._status.shift, self._phase()
         text, tone, hint = self._headline(phase)
-        last = self._ended[-1] if self._ended else None
         timer_s, limit_s = None, None
         if phase == "recording":
             timer_s, limit_s = int(now_s - self._started_s), self._choices.time_limit_s(shift)
@@ -129,6 +128,7 @@ class ConsoleController:
             timer_s, limit_s = math.ceil(self._reset_left_s()), self._settings.reset_s
         task, block, offered = self._choices.task(shift), self._block.of(shift), self._offered()
         subtasks, begun = self._subtasks()
+        has_subtask = phase == "recording" and begun <= len(subtasks)
         return ConsoleView(
             rig_id=self._rig.rig.id,
             page=self.page,
@@ -139,15 +139,11 @@ class ConsoleController:
             timer_limit_s=math.ceil(limit_s) if limit_s else None,
             instruction="" if shift.instruction == UNKNOWN else shift.instruction,
             success_rule=task.success if task else "",
-            subtask=f"{begun} of {len(subtasks)}: {subtasks[begun - 1]}"
-            if phase == "recording" and begun <= len(subtasks)
-            else "",
+            subtask=f"{begun} of {len(subtasks)}: {subtasks[begun - 1]}" if has_subtask else "",
             block=block.number,
             block_episodes=self._settings.block_episodes,
             outcomes=tuple(block.outcomes.values()),
-            last=last.view(self._awaits_verdict(), self._choices.bars_of(last.record))
-            if last
-            else None,
+            last=self._last_view(),
             alarms=tuple(fault.text for fault in self._alarm.faults.values()),
             sounding=self._alarm.is_sounding,
             notice=self._notice[0] if now_s < self._notice[1] else "",
@@ -167,6 +163,12 @@ class ConsoleController:
             cameras=tuple(name for name, each in self._rig.streams.items() if each.is_picture),
             preview_hz=self._settings.preview_hz,
         )
+
+    def _last_view(self) -> LastView | None:
+        if not self._ended:
+            return None
+        last = self._ended[-1]
+        return last.view(self._awaits_verdict(), self._choices.bars_of(last.record))
 
     def _close(self, record: EpisodeRecord | None, bag: Path | None) -> None:
         open_id, self._open_id = self._open_id, ""
@@ -239,9 +241,9 @@ class ConsoleController:
             return set()
         actions, outcome = {"undo"} if last.can_undo else set(), last.record.outcome
         if not last.record.discarded:
-            actions |= (
-                {"redo"} if outcome is Outcome.INTERRUPTED else {"redo", *OUTCOMES} - {outcome}
-            )
+            actions.add("redo")
+            if outcome is not Outcome.INTERRUPTED:
+                actions |= set(OUTCOMES) - {outcome}
             if outcome in (Outcome.FAILURE, Outcome.PARTIAL):
                 actions |= set(self._settings.reasons)
         return actions
@@ -301,12 +303,10 @@ class ConsoleController:
             self._send(self._recorder.start if action == "start" else self._recorder.discard)
         elif is_open:
             self._alarm.mute()
-            told = (
-                {"outcome": action}
-                if action in OUTCOMES
-                else {"outcome": "failure", "reason": action}
-            )
-            self._send(self._recorder.stop, **told)
+            if action in OUTCOMES:
+                self._send(self._recorder.stop, outcome=action)
+            else:
+                self._send(self._recorder.stop, outcome="failure", reason=action)
         else:
             self._correct(self._ended[-1], action)
 

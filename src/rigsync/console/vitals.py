@@ -133,9 +133,9 @@ class Vitals:
         return all(self._streams[n].is_armed for n in self.followers)
 
     def streams(self, now_s: float) -> Iterator[StreamView]:
-        for view in self._health(now_s):
-            is_camera = self._rig.streams[view.name].is_picture
-            yield view.model_copy(update={"timing": self._timing(view.name) if is_camera else None})
+        for name, stream in self._rig.streams.items():
+            timing = self._timing(name) if stream.is_picture else None
+            yield self._health(name, now_s).model_copy(update={"timing": timing})
 
     def timing_warnings(self) -> Iterator[str]:
         """What to do about each camera whose timing cannot be trusted."""
@@ -160,33 +160,28 @@ class Vitals:
         latency, allowed_ms = self.latencies[name], self._rig.checks.max_latency_error_ms
         return latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
 
-    def _health(self, now_s: float) -> Iterator[StreamView]:
-        for name, heard in self._streams.items():
-            stream, rate_hz = self._rig.streams[name], heard.rate_hz
-            if not self.has_recorder(now_s):
-                yield StreamView(name=name, text="unknown", tone="muted")
-                continue
-            if self._is_silent(name, now_s) and name in self._policies:
-                yield StreamView(name=name, text="off", tone="muted")
-                continue
-            if self._is_silent(name, now_s):
-                yield StreamView(
-                    name=name, text="silent", tone="bad" if stream.required else "warn"
-                )
-                continue
-            text, skews_ms = "", [each for each in heard.shown_skews_ms if each is not None]
-            if rate_hz is not None and _is_slow(rate_hz, stream.rate_hz):
-                text = "slow"
-            elif len(skews_ms) < len(heard.shown_skews_ms):
-                text = "late"
-            skew = "held" if stream.on_change else f"{max(skews_ms, default=0):.1f} ms"
-            yield StreamView(
-                name=name,
-                text=text or "ok",
-                tone="warn" if text else "good",
-                rate="" if rate_hz is None else f"{rate_hz:.{int(rate_hz < 100)}f} Hz",
-                skew=skew if skews_ms else "",
-            )
+    def _health(self, name: str, now_s: float) -> StreamView:
+        stream, heard = self._rig.streams[name], self._streams[name]
+        if not self.has_recorder(now_s):
+            return StreamView(name=name, text="unknown", tone="muted")
+        if self._is_silent(name, now_s):
+            if name in self._policies:
+                return StreamView(name=name, text="off", tone="muted")
+            return StreamView(name=name, text="silent", tone="bad" if stream.required else "warn")
+        rate_hz, text = heard.rate_hz, "ok"
+        skews_ms = [each for each in heard.shown_skews_ms if each is not None]
+        if rate_hz is not None and _is_slow(rate_hz, stream.rate_hz):
+            text = "slow"
+        elif len(skews_ms) < len(heard.shown_skews_ms):
+            text = "late"
+        skew = "held" if stream.on_change else f"{max(skews_ms, default=0):.1f} ms"
+        return StreamView(
+            name=name,
+            text=text,
+            tone=_tone(text == "ok", "warn"),
+            rate="" if rate_hz is None else f"{rate_hz:.{int(rate_hz < 100)}f} Hz",
+            skew=skew if skews_ms else "",
+        )
 
     def lights(self, now_s: float) -> Iterator[Light]:
         for name in self.followers:

@@ -53,6 +53,7 @@ class Arm(Device[OptionsT]):
             cause = f"'{self.name}' is on this port already"
             raise self.rig_error("driver.port", cause, "Use its own.", other)
         own, period_s = self.settings, 1 / self.declared_rate_hz(self.name)
+        self._check_stream()
         self._check_follows()
         speeds = own.approach_deg_s, own.max_speed_deg_s, own.max_step_deg
         self._limits = Limits(self.stream.joints, self._forbidden, *speeds, period_s)
@@ -106,6 +107,9 @@ class Arm(Device[OptionsT]):
         except (RigsyncError, ValueError):
             pass
         return "the rig file on disk does not say 'drive: true'"
+
+    def _check_stream(self) -> None:
+        """Raise the rig file's error for what this kind of arm cannot do."""
 
     def _check_follows(self) -> None:
         stream, name, rig = self.stream, self.settings.follows, self.rig_file.rig

@@ -49,7 +49,6 @@ class LeRobotDevice(Arm[LeRobotOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, LeRobotOptions]) -> None:
         super().__init__(rig_file, options)
-        self._check_stream()
         self._keys: list[str] = []
         if self.settings.follows:
             scales = [_DEG_PER_UNIT[unit] for unit in self.stream.field_units]

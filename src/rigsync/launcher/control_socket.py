@@ -28,16 +28,14 @@ def ask(address: RigAddress, command: str, arguments: Mapping[str, str]) -> str:
         while link.connect_ex(str(path)):  # The recorder may be starting.
             address.require_running()
             if time.monotonic() > give_up_s:
-                cause = f"The recorder of rig {address.rig_id} does not answer"
-                raise DataError(cause, "Look at the rig's output for the reason.")
+                raise unanswered(address)
             time.sleep(0.05)
         try:
             link.settimeout(COMMAND_S)
             link.sendall(request.encode() + b"\n")
             success, text = json.loads(link.makefile("rb").readline())
         except (OSError, ValueError):
-            cause = f"The recorder did not confirm '{command}'"
-            raise DataError(cause, "See what happened with: rigsync episode status") from None
+            raise unconfirmed(command) from None
     if not success:
         raise error_of(json.loads(text))
     return str(text)
@@ -66,6 +64,16 @@ def answering(
             finally:
                 path.unlink(missing_ok=True)
                 server.shutdown()
+
+
+def unanswered(address: RigAddress) -> DataError:
+    cause = f"The recorder of rig {address.rig_id} does not answer"
+    return DataError(cause, "Look at the rig's output for the reason.")
+
+
+def unconfirmed(command: str) -> DataError:
+    cause = f"The recorder did not confirm '{command}'"
+    return DataError(cause, "See what happened with: rigsync episode status")
 
 
 def plain(value: object) -> str:

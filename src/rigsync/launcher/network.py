@@ -22,7 +22,11 @@ DISCOVERY_VARIABLES = (
     "ROS_DISCOVERY_SERVER",
     "ROS_LOCALHOST_ONLY",
 )
-PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
+# By library: Fast DDS 3 renamed both, and warns of the old variable.
+PROFILE_VARIABLES = {
+    "/libfastdds": "FASTDDS_DEFAULT_PROFILES_FILE",
+    "/libfastrtps": "FASTRTPS_DEFAULT_PROFILES_FILE",
+}
 OLD_DISTRIBUTIONS = ("foxy", "galactic", "humble")
 
 
@@ -45,7 +49,8 @@ def environment_of(rig: Rig, namespace: str, isolate: bool) -> Iterator[dict[str
     require_usable_ros(
         MIDDLEWARE if is_apart else os.environ.get("RMW_IMPLEMENTATION") or MIDDLEWARE
     )
-    variables = {name: os.environ.get(name, "") for name in DISCOVERY_VARIABLES + PROFILE_VARIABLES}
+    names = *DISCOVERY_VARIABLES, *PROFILE_VARIABLES.values()
+    variables = {name: os.environ.get(name, "") for name in names}
     variables["RMW_IMPLEMENTATION"] = MIDDLEWARE
     with contextlib.ExitStack() as claims:
         if is_apart:

@@ -96,6 +96,11 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
         yield plan
 
 
+def rig_file_of(running: RigAddress) -> RigFile:
+    """As it was when that rig started."""
+    return RigFile.load(running.data / SNAPSHOT_NAME)
+
+
 def node_name(kind: str, rig: Rig) -> str:
     """Each host has a clock node, and ROS wants their names to differ."""
     return f"clock_{this_host(rig)}" if kind == "clock" and rig.hosts else kind
@@ -124,12 +129,10 @@ def _refuse_a_second_taker(rig: Rig, environment: dict[str, str]) -> None:
     for other in running_rigs():
         domains = {each.get("ROS_DOMAIN_ID") or "0" for each in (environment, other.environment)}
         if len(domains) == 1 and taken(rig):
-            for topic in sorted(taken(rig) & taken(RigFile.load(other.data / SNAPSHOT_NAME).rig)):
-                cause = (
-                    f"The rig {other.rig_id}, which records into {other.data}, takes {topic} too"
-                )
+            for topic in sorted(taken(rig) & taken(rig_file_of(other).rig)):
+                cause = f"The rig {other.rig_id}, which records into {other.data}, takes {topic}"
                 remedy = "Give each its own ROS_DOMAIN_ID, or list it under 'shared_topics'."
-                raise UsageError(cause, remedy)
+                raise UsageError(f"{cause} too", remedy)
 
 
 def _check_topics(rig_file: RigFile) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,7 +81,7 @@ class HeardStream:
 class Survey:
     """All that was learnt of a seat. Only this host's devices are probed, and only when idle."""
 
-    streams: dict[str, HeardStream]
+    streams: dict[str, HeardStream] = field(default_factory=lambda: defaultdict(HeardStream))
     probes: Mapping[str, Probe | RigsyncError] = field(default_factory=dict)
     drivers: dict[str, DriverStatus] = field(default_factory=dict)  # the last, by stream
     clocks: dict[str, ClockReport] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from std_srvs.srv import SetBool
 
 from rigsync.devices.device import HeardJoints
 from rigsync.devices.follower import Follower
-from rigsync.nodes.raw import take_request
+from rigsync.nodes.raw import RawSubscription, take_request
 from rigsync.nodes.shell import Shell
 from rigsync.sync.topics import REPLAY_NAMESPACE, RawMessage, arm_service
 
@@ -22,8 +22,9 @@ class JointsListener:
     """A device's `Listener` on one stream."""
 
     def __init__(self, shell: Shell, stream: str) -> None:
-        self._node, self._subscription = shell.node, shell.subscribe(stream)
-        self._topic = shell.node.resolve_topic_name(self._subscription.topic)  # after any remapping
+        topic, self._node = shell.topic(stream), shell.node
+        self._subscription = RawSubscription(shell.node, topic, shell.rig.streams[stream].rate_hz)
+        self._topic = shell.node.resolve_topic_name(topic)  # after any remapping
         self._last: RawMessage | None = None
 
     def __call__(self) -> tuple[list[HeardJoints], str]:

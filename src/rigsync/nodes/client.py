@@ -13,14 +13,13 @@ from typing import IO, Any
 
 from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
 from rigsync.devices.arm import driven_arms
-from rigsync.launcher.control_socket import COMMAND_S, CONNECT_S, plain
+from rigsync.launcher.control_socket import COMMAND_S, CONNECT_S, plain, unanswered, unconfirmed
 from rigsync.launcher.network import MIDDLEWARE
-from rigsync.launcher.plan import SNAPSHOT_NAME, LaunchPlan, plan_rig
+from rigsync.launcher.plan import LaunchPlan, plan_rig, rig_file_of
 from rigsync.launcher.running import RigAddress, ros_environment
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.recorder.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import arm_service
 
 try:
@@ -87,9 +86,16 @@ class RigClient:
         give_up_s = time.monotonic() + CONNECT_S
         while (status := self._try_status()) is None:
             if time.monotonic() > give_up_s:
-                cause = f"The recorder of rig {self._address.rig_id} does not answer"
-                raise DataError(cause, "Look at the rig's output for the reason.")
+                raise unanswered(self._address)
         return status
+
+    def command(self, command: str, arguments: Mapping[str, str]) -> Status:
+        # DDS can lose the first reply to a new client. Asking for the status is safe to repeat.
+        self.status()
+        response = self._call(self._client, _request({"command": command, **arguments}), COMMAND_S)
+        if response is None:
+            raise unconfirmed(command)
+        return read_answer(response.result.successful, response.result.reason)
 
     def set_shift(self, **shift: str) -> Status:
         return self.command("shift", shift)
@@ -164,14 +170,14 @@ class RigClient:
 
     @functools.cached_property
     def _followers(self) -> list[str]:
-        if names := driven_arms(RigFile.load(self._address.data / SNAPSHOT_NAME).rig):
+        if names := driven_arms(rig_file_of(self._address).rig):
             return names
         remedy = "Give a follower 'drive: true' in the rig file, and start the rig again."
         raise UsageError(f"Rig {self._address.rig_id} drives no arm", remedy)
 
     @functools.cached_property
     def _handovers(self) -> list[str]:
-        if names := list(RigFile.load(self._address.data / SNAPSHOT_NAME).rig.handovers):
+        if names := list(rig_file_of(self._address).rig.handovers):
             return names
         raise UsageError(f"Rig {self._address.rig_id} takes no policy", NO_HANDOVER)
 
@@ -184,46 +190,37 @@ class RigClient:
         """Returns the refusal, or nothing. The request is safe to repeat."""
         client, give_up_s = self._arm_client(name), time.monotonic() + ARM_S
         while time.monotonic() < give_up_s:
-            if client.wait_for_service(timeout_sec=0.2):
-                future = client.call_async(SetBool.Request(data=armed))
-                self._executor.spin_until_future_complete(future, timeout_sec=RETRY_S)
-                if (response := future.result()) is not None:
-                    return "" if response.success else str(response.message)
-                client.remove_pending_request(future)
-            self._require_running()
+            if response := self._try(client, SetBool.Request(data=armed)):
+                return "" if response.success else str(response.message)
         return "its driver does not answer"
 
     def _try_status(self) -> Status | None:
-        if self._client.wait_for_service(timeout_sec=0.2):
-            return self._call({"command": "status"}, RETRY_S)
+        response = self._try(self._client, _request({"command": "status"}))
+        return response and read_answer(response.result.successful, response.result.reason)
+
+    def _try(self, client: Any, request: Any) -> Any:
+        """The response to a request that is safe to repeat, or None if it is worth repeating."""
+        if client.wait_for_service(timeout_sec=0.2):
+            return self._call(client, request, RETRY_S)
         self._require_running()
         return None
 
-    def command(self, command: str, arguments: Mapping[str, str]) -> Status:
-        # DDS can lose the first reply to a new client. Asking for the status is safe to repeat.
-        self.status()
-        status = self._call({"command": command, **arguments}, COMMAND_S)
-        if status is None:
-            cause = f"The recorder did not confirm '{command}'"
-            raise DataError(cause, "See what happened with: rigsync episode status")
-        return status
-
-    def _call(self, arguments: Mapping[str, str], timeout_s: float) -> Status | None:
-        parameters: list[Any] = [Parameter(key, value=plain(v)) for key, v in arguments.items()]
-        request = SetParametersAtomically.Request(
-            parameters=[parameter.to_parameter_msg() for parameter in parameters]
-        )
-        future = self._client.call_async(request)
-        give_up_s = time.monotonic() + timeout_s
+    def _call(self, client: Any, request: Any, timeout_s: float) -> Any:
+        future, give_up_s = client.call_async(request), time.monotonic() + timeout_s
         while time.monotonic() < give_up_s:
             self._executor.spin_until_future_complete(future, timeout_sec=0.25)
             if (response := future.result()) is not None:
-                return read_answer(response.result.successful, response.result.reason)
+                return response
             self._require_running()
-            if not self._client.service_is_ready():  # It has ended. Its last words may be due.
+            if not client.service_is_ready():  # It has ended. Its last words may be due.
                 give_up_s = min(give_up_s, time.monotonic() + RETRY_S)
-        self._client.remove_pending_request(future)
+        client.remove_pending_request(future)
         return None
+
+
+def _request(arguments: Mapping[str, str]) -> Any:
+    parameters: list[Any] = [Parameter(key, value=plain(text)) for key, text in arguments.items()]
+    return SetParametersAtomically.Request(parameters=[p.to_parameter_msg() for p in parameters])
 
 
 class RunningRig(RigClient):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from rigsync.launcher.clock_monitor import ClockMonitor
 from rigsync.launcher.hosts import this_host
-from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.nodes.shell import Shell
 from rigsync.spec.clock import STATUS_NAME
+from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.timing.clock_health import ClockHistory
 
 REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault reaches the record.

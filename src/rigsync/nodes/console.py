@@ -9,11 +9,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 from rclpy.node import Node
-from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
@@ -21,7 +21,7 @@ from rigsync.console.controller import ConsoleController
 from rigsync.console.presses import Buttons
 from rigsync.console.preview import Preview
 from rigsync.console.view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
-from rigsync.launcher.preflight import HeardStream, Survey, judge
+from rigsync.launcher.preflight import Survey, judge
 from rigsync.launcher.running import RigAddress
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
@@ -88,7 +88,6 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
         if not controller.vitals.has_recorder(time.monotonic()):
             raise DataError("The recorder does not answer", "Look at the rig's output.")
 
-    context = shell.node.context
     address = RigAddress(
         rig_id=shell.rig.rig.id,
         rig_path=Path(shell.rig_file.origin),
@@ -96,11 +95,10 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
         namespace=shell.node.get_namespace(),
         environment={},
     )
+    client = partial(RigClient, address, shell.node.context)
     with (
-        contextlib.closing(
-            RigClient(address, context, "console_episodes", require_recorder)
-        ) as one,
-        contextlib.closing(RigClient(address, context, "console_arms", require_rig)) as two,
+        contextlib.closing(client("console_episodes", require_recorder)) as one,
+        contextlib.closing(client("console_arms", require_rig)) as two,
         ThreadPoolExecutor(1) as lane,
         ThreadPoolExecutor(1) as arm_lane,
     ):
@@ -124,7 +122,7 @@ def _surveys(shell: Shell, is_idle: Callable[[], bool]) -> Iterator[queue.Simple
     def keep_surveying() -> None:
         while not shell.stopping.wait(TICK_S):
             if is_wanted():
-                survey = Survey({name: HeardStream() for name in shell.rig.streams})
+                survey = Survey()
                 listen(node, shell.rig, survey, time.monotonic() + LIMIT_S, is_wanted)
                 if is_wanted():
                     checks = judge(shell.rig_file, survey, shell.data)
@@ -187,9 +185,8 @@ class _ConsoleTopics:
             except ValidationError:
                 self._shell.log.warning(f'{INPUT_TOPIC} takes JSON such as {{"key": "start"}}')
         for raw in self._joy.drain() if self._joy else ():
-            if raw.type_name == "sensor_msgs/msg/Joy":
-                buttons = deserialize_message(raw.data, Joy).buttons
-                inputs += self._buttons.changes(buttons, (raw.publish_ns or raw.receive_ns) / 1e9)
+            if self._joy and self._joy.message_class is Joy:
+                inputs += self._buttons.changes(self._joy.decode(raw).buttons, raw.sent_ns / 1e9)
             else:
                 self._shell.log.warning("'joy_topic' is no sensor_msgs/Joy", once=True)
         return inputs
@@ -208,4 +205,4 @@ class _PreviewFeed(RawSubscription):
             self.pause()
         elif (arrived := self.drain()) and time.monotonic() >= self._due_s:
             self._due_s = max(self._due_s + self._period_s, time.monotonic())
-            self._preview.show(deserialize_message(arrived[-1].data, self.message_class))
+            self._preview.show(self.decode(arrived[-1]))

@@ -10,19 +10,20 @@ from pathlib import Path
 from rigsync.bags.bag import Bag
 from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
-from rigsync.datasets.convert import convert
+from rigsync.datasets.convert import DatasetResult, convert
 from rigsync.datasets.prepare import BagResult, ConvertOptions
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.episodes.watch import BagWatch
 from rigsync.fleet.folder import as_remembered
 from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.bridge import to_rgb
-from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.nodes.shell import Shell
 from rigsync.quality.cameras import measure_movement
 from rigsync.quality.inspection import check, trail_of
 from rigsync.quality.programs import use_program
+from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.spec.errors import RigsyncError
-from rigsync.spec.program import program_path
+from rigsync.spec.program import Program, program_path
 from rigsync.spec.vocabulary import Standing
 from rigsync.sync.measured import MeasuredLatencies
 
@@ -37,14 +38,10 @@ class _StoppedError(Exception):
 
 def run(shell: Shell) -> None:
     _give_way()
-    watch, dataset = BagWatch(shell.data / "bags"), shell.data / "dataset"
+    watch = BagWatch(shell.data / "bags")
     measured = MeasuredLatencies(shell.rig_file, shell.data)
     path, program = program_path(shell.rig_file), None
     logged: deque[str] = deque(maxlen=100)  # A bag is looked at again whenever its sidecar grows.
-
-    def stop_if_asked(_: float) -> None:
-        if shell.stopping.is_set():
-            raise _StoppedError
 
     while not shell.stopping.wait(LOOK_PERIOD_S):
         try:
@@ -53,21 +50,7 @@ def run(shell: Shell) -> None:
                 program, watch = edited, BagWatch(shell.data / "bags")
             if not (bags := watch.changed()):
                 continue
-            # The operator is waiting for this, so it comes first and leaves latency for later.
-            _judge(shell, [bag for bag in bags if not _has_verdict(bag)])
-            handles = list(map(Bag, bags))
-            for handle in handles:
-                handle.program = program
-            handles = as_remembered(handles, dataset, _READING)
-            report = convert(
-                handles, dataset, ConvertOptions(reading=_READING), progress=stop_if_asked
-            )
-            _pass_on(measured, bags)
-            for bag in bags:
-                stop_if_asked(0)
-                measure_movement(Bag(bag), shell.rig_file)
-            # The operator is to hear of a given latency that has now proved wrong.
-            _judge(shell, [r.bag for r in report.results[-1:] if _is_due(r.bag)])
+            report = _take_in(shell, bags, program, measured)
         except _StoppedError:
             return
         except RigsyncError as error:
@@ -85,6 +68,30 @@ def run(shell: Shell) -> None:
             shell.stopping.wait(RETRY_PERIOD_S)
         else:
             watch.mark_done()
+
+
+def _take_in(
+    shell: Shell, paths: list[Path], program: Program | None, measured: MeasuredLatencies
+) -> DatasetResult:
+    # The operator is waiting for this, so it comes first and leaves latency for later.
+    _judge(shell, [path for path in paths if not _has_verdict(path)])
+    bags, dataset = list(map(Bag, paths)), shell.data / "dataset"
+    for bag in bags:
+        bag.program = program
+    bags, options = as_remembered(bags, dataset, _READING), ConvertOptions(reading=_READING)
+    report = convert(bags, dataset, options, progress=lambda _: _stop_if_asked(shell))
+    _pass_on(measured, paths)
+    for path in paths:
+        _stop_if_asked(shell)
+        measure_movement(Bag(path), shell.rig_file)
+    # The operator is to hear of a given latency that has now proved wrong.
+    _judge(shell, [r.bag for r in report.results[-1:] if _is_due(r.bag)])
+    return report
+
+
+def _stop_if_asked(shell: Shell) -> None:
+    if shell.stopping.is_set():
+        raise _StoppedError
 
 
 def _pass_on(measured: MeasuredLatencies, paths: list[Path]) -> None:
@@ -140,5 +147,4 @@ def _judge(shell: Shell, bags: list[Path]) -> None:
         shell.log.info(f"{checked.bag}: {verdict.standing.printed}, {verdict.why}")
         values = {"episode_id": verdict.episode_id, "verdict": verdict.standing.printed}
         shell.report("checker", level, verdict.why, values)
-        if shell.stopping.is_set():
-            raise _StoppedError
+        _stop_if_asked(shell)

@@ -17,7 +17,8 @@ from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.nodes.arming import Arming, JointsListener, Switch
 from rigsync.nodes.raw import publish, qos
-from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.nodes.shell import Shell
+from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.spec.errors import UsageError
 from rigsync.spec.record import StampFaults
 from rigsync.spec.vocabulary import UNKNOWN, Kind

@@ -22,6 +22,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rigsync.devices.registry import make_devices
+from rigsync.launcher.network import PROFILE_VARIABLES
 from rigsync.nodes.raw import QUEUE_S
 from rigsync.spec.rig_file import RigFile
 
@@ -35,11 +36,6 @@ USUAL_CHECK_MS, READER_CHECK_MS, READER_LIFE_S = 1000, 2**32 - 1, 45 * 86_400
 # Moves a reader's own ports down, and leaves those of discovery. Even, or it could take one of
 # another domain's discovery ports.
 PORT_SHIFTS = range(400, 5900, 2)
-# By library: Fast DDS 3 renamed both, and warns of the old variable.
-PROFILE_VARIABLES = {
-    "/libfastdds": "FASTDDS_DEFAULT_PROFILES_FILE",
-    "/libfastrtps": "FASTRTPS_DEFAULT_PROFILES_FILE",
-}
 # It names no network transport, so it changes nothing about who hears whom.
 _PROFILE = """\
 <?xml version="1.0" encoding="UTF-8"?>

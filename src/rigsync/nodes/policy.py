@@ -15,13 +15,12 @@ from numpy.typing import ArrayLike, NDArray
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 
-from rigsync.launcher.plan import SNAPSHOT_NAME
+from rigsync.launcher.plan import SNAPSHOT_NAME, rig_file_of
 from rigsync.launcher.running import find_rig
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.synchronizer import Inputs
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import Rig
-from rigsync.spec.rig_file import RigFile
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind, Space
 from rigsync.sync.observer import Observer, require_units
@@ -46,7 +45,7 @@ class PolicyLink:
     def __init__(self, dataset: Path | str, checkpoint: str, rig: str | None = None) -> None:
         self._address = address = find_rig(rig)
         self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
-        seat = RigFile.load(address.data / SNAPSHOT_NAME).rig
+        seat = rig_file_of(address).rig
         outlets = {n: _outlet(seat, n, each) for n, each in self.observer.commanded.items()}
         self._client, self._checkpoint = RigClient(address, name="policy"), checkpoint
 

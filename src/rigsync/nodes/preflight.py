@@ -16,7 +16,7 @@ from rigsync.devices.device import Device, DeviceError, Probe
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.hosts import this_host
 from rigsync.launcher.plan import SNAPSHOT_NAME, plan_rig
-from rigsync.launcher.preflight import HeardStream, Survey
+from rigsync.launcher.preflight import Survey
 from rigsync.launcher.running import RigAddress
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.nodes.client import RigClient
@@ -36,10 +36,7 @@ MIN_LISTEN_S = 6.0  # A host that is slow to get this far overruns, or sound str
 
 
 def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Survey:
-    rig = rig_file.rig
-    found = Survey(
-        {name: HeardStream() for name in rig.streams}, {} if running else _probe(rig_file)
-    )
+    rig, found = rig_file.rig, Survey(probes={} if running else _probe(rig_file))
     with contextlib.ExitStack() as stack:
         address = running or stack.enter_context(_started(rig_file, found))
         client = stack.enter_context(contextlib.closing(RigClient(address)))
@@ -62,9 +59,8 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
     for name, device in make_devices(rig_file).items():
         if rig_file.rig.host_of(name) == host:
             probes.update(dict.fromkeys(device.streams, stuck))
-            threads.append(threading.Thread(target=probe, args=(device,), daemon=True))
-    for thread in threads:
-        thread.start()
+            threads.append(thread := threading.Thread(target=probe, args=(device,), daemon=True))
+            thread.start()
     for thread in threads:
         thread.join(max(end_s - time.monotonic(), 0))
     return dict(probes)

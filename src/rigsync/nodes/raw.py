@@ -39,6 +39,13 @@ def qos(rate_hz: float | None, *, latched: bool = False, reliable: bool = True) 
     )
 
 
+def offer_of(publisher: Any) -> tuple[bool, bool]:
+    """Whether a publisher in the graph is reliable, and whether it is latched."""
+    profile = publisher.qos_profile
+    latched = profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
+    return profile.reliability == ReliabilityPolicy.RELIABLE, latched
+
+
 def publish(publisher: Any, message: Any) -> None:
     """Fast DDS may refuse a message while it sends old ones again to a reader that stalled."""
     give_up_s = time.monotonic() + PUBLISH_PATIENCE_S
@@ -94,7 +101,7 @@ class RawSubscription:
             period_s = SETTLED_GRAPH_PERIOD_S if self.publishers else GRAPH_PERIOD_S
             self._next_look_s = time.monotonic() + period_s
         messages: list[RawMessage] = []
-        kind, name = self.message_class, self.type_name
+        kind = self.message_class
         for key, subscription in self._subscriptions.items():
             # A message that came early waited for those that were sent again, and arrived then.
             if (received_ns := self._received_ns.get(key, 0)) > time.time_ns():
@@ -109,7 +116,6 @@ class RawSubscription:
                         received_ns = at_ns
                     fields = (
                         data,
-                        name,
                         info["source_timestamp"],
                         received_ns,
                         info.get("publication_sequence_number") or 0,
@@ -149,9 +155,7 @@ class RawSubscription:
         publishers = self._node.get_publishers_info_by_topic(self.topic)
         problem = ""
         for publisher in publishers:
-            offered = publisher.qos_profile
-            reliable = offered.reliability == ReliabilityPolicy.RELIABLE
-            latched = offered.durability == DurabilityPolicy.TRANSIENT_LOCAL
+            reliable, latched = offer_of(publisher)
             if self.type_name not in ("", publisher.topic_type):
                 problem = f"{self.topic} is {self.type_name}, but also {publisher.topic_type}"
             elif (reliable, latched) not in self._subscriptions:

@@ -15,7 +15,6 @@ from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import parameter_value_to_python
-from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
@@ -24,12 +23,13 @@ from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.launcher.control_socket import answering
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.fast_dds import why_unheard
-from rigsync.nodes.raw import RawSubscription, publish
-from rigsync.nodes.shell import ERROR, OK, WARN, Shell, statuses_of
+from rigsync.nodes.raw import RawSubscription, offer_of, publish
+from rigsync.nodes.shell import Shell, statuses_of
 from rigsync.recorder.claims import claim_folder
 from rigsync.recorder.control import COMMAND_SERVICE, Status, answer
 from rigsync.recorder.recorder import Recorder
 from rigsync.recorder.sources import Source
+from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 
 DRAIN_PERIOD_S = 0.04  # Fast DDS notes each arrival's time, so waking less often costs nothing.
@@ -91,13 +91,7 @@ class _Feed:
         return messages
 
     def _channel(self) -> RecordedTopic:
-        offers = tuple(
-            Offer(
-                reliable=each.qos_profile.reliability == ReliabilityPolicy.RELIABLE,
-                latched=each.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
-            )
-            for each in self._publishers
-        )
+        offers = tuple(Offer(*offer_of(each)) for each in self._publishers)
         type_name = self._subscription.type_name
         type_hash = str(self._publishers[0].topic_type_hash)
         type_hash = type_hash if type_hash.startswith("RIHS") else ""

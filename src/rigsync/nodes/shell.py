@@ -6,6 +6,7 @@ import faulthandler
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,41 +14,34 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from rigsync.nodes.fast_dds import READER_LIFE_S
-from rigsync.nodes.raw import LAST_ONLY, RawSubscription, publish, qos
-from rigsync.spec.diagnostics import ERROR, OK, WARN, Diagnostic
+from rigsync.nodes.raw import LAST_ONLY, publish, qos
+from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, live_topic
 
 if TYPE_CHECKING:
     from rigsync.episodes.recording import Recording
 
-__all__ = ["ERROR", "OK", "READERS", "WARN", "Shell", "statuses_of"]
 
 READERS = ("recorder", "synchronizer", "console")  # of the streams
 # Within the 17 s after which Fast DDS may give a peer up, and then learn of it again only in part.
 HUNG_S = 15.0
 
 
+@dataclass
 class Shell:
     """Nothing spins `node`. A node's `run(shell)` loops until `stopping` is set, then returns."""
 
-    def __init__(
-        self,
-        node: Node,
-        rig_file: RigFile,
-        data: Path,
-        stream: str,
-        stopping: threading.Event,
-        recording: Recording | None = None,
-    ) -> None:
-        self.node = node
-        self.rig_file = rig_file
-        self.rig = recording.rig if recording else rig_file.rig
-        self.recording = recording  # the one that is being played
-        self.data = data
-        self.stream = stream  # empty unless this is a driver
-        self.stopping = stopping
-        self.log = node.get_logger()
+    node: Node
+    rig_file: RigFile
+    data: Path
+    stream: str  # empty unless this is a driver
+    stopping: threading.Event
+    recording: Recording | None = None  # the one that is being played
+
+    def __post_init__(self) -> None:
+        self.rig = self.recording.rig if self.recording else self.rig_file.rig
+        self.log = self.node.get_logger()
         self._born_s, self._beaten_s = time.monotonic(), 0.0
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
 
@@ -75,9 +69,6 @@ class Shell:
         """
         profile = LAST_ONLY if latched else qos(rate_hz)
         return self.node.create_publisher(message_type, topic, profile)
-
-    def subscribe(self, stream: str) -> RawSubscription:
-        return RawSubscription(self.node, self.topic(stream), self.rig.streams[stream].rate_hz)
 
     def report(
         self, name: str, level: int, message: str, values: Mapping[str, object] | None = None

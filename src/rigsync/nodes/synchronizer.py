@@ -18,7 +18,8 @@ from rigsync.bags.containers.container import Channel
 from rigsync.bags.messages.fields import joint_field
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.raw import RawSubscription, publish
-from rigsync.nodes.shell import ERROR, OK, WARN, Shell
+from rigsync.nodes.shell import Shell
+from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind

@@ -23,11 +23,9 @@ SYNC_PERIOD_S = 0.5
 
 
 class Capture:
-    """`add` never waits for the disk. Past `queue_bytes` it drops messages, and counts them."""
+    """`add` never waits for the disk. Past `QUEUE_BYTES` it drops messages, and counts them."""
 
-    def __init__(
-        self, folder: Path, rig_text: str, record: EpisodeRecord, queue_bytes: int = QUEUE_BYTES
-    ) -> None:
+    def __init__(self, folder: Path, rig_text: str, record: EpisodeRecord) -> None:
         self.folder = folder
         self.record = record
         self.tallies: dict[str, Tally] = defaultdict(Tally)  # by live topic
@@ -36,7 +34,6 @@ class Capture:
         self.closed = threading.Event()
         self._writer: BagWriter | None = None
         self._queue: deque[tuple[RecordedTopic, list[RawMessage], int] | EpisodeRecord] = deque()
-        self._queue_bytes = queue_bytes
         # Each counter has one writing thread, so they need no lock.
         self._added_bytes = self._written_bytes = 0
         self._final = record
@@ -55,7 +52,7 @@ class Capture:
         tally.reliable = all(offer.reliable for offer in channel.offers)
         tally.follow(messages, publishers)
         size = sum([len(each.data) for each in messages]) + MESSAGE_OVERHEAD_BYTES * len(messages)
-        if self._added_bytes - self._written_bytes + size > self._queue_bytes:
+        if self._added_bytes - self._written_bytes + size > QUEUE_BYTES:
             tally.refused += len(messages)
             return
         tally.kept += len(messages)
@@ -98,7 +95,7 @@ class Capture:
                     writer.note(item)
                     continue
                 channel, messages, size = item
-                for data, _, publish_ns, receive_ns, sequence, _ in messages:
+                for data, publish_ns, receive_ns, sequence, _ in messages:
                     writer.write(channel, data, publish_ns, receive_ns, sequence)
                 self._written_bytes += size
             writer.flush()

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from rigsync.bags.writer import mark_discarded
 from rigsync.recorder.capture import Capture
@@ -131,33 +131,28 @@ class Recorder:
         with self._lock:
             problems, warnings = assess(self._rig, self.streams, time.monotonic(), self._pre_roll_s)
             clock_problems, clock_warnings = self._time.assess()
-            warnings += self._time.device_warnings()
-            warnings += self._protocol.warnings(self._logbook.shift)
-            of_streams = self.streams.values()
-            warnings += [
-                s.problem for s in self.sources.values() if s.problem and s not in of_streams
+            others = [each for each in self.sources.values() if each not in self.streams.values()]
+            warnings = [
+                *self._dataset_warnings,
+                *self._disk.warnings,
+                *warnings,
+                *self._time.device_warnings(),
+                *self._protocol.warnings(self._logbook.shift),
+                *(each.problem for each in others if each.problem),
+                *clock_warnings,
             ]
             alarms = [self._mishap] if self._mishap else []
             alarms += [f"'{name}' lost messages: record the episode again" for name in self._lossy]
             episode = self._episode
             record = episode.capture.record if episode else self._last
-            state: Literal["idle", "recording", "stopping"] = (
-                "idle" if episode is None else "stopping" if episode.ending else "recording"
-            )
             return Status(
-                state=state,
+                state="idle" if episode is None else "stopping" if episode.ending else "recording",
                 start_ns=record.start_ns if record else None,
                 bag=self._folder(record) if record else None,
                 episode=record,
                 shift=self._logbook.shift,
                 problems=(*problems, *clock_problems, *self._disk.problems),
-                warnings=(
-                    *alarms,
-                    *self._dataset_warnings,
-                    *self._disk.warnings,
-                    *warnings,
-                    *clock_warnings,
-                ),
+                warnings=(*alarms, *warnings),
                 alarms=tuple(alarms),
             )
 

@@ -40,7 +40,7 @@ class Tally:
         self._early_gaps = self._gaps
 
     def follow(self, messages: list[RawMessage], publishers: int) -> None:
-        for _, _, _, _, sequence, publisher in messages:
+        for _, _, _, sequence, publisher in messages:
             if not sequence or (publishers > 1 and not publisher):
                 self._countable = False
             last = self._last_sequences.get(publisher, sequence - 1)

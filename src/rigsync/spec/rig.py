@@ -176,6 +176,11 @@ class Rig(Model):
         """The commands that pass on either a policy's or a person's."""
         return {name: stream for name, stream in self.streams.items() if stream.policy}
 
+    def with_keys(self, keys: dict[str, dict[str, Any]]) -> Rig:
+        """With other values, which are not checked, for these keys of these streams."""
+        streams = {name: s.model_copy(update=keys.get(name)) for name, s in self.streams.items()}
+        return self.model_copy(update={"streams": streams})
+
     @property
     def executed(self) -> Rig:
         """Without the commands that are only offered to a handover. Steps are made of the rest."""

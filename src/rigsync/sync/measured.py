@@ -43,11 +43,8 @@ class MeasuredLatencies:
 
     @property
     def rig(self) -> Rig:
-        streams = {
-            name: stream.model_copy(update={"latency_ms": self.latencies[name].latency_ms})
-            for name, stream in self._given.streams.items()
-        }
-        return self._given.model_copy(update={"streams": streams})
+        known = self.latencies.items()
+        return self._given.with_keys({n: {"latency_ms": each.latency_ms} for n, each in known})
 
     def refresh(self) -> bool:
         """True if a latency that alignment uses has changed. It is cheap to call often."""
@@ -57,9 +54,8 @@ class MeasuredLatencies:
         with contextlib.suppress(OSError, ValidationError):  # It will be measured again.
             if (written_ns := self._path.stat().st_mtime_ns) != self._written_ns:
                 self._written_ns = written_ns
-                if (
-                    kept := _Kept.model_validate_json(self._path.read_bytes())
-                ).rig == self._kept.rig:
+                kept = _Kept.model_validate_json(self._path.read_bytes())
+                if kept.rig == self._kept.rig:
                     self._take(kept)
         return self.rig != before
 

@@ -61,8 +61,10 @@ class Observer:
         self._seat = None
         if rig:
             self._seat = MeasuredLatencies(RigFile.load(Path(rig)), Path(data) if data else None)
-            follows = {n: s.follows for n, s in self._seat.rig.streams.items() if s.follows}
-            self._trained = _changed(trained, {n: {"follows": f} for n, f in follows.items()})
+            here = self._seat.rig.streams.items()
+            self._trained = trained.with_keys(
+                {n: {"follows": s.follows} for n, s in here if s.follows}
+            )
         self.rig = self._observed()
         self.topics = {name: stream.topic for name, stream in self.rig.streams.items()}
         for name in (name for name, topic in self.topics.items() if topic == UNKNOWN):
@@ -164,8 +166,3 @@ def _at_seat(trained: Stream, seat: Rig, name: str) -> dict[str, Any]:
         raise UsageError(f"The rig file has no stream '{name}', which training had", "Add it.")
     require_units(name, seat.streams[name], trained)
     return {key: getattr(seat.streams[name], key) for key in _OF_THE_SEAT}
-
-
-def _changed(rig: Rig, keys: dict[str, dict[str, Any]]) -> Rig:
-    streams = {name: each.model_copy(update=keys.get(name)) for name, each in rig.streams.items()}
-    return rig.model_copy(update={"streams": streams})

@@ -21,7 +21,6 @@ class RawMessage(NamedTuple):
     """One message, still serialised. Zero or empty means that the middleware does not tell."""
 
     data: bytes
-    type_name: str
     publish_ns: int
     receive_ns: int
     sequence: int

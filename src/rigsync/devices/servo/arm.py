@@ -48,7 +48,6 @@ class ServoArm(Arm[ServoOptions]):
 
     def __init__(self, rig_file: RigFile, options: dict[str, ServoOptions]) -> None:
         super().__init__(rig_file, options)
-        self._check_stream()
         self._bus = self.bus_type(self.settings.port)
         self._polled = ["position", "tick"] if "tick" in self._bus.registers else ["position"]
         self._joints: list[Joint] = []
