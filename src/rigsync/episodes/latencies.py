@@ -99,14 +99,12 @@ def latencies(rig: Rig, entries: Sequence[Entry]) -> dict[str, Latency]:
     basis = next(iter(moving_streams(rig)), rig.reference or rig.lead)
     reference = rig.streams.get(rig.reference or "")
     base_ms = rig.streams[basis].latency_ms if basis else 0.0
-    later_ms = kept.get(rig.reference or "", Estimate()).latency_ms
-    found = {}
+    own = kept.get(rig.reference or "", Estimate())  # the reference's
+    later_ms, found = own.latency_ms, {}
     if basis and reference and later_ms is not None and not rig.streams[basis].has_latency:
         # The reference is itself a camera, so it is the joints that have to move.
         base_ms = round(reference.latency_ms - later_ms, 2)
-        found[basis] = Latency(
-            base_ms, LatencyFrom.MEASURED, kept[rig.reference or ""].moved(base_ms - later_ms)
-        )
+        found[basis] = Latency(base_ms, LatencyFrom.MEASURED, own.moved(base_ms - later_ms))
     for name, stream in rig.streams.items():
         usual = Estimate(doubt=Doubt.UNMEASURED if moving_streams(rig) else Doubt.NO_JOINTS)
         estimate = kept.get(name, usual).moved(base_ms)

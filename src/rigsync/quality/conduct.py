@@ -24,9 +24,8 @@ def record(episode: Evidence) -> Iterator[Finding]:
     if stored.stop_ns is None:
         yield _plain("record", "reject", "the recording never ended", "Run `rigsync recover`.")
     elif stored.outcome is Outcome.INTERRUPTED:
-        yield _plain(
-            "record", "review", f"it was interrupted ({stored.reason})", "Record it again."
-        )
+        message = f"it was interrupted ({stored.reason})"
+        yield _plain("record", "review", message, "Record it again.")
     if unknown := [f for f in episode.limits.required_fields if getattr(stored, f) == UNKNOWN]:
         remedy = "Set it for the shift or in the rig file, and correct this episode in review."
         yield _plain("record", "review", f"{', '.join(unknown)} is unknown", remedy)

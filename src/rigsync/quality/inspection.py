@@ -87,9 +87,8 @@ class Inspection:
         )
         self.assessment.run_all(self._evidence)
         for name, stream in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH).items():
-            self.logs[name] = PictureLog(
-                self.limits, stream.kind is Kind.DEPTH, bool(recording.series[name].video)
-            )
+            is_video = bool(recording.series[name].video)
+            self.logs[name] = PictureLog(self.limits, stream.kind is Kind.DEPTH, is_video)
 
     def watch(self, name: str, index: int, picture: Picture) -> None:
         self.logs[name].add(index, picture)
@@ -180,15 +179,10 @@ def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> 
 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:
     """No damaged picture may be copied unseen. Only a clean check says that there is none."""
-    is_by_rules = verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped
-    if (
-        verdict
-        and is_by_rules
-        and all(
-            each.severity == "note" and each.check != "undecodable" for each in verdict.findings
-        )
-    ):
-        return None
+    if verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped:
+        doubts = [f for f in verdict.findings if f.severity != "note" or f.check == "undecodable"]
+        if not doubts:
+            return None
     return lambda name, index, picture: picture.preview()
 
 

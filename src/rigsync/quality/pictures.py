@@ -62,9 +62,8 @@ class PictureLog:
                 self.changes[index] = np.abs(blocks - self._last[1]).max()
             self._last = index, blocks
         # Cameras may put a counter in a JPEG's header, so only its scan is compared.
-        content = (
-            picture.jpeg[picture.jpeg.find(b"\xff\xda") :] if picture.jpeg else pixels.tobytes()
-        )
+        jpeg = picture.jpeg
+        content = jpeg[jpeg.find(b"\xff\xda") :] if jpeg else pixels.tobytes()
         self.seen[index] = google_crc32c.value(content), *shares, *picture.size
 
 
@@ -73,10 +72,8 @@ def cut_short(episode: Evidence) -> Iterator[Finding]:
     for name, samples in episode.samples.items():
         bad = ~samples.present.any(axis=1) & episode.inside(name, samples.stamps_ns)
         for rows, span in stretches(bad, samples.stamps_ns, join_s=1):
-            what, measured = (
-                "the number of pictures that are cut short is",
-                (bad[rows].sum(), 0, ""),
-            )
+            what = "the number of pictures that are cut short is"
+            measured = bad[rows].sum(), 0, ""
             yield episode.finding("undecodable", "note", name, span, measured, what, _CAMERA)
 
 
@@ -93,10 +90,8 @@ def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[
     if not log.seen:
         return
     indices = sorted(log.seen)
-    times_ns, (content, dark, bright, *size) = (
-        events_ns[indices],
-        np.array([log.seen[i] for i in indices]).T,
-    )
+    times_ns = events_ns[indices]
+    content, dark, bright, *size = np.array([log.seen[index] for index in indices]).T
     resized = (np.transpose(size) != np.transpose(size)[0]).any(axis=1)
     for rows, span in stretches(resized, times_ns):
         what, measured = "the number of pictures of another size is", (resized[rows].sum(), 0, "")
@@ -114,22 +109,22 @@ def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[
             measured = 100 * shares[rows].max(), 100 * limit, "%"
             yield episode.finding(check, severity, name, span, measured, what, _CAMERA)
 
-    limit_s, steps_ns = episode.limits.max_frozen_s, episode.alignment.steps_ns
-    is_same = np.diff(content) == 0
-    is_same |= _held(
-        episode, times_ns[1:], np.array([log.changes.get(i, np.nan) for i in indices[1:]])
-    )
+    changes = np.array([log.changes.get(index, np.nan) for index in indices[1:]])
+    is_same = (np.diff(content) == 0) | _held(episode, times_ns[1:], changes)
     yield from _repeated(episode, name, times_ns[1:], is_same)
+    yield from _frozen(episode, name, times_ns, is_same)
+
+
+def _frozen(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> Iterator[Finding]:
+    limit_s, steps_ns = episode.limits.max_frozen_s, episode.alignment.steps_ns
     for rows, (_, last_ns) in stretches(is_same, times_ns[1:]):
         span = int(times_ns[rows.start]), last_ns
         during = (steps_ns >= span[0]) & (steps_ns <= span[1])
         # A sensor's noise never repeats, but a codec's or a simulator's still scene does.
-        moving_s = (
-            0 if episode.is_moving is None else episode.is_moving[during].sum() / episode.rig.fps
-        )
+        moving_s = (_moving_at(episode, steps_ns) & during).sum() / episode.rig.fps
         fatal = moving_s >= limit_s and rows.stop - rows.start > 2
         if seconds(span) >= (limit_s if fatal else max(limit_s, _STILL_FROZEN_S)):
-            severity = "reject" if fatal else "review"
+            severity: Severity = "reject" if fatal else "review"
             what, measured = "the picture stays the same for", (seconds(span), limit_s, "s")
             yield episode.finding("frozen", severity, name, span, measured, what, _CAMERA)
 
@@ -157,12 +152,11 @@ def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> 
     for rows, span in stretches(is_same, times_ns):
         is_brief[rows] = seconds(span) < episode.limits.max_frozen_s and rows.stop - rows.start < 4
     is_moving = _moving_at(episode, times_ns)
-    if (count := (is_brief & is_moving).sum()) > max(
-        2, episode.limits.max_loss_share * is_moving.sum()
-    ):
+    count, limit = (is_brief & is_moving).sum(), episode.limits.max_loss_share
+    if count > max(2, limit * is_moving.sum()):
         share = count / is_moving.sum()
         severity: Severity = "review" if share > _MAX_REPEATED_SHARE else "note"
-        measured = 100 * share, 100 * episode.limits.max_loss_share, "%"
+        measured = 100 * share, 100 * limit, "%"
         what = "the share of pictures that repeat the one before is"
         remedy = "The camera is slower than what records it: raise its rate, or lower 'fps'."
         yield episode.finding("repeated", severity, name, None, measured, what, remedy)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rigsync.episodes.drafting.survey import GRIPPER
 from rigsync.quality.finding import (
     Evidence,
     Finding,
@@ -25,9 +25,8 @@ from rigsync.timing.sampling import Values, short_way
 
 _STATES = Kind.JOINTS, Kind.GRIPPER, Kind.POSE
 _SENSOR = "Check the sensor and its driver."
-# An arm may trail its command by this long.
 _APPROACH_NS = 3 * 10**9
-_MAX_LAG_S = 0.5
+_MAX_LAG_S = 0.5  # An arm may trail its command by this long.
 _JUMP_FACTOR = 8
 _MIN_LEAD_MS = 2.0
 
@@ -37,17 +36,11 @@ def not_finite(episode: Evidence) -> Iterator[Finding]:
         bad = (samples.present & ~np.isfinite(samples.values)).any(axis=1)
         bad &= episode.inside(name, samples.stamps_ns)
         for rows, span in stretches(bad, samples.stamps_ns, join_s=1):
-            what, measured = (
-                "the number of samples with NaN or infinity is",
-                (bad[rows].sum(), 0, ""),
-            )
+            what, count = "the number of samples with NaN or infinity is", bad[rows].sum()
             # A command that is sent on change would otherwise hold its last good value.
-            fatal = (
-                episode.rig.streams[name].on_change and bad[rows].sum() > episode.rig.max_fill_steps
-            )
-            yield episode.finding(
-                "not_finite", "reject" if fatal else "review", name, span, measured, what, _SENSOR
-            )
+            fatal = episode.rig.streams[name].on_change and count > episode.rig.max_fill_steps
+            severity: Severity = "reject" if fatal else "review"
+            yield episode.finding("not_finite", severity, name, span, (count, 0, ""), what, _SENSOR)
 
 
 def absurd_value(episode: Evidence) -> Iterator[Finding]:
@@ -59,11 +52,9 @@ def absurd_value(episode: Evidence) -> Iterator[Finding]:
         limit = min(ABSURD, 1e4 * max(float(np.median(sizes)), 10))
         bad = (sizes >= limit) & episode.inside(name, series.stamps_ns)
         for rows, span in stretches(bad, series.stamps_ns, join_s=1):
-            measured = sizes[rows].max(), limit, ""
+            what, measured = "it reads", (sizes[rows].max(), limit, "")
             severity: Severity = "reject" if measured[0] >= ABSURD else "review"
-            yield episode.finding(
-                "absurd_value", severity, name, span, measured, "it reads", _SENSOR
-            )
+            yield episode.finding("absurd_value", severity, name, span, measured, what, _SENSOR)
 
 
 def out_of_range(episode: Evidence) -> Iterator[Finding]:
@@ -118,25 +109,21 @@ def second_publisher(episode: Evidence) -> Iterator[Finding]:
 
 def dead_dimension(episode: Evidence) -> Iterator[Finding]:
     """Trainers divide by a dimension's range, or by that between its 1% and 99% quantiles."""
+    if episode.is_moving is None or not episode.is_moving.any():
+        return
+    remedy = "If no episode moves it, leave it out: trainers divide by its range."
     for name in episode.rig.of_kind(*_STATES, Kind.COMMAND):
         values, names = episode.at_steps[name], np.array(episode.rig.dimension_names(name))
-        if episode.is_moving is not None and episode.is_moving.any():
-            is_still = np.ptp(values, axis=0) == 0
-            is_rare = (
-                np.ptp(np.quantile(values, [0.01, 0.99], axis=0, method="nearest"), axis=0) == 0
+        low, high = np.quantile(values, [0.01, 0.99], axis=0, method="nearest")
+        is_still = np.ptp(values, axis=0) == 0
+        is_rare = (low == high) & ~is_still
+        parts = {"never changes": is_still, "changes in under 1% of steps": is_rare}
+        if told := "; ".join(
+            f"{', '.join(names[f])} {what}" for what, f in parts.items() if f.any()
+        ):
+            yield Finding(
+                check="dead_dimension", severity="note", stream=name, message=told, remedy=remedy
             )
-            parts = {"never changes": is_still, "changes in under 1% of steps": is_rare & ~is_still}
-            told = [f"{', '.join(names[f])} {what}" for what, f in parts.items() if f.any()]
-            if told:
-                remedy = "If no episode moves it, leave it out: trainers divide by its range."
-                message = "; ".join(told)
-                yield Finding(
-                    check="dead_dimension",
-                    severity="note",
-                    stream=name,
-                    message=message,
-                    remedy=remedy,
-                )
 
 
 def jump(episode: Evidence) -> Iterator[Finding]:
@@ -159,10 +146,8 @@ def jump(episode: Evidence) -> Iterator[Finding]:
                 limits[rows] = _JUMP_FACTOR * np.sort(around, axis=1)[:, -3]
             for part, span in stretches(speed > limits, stamps_ns[1:], join_s=0.2):
                 worst = part.start + int(np.argmax(speed[part] - limits[part]))
-                measured, what = (
-                    (speed[worst], limits[worst], "a second"),
-                    f"{names[column]} jumps by",
-                )
+                measured = speed[worst], limits[worst], "a second"
+                what = f"{names[column]} jumps by"
                 severity: Severity = "reject" if given else "review"
                 yield episode.finding("jump", severity, name, span, measured, what, _SENSOR)
 
@@ -204,16 +189,13 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
         state, dimension = episode.at_steps[name][:, column], rig.dimension_names(name)[column]
         recent = sliding_window_view(np.pad(command, lag, "edge"), 2 * lag + 1)
         error = state - np.clip(state, recent.min(axis=1), recent.max(axis=1))
-        scale = max(np.ptp(command), np.ptp(state), widest / 3)
-        if _is_gripper(rig, name, column):
-            scale, closed = (
-                max(np.ptp(command), np.ptp(state)),
-                episode.limits.closed_at.get(dimension),
-            )
-            if closed is not None:
-                error = np.where(np.abs(state - closed) > np.abs(command - closed), 0, error)
-            elif np.ptp(state) > 0.05 * scale:
-                continue
+        scale = max(np.ptp(command), np.ptp(state))
+        if not _is_gripper(rig, name, column):
+            scale = max(scale, widest / 3)
+        elif (closed := episode.limits.closed_at.get(dimension)) is not None:
+            error = np.where(np.abs(state - closed) > np.abs(command - closed), 0, error)
+        elif np.ptp(state) > 0.05 * scale:
+            continue
         limit = max(episode.limits.max_tracking_share * scale, 1e-3)
         known = episode.alignment.matches[source].valid & episode.alignment.matches[name].valid
         for rows, span in stretches(known & is_judged & (np.abs(error) > limit), steps_ns, 0.3, 1):
@@ -227,24 +209,21 @@ def action_is_state(episode: Evidence) -> Iterator[Finding]:
     """A policy that is trained on such actions learns to stay where it is."""
     rig = episode.rig
     for source, times_ns, commands in episode.numbers(Kind.COMMAND):
+        if source not in rig.action_streams or not rig.streams[source].rate_hz:
+            continue
         events_ns = times_ns - rig.streams[source].latency_ns - round(rig.action_shift_ms * 1e6)
+        period_ms = np.diff(events_ns).mean() / 1e6
         for name, stamps_ns, states in episode.numbers(*_STATES):
-            if states.shape[1] == commands.shape[1] and rig.streams[source].rate_hz:
-                own_ns = stamps_ns - rig.streams[name].latency_ns
-                at_once = Track(own_ns, states, None).at(events_ns)
-                path = np.abs(np.diff(at_once, axis=0)).sum()
-                lead_ms = (
-                    np.abs(commands - at_once).sum()
-                    / max(path, 1e-9)
-                    * np.diff(events_ns).mean()
-                    / 1e6
-                )
-                if path > 1e-3 and lead_ms < _MIN_LEAD_MS:
-                    what = f"it merely equals the state '{name}': it is ahead by"
-                    remedy = f"Record the commands, or set 'action: {{streams: [{name}]}}'."
-                    measured, check = (lead_ms, _MIN_LEAD_MS, "ms"), "action_is_state"
-                    if source in rig.action_streams:
-                        yield episode.finding(check, "review", source, None, measured, what, remedy)
+            if states.shape[1] != commands.shape[1]:
+                continue
+            at_once = Track(stamps_ns - rig.streams[name].latency_ns, states, None).at(events_ns)
+            path = np.abs(np.diff(at_once, axis=0)).sum()
+            lead_ms = np.abs(commands - at_once).sum() / max(path, 1e-9) * period_ms
+            if path > 1e-3 and lead_ms < _MIN_LEAD_MS:
+                what = f"it merely equals the state '{name}': it is ahead by"
+                remedy = f"Record the commands, or set 'action: {{streams: [{name}]}}'."
+                measured, check = (lead_ms, _MIN_LEAD_MS, "ms"), "action_is_state"
+                yield episode.finding(check, "review", source, None, measured, what, remedy)
 
 
 def empty_grasp(episode: Evidence) -> Iterator[Finding]:
@@ -291,6 +270,4 @@ def _was_told_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bo
 
 def _is_gripper(rig: Rig, name: str, column: int) -> bool:
     stream = rig.streams[name]
-    return stream.kind is Kind.GRIPPER or bool(
-        re.search("grip|finger|jaw", stream.fields[column].lower())
-    )
+    return stream.kind is Kind.GRIPPER or bool(GRIPPER.search(stream.fields[column]))

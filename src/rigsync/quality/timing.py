@@ -51,10 +51,8 @@ def stamp_offset(episode: Evidence) -> Iterator[Finding]:
         off_ns = lead_ns - float(np.median(others or [lead_ns]))
         remedy = "Put its host on the recorder's clock, or set 'stamps: translate'."
         if min(lead_ns, off_ns) > FUTURE_NS and off_ns > 2 * FUTURE_NS:
-            what, measured = (
-                "its stamps lie in the future by",
-                (lead_ns / 1e6, FUTURE_NS / 1e6, "ms"),
-            )
+            what = "its stamps lie in the future by"
+            measured = lead_ns / 1e6, FUTURE_NS / 1e6, "ms"
             yield episode.finding("stamp_offset", "reject", name, None, measured, what, remedy)
         elif max(lead_ns, off_ns) < -_MAX_BEHIND_NS and not episode.rig.streams[name].calibration:
             what = "on arrival, its stamps are older than the other streams' by"
@@ -119,15 +117,17 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
 
 def coverage(episode: Evidence) -> Iterator[Finding]:
     """A foreign bag is cut to what its streams share, so they are compared with each other."""
-    steady = {
-        n: s for n, s in episode.series.items() if not (s.stream.on_change or s.stream.is_velocity)
+    if episode.is_ours or not episode.is_whole:
+        return
+    ends = {
+        name: each.stamps_ns[[0, -1]] - each.stream.latency_ns
+        for name, each in episode.series.items()
+        if not (each.stream.on_change or each.stream.is_velocity)
     }
-    ends = {n: s.stamps_ns[[0, -1]] - s.stream.latency_ns for n, s in steady.items()}
-    for name, (first_ns, last_ns) in (
-        ends.items() if episode.is_whole and not episode.is_ours else ()
-    ):
+    for name, (first_ns, last_ns) in ends.items():
         start_ns, stop_ns = int(np.min(list(ends.values()))), int(np.max(list(ends.values())))
-        limit_s = episode.limits.max_late_s + 2 / (steady[name].stream.rate_hz or episode.rig.fps)
+        rate_hz = episode.rig.streams[name].rate_hz or episode.rig.fps
+        limit_s = episode.limits.max_late_s + 2 / rate_hz
         for check, span in ("late_start", (start_ns, first_ns)), ("early_end", (last_ns, stop_ns)):
             if seconds(span) > limit_s:
                 what, measured = "the other streams go on for", (seconds(span), limit_s, "s")

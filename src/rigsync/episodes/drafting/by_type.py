@@ -86,9 +86,7 @@ def _joints(topic: Topic) -> Iterator[Guess]:
     groups = _joint_groups(topic) if array or hasattr(first, "joints") else []
     labels = (getattr(message, "name", None) for message in topic.examples)
     if arrays.get(array) == 1 and (named := [n for n in labels if isinstance(n, str) and n]):
-        groups = [
-            list(dict.fromkeys(named))
-        ]  # One topic that commands a different joint each time.
+        groups = [list(dict.fromkeys(named))]  # One topic commands a different joint each time.
     if not groups and not 0 < arrays.get(array, 0) <= _MAX_JOINTS:
         return
     for joints in groups or [[f"joint_{n}" for n in range(arrays[array])]]:
@@ -168,14 +166,9 @@ def _frames(topic: Topic) -> Guess:
     if not moving:
         return Guess(topic.name, {}, unused="no frame in it moves")
     listed = ", ".join(f"{child} in {parent}" for parent, child in moving[:_MAX_FRAMES_LISTED])
-    line = (
-        f"{{topic: {topic.name}, kind: pose, frame: {moving[0][0]}, child_frame: {moving[-1][1]}}}"
-    )
-    return Guess(
-        topic.name,
-        {},
-        unused=f"these frames move: {listed}. To use one, add a stream such as tool: {line}",
-    )
+    keys = f"topic: {topic.name}, kind: pose, frame: {moving[0][0]}, child_frame: {moving[-1][1]}"
+    why = f"these frames move: {listed}. To use one, add a stream such as tool: {{{keys}}}"
+    return Guess(topic.name, {}, unused=why)
 
 
 def _joint_groups(topic: Topic) -> list[list[str]]:

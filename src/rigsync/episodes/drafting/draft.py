@@ -16,7 +16,7 @@ from rigsync.bags.samples import Samples, read_samples
 from rigsync.bags.series import Series, to_series
 from rigsync.episodes.drafting.by_type import guess_by_type
 from rigsync.episodes.drafting.rates import choose_steps, set_rate
-from rigsync.episodes.drafting.roles import MovingStream, Pair, assign_roles
+from rigsync.episodes.drafting.roles import MovingStream, Pair, Roles
 from rigsync.episodes.drafting.survey import Guess, survey
 from rigsync.episodes.drafting.text import name_streams, rig_text, summary
 from rigsync.episodes.drafting.twins import drop_twins
@@ -62,22 +62,20 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     name_streams(used)
     rig, samples = _read(bag, [guess for guess in used if topics[guess.topic].examples])
 
-    moving = [g for g in used if g.keys["kind"] in ("joints", "pose", "command")]
+    moving = [g for g in used if g.kind in ("joints", "pose", "command")]
     others = [guess for guess in used if guess not in moving]
     drop_twins(others, topics, samples, partial(_has_colour, bag, rig, samples))
     series = {name: to_series(rig, name, each) for name, each in samples.items()}
     series = {name: each for name, each in series.items() if len(each.stamps_ns)}
     for guess in used:
-        if guess.name not in series and guess.keys["kind"] not in ("camera", "depth"):
+        if guess.name not in series and not guess.is_picture:
             guess.unused = guess.unused or "no usable message"
         elif guess.name in series:
             set_rate(guess, series[guess.name])
-    pairs = assign_roles(
-        [MovingStream(g, _track(g, series[g.name])) for g in moving if not g.unused]
-    )
-
-    others = sorted((g for g in others if not g.unused), key=lambda g: g.keys["kind"] != "camera")
-    pictures = [guess for guess in others if guess.keys["kind"] in ("camera", "depth")]
+    tracks = [MovingStream(g, _track(g, series[g.name])) for g in moving if not g.unused]
+    pairs = Roles(tracks).pairs()
+    others = sorted((g for g in others if not g.unused), key=lambda g: g.kind != "camera")
+    pictures = [guess for guess in others if guess.is_picture]
     states, commands = [p.state for p in pairs if p.state], [p.command for p in pairs if p.command]
     streams = [*pictures, *states, *(g for g in others if g not in pictures), *commands]
     top = Guess("", {})
@@ -87,7 +85,7 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     _set_action(top, pairs)
     left_out = {g.topic: g.unused for g in guesses if g.unused}
     left_out = {t: why for t, why in left_out.items() if all(g.topic != t for g in streams)}
-    if not any(guess.keys["kind"] != "text" for guess in streams):
+    if not any(guess.kind != "text" for guess in streams):
         raise _nothing_known(bag, left_out)
     questions = [guess.keys["undecided"] for guess in streams if "undecided" in guess.keys]
     text, told = rig_text(top, streams, left_out), summary(streams, pairs, left_out)
@@ -135,7 +133,7 @@ def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
 
 
 def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -> bool | None:
-    if guess.keys["kind"] not in ("camera", "depth"):
+    if not guess.is_picture:
         return False
     try:
         series = read_series(bag, rig, guess.name, samples[guess.name])
@@ -163,9 +161,8 @@ def _track(guess: Guess, series: Series) -> Track:
                 and np.mean(leaps[~is_wrap] > 0) > 0.05
             ):
                 values[:, column] = np.unwrap(values[:, column], period=turn)
-                guess.set(
-                    "continuous", [*guess.keys.get("continuous", ()), joint], "it wraps round"
-                )
+                turning = [*guess.keys.get("continuous", ()), joint]
+                guess.set("continuous", turning, "it wraps round")
                 if turn == 360:
                     guess.set("units", "deg", "it wraps round at 360")
                 break
@@ -176,7 +173,7 @@ def _note_far_depth(bag: Bag, top: Guess, pictures: list[tuple[Guess, Series]]) 
     """Every depth camera has some far pixels. Where much of the scene is far, it is meant."""
     near_m, far_m = Thresholds().depth_range_m
     for guess, series in pictures:
-        if guess.keys["kind"] == "depth":
+        if guess.kind == "depth":
             try:
                 (picture,) = read_pictures(bag, guess.name, series, [0])
             except DataError:
@@ -193,6 +190,5 @@ def _set_action(top: Guess, pairs: list[Pair]) -> None:
         if pair.state and pair.command:
             pair.command.keys["follows"] = pair.state.name
     if any(pair.is_derived for pair in pairs):
-        sources = (pair.state if pair.is_derived else pair.command for pair in pairs)
         why = "a state here has no command, so its next value is its action"
-        top.set("action", {"streams": [guess.name for guess in sources if guess]}, why)
+        top.set("action", {"streams": [pair.action.name for pair in pairs if pair.action]}, why)

@@ -18,11 +18,11 @@ _MAX_ROUNDING = 0.025  # Of a lead's rate to a whole number. The check `rate` al
 def set_rate(guess: Guess, series: Series) -> None:
     """What may be a position command gets none if it looks sent on change."""
     stamps_ns = series.stamps_ns
-    if len(stamps_ns) < 3 or guess.keys["kind"] == "text":
+    if len(stamps_ns) < 3 or guess.kind == "text":
         return
     rate_hz = _round(measured_rate_hz(stamps_ns))
     guess.set("rate_hz", rate_hz, f"from {len(stamps_ns)} stamps")
-    if guess.keys["kind"] in ("joints", "pose") and "space" not in guess.keys:
+    if guess.kind in ("joints", "pose") and "space" not in guess.keys:
         intervals_ns = np.diff(stamps_ns)
         is_pause = intervals_ns > 3 * np.median(intervals_ns)
         leaps = np.abs(np.diff(series.values, axis=0)).max(axis=1)
@@ -36,23 +36,19 @@ def set_rate(guess: Guess, series: Series) -> None:
 def choose_steps(top: Guess, streams: list[Guess]) -> None:
     """Steps are always evenly spaced: on every nth frame of a camera, or else on ticks."""
     for guess in streams:
-        if guess.is_on_change and guess.keys["kind"] == "command":
+        if guess.is_on_change and guess.kind == "command":
             guess.keys.pop("rate_hz", None)
     paced = [guess for guess in streams if "rate_hz" in guess.keys]
-    cameras = [g for g in paced if g.keys["kind"] in ("camera", "depth") and g.keys["rate_hz"] >= 1]
+    cameras = [g for g in paced if g.is_picture and g.keys["rate_hz"] >= 1]
     if cameras:
         # Steps on the slowest camera's frames need no frame of any camera twice.
-        _follow(
-            top,
-            min(
-                cameras, key=lambda g: (round(g.keys["rate_hz"]), g.keys["kind"], "mount" in g.keys)
-            ),
-        )
+        lead = min(cameras, key=lambda g: (round(g.keys["rate_hz"]), g.kind, "mount" in g.keys))
+        _follow(top, lead)
     else:
         slowest_hz = min((guess.keys["rate_hz"] for guess in paced), default=USUAL_FPS)
         top.set("fps", max(1, min(USUAL_FPS, int(slowest_hz))), "no camera to follow")
     for guess in paced:
-        if "encoding" in guess.keys and guess.keys["kind"] == "vector":
+        if "encoding" in guess.keys and guess.kind == "vector":
             window = math.ceil(guess.keys["rate_hz"] / top.keys["fps"])
             guess.set("window", window, "the messages of one step")
 
@@ -70,9 +66,8 @@ def _follow(top: Guess, lead: Guess) -> None:
                 top.set("fps", fps, "from the lead's rate")
                 top.set("lead", lead, "steps fall on this camera's frames")
                 return
-    top.set(
-        "fps", min(int(rate_hz), USUAL_FPS), f"no whole rate divides the camera's {rate_hz:g} Hz"
-    )
+    why = f"no whole rate divides the camera's {rate_hz:g} Hz"
+    top.set("fps", min(int(rate_hz), USUAL_FPS), why)
 
 
 def _round(rate_hz: float) -> float:

@@ -25,7 +25,7 @@ class MovingStream:
 
     @property
     def family(self) -> str:
-        return "twist" if self.guess.keys.get("space") == "twist" else str(self.guess.keys["kind"])
+        return "twist" if self.guess.keys.get("space") == "twist" else self.guess.kind
 
     @property
     def width(self) -> int:
@@ -36,6 +36,9 @@ class MovingStream:
         return bool(GRIPPER.search(alone + (self.track.names or [""] * self.width)[column]))
 
 
+Cell = tuple[MovingStream, int]  # a stream, and one of its columns
+
+
 @dataclass
 class Pair:
     """Some columns of a state, and the command for just those. Either may be absent."""
@@ -44,13 +47,14 @@ class Pair:
     command: Guess | None
     is_derived: bool = False
 
+    @property
+    def action(self) -> Guess | None:
+        return self.state if self.is_derived else self.command
 
-def assign_roles(signals: list[MovingStream]) -> list[Pair]:
-    """In the order that both the state and the action are to have. The others get `unused`."""
-    return _Roles(signals).pairs()
 
+class Roles:
+    """Making it tells the commands from the states. What is neither gets `unused`."""
 
-class _Roles:
     def __init__(self, signals: list[MovingStream]) -> None:
         self._like = functools.cache(_likeness)
         self._all = signals
@@ -70,16 +74,16 @@ class _Roles:
         self._states.sort(key=lambda s: (s.family == "pose", s.width == 1 and s.is_gripper(0)))
 
     def pairs(self) -> list[Pair]:
-        owners: dict[tuple[MovingStream, int], tuple[MovingStream, int]] = {}
+        """In the order that both the state and the action are to have."""
+        owners: dict[Cell, Cell] = {}
         extra: list[Pair] = []
         for command in sorted(self._commands, key=self._nearness):
             links = self._links(command, owners)
             new = {column: cell for column, cell in links.items() if cell not in owners}
             loose = [column for column in range(command.width) if column not in links]
             if links and not new:
-                command.guess.unused = (
-                    f"repeats {owners[next(iter(links.values()))][0].guess.topic}"
-                )
+                first, _ = owners[next(iter(links.values()))]
+                command.guess.unused = f"repeats {first.guess.topic}"
                 continue
             owners |= {cell: (command, column) for column, cell in new.items()}
             if loose:
@@ -104,7 +108,7 @@ class _Roles:
                 order = self._command(owner, own, piece.keys.get("joints")) if owner else None
                 pairs.append(Pair(piece, order, is_derived))
         self._ask_about_still_twins(pairs)
-        return sorted(pairs, key=lambda pair: not (pair.command or pair.is_derived)) + extra
+        return sorted(pairs, key=lambda pair: not pair.action) + extra
 
     def _alike(self, signal: MovingStream, others: list[MovingStream]) -> list[Likeness]:
         found = (self._like(signal, other) for other in others if other is not signal)
@@ -114,14 +118,8 @@ class _Roles:
         """Of copies, the fullest, the named and the earliest stays."""
         behind = sum(each.lag_s < 0 for each in self._alike(signal, self._all))
         guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
-        return (
-            -signal.width,
-            bool(guess.array),
-            behind,
-            guess.role == "state",
-            -rate,
-            len(guess.topic),
-        )
+        is_unnamed, is_state = bool(guess.array), guess.role == "state"
+        return -signal.width, is_unnamed, behind, is_state, -rate, len(guess.topic)
 
     def _repeats(self, copy: MovingStream, original: MovingStream) -> bool:
         like = self._like(copy, original)
@@ -133,10 +131,10 @@ class _Roles:
             )
             if not all(leads):
                 return False
-        if not (like.has_same_values and len(like.columns) == copy.width):
-            return (
-                copy.guess.role == "state" and len(like.columns) == copy.width and not like.is_alike
-            )
+        if len(like.columns) != copy.width:
+            return False
+        if not like.has_same_values:
+            return copy.guess.role == "state" and not like.is_alike
         if _sides(copy) != _sides(original):
             return False
         values = copy.track.values[:, list(like.columns)][:2000]
@@ -146,10 +144,8 @@ class _Roles:
     def _is_command(self, signal: MovingStream, kept: list[MovingStream]) -> bool:
         if signal.guess.role:
             return signal.guess.role == "command"
-        lags_s = [
-            each.lag_s
-            for each in self._alike(signal, [s for s in kept if s.guess.role != "command"])
-        ]
+        states = [each for each in kept if each.guess.role != "command"]
+        lags_s = [each.lag_s for each in self._alike(signal, states)]
         if any(lags_s):
             # One that follows another and leads a third is a state that was passed on.
             follows = any(each.lag_s < 0 for each in self._alike(signal, kept))
@@ -162,11 +158,9 @@ class _Roles:
         lag_s = max((each.lag_s for each in alike), default=0)
         return not any(each.has_same_values for each in alike), not alike, -command.width, -lag_s
 
-    def _links(
-        self, command: MovingStream, owners: dict[tuple[MovingStream, int], Any]
-    ) -> dict[int, tuple[MovingStream, int]]:
+    def _links(self, command: MovingStream, owners: dict[Cell, Cell]) -> dict[int, Cell]:
         """The state and column that each of its columns moves."""
-        links: dict[int, tuple[MovingStream, int]] = {}
+        links: dict[int, Cell] = {}
         ranked = sorted(
             self._states,
             key=lambda s: (_sides(s) != _sides(command), self._like(command, s).misfit),
@@ -197,32 +191,24 @@ class _Roles:
             space = "gripper"
         guess = _piece(signal, columns, {"space": space})
         why = "from its type and name" if signal.guess.role else "from its name"
-        guess.set(
-            "kind",
-            "command",
-            f"it moves {lags_s[0] * 1e3:.0f} ms before the state" if lags_s else why,
-        )
+        if lags_s:
+            why = f"it moves {lags_s[0] * 1e3:.0f} ms before the state"
+        guess.set("kind", "command", why)
         if signal.guess.array and state_names:
             guess.set("joints", state_names, "the messages name none, so they are paired by motion")
         return guess
 
-    def _loose(
-        self, signal: MovingStream, columns: list[int], owners: dict[tuple[MovingStream, int], Any]
-    ) -> Guess:
+    def _loose(self, signal: MovingStream, columns: list[int], owners: dict[Cell, Cell]) -> Guess:
         """Columns of a command that move no state that we can see."""
         guess = self._command(signal, columns, None)
-        for state in self._states if signal.family == "joints" else ():
+        if signal.family != "joints" or len(columns) < 2:
+            return guess
+        for state in self._states:
             free = [n for n in range(state.width) if (state, n) not in owners]
             arm = [n for n in free if not state.is_gripper(n)]
-            if (
-                state.family == "joints"
-                and len(columns) > 1
-                and len(columns) in (len(free), len(arm))
-            ):
-                names = [
-                    state.guess.keys["joints"][n]
-                    for n in (arm if len(arm) == len(columns) else free)
-                ]
+            fitting = arm if len(arm) == len(columns) else free
+            if state.family == "joints" and len(fitting) == len(columns):
+                names = [state.guess.keys["joints"][n] for n in fitting]
                 key = f"joints: [{', '.join(names)}]" if signal.guess.array else "follows: STATE"
                 guess.keys["undecided"] = (
                     f"The motion of {signal.guess.topic} does not show which joints of "
@@ -238,11 +224,8 @@ class _Roles:
         for a, b in pairwise(lone):
             first, second = tracks[a.topic], tracks[b.topic]
             is_still = not (first.track.moves.any() or second.track.moves.any())
-            if (
-                is_still
-                and a.keys["joints"] == b.keys["joints"]
-                and _sides(first) == _sides(second)
-            ):
+            are_namesakes = a.keys["joints"] == b.keys["joints"] and _sides(first) == _sides(second)
+            if is_still and are_namesakes:
                 b.keys["undecided"] = (
                     f"{a.topic} and {b.topic} name the same joints, and neither moves. For two "
                     "arms, keep 'kind: joints' on both. If one commands the other, give it "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -63,17 +64,9 @@ def _first_draft(bags: list[Bag], definitions: str | None) -> tuple[Bag, Draft] 
     """The largest bags show the most motion. One that leaves no question is preferred."""
     largest = sorted(bags, key=lambda bag: -sum(file.stat().st_size for file in bag.files))
     doubtful = []
-    for bag in largest[:_MAX_TRIES]:
-        if draft := _draft(definitions, bag):
-            if not draft.questions:
-                return bag, draft
-            doubtful.append((bag, draft))
+    for handle in largest[:_MAX_TRIES]:
+        with contextlib.suppress(DataError, OSError), handle.opened() as bag:
+            if not (draft := draft_rig(bag, definitions)).questions:
+                return handle, draft
+            doubtful.append((handle, draft))
     return next(iter(doubtful), None)
-
-
-def _draft(definitions: str | None, handle: Bag) -> Draft | None:
-    try:
-        with handle.opened() as bag:
-            return draft_rig(bag, definitions)
-    except (DataError, OSError):
-        return None

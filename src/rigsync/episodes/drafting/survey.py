@@ -60,6 +60,14 @@ class Guess:
         return self
 
     @property
+    def kind(self) -> str:
+        return str(self.keys["kind"])
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind in ("camera", "depth")
+
+    @property
     def sounds_like_command(self) -> bool:
         return self.role == "command" if self.role else bool(_COMMAND.search(self.topic.lower()))
 

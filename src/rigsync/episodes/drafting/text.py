@@ -20,10 +20,10 @@ def name_streams(guesses: list[Guess]) -> None:
     taken: set[str] = set()
     for guess in guesses:
         words = dict.fromkeys(telling_words(guess.topic))
-        stem = "_".join(words)[:50].rstrip("_") or guess.keys["kind"]
-        stem = stem if stem[0].isalpha() else f"{guess.keys['kind']}_{stem}"
+        stem = "_".join(words)[:50].rstrip("_") or guess.kind
+        stem = stem if stem[0].isalpha() else f"{guess.kind}_{stem}"
         is_gripper = all(map(GRIPPER.search, guess.keys.get("joints", [""])))
-        second = "gripper" if is_gripper else "command" * (guess.keys["kind"] == "command")
+        second = "gripper" if is_gripper else "command" * (guess.kind == "command")
         names = [stem, *[f"{stem}_{second}"] * bool(second)]
         names += [f"{stem}_{n}" for n in range(2, len(guesses) + 2)]
         guess.name = next(name for name in names if name not in taken)
@@ -50,17 +50,17 @@ def summary(streams: list[Guess], pairs: list[Pair], left_out: dict[str, str]) -
     def told(guess: Guess) -> str:
         joints = guess.keys.get("joints", ())
         what = f"{len(joints)} joints" if len(joints) > 1 else "".join(joints)
-        what = what or guess.keys.get("space") or guess.keys["kind"]
+        what = what or guess.keys.get("space") or guess.kind
         details = [what] * (what != "camera")
         details += [f"{guess.keys['rate_hz']:g} Hz"] if "rate_hz" in guess.keys else []
         details += ["timed by arrival"] * ("stamps" in guess.keys)
         return f"{guess.topic} ({', '.join(details) or 'too few pictures'})"
 
     states = [pair.state for pair in pairs if pair.state]
-    cameras = [guess for guess in streams if guess.keys["kind"] in ("camera", "depth")]
-    sources = (pair.state if pair.is_derived else pair.command for pair in pairs)
+    cameras = [guess for guess in streams if guess.is_picture]
+    sources = (pair.action for pair in pairs)
     actions = ["derived from the next state of " * (g in states) + told(g) for g in sources if g]
-    more = [g for g in streams if g not in cameras + states and g.keys["kind"] != "command"]
+    more = [g for g in streams if g not in cameras + states and g.kind != "command"]
     rows = {"cameras": map(told, cameras), "state": map(told, states), "action": iter(actions)}
     lines = [f"{title + ':':10}{', '.join(items) or 'none'}" for title, items in rows.items()]
     lines += [f"{'also:':10}{', '.join(map(told, more))}"] * bool(more)

@@ -45,22 +45,22 @@ def drop_twins(
     for guess in sorted(guesses, key=rank):
         if twin := next((g for g in kept if _are_twins(g, guess, topics, samples)), None):
             guess.unused = f"repeats {twin.topic}"
-        elif guess.name not in samples and any(_is_picture(g) for g in kept):
+        elif guess.name not in samples and any(g.is_picture for g in kept):
             guess.unused = topics[guess.topic].problem.rstrip(".") or "no messages"
         else:
             kept.append(guess)
 
 
 def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, Samples]) -> bool:
-    if _is_picture(a) and _base(a) == _base(b):
+    if a.is_picture and _base(a) == _base(b):
         return True
-    if a.keys["kind"] != b.keys["kind"] or not {a.name, b.name} <= samples.keys():
+    if a.kind != b.kind or not {a.name, b.name} <= samples.keys():
         return False
     ours, theirs = samples[a.name], samples[b.name]
     common, rows, others = np.intersect1d(ours.stamps_ns, theirs.stamps_ns, return_indices=True)
     if len(common) < min(len(ours), len(theirs)) / 2:
         return False
-    if not _is_picture(a):
+    if not a.is_picture:
         return np.array_equal(ours.values[rows], theirs.values[others])
     # Cameras on one trigger share their stamps too, so the names or the frames must agree.
     short, long = sorted((telling_words(g.topic) for g in (a, b)), key=len)
@@ -71,10 +71,6 @@ def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, 
     is_named_alike = long[len(long) - len(short) :] == short or long[: len(short)] == short
     is_copy = np.array_equal(ours.values[rows, -1], theirs.values[others, -1])
     return is_copy and (is_named_alike or (len(frames) == 1 and "" not in frames))
-
-
-def _is_picture(guess: Guess) -> bool:
-    return guess.keys["kind"] in ("camera", "depth")
 
 
 def _base(guess: Guess) -> str:
