@@ -19,6 +19,7 @@ from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, Message, rig_text, simulate
 
 TEXT = rig_text(size=(64, 48)) + "checks: {limits: {arm.pan: [-3, 3]}}\n"
+OUR_FORCE_SENSOR = {"ft": {"kind": "wrench", "stamp_faults": {}}}
 
 
 @functools.cache
@@ -136,6 +137,27 @@ def test_a_leap_in_host_stamps_is_a_gap_and_no_clock_jump(tmp_path, take):
     FAULTS["jump ahead"][0](take)
     bag = take.record(tmp_path, streams={"wrist": {"kind": "camera", "stamp_source": "host"}})
     assert found(check(bag)[0]) == [("gap", "wrist")]
+
+
+@pytest.mark.parametrize(
+    ("first_ms", "ms_per_s", "of_others"),
+    [(0, 60, "clock_drift"), (250, -60, "clock_drift"), (500, 0, "stamp_offset")],
+    ids=["falls behind", "catches up", "stays behind"],
+)
+def test_our_driver_that_lacks_cpu_has_no_wrong_clock(
+    tmp_path, take, first_ms, ms_per_s, of_others
+):
+    first_ns = take.of("ft")[0].log_ns
+    for message in take.of("ft"):
+        message.log_ns += round(first_ms * 1e6 + (message.log_ns - first_ns) * ms_per_s / 1e3)
+    assert found(check(take.record(tmp_path / "others"))[0]) == [(of_others, "ft")]
+    assert found(check(take.record(tmp_path / "ours", streams=OUR_FORCE_SENSOR))[0]) == []
+
+
+def test_our_drivers_stamps_that_run_into_the_future_are_still_found(tmp_path, take):
+    FAULTS["drift"][0](take)
+    bag = take.record(tmp_path, streams=OUR_FORCE_SENSOR)
+    assert found(check(bag)[0]) == [("clock_drift", "ft")]
 
 
 def test_a_changed_or_unreadable_bag_is_rejected(tmp_path, take):

@@ -84,11 +84,13 @@ def frozen_reading(episode: Evidence) -> Iterator[Finding]:
             period_s = seconds(span) / (rows.stop - rows.start)
             stopped_dead = period_s < 0.015 and len(before) and before.min() > 0.3 * period_s
             stopped_dead = stopped_dead and before[-1] > 0.8 * before[0] and not len(after)
-            certain = caught_up or stopped_dead or _was_told_to_move(episode, name, span)
+            was_told = _was_told_to_move(episode, name, span)
+            certain = caught_up or stopped_dead or was_told
             if certain or is_wrench:
                 severity: Severity = "reject" if certain else "review"
                 what, measured = "every value stays the same for", (seconds(span), limit_s, "s")
-                yield episode.finding("frozen", severity, name, span, measured, what, _SENSOR)
+                remedy = "See whether the follower was armed. " * was_told + _SENSOR
+                yield episode.finding("frozen", severity, name, span, measured, what, remedy)
 
 
 def second_publisher(episode: Evidence) -> Iterator[Finding]:

@@ -3,6 +3,6 @@
 # How messages become samples, pictures and steps. Verdicts and episodes are both redone.
 READING = 2
 # What the checks find, and how severely. Episodes are checked again.
-CHECKING = 3
+CHECKING = 4
 # How steps and provenance become a dataset's files. Episodes are redone.
 WRITING = 2
