@@ -5,6 +5,7 @@ import shutil
 from converting import rigsync
 from foreign import add, header, new
 from other_datasets import latest_rows, write_lerobot_v2
+from rigsync.datasets.manifest import load_index
 from simulated import START_NS, simulate
 
 ALONE = "--workers", 1
@@ -21,6 +22,18 @@ def test_another_bags_draft_gives_no_lasting_verdict(tmp_path):
     assert rigsync("check", tmp_path / "mixed", *ALONE).code == 1
     assert "excluded" not in rigsync("list", tmp_path / "alone").out
     assert rigsync("review", tmp_path / "alone", "b", "--accept").code == 0
+
+
+def test_the_robot_with_the_most_bags_sets_the_layout_and_the_rest_are_told_where_to_go(tmp_path):
+    take(0, "top", "ft").write(tmp_path / "bags/a")
+    for number, name in enumerate("bc", 1):
+        take(number, "arm", "leader").write(tmp_path / "bags" / name)
+    run = rigsync("convert", tmp_path / "bags", "--task", "t", "--out", tmp_path / "out", *ALONE)
+    assert (run.code, len(load_index(tmp_path / "out").episodes)) == (1, 2)
+    assert f"2 like {tmp_path}/bags/b; 1 like {tmp_path}/bags/a" in run.err
+    assert "/joint_states" in (tmp_path / "out/rig.yaml").read_text()
+    rest = "--task", "t", "--out", tmp_path / "other", *ALONE
+    assert rigsync("convert", tmp_path / "bags/a", *rest).code == 0
 
 
 def test_topics_that_a_kept_draft_does_not_know_are_named(tmp_path):

@@ -14,6 +14,7 @@ from rigsync.datasets.convert import DatasetResult, recipe_in
 from rigsync.datasets.convert import convert as update
 from rigsync.datasets.journal import STAGING
 from rigsync.datasets.prepare import BagResult, ConvertOptions, Progress
+from rigsync.episodes.drafting.sharing import by_rig
 from rigsync.fleet.scratch import runner_for
 from rigsync.library.options import Place, SourceOptions, input_of, path_of
 from rigsync.library.progress import progress
@@ -72,6 +73,8 @@ def convert(
         telling(len(bags), fails_alone=True) as (show, advance),
     ):
         given.prepare(executor, draft, bool(given.definitions) or not has_rig or draft.exists())
+        if len({bag.draft for bag in bags} - {None}) > 1:
+            bags = _commonest_first(bags)
         run = runner_for(executor, catalog.store if catalog else None)
         report = update(
             bags, out, settings, run, show, advance if executor is map else None, executor
@@ -83,6 +86,14 @@ def convert(
             held_text = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
             print(f"warning: {held_text}. Give their bags, to have them redone.", file=sys.stderr)
     return report
+
+
+def _commonest_first(bags: Sequence[Bag]) -> list[Bag]:
+    rigs = by_rig(bags)
+    told = "; ".join(f"{len(each)} like {each[0]}" for each in rigs)
+    remedy = "Convert the bags that do not fit the first on their own, with another --out."
+    print(f"These bags are of {len(rigs)} rigs: {told}. {remedy}", file=sys.stderr)
+    return [bag for each in rigs for bag in each]
 
 
 def _keep_draft(bags: Sequence[Bag], report: DatasetResult, path: Path) -> None:

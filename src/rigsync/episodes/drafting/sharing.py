@@ -45,6 +45,14 @@ def share_drafts(
     return lines
 
 
+def by_rig(bags: Sequence[Bag]) -> list[list[Bag]]:
+    """The bags of each draft, the most first. A dataset takes its layout from its first episode."""
+    groups: dict[str | None, list[Bag]] = defaultdict(list)
+    for bag in bags:
+        groups[bag.draft].append(bag)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
 def needs_draft(bag: Bag) -> bool:
     try:
         return not (bag.known_id or bag.draft or bag.rig_text)
