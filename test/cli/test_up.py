@@ -115,9 +115,9 @@ def test_copies_of_a_rig_in_one_domain_do_not_mix_and_a_dead_node_returns(
 
     driver = one.supervisor.processes["driver_ft"]
     rig_path.write_text("edited, and no longer a rig file")
-    driver.terminate()
-    wait_until(lambda: "'ft' is silent" in str(one.status().problems))
-    assert two.status().problems == ()
+    driver.send_signal(signal.SIGSTOP)  # It stays silent for as long as this test takes to look.
+    wait_until(lambda: "'ft' is silent" in str(one.status().problems) and not two.status().problems)
+    driver.kill()
     one.wait_until_ready()
     assert one.supervisor.processes["driver_ft"] is not driver
     assert two.stop().episode.streams["ft"].lost == 0

@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 
-from rigsync.devices import ati_netft
+from rigsync.devices import ati_netft, ati_settings
 from rigsync.devices.device import DeviceError
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
@@ -65,7 +65,10 @@ class Sensor:
 
 
 @pytest.fixture
-def sensor():
+def sensor(monkeypatch):
+    # A test that is held up must not pass for a sensor that is gone.
+    monkeypatch.setattr(ati_netft, "SILENT_S", 30)
+    monkeypatch.setattr(ati_settings, "TIMEOUT_S", 30)
     with contextlib.ExitStack() as stack:
         yield Sensor(stack)
 
@@ -78,7 +81,7 @@ def device_of(driver):
 
 def read(device, count):
     samples = []
-    while len(samples) < count:  # The driver raises after a second of silence.
+    while len(samples) < count:  # The driver raises after a long silence.
         samples += device.read()
     return samples
 
@@ -170,13 +173,15 @@ def test_a_fault_in_the_status_word_is_a_warning_and_a_threshold_is_not(sensor):
 
 
 def test_a_silent_sensor_is_asked_again_and_another_clients_stream_is_left_alone(
-    sensor, wait_until
+    sensor, wait_until, monkeypatch
 ):
     link = DeviceLink(sensor.device(), print)
     link.read()
     assert sensor.request() == STREAM
     sensor.send(1, 2)
-    wait_until(lambda: not link.read() and link.error)
+    with monkeypatch.context() as patch:
+        patch.setattr(ati_netft, "SILENT_S", 0.2)
+        wait_until(lambda: not link.read() and link.error)
     assert "no other program reads it" in str(link.error)
     wait_until(lambda: not link.read() and link.is_open)
     assert sensor.request() == STREAM

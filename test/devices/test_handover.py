@@ -1,4 +1,4 @@
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +10,18 @@ from rigsync.spec.rig_file import RigFile
 
 
 class Bench:
+    """The handover's time is the test's own, so a busy machine makes no command stale."""
+
     def __init__(self):
         self.device = make_devices(RigFile.load(RIG_PATH))["commands"]
+        self.now_ns = 10**18
+
+    def sleep(self, seconds):
+        self.now_ns += round(seconds * 1e9)
 
     def passed(self, policy=1.0, person=2.0, age_s=0, vetoes=("", ""), is_new=False):
         """One command from each, unless it is None. Gives what comes out, with its frame."""
-        self.stamp_ns = time.time_ns() - round(age_s * 1e9)
+        self.stamp_ns = self.now_ns - round(age_s * 1e9)
         for name, pan, veto in zip(("policy", "leader"), (policy, person), vetoes, strict=True):
             heard = [HeardJoints(self.stamp_ns, {"lift": 0.0, "pan": pan}, "v1", is_new)]
             self.device.inputs[name] = lambda told=(heard * (pan is not None), veto): told
@@ -23,16 +29,23 @@ class Bench:
         assert all(sample.stamp_ns == self.stamp_ns for sample in samples)
         return [(sample.values[0], sample.frame) for sample in samples]
 
-    def hand_over(self, wait_until):
-        wait_until(lambda: self.passed() and not self.device.switch(True))
+    def hand_over(self):
+        assert self.passed() and not self.device.switch(True)
 
 
-def test_the_person_has_control_until_a_live_policy_is_given_it(wait_until):
+@pytest.fixture
+def bench(monkeypatch):
     bench = Bench()
+    clock = SimpleNamespace(time_ns=lambda: bench.now_ns, sleep=bench.sleep)
+    monkeypatch.setattr("rigsync.devices.handover.time", clock)
+    return bench
+
+
+def test_the_person_has_control_until_a_live_policy_is_given_it(bench):
     assert "no valid command" in bench.device.switch(True)
     assert bench.passed(age_s=0.2) == [(2.0, "")]
     assert "no valid command" in bench.device.switch(True)
-    bench.hand_over(wait_until)
+    bench.hand_over()
     assert bench.passed() == [(1.0, "policy:v1")]
     assert bench.passed(policy=float("nan")) == []
     bench.device.switch(False)
@@ -41,16 +54,14 @@ def test_the_person_has_control_until_a_live_policy_is_given_it(wait_until):
 
 
 @pytest.mark.parametrize("mishap", [{"age_s": 0.6}, {"vetoes": ("a rival", "")}, {"is_new": True}])
-def test_a_policy_that_cannot_be_trusted_leaves_nobody_in_control(wait_until, mishap):
-    bench = Bench()
-    bench.hand_over(wait_until)
+def test_a_policy_that_cannot_be_trusted_leaves_nobody_in_control(bench, mishap):
+    bench.hand_over()
     assert bench.passed(**mishap) + bench.passed() == []
     assert "the policy lost control" in bench.device.diagnostics("commands")["warning"]
 
 
 @pytest.mark.parametrize("mishap", [{"vetoes": ("", "a rival")}, {"is_new": True}])
-def test_nor_can_a_second_leader_hide_behind_the_handover(mishap):
-    bench = Bench()
+def test_nor_can_a_second_leader_hide_behind_the_handover(bench, mishap):
     assert bench.passed(**mishap) + bench.passed() == []
     bench.device.switch(False)
     assert bench.passed() == [(2.0, "")]

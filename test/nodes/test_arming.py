@@ -114,7 +114,7 @@ def test_what_disarms_a_running_follower(start_rig, ros_node, wait_until, tmp_pa
             # Silent, as a second leader is between two of its messages.
             with Policy(ros_node, "/policy", None):
                 wait_until(lambda: watch("armed") == "false")
-                assert "a second publisher" in refusal(rig)
+                wait_until(lambda: "a second publisher" in refusal(rig))
                 yield
 
         @contextlib.contextmanager

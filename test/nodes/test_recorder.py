@@ -9,6 +9,7 @@ from rosbags.highlevel import AnyReader
 
 pytest.importorskip("rclpy", reason="needs rclpy: install the extra 'ros'")
 
+from rclpy.duration import Duration
 from rclpy.executors import SingleThreadedExecutor
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from sensor_msgs.msg import JointState
@@ -50,20 +51,29 @@ def test_best_effort_latched_and_late_publishers_are_recorded(
     status_topic = RawSubscription(ros_node, f"{rig.plan.namespace}/episode/status")
     success = ros_node.create_client(Trigger, f"{rig.plan.namespace}/episode/success")
 
+    executor = SingleThreadedExecutor(context=ros_node.context)
+    executor.add_node(ros_node)
+    request.addfinalizer(executor.shutdown)
+
+    def call(timeout_s):
+        reply = success.call_async(Trigger.Request())
+        executor.spin_until_future_complete(reply, timeout_sec=timeout_s)
+        return reply.result()
+
+    # DDS can lose the first reply to a new client. With no episode, it is safe to ask again.
+    wait_until(success.service_is_ready)
+    assert "No episode" in wait_until(lambda: call(5)).message
+    rig.wait_until_ready()
     started = rig.start(instruction="Pick")
     wait_until(lambda: any(b"%d" % started.start_ns in m.data for m in status_topic.drain()))
     late = ros_node.create_publisher(String, "/late", qos(1, latched=True))
     late.publish(String(data="late"))
     wait_until(late.get_subscription_count)
-    wait_until(success.service_is_ready)
-    executor = SingleThreadedExecutor(context=ros_node.context)
-    executor.add_node(ros_node)
-    reply = success.call_async(Trigger.Request())
-    executor.spin_until_future_complete(reply, timeout_sec=30)
-    executor.shutdown()
+    assert all(each.wait_for_all_acked(Duration(seconds=30)) for each in (description, late))
+    reply = call(30)
 
-    assert reply.result().success
-    record = json.loads(reply.result().message)["episode"]
+    assert reply.success
+    record = json.loads(reply.message)["episode"]
     assert (record["outcome"], record["streams"]["ft"]["lost"]) == ("success", 0)
     assert record["streams"]["ft"]["stamp_source"] != "unknown"
     heard = {}

@@ -15,7 +15,7 @@ RIG = """\
 schema: 1
 rig: {id: bench, robot: arm}
 fps: 20
-max_wait_ms: 1500
+max_wait_ms: 4000
 streams:
   tool: {topic: /tf, kind: pose, rate_hz: 50, frame: base, child_frame: tool, tolerance_ms: 500}
   touch: {topic: /touch, kind: vector, width: 3, rate_hz: 50, tolerance_ms: 500}
@@ -37,7 +37,7 @@ node, publishers = rclpy.create_node("robot"), {}
 
 def send(topic, message):
     if hasattr(message, "header"):
-        message.header.stamp = node.get_clock().now().to_msg()
+        message.header.stamp.sec, message.header.stamp.nanosec = divmod(due_ns, 10**9)
     if "tf" in topic and importlib.util.find_spec("tf2_msgs"):
         from tf2_msgs.msg import TFMessage
         message = TFMessage(transforms=[message])
@@ -52,9 +52,11 @@ def link(parent, child, angle):
     each.transform.rotation.z, each.transform.rotation.w = math.sin(angle / 2), math.cos(angle / 2)
     return each
 
+due_ns = time.time_ns()
 send("/tf_static", link("hand", "tool", 0.5))
 for n in itertools.count():
-    time.sleep(0.005)
+    due_ns += 5_000_000  # After a stall it catches up, so its stamps have no gap.
+    time.sleep(max(due_ns - time.time_ns(), 0) / 1e9)
     force, imu, t = WrenchStamped(), Imu(), n / 200
     force.wrench.force.z, imu.angular_velocity.x = math.sin(9 * t), math.cos(t)
     send("/ft", force)
@@ -91,6 +93,7 @@ def test_live_gives_what_the_dataset_holds(start_rig, ros_node, wait_until, tmp_
         return all(heard.values()) and all(stamp_ns(heard[n][-1]) > time_ns for n in names[:4])
 
     wait_until(lambda: has_reached(0))
+    rig.wait_until_ready()
     start_ns = rig.start(instruction="Turn").start_ns
     wait_until(lambda: has_reached(start_ns + 2e9))
     status = rig.stop(outcome="success")

@@ -80,7 +80,8 @@ class Bench(threading.Thread):
 
 
 @pytest.fixture
-def new_bench(tmp_path):
+def new_bench(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder_module, "START_UP_S", 60)  # A start waits for a bench that lags.
     benches = []
     yield lambda: benches.append(Bench(tmp_path)) or benches[-1]
     for bench in benches:

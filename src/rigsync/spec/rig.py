@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from ipaddress import IPv4Address
+from typing import Any
 
 from pydantic import Field, model_validator
 

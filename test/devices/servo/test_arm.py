@@ -67,7 +67,9 @@ def test_only_feetech_is_mirrored_in_software(seat, wait_until):
 def test_a_bad_reply_is_a_lost_sample_and_a_lasting_one_names_the_servo(seat, fault, wait_until):
     device = opened(seat)
     getattr(seat.leader, fault).add(4)
-    assert device.read() == [] and device.lost["leader"] >= 1
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rigsync.devices.arm.SILENT_S", math.inf)  # however long this one takes
+        assert device.read() == [] and device.lost["leader"] >= 1
     getattr(seat.leader, fault).clear()
     assert wait_until(device.read)[0].values[3] == 0
     getattr(seat.leader, fault).add(4)

@@ -92,8 +92,10 @@ def test_torque_stays_off_while_the_goal_is_not_confirmed(bench):
 
 
 @on_both_buses
-def test_a_lost_reply_is_asked_for_again_at_once(bench):
+def test_a_lost_reply_is_asked_for_again_at_once(bench, monkeypatch):
     bench.arm()
+    # The last of the three tries is the one that gets its reply, however late on a busy machine.
+    monkeypatch.setattr("rigsync.devices.servo.bus.LONGEST_WAIT_MS", 30_000)
     for _ in range(3):
         bench.servos.unheard = 2
         bench.now_ns += 60 * MS
