@@ -18,7 +18,8 @@ from typing import Any
 
 from rigsync.bags.containers.compression import scratch_folder
 from rigsync.bags.containers.container import Channel, Container
-from rigsync.bags.discovery import METADATA_NAME, bag_files, open_container
+from rigsync.bags.discovery import bag_files, open_container
+from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import (
     RECORD_METADATA,
     RIG_METADATA,

@@ -11,10 +11,10 @@ from pathlib import Path
 from rigsync.bags.containers import mcap_file, ros1_file, sqlite_file
 from rigsync.bags.containers.compression import ZSTD_MAGIC, scratch_folder, unpack_file
 from rigsync.bags.containers.container import Container, damaged
+from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME
 from rigsync.spec.errors import DataError, UsageError
 
-METADATA_NAME = "metadata.yaml"
 _SUFFIXES = (".mcap", ".db3", ".bag", ".bag.active", ".mcap.zstd", ".db3.zstd")
 _CONTAINERS: dict[bytes, type[Container]] = {
     mcap_file.MAGIC: mcap_file.McapFile,

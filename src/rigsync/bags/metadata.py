@@ -23,7 +23,7 @@ class Offer(NamedTuple):
 
     @classmethod
     def all_of(cls, qos_yaml: str) -> tuple[Offer, ...]:
-        """The reverse of `Channel.qos_yaml`."""
+        """The reverse of `RecordedTopic.qos_yaml`."""
         profiles = yaml.safe_load(qos_yaml) or ()
         return tuple(cls(each["reliability"] == 1, each["durability"] == 1) for each in profiles)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import METADATA_NAME, bag_files
+from rigsync.bags.discovery import bag_files
+from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import Entry
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.spec.program import Program
