@@ -19,11 +19,13 @@ from rigsync.bags.writer import BagWriter
 from rigsync.recorder import recorder as recorder_module
 from rigsync.recorder.capture import Capture
 from rigsync.recorder.control import answer, read_answer
+from rigsync.recorder.episode import OpenEpisode
 from rigsync.recorder.logbook import Logbook, changed_shift
 from rigsync.recorder.readiness import assess
 from rigsync.recorder.recorder import Recorder
 from rigsync.recorder.sources import Source, rolls_s
 from rigsync.recorder.tally import Tally
+from rigsync.recorder.time_watch import TimeWatch
 from rigsync.spec.diagnostics import Diagnostic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.record import EpisodeRecord, Shift
@@ -282,6 +284,21 @@ def test_a_tail_that_our_driver_sent_is_awaited_and_then_counted(new_bench, monk
     recorder.hear(recorder.sources["/cmd"], [message(7)])
     assert recorder.start().alarms == ()
     assert recorder.stop().episode.streams["leader"].dropped == 0
+
+
+def test_a_recorder_that_keeps_stalling_waits_longer_for_a_tail_but_not_for_ever(tmp_path):
+    rig = RigFile(RIG).rig
+    dead = Source("/a", "/a", rate_hz=200, publishers=1)
+    dead.hear([message(1)], 0.0)
+    capture = Capture(tmp_path / "bag", RIG, EpisodeRecord.of_rig(rig, episode_id="e"))
+    episode = OpenEpisode(capture, {"arm": dead}, TimeWatch(rig.clock), post_roll_s=0.1)
+    episode.stop({})
+    stopped_s, waited_s = time.monotonic(), 0
+    while not episode.is_finishing and waited_s < 100:
+        waited_s += 1
+        episode.tick(stopped_s + waited_s, is_catching_up=True)
+    assert 20 < waited_s < 40
+    assert capture.closed.wait(30)
 
 
 def test_our_driver_is_awaited_by_its_stamps_and_another_by_when_it_sent():

@@ -17,6 +17,7 @@ from rigsync.spec.vocabulary import Outcome, Reason
 from rigsync.timing.stalls import CATCH_UP_S
 
 NOTE_PERIOD_S = 0.1
+LONGEST_WAIT_S = 30.0  # For the post-roll, however often the recorder stalls meanwhile.
 
 
 class OpenEpisode:
@@ -71,7 +72,7 @@ class OpenEpisode:
         self._give_up_s = self._ends_s
 
     def tick(self, now_s: float, is_catching_up: bool) -> None:
-        if is_catching_up and self._give_up_s > self._ends_s:
+        if is_catching_up and self._ends_s < self._give_up_s < self._ends_s + LONGEST_WAIT_S:
             self._give_up_s = max(self._give_up_s, now_s + NOTE_PERIOD_S)  # It was we who lagged.
         if self.is_finishing:
             return

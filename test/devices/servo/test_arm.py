@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import time
 
 import pytest
@@ -90,6 +91,20 @@ def test_a_late_reply_is_not_taken_for_the_next(seat, monkeypatch, wait_until):
     monkeypatch.setattr(dynamixel_sdk.PortHandler, "clearPort", lambda port: port.ser.flush())
     device, size = opened(seat), {"feetech": 2, "dynamixel": 16}[seat.leader.type]
     seat.leader.say(b"".join(seat.leader.status(id_, bytes(size)) for id_ in range(1, 7)))
+    assert wait_until(device.read)[0].values == [0] * 5 + [50]
+
+
+def test_a_driver_that_is_held_up_in_a_write_does_not_call_its_arm_unplugged(
+    seat, monkeypatch, wait_until
+):
+    device, write = opened(seat), os.write
+
+    def held_up(descriptor, data):
+        monkeypatch.undo()
+        time.sleep(0.2)  # The fault itself.
+        return write(descriptor, data)
+
+    monkeypatch.setattr(os, "write", held_up)
     assert wait_until(device.read)[0].values == [0] * 5 + [50]
 
 

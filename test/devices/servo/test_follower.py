@@ -186,7 +186,8 @@ def test_a_stalled_driver_disarms_though_the_command_is_fresh(bench):
 
 
 @on_both_buses
-def test_a_silent_servo_stops_all_and_disarms(bench):
+def test_a_silent_servo_stops_all_and_disarms(bench, monkeypatch):
+    monkeypatch.setattr("rigsync.devices.arm.SILENT_S", math.inf)  # however long two readings take
     bench.arm()
     bench.servos.silent.add(3)
     for _ in range(2):

@@ -17,6 +17,7 @@ from rigsync.devices.device import DeviceError
 
 LONGEST_WAIT_MS = 40  # A USB adapter may hold bytes back for 16 ms.
 POLL_S = 0.002
+JAMMED_S = 5.0  # pyserial also counts the time for which this process is held up in a write.
 FRAME_BYTES = 14  # of a packet, besides its data
 
 
@@ -86,7 +87,7 @@ class Bus(ABC):
                 raise DeviceError(cause, "Correct 'baud'. Most arms use 1000000.")
             self._held.callback(self._port.closePort)
             # The SDKs spin on a port that never blocks, which takes a whole core.
-            self._port.ser.timeout, self._port.ser.write_timeout = POLL_S, 0.1
+            self._port.ser.timeout, self._port.ser.write_timeout = POLL_S, JAMMED_S
             with contextlib.suppress(ValueError):  # Only some adapters have a latency timer.
                 self._port.ser.set_low_latency_mode(True)
 
