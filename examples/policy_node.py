@@ -40,8 +40,9 @@ policy = trained(checkpoint[0]) if checkpoint else holding()
 name = "/".join(Path(*checkpoint).resolve().parts[-4:-1:2]) if checkpoint else "hold"
 try:
     with rigsync.PolicyLink(dataset, checkpoint=name) as link:
-        print(f"Running {name}. Give it control with: rigsync arm --to policy", flush=True)
-        for observation in link:
+        for count, observation in enumerate(link):
             link.act(policy(observation))
+            if count == 0:  # A policy that has sent nothing yet would be refused.
+                print(f"Running {name}. Give it control with: rigsync arm --to policy", flush=True)
 except rigsync.RigsyncError as error:
     sys.exit(f"error: {error}")
