@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rigsync.timing.estimate import Doubt, Estimate, agreeing_groups
+from rigsync.timing.estimate import Doubt, Estimate, agreeing_groups, fused
 from rigsync.timing.lag import Signal, command_lag, event_offset
 from rigsync.timing.latency import estimate_latency
 from rigsync.timing.latency_evidence import Joints, Trace
@@ -111,3 +111,9 @@ def test_blinking_or_no_event_gives_a_reason():
     assert "periodic" in event_offset([(camera(blinking, 0, 0), camera(blinking, 0, 0.07))]).reason
     smooth = camera(lambda t: 50 * wandering(0)(t)[:, 0], 0, 0)
     assert "flash" in event_offset([(smooth, smooth)]).reason
+
+
+def test_two_methods_that_disagree_widen_the_interval_and_the_trusted_one_leads():
+    found = fused([Estimate(74, 4.4), Estimate(55, 3.6)], (4, 1))
+    assert 66 < found.latency_ms < 74 and found.uncertainty_ms > 19
+    assert fused([Estimate(74, 9), Estimate(70, 1)], (4, 1)).latency_ms == 70

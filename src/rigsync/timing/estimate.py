@@ -68,14 +68,19 @@ class Estimate:
         return cls(delay_ms, math.ceil(half_width_ms * 100) / 100)
 
 
-def fused(estimates: Sequence[Estimate]) -> Estimate:
-    """Several estimates of one delay. Where they differ by more than they claim, it is wider."""
-    known = np.array([(e.latency_ms, e.uncertainty_ms) for e in estimates if not e.doubt], float)
+def fused(estimates: Sequence[Estimate], trusts: Sequence[float]) -> Estimate:
+    """Several estimates of one delay. Where they differ by more than they claim, it is wider.
+
+    Each counts by its precision times its trust.
+    """
+    told = zip(estimates, trusts, strict=True)
+    known = np.array([(e.latency_ms, e.uncertainty_ms, t) for e, t in told if not e.doubt], float)
     if not len(known):
         return next((e for e in estimates if e.doubt is not Doubt.SCANT), estimates[0])
     values_ms, weights = known[:, 0], np.maximum(known[:, 1], 0.01) ** -2
     # One that is far less sure can add more bias than it takes away noise.
-    mean_ms = np.average(values_ms, weights=weights * (weights > weights.max() / 6))
+    votes = weights * known[:, 2]
+    mean_ms = np.average(values_ms, weights=votes * (votes > votes.max() / 6))
     scatter = math.sqrt(4 * (weights * (values_ms - mean_ms) ** 2).sum() / max(len(known) - 1, 1))
     # They saw the same motion, so together they are no surer than the surest.
     width_ms = max(known[:, 1].min(), scatter / math.sqrt(weights.sum()))

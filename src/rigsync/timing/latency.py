@@ -22,6 +22,7 @@ _RISE = 12.0  # In cost, from the best delay to the next one that the jackknife 
 # from the best. On a loop that the arm repeats, any delay fits and only the prior prefers one.
 _MIN_GAIN, _MIN_LOSS, _MIN_LOSS_SHARE = 0.35, 0.17, 0.15
 _MIN_CORNER_GAIN, _MIN_CORNER_LOSS = 0.15, 0.08
+_LEVELS_TRUST = 4  # For the same interval, the levels' error is about half that of the corners.
 
 
 def estimate_latency(traces: Sequence[Trace]) -> Estimate:
@@ -29,7 +30,7 @@ def estimate_latency(traces: Sequence[Trace]) -> Estimate:
     spread = spread_of([trace.joints for trace in traces])
     if not np.isfinite(spread).any():
         return Estimate(doubt=Doubt.STILL)
-    return fused([_by_levels(traces, spread), _by_corners(traces, spread)])
+    return fused([_by_levels(traces, spread), _by_corners(traces, spread)], (_LEVELS_TRUST, 1))
 
 
 def _by_corners(traces: Sequence[Trace], spread: Floats) -> Estimate:
