@@ -8,13 +8,14 @@ import sys
 import pytest
 
 from converting import columns, rigsync
+from faults import plant
 from other_datasets import latest_rows, write_lerobot_v2
 from reviewing import bags, fresh_data
 from rigsync.bags.bag import Bag
 from rigsync.datasets.manifest import read_manifest
 from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.folder import as_remembered
-from simulated import simulate
+from simulated import START_NS, simulate
 
 ALONE = "--workers", 1
 
@@ -238,3 +239,21 @@ def test_a_task_is_printed_whatever_the_locale(tmp_path):
     call = sys.executable, "-m", "rigsync", "list", tmp_path
     run = subprocess.run(call, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert "räum auf" in run.stdout.decode(), run.stderr
+
+
+def test_the_list_shows_what_a_plain_convert_found(tmp_path):
+    for number, name in enumerate(["sound", "gap", "bare"]):
+        take = simulate(2, streams=("arm", "leader"), start_ns=START_NS + number * 10**10)
+        if name == "gap":
+            plant(take, "arm", "silent", start_s=0.5, end_s=1.5)
+        bag = take.record(tmp_path / "data", episode_id=name)
+    (bag / "sidecar.jsonl").unlink()
+
+    def fates(out, *options):
+        rigsync("convert", tmp_path / "data", "--out", tmp_path / out, *options, *ALONE)
+        return [row["fate"] for row in listed(tmp_path / "data").values()]
+
+    for number, options in enumerate(["--dry-run", "--cut=0.2-0.5", "--without=arm"]):
+        assert fates(str(number), options) == ["pending", "pending", "no sidecar"]
+    assert fates("plain") == ["usable", "check: gap", "no sidecar"]
+    assert len(listed(tmp_path / "data", "--where", "is_due=1")) == 3

@@ -104,8 +104,10 @@ def made(tmp_path_factory):
         (bags[name] / "sidecar.jsonl").unlink()
     (root / "program.yaml").write_text(json.dumps(BEFORE))
     rigsync("check", *(bag for name, bag in bags.items() if name != "unchecked"), *ALONE)
+    unjudged = (sidecar := bags["unchecked"] / "sidecar.jsonl").read_bytes()
     rigsync("convert", root / "data", "--out", root / "early", *ALONE)
     assert len(ids(root / "early")) == 14
+    sidecar.write_bytes(unjudged)
 
     (root / "program.yaml").write_text(json.dumps(AFTER))
     for name, (_, _, later) in CASES.items():

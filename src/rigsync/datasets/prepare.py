@@ -24,7 +24,7 @@ from rigsync.quality.gate import Selection
 from rigsync.quality.inspection import Inspection, refusal_of, trail_of, watcher_after
 from rigsync.quality.programs import program_over
 from rigsync.quality.refusal import Bar, Refusal
-from rigsync.quality.trail import Trail
+from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
 from rigsync.spec.revisions import READING, WRITING
@@ -230,8 +230,8 @@ def _stage_take(
     recording = take.recording()
     recording.span_ns  # noqa: B018  A rig file that does not fit is the caller's fault.
     inspection = None if trail.verdict else Inspection(take)
-    if inspection:
-        _admit(take, trail._replace(rules=inspection.so_far), settings)
+    if inspection and _refusal(take, trail._replace(rules=inspection.so_far), settings):
+        _judge(take, trail, inspection.so_far, settings)
     written = settings.written | {"software_version": __version__}
     watch = inspection.watch if inspection else watcher_after(trail.verdict)
     episodes = build_episodes(take, recording, written, watch)
@@ -241,7 +241,7 @@ def _stage_take(
     shown = [_as_shown(episode, take, settings) for episode in episodes]
     parts = [stage(each, settings.format, place, on_step, settings.codec) for each in shown]
     if inspection:
-        _admit(take, trail := trail._replace(rules=inspection.finish()), settings)
+        trail = _judge(take, trail, inspection.finish(), settings)
     verdict, program = trail.verdict, program_over(take)
     assert verdict
     told = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
@@ -256,6 +256,17 @@ def _stage_take(
     result.notes += [f"{'to review: ' * (f.severity != 'note')}{f}" for f in verdict.findings]
     result.notes += [n for n in episodes[0].provenance["notes"] if n not in result.notes]
     result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
+
+
+def _judge(take: Take, trail: Trail, rules: Verdict, settings: ConvertOptions) -> Trail:
+    """Admit a take by what the checks found, and keep that for lists if they have no verdict."""
+    is_plain = take.bounds == (None, None) and not take.whole.rig_file.changes
+    if is_plain and not settings.dry_run and not trail_of(take).rules:
+        # It has no basis, and so is never reused: converting need not see every picture.
+        with contextlib.suppress(RigsyncError):  # Its disk or store may be read-only.
+            take.bag.append("verdict", **rules.content | {"basis": ""})
+    _admit(take, trail := trail._replace(rules=rules), settings)
+    return trail
 
 
 def _bag_files(bag: Bag) -> list[SourceFile]:

@@ -34,8 +34,8 @@ _FATES = {
     Bar.CHECK: "check: {subject}",
     Bar.UNFIT: "check: {subject}",
     **{bar: f"program: {bar}" for bar in list(Bar)[: list(Bar).index(Bar.DISCARDED)]},
-    **{bar: bar.replace("_", " ") for bar in (Bar.NO_PROGRAM, Bar.NO_TASK)},
-    **dict.fromkeys([Bar.UNFINISHED, Bar.NO_SIDECAR], "unfinished"),
+    **{bar: bar.replace("_", " ") for bar in (Bar.NO_PROGRAM, Bar.NO_TASK, Bar.NO_SIDECAR)},
+    Bar.UNFINISHED: "unfinished",
     **dict.fromkeys([Bar.REVIEW, Bar.UNCHECKED], PENDING_FATE),
 }
 
