@@ -116,6 +116,14 @@ def test_a_folder_of_aloha_files(tmp_path, is_compressed):
     assert seen.mean(axis=(0, 1, 2)) == pytest.approx(frames.mean(axis=(0, 1, 2)), abs=3)
 
 
+@pytest.mark.parametrize(("short", "name"), [(0, "/observations/images/top"), (2, "/action")])
+def test_an_aloha_camera_or_action_of_another_length_is_not_dropped(rows, tmp_path, short, name):
+    arrays = [each[: 59 if number == short else 60] for number, each in enumerate(rows)]
+    file = write_aloha(tmp_path / "wipe/episode_0.hdf5", *arrays, False)
+    run = rigsync("convert", file, "--out", tmp_path / "new", *ALONE)
+    assert run.code == 1 and f"59 rows of {name}" in run.err
+
+
 def frozen(frames, states, actions):
     frames[30:70] = frames[30]
 
@@ -158,6 +166,7 @@ def test_a_dataset_is_not_written_over(rows, tmp_path):
     for dataset in old, tmp_path / "ours":
         before = checksums(dataset)
         assert rigsync("convert", dataset, "--out", dataset, *ALONE).code in (1, 2)
+        assert rigsync("convert", dataset, "--out", dataset / "new", *ALONE).code == 2
         assert checksums(dataset) == before
 
 

@@ -6,6 +6,9 @@ from converting import rigsync
 from foreign import add, header, new
 from other_datasets import latest_rows, write_lerobot_v2
 from rigsync.datasets.manifest import load_index
+from rigsync.episodes.takes import ReadOptions
+from rigsync.review.background_checks import Checker
+from rigsync.review.library import FolderLibrary
 from simulated import START_NS, simulate
 
 ALONE = "--workers", 1
@@ -15,11 +18,14 @@ def take(number, *streams):
     return simulate(1.5, streams=streams, start_ns=START_NS + number * 10**10)
 
 
-def test_another_bags_draft_gives_no_lasting_verdict(tmp_path):
+def test_another_bags_draft_gives_no_lasting_verdict(tmp_path, wait_until):
     take(0, "top", "arm", "leader").write(tmp_path / "mixed/a")
     shutil.copytree(take(1, "arm", "leader").write(tmp_path / "mixed/b"), tmp_path / "alone/b")
     assert rigsync("check", tmp_path / "alone", *ALONE).code == 0
     assert rigsync("check", tmp_path / "mixed", *ALONE).code == 1
+    library = FolderLibrary(tmp_path / "mixed", ReadOptions())
+    with (checker := Checker(library)).running():
+        wait_until(lambda: "has no topic /top" in str(checker.failures))
     assert "excluded" not in rigsync("list", tmp_path / "alone").out
     assert rigsync("review", tmp_path / "alone", "b", "--accept").code == 0
 
@@ -55,3 +61,12 @@ def test_a_dataset_in_or_above_the_folder_is_named(tmp_path):
     assert f"left out: {dataset}" in rigsync("check", tmp_path / "all").err
     for where, count in ("task=task 0", 1), ("task!=task 0", 0):
         assert len(rigsync("list", dataset, "--where", where, "--json").json["episodes"]) == count
+
+
+def test_another_robot_on_the_same_topics_is_told_to_go_apart(tmp_path):
+    take(0, "arm", "leader").write(tmp_path / "bags/a")
+    for message in (other := take(1, "arm")).messages:
+        message.data.name = list("abcdefg")
+    other.write(tmp_path / "bags/b")
+    run = rigsync("convert", tmp_path / "bags", "--task", "t", "--out", tmp_path / "out", *ALONE)
+    assert run.code == 1 and "If it is of another robot" in run.err

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.opening import is_of_dataset
+from rigsync.bags.opening import is_lerobot, is_of_dataset
 from rigsync.calibration.sessions import keep_latencies
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
@@ -85,8 +85,10 @@ def convert(
     """
     if not options.release:
         _refuse_release(out)
-    if any(is_of_dataset(b.path) and b.path.resolve().parent == out.resolve() for b in bags):
-        raise UsageError(f"{out} is also the input, which never changes", "Choose another --out.")
+    for given in {bag.path.resolve().parent for bag in bags if is_of_dataset(bag.path)}:
+        if given == out.resolve() or (is_lerobot(given) and given in out.resolve().parents):
+            cause = f"{out} would be written into the input, which never changes"
+            raise UsageError(cause, "Choose another --out.")
     with Dataset(out, options.format, options.dry_run) as dataset:
         update = _Update(dataset, bags, options, on_result)
         jobs, work = list(map(update.job, bags)), partial(prepare, update.settings, progress)

@@ -86,7 +86,7 @@ class Recording:
         rest.latencies = self.latencies
         rest._read = self._read._replace(
             streams={name: each for name, each in self.samples.items() if name in streams},
-            misfits={name: each for name, each in self.misfits.items() if name in streams},
+            misfits={name: each for name, each in self._read.misfits.items() if name in streams},
         )
         return rest
 
@@ -136,7 +136,11 @@ class Recording:
 
     @property
     def misfits(self) -> dict[str, UsageError]:
-        return self._read.misfits
+        if self.bag.draft != self.rig_file.text:
+            return self._read.misfits
+        hint = "If it is of another robot than the draft, give it apart from those bags."
+        misfits = self._read.misfits.items()
+        return {name: UsageError(e.cause, f"{e.remedy} {hint}") for name, e in misfits}
 
     @cached_property
     def clock(self) -> OneClock:
@@ -244,10 +248,11 @@ class Recording:
             ]
             head_s = max(self.span_ns[0] - int(np.min(events)), 0) / 1e9
             tail_s = max(int(np.max(events)) - self.span_ns[1], 0) / 1e9
-            notes.append(
-                f"cut to the span that the streams share: {head_s:.2f} s from the start "
-                f"and {tail_s:.2f} s from the end"
-            )
+            if round(max(head_s, tail_s), 2):
+                notes.append(
+                    f"cut to the span that the streams share: {head_s:.2f} s from the start "
+                    f"and {tail_s:.2f} s from the end"
+                )
         return self.bag.warnings + self.clock.notes + notes
 
     def _is_told(self, name: str) -> bool:

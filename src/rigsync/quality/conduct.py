@@ -70,6 +70,8 @@ def duration(episode: Evidence) -> Iterator[Finding]:
         measured = lasted_s, limits.min_duration_s, "s"
         severity: Severity = "reject" if len(episode.alignment.steps_ns) < 2 else "note"
         remedy = "Discard it if it was started by mistake."
+        if episode.is_whole and not episode.is_ours:
+            remedy = "That is all the time that its streams share: see which starts or ends it."
         yield episode.finding("too_short", severity, None, None, measured, "it lasts", remedy)
     if episode.record.reason is Reason.TIME_LIMIT or lasted_s >= (limits.time_limit_s or 1e99):
         measured = lasted_s, limits.time_limit_s or lasted_s, "s"

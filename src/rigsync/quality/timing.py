@@ -24,6 +24,10 @@ from rigsync.timing.sampling import Sampler, Times, measured_rate_hz
 
 _LOAD = "Check the host's load and the topic's QoS, then the device and its cable."
 _EXPOSURE = "Its rate falls as under auto exposure in dim light: add light, or fix the exposure."
+_UNCOVERED = {
+    "late_start": "Start its publisher before the recording",
+    "early_end": "Find out why its publisher stopped",
+}
 _HOPELESS_LOSS_SHARE = 0.3
 _SLIGHT_SHARE = 0.1
 _MIN_SAMPLES = 10
@@ -129,13 +133,15 @@ def coverage(episode: Evidence) -> Iterator[Finding]:
         if not (each.stream.on_change or each.stream.is_velocity)
     }
     for name, (first_ns, last_ns) in ends.items():
+        if not episode.rig.streams[name].required:
+            continue  # It cuts nothing, and `gap` notes the steps that lack it.
         start_ns, stop_ns = int(np.min(list(ends.values()))), int(np.max(list(ends.values())))
         rate_hz = episode.rig.streams[name].rate_hz or episode.rig.fps
         limit_s = episode.limits.max_late_s + 2 / rate_hz
         for check, span in ("late_start", (start_ns, first_ns)), ("early_end", (last_ns, stop_ns)):
             if seconds(span) > limit_s:
                 what, measured = "the other streams go on for", (seconds(span), limit_s, "s")
-                remedy = "Start its publisher before the recording, or set 'required: false'."
+                remedy = f"{_UNCOVERED[check]}, or set 'required: false'."
                 severity = _by_share(seconds(span) / seconds((start_ns, stop_ns)))
                 yield episode.finding(check, severity, name, span, measured, what, remedy)
 

@@ -83,6 +83,8 @@ def _rules_on(take: Take) -> Verdict:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     take.bag.files  # noqa: B018  A bag that cannot be fetched now says nothing of its episode.
     try:
+        for misfit in take.whole.misfits.values() if take.bag.draft else ():
+            raise misfit  # A draft that was made from other bags says nothing about this one.
         return rules_on(take)
     except DataError as error:
         return unreadable(take.record.episode_id, error, basis_of(take))

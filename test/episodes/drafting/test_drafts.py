@@ -133,7 +133,17 @@ def test_a_camera_that_dies_is_not_made_optional(tmp_path):
     bag = bench().every("/side", 30, camera, seconds=0.4)
     run = convert(bag.write(tmp_path / "bag"), tmp_path / "out")
     assert run.code == 1
-    assert "early_end in 'side'" in run.err
+    assert "early_end in 'side'" in run.err and "why its publisher stopped" in run.err
+    remedy = "--set", "streams.side.required=false"
+    assert convert(tmp_path / "bag", tmp_path / "out", *remedy).code == 0
+    assert not columns(tmp_path / "out")["sync.valid"][20:].all(axis=1).any()
+
+
+def test_a_bag_that_is_cut_off_before_its_first_message_says_so(tmp_path):
+    (file,) = bench().write(tmp_path / "bag").glob("*.mcap")
+    (tmp_path / "half.mcap").write_bytes(file.read_bytes()[:2000])
+    run = convert(tmp_path / "half.mcap", tmp_path / "out")
+    assert run.code == 1 and "Copy the whole bag again" in run.err
 
 
 def test_an_optional_camera_is_striped_where_it_is_absent(tmp_path):

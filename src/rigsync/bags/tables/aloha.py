@@ -28,9 +28,14 @@ def read_episode(path: Path) -> Table:
         columns, cameras, depths, size_bytes = {}, dict[str, Any](), set(), 0
         for name, item in found.items():
             key = name.replace("observations/", "observation/").replace("/", ".")
-            if getattr(item, "shape", ())[:1] != (count,) or name == "compress_len":
+            rows = len(item) if getattr(item, "shape", None) else None
+            is_camera = name.startswith("observations/images")
+            if rows not in (None, count) and (is_camera or name == "action"):
+                cause = f"{path} has {rows} rows of /{name}, and {count} of /observations/qpos"
+                raise DataError(cause, "They cannot be paired: cut them to the same steps.")
+            if rows != count or name == "compress_len":
                 continue
-            if name.startswith("observations/images"):
+            if is_camera:
                 check_claim(path, item.nbytes // max(count, 1), count)
                 cameras[key] = partial(_frames, path, name)
                 depths |= {key} if item.dtype == np.uint16 else set()

@@ -93,6 +93,8 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
 
 
 def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
+    if bag.warnings and not left_out:
+        return DataError(f"No message can be read: {bag.warnings[0]}", "Copy the whole bag again.")
     held = "; ".join(f"{topic} ({why})" for topic, why in list(left_out.items())[:5])
     cause = f"{bag.path} has no camera, state or command. It holds: {held or 'nothing'}"
     return DataError(cause, "Write a rig file that names its numbers by 'field', and give --rig.")
