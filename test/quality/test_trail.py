@@ -31,13 +31,13 @@ def test_people_override_rules_before_and_after_conversion(tmp_path):
         return {episode["id"]: episode for episode in read_manifest(tmp_path / "out")["episodes"]}
 
     assert list(converted()) == ["good"]
-    assert verdicts_in(Bag(bad).entries, "bad") == []
+    assert [v.basis for v in verdicts_in(Bag(bad).entries, "bad")] == [""]  # It is never reused.
     for _ in range(2):
         assert rigsync("check", bad).code == 1
     add_review(Bag(bad).sidecars[0], "bad", Standing.PASSED, "r1", "the wrist is not needed")
     add_review(Bag(good).sidecars[0], "good", Standing.EXCLUDED, "r2", "wrong cup")
     assert rigsync("check", bad, "--set=fps=15").code == 0
-    trail = verdicts_in(Bag(bad).entries, "bad")
+    trail = verdicts_in(Bag(bad).entries, "bad")[1:]
     assert [(v.by, v.standing.printed) for v in trail] == [
         ("rule", "reject"),
         ("person", "pass"),
