@@ -40,7 +40,7 @@ class AlarmCause(NamedTuple):
 
 
 @dataclass
-class _Stream:
+class _StreamVitals:
     heard: int = 0
     silent_s: float = math.inf
     counts: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=RATE_WINDOW))
@@ -71,7 +71,7 @@ class Vitals:
         self._unfit: deque[list[str]] = deque(maxlen=CLEAN_SURVEYS)
         self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
-        self._streams = {name: _Stream() for name in rig.streams}
+        self._streams = {name: _StreamVitals() for name in rig.streams}
         self._aligned = rig.executed.streams
         self._policies = [stream.policy for stream in rig.handovers.values()]
         self._clocks: dict[str, tuple[float, ClockReport]] = {}

@@ -64,12 +64,12 @@ class _Fract(Structure):
     _fields_ = _words("numerator denominator")
 
 
-class _Capture(Structure):
+class _CaptureParm(Structure):
     _fields_ = (*_words("capability capturemode"), ("timeperframe", _Fract))
 
 
 class _Parm(Union):
-    _fields_ = (("capture", _Capture), ("raw_data", c_char * 200))
+    _fields_ = (("capture", _CaptureParm), ("raw_data", c_char * 200))
 
 
 class StreamParm(Structure):

@@ -98,14 +98,12 @@ class Recording:
     def given_rig(self) -> Rig:
         """The rig file's, with the calibrations of the bag's sidecar."""
         rig = with_tasks(self.rig_file, self.bag.record)
-        streams = rig.streams | {
-            name: rig.streams[name].model_copy(
-                update={"latency_ms": stored.latency_ms, "calibration": stored.calibration}
-            )
+        calibrated = {
+            name: {"latency_ms": stored.latency_ms, "calibration": stored.calibration}
             for name, stored in self._calibrated.items()
             if not self._is_told(name)
         }
-        return rig.model_copy(update={"streams": streams}).executed
+        return rig.with_keys(calibrated).executed
 
     @cached_property
     def latencies(self) -> dict[str, Latency]:
@@ -118,12 +116,12 @@ class Recording:
     @cached_property
     def rig(self) -> Rig:
         """With the latencies that were measured for it."""
-        streams = self.given_rig.streams | {
-            name: self.given_rig.streams[name].model_copy(update={"latency_ms": each.latency_ms})
+        measured = {
+            name: {"latency_ms": each.latency_ms}
             for name, each in self.latencies.items()
             if each.origin is LatencyFrom.MEASURED
         }
-        return self.given_rig.model_copy(update={"streams": streams})
+        return self.given_rig.with_keys(measured)
 
     @cached_property
     def _read(self) -> BagSamples:

@@ -24,7 +24,7 @@ _Point = tuple[float, float]
 
 
 @dataclass
-class _Block:
+class _ArrivalBlock:
     start: float
     hull: list[_Point] = field(default_factory=list)
     count: int = 0
@@ -41,7 +41,7 @@ class DeviceClock:
         self._ticks = self._count = self._origin_ns = 0
         self._slope = self._intercept = self._fitted_at = self._learnt_at = 0.0
         self._late_since: tuple[float, float] | None = None
-        self._blocks: deque[_Block] = deque(maxlen=BLOCKS)
+        self._blocks: deque[_ArrivalBlock] = deque(maxlen=BLOCKS)
         self._last_stamp_ns: int | None = None
 
     @property
@@ -87,7 +87,7 @@ class DeviceClock:
         self._intercept = self._fitted_at = self._learnt_at = 0.0
         self._late_since = None
         self._blocks.clear()
-        self._blocks.append(_Block(0.0))
+        self._blocks.append(_ArrivalBlock(0.0))
 
     def _line(self, x: float) -> float:
         return x + self._slope * x + self._intercept
@@ -111,7 +111,7 @@ class DeviceClock:
     def _learn(self, x: float, now: int, refit: bool) -> None:
         block = self._blocks[-1]
         if x - block.start >= BLOCK_NS and block.count >= BLOCK_SAMPLES:
-            self._blocks.append(block := _Block(x))
+            self._blocks.append(block := _ArrivalBlock(x))
         _extend(block.hull, (x, now - x))
         block.count += 1
         block.total += x

@@ -46,7 +46,7 @@ class LiveStep(Generic[T]):
     missed: dict[str, str]
 
 
-class _Buffer(Generic[T]):
+class _RecentSamples(Generic[T]):
     def __init__(self, sampler: Sampler, capacity: int, rests_at_zero: bool) -> None:
         self.rests_at_zero = rests_at_zero
         self.sampler = sampler
@@ -114,10 +114,10 @@ class LiveAligner(Generic[T]):
         offsets_ns = [0, *(sampler.offset_ns for sampler in samplers.values())]
         self._adrift_ns = ADRIFT_NS + self._max_wait_ns + max(offsets_ns) - min(offsets_ns)
         held_s = (HISTORY_NS + self._adrift_ns) / SECOND_NS
-        self._buffers: dict[str, _Buffer[T]] = {}
+        self._buffers: dict[str, _RecentSamples[T]] = {}
         for name, stream in rig.streams.items():
             rate_hz = stream.rate_hz or (2 * rig.fps if stream.is_picture else UNKNOWN_RATE_HZ)
-            self._buffers[name] = _Buffer(
+            self._buffers[name] = _RecentSamples(
                 samplers[name], int(2 * rate_hz * held_s) + 1 + stream.window, stream.is_velocity
             )
         self._stepper: Stepper | None = None
@@ -163,7 +163,7 @@ class LiveAligner(Generic[T]):
             if step.time_ns > self._decided_ns:
                 yield self._decide(step.time_ns, step.lead_lost)
 
-    def _known_until(self, buffer: _Buffer[T], now_ns: int) -> int:
+    def _known_until(self, buffer: _RecentSamples[T], now_ns: int) -> int:
         # A stream whose clock is far ahead must not pull the steps into the future.
         newest_ns = min(buffer.stamps[-1], now_ns + SECOND_NS) if buffer.stamps else 0
         return max(newest_ns, now_ns - self._max_wait_ns - 1)
