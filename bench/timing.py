@@ -20,7 +20,7 @@ from offline import job
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 SHARED = ROOT.parent / "shared"
-FIRST_SEED = int(os.environ.get("BENCH_SEED", "301"))
+FIRST_SEED = int(os.environ.get("BENCH_SEED", "401"))
 SHIFT_MS = 37
 
 

@@ -16,6 +16,7 @@ WIDEST_MS = 75.0
 _MIN_SAMPLES, _MIN_WINDOWS = 24, 3
 _SEARCH_SAMPLES, _REFINE_SAMPLES = 160, 470  # In one fit, whose work grows with their cube.
 _GRID_S = np.linspace(-SEARCH_S, SEARCH_S, 21)
+_DENSE_S = 0.075
 _REACH_S = 0.1  # How far refining may go from the best point of the grid.
 _RISE = 12.0  # In cost, from the best delay to the next one that the jackknife tries.
 # In cost a step and feature: of the joints over the mere passing of time, and of a delay well away
@@ -30,7 +31,24 @@ def estimate_latency(traces: Sequence[Trace]) -> Estimate:
     spread = spread_of([trace.joints for trace in traces])
     if not np.isfinite(spread).any():
         return Estimate(doubt=Doubt.STILL)
-    return fused([_by_levels(traces, spread), _by_corners(traces, spread)], (_LEVELS_TRUST, 1))
+    by_levels = [_by_levels(each, spread) for each in _thinned(traces)]
+    levels = fused(by_levels, [1] * len(by_levels))
+    return fused([levels, _by_corners(traces, spread)], (_LEVELS_TRUST, 1))
+
+
+def _thinned(traces: Sequence[Trace]) -> list[Sequence[Trace]]:
+    """Every second sample, and from a short recording also those between.
+
+    Neighbours share what the model misses, so two sparse fits are truer than one dense one.
+    """
+    count = sum(len(trace.stamps_ns) for trace in traces)
+    period_s = np.median(np.concatenate([np.diff(trace.times_s) for trace in traces]))
+    if period_s > _DENSE_S or count <= _SEARCH_SAMPLES:
+        return [traces]
+    return [
+        [Trace(trace.stamps_ns[first::2], trace.levels[first::2], trace.joints) for trace in traces]
+        for first in range(1 if count > _REFINE_SAMPLES else 2)
+    ]
 
 
 def _by_corners(traces: Sequence[Trace], spread: Floats) -> Estimate:
@@ -103,19 +121,13 @@ def _by_levels(traces: Sequence[Trace], spread: Floats) -> Estimate:
 def _stretches(
     traces: Sequence[Trace], spread: Floats, delay_s: float, reach_s: float, most: int
 ) -> list[Levels]:
-    """Of the samples whose joints are known at every delay within `reach_s` of `delay_s`.
-
-    One long fit is worth more than two dense ones, so samples are thinned before they are split.
-    """
+    """Of the samples whose joints are known at every delay within `reach_s` of `delay_s`."""
     found = []
     for trace in traces:
         for first, end in runs(trace.known(delay_s - reach_s, delay_s + reach_s)):
             found.append((trace.joints, trace.times_s[first:end], trace.levels[first:end]))
     if sum(len(times_s) for _, times_s, _ in found) < _MIN_SAMPLES:
         return []
-    period_s = np.median(np.concatenate([np.diff(times_s) for _, times_s, _ in found]))
-    stride = 2 if period_s < 0.075 and sum(len(t) for _, t, _ in found) > most else 1
-    found = [(joints, times_s[::stride], levels[::stride]) for joints, times_s, levels in found]
     rows = np.vstack(
         [np.column_stack([[n] * len(t), range(len(t))]) for n, (_, t, _) in enumerate(found)]
     )
