@@ -37,7 +37,6 @@ def main(scratch, count=100, seed=1):
     nodes = ["driver", "recorder"]
     with own_domain(scratch), run_rig(scratch / "rig.yaml", scratch / "data", nodes=nodes) as rig:
         for number in range(1, count + 1):
-            rig.wait_until_ready(120)
             bag, lost_s, waited_s = kill_during_episode(rig, moments.uniform(0, 2), wait_until)
             assert {path: sha256_of(path) for path in earlier} == earlier
             earlier |= {path: sha256_of(path) for path in bag.iterdir()}

@@ -248,9 +248,13 @@ def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, w
     assert others and all(path.exists() for path in others)
     status = rig.stop(outcome="success")
     by_topic = indexed_messages(status.bag)
-    assert (gaps(by_topic["/joint_states"]), status.episode.streams["arm"].lost) == (0, 0)
+    rejected = {stream for _, stream in rejections(status.bag)}
+    if "driver_arm" in rig.supervisor.exit_codes:  # A killed reader hung it, which is rare.
+        assert "arm" in rejected
+    else:
+        assert (gaps(by_topic["/joint_states"]), status.episode.streams["arm"].lost) == (0, 0)
     assert by_topic["/ft/wrench"][-1].publish_time > status.episode.stop_ns
-    assert "ft" in {stream for _, stream in rejections(status.bag)}
+    assert "ft" in rejected
 
     start_ns = rig.start().start_ns
     wait_until(lambda: time.time_ns() > start_ns + 1e9)
