@@ -30,3 +30,11 @@ def page(browser):
     yield tab
     context.close()
     assert not errors
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    """Close the tab before its server stops, or a request that is under way would fail."""
+    yield
+    if tab := item.funcargs.get("page"):
+        tab.close()
