@@ -57,6 +57,7 @@ def test_live_equals_offline_and_the_dataset_follows(start_rig, ros_node, wait_u
     wait_until(lambda: all(listener.heard(topic) for topic in topics))
 
     def record(task, outcome):
+        rig.wait_until_ready()  # A start is refused while streams catch up after a stall.
         start_ns = rig.start(instruction=task).start_ns
         wait_until(lambda: len(listener.counted_from(start_ns)) > 15)
         status = rig.stop(outcome=outcome)
