@@ -13,7 +13,6 @@ from rigsync.timing.estimate import Doubt, Estimate
 
 _SURE_MS = 10.0
 _NEGLIGIBLE_MS = 2.0
-_ON_TIME_MS = 1.0
 _REMEDIES: dict[str | None, str] = {
     Doubt.NO_JOINTS.value: "Record a flash that all cameras see, and run `rigsync calibrate`.",
     Doubt.FAR.value: "Put the camera on the joints' clock, or set its 'stamps: translate'.",
@@ -115,7 +114,7 @@ def latencies(rig: Rig, entries: Sequence[Entry]) -> dict[str, Latency]:
         elif _is_worth_applying(estimate, base_ms, stream.is_picture):
             # Stamps that the motion confirms stay as they are.
             measured_ms, width_ms = estimate.latency_ms or 0.0, estimate.uncertainty_ms or 0.0
-            is_on_time = abs(measured_ms - base_ms) <= min(width_ms, _ON_TIME_MS)
+            is_on_time = abs(measured_ms - base_ms) <= width_ms
             used_ms = base_ms if is_on_time else measured_ms
             found[name] = Latency(used_ms, LatencyFrom.MEASURED, estimate)
             continue
@@ -129,6 +128,8 @@ def _is_worth_applying(estimate: Estimate, base_ms: float, is_picture: bool) -> 
     """A vague result could be further off than the stamps are. Force sensors are seldom late."""
     if estimate.latency_ms is None or estimate.uncertainty_ms is None:
         return False
+    if estimate.latency_ms + estimate.uncertainty_ms < min(base_ms, 0):
+        return False  # The exposure would come after the stamp.
     is_late = abs(estimate.latency_ms - base_ms) > max(estimate.uncertainty_ms, _NEGLIGIBLE_MS)
     return is_late or (is_picture and estimate.uncertainty_ms <= _SURE_MS)
 
