@@ -4,8 +4,9 @@ PYTEST_ARGS ?=
 
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
-INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints constraints.txt
-COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints constraints.txt \
+	--build-constraints constraints.txt
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate
 
 # A sourced ROS 2 would put its own rclpy and libraries in front of the wheels in .venv.
 ifdef AMENT_PREFIX_PATH
@@ -45,11 +46,13 @@ dev: .venv/.dev
 
 # Keeps the pins that still fit. UPGRADE=--upgrade moves them all.
 constraints: | $(BIN)/uv
-	$(COMPILE) $(UPGRADE) --extra ros --group dev --universal --python-version 3.10 \
+	$(COMPILE) $(UPGRADE) pyproject.toml --extra ros --group dev --universal --python-version 3.10 \
 		--output-file constraints.txt
-	$(COMPILE) $(UPGRADE) --constraints .ci/jazzy-limits.txt --python-version 3.12 \
+	$(COMPILE) $(UPGRADE) pyproject.toml --constraints .ci/jazzy-limits.txt --python-version 3.12 \
 		--extra dynamixel --extra feetech --extra realsense --extra web \
 		--python-platform x86_64-manylinux_2_39 --output-file constraints-jazzy.txt
+	$(COMPILE) $(UPGRADE) .ci/jazzy-apt.txt --constraints constraints-jazzy.txt --python-version 3.12 \
+		--python-platform x86_64-manylinux_2_39 --output-file .ci/pins/jazzy.txt
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and \

@@ -16,7 +16,10 @@ with contextlib.suppress(ImportError):
 
     # As in our nodes, ROS's Fast DDS is loaded before the SDK's copy, or Python crashes at exit.
     get_rmw_implementation_identifier()
-rs = pytest.importorskip("pyrealsense2", reason="needs the extra 'realsense'")
+try:
+    import pyrealsense2 as rs
+except ImportError as error:  # `importorskip` skips only a module that is not installed.
+    pytest.skip(f"needs the extra 'realsense' and libusb-1.0 ({error})", allow_module_level=True)
 
 KEYS = rs.frame_metadata_value
 DRIVER = "driver: {type: realsense, serial: 0123, width: 64, height: 48}"
