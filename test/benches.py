@@ -23,6 +23,11 @@ streams:
   ft: {topic: /ft, kind: wrench, rate_hz: 500, required: false}
   leader: {topic: /leader, kind: command, space: joint_position, joints: [a], driver: sim_leader}
 """
+FOLLOWER = """\
+  follower:
+    {topic: /f, kind: joints, rate_hz: 50, joints: [a],
+     driver: {type: feetech, port: /none, drive: true, follows: leader}}
+"""
 STEP_S = 0.1
 
 

@@ -13,7 +13,7 @@ import time
 import pytest
 from rich.console import Console
 
-from benches import Desk
+from benches import FOLLOWER, Desk
 from rigsync.bags.bag import Bag
 from rigsync.cli.app import main
 from rigsync.cli.console import PASTE_END, PASTE_START, Keyboard
@@ -57,6 +57,23 @@ def test_tab_opens_the_pickers_but_not_during_an_episode(tmp_path):
     assert typed(desk.view, "\t\rop", "\x1b", "s") == [{"key": "s"}]
     desk.start()
     assert typed(desk.view, "\ts")[-1] == {"key": "s"}
+
+
+def test_a_word_is_no_command_but_the_disarm_key_alone_is(tmp_path):
+    desk, sent = Desk(tmp_path, FOLLOWER), []
+    keyboard = Keyboard(lambda given: sent.append(given.key), desk.clock)
+
+    def write(text):
+        for key in [*text, *[""] * 5]:
+            keyboard.type(key, desk.view)
+            desk.wait(0.1)
+
+    write("\tdra")
+    desk.start()  # by a pedal
+    write("wer add")
+    assert sent == []
+    write("d")
+    assert sent == ["disarm"]
 
 
 def test_text_stays_text_in_a_terminal(tmp_path):

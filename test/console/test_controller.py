@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benches import RIG, Desk
+from benches import FOLLOWER, RIG, Desk
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.console.block import BLOCK_NAME, Block
 from rigsync.console.presses import Buttons, Debouncer
@@ -18,12 +18,6 @@ from rigsync.spec.program import Program
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import LatencyFrom
 from rigsync.timing.estimate import Estimate
-
-FOLLOWER = """\
-  follower:
-    {topic: /f, kind: joints, rate_hz: 50, joints: [a],
-     driver: {type: feetech, port: /none, drive: true, follows: leader}}
-"""
 
 
 @pytest.fixture

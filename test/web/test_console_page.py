@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from benches import Desk
+from benches import FOLLOWER, Desk
 from rigsync.quality.finding import Finding
 from rigsync.spec.program import Program
 
@@ -95,6 +95,51 @@ def test_a_take_is_discarded_only_on_purpose_and_can_be_mended(page, serve):
     served.press("n", "Block 2", "#block")
     served.press("r", "That block is closed", "#notice")
     assert served.desk.calls.count("discard") == 1
+
+
+WORDY = """\
+tasks:
+  pick: {instruction: Pick}
+  lemon: {instruction: Place the lemon}
+  drawer: {instruction: drawer opens}
+console: {port: 0, reset_s: 0}
+"""
+
+
+def test_text_that_is_typed_into_a_closed_picker_is_no_command(page, serve):
+    served = serve(FOLLOWER + WORDY)
+    served.record()
+    for text, instruction in ("Place the lemon", "Place the lemon"), ("drawer", "drawer opens"):
+        page.focus("#pick-task")
+        page.keyboard.type(text)
+        expect(page.locator("#instruction")).to_have_text(instruction)
+        expect(page.locator("#picking")).to_be_visible()
+        page.keyboard.press("Enter")
+    served.press("f", "Take 1 · failure", "#last-title")
+    assert served.desk.calls == ["start", "success"]
+
+
+def test_an_episode_that_starts_in_mid_word_is_not_ended_by_the_rest(page, serve):
+    served = serve(FOLLOWER + WORDY)
+    page.focus("#pick-scene")
+    page.keyboard.type("t")
+    served.do(served.desk.start)
+    expect(page.locator("#pick-scene")).to_be_disabled()
+    page.keyboard.type("ransfer")
+    page.keyboard.press("Escape")
+    served.press("p", "Checking")
+    assert served.desk.calls == ["start", "partial"]
+
+
+@pytest.mark.parametrize("focus", ["#pick-task", "#pick-scene", "#do-start"])
+def test_the_disarm_key_works_whatever_has_the_focus(page, serve, focus):
+    served = serve(FOLLOWER + WORDY)
+    page.focus(focus)
+    with page.expect_request(lambda request: '"key"' in (request.post_data or "")):
+        page.keyboard.press("d")
+    page.keyboard.press("Escape")
+    served.press("Space", "Recording")
+    assert served.desk.calls == ["disarm", "start"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import math
 import os
 import re
 import select
@@ -25,6 +26,7 @@ from rigsync.spec.errors import UsageError
 
 POLL_S = 0.05
 BELL_PERIOD_S = 1.0
+WORD_GAP_S = 0.4  # The disarm key is part of a word if another comes this soon before or after it.
 PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 _NAMES = {
     " ": "space",
@@ -78,22 +80,28 @@ def command(rig: Which = None) -> None:
 
 
 class Keyboard:
-    """Keys go to the rig, except while Tab has opened the pickers."""
+    """Keys go to the rig, except while Tab has opened the pickers. Call `type` at every poll.
 
-    def __init__(self, send: Callable[[Input], None]) -> None:
-        self._send = send
+    The pickers stay open if an episode starts meanwhile, or the rest of a word would be commands.
+    """
+
+    def __init__(
+        self, send: Callable[[Input], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._send, self._clock = send, clock
         self._asking: list[str] = []
         self._answer = ""
         self._is_pasting = False
+        self._word_s = -math.inf  # when the last key of a word was typed
+        self._disarm_s = math.inf  # when a disarm key that no word follows acts
 
     def type(self, text: str, view: ConsoleView) -> None:
-        if not view.can_pick:
-            self._asking = []
         for key in _KEY.findall(text):
             name = _NAMES.get(key, key)
             if key in (PASTE_START, PASTE_END):
                 self._is_pasting = key == PASTE_START
             elif self._asking:
+                self._watch_for_disarm(key, name, view)
                 self._edit(key, "" if self._is_pasting else name, view)
             elif self._is_pasting:  # Pasted text must not press keys.
                 continue
@@ -101,6 +109,9 @@ class Keyboard:
                 self._asking, self._answer = list(view.pickers), ""
             elif name.isprintable():
                 self._send(Input(key=name, time_s=time.time()))
+        if self._clock() >= self._disarm_s:
+            self._disarm_s = math.inf
+            self._send(Input(key="disarm", time_s=time.time()))
 
     def prompt(self, view: ConsoleView | None) -> str:
         if not (view and self._asking):
@@ -109,6 +120,16 @@ class Keyboard:
         options = "   ".join(f"{n}) {label}" for n, (_, label) in enumerate(picker.options, 1))
         now = f"Enter keeps '{picker.value}'" if picker.value else "Enter skips"
         return f"{options}\n{name.capitalize()} ({now}, Esc leaves): {self._answer}_".lstrip()
+
+    def _watch_for_disarm(self, key: str, name: str, view: ConsoleView) -> None:
+        now_s, control = self._clock(), view.controls.get("disarm")
+        is_disarm = control and name.lower() in control.keys and not self._is_pasting
+        if is_disarm and not key.isprintable():
+            self._disarm_s = now_s
+        elif is_disarm and now_s - self._word_s >= WORD_GAP_S:
+            self._disarm_s = min(self._disarm_s, now_s + WORD_GAP_S)
+        elif key.isprintable():
+            self._word_s, self._disarm_s = now_s, math.inf
 
     def _edit(self, key: str, name: str, view: ConsoleView) -> None:
         if name == "escape":

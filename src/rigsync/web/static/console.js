@@ -2,6 +2,7 @@
 
 import { showCameras } from "./console-cameras.js";
 import { allowSound, chime, setSiren } from "./console-sound.js";
+import { isPicking, onPicked, takeText, watchPicking } from "./console-typing.js";
 import { $, api, fill, h } from "./dom.js";
 
 const GONE_AFTER_MS = 2000;
@@ -113,14 +114,11 @@ function makePickers(lists) {
   const picker = ([name, options]) => {
     const onchange = ({ target }) => {
       send({ [name]: target.value });
-      target.blur(); // so that the next key is a command again
+      onPicked(target);
     };
-    const onkeydown = ({ key, target }) => ["Enter", "Escape"].includes(key) && target.blur();
-    const onEscape = ({ key, target }) => key === "Escape" && target.blur();
     const choices = options.map(([value, label]) => h("option", { value }, label));
-    const id = `pick-${name}`;
-    const typed = { id, onchange, onkeydown, autocomplete: "off" };
-    const field = options.length ? h("select", { id, onchange, onkeydown: onEscape }, choices) : h("input", typed);
+    const attributes = { id: `pick-${name}`, onchange, autocomplete: "off" };
+    const field = options.length ? h("select", attributes, choices) : h("input", attributes);
     return h("label", {}, h("span", { class: "label" }, name), field);
   };
   fill($("pickers"), lists.map(picker));
@@ -178,9 +176,13 @@ function show(before) {
 }
 
 function onKey(event) {
-  const isTyping = event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement;
-  if (!view || isTyping || event.ctrlKey || event.altKey || event.metaKey) return;
+  if (!view || event.ctrlKey || event.altKey || event.metaKey) return;
   const key = event.key === " " ? "space" : event.key.toLowerCase().replace("arrow", "");
+  if (isPicking()) {
+    const isDisarm = !!view.controls.disarm?.keys.includes(key);
+    if (event.type === "keydown") takeText(event, isDisarm, () => send({ key: "disarm" }));
+    return;
+  }
   if (!Object.values(view.controls).some(({ keys }) => keys.includes(key))) return;
   event.preventDefault(); // or it would also work whatever has the focus
   if (!event.repeat) send({ key, released: event.type === "keyup", time_s: timeOf(event) });
@@ -209,5 +211,6 @@ async function follow() {
 let isGoneMuted = false;
 for (const type of ["keydown", "pointerdown"]) addEventListener(type, () => (isGoneMuted = isGone));
 for (const type of ["keydown", "keyup"]) addEventListener(type, onKey, true);
+watchPicking($("pickers"), (isOn) => ($("picking").hidden = !isOn));
 allowSound((isAllowed) => ($("sound").hidden = isAllowed));
 follow();
