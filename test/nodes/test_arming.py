@@ -302,3 +302,24 @@ def test_two_seats_with_copied_rig_files_keep_apart(network, ros_domain, wait_un
         wait_until(lambda: other.follower.all("position") == [1900] * 6, 60)
         assert min(one.follower.goals(1)) == max(other.follower.goals(1)) == 2000
         assert leaders_seen() == expected
+
+
+@pytest.mark.slow
+def test_a_robots_restarted_driver_connects_only_when_asked(
+    start_rig, ros_node, wait_until, tmp_path
+):
+    # No such robot exists, so each try at connecting ends the driver or shows as an error.
+    driver = {"type": "lerobot", "config": {"type": "no_robot"}}
+    arm = {"topic": "/arm", "kind": "joints", "rate_hz": 50, "joints": ["a"], "driver": driver}
+    content = {"schema": 1, "rig": {"id": "r", "robot": "r"}, "fps": 30}
+    (tmp_path / "rig.yaml").write_text(json.dumps(content | {"streams": {"follower": arm}}))
+    rig = start_rig(tmp_path / "rig.yaml", nodes=("driver",), ready=False)
+    watch, marker = Watch(ros_node, rig.plan.namespace), rig.plan.data / ".started-follower"
+    wait_until(marker.exists)
+    first = rig.supervisor.processes["driver_follower"]
+    first.terminate()
+    wait_until(lambda: "restarted. Connecting may switch its torque off" in watch("device_error"))
+    second = rig.supervisor.processes["driver_follower"]
+    assert second is not first and second.poll() is None
+    assert rig.reconnect() == ["follower"]
+    wait_until(lambda: second.poll() == 2 or "no_robot" in watch("device_error"))

@@ -19,16 +19,27 @@ def command(
         Literal["policy", "person"] | None,
         typer.Option(help="Hand control to one of the two. It neither arms nor disarms."),
     ] = None,
+    reconnect: Annotated[
+        bool,
+        typer.Option(
+            "--reconnect",
+            help="Connect a LeRobot robot that was lost. Support it first: its torque may go off.",
+        ),
+    ] = False,
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
     """Let the follower arms follow their leaders. --off is not an emergency stop."""
-    if off and to:
-        raise UsageError("--off and --to are two commands", "Give one.")
+    if sum(map(bool, (off, to, reconnect))) > 1:
+        raise UsageError("--off, --to and --reconnect are different commands", "Give one.")
     address = find_rig(rig)
     from rigsync.nodes.client import RigClient
 
     with contextlib.closing(RigClient(address)) as client:
+        if reconnect:
+            names = client.reconnect()
+            show(as_json, {"streams": names}, [f"Asked to reconnect, if lost: {', '.join(names)}"])
+            return
         if to:
             names = client.hand_over() if to == "policy" else client.take_over()
         else:

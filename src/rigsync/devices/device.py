@@ -126,11 +126,15 @@ class Device(ABC, Generic[OptionsT]):
     After a `DeviceError` from `open` or `read`, the same object is closed and opened again. So
     `close` must cope with a device that is half open or gone, and `lost` keeps counting. A device
     whose loss shows only as silence should raise one itself. Any other error ends the node.
+
+    A device that `connects_on_request` is opened once when the rig starts, and after that only
+    when an operator asks. Set that where `open` can move or drop an arm.
     """
 
     options_model: type[OptionsT]
     kinds: ClassVar[tuple[Kind, ...]]
     stamp_source = StampSource.UNKNOWN
+    connects_on_request = False
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
         self.rig_file, self.options = rig_file, options

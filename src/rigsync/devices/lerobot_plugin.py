@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import importlib
 import math
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from rigsync.devices.arm import Arm, ArmOptions
 from rigsync.devices.camera import colour_frame
 from rigsync.devices.device import DeviceError, Measurement, Probe, Sample
 from rigsync.devices.follower import Follower, Limits, resting_goal
+from rigsync.devices.lerobot_guards import TORQUE_OPTION, ReplyWatch, keep_torque
 from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
@@ -34,6 +34,7 @@ _DEG_PER_UNIT = {"deg": 1.0, "rad": 180 / math.pi, "range_m100_100": 1.0, "range
 class LeRobotOptions(ArmOptions):
     config: dict[str, Any]  # what follows `--robot.` or `--teleop.` in LeRobot's commands
     encoding: Literal["jpeg", "rgb8"] = "jpeg"
+    accept_torque_off: bool = False  # of a robot that goes limp whenever it is disconnected
 
     @property
     def address(self) -> str | None:
@@ -50,6 +51,9 @@ class LeRobotDevice(Arm[LeRobotOptions]):
     def __init__(self, rig_file: RigFile, options: dict[str, LeRobotOptions]) -> None:
         super().__init__(rig_file, options)
         self._keys: list[str] = []
+        self._replies = ReplyWatch(None)
+        # Most robots' `connect` switches the torque off and on again.
+        self.connects_on_request = self.stream.kind is Kind.JOINTS
         if self.settings.follows:
             scales = [_DEG_PER_UNIT[unit] for unit in self.stream.field_units]
             self.follower = _PluginFollower(self._limits, scales, self._send)
@@ -65,6 +69,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
                 if not plugin.is_calibrated:
                     cause = f"'{self.name}' is not calibrated as {plugin.calibration_fpath} says"
                     raise DeviceError(cause, "Run lerobot-calibrate, or correct 'id' and 'port'.")
+                self._replies = ReplyWatch(plugin)
         self._begin()
 
     def read(self) -> list[Sample]:
@@ -72,12 +77,9 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             return self._read_picture()
         if not self._await_turn():
             return []
-        stamp_ns, plugin, values = self.host.now()[0], self._plugin, None
+        stamp_ns, values = self.host.now()[0], None
         try:
-            with self._wording():
-                is_robot = self.stream.kind is Kind.JOINTS
-                found = plugin.get_observation() if is_robot else plugin.get_action()
-                values = [float(found[key]) for key in self._keys]
+            values = self._read_values()
         except DeviceError:
             if self._is_gone(has_answered=False):
                 raise
@@ -112,6 +114,16 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             if unit not in _DEG_PER_UNIT:
                 cause = f"a speed in '{unit}' cannot be limited"
                 raise error("units", cause, suggest(unit, list(_DEG_PER_UNIT)))
+
+    def _read_values(self) -> list[float]:
+        with self._wording():
+            self._replies.mark()
+            is_robot = self.stream.kind is Kind.JOINTS
+            features = self._plugin.get_observation() if is_robot else self._plugin.get_action()
+            if silent := self._replies.silent_motors():
+                cause = f"No answer from {', '.join(silent)}"
+                raise DeviceError(cause, "Check its cable and power.")
+            return [float(features[key]) for key in self._keys]
 
     def _read_picture(self) -> list[Sample]:
         with self._wording():
@@ -158,14 +170,15 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             raise DeviceError(
                 f"LeRobot has no '{kind}' among its {family}", suggest(kind, [*kinds])
             )
-        defaults: Mapping[str, object] = {
-            "disable_torque_on_disconnect": False,  # or the arm would fall
-            "fps": round(self.stream.rate_hz or 0) if self.stream.is_picture else None,
-        }
-        for field in dataclasses.fields(kinds[kind]):
-            if defaults.get(field.name) is not None:
-                settings.setdefault(field.name, defaults[field.name])
+        if self.stream.is_picture:
+            settings.setdefault("fps", round(self.stream.rate_hz or 0))
         config = draccus.decode(base, settings)
+        can_keep_torque = keep_torque(config, settings)
+        is_robot = self.stream.kind is Kind.JOINTS
+        if is_robot and not (can_keep_torque or self.settings.accept_torque_off):
+            cause = f"'{kind}' has no '{TORQUE_OPTION}', so it may fall when it is disconnected"
+            remedy = "If it is safe without torque at any moment, add 'accept_torque_off: true'."
+            raise self.rig_error("driver.config", cause, remedy)
         if self.stream.is_picture:
             return package.make_cameras_from_configs({self.name: config})[self.name]
         return getattr(package, f"make_{family[:-1]}_from_config")(config)

@@ -12,6 +12,9 @@ from rigsync.devices.host_clock import HostClock
 from rigsync.spec.diagnostics import DriverStatus
 
 RETRY_S = 0.5
+ASK_TO_RECONNECT = (
+    "Connecting may switch its torque off: support it, then `rigsync arm --reconnect`."
+)
 
 
 class DeviceLink:
@@ -23,6 +26,7 @@ class DeviceLink:
         self.error: DeviceError | None = None
         self._tell = tell
         self._has_worked = False
+        self._may_open = True
         self._disconnects = self._reconnects = 0
         self._retry_s = self._offline_s = self._counted_s = 0.0
         self._host, self._started_ns = HostClock(), time.time_ns()
@@ -33,6 +37,9 @@ class DeviceLink:
         """As `Device.read`, but empty while the device is away."""
         try:
             if not self.is_open:
+                if not self._may_open:
+                    time.sleep(MAX_BLOCK_S)
+                    return []
                 if (wait_s := self._retry_s - time.monotonic()) > 0:
                     time.sleep(min(wait_s, MAX_BLOCK_S))
                     return []
@@ -55,6 +62,15 @@ class DeviceLink:
             counts["unsettled_stamps"] += clock is not None and not clock.settled
             self._last_ns[sample.stream] = sample.stamp_ns
         return samples
+
+    def hold_back(self, cause: str) -> None:
+        """Leave the device closed until `reconnect` is called."""
+        self._may_open, self.error = False, DeviceError(cause, ASK_TO_RECONNECT)
+        self._tell(str(self.error))
+
+    def reconnect(self) -> None:
+        """Allow one more try at opening a device that was held back."""
+        self._may_open = True
 
     def status(self, stream: str) -> DriverStatus:
         """Time offline runs from the last sample before a failure."""
@@ -83,9 +99,13 @@ class DeviceLink:
     def _fail(self, error: DeviceError) -> None:
         self.device.close()
         self._disconnects += self._has_worked and not self.error
+        self.is_open = False
+        if self.device.connects_on_request:
+            self.hold_back(str(error).rstrip("."))
+            return
         if str(error) != str(self.error):
             self._tell(f"{error} (The driver keeps trying.)")
-        self.is_open, self.error, self._retry_s = False, error, time.monotonic() + RETRY_S
+        self.error, self._retry_s = error, time.monotonic() + RETRY_S
 
     def _count_time(self) -> None:
         now_s = time.monotonic()

@@ -27,6 +27,7 @@ from rigsync.spec.stream import absolute
 from rigsync.spec.yaml_file import Location
 
 SNAPSHOT_NAME = ".rig.yaml"
+STARTED_PREFIX = ".started-"  # With a stream's name: its driver has run since the rig started.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
             claims.enter_context(claim_part(namespace))
         claims.enter_context(claim_folder(data, "rig"))
         Logbook.load(data)
+        for marker in data.glob(f"{STARTED_PREFIX}*"):
+            marker.unlink()
         # A node that restarts must not pick up edits that the others have not seen.
         snapshot = data / SNAPSHOT_NAME
         snapshot.touch()

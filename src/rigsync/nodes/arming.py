@@ -11,9 +11,11 @@ from std_srvs.srv import SetBool
 
 from rigsync.devices.device import HeardJoints
 from rigsync.devices.follower import Follower
+from rigsync.devices.link import DeviceLink
+from rigsync.launcher.plan import STARTED_PREFIX
 from rigsync.nodes.raw import RawSubscription, take_request
 from rigsync.nodes.shell import Shell
-from rigsync.sync.topics import REPLAY_NAMESPACE, RawMessage, arm_service
+from rigsync.sync.topics import REPLAY_NAMESPACE, RawMessage, arm_service, reconnect_service
 
 REQUEST_FRESH_NS = 2_000_000_000  # Whoever asked may since have reached for the arm.
 
@@ -57,10 +59,11 @@ class Switch:
     `switch` takes the request, and returns why it refuses, or nothing.
     """
 
-    def __init__(self, shell: Shell, switch: Callable[[bool], str]) -> None:
+    def __init__(self, shell: Shell, switch: Callable[[bool], str], service: str = "") -> None:
         self._switch = switch
+        self._answers = ("accepted", "ignored") if service else ("armed", "disarmed")
         self._service: Any = shell.node.create_service(
-            SetBool, arm_service(shell.stream), lambda _, response: response
+            SetBool, service or arm_service(shell.stream), lambda _, response: response
         )
 
     def serve(self) -> bool:
@@ -72,9 +75,28 @@ class Switch:
                 refusal = "the request is over 2 s old, or its host's clock is wrong"
             else:
                 refusal = self._switch(request.data)
-            text = refusal or ("armed" if request.data else "disarmed")
+            text = refusal or self._answers[0 if request.data else 1]
             self._service.send_response(SetBool.Response(success=not refusal, message=text), header)
         return has_served
+
+
+class Reconnecting(Switch):
+    """Lets an operator reconnect a device that `connects_on_request`."""
+
+    def __init__(self, shell: Shell, link: DeviceLink) -> None:
+        super().__init__(shell, self._reconnect, reconnect_service(shell.stream))
+        self._link = link
+        # `up` and launch restart a driver that ends, which is no operator's request either.
+        marker = shell.data / f"{STARTED_PREFIX}{shell.stream}"
+        if marker.exists():
+            link.hold_back("Its driver was restarted")
+        shell.data.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+
+    def _reconnect(self, is_asked: bool) -> str:
+        if is_asked:
+            self._link.reconnect()
+        return ""
 
 
 class Arming(Switch):

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
 from rigsync.devices.arm import driven_arms
+from rigsync.devices.registry import make_devices
 from rigsync.launcher.control_socket import COMMAND_S, CONNECT_S, plain, unanswered, unconfirmed
 from rigsync.launcher.network import MIDDLEWARE
 from rigsync.launcher.plan import LaunchPlan, plan_rig, rig_file_of
@@ -20,7 +21,7 @@ from rigsync.launcher.running import RigAddress, ros_environment
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.recorder.control import COMMAND_SERVICE, Status, read_answer
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.sync.topics import arm_service
+from rigsync.sync.topics import arm_service, reconnect_service
 
 try:
     # Loading rclpy picks the middleware for good, and a rig's is always the same.
@@ -123,6 +124,24 @@ class RigClient:
 
     def take_over(self) -> list[str]:
         return self._switch_off(self._handovers)
+
+    def reconnect(self) -> list[str]:
+        """Let each robot that waits for an operator connect again, and return their streams."""
+        devices = make_devices(rig_file_of(self._address))
+        names = [name for name, device in devices.items() if device.connects_on_request]
+        if not names:
+            cause = f"Every device of rig {self._address.rig_id} reconnects by itself"
+            raise UsageError(cause, "See what is amiss with: rigsync episode status")
+        for name in names:
+            # Each request allows one try, so one whose reply is late is not sent again.
+            client: Any = self.node.create_client(SetBool, reconnect_service(name))
+            is_up = client.wait_for_service(timeout_sec=ARM_S)
+            response = self._call(client, SetBool.Request(data=True), ARM_S) if is_up else None
+            self.node.destroy_client(client)
+            if not (response and response.success):
+                refusal = response.message if response else "its driver does not answer"
+                raise DataError(f"Cannot reconnect '{name}': {refusal}", "Try again.")
+        return names
 
     def _switch_on(self, names: list[str], failure: str) -> list[str]:
         for name in names:

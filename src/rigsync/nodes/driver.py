@@ -15,7 +15,7 @@ from rigsync.devices.device import CameraFrame, Intrinsics, Sample
 from rigsync.devices.handover import Handover
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
-from rigsync.nodes.arming import Arming, JointsListener, Switch
+from rigsync.nodes.arming import Arming, JointsListener, Reconnecting, Switch
 from rigsync.nodes.raw import publish, qos
 from rigsync.nodes.shell import Shell
 from rigsync.spec.diagnostics import ERROR, OK, WARN
@@ -40,6 +40,7 @@ def run(shell: Shell) -> None:
     arming = Switch(shell, device.switch) if isinstance(device, Handover) else None
     if isinstance(device, Arm) and device.follower and device.settings.follows:
         arming = Arming(shell, device.follower, device.settings.follows)
+    reconnecting = Reconnecting(shell, link) if device.connects_on_request else None
     gc.freeze()  # A full collection of all that was imported would stall the loop for 30 ms.
     with contextlib.closing(device):
         next_report_s = 0.0
@@ -47,6 +48,8 @@ def run(shell: Shell) -> None:
             shell.beat()
             for sample in link.read():
                 outlets[sample.stream].publish(sample)
+            if reconnecting:
+                reconnecting.serve()
             if (arming and arming.serve()) or time.monotonic() >= next_report_s:
                 next_report_s = time.monotonic() + REPORT_PERIOD_S
                 for outlet in outlets.values():

@@ -64,6 +64,11 @@ def arm_service(stream: str) -> str:
     return f"arm/{stream}"
 
 
+def reconnect_service(stream: str) -> str:
+    """Where an operator lets a robot connect again, relative to the rig's namespace."""
+    return f"reconnect/{stream}"
+
+
 def camera_info_topic(image_topic: str) -> str:
     """The sibling that image_transport pairs with an image topic."""
     parts = image_topic.split("/")
