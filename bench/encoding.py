@@ -16,7 +16,7 @@ from offline import SECONDS, converted, job, measured
 
 from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
-from rigsync.datasets.lerobot.meta import camera_key
+from rigsync.datasets.episode import camera_key
 from rigsync.datasets.lerobot.video import CODECS, X264_TUNING
 from rigsync.episodes.takes import ReadOptions, planned_takes
 from rigsync.spec.rig_file import RigFile

@@ -1,7 +1,7 @@
 """A bag: its files, its messages, and what rigsync stored in and beside it.
 
-Checking, calibrating, reviewing and converting know no other source of episodes. Another source is
-a subclass: a store's gives its own `files` and `entries`, and a new file type its `containers`.
+Every other source of episodes is a subclass. A store's gives its own `files` and `entries`, and a
+dataset's its own `read_samples` and `read_series`, which is all that later stages read.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rigsync.bags.containers.compression import scratch_folder
 from rigsync.bags.containers.container import Channel, Container
@@ -38,6 +38,11 @@ from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
 
+if TYPE_CHECKING:
+    from rigsync.bags.samples import BagSamples, Samples
+    from rigsync.bags.series import Series
+    from rigsync.spec.rig import Rig
+
 
 class Bag:
     """One recording: a bag folder or a single file. It is only ever read, and only on demand.
@@ -45,7 +50,6 @@ class Bag:
     Until then it is a small handle, which can be sent to another process.
     """
 
-    may_lose_packets = True  # as on the way from a camera, which shows as a hole in the stamps
     holds_latest_frames = False  # as a loop took them, each with the loop's time for its stamp
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
@@ -99,6 +103,18 @@ class Bag:
             if len(listed) > len(self.files):
                 warnings.append(f"{metadata} lists {len(listed)} files; {len(self.files)} are here")
         return warnings
+
+    def read_samples(self, rig: Rig) -> BagSamples:
+        """Read the stamps and numbers of a rig's streams, as they arrived. Images stay on disk."""
+        from rigsync.bags.samples import read_samples  # It loads PyAV, which a report never needs.
+
+        return read_samples(self, rig)
+
+    def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
+        """Put one stream's usable samples in order, ready for alignment."""
+        from rigsync.bags.pictures.footage import read_series
+
+        return read_series(self, rig, name, samples)
 
     def count(self) -> dict[tuple[str, str], int]:
         """How many messages each topic and type really has."""

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from rigsync.bags.containers import mcap_file, ros1_file, sqlite_file
@@ -23,6 +24,15 @@ _CONTAINERS: dict[bytes, type[Container]] = {
 }
 # A recorder that splits its output goes straight on in the next file.
 _MAX_SEAM_NS = 500_000_000
+_OTHER_FORMATS = {
+    r"\.tfrecord|^dataset_info\.json$": "an RLDS dataset",
+    r"\.lance$": "a Lance dataset",
+    r"\.zarr(\.zip)?$|^\.z(group|array)$|^zarr\.json$": "a Zarr store",
+    r"\.parquet$": "Parquet files without LeRobot's meta/info.json",
+    r"\.(mp4|mov|mkv|avi|webm)$": "video files alone",
+    r"\.(npz|npy|pkl|pickle)$": "NumPy or pickle files",
+}
+_MAX_FOLDERS_TO_IDENTIFY = 200
 
 
 def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
@@ -32,6 +42,9 @@ def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
     for magic, container in _CONTAINERS.items():
         if _start(path).startswith(magic):
             return container(path)
+    if _start(path).startswith(b"version https://"):
+        raise DataError(f"{path} is a Git LFS pointer", "Run `git lfs pull` to get the file.")
+    refuse_other_formats(path)
     raise damaged(path, "it does not begin as an MCAP, sqlite3 or ROS 1 bag does")
 
 
@@ -61,13 +74,44 @@ def bag_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names, key=natural_order) if name[0] != "."]
 
 
+def files_under(folder: Path) -> Iterator[Path]:
+    """List the files under a folder in natural order, following symbolic links."""
+    for root, _, names in _walk(folder):
+        yield from (root / name for name in sorted(names, key=natural_order) if name[0] != ".")
+
+
+def refuse_other_formats(path: Path) -> None:
+    """Name the format of a file or folder that is sound, but of a kind that we do not read."""
+    names = [path.resolve().name]
+    for _, folders, files in islice(_walk(path), _MAX_FOLDERS_TO_IDENTIFY):
+        names += [*folders, *files]
+    for pattern, what in _OTHER_FORMATS.items():
+        if any(re.search(pattern, name.lower()) for name in names):
+            remedy = "It reads ROS bags, LeRobot datasets, and HDF5 as ALOHA or robomimic write it."
+            raise UsageError(f"{path} holds {what}, which rigsync does not read", remedy)
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, in natural order. A folder that several links lead to comes once."""
+    seen = {folder.resolve()}
+    for root, folders, names in os.walk(folder, followlinks=True):
+        kept = []
+        for name in sorted(folders, key=natural_order):
+            target = Path(root, name).resolve()
+            is_above = folder.resolve().is_relative_to(target)
+            if name[0] != "." and target not in seen and not is_above:
+                seen.add(target)
+                kept.append(name)
+        folders[:] = kept
+        yield Path(root), folders, names
+
+
 def _bags_under(folder: Path) -> Iterator[Path]:
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted((name for name in folders if name[0] != "."), key=natural_order)
-        files = bag_files(Path(root))
+    for root, folders, names in _walk(folder):
+        files = bag_files(root)
         marked = SIDECAR_NAME in names or METADATA_NAME in names
         if (files and (marked or _is_split(files))) or (METADATA_NAME in names and not folders):
-            yield Path(root)
+            yield root
         else:
             yield from files
 

@@ -1,35 +1,46 @@
-"""Whatever a user can name in place of a bag: bags, folders of them, and datasets."""
+"""Whatever a user can name as a source of episodes: bags, folders of them, and datasets."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import find_bags, natural_order
+from rigsync.bags.discovery import files_under, find_bags, refuse_other_formats
 from rigsync.bags.hub import fetched
 from rigsync.spec.errors import DataError, UsageError
 
+if TYPE_CHECKING:
+    from rigsync.bags.tables.table import InputDataset
+
 LEROBOT_INFO = "meta/info.json"
-_HDF5_SUFFIXES = (".hdf5", ".h5")
+HDF5_SUFFIXES = (".hdf5", ".h5")
+# A change to any of these means that a LeRobot dataset has other episodes or files.
+_WATCHED = ("meta/*", "meta/episodes/*/*", "data/*/", "videos/*/*/")
 
 
 def find_episodes(paths: Iterable[Path]) -> list[Path]:
-    """As `find_bags`. An episode of a LeRobot dataset goes by the name `DATASET/episode_N`."""
+    """List every bag and every episode of a dataset in `paths`, once each.
+
+    An episode that is no file of its own goes by a name such as `DATASET/episode_000003`.
+    """
     found: dict[Path, Path] = {}
     for path in paths:
-        for each in _episodes_in(fetched(path)):
-            found.setdefault(each.resolve(), each)
+        for episode in _episodes_in(fetched(path)):
+            found.setdefault(episode.resolve(), episode)
     return list(found.values())
 
 
 def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
     if not is_of_dataset(path):
         return Bag(path, sidecars)
-    from rigsync.bags.tables.table_bag import TableBag
+    from rigsync.bags.tables.episode import DatasetEpisode
 
-    return TableBag(path, sidecars)
+    return DatasetEpisode(path, sidecars)
 
 
 def is_lerobot(folder: Path) -> bool:
@@ -37,8 +48,18 @@ def is_lerobot(folder: Path) -> bool:
 
 
 def is_of_dataset(path: Path) -> bool:
+    """Tell whether a path names an episode of a dataset, and not a bag."""
     is_numbered = re.fullmatch(r"episode_\d+", path.name) and is_lerobot(path.parent)
-    return bool(is_numbered) or path.suffix.lower() in _HDF5_SUFFIXES
+    return bool(is_numbered) or _is_hdf5(path) or _is_hdf5(path.parent)
+
+
+def dataset_of(episode: Path) -> InputDataset:
+    """Open the dataset that holds an episode. It is shared for as long as its files stay."""
+    file = next((path for path in (episode, episode.parent) if _is_hdf5(path)), None)
+    root = file or episode.parent
+    watched = [file] if file else [path for pattern in _WATCHED for path in root.glob(pattern)]
+    states = tuple(path.stat().st_mtime_ns for path in watched if path.exists())
+    return _open_dataset(root, root.resolve(), states)
 
 
 def datasets_under(folder: Path) -> list[Path]:
@@ -47,25 +68,45 @@ def datasets_under(folder: Path) -> list[Path]:
     return sorted(root for root in roots if not (root / "provenance").is_dir())
 
 
+@lru_cache(maxsize=16)
+def _open_dataset(root: Path, resolved: Path, states: tuple[int, ...]) -> InputDataset:
+    """The last two arguments only keep the cache fresh. Both readers are slow to import."""
+    if root.is_dir():
+        from rigsync.bags.tables.lerobot import LeRobotDataset
+
+        return LeRobotDataset(root)
+    from rigsync.bags.tables.hdf5 import open_hdf5
+
+    return open_hdf5(root)
+
+
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in HDF5_SUFFIXES and path.is_file()
+
+
 def _episodes_in(path: Path) -> list[Path]:
     if is_lerobot(path):
-        from rigsync.bags.tables.lerobot import episode_numbers
-
-        try:
-            return [path / f"episode_{number:06d}" for number in episode_numbers(path)]
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            remedy = "Copy the whole dataset again."
-            raise DataError(f"Cannot read {path / 'meta'}: {error!r}", remedy) from None
+        return dataset_of(path / "episode_0").episodes
+    if _is_hdf5(path):
+        return _episodes_in_hdf5(path)
     if is_of_dataset(path):
         return [path]
     try:
         return find_bags([path])
     except UsageError:
-        files = [file for file in path.rglob("*") if file.suffix.lower() in _HDF5_SUFFIXES]
-        if not files:
-            above = [each for each in path.resolve().parents if is_lerobot(each)]
-            for dataset in above or datasets_under(path):
-                remedy = f"Name the dataset itself: {dataset}."
-                raise UsageError(f"{path} holds no bag, and is no dataset", remedy) from None
-            raise
-        return sorted(files, key=lambda file: natural_order(str(file)))
+        if files := list(filter(_is_hdf5, files_under(path))):
+            return [episode for file in files for episode in _episodes_in_hdf5(file)]
+        above = [folder for folder in path.resolve().parents if is_lerobot(folder)]
+        for dataset in above or datasets_under(path):
+            remedy = f"Name the dataset itself: {dataset}."
+            raise UsageError(f"{path} holds no bag, and is no dataset", remedy) from None
+        refuse_other_formats(path)
+        raise
+
+
+def _episodes_in_hdf5(file: Path) -> list[Path]:
+    """A file that cannot be read counts as one episode, so that it stops no other."""
+    with contextlib.suppress(DataError):
+        if (dataset := dataset_of(file)).path == file:
+            return dataset.episodes
+    return [file]

@@ -23,7 +23,7 @@ from rigsync.bags.messages.fields import (
 )
 from rigsync.bags.messages.frames import FrameTree
 from rigsync.bags.pictures.picture import is_whole
-from rigsync.spec.errors import UsageError
+from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import POSE_FIELDS, Stream, absolute
@@ -195,7 +195,7 @@ class BagSamples(NamedTuple):
 
     streams: dict[str, Samples]
     first_received_ns: int
-    misfits: dict[str, UsageError]
+    misfits: dict[str, RigsyncError]
     texts: dict[str, list[str]]
     restarts_s: dict[str, float]  # by stream, how far the recorder's own clock went back
 
@@ -237,7 +237,9 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
         for channel, batches in waiting.items():
             decode(channel, batches)
 
-    misfits = {n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))}
+    misfits: dict[str, RigsyncError] = {
+        n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))
+    }
     joined = {
         name: Samples.join([reader.poses()]) if reader.tree else parts.pop(name).samples()
         for name, reader in readers.items()

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.pictures.video import VideoIndex
 from rigsync.bags.samples import Samples
 from rigsync.spec.rig import Rig
-from rigsync.spec.stream import Stream
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.stream import STATE_KINDS, Stream
+from rigsync.spec.vocabulary import Kind, Rule
 from rigsync.timing.align import Alignment
+from rigsync.timing.repeats import stale_readings
 from rigsync.timing.rotations import without_flips
-from rigsync.timing.sampling import FOREVER_NS, Flags, Sampler, Times, Values, at_rest, blend
+from rigsync.timing.sampling import FOREVER_NS, Flags, Match, Sampler, Times, Values, at_rest, blend
+
+_TIE_NS = 1000
+
+# Takes a series, a fallback, halvings and whether to defer. Gives the reader of its pictures.
+Footage = Callable[["Series", Fallback | None, int, bool], Callable[[int], Picture]]
+
+
+class Repeats(NamedTuple):
+    """When a camera gave its last frame again, and what share of its frames in motion those are."""
+
+    stamps_ns: Times
+    share: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,7 @@ class Series:
     """Strictly rising stamps, and for each a full row of finite numbers or a picture's place.
 
     For a video, `values` has the place of every packet, and `video` says which to decode.
+    With `may_leap`, a column may be a switch, a quaternion or an angle that wraps, for all we know.
     """
 
     stream: Stream
@@ -31,6 +46,25 @@ class Series:
     values: NDArray[Any]
     notes: tuple[str, ...] = ()
     video: VideoIndex | None = None
+    footage: Footage | None = None
+    repeats: Repeats | None = None
+    may_leap: bool = False
+
+    @property
+    def delivered_ns(self) -> Times:
+        """The stamps of all its samples, with the repeats that were taken out."""
+        if self.repeats is None:
+            return self.stamps_ns
+        return np.union1d(self.stamps_ns, self.repeats.stamps_ns)
+
+    def at(self, match: Match) -> Values:
+        """Return its numbers at the steps of a match. No value is blended across a leap."""
+        before, after = self.values[match.before], self.values[match.after]
+        blended = blend(self.stream, before, after, match.weight)
+        if not self.may_leap:
+            return blended
+        is_leap = np.abs(after - before) > np.ptp(self.values, axis=0) / 2
+        return np.where(is_leap, self.values[match.closest], blended)
 
     @property
     def at_rest(self) -> Flags | None:
@@ -90,10 +124,48 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     return Series(stream, merged_ns[complete], values[complete], notes)
 
 
+def on_new_frames(series: Series, match: Match, steps_ns: Times) -> Match:
+    """Point a match of all delivered frames at the new ones, each timed by its first appearance.
+
+    A step stays valid if the camera delivered anything in time. Its skew tells how old that was.
+    """
+    if series.repeats is None:
+        return match
+    wanted_ns = steps_ns + series.stream.latency_ns
+    # Half of the steps lie midway between two frames, and rounding must not pick the later one.
+    nearest = Sampler(Rule.NEAREST, FOREVER_NS).match(series.stamps_ns, wanted_ns - _TIE_NS)
+    return replace(nearest, skew_ns=nearest.skew_ns - _TIE_NS, valid=match.valid)
+
+
+def without_stale_readings(name: str, series: Series) -> Series:
+    """Interpolate over the values that a driver published again before it had read new ones."""
+    if series.stream.kind not in STATE_KINDS:
+        return series
+    values, count = series.values, 0
+    for column in range(values.shape[1]):
+        is_stale = stale_readings(series.stamps_ns, series.values[:, column])
+        if is_stale.any():
+            fresh = np.flatnonzero(~is_stale)
+            sampler = Sampler(Rule.LINEAR, FOREVER_NS)
+            match = sampler.match(series.stamps_ns[fresh], series.stamps_ns[is_stale])
+            values = values.copy() if values is series.values else values
+            values[is_stale, column] = replace(series, values=series.values[fresh]).at(match)[
+                :, column
+            ]
+            count += 1
+    if not count:
+        return series
+    note = (
+        f"{name}: {count} of its {values.shape[1]} values are published faster than they are read, "
+        "so their repeats were dropped before interpolating"
+    )
+    return replace(series, values=values, notes=(*series.notes, note))
+
+
 def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, Values]:
     """The numbers of each stream that has any, one row a step."""
     return {
-        name: blend(each.stream, each.values[match.before], each.values[match.after], match.weight)
+        name: each.at(match)
         for name, match in alignment.matches.items()
         if not (each := series[name]).stream.is_picture and each.stream.kind is not Kind.TEXT
     }

@@ -10,6 +10,7 @@ import typer
 
 from rigsync.cli.options import AsJson, BagsOrStore, Ray, Workers, show, with_source_options
 from rigsync.library.checking import check
+from rigsync.library.notes import Notes
 from rigsync.quality.inspection import Checked
 
 
@@ -35,7 +36,7 @@ def command(
 
     episodes = check(paths, latency=latency, workers=workers, ray=ray, on_result=tell, **told)
     counts = Counter(checked.verdict.standing.printed for checked in episodes)
-    lines = _why_skipped(episodes)
+    lines = [*_notes(episodes), *_latencies(episodes), *_why_skipped(episodes)]
     if len(episodes) > 1:
         lines.append(", ".join(f"{counts[word]} {word}" for word in ("pass", "review", "reject")))
     show(as_json, {"episodes": list(map(_as_json, episodes))}, lines)
@@ -46,15 +47,32 @@ def _describe(checked: Checked) -> str:
     word, remark = checked.verdict.standing.printed.upper(), ""
     if checked.person:
         remark = f", by {checked.person.name}: {checked.person.why}"
-    elif word == "PASS" and checked.findings:
-        remark = ", with notes on what is too slight to keep it out"
+    elif count := sum(finding.severity == "note" for finding in checked.findings):
+        remark = ", 1 note" if count == 1 else f", {count} notes"
     lines = [f"{word:6}  {checked.bag} ({checked.rules.episode_id}){remark}"]
-    for finding in checked.rules.findings:
-        lines += [f"  {finding.severity}: {finding}", f"          {finding.remedy}"]
-    lines += [f"  latency of {name}: {latency}" for name, latency in checked.latencies.items()]
-    if checked.rules.skipped:
-        lines.append(f"  skipped: {', '.join(checked.rules.skipped)}")
+    for finding in checked.findings:
+        if finding.severity != "note":
+            lines += [f"  {finding.severity}: {finding}", f"          {finding.remedy}"]
     return "\n".join(lines)
+
+
+def _notes(episodes: list[Checked]) -> list[str]:
+    notes = Notes()
+    for checked in episodes:
+        for finding in checked.findings:
+            if finding.severity == "note":
+                notes.add(checked.bag.name, str(finding), finding.remedy)
+    return notes.lines()
+
+
+def _latencies(episodes: list[Checked]) -> list[str]:
+    """Give each figure once, with the number of episodes that share it."""
+    counts = Counter(
+        f"latency of {name}: {latency}"
+        for checked in episodes
+        for name, latency in checked.latencies.items()
+    )
+    return [line if n == len(episodes) else f"{line} ({n} of them)" for line, n in counts.items()]
 
 
 def _why_skipped(episodes: list[Checked]) -> list[str]:

@@ -13,7 +13,7 @@ from rigsync.bags.pictures.pixels import has_usual_colours, no_picture
 from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
 from rigsync.datasets.episode import CameraTrack, Episode, Subtasks, Vector, subtasks_in
-from rigsync.datasets.retimed import with_own_columns
+from rigsync.datasets.retimed import as_in_source
 from rigsync.datasets.rollouts import Offers, uncorrected
 from rigsync.datasets.timing import episode_timing
 from rigsync.episodes.recording import Recording
@@ -77,7 +77,7 @@ def build_episodes(
             texts=_texts(recording, part),
             subtasks=_subtasks(take, part),
         )
-        episodes.append(with_own_columns(episode, recording, part))
+        episodes.append(as_in_source(episode, recording, part))
     return episodes
 
 

@@ -70,7 +70,7 @@ def stage(
         save_summaries(files["summary"], summaries)
         files["provenance"].write_text(json.dumps(episode.provenance, indent=2) + "\n")
         on_failure.pop_all()
-    return Part(EpisodeEntry.of(episode), layout, files)
+    return Part(EpisodeEntry.of(episode), layout, files, episode.extra_files)
 
 
 class Dataset:
@@ -199,6 +199,7 @@ class Dataset:
             if keep and layout != self._stored(0).layout:  # Every episode gains or loses a column.
                 keep, parts = 0, [*map(self._stored, range(keep)), *parts]
             manifest = Manifest(format=self.format, layout=layout, recipe=recipe, episodes=episodes)
+            manifest.copied_files = list(self._manifest.copied_files) if self._manifest else []
         if self._dry_run:
             self._manifest = manifest
             return
@@ -207,7 +208,11 @@ class Dataset:
             try:
                 self._cut(change, keep)
                 if manifest:
+                    self._copy_extra_files(change, manifest, parts)
                     self._append(change, manifest, parts)
+                elif self._manifest:
+                    for path in self._manifest.copied_files:
+                        change.withdraw(path)
                 change.commit()
                 self._manifest, is_done = manifest, True
             finally:
@@ -237,6 +242,14 @@ class Dataset:
             change.withdraw(CARD)
         change.withdraw(_TOTAL_SUMMARY)
         change.withdraw(MANIFEST)
+
+    def _copy_extra_files(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
+        """Copy each once. Of several source datasets, the first that has a file gives it."""
+        for part in parts:
+            for path, source in part.extra_files.items():
+                if path not in manifest.copied_files:
+                    manifest.copied_files.append(path)
+                    change.replace(Path(shutil.copyfile(source, change.new_file())), path)
 
     def _append(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
         keep = len(manifest.episodes) - len(parts)
@@ -313,6 +326,8 @@ def _check_rows(episode: Episode) -> None:
         shape = (episode.steps, len(vector.names))
         if vector.values.shape != shape:
             raise ValueError(f"{key} has the shape {vector.values.shape}, not {shape}")
+        if vector.is_label:
+            continue
         limit = np.inf if key.startswith("sync.") else ABSURD
         for step, column in np.argwhere(~(np.abs(vector.values) < limit))[:1]:
             raise DataError(

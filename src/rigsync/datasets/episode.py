@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from rigsync.bags.pictures.picture import Picture
 from rigsync.spec.vocabulary import UNKNOWN
 
 Subtasks = tuple[tuple[int, str], ...]
+
+
+def camera_key(stream: str) -> str:
+    """Return the LeRobot feature of a camera that does not come with one."""
+    return f"observation.images.{stream}"
 
 
 def instructions(task: str, subtasks: Subtasks, steps: int) -> list[str]:
@@ -22,24 +29,64 @@ def instructions(task: str, subtasks: Subtasks, steps: int) -> list[str]:
     return texts
 
 
+def runs_of(texts: list[str]) -> Subtasks:
+    """Return each step at which the text changes, with the new text."""
+    return tuple((n, text) for n, text in enumerate(texts) if not n or text != texts[n - 1])
+
+
 def subtasks_in(task: str, texts: list[str]) -> Subtasks:
     """They cover every step, or none: the task stands where a step has no text."""
     found = [text or task for text in texts]
-    changes = tuple((n, text) for n, text in enumerate(found) if not n or text != found[n - 1])
-    return changes if set(found) - {task} else ()
+    return runs_of(found) if set(found) - {task} else ()
+
+
+def subtask_marks(subtasks: Subtasks, fps: int) -> list[dict[str, Any]]:
+    """Write subtasks as the marks of LeRobot's `language_persistent` column."""
+    return [
+        {"role": "assistant", "content": text, "style": "subtask", "timestamp": first / fps}
+        for first, text in subtasks
+    ]
+
+
+class DatasetOrigin(BaseModel):
+    """What a copy keeps of its source dataset as a whole.
+
+    `features` are as the source declared them, `tasks` are its task table in order, and `info` has
+    the keys that it added to `info.json`.
+    """
+
+    features: dict[str, dict[str, Any]] = {}
+    tasks: list[str] = []
+    info: dict[str, Any] = {}
+
+
+class EpisodeOrigin(BaseModel):
+    """What a copy keeps of what its source dataset said of one episode.
+
+    `task_columns` are the columns that index the task table, as runs of their texts.
+    """
+
+    tasks: list[str] = []
+    task_columns: dict[str, Subtasks] = {}
+    splits: list[str] = []
+    details: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class Vector:
-    """One row a step and one column a name: float32, or int64 and bool in `sync.` columns.
+    """One row a step and one column a name: float32, or the type of the dataset that it is from.
 
     `streams` names the stream of each column, where its name does not start with `<stream>.`.
+    `shape` is that of one row, where it has several dimensions. A label, such as a reward, is
+    copied from a dataset whatever it holds.
     """
 
     names: tuple[str, ...]
     units: tuple[str, ...]
     values: NDArray[Any]
     streams: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
+    is_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +94,7 @@ class CameraTrack:
     """`pictures()` reads one picture a step from the bag. Any thread may call it.
 
     `pictures(n)` starts at step n. With `has_packets`, most come with H.264 that can be copied.
+    A camera from a dataset keeps its `key`, and stays images and no video if it `is_stills`.
     """
 
     height: int
@@ -56,6 +104,8 @@ class CameraTrack:
     has_packets: bool = False
     far_m: float = 10.0  # Depths up to this are meant, and must be kept.
     crop: tuple[int, ...] | None = None
+    key: str = ""
+    is_stills: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +130,16 @@ class Episode:
     is_cut_short: bool = False
     texts: dict[str, list[str]] = field(default_factory=dict)  # by feature, one a step
     subtasks: Subtasks = ()
+    # These three are for an episode that comes from a dataset. The files are by their path in it.
+    origin: EpisodeOrigin | None = None
+    dataset_origin: DatasetOrigin = field(default_factory=DatasetOrigin)
+    extra_files: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def step_tasks(self) -> list[str]:
+        """The task at each step. In a dataset it may change within an episode."""
+        runs = self.origin.task_columns.get("task_index", ()) if self.origin else ()
+        return instructions(self.task, runs, self.steps)
 
     @property
     def mounts(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,15 @@ Staged = tuple[dict[str, Path], dict[str, Summary]]
 
 @dataclass(frozen=True)
 class Part:
-    """An episode that is written but has no number yet. `files` are keyed by role."""
+    """An episode that is written but has no number yet. `files` are keyed by role.
+
+    `extra_files` are those of its source dataset that a copy keeps, by their path in it.
+    """
 
     entry: EpisodeEntry
     layout: Layout
     files: dict[str, Path]
+    extra_files: dict[str, Path] = field(default_factory=dict)
 
     def add_provenance(self, **more: Any) -> None:
         """For what is learnt only while the episode is written."""

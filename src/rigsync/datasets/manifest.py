@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from rigsync.datasets.episode import Episode, Subtasks
+from rigsync.datasets.episode import DatasetOrigin, Episode, EpisodeOrigin, Subtasks, camera_key
 from rigsync.spec.errors import DataError, UsageError
 
 VERSION = 1
@@ -26,6 +26,7 @@ class VectorLayout(BaseModel):
     names: list[str]
     units: list[str]
     streams: list[str] = []
+    shape: tuple[int, ...] = ()
 
 
 class CameraLayout(BaseModel):
@@ -33,6 +34,8 @@ class CameraLayout(BaseModel):
     width: int
     is_depth: bool
     crop: tuple[int, ...] | None = None
+    key: str = ""  # in LeRobot, where that is not the usual one for its stream
+    is_stills: bool = False
 
 
 class Layout(BaseModel):
@@ -46,17 +49,29 @@ class Layout(BaseModel):
     action: dict[str, Any] = {}
     texts: list[str] = []
     has_subtasks: bool = False
+    origin: DatasetOrigin = DatasetOrigin()
 
     @classmethod
     def of(cls, episode: Episode, encoder: dict[str, Any]) -> Layout:
         vectors = {
             key: VectorLayout(
-                dtype=v.values.dtype.name, names=[*v.names], units=[*v.units], streams=[*v.streams]
+                dtype=v.values.dtype.name,
+                names=[*v.names],
+                units=[*v.units],
+                streams=[*v.streams],
+                shape=v.shape,
             )
             for key, v in episode.vectors.items()
         }
         cameras = {
-            name: CameraLayout(height=c.height, width=c.width, is_depth=c.is_depth, crop=c.crop)
+            name: CameraLayout(
+                height=c.height,
+                width=c.width,
+                is_depth=c.is_depth,
+                crop=c.crop,
+                key="" if c.key == camera_key(name) else c.key,
+                is_stills=c.is_stills,
+            )
             for name, c in episode.cameras.items()
         }
         return cls(
@@ -67,11 +82,19 @@ class Layout(BaseModel):
             encoder=encoder,
             action=json.loads(json.dumps(episode.action)),  # As it will be once it is stored.
             texts=list(episode.texts),
+            origin=episode.dataset_origin,
         )
+
+    @property
+    def camera_keys(self) -> dict[str, str]:
+        """Each camera's feature in LeRobot, by stream."""
+        return {name: camera.key or camera_key(name) for name, camera in self.cameras.items()}
 
     def differences(self, other: Layout) -> list[str]:
         """How `other` differs from this one, in words."""
-        ours, theirs = (each.model_dump(exclude={"has_subtasks"}) for each in (self, other))
+        ours, theirs = (
+            each.model_dump(exclude={"has_subtasks", "origin"}) for each in (self, other)
+        )
         return list(_differences("", ours, theirs))
 
 
@@ -103,6 +126,15 @@ class EpisodeEntry(BaseModel):
     is_held_out: bool = False
     files: dict[str, tuple[int, str]] = {}
     bag_files: list[SourceFile] = []
+    origin: EpisodeOrigin | None = None
+
+    @property
+    def tasks(self) -> list[str]:
+        """Its task, and every other text of the task table that it refers to."""
+        if self.origin is None:
+            return [self.task]
+        used = (text for runs in self.origin.task_columns.values() for _, text in runs)
+        return list(dict.fromkeys([self.task, *self.origin.tasks, *used]))
 
     @property
     def crops(self) -> dict[str, tuple[int, ...]]:
@@ -121,6 +153,7 @@ class EpisodeEntry(BaseModel):
             outcome=episode.outcome,
             steps=episode.steps,
             subtasks=episode.subtasks,
+            origin=episode.origin,
             mounts=episode.mounts,
             transforms=episode.provenance.get("transforms", []),
             timing=episode.provenance.get("timing", {}),
@@ -130,7 +163,7 @@ class EpisodeEntry(BaseModel):
 class Manifest(BaseModel):
     """`checksums` covers the files that a change overwrites, to notice others' edits first.
 
-    The card has its own, because users may edit it.
+    The card has its own, because users may edit it. `copied_files` came with a source dataset.
     """
 
     version: int = VERSION
@@ -138,6 +171,7 @@ class Manifest(BaseModel):
     layout: Layout
     checksums: dict[str, str] = {}
     card_checksum: str = ""
+    copied_files: list[str] = []
     recipe: dict[str, Any] | None = None
     episodes: list[EpisodeEntry]
 

@@ -30,8 +30,12 @@ class Summary:
 
     @classmethod
     def of(cls, values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summary:
-        """Summarise finite `values`, one row a sample. Each occurs `counts` times, or once."""
-        values = values.astype(np.float64).reshape(len(values), -1)
+        """Summarise `values`, one row a sample. Each occurs `counts` times, or once.
+
+        Only a label that was copied from a dataset can be other than finite. That counts as 0.
+        """
+        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+        values = values.reshape(len(values), -1)
         weights = np.ones_like(values) if counts is None else counts.reshape(values.shape)
         low = np.where(weights > 0, values, np.inf).min(axis=0)
         high = np.where(weights > 0, values, -np.inf).max(axis=0)

@@ -12,14 +12,14 @@ import numpy as np
 from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import ClockError, OneClock, on_one_clock
 from rigsync.bags.pictures.exposures import on_exposures
-from rigsync.bags.pictures.footage import read_pictures, read_series
+from rigsync.bags.pictures.footage import read_pictures
 from rigsync.bags.pictures.picture import Fallback, Picture
-from rigsync.bags.samples import BagSamples, Samples, read_samples
-from rigsync.bags.series import Series
+from rigsync.bags.samples import BagSamples, Samples
+from rigsync.bags.series import Series, on_new_frames, without_stale_readings
 from rigsync.episodes.commands import Followers, followers, with_early_commands
 from rigsync.episodes.drafting.draft import draft_rig, drafted_rig_file
 from rigsync.episodes.latencies import Latency, latencies
-from rigsync.spec.errors import RejectedError, UsageError
+from rigsync.spec.errors import RejectedError, RigsyncError, UsageError
 from rigsync.spec.program import with_tasks
 from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig
@@ -125,7 +125,7 @@ class Recording:
 
     @cached_property
     def _read(self) -> BagSamples:
-        return read_samples(self.bag, self.rig)
+        return self.bag.read_samples(self.rig)
 
     @property
     def samples(self) -> dict[str, Samples]:
@@ -133,7 +133,7 @@ class Recording:
         return self._read.streams
 
     @property
-    def misfits(self) -> dict[str, UsageError]:
+    def misfits(self) -> dict[str, RigsyncError]:
         if self.bag.draft != self.rig_file.text:
             return self._read.misfits
         hint = "If it is of another robot than the draft, give it apart from those bags."
@@ -153,13 +153,16 @@ class Recording:
     @cached_property
     def series(self) -> dict[str, Series]:
         """The streams that have a usable sample."""
-        every = {n: read_series(self.bag, self.rig, n, s) for n, s in self.clock.samples.items()}
+        every = {n: self.bag.read_series(self.rig, n, s) for n, s in self.clock.samples.items()}
         usable = {
             name: on_exposures(self.bag, name, series)
             for name, series in every.items()
             if len(series.stamps_ns)
         }
-        return with_early_commands(self.rig, usable) if self.bag.is_foreign else usable
+        if not self.bag.is_foreign:  # It must align offline as it did live.
+            return usable
+        fresh = {name: without_stale_readings(name, series) for name, series in usable.items()}
+        return with_early_commands(self.rig, fresh)
 
     @cached_property
     def followers(self) -> Followers:
@@ -206,7 +209,12 @@ class Recording:
         if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):
             cause = f"Its {count} samples are spread over {hours:.3g} hours"
             raise RejectedError(cause, "If a clock jumped, set 'stamps: received'; or use --cut.")
-        return align(self.rig, self._stamps_ns, *self.span_ns, self._at_rest)
+        found = align(self.rig, self._stamps_ns, *self.span_ns, self._at_rest)
+        matches = {
+            name: on_new_frames(self.series[name], match, found.steps_ns)
+            for name, match in found.matches.items()
+        }
+        return Alignment(found.steps_ns, matches)
 
     @property
     def notes(self) -> list[str]:
@@ -272,4 +280,4 @@ class Recording:
 
     @property
     def _stamps_ns(self) -> dict[str, Times]:
-        return {name: series.stamps_ns for name, series in self.series.items()}
+        return {name: series.delivered_ns for name, series in self.series.items()}

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from rigsync.bags.series import values_at
-from rigsync.datasets.lerobot.meta import camera_key
+from rigsync.datasets.episode import camera_key
 from rigsync.datasets.lerobot.v3 import LeRobotV3
 from rigsync.datasets.manifest import load_index
 from rigsync.devices.sim.score import picture_to_state_ms

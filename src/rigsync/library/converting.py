@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.opening import dataset_of, is_lerobot
+from rigsync.bags.tables.episode import DatasetEpisode
 from rigsync.datasets.convert import DatasetResult, recipe_in
 from rigsync.datasets.convert import convert as update
 from rigsync.datasets.journal import STAGING
 from rigsync.datasets.prepare import BagResult, ConvertOptions, Progress
 from rigsync.episodes.drafting.sharing import by_rig
 from rigsync.fleet.scratch import runner_for
+from rigsync.library.notes import Notes
 from rigsync.library.options import Place, SourceOptions, input_of, path_of
 from rigsync.library.progress import progress
 from rigsync.library.reading import Words, selection_of
@@ -57,6 +60,9 @@ def convert(
     held = [entry.source for entry in manifest.episodes] if manifest else []
     given = input_of(source, told, () if forget else recipe.selection.where, held)
     bags, catalog, paths = given.sources.bags, given.sources.catalog, given.sources.paths
+    if not (format or manifest) and (version := _older_lerobot_among(bags)):
+        remedy = "To write v2.1, which openpi and GR00T read, add --format lerobot-v2.1."
+        print(f"{out} will be LeRobot v3.0, and its source is {version}. {remedy}", file=sys.stderr)
     named = use_program(Path(program).expanduser()) if program else None
     for bag in bags:
         bag.program = bag.program or named
@@ -86,6 +92,12 @@ def convert(
             held_text = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
             print(f"warning: {held_text}. Give their bags, to have them redone.", file=sys.stderr)
     return report
+
+
+def _older_lerobot_among(bags: Sequence[Bag]) -> str | None:
+    firsts = {bag.path.parent: bag.path for bag in bags if isinstance(bag, DatasetEpisode)}
+    formats = (dataset_of(path).format for root, path in firsts.items() if is_lerobot(root))
+    return next((format for format in formats if " v2." in format), None)
 
 
 def _commonest_first(bags: Sequence[Bag]) -> list[Bag]:
@@ -118,7 +130,7 @@ def telling(
 
     With `fails_alone`, the failure of the only bag is raised, as that of the whole call.
     """
-    done = 0
+    done, notes = 0, Notes()
 
     def show(result: BagResult) -> None:
         nonlocal done
@@ -126,9 +138,16 @@ def telling(
         if fails_alone and total == 1 and result.status == "failed" and result.error:
             raise result.error
         print(f"[{done}/{total}] {_describe(result)}", file=sys.stderr)
+        for note in result.notes:
+            if total == 1:
+                print(f"      note: {note}", file=sys.stderr)
+            else:
+                notes.add(result.bag.name, note)
 
     with progress("Converting", total) as tell:
         yield show, lambda share: tell(done + share)
+    for line in notes.lines():
+        print(line, file=sys.stderr)
 
 
 def _describe(result: BagResult) -> str:
@@ -138,4 +157,4 @@ def _describe(result: BagResult) -> str:
     if result.change:
         why = f": {result.why}" if result.parts else ""
         line += f"\n      its episodes in the dataset are {result.change}{why}"
-    return "\n      note: ".join([line, *result.notes])
+    return line

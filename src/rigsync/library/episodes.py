@@ -18,7 +18,7 @@ from rigsync.calibration.sessions import keep_latencies
 from rigsync.datasets import episode as built
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.cameras import convert_colours
-from rigsync.datasets.lerobot.meta import camera_key
+from rigsync.datasets.episode import camera_key
 from rigsync.episodes.takes import Take, marked_takes, planned_takes
 from rigsync.library.options import Place, SourceOptions, input_of
 from rigsync.library.reading import Words, selection_of
@@ -81,11 +81,13 @@ class AlignedEpisode(Mapping[str, Any]):
         self._features = {
             **{key: vector.values for key, vector in episode.vectors.items()},
             **{
-                camera_key(name): Pictures(track, episode.steps)
+                track.key or camera_key(name): Pictures(track, episode.steps)
                 for name, track in episode.cameras.items()
             },
             **episode.texts,
         }
+        if len(set(episode.step_tasks)) > 1:
+            self._features["step_task"] = episode.step_tasks
         if episode.subtasks:
             self._features["subtask"] = built.instructions(self.task, episode.subtasks, self.steps)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.opening import datasets_under, find_episodes, open_bag
+from rigsync.bags.opening import dataset_of, datasets_under, find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
@@ -103,6 +103,7 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
             stored.setdefault(root, {})[episode.name] = None
         else:
             own.append(open_bag(path, sidecars))
+    _describe_datasets(own)
     given = {path.resolve() for path in paths}
     for dataset in (each for path in paths if path.is_dir() for each in datasets_under(path)):
         if dataset.resolve() not in given:
@@ -116,6 +117,18 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
         kept.mkdir(parents=True, exist_ok=True)
     more = [sidecars, *[kept] * (has_foreign and kept.exists())]
     return Sources([*in_stores, *own], [*paths, *filter(None, more), *stored])
+
+
+def _describe_datasets(bags: Sequence[Bag]) -> None:
+    """Say once for each dataset how it is read, and what is absent from it."""
+    # Each episode of a dataset has the same parent, so one stands for them all.
+    for bag in {bag.path.parent: bag for bag in reversed(bags) if is_of_dataset(bag.path)}.values():
+        from rigsync.bags.tables.episode import roles_in  # It loads PyAV and pyarrow.
+
+        with contextlib.suppress(DataError):  # Its episodes report that.
+            dataset = dataset_of(bag.path)
+            lines = (*roles_in(dataset, bag.path).notes, *dataset.notes)
+            print(f"{dataset.path}: {dataset.format}", *lines, sep="\n  ", file=sys.stderr)
 
 
 def use_sidecars(folder: Path) -> None:

@@ -148,6 +148,18 @@ def _moving_at(episode: Evidence, times_ns: Times) -> Flags:
 
 def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> Iterator[Finding]:
     """Pictures that come again for too short a time to count as frozen."""
+    series = episode.series[name]
+    if series.repeats:
+        stored_hz = series.stream.rate_hz or episode.rig.fps
+        message = (
+            f"it delivers about {stored_hz * (1 - series.repeats.share):.0f} new frames a second, "
+            f"and is stored at {stored_hz:.3g}"
+        )
+        remedy = "Each frame is timed by its first appearance. `sync.skew_ms` tells its age."
+        yield Finding(
+            check="repeated", severity="note", stream=name, message=message, remedy=remedy
+        )
+        return
     is_brief = np.zeros(len(is_same), bool)
     for rows, span in stretches(is_same, times_ns):
         is_brief[rows] = seconds(span) < episode.limits.max_frozen_s and rows.stop - rows.start < 4
@@ -155,7 +167,8 @@ def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> 
     count, limit = (is_brief & is_moving).sum(), episode.limits.max_loss_share
     if count > max(2, limit * is_moving.sum()):
         share = count / is_moving.sum()
-        severity: Severity = "review" if share > _MAX_REPEATED_SHARE else "note"
+        is_mendable = share > _MAX_REPEATED_SHARE and not episode.is_dataset
+        severity: Severity = "review" if is_mendable else "note"
         measured = 100 * share, 100 * limit, "%"
         what = "the share of pictures that repeat the one before is"
         remedy = "The camera is slower than what records it: raise its rate, or lower 'fps'."

@@ -21,7 +21,7 @@ from rigsync.spec.checks import ABSURD
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, Space
 from rigsync.timing.likeness import Track
-from rigsync.timing.sampling import Values, short_way
+from rigsync.timing.sampling import Flags, Values, short_way
 
 _STATES = Kind.JOINTS, Kind.GRIPPER, Kind.POSE
 _SENSOR = "Check the sensor and its driver."
@@ -29,6 +29,9 @@ _APPROACH_NS = 3 * 10**9
 _MAX_LAG_S = 0.5  # An arm may trail its command by this long.
 _JUMP_FACTOR = 8
 _MIN_LEAD_MS = 2.0
+# Two grippers may switch at one step, so it takes more to show that a new demonstration begins.
+_MIN_JOINTS_OF_A_CUT = 3
+_CUT = "If another demonstration begins there, convert that episode with --cut and those times."
 
 
 def not_finite(episode: Evidence) -> Iterator[Finding]:
@@ -134,24 +137,49 @@ def jump(episode: Evidence) -> Iterator[Finding]:
         values = values[:, :3] if stream.kind is Kind.POSE else values
         steps, intervals_s = np.diff(values, axis=0), np.diff(stamps_ns) / 1e9
         steps = np.abs(short_way(stream, steps))
+        if episode.series[name].may_leap:
+            steps[_is_same_rotation(values)] = 0
         speeds = steps / np.maximum(intervals_s, np.median(intervals_s))[:, None]
         least = 0.03 * np.subtract(*np.percentile(values, [99, 1], axis=0)).max()
+        limits = np.full(speeds.shape, np.inf)
         for column, speed in enumerate(speeds.T):
-            given = episode.limits.max_speeds.get(names[column])
-            if given is None and _is_gripper(episode.rig, name, column):
-                continue
-            limits = np.full(len(speed), given or np.inf)
-            if given is None:
+            if given := episode.limits.max_speeds.get(names[column]):
+                limits[:, column] = given
+            elif not _is_gripper(episode.rig, name, column):
                 rows = np.flatnonzero(steps[:, column] > max(least, 1e-3))
                 # The third fastest nearby: a spike is two fast steps, out and back.
                 around = sliding_window_view(np.pad(speed, 5), 11)[rows]
-                limits[rows] = _JUMP_FACTOR * np.sort(around, axis=1)[:, -3]
-            for part, span in stretches(speed > limits, stamps_ns[1:], join_s=0.2):
-                worst = part.start + int(np.argmax(speed[part] - limits[part]))
-                measured = speed[worst], limits[worst], "a second"
-                what = f"{names[column]} jumps by"
-                severity: Severity = "reject" if given else "review"
-                yield episode.finding("jump", severity, name, span, measured, what, _SENSOR)
+                limits[rows, column] = _JUMP_FACTOR * np.sort(around, axis=1)[:, -3]
+        is_jump = speeds > limits
+        for column in np.flatnonzero(is_jump.any(axis=0)):
+            speed, limit = speeds[:, column], limits[:, column]
+            for part, span in stretches(is_jump[:, column], stamps_ns[1:], join_s=0.2):
+                worst = part.start + int(np.argmax(speed[part] - limit[part]))
+                severity: Severity = "review"
+                remedy = _SENSOR
+                if names[column] in episode.limits.max_speeds:
+                    severity = "reject"
+                elif episode.is_dataset:
+                    # A dataset does not say which of its dimensions are switches.
+                    is_whole_arm = is_jump[worst].sum() >= _MIN_JOINTS_OF_A_CUT
+                    severity, remedy = "review" if is_whole_arm else "note", _CUT
+                measured, what = (
+                    (speed[worst], limit[worst], "a second"),
+                    f"{names[column]} jumps by",
+                )
+                yield episode.finding("jump", severity, name, span, measured, what, remedy)
+
+
+def _is_same_rotation(values: Values) -> Flags:
+    """Flag the steps by which an angle wraps or flips, or a quaternion changes its sign."""
+    steps = np.abs(np.diff(values, axis=0))
+    is_wrap = np.zeros(steps.shape, bool)
+    for half_turn in np.pi, 180:
+        is_angle = np.abs(values).max(axis=0) <= 2.02 * half_turn
+        for turn in half_turn, 2 * half_turn:
+            is_wrap |= is_angle & (np.abs(steps - turn) < 0.1 * half_turn)
+    is_negated = (np.abs(values[1:] + values[:-1]) < 0.2 * steps) & (steps <= 2)
+    return is_wrap | is_negated
 
 
 def force(episode: Evidence) -> Iterator[Finding]:
@@ -225,7 +253,9 @@ def action_is_state(episode: Evidence) -> Iterator[Finding]:
                 what = f"it merely equals the state '{name}': it is ahead by"
                 remedy = f"Record the commands, or set 'action: {{streams: [{name}]}}'."
                 measured, check = (lead_ms, _MIN_LEAD_MS, "ms"), "action_is_state"
-                yield episode.finding(check, "review", source, None, measured, what, remedy)
+                # A dataset was recorded so throughout, and its copy is no worse for it.
+                severity: Severity = "note" if episode.is_dataset else "review"
+                yield episode.finding(check, severity, source, None, measured, what, remedy)
 
 
 def empty_grasp(episode: Evidence) -> Iterator[Finding]:

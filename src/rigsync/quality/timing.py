@@ -40,7 +40,7 @@ def zero_stamps(episode: Evidence) -> Iterator[Finding]:
             count = (samples.header_ns[rows] == 0).sum()
             remedy = "Make its publisher fill in header.stamp; until then arrival times are used."
             what = "the number of zero stamps is"
-            yield episode.finding("zero_stamps", "review", name, span, (count, 0, ""), what, remedy)
+            yield episode.finding("zero_stamps", "note", name, span, (count, 0, ""), what, remedy)
 
 
 def stamp_offset(episode: Evidence) -> Iterator[Finding]:
@@ -119,6 +119,9 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
                 if check == "duplicate_stamps" and samples.has_stuck_stamps:
                     what, stuck = f"its content changes, yet {what}", True
                 severity: Severity = "reject" if stuck else _by_share(count / len(flags))
+                if check == "duplicate_stamps" and not samples.restamped[1:][rows].any():
+                    what, stuck = "the number of messages that came twice is", False
+                    severity, remedy = "note", "Each is used once, so nothing is lost."
                 remedy += " 'stamps: received' does without them." * bool(stuck)
                 yield episode.finding(check, severity, name, span, (count, 0, ""), what, remedy)
 
@@ -153,7 +156,7 @@ def gap(episode: Evidence) -> Iterator[Finding]:
         limit_ns = float(sampler.tolerance_ns)
         if sampler.rule is Rule.NEAREST:
             limit_ns = max(2 * limit_ns, 2.5e9 / (stream.rate_hz or rig.fps))
-        events_ns = series.stamps_ns - sampler.offset_ns
+        events_ns = series.delivered_ns - sampler.offset_ns
         is_hole = np.diff(events_ns) > limit_ns
         if (at_rest := series.at_rest) is not None:
             is_hole &= ~at_rest[:-1]
@@ -258,7 +261,7 @@ def _cause_of_loss(episode: Evidence, name: str) -> str:
     series = episode.series[name]
     if series.stream.kind is not Kind.CAMERA or not series.stream.rate_hz:
         return _LOAD
-    is_slow = np.diff(series.stamps_ns) * series.stream.rate_hz > 1.3e9
+    is_slow = np.diff(series.delivered_ns) * series.stream.rate_hz > 1.3e9
     return _EXPOSURE if any(end - first >= 8 for first, end in runs(is_slow)) else _LOAD
 
 

@@ -14,6 +14,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import bag_files
 from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
+from rigsync.bags.tables.episode import DatasetEpisode
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.takes import ReadOptions, Take, planned_takes
 from rigsync.quality.gate import USABLE, refusals
@@ -95,8 +96,9 @@ def length_s(take: Take) -> float | None:
     if record.start_ns and record.stop_ns:
         return (record.stop_ns - record.start_ns) / 1e9
     with contextlib.suppress(DataError, UsageError):
-        if table := getattr(take.bag, "table", None):
-            return float(max(len(table.times_s) / table.fps, table.times_s[-1] - table.times_s[0]))
+        if isinstance(take.bag, DatasetEpisode):
+            stamps_ns = take.bag.stamps_ns
+            return float(stamps_ns[-1] - stamps_ns[0]) / 1e9 + 1 / take.bag.roles.rate_hz
         if not take.bag.recorded:
             return (take.whole.span_ns[1] - take.whole.span_ns[0]) / 1e9
     return None

@@ -1,8 +1,8 @@
 """The revisions of the code whose results are stored. Raising one makes those results stale."""
 
 # How messages become samples, pictures and steps. Verdicts and episodes are both redone.
-READING = 2
+READING = 3
 # What the checks find, and how severely. Episodes are checked again.
-CHECKING = 4
+CHECKING = 5
 # How steps and provenance become a dataset's files. Episodes are redone.
 WRITING = 2

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rigsync.bags.pictures.picture import PictureDecoder, fit
-from rigsync.datasets.lerobot.meta import camera_key
+from rigsync.datasets.episode import camera_key
 from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.episodes.latencies import moving_streams
 from rigsync.spec.errors import DataError, UsageError

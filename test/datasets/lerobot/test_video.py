@@ -19,11 +19,21 @@ from made_episodes import (
     read_number,
     with_camera,
 )
+from rigsync.datasets.cameras import write_cameras
 from rigsync.datasets.episode import CameraTrack
-from rigsync.datasets.lerobot.video import CODECS, encode_cameras
+from rigsync.datasets.lerobot.video import CODECS, encode_video
+from rigsync.datasets.manifest import Layout
 from rigsync.spec.errors import DataError, UsageError
 
 COLOURS = [(255, 255, 255), (0, 0, 0), (230, 30, 40), (20, 200, 60), (30, 50, 220), (40, 40, 40)]
+
+
+def encode_cameras(episode, paths, on_step, colour):
+    def write(name, pictures):
+        layout = Layout.of(episode, colour)
+        return encode_video(name, episode.cameras[name], pictures, paths[name], layout)
+
+    return write_cameras(episode, write, on_step)
 
 
 def bars(height, width):

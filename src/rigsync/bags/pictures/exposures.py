@@ -1,4 +1,4 @@
-"""Move a camera's stamps to when its pictures were exposed, but for a constant latency."""
+"""Move a camera's stamps to when its frames were exposed, but for a constant latency."""
 
 from __future__ import annotations
 
@@ -11,46 +11,75 @@ from av.video.reformatter import VideoReformatter
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.pictures.footage import picture_reader
-from rigsync.bags.series import Series
+from rigsync.bags.series import Repeats, Series
+from rigsync.bags.sidecar import digest
 from rigsync.spec.errors import DataError
+from rigsync.spec.home import cache
+from rigsync.spec.revisions import READING
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.exposures import steady_stamps
 from rigsync.timing.latest_frames import MIN_RATE_HZ, exposures_ns, late_rows
+from rigsync.timing.repeats import repeated_frames
+from rigsync.timing.sampling import Values
 
 _CELLS = 20, 15
 
 
 def on_exposures(bag: Bag, name: str, series: Series) -> Series:
-    """Our own drivers stamp by the device's clock. Most others stamp a picture as it arrives."""
-    stream = series.stream
-    if not stream.is_picture or stream.driver:
+    """Our own drivers stamp by the device's clock. Most others stamp a frame as it arrives."""
+    if not series.stream.is_picture or series.stream.driver:
         return series
-    is_quick = stream.kind is Kind.CAMERA and (stream.rate_hz or 0) >= MIN_RATE_HZ
-    if bag.holds_latest_frames and is_quick and (late := _late_rows(bag, series)):
-        stamps_ns = exposures_ns(series.stamps_ns, late)
-        note = f"{len(late)} pictures were taken twice, and as many were missed"
-    elif (steady_ns := steady_stamps(series.stamps_ns)) is not None:
-        stamps_ns, mean_ms = steady_ns, (series.stamps_ns - steady_ns).mean() / 1e6
-        note = f"stamped on arrival; moved onto its steady clock, by {mean_ms:.1f} ms on average"
-    else:
+    if bag.holds_latest_frames:
+        return _as_first_seen(bag, name, series) if series.stream.kind is Kind.CAMERA else series
+    if (steady_ns := steady_stamps(series.stamps_ns)) is None:
         return series
-    return replace(series, stamps_ns=stamps_ns, notes=(*series.notes, f"{name}: {note}"))
-
-
-def _late_rows(bag: Bag, series: Series) -> list[tuple[int, int]]:
-    """Finding them decodes every picture, so they are kept in the sidecar."""
-    for entry in bag.entries:
-        if entry["kind"] == "late_rows" and entry["topic"] == series.stream.topic:
-            return [(repeat, skip) for repeat, skip in entry["rows"]]
-    picture_at, shrink = picture_reader(bag, series, halvings=3), VideoReformatter().reformat
-    coarse = (
-        shrink(picture_at(row).frame, *_CELLS, "gray", interpolation="AREA", threads=1).to_ndarray()
-        for row in range(len(series.stamps_ns))
+    mean_ms = (series.stamps_ns - steady_ns).mean() / 1e6
+    note = (
+        f"{name}: stamped on arrival; moved onto its steady clock, by {mean_ms:.1f} ms on average"
     )
-    late = []
-    # The checks name a damaged picture, and a sidecar that cannot be written only costs time.
-    with contextlib.suppress(DataError):
+    return replace(series, stamps_ns=steady_ns, notes=(*series.notes, note))
+
+
+def _as_first_seen(bag: Bag, name: str, series: Series) -> Series:
+    """Time the frames of a loop that took its camera's latest one, whether that was new or not."""
+    changes, rate_hz = _frame_changes(bag, series), series.stream.rate_hz or 0
+    if rate_hz >= MIN_RATE_HZ and (late := late_rows(changes)):
+        note = f"{name}: {len(late)} pictures were taken twice, and as many were missed"
+        stamps_ns = exposures_ns(series.stamps_ns, late)
+        return replace(series, stamps_ns=stamps_ns, notes=(*series.notes, note))
+    if not (repeated := repeated_frames(changes, rate_hz, is_lossy=bool(series.video))):
+        return series
+    return replace(
+        series,
+        stamps_ns=series.stamps_ns[~repeated.flags],
+        values=series.values[~repeated.flags],
+        video=series.video and replace(series.video, keyframes={}),  # No packet can be copied.
+        repeats=Repeats(series.stamps_ns[repeated.flags], repeated.share),
+    )
+
+
+def _frame_changes(bag: Bag, series: Series) -> Values:
+    """Return how much each frame differs from the one before, in 8-bit levels.
+
+    That takes decoding every frame, so it is cached. It is empty if a frame is damaged.
+    """
+    key = digest(READING, bag.id, bag.checksums, series.stream.topic)
+    cached = cache() / "frame-changes" / f"{key}.npy"
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(cached))
+    shrink = VideoReformatter().reformat
+    try:
+        picture_at = picture_reader(bag, series, halvings=3)
+        frames = (picture_at(row).frame for row in range(len(series.stamps_ns)))
+        coarse = (
+            shrink(frame, *_CELLS, "gray", interpolation="AREA", threads=1).to_ndarray()
+            for frame in frames
+        )
         steps = (new.astype(float) - old for old, new in itertools.pairwise(coarse))
-        late = late_rows(np.array([np.sqrt(np.mean(step**2)) for step in steps]))
-        bag.append("late_rows", topic=series.stream.topic, rows=late)
-    return late
+        changes = np.array([np.sqrt(np.mean(step**2)) for step in steps])
+    except DataError:  # The checks name that frame.
+        return np.empty(0)
+    with contextlib.suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        np.save(cached, changes)
+    return changes

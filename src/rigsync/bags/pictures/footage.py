@@ -26,17 +26,16 @@ from rigsync.spec.stream import Stream
 def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
     """As `to_series`, but of a video only the pictures that can be decoded."""
     stream = rig.streams[name]
-    message = _messages(bag, stream, samples.values)
-    if not (codec := stream.is_picture and video_codec(message(0))):
+    if not stream.is_picture:
         return to_series(rig, name, samples)
-    order_ns = samples.stamps_ns
-    if not bag.may_lose_packets:  # The same order, without the holes.
-        order_ns = np.searchsorted(np.unique(order_ns), order_ns).astype(np.int64)
-    video = index_video(codec, lambda row: bytes(message(row).data), order_ns)
+    message, footage = _messages(bag, stream, samples.values), partial(_message_reader, bag)
+    if not (codec := video_codec(message(0))):
+        return replace(to_series(rig, name, samples), footage=footage)
+    video = index_video(codec, lambda row: bytes(message(row).data), samples.stamps_ns)
     note = f"{name}: {video.undecodable} pictures lack the packets before them and were not used"
     notes = (note,) if video.undecodable else ()
     stamps_ns = np.sort(samples.stamps_ns[video.rows])
-    return Series(stream, stamps_ns, samples.values, notes, video)
+    return Series(stream, stamps_ns, samples.values, notes, video, footage)
 
 
 def read_pictures(
@@ -87,6 +86,13 @@ def picture_reader(
     defer: bool = False,
 ) -> Callable[[int], Picture]:
     """A function, for one thread, from an index of the series to its picture."""
+    assert series.footage
+    return series.footage(series, fallback, halvings, defer)
+
+
+def _message_reader(
+    bag: Bag, series: Series, fallback: Fallback | None, halvings: int, defer: bool
+) -> Callable[[int], Picture]:
     message = _messages(bag, series.stream, series.values)
     if series.video is None:
         decoder = PictureDecoder(series.stream, fallback, halvings)

@@ -49,6 +49,7 @@ class Picture:
     jpeg: bytes | None = None
     packet: bytes | None = None
     is_keyframe: bool = False
+    file: bytes | None = None  # the image as a dataset stored it, which a copy stores unchanged
 
     @property
     def size(self) -> tuple[int, int]:
@@ -85,9 +86,12 @@ class PictureDecoder:
             return Picture(self._raw(message))
         if not (hasattr(message, "format") and hasattr(message, "data")):
             raise DataError("it is no image message", "Correct the stream's 'topic' or 'kind'.")
+        return self.from_file(bytes(message.data), message.format, defer)
+
+    def from_file(self, data: bytes, label: str, defer: bool = False) -> Picture:
+        """Decode a JPEG, PNG, WebP or TIFF. `label` is a CompressedImage's `format`."""
         # image_transport writes "SOURCE ENCODING; jpeg compressed STORED ENCODING".
-        source, _, stored = message.format.lower().partition(";")
-        data = bytes(message.data)
+        source, _, stored = label.lower().partition(";")
         if self._is_depth:
             return Picture(self._depth(data, source, stored))
         if "depth" in stored:
@@ -95,14 +99,28 @@ class PictureDecoder:
         is_mosaic = source.startswith("bayer_") and "mono" not in stored
         is_swapped = (self._encoding or stored.partition("compressed")[2].strip()).startswith("rgb")
         if defer and not (is_mosaic or is_swapped) and (size := _jpeg_size(data)):
-            return Picture(Deferred(*size, partial(self._still, data, message.format)), data)
-        frame = self._still(data, message.format)
+            return Picture(Deferred(*size, partial(self._still, data, label)), data)
+        frame = self._still(data, label)
         if is_mosaic and "gray" in frame.format.name:
             return Picture(pixels.demosaic(frame.to_ndarray(), source))
         if is_swapped:
             # OpenCV was handed red for blue, and image_transport's subscriber undoes that too.
             return Picture(pixels.frame_of(frame.to_ndarray(format="rgb24"), frame.width, "bgr24"))
         return Picture(frame, data if data.startswith(_JPEG_START) else None)
+
+    def from_pixels(self, image: NDArray[Any]) -> Picture:
+        """Take height x width depths, greys, or RGB unless the stream's `encoding` is BGR."""
+        height, width = image.shape[:2]
+        pixels.check_size(width, height)
+        image = image.reshape(height, width, -1)
+        if self._is_depth:
+            return Picture(pixels.depth_frame(image[..., 0], self._mm_per_unit))
+        if image.dtype != np.uint8:
+            raise DataError(f"its pixels are {image.dtype}", "Store colour images as uint8.")
+        if image.shape[2] < 3:
+            return Picture(pixels.frame_of(image[..., 0], width, "gray"))
+        layout = "bgr24" if (self._encoding or "").startswith("bgr") else "rgb24"
+        return Picture(pixels.frame_of(image[..., :3], width, layout))
 
     def _raw(self, message: Any) -> av.VideoFrame:
         encoding = self._encoding or message.encoding

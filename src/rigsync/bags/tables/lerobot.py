@@ -1,183 +1,338 @@
-"""Read the episodes of a LeRobot dataset: v2.0, v2.1 or v3.0."""
+"""Read a LeRobot dataset of v2.0, v2.1 or v3.0 as it is found."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from functools import lru_cache, partial
+import re
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from rigsync.bags.opening import LEROBOT_INFO
-from rigsync.bags.tables.table import SUBTASK_COLUMN, Frame, Table, check_claim
+from rigsync.bags.tables.lerobot_files import LeRobotFiles, Listed, VideoPlace
+from rigsync.bags.tables.parquet_columns import ImageColumn, as_rows, holds_images, read_parquet
+from rigsync.bags.tables.table import (
+    SUBTASK_COLUMN,
+    TASK_COLUMN,
+    Camera,
+    Description,
+    InputDataset,
+    Table,
+    check_claim,
+    elapsed_s,
+    is_lfs_pointer,
+    number_ranges,
+    reading,
+    unreadable,
+)
+from rigsync.bags.tables.video_clip import VideoClip
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import UNKNOWN
 
-_NUMBERING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
-_PACKETS = {"h264": "h264_mp4toannexb", "hevc": "hevc_mp4toannexb", "av1": "null", "vp9": "null"}
-_TOP_DEPTH_CODE = 4095
+_VERSIONS = ("v2.0", "v2.1", "v3.0")
+_NUMBERING = ("timestamp", "frame_index", "episode_index", "index", TASK_COLUMN)
+_MM_PER_UNIT = {"mm": 1.0, "m": 1000.0}
+# What LeRobot itself keeps in info.json, in the episode list and in meta/. A copy has its own.
+_OWN_INFO = (
+    r"codebase_version|robot_type|fps|total_.*|splits|features|chunks_size|.*_path|.*_size_in_mb"
+)
+_OWN_DETAILS = r"episode_index|tasks|length|outcome|dataset_(from|to)_index|.*/.*|__.*"
+_OWN_FILES = r"(info|stats)\.json|(episodes(_stats)?|tasks)\.(jsonl|parquet)|episodes/.*|(.*/)?\..*"
 
 
-def episode_numbers(root: Path) -> list[int]:
-    return sorted(_meta(root)[1])
+class LeRobotDataset(InputDataset):
+    """Its episodes go by the paths `ROOT/episode_N`."""
 
+    usual_fps = 30
 
-def read_episode(root: Path, number: int) -> Table:
-    info, episodes, tasks = _meta(root)
-    about, features = episodes[number], info["features"]
+    def __init__(self, root: Path) -> None:
+        self.path = root
+        with reading(root / LEROBOT_INFO, "JSON object"):
+            self._info = dict(json.loads((root / LEROBOT_INFO).read_bytes()))
+        self.version = "v" + str(self._info.get("codebase_version")).removeprefix("v")
+        self.format = f"LeRobot {self.version}"
+        if self.version not in _VERSIONS:
+            cause = f"{root} is {self.format}, which rigsync does not read"
+            raise DataError(cause, f"Convert it to one of {', '.join(_VERSIONS)}.")
+        fps, features = self._info.get("fps"), self._info.get("features")
+        if not (isinstance(fps, int | float) and fps >= 1 and isinstance(features, dict)):
+            raise DataError(f"{root / LEROBOT_INFO} lacks its `fps` or `features`", "Add them.")
+        self._features = {k: v for k, v in features.items() if isinstance(v, dict)}
+        self._listed = self._read_episode_list()
+        self._tasks = self._read_tasks()
+        self._files = LeRobotFiles(root, self._info, self._listed)
 
-    def located(template: str, prefix: str, **more: str) -> Path:
-        place = {key: about.get(f"{prefix}/{key}") for key in ("chunk_index", "file_index")}
-        chunk = number // info.get("chunks_size", 1000)
-        name = Path(template.format(episode_index=number, episode_chunk=chunk, **place, **more))
-        if name.is_absolute() or ".." in name.parts:
-            raise DataError(
-                f"{root / LEROBOT_INFO} names {name}, outside the dataset", "Correct it."
+    @cached_property
+    def description(self) -> Description:
+        return Description(
+            fps=self._info["fps"],
+            robot=str(self._info.get("robot_type") or UNKNOWN),
+            features=self._features,
+            tasks=[self._tasks[index] for index in sorted(self._tasks)],
+            info={k: v for k, v in self._info.items() if not re.fullmatch(_OWN_INFO, k)},
+            extra_files=self._extra_files(),
+        )
+
+    @cached_property
+    def episodes(self) -> list[Path]:
+        numbers = sorted(self._files.data.keys() - self._unlisted)
+        if not numbers:
+            first = self._files.expected_data(min(self._listed, default=0))
+            if any(self.path.glob("**/*.lance")):
+                cause = f"{self.path} is a Lance dataset, which rigsync does not read"
+                raise DataError(cause, "Export it as LeRobot's Parquet and video files.")
+            error = unreadable(first, "Parquet file")
+            raise DataError(f"{self.path} holds no episode's rows: {error.cause}", error.remedy)
+        return [self.path / f"episode_{number:06d}" for number in numbers]
+
+    def read(self, episode: Path) -> Table:
+        number = int(episode.name.rpartition("_")[2])
+        path = self._files.data.get(number) or self._files.expected_data(number)
+        is_shared = not self._files.has_file_per_episode
+        rows = read_parquet(
+            path, filters=pc.field("episode_index") == number if is_shared else None
+        )
+        check_claim(path, 0, len(rows))
+        if not len(rows):
+            raise DataError(f"{path} holds no row of episode {number}", "Copy it again.")
+        with reading(path, "table of LeRobot's"):
+            return self._table(number, path, rows)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        here, notes = self._files.data.keys(), []
+        counts = self._info.get("total_episodes", len(self._listed)), len(self._listed), len(here)
+        if len(set(counts)) > 1:
+            text = (
+                "info.json counts {} episodes, the episode list has {}, and {} have their rows here"
             )
-        return root / name
-
-    files = [located(info["data_path"], "data")]
-    rows = _read(files[0], filters=pc.field("episode_index") == number)
-    check_claim(files[0], 0, len(rows))
-    columns, cameras = {}, dict[str, Any]()
-    for key, feature in features.items():
-        if feature["dtype"] == "video":
-            files.append(located(info["video_path"], f"videos/{key}", video_key=key))
-            start_s = about.get(f"videos/{key}/from_timestamp", 0.0)
-            scale = feature.get("info") or {}
-            cameras[key] = partial(_video, files[-1], start_s, info["fps"], len(rows), scale)
-        elif feature["dtype"] == "image":
-            cameras[key] = partial(_stills, rows[key])
-        elif feature["dtype"] == "language":  # Under its own name, lerobot would misread the text.
-            columns[f"{key}_json"] = _array(rows[key], "string")
-            if key == "language_persistent":
-                columns[SUBTASK_COLUMN] = _subtasks(rows[key], rows["timestamp"])
-        elif key not in _NUMBERING and not key.startswith("sync.") and key in rows.column_names:
-            columns[key] = _array(rows[key], feature["dtype"])
-    said = [tasks.get(index, UNKNOWN) for index in rows["task_index"].to_pylist()]
-    if len(set(said)) > 1:  # An episode of ours has one task.
-        columns["step_task"] = np.array(said, object)[:, None]
-    return Table(
-        robot=info.get("robot_type") or UNKNOWN,
-        fps=info["fps"],
-        task=said[0],
-        times_s=rows["timestamp"].to_numpy().astype(float),
-        columns=columns,
-        names={key: _names(features[key].get("names")) for key in columns if key in features},
-        cameras=cameras,
-        depths={key for key in cameras if _is_depth(features[key].get("info") or {})},
-        files=files,
-    )
-
-
-def _meta(root: Path) -> tuple[dict[str, Any], dict[int, dict[str, Any]], dict[int, str]]:
-    return _read_meta(root, (root / LEROBOT_INFO).stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=4)
-def _read_meta(root: Path, _: int) -> tuple[dict[str, Any], dict[int, Any], dict[int, str]]:
-    info = json.loads((root / LEROBOT_INFO).read_bytes())
-    if (version := str(info.get("codebase_version"))) not in ("v2.0", "v2.1", "v3.0"):
-        raise DataError(f"{root} is LeRobot {version}", "Convert it to v2.0, v2.1 or v3.0.")
-    if version == "v3.0":
-        episodes = []
-        for path in sorted(root.glob("meta/episodes/*/*.parquet")):
-            wanted = [name for name in pq.read_schema(path).names if not name.startswith("stats/")]
-            episodes += _read(path, columns=wanted).to_pylist()
-        tasks = _read(root / "meta/tasks.parquet").to_pylist()
-    else:
-        episodes, tasks = (
-            [json.loads(line) for line in (root / name).read_bytes().splitlines() if line.strip()]
-            for name in ("meta/episodes.jsonl", "meta/tasks.jsonl")
-        )
-    # pandas stores a task's text as the table's index, which has no name in some versions.
-    texts = {each["task_index"]: each.get("task") or each["__index_level_0__"] for each in tasks}
-    return info, {each["episode_index"]: each for each in episodes}, texts
-
-
-def _read(path: Path, **options: Any) -> pa.Table:
-    about = pq.read_metadata(path)
-    groups = map(about.row_group, range(about.num_row_groups))
-    chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
-    check_claim(path, sum(max(8 * c.num_values, c.total_uncompressed_size) for c in chunks))
-    # A text that is stored once may stand in every row.
-    texts = [each.name for each in about.schema.to_arrow_schema() if each.type == pa.string()]
-    table = pq.read_table(path, read_dictionary=texts, use_threads=False, **options)
-    parts = [part for name in texts if name in table.column_names for part in table[name].chunks]
-    lengths = (pc.binary_length(part.dictionary).take(part.indices) for part in parts)
-    check_claim(path, sum(pc.sum(each, min_count=0).as_py() for each in lengths))
-    return table
-
-
-def _array(column: pa.ChunkedArray, dtype: str) -> Any:
-    values = column.to_pylist()
-    if dtype in np.sctypeDict:
-        return np.array(values, dtype).reshape(len(values), -1)
-    texts = (each if isinstance(each, str) else json.dumps(each, default=str) for each in values)
-    return np.array(list(texts), object)[:, None]
-
-
-def _subtasks(said: pa.ChunkedArray, times_s: pa.ChunkedArray) -> Any:
-    marks = [each for each in said[0].as_py() or () if each["style"] == "subtask"]
-    marks.sort(key=lambda each: each["timestamp"])
-    begun = np.searchsorted([each["timestamp"] for each in marks], times_s.to_numpy(), side="right")
-    return np.array(["", *(each["content"] for each in marks)], object)[begun, None]
-
-
-def _names(given: Any) -> list[str]:
-    """Older datasets group them, as in {"motors": [...]}."""
-    if isinstance(given, dict):
-        return [n for key, own in given.items() for n in (own if isinstance(own, list) else [key])]
-    return [str(n) for each in given or () for n in (each if isinstance(each, list) else [each])]
-
-
-def _is_depth(info: dict[str, Any]) -> bool:
-    return "video.depth_max" in info
-
-
-def _stills(column: pa.ChunkedArray) -> Iterator[Frame]:
-    return (Frame(row, "image", each["bytes"].as_py() or b"") for row, each in enumerate(column))
-
-
-def _video(
-    path: Path, start_s: float, fps: float, count: int, scale: dict[str, Any]
-) -> Iterator[Frame]:
-    """Its packets as they are, where a bag could hold them so."""
-    with av.open(str(path)) as video:
-        stream: Any = video.streams.video[0]
-        codec, first_s = (
-            stream.codec.canonical_name,
-            float((stream.start_time or 0) * stream.time_base),
-        )
-        video.seek(round((first_s + start_s + 0.5 / fps) / stream.time_base), stream=stream)
-        is_copied = codec in _PACKETS and not _is_depth(scale)
-        items: Any = video.demux(stream) if is_copied else video.decode(stream)
-        unboxing = av.BitStreamFilterContext(_PACKETS.get(codec, "null"), stream)
-        # MP4 may keep AV1's sequence header apart, after four bytes of its own.
-        head = (stream.codec_context.extradata or b"")[4:] * (codec == "av1")
-        for item in (each for each in items if each.pts is not None):
-            row = round((item.pts * stream.time_base - first_s - start_s) * fps)
-            if row >= count and (not is_copied or item.is_keyframe):
-                return
-            if is_copied:
-                before = head * item.is_keyframe
-                yield Frame(row, codec, before + b"".join(map(bytes, unboxing.filter(item))))
+            notes.append(text.format(*counts))
+        absent = sorted(self._listed.keys() - here)
+        notes += self._absence("the rows", absent, [*map(self._files.expected_data, absent)])
+        if unlisted := sorted(self._unlisted):
+            notes.append(
+                f"left out, since the episode list does not name them: episodes "
+                f"{number_ranges(unlisted)}. To take one, name {self.path}/episode_N"
+            )
+        for key in self._video_keys:
+            absent = sorted(here - self._unlisted - self._files.videos(key).keys())
+            paths = [self._files.expected_video(key, number) for number in absent]
+            if self._files.videos(key):
+                notes += self._absence(f"the videos of {key}", absent, paths)
             else:
-                is_depth = _is_depth(scale)
-                pixels = item.to_ndarray(format=None if is_depth else "rgb24")
-                yield Frame(row, "", _millimetres(pixels, scale) if is_depth else pixels)
+                notes.append(f"left out: {key}, which has no video files{_lfs_hint(paths)}")
+        return notes
+
+    def _absence(self, what: str, numbers: list[int], paths: list[Path]) -> list[str]:
+        if not numbers:
+            return []
+        count = "1 episode" if len(numbers) == 1 else f"{len(numbers)} episodes"
+        return [f"absent: {what} of {count} ({number_ranges(numbers)}){_lfs_hint(paths)}"]
+
+    @property
+    def _video_keys(self) -> list[str]:
+        return [key for key, feature in self._features.items() if feature.get("dtype") == "video"]
+
+    @cached_property
+    def _unlisted(self) -> set[int]:
+        """Episodes that were deleted from the list. One that was only renamed is not among them."""
+        here = self._files.data
+        unlisted = here.keys() - self._listed.keys() if self._listed else set()
+        absent = self._listed.keys() - here.keys()
+        if not (absent and self._files.has_file_per_episode):
+            return unlisted
+        return {number for number in unlisted if _number_in(here[number]) not in absent}
+
+    def _table(self, number: int, path: Path, rows: pa.Table) -> Table:
+        if "frame_index" in rows.column_names and (np.diff(_flat(rows["frame_index"])) < 0).any():
+            rows = rows.take(np.argsort(_flat(rows["frame_index"]), kind="stable"))
+        listed = self._entry_for(number, rows)
+        stamps = _flat(rows["timestamp"]) if "timestamp" in rows.column_names else None
+        even_s = np.arange(len(rows)) / self._info["fps"]
+        cameras: dict[str, Camera] = {}
+        columns, files = {}, [path]
+        for key in dict.fromkeys([*self._features, *rows.column_names]):
+            feature = self._features.get(key, {})
+            if feature.get("dtype") == "video" and (places := self._files.videos(key)):
+                place = places.get(number) or VideoPlace(self._files.expected_video(key, number))
+                row_times_s = even_s if stamps is None else stamps.astype(float)
+                is_as_listed = listed.get("length") == len(rows)
+                cameras[key] = VideoClip(key, *place, row_times_s, is_as_listed, _scale(feature))
+                files += [place.path] if number in places else []
+            elif key not in rows.column_names or feature.get("dtype") == "video":
+                continue
+            elif holds_images(rows[key]):
+                unit = (feature.get("info") or {}).get("depth_unit", "")
+                is_depth = _is_depth(feature) and 3 not in feature.get("shape", ())
+                cameras[key] = ImageColumn(self.path, rows[key], is_depth, _MM_PER_UNIT.get(unit))
+            elif feature.get("dtype") == "language":  # Other formats can hold it only as text.
+                columns[f"{key}_json"] = as_rows(rows[key])
+            elif key not in _NUMBERING and not key.startswith(("sync.", "__")):
+                columns[key] = as_rows(rows[key], str(feature.get("dtype")))
+        if "language_persistent_json" in columns:
+            marks = json.loads(columns["language_persistent_json"][0, 0]) or []
+            columns[SUBTASK_COLUMN] = _subtasks(marks, even_s if stamps is None else stamps)
+        listed_tasks = _texts(listed.get("tasks", listed.get("task")))
+        task_columns = self._task_columns(rows, listed_tasks)
+        return Table(
+            rows=len(rows),
+            times_s=None if stamps is None else elapsed_s(stamps),
+            columns=columns,
+            cameras=cameras,
+            files=files,
+            task=task_columns[TASK_COLUMN][0],
+            task_columns=task_columns,
+            listed_tasks=listed_tasks,
+            splits=self._splits_of(listed.get("episode_index", number)),
+            details={key: listed[key] for key in self._detail_keys if key in listed},
+        )
+
+    def _entry_for(self, number: int, rows: pa.Table) -> Listed:
+        """Return an episode's line in the list. A renamed file holds its old number inside."""
+        numbers = [number]
+        if "episode_index" in rows.column_names:
+            numbers.append(int(_flat(rows["episode_index"])[0]))
+        entries = [self._listed[number] for number in numbers if number in self._listed]
+        fitting = [entry for entry in entries if entry.get("length") == len(rows)]
+        return next(iter([*fitting, *entries]), {})
+
+    def _task_columns(self, rows: pa.Table, listed_tasks: list[str]) -> dict[str, list[str]]:
+        """Look up `task_index`, and GR00T's `annotation.*` columns, in the task table."""
+        only_task = list(self._tasks.values()) if len(self._tasks) == 1 else []
+        usual = next(iter([*listed_tasks, *only_task]), "")
+        found = {TASK_COLUMN: [usual] * len(rows)}
+        for key in rows.column_names:
+            if key == TASK_COLUMN:
+                found[key] = [self._tasks.get(n, usual) for n in _flat(rows[key]).tolist()]
+            elif key.startswith("annotation."):
+                indices = as_rows(rows[key])
+                is_index = indices.dtype.kind == "i" and indices.shape[1] == 1
+                if is_index and set(indices.ravel().tolist()) <= self._tasks.keys():
+                    found[key] = [self._tasks[n] for n in indices.ravel().tolist()]
+        return found
+
+    def _splits_of(self, number: int) -> list[str]:
+        splits = self._info.get("splits")
+        return [
+            name
+            for name, ranges in (splits.items() if isinstance(splits, dict) else ())
+            for first, end in re.findall(r"(\d+)\s*:\s*(\d+)", str(ranges))
+            if int(first) <= number < int(end)
+        ]
+
+    @cached_property
+    def _detail_keys(self) -> list[str]:
+        """The list's further keys that one column of a table can hold."""
+        values = defaultdict(list)
+        for entry in self._listed.values():
+            for key in entry:
+                if not re.fullmatch(_OWN_DETAILS, key):
+                    values[key].append(entry[key])
+        return [key for key in values if _fits_one_column(values[key])]
+
+    def _extra_files(self) -> dict[str, Path]:
+        meta = self.path / "meta"
+        found = {
+            f"meta/{name}": path
+            for path in sorted(meta.rglob("*"))
+            if not re.fullmatch(_OWN_FILES, name := path.relative_to(meta).as_posix())
+        }
+        found |= {path.name: path for path in sorted(self.path.glob("LICEN[CS]E*"))}
+        # The copy has a card of its own, but the source's holds the credit and the licence.
+        is_ours = (self.path / "provenance").is_dir()
+        found["README.source.md"] = self.path / ("README.source.md" if is_ours else "README.md")
+        # The Hub's cache links every file into one folder. A link to anywhere else is not data.
+        folders = self.path.resolve(), (self.path / LEROBOT_INFO).resolve().parent
+        return {
+            name: path
+            for name, path in found.items()
+            if path.is_file() and any(map(path.resolve().is_relative_to, folders))
+        }
+
+    def _read_episode_list(self) -> dict[int, Listed]:
+        entries = []
+        for path in sorted(self.path.glob("meta/episodes/*/*.parquet")):
+            with reading(path, "Parquet file"):
+                names = [n for n in pq.read_schema(path).names if not n.startswith("stats/")]
+            entries += read_parquet(path, columns=names).to_pylist()
+        if not entries or self.version != "v3.0":
+            entries = _json_lines(self.path / "meta/episodes.jsonl") or entries
+        with reading(self.path / "meta", "list of episodes"):
+            return {int(entry.get("episode_index", n)): entry for n, entry in enumerate(entries)}
+
+    def _read_tasks(self) -> dict[int, str]:
+        table, entries = self.path / "meta/tasks.parquet", []
+        if not table.is_file() or self.version != "v3.0":
+            entries = _json_lines(self.path / "meta/tasks.jsonl")
+        if table.is_file() and not entries:
+            entries = read_parquet(table).to_pylist()
+        # pandas stores a task's text as the table's index, which has no name in some versions.
+        return {
+            entry.get(TASK_COLUMN, n): str(entry.get("task", entry.get("__index_level_0__")) or "")
+            for n, entry in enumerate(entries)
+        }
 
 
-def _millimetres(codes: Any, scale: dict[str, Any]) -> Any:
-    near_m, far_m, shift_m = (scale[f"video.{key}"] for key in ("depth_min", "depth_max", "shift"))
-    share = codes / _TOP_DEPTH_CODE
-    depths_m = near_m + share * (far_m - near_m)
-    if scale["video.use_log"]:
-        depths_m = (near_m + shift_m) * ((far_m + shift_m) / (near_m + shift_m)) ** share - shift_m
-    return np.where(codes > 0, np.rint(depths_m * 1000), 0).clip(0, 65_535).astype(np.uint16)
+def _json_lines(path: Path) -> list[Listed]:
+    entries = []
+    for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
+        try:
+            entries += [dict(json.loads(line))] if line.strip() else []
+        except (ValueError, TypeError):
+            if is_lfs_pointer(path):
+                raise unreadable(path, "JSON Lines file") from None
+            raise DataError(f"{path}, line {number}, is no JSON object", "Correct it.") from None
+    return entries
+
+
+def _flat(column: pa.ChunkedArray) -> NDArray[Any]:
+    """Some writers store each single number as a list of one."""
+    return as_rows(column)[:, 0]
+
+
+def _number_in(path: Path) -> int | None:
+    try:
+        return int(_flat(read_parquet(path, columns=["episode_index"])["episode_index"])[0])
+    except (DataError, LookupError):
+        return None
+
+
+def _texts(given: object) -> list[str]:
+    texts = given if isinstance(given, list) else [given]
+    return [text for text in texts if isinstance(text, str)]
+
+
+def _fits_one_column(values: list[Any]) -> bool:
+    try:
+        return "struct<>" not in str(pa.array(values).type)  # Parquet has no empty struct.
+    except (ValueError, TypeError, OverflowError):
+        return False
+
+
+def _lfs_hint(paths: list[Path]) -> str:
+    is_evident = any(map(is_lfs_pointer, paths[:10]))
+    return ". Git LFS pointers stand in their place: run `git lfs pull`" if is_evident else ""
+
+
+def _is_depth(feature: dict[str, Any]) -> bool:
+    info = (feature.get("video_info") or {}) | (feature.get("info") or {})
+    return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+
+
+def _scale(feature: dict[str, Any]) -> dict[str, Any] | None:
+    """Return a depth video's quantisation. Without one, it holds colours or shades of grey."""
+    info = feature.get("info") or {}
+    return info if "video.depth_max" in info else None
+
+
+def _subtasks(marks: list[dict[str, Any]], times_s: NDArray[Any]) -> NDArray[Any]:
+    subtasks = sorted((m["timestamp"], m["content"]) for m in marks if m["style"] == "subtask")
+    begun = np.searchsorted([time_s for time_s, _ in subtasks], times_s, side="right")
+    return np.array(["", *(text for _, text in subtasks)], object)[begun, None]

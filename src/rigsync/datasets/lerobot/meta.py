@@ -18,7 +18,7 @@ ByFeature = dict[str, dict[str, Any]]
 EPISODE_ID = "sync.episode_id"
 STATS = "meta/stats.json"
 
-_SCALARS = {
+_SCALARS: dict[str, str] = {
     "timestamp": "float32",
     "frame_index": "int64",
     "episode_index": "int64",
@@ -27,28 +27,40 @@ _SCALARS = {
 }
 
 
-def camera_key(stream: str) -> str:
-    return f"observation.images.{stream}"
-
-
 def features(layout: Layout, more: dict[str, str] | None = None) -> ByFeature:
-    """`more` are further columns with their types."""
-    declared: ByFeature = {
-        key: {"dtype": vector.dtype, "shape": [len(vector.names)], "names": vector.names}
-        for key, vector in layout.vectors.items()
-    }
-    declared |= {
-        camera_key(name): _video(camera, layout) for name, camera in layout.cameras.items()
-    }
+    """Declare every column and camera. `more` are further columns with their types.
+
+    What a source dataset declared stays as it was, as far as it is still true.
+    """
+    source, declared = layout.origin.features, dict[str, dict[str, Any]]()
+    for key, vector in layout.vectors.items():
+        true = {"dtype": vector.dtype, "shape": list(vector.shape) or [len(vector.names)]}
+        names = None if vector.shape or "dtype" in source.get(key, {}) else vector.names
+        declared[key] = true | {"names": names} | source.get(key, {}) | true
+    for name, key in layout.camera_keys.items():
+        declared[key] = _camera(layout.cameras[name], layout, source.get(key, {}))
     has_sync = any(key.startswith("sync.") for key in layout.vectors)
     texts = dict.fromkeys([*layout.texts, *[EPISODE_ID] * has_sync], "string")
-    for key, dtype in (texts | _SCALARS | (more or {})).items():
+    for key, dtype in (texts | numbering_types(layout) | (more or {})).items():
         declared[key] = {"dtype": dtype, "shape": [1], "names": None}
     return declared
 
 
-def _video(camera: CameraLayout, layout: Layout) -> dict[str, Any]:
+def numbering_types(layout: Layout) -> dict[str, str]:
+    """Return the type of each column that numbers the rows. A source's wider time stays wide."""
+    is_wide = layout.origin.features.get("timestamp", {}).get("dtype") == "float64"
+    return _SCALARS | {"timestamp": "float64"} if is_wide else _SCALARS
+
+
+def _camera(camera: CameraLayout, layout: Layout, source: dict[str, Any]) -> dict[str, Any]:
     channels = 1 if camera.is_depth else 3
+    shape, names = [camera.height, camera.width, channels], ["height", "width", "channels"]
+    stated = list(source.get("shape") or ())
+    if len(stated) == 3 and stated[0] <= 4 < stated[2]:
+        shape, names = [channels, *shape[:2]], ["channels", *names[:2]]
+    names = source.get("names") or names  # Without names, lerobot cannot make a policy.
+    if camera.is_stills:
+        return source | {"shape": shape, "names": names}
     info = {
         "video.height": camera.height,
         "video.width": camera.width,
@@ -61,21 +73,38 @@ def _video(camera: CameraLayout, layout: Layout) -> dict[str, Any]:
     }
     if camera.is_depth:
         info |= {"depth_unit": "mm"} | {f"video.{key}": v for key, v in DEPTH_SCALE.items()}
-    shape, names = [camera.height, camera.width, channels], ["height", "width", "channels"]
-    return {"dtype": "video", "shape": shape, "names": names, "info": info}
+    feature = source | {"dtype": "video", "shape": shape, "names": names, "info": info}
+    if "video_info" in source:  # GR00T reads the rate from this older place.
+        feature["video_info"] = {
+            key: info.get(key, info.get(key.removeprefix("video."), value))
+            for key, value in source["video_info"].items()
+        }
+    return feature
 
 
-def stats_of(summaries: dict[str, Summary], declared: ByFeature, steps: int) -> ByFeature:
-    """Statistics by feature. A camera's are [3, 1, 1] from 0 to 1; depth is [1, 1, 1] in mm."""
+def stats_of(summaries: dict[str, Summary], layout: Layout | None, steps: int) -> ByFeature:
+    """Return statistics by feature: [3, 1, 1] from 0 to 1 for colours, [1, 1, 1] for depth."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    scales: dict[str, float] = {}
+    if layout:
+        shapes = {key: vector.shape for key, vector in layout.vectors.items() if vector.shape}
+        for name, key in layout.camera_keys.items():
+            shapes[key] = (-1, 1, 1)
+            scales[key] = mm_per_depth_unit(layout, name) if layout.cameras[name].is_depth else 255
     stats = {}
     for key, summary in summaries.items():
-        figures = summary.figures()
-        if key in declared and declared[key]["dtype"] == "video":
-            full = 1 if declared[key]["info"]["is_depth_map"] else 255
-            figures = {name: (levels / full).reshape(-1, 1, 1) for name, levels in figures.items()}
-        stats[key] = {name: values.tolist() for name, values in figures.items()}
+        stats[key] = {
+            name: (values / scales.get(key, 1)).reshape(shapes.get(key, -1)).tolist()
+            for name, values in summary.figures().items()
+        }
         stats[key]["count"] = [steps]
     return stats
+
+
+def mm_per_depth_unit(layout: Layout, name: str) -> int:
+    """Our depth videos are in millimetres. Depth images keep the unit of their source."""
+    info = layout.origin.features.get(layout.camera_keys[name], {}).get("info") or {}
+    return 1000 if layout.cameras[name].is_stills and info.get("depth_unit") == "m" else 1
 
 
 def numbering_stats(
@@ -90,7 +119,7 @@ def numbering_stats(
     shares = {"min": 0.0, "max": 1.0, "mean": 0.5, **QUANTILES}
     index = {name: [start + share * (steps - 1)] for name, share in shares.items()}
     index |= {"std": [((steps**2 - 1) / 12) ** 0.5], "count": [steps]}
-    return stats_of(summaries, {}, steps) | {"index": index}
+    return stats_of(summaries, None, steps) | {"index": index}
 
 
 def tasks_table(tasks: list[str]) -> pa.Table:

@@ -11,14 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rigsync.datasets.episode import Episode
+from rigsync.bags.pictures.picture import Picture
+from rigsync.datasets.cameras import write_cameras
+from rigsync.datasets.episode import Episode, instructions
 from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.lerobot import meta
-from rigsync.datasets.lerobot.meta import ByFeature, camera_key, features, numbering_stats, stats_of
-from rigsync.datasets.lerobot.video import CODECS, DEPTH_SCALE, encode_cameras
+from rigsync.datasets.lerobot.meta import ByFeature, features, numbering_stats, stats_of
+from rigsync.datasets.lerobot.stills import stills_column
+from rigsync.datasets.lerobot.video import CODECS, DEPTH_SCALE, encode_video
 from rigsync.datasets.manifest import EpisodeEntry, Layout, Manifest
 from rigsync.datasets.statistics import Summary, load_summaries
+from rigsync.timing.align import runs
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class LeRobot(DatasetFormat):
         raise NotImplementedError
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
-        place, keys = self.place(index), map(camera_key, layout.cameras)
+        place, keys = self.place(index), video_keys(layout).values()
         videos = {key: self.video_path.format(video_key=key, **place) for key in keys}
         return {"data": self.data_path.format(**place), **videos}
 
@@ -54,7 +58,7 @@ class LeRobot(DatasetFormat):
             'dataset = LeRobotDataset("local/dataset", root="PATH/TO/THIS/FOLDER")\n```\n\n'
             f"Normalisation statistics are in `{meta.STATS}`."
         )
-        if any(camera.is_depth for camera in layout.cameras.values()):
+        if any(layout.cameras[name].is_depth for name in video_keys(layout)):
             text += f" Depths beyond {DEPTH_SCALE['depth_max']:g} m read as 0, which is invalid."
         return text
 
@@ -67,13 +71,17 @@ class LeRobot(DatasetFormat):
             "fps": layout.fps,
             "total_episodes": len(entries),
             "total_frames": sum(entry.steps for entry in entries),
-            "total_tasks": len({entry.task for entry in entries}),
-            "splits": {"train": f"0:{len(entries)}"},
-            "features": features(layout, self.subtask_types if layout.has_subtasks else None),
+            "total_tasks": len(task_numbers(manifest)),
+            "splits": _splits(entries),
+            "features": self.features(layout),
             **own,
             "data_path": self.data_path,
-            "video_path": self.video_path if layout.cameras else None,
+            "video_path": self.video_path if video_keys(layout) else None,
+            **layout.origin.info,
         }
+
+    def features(self, layout: Layout) -> ByFeature:
+        return features(layout, self.subtask_types if layout.has_subtasks else None)
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
         return CODECS[codec]
@@ -81,63 +89,105 @@ class LeRobot(DatasetFormat):
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
-        videos = {name: folder / f"{n}.mp4" for n, name in enumerate(episode.cameras)}
-        levels = encode_cameras(episode, videos, on_step, layout.encoder)
+        videos = {name: folder / f"{n}.mp4" for n, name in enumerate(video_keys(layout))}
+        images: dict[str, pa.Array] = {}
+
+        def write(name: str, pictures: Iterator[Picture]) -> Summary:
+            camera = episode.cameras[name]
+            if name in videos:
+                return encode_video(name, camera, pictures, videos[name], layout)
+            column, levels = stills_column(pictures, camera, meta.mm_per_depth_unit(layout, name))
+            images[layout.camera_keys[name]] = column
+            return levels
+
+        levels = write_cameras(episode, write, on_step)
         steps = np.arange(episode.steps, dtype=np.int64)
+        times_s = (steps / episode.fps).astype(meta.numbering_types(layout)["timestamp"])
         arrays = {key: vector.values for key, vector in episode.vectors.items()}
-        arrays |= {"timestamp": (steps / episode.fps).astype(np.float32), "frame_index": steps}
-        columns = {key: _column(values) for key, values in arrays.items()}
+        arrays |= {"timestamp": times_s, "frame_index": steps}
+        shapes = {key: vector.shape for key, vector in episode.vectors.items()}
+        columns = {key: _column(values, shapes.get(key, ())) for key, values in arrays.items()}
         columns |= {key: pa.array(texts, pa.string()) for key, texts in episode.texts.items()}
+        columns |= dict(sorted(images.items()))
         columns[meta.EPISODE_ID] = pa.repeat(episode.id, episode.steps)
         pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
-        files = {camera_key(name): path for name, path in videos.items()}
+        files = {layout.camera_keys[name]: path for name, path in videos.items()}
         summaries = {key: Summary.of(values) for key, values in arrays.items()}
-        summaries |= {camera_key(name): summary for name, summary in levels.items()}
+        summaries |= {layout.camera_keys[name]: summary for name, summary in levels.items()}
         return {"data": folder / "data.parquet", **files}, summaries
 
     def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
         row = read_parquet(path).slice(step, 1).to_pylist()[0]
         return {key: value if isinstance(value, list) else [value] for key, value in row.items()}
 
-    def subtask_columns(self, entry: EpisodeEntry, fps: int) -> dict[str, pa.Array]:
+    def language_columns(
+        self, entry: EpisodeEntry, layout: Layout, data: pa.Table
+    ) -> dict[str, pa.Array]:
+        """Return the columns in which this version holds subtasks and other language."""
         raise NotImplementedError
 
     def add_rows(self, change: Change, manifest: Manifest, parts: list[Part]) -> Iterator[Numbered]:
         """Number `parts`, the last episodes of `manifest`. Add their videos, then their rows."""
         first = len(manifest.episodes) - len(parts)
         start = sum(entry.steps for entry in manifest.episodes[:first])
-        tasks, declared = task_numbers(manifest), features(manifest.layout)
+        tasks, declared = task_numbers(manifest), self.features(manifest.layout)
         columns = [key for key, feature in declared.items() if feature["dtype"] != "video"]
         for index, part in enumerate(parts, first):
-            steps, task = part.entry.steps, tasks[part.entry.task]
+            entry = part.entry
+            steps, task = entry.steps, tasks[entry.task]
             data = read_parquet(part.files["data"])
             numbered = {key: data[key] for key in data.column_names} | {
                 "episode_index": np.full(steps, index, np.int64),
                 "index": np.arange(start, start + steps, dtype=np.int64),
                 "task_index": np.full(steps, task, np.int64),
             }
+            for key, changes in entry.origin.task_columns.items() if entry.origin else ():
+                indices = [tasks[text] for text in instructions(entry.task, changes, steps)]
+                numbered[key] = np.array(indices, declared[key]["dtype"])
+            numbered |= self.language_columns(entry, manifest.layout, data)
             table = {key: numbered[key] for key in columns}
-            if manifest.layout.has_subtasks:
-                table |= self.subtask_columns(part.entry, manifest.layout.fps)
             files = part.files | {"data": new_parquet(change, pa.table(table))}
             for role, path in reversed(self.episode_files(manifest.layout, index).items()):
                 change.add(files[role], path)
-            stats = stats_of(load_summaries(part.files["summary"]), declared, steps)
+            stats = stats_of(load_summaries(part.files["summary"]), manifest.layout, steps)
             yield Numbered(
                 part, index, start, stats | numbering_stats([index], [task], [steps], start)
             )
             start += steps
 
 
+def video_keys(layout: Layout) -> dict[str, str]:
+    """Return the feature of each camera that is stored as video, by stream."""
+    return {n: key for n, key in layout.camera_keys.items() if not layout.cameras[n].is_stills}
+
+
 def task_numbers(manifest: Manifest) -> dict[str, int]:
-    return {task: n for n, task in enumerate(dict.fromkeys(e.task for e in manifest.episodes))}
+    """Number the tasks. A source dataset's keep their numbers, since other columns may use them."""
+    used = (task for entry in manifest.episodes for task in entry.tasks)
+    return {task: n for n, task in enumerate(dict.fromkeys([*manifest.layout.origin.tasks, *used]))}
+
+
+def episode_facts(index: int, entry: EpisodeEntry) -> dict[str, Any]:
+    """Return what every version's list of episodes says of one, and what its source's list did."""
+    own = {"episode_index": index, "tasks": entry.tasks, "length": entry.steps}
+    return own | {"outcome": entry.outcome} | (entry.origin.details if entry.origin else {})
+
+
+def _splits(entries: list[EpisodeEntry]) -> dict[str, str]:
+    """Give each split as ranges of episodes. Where the sources name none, all are for training."""
+    own = [entry.origin.splits if entry.origin else ["train"] for entry in entries]
+    splits = {}
+    for name in dict.fromkeys(name for names in own for name in names):
+        ranges = runs(np.array([name in names for names in own]))
+        splits[name] = "+".join(f"{first}:{end}" for first, end in ranges)
+    return splits or {"train": f"0:{len(entries)}"}
 
 
 def total_stats(manifest: Manifest, total: dict[str, Summary]) -> ByFeature:
     tasks, entries = task_numbers(manifest), manifest.episodes
     lengths = [entry.steps for entry in entries]
     numbering = numbering_stats(range(len(entries)), [tasks[e.task] for e in entries], lengths, 0)
-    return stats_of(total, features(manifest.layout), sum(lengths)) | numbering
+    return stats_of(total, manifest.layout, sum(lengths)) | numbering
 
 
 def read_parquet(path: Path) -> pa.Table:
@@ -151,8 +201,12 @@ def new_parquet(change: Change, table: pa.Table, **options: bool) -> Path:
     return path
 
 
-def _column(values: np.ndarray[Any, Any]) -> pa.Array:
-    """lerobot wants a fixed-size list, but a plain column where there is one dimension."""
-    flat = pa.array(values.ravel())
-    width = len(flat) // len(values)
-    return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
+def _column(values: np.ndarray[Any, Any], shape: tuple[int, ...]) -> pa.Array:
+    """lerobot wants fixed-size lists, but a plain column where there is one dimension."""
+    column = pa.array(values.ravel())
+    width = len(column) // len(values)
+    if not shape:
+        return column if width == 1 else pa.FixedSizeListArray.from_arrays(column, width)
+    for size in reversed(shape):  # Its arrays of several dimensions are lists of any length.
+        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size), column)
+    return column

@@ -15,8 +15,14 @@ from rigsync.bags.tables.table import SUBTASK_COLUMN
 from rigsync.datasets.episode import Episode, instructions
 from rigsync.datasets.format import Part, Staged
 from rigsync.datasets.journal import Change
-from rigsync.datasets.lerobot.meta import STATS, ByFeature, camera_key
-from rigsync.datasets.lerobot.rows import LeRobot, task_numbers, total_stats
+from rigsync.datasets.lerobot.meta import STATS, ByFeature
+from rigsync.datasets.lerobot.rows import (
+    LeRobot,
+    episode_facts,
+    task_numbers,
+    total_stats,
+    video_keys,
+)
 from rigsync.datasets.manifest import EpisodeEntry, Layout, Manifest
 from rigsync.datasets.statistics import QUANTILES, Summary
 from rigsync.spec.errors import DataError, UsageError
@@ -25,6 +31,7 @@ EPISODES_PER_CHUNK = 1000
 # lerobot 0.3.3 checks float32 timestamps to 0.1 ms, and past this they are 0.12 ms apart.
 MAX_EPISODE_S = 1024
 
+_MODALITY = "meta/modality.json"
 _EPISODE_STATS = "meta/episodes_stats.jsonl"
 
 
@@ -41,7 +48,7 @@ class LeRobotV21(LeRobot):
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
         for name, camera in episode.cameras.items():
-            if camera.is_depth:
+            if camera.is_depth and not camera.is_stills:
                 raise UsageError(
                     f"'{name}' is depth, and LeRobot v2.1 reads every video as 8-bit colour",
                     "Use --format lerobot-v3 or rlds, or a rig file that leaves it out.",
@@ -54,8 +61,10 @@ class LeRobotV21(LeRobot):
             )
         return super().stage(episode, layout, folder, on_step)
 
-    def subtask_columns(self, entry: EpisodeEntry, fps: int) -> dict[str, pa.Array]:
-        """This version has no form of its own for them."""
+    def language_columns(
+        self, entry: EpisodeEntry, layout: Layout, data: pa.Table
+    ) -> dict[str, pa.Array]:
+        """This version has no form of its own for subtasks."""
         return {SUBTASK_COLUMN: pa.array(instructions(entry.task, entry.subtasks, entry.steps))}
 
     def append(
@@ -65,31 +74,29 @@ class LeRobotV21(LeRobot):
             {"episode_index": added.index, "stats": _without_quantiles(added.stats)}
             for added in self.add_rows(change, manifest, parts)
         ]
-        episodes = (
-            {"episode_index": n, "tasks": [e.task], "length": e.steps, "outcome": e.outcome}
-            for n, e in enumerate(manifest.episodes)
-        )
+        episodes = (episode_facts(index, entry) for index, entry in enumerate(manifest.episodes))
         tasks = ({"task_index": n, "task": task} for task, n in task_numbers(manifest).items())
         keep = len(manifest.episodes) - len(parts)
-        return {
+        files = {
             # First: lerobot loads every data file that it finds, and fails on one not listed here.
             "meta/episodes.jsonl": _lines(change, episodes),
             "meta/tasks.jsonl": _lines(change, tasks),
             _EPISODE_STATS: _lines(change, stats, keep),
             STATS: change.new_json(total_stats(manifest, total)),
-            "meta/modality.json": change.new_json(_modality(manifest.layout)),
-            LEROBOT_INFO: change.new_json(self._info(manifest)),
         }
+        if _MODALITY not in manifest.copied_files:
+            files[_MODALITY] = change.new_json(_modality(manifest.layout))
+        return files | {LEROBOT_INFO: change.new_json(self._info(manifest))}
 
     def _info(self, manifest: Manifest) -> dict[str, Any]:
-        episodes, cameras = len(manifest.episodes), manifest.layout.cameras
+        episodes, cameras = len(manifest.episodes), video_keys(manifest.layout)
         info = self.info(
             manifest,
             total_videos=episodes * len(cameras),
             total_chunks=-(-episodes // EPISODES_PER_CHUNK),
             chunks_size=EPISODES_PER_CHUNK,
         )
-        for key in map(camera_key, cameras):
+        for key in cameras.values():
             video = info["features"][key]["info"]
             video["video.is_depth_map"] = video.pop("is_depth_map")
         return info
@@ -115,7 +122,7 @@ def _modality(layout: Layout) -> dict[str, ByFeature]:
     return {
         "state": {name: group for key in observed for name, group in _groups(layout, key).items()},
         "action": _groups(layout, "action"),
-        "video": {name: {"original_key": camera_key(name)} for name in layout.cameras},
+        "video": {name: {"original_key": key} for name, key in layout.camera_keys.items()},
         "annotation": {"human.task_description": {"original_key": "task_index"}},
     }
 

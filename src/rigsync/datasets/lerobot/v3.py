@@ -6,24 +6,28 @@ lerobot's float32 search for a frame holds however long the dataset or the episo
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from rigsync.bags.opening import LEROBOT_INFO
+from rigsync.datasets.episode import subtask_marks
 from rigsync.datasets.format import Part
 from rigsync.datasets.journal import Change
-from rigsync.datasets.lerobot.meta import STATS, camera_key, tasks_table
+from rigsync.datasets.lerobot.meta import STATS, ByFeature, tasks_table
 from rigsync.datasets.lerobot.rows import (
     LeRobot,
     Numbered,
+    episode_facts,
     new_parquet,
     read_parquet,
     task_numbers,
     total_stats,
+    video_keys,
 )
-from rigsync.datasets.manifest import EpisodeEntry, Manifest
+from rigsync.datasets.manifest import EpisodeEntry, Layout, Manifest
 from rigsync.datasets.statistics import Summary
 
 FILES_PER_CHUNK = 1000
@@ -56,16 +60,28 @@ class LeRobotV3(LeRobot):
     def place(self, index: int) -> dict[str, int]:
         return _place(index)
 
-    def subtask_columns(self, entry: EpisodeEntry, fps: int) -> dict[str, pa.Array]:
-        """Each step lists them all, and a reader takes the last that has begun."""
-        rows = [
-            {"role": "assistant", "content": text, "style": "subtask", "timestamp": first / fps}
-            for first, text in entry.subtasks
-        ]
+    def features(self, layout: Layout) -> ByFeature:
+        """A source's language columns come as JSON text, and get their own form back here."""
+        declared = super().features(layout)
+        for key in _LANGUAGE:
+            if f"{key}_json" in declared:
+                declared[key] = declared.pop(f"{key}_json") | {"dtype": "language"}
+        return declared
+
+    def language_columns(
+        self, entry: EpisodeEntry, layout: Layout, data: pa.Table
+    ) -> dict[str, pa.Array]:
+        """Each step lists every subtask, and a reader takes the last that has begun."""
         columns = {}
-        for (key, fields), content in zip(_LANGUAGE.items(), (rows, []), strict=True):
-            row = pa.struct([(name, _NOT_TEXT.get(name, pa.string())) for name in fields])
-            columns[key] = pa.repeat(pa.scalar(content, pa.list_(row)), entry.steps)
+        usual = [subtask_marks(entry.subtasks, layout.fps), []]
+        for (key, fields), marks in zip(_LANGUAGE.items(), usual, strict=True):
+            kind = pa.list_(
+                pa.struct([(name, _NOT_TEXT.get(name, pa.string())) for name in fields])
+            )
+            if f"{key}_json" in data.column_names:
+                columns[key] = pa.array(map(json.loads, data[f"{key}_json"].to_pylist()), kind)
+            elif layout.has_subtasks and f"{key}_json" not in layout.texts:
+                columns[key] = pa.repeat(pa.scalar(marks, kind), entry.steps)
         return columns
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
@@ -113,9 +129,9 @@ def _rows_up_to(root: Path, index: int) -> pa.Table:
 def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> dict[str, Path]:
     """The last table that stays, and any further ones, with `rows` added."""
     pieces = [_rows_up_to(change.root, keep - 1)] if keep else []
-    if rows:
-        pieces.append(pa.Table.from_pylist(rows, pieces[0].schema if keep else None))
-    table = pa.concat_tables(pieces)
+    # What source datasets say of their episodes need not have the same keys.
+    pieces += [pa.Table.from_pylist([row]) for row in rows]
+    table = pa.concat_tables(pieces, promote_options="permissive")
     first = table["episode_index"][0].as_py()
     return {
         _table_path(first + n): new_parquet(change, table.slice(n, EPISODES_PER_TABLE), **_LEAN)
@@ -129,15 +145,12 @@ def _episode_row(added: Numbered) -> dict[str, Any]:
     video = _place(index) | {"from_timestamp": 0.0, "to_timestamp": entry.steps / part.layout.fps}
     groups: dict[str, dict[str, Any]] = {
         "data": _place(index),
-        **{f"videos/{camera_key(name)}": video for name in part.layout.cameras},
+        **{f"videos/{key}": video for key in video_keys(part.layout).values()},
         **{f"stats/{key}": figures for key, figures in added.stats.items()},
         "meta/episodes": _place(index // EPISODES_PER_TABLE),
     }
     return {
-        "episode_index": index,
-        "tasks": [entry.task],
-        "length": entry.steps,
-        "outcome": entry.outcome,
+        **episode_facts(index, entry),
         "dataset_from_index": start,
         "dataset_to_index": start + entry.steps,
         **{f"{name}/{key}": group[key] for name, group in groups.items() for key in group},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
 from itertools import groupby
@@ -18,8 +18,9 @@ from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture
-from rigsync.datasets.cameras import LevelCounts, convert_colours, write_cameras
-from rigsync.datasets.episode import CameraTrack, Episode
+from rigsync.datasets.cameras import LevelCounts, convert_colours
+from rigsync.datasets.episode import CameraTrack
+from rigsync.datasets.manifest import Layout
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError, UsageError
 
@@ -64,36 +65,25 @@ def pixel_format(height: int, width: int, is_depth: bool) -> str:
     return "yuv444p" if height % 2 or width % 2 else "yuv420p"
 
 
-def encode_cameras(
-    episode: Episode, paths: dict[str, Path], on_step: Callable[[], None], colour: dict[str, Any]
-) -> dict[str, Summary]:
-    """Write one video a camera, with `colour` one of `CODECS`.
-
-    Returns their levels: RGB from 0 to 255, or millimetres.
-    """
+def encode_video(
+    name: str, camera: CameraTrack, pictures: Iterator[Picture], path: Path, layout: Layout
+) -> Summary:
+    """Write one camera's video, and return its levels: RGB from 0 to 255, or millimetres."""
     os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
-    for name, camera in episode.cameras.items():
-        _check_size(name, camera, colour["codec"])
-
-    def write(name: str, pictures: Iterator[Picture]) -> Summary:
-        camera = episode.cameras[name]
-        levels = LevelCounts(camera.is_depth)
-        encoder = DEPTH_ENCODER if camera.is_depth else colour
-        if camera.has_packets and encoder["codec"] == "h264":
-            _copy(pictures, levels, camera, episode.fps, paths[name])
-            return levels.summary()
-        frames = (
-            _depths(name, camera, pictures, levels)
-            if camera.is_depth
-            else _colours(pictures, levels)
-        )
-        with av.open(str(paths[name]), "w", "mp4", options=_MP4) as video:
-            stream = _opened_stream(video, camera, encoder, episode.fps)
-            for packet in _packets(stream, frames, Fraction(1, episode.fps)):
-                video.mux(packet)
+    _check_size(name, camera, layout.encoder["codec"])
+    levels = LevelCounts(camera.is_depth)
+    encoder = DEPTH_ENCODER if camera.is_depth else layout.encoder
+    if camera.has_packets and encoder["codec"] == "h264":
+        _copy(pictures, levels, camera, layout.fps, path)
         return levels.summary()
-
-    return write_cameras(episode, write, on_step)
+    frames = (
+        _depths(name, camera, pictures, levels) if camera.is_depth else _colours(pictures, levels)
+    )
+    with av.open(str(path), "w", "mp4", options=_MP4) as video:
+        stream = _opened_stream(video, camera, encoder, layout.fps)
+        for packet in _packets(stream, frames, Fraction(1, layout.fps)):
+            video.mux(packet)
+    return levels.summary()
 
 
 def _check_size(name: str, camera: CameraTrack, codec: str) -> None:

@@ -152,8 +152,9 @@ def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
         "steps/is_terminal": is_end & (episode.outcome in _TERMINAL),
         "episode_metadata/control_rate_hz": np.array([episode.fps]),
     }
+    subtasks = instructions(episode.task, episode.subtasks, episode.steps)
     texts = {
-        "steps/language_instruction": instructions(episode.task, episode.subtasks, episode.steps),
+        "steps/language_instruction": subtasks if episode.subtasks else episode.step_tasks,
         "episode_metadata/file_path": [episode.provenance.get("bag", {}).get("name", episode.id)],
         "episode_metadata/episode_id": [episode.id],
         "episode_metadata/outcome": [episode.outcome],

@@ -1,0 +1,201 @@
+"""An episode of a dataset as a source of streams."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.containers.container import Container
+from rigsync.bags.opening import dataset_of
+from rigsync.bags.pictures.picture import Fallback, Picture
+from rigsync.bags.samples import BagSamples, Samples
+from rigsync.bags.series import Series, to_series
+from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.bags.tables.roles import Roles, dimension_names, find_roles, has_true_times
+from rigsync.bags.tables.table import Camera, InputDataset, Table
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
+from rigsync.spec.model import suggest
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream, absolute
+from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.timing.sampling import Times
+
+# What the record of an episode with an empty task says. Its copy keeps the empty text.
+NO_TASK = "(no task)"
+_EPOCH_NS = 10**18  # Datasets hold no dates. Episodes start a second apart, to keep their order.
+_SAMPLED_EPISODES = 5
+
+
+class DatasetEpisode(Bag):
+    """`path` is an ALOHA file, `FILE/demo_N` in robomimic's, or `ROOT/episode_N` in LeRobot's."""
+
+    holds_latest_frames = True
+
+    @property
+    def number(self) -> int:
+        return int(["0", *re.findall(r"\d{1,9}", self.path.stem)][-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what was read, so that a copy stays a small handle."""
+        return {k: v for k, v in vars(self).items() if k not in ("dataset", "table", "roles")}
+
+    @cached_property
+    def dataset(self) -> InputDataset:
+        return dataset_of(self.path)
+
+    @cached_property
+    def table(self) -> Table:
+        return self.dataset.read(self.path)
+
+    @cached_property
+    def roles(self) -> Roles:
+        return roles_in(self.dataset, self.path)
+
+    @property
+    def files(self) -> list[Path]:
+        return self.table.files
+
+    @cached_property
+    def containers(self) -> list[Container]:
+        return []
+
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        folder = self.path.parent if self.path.parent.is_dir() else self.path.parents[1]
+        return {str(f.relative_to(folder)): _checksum(f, f.stat().st_mtime_ns) for f in self.files}
+
+    @cached_property
+    def heads(self) -> dict[Path, str]:
+        return {}  # Episodes share files, so none is a half-copied other.
+
+    @property
+    def id(self) -> str:
+        return f"episode-{self.number}-{digest(*self.checksums.values())}"
+
+    @property
+    def rig_text(self) -> str:
+        return self.roles.rig_text
+
+    @property
+    def task(self) -> str:
+        """Its task as a record holds it."""
+        return " ".join(self.table.task.split()) or NO_TASK
+
+    @cached_property
+    def stamps_ns(self) -> Times:
+        """The time of each row."""
+        times_s = self.table.times_s
+        if times_s is None or not has_true_times(self.table, self.roles.rate_hz):
+            times_s = np.arange(self.table.rows) / self.roles.rate_hz
+        return _EPOCH_NS + self.number * 10**9 + np.rint(times_s * 1e9).astype(np.int64)
+
+    def rows_at(self, times_ns: Times) -> NDArray[np.intp]:
+        """Return the row that is nearest to each time."""
+        middles_ns = self.stamps_ns[:-1] + np.diff(self.stamps_ns) // 2
+        return np.searchsorted(middles_ns, times_ns)
+
+    def key_of(self, stream: Stream) -> str:
+        """Return the dataset's own name for a stream's column or camera."""
+        return self.roles.keys[absolute(stream.topic)]
+
+    def dimensions_of(self, stream: Stream) -> list[int]:
+        """Return the dimensions of its column that a stream takes, which it may pick by name."""
+        key = self.key_of(stream)
+        names = dimension_names(key, self.dataset.description, self.table.columns[key].shape[1])
+        for joint in set(stream.joints) - set(names):
+            raise UsageError(f"{key} in {self.path} has no '{joint}'", suggest(joint, names))
+        if not stream.joints and len(stream.fields) != len(names):
+            cause = f"{key} in {self.path} has {len(names)} dimensions, not {len(stream.fields)}"
+            raise RejectedError(cause, "Convert episodes of one robot together.")
+        return [names.index(joint) for joint in stream.joints] or list(range(len(names)))
+
+    def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
+        if record.instruction == UNKNOWN:
+            record = record.changed(instruction=self.task)
+        return super().corrected(record)
+
+    def count(self) -> dict[tuple[str, str], int]:
+        return dict.fromkeys(self.roles.keys.items(), self.table.rows)
+
+    def read_samples(self, rig: Rig) -> BagSamples:
+        streams, misfits = {}, dict[str, RigsyncError]()
+        for name, stream in rig.streams.items():
+            try:
+                values = self._values_of(name, stream)
+            except (RejectedError, UsageError) as error:
+                if stream.required:
+                    misfits[name] = error
+                continue
+            stamps_ns, present = self.stamps_ns, np.ones(values.shape, bool)
+            streams[name] = Samples(stamps_ns, stamps_ns, stamps_ns, 0 * stamps_ns, values, present)
+        return BagSamples(streams, int(self.stamps_ns[0]), misfits, {}, {})
+
+    def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
+        series = to_series(rig, name, samples)
+        if not series.stream.is_picture:
+            return replace(series, may_leap=True)
+        camera = self.table.cameras[self.key_of(series.stream)]
+        notes = camera.require_frames()
+        return replace(series, notes=notes, video=camera.video, footage=partial(_reader, camera))
+
+    def _values_of(self, name: str, stream: Stream) -> NDArray[np.float64] | NDArray[np.int64]:
+        """Return a stream's numbers, or for a camera the number of each row."""
+        if absolute(stream.topic) not in self.roles.keys:
+            cause = f"{self.path} has no {stream.topic} for the stream '{name}'"
+            raise UsageError(cause, suggest(stream.topic, list(self.roles.keys)))
+        key = self.key_of(stream)
+        remedy = f"To do without it in every episode, add --without {name}."
+        if key not in (self.table.cameras if stream.is_picture else self.table.columns):
+            raise RejectedError(f"It lacks {key}, which other episodes have", remedy)
+        if not stream.is_picture:
+            if self.table.columns[key].dtype == object:
+                raise RejectedError(f"Its rows of {key} differ in length, or are empty", remedy)
+            return self.table.columns[key][:, self.dimensions_of(stream)].astype(np.float64)
+        try:
+            self.table.cameras[key].require_frames()
+        except RejectedError as error:
+            raise RejectedError(error.cause, f"{error.remedy} {remedy}") from None
+        return np.arange(self.table.rows, dtype=np.int64)[:, None]
+
+
+def roles_in(dataset: InputDataset, episode: Path) -> Roles:
+    """Return the roles that hold for an episode and for the others that are laid out as it is."""
+    if roles := _shared_roles(dataset):
+        return roles
+    return find_roles([dataset.read(episode)], dataset.description, dataset.usual_fps)
+
+
+@lru_cache(maxsize=16)
+def _shared_roles(dataset: InputDataset) -> Roles | None:
+    def readable(episode: Path) -> Table | None:
+        with contextlib.suppress(DataError):
+            return dataset.read(episode)
+        return None
+
+    tables = filter(None, map(readable, dataset.episodes[: 4 * _SAMPLED_EPISODES]))
+    samples = list(islice(tables, _SAMPLED_EPISODES))
+    return find_roles(samples, dataset.description, dataset.usual_fps) if samples else None
+
+
+def _reader(
+    camera: Camera, series: Series, fallback: Fallback | None, halvings: int, defer: bool
+) -> Callable[[int], Picture]:
+    picture_at = camera.reader(series.stream, halvings, defer)
+    return lambda index: picture_at(int(series.values[index, 0]))
+
+
+@cache
+def _checksum(path: Path, modified_ns: int) -> str:
+    """Many episodes share a file."""
+    return sha256_of(path)

@@ -1,0 +1,117 @@
+"""Read a Parquet file's columns as NumPy arrays and as images."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from rigsync.bags.pictures.picture import Picture, PictureDecoder
+from rigsync.bags.tables.table import Camera, check_claim, reading
+from rigsync.spec.errors import DataError
+from rigsync.spec.stream import Stream
+
+
+def read_parquet(path: Path, **options: Any) -> pa.Table:
+    """Read a table, unless it would grow to far more than its file's size."""
+    with reading(path, "Parquet file"):
+        about = pq.read_metadata(path)
+        groups = map(about.row_group, range(about.num_row_groups))
+        chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
+        check_claim(path, sum(max(8 * c.num_values, c.total_uncompressed_size) for c in chunks))
+        # A text that is stored once may stand in every row.
+        texts = [each.name for each in about.schema.to_arrow_schema() if each.type == pa.string()]
+        table = pq.read_table(
+            path, read_dictionary=texts, use_threads=False, partitioning=None, **options
+        )
+    parts = [part for name in texts if name in table.column_names for part in table[name].chunks]
+    lengths = (pc.binary_length(part.dictionary).take(part.indices) for part in parts)
+    check_claim(path, sum(pc.sum(each, min_count=0).as_py() for each in lengths))
+    return table
+
+
+def as_rows(column: pa.ChunkedArray, declared_dtype: str = "") -> NDArray[Any]:
+    """Return a column as rows x width: numbers where each row has as many, and else text.
+
+    Numbers take the declared type if it can hold them. Whatever is no plain text becomes JSON.
+    """
+    values = column.combine_chunks()
+    is_ragged = False
+    while True:
+        if isinstance(values, pa.ExtensionArray):
+            values = values.storage
+        if not hasattr(values.type, "value_field"):
+            break
+        is_ragged |= values.null_count > 0 or len(pc.unique(pc.list_value_length(values))) > 1
+        values = values.flatten()
+    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    if is_ragged or not len(values) or not (is_number or pa.types.is_boolean(values.type)):
+        texts = [
+            value if isinstance(value, str) else json.dumps(value, default=str)
+            for value in column.to_pylist()
+        ]
+        return np.array(texts, object)[:, None]
+    if pa.types.is_boolean(values.type):
+        values = values.fill_null(False)
+    numbers: NDArray[Any] = values.to_numpy(zero_copy_only=False).reshape(len(column), -1)
+    if declared_dtype in np.sctypeDict and np.dtype(declared_dtype).kind in "fiub":
+        with np.errstate(all="ignore"):
+            declared = numbers.astype(declared_dtype)
+        if declared.dtype.kind == "f" or np.array_equal(declared, numbers):
+            return declared
+    return numbers
+
+
+def holds_images(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0)
+
+
+@dataclass
+class ImageColumn(Camera):
+    """Image files that lie in a column, or in the dataset's folder under the column's paths."""
+
+    root: Path
+    column: pa.ChunkedArray
+    is_depth: bool = False
+    mm_per_unit: float | None = None
+
+    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
+        decoder = PictureDecoder(stream, halvings=halvings)
+
+        def read(row: int) -> Picture:
+            data = self._file_at(row)
+            if self.is_depth:
+                picture = decoder.from_pixels(_depths_in(data))
+            else:
+                picture = decoder.from_file(data, "image", defer)
+            # Options that change the pixels make the file unfit to be copied.
+            is_as_stored = not stream.encoding and stream.mm_per_unit == self.mm_per_unit
+            return replace(picture, file=data) if is_as_stored else picture
+
+        return read
+
+    def _file_at(self, row: int) -> bytes:
+        image = self.column[row].as_py() or {}
+        if data := image.get("bytes"):
+            return bytes(data)
+        relative = Path(image.get("path") or "")
+        if relative.is_absolute() or ".." in relative.parts or not (self.root / relative).is_file():
+            raise DataError("its image is not in the dataset", "Copy or download it again.")
+        return (self.root / relative).read_bytes()
+
+
+def _depths_in(data: bytes) -> NDArray[Any]:
+    import cv2  # It is slow to load. FFmpeg does not read the float TIFF that LeRobot writes.
+
+    depths = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if depths is None or depths.ndim != 2:
+        raise DataError("it is damaged, or no depth image", "Copy or download it again.")
+    return depths

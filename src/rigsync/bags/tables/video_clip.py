@@ -1,0 +1,220 @@
+"""One episode's frames in a video file, which may hold other episodes too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.pictures import pixels
+from rigsync.bags.pictures.picture import Deferred, Picture
+from rigsync.bags.pictures.video import VideoIndex
+from rigsync.bags.tables.table import Camera, unreadable
+from rigsync.spec.errors import DataError, RejectedError
+from rigsync.spec.stream import Stream
+
+_TOP_DEPTH_CODE = 4095
+# A recorder that stops its cameras last leaves a frame or two after the last row.
+_MAX_SPARE_FRAMES = 2
+
+
+class _Frames(NamedTuple):
+    """The clip's frames in the order shown. Times are in the ticks of the file."""
+
+    codec: str
+    ticks: NDArray[np.int64]
+    times_s: NDArray[np.float64]  # from the start of the clip
+    is_keyframe: NDArray[np.bool_]
+    is_reordered: bool
+
+
+@dataclass
+class VideoClip(Camera):
+    """The frames from `start_s` to `end_s` of a file. No frame outside them is ever given out.
+
+    `row_times_s` are the rows' timestamps, by which LeRobot looks frames up. `may_be_longer` says
+    that the rows are as many as the dataset lists, so that further frames are merely unused.
+    `depth_scale` is the feature's `info`, if the video holds quantised depth.
+    """
+
+    key: str
+    path: Path
+    start_s: float
+    end_s: float
+    row_times_s: NDArray[np.float64]
+    may_be_longer: bool
+    depth_scale: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.is_depth = self.depth_scale is not None
+
+    def require_frames(self) -> tuple[str, ...]:
+        frames, rows = len(self._frames.ticks), len(self._frame_of_row)
+        if frames > rows + _MAX_SPARE_FRAMES:
+            return (f"{self.key}: {rows} of its {frames} frames have a row, by their timestamps",)
+        return ()
+
+    @cached_property
+    def video(self) -> VideoIndex:
+        frames, numbers = self._frames, self._frame_of_row
+        index = VideoIndex(frames.codec, list(range(len(numbers))))
+        if not frames.is_reordered and not self.is_depth and (np.diff(numbers) == 1).all():
+            index.keyframes = dict.fromkeys(
+                np.flatnonzero(frames.is_keyframe[numbers]).tolist(), b""
+            )
+        return index
+
+    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
+        ticks = self._frames.ticks[self._frame_of_row].tolist()
+        decoder = _Decoder(self.path, self._frames.ticks[self._frames.is_keyframe])
+        if scale := self.depth_scale:
+            return lambda row: Picture(_depth_frame(decoder.frame(ticks[row]), scale))
+        if not defer or self.video.codec != "h264" or not self.video.keyframes:
+            return lambda row: Picture(decoder.frame(ticks[row]))
+        packets, example = _Packets(self.path), decoder.frame(ticks[0])
+
+        def with_packet(row: int) -> Picture:
+            frame = Deferred(example.width, example.height, partial(decoder.frame, ticks[row]))
+            packet = packets.at(ticks[row]) if pixels.has_usual_colours(example) else None
+            return Picture(frame, packet=packet, is_keyframe=row in self.video.keyframes)
+
+        return with_packet
+
+    @cached_property
+    def _frame_of_row(self) -> NDArray[np.intp]:
+        """Pair rows and frames in order if they are as many, and else by their times."""
+        frame_times_s, rows = self._frames.times_s, len(self.row_times_s)
+        spare = len(frame_times_s) - rows
+        if 0 <= spare <= _MAX_SPARE_FRAMES:
+            return np.arange(rows)
+        if spare > 0 and self.may_be_longer:
+            middles_s = (frame_times_s[1:] + frame_times_s[:-1]) / 2
+            nearest = np.searchsorted(middles_s, self.row_times_s)
+            error_s = np.abs(frame_times_s[nearest] - self.row_times_s).max()
+            if error_s <= np.median(np.diff(frame_times_s)) / 2 and np.diff(nearest).all():
+                return nearest
+        cause = f"The video of {self.key} has {len(frame_times_s)} frames for {rows} rows"
+        raise RejectedError(cause, "Nothing says which frame belongs to which row.")
+
+    @cached_property
+    def _frames(self) -> _Frames:
+        try:
+            with av.open(str(self.path)) as file:
+                return self._index(file, file.streams.video[0])
+        except (av.FFmpegError, IndexError, OSError) as error:
+            raise RejectedError(*unreadable(self.path, "video", error).args) from error
+
+    def _index(self, file: Any, stream: Any) -> _Frames:
+        tick_s = float(stream.time_base)
+        half_frame_s = 0.5 / float(stream.average_rate or stream.guessed_rate or 30)
+        first_s = (stream.start_time or 0) * tick_s + self.start_s
+        last_s = first_s + self.end_s - self.start_s - half_frame_s
+        if self.start_s:
+            file.seek(round(first_s / tick_s), stream=stream)
+        shown = []
+        for packet in file.demux(stream):
+            if packet.pts is None or not packet.size or packet.is_discard:
+                continue
+            if packet.dts is not None and packet.dts * tick_s > last_s:
+                break
+            if first_s - half_frame_s <= packet.pts * tick_s < last_s:
+                shown.append((packet.pts, packet.is_keyframe))
+        ticks, is_keyframe = np.array(sorted(shown), np.int64).reshape(-1, 2).T
+        return _Frames(
+            codec=stream.codec.canonical_name,
+            ticks=ticks,
+            times_s=ticks * tick_s - first_s,
+            is_keyframe=is_keyframe.astype(bool),
+            is_reordered=shown != sorted(shown),
+        )
+
+
+class _Decoder:
+    """Decodes onwards from the last frame, or from a keyframe where that is nearer."""
+
+    def __init__(self, path: Path, keyframe_ticks: NDArray[np.int64]) -> None:
+        self._file = av.open(str(path))
+        self._stream = self._file.streams.video[0]
+        self._stream.codec_context.thread_count = 1
+        self._stream.codec_context.options = {
+            "err_detect": "explode",
+            "max_pixels": str(pixels.MAX_PIXELS),
+        }
+        self._keyframe_ticks = keyframe_ticks
+        self._frames: Iterator[av.VideoFrame] = iter(())
+        self._last: av.VideoFrame | None = None
+
+    def frame(self, tick: int, coarse: bool = False) -> av.VideoFrame:
+        # After an error there is no last frame, so the next call starts afresh.
+        frame, self._last = self._last, None
+        try:
+            if frame is None or not self._is_on_the_way(frame.pts or 0, tick):
+                frame = self._first_frame_before(tick)
+            while (frame.pts or 0) < tick:
+                frame = next(self._frames)
+        except (av.FFmpegError, StopIteration):
+            frame = None
+        if frame is None or frame.pts != tick or frame.is_corrupt:
+            raise DataError("its video is damaged", "Copy or download the video again.")
+        self._last = frame
+        return frame
+
+    def _is_on_the_way(self, last_tick: int, tick: int) -> bool:
+        passed = np.searchsorted(self._keyframe_ticks, [last_tick, tick], side="right")
+        return bool(last_tick <= tick and passed[1] - passed[0] <= 1)
+
+    def _first_frame_before(self, tick: int) -> av.VideoFrame:
+        """Seek further back for as long as B-frames need a keyframe before the one found."""
+        target, step = tick, 1
+        while True:
+            self._file.seek(target, stream=self._stream)
+            self._frames = self._file.decode(self._stream)
+            frame = next(self._frames)
+            if (frame.pts or 0) <= tick or target < 0:
+                return frame
+            target, step = tick - step, 8 * step
+
+
+class _Packets:
+    """Reads H.264 that has no B-frames, with the parameter sets before each keyframe."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = av.open(str(path))
+        self._stream = self._file.streams.video[0]
+        self._packets: Iterator[tuple[int, bytes]] = iter(())
+        self._last: tuple[int, bytes] | None = None
+
+    def at(self, tick: int) -> bytes | None:
+        if self._last is None or self._last[0] > tick:
+            self._packets = self._from(tick)
+        elif self._last[0] == tick:
+            return self._last[1]
+        self._last = next((packet for packet in self._packets if packet[0] >= tick), None)
+        return self._last[1] if self._last else None
+
+    def _from(self, tick: int) -> Iterator[tuple[int, bytes]]:
+        self._file.seek(tick, stream=self._stream)
+        to_annex_b = av.BitStreamFilterContext("h264_mp4toannexb", self._stream)
+        for packet in self._file.demux(self._stream):
+            if (packet_tick := packet.pts) is not None:
+                try:
+                    yield packet_tick, b"".join(map(bytes, to_annex_b.filter(packet)))
+                except av.FFmpegError:  # Decoding it reports the damage.
+                    return
+
+
+def _depth_frame(frame: av.VideoFrame, scale: dict[str, Any]) -> av.VideoFrame:
+    """Undo LeRobot's quantisation of depth to 12 bits."""
+    near_m, far_m, shift_m = (scale[f"video.{key}"] for key in ("depth_min", "depth_max", "shift"))
+    codes = frame.to_ndarray()
+    share = codes / _TOP_DEPTH_CODE
+    depths_m = near_m + share * (far_m - near_m)
+    if scale["video.use_log"]:
+        depths_m = (near_m + shift_m) * ((far_m + shift_m) / (near_m + shift_m)) ** share - shift_m
+    return pixels.depth_frame(np.where(codes > 0, depths_m, 0.0))

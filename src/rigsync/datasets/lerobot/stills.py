@@ -1,0 +1,42 @@
+"""Store a camera as image files in a column, for a source dataset that stored it so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from av.video.reformatter import VideoReformatter
+
+from rigsync.bags.pictures.picture import Picture
+from rigsync.datasets.cameras import LevelCounts, convert_colours
+from rigsync.datasets.episode import CameraTrack
+from rigsync.datasets.statistics import Summary
+
+_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+
+
+def stills_column(
+    pictures: Iterator[Picture], camera: CameraTrack, mm_per_unit: int
+) -> tuple[pa.Array, Summary]:
+    """Return the column and its levels. An image that no option has changed keeps its bytes."""
+    levels, to_yuv, images = LevelCounts(camera.is_depth), VideoReformatter(), []
+    for picture in pictures:
+        if camera.is_depth:
+            levels.add_depth(picture.frame.to_ndarray())
+        else:
+            levels.add_yuv(convert_colours(to_yuv, picture.frame, "yuv444p"))
+        file = picture.file or _lossless_file(picture, camera.is_depth, mm_per_unit)
+        images.append({"bytes": file, "path": None})
+    return pa.array(images, _IMAGE), levels.summary()
+
+
+def _lossless_file(picture: Picture, is_depth: bool, mm_per_unit: int) -> bytes:
+    import cv2  # It is slow to load, and most copies never come here.
+
+    if not is_depth:
+        colours = convert_colours(VideoReformatter(), picture.frame, "bgr24").to_ndarray()
+        return cv2.imencode(".png", colours)[1].tobytes()
+    millimetres = picture.frame.to_ndarray()
+    depths = millimetres if mm_per_unit == 1 else (millimetres / mm_per_unit).astype(np.float32)
+    return cv2.imencode(".tiff", depths)[1].tobytes()
