@@ -149,18 +149,18 @@ def test_the_rules_run_again_on_what_a_trim_keeps(data, wait_until):
     assert states(review)["e1-spike"] == "excluded"
 
 
-def test_links_out_of_the_folder_are_neither_read_nor_written(data, tmp_path):
+def test_links_to_bags_are_followed_but_a_linked_sidecar_is_not_written(data, tmp_path):
     review, (first, second) = review_of(data), map(bags(data).get, ["e1-spike", "e2-gap"])
     review.summaries("")
     for file in first.sidecars[0], second.files[0]:
         file.symlink_to(shutil.move(file, tmp_path / file.name))
     (data / "linked").symlink_to(shutil.move(bags(data)["e3-clean"].path, tmp_path / "bag"))
     outside = (tmp_path / first.sidecars[0].name).read_bytes()
-    for episode_id in "e1-spike", "e2-gap":
-        with pytest.raises(DataError, match="leads outside"):
-            review.judge(episode_id, "reviewer-a", True)
+    with pytest.raises(DataError, match="leads outside"):
+        review.judge("e1-spike", "reviewer-a", True)
     assert (tmp_path / first.sidecars[0].name).read_bytes() == outside
-    assert sorted(states(review_of(data)).values()) == ["passed", "unreadable", "unreadable"]
+    found = states(review_of(data))
+    assert {"e2-gap", "e3-clean"} <= found.keys() and list(found.values()).count("unreadable") == 1
 
 
 def test_damaged_copied_and_removed_bags_leave_the_rest_usable(data, wait_until):

@@ -33,6 +33,8 @@ from rigsync.timing.sampling import Times
 
 _BATCH_MESSAGES = 16384
 _BATCH_BYTES = 4 << 20
+# On one clock, the quickest delivery of a recording lies between these.
+_MAX_AHEAD_NS, _MAX_DELIVERY_NS = 50_000_000, 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -252,8 +254,22 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
         if (fall_s := restart_s(np.concatenate(times_ns)))
         for name in streams_of[topic]
     }
-    streams = {name: each for name, each in joined.items() if len(each)}
+    streams = {name: _timed_by_one_host(each) for name, each in joined.items() if len(each)}
     return BagSamples(streams, first_ns, misfits, texts, restarts_s)
+
+
+def _timed_by_one_host(samples: Samples) -> Samples:
+    """Time unstamped messages by their arrival, if they were published on another clock.
+
+    Under simulated time the recorder logs by the simulator, while publishers use the wall clock.
+    """
+    is_unstamped = samples.header_ns <= 0
+    lags_ns = samples.received_ns[is_unstamped] - samples.stamps_ns[is_unstamped]
+    if not len(lags_ns) or -_MAX_AHEAD_NS <= lags_ns.min() <= _MAX_DELIVERY_NS:
+        return samples
+    return replace(
+        samples, stamps_ns=np.where(is_unstamped, samples.received_ns, samples.stamps_ns)
+    )
 
 
 def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:

@@ -305,7 +305,7 @@ def _fingerprint(takes: list[Take], topic: str | None, settings: ConvertOptions)
     judged = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]
     chosen = settings.selection.model_dump(mode="json", exclude={"where"})
     program = topic and program_over(takes[0])
-    marked = topic and [topic, chosen, judged, program and program.version]
+    marked = topic and [topic, chosen, judged, program and program.version, takes[0].wordings]
     rules = None if settings.release else rules_in_use()
     return settings.source_of(digest(REVISION, rules, each, settings.written, marked))
 

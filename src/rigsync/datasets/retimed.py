@@ -43,7 +43,8 @@ def as_in_source(episode: Episode, recording: Recording, part: Alignment) -> Epi
     if not isinstance(source, DatasetEpisode):
         return episode
     table, description = source.table, source.dataset.description
-    rows = source.rows_at(part.steps_ns + (rig.streams[rig.lead].latency_ns if rig.lead else 0))
+    camera = rig.lead or next(iter(episode.cameras), None)  # Labels stay with its frames.
+    rows = source.rows_at(part.steps_ns + (rig.streams[camera].latency_ns if camera else 0))
     vectors = _stream_vectors(source, recording, part)
     is_action_rebuilt = bool(rig.action.model_dump(exclude_defaults=True))
     if is_action_rebuilt and "action" in episode.vectors:
@@ -77,10 +78,10 @@ def as_in_source(episode: Episode, recording: Recording, part: Alignment) -> Epi
     vectors = dict(sorted(vectors.items(), key=lambda item: order.get(item[0], -1)))
     vectors |= {key: vector for key, vector in episode.vectors.items() if key.startswith("sync.")}
     cameras = {}
-    for name, camera in episode.cameras.items():
+    for name, track in episode.cameras.items():
         key = source.key_of(rig.streams[name])
         is_stills = description.features.get(key, {}).get("dtype") == "image"
-        cameras[name] = replace(camera, key=key, is_stills=is_stills)
+        cameras[name] = replace(track, key=key, is_stills=is_stills)
     return replace(
         episode,
         task=task,

@@ -30,6 +30,8 @@ from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Flags, Times
 
 MAX_EMPTY_STEPS = 500_000
+# Streams start and end a period or a latency apart, so a shorter cut is no news.
+_NOTABLE_CUT_S = 0.25
 
 
 @lru_cache(maxsize=256)
@@ -254,7 +256,7 @@ class Recording:
             ]
             head_s = max(self.span_ns[0] - int(np.min(events)), 0) / 1e9
             tail_s = max(int(np.max(events)) - self.span_ns[1], 0) / 1e9
-            if round(max(head_s, tail_s), 2):
+            if max(head_s, tail_s) >= _NOTABLE_CUT_S:
                 notes.append(
                     f"cut to the span that the streams share: {head_s:.2f} s from the start "
                     f"and {tail_s:.2f} s from the end"

@@ -51,6 +51,7 @@ class Take:
     transforms: tuple[str, ...] = ()
     reworded_from: str | None = None
     marker_topic: str | None = None  # if that gave the bounds
+    wordings: Mapping[str, str] = field(default_factory=dict)  # for the tasks that markers give
 
     @property
     def bag(self) -> Bag:
@@ -114,7 +115,8 @@ def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
         was = record.instruction if wording != record.instruction else None
         own = (label.start_s, label.end_s)
         for bounds in reading.times if reading.times and own == (None, None) else [own]:
-            takes.append(Take(whole, record.changed(instruction=wording), bounds, (), was))
+            worded = record.changed(instruction=wording)
+            takes.append(Take(whole, worded, bounds, reworded_from=was, wordings=reading.wordings))
     return [_cut(take, take.bounds) for take in takes]
 
 
@@ -127,10 +129,13 @@ def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
         times_ns = np.array([marked.start_ns, marked.stop_ns or marked.start_ns])
         start_s, stop_s = (take.whole.clock.from_received(times_ns) - take.whole.origin_ns) / 1e9
         outcome = marked.outcome or take.record.outcome
-        record = take.bag.corrected(take.record.changed(outcome=outcome))
+        instruction = marked.instruction or take.record.instruction
+        wording = take.wordings.get(plain_wording(instruction), instruction)
+        record = take.bag.corrected(take.record.changed(outcome=outcome, instruction=wording))
         record = record.changed(discarded=record.discarded or marked.discarded)
         bounds = float(start_s), float(stop_s) if marked.stop_ns else None
-        cut.append(_cut(replace(take, record=record), bounds, topic))
+        was = instruction if wording != instruction else take.reworded_from
+        cut.append(_cut(replace(take, record=record, reworded_from=was), bounds, topic))
     if not cut:
         raise RejectedError(f"No marker on {topic} starts an episode", "Give the times instead.")
     return cut

@@ -27,6 +27,11 @@ Severity = Literal["note", "review", "reject"]
 RANKS: dict[Severity, int] = {"note": 0, "review": 1, "reject": 2}
 Span = tuple[int, int]
 
+# These measure against the episode's own motion, so without any, noise and sag would fail them.
+_SCALED_BY_MOTION = {"tracking", "frozen", "jump", "action_is_state", "second_publisher"}
+# Of the largest reading, or of 1: about a degree in radians or degrees, and 2 cm in metres.
+_STILL_SHARE = 0.02
+
 # The usual remedies of these checks are for a rig, which whoever has only a dataset cannot mend.
 _TRIM = "The dataset was recorded so. If it matters, trim or reject the episode in `rigsync serve`."
 _IN_A_DATASET = {
@@ -114,6 +119,9 @@ class Evidence:
         value, threshold, unit = measured
         start_s, end_s = (round((t - self.origin_ns) / 1e9, 3) for t in span_ns or self.span_ns)
         space = " " * bool(unit)
+        is_of_robot = stream is not None and not self.rig.streams[stream].is_vector
+        if check in _SCALED_BY_MOTION and is_of_robot and self.is_nearly_still:
+            severity = "note" if severity == "review" or check != "jump" else severity
         return Finding(
             check=check,
             severity=severity,
@@ -146,6 +154,16 @@ class Evidence:
     @cached_property
     def at_steps(self) -> dict[str, Values]:
         return values_at(self.series, self.alignment)
+
+    @cached_property
+    def is_nearly_still(self) -> bool:
+        """Whether the robot and its commands stay where they are for the whole episode."""
+        kinds = Kind.JOINTS, Kind.GRIPPER, Kind.POSE, Kind.COMMAND
+        found = [values for _, _, values in self.numbers(*kinds)]
+        return bool(found) and all(
+            np.ptp(values, axis=0).max() < _STILL_SHARE * max(np.abs(values).max(), 1)
+            for values in found
+        )
 
     @cached_property
     def is_moving(self) -> NDArray[np.bool_] | None:

@@ -124,7 +124,10 @@ def _frozen(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> It
         moving_s = (_moving_at(episode, steps_ns) & during).sum() / episode.rig.fps
         fatal = moving_s >= limit_s and rows.stop - rows.start > 2
         if seconds(span) >= (limit_s if fatal else max(limit_s, _STILL_FROZEN_S)):
-            severity: Severity = "reject" if fatal else "review"
+            can_stand = episode.is_moving is not None and (
+                episode.is_dataset or episode.series[name].video
+            )
+            severity: Severity = "reject" if fatal else "note" if can_stand else "review"
             what, measured = "the picture stays the same for", (seconds(span), limit_s, "s")
             yield episode.finding("frozen", severity, name, span, measured, what, _CAMERA)
 

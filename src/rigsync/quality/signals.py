@@ -20,6 +20,7 @@ from rigsync.quality.finding import (
 from rigsync.spec.checks import ABSURD
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import Kind, Space
+from rigsync.timing.activity import moving
 from rigsync.timing.likeness import Track
 from rigsync.timing.sampling import Flags, Values, short_way
 
@@ -28,6 +29,8 @@ _SENSOR = "Check the sensor and its driver."
 _APPROACH_NS = 3 * 10**9
 _MAX_LAG_S = 0.5  # An arm may trail its command by this long.
 _JUMP_FACTOR = 8
+# Of the widest joint's range. A dataset has a row only every step, so its joints move in leaps.
+_MIN_JUMP_SHARE, _MIN_DATASET_JUMP_SHARE = 0.03, 0.15
 _MIN_LEAD_MS = 2.0
 # Two grippers may switch at one step, so it takes more to show that a new demonstration begins.
 _MIN_JOINTS_OF_A_CUT = 3
@@ -140,7 +143,8 @@ def jump(episode: Evidence) -> Iterator[Finding]:
         if episode.series[name].may_leap:
             steps[_is_same_rotation(values)] = 0
         speeds = steps / np.maximum(intervals_s, np.median(intervals_s))[:, None]
-        least = 0.03 * np.subtract(*np.percentile(values, [99, 1], axis=0)).max()
+        least_share = _MIN_DATASET_JUMP_SHARE if episode.is_dataset else _MIN_JUMP_SHARE
+        least = least_share * np.subtract(*np.percentile(values, [99, 1], axis=0)).max()
         limits = np.full(speeds.shape, np.inf)
         for column, speed in enumerate(speeds.T):
             if given := episode.limits.max_speeds.get(names[column]):
@@ -151,7 +155,7 @@ def jump(episode: Evidence) -> Iterator[Finding]:
                 around = sliding_window_view(np.pad(speed, 5), 11)[rows]
                 limits[rows, column] = _JUMP_FACTOR * np.sort(around, axis=1)[:, -3]
         is_jump = speeds > limits
-        for column in np.flatnonzero(is_jump.any(axis=0)):
+        for column in np.flatnonzero(is_jump.any(axis=0)).tolist():
             speed, limit = speeds[:, column], limits[:, column]
             for part, span in stretches(is_jump[:, column], stamps_ns[1:], join_s=0.2):
                 worst = part.start + int(np.argmax(speed[part] - limit[part]))
@@ -224,8 +228,8 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
             scale = max(scale, widest / 3)
         elif (closed := episode.limits.closed_at.get(dimension)) is not None:
             error = np.where(np.abs(state - closed) > np.abs(command - closed), 0, error)
-        elif np.ptp(state) > 0.05 * scale:
-            continue
+        elif moving(state[:, None], rig.fps).any() or not moving(command[:, None], rig.fps).any():
+            continue  # Its command may be in other units, so only standing still is a fault.
         limit = max(episode.limits.max_tracking_share * scale, 1e-3)
         known = episode.alignment.matches[source].valid & episode.alignment.matches[name].valid
         for rows, span in stretches(known & is_judged & (np.abs(error) > limit), steps_ns, 0.3, 1):

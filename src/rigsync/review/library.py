@@ -230,10 +230,9 @@ class FolderLibrary(Library):
 
     def _bag(self, path: Path) -> Bag:
         bag, known = open_bag(path, self._sidecars), self._shelf.get(path)
-        root = self._folder.resolve()
-        for file in [*bag.files, (path if path.is_dir() else path.parent) / SIDECAR_NAME]:
-            if not file.resolve().is_relative_to(root):
-                raise DataError(f"{file} leads outside {self._folder}", "Copy it there.")
+        # Links to bags are followed, but a linked sidecar would have us write to any file at all.
+        if (sidecar := (path if path.is_dir() else path.parent) / SIDECAR_NAME).is_symlink():
+            raise DataError(f"{sidecar} is a link that leads outside its bag", "Copy it there.")
         bag.unsaved, bag.draft = self._unsaved.setdefault(path, []), self._drafts.get(path)
         if known and known.checksums and known.files == _files(path):
             bag.checksums = known.checksums  # A foreign bag's id costs a pass over all its bytes.

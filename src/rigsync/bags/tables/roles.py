@@ -52,6 +52,7 @@ class Roles:
 def find_roles(samples: Sequence[Table], description: Description, usual_fps: float) -> Roles:
     """Give each column of `samples`, which are episodes of one dataset, its role."""
     rate_hz, fps, notes = _rates(samples, description.fps, usual_fps)
+    is_resampled = abs(rate_hz - round(rate_hz / fps) * fps) > RATE_MATCH * rate_hz
     columns = _timed_columns(samples)
     actions = [key for key in columns if re.search(_ACTION, key.lower())]
     states = _state_keys({key: v for key, v in columns.items() if key not in actions})
@@ -77,7 +78,10 @@ def find_roles(samples: Sequence[Table], description: Description, usual_fps: fl
             stream = {"kind": kind, "joints": names, **_wrapping(names, columns[key])}
         elif key in actions and len(names) <= _MAX_JOINTS:
             stream = {"kind": "command", "space": "joint_position", "joints": names}
-            stream["rule"] = "nearest"  # It may be a change or a switch, and not a position.
+            # A change or a switch cannot be interpolated, and a position need not be unless
+            # steps and rows run at different rates.
+            is_position = any(_is_near(columns[key], columns[state]) for state in states)
+            stream["rule"] = "linear" if is_resampled and is_position else "nearest"
         else:
             stream = {"kind": "vector", "width": len(names), "feature": "other"}
             if key in actions or columns[key].dtype.kind != "f":
@@ -92,7 +96,8 @@ def find_roles(samples: Sequence[Table], description: Description, usual_fps: fl
         "schema": 1,
         "rig": {"id": "dataset", "robot": description.robot},
         "fps": fps,
-        "lead": min(cameras, key=lambda name: "wrist" in name, default=None),
+        # Steps on a camera's frames would be uneven where its rate is no multiple of theirs.
+        "lead": None if is_resampled else min(cameras, key=lambda n: "wrist" in n, default=None),
         "checks": {"off": _CHECKS_OFF},
         "streams": streams,
     }
@@ -165,7 +170,7 @@ def _rates(
         return rate_hz, fps, []
     fps = min(fps, round(declared_fps))
     note = f"it declares {declared_fps:g} fps, and its rows came at {rate_hz:.4g} Hz"
-    return rate_hz, fps, [f"{note}, so it is resampled to {fps} fps by its timestamps"]
+    return rate_hz, fps, [f"{note}, so it is resampled to an even {fps} fps by its timestamps"]
 
 
 def _timed_columns(samples: Sequence[Table]) -> dict[str, NDArray[Any]]:
@@ -206,6 +211,15 @@ def _state_keys(columns: dict[str, NDArray[Any]]) -> list[str]:
 def _moving_dimensions(values: NDArray[Any]) -> int:
     ordered = np.sort(values[:: len(values) // 2000 + 1, :_MAX_JOINTS], axis=0)
     return int(((ordered[1:] > ordered[:-1]).sum(axis=0) >= _MIN_LEVELS).sum())
+
+
+def _is_near(action: NDArray[Any], state: NDArray[Any]) -> bool:
+    """Tell whether an action is a target for a state, which then stays close to it."""
+    if action.shape != state.shape:
+        return False
+    return bool(
+        np.nanmedian(np.abs(action - state), axis=0).sum() < 0.25 * np.nanstd(state, axis=0).sum()
+    )
 
 
 def _wrapping(names: list[str], values: NDArray[Any]) -> dict[str, list[str]]:

@@ -13,13 +13,14 @@ from rigsync.bags.messages.fields import joint_names
 from rigsync.bags.messages.frames import TF_TYPES, transforms_in
 from rigsync.bags.pictures import pixels
 from rigsync.bags.pictures.picture import PictureDecoder
-from rigsync.episodes.drafting.survey import GRIPPER, Guess, Topic
+from rigsync.episodes.drafting.survey import GRIPPER, Guess, Topic, element_path, is_prefixed
 from rigsync.spec.errors import DataError
 from rigsync.spec.kinds import PRESETS
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 
 _PICTURES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
+_POSITION = re.compile(r"(joint_?|present_|actual_|target_|goal_)?(q|qpos|pos|positions?|angles?)")
 _MAX_JOINTS = 64
 _MAX_FRAMES_LISTED = 20
 
@@ -79,7 +80,8 @@ def _joints(topic: Topic) -> Iterator[Guess]:
     arrays = _arrays(topic)
     usual = ("position", "positions", "velocity", "velocities", "effort", "data")
     array = next((key for key in usual if key in arrays), None)
-    array = array or (next(iter(arrays)) if len(arrays) == 1 else "")
+    positions = [key for key in arrays if _POSITION.fullmatch(key.rpartition(".")[2])]
+    array = array or next(iter(positions or (arrays if len(arrays) == 1 else ())), "")
     if array and re.search("tactile|touch|taxel|pressure|skin|force|audio", lower):
         yield _vector(topic, array)
         return
@@ -91,8 +93,13 @@ def _joints(topic: Topic) -> Iterator[Guess]:
         return
     for joints in groups or [[f"joint_{n}" for n in range(arrays[array])]]:
         guess = Guess(name, {"kind": "joints", "joints": joints}, array="" if groups else array)
-        if array and array not in usual:
-            guess.set("field", array, "its only field with decimals")
+        if "[]" in array:
+            paths = [element_path(array, index) for index in range(arrays[array])]
+            guess.set("field", paths, "the position in each of its messages")
+        elif array and array not in usual:
+            guess.set(
+                "field", array, "by its name" if positions else "its only field with decimals"
+            )
         if re.search(r"/commands?$", lower):
             guess.role = "command"
         label = array if array.startswith(("vel", "eff")) else lower
@@ -103,7 +110,7 @@ def _joints(topic: Topic) -> Iterator[Guess]:
             guess.role, guess.keys["space"] = "command", space
             if array.startswith("position"):
                 guess.keys["field"] = array
-        is_joints = groups or re.search("joint|qpos", lower + topic.type.lower())
+        is_joints = groups or re.search("joint|qpos|motor", f"{lower} {topic.type} {array}".lower())
         guess.is_tentative = not (is_joints or GRIPPER.search(lower) or guess.sounds_like_command)
         if not guess.is_tentative or len(joints) > 2:
             yield guess
@@ -117,6 +124,27 @@ def _arrays(topic: Topic) -> dict[str, int]:
             is_number = isinstance(value, np.ndarray | int | float) and np.size(value)
             if is_number and (key == "data" or np.asarray(value).dtype.kind == "f"):
                 sizes.setdefault(key, int(np.size(value)))
+    if joint_names(topic.examples[0]):
+        return sizes
+    return _motor_arrays(topic.examples) | sizes
+
+
+def _motor_arrays(messages: list[Any], prefix: str = "") -> dict[str, int]:
+    """Find lists with one message for each motor, as in Unitree's `motor_state[i].q`.
+
+    Such a list has a fixed length, so the slots at its end that always read zero hold no motor.
+    """
+    sizes: dict[str, int] = {}
+    for key, first in getattr(messages[0], "__dict__", {}).items():
+        values = [getattr(message, key) for message in messages]
+        if hasattr(first, "__dict__"):
+            sizes |= _motor_arrays(values, f"{prefix}{key}.")
+        elif isinstance(first, list) and first and len(set(map(len, values))) == 1:
+            for name, value in getattr(first[0], "__dict__", {}).items():
+                if isinstance(value, float) and _POSITION.fullmatch(name):
+                    positions = np.array([[getattr(m, name) for m in motors] for motors in values])
+                    if len(used := np.flatnonzero(positions.any(axis=0))):
+                        sizes[f"{prefix}{key}[].{name}"] = int(used[-1]) + 1
     return sizes
 
 
@@ -181,4 +209,24 @@ def _joint_groups(topic: Topic) -> list[list[str]]:
             names = [name for name, ok in zip(names, np.isfinite(values), strict=True) if ok]
         if names := [name for name in names if name and not any(name in g for g in groups)]:
             groups.append(list(dict.fromkeys(names)))
+    groups = [_without_prefixed_copies(group, topic.examples) for group in groups]
     return sorted(groups, key=len, reverse=True)
+
+
+def _without_prefixed_copies(joints: list[str], messages: list[Any]) -> list[str]:
+    """Drop each joint that only repeats another in the same messages, under a prefix."""
+    readings = [
+        dict(zip(names, message.position, strict=True))
+        for message in messages
+        if np.size(getattr(message, "position", ())) == len(names := joint_names(message) or ()) > 0
+    ]
+
+    def is_copy(joint: str, original: str) -> bool:
+        both = [reading for reading in readings if joint in reading and original in reading]
+        return bool(both) and all(reading[joint] == reading[original] for reading in both)
+
+    return [
+        joint
+        for joint in joints
+        if not any(is_prefixed(joint, other) and is_copy(joint, other) for other in joints)
+    ]

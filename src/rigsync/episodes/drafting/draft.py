@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -15,12 +17,12 @@ from rigsync.bags.pictures.footage import read_pictures, read_series
 from rigsync.bags.samples import Samples, read_samples
 from rigsync.bags.series import Series, to_series
 from rigsync.episodes.drafting.by_type import guess_by_type
+from rigsync.episodes.drafting.depth import judge_depth
 from rigsync.episodes.drafting.rates import choose_steps, set_rate
 from rigsync.episodes.drafting.roles import MovingStream, Pair, Roles
-from rigsync.episodes.drafting.survey import Guess, survey
+from rigsync.episodes.drafting.survey import Guess, Topic, survey
 from rigsync.episodes.drafting.text import name_streams, rig_text, summary
 from rigsync.episodes.drafting.twins import drop_twins
-from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
@@ -29,6 +31,9 @@ from rigsync.spec.yaml_file import YamlFile
 from rigsync.timing.likeness import Track
 
 DRAFT_ORIGIN = "The drafted rig file"
+_JOINT_DATA = re.compile(
+    "joint|motor|servo|actuator|qpos|low_?(state|cmd)|(arm|robot|gripper)_?stat", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Draft:
     topics: frozenset[str]
     summary: list[str]
     questions: list[str]
+    has_motion: bool  # a state or a command
 
 
 @lru_cache(maxsize=16)
@@ -79,7 +85,14 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     states, commands = [p.state for p in pairs if p.state], [p.command for p in pairs if p.command]
     streams = [*pictures, *states, *(g for g in others if g not in pictures), *commands]
     top = Guess("", {})
-    _note_far_depth(bag, top, [(g, series[g.name]) for g in pictures if g.name in series])
+    for guess in pictures:
+        if guess.kind == "depth" and guess.name in series:
+            with contextlib.suppress(DataError):
+                frames = read_series(bag, rig, guess.name, samples[guess.name])
+                judge_depth(bag, top, guess, frames, topics[guess.topic])
+    if pictures and not pairs:
+        unused = [topic for topic in topics.values() if all(g.topic != topic.name for g in streams)]
+        _ask_about_unused_joints(pictures[0], unused, guesses)
     choose_steps(top, streams)
     name_streams(streams)
     _set_action(top, pairs)
@@ -89,7 +102,7 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
         raise _nothing_known(bag, left_out)
     questions = [guess.keys["undecided"] for guess in streams if "undecided" in guess.keys]
     text, told = rig_text(top, streams, left_out), summary(streams, pairs, left_out)
-    return Draft(text, frozenset(guess.topic for guess in streams), told, questions)
+    return Draft(text, frozenset(guess.topic for guess in streams), told, questions, bool(pairs))
 
 
 def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
@@ -171,20 +184,22 @@ def _track(guess: Guess, series: Series) -> Track:
     return Track(series.stamps_ns, values, None if guess.array else series.stream.fields)
 
 
-def _note_far_depth(bag: Bag, top: Guess, pictures: list[tuple[Guess, Series]]) -> None:
-    """Every depth camera has some far pixels. Where much of the scene is far, it is meant."""
-    near_m, far_m = Thresholds().depth_range_m
-    for guess, series in pictures:
-        if guess.kind == "depth":
-            try:
-                (picture,) = read_pictures(bag, guess.name, series, [0])
-            except DataError:
-                continue
-            depths_m = picture.frame.to_ndarray() / 1000
-            depths_m = depths_m[(depths_m > 0) & (depths_m < 65.535)]
-            if np.count_nonzero(depths_m > far_m) > len(depths_m) / 3:
-                why = f"{guess.topic} reaches {depths_m.max():g} m; if not, set its 'mm_per_unit'"
-                top.set("checks", {"depth_range_m": [near_m, 65.535]}, why)
+def _ask_about_unused_joints(camera: Guess, topics: list[Topic], guesses: list[Guess]) -> None:
+    """A bag with joint data that we cannot find must not pass for one of images alone."""
+    unknown = {guess.topic for guess in guesses if guess.is_tentative}
+    names = [
+        topic.name
+        for topic in topics
+        if topic.count > 1
+        and (topic.name in unknown or _JOINT_DATA.search(f"{topic.name} {topic.type}"))
+        and not re.search("Image|CameraInfo|String", topic.type)
+    ]
+    if names:
+        camera.keys["undecided"] = (
+            f"No state was found, but {', '.join(names[:5])} may hold joints. Add a stream with "
+            "'kind: joints', its 'joints' and their 'field', or give --definitions if the bag "
+            "lacks that type. For a dataset of images alone, keep it as it is"
+        )
 
 
 def _set_action(top: Guess, pairs: list[Pair]) -> None:

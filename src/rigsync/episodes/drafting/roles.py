@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.episodes.drafting.survey import GRIPPER, Guess
+from rigsync.episodes.drafting.survey import GRIPPER, Guess, element_path, is_prefixed
 from rigsync.timing.likeness import Likeness, Track, likeness
 
 _SLOWEST_RELAY_S = 0.05
@@ -34,6 +34,10 @@ class MovingStream:
     def is_gripper(self, column: int) -> bool:
         alone = self.guess.topic * (self.width == 1)
         return bool(GRIPPER.search(alone + (self.track.names or [""] * self.width)[column]))
+
+    def column(self, column: int) -> Track:
+        """Return one column without its name, so that only its motion can pair it."""
+        return Track(self.track.times_ns, self.track.values[:, [column]])
 
 
 Cell = tuple[MovingStream, int]  # a stream, and one of its columns
@@ -101,6 +105,7 @@ class Roles:
                 owner = owners[state, column][0] if (state, column) in owners else None
                 is_free = not by_tool or state.is_gripper(column)
                 is_free &= state.family == "joints" or not (has_joints or self._commands)
+                is_free &= not _mimics_a_finger(state, column, owners)
                 groups.setdefault((owner, is_free and not owner), []).append(column)
             for (owner, is_derived), columns in groups.items():
                 piece = _piece(state, columns, {})
@@ -119,7 +124,8 @@ class Roles:
         behind = sum(each.lag_s < 0 for each in self._alike(signal, self._all))
         guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
         is_unnamed, is_state = bool(guess.array), guess.role == "state"
-        return -signal.width, is_unnamed, behind, is_state, -rate, len(guess.topic)
+        letters = len(guess.topic), len("".join(signal.track.names or ()))
+        return -signal.width, is_unnamed, behind, is_state, -rate, letters
 
     def _repeats(self, copy: MovingStream, original: MovingStream) -> bool:
         like = self._like(copy, original)
@@ -165,20 +171,30 @@ class Roles:
             self._states,
             key=lambda s: (_sides(s) != _sides(command), self._like(command, s).misfit),
         )
-        for state in ranked:
-            for column, other in self._like(command, state).columns.items():
-                links.setdefault(column, (state, other))
-        # A gripper stops at what it holds, so its motion may be unlike its command.
-        loose = [c for c in range(command.width) if c not in links and command.is_gripper(c)]
-        free = [
+        grippers = [
             (state, column)
-            for state in self._states
+            for state in ranked
             for column in range(state.width)
             if state.is_gripper(column)
-            and (state, column) not in (*owners, *links.values())
-            and _sides(command) <= _sides(state, column)
         ]
-        return links | {loose[0]: free[0]} if len(loose) == 1 and free else links
+        for state in ranked:
+            for column, other in self._like(command, state).columns.items():
+                is_named = bool(command.track.names and state.track.names) and (
+                    (command.track.names or ())[column] == (state.track.names or ())[other]
+                )
+                # Any two short motions can be scaled onto each other, so names rule some out.
+                is_arm_joint = bool(grippers) and not state.is_gripper(other)
+                is_wrong = command.is_gripper(column) and (
+                    is_arm_joint or _are_opposite((command, column), (state, other))
+                )
+                if is_named or not is_wrong:
+                    links.setdefault(column, (state, other))
+        for column in range(command.width):
+            if column not in links:
+                free = [cell for cell in grippers if cell not in (*owners, *links.values())]
+                if gripper := _gripper_for((command, column), free, has_arm=bool(links)):
+                    links[column] = gripper
+        return links
 
     def _command(
         self, signal: MovingStream, columns: list[int], state_names: list[str] | None
@@ -238,7 +254,7 @@ def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
     if first.family != second.family or (spaces[1] and spaces[0] != spaces[1]):
         return Likeness({})
     if first.guess.topic == second.guess.topic and first.guess.role == second.guess.role:
-        return Likeness({})  # Groups of joints on one topic are other joints.
+        return _likeness_on_one_topic(first.track, second.track)
     if spaces[0] == "joint_velocity" and not spaces[1]:
         return replace(likeness(first.track.integral(), second.track), has_same_values=False)
     found = likeness(first.track, second.track)
@@ -253,6 +269,73 @@ def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
     return found
 
 
+def _likeness_on_one_topic(first: Track, second: Track) -> Likeness:
+    """Groups of joints on one topic are other joints, unless one has the other's names prefixed."""
+    namesakes = {
+        column: other
+        for column, name in enumerate(first.names or ())
+        for other, other_name in enumerate(second.names or ())
+        if is_prefixed(name, other_name) or is_prefixed(other_name, name)
+    }
+    if len(namesakes) < first.values.shape[1]:
+        return Likeness({})
+    if not (first.moves.any() or second.moves.any()):
+        is_same = np.array_equal(first.values[0], second.values[0, list(namesakes.values())])
+        return Likeness(namesakes, 0, True, True) if is_same else Likeness({})
+    names = tuple((second.names or ())[other] for other in namesakes.values())
+    found = likeness(replace(first, names=names), second)
+    return found if found.has_same_values else Likeness({})
+
+
+def _gripper_for(command: Cell, free: list[Cell], has_arm: bool) -> Cell | None:
+    """Pick the gripper that a command's column moves, whatever its units and its name.
+
+    A gripper stops at what it holds, so a column that is named as one need not move like it.
+    """
+    signal, column = command
+    fits = {
+        cell: likeness(signal.column(column), cell[0].column(cell[1]))
+        for cell in free
+        if signal.family == "joints" and not _are_opposite(command, cell)
+    }
+    if not signal.is_gripper(column):
+        fits = {
+            cell: fit
+            for cell, fit in fits.items()
+            if fit.is_alike and (has_arm or signal.width == 1)
+        }
+    # Of two fingers that move alike, rounding keeps the first.
+    return min(
+        fits,
+        key=lambda cell: (_sides(*command) != _sides(*cell), round(fits[cell].misfit, 2)),
+        default=None,
+    )
+
+
+def _are_opposite(command: Cell, state: Cell) -> bool:
+    """Tell whether two columns are of different arms. Fingers have a left and a right too."""
+    ours, theirs = _sides(command[0]) or _sides(*command), _sides(state[0]) or _sides(*state)
+    return bool(ours and theirs and ours.isdisjoint(theirs))
+
+
+def _mimics_a_finger(state: MovingStream, column: int, owners: dict[Cell, Cell]) -> bool:
+    """Tell whether a finger only mirrors another, which then has the gripper's one action."""
+    values = np.abs(state.track.values)
+    fingers = [other for other in range(state.width) if state.is_gripper(other)]
+    if column not in fingers:
+        return False
+    for other in fingers:
+        if other != column and (other < column or (state, other) in owners):
+            is_mirrored = (
+                np.abs(values[:, column] - values[:, other]).max() <= 0.05 * values[:, other].max()
+            )
+            # At rest, two grippers look the same as two fingers of one.
+            is_finger = "finger" in (state.track.names or [""] * state.width)[column].lower()
+            if is_mirrored and (state.track.moves[column] or (is_finger and len(fingers) == 2)):
+                return True
+    return False
+
+
 def _piece(signal: MovingStream, columns: list[int], keys: dict[str, Any]) -> Guess:
     whole = signal.guess
     guess = replace(whole, keys=whole.keys | keys, why=dict(whole.why))
@@ -261,7 +344,7 @@ def _piece(signal: MovingStream, columns: list[int], keys: dict[str, Any]) -> Gu
         if whole.array and signal.width == 1 and signal.is_gripper(0):
             guess.keys["joints"] = ["gripper"]
         if whole.array and columns != list(range(signal.width)):
-            guess.set("field", [f"{whole.array}[{n}]" for n in columns], "paired by motion")
+            guess.set("field", [element_path(whole.array, n) for n in columns], "paired by motion")
         if turning := [j for j in whole.keys.get("continuous", ()) if j in guess.keys["joints"]]:
             guess.keys["continuous"] = turning
         else:

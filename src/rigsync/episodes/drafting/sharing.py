@@ -31,8 +31,7 @@ def share_drafts(
     lines = []
     for own in sorted(filter(None, alike), key=lambda own: (-len(alike[own]), -len(own))):
         members = alike[own]
-        # A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted.
-        fitting = (each for each in drafts if 2 * len(each[1].topics & own) >= len(each[1].topics))
+        fitting = (each for each in drafts if _fits(own, *each))
         if found := next(fitting, None):
             if more := sorted(own - found[0]):
                 others = f" and {len(members) - 1} more" * (len(members) > 1)
@@ -58,6 +57,13 @@ def needs_draft(bag: Bag) -> bool:
         return not (bag.known_id or bag.draft or bag.rig_text)
     except (DataError, OSError):
         return False
+
+
+def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
+    """A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted."""
+    if not draft.has_motion and topics - drafted_from:  # Its further topics may be its joints.
+        return False
+    return 2 * len(draft.topics & topics) >= len(draft.topics)
 
 
 def _topics(handle: Bag) -> Topics:

@@ -43,6 +43,7 @@ class Guess:
 
     `role` is set where the type leaves no doubt. `array` is the field that holds joints which the
     messages do not name. One that `is_tentative` is used only if it moves like another.
+    In `array`, `[]` stands for the index of a message in a list. `detail` is for the summary.
     """
 
     topic: str
@@ -54,6 +55,7 @@ class Guess:
     array: str = ""
     is_tentative: bool = False
     is_on_change: bool = False
+    detail: str = ""
 
     def set(self, key: str, value: Any, why: str) -> Guess:
         self.keys[key], self.why[key] = value, why
@@ -70,6 +72,16 @@ class Guess:
     @property
     def sounds_like_command(self) -> bool:
         return self.role == "command" if self.role else bool(_COMMAND.search(self.topic.lower()))
+
+
+def element_path(array: str, index: int) -> str:
+    """Return the field path of one joint in a guess's `array`."""
+    return array.replace("[]", f"[{index}]") if "[]" in array else f"{array}[{index}]"
+
+
+def is_prefixed(joint: str, plain: str) -> bool:
+    """Tell whether a joint's name is another's after a prefix, as in `arm/elbow` and `elbow`."""
+    return joint.endswith(plain) and joint[: -len(plain)][-1:] in ("_", "/", ".", ":", "-")
 
 
 def survey(bag: Bag, definitions: str | None = None) -> list[Topic]:

@@ -53,6 +53,7 @@ def summary(streams: list[Guess], pairs: list[Pair], left_out: dict[str, str]) -
         what = what or guess.keys.get("space") or guess.kind
         details = [what] * (what != "camera")
         details += [f"{guess.keys['rate_hz']:g} Hz"] if "rate_hz" in guess.keys else []
+        details += [guess.detail] if guess.detail else []
         details += ["timed by arrival"] * ("stamps" in guess.keys)
         return f"{guess.topic} ({', '.join(details) or 'too few pictures'})"
 
