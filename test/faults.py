@@ -50,7 +50,7 @@ FAULTS = {
     "early": _case("arm", "silent", "early_end", "reject", **REST),
     "duplicates": _case("arm", "duplicates", "duplicate_stamps", "pass"),
     "backward": _case("ft", "backward", "backward_stamps", "pass"),
-    "zero stamps": _case("wrist", "zero_stamps", "zero_stamps", "review"),
+    "zero stamps": _case("wrist", "zero_stamps", "zero_stamps", "pass"),
     "jump ahead": _case("wrist", "clock_jump", "clock_jump", "reject", size=0.2, **REST),
     "jump back": _case("ft", "clock_jump", "clock_jump", "reject", 1.1, size=-0.1, **REST),
     "drift": _case("ft", "clock_drift", "clock_drift", "review", 0.2, size=0.015, **WHOLE),

@@ -195,14 +195,14 @@ def test_a_dataset_is_checked_and_reviewed_in_its_own_terms(tmp_path):
     assert rigsync("review", dataset, "2", "--accept").code == 2
 
 
-def test_a_pass_with_notes_says_that_they_keep_nothing_out(tmp_path):
+def test_a_pass_with_notes_counts_them(tmp_path):
     take = simulate(2, size=(64, 48))
     clean = rigsync("check", take.record(tmp_path / "clean")).out
     take.messages.remove(take.of("wrist")[30])
     take.messages.remove(take.of("wrist")[30])
     noted = rigsync("check", take.record(tmp_path / "noted")).out
     assert noted.startswith("PASS") and "note: gap" in noted
-    assert "too slight to keep it out" in noted and "too slight" not in clean
+    assert noted.splitlines()[0].endswith(", 1 note") and "note" not in clean.splitlines()[0][-8:]
 
 
 @pytest.mark.parametrize(("stream", "name"), [("top", "top"), ("arm", "joint_states")])

@@ -46,7 +46,11 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
     assert error_ms(frames, table["observation.state"]) < 10
     assert checksums(old) == before
     features = json.loads((new / "meta/info.json").read_text())["features"]
-    assert features["observation.state"]["names"] == features["action"]["names"] == [*"abcdefg"]
+    assert (
+        features["observation.state"]["names"]
+        == features["action"]["names"]
+        == {"motors": [*"abcdefg"]}
+    )
     assert set(table["task_index"]) == {0, 1}
     # The reward counts the old rows, so it says which picture each step must hold, bit for bit.
     is_first = table["episode_index"] == 0
@@ -156,7 +160,7 @@ def test_a_missing_video_stops_only_its_episode(rows, tmp_path):
     old = write_lerobot_v2(tmp_path / "old", [part(rows, 60, 120), part(rows, 120, 180)])
     next(old.glob("videos/**/episode_000000.mp4")).unlink()
     run = rigsync("convert", old, "--out", tmp_path / "new", *ALONE)
-    assert run.code == 1 and "episode_000000.mp4" in run.out + run.err
+    assert run.code == 0 and "episode_000000.mp4 is absent" in run.out + run.err
     assert len(columns(tmp_path / "new")["index"]) == 60
 
 

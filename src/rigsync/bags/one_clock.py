@@ -26,7 +26,7 @@ _MAX_DELIVERY_NS = 100_000_000
 _BURST_NS = 250_000_000
 _MAX_SCHEDULED_NS = 10 * SECOND_NS
 _STRAY_NS = 60 * SECOND_NS
-# The quickest deliveries from a clock that runs evenly lie this close to a straight line.
+# Deliveries of small messages vary by less than this.
 _EVEN_CLOCK_S = 0.005
 _SIMULATOR_STEP_NS = 5_000_000
 
@@ -175,13 +175,20 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     lags_ns = base.received_ns - base.stamps_ns
     if max(lag_ns[name], abs(int(lags_ns[len(base) // 2 :].min()))) <= APART_NS:
         return ClockMap()
-    stamps_ns, received_ns = _quickest(base.stamps_ns, base.received_ns, SECOND_NS // 4)
-    elapsed_s, wall_s = (stamps_ns - stamps_ns[0]) / 1e9, (received_ns - received_ns[0]) / 1e9
-    if len(stamps_ns) > 4:
-        unevenness_s = np.ptp(wall_s - np.polyval(np.polyfit(elapsed_s, wall_s, 1), elapsed_s))
-        if unevenness_s > _EVEN_CLOCK_S:  # A simulator's speed may change from step to step.
-            stamps_ns, received_ns = _quickest(base.stamps_ns, base.received_ns, _SIMULATOR_STEP_NS)
+    # A simulator's speed may change from step to step. Otherwise only the deliveries vary.
+    window_ns = _SIMULATOR_STEP_NS if _runs_unevenly(base) else SECOND_NS // 4
+    stamps_ns, received_ns = _quickest(base.stamps_ns, base.received_ns, window_ns)
     return ClockMap(np.maximum.accumulate(received_ns), stamps_ns)
+
+
+def _runs_unevenly(samples: Samples) -> bool:
+    """Tell whether the middle half of the arrivals strays from a straight line over the stamps."""
+    stamps_s = (samples.stamps_ns - samples.stamps_ns[0]) / 1e9
+    arrivals_s = (samples.received_ns - samples.received_ns[0]) / 1e9
+    if not np.ptp(stamps_s):
+        return False
+    misses_s = arrivals_s - np.polyval(np.polyfit(stamps_s, arrivals_s, 1), stamps_s)
+    return bool(np.subtract(*np.percentile(misses_s, [75, 25])) > _EVEN_CLOCK_S)
 
 
 def _translation(stamps_ns: Times, received_ns: Times) -> ClockMap:

@@ -33,7 +33,7 @@ _JUMP_FACTOR = 8
 _MIN_JUMP_SHARE, _MIN_DATASET_JUMP_SHARE = 0.03, 0.15
 _MIN_LEAD_MS = 2.0
 # Two grippers may switch at one step, so it takes more to show that a new demonstration begins.
-_MIN_JOINTS_OF_A_CUT = 3
+_JOINTS_OF_A_CUT = 3
 _CUT = "If another demonstration begins there, convert that episode with --cut and those times."
 
 
@@ -165,7 +165,9 @@ def jump(episode: Evidence) -> Iterator[Finding]:
                     severity = "reject"
                 elif episode.is_dataset:
                     # A dataset does not say which of its dimensions are switches.
-                    is_whole_arm = is_jump[worst].sum() >= _MIN_JOINTS_OF_A_CUT
+                    is_whole_arm = is_jump[worst].sum() >= np.clip(
+                        len(names) // 2, 2, _JOINTS_OF_A_CUT
+                    )
                     severity, remedy = "review" if is_whole_arm else "note", _CUT
                 measured, what = (
                     (speed[worst], limit[worst], "a second"),

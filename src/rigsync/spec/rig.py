@@ -24,7 +24,7 @@ from rigsync.spec.vocabulary import (
 RATE_MATCH = 0.01
 STATE_FEATURE = "observation.state"
 # Names that the dataset formats use themselves, or that LeRobot takes for pictures or actions.
-_TAKEN_FEATURES = (
+TAKEN_FEATURES = (
     r"action.*|(sync|rollout)(\..*)?|.*image.*|observation(\.(\w+_)?depth)?|language_instruction"
     r"|(frame_|episode_|task_)?index|task|timestamp|reward|discount|is_(first|last|terminal)"
 )
@@ -122,7 +122,7 @@ class Rig(Model):
                 raise problem(("streams", name, "follows"), cause, remedy)
         for key, names in self.features.items():
             is_shared = len(names) > 1 and any(self.streams[n].kind is Kind.TEXT for n in names)
-            if is_shared or re.fullmatch(_TAKEN_FEATURES, key):
+            if is_shared or re.fullmatch(TAKEN_FEATURES, key):
                 cause = f"the feature name '{key}' is taken"
                 raise problem(("streams", names[-1]), cause, "Give it another 'feature'.")
         return self

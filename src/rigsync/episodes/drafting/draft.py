@@ -24,7 +24,7 @@ from rigsync.episodes.drafting.survey import Guess, Topic, survey
 from rigsync.episodes.drafting.text import name_streams, rig_text, summary
 from rigsync.episodes.drafting.twins import drop_twins
 from rigsync.spec.errors import DataError
-from rigsync.spec.rig import Rig
+from rigsync.spec.rig import TAKEN_FEATURES, Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.stream import Stream
 from rigsync.spec.yaml_file import YamlFile
@@ -96,6 +96,12 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     choose_steps(top, streams)
     name_streams(streams)
     _set_action(top, pairs)
+    for number, guess in enumerate(g for g in streams if g.kind in ("text", "vector")):
+        feature = guess.name if guess.kind == "text" else f"observation.{guess.name}"
+        if re.fullmatch(TAKEN_FEATURES, feature):
+            guess.set(
+                "feature", f"{guess.kind}_{number}", f"datasets keep '{feature}' for their own"
+            )
     left_out = {g.topic: g.unused for g in guesses if g.unused}
     left_out = {t: why for t, why in left_out.items() if all(g.topic != t for g in streams)}
     if not any(guess.kind != "text" for guess in streams):
