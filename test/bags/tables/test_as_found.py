@@ -195,7 +195,7 @@ def test_joints_that_are_read_slowly_are_interpolated_between_readings(tmp_path)
 
 def test_demonstrations_saved_as_one_are_found_but_no_wrap_or_switch(tmp_path):
     joined, sound = episode(0, 90), episode(1, 90)
-    joined[STATE][45:] = motion(np.arange(45) / 30, 5)
+    joined[STATE][45:] += 1.5
     sound[STATE][:, 0] = np.angle(np.exp(1j * (2.5 + np.arange(90) / 30)))
     sound[STATE][:, 1] = np.arange(90) > 30
     old = write_dataset(tmp_path / "old", [joined, sound])

@@ -189,9 +189,7 @@ def test_a_robot_that_stands_nearly_still_is_kept(tmp_path):
 
     bag = bench().every("/joint_states", 100, joints(NAMES, sagging))
     bag.every("/commands", 50, joints(NAMES, lambda t: [1.02, -0.48, 0.3] + 0.004 * arm(t)))
-    run = convert(tmp_path, bag)
-    print(run.err)
-    assert "tracking" in run.err
+    assert "note: jump" in convert(tmp_path, bag).err
 
 
 def test_links_to_bags_are_followed_once(tmp_path):
