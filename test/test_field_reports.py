@@ -71,8 +71,8 @@ def test_openpi_keys(report):
     assert found.info["features"].keys() >= info_of(found.source)["features"].keys()
     was, is_first = columns(found.source), found.rows["episode_index"] == 0
     shown = np.array(codes_of(found.out, "image"))[is_first]
-    for key in "state", "actions":  # The camera is three rows late.
-        np.testing.assert_allclose(found.rows[key][is_first], was[key][shown - 3], atol=0.01)
+    for key in "state", "actions":  # Each frame says which row it shows.
+        np.testing.assert_allclose(found.rows[key][is_first], was[key][shown], atol=0.01)
 
 
 def test_takes_run_together(report, shared):
