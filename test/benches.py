@@ -7,6 +7,7 @@ from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.bags.writer import mark_discarded
 from rigsync.console.controller import ConsoleController
 from rigsync.console.view import Input
+from rigsync.console.vitals import CLEAN_SURVEYS
 from rigsync.quality.trail import Verdict
 from rigsync.recorder.control import Status
 from rigsync.recorder.logbook import changed_shift
@@ -57,7 +58,8 @@ class Desk:
             self.rig, self.program, self.data, (self, self), lanes, self.clock
         )
         self.bench.follow(self.now)
-        self.bench.vitals.hear_survey([])
+        for _ in range(CLEAN_SURVEYS):
+            self.bench.vitals.hear_survey([])
         self.wait(STEP_S)
 
     def clock(self):

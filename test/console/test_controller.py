@@ -207,10 +207,10 @@ def test_a_console_that_stalled_hears_everyone_out_before_it_alarms(desk):
 
 def test_an_unfit_rig_is_not_ready_until_it_has_been_well_for_a_while(desk):
     headlines = []
-    for failures in ["top: It runs at 27.7 Hz"], [], [], []:
+    for failures in ["top: It runs at 27.7 Hz"], [], [], [], []:
         desk.bench.vitals.hear_survey(failures)
         headlines.append((desk.view.headline.text, desk.view.headline.tone))
-    assert headlines == [("Not fit", "bad")] * 3 + [("Ready", "good")]
+    assert headlines == [("Not fit", "bad")] * 4 + [("Ready", "good")]
 
 
 def test_a_discard_and_a_corrected_outcome_can_be_undone(desk):
@@ -363,6 +363,6 @@ def test_a_given_latency_that_the_motion_contradicts_is_shown_with_its_remedy(tm
     desk.bench.vitals.latencies["top"] = Latency(10, LatencyFrom.GIVEN, Estimate(48.0, 1.0))
     timing = desk.view.streams[0].timing
     assert (timing.text, timing.tone) == ("10 ms given", "bad")
-    assert desk.view.warnings == (
-        "'top' is 10 ms, given (measured: 48.0 +/- 1.0 ms): correct or remove its 'latency_ms'.",
+    assert desk.view.hint == (
+        "'top' is 10 ms, given (measured: 48.0 +/- 1.0 ms): correct or remove its 'latency_ms'."
     )

@@ -158,17 +158,44 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
     assert all(each.url.startswith(address) for each in requests)
 
 
-@pytest.mark.parametrize(("kind", "cause"), [("corrupt", "top: "), ("loss", "Hz, not 30. Check")])
-def test_a_rig_that_preflight_fails_is_not_ready(page, start_rig, tmp_path, kind, cause):
-    fault = f"type: sim_camera\n      fault: {{kind: {kind}, end_s: 10}}"
-    text = rig_text(streams=["top"]).replace("type: sim_camera", fault) + "console: {port: 0}\n"
+# Notes each text that the fitness light shows.
+EYE = """
+window.fitness = [];
+new MutationObserver(() => {
+  const text = document.querySelector("#lights .badge:last-child")?.textContent;
+  if (text && text !== window.fitness.at(-1)) window.fitness.push(text);
+}).observe(document, { childList: true, subtree: true });
+"""
+WATCHED = ("driver", "clock", "recorder", "console")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("kind: corrupt, end_s: 1, every_s: 9", "top: "), ("kind: loss, end_s: 10", "Hz, not 30. Ch")],
+)
+def test_a_rig_that_preflight_fails_is_never_shown_fit(page, start_rig, tmp_path, fault, cause):
+    faulty = f"type: sim_camera\n      fault: {{{fault}}}"
+    text = rig_text(streams=["top"]).replace("type: sim_camera", faulty) + "console: {port: 0}\n"
     (tmp_path / "rig.yaml").write_text(text)
-    rig = start_rig(tmp_path / "rig.yaml", nodes=("driver", "clock", "recorder", "console"))
-    rig.set_shift(instruction="Pick")
+    rig = start_rig(tmp_path / "rig.yaml", nodes=WATCHED, ready=False)
+    page.add_init_script(EYE)
     page.goto(rig.console_view(120).page)
     expect(page.locator("#headline")).to_have_text("Not fit")
     expect(page.locator("#hint")).to_contain_text(cause)
-    assert page.locator("#stage.good").count() == 0
+    assert "Fit" not in page.evaluate("fitness")
+
+
+def test_a_driver_that_has_restarted_is_no_second_publisher(page, start_rig, wait_until, tmp_path):
+    (tmp_path / "rig.yaml").write_text(rig_text(streams=["arm"]) + "console: {port: 0}\n")
+    rig = start_rig(tmp_path / "rig.yaml", nodes=WATCHED)
+    page.goto(rig.console_view(120).page)
+    fitness, topic = page.locator("#lights .badge").last, f"{rig.plan.namespace}/joint_states"
+    rig.supervisor.processes["driver_arm"].kill()
+    expect(fitness).to_have_text("Not fit")
+    wait_until(lambda: rig.node.count_publishers(topic) == 2)
+    hints = set()
+    wait_until(lambda: hints.add(page.inner_text("#hint")) or fitness.inner_text() == "Fit", 90)
+    assert not [hint for hint in hints if "2 nodes publish" in hint]
 
 
 def test_a_changed_rig_file_and_a_dataset_that_takes_nothing_are_told(

@@ -7,8 +7,11 @@ import threading
 import pytest
 
 from benches import FOLLOWER, Desk
+from rigsync.episodes.latencies import Latency
 from rigsync.quality.finding import Finding
 from rigsync.spec.program import Program
+from rigsync.spec.vocabulary import LatencyFrom
+from rigsync.timing.estimate import Estimate
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 pytestmark = pytest.mark.slow
@@ -190,15 +193,45 @@ def test_an_operator_who_is_missing_or_has_withdrawn_is_shown_and_records_nothin
     expect(page.locator("#stage")).to_have_class("panel good")
 
 
-def test_a_rejection_fits_a_small_laptop_and_gives_the_operators_remedy(page, serve):
-    page.set_viewport_size({"width": 1366, "height": 650})
+@pytest.mark.parametrize("height", [768, 650])  # a full screen, and a window on it
+def test_a_rejection_fits_a_small_laptop_and_gives_the_operators_remedy(page, serve, height):
+    page.set_viewport_size({"width": 1366, "height": height})
+    more = "".join(f"  {n}: {{topic: /{n}, kind: camera, rate_hz: 30}}\n" for n in ("side", "hand"))
     message = "41 steps in a row have no sample within the tolerance (limit 2), so it has a gap"
     where = {"stream": "top", "start_s": 1.25, "end_s": 2.62, "remedy": "Edit the rig file."}
     gap = Finding(check="gap", severity="reject", message=message, **where)
-    serve().record(standing="excluded", findings=[gap] * 3)
+    serve(more + SETTINGS).record(standing="excluded", findings=[gap] * 3)
     expect(page.locator("#findings")).to_contain_text("Record it again")
     assert "rig file" not in page.inner_text("#findings")
-    for line in page.locator("#findings li").all():
+    expect(page.locator("#streams tr")).to_have_count(5)
+    for line in page.locator("#findings li, #streams tr").all():
         expect(line).to_be_in_viewport(ratio=1)
     last, keys = (page.locator(each).bounding_box() for each in ("#findings", "#controls"))
     assert last["y"] + last["height"] < keys["y"]
+
+
+def test_fit_is_not_green_beside_a_dead_stream_or_a_wrong_latency(page, serve):
+    served, fitness = serve(), page.locator("#lights .badge").last
+    desk = served.desk
+    for dead, text, tone in ("top", "Not fit", "bad"), ("ft", "Fit without ft", "warn"):
+        expect(fitness).to_have_class("badge good")
+        served.do(desk.dead.add, dead)
+        expect(fitness).to_have_text(text)
+        expect(fitness).to_have_class(f"badge {tone}")
+        served.do(desk.dead.clear)
+    wrong = Latency(10, LatencyFrom.GIVEN, Estimate(48.0, 1.0))
+    served.do(desk.bench.vitals.latencies.update, top=wrong)
+    expect(fitness).to_have_text("Not fit")
+    expect(page.locator("#headline")).to_have_text("Not fit")
+    expect(page.locator("#hint")).to_contain_text("correct or remove its 'latency_ms'")
+
+
+def test_not_fit_gives_its_reason_before_any_pick_and_not_started_ends_with_a_start(page, serve):
+    served = serve("console: {port: 0, operators: [op-01]}")
+    served.do(served.desk.bench.vitals.hear_survey, ["top: It runs at 9.0 Hz."])
+    expect(page.locator("#hint")).to_have_text("top: It runs at 9.0 Hz. Pick an operator.")
+    served.do(setattr, served.desk, "wait", lambda _: None)  # so that no notice runs out
+    served.press("Space", "Not started. Pick an operator.", "#notice")
+    served.do(served.desk.start)  # from the command line
+    expect(page.locator("#headline")).to_have_text("Recording")
+    assert page.is_hidden("#notice")

@@ -27,6 +27,8 @@ from rigsync.timing.stalls import StallWatch
 
 NOTICE_S = 6.0
 CONFIRM_S = 4.0
+NOT_STARTED = "Not started."
+SHOWN_REASONS = 2  # under Not fit; the others are among the warnings
 FOLLOWED_EPISODES = 10  # for verdicts that come late
 _AT_ONCE = ("mute", "arm", "disarm", "hand_over", "take_over")  # even while an episode is saved
 _HEADLINES: dict[Phase, tuple[str, Tone, str]] = {
@@ -81,10 +83,13 @@ class ConsoleController:
     def follow(self, status: Status) -> None:
         """Take a status of the recorder."""
         before, self._status, record = self._status, status, status.episode
+        self.vitals.problems = status.problems
         if status.state == "idle":
             self._close(record, status.bag)
         elif record and record.episode_id != self._open_id:
             self._open_id, self._started_s = record.episode_id, self._moment(record.start_ns)
+            if self._notice[0].startswith(NOT_STARTED):
+                self._tell("")
             self._alarm.begin(self.vitals.faults(self._clock()))
         if status.alarms and status.alarms != before.alarms:
             self._alarm.add("recording", "; ".join(status.alarms))
@@ -149,6 +154,7 @@ class ConsoleController:
             notice=self._notice[0] if now_s < self._notice[1] else "",
             warnings=(
                 *(w for w in self._status.warnings if w not in self._status.alarms),
+                *(reason for reason in self.vitals.unfit if reason not in hint),
                 *self.vitals.timing_warnings(),
             ),
             streams=tuple(self.vitals.streams(now_s)),
@@ -197,13 +203,14 @@ class ConsoleController:
     def _headline(self, phase: Phase) -> tuple[str, Tone, str]:
         """Green promises that a good demonstration will be usable."""
         text, tone, hint = _HEADLINES[phase]
-        if phase == "blocked":
+        reasons = self.vitals.unfit[:SHOWN_REASONS]
+        if phase == "blocked" and (self._status.problems or not (reasons and self._has_recorder())):
             return text, tone, self._obstacle()
-        if phase in ("ready", "reset") and self.vitals.unfit:
-            return "Not fit", "bad", " ".join(self.vitals.unfit[:2])
+        if phase in ("blocked", "ready", "reset") and reasons:
+            return "Not fit", "bad", " ".join([*reasons, self._obstacle()]).strip()
         if phase == "ready" and (bars := self._choices.bars(self._status.shift)):
             return text, "warn", f"No release will take these episodes: {bars[0].message}."
-        if phase == "ready" and not self.vitals.is_surveyed:
+        if phase == "ready" and not self.vitals.is_proven:
             return text, "accent", "The rig's fitness is still being checked."
         return text, tone, hint
 
@@ -265,7 +272,8 @@ class ConsoleController:
             self._tell("")
             self._act(action)
         elif "start" in actions and self._status.state == "idle":
-            self._tell(f"Not started. {self.view().hint}")
+            if self._command not in self._calls or self._command is self._ending:  # Else it starts.
+                self._tell(f"{NOT_STARTED} {self._obstacle() or self.view().hint}")
         elif actions == ["redo"] and self._ended and not self._ended[-1].record.discarded:
             self._tell("Nothing was discarded. That block is closed.")
 

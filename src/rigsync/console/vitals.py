@@ -27,7 +27,8 @@ CLOCK_SILENT_S = 5.0
 FIGURES_PERIOD_S = 1.0
 RATE_WINDOW = 5  # in such periods
 SLOW_SHARE = 0.9
-CLEAN_SURVEYS = 3  # in a row, before a fault that comes and goes counts as gone
+# In a row and of 2.5 s each, before a rig counts as fit: a fault may come and go.
+CLEAN_SURVEYS = 4
 LOW_DISK_BYTES = 10 * 10**9
 
 
@@ -67,8 +68,8 @@ class Vitals:
     def __init__(self, rig: Rig, data: Path) -> None:
         self.followers = driven_arms(rig)
         self.latencies = latencies(rig, [])  # until the rig has measured its own
-        self.is_surveyed = False
-        self._unfit: deque[list[str]] = deque(maxlen=CLEAN_SURVEYS)
+        self.problems: tuple[str, ...] = ()  # for which the recorder would refuse a start
+        self._surveys: deque[list[str]] = deque(maxlen=CLEAN_SURVEYS)
         self._recorder_heard_s = -math.inf
         self._rig, self._data = rig, data
         self._streams = {name: _StreamVitals() for name in rig.streams}
@@ -97,12 +98,22 @@ class Vitals:
 
     def hear_survey(self, failures: list[str]) -> None:
         """What preflight would fail now."""
-        self.is_surveyed = True
-        self._unfit.append(failures)
+        self._surveys.append(failures)
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether enough surveys in a row have found no fault."""
+        return len(self._surveys) == CLEAN_SURVEYS and not any(self._surveys)
 
     @property
     def unfit(self) -> list[str]:
-        return next(filter(None, reversed(self._unfit)), [])
+        """Why a good demonstration would not be usable, although the recorder would take it."""
+        failures = next(filter(None, reversed(self._surveys)), [])
+        return failures + [
+            f"'{name}' is {latency}: correct or remove its 'latency_ms'."
+            for name, latency in self.latencies.items()
+            if self._is_off(name)
+        ]
 
     def has_recorder(self, now_s: float) -> bool:
         return now_s - self._recorder_heard_s <= RECORDER_GONE_S
@@ -138,12 +149,10 @@ class Vitals:
             yield self._health(name, now_s).model_copy(update={"timing": timing})
 
     def timing_warnings(self) -> Iterator[str]:
-        """What to do about each camera whose timing cannot be trusted."""
+        """What to do about each camera whose timing is unverified."""
         unverified: dict[str, list[str]] = {}
         for name, each in self.latencies.items():
-            if self._is_off(name):
-                yield f"'{name}' is {each}: correct or remove its 'latency_ms'."
-            elif each.origin is LatencyFrom.UNVERIFIED:
+            if each.origin is LatencyFrom.UNVERIFIED:
                 unverified.setdefault(remedy_for(each.found.reason), []).append(name)
         yield from (
             f"Timing of {', '.join(n)} is unverified. {fix}" for fix, n in unverified.items()
@@ -158,7 +167,8 @@ class Vitals:
 
     def _is_off(self, name: str) -> bool:
         latency, allowed_ms = self.latencies[name], self._rig.checks.max_latency_error_ms
-        return latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
+        is_checked = "latency" not in self._rig.checks.off
+        return is_checked and latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
 
     def _health(self, name: str, now_s: float) -> StreamView:
         stream, heard = self._rig.streams[name], self._streams[name]
@@ -198,8 +208,20 @@ class Vitals:
                 text = f"{label}: {report.state.replace('_', ' ')}{offset}"
                 yield Light(text=text, tone=_tone(report.state.is_sound, "bad"))
         yield self._disk
-        if self.is_surveyed:
-            yield Light(text="Not fit" if self.unfit else "Fit", tone=_tone(not self.unfit, "bad"))
+        yield self._fitness(now_s)
+
+    def _fitness(self, now_s: float) -> Light:
+        if not self.has_recorder(now_s):
+            return Light(text="Fitness unknown", tone="muted")
+        expected = [name for name in self._rig.streams if name not in self._policies]
+        silent = [name for name in expected if self._is_silent(name, now_s)]
+        if self.unfit or self.problems or any(self._rig.streams[n].required for n in silent):
+            return Light(text="Not fit", tone="bad")
+        if not self.is_proven:
+            return Light(text="Checking fitness", tone="muted")
+        if silent:
+            return Light(text=f"Fit without {', '.join(silent)}", tone="warn")
+        return Light(text="Fit", tone="good")
 
     def _is_silent(self, name: str, now_s: float) -> bool:
         stream, heard = self._rig.streams[name], self._streams[name]
