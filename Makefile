@@ -48,9 +48,12 @@ dev: .venv/.dev
 constraints: | $(BIN)/uv
 	$(COMPILE) $(UPGRADE) pyproject.toml --extra ros --group dev --universal --python-version 3.10 \
 		--output-file constraints.txt
-	$(COMPILE) $(UPGRADE) pyproject.toml --constraints .ci/jazzy-limits.txt --python-version 3.12 \
+	$(COMPILE) $(UPGRADE) pyproject.toml --constraints .ci/rig-limits.txt --python-version 3.12 \
 		--extra dynamixel --extra feetech --extra realsense --extra web \
 		--python-platform x86_64-manylinux_2_39 --output-file constraints-jazzy.txt
+	$(COMPILE) $(UPGRADE) pyproject.toml --constraints .ci/rig-limits.txt --python-version 3.10 \
+		--extra dynamixel --extra feetech --extra realsense --extra web \
+		--python-platform x86_64-manylinux_2_35 --output-file constraints-humble.txt
 	$(COMPILE) $(UPGRADE) .ci/jazzy-apt.txt --constraints constraints-jazzy.txt --python-version 3.12 \
 		--python-platform x86_64-manylinux_2_39 --output-file .ci/pins/jazzy.txt
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from rigsync.launcher.abilities import has_discovery_range
 from rigsync.recorder.claims import claim_domain
 
 
@@ -63,6 +64,8 @@ def ros_domain(monkeypatch, tmp_path_factory):
     with claim_domain(f"{os.getpid()} {scratch}") as domain_id:
         monkeypatch.setenv("ROS_DOMAIN_ID", str(domain_id))
         monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+        if not has_discovery_range():
+            monkeypatch.setenv("ROS_LOCALHOST_ONLY", "1")
         monkeypatch.setenv("ROS_LOG_DIR", str(scratch / "log"))
         monkeypatch.setenv("RIGSYNC_RUN_DIR", str(scratch / "run"))
         for name in "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER":

@@ -73,7 +73,8 @@ def kill_during_episode(rig, after_s, wait_until):
     recorder.wait()
     left = sha256_of(path)
     wait_until(lambda: (bag / "sidecar.jsonl").exists() and Bag(bag).record.checksums, 120)
-    rig.wait_until_ready(120)  # Now and then the kill hangs a driver, until its watchdog ends it.
+    rig.wait_until_ready(120)
+    assert list(rig.supervisor.exit_codes) == ["recorder"]
 
     record = Bag(bag).record
     assert (record.outcome, record.reason) == ("interrupted", "crash")

@@ -66,14 +66,18 @@ def test_no_folder_shadows_a_module_of_ros_or_python():
     assert not [*ROOT.glob("launch/__init__.py"), *ROOT.glob("test/**/__init__.py")]
 
 
-@pytest.mark.parametrize("name", ["constraints.txt", "constraints-jazzy.txt"])
+@pytest.mark.parametrize(
+    "name", ["constraints.txt", "constraints-jazzy.txt", "constraints-humble.txt"]
+)
 def test_constraints_hold_exact_pins_and_no_addresses(name):
     lines = (ROOT / name).read_text().splitlines()
     assert lines
     assert not [line for line in lines if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", line)]
 
 
-@pytest.mark.parametrize("name", ["constraints.txt", "constraints-jazzy.txt"])
+@pytest.mark.parametrize(
+    "name", ["constraints.txt", "constraints-jazzy.txt", "constraints-humble.txt"]
+)
 def test_constraints_pin_every_dependency(name):
     listed = re.search(r"(?ms)^dependencies = \[$(.*?)^\]", (ROOT / "pyproject.toml").read_text())
     needed = set(re.findall(r'(?m)^ +"([\w-]+)', listed[1]))

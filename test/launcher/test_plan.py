@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigsync.launcher.abilities import WITHOUT_VARIABLE, guards_of
 from rigsync.launcher.plan import plan_rig
 from rigsync.launcher.running import find_rig, running_rigs
 from rigsync.spec.errors import UsageError
@@ -72,20 +73,24 @@ def test_two_rigs_in_one_domain_cannot_take_one_arm(write, tmp_path, monkeypatch
                 assert len(running_rigs()) == 3
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "text", "cause"),
-    [
-        ("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp", MIXED, "cyclonedds_cpp does not number"),
-        ("RMW_IMPLEMENTATION", "rmw_zenoh_cpp", MIXED, "RMW_IMPLEMENTATION=rmw_fastrtps_cpp"),
-        ("ROS_DISTRO", "humble", OWN, "Humble can neither count lost messages"),
-    ],
-)
-def test_a_ros_without_our_guards_is_refused(
-    write, tmp_path, monkeypatch, name, value, text, cause
+def test_a_rig_joins_the_users_middleware_only_for_other_nodes_topics(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp")
+    monkeypatch.setenv("CYCLONEDDS_URI", "mine.xml")
+    with plan_rig(write(OWN), tmp_path / "a") as plan:
+        assert plan.environment["RMW_IMPLEMENTATION"] == "rmw_fastrtps_cpp"
+    with plan_rig(write(MIXED), tmp_path / "a") as plan:
+        assert plan.environment["RMW_IMPLEMENTATION"] == "rmw_cyclonedds_cpp"
+        assert plan.environment["CYCLONEDDS_URI"].endswith("</CycloneDDS>,mine.xml")
+
+
+@pytest.mark.parametrize(("text", "is_local"), [(OWN, True), (MIXED, False)])
+def test_without_a_discovery_range_a_rig_is_local_unless_it_names_a_peer(
+    write, tmp_path, monkeypatch, text, is_local
 ):
-    monkeypatch.setenv(name, value)
-    with pytest.raises(UsageError, match=cause), plan_rig(write(text), tmp_path / "a"):
-        pass
+    monkeypatch.setenv(WITHOUT_VARIABLE, "discovery_range")
+    with plan_rig(write(text), tmp_path / "a") as plan:
+        assert plan.environment["ROS_LOCALHOST_ONLY"] == ("1" if is_local else "")
+        assert guards_of("any", [], plan.environment).named_hosts_only == is_local
 
 
 def test_an_isolated_rig_keeps_the_users_profile(write, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Preflight: each verdict on made-up topics, and the command on real nodes."""
 
 import datetime
+import itertools
 import os
 import shutil
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from rigsync.launcher.preflight import HeardStream, Survey, judge
 from rigsync.launcher.running import running_rigs
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.rig_file import RigFile
+from rigsync.sync.topics import RawMessage
 from servo_buses import Seat
 from simulated import simulate
 
@@ -30,13 +32,25 @@ distortion_coefficients: {rows: 1, cols: 5, data: [0, 0, 0, 0, 0]}
 """
 
 
-def verdicts(folder, stream, messages, free_gb=1000, clock="own_clock", publishers=1, until_ns=0):
-    """Each check that did not pass. `messages` come with their times of arrival."""
+def verdicts(
+    folder,
+    stream,
+    messages,
+    free_gb=1000,
+    clock="own_clock",
+    publishers=1,
+    until_ns=0,
+    names=(b"",),
+):
+    """Each check that did not pass. `messages` come with their times of arrival.
+
+    The publishers' `names` take turns.
+    """
     rig_file = RigFile(HEAD + stream, str(folder / "rig.yaml"))
     ((name, spec),) = rig_file.rig.streams.items()
     heard = HeardStream(publishers=publishers, until_ns=until_ns)
-    for arrival_ns, message in messages:
-        heard.add(spec, message, 10_000, arrival_ns)
+    for (arrival_ns, message), sender in zip(messages, itertools.cycle(names)):
+        heard.add(spec, message, RawMessage(bytes(10_000), 0, arrival_ns, 0, sender))
     clocks = {"pc": ClockReport(host="pc", source="ptp", state=clock)} if clock else {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_gb * 10**9))
@@ -60,7 +74,19 @@ def shifted(messages, by_ms):
         (lambda m: {"messages": m[::2]}, "fail stream: It runs at 250.0 Hz, not 500"),
         (lambda m: {"messages": []}, "fail stream: Nothing arrives on /joint_states"),
         (lambda m: {"until_ns": m[-1][0] + 2 * 10**9}, "fail stream: It fell silent 2.0 s ago"),
-        (lambda m: {"publishers": 2}, "fail stream: 2 nodes publish"),
+        (lambda m: {"publishers": 2, "names": (b"a", b"b")}, "fail stream: 2 nodes publish"),
+        (lambda m: {"publishers": 2, "names": (b"a",)}, "warn stream: 2 nodes publish"),
+        (lambda m: {"publishers": 2}, "warn stream: 2 nodes publish"),
+        (
+            lambda m: {"publishers": 2, "messages": sorted(m + m, key=lambda each: each[0])},
+            "fail stream: 2 nodes publish",
+        ),
+        (
+            lambda m: {"messages": shifted(m, 121), "stream": ARM + "max_wait_ms: 50\n"},
+            "fail live: 100% of its samples arrive too late for the live steps",
+        ),
+        (lambda m: {"messages": shifted(m, 121), "stream": ARM + "max_wait_ms: 140\n"}, None),
+        (lambda m: {"messages": m[:-50] + shifted(m[-50:], 400)}, "warn live: 7% of its samples"),
         (lambda m: {"stream": ARM.replace("lift", "lif")}, "gives no value for lif."),
         (lambda m: {"stream": ARM.replace("pan, lift", "a")}, "has the joints pan, lift,"),
         (lambda m: {"messages": [*m[:9], m[3], *m[9:]]}, "fail stamps: 1 stamps repeat or run"),

@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 
 from converting import rigsync
-from crashes import gaps, indexed_messages, kill_during_episode, segments_of
+from crashes import gaps, indexed_messages, kill_during_episode, memory_of, segments_of
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.episodes.recording import Recording
+from rigsync.launcher.port_keeper import Port
 from rigsync.launcher.running import running_rigs
 from rigsync.spec.errors import DataError
 from simulated import rig_text
@@ -249,18 +250,54 @@ def test_killed_nodes_return_and_recording_goes_on(rig_of, ros_node, tmp_path, w
     status = rig.stop(outcome="success")
     by_topic = indexed_messages(status.bag)
     rejected = {stream for _, stream in rejections(status.bag)}
-    if "driver_arm" in rig.supervisor.exit_codes:  # A killed reader hung it, which is rare.
-        assert "arm" in rejected
-    else:
-        assert (gaps(by_topic["/joint_states"]), status.episode.streams["arm"].lost) == (0, 0)
+    assert (gaps(by_topic["/joint_states"]), status.episode.streams["arm"].lost) == (0, 0)
     assert by_topic["/ft/wrench"][-1].publish_time > status.episode.stop_ns
-    assert "ft" in rejected
+    assert "ft" in rejected and "arm" not in rejected
 
     start_ns = rig.start().start_ns
     wait_until(lambda: time.time_ns() > start_ns + 1e9)
     status = rig.stop(outcome="success")
     assert b"step_ns" in next(status.bag.glob("*.mcap")).read_bytes()
     wait_until((rig.plan.data / "dataset" / MANIFEST).exists, 120)
+
+
+def kill_inside_a_lock(process, owner, wait_until):
+    """Kill `process` at a moment when it holds a lock of one of `owner`'s ports."""
+    ports = [Port(path) for path in memory_of(owner.pid) if "_port" in path.name]
+    threads = Path(f"/proc/{process.pid}/task")
+
+    def is_caught():
+        for _ in range(50):
+            process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+            locks = [lock for port in ports for lock in port.held_locks()]
+            if any((threads / str(lock.thread_id)).exists() for lock in locks):
+                process.kill()
+                return True
+            process.send_signal(signal.SIGCONT)
+            time.sleep(random.uniform(0, 0.002))
+        return False
+
+    wait_until(is_caught, 120)
+
+
+@pytest.mark.parametrize("victim", ["synchronizer", "driver_ft"])
+def test_a_node_that_is_killed_inside_a_lock_holds_up_no_other(rig_of, wait_until, victim):
+    """A reader dies with the lock of its own port, or a sender with that of the recorder's."""
+    rig = rig_of(rig_text(streams=["arm", "ft"]) + QUICK, nodes=(*RECORDING, "synchronizer"))
+    processes = rig.supervisor.processes
+    owner = processes["synchronizer" if victim == "synchronizer" else "recorder"]
+    rig.start(instruction="Pick")
+    kill_inside_a_lock(processes[victim], owner, wait_until)
+    killed_ns = time.time_ns()
+    wait_until(lambda: time.time_ns() > killed_ns + 2.5e9)
+    status = rig.stop(outcome="success")
+    arm = indexed_messages(status.bag)["/joint_states"]
+    # Fast DDS waits 1 s for a lock.
+    assert np.diff([message.publish_time for message in arm]).max() < 0.9e9
+    assert arm[-1].publish_time > status.episode.stop_ns
+    assert (gaps(arm), status.episode.streams["arm"].lost) == (0, 0)
+    assert list(rig.supervisor.exit_codes) == [victim]
 
 
 HANG = """

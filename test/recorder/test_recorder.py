@@ -73,7 +73,7 @@ class Bench(threading.Thread):
     def run(self):
         arm = self.recorder.sources["/joint_states"]
         while self.running:
-            arm.publishers = len(self.publishers)
+            arm.publishers.see(len(self.publishers), time.monotonic())
             for publisher in self.publishers:
                 self.sequences[publisher] += 1
                 self.recorder.hear(arm, [message(self.sequences[publisher], publisher)])
@@ -127,7 +127,8 @@ def test_an_old_command_is_kept_without_stretching_the_bag(new_bench):
 
 @pytest.mark.parametrize("names", [(b"a", b"a", b"b"), (b"", b"", b"")])
 def test_each_publisher_of_a_latched_topic_keeps_its_last_word(names):
-    source = Source("/tf_static", "/tf_static", channel=channel("/tf_static", True), publishers=2)
+    source = Source("/tf_static", "/tf_static", channel=channel("/tf_static", True))
+    source.publishers.see(2, now_s=0)
     source.hear([message(1, name, at_ns) for at_ns, name in enumerate(names, 1)], now_s=0)
     source.forget(before_s=1)
     assert [m.publish_ns for m in source.pre_roll(100)] == [2, 3]
@@ -245,13 +246,33 @@ def test_a_disk_that_fails_is_an_error_and_the_next_episode_works(new_bench, mon
         ([(5, b"a"), (90, b"b"), (6, b"a"), (92, b"b")], 2, 1),
         ([(5, b""), (1, b""), (3, b"")], 1, 1),
         ([(5, b""), (90, b"")], 2, None),
-        ([(0, b""), (0, b"")], 1, None),
     ],
 )
 def test_losses_are_counted_from_sequence_numbers(heard, publishers, lost):
     tally = Tally()
     tally.follow([message(*each) for each in heard], publishers)
     assert tally.lost == lost
+
+
+@pytest.mark.parametrize(
+    ("sent_ms", "rate_hz", "events", "lost", "dropped"),
+    [
+        ([10, 20, 31, 40], 100, (None, None), 0, 0),
+        ([10, 20, 50, 60], 100, (None, None), 2, 0),
+        ([10, 20, 48, 49, 50, 60], 100, (None, None), 0, 0),  # late, and then catching up
+        ([10, 20, 50, 60], 100, (7, 9), 2, 2),  # Both show the same two.
+        ([10, 900], None, (7, 8), 1, 1),
+        ([10, 900], None, (None, None), None, 0),
+    ],
+)
+def test_without_numbers_losses_are_counted_from_events_and_times(
+    sent_ms, rate_hz, events, lost, dropped
+):
+    first, *rest = (each * 10**6 for each in sent_ms)
+    tally = Tally(reliable=True)
+    tally.estimate([first], rate_hz, events[0])
+    tally.estimate(rest, rate_hz, events[1])
+    assert (tally.lost, tally.dropped) == (lost, dropped)
 
 
 def test_a_stalled_disk_drops_and_counts_what_the_queue_cannot_hold(tmp_path, monkeypatch):
@@ -261,7 +282,7 @@ def test_a_stalled_disk_drops_and_counts_what_the_queue_cannot_hold(tmp_path, mo
     monkeypatch.setattr("rigsync.recorder.capture.QUEUE_BYTES", 1000)
     capture = Capture(tmp_path / "bag", RIG, record)
     for sequence in range(1, 11):
-        capture.add("/a", channel("/a"), [message(sequence)], 1)
+        capture.add(Source("/a", "/a"), channel("/a"), [message(sequence)])
     disk.set()
     capture.finish(record)
     assert capture.closed.wait(30)
@@ -288,7 +309,8 @@ def test_a_tail_that_our_driver_sent_is_awaited_and_then_counted(new_bench, monk
 
 def test_a_recorder_that_keeps_stalling_waits_longer_for_a_tail_but_not_for_ever(tmp_path):
     rig = RigFile(RIG).rig
-    dead = Source("/a", "/a", rate_hz=200, publishers=1)
+    dead = Source("/a", "/a", rate_hz=200)
+    dead.publishers.see(1, now_s=0)
     dead.hear([message(1)], 0.0)
     capture = Capture(tmp_path / "bag", RIG, EpisodeRecord.of_rig(rig, episode_id="e"))
     episode = OpenEpisode(capture, {"arm": dead}, TimeWatch(rig.clock), post_roll_s=0.1)
@@ -302,7 +324,8 @@ def test_a_recorder_that_keeps_stalling_waits_longer_for_a_tail_but_not_for_ever
 
 
 def test_our_driver_is_awaited_by_its_stamps_and_another_by_when_it_sent():
-    source = Source("/a", "/a", rate_hz=30, publishers=1)
+    source = Source("/a", "/a", rate_hz=30)
+    source.publishers.see(1, now_s=0)
     stamped_at_5_s = message(1, at_ns=9 * 10**9)._replace(data=b"\0\1\0\0\5" + bytes(7))
     source.hear([stamped_at_5_s], 0.0)
     assert not source.is_behind(6 * 10**9)
@@ -352,7 +375,7 @@ def test_an_open_bag_reaches_the_file_without_being_closed(tmp_path, wait_until)
 
     capture = Capture(tmp_path / "bag", RIG, EpisodeRecord(episode_id="e"))
     assert capture.opened.wait(30)
-    capture.add("/a", channel("/a"), [message(7)], 1)
+    capture.add(Source("/a", "/a"), channel("/a"), [message(7)])
     assert wait_until(on_disk).sequence == 7
     capture.finish(capture.record)
     assert capture.closed.wait(30)

@@ -1,20 +1,21 @@
-"""Who hears a rig and whom it hears, as ROS variables. Set-ups that it cannot guard are refused."""
+"""Who hears a rig and whom it hears, as ROS variables."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from rigsync.launcher.abilities import has_discovery_range, uses_router
+from rigsync.launcher.router import require_router
 from rigsync.recorder.claims import DOMAINS, claim_domain
-from rigsync.spec.errors import UsageError
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import absolute
 from rigsync.sync.topics import driven_topics
 
-# Only Fast DDS numbers its messages and notes their arrival, which the recorder's guards need.
-MIDDLEWARE = "rmw_fastrtps_cpp"
+# ROS 2's default, and the one under which a rig that needs no other node is guarded best.
+FAST_DDS = "rmw_fastrtps_cpp"
 DISCOVERY_VARIABLES = (
     "ROS_DOMAIN_ID",
     "ROS_AUTOMATIC_DISCOVERY_RANGE",
@@ -27,45 +28,79 @@ PROFILE_VARIABLES = {
     "/libfastdds": "FASTDDS_DEFAULT_PROFILES_FILE",
     "/libfastrtps": "FASTRTPS_DEFAULT_PROFILES_FILE",
 }
-OLD_DISTRIBUTIONS = ("foxy", "galactic", "humble")
+MIDDLEWARE_VARIABLES = ("CYCLONEDDS_URI", "ZENOH_CONFIG_OVERRIDE", "ZENOH_SESSION_CONFIG_URI")
+# On loopback, Cyclone DDS admits as few as 10 processes, and a rig may have more. The user's own
+# settings come after these, and so win.
+CYCLONE_SETTINGS = (
+    "<CycloneDDS><Domain><Discovery><MaxAutoParticipantIndex>64</MaxAutoParticipantIndex>"
+    "</Discovery></Domain></CycloneDDS>"
+)
 
 
-def require_usable_ros(middleware: str) -> None:
-    if (distribution := os.environ.get("ROS_DISTRO", "")) in OLD_DISTRIBUTIONS:
-        cause = f"ROS 2 {distribution.title()} can neither count lost messages nor keep rigs apart"
-        raise UsageError(cause, "Use Jazzy or later, or record with `ros2 bag` and convert that.")
-    if not middleware.startswith("rmw_fastrtps"):
-        cause = f"{middleware} does not number its messages, so losses would go unseen"
-        remedy = (
-            f"Start the rig and the nodes that it records with RMW_IMPLEMENTATION={MIDDLEWARE}."
-        )
-        raise UsageError(cause, remedy)
+def middleware_of(rig: Rig, isolate: bool = True) -> str:
+    """Return the middleware that the rig will run on."""
+    return FAST_DDS if isolate and not others_topics(rig) else users_middleware()
+
+
+def users_middleware() -> str:
+    """Return the middleware of the user's own nodes."""
+    return os.environ.get("RMW_IMPLEMENTATION") or FAST_DDS
 
 
 @contextlib.contextmanager
 def environment_of(rig: Rig, namespace: str, isolate: bool) -> Iterator[dict[str, str]]:
     """Empty means unset. A domain of the rig's own is held until the block ends."""
-    is_apart = isolate and not others_topics(rig)
-    require_usable_ros(
-        MIDDLEWARE if is_apart else os.environ.get("RMW_IMPLEMENTATION") or MIDDLEWARE
-    )
-    names = *DISCOVERY_VARIABLES, *PROFILE_VARIABLES.values()
-    variables = {name: os.environ.get(name, "") for name in names}
-    variables["RMW_IMPLEMENTATION"] = MIDDLEWARE
+    hosts = list(map(str, rig.hosts.values()))
+    if not isolate or others_topics(rig):
+        yield users_environment(isolate, hosts)
+        return
     with contextlib.ExitStack() as claims:
-        if is_apart:
-            # Hosts must agree on a domain without talking.
-            agreed = DOMAINS[zlib.crc32(namespace.encode()) % len(DOMAINS)]
-            domain_id = agreed if rig.hosts else claims.enter_context(claim_domain(namespace))
-            variables |= dict.fromkeys(DISCOVERY_VARIABLES, "") | {"ROS_DOMAIN_ID": str(domain_id)}
-        if variables["ROS_DISCOVERY_SERVER"]:
-            variables["ROS_SUPER_CLIENT"] = "TRUE"  # Others are not told who publishes what.
-        elif isolate:
-            # A lone publisher on another machine may be another seat's, so it must be named.
-            peers = filter(None, [*map(str, rig.hosts.values()), variables["ROS_STATIC_PEERS"]])
-            variables["ROS_STATIC_PEERS"] = ";".join(peers)
-            variables["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-        yield variables
+        # Hosts must agree on a domain without talking.
+        agreed = DOMAINS[zlib.crc32(namespace.encode()) % len(DOMAINS)]
+        domain_id = agreed if rig.hosts else claims.enter_context(claim_domain(namespace))
+        variables = {name: os.environ.get(name, "") for name in PROFILE_VARIABLES.values()}
+        variables |= dict.fromkeys(DISCOVERY_VARIABLES, "")
+        variables |= {"ROS_DOMAIN_ID": str(domain_id), "RMW_IMPLEMENTATION": FAST_DDS}
+        yield variables | _hearing_only(hosts)
+
+
+def users_environment(isolate: bool, hosts: Sequence[str] = ()) -> dict[str, str]:
+    """Return the variables with which to join the user's own nodes. Empty means unset.
+
+    Raises:
+        DataError: They need a Zenoh router, and none answers.
+    """
+    names = *DISCOVERY_VARIABLES, *PROFILE_VARIABLES.values(), *MIDDLEWARE_VARIABLES
+    variables = {name: os.environ.get(name, "") for name in names}
+    variables["RMW_IMPLEMENTATION"] = users_middleware()
+    if "cyclonedds" in users_middleware():
+        settings = filter(None, [CYCLONE_SETTINGS, variables["CYCLONEDDS_URI"]])
+        variables["CYCLONEDDS_URI"] = ",".join(settings)
+    if uses_router(variables):
+        require_router(variables)
+    if variables["ROS_DISCOVERY_SERVER"]:
+        variables["ROS_SUPER_CLIENT"] = "TRUE"  # Others are not told who publishes what.
+    elif isolate:
+        # A lone publisher on another machine may be another seat's, so it must be named.
+        variables |= _hearing_only(list(filter(None, [*hosts, variables["ROS_STATIC_PEERS"]])))
+    return variables
+
+
+def _hearing_only(peers: Sequence[str]) -> dict[str, str]:
+    """Return the variables that limit discovery to this machine and to `peers`."""
+    variables = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_STATIC_PEERS": ";".join(peers)}
+    if not has_discovery_range():  # It hears either this machine alone or its whole network.
+        variables["ROS_LOCALHOST_ONLY"] = "" if peers else "1"
+    return variables
+
+
+def where_others_are_heard() -> str:
+    """Return the end of a sentence on why another machine's publisher may go unheard."""
+    if uses_router(os.environ):
+        return "its node must reach the same Zenoh router"
+    if has_discovery_range():
+        return "a publisher on another machine must be named in ROS_STATIC_PEERS"
+    return "give its node ROS_LOCALHOST_ONLY=1 too, or start the rig with --no-isolate"
 
 
 def others_topics(rig: Rig) -> set[str]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.hosts import claim_part, fingerprint, this_host
 from rigsync.launcher.network import environment_of, others_topics
+from rigsync.launcher.port_keeper import keeping_ports
 from rigsync.launcher.running import RigAddress, announce, running_rigs
 from rigsync.recorder.claims import claim_folder
 from rigsync.recorder.logbook import Logbook
@@ -95,6 +96,7 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
             has_recorder=host == rig.main_host,
             nodes=(*drivers, *others),
         )
+        claims.enter_context(keeping_ports())
         claims.enter_context(announce(plan))
         yield plan
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,13 +20,16 @@ from rigsync.devices.device import Probe
 from rigsync.devices.servo.calibration import calibration_path
 from rigsync.episodes.latencies import moving_streams, remedy_for
 from rigsync.recorder.protocol import SeatProtocol
+from rigsync.recorder.publishers import MIXED_TURNS
 from rigsync.spec.camera import load_calibration
 from rigsync.spec.clock import ClockReport
 from rigsync.spec.diagnostics import DriverStatus
 from rigsync.spec.errors import RigsyncError
+from rigsync.spec.record import Guards
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.stream import Stream, absolute
 from rigsync.spec.vocabulary import Kind, Mount, Stamps
+from rigsync.sync.topics import RawMessage
 from rigsync.timing.estimate import Doubt
 from rigsync.timing.stalls import silence_limit_s
 
@@ -34,6 +38,10 @@ EARLY_MS, LATE_MS = 5.0, 500.0  # How far a stamp may lie after and before its a
 DISK_FAIL_MIN, DISK_WARN_MIN = 10, 60
 RECENT_DAYS = 90
 PICTURE_STRIDE = 10
+# The shares of a stream's samples that may come too late for the live steps. A busy host delays a
+# few now and then, while a slow camera or link delays most.
+LATE_WARN_SHARE, LATE_FAIL_SHARE = 0.02, 0.5
+BACKLOG_S = 0.5  # What a new subscriber gets at first has waited for it to be found.
 
 Result = Literal["pass", "warn", "fail"]
 Judgement = tuple[Result, str]
@@ -59,15 +67,20 @@ class HeardStream:
     arrivals_ns: list[int] = field(default_factory=list)
     newest: Any = None
     pictures: list[Any] = field(default_factory=list)  # some of them, to be decoded
+    turns: int = 0  # how often a message came from another publisher than the one before
+    last_raw: RawMessage | None = None
 
-    def add(self, stream: Stream, message: Any, size_bytes: int, arrival_ns: int) -> None:
-        self.size_bytes += size_bytes
+    def add(self, stream: Stream, message: Any, raw: RawMessage) -> None:
+        """Take one message, both decoded and as it came."""
+        self.size_bytes += len(raw.data)
+        self.turns += bool(self.last_raw and raw.is_from_another_than(self.last_raw))
+        self.last_raw = raw
         # On a shared topic, another node's joints say nothing of this stream.
         if (names := joint_names(message)) and stream.joints and not {*names} & {*stream.joints}:
             self.problem = f"{stream.topic} has the joints {', '.join(names)}. Correct 'joints'."
             return
         self.stamps_ns.append(int(header_stamp_ns(message)))
-        self.arrivals_ns.append(arrival_ns)
+        self.arrivals_ns.append(raw.receive_ns)
         self.newest = message
         if stream.is_picture and len(self.stamps_ns) % PICTURE_STRIDE == 0:
             self.pictures = [*self.pictures[-PICTURE_STRIDE:], message]
@@ -85,6 +98,8 @@ class Survey:
     probes: Mapping[str, Probe | RigsyncError] = field(default_factory=dict)
     drivers: dict[str, DriverStatus] = field(default_factory=dict)  # the last, by stream
     clocks: dict[str, ClockReport] = field(default_factory=dict)
+    guards: Guards | None = None
+    router: str | RigsyncError = ""  # where Zenoh's router answered, or why it did not
 
     def is_away(self, name: str) -> bool:
         status = self.drivers.get(name)
@@ -95,6 +110,12 @@ class Survey:
 
 def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]:
     rig, checks = rig_file.rig, []
+    if isinstance(survey.router, RigsyncError):
+        return [PreflightCheck("router", "Zenoh", "fail", str(survey.router))]
+    if survey.router:
+        checks.append(PreflightCheck("router", "Zenoh", "pass", f"It answers at {survey.router}"))
+    if guards := survey.guards:
+        checks.append(PreflightCheck("middleware", guards.middleware, *_middleware(guards)))
     shared = set(map(absolute, rig.recording.shared_topics))
     for name, stream in rig.streams.items():
         heard = survey.streams[name]
@@ -102,6 +123,7 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
             "device": _device(name, survey) if stream.driver else iter(()),
             "stream": _stream(stream, heard, absolute(stream.topic) in shared),
             "stamps": _stamps(stream, heard, rig.clock.tolerance_ms),
+            "live": _live(stream, heard, rig.max_wait_ms),
             "calibration": _calibration(rig_file, name, survey),
             "camera_moved": _moved(rig_file, name, heard),
         }
@@ -119,6 +141,13 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
         PreflightCheck("program", rig.rig.id, *each) for each in _until_error(_program(rig_file))
     ]
     return [*checks, PreflightCheck("disk", str(data), *_disk(rig_file, survey, data))]
+
+
+def _middleware(guards: Guards) -> Judgement:
+    losses = f"Losses are counted from {guards.loss_from.replace('_', ' ')}"
+    if guards.named_hosts_only:
+        return "pass", losses
+    return "warn", f"{losses}. Other machines can be heard, so give each seat its own domain."
 
 
 def _program(rig_file: RigFile) -> Iterator[Judgement]:
@@ -151,7 +180,10 @@ def _device(name: str, survey: Survey) -> Iterator[Judgement]:
 def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Judgement]:
     if heard.publishers > 1 and not is_shared:
         cause = f"{heard.publishers} nodes publish {stream.topic}"
-        yield "fail", f"{cause}. Give each rig its own ROS_DOMAIN_ID, or use 'shared_topics'."
+        if _has_one_sender(stream, heard):
+            yield "warn", f"{cause}, but only one sends. One that crashed stays listed for 20 s."
+        else:
+            yield "fail", f"{cause}. Give each rig its own ROS_DOMAIN_ID, or use 'shared_topics'."
     if heard.newest is None:
         if stream.on_change and heard.publishers:
             yield "warn", f"No command on {stream.topic} yet. Move the leader."
@@ -183,6 +215,43 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
         else:
             remedy = "Check its settings, its cable and the host's load, or correct 'rate_hz'."
             yield "fail", f"It runs at {found_hz:.1f} Hz, not {stream.rate_hz:g}. {remedy}"
+
+
+def _has_one_sender(stream: Stream, heard: HeardStream) -> bool:
+    if heard.last_raw is None:
+        return stream.driver is not None  # Nothing but its own driver reaches that topic.
+    if heard.last_raw.sequence or heard.last_raw.publisher:
+        return heard.turns < MIXED_TURNS
+    # Of messages that do not name their publisher, a second one shows only in the rate.
+    most = (stream.rate_hz or 0) * (1 + RATE_TOLERANCE) * heard.span_s
+    return 0 < len(heard.arrivals_ns) - 1 <= most
+
+
+def _live(stream: Stream, heard: HeardStream, max_wait_ms: float) -> Iterator[Judgement]:
+    """Judge whether the live steps will get the samples that the offline ones do."""
+    if heard.newest is None:
+        return
+    if not stream.is_picture and any(r.delay_ns for r in read_values(stream, heard.newest)):
+        yield "warn", "Its points lie in the future, so only offline steps have them."
+    is_stamped = all(heard.stamps_ns) and stream.stamps is not Stamps.RECEIVED
+    if stream.on_change or not is_stamped or heard.span_s <= BACKLOG_S:
+        return
+    arrivals_ns = np.array(heard.arrivals_ns)
+    ages_ms = (arrivals_ns - heard.stamps_ns)[arrivals_ns - arrivals_ns[0] > BACKLOG_S * 1e9] / 1e6
+    if stream.stamps is Stamps.TRANSLATE:
+        ages_ms -= ages_ms.min()
+    elif ages_ms.min() > LATE_MS:
+        return  # Its clock is wrong, which `_stamps` says.
+    late_share, worst_ms = np.mean(ages_ms > max_wait_ms), np.percentile(ages_ms, 99)
+    if late_share <= LATE_WARN_SHARE:
+        yield "pass", f"Its samples arrive within {max(worst_ms, 0):.0f} ms of their stamps"
+        return
+    cause = (
+        f"{late_share:.0%} of its samples arrive too late for the live steps, up to "
+        f"{worst_ms:.0f} ms after their stamps"
+    )
+    remedy = f"Raise 'max_wait_ms' from {max_wait_ms:g} to {10 * math.ceil(worst_ms / 10) + 10}."
+    yield "fail" if late_share > LATE_FAIL_SHARE else "warn", f"{cause}. {remedy}"
 
 
 def _without_value(stream: Stream, message: Any) -> str:

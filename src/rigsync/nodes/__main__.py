@@ -60,9 +60,7 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     import rclpy
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
-    from rclpy.utilities import get_rmw_implementation_identifier
 
-    from rigsync.launcher.network import require_usable_ros
     from rigsync.launcher.plan import node_name
     from rigsync.nodes import fast_dds
     from rigsync.nodes.shell import READERS, Shell
@@ -71,7 +69,6 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
     if recording:
         rig_file = recording.rig_file
     else:
-        require_usable_ros(get_rmw_implementation_identifier())
         rig_file = RigFile(read_text(options.snapshot or options.rig), str(options.rig))
     driven = [name for name, stream in rig_file.rig.streams.items() if stream.driver]
     if options.name == "driver" and options.stream not in driven:

@@ -15,7 +15,6 @@ from rigsync.console.view import INPUT_TOPIC, VIEW_TOPIC, ConsoleView, Input
 from rigsync.devices.arm import driven_arms
 from rigsync.devices.registry import make_devices
 from rigsync.launcher.control_socket import COMMAND_S, CONNECT_S, plain, unanswered, unconfirmed
-from rigsync.launcher.network import MIDDLEWARE
 from rigsync.launcher.plan import LaunchPlan, plan_rig, rig_file_of
 from rigsync.launcher.running import RigAddress, ros_environment
 from rigsync.launcher.supervisor import Supervisor
@@ -24,11 +23,9 @@ from rigsync.spec.errors import DataError, UsageError
 from rigsync.sync.topics import arm_service, reconnect_service
 
 try:
-    # Loading rclpy picks the middleware for good, and a rig's is always the same.
-    with ros_environment({"RMW_IMPLEMENTATION": MIDDLEWARE}):
-        from rclpy.utilities import get_rmw_implementation_identifier
-
-        get_rmw_implementation_identifier()
+    # With this variable set, importing rclpy would pick the middleware before the rig is known.
+    with ros_environment({"RMW_IMPLEMENTATION": ""}):
+        import rclpy.impl.implementation_singleton  # noqa: F401
     from rcl_interfaces.srv import SetParametersAtomically
     from rclpy.context import Context
     from rclpy.executors import SingleThreadedExecutor
@@ -38,6 +35,7 @@ try:
     from std_srvs.srv import SetBool
 
     from rigsync.nodes.fast_dds import clear_dead_memory
+    from rigsync.nodes.middleware import load_middleware
     from rigsync.nodes.raw import LAST_ONLY, qos
 except ImportError as error:
     _REMEDY = "Source your ROS 2 installation, or install rigsync with the extra 'ros'."
@@ -64,6 +62,7 @@ class RigClient:
         self._context, self._owns_context = context or Context(), context is None
         with ros_environment(address.environment):
             if self._owns_context:
+                load_middleware(address.environment["RMW_IMPLEMENTATION"])
                 self._context.init(args=[])
             self.node = Node(
                 f"_{name}_{os.getpid()}",

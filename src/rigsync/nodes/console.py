@@ -21,10 +21,12 @@ from rigsync.console.controller import ConsoleController
 from rigsync.console.presses import Buttons
 from rigsync.console.preview import Preview
 from rigsync.console.view import HEARTBEAT_S, INPUT_TOPIC, VIEW_TOPIC, Input
+from rigsync.console.vitals import CLEAN_SURVEYS
 from rigsync.launcher.preflight import Survey, judge
 from rigsync.launcher.running import RigAddress
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.client import RigClient
+from rigsync.nodes.middleware import guards_in_force
 from rigsync.nodes.preflight import LIMIT_S, listen
 from rigsync.nodes.raw import RawSubscription, publish
 from rigsync.nodes.shell import Shell, statuses_of
@@ -120,14 +122,19 @@ def _surveys(shell: Shell, is_idle: Callable[[], bool]) -> Iterator[queue.Simple
         return is_idle() and not shell.stopping.is_set()
 
     def keep_surveying() -> None:
+        guards, clean_runs = guards_in_force(node), 0
         while not shell.stopping.wait(TICK_S):
             if is_wanted():
-                survey = Survey()
+                survey = Survey(guards=guards)
                 listen(node, shell.rig, survey, time.monotonic() + LIMIT_S, is_wanted)
                 if is_wanted():
                     checks = judge(shell.rig_file, survey, shell.data)
-                    results.put([f"{c.subject}: {c.message}" for c in checks if c.result == "fail"])
-                    shell.stopping.wait(SURVEY_REST_S)
+                    failures = [f"{c.subject}: {c.message}" for c in checks if c.result == "fail"]
+                    results.put(failures)
+                    clean_runs = 0 if failures else clean_runs + 1
+                    # Until then it must miss nothing, or a fault that comes and goes might hide.
+                    if clean_runs >= CLEAN_SURVEYS:
+                        shell.stopping.wait(SURVEY_REST_S)
 
     thread = threading.Thread(target=keep_surveying, daemon=True)
     thread.start()

@@ -6,6 +6,7 @@ test/nodes/test_durability.py fails without any one of these settings:
 - A health check throws away the port of a reader that rests for 1 s. Senders then make the port
   anew for each packet, which puts a driver at 1 kHz seconds behind. So readers put the check off.
 - Senders therefore never let go of a dead reader's ports, so each reader listens on new ones.
+  launcher/port_keeper.py frees the locks that it leaves held there.
 """
 
 from __future__ import annotations
@@ -22,11 +23,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rigsync.devices.registry import make_devices
-from rigsync.launcher.network import PROFILE_VARIABLES
+from rigsync.launcher.network import PROFILE_VARIABLES, where_others_are_heard
+from rigsync.launcher.port_keeper import SHARED_MEMORY
 from rigsync.nodes.raw import QUEUE_S
 from rigsync.spec.rig_file import RigFile
 
-SHARED_MEMORY = Path("/dev/shm")
 PACKET_BYTES, USUAL_PACKETS, READER_PACKETS = 60_000, 512, 65_536
 SMALLEST_BYTES, NUMBERS_BYTES = 4 << 20, 500
 # The segment is filled when it is made, and Linux kills a process that overfills /dev/shm.
@@ -121,7 +122,7 @@ def why_unheard() -> str:
                 return (
                     f"; shared memory does not reach the nodes of user {user}, so run as that user"
                 )
-    return "; a publisher on another machine must be named in ROS_STATIC_PEERS"
+    return f"; {where_others_are_heard()}"
 
 
 def clear_dead_memory() -> None:

@@ -1,9 +1,10 @@
-"""Listen to a running rig, or to drivers that are started for the purpose. Sends nothing."""
+"""Listen to a running rig, or to drivers that are started for the purpose."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sys
 import tempfile
 import threading
@@ -14,32 +15,50 @@ from typing import Any
 
 from rigsync.devices.device import Device, DeviceError, Probe
 from rigsync.devices.registry import make_devices
+from rigsync.launcher.abilities import uses_router
 from rigsync.launcher.hosts import this_host
+from rigsync.launcher.network import middleware_of
 from rigsync.launcher.plan import SNAPSHOT_NAME, plan_rig
 from rigsync.launcher.preflight import Survey
+from rigsync.launcher.router import require_router
 from rigsync.launcher.running import RigAddress
 from rigsync.launcher.supervisor import Supervisor
 from rigsync.nodes.client import RigClient
 from rigsync.nodes.fast_dds import why_unheard
-from rigsync.nodes.raw import RawSubscription
+from rigsync.nodes.middleware import guards_in_force, load_middleware
+from rigsync.nodes.raw import QUICK_DRAIN_PERIOD_S, RawSubscription
 from rigsync.nodes.shell import statuses_of
 from rigsync.spec.clock import ClockReport
-from rigsync.spec.errors import RigsyncError
+from rigsync.spec.errors import DataError, RigsyncError
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, live_topic
 
 PROBE_S = 4.0
+DRAIN_PERIOD_S = 0.02
 MEASURE_S = 2.5  # Past the time that a device's clock takes to settle.
 LIMIT_S = 12.0  # Leaves 3 s of 15 to start Python, stop the drivers and judge.
 MIN_LISTEN_S = 6.0  # A host that is slow to get this far overruns, or sound streams would fail.
 
 
 def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Survey:
-    rig, found = rig_file.rig, Survey(probes={} if running else _probe(rig_file))
+    """Probe and listen. Without the Zenoh router that the rig needs, that is all that is learnt."""
+    rig, found = rig_file.rig, Survey()
+    middleware = {"RMW_IMPLEMENTATION": middleware_of(rig)}
+    environment = running.environment if running else {**os.environ, **middleware}
+    if uses_router(environment):
+        try:
+            found.router = require_router(environment)
+        except DataError as error:
+            found.router = error
+            return found
+    # Before the probes: Python crashes at exit if RealSense's copy of Fast DDS is loaded first.
+    load_middleware(environment["RMW_IMPLEMENTATION"])
+    found.probes = {} if running else _probe(rig_file)
     with contextlib.ExitStack() as stack:
         address = running or stack.enter_context(_started(rig_file, found))
         client = stack.enter_context(contextlib.closing(RigClient(address)))
+        found.guards = guards_in_force(client.node, address.environment)
         listen(client.node, rig, found, max(began_s + LIMIT_S, time.monotonic() + MIN_LISTEN_S))
     return found
 
@@ -100,8 +119,9 @@ def listen(
     }
     for name, stream in rig.streams.items():
         found.streams[name].hint = "" if stream.driver else why_unheard()
+    notes_arrival = found.guards is None or found.guards.receive_time == "arrival"
     while time.monotonic() < end_s and is_wanted():
-        time.sleep(0.02)
+        time.sleep(DRAIN_PERIOD_S if notes_arrival else QUICK_DRAIN_PERIOD_S)
         for status in (each for array in statuses.messages() for each in statuses_of(array)):
             if isinstance(record := status.record(), ClockReport):
                 found.clocks[record.host] = record
@@ -111,7 +131,7 @@ def listen(
             heard = found.streams[name]
             heard.until_ns = time.time_ns()
             for raw in topic.drain():
-                heard.add(rig.streams[name], topic.decode(raw), len(raw.data), raw.receive_ns)
+                heard.add(rig.streams[name], topic.decode(raw), raw)
             heard.publishers, heard.problem = len(topic.publishers), topic.problem or heard.problem
         if len(found.clocks) >= max(len(rig.hosts), 1) and not any(
             _is_awaited(rig, name, found) for name in rig.streams

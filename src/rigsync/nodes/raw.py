@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import time
 from collections import OrderedDict, deque
@@ -13,6 +14,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
+from rigsync.launcher.abilities import Ability, switched_off
 from rigsync.sync.topics import RawMessage
 
 QUEUE_S = 12.0
@@ -20,8 +22,16 @@ UNKNOWN_RATE_HZ = 1000.0
 PUBLISH_PATIENCE_S = 10.0
 GRAPH_PERIOD_S = 0.1
 SETTLED_GRAPH_PERIOD_S = 0.5  # A further publisher of the same QoS is heard without a look.
+# Where the middleware notes no arrival, this is how far off a receive time may be.
+QUICK_DRAIN_PERIOD_S = 0.004
 LAST_ONLY = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
+# What rclpy says of a message beside its publish time. Humble says only the last.
+_INFO_KEYS = {
+    Ability.SEQUENCE_NUMBERS: "publication_sequence_number",
+    Ability.PUBLISHER_IDS: "publisher_gid",
+    Ability.ARRIVAL_TIMES: "received_timestamp",
+}
 _identity = attrgetter("publish_ns", "sequence", "publisher")
 _new_tuple = tuple.__new__  # twice as fast as a NamedTuple's own constructor
 
@@ -44,6 +54,12 @@ def offer_of(publisher: Any) -> tuple[bool, bool]:
     profile = publisher.qos_profile
     latched = profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
     return profile.reliability == ReliabilityPolicy.RELIABLE, latched
+
+
+def type_hash_of(publisher: Any) -> str:
+    """Return the type hash of a publisher in the graph, or nothing if it has none."""
+    text = str(getattr(publisher, "topic_type_hash", ""))
+    return text if text.startswith("RIHS") and Ability.TYPE_HASHES not in switched_off() else ""
 
 
 def publish(publisher: Any, message: Any) -> None:
@@ -78,7 +94,9 @@ class RawSubscription:
     Call `drain` every few milliseconds. No executor may spin `node`: it would take the messages.
     """
 
-    def __init__(self, node: Node, topic: str, rate_hz: float | None = None) -> None:
+    def __init__(
+        self, node: Node, topic: str, rate_hz: float | None = None, counts_losses: bool = False
+    ) -> None:
         self.topic = topic
         self.type_name = ""
         self.message_class: Any = None
@@ -87,6 +105,10 @@ class RawSubscription:
         self._node = node
         self._rate_hz = rate_hz
         self._subscriptions: dict[tuple[bool, bool], Any] = {}
+        without = switched_off()
+        self._hidden_keys = [key for ability, key in _INFO_KEYS.items() if ability in without]
+        self._counts_losses = counts_losses and Ability.LOST_EVENTS not in without
+        self._lost_events: dict[Any, int] = {}  # each with its last total
         # Who was heard lately. It is indexed only once a second subscription can repeat them.
         self._recent_limit = 2 * queue_depth(rate_hz)
         self._recent: deque[object] = deque(maxlen=self._recent_limit)
@@ -102,6 +124,7 @@ class RawSubscription:
             self._next_look_s = time.monotonic() + period_s
         messages: list[RawMessage] = []
         kind = self.message_class
+        latest_ns = time.time_ns() + 10**9  # An early rmw_zenoh gives arrivals in other units.
         for key, subscription in self._subscriptions.items():
             # A message that came early waited for those that were sent again, and arrived then.
             if (received_ns := self._received_ns.get(key, 0)) > time.time_ns():
@@ -111,8 +134,12 @@ class RawSubscription:
                 take = subscription.handle.take_message
                 while (taken := take(kind, True)) is not None:
                     data, info = taken
+                    for hidden in self._hidden_keys:
+                        info[hidden] = None
                     gid = info.get("publisher_gid")
-                    if (at_ns := info["received_timestamp"] or time.time_ns()) > received_ns:
+                    if not 0 < (at_ns := info["received_timestamp"] or 0) < latest_ns:
+                        at_ns = time.time_ns()
+                    if at_ns > received_ns:
                         received_ns = at_ns
                     fields = (
                         data,
@@ -135,8 +162,20 @@ class RawSubscription:
     def decode(self, raw: RawMessage) -> Any:
         return deserialize_message(raw.data, self.message_class)
 
+    def lost_count(self) -> int | None:
+        """Return how many messages the middleware says it has lost, or None if it cannot say."""
+        for event in self._lost_events:
+            # Without news, one middleware repeats its total, and another raises an error.
+            with event, contextlib.suppress(_rclpy.RCLError):
+                if status := event.take_event():
+                    self._lost_events[event] = status.total_count
+        # What one subscription lost, another may have got.
+        return min(self._lost_events.values(), default=None)
+
     def pause(self) -> None:
         """Receive nothing until the next `drain`."""
+        while self._lost_events:
+            self._lost_events.popitem()[0].destroy_when_not_in_use()
         while self._subscriptions:
             self._node.destroy_subscription(self._subscriptions.popitem()[1])
 
@@ -174,7 +213,14 @@ class RawSubscription:
     def _subscribe(self, type_name: str, reliable: bool, latched: bool) -> None:
         found = message_class(type_name)
         profile = qos(self._rate_hz, latched=latched, reliable=reliable)
-        self._subscriptions[reliable, latched] = self._node.create_subscription(
+        subscription = self._subscriptions[reliable, latched] = self._node.create_subscription(
             found, self.topic, lambda _: None, profile, raw=True
         )
+        if self._counts_losses:
+            rclpy_private: Any = _rclpy
+            # Humble has the second name.
+            event = getattr(rclpy_private, "EventHandle", None) or rclpy_private.QoSEvent
+            lost = rclpy_private.rcl_subscription_event_type_t.RCL_SUBSCRIPTION_MESSAGE_LOST
+            with contextlib.suppress(rclpy_private.UnsupportedEventTypeError), subscription.handle:
+                self._lost_events[event(subscription.handle, lost)] = 0
         self.type_name, self.message_class = type_name, found

@@ -23,7 +23,14 @@ from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.launcher.control_socket import answering
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.fast_dds import why_unheard
-from rigsync.nodes.raw import RawSubscription, offer_of, publish
+from rigsync.nodes.middleware import guards_in_force
+from rigsync.nodes.raw import (
+    QUICK_DRAIN_PERIOD_S,
+    RawSubscription,
+    offer_of,
+    publish,
+    type_hash_of,
+)
 from rigsync.nodes.shell import Shell, statuses_of
 from rigsync.recorder.claims import claim_folder
 from rigsync.recorder.control import COMMAND_SERVICE, Status, answer
@@ -32,7 +39,7 @@ from rigsync.recorder.sources import Source
 from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 
-DRAIN_PERIOD_S = 0.04  # Fast DDS notes each arrival's time, so waking less often costs nothing.
+DRAIN_PERIOD_S = 0.04  # Where each arrival's time is noted, waking less often costs nothing.
 STATUS_PERIOD_S = 0.1
 REPORT_PERIOD_S = 0.2  # The console takes it for the recorder's heartbeat.
 
@@ -50,7 +57,9 @@ TRIGGERS = {
 
 def run(shell: Shell) -> None:
     with claim_folder(shell.data, "recorder"):
-        recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace())
+        guards = guards_in_force(shell.node)
+        period_s = DRAIN_PERIOD_S if guards.receive_time == "arrival" else QUICK_DRAIN_PERIOD_S
+        recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace(), guards)
         others = [s for s in recorder.streams.values() if s.live_topic == s.bag_topic]
         feeds = [_Feed(shell.node, each, each in others) for each in recorder.sources.values()]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
@@ -66,7 +75,7 @@ def run(shell: Shell) -> None:
                 recorder.tick()
                 publisher.tick()
                 shell.beat(may_end=publisher.last.state == "idle")
-                time.sleep(DRAIN_PERIOD_S)
+                time.sleep(period_s)
             publisher.announce()
         recorder.save()
 
@@ -76,25 +85,30 @@ class _Feed:
 
     def __init__(self, node: Node, source: Source, is_others: bool) -> None:
         self.source, self._is_others = source, is_others
-        self._subscription = RawSubscription(node, source.live_topic, source.rate_hz)
+        self._subscription = RawSubscription(
+            node, source.live_topic, source.rate_hz, counts_losses=True
+        )
         self._publishers: list[Any] = []
 
     def drain(self) -> list[RawMessage]:
         messages = self._subscription.drain()
+        if messages and not messages[-1].sequence:
+            self.source.lost_events = self._subscription.lost_count()
         if self._publishers is not self._subscription.publishers:
             self._publishers = self._subscription.publishers
-            self.source.publishers = len(self._publishers)
+            self.source.publishers.see(len(self._publishers), time.monotonic())
             self.source.problem = self._subscription.problem
             self.source.hint = why_unheard() if self._is_others and not self.source.heard else ""
             if self._publishers:
                 self.source.channel = self._channel()
+                fields = self._subscription.message_class.get_fields_and_field_types()
+                self.source.has_header = next(iter(fields.values()), "") == "std_msgs/Header"
         return messages
 
     def _channel(self) -> RecordedTopic:
         offers = tuple(Offer(*offer_of(each)) for each in self._publishers)
         type_name = self._subscription.type_name
-        type_hash = str(self._publishers[0].topic_type_hash)
-        type_hash = type_hash if type_hash.startswith("RIHS") else ""
+        type_hash = type_hash_of(self._publishers[0])
         return RecordedTopic(
             self.source.bag_topic, type_name, definition_of(type_name), type_hash, offers
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rigsync.bags.metadata import RecordedTopic
 from rigsync.bags.writer import BagWriter
+from rigsync.recorder.sources import Source
 from rigsync.recorder.tally import Tally
 from rigsync.spec.record import EpisodeRecord
 from rigsync.sync.topics import RawMessage
@@ -45,12 +46,15 @@ class Capture:
         """If so, there is just room to finish."""
         return bool(self._writer and self._writer.is_out_of_space)
 
-    def add(
-        self, live_topic: str, channel: RecordedTopic, messages: list[RawMessage], publishers: int
-    ) -> None:
-        tally = self.tallies[live_topic]
+    def add(self, source: Source, channel: RecordedTopic, messages: list[RawMessage]) -> None:
+        tally = self.tallies[source.live_topic]
         tally.reliable = all(offer.reliable for offer in channel.offers)
-        tally.follow(messages, publishers)
+        if messages[-1].sequence:
+            tally.follow(messages, source.publishers.listed)
+        else:
+            is_alone = not source.publishers.is_mixed(time.monotonic())
+            stamps_ns = [each.stamp_ns if source.has_header else each.sent_ns for each in messages]
+            tally.estimate(stamps_ns, source.rate_hz if is_alone else None, source.lost_events)
         size = sum([len(each.data) for each in messages]) + MESSAGE_OVERHEAD_BYTES * len(messages)
         if self._added_bytes - self._written_bytes + size > QUEUE_BYTES:
             tally.refused += len(messages)

@@ -16,10 +16,10 @@ def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list
     """A sentence for each stream whose topic may be carrying another rig's data too."""
     shared = set(map(absolute, rig.recording.shared_topics))
     return [
-        f"'{name}' has {source.publishers} publishers on {source.bag_topic} (give each rig its "
-        "own ROS_DOMAIN_ID, or list the topic under recording.shared_topics)"
+        f"'{name}' has {source.publishers.listed} publishers on {source.bag_topic} (give each rig "
+        "its own ROS_DOMAIN_ID, or list the topic under recording.shared_topics)"
         for name, source in sources.items()
-        if source.bag_topic not in shared and source.is_mixed(now_s)
+        if source.bag_topic not in shared and source.publishers.is_mixed(now_s)
     ]
 
 
@@ -38,7 +38,7 @@ def assess(
                 why = source.problem or f"no command on {source.bag_topic} yet{source.hint}"
                 warnings.append(f"'{name}' has never been heard ({why}), so steps lack an action")
         elif now_s - source.last_heard_s > silence_limit_s(stream.rate_hz):
-            verb = "arrives on" if source.publishers else "publishes"
+            verb = "arrives on" if source.publishers.listed else "publishes"
             why = source.problem or f"nothing {verb} {source.bag_topic}{source.hint}"
             (problems if stream.required else warnings).append(f"'{name}' is silent ({why})")
         elif source.lag_ns > MAX_LAG_S * 1e9:

@@ -26,7 +26,7 @@ from rigsync.spec.clock import ClockReport
 from rigsync.spec.diagnostics import ERROR, OK, Diagnostic
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
-from rigsync.spec.record import EpisodeRecord, Shift
+from rigsync.spec.record import EpisodeRecord, Guards, Shift
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 from rigsync.sync.topics import RawMessage, live_topic
@@ -43,7 +43,10 @@ RESTART_S = 60.0
 class Recorder:
     """A `RigControl`. Commands wait for the disk; `hear` and `tick` never do."""
 
-    def __init__(self, rig_file: RigFile, data: Path, namespace: str = "") -> None:
+    def __init__(
+        self, rig_file: RigFile, data: Path, namespace: str = "", guards: Guards | None = None
+    ) -> None:
+        self._guards = guards
         self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
         self._cameras = load_calibrations(rig_file)
         self._protocol = SeatProtocol(rig_file)
@@ -275,6 +278,7 @@ class Recorder:
                 take=take,
                 program=self._protocol.for_record(shift),
                 start_ns=start_ns,
+                guards=self._guards,
                 **shift.model_dump(),
             )
             self._mishap, self._lossy = "", []
@@ -288,8 +292,7 @@ class Recorder:
 
     def _keep(self, source: Source, messages: list[RawMessage]) -> None:
         if self._episode and not self._episode.is_finishing and source.channel and messages:
-            capture = self._episode.capture
-            capture.add(source.live_topic, source.channel, messages, source.publishers)
+            self._episode.capture.add(source, source.channel, messages)
             if source is self._handover:
                 self._episode.control.hear(messages)
 

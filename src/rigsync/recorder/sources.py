@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from rigsync.bags.metadata import RecordedTopic
+from rigsync.recorder.publishers import PublisherWatch
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import absolute
 from rigsync.sync.topics import (
@@ -16,10 +17,6 @@ from rigsync.sync.topics import (
     live_topic,
 )
 from rigsync.timing.estimate import SEARCH_S
-
-# One publisher that restarts takes over once. Two that run take turns.
-MIXED_TURNS = 3
-MIXED_WINDOW_S = 2.0
 
 
 @dataclass(eq=False)
@@ -32,7 +29,9 @@ class Source:
     keeps_last: bool = False
     # What the graph says; whoever subscribes keeps these current.
     channel: RecordedTopic | None = None
-    publishers: int = 0
+    publishers: PublisherWatch = field(init=False)
+    lost_events: int | None = None  # the middleware's count so far, where it numbers no messages
+    has_header: bool = False
     problem: str = ""
     hint: str = ""  # why another node's messages may never arrive
 
@@ -44,7 +43,9 @@ class Source:
     published: tuple[int, int] = (0, 0)
     _recent: deque[tuple[float, list[RawMessage]]] = field(default_factory=deque)
     _held: dict[bytes, RawMessage] = field(default_factory=dict)
-    _turns_s: deque[float] = field(default_factory=lambda: deque(maxlen=MIXED_TURNS))
+
+    def __post_init__(self) -> None:
+        self.publishers = PublisherWatch(self.rate_hz)
 
     @property
     def lag_ns(self) -> int:
@@ -54,10 +55,8 @@ class Source:
         return max(0, self.newest.sent_ns - self.newest.stamp_ns)
 
     def hear(self, messages: list[RawMessage], now_s: float) -> None:
-        for message in messages:
-            last, self.newest = self.newest, message
-            if last and message.is_from_another_than(last):
-                self._turns_s.append(now_s)
+        self.publishers.hear(messages, now_s)
+        self.newest = messages[-1]
         self._recent.append((now_s, messages))
         self.heard += len(messages)
         self.first_heard_s = min(self.first_heard_s, now_s)
@@ -93,7 +92,7 @@ class Source:
 
     def is_behind(self, until_ns: int) -> bool:
         """Whether messages from before then may still come."""
-        if self.rate_hz and self.publishers and self.newest:
+        if self.rate_hz and self.publishers.listed and self.newest:
             return self.newest.sent_ns - self.lag_ns < until_ns
         return self.owed(until_ns) > 0
 
@@ -103,12 +102,6 @@ class Source:
             return 0
         last_ns = self.newest.stamp_ns if self._is_ours else self.newest.receive_ns
         return max(0, int((until_ns - max(from_ns, last_ns)) * self.rate_hz / 1e9))
-
-    def is_mixed(self, now_s: float) -> bool:
-        """Whether several publishers are sending here at once."""
-        turns_s = self._turns_s
-        takes_turns = len(turns_s) == MIXED_TURNS and now_s - turns_s[0] < MIXED_WINDOW_S
-        return self.publishers > 1 and takes_turns
 
     @property
     def _is_ours(self) -> bool:
@@ -120,7 +113,7 @@ class Source:
         key = message.publisher or message.publish_ns.to_bytes(8, "big")
         self._held.pop(key, None)
         self._held[key] = message
-        while len(self._held) > max(1, self.publishers):
+        while len(self._held) > max(1, self.publishers.listed):
             del self._held[next(iter(self._held))]
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from rigsync.sync.topics import RawMessage
 
+# An interval this many periods long lacks a message, and one this short makes up for a late one.
+LONG_PERIODS, SHORT_PERIODS = 1.5, 0.5
+
 
 @dataclass
 class Tally:
@@ -20,6 +23,10 @@ class Tally:
     _early_gaps: int = 0
     _countable: bool = True
     _last_sequences: dict[bytes, int] = field(default_factory=dict)
+    # Where messages are not numbered.
+    _first_events: int | None = None
+    _last_stamp_ns: int = 0
+    _skipped_periods: int | None = None
 
     @property
     def dropped(self) -> int:
@@ -31,8 +38,10 @@ class Tally:
     def lost(self) -> int | None:
         """None where the middleware cannot tell, unless we know of losses in another way."""
         known = self.refused + self.undelivered + self.overdue
-        if self._countable and self._last_sequences:
-            return known + max(0, self._gaps)
+        is_estimated = self._first_events is not None or self._skipped_periods is not None
+        if is_estimated or (self._countable and self._last_sequences):
+            # The events and the stamps show the same losses.
+            return known + max(0, self._gaps, self._skipped_periods or 0)
         return known or None
 
     def end_pre_roll(self) -> None:
@@ -40,8 +49,9 @@ class Tally:
         self._early_gaps = self._gaps
 
     def follow(self, messages: list[RawMessage], publishers: int) -> None:
+        """Count the gaps in the messages' sequence numbers."""
         for _, _, _, sequence, publisher in messages:
-            if not sequence or (publishers > 1 and not publisher):
+            if publishers > 1 and not publisher:
                 self._countable = False
             last = self._last_sequences.get(publisher, sequence - 1)
             if sequence > last:
@@ -50,3 +60,28 @@ class Tally:
                 self._gaps -= 1  # it was late, not lost
                 continue
             self._last_sequences[publisher] = sequence
+
+    def estimate(
+        self, stamps_ns: list[int], rate_hz: float | None, lost_events: int | None
+    ) -> None:
+        """Count losses from the middleware's running total of them, and from the stamps.
+
+        The total misses what overflowed our own queue. The stamps cannot tell a lost message from
+        one that was never sent, so what only they show is not held against the recorder.
+        """
+        if lost_events is not None:
+            if self._first_events is None:
+                self._first_events = lost_events
+            self._gaps = lost_events - self._first_events
+        if not rate_hz:
+            self._last_stamp_ns = 0
+            return
+        skipped = self._skipped_periods or 0
+        for stamp_ns in stamps_ns:
+            periods = (stamp_ns - (self._last_stamp_ns or stamp_ns)) * rate_hz / 1e9
+            if periods > LONG_PERIODS:
+                skipped += round(periods) - 1
+            elif periods < SHORT_PERIODS and skipped:
+                skipped -= 1
+            self._last_stamp_ns = stamp_ns
+        self._skipped_periods = skipped

@@ -60,6 +60,17 @@ class StreamRecord(Model):
     dropped: int = 0  # those of `lost` that the recorder itself could not keep
 
 
+class Guards(Model):
+    """How well the middleware let the recorder watch over an episode."""
+
+    middleware: str
+    loss_from: Literal["sequence_numbers", "events_and_stamps", "stamps"]
+    second_publisher_from: Literal["messages", "graph"]
+    receive_time: Literal["arrival", "take"]
+    type_hashes: bool
+    named_hosts_only: bool  # It heard only its own machine, and those that were named.
+
+
 class ProgramRecord(Model):
     """The program in force, with the episode's own task, so that the bag needs no other file."""
 
@@ -110,6 +121,7 @@ class EpisodeRecord(Shift):
     camera_layout: dict[str, Mount] = {}
     streams: dict[str, StreamRecord] = {}
     clocks: dict[str, ClockRecord] = {}  # by host
+    guards: Guards | None = None
     software_version: str = UNKNOWN
     start_ns: int | None = None
     stop_ns: int | None = None

@@ -1,0 +1,72 @@
+"""What a ROS 2 installation can tell a rig, and the guards that follow from that."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Collection, Mapping
+
+from rigsync.spec.model import require_known
+from rigsync.spec.record import Guards
+from rigsync.spec.vocabulary import Word
+
+# Names abilities to do without, with commas between them, so that each fallback can be tested.
+WITHOUT_VARIABLE = "RIGSYNC_WITHOUT"
+
+
+class Ability(Word):
+    SEQUENCE_NUMBERS = "sequence_numbers"
+    PUBLISHER_IDS = "publisher_ids"
+    ARRIVAL_TIMES = "arrival_times"  # noted on arrival, and not when a message is taken
+    LOST_EVENTS = "lost_events"
+    TYPE_HASHES = "type_hashes"
+    DISCOVERY_RANGE = "discovery_range"
+
+
+def switched_off() -> set[Ability]:
+    """Return the abilities that the environment tells us to do without."""
+    names = os.environ.get(WITHOUT_VARIABLE, "").replace(",", " ").split()
+    require_known(names, list(map(str, Ability)), f"{WITHOUT_VARIABLE} names no ability")
+    return set(map(Ability, names))
+
+
+def has_discovery_range() -> bool:
+    """Tell whether rcl reads ROS_AUTOMATIC_DISCOVERY_RANGE and ROS_STATIC_PEERS.
+
+    The library itself is asked, because a rig is planned before any node exists.
+    """
+    if Ability.DISCOVERY_RANGE in switched_off():
+        return False
+    try:
+        return hasattr(ctypes.CDLL("librcl.so"), "rcl_get_automatic_discovery_range")
+    except OSError:  # ROS from wheels is not on the library path until it is imported.
+        return True
+
+
+def uses_router(environment: Mapping[str, str]) -> bool:
+    """Tell whether nodes meet at a Zenoh router, which then decides whom they hear."""
+    return "zenoh" in environment.get("RMW_IMPLEMENTATION", "")
+
+
+def guards_of(
+    middleware: str, abilities: Collection[Ability], environment: Mapping[str, str]
+) -> Guards:
+    """Return the guards of a recorder that has these abilities and these ROS variables."""
+    is_numbered = Ability.SEQUENCE_NUMBERS in abilities
+    names_publishers = is_numbered or Ability.PUBLISHER_IDS in abilities
+    without_numbers = "events_and_stamps" if Ability.LOST_EVENTS in abilities else "stamps"
+    is_local = environment.get("ROS_LOCALHOST_ONLY") == "1" or (
+        Ability.DISCOVERY_RANGE in abilities
+        and environment.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
+    )
+    is_served = uses_router(environment) or environment.get("ROS_DISCOVERY_SERVER")
+    return Guards.model_validate(
+        {
+            "middleware": middleware,
+            "loss_from": "sequence_numbers" if is_numbered else without_numbers,
+            "second_publisher_from": "messages" if names_publishers else "graph",
+            "receive_time": "arrival" if Ability.ARRIVAL_TIMES in abilities else "take",
+            "type_hashes": Ability.TYPE_HASHES in abilities,
+            "named_hosts_only": is_local and not is_served,
+        }
+    )

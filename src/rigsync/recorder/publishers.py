@@ -1,0 +1,62 @@
+"""Tell two publishers that send at once from one that has restarted."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+from rigsync.sync.topics import RawMessage
+from rigsync.timing.stalls import silence_limit_s
+
+# One publisher that restarts takes over once. Two that run take turns.
+MIXED_TURNS = 3
+MIXED_WINDOW_S = 2.0
+SHORTEST_RESTART_S = 0.25
+# A new publisher's messages may come this long before the look at the graph that finds it.
+GRAPH_LAG_S = 1.5
+
+
+class PublisherWatch:
+    """Follows one topic. The graph lists a publisher that crashed for up to 20 s more.
+
+    Where messages name their publisher or are numbered, two that send are seen to take turns.
+    Otherwise the graph must tell: each publisher counts, unless the topic fell silent before its
+    successor came. Times are monotonic seconds.
+    """
+
+    def __init__(self, rate_hz: float | None) -> None:
+        self.listed = 0
+        self._pause_s = silence_limit_s(rate_hz, SHORTEST_RESTART_S) if rate_hz else math.inf
+        self._crashed = 0
+        self._newest: RawMessage | None = None
+        self._resumed_s = -math.inf
+        self._turns_s: deque[float] = deque(maxlen=MIXED_TURNS)
+        self._heard_s = math.inf
+
+    def hear(self, messages: list[RawMessage], now_s: float) -> None:
+        """Take the messages that have just arrived, of which there is at least one."""
+        # By their own times, since a listener that stalled has heard nothing either.
+        if self._newest and (messages[0].sent_ns - self._newest.sent_ns) / 1e9 > self._pause_s:
+            self._resumed_s = now_s
+        for message in messages:
+            if self._newest and message.is_from_another_than(self._newest):
+                self._turns_s.append(now_s)
+            self._newest = message
+        self._heard_s = now_s
+
+    def see(self, listed: int, now_s: float) -> None:
+        """Take the number of publishers that the graph lists."""
+        was_silent = now_s - self._heard_s > self._pause_s or now_s - self._resumed_s < GRAPH_LAG_S
+        if listed > self.listed and was_silent:
+            self._crashed = self.listed
+        elif listed < self.listed:
+            self._crashed = max(0, self._crashed - (self.listed - listed))
+        self.listed = listed
+
+    def is_mixed(self, now_s: float) -> bool:
+        """Tell whether several publishers are sending here at once."""
+        if self.listed < 2 or self._newest is None:
+            return False
+        if not (self._newest.sequence or self._newest.publisher):
+            return self.listed - self._crashed > 1
+        return len(self._turns_s) == MIXED_TURNS and now_s - self._turns_s[0] < MIXED_WINDOW_S
