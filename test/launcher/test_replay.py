@@ -7,10 +7,10 @@ from converting import rigsync
 from simulated import simulate
 
 
-def replay(take, folder, extra=""):
+def replay(take, folder, *options):
     bag = folder / "bag" if (folder / "bag").exists() else take.write(folder / "bag")
-    (folder / "rig.yaml").write_text(take.rig_file.text + extra)
-    return rigsync("replay", bag, "--rig", folder / "rig.yaml", "--rate", 0, "--json")
+    (folder / "rig.yaml").write_text(take.rig_file.text)
+    return rigsync("replay", bag, "--rig", folder / "rig.yaml", "--rate", 0, "--json", *options)
 
 
 def test_a_late_sample_is_named_and_a_longer_wait_mends_it(tmp_path):
@@ -23,7 +23,7 @@ def test_a_late_sample_is_named_and_a_longer_wait_mends_it(tmp_path):
     assert {difference["stream"] for difference in run.json["differences"]} == {"arm"}
     assert 0.6 < run.json["differences"][0]["at_s"] < 0.7
     assert "ms after its stamp" in run.json["differences"][0]["message"]
-    run = replay(take, tmp_path, "max_wait_ms: 200\n")
+    run = replay(take, tmp_path, "--set", "max_wait_ms=200")
     assert (run.code, run.json["differences"]) == (0, [])
     assert run.json["steps"] == pytest.approx(45, abs=2)
     assert 42 < run.json["delay_ms"]["median"] < 42 + 200

@@ -3,15 +3,51 @@
 from __future__ import annotations
 
 import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from rigsync.bags.opening import find_episodes, open_bag
-from rigsync.cli.options import Definitions, OneBag
+from rigsync.cli.options import Definitions
 from rigsync.episodes.drafting.draft import draft_rig
 from rigsync.library.reading import draft_for
+from rigsync.spec.errors import DataError
+
+RUNNING_ROBOT = "The running robot"
 
 
-def command(path: OneBag, definitions: Definitions = None) -> None:
-    """Print the rig file that `convert` would draft for a bag, or for a folder of bags."""
+def command(
+    path: Annotated[
+        Path | None,
+        typer.Argument(metavar="[BAG]", help="A bag, or a folder of bags. Default: listen to ROS."),
+    ] = None,
+    definitions: Definitions = None,
+    seconds: Annotated[
+        float, typer.Option(min=1, max=600, help="Without a bag, how long to listen.")
+    ] = 10.0,
+    isolate: Annotated[
+        bool, typer.Option(help="Without a bag, hear only this machine and ROS_STATIC_PEERS.")
+    ] = True,
+) -> None:
+    """Print a draft rig file: for a bag as `convert` would, or else for the running robot."""
+    if path:
+        _print_draft(path, definitions)
+        return
+    from rigsync.nodes.listening import record_all_topics
+
+    print(f"Listening for {seconds:g} s. Move every joint, as in a demonstration.", file=sys.stderr)
+    with tempfile.TemporaryDirectory(prefix="rigsync-init-") as folder:
+        heard = Path(folder, "robot.mcap")
+        record_all_topics(heard, seconds, isolate)
+        try:
+            _print_draft(heard, definitions)
+        except DataError as error:  # The user has no such file.
+            raise DataError(error.cause.replace(str(heard), RUNNING_ROBOT), error.remedy) from None
+
+
+def _print_draft(path: Path, definitions: Path | None) -> None:
     bags = list(map(open_bag, find_episodes([path])))
     draft_for(bags, definitions=definitions)
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -94,7 +94,7 @@ def show(as_json: bool, content: object, lines: Iterable[str]) -> None:
         print(line)
 
 
-def one_recording(path: Path, rig: Path | None) -> Recording:
+def one_recording(path: Path, rig: Path | None, changes: Sequence[str] = ()) -> Recording:
     """The one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
@@ -107,4 +107,4 @@ def one_recording(path: Path, rig: Path | None) -> Recording:
         raise UsageError(f"{path} holds {len(bags)} bags", f"Name one, such as {bags[0]}.")
     rig_file = RigFile.load(rig) if rig else None
     draft_for([bag := open_bag(bags[0])], rig_file)
-    return Recording(bag, rig_file)
+    return Recording(bag, rig_file, changes)

@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from rigsync.cli.options import AsJson, OneBag, RigOverride, one_recording, show
+from rigsync.cli.options import AsJson, Changes, OneBag, RigOverride, one_recording, show
 from rigsync.launcher.replay import Replay
 
 SHOWN_DIFFERENCES = 10
@@ -20,6 +20,7 @@ SHOWN_DIFFERENCES = 10
 def command(
     path: OneBag,
     rig: RigOverride = None,
+    changes: Changes = None,
     rate: Annotated[
         float, typer.Option(min=0, help="Speed of play. 0 only compares, and publishes nothing.")
     ] = 1.0,
@@ -27,7 +28,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Play a bag through the live synchronizer, under /replay/, and compare it with offline."""
-    recording = one_recording(path, rig)
+    recording = one_recording(path, rig, changes or ())
     replay = Replay(recording)
     if rate and importlib.util.find_spec("rclpy"):
         from rigsync.nodes.replay import play
@@ -42,7 +43,8 @@ def command(
     shown = differences[:SHOWN_DIFFERENCES]
     lines = [f"{each.at_s:8.3f} s  {each.stream or 'steps'}: {each.message}" for each in shown]
     if count := len({each.at_s for each in differences}):
-        remedy = f"If samples came late, raise max_wait_ms from {recording.rig.max_wait_ms:g}."
+        wait_ms = recording.rig.max_wait_ms
+        remedy = f"If samples came late, try a longer wait than {wait_ms:g}: --set max_wait_ms=MS"
         lines.append(f"Live differs from offline at {count} of {steps} steps. {remedy}")
     else:
         lines.append(f"Live equals offline at all {steps} steps.")
