@@ -38,11 +38,11 @@ def align(bag, rig):
 
 def measure(bag, rig):
     from rigsync.bags.bag import Bag
-    from rigsync.calibration.sessions import keep_latencies
+    from rigsync.calibration.sessions import measure_latencies
     from rigsync.episodes.takes import ReadOptions
     from rigsync.spec.rig_file import RigFile
 
-    keep_latencies([(Bag(Path(bag)), ReadOptions(RigFile.load(Path(rig))))])
+    measure_latencies([(Bag(Path(bag)), ReadOptions(RigFile.load(Path(rig))))]).save()
 
 
 def judged(made, dataset):

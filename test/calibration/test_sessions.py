@@ -6,9 +6,17 @@ import numpy as np
 import pytest
 
 from converting import columns, pictures, rigsync
+from made_sessions import latency_entry
 from rigsync.bags.bag import Bag
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.score import picture_to_state_ms
+from rigsync.episodes.latencies import latencies
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import ReadOptions
+from rigsync.review.background_checks import Checker
+from rigsync.review.library import FolderLibrary
+from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, rig_text, simulate
 
 TOLD = rig_text(streams=["top", "arm", "leader"])
@@ -67,7 +75,7 @@ def test_a_short_bag_is_unverified_everywhere_until_its_session_can_tell(long_ta
     data, out = tmp_path / "data", tmp_path / "out"
     take(2, at_s=-10).record(data)
     run = convert(data, out)
-    assert "top: timing unverified" in run.out and "Record 20 s" in run.out
+    assert "top: timing unverified" in run.out and "More episodes" in run.out
     assert "unverified" in (out / "README.md").read_text()
     assert [(each["latency_from"], each["latency_ms"]) for each in timing(out)] == [
         ("unverified", 0)
@@ -75,29 +83,100 @@ def test_a_short_bag_is_unverified_everywhere_until_its_session_can_tell(long_ta
 
     long_take.record(data)
     assert "1 replaced, 1 added" in convert(data, out).out
-    assert [each["latency_from"] for each in timing(out)] == ["measured"] * 2
+    assert [each["latency_ms"] for each in timing(out)] == pytest.approx([42, 42], abs=3)
     assert error_ms(out) < 3
 
 
-def test_a_later_episode_takes_the_kept_result_and_moves_no_other(long_take, tmp_path, monkeypatch):
+def test_a_later_episode_is_checked_against_the_kept_result_and_moves_no_other(long_take, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     first = long_take.record(data)
     convert(data, out)
     entries = Bag(first).entries
-    monkeypatch.setattr("rigsync.calibration.evidence.gather", None)
-    later = take(2, at_s=20).record(data)
-    assert "Bags: 1 added." in convert(later, out).out
+    assert "Bags: 1 added." in convert(take(4, at_s=20).record(data), out).out
+    assert "Bags: 1 added." in convert(take(1, at_s=30).record(data), out).out
     assert len({each["latency_ms"] for each in timing(out)}) == 1
+    assert [each["latency_from"] for each in timing(out)] == ["measured", "measured", "shared"]
     assert Bag(first).entries == entries
     assert error_ms(out) < 3
 
 
-def test_a_session_is_split_where_the_latency_changed(long_take, tmp_path):
-    long_take.record(tmp_path / "data")
-    take(20, at_s=20, late_ms=90).record(tmp_path / "data")
-    convert(tmp_path / "data", tmp_path / "out")
-    for found, true_ms in zip(timing(tmp_path / "out"), (42, 90), strict=True):
+@pytest.fixture(scope="module")
+def short_bags(tmp_path_factory):
+    """Foreign bags, of which none is long enough to be measured alone."""
+    folder = tmp_path_factory.mktemp("short")
+    for number in range(3):
+        take(4, at_s=7 * number).write(folder / f"bag{number}")
+    return folder
+
+
+def test_what_ran_first_changes_nothing_about_a_later_conversion(short_bags, tmp_path, monkeypatch):
+    def serve():
+        library = FolderLibrary(short_bags, ReadOptions())
+        for listing in library.summaries():
+            (checker := Checker(library))._check(listing.episode_id)
+            assert not checker.failures
+        takes = [library.open(listing.episode_id) for listing in library.summaries()]
+        return [each.whole.latencies["top"].latency_ms for each in takes]
+
+    def converted(name):
+        convert(short_bags, tmp_path / name, "--task", "reach")
+        return timing(tmp_path / name)
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "new home"))
+    alone = converted("alone")
+    assert abs(alone[0]["latency_ms"] - 38) <= alone[0]["uncertainty_ms"] < 10
+    calibrated = rigsync("calibrate", short_bags, "--json").json["streams"]["top"]
+    assert calibrated["latency_ms"] == alone[0]["latency_ms"]
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "used home"))
+    assert rigsync("list", short_bags).code == 0
+    assert serve() == [each["latency_ms"] for each in alone]
+    assert "unverified" in rigsync("check", short_bags / "bag1").out
+    assert converted("after") == alone
+
+
+def test_measuring_writes_nothing_until_it_is_saved(short_bags, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    bags = [Bag(path) for path in sorted(short_bags.iterdir())]
+    measured = measure_latencies([(bag, ReadOptions()) for bag in bags])
+    assert not list(tmp_path.rglob("*.jsonl"))
+    measured.save()
+    saved = [bag.entries for bag in bags]
+    assert Recording(Bag(bags[0].path)).latencies["top"].latency_ms == pytest.approx(38, abs=10)
+    monkeypatch.setattr("rigsync.calibration.evidence.motion_evidence", None)
+    measure_latencies([(bag, ReadOptions()) for bag in bags]).save()
+    assert [bag.entries for bag in bags] == saved
+
+
+def test_bags_added_one_at_a_time_are_timed_as_all_at_once(long_take, tmp_path):
+    takes = long_take, take(9, at_s=20, late_ms=120)
+    for made in takes:
+        convert(made.record(tmp_path / "singly"), tmp_path / "singly out")
+        made.record(tmp_path / "together")
+    convert(tmp_path / "together", tmp_path / "together out")
+    assert timing(tmp_path / "singly out") == timing(tmp_path / "together out")
+    for found, true_ms in zip(timing(tmp_path / "singly out"), (42, 120), strict=True):
         assert abs(found["latency_ms"] - true_ms) <= found["uncertainty_ms"] < 10
+
+
+@pytest.mark.parametrize(
+    ("found", "more", "applied_ms", "origin"),
+    [
+        ([40, 5], {}, 40, "measured"),
+        ([40, 5], {"shared": ["top"]}, 40, "shared"),
+        ([-1, 5], {}, 0, "measured"),
+        ([30, 40], {}, 0, "unverified"),
+        ([-158, 26], {"leads_ms": {"top": -10}}, 0, "unverified"),
+        ([-30, 5], {"leads_ms": {"top": -50}}, -30, "measured"),
+    ],
+)
+def test_a_latency_is_applied_only_where_it_helps(found, more, applied_ms, origin):
+    rig = RigFile(UNTOLD).rig.with_keys({"arm": {"latency_ms": 0}})
+    entry = latency_entry(rig, {"top": found}, **more)
+    top = latencies(rig, [entry])["top"]
+    assert (top.latency_ms, top.origin) == (applied_ms, origin)
+    del entry["method"]  # As an earlier release stored it.
+    assert latencies(rig, [entry])["top"].origin == "unverified"
 
 
 def test_a_given_latency_is_obeyed_and_checked(long_take, tmp_path):
@@ -112,3 +191,11 @@ def test_a_given_latency_is_obeyed_and_checked(long_take, tmp_path):
         ("given", 100)
     ]
     assert error_ms(tmp_path / "out") == pytest.approx(58, abs=1)
+
+
+def test_plot_draws_a_folders_evidence_with_the_figure_that_is_applied(short_bags, tmp_path):
+    assert rigsync("plot", short_bags, "--out", tmp_path / "a.svg").code == 0
+    top = rigsync("check", short_bags, "--json").json["episodes"][0]["latencies"]["top"]
+    page = (tmp_path / "a.svg").read_text()
+    assert f"top: {top['latency_ms']:.1f} ± {top['uncertainty_ms']:.1f} ms" in page
+    assert "3 of 3 episodes give an estimate" in page

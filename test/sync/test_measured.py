@@ -2,7 +2,7 @@ import pytest
 
 import rigsync
 from converting import convert
-from rigsync.bags.sidecar import new_entry
+from made_sessions import latency_entry
 from rigsync.episodes.latencies import measurable
 from rigsync.spec.rig_file import RigFile
 from rigsync.sync.measured import MeasuredLatencies
@@ -17,7 +17,7 @@ def entry(start_ns, **found_ms):
     keys = measurable(RigFile(TEXT).rig)
     streams = {name: [each, 0.5, "arm"] for name, each in found_ms.items()}
     doubts = dict.fromkeys(keys.keys() - streams, "SCANT")
-    return new_entry("latency", streams=streams, doubts=doubts, keys=keys, bag=[start_ns, 10])
+    return latency_entry(RigFile(TEXT).rig, streams, doubts, bag=[start_ns, 10])
 
 
 def cameras(data, text=TEXT):

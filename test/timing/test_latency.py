@@ -1,12 +1,20 @@
 """The estimators on made-up signals whose delay is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from rigsync.timing.estimate import Doubt, Estimate, agreeing_groups, fused
+from made_sessions import MadeRig
+from rigsync.timing.estimate import Doubt
 from rigsync.timing.lag import Signal, command_lag, event_offset
-from rigsync.timing.latency import estimate_latency
+from rigsync.timing.latency import episode_evidence
 from rigsync.timing.latency_evidence import Joints, Trace
+from rigsync.timing.latency_pool import estimate_of
+
+
+def estimate_latency(seen):
+    return estimate_of([episode_evidence(seen)])
 
 
 def ns(times_s):
@@ -39,7 +47,7 @@ def trace(arm, delay_s, seen=None, lost_s=(0, 0)):
 
 @pytest.mark.parametrize("delay_ms", [-123.0, 61.7, 333.0])
 def test_finds_a_delay_across_a_gap_in_the_joints(delay_ms):
-    found = estimate_latency([trace(wandering(0), delay_ms / 1e3, lost_s=(5, 6))])
+    found = estimate_latency(trace(wandering(0), delay_ms / 1e3, lost_s=(5, 6)))
     assert abs(found.latency_ms - delay_ms) <= found.uncertainty_ms < 2
 
 
@@ -56,14 +64,24 @@ def test_finds_a_delay_across_a_gap_in_the_joints(delay_ms):
     ],
 )
 def test_gives_a_reason_instead_of_a_wrong_number(arm, seen, delay_s, reason):
-    found = estimate_latency([trace(arm, delay_s, seen)])
+    found = estimate_latency(trace(arm, delay_s, seen))
     assert (found.latency_ms, found.uncertainty_ms) == (None, None)
     assert reason in found.reason
 
 
-def test_groups_split_only_on_clear_disagreement():
-    estimates = [Estimate(40, 1), Estimate(70, 1), Estimate(doubt=Doubt.STILL), Estimate(46, 8)]
-    assert agreeing_groups(estimates) == [[0, 3], [1]]
+def test_a_black_camera_gives_no_estimate():
+    black = replace(seen := trace(wandering(0), 0.05), levels=0 * seen.levels)
+    assert episode_evidence(black).doubt is Doubt.UNSEEN
+
+
+def test_an_arm_is_found_among_44_joints_of_which_most_are_still():
+    seen = MadeRig(np.random.default_rng(0)).episode(8, latency_ms=70)
+    times_s = seen.joints.times_s
+    values = np.zeros((len(times_s), 44))
+    values[:, :12] = np.hstack([wandering(seed)(times_s) for seed in range(4)])  # out of view
+    values[:, 22:27] = seen.joints.values
+    found = estimate_latency(replace(seen, joints=Joints(ns(times_s), values)))
+    assert abs(found.latency_ms - 70) <= found.uncertainty_ms < 10
 
 
 def test_lag_of_position_velocity_and_held_commands():
@@ -111,9 +129,3 @@ def test_blinking_or_no_event_gives_a_reason():
     assert "periodic" in event_offset([(camera(blinking, 0, 0), camera(blinking, 0, 0.07))]).reason
     smooth = camera(lambda t: 50 * wandering(0)(t)[:, 0], 0, 0)
     assert "flash" in event_offset([(smooth, smooth)]).reason
-
-
-def test_two_methods_that_disagree_widen_the_interval_and_the_trusted_one_leads():
-    found = fused([Estimate(74, 4.4), Estimate(55, 3.6)], (4, 1))
-    assert 66 < found.latency_ms < 74 and found.uncertainty_ms > 19
-    assert fused([Estimate(74, 9), Estimate(70, 1)], (4, 1)).latency_ms == 70

@@ -9,20 +9,26 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
-from rigsync.calibration.evidence import BagMotion, basis_of, compared, gather, pooled
+from rigsync.calibration.evidence import Signals, read_signals
+from rigsync.calibration.members import Failure, Member, look_at, opened
+from rigsync.calibration.sessions import Episode, measure_session
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.latencies import moving_streams
+from rigsync.episodes.latencies import moving_streams, unless_early
 from rigsync.episodes.takes import ReadOptions
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
-from rigsync.spec.vocabulary import Kind, Space
-from rigsync.timing.estimate import Doubt, Estimate, agreeing_groups
+from rigsync.spec.vocabulary import Space
+from rigsync.timing.estimate import Doubt, Estimate
 from rigsync.timing.lag import command_lag
+from rigsync.timing.latency import Evidence
+from rigsync.timing.latency_pool import pool
 
 
 @dataclass(frozen=True)
 class Group:
+    """Consecutive bags with one latency."""
+
     bags: list[Path]
     estimate: Estimate
 
@@ -31,7 +37,7 @@ class Group:
 class LatencyReport:
     """Latencies are against the event times of `reference`.
 
-    A stream whose bags disagree has no number in `streams`, and an entry in `groups`.
+    A stream whose latency changed has no number in `streams`, and an entry in `groups`.
     `command_lags` is by command stream and joint. `unread` says why a bag was left out.
     """
 
@@ -48,43 +54,99 @@ def calibrate(
     bags: Sequence[Bag], rig_file: RigFile | None = None, executor: Executor = map
 ) -> LatencyReport:
     """Pool `bags`, all of one rig. What it believes of its cameras' latencies plays no part."""
-    every = list(executor(partial(gather, ReadOptions(rig_file)), bags))
-    read = [evidence for evidence in every if evidence.error is None]
-    rigs = [evidence.rig for evidence in read if evidence.rig]
-    if not rigs:
-        raise every[0].error or DataError("No bag can be read", "Check the paths.")
-    if len(ids := {rig.rig.id for rig in rigs}) > 1:
+    reading = ReadOptions(rig_file)
+    failures: dict[Path, Failure] = {}
+    episodes, signals = [], []
+    for bag, read in zip(bags, executor(partial(_read, reading), bags), strict=True):
+        if isinstance(read, tuple):
+            episodes.append(Episode(bag, read[0]))
+            signals.append(read[1])
+        else:
+            failures[bag.path] = read
+    if not episodes:
+        raise next(iter(failures.values()), DataError("No bag can be read", "Check the paths."))
+    if len(ids := {episode.member.rig.rig.id for episode in episodes}) > 1:
         cause = f"The bags are of several rigs: {', '.join(sorted(ids))}"
         raise UsageError(cause, "Calibrate one rig at a time.")
-    rig = rigs[-1]
-    basis, has_joints = basis_of(rig), bool(moving_streams(rig))
-    reference = rig.reference or (basis if rig.of_kind(Kind.JOINTS) else rig.lead or basis)
-    streams, groups = {}, {}
-    for name in compared(rig):
-        streams[name], apart = _pool(
-            name, [evidence for evidence in read if name in evidence.alone]
-        )
-        if apart:
-            groups[name] = apart
+    rig = max(reversed(episodes), key=lambda episode: episode.member.start_ns).member.rig
+    basis = _basis(rig)
+    if moving_streams(rig):
+        method = "joint_motion"
+        groups = _by_motion(episodes, executor, failures)
+    else:
+        method = "shared_event"
+        groups = _by_events([episode.bag.path for episode in episodes], signals)
+    streams = {
+        name: own[0].estimate if len(own) == 1 else Estimate(doubt=Doubt.DISAGREE)
+        for name, own in groups.items()
+    }
+    reference = rig.reference or basis
     if reference != basis:
         streams = _against(rig, basis, reference, streams)
+    changed = {name: own for name, own in groups.items() if len(own) > 1}
+    unread = {path: str(error) for path, error in failures.items()}
+    return LatencyReport(rig, reference, method, streams, changed, _lags(rig, signals), unread)
+
+
+def _read(reading: ReadOptions, bag: Bag) -> tuple[Member, Signals] | Failure:
+    member = look_at((bag, reading))
+    if not isinstance(member, Member):
+        return member
+    try:
+        with opened(bag, reading) as recording:
+            return member, read_signals(recording, _basis(member.rig))
+    except (DataError, UsageError) as error:
+        return error
+
+
+def _basis(rig: Rig) -> str:
+    """Name the stream that the others are compared with."""
+    cameras = [name for name, stream in rig.streams.items() if stream.is_picture]
+    chosen = [name for name in (rig.reference, rig.lead) if name and name in cameras]
+    candidates = [*moving_streams(rig), *chosen, *cameras]
+    if not candidates:
+        raise UsageError("The rig has neither joints nor a camera", "Add them to the rig file.")
+    return candidates[0]
+
+
+def _by_motion(
+    episodes: Sequence[Episode], executor: Executor, failures: dict[Path, Failure]
+) -> dict[str, list[Group]]:
+    """Pool the episodes as one session. Those that cannot be decoded are added to `failures`."""
+    session = measure_session(episodes, executor)
+    paths = [episode.bag.path for episode in session.episodes]
+    failures |= {paths[number]: error for number, error in session.failures.items()}
+    rig = session.episodes[-1].member.rig
+    joints_latency_ms = rig.streams[_basis(rig)].latency_ms
+    groups: dict[str, list[Group]] = {}
+    for name, runs in session.runs.items():
+        # Episodes that cannot tell are no sign of a change.
+        for run in [run for run in runs if not run.estimate.doubt] or runs[:1]:
+            estimate = run.estimate.moved(joints_latency_ms)
+            if name != rig.reference:
+                estimate = unless_early(estimate, session.lead_ms(name, run))
+            groups.setdefault(name, []).append(Group([paths[n] for n in run.episodes], estimate))
+    return groups
+
+
+def _by_events(paths: Sequence[Path], signals: Sequence[Signals]) -> dict[str, list[Group]]:
+    """Pool the flashes or claps that each camera shares with the lead."""
+    groups = {}
+    for name in dict.fromkeys(name for own in signals for name in own.events):
+        runs = pool([own.events.get(name, Evidence(doubt=Doubt.NO_SAMPLES)) for own in signals])
+        runs = [run for run in runs if not run.estimate.doubt] or runs[:1]
+        groups[name] = [Group([paths[n] for n in run.episodes], run.estimate) for run in runs]
+    return groups
+
+
+def _lags(rig: Rig, signals: Sequence[Signals]) -> dict[str, dict[str, Estimate]]:
+    """Measure the lag from each command to the motion of each of its joints."""
     lags: dict[str, dict[str, Estimate]] = {}
-    for name, joint in dict.fromkeys(key for evidence in read for key in evidence.commands):
-        pairs = [e.commands[name, joint] for e in read if (name, joint) in e.commands]
+    for name, joint in dict.fromkeys(key for own in signals for key in own.commands):
+        pairs = [own.commands[name, joint] for own in signals if (name, joint) in own.commands]
         is_velocity = name in rig.streams and rig.streams[name].space is Space.JOINT_VELOCITY
         lags.setdefault(name, {})[joint] = command_lag(pairs, is_velocity)
-    unread = {evidence.bag: str(evidence.error) for evidence in every if evidence.error}
-    method = "joint_motion" if has_joints else "shared_event"
-    return LatencyReport(rig, reference, method, streams, groups, lags, unread)
-
-
-def _pool(name: str, bags: list[BagMotion]) -> tuple[Estimate, list[Group]]:
-    agreeing = agreeing_groups([evidence.alone[name] for evidence in bags])
-    if len(agreeing) <= 1:
-        return pooled(name, bags), []
-    groups = [[bags[index] for index in group] for group in agreeing]
-    apart = [Group([evidence.bag for evidence in group], pooled(name, group)) for group in groups]
-    return Estimate(doubt=Doubt.DISAGREE), apart
+    return lags
 
 
 def _against(
@@ -93,13 +155,13 @@ def _against(
     """Restate latencies against a reference that was itself measured against `basis`."""
     own = streams.get(reference, Estimate())
     restated = {}
-    for name, found in ({basis: Estimate(rig.streams[basis].latency_ms, 0.0)} | streams).items():
+    for name, estimate in ({basis: Estimate(rig.streams[basis].latency_ms, 0.0)} | streams).items():
         if own.latency_ms is None or own.uncertainty_ms is None:
-            found = Estimate(doubt=Doubt.NO_REFERENCE)
-        elif found.latency_ms is not None and found.uncertainty_ms is not None:
-            latency_ms = found.latency_ms - own.latency_ms + rig.streams[reference].latency_ms
-            width_ms = math.hypot(found.uncertainty_ms, own.uncertainty_ms)
-            found = Estimate(round(latency_ms, 2), round(width_ms, 2))
+            estimate = Estimate(doubt=Doubt.NO_REFERENCE)
+        elif estimate.latency_ms is not None and estimate.uncertainty_ms is not None:
+            latency_ms = estimate.latency_ms - own.latency_ms + rig.streams[reference].latency_ms
+            width_ms = math.hypot(estimate.uncertainty_ms, own.uncertainty_ms)
+            estimate = Estimate(round(latency_ms, 2), round(width_ms, 2))
         if name != reference:
-            restated[name] = found
+            restated[name] = estimate
     return restated

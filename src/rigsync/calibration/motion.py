@@ -9,23 +9,26 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
 
 from rigsync.bags.pictures.footage import picture_reader
-from rigsync.episodes.latencies import moving_streams
+from rigsync.episodes.latencies import gyroscope_columns, moving_streams
 from rigsync.episodes.recording import Recording
+from rigsync.spec.stream import POSE_FIELDS
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.estimate import Floats
 from rigsync.timing.lag import Signal
-from rigsync.timing.latency_evidence import Joints, Trace, spread_of
+from rigsync.timing.latency_evidence import MAX_ARM_JOINTS, Joints, Trace
 from rigsync.timing.picture_motion import WIDTH, Pixels, change_levels, flow_sizes, watch
 from rigsync.timing.sampling import Times
 
-_STEP_S = 1 / 15
-_WINDOW_S, _MIN_WINDOW_STEPS = 2.0, 12
-_DEPTH_MM_PER_LEVEL = 8
-_MAX_ARM_JOINTS = 9
+_STEP_S = 1 / 15  # Between the frames that are looked at. People move little above half that rate.
+_WINDOW_S = 2.0  # Corners of a wrist camera seldom stay in view for longer.
+_MIN_WINDOW_STEPS = 12
+_MARGIN_S = 0.2  # Frames this far outside the joints' span may still show it, at a usual latency.
+_DEPTH_MM_PER_LEVEL = 8  # So that 8 bits reach 2 m.
 _REFITS = 8
-_REPEAT_NS = 1_000_000  # A picture that follows another so soon shows no speed.
+_REPEAT_NS = 1_000_000  # A frame that follows another so soon is a repeat of it.
 
 
 @dataclass(frozen=True)
@@ -44,28 +47,25 @@ class Motion:
 def camera_motion(
     recording: Recording, name: str, latency_ms: float | None = None, most_s: float = math.inf
 ) -> Motion | None:
-    """None without joints or pictures. The latency is by default the rig's.
+    """Compare a camera's motion with the joints', at `latency_ms` or else the rig's.
 
-    What is expected is a quadratic form in the joints' speeds: too stiff to hide a wrong delay.
+    The result is None without joints or images. What is expected is a quadratic form in the joints'
+    speeds, which is too stiff to hide a wrong delay.
     """
     joints = read_joints(recording, most_s)
-    rows = (
-        _rows_during(recording, name, joints)
-        if joints and has_samples(recording, name)
-        else range(0)
-    )
-    if joints is None or len(rows) < 4:
+    if joints is None or not has_samples(recording, name):
+        return None
+    rows = _rows_during(recording, name, joints)
+    if len(rows) < 4:
         return None
     latency_ms = recording.rig.streams[name].latency_ms if latency_ms is None else latency_ms
-    stamps_ns = recording.series[name].stamps_ns
-    shown = [row for row in rows if not 0 < stamps_ns[row] - stamps_ns[row - 1] < _REPEAT_NS]
-    stamps_ns = stamps_ns[shown]
+    stamps_ns = recording.series[name].stamps_ns[rows]
     times_s = (stamps_ns - joints.origin_ns) / 1e9
     seconds = np.diff(times_s)
-    seen = flow_sizes(_small_pictures(recording, name, shown)) / seconds
+    seen = flow_sizes(_small_images(recording, name, rows.tolist())) / seconds
     seen /= np.percentile(seen, 98) or 1
     speeds = np.diff(joints.at(times_s - latency_ms / 1e3), axis=0) / seconds[:, None]
-    speeds /= spread_of([joints])
+    speeds /= joints.spread
     first, second = np.triu_indices(speeds.shape[1])
     terms = np.column_stack([speeds[:, first] * speeds[:, second], np.ones(len(seen))])
     terms /= np.linalg.norm(terms, axis=0) + 1e-9
@@ -83,29 +83,50 @@ def camera_motion(
 
 
 def read_joints(recording: Recording, most_s: float = math.inf) -> Joints | None:
-    """Every joint of the rig at the reference's event times, for its liveliest `most_s`."""
+    """Read all that says where the rig is, for its liveliest `most_s`, at given event times."""
     names = [name for name in moving_streams(recording.rig) if has_samples(recording, name)]
-    if not names or names[0] != moving_streams(recording.rig)[0]:
+    if not names:
         return None
-    events_ns = _liveliest(read_signal(recording, names[0]), most_s)
-    columns, arms = list[Floats](), list[list[int]]()
-    for name in names:
-        signal, fields = read_signal(recording, name), recording.rig.streams[name].fields
+    signals = [_read_places(recording, name) for name in names]
+    events_ns = _liveliest(signals, most_s)
+    columns: list[Floats] = []
+    groups: list[list[int]] = []
+    for name, signal in zip(names, signals, strict=True):
+        numbers = np.arange(signal.values.shape[1]) + len(columns)
         own = Joints(signal.times_ns, signal.values)
-        numbers = np.arange(len(fields)) + len(columns)
         columns += list(own.at((events_ns - own.origin_ns) / 1e9).T)
-        is_left = np.array(["left" in field.lower() for field in fields])
-        if len(fields) <= 2 and arms:  # A gripper.
-            arms[-1] += numbers.tolist()
-        elif len(fields) > _MAX_ARM_JOINTS:
+        if len(numbers) <= 2 and groups:  # A gripper.
+            groups[-1] += numbers.tolist()
+        elif len(numbers) > MAX_ARM_JOINTS:
+            fields = recording.rig.streams[name].fields
+            is_left = np.array(["left" in field.lower() for field in fields])
             is_left = is_left if 0 < is_left.mean() < 1 else numbers < numbers.mean()
-            arms += [numbers[is_left].tolist(), numbers[~is_left].tolist()]
+            groups += [numbers[is_left].tolist(), numbers[~is_left].tolist()]
         else:
-            arms.append(numbers.tolist())
-    return Joints(events_ns, np.column_stack(columns), arms)
+            groups.append(numbers.tolist())
+    return Joints(events_ns, np.column_stack(columns), groups)
 
 
-def _liveliest(signal: Signal, most_s: float) -> Times:
+def _read_places(recording: Recording, name: str) -> Signal:
+    """Read a stream as positions: joints, a pose, or the angles that a gyroscope adds up to."""
+    stream = recording.rig.streams[name]
+    signal = read_signal(recording, name)
+    if stream.kind is Kind.ODOMETRY:
+        return Signal(signal.times_ns, signal.values[:, : len(POSE_FIELDS)])
+    if columns := gyroscope_columns(stream):
+        rates = signal.values[:, columns]
+        turns = (rates[1:] + rates[:-1]) / 2 * np.diff(signal.times_ns)[:, None] / 1e9
+        return Signal(signal.times_ns, np.cumsum(np.vstack([np.zeros(3), turns]), axis=0))
+    values = signal.values
+    # An Euler angle near a half turn flips between the two ends of its range.
+    flips = (np.abs(values).max(axis=0) < 3.15) & (np.abs(np.diff(values, axis=0)).max(axis=0) > 6)
+    values[:, flips] = np.unwrap(values[:, flips], axis=0)
+    return signal
+
+
+def _liveliest(signals: Sequence[Signal], most_s: float) -> Times:
+    """Return the times of the fullest stream, within the `most_s` in which it moves the most."""
+    signal = max(signals, key=lambda signal: signal.values.size)
     times_s = (signal.times_ns - signal.times_ns[0]) / 1e9
     if times_s[-1] <= most_s:
         return signal.times_ns
@@ -118,13 +139,14 @@ def _liveliest(signal: Signal, most_s: float) -> Times:
 
 
 def has_samples(recording: Recording, name: str) -> bool:
-    """Whether a stream has enough samples to show motion."""
+    """Tell whether a stream has enough samples to show motion."""
     return name in recording.series and len(recording.series[name].stamps_ns) > 3
 
 
 def read_signal(recording: Recording, name: str) -> Signal:
-    """A stream's numbers at their event times, without the jumps of a full turn."""
-    stream, series = recording.rig.streams[name], recording.series[name]
+    """Read a stream's numbers at their given event times, without the jumps of a full turn."""
+    stream = recording.given_rig.streams[name]
+    series = recording.series[name]
     values = series.values.astype(np.float64)
     for column in map(stream.joints.index, stream.continuous):
         turn = 360 if stream.field_units[column] == "deg" else 2 * np.pi
@@ -133,38 +155,49 @@ def read_signal(recording: Recording, name: str) -> Signal:
 
 
 def read_trace(recording: Recording, name: str, joints: Joints) -> Trace | None:
-    """What a camera or a force sensor saw while the joints are known, about every `_STEP_S`."""
+    """Read what a camera or a force sensor saw while the joints are known."""
     if not has_samples(recording, name):
         return None
     series = recording.series[name]
-    period_s = float(np.median(np.diff(series.stamps_ns))) / 1e9
+    rows = _rows_during(recording, name, joints, _MARGIN_S)
+    if len(rows) < 4:
+        return None
+    period_s = float(np.median(np.diff(series.stamps_ns[rows]))) / 1e9
     times_s = (series.stamps_ns - joints.origin_ns) / 1e9
-    rows = np.array(_rows_during(recording, name, joints, margin_s=1))
     stride = max(1, round(_STEP_S / period_s))
     if len(rows) < 4 * stride:
         return None
     if series.stream.is_picture:
+        rows = rows[::stride]
         window = max(_MIN_WINDOW_STEPS, round(_WINDOW_S / period_s / stride))
-        levels, corners = watch(_small_pictures(recording, name, rows[::stride].tolist()), window)
-        return Trace(series.stamps_ns[rows[::stride]], levels, joints, corners)
+        levels, tracks = watch(_small_images(recording, name, rows.tolist()), len(rows), window)
+        return Trace(series.stamps_ns[rows], levels, joints, tracks)
     # A short mean tames the gauge's noise without blurring the motion.
     runs = rows[: len(rows) // stride * stride].reshape(-1, stride)[::2, : max(1, stride // 3)]
     stamps_ns = joints.origin_ns + np.rint(times_s[runs].mean(axis=1) * 1e9).astype(np.int64)
     return Trace(stamps_ns, series.values[runs].mean(axis=1), joints)
 
 
-def _rows_during(recording: Recording, name: str, joints: Joints, margin_s: float = 0) -> range:
-    times_s = (recording.series[name].stamps_ns - joints.origin_ns) / 1e9
-    return range(*np.searchsorted(times_s, [-margin_s, joints.times_s[-1] + margin_s]))
+def _rows_during(
+    recording: Recording, name: str, joints: Joints, margin_s: float = 0
+) -> NDArray[np.intp]:
+    """Return the rows of a stream that lie within the joints' span, without known repeats."""
+    series = recording.series[name]
+    times_s = (series.stamps_ns - joints.origin_ns) / 1e9
+    is_wanted = (times_s >= -margin_s) & (times_s < joints.times_s[-1] + margin_s)
+    if series.stream.is_picture:
+        is_wanted[1:] &= np.diff(series.stamps_ns) >= _REPEAT_NS
+    return np.flatnonzero(is_wanted)
 
 
 def read_changes(recording: Recording, name: str) -> Signal:
-    """How much a camera's picture changed from each raw stamp to the next."""
+    """Read how much a camera's image changed from each raw stamp to the next."""
     stamps_ns = recording.series[name].stamps_ns
-    return Signal(stamps_ns, change_levels(_small_pictures(recording, name, range(len(stamps_ns)))))
+    return Signal(stamps_ns, change_levels(_small_images(recording, name, range(len(stamps_ns)))))
 
 
-def _small_pictures(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
+def _small_images(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
+    """Decode these rows as BGR, at most `WIDTH` across."""
     series = recording.series[name]
     (first,) = recording.pictures(name, rows[:1])
     width, height = first.size

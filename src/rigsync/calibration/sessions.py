@@ -1,181 +1,196 @@
-"""Measure each recording session's latencies once, and keep them in its bags' sidecars."""
+"""Measure latencies, pooled over each recording session, for every command that needs them.
+
+The result depends only on the episodes and their rig files, and never on what ran before. It is a
+value: nothing is written until `Latencies.save`.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import Entry, digest, new_entry
+from rigsync.bags.sidecar import new_entry
+from rigsync.calibration.members import Failure, Member, Motion, Reading, look_at, read_motion
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.latencies import measurable, moving_streams
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.latencies import METHOD, measurable, moving_streams
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.rig import Rig
-from rigsync.spec.vocabulary import Kind
-from rigsync.timing.estimate import Doubt, Estimate
+from rigsync.timing.estimate import Doubt
+from rigsync.timing.latency import Evidence
+from rigsync.timing.latency_pool import Run, pool
 
-MIN_SESSION_S = 8.0
-MAX_BAG_S = 120.0
-_SETTLED_MS = 5.0
-_SETTLED_S = 240.0
-_MAX_PEERS = 40
-_DAY_NS = 86_400 * 10**9
+MIN_SESSION_S = 8.0  # Less motion seldom tells, and is not worth decoding.
+_MIN_EPISODE_S = 1.5  # A shorter one holds no window of motion.
+# A session's first episodes are read for up to a minute each. That much motion fixes a real camera
+# to a few milliseconds, so later ones are read only for long enough to check it.
+_FULL_S = 60.0
+_ENOUGH_S = 300.0
+_GLANCE_S = 6.0
+# A figure of recordings that others made gives way to more episodes until it is this narrow. That
+# of a rig's own session may settle at any width, since the converter appends to it all day.
+_SETTLED_MS = 2.0
 
 
-# How a bag is to be read; or what tells that, once the bag is open.
-Told = ReadOptions | Callable[[Bag], ReadOptions]
+class Episode(NamedTuple):
+    """A bag, and its place in its session. `is_peer` means that nobody named it."""
+
+    bag: Bag
+    member: Member
+    is_peer: bool = False
 
 
 @dataclass(frozen=True)
-class _Member:
-    """A bag of a session. `entry` is the newest measurement in its sidecar that fits its rig."""
+class Session:
+    """Episodes in the order recorded, with each stream's evidence from them and its runs.
 
-    reading: ReadOptions
-    rig: Rig
-    session: str
-    entry: Entry | None
-    start_ns: int
-    seconds: float
-    checksums: dict[str, str] | None
-
-
-Session = list[tuple[Bag, _Member]]
-
-
-def keep_latencies(
-    bags: Sequence[tuple[Bag, Told]], executor: Executor = map, measure: bool | None = None
-) -> None:
-    """Give each bag its session's result.
-
-    A result that is settled is passed on to later bags as it is. One that is not is measured anew
-    whenever the session has doubled, and then corrects the earlier bags too. If `measure` is
-    true, every bag that is given is read anew. If it is false, results are only passed on.
+    Latencies are against the joints' stamps. `fresh` numbers the episodes that were just decoded,
+    and `failures` those that could not be.
     """
-    sessions: dict[str, Session] = defaultdict(list)
-    for (bag, _), member in zip(bags, executor(_look_at, bags), strict=True):
-        if member:
-            vars(bag).update({"checksums": member.checksums} if member.checksums else {})
-            sessions[member.session].append((bag, member))
-    for session in sessions.values():
-        _keep(session, executor, measure)
 
+    episodes: list[Episode]
+    motions: dict[int, Motion]
+    fresh: list[int]
+    failures: dict[int, Failure]
+    evidence: dict[str, list[Evidence]]
+    runs: dict[str, list[Run]]
 
-def _keep(session: Session, executor: Executor, measure: bool | None) -> None:
-    lacking = [(bag, member) for bag, member in session if not member.entry]
-    if lacking and not (measure or _is_settled(session)):
-        session = session + _peers(session, executor)
-    session = sorted(session, key=lambda each: each[1].start_ns)
-    known = [(member.start_ns, member.entry) for _, member in session if member.entry]
-    total_s = sum(member.seconds for _, member in session)
-    has_doubled = total_s >= 2 * max((entry["seconds"] + 0.05 for _, entry in known), default=0)
-    if measure or (has_doubled and not _is_settled(session)):
-        return None if measure is False else _measure(session, executor, bool(measure))
-    for bag, member in lacking:
-        entry = next((e for ns, e in reversed(known) if ns <= member.start_ns), known[0][1])
-        content = {key: entry[key] for key in entry if key not in ("kind", "time", "version")}
-        _store(bag, content | {"bag": [member.start_ns, member.seconds]})
-    return None
-
-
-def _measure(session: Session, executor: Executor, again: bool) -> None:
-    rig, seconds = session[-1][1].rig, [member.seconds for _, member in session]
-    keys, basis = measurable(rig), moving_streams(rig)[0]
-    found = [dict.fromkeys(keys, Estimate(doubt=Doubt.SCANT))] * len(session)
-    if sum(seconds) >= MIN_SESSION_S:
-        # OpenCV is slow to load, and most jobs find their result kept.
-        from rigsync.calibration.pooling import session_latencies
-
-        told = [(bag, member.reading) for bag, member in session]
-        found = session_latencies(
-            list(keys), seconds, lambda ns: executor(_gather, [told[n] for n in ns]), again
-        )
-    for (bag, member), estimates in zip(session, found, strict=True):
-        later = {n: e.moved(-rig.streams[basis].latency_ms) for n, e in estimates.items()}
-        content = {
-            "streams": {
-                n: [e.latency_ms, e.uncertainty_ms, basis] for n, e in later.items() if not e.doubt
-            },
-            "doubts": {name: each.doubt.name for name, each in later.items() if each.doubt},
+    def result(self, number: int) -> dict[str, Any]:
+        """Return the content of the sidecar entry, of kind `latency`, for one episode."""
+        member = self.episodes[number].member
+        rig = member.rig
+        keys = measurable(rig)
+        runs = {name: next(r for r in self.runs[name] if number in r.episodes) for name in keys}
+        known = {name: run.estimate for name, run in runs.items() if not run.estimate.doubt}
+        basis = moving_streams(rig)[0]
+        return {
+            "method": METHOD,
+            "streams": {n: [e.latency_ms, e.uncertainty_ms, basis] for n, e in known.items()},
+            "doubts": {n: doubt.name for n, run in runs.items() if (doubt := run.estimate.doubt)},
+            "shared": [name for name in known if number not in runs[name].supporters],
+            "leads_ms": {name: self.lead_ms(name, runs[name]) for name in known},
             "keys": keys,
-            "applied": [name for name in keys if not member.rig.streams[name].has_latency],
-            "session": member.session,
-            "seconds": round(sum(seconds), 1),
+            "applied": [name for name in keys if not rig.streams[name].has_latency],
             "bag": [member.start_ns, member.seconds],
             "limit_ms": rig.checks.max_latency_error_ms,
         }
-        _store(bag, content)
+
+    def lead_ms(self, name: str, run: Run) -> float:
+        """Return how far a stream's stamps lie after their arrival, at the start of a run."""
+        key = measurable(self.episodes[-1].member.rig)[name]
+        motions = (self.motions[number] for number in run.episodes if number in self.motions)
+        return next((motion.leads_ms[key] for motion in motions if key in motion.leads_ms), 0.0)
 
 
-def _gather(told: tuple[Bag, ReadOptions]) -> object:
-    from rigsync.calibration.evidence import gather
+@dataclass(frozen=True)
+class Latencies:
+    """What was measured. `Recording.latencies` gives it to a bag after `save` or `apply`."""
 
-    return gather(told[1], told[0], MAX_BAG_S)
+    sessions: list[Session] = field(default_factory=list)
 
+    def save(self) -> None:
+        """Add what is new to the sidecars. On a read-only disk it lasts for this job."""
+        for bag, kind, content in self._new_entries():
+            try:
+                bag.append(kind, **content)
+            except (DataError, UsageError):
+                bag.unsaved.append(new_entry(kind, **content))
 
-def _is_settled(session: Session) -> bool:
-    """Whether one of its results is narrow for every camera, or as narrow as it will get."""
-    for rig, entry in ((member.rig, member.entry) for _, member in session if member.entry):
-        named = {key: name for name, key in entry["keys"].items()}
-        keys = [key for n, key in measurable(rig).items() if rig.streams[n].kind is Kind.CAMERA]
-        widths_ms = [entry["streams"].get(named[key], [0, float("inf")])[1] for key in keys]
-        if entry["seconds"] >= _SETTLED_S or max(widths_ms, default=0) <= _SETTLED_MS:
-            return True
-    return False
+    def apply(self) -> None:
+        """Give the results to these `Bag` objects alone, and write nothing."""
+        for bag, kind, content in self._new_entries():
+            bag.unsaved.append(new_entry(kind, **content))
 
-
-def _peers(session: Session, executor: Executor) -> Session:
-    """The session's other bags: the newest, if that has a settled result, or else many."""
-    given, (first, own) = {bag.path.resolve() for bag, _ in session}, session[0]
-    others = [bag for bag in first.peers() if bag.path.resolve() not in given]
-    found: Session = []
-    for some in others[-1:], others[-_MAX_PEERS:-1]:
-        members = zip(some, executor(_look_at, [(bag, own.reading) for bag in some]), strict=True)
-        found += [(bag, each) for bag, each in members if each and each.session == own.session]
-        if _is_settled(found):
-            break
-    return found
-
-
-def _look_at(told: tuple[Bag, Told]) -> _Member | None:
-    """None for a bag with nothing to measure. One that cannot be read is reported by its job."""
-    handle, how = told
-    with contextlib.suppress(DataError, UsageError, OSError), handle.opened() as bag:
-        reading = how if isinstance(how, ReadOptions) else how(bag)
-        recording, record = planned_takes(bag, reading)[0].whole, bag.record
-        rig = recording.given_rig
-        keys = measurable(rig)
-        is_wanted = "latency" not in rig.checks.off or not all(
-            rig.streams[n].has_latency for n in keys
-        )
-        if not (keys and is_wanted) or (record and not record.checksums):
-            return None
-        fitting = (
-            entry
-            for entry in reversed(bag.entries)
-            if entry["kind"] == "latency" and {*entry.get("keys", {}).values()} >= {*keys.values()}
-        )
-        entry = next(fitting, None)
-        if entry and not record:  # It takes a pass over a foreign bag to find these.
-            first_ns, seconds = entry["bag"]
-            return _Member(reading, rig, entry["session"], entry, first_ns, seconds, bag.checksums)
-        start_ns, stop_ns = (record.start_ns, record.stop_ns) if record else (None, None)
-        if start_ns is None or stop_ns is None:
-            start_ns, stop_ns = recording.span_ns
-        # A foreign bag names no session, so one day of one rig file stands for it.
-        place = start_ns // _DAY_NS if bag.is_foreign or not record else str(record.folder.parent)
-        session = digest(place, recording.rig_file.text, keys)
-        seconds = min((stop_ns - start_ns) / 1e9, MAX_BAG_S)
-        checksums = None if record else bag.checksums
-        return _Member(reading, rig, session, entry, start_ns, seconds, checksums)
-    return None
+    def _new_entries(self) -> Iterator[tuple[Bag, str, dict[str, Any]]]:
+        for session in self.sessions:
+            for number, (bag, member, _) in enumerate(session.episodes):
+                motion = session.motions.get(number)
+                if motion and number in session.fresh and member.kept.get(motion.most_s) != motion:
+                    yield bag, "motion", member.entry(motion)
+                result = session.result(number)
+                if not member.result or member.result | result != member.result:
+                    yield bag, "latency", result
 
 
-def _store(bag: Bag, content: dict[str, Any]) -> None:
-    try:
-        bag.append("latency", **content)
-    except (DataError, UsageError):  # On a read-only disk, it lasts for this job.
-        bag.unsaved.append(new_entry("latency", **content))
+def measure_latencies(
+    bags: Sequence[tuple[Bag, Reading]], executor: Executor = map, anew: bool = False
+) -> Latencies:
+    """Measure the latencies of these bags, each pooled over its session.
+
+    A session that rigsync recorded includes its bags that are not named here. With `anew`, the
+    named bags are decoded even if their evidence is kept. A bag that cannot be read is left out,
+    for its own job to report.
+    """
+    sessions: dict[str, list[Episode]] = defaultdict(list)
+    for (bag, _), member in zip(bags, executor(look_at, bags), strict=True):
+        if isinstance(member, Member) and _is_wanted(member):
+            if member.checksums:
+                bag.checksums = member.checksums  # It spares the job a pass over the bytes.
+            sessions[member.session].append(Episode(bag, member))
+    whole = (named + _peers(named, executor) for named in sessions.values())
+    return Latencies([measure_session(episodes, executor, anew) for episodes in whole])
+
+
+def measure_session(episodes: Sequence[Episode], executor: Executor, anew: bool = False) -> Session:
+    """Pool episodes of one rig, and decode those whose evidence is not kept."""
+    episodes = sorted(episodes, key=lambda episode: episode.member.start_ns)
+    limits_s = _seconds_to_read([episode.member.seconds for episode in episodes])
+    motions = {}
+    for number, most_s in limits_s.items():
+        _, member, is_peer = episodes[number]
+        if most_s in member.kept and (is_peer or not anew):
+            motions[number] = member.kept[most_s]
+    fresh = [number for number in limits_s if number not in motions]
+    jobs = [(episodes[n].bag, episodes[n].member.reading, limits_s[n]) for n in fresh]
+    failures = {}
+    for number, motion in zip(fresh, executor(read_motion, jobs) if jobs else (), strict=True):
+        if isinstance(motion, Motion):
+            motions[number] = motion
+        else:
+            failures[number] = motion
+    evidence = {}
+    for name, key in measurable(episodes[-1].member.rig).items():
+        evidence[name] = [
+            Evidence(doubt=Doubt.NO_SAMPLES if number in limits_s else Doubt.SCANT)
+            for number in range(len(episodes))
+        ]
+        for number, motion in motions.items():
+            evidence[name][number] = motion.evidence.get(key, evidence[name][number])
+    settled_ms = _SETTLED_MS if episodes[-1].member.is_foreign else math.inf
+    runs = {name: pool(own, settled_ms) for name, own in evidence.items()}
+    return Session(episodes, motions, fresh, failures, evidence, runs)
+
+
+def _seconds_to_read(lengths_s: Sequence[float]) -> dict[int, float]:
+    """Say how much to read of each episode that is worth reading, by its number."""
+    if sum(lengths_s) < MIN_SESSION_S:
+        return {}
+    limits_s = {}
+    total_s = 0.0
+    for number, length_s in enumerate(lengths_s):
+        if length_s >= _MIN_EPISODE_S:
+            limits_s[number] = _FULL_S if total_s < _ENOUGH_S else _GLANCE_S
+            total_s += min(length_s, limits_s[number])
+    return limits_s
+
+
+def _is_wanted(member: Member) -> bool:
+    """Tell whether a rig has a latency to measure, or a given one to check."""
+    streams = [member.rig.streams[name] for name in measurable(member.rig)]
+    is_checked = "latency" not in member.rig.checks.off
+    return any(is_checked or not stream.has_latency for stream in streams)
+
+
+def _peers(named: Sequence[Episode], executor: Executor) -> list[Episode]:
+    """Find the other bags of a session that rigsync recorded."""
+    paths = {episode.bag.path.resolve() for episode in named}
+    first = named[0]
+    others = [bag for bag in first.bag.peers() if bag.path.resolve() not in paths]
+    jobs = [(bag, first.member.reading) for bag in others]
+    return [
+        Episode(bag, member, is_peer=True)
+        for bag, member in zip(others, executor(look_at, jobs) if jobs else (), strict=True)
+        if isinstance(member, Member) and member.session == first.member.session
+    ]

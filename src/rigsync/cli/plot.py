@@ -7,10 +7,12 @@ from typing import Annotated
 
 import typer
 
-from rigsync.calibration.sessions import keep_latencies
-from rigsync.cli.options import OneBag, RigOverride, one_recording
+from rigsync.calibration.sessions import measure_latencies
+from rigsync.cli.options import RigOverride
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import ReadOptions
+from rigsync.library.reading import draft_for, reading_of
+from rigsync.library.sources import sources_of
+from rigsync.review.latency_plot import plot_latencies
 from rigsync.review.plot import plot_timing
 from rigsync.spec.errors import UsageError
 
@@ -18,18 +20,25 @@ SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def command(
-    path: OneBag,
+    path: Annotated[
+        Path, typer.Argument(metavar="BAG", help="A bag, a folder of bags, or a dataset.")
+    ],
     rig: RigOverride = None,
     out: Annotated[
         Path | None, typer.Option(help=f"{', '.join(SUFFIXES)}. Default: BAG-timing.png, here.")
     ] = None,
 ) -> None:
-    """Draw a bag's timing: intervals, delays, skew, gaps, clock, and picture over joint motion."""
-    recording = one_recording(path, rig)
-    out = out or Path(f"{recording.bag.path.resolve().stem}-timing.png")
+    """Draw a bag's timing, or the evidence for each camera's latency in a folder or dataset."""
+    out = out or Path(f"{path.resolve().stem}-timing.png")
     if out.suffix.lower() not in SUFFIXES:
         raise UsageError(f"Cannot draw to {out}", f"End its name with {' or '.join(SUFFIXES)}.")
-    given = recording.rig_file if rig else None
-    keep_latencies([(recording.bag, ReadOptions(given))])
-    plot_timing(Recording(recording.bag, given), out)
+    reading = reading_of(rig=rig)
+    bags = sources_of([str(path)], reading=reading).bags
+    draft_for(bags, reading.rig_file)
+    latencies = measure_latencies([(bag, reading) for bag in bags])
+    latencies.save()
+    if len(bags) > 1:
+        plot_latencies(latencies.sessions, path.resolve().name, out)
+    else:
+        plot_timing(Recording(bags[0], reading.rig_file), out, latencies.sessions)
     print(out)

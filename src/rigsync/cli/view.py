@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rigsync.calibration.sessions import keep_latencies
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.cli.options import Changes, RigOverride, Where
 from rigsync.episodes.takes import planned_takes
 from rigsync.library.reading import draft_for, reading_of
@@ -38,8 +38,8 @@ def command(
         raise UsageError(cause, f"Give 0 to {len(bags) - 1}.")
     if len(bags) > 1:
         print(f"{bags[episode]}, one of {len(bags)}; --episode picks another", file=sys.stderr)
-    draft_for([bags[episode]], reading.rig_file)
-    keep_latencies([(bags[episode], reading)])
+    draft_for(bags, reading.rig_file)
+    measure_latencies([(bag, reading) for bag in bags]).save()
     with bags[episode].opened() as bag:
         trail = trail_of(take := planned_takes(bag, reading)[0])
         verdict = trail.rules if trail.rules and not trail.is_due else rules_on(take)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.opening import is_lerobot, is_of_dataset
-from rigsync.calibration.sessions import keep_latencies
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
 from rigsync.datasets.prepare import (
@@ -94,7 +94,11 @@ def convert(
         jobs, work = list(map(update.job, bags)), partial(prepare, update.settings, progress)
         if not options.release:  # It has pinned what was measured.
             told = [(job.bag, partial(options_for, update.settings, job)) for job in jobs]
-            keep_latencies(told, executor)
+            latencies = measure_latencies(told, executor)
+            if options.dry_run:
+                latencies.apply()
+            else:
+                latencies.save()
         for result in (run or on_shared_disk(executor))(work, jobs, dataset.staging):
             update.take(result)
         return update.finish()

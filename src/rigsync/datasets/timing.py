@@ -62,13 +62,14 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
         told, steps = [entry.timing[name] for entry in group], [entry.steps for entry in group]
         latencies_ms = [own["latency_ms"] for own in told]
         widths_ms = [own["uncertainty_ms"] for own in told if "uncertainty_ms" in own]
+        is_from_motion = origin in (LatencyFrom.MEASURED, LatencyFrom.SHARED)
         summary = StreamTiming(
             stream=name,
             is_camera=name in group[0].mounts,
             latency_from=LatencyFrom(origin),
             episodes=len(group),
             latency_ms=(min(latencies_ms), max(latencies_ms)),
-            uncertainty_ms=max(widths_ms, default=None) if origin == "measured" else None,
+            uncertainty_ms=max(widths_ms, default=None) if is_from_motion else None,
             skew_ms=max(own["skew_ms"] for own in told),
             invalid_share=float(np.average([own["invalid_share"] for own in told], weights=steps)),
             doubt=told[-1].get("doubt"),
@@ -101,4 +102,4 @@ def advice(timing: Sequence[StreamTiming]) -> list[str]:
     causes = [
         f"For {names}, {doubt or 'the result is too vague'}." for doubt, names in named.items()
     ]
-    return [*causes, *dict.fromkeys(map(remedy_for, named))]
+    return [*causes, *dict.fromkeys(remedy_for(doubt, can_record=False) for doubt in named)]

@@ -1,21 +1,30 @@
-"""Each stream's latency, and how it is known: given, measured from the motion, or not at all."""
+"""Each stream's latency, and how it is known: given, measured from the motion, or not at all.
+
+A measured latency is applied only where that brings the stream closer to the truth than its stamps.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rigsync.bags.sidecar import Entry
 from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind, LatencyFrom
 from rigsync.timing.estimate import Doubt, Estimate
 
-_SURE_MS = 10.0
-_NEGLIGIBLE_MS = 2.0
+# The revision of the way in which latency is measured. Results of another one are measured again.
+METHOD = 2
+
+_SURE_MS = 10.0  # An interval that holds zero confirms the stamps only if it is this narrow.
+_MIN_FORCE_LATENCY_MS = 2.0  # Force sensors are seldom late, and their stamps are trusted to this.
+_UNMEASURED = Estimate(doubt=Doubt.UNMEASURED)
 _REMEDIES: dict[str | None, str] = {
     Doubt.NO_JOINTS.value: "Record a flash that all cameras see, and run `rigsync calibrate`.",
     Doubt.FAR.value: "Put the camera on the joints' clock, or set its 'stamps: translate'.",
+    Doubt.EARLY.value: "If it is the joints that are late, give their 'latency_ms'.",
 }
 
 
@@ -25,54 +34,90 @@ class Latency:
 
     latency_ms: float
     origin: LatencyFrom
-    found: Estimate = Estimate(doubt=Doubt.UNMEASURED)  # noqa: RUF009
+    found: Estimate = _UNMEASURED
 
     def __str__(self) -> str:
         found = self.found
-        if found.latency_ms is None or found.uncertainty_ms is None:
-            seen = found.reason
-        else:
-            seen = f"{found.latency_ms:.1f} +/- {found.uncertainty_ms:.1f} ms"
-        if self.origin is LatencyFrom.MEASURED:
-            return f"{seen}, measured"
+        seen = found.reason or f"{found.latency_ms:.1f} +/- {found.uncertainty_ms:.1f} ms"
+        if self.is_from_motion:
+            kept = "" if self.latency_ms == found.latency_ms else ", so its stamps stand"
+            return f"{seen}, {self.origin}{kept}"
         if self.origin is LatencyFrom.UNVERIFIED:
             return f"timing unverified ({seen})"
-        checked = f" (measured: {seen})" * (found.doubt is None)
+        checked = "" if found.doubt else f" (measured: {seen})"
         return f"{self.latency_ms:g} ms, {self.origin}{checked}"
+
+    @property
+    def is_from_motion(self) -> bool:
+        """Whether it was measured, on this episode or on the others of its session."""
+        return self.origin in (LatencyFrom.MEASURED, LatencyFrom.SHARED)
 
     @property
     def facts(self) -> dict[str, Any]:
         """As JSON. `measured_ms` is what the motion says, whether or not that was applied."""
-        told = {
+        facts = {
             "latency_ms": self.latency_ms,
             "latency_from": self.origin.value,
             "measured_ms": self.found.latency_ms,
             "uncertainty_ms": self.found.uncertainty_ms,
-            "doubt": self.found.reason if self.origin is LatencyFrom.UNVERIFIED else None,
+            "doubt": self.doubt,
         }
-        return {key: value for key, value in told.items() if value is not None}
+        return {key: value for key, value in facts.items() if value is not None}
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it is unverified, if it is."""
+        if self.origin is not LatencyFrom.UNVERIFIED:
+            return None
+        return self.found.reason or Doubt.VAGUE.value
 
     def is_off(self, allowed_ms: float) -> bool:
-        """Whether the motion contradicts it."""
+        """Tell whether the motion contradicts it."""
         if self.found.latency_ms is None:
             return False
         return abs(self.found.latency_ms - self.latency_ms) > self.found.limit_ms(allowed_ms)
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """A stream's result in a sidecar. `estimate` is against the stamps of the joints."""
+
+    estimate: Estimate
+    is_shared: bool = False
+    lead_ms: float = 0.0
+
+
 def moving_streams(rig: Rig) -> list[str]:
-    """The streams that say where the rig is, the reference first; none if it has only cameras."""
+    """Name the streams that say where the rig is. Cameras are timed against the first.
+
+    Those are the joints, or else the poses, or else odometry, or else a gyroscope. The last two
+    also serve where the rig file names one as its `reference`.
+    """
     places = {n: s for n, s in rig.streams.items() if s.field not in (("velocity",), ("effort",))}
-    joints, poses, grippers = (
+    joints, poses, grippers, odometry = (
         [name for name in rig.of_kind(kind) if name in places]
-        for kind in (Kind.JOINTS, Kind.POSE, Kind.GRIPPER)
+        for kind in (Kind.JOINTS, Kind.POSE, Kind.GRIPPER, Kind.ODOMETRY)
     )
+    base = odometry + [name for name, stream in rig.streams.items() if gyroscope_columns(stream)]
+    if rig.reference and rig.reference in base:
+        return [rig.reference]
     has_arm = any(len(rig.streams[name].joints) > 1 for name in joints)
     arms = sorted(joints if has_arm else poses + joints, key=lambda name: name != rig.reference)
-    return [*arms, *grippers] if arms else []
+    return [*arms, *grippers] if arms else base[:1]
+
+
+def gyroscope_columns(stream: Stream) -> list[int]:
+    """Return the three columns of an IMU's angular velocity, or none for any other stream."""
+    if stream.kind is Kind.IMU and stream.preset:
+        paths: Sequence[str] = [dimension.path for dimension in stream.preset.dimensions]
+    else:
+        paths = stream.field if stream.kind is Kind.VECTOR else ()
+    columns = [n for n, path in enumerate(paths) if path.startswith("angular_velocity.")]
+    return columns if len(columns) == 3 else []
 
 
 def measurable(rig: Rig) -> dict[str, str]:
-    """The streams that the motion can time. A result holds for any stream with the same key."""
+    """Give a key to each stream that the motion can time. A result holds for any with that key."""
     keys = {name: f"{stream.topics[0]} {stream.stamps}" for name, stream in rig.streams.items()}
     return {
         name: f"{keys[name]} against {keys[basis]}"
@@ -81,60 +126,79 @@ def measurable(rig: Rig) -> dict[str, str]:
     }
 
 
-def kept_estimate(entries: Sequence[Entry], key: str) -> Estimate | None:
-    """The newest in a sidecar: how much later the stream's stamps are than the joints' stamps."""
-    for entry in reversed(entries):
-        for name, own in entry.get("keys", {}).items() if entry["kind"] == "latency" else ():
-            if own == key and name in entry["streams"]:
-                return Estimate(*entry["streams"][name][:2])
-            if own == key:
-                return Estimate(doubt=Doubt.__members__.get(entry["doubts"][name], Doubt.SCANT))
-    return None
-
-
 def latencies(rig: Rig, entries: Sequence[Entry]) -> dict[str, Latency]:
-    """Of every stream. One that nothing can time, such as a command, is taken at its stamps."""
-    kept = {n: e for n, key in measurable(rig).items() if (e := kept_estimate(entries, key))}
+    """Decide every stream's latency from the rig file and the results in a sidecar."""
+    kept = {n: k for n, key in measurable(rig).items() if (k := _newest_result(entries, key))}
     basis = next(iter(moving_streams(rig)), rig.reference or rig.lead)
-    reference = rig.streams.get(rig.reference or "")
     base_ms = rig.streams[basis].latency_ms if basis else 0.0
-    own = kept.get(rig.reference or "", Estimate())  # the reference's
-    later_ms, found = own.latency_ms, {}
-    if basis and reference and later_ms is not None and not rig.streams[basis].has_latency:
+    decided = {}
+    if basis and rig.reference in kept and not rig.streams[basis].has_latency:
         # The reference is itself a camera, so it is the joints that have to move.
-        base_ms = round(reference.latency_ms - later_ms, 2)
-        found[basis] = Latency(base_ms, LatencyFrom.MEASURED, own.moved(base_ms - later_ms))
+        result = kept[rig.reference]
+        if result.estimate.latency_ms is not None:
+            later_ms = result.estimate.latency_ms
+            own = result.estimate.moved(rig.streams[rig.reference].latency_ms - 2 * later_ms)
+            decided[basis] = _from_motion(own, result.is_shared, is_camera=True)
+            base_ms = decided[basis].latency_ms
+    unknown = _Kept(_UNMEASURED if moving_streams(rig) else Estimate(doubt=Doubt.NO_JOINTS))
     for name, stream in rig.streams.items():
-        usual = Estimate(doubt=Doubt.UNMEASURED if moving_streams(rig) else Doubt.NO_JOINTS)
-        estimate = kept.get(name, usual).moved(base_ms)
+        result = kept.get(name, unknown)
+        estimate = result.estimate.moved(base_ms)
+        if name != rig.reference and base_ms >= 0:
+            estimate = unless_early(estimate, result.lead_ms)
         if stream.has_latency:
-            origin = LatencyFrom.GIVEN
+            latency = Latency(stream.latency_ms, LatencyFrom.GIVEN, estimate)
         elif name == (rig.reference or basis):
-            origin = LatencyFrom.REFERENCE
-        elif _is_worth_applying(estimate, base_ms, stream.is_picture):
-            # Stamps that the motion confirms stay as they are.
-            measured_ms, width_ms = estimate.latency_ms or 0.0, estimate.uncertainty_ms or 0.0
-            is_on_time = abs(measured_ms - base_ms) <= width_ms
-            used_ms = base_ms if is_on_time else measured_ms
-            found[name] = Latency(used_ms, LatencyFrom.MEASURED, estimate)
-            continue
+            latency = Latency(stream.latency_ms, LatencyFrom.REFERENCE, estimate)
         else:
-            origin = LatencyFrom.UNVERIFIED if stream.is_picture else LatencyFrom.STAMPS
-        found.setdefault(name, Latency(stream.latency_ms, origin, estimate))
-    return found
+            latency = _from_motion(estimate, result.is_shared, stream.is_picture)
+        decided.setdefault(name, latency)
+    return decided
 
 
-def _is_worth_applying(estimate: Estimate, base_ms: float, is_picture: bool) -> bool:
-    """A vague result could be further off than the stamps are. Force sensors are seldom late."""
+def unless_early(estimate: Estimate, lead_ms: float) -> Estimate:
+    """Refuse a latency that would put a stream's events after the arrival of its messages.
+
+    `lead_ms` is how far its stamps lie after their arrival, so it is negative on a sound clock.
+    """
     if estimate.latency_ms is None or estimate.uncertainty_ms is None:
-        return False
-    if estimate.latency_ms + estimate.uncertainty_ms < min(base_ms, 0):
-        return False  # The exposure would come after the stamp.
-    is_late = abs(estimate.latency_ms - base_ms) > max(estimate.uncertainty_ms, _NEGLIGIBLE_MS)
-    return is_late or (is_picture and estimate.uncertainty_ms <= _SURE_MS)
+        return estimate
+    is_early = estimate.latency_ms < min(lead_ms, -estimate.uncertainty_ms)
+    return Estimate(doubt=Doubt.EARLY) if is_early else estimate
 
 
-def remedy_for(doubt: str | None) -> str:
-    """What to do about a camera whose timing is unverified for that reason."""
-    usual = "Record 20 s in which the arm starts and stops unevenly in the camera's view."
-    return _REMEDIES.get(doubt, usual)
+def remedy_for(doubt: str | None, can_record: bool = True) -> str:
+    """Say what to do about a camera whose timing is unverified for that reason."""
+    if can_record:
+        usual = "Record 20 s in which the arm starts and stops unevenly in the camera's view."
+        return _REMEDIES.get(doubt, usual)
+    setting = "If you know the latency, give it with --set streams.NAME.latency_ms=MS."
+    if doubt == Doubt.NO_JOINTS.value:
+        return setting
+    return _REMEDIES.get(doubt, f"More episodes at once may tell. {setting}")
+
+
+def _from_motion(estimate: Estimate, is_shared: bool, is_camera: bool) -> Latency:
+    """Apply an estimate whose interval excludes zero. Otherwise the stamps stand."""
+    origin = LatencyFrom.SHARED if is_shared else LatencyFrom.MEASURED
+    stamped = Latency(0.0, LatencyFrom.UNVERIFIED if is_camera else LatencyFrom.STAMPS, estimate)
+    if estimate.latency_ms is None or estimate.uncertainty_ms is None:
+        return stamped
+    least_ms = max(estimate.uncertainty_ms, 0 if is_camera else _MIN_FORCE_LATENCY_MS)
+    if abs(estimate.latency_ms) > least_ms:
+        return Latency(estimate.latency_ms, origin, estimate)
+    is_confirmed = is_camera and estimate.uncertainty_ms <= _SURE_MS
+    return replace(stamped, origin=origin) if is_confirmed else stamped
+
+
+def _newest_result(entries: Sequence[Entry], key: str) -> _Kept | None:
+    for entry in reversed(entries):
+        if entry["kind"] != "latency" or entry.get("method") != METHOD:
+            continue
+        for name in (name for name, own in entry["keys"].items() if own == key):
+            if name not in entry["streams"]:
+                doubt = Doubt.__members__.get(entry["doubts"][name], Doubt.SCANT)
+                return _Kept(Estimate(doubt=doubt))
+            estimate = Estimate(*entry["streams"][name][:2])
+            return _Kept(estimate, name in entry["shared"], entry["leads_ms"].get(name, 0.0))
+    return None

@@ -25,7 +25,7 @@ from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.stream import absolute
-from rigsync.spec.vocabulary import Kind, LatencyFrom
+from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Flags, Times
 
@@ -121,7 +121,7 @@ class Recording:
         measured = {
             name: {"latency_ms": each.latency_ms}
             for name, each in self.latencies.items()
-            if each.origin is LatencyFrom.MEASURED
+            if each.is_from_motion
         }
         return self.given_rig.with_keys(measured)
 

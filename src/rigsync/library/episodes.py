@@ -14,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture
-from rigsync.calibration.sessions import keep_latencies
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets import episode as built
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.cameras import convert_colours
@@ -116,7 +116,7 @@ def read(
     given = input_of(source, told)
     selection = selection_of(None, outcome, tag, allow).allowing(Bar.NO_TASK)
     given.prepare()
-    keep_latencies([(bag, given.reading) for bag in given.sources.bags])
+    measure_latencies([(bag, given.reading) for bag in given.sources.bags]).save()
 
     def episodes() -> Iterator[AlignedEpisode]:
         first_with: dict[str, Path] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -104,6 +104,7 @@ class Evidence:
     span_ns: Span
     origin_ns: int
     is_dataset: bool = False
+    measured: Sequence[str] = ()  # the streams whose latency comes from their motion
 
     def finding(
         self,

@@ -17,7 +17,7 @@ from rigsync.bags.opening import is_of_dataset
 from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.pictures.picture import Picture
 from rigsync.bags.sidecar import Entry, digest
-from rigsync.calibration.sessions import keep_latencies
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.latencies import Latency
 from rigsync.episodes.recording import Recording
@@ -83,6 +83,7 @@ class Inspection:
             alignment=recording.alignment,
             span_ns=recording.span_ns,
             origin_ns=recording.origin_ns,
+            measured=[name for name, own in recording.latencies.items() if own.is_from_motion],
             is_dataset=is_of_dataset(take.bag.path),
         )
         self.assessment.run_all(self._evidence)
@@ -161,7 +162,8 @@ def check(
 
     Latency is measured once a session. `latency` has it measured anew, or not at all.
     """
-    keep_latencies([(bag, reading) for bag in bags], executor, latency)
+    if latency is not False:
+        measure_latencies([(bag, reading) for bag in bags], executor, bool(latency)).save()
     for checked in executor(partial(_check_bag, reading, latency is not False), bags):
         yield from checked
 

@@ -47,8 +47,10 @@ def stamp_offset(episode: Evidence) -> Iterator[Finding]:
     """Stamps that are off the other streams' by less than the second that means another clock."""
     # One that changes on the way is a jump or a drift, so both ends must show it.
     every = episode.samples.items()
-    first = stamp_leads_ns(episode.rig, {name: each[: len(each) // 4] for name, each in every})
-    last = stamp_leads_ns(episode.rig, {name: each[-len(each) // 4 :] for name, each in every})
+    # A latency that rigsync measured is never held against the data.
+    rig = episode.rig.with_keys({name: {"latency_ms": 0.0} for name in episode.measured})
+    first = stamp_leads_ns(rig, {name: each[: len(each) // 4] for name, each in every})
+    last = stamp_leads_ns(rig, {name: each[-len(each) // 4 :] for name, each in every})
     leads_ns = {n: ns for n, ns in first.items() if abs(ns - last.get(n, ns)) < FUTURE_NS}
     for name, lead_ns in leads_ns.items():
         others = [leads_ns.get(n, 0) for n in episode.samples if n != name]

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from rigsync.calibration.sessions import keep_latencies
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import basis_of, rules_on, trail_of, unreadable
@@ -32,6 +32,7 @@ class Checker:
         self._library, self._executor, self._sweeps = library, executor, sweeps
         self._urgent: deque[str] = deque()
         self._wake, self._stop = threading.Event(), threading.Event()
+        self._measured: set[str] = set()
         self.failures: dict[str, str] = {}
 
     def hurry(self, episode_id: str) -> None:
@@ -66,14 +67,25 @@ class Checker:
 
     def _check(self, episode_id: str) -> None:
         try:
-            bag = self._library.bag(episode_id)
-            keep_latencies([(bag, self._library.reading)], self._executor)
+            self._measure(episode_id)
             take = self._library.open(episode_id)
             if trail_of(take).is_due:
                 verdict = next(self._executor(_rules_on, [take]))
                 self._library.append(episode_id, "verdict", **verdict.content)
         except Exception as error:  # One episode must not end the checks of the others.
             self.failures[episode_id] = str(error) or repr(error)
+
+    def _measure(self, episode_id: str) -> None:
+        """Pool the latencies over the episodes that `convert` would pool with this one."""
+        if episode_id in self._measured:
+            return
+        bags = {episode_id: self._library.bag(episode_id)}
+        if bags[episode_id].recorded is None:  # It knows no peers, so all are looked at.
+            listed = [each.episode_id for each in self._library.summaries() if not each.problem]
+            bags = {name: self._library.bag(name) for name in listed} | bags
+        jobs = [(bag, self._library.reading) for bag in bags.values()]
+        measure_latencies(jobs, self._executor).save()
+        self._measured |= bags.keys()
 
 
 def _rules_on(take: Take) -> Verdict:

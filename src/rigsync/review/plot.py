@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,27 @@ from matplotlib.figure import Figure
 
 from rigsync.bags.clock_log import read_clock_log
 from rigsync.calibration.motion import Motion, camera_motion
+from rigsync.calibration.sessions import Session
 from rigsync.episodes.recording import Recording
+from rigsync.review.latency_plot import ALARM, INK, JOINTS, OUTSIDE, cameras_of, draw_evidence
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import runs
 
-INK, ALARM, JOINTS, OUTSIDE = "#1f5fa8", "#d1242f", "#e08a00", "#8c959f"
 # Tens of milliseconds show only on a short stretch.
 CLOSE_UP_S = 1.0
 _MOTION_S = 20.0
 _COLUMNS = ("Samples", "Interval, ms", "Delivery delay, ms", "Skew from the step, ms")
 
 
-def plot_timing(recording: Recording, out: Path) -> None:
-    """Write a picture; the suffix of `out` picks the format."""
+def plot_timing(recording: Recording, out: Path, sessions: Sequence[Session] = ()) -> None:
+    """Draw one episode, and the evidence that `sessions` have for its cameras' latencies.
+
+    The suffix of `out` picks the format.
+    """
+    cameras = cameras_of(sessions)
     rig, shown = recording.rig, _motions(recording)
-    rows = len(rig.streams) + len(shown) + 1
+    rows = len(rig.streams) + len(shown) + len(cameras) + 1
     figure = Figure(figsize=(16, 1.2 + 1.55 * rows), layout="constrained")
     figure.suptitle(
         f"{recording.bag.path.resolve().name}, rig {rig.rig.id}. Seconds from the first message; "
@@ -44,12 +50,15 @@ def plot_timing(recording: Recording, out: Path) -> None:
     for row, (name, motion) in enumerate(shown.items(), len(rig.streams)):
         places = grid[row, :2], grid[row, 2], grid[row, 3]
         page.motion(name, motion, [figure.add_subplot(place) for place in places])
+    for row, (session, name) in enumerate(cameras, len(rig.streams) + len(shown)):
+        halves = figure.add_subplot(grid[row, :2]), figure.add_subplot(grid[row, 2:])
+        draw_evidence(session, name, *halves)
     page.clock(figure.add_subplot(grid[-1, :]))
     figure.savefig(out, dpi=100)
 
 
 def plot_motion(recording: Recording) -> bytes:
-    """A PNG of only the rows that show whether each camera's latency is right."""
+    """Return a PNG of only the rows that show whether each camera's latency is right."""
     shown, page = _motions(recording, _MOTION_S), _Panels(recording)
     figure = Figure(figsize=(12, 1.8 * max(len(shown), 1)), layout="constrained")
     grid = figure.subplots(max(len(shown), 1), 3, squeeze=False)

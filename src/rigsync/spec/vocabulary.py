@@ -158,6 +158,7 @@ class LatencyFrom(Word):
 
     GIVEN = "given"
     MEASURED = "measured"
+    SHARED = "shared"  # measured on the other episodes of its session
     UNVERIFIED = "unverified"
     REFERENCE = "reference"
     STAMPS = "stamps"

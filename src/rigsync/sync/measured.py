@@ -67,7 +67,7 @@ class MeasuredLatencies:
                 old = own.get(name)
                 is_worse = old and name in old["streams"] and name not in entry["streams"]
                 if not (old and (is_worse or entry["bag"][0] < old["bag"][0])):
-                    own[name] = entry | {"keys": {name: key}}
+                    own[name] = entry | {"keys": {name: key}, "shared": []}
         if self._path and own != self._kept.entries:
             self._take(_Kept(rig=self._kept.rig, entries=own))
             write_durably(self._path, self._kept.model_dump_json(indent=2) + "\n")

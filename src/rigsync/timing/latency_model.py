@@ -4,14 +4,15 @@ The function is a Gaussian process, fitted to the change from each sample to the
 drift and moved objects do no harm. A cost is twice the negative log likelihood.
 
 `Corners` asks this of every tracked corner through a short window, in which it is a simple
-function of one arm. That suits real scenes. `Levels` asks it of the whole picture's brightness and
-colour through a whole recording. That suits scenes with few corners, and force sensors.
+function of one arm. That suits real scenes. `Levels` asks it of the whole image's brightness and
+colour through a whole episode. That suits scenes with few corners, and force sensors.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,53 +21,59 @@ from numpy.typing import NDArray
 from rigsync.timing.estimate import BLOCKS, Floats
 from rigsync.timing.latency_evidence import Joints
 
-# Smoothness, in standard deviations of the joints; and in seconds, for the model with no joints.
-_CORNER_SCALES, _LEVEL_SCALES, _TIME_SCALES_S = (
-    (3.0, 10.0, 30.0),
-    (1.6, 3.0, 8.0),
-    (0.15, 0.3, 0.6, 1.2),
-)
+# Length scales of the Gaussian process: in standard deviations of the joints, and in seconds for
+# the rival that knows no joints. Each fit takes the likeliest, so only their range matters.
+_CORNER_SCALES = (3.0, 10.0, 30.0)
+_LEVEL_SCALES = (1.6, 3.0, 8.0)
+_TIME_SCALES_S = (0.15, 0.3, 0.6, 1.2)
+# Variances of the noise to try, as shares of the signal's.
+_CORNER_NOISES = np.logspace(-8, 0, 17)
+_LEVEL_NOISES = (1e-5, 1e-4, 1e-3, 1e-2, 0.3)
 _DECAYS = (0.65, 1.0)  # How much less each later joint of an arm matters.
-_CORNER_NOISES, _LEVEL_NOISES = np.logspace(-8, 0, 17), (1e-5, 1e-4, 1e-3, 1e-2, 0.3)
-_MAX_TUNED_JOINTS, _FACTOR = 16, 0.55
-_COMBINATIONS = 6
-_SAMPLES_PER_LEVEL = 2.5
+_MAX_TUNED_JOINTS = 16  # Each costs several fits.
+_TUNING_FACTOR = 0.55  # By which a joint's weight is tried lower and higher.
+_COMBINATIONS = 6  # Of the levels, that are scored: about as many as an arm has joints.
+_SAMPLES_PER_LEVEL = 2.5  # With fewer, some combination of the levels fits by chance.
 _TINY = 1e-12
 
 
 class Corners:
-    """One window. `places` has a row for each of `times_s`."""
+    """The corners of one window. `places` is (times, coordinates).
 
-    def __init__(self, joints: Joints, spread: Floats, times_s: Floats, places: Floats) -> None:
-        self._joints, self._spread, self._times_s = joints, spread, times_s
+    Costs are relative to a function of time alone. Any motion is smooth in time, so the joints
+    explain a coordinate only where its cost is below zero.
+    """
+
+    def __init__(self, joints: Joints, times_s: Floats, places: Floats) -> None:
+        self._joints = joints
+        self._times_s = times_s
         self._whiten = _whitening(len(times_s) - 1)
         self._changes = self._whiten @ np.diff(places, axis=0)
-        self._shapes = list(itertools.product(joints.arms, _CORNER_SCALES))
-        # Any motion is smooth in time, so this is the cost that the joints must beat.
-        by_time = self._costs(np.array([times_s[:, None] / s for s in _TIME_SCALES_S]))
+        by_time = self._costs(np.array([times_s[:, None] / scale for scale in _TIME_SCALES_S]))
         self._by_time = by_time.min(axis=(0, 1))
 
-    def search(self, delays_s: Floats) -> Floats:
-        """The cost at each delay, for a step of a corner. One that nothing explains costs 0."""
-        shapes = [(arm, _CORNER_SCALES[1]) for arm in self._joints.arms]
-        costs = np.minimum(self._table(delays_s, shapes).min(axis=1) - self._by_time, 0)
-        return np.asarray(costs.mean(axis=1) / len(self._changes))
+    def search(self, delays_s: Floats, arms: Sequence[list[int]]) -> Floats:
+        """Return the cost for one step, at most zero, as (arms, delays, coordinates)."""
+        tables = [self._table(delays_s, [(arm, _CORNER_SCALES[1])]).min(axis=1) for arm in arms]
+        return np.asarray(np.minimum(tables, 0) / len(self._changes))
 
-    def refine(self, delays_s: Floats) -> Floats | None:
-        """The cost at each delay, of the corners that the joints explain, if there are any."""
-        table = self._table(delays_s, self._shapes)
+    def refine(self, delays_s: Floats, arms: Sequence[list[int]]) -> Floats:
+        """Return the cost as (delays, coordinates). It is zero for one that nothing explains."""
+        table = self._table(delays_s, list(itertools.product(arms, _CORNER_SCALES)))
         costs = table[:, table.min(axis=0).argmin(axis=0), np.arange(table.shape[2])]
-        costs = costs[:, costs.min(axis=0) < self._by_time]
+        is_explained = costs.min(axis=0) < 0
         # Corners on one link say much the same, so their weight grows slower than their count.
-        return costs.sum(axis=1) / np.sqrt(costs.shape[1]) if costs.size else None
+        return np.where(is_explained, costs, 0) / math.sqrt(max(is_explained.sum(), 1))
 
     def _table(self, delays_s: Floats, shapes: Sequence[tuple[list[int], float]]) -> Floats:
-        """By delay, by shape and noise, and by corner."""
-        at = self._joints.at((self._times_s - delays_s[:, None]).ravel()) / self._spread
-        at = at.reshape(len(delays_s), len(self._times_s), -1)
-        return np.hstack([self._costs(at[..., arm] / scale) for arm, scale in shapes])
+        """Fit each arm and length scale. The costs are (delays, shapes x noises, coordinates)."""
+        poses = self._joints.at((self._times_s - delays_s[:, None]).ravel()) / self._joints.spread
+        poses = poses.reshape(len(delays_s), len(self._times_s), -1)
+        costs = np.hstack([self._costs(poses[..., arm] / scale) for arm, scale in shapes])
+        return np.asarray(costs - self._by_time)
 
     def _costs(self, inputs: Floats) -> Floats:
+        """Fit (trials, times, inputs) to every coordinate, as (trials, noises, coordinates)."""
         variances, modes = np.linalg.eigh(
             _scaled(self._whiten @ _of_changes(inputs) @ self._whiten.T)
         )
@@ -77,59 +84,63 @@ class Corners:
 
 
 class Levels:
-    """Runs of samples that one function explains. They may come from several recordings.
+    """Samples that one function explains. `levels` is (times, readings).
 
     Only the few combinations of levels that it explains best are scored, which leaves out
-    whatever else changes in view: people, flicker, a clock drawn in the picture.
+    whatever else changes in view: people, flicker, a clock drawn in the image.
     """
 
-    def __init__(self, runs: Sequence[tuple[Joints, Floats, Floats]], spread: Floats) -> None:
-        self._runs, self._spread = runs, spread
-        number = np.repeat(np.arange(len(runs)), [len(times_s) for _, times_s, _ in runs])
-        steps = np.flatnonzero(np.diff(number) == 0)
-        self._steps, self._ranks = np.ix_(steps, steps), np.zeros(len(spread))
-        for arm in runs[0][0].arms:
+    def __init__(self, joints: Joints, times_s: Floats, levels: Floats) -> None:
+        self._joints = joints
+        self._times_s = times_s
+        self._ranks = np.zeros(len(joints.spread))
+        for arm in reversed(joints.arms):
             self._ranks[arm] = np.arange(len(arm))
-        self._noise = _noise(len(number) - 1, drift=0.05)[self._steps]
-        changes = np.diff(np.vstack([levels for _, _, levels in runs]), axis=0)[steps]
+        self._noise = _noise(len(times_s) - 1, drift=0.05)
         root = np.linalg.cholesky(self._noise)
-        self._features = root @ _principal(np.linalg.solve(root, changes))
+        self._features = root @ _principal(np.linalg.solve(root, np.diff(levels, axis=0)))
         self.size = self._features[:, :_COMBINATIONS].size
-        self._weights, self._noise_level = 0.8**self._ranks / 3 / spread, 1e-3
+        self._weights = 0.8**self._ranks / 3 / joints.spread
+        self._noise_level = 1e-3
 
     def cost(self, delay_s: float) -> float:
+        """Return the cost of all samples at this delay."""
         return self._cost(self._covariance(delay_s, self._weights), self._noise_level)
 
-    def tune(self, delay_s: float) -> float:
-        """Choose the smoothness and the noise. Returns what the joints gain over time alone."""
-        shapes = itertools.product(_LEVEL_SCALES, _DECAYS)
-        weights = (decay**self._ranks / scale / self._spread for scale, decay in shapes)
+    def gain(self, delay_s: float) -> float:
+        """Choose the noise, and return how much lower the cost is than with time for the joints."""
+        covariance = self._covariance(delay_s, self._weights)
+        cost, self._noise_level = min((self._cost(covariance, n), n) for n in _LEVEL_NOISES)
+        by_time = (_scaled(_of_changes(self._times_s[:, None] / s)) for s in _TIME_SCALES_S[:3])
+        return min(self._cost(rival, n) for rival in by_time for n in _LEVEL_NOISES[::2]) - cost
+
+    def tune(self, delay_s: float) -> None:
+        """Choose each joint's length scale by coordinate descent."""
 
         def cost_of(weights: Floats) -> float:
             return self._cost(self._covariance(delay_s, weights), 1e-3)
 
-        lowest, self._weights = min(((cost_of(w), w) for w in weights), key=lambda each: each[0])
+        shapes = itertools.product(_LEVEL_SCALES, _DECAYS)
+        starts = [decay**self._ranks / scale / self._joints.spread for scale, decay in shapes]
+        costs = list(map(cost_of, starts))
+        lowest = min(costs)
+        self._weights = starts[costs.index(lowest)]
         # How much a joint matters depends on the view, so each is then tried by itself.
         for joint in np.flatnonzero(self._weights)[:_MAX_TUNED_JOINTS]:
-            for factor in _FACTOR, 1 / _FACTOR:
+            for factor in _TUNING_FACTOR, 1 / _TUNING_FACTOR:
                 before = lowest
                 for _ in range(3):
-                    tried = self._weights * factor ** (np.arange(len(self._weights)) == joint)
+                    tried = self._weights.copy()
+                    tried[joint] *= factor
                     if (cost := cost_of(tried)) > lowest - 2:
                         break
-                    lowest, self._weights = cost, tried
+                    lowest = cost
+                    self._weights = tried
                 if lowest < before:
                     break
-        covariance = self._covariance(delay_s, self._weights)
-        cost, self._noise_level = min((self._cost(covariance, n), n) for n in _LEVEL_NOISES)
-        times_s = np.concatenate([t + 1e3 * n for n, (_, t, _) in enumerate(self._runs)])
-        by_time = (
-            _scaled(_of_changes(times_s[:, None] / s)[self._steps]) for s in _TIME_SCALES_S[:3]
-        )
-        return min(self._cost(each, n) for each in by_time for n in _LEVEL_NOISES[::2]) - cost
 
     def costs_without_blocks(self, delay_s: float) -> Floats:
-        """The whole cost, and then the cost with each block of samples left out in turn."""
+        """Return the whole cost, and then the cost with each block of samples left out in turn."""
         covariance = self._covariance(delay_s, self._weights) + self._noise_level * self._noise
         volume, rows = np.linalg.slogdet(covariance)[1], np.arange(len(covariance))
         blocks = [rows[:0], *np.array_split(rows, BLOCKS)]
@@ -151,6 +162,7 @@ class Levels:
     def _without(
         self, covariance: Floats, blocks: Sequence[NDArray[np.intp]]
     ) -> list[tuple[Floats, float]]:
+        """Return the unexplained scatter and the change of log volume without each block."""
         precision = np.linalg.inv(covariance)
         pulls, found = precision @ self._features, []
         for block in blocks:
@@ -160,8 +172,7 @@ class Levels:
         return found
 
     def _covariance(self, delay_s: float, weights: Floats) -> Floats:
-        at = np.vstack([joints.at(times_s - delay_s) for joints, times_s, _ in self._runs])
-        return _scaled(_of_changes(at * weights)[self._steps])
+        return _scaled(_of_changes(self._joints.at(self._times_s - delay_s) * weights))
 
     def _cost(self, covariance: Floats, noise_level: float) -> float:
         # One factorisation of the bordered matrix also solves for the features.
@@ -175,12 +186,13 @@ class Levels:
 
 
 def _cost(unexplained: Floats, steps: int, log_volume: float) -> float:
+    """Score the combinations that the (features, features) scatter leaves least unexplained."""
     best = np.maximum(np.linalg.eigvalsh(unexplained)[:_COMBINATIONS], _TINY)
     return float(steps * np.log(best).sum() + len(best) * log_volume)
 
 
 def _principal(changes: Floats) -> Floats:
-    """Orthonormal combinations of the columns, few enough that none fits by chance."""
+    """Return orthonormal combinations of the columns, few enough that none fits by chance."""
     size = np.sqrt((changes**2).mean(axis=0))
     # Weak columns are raised, but not so far that their noise would crowd out the rest.
     basis, strength, _ = np.linalg.svd(changes / np.sqrt(size * size.max() + _TINY), False)
@@ -189,7 +201,7 @@ def _principal(changes: Floats) -> Floats:
 
 
 def _of_changes(inputs: Floats) -> Floats:
-    """The covariance of a smooth function's changes from each row of `inputs` to the next."""
+    """Return the covariance of a smooth function's changes from each row to the next."""
     inputs = inputs - inputs.mean(axis=-2, keepdims=True)
     half = (inputs**2).sum(axis=-1, keepdims=True) / 2
     closeness = inputs @ inputs.swapaxes(-1, -2) - half - half.swapaxes(-1, -2)
@@ -202,7 +214,7 @@ def _scaled(covariance: Floats) -> Floats:
 
 
 def _noise(steps: int, drift: float) -> Floats:
-    """Of changes. Most noise is in each sample alone, and `drift` of it adds up."""
+    """Return the covariance of changes in noise that is white but for a share that drifts."""
     alone = 2 * np.eye(steps) - np.eye(steps, k=1) - np.eye(steps, k=-1)
     return np.asarray(drift * np.eye(steps) + (1 - drift) * alone)
 

@@ -1,4 +1,4 @@
-"""Reduce small pictures to the numbers that change smoothly as the arm moves."""
+"""Reduce small images to the numbers that change smoothly as the arm moves."""
 
 from __future__ import annotations
 
@@ -11,44 +11,59 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.timing.estimate import Floats
+from rigsync.timing.latency_evidence import Tracks
 
 Pixels = NDArray[np.uint8]
 
-WIDTH = 320  # Wider pictures are shrunk to this.
-_WAVES, _CELLS, _FLOW_SIZE = 6, (40, 30), (160, 120)
+WIDTH = 320  # Wider images are shrunk to this many pixels.
+_WAVES = 6  # Cosines across and down, whose products give the levels of each colour.
+_CELLS = 40, 30
+_FLOW_SIZE = 160, 120
 _ACROSS, _DOWN = (
     np.cos(np.pi * np.outer(range(_WAVES), np.arange(n) + 0.5) / n) / n for n in _CELLS
 )
-_CORNERS, _PATCH_PX, _MARGIN_PX = 60, 15, 3
-_CHANGED_LEVELS = 10
-_MIN_PATH_PX = 2.0
+_CORNERS = 60  # In one window.
+_PATCH_PX = 15
+_MARGIN_PX = 3  # A corner that comes this near the edge is lost.
+_CHANGED_LEVELS = 10  # Of 255. Corners are sought only where the image changes by more.
+_MIN_PATH_PX = 2.0  # A coordinate that travels less shows only noise.
 
 
-def watch(pictures: Iterable[Pixels], window: int) -> tuple[Floats, list[tuple[int, Floats]]]:
-    """The levels and the corners of a `Trace`, from BGR pictures. A window has that many steps."""
-    levels, corners, greys = [], [], []
-    for row, picture in enumerate(pictures):
-        levels.append(_waves(picture))
-        greys.append(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY))
-        if len(greys) > window:
-            if (places := _follow_corners(greys)).size:
-                corners.append((row - window, places))
+def watch(images: Iterable[Pixels], count: int, window: int) -> tuple[Floats, list[Tracks]]:
+    """Reduce `count` BGR images to the levels and the tracks of a `Trace`.
+
+    The frames are divided evenly into windows of about `window` steps.
+    """
+    windows = max(1, round(count / window))
+    ends = set(np.linspace(0, count - 1, windows + 1)[1:].round().astype(int).tolist())
+    levels, tracks, greys = [], [], []
+    for frame, image in enumerate(images):
+        levels.append(_waves(image))
+        greys.append(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
+        if frame in ends:
+            places = _follow_corners(greys)
+            heights = np.repeat(places[..., 1].mean(axis=0) / len(image) - 0.5, 2)
+            places = places.reshape(len(greys), -1)
+            moved = np.abs(np.diff(places, axis=0)).sum(axis=0) > _MIN_PATH_PX
+            if moved.any():
+                frames = np.arange(frame + 1 - len(greys), frame + 1)
+                tracks.append(Tracks(frames, places[:, moved], heights[moved]))
             greys = greys[-1:]
-    return np.array(levels), corners
+    return np.array(levels), tracks
 
 
-def change_levels(pictures: Iterable[Pixels]) -> Floats:
-    """How much each picture differs from the one before, in 8-bit levels."""
-    coarse = (cv2.resize(p, _CELLS, interpolation=cv2.INTER_AREA) for p in pictures)
+def change_levels(images: Iterable[Pixels]) -> Floats:
+    """Return how much each image differs from the one before, in 8-bit levels."""
+    coarse = (cv2.resize(p, _CELLS, interpolation=cv2.INTER_AREA) for p in images)
     return np.array([np.mean(cv2.absdiff(old, new)) for old, new in itertools.pairwise(coarse)])
 
 
-def flow_sizes(pictures: Iterable[Pixels]) -> Floats:
-    """How far the broad parts of each picture have moved from the one before, in pixels."""
+def flow_sizes(images: Iterable[Pixels]) -> Floats:
+    """Return how many pixels the broad parts of each image have moved from the one before."""
     flow: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     flow.setFinestScale(1)
-    small = (cv2.resize(p, _FLOW_SIZE, interpolation=cv2.INTER_AREA) for p in pictures)
-    # Flow one way belongs to its first picture, which would pass for a delay of half a step.
+    small = (cv2.resize(p, _FLOW_SIZE, interpolation=cv2.INTER_AREA) for p in images)
+    # Flow one way belongs to its first image, which would pass for a delay of half a step.
     both_ways = (
         (flow.calc(old, new, None) - flow.calc(new, old, None)) / 2
         for old, new in itertools.pairwise(cv2.cvtColor(p, cv2.COLOR_BGR2GRAY) for p in small)
@@ -56,20 +71,24 @@ def flow_sizes(pictures: Iterable[Pixels]) -> Floats:
     return np.array([np.linalg.norm(_waves(each)) for each in both_ways])
 
 
-def _waves(picture: Any) -> Floats:
-    cells = cv2.resize(picture.astype(np.float32), _CELLS, interpolation=cv2.INTER_AREA)
+def _waves(image: Any) -> Floats:
+    """Return the lowest terms of each channel's cosine transform."""
+    cells = cv2.resize(image.astype(np.float32), _CELLS, interpolation=cv2.INTER_AREA)
     return np.asarray((_DOWN @ np.moveaxis(cells, -1, 0) @ _ACROSS.T).T.ravel())
 
 
 def _follow_corners(greys: Sequence[Any]) -> Floats:
-    """From the middle outwards, so that what a corner slips cannot pass for a delay."""
+    """Track corners by Lucas-Kanade, and return their places as (frames, corners, x and y).
+
+    It goes from the middle outwards, so that what a corner slips cannot pass for a delay.
+    """
     middle = len(greys) // 2
     others = greys[middle // 2], greys[(middle + len(greys)) // 2]
     change = cv2.blur(np.maximum(*(cv2.absdiff(greys[middle], each) for each in others)), (3, 3))
     moved = cv2.dilate((change > _CHANGED_LEVELS).astype(np.uint8), np.ones((3, 3)))
     found = cv2.goodFeaturesToTrack(greys[middle], _CORNERS, 0.01, 6, mask=moved, blockSize=5)
     if found is None:
-        return np.empty((0, 0))
+        return np.empty((len(greys), 0, 2))
     places = np.zeros((len(greys), len(found), 2), np.float32)
     places[middle], alive = found.reshape(-1, 2), np.arange(len(found))
     far_px = np.array(greys[0].shape[::-1]) - 1 - _MARGIN_PX
@@ -90,5 +109,4 @@ def _follow_corners(greys: Sequence[Any]) -> Floats:
                 alive = alive[
                     (is_found.ravel() > 0) & ((new > _MARGIN_PX) & (new < far_px)).all(axis=1)
                 ]
-    kept = places[:, alive].reshape(len(greys), -1).astype(np.float64)
-    return kept[:, np.abs(np.diff(kept, axis=0)).sum(axis=0) > _MIN_PATH_PX]
+    return places[:, alive].astype(np.float64)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest, now
-from rigsync.calibration.sessions import keep_latencies
+from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import Recording, own_rig_file
@@ -82,7 +82,7 @@ def draft_release(
     refuse_taken(store, plan.name)
     splits = _with_held_out(plan.splits, catalog)
     reading, kept = ReadOptions(fallback=fallback), catalog.ids([*chosen.where, "discarded=false"])
-    keep_latencies([(bag, reading) for bag in catalog.bags(kept)], executor)
+    measure_latencies([(bag, reading) for bag in catalog.bags(kept)], executor).save()
     due = catalog.bags(due_ids(catalog.refresh(), plan))
     for checked in check(due, reading, executor, latency=False):
         for finding in checked.rules.findings:

@@ -117,7 +117,7 @@ def _episode(take: Take, trail: Trail) -> Row:
 def timing_word(origins: Iterable[str]) -> str | None:
     """The least sure of the ways in which an episode's cameras got their latencies."""
     found = set(origins)
-    order = LatencyFrom.UNVERIFIED, LatencyFrom.MEASURED, LatencyFrom.GIVEN
+    order = LatencyFrom.UNVERIFIED, LatencyFrom.SHARED, LatencyFrom.MEASURED, LatencyFrom.GIVEN
     return next((each.value for each in order if each in found), None)
 
 

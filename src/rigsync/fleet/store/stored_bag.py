@@ -53,7 +53,7 @@ class StoredBag(Bag):
 
     @property
     def entries(self) -> list[Entry]:
-        return self.stored.entries
+        return [*self.stored.entries, *self.unsaved]
 
     def append(self, kind: str, /, **content: Any) -> None:
         self.store.append(self.id, kind, **content)

@@ -1,0 +1,203 @@
+"""An episode as a member of its recording session, and the evidence that its sidecar keeps.
+
+Evidence depends on one episode alone. Keeping it spares decoding the episode again, and changes no
+result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.one_clock import stamp_leads_ns
+from rigsync.bags.sidecar import Entry, digest
+from rigsync.episodes.latencies import METHOD, measurable, moving_streams
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.spec import revisions
+from rigsync.spec.errors import DataError, RejectedError, UsageError
+from rigsync.spec.rig import Rig
+from rigsync.timing.estimate import Doubt
+from rigsync.timing.latency import Evidence
+
+_DAY_NS = 86_400 * 10**9
+
+# How a bag is to be read; or a function that tells, once the bag is open.
+Reading = ReadOptions | Callable[[Bag], ReadOptions]
+Failure = DataError | UsageError
+
+
+@dataclass(frozen=True)
+class Motion:
+    """What the liveliest `most_s` of an episode say of each stream, by its `measurable` key.
+
+    `leads_ms` is how far each stream's stamps lie after the arrival of its messages.
+    """
+
+    most_s: float
+    evidence: dict[str, Evidence]
+    leads_ms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Member:
+    """One episode of a session.
+
+    `inputs` is a digest of all that its evidence depends on. `kept` is the evidence that its
+    sidecar has for those inputs, and `result` the newest latencies there.
+    """
+
+    reading: ReadOptions
+    rig: Rig
+    session: str
+    is_foreign: bool
+    start_ns: int
+    seconds: float
+    inputs: str
+    kept: dict[float, Motion]
+    result: Entry | None
+    checksums: dict[str, str] | None
+
+    def entry(self, motion: Motion) -> dict[str, Any]:
+        """Return the content of the sidecar entry, of kind `motion`, that keeps this evidence."""
+        return {
+            "inputs": self.inputs,
+            "bag": [self.start_ns, self.seconds],
+            "most_s": motion.most_s,
+            "evidence": {key: _as_json(evidence) for key, evidence in motion.evidence.items()},
+            "leads_ms": motion.leads_ms,
+        }
+
+
+@contextlib.contextmanager
+def opened(handle: Bag, reading: ReadOptions) -> Iterator[Recording]:
+    """Open a bag as one recording. A file that cannot be read raises a `DataError`."""
+    try:
+        with handle.opened() as bag:
+            yield planned_takes(bag, reading)[0].whole
+    except OSError as error:
+        cause = f"Cannot read {handle}: {error.strerror}"
+        raise DataError(cause, "Check its permissions.") from None
+
+
+def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
+    """Place a bag in its session, without decoding an image."""
+    handle, how = job
+    try:
+        with handle.opened() as bag:
+            reading = how if isinstance(how, ReadOptions) else how(bag)
+            return _member(planned_takes(bag, reading)[0].whole, reading)
+    except (DataError, UsageError) as error:
+        return error
+    except OSError as error:
+        return DataError(f"Cannot read {handle}: {error.strerror}", "Check its permissions.")
+
+
+def read_motion(job: tuple[Bag, ReadOptions, float]) -> Motion | Failure:
+    """Decode the liveliest seconds of a bag. The result is rounded as a sidecar would keep it."""
+    from rigsync.calibration.evidence import motion_evidence  # OpenCV is slow to load.
+
+    bag, reading, most_s = job
+    try:
+        with opened(bag, reading) as recording:
+            for error in recording.misfits.values():
+                raise error
+            rig = recording.given_rig
+            keys = measurable(rig)
+            evidence = motion_evidence(recording, most_s)
+            leads_ns = stamp_leads_ns(rig, recording.clock.as_received())
+    except (DataError, UsageError) as error:
+        return error
+    return Motion(
+        most_s,
+        {keys[name]: _from_json(_as_json(own)) for name, own in evidence.items()},
+        {
+            key: round(leads_ns[name] / 1e6 + rig.streams[name].latency_ms, 1)
+            for name, key in keys.items()
+            if name in leads_ns
+        },
+    )
+
+
+def _member(recording: Recording, reading: ReadOptions) -> Member:
+    bag = recording.bag
+    record = bag.record
+    if record and not record.checksums:
+        raise DataError(
+            f"The recording of {bag} has not ended", "Stop it, or run `rigsync recover`."
+        )
+    rig = recording.given_rig
+    inputs = _inputs(rig)
+    entries = bag.entries
+    kept = [e for e in entries if e["kind"] == "motion" and e.get("inputs") == inputs]
+    if record and record.start_ns is not None and record.stop_ns is not None:
+        start_ns, seconds = record.start_ns, round((record.stop_ns - record.start_ns) / 1e9, 2)
+    elif kept:  # It takes a pass over a foreign bag to find these.
+        start_ns, seconds = kept[-1]["bag"]
+    else:
+        start_ns, seconds = _span(recording)
+    # A foreign bag names no session, so one day of one rig file stands for it.
+    place = start_ns // _DAY_NS if bag.is_foreign or not record else str(record.folder.parent)
+    return Member(
+        reading=reading,
+        rig=rig,
+        session=digest(place, recording.rig_file.text, measurable(rig)),
+        is_foreign=bag.is_foreign,
+        start_ns=start_ns,
+        seconds=seconds,
+        inputs=inputs,
+        kept={entry["most_s"]: _motion_in(entry) for entry in kept},
+        result=next((entry for entry in reversed(entries) if entry["kind"] == "latency"), None),
+        checksums=None if record else bag.checksums,
+    )
+
+
+def _inputs(rig: Rig) -> str:
+    """Digest the code's revisions and those keys of a rig that bear on an episode's evidence."""
+    places = [rig.streams[name] for name in moving_streams(rig)]
+    joints = [
+        [s.topics, s.stamps, s.fields, s.field, s.continuous, s.latency_ns - places[0].latency_ns]
+        for s in places
+    ]
+    sensors = sorted([key, rig.streams[name].encoding] for name, key in measurable(rig).items())
+    return digest(METHOD, revisions.READING, joints, sensors)
+
+
+def _span(recording: Recording) -> tuple[int, float]:
+    """Return the first stamp and the length of the joints, on which no latency has a bearing."""
+    for error in recording.misfits.values():
+        raise error
+    names = moving_streams(recording.rig) or list(recording.rig.streams)
+    stamps_ns = [recording.series[name].stamps_ns for name in names if name in recording.series]
+    if not stamps_ns:
+        raise RejectedError(f"The stream '{names[0]}' has no usable sample", "Leave the bag out.")
+    first_ns, last_ns = max(stamps_ns, key=len)[[0, -1]].tolist()
+    return first_ns, round((last_ns - first_ns) / 1e9, 2)
+
+
+def _motion_in(entry: Entry) -> Motion:
+    evidence = {key: _from_json(own) for key, own in entry["evidence"].items()}
+    return Motion(entry["most_s"], evidence, entry["leads_ms"])
+
+
+def _as_json(evidence: Evidence) -> dict[str, Any]:
+    if evidence.doubt:
+        return {"doubt": evidence.doubt.name}
+    numbers = {key: value for key, value in asdict(evidence).items() if isinstance(value, float)}
+    rounded = {
+        key: round(float(value), 3) for key, value in numbers.items() if math.isfinite(value)
+    }
+    return rounded | {
+        "parts": evidence.parts,
+        "costs": [round(float(c), 2) for c in evidence.costs],
+    }
+
+
+def _from_json(content: dict[str, Any]) -> Evidence:
+    if "doubt" in content:
+        return Evidence(doubt=Doubt[content["doubt"]])
+    return replace(Evidence(**content), costs=tuple(content["costs"]))

@@ -1,0 +1,78 @@
+"""Pooling, on made-up evidence and on drawn sessions whose latency is known."""
+
+import numpy as np
+import pytest
+
+from made_sessions import outcome
+from rigsync.timing.estimate import Doubt
+from rigsync.timing.latency import GRID_MS, Evidence
+from rigsync.timing.latency_pool import estimate_of, pool
+
+BLACK = Evidence(doubt=Doubt.UNSEEN)
+
+
+def evidence(delay_ms, error_ms=6.0, parts=2, **more):
+    costs = 4 * (1 - np.exp(-(((GRID_MS - delay_ms) / 80) ** 2)))
+    return Evidence(delay_ms, error_ms, parts, tuple(costs), **more)
+
+
+def scattered(rng, count, true_ms):
+    """As real episodes: they differ by more than each claims, and a tenth are anywhere."""
+    errors_ms = rng.uniform(2, 12, count)
+    delays_ms = true_ms + rng.normal(0, np.hypot(errors_ms, 7))
+    delays_ms = np.where(rng.random(count) < 0.1, rng.uniform(-500, 500, count), delays_ms)
+    return [evidence(*pair) for pair in zip(delays_ms, errors_ms, strict=True)]
+
+
+def test_intervals_come_from_the_scatter_and_chance_seldom_splits_a_session():
+    rng = np.random.default_rng(0)
+    sessions = [pool(scattered(rng, rng.integers(5, 30), 80)) for _ in range(100)]
+    figures = [[run.estimate for run in runs if not run.estimate.doubt] for runs in sessions]
+    assert sum(len(own) == 1 for own in figures) >= 95
+    held = [abs(e.latency_ms - 80) <= e.uncertainty_ms for own in figures for e in own]
+    assert np.mean(held) >= 0.9
+
+
+def test_a_change_needs_a_run_of_episodes():
+    before, after = [evidence(ms) for ms in (38, 42, 40, 44, 36)], [evidence(119), evidence(122)]
+    (run,) = pool([*before, after[0], BLACK, *before])
+    assert run.estimate.latency_ms == pytest.approx(40, abs=1)
+    assert run.supporters == set(run.episodes) - {5, 6}
+
+    first, between, last = pool([*before, BLACK, *after, *after])
+    assert (first.episodes, between.episodes, last.episodes) == (
+        range(5),
+        range(5, 6),
+        range(6, 10),
+    )
+    assert between.estimate.doubt is Doubt.DISAGREE
+    assert last.estimate.latency_ms == pytest.approx(120.5, abs=1)
+
+
+def test_a_last_episode_that_contradicts_its_session_inherits_nothing():
+    _, last = pool([*(evidence(ms) for ms in (36, 38, 37, 39, 35)), evidence(120)])
+    assert (last.episodes, last.estimate.latency_ms) == (range(5, 6), None)
+
+
+def test_a_settled_figure_seldom_moves_and_stays_near_that_of_all_episodes():
+    episodes = scattered(np.random.default_rng(1), 40, 80)
+    figures = [pool(episodes[:count], np.inf)[0].estimate for count in range(10, 41)]
+    assert len(set(figures)) <= 8
+    whole = estimate_of(episodes)
+    assert abs(figures[-1].latency_ms - whole.latency_ms) <= figures[-1].uncertainty_ms / 2
+
+
+def test_a_rolling_shutter_is_corrected_if_seen_and_allowed_for_if_not():
+    # The middle row is 60 ms late, and the motion is a quarter of the image below it.
+    unseen = estimate_of([evidence(55, 0.5, 12, height=0.25)])
+    assert unseen.latency_ms == 55 and 5 < unseen.uncertainty_ms < 10
+    seen = estimate_of([evidence(55, 0.5, 12, height=0.25, readout_ms=20.0, readout_error_ms=2.0)])
+    assert seen.latency_ms == pytest.approx(60, abs=0.1) and seen.uncertainty_ms < 2
+
+
+@pytest.mark.slow
+def test_drawn_sessions_end_nearer_the_truth_and_their_intervals_hold_it():
+    outcomes = [outcome(seed, most_episodes=8) for seed in range(600, 618)]
+    holds = [held for each in outcomes for held in each.holds]
+    assert len(holds) >= 15 and np.mean(holds) >= 0.9
+    assert [each.case for each in outcomes if each.error_after_ms > each.error_before_ms] == []
