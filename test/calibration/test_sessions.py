@@ -1,5 +1,6 @@
 """Latency is measured unless it is given. The oracle is the time code in each simulated picture."""
 
+import json
 import re
 
 import numpy as np
@@ -11,7 +12,7 @@ from rigsync.bags.bag import Bag
 from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.score import picture_to_state_ms
-from rigsync.episodes.latencies import latencies
+from rigsync.episodes.latencies import latencies, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
@@ -177,6 +178,27 @@ def test_a_latency_is_applied_only_where_it_helps(found, more, applied_ms, origi
     assert (top.latency_ms, top.origin) == (applied_ms, origin)
     del entry["method"]  # As an earlier release stored it.
     assert latencies(rig, [entry])["top"].origin == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("kinds", "reference", "basis"),
+    [
+        (["imu"], None, "imu"),
+        (["imu", "odometry"], None, "odometry"),
+        (["imu", "odometry", "pose"], None, "pose"),
+        (["imu", "pose"], "imu", "imu"),
+    ],
+)
+def test_a_rig_without_joints_is_timed_against_what_it_has(kinds, reference, basis):
+    streams = {kind: {"topic": f"/{kind}", "kind": kind} for kind in ["camera", *kinds]}
+    rig = {
+        "schema": 1,
+        "rig": {"id": "cart", "robot": "cart"},
+        "fps": 10,
+        "reference": reference,
+        "streams": streams,
+    }
+    assert moving_streams(RigFile(json.dumps(rig)).rig) == [basis]
 
 
 def test_a_given_latency_is_obeyed_and_checked(long_take, tmp_path):

@@ -7,10 +7,11 @@ import pytest
 
 from made_sessions import MadeRig
 from rigsync.timing.estimate import Doubt
+from rigsync.timing.inertial import rough_poses
 from rigsync.timing.lag import Signal, command_lag, event_offset
 from rigsync.timing.latency import episode_evidence
-from rigsync.timing.latency_evidence import Joints, Trace
 from rigsync.timing.latency_pool import estimate_of
+from rigsync.timing.traces import Joints, Trace, Tracks
 
 
 def estimate_latency(seen):
@@ -82,6 +83,43 @@ def test_an_arm_is_found_among_44_joints_of_which_most_are_still():
     values[:, 22:27] = seen.joints.values
     found = estimate_latency(replace(seen, joints=Joints(ns(times_s), values)))
     assert abs(found.latency_ms - 70) <= found.uncertainty_ms < 10
+
+
+def tracked(places_at, delay_s, joints, seconds=12):
+    """A camera at 15 Hz that sees only some corners, which are at `places_at(times)`."""
+    frame_s = np.arange(0, seconds, 1 / 15)
+    places = places_at(frame_s)
+    places += np.random.default_rng(2).normal(0, 0.05, places.shape)
+    heights, axes = np.zeros(places.shape[1]), np.arange(places.shape[1]) % 2
+    windows = [np.arange(first, first + 31) for first in range(0, len(frame_s) - 30, 30)]
+    tracks = [Tracks(frames, places[frames], heights, axes) for frames in windows]
+    return Trace(ns(frame_s + delay_s), np.zeros((len(frame_s), 3)), joints, tracks)
+
+
+def test_a_camera_is_timed_against_an_imu_with_bias_and_gravity():
+    def turning(t):
+        return wandering(3)(4 * t) / 10  # It shakes, as a hand or a drone does.
+
+    imu_s, moving = np.arange(0, 12, 0.005), wandering(4)
+    rates = np.gradient(turning(imu_s), imu_s, axis=0) + np.array([0.0, 0.02, 0.08])
+    pulls = np.gradient(np.gradient(moving(imu_s), imu_s, axis=0), imu_s, axis=0)
+    poses = rough_poses(imu_s, np.hstack([rates, pulls + np.array([0, 0, 9.8])]))
+    mixing = np.random.default_rng(0).normal(0, 1, (2, 3, 8))
+    seen = tracked(
+        lambda t: 100 * turning(t) @ mixing[0] + 10 * moving(t) @ mixing[1],
+        0.063,
+        Joints(ns(imu_s), poses),
+    )
+    assert estimate_latency(seen).latency_ms == pytest.approx(63, abs=2)
+
+
+def test_one_slowly_swinging_joint_is_timed_through_the_whole_episode():
+    def arm(t):
+        return np.sin(t[:, None] * np.array([1.8, 1.3, 1.1, 1.0, 2.0, 2.1]) + np.arange(6))
+
+    joint_s = np.arange(0, 12, 1 / 30)
+    seen = tracked(lambda t: 30 * arm(t)[:, :1], 0.087, Joints(ns(joint_s), arm(joint_s)))
+    assert episode_evidence(seen).delay_ms == pytest.approx(87, abs=3)
 
 
 def test_lag_of_position_velocity_and_held_commands():

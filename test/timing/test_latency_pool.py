@@ -5,7 +5,7 @@ import pytest
 
 from made_sessions import outcome
 from rigsync.timing.estimate import Doubt
-from rigsync.timing.latency import GRID_MS, Evidence
+from rigsync.timing.latency_evidence import GRID_MS, Evidence
 from rigsync.timing.latency_pool import estimate_of, pool
 
 BLACK = Evidence(doubt=Doubt.UNSEEN)

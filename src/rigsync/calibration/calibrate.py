@@ -21,7 +21,7 @@ from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Space
 from rigsync.timing.estimate import Doubt, Estimate
 from rigsync.timing.lag import command_lag
-from rigsync.timing.latency import Evidence
+from rigsync.timing.latency_evidence import Evidence
 from rigsync.timing.latency_pool import pool
 
 

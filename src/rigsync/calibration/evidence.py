@@ -18,7 +18,8 @@ from rigsync.episodes.recording import Recording
 from rigsync.spec.vocabulary import Space
 from rigsync.timing.estimate import BLOCKS, Doubt, student_factor
 from rigsync.timing.lag import Signal, event_offset
-from rigsync.timing.latency import Evidence, episode_evidence
+from rigsync.timing.latency import episode_evidence
+from rigsync.timing.latency_evidence import Evidence
 
 Pair = tuple[Signal, Signal]
 _FOLLOWED_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.GRIPPER)

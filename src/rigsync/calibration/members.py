@@ -22,7 +22,7 @@ from rigsync.spec import revisions
 from rigsync.spec.errors import DataError, RejectedError, UsageError
 from rigsync.spec.rig import Rig
 from rigsync.timing.estimate import Doubt
-from rigsync.timing.latency import Evidence
+from rigsync.timing.latency_evidence import Evidence
 
 _DAY_NS = 86_400 * 10**9
 

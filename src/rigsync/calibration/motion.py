@@ -12,15 +12,16 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.footage import picture_reader
-from rigsync.episodes.latencies import gyroscope_columns, moving_streams
+from rigsync.episodes.latencies import imu_columns, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.spec.stream import POSE_FIELDS
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.estimate import Floats
+from rigsync.timing.inertial import rough_poses
 from rigsync.timing.lag import Signal
-from rigsync.timing.latency_evidence import MAX_ARM_JOINTS, Joints, Trace
 from rigsync.timing.picture_motion import WIDTH, Pixels, change_levels, flow_sizes, watch
 from rigsync.timing.sampling import Times
+from rigsync.timing.traces import MAX_ARM_JOINTS, Joints, Trace
 
 _STEP_S = 1 / 15  # Between the frames that are looked at. People move little above half that rate.
 _WINDOW_S = 2.0  # Corners of a wrist camera seldom stay in view for longer.
@@ -108,15 +109,14 @@ def read_joints(recording: Recording, most_s: float = math.inf) -> Joints | None
 
 
 def _read_places(recording: Recording, name: str) -> Signal:
-    """Read a stream as positions: joints, a pose, or the angles that a gyroscope adds up to."""
+    """Read a stream as positions: joints, a pose, or what an IMU's readings add up to."""
     stream = recording.rig.streams[name]
     signal = read_signal(recording, name)
     if stream.kind is Kind.ODOMETRY:
         return Signal(signal.times_ns, signal.values[:, : len(POSE_FIELDS)])
-    if columns := gyroscope_columns(stream):
-        rates = signal.values[:, columns]
-        turns = (rates[1:] + rates[:-1]) / 2 * np.diff(signal.times_ns)[:, None] / 1e9
-        return Signal(signal.times_ns, np.cumsum(np.vstack([np.zeros(3), turns]), axis=0))
+    if columns := imu_columns(stream):
+        times_s = (signal.times_ns - signal.times_ns[0]) / 1e9
+        return Signal(signal.times_ns, rough_poses(times_s, signal.values[:, columns]))
     values = signal.values
     # An Euler angle near a half turn flips between the two ends of its range.
     flips = (np.abs(values).max(axis=0) < 3.15) & (np.abs(np.diff(values, axis=0)).max(axis=0) > 6)

@@ -19,7 +19,7 @@ from rigsync.episodes.executors import Executor
 from rigsync.episodes.latencies import METHOD, measurable, moving_streams
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.timing.estimate import Doubt
-from rigsync.timing.latency import Evidence
+from rigsync.timing.latency_evidence import Evidence
 from rigsync.timing.latency_pool import Run, pool
 
 MIN_SESSION_S = 8.0  # Less motion seldom tells, and is not worth decoding.

@@ -16,10 +16,13 @@ from rigsync.spec.vocabulary import Kind, LatencyFrom
 from rigsync.timing.estimate import Doubt, Estimate
 
 # The revision of the way in which latency is measured. Results of another one are measured again.
-METHOD = 2
+METHOD = 3
 
-_SURE_MS = 10.0  # An interval that holds zero confirms the stamps only if it is this narrow.
-_MIN_FORCE_LATENCY_MS = 2.0  # Force sensors are seldom late, and their stamps are trusted to this.
+_SURE_MS = 10.0  # An estimate near zero confirms the stamps only if it is this narrow.
+# Many streams are truly on time, and chance must not move them. A latency is applied only from
+# this size on, and if it is so many times its 95% interval, which makes that about 99%.
+_MIN_SHIFT_MS = 2.0
+_MIN_SHIFT_INTERVALS = 1.3
 _UNMEASURED = Estimate(doubt=Doubt.UNMEASURED)
 _REMEDIES: dict[str | None, str] = {
     Doubt.NO_JOINTS.value: "Record a flash that all cameras see, and run `rigsync calibrate`.",
@@ -90,7 +93,7 @@ class _Kept:
 def moving_streams(rig: Rig) -> list[str]:
     """Name the streams that say where the rig is. Cameras are timed against the first.
 
-    Those are the joints, or else the poses, or else odometry, or else a gyroscope. The last two
+    Those are the joints, or else the poses, or else odometry, or else an IMU. The last two
     also serve where the rig file names one as its `reference`.
     """
     places = {n: s for n, s in rig.streams.items() if s.field not in (("velocity",), ("effort",))}
@@ -98,7 +101,7 @@ def moving_streams(rig: Rig) -> list[str]:
         [name for name in rig.of_kind(kind) if name in places]
         for kind in (Kind.JOINTS, Kind.POSE, Kind.GRIPPER, Kind.ODOMETRY)
     )
-    base = odometry + [name for name, stream in rig.streams.items() if gyroscope_columns(stream)]
+    base = odometry + [name for name, stream in rig.streams.items() if imu_columns(stream)]
     if rig.reference and rig.reference in base:
         return [rig.reference]
     has_arm = any(len(rig.streams[name].joints) > 1 for name in joints)
@@ -106,14 +109,14 @@ def moving_streams(rig: Rig) -> list[str]:
     return [*arms, *grippers] if arms else base[:1]
 
 
-def gyroscope_columns(stream: Stream) -> list[int]:
-    """Return the three columns of an IMU's angular velocity, or none for any other stream."""
+def imu_columns(stream: Stream) -> list[int]:
+    """Return the columns of an IMU's angular velocity and acceleration, if it is an IMU."""
     if stream.kind is Kind.IMU and stream.preset:
         paths: Sequence[str] = [dimension.path for dimension in stream.preset.dimensions]
     else:
         paths = stream.field if stream.kind is Kind.VECTOR else ()
-    columns = [n for n, path in enumerate(paths) if path.startswith("angular_velocity.")]
-    return columns if len(columns) == 3 else []
+    wanted = [f"{part}.{x}" for part in ("angular_velocity", "linear_acceleration") for x in "xyz"]
+    return list(map(paths.index, wanted)) if set(wanted) <= set(paths) else []
 
 
 def measurable(rig: Rig) -> dict[str, str]:
@@ -179,12 +182,12 @@ def remedy_for(doubt: str | None, can_record: bool = True) -> str:
 
 
 def _from_motion(estimate: Estimate, is_shared: bool, is_camera: bool) -> Latency:
-    """Apply an estimate whose interval excludes zero. Otherwise the stamps stand."""
+    """Apply an estimate whose interval clearly excludes zero. Otherwise the stamps stand."""
     origin = LatencyFrom.SHARED if is_shared else LatencyFrom.MEASURED
     stamped = Latency(0.0, LatencyFrom.UNVERIFIED if is_camera else LatencyFrom.STAMPS, estimate)
     if estimate.latency_ms is None or estimate.uncertainty_ms is None:
         return stamped
-    least_ms = max(estimate.uncertainty_ms, 0 if is_camera else _MIN_FORCE_LATENCY_MS)
+    least_ms = max(_MIN_SHIFT_INTERVALS * estimate.uncertainty_ms, _MIN_SHIFT_MS)
     if abs(estimate.latency_ms) > least_ms:
         return Latency(estimate.latency_ms, origin, estimate)
     is_confirmed = is_camera and estimate.uncertainty_ms <= _SURE_MS

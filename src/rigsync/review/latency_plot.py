@@ -14,7 +14,7 @@ from rigsync.calibration.sessions import Session
 from rigsync.episodes.latencies import moving_streams, unless_early
 from rigsync.spec.errors import DataError
 from rigsync.timing.estimate import Estimate
-from rigsync.timing.latency import GRID_MS, Evidence
+from rigsync.timing.latency_evidence import GRID_MS, Evidence
 from rigsync.timing.latency_pool import Run, mean_costs
 
 INK, ALARM, JOINTS, OUTSIDE = "#1f5fa8", "#d1242f", "#e08a00", "#8c959f"

@@ -1,173 +1,72 @@
-"""What a latency is measured from: the joints, and what a sensor saw meanwhile."""
+"""What one episode says of a delay, and the steps that every way of fitting one shares."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from rigsync.timing.estimate import Floats
-from rigsync.timing.sampling import Flags, Times
+from rigsync.timing.estimate import SEARCH_S, Doubt, Floats, student_factor
 
-_LONGEST_GAP_S = 0.35  # Joints are not interpolated across a longer silence.
-_LONGEST_STALE_S = 0.25  # A value that lasts longer is a joint at rest, not an old reading.
-_MIN_STALE_SHARE = 0.3  # Of a joint's readings. Fewer repeats are the chance of quantisation.
-_MIN_SIGNAL_TO_NOISE = 5.0  # A joint that spreads less shows only its encoder's noise.
-_MIN_SPREAD_SHARE = 0.3  # Of the median joint's, so that one which barely turns counts for less.
-MAX_ARM_JOINTS = 9  # A longer list of moving joints is several arms, or an arm with fingers.
-_ARM_JOINTS = 7
-_REPEAT_SHARE = 0.3  # Of the change around it. A codec leaves about 0.2 in a repeated frame.
-_MIN_REPEAT_SHARE = 0.06  # Of the frames. Fewer are the turning points of the motion.
-
-
-class Joints:
-    """The joints of one episode at their event times.
-
-    `values` is (samples, joints). `groups` lists the columns that belong together, such as those
-    of one arm with its gripper. A pose or the integral of a gyroscope can stand in for joints.
-    """
-
-    def __init__(
-        self, events_ns: Times, values: Floats, groups: Sequence[Sequence[int]] = ()
-    ) -> None:
-        self.origin_ns = int(events_ns[0])
-        self.times_s = (events_ns - self.origin_ns) / 1e9
-        self.values = np.column_stack([_without_stale(self.times_s, joint) for joint in values.T])
-        self._groups = [list(group) for group in groups] or [list(range(values.shape[1]))]
-
-    def at(self, times_s: Floats) -> Floats:
-        """Interpolate every joint at these times. The result is (times, joints)."""
-        return _cubic(self.times_s, self.values, times_s)
-
-    def cover(self, starts_s: Floats, ends_s: Floats) -> Flags:
-        """Tell which of these spans have samples throughout."""
-        gaps = np.diff(self.times_s, prepend=-np.inf, append=np.inf) > _LONGEST_GAP_S
-        count = np.concatenate([[0], np.cumsum(gaps)])
-        first, last = np.searchsorted(self.times_s, [starts_s, ends_s])
-        return np.asarray(count[last + 1] == count[first])
-
-    @cached_property
-    def spread(self) -> Floats:
-        """Each joint's standard deviation, which is infinite for one that does not move."""
-        spread = self.values.std(axis=0)
-        noise = np.diff(self.values, 2, axis=0).std(axis=0) / np.sqrt(6)
-        moves = spread > _MIN_SIGNAL_TO_NOISE * noise + 1e-6
-        if not moves.any():
-            return np.full(len(spread), np.inf)
-        least = _MIN_SPREAD_SHARE * np.median(spread[moves])
-        return np.where(moves, np.maximum(spread, least), np.inf)
-
-    @cached_property
-    def arms(self) -> list[list[int]]:
-        """The sets of moving joints that could each explain the motion of one point in view.
-
-        A long group does not say where its arms begin, so it gives several that overlap.
-        """
-        arms = []
-        for group in self._groups:
-            moving = [column for column in group if np.isfinite(self.spread[column])]
-            if len(moving) > MAX_ARM_JOINTS:
-                count = int(np.ceil(len(moving) / _ARM_JOINTS * 2)) - 1
-                firsts = np.linspace(0, len(moving) - _ARM_JOINTS, count).round().astype(int)
-                arms += [moving[first : first + _ARM_JOINTS] for first in firsts]
-            elif moving:
-                arms.append(moving)
-        return arms
+GRID_MS = np.linspace(-SEARCH_S, SEARCH_S, 41) * 1e3  # The delays of `Evidence.costs`.
 
 
 @dataclass(frozen=True)
-class Tracks:
-    """Corners that were followed through some frames of a trace.
+class Evidence:
+    """One episode's own estimate of a delay, or the `doubt` that says why it has none.
 
-    `places` is (frames, coordinates) in pixels, with a column for each x or y that moved.
-    `heights` has each column's place in the image, from -0.5 at the top to 0.5 at the bottom.
+    `costs` says how badly each delay of `GRID_MS` fits; one unit above the best is clearly worse.
+    `error_ms` is a standard error, taken from `parts` independent parts of the episode.
+
+    A rolling shutter exposes lower rows later. `height` is where the motion was seen, from -0.5
+    at the top of the image to 0.5 at the bottom, and `readout_ms` is how much later the bottom
+    seemed to be exposed than the top.
     """
 
-    frames: NDArray[np.intp]
-    places: Floats
-    heights: Floats
+    delay_ms: float = 0.0
+    error_ms: float = math.inf
+    parts: int = 0
+    costs: tuple[float, ...] = ()
+    height: float = 0.0
+    readout_ms: float = 0.0
+    readout_error_ms: float = math.inf
+    doubt: Doubt | None = None
+
+    def moved(self, by_ms: float) -> Evidence:
+        """Return the same evidence for a delay that is `by_ms` longer."""
+        costs = np.interp(GRID_MS - by_ms, GRID_MS, self.costs).tolist() if self.costs else ()
+        return replace(self, delay_ms=self.delay_ms + by_ms, costs=tuple(costs))
 
 
-@dataclass(frozen=True)
-class Trace:
-    """What one sensor saw in one episode.
+def mean_of(fits: Sequence[Evidence], trusts: Sequence[float]) -> Evidence:
+    """Average fits of the same motion, which together are no surer than the surest."""
+    errors_ms = np.array([fit.error_ms for fit in fits])
+    votes = trusts / (errors_ms * [student_factor(max(fit.parts - 1, 2)) for fit in fits]) ** 2
+    best = fits[int(votes.argmax())]
+    votes[votes < votes.max() / 6] = 0  # One that is far less sure adds more bias than it helps.
+    delays_ms = np.array([fit.delay_ms for fit in fits])
+    delay_ms = float(np.average(delays_ms, weights=votes))
+    scatter_ms = math.sqrt(np.average((delays_ms - delay_ms) ** 2, weights=votes))
+    error_ms = max(float(errors_ms[votes > 0].min()), scatter_ms)
+    return replace(best, delay_ms=delay_ms, error_ms=error_ms)
 
-    `levels` is (stamps, readings): forces, or the broad brightness and colour of each frame.
+
+def lowest_near(cost: Callable[[float], float], at_s: float) -> tuple[float, float]:
+    """Return the lowest cost near `at_s` and its delay, by halving, since the dip is sharp."""
+    lowest = cost(at_s), at_s
+    for reach_s in 0.024, 0.012, 0.006, 0.003:
+        lowest = min(lowest, *((cost(s), s) for s in (lowest[1] - reach_s, lowest[1] + reach_s)))
+    return lowest
+
+
+def vertex(costs: Floats) -> tuple[float, float]:
+    """Find the parabolic minimum of evenly spaced costs.
+
+    This returns its place in spacings from the middle, and the curvature there.
     """
-
-    stamps_ns: Times
-    levels: Floats
-    joints: Joints
-    tracks: Sequence[Tracks] = ()
-
-    @property
-    def times_s(self) -> Floats:
-        return (self.stamps_ns - self.joints.origin_ns) / 1e9
-
-    def known(self, earliest_s: float, latest_s: float) -> Flags:
-        """Tell which samples have joints at every delay between these two."""
-        return self.joints.cover(self.times_s - latest_s, self.times_s - earliest_s)
-
-    def without_repeats(self) -> Trace:
-        """Merge each frame with its repeats, at the mean of their stamps.
-
-        The latency is then the mean age of all frames, which is what a constant shift can remove.
-        """
-        is_repeat = _is_lull(np.linalg.norm(np.diff(self.levels, axis=0), axis=1))
-        for window in self.tracks:  # Flicker, or a clock in view, makes lulls in the levels alone.
-            steps_px = np.abs(np.diff(window.places, axis=0)).mean(axis=1)
-            is_repeat[window.frames[:-1]] &= _is_lull(steps_px)
-        if is_repeat.mean() < _MIN_REPEAT_SHARE:
-            return self
-        is_new = np.concatenate([[True], ~is_repeat])
-        numbers = np.cumsum(is_new) - 1
-        means_ns = np.bincount(numbers, self.stamps_ns - self.stamps_ns[0]) / np.bincount(numbers)
-        tracks = []
-        for window in self.tracks:
-            frames, rows = np.unique(numbers[window.frames], return_index=True)
-            tracks.append(Tracks(frames, window.places[rows], window.heights))
-        stamps_ns = self.stamps_ns[0] + np.rint(means_ns).astype(np.int64)
-        return Trace(stamps_ns, self.levels[is_new], self.joints, tracks)
-
-
-def _is_lull(changes: Floats) -> Flags:
-    """Tell which changes are far smaller than one of the two before and one of the two after."""
-    pairs = sliding_window_view(np.pad(changes, 2, constant_values=np.inf), 2).max(axis=1)
-    return np.asarray(changes < _REPEAT_SHARE * np.minimum(pairs[:-3], pairs[3:]))
-
-
-def _without_stale(times_s: Floats, joint: Floats) -> Floats:
-    """Smooth the staircase of a joint that is published more often than it is read.
-
-    Each reading is placed in the middle of its step, so the joint is as late as it was on average.
-    """
-    firsts = np.flatnonzero(np.diff(joint, prepend=np.nan) != 0)
-    lasts = np.append(firsts[1:], len(joint)) - 1
-    lengths_s = times_s[lasts] - times_s[firsts]
-    is_short = lengths_s < _LONGEST_STALE_S
-    if is_short.sum() < 4 or np.mean(lengths_s[is_short] > 0) < _MIN_STALE_SHARE:
-        return joint
-    half_s = np.where(is_short, lengths_s, np.median(lengths_s[is_short])) / 2
-    # A rest keeps both of its ends, and the two ends of a step fall together.
-    ends_s = np.column_stack([times_s[firsts] + half_s, times_s[lasts] - half_s])
-    is_kept = np.column_stack([np.ones(len(firsts), bool), ~is_short])
-    values = np.repeat(joint[firsts], 2)[is_kept.ravel()]
-    return _cubic(ends_s[is_kept], values[:, None], times_s)[:, 0]
-
-
-def _cubic(known_s: Floats, values: Floats, times_s: Floats) -> Floats:
-    """Catmull-Rom interpolation. Straight lines would favour the delays where samples coincide."""
-    last = len(known_s) - 1
-    left = np.clip(np.searchsorted(known_s, times_s) - 1, 0, last - 1)
-    rows = np.clip(left + np.arange(-1, 3)[:, None], 0, last)
-    t = known_s[rows][..., None]
-    q = values[rows]
-    share = np.clip((times_s[:, None] - t[1]) / (t[2] - t[1]), 0, 1)
-    rise = q[2] - q[1]
-    first, second = (q[2:] - q[:2]) / (t[2:] - t[:2]) * (t[2] - t[1]) - rise
-    bend = share * (1 - share) * ((1 - share) * first - share * second)
-    return np.asarray(q[1] + share * rise + bend)
+    at = int(np.clip(costs.argmin(), 1, len(costs) - 2))
+    curvature = max(costs[at - 1] - 2 * costs[at] + costs[at + 1], 1e-9)
+    move = np.clip((costs[at - 1] - costs[at + 1]) / 2 / curvature, -3, 3)
+    return float(at - len(costs) // 2 + move), float(curvature)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.timing.estimate import BLOCKS, Floats
-from rigsync.timing.latency_evidence import Joints
+from rigsync.timing.traces import Joints
 
 # Length scales of the Gaussian process: in standard deviations of the joints, and in seconds for
 # the rival that knows no joints. Each fit takes the likeliest, so only their range matters.
@@ -53,9 +53,9 @@ class Corners:
         self._by_time = by_time.min(axis=(0, 1))
 
     def search(self, delays_s: Floats, arms: Sequence[list[int]]) -> Floats:
-        """Return the cost for one step, at most zero, as (arms, delays, coordinates)."""
+        """Return the cost for one step, as (arms, delays, coordinates)."""
         tables = [self._table(delays_s, [(arm, _CORNER_SCALES[1])]).min(axis=1) for arm in arms]
-        return np.asarray(np.minimum(tables, 0) / len(self._changes))
+        return np.asarray(np.array(tables) / len(self._changes))
 
     def refine(self, delays_s: Floats, arms: Sequence[list[int]]) -> Floats:
         """Return the cost as (delays, coordinates). It is zero for one that nothing explains."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rigsync.timing.estimate import SEARCH_S, Doubt, Estimate, Floats, student_factor
-from rigsync.timing.latency import GRID_MS, Evidence
+from rigsync.timing.latency_evidence import GRID_MS, Evidence
 
 _WIDEST_MS = 75.0  # A wider interval is no number at all.
 _MIN_PARTS = 3  # Fewer windows of motion cannot show their own scatter.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.timing.estimate import Floats
-from rigsync.timing.latency_evidence import Tracks
+from rigsync.timing.traces import Tracks
 
 Pixels = NDArray[np.uint8]
 
@@ -47,7 +47,9 @@ def watch(images: Iterable[Pixels], count: int, window: int) -> tuple[Floats, li
             moved = np.abs(np.diff(places, axis=0)).sum(axis=0) > _MIN_PATH_PX
             if moved.any():
                 frames = np.arange(frame + 1 - len(greys), frame + 1)
-                tracks.append(Tracks(frames, places[:, moved], heights[moved]))
+                tracks.append(
+                    Tracks(frames, places[:, moved], heights[moved], np.flatnonzero(moved) % 2)
+                )
             greys = greys[-1:]
     return np.array(levels), tracks
 
