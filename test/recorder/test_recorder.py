@@ -21,6 +21,7 @@ from rigsync.recorder.capture import Capture
 from rigsync.recorder.control import answer, read_answer
 from rigsync.recorder.episode import OpenEpisode
 from rigsync.recorder.logbook import Logbook, changed_shift
+from rigsync.recorder.publishers import PublisherWatch
 from rigsync.recorder.readiness import assess
 from rigsync.recorder.recorder import Recorder
 from rigsync.recorder.sources import Source, rolls_s
@@ -73,7 +74,7 @@ class Bench(threading.Thread):
     def run(self):
         arm = self.recorder.sources["/joint_states"]
         while self.running:
-            arm.publishers.see(len(self.publishers), time.monotonic())
+            arm.publishers.see(self.publishers, time.monotonic())
             for publisher in self.publishers:
                 self.sequences[publisher] += 1
                 self.recorder.hear(arm, [message(self.sequences[publisher], publisher)])
@@ -128,7 +129,7 @@ def test_an_old_command_is_kept_without_stretching_the_bag(new_bench):
 @pytest.mark.parametrize("names", [(b"a", b"a", b"b"), (b"", b"", b"")])
 def test_each_publisher_of_a_latched_topic_keeps_its_last_word(names):
     source = Source("/tf_static", "/tf_static", channel=channel("/tf_static", True))
-    source.publishers.see(2, now_s=0)
+    source.publishers.see([b"a", b"b"], now_s=0)
     source.hear([message(1, name, at_ns) for at_ns, name in enumerate(names, 1)], now_s=0)
     source.forget(before_s=1)
     assert [m.publish_ns for m in source.pre_roll(100)] == [2, 3]
@@ -222,6 +223,20 @@ def test_a_second_publisher_interrupts_the_episode_but_a_restart_does_not(new_be
         bench.recorder.stop(outcome="success")
 
 
+def test_in_the_graph_only_a_publisher_that_fell_silent_is_excused():
+    watch = PublisherWatch(rate_hz=100)
+
+    def is_mixed(now_s, *ids):
+        watch.hear([message(0, b"", round(now_s * 1e9))], now_s)
+        watch.see(ids, now_s)
+        return watch.is_mixed(now_s)
+
+    assert not is_mixed(1, b"crashes")
+    assert not any(is_mixed(3 + tenths / 10, b"crashes", b"restarted") for tenths in range(20))
+    # A rival comes between the same two looks in which the dead one goes.
+    assert is_mixed(5, b"restarted", b"rival")
+
+
 def test_a_disk_that_fails_is_an_error_and_the_next_episode_works(new_bench, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
@@ -310,7 +325,7 @@ def test_a_tail_that_our_driver_sent_is_awaited_and_then_counted(new_bench, monk
 def test_a_recorder_that_keeps_stalling_waits_longer_for_a_tail_but_not_for_ever(tmp_path):
     rig = RigFile(RIG).rig
     dead = Source("/a", "/a", rate_hz=200)
-    dead.publishers.see(1, now_s=0)
+    dead.publishers.see([b"a"], now_s=0)
     dead.hear([message(1)], 0.0)
     capture = Capture(tmp_path / "bag", RIG, EpisodeRecord.of_rig(rig, episode_id="e"))
     episode = OpenEpisode(capture, {"arm": dead}, TimeWatch(rig.clock), post_roll_s=0.1)
@@ -325,7 +340,7 @@ def test_a_recorder_that_keeps_stalling_waits_longer_for_a_tail_but_not_for_ever
 
 def test_our_driver_is_awaited_by_its_stamps_and_another_by_when_it_sent():
     source = Source("/a", "/a", rate_hz=30)
-    source.publishers.see(1, now_s=0)
+    source.publishers.see([b"a"], now_s=0)
     stamped_at_5_s = message(1, at_ns=9 * 10**9)._replace(data=b"\0\1\0\0\5" + bytes(7))
     source.hear([stamped_at_5_s], 0.0)
     assert not source.is_behind(6 * 10**9)

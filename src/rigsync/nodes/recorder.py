@@ -96,7 +96,8 @@ class _Feed:
             self.source.lost_events = self._subscription.lost_count()
         if self._publishers is not self._subscription.publishers:
             self._publishers = self._subscription.publishers
-            self.source.publishers.see(len(self._publishers), time.monotonic())
+            ids = [bytes(publisher.endpoint_gid) for publisher in self._publishers]
+            self.source.publishers.see(ids, time.monotonic())
             self.source.problem = self._subscription.problem
             self.source.hint = why_unheard() if self._is_others and not self.source.heard else ""
             if self._publishers:

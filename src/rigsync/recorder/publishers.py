@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Iterable
 
 from rigsync.sync.topics import RawMessage
 from rigsync.timing.stalls import silence_limit_s
@@ -25,13 +26,18 @@ class PublisherWatch:
     """
 
     def __init__(self, rate_hz: float | None) -> None:
-        self.listed = 0
+        self._listed: set[bytes] = set()
         self._pause_s = silence_limit_s(rate_hz, SHORTEST_RESTART_S) if rate_hz else math.inf
-        self._crashed = 0
+        self._crashed: set[bytes] = set()
         self._newest: RawMessage | None = None
         self._resumed_s = -math.inf
         self._turns_s: deque[float] = deque(maxlen=MIXED_TURNS)
         self._heard_s = math.inf
+
+    @property
+    def listed(self) -> int:
+        """How many publishers the graph lists."""
+        return len(self._listed)
 
     def hear(self, messages: list[RawMessage], now_s: float) -> None:
         """Take the messages that have just arrived, of which there is at least one."""
@@ -44,19 +50,18 @@ class PublisherWatch:
             self._newest = message
         self._heard_s = now_s
 
-    def see(self, listed: int, now_s: float) -> None:
-        """Take the number of publishers that the graph lists."""
+    def see(self, ids: Iterable[bytes], now_s: float) -> None:
+        """Take the ids of the publishers that the graph lists."""
+        listed = set(ids)
         was_silent = now_s - self._heard_s > self._pause_s or now_s - self._resumed_s < GRAPH_LAG_S
-        if listed > self.listed and was_silent:
-            self._crashed = self.listed
-        elif listed < self.listed:
-            self._crashed = max(0, self._crashed - (self.listed - listed))
-        self.listed = listed
+        if listed - self._listed and was_silent:
+            self._crashed = self._listed
+        self._listed = listed
 
     def is_mixed(self, now_s: float) -> bool:
         """Tell whether several publishers are sending here at once."""
         if self.listed < 2 or self._newest is None:
             return False
         if not (self._newest.sequence or self._newest.publisher):
-            return self.listed - self._crashed > 1
+            return len(self._listed - self._crashed) > 1
         return len(self._turns_s) == MIXED_TURNS and now_s - self._turns_s[0] < MIXED_WINDOW_S
