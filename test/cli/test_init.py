@@ -17,7 +17,7 @@ def test_a_rig_file_is_drafted_from_the_running_robot(ros_node, wait_until, tmp_
     with ForeignRobot(tmp_path, text):
         wait_until(lambda: all(ros_node.count_publishers(s["topic"]) for s in true.values()), 60)
         ran = rigsync("init", "--seconds", 6)
-    assert ran.code == 0
+    assert (ran.code, "robot.mcap" in ran.err) == (0, False)
     drafted = {stream.topic: stream for stream in RigFile(ran.out).rig.streams.values()}
     assert {topic: s.kind for topic, s in drafted.items()} == {
         stream["topic"]: stream["kind"] for stream in true.values()

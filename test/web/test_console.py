@@ -188,6 +188,7 @@ def test_a_rig_that_preflight_fails_is_never_shown_fit(page, start_rig, tmp_path
 def test_a_driver_that_has_restarted_is_no_second_publisher(page, start_rig, wait_until, tmp_path):
     (tmp_path / "rig.yaml").write_text(rig_text(streams=["arm"]) + "console: {port: 0}\n")
     rig = start_rig(tmp_path / "rig.yaml", nodes=WATCHED)
+    rig.set_shift(instruction="Pick")
     page.goto(rig.console_view(120).page)
     fitness, topic = page.locator("#lights .badge").last, f"{rig.plan.namespace}/joint_states"
     rig.supervisor.processes["driver_arm"].kill()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import sys
 import tempfile
 from pathlib import Path
@@ -41,10 +43,14 @@ def command(
     with tempfile.TemporaryDirectory(prefix="rigsync-init-") as folder:
         heard = Path(folder, "robot.mcap")
         record_all_topics(heard, seconds, isolate)
+        # The user has no such file, so no message names it.
+        notes = io.StringIO()
         try:
-            _print_draft(heard, definitions)
-        except DataError as error:  # The user has no such file.
+            with contextlib.redirect_stderr(notes):
+                _print_draft(heard, definitions)
+        except DataError as error:
             raise DataError(error.cause.replace(str(heard), RUNNING_ROBOT), error.remedy) from None
+        print(notes.getvalue().replace(str(heard), RUNNING_ROBOT.lower()), end="", file=sys.stderr)
 
 
 def _print_draft(path: Path, definitions: Path | None) -> None:
