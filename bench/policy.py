@@ -29,10 +29,23 @@ SEATS_MS = (100, 20)
 NODES = ("driver", "clock", "recorder")
 
 
-def timing_matters(scratch):
+def environments():
+    """The trainer, and the Python that runs a policy."""
     trainer, python = map(os.environ.get, ["RIGSYNC_TRAINER", "RIGSYNC_POLICY_PYTHON"])
     if not (trainer and python):
         raise UnavailableError("needs RIGSYNC_TRAINER and RIGSYNC_POLICY_PYTHON")
+    return trainer, python
+
+
+def policy_environment():
+    # The wheels of ROS set their library path only while this is unset.
+    unset = "_ROS_WHEELS_BOOTSTRAP_COMPLETE", "LD_LIBRARY_PATH"
+    kept = {name: value for name, value in os.environ.items() if name not in unset}
+    return kept | {"PYTHONPATH": str(ROOT / "examples")}
+
+
+def timing_matters(scratch):
+    trainer, python = environments()
     with own_domain(scratch):
         with seat(scratch, "demonstrations", {}) as rig:
             bags = [record(rig, EPISODE_S) for _ in range(DEMONSTRATIONS)]
@@ -76,9 +89,12 @@ def record(rig, seconds, prepare=lambda: None):
             rig.arm()
             time.sleep(2)
             if not rig.start(task_id="follow").warnings:
-                time.sleep(seconds)
+                end_s = time.monotonic() + seconds
+                while time.monotonic() < end_s and not rig.status().warnings:
+                    time.sleep(0.5)
+                is_whole = time.monotonic() >= end_s
                 status = rig.stop(outcome="success")
-                if not status.episode.streams["arm"].stamp_faults.disarms:
+                if is_whole and not status.episode.streams["arm"].stamp_faults.disarms:
                     return status.bag
             rig.discard()
     raise RuntimeError("The arm does not stay armed. Is the machine busy?")
@@ -95,6 +111,11 @@ def train(trainer, bags, folder, seed):
             folder / "dataset",
             *as_stamped * (folder.name == "uncorrected"),
         )
+    train_tiny(trainer, folder, seed)
+
+
+def train_tiny(trainer, folder, seed, *options):
+    """Train on FOLDER/dataset, into FOLDER/SEED."""
     config, paths = (
         ROOT / "examples/tiny_policy/train.yaml",
         (f"--dataset.root={folder}/dataset", f"--output_dir={folder}/{seed}"),
@@ -104,6 +125,7 @@ def train(trainer, bags, folder, seed):
         f"--config_path={config}",
         f"--seed={seed}",
         *paths,
+        *options,
         "--policy.discover_packages_path=tiny_policy",
         env={"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "examples")},
     )
@@ -115,16 +137,10 @@ def roll_out(python, folder, seed, true_ms):
     changes["streams", "top", "latency_ms"] = true_ms if folder.name == "corrected" else 0
     checkpoint = folder / f"{seed}/checkpoints/last/pretrained_model"
     command = [python, ROOT / "examples/policy_node.py", folder / "dataset", checkpoint]
-    # The wheels of ROS set their library path only while this is unset.
-    own = {
-        k: v
-        for k, v in os.environ.items()
-        if k not in ("_ROS_WHEELS_BOOTSTRAP_COMPLETE", "LD_LIBRARY_PATH")
-    }
     with (
         seat(folder, f"seat-{true_ms}", changes) as rig,
         subprocess.Popen(
-            command, env=own, stdout=subprocess.DEVNULL, start_new_session=True
+            command, env=policy_environment(), stdout=subprocess.DEVNULL, start_new_session=True
         ) as policy,
     ):
         try:

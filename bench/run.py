@@ -23,6 +23,7 @@ CASES = {
     "rig": "live_rig:whole_rig",
     "start": "live_start:start_up",
     "policy": "policy:timing_matters",
+    "chunks": "chunks:chunks_on_time",
     "convert": "encoding:convert",
     "loader": "encoding:loader",
     "simulated": "timing:simulated",

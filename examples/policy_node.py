@@ -25,11 +25,13 @@ def trained(checkpoint):
     config = PreTrainedConfig.from_pretrained(checkpoint)
     model = get_policy_class(config.type).from_pretrained(checkpoint)
     before, after = make_pre_post_processors(config, checkpoint)
+    # A policy that looks back keeps its own history, which only `select_action` fills.
+    predict = model.predict_action_chunk if config.n_obs_steps == 1 else model.select_action
 
     @torch.inference_mode()
     def policy(observation):
         batch = prepare_observation_for_inference(observation, torch.device(config.device))
-        return after(model.select_action(before(batch))).cpu().numpy()
+        return after(predict(before(batch))).cpu().numpy()
 
     return policy
 

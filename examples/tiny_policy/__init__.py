@@ -1,6 +1,7 @@
 """A LeRobot policy that trains in about a minute on one core. LeRobot finds its parts by name.
 
-It looks for a few points in one picture, and turns those and the state into an action.
+It looks for a few points in one picture, and turns those and the state into an action. With
+`chunk_size` it predicts several, for which it needs `n_obs_steps` pictures to see what moves.
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from lerobot.processor import make_default_pre_post_processors
 from torch import nn
 
 POINTS = 8
+MOTION_GAIN = 10  # Points move little from one picture to the next.
 
 
 @PreTrainedConfig.register_subclass("tiny")
@@ -25,14 +27,24 @@ class TinyConfig(PreTrainedConfig):
             ["VISUAL", "STATE", "ACTION"], NormalizationMode.MEAN_STD
         )
     )
-    observation_delta_indices = action_delta_indices = reward_delta_indices = None
+    chunk_size: int = 1
+    training_steps: int = 1000
+    reward_delta_indices = None
+
+    @property
+    def observation_delta_indices(self):
+        return list(range(1 - self.n_obs_steps, 1)) if self.n_obs_steps > 1 else None
+
+    @property
+    def action_delta_indices(self):
+        return list(range(self.chunk_size))
 
     def get_optimizer_preset(self):
         return AdamWConfig(lr=0.01)
 
     def get_scheduler_preset(self):
         return CosineDecayWithWarmupSchedulerConfig(
-            num_warmup_steps=20, num_decay_steps=1000, peak_lr=0.01, decay_lr=0.0001
+            num_warmup_steps=20, num_decay_steps=self.training_steps, peak_lr=0.01, decay_lr=0.0001
         )
 
     def validate_features(self):
@@ -47,25 +59,35 @@ class TinyPolicy(PreTrainedPolicy):
         super().__init__(config)
         config.validate_features()
         self.eye = nn.Sequential(nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.Conv2d(16, POINTS, 1))
-        width = 2 * POINTS + config.robot_state_feature.shape[0]
+        # One picture is joined by the state, and several by how the points moved between them.
+        extra = 2 * POINTS * (config.n_obs_steps - 1) or config.robot_state_feature.shape[0]
+        outputs = config.chunk_size * config.action_feature.shape[0]
         self.hand = nn.Sequential(
-            nn.Linear(width, 64), nn.GELU(), nn.Linear(64, config.action_feature.shape[0])
+            nn.Linear(2 * POINTS + extra, 64), nn.GELU(), nn.Linear(64, outputs)
         )
 
-    def select_action(self, batch):
+    def predict_action_chunk(self, batch):
         (camera,) = self.config.image_features
-        heat = self.eye(batch[camera])
+        pictures = batch[camera]
+        heat = self.eye(pictures.reshape(-1, *pictures.shape[-3:]))
         weights = heat.flatten(2).softmax(2)
         places = torch.cartesian_prod(*(torch.linspace(-4, 4, size) for size in heat.shape[2:]))
-        points = (weights @ places.to(weights)).flatten(1)
-        # The state counts for little at first, since copying it is a tempting short cut.
-        return self.hand(torch.cat([points, 0.1 * batch["observation.state"]], 1))
+        points = (weights @ places.to(weights)).reshape(len(pictures), self.config.n_obs_steps, -1)
+        if self.config.n_obs_steps > 1:
+            extra = MOTION_GAIN * points.diff(dim=1).flatten(1)
+        else:
+            # The state counts for little at first, since copying it is a tempting short cut.
+            extra = 0.1 * batch["observation.state"]
+        actions = self.hand(torch.cat([points[:, -1], extra], 1))
+        return actions.reshape(len(pictures), self.config.chunk_size, -1)
+
+    def select_action(self, batch):
+        return self.predict_action_chunk(batch)[:, 0]
 
     def forward(self, batch):
-        return nn.functional.l1_loss(self.select_action(batch), batch["action"]), {}
-
-    def predict_action_chunk(self, batch):
-        return self.select_action(batch)[:, None]
+        actions = self.predict_action_chunk(batch)
+        errors = (actions - batch["action"].reshape(actions.shape)).abs()
+        return errors[~batch["action_is_pad"]].mean(), {}
 
     def get_optim_params(self):
         return self.parameters()

@@ -18,7 +18,7 @@ from handovers import TEXT, rollout
 from rigsync.bags.bag import Bag
 from rigsync.console.view import Input
 from rigsync.datasets.manifest import MANIFEST, load_index
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import DataError, UsageError
 from simulated import rig_text
 
 pytestmark = pytest.mark.slow
@@ -164,3 +164,19 @@ def test_a_link_takes_a_best_effort_camera_and_a_policy_that_hangs_loses_control
         assert list(sent[-1].position) == pytest.approx(np.add(state, [0.25, -0.125]))
         assert picture.shape == (60, 80, 3) and np.abs(picture - 99.0).max() <= 2
         wait_until(lambda: not succeeds(rig.hand_over))
+        wait_until(lambda: link.delay_s > 1)
+        with pytest.raises(DataError, match="too old"):
+            link.act([0.25, -0.125])
+
+        # A chunk runs on for longer than one action holds. The arm is not armed, so it rests.
+        sent = RawSubscription(ros_node, f"{rig.plan.namespace}/policy/joint_commands")
+        wait_until(lambda: sent.drain() is not None and sent.publishers)
+        state, step_ns = next(iter(link))["observation.state"], link.step.time_ns
+        skipped = link.act(np.column_stack([np.arange(90) / 150, np.zeros(90)]))
+        assert 0 < skipped <= 90 - len(link.remaining()) <= 15 * link.delay_s + 1
+        assert len(link.remaining(since_observation=True)) == 90
+        late = wait_until(lambda: [m for m in sent.drain() if m.stamp_ns > step_ns + 2e9])[0]
+        since_s = (late.stamp_ns - step_ns) / 1e9
+        assert sent.decode(late).position[0] == pytest.approx(state[0] + since_s / 10, abs=1e-5)
+    with pytest.raises(UsageError, match="closed"):
+        link.act([0, 0])

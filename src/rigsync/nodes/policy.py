@@ -23,13 +23,14 @@ from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind, Space
+from rigsync.sync.chunks import ActionSchedule
 from rigsync.sync.observer import Observer, require_units
 from rigsync.sync.synchronizer import DRAIN_PERIOD_NS, SyncedStep, Synchronizer
 from rigsync.sync.topics import live_topic
 
 USUAL_RATE_HZ = 50.0
-# A command is repeated while the policy thinks, for this long after the step that it answers.
-HOLD_NS = 1_000_000_000
+# Three steps at 15 fps. A longer blend is smoother, and acts on older observations.
+BLEND_MS = 200.0
 PATIENCE_S = 15.0
 
 
@@ -39,12 +40,19 @@ class PolicyLink:
     ROS runs in a thread of its own, so the policy needs no executor. A slow policy gets the newest
     step and skips the rest. Its commands reach an arm only while an operator has handed over and
     the follower is armed. `checkpoint` names the policy in the records of rollouts, and `rig` picks
-    among several running rigs.
+    among several running rigs. A new chunk takes over from the running one within `blend_ms`.
     """
 
-    def __init__(self, dataset: Path | str, checkpoint: str, rig: str | None = None) -> None:
+    def __init__(
+        self,
+        dataset: Path | str,
+        checkpoint: str,
+        rig: str | None = None,
+        blend_ms: float = BLEND_MS,
+    ) -> None:
         self._address = address = find_rig(rig)
         self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
+        self._schedule = ActionSchedule(self.observer, blend_ms)
         seat = rig_file_of(address).rig
         outlets = {n: _outlet(seat, n, each) for n, each in self.observer.commanded.items()}
         self._client, self._checkpoint = RigClient(address, name="policy"), checkpoint
@@ -64,7 +72,6 @@ class PolicyLink:
         self._newest: SyncedStep | None = None
         self._missed: dict[str, str] = {}
         self._failure: Exception | None = None
-        self._answer: tuple[int, dict[str, dict[str, float]]] = 0, {}
         self.step: SyncedStep | None = None  # that of the last observation
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -86,11 +93,50 @@ class PolicyLink:
                     step.values[name] = deserialize_message(step.values[name], self._classes[name])
             yield self.observer.observation(step)
 
-    def act(self, action: ArrayLike) -> None:
-        """Answer the last observation, with an action as the dataset has them."""
+    def act(self, action: ArrayLike, step: SyncedStep | None = None) -> int:
+        """Answer an observation with one action, as the dataset has them, or with a chunk of them.
+
+        One action holds at once. Row k of a chunk is due k steps after the observation's event
+        time, and the chunk blends into the one that is running. Any thread may call this.
+
+        Args:
+            action: Of the shape (dimensions,) or (rows, dimensions).
+            step: The `step` of the observation, if that is not the last one.
+
+        Returns:
+            How many rows were already past, and are skipped.
+
+        Raises:
+            RigsyncError: The action would have no effect, because it is too late or no command,
+                or because the link or the rig has ended.
+        """
+        if self._failure:
+            raise self._failure
+        if self._is_closed:
+            raise UsageError("The link is closed", "Act inside its `with` block.")
+        self._address.require_running()
+        return self._schedule.add(action, step or self._last_step(), time.time_ns())
+
+    @property
+    def delay_s(self) -> float:
+        """The time since the last observation's event: its latency, and the thinking so far."""
+        return (time.time_ns() - self._last_step().time_ns) / 1e9
+
+    def remaining(self, since_observation: bool = False) -> NDArray[Any]:
+        """Return the rows of the running chunk that are still to run, as (rows, dimensions).
+
+        With `since_observation`, they begin at the last observation's step instead, so that they
+        line up with the rows of the chunk that will answer it.
+        """
+        if not since_observation:
+            return self._schedule.remaining(time.time_ns())
+        half_step_ns = round(0.5e9 / self.observer.rig.fps)  # Frames come a little unevenly.
+        return self._schedule.remaining(self._last_step().time_ns - half_step_ns)
+
+    def _last_step(self) -> SyncedStep:
         if self.step is None:
-            raise UsageError("There is no observation to answer", "Iterate the link first.")
-        self._answer = self.step.time_ns, self.observer.commands(action, self.step)
+            raise UsageError("There is no observation yet", "Iterate the link first.")
+        return self.step
 
     def _next_step(self) -> SyncedStep:
         give_up_s = time.monotonic() + PATIENCE_S
@@ -113,7 +159,7 @@ class PolicyLink:
                 time.sleep(DRAIN_PERIOD_NS / 1e9)
                 if time.monotonic() >= due_s:
                     due_s = max(due_s + self._period_s, time.monotonic())
-                    self._publish()
+                    self._publish(synchronizer.aligner.newest())
                 if self.observer.refresh():
                     synchronizer.aligner.retime(self.observer.rig)
                 for step in self._inputs.steps(synchronizer):
@@ -124,9 +170,9 @@ class PolicyLink:
         except Exception as error:  # The policy's thread raises it.
             self._failure = error
 
-    def _publish(self) -> None:
-        (step_ns, commands), now_ns = self._answer, time.time_ns()
-        for name, positions in commands.items() if now_ns - step_ns < HOLD_NS else ():
+    def _publish(self, states: dict[str, Any]) -> None:
+        now_ns = time.time_ns()
+        for name, positions in self._schedule.commands(now_ns, states).items():
             message = JointState(name=list(positions), position=list(positions.values()))
             message.header.frame_id = self._checkpoint
             message.header.stamp.sec, message.header.stamp.nanosec = divmod(now_ns, 10**9)

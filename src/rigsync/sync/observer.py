@@ -143,7 +143,7 @@ class Observer:
             for name in names:
                 origin = seat.latencies[name].origin
                 # A policy that learnt from late pictures must go on seeing them late.
-                was_late = name in self._unverified and origin is LatencyFrom.MEASURED
+                was_late = name in self._unverified and seat.latencies[name].is_from_motion
                 if was_late or origin is LatencyFrom.UNVERIFIED:
                     keys[name]["latency_ms"] = self._latencies_ms[name] + shift_ms
         streams = {

@@ -128,6 +128,10 @@ class LiveAligner(Generic[T]):
         """Of two samples with one stamp the first counts, as offline."""
         self._buffers[stream].add(stamp_ns, item)
 
+    def newest(self) -> dict[str, T]:
+        """Return the last sample of each stream that has one."""
+        return {name: buffer.items[-1] for name, buffer in self._buffers.items() if buffer.items}
+
     def anchor(self, start_ns: int) -> None:
         """Count steps from here, as offline alignment does for an episode that starts here."""
         self._stepper = stepper = Stepper(self.rig, start_ns)

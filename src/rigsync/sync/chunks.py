@@ -1,0 +1,138 @@
+"""Play a policy's actions on time: one at once, or a chunk with each row at its own step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.sync.observer import Observer
+from rigsync.sync.synchronizer import SyncedStep
+from rigsync.timing.sampling import Values, blend
+
+# The last row is repeated while the policy thinks, for this long after it was due.
+HOLD_NS = 1_000_000_000
+
+Commands = dict[str, dict[str, float]]  # by stream, and then by joint
+
+
+@dataclass
+class _Chunk:
+    """Row k is due k steps after `step`, whose values are the states that a delta is added to."""
+
+    rows: Values
+    step: SyncedStep
+    last_due_ns: int
+    given_ns: int
+
+
+class ActionSchedule:
+    """The commands that a policy's answers ask for at each moment.
+
+    A dataset pairs each step with the action to take at that step. So row k of a chunk is due k
+    steps after the event time of the observation, and a delta in it counts from the state at that
+    later moment. Commands run straight from row to row. One thread may call `add` while another
+    calls `commands`.
+    """
+
+    def __init__(self, observer: Observer, blend_ms: float) -> None:
+        if not 0 <= blend_ms < math.inf:
+            raise UsageError(f"blend_ms is {blend_ms}", "Give 0 or more.")
+        self._observer, self._blend_ns = observer, round(blend_ms * 1e6)
+        self._step_ns = 1e9 / observer.rig.fps
+        self._chunks: tuple[_Chunk, ...] = ()  # oldest first; all but the last are fading out
+
+    def add(self, action: ArrayLike, step: SyncedStep, now_ns: int) -> int:
+        """Take the answer to `step`, and return how many of its rows are already past.
+
+        Args:
+            action: One action, which holds at once, or a chunk of the shape (rows, dimensions).
+                A leading batch axis of one is dropped.
+
+        Raises:
+            UsageError: It has the wrong shape.
+            DataError: It is not finite, or comes too late to have any effect.
+        """
+        rows = np.array(action, np.float64, ndmin=2)
+        while rows.ndim > 2 and len(rows) == 1:
+            rows = rows[0]
+        width = len(self._observer.names.get("action", ()))
+        if rows.shape[1:] != (width,) or not len(rows):
+            cause = f"The action has the shape {np.shape(action)}"
+            raise UsageError(cause, f"Give {width} numbers, or a chunk of (rows, {width}).")
+        for row in rows:
+            self._observer.commands(row, step)  # It refuses what is no command.
+        chunk = _Chunk(rows, step, step.time_ns + round((len(rows) - 1) * self._step_ns), now_ns)
+        age_s = (now_ns - step.time_ns) / 1e9
+        if len(rows) == 1:
+            if _has_expired(chunk, now_ns):
+                cause = f"The action answers an observation of {age_s:.2f} s ago, which is too old"
+                raise DataError(cause, "Take a new observation, or give `act` the whole chunk.")
+            self._chunks = (chunk,)
+            return 0
+        if chunk.last_due_ns < now_ns:
+            cause = f"All {len(rows)} rows are past: their observation is {age_s:.2f} s old"
+            raise DataError(cause, "Predict more rows, or answer sooner.")
+        self._chunks = (*self._in_force(now_ns), chunk)
+        return self._first_row_from(chunk, now_ns)
+
+    def commands(self, now_ns: int, states: Mapping[str, Any]) -> Commands:
+        """Return the commands for this moment, given the newest state of each stream.
+
+        There are none once the last row has been held for `HOLD_NS`.
+        """
+        commands: Commands = {}
+        for chunk in self._in_force(now_ns):
+            # A last row that is held keeps its base, or a delta would move the arm on and on.
+            if now_ns <= chunk.last_due_ns:
+                chunk.step = replace(chunk.step, values={**chunk.step.values, **states})
+            place = max(now_ns - chunk.step.time_ns, 0) / self._step_ns
+            before, after = (
+                self._observer.commands(chunk.rows[min(row, len(chunk.rows) - 1)], chunk.step)
+                for row in (int(place), int(place) + 1)
+            )
+            own = self._between(before, after, place % 1)
+            commands = self._between(commands, own, self._share(chunk, now_ns)) if commands else own
+        return commands
+
+    def remaining(self, from_ns: int) -> Values:
+        """Return the rows of the newest chunk that are due at that time or later."""
+        if not self._chunks:
+            return np.empty((0, len(self._observer.names.get("action", ()))))
+        chunk = self._chunks[-1]
+        return chunk.rows[self._first_row_from(chunk, from_ns) :].copy()
+
+    def _first_row_from(self, chunk: _Chunk, time_ns: int) -> int:
+        return max(0, math.ceil((time_ns - chunk.step.time_ns) / self._step_ns))
+
+    def _in_force(self, now_ns: int) -> list[_Chunk]:
+        """Return the newest chunk that has fully faded in, and those after it."""
+        chunks: list[_Chunk] = []
+        for chunk in self._chunks:
+            chunks = [chunk] if self._share(chunk, now_ns) == 1 else [*chunks, chunk]
+        return [] if chunks and _has_expired(chunks[-1], now_ns) else chunks
+
+    def _share(self, chunk: _Chunk, now_ns: int) -> float:
+        """Return how far a chunk has faded in, by a smoothstep, which adds no jump in velocity."""
+        if now_ns >= chunk.given_ns + self._blend_ns or not self._blend_ns:
+            return 1.0
+        progress = max(now_ns - chunk.given_ns, 0) / self._blend_ns
+        return progress**2 * (3 - 2 * progress)
+
+    def _between(self, before: Commands, after: Commands, weight: float) -> Commands:
+        """Interpolate as a dataset does, so the short way round for a continuous joint."""
+        commands = {}
+        for name, stream in self._observer.commanded.items():
+            start, end = (np.array([list(each[name].values())]) for each in (before, after))
+            (values,) = blend(stream, start, end, np.array([weight]))
+            commands[name] = dict(zip(stream.fields, values.tolist(), strict=True))
+        return commands
+
+
+def _has_expired(chunk: _Chunk, now_ns: int) -> bool:
+    return now_ns - chunk.last_due_ns >= HOLD_NS
