@@ -34,6 +34,7 @@ bench: dev
 
 lint: dev
 	$(BIN)/ruff check
+	$(BIN)/ruff check --quiet --select B018 --ignore-noqa src
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo

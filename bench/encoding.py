@@ -18,7 +18,8 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.episode import camera_key
 from rigsync.datasets.lerobot.video import CODECS, X264_TUNING
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import planned_takes
+from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 
 X264 = {key: value for key, value in CODECS["h264"].items() if key != "codec"} | X264_TUNING
@@ -95,7 +96,7 @@ def lerobot_python():
 
 def _steps(folder):
     """The aligned numbers and JPEGs, which the baselines get for nothing."""
-    reading = ReadOptions(RigFile.load(folder / "rig.yaml"), task="reach")
+    reading = Options(task="reach").with_rig(RigFile.load(folder / "rig.yaml"))
     (take,) = planned_takes(Bag(folder / "bag"), reading)
     (episode,) = build_episodes(take, take.recording(), {})
     vectors = {key: vector.values.tolist() for key, vector in episode.vectors.items()}

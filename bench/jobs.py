@@ -39,10 +39,10 @@ def align(bag, rig):
 def measure(bag, rig):
     from rigsync.bags.bag import Bag
     from rigsync.calibration.sessions import measure_latencies
-    from rigsync.episodes.takes import ReadOptions
+    from rigsync.spec.options import Options
     from rigsync.spec.rig_file import RigFile
 
-    measure_latencies([(Bag(Path(bag)), ReadOptions(RigFile.load(Path(rig))))]).save()
+    measure_latencies([(Bag(Path(bag)), Options().with_rig(RigFile.load(Path(rig))))]).save()
 
 
 def judged(made, dataset):

@@ -17,6 +17,7 @@ import cv2
 import inputs
 import numpy as np
 from measure import RIGSYNC, ROOT, Row, UnavailableError, run
+from rigsync.library.reading import draft_for
 from rosbags.rosbag2 import StoragePlugin, Writer
 from threadpoolctl import threadpool_limits
 
@@ -24,7 +25,6 @@ from rigsync.calibration import motion
 from rigsync.calibration.members import opened
 from rigsync.calibration.sessions import measure_latencies
 from rigsync.episodes.takes import ReadOptions
-from rigsync.library.reading import draft_for
 from rigsync.library.sources import sources_of
 from rigsync.timing.latency import episode_evidence
 from rigsync.timing.latency_pool import estimate_of

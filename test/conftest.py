@@ -38,7 +38,8 @@ def _own_home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_verdicts(tmp_path_factory, monkeypatch):
     """Simulated bags repeat from test to test, and their verdicts are found by checksum."""
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
+    for name in "XDG_DATA_HOME", "XDG_CACHE_HOME":
+        monkeypatch.setenv(name, str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session")

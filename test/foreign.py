@@ -8,7 +8,8 @@ from rosbags.typesys import get_types_from_msg
 
 from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import planned_takes
+from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, TYPES, Message, Take, simulate
 
@@ -67,7 +68,9 @@ def point(positions, after_s=0.0):
 
 def episodes(bag, *changes, text=None):
     """What the writers would be given, with `--set` changes to the simulated rig file."""
-    reading = ReadOptions(RigFile(text or _clean().rig_file.text), changes, "task")
+    reading = Options(changes=changes, task="task").with_rig(
+        RigFile(text or _clean().rig_file.text)
+    )
     (take,) = planned_takes(Bag(bag), reading)
     return build_episodes(take, take.recording(), {})
 

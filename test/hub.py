@@ -26,6 +26,7 @@ class Hub(http.server.ThreadingHTTPServer):
     def __init__(self, home):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.url = {}, f"http://127.0.0.1:{self.server_port}"
+        self.failing = set()  # the verbs of the API that it refuses
         self.environment = {
             "HOME": str(home),
             "XDG_DATA_HOME": os.environ["XDG_DATA_HOME"],
@@ -89,6 +90,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         repository = hub.repositories.get(name)
         if not repository or (repository.private and not is_known):
             return {}, 404, {"X-Error-Code": "RepoNotFound"}
+        if verb in hub.failing:
+            return {"error": "Not now"}, 400, {}
         commits, tags = repository.commits, repository.tags
         named = {"": commits[-1], "main": commits[-1]} | {sha_of(c): c for c in commits} | tags
         if (files := named.get(revision)) is None:

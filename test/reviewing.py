@@ -15,10 +15,10 @@ from converting import rigsync
 from faults import FAULTS
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
-from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary
 from rigsync.review.review import Review
+from rigsync.spec.options import Options
 from simulated import START_NS, simulate
 
 DAY_NS = 86_400 * 10**9
@@ -61,7 +61,7 @@ def served(library, sample=0.0, golden=(), checks=False):
     from rigsync.web.review import review_app
     from rigsync.web.server import serving
 
-    library = library if hasattr(library, "summaries") else FolderLibrary(library, ReadOptions())
+    library = library if hasattr(library, "summaries") else FolderLibrary(library, Options())
     checker = Checker(library)
     app = review_app(Review(library, sample, frozenset(golden)), checker)
     with checker.running() if checks else contextlib.nullcontext(), serving(app) as address:

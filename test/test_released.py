@@ -1,4 +1,4 @@
-"""What version 0.1.0 stored opens whole: ../shared/released holds a real set."""
+"""What earlier releases stored opens whole: ../shared/released* hold real sets."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from converting import columns, pictures, rigsync
+from rigsync import read
 from rigsync.datasets.manifest import read_manifest
 from sites import checksums
 
@@ -96,3 +97,61 @@ def test_the_rigs_dataset_can_be_appended_to(old):
     for key, values in was.items():
         np.testing.assert_array_equal(now[key][: len(values)], values, key)
     assert json.loads((dataset / "meta/info.json").read_text())["total_frames"] == len(now["index"])
+
+
+@pytest.fixture
+def later(shared, tmp_path, monkeypatch):
+    """What commit 6282dff stored, with its user's own folder."""
+    folder = shutil.copytree(shared / "released-6282dff", tmp_path / "later")
+    for path in folder, *folder.rglob("*"):
+        path.chmod(path.stat().st_mode | 0o200)
+    monkeypatch.setenv("XDG_DATA_HOME", str(folder / "user-data"))
+    return folder
+
+
+def episodes_of(dataset):
+    return [(episode["task"], episode["steps"]) for episode in read_manifest(dataset)["episodes"]]
+
+
+@pytest.mark.parametrize(
+    ("source", "dataset"),
+    [("bags", "from-bags"), ("lerobot", "retimed"), ("rig/bags", "rig/dataset")],
+)
+def test_each_source_gives_the_same_episodes_again(later, source, dataset):
+    was = episodes_of(later / dataset)
+    run = rigsync("convert", later / source, "--out", later / dataset, *ALONE)
+    assert run.code == 0, run.err
+    assert episodes_of(later / dataset) == was
+
+
+@pytest.mark.parametrize("source", ["bags", "lerobot"])
+def test_decisions_move_from_the_home_folder_to_the_data(later, tmp_path, monkeypatch, source):
+    assert rigsync("list", later / source).code == 0
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "colleague"))
+    run = rigsync("convert", later / source, "--task", "reach", "--out", tmp_path / "new", *ALONE)
+    assert "marked it excluded" in run.err and len(episodes_of(tmp_path / "new")) == 2
+    assert ("wipe the table" in dict(episodes_of(tmp_path / "new"))) == (source == "bags")
+
+
+def test_a_withdrawal_reaches_a_copy_of_a_dataset(old, tmp_path):
+    before_the_withdrawal(old)
+    assert rigsync("convert", old / "north/bags", "--out", old / "ours", *ALONE).code == 0
+    assert rigsync("convert", old / "ours", "--out", old / "copy", *ALONE).code == 0
+    assert [episode.id for episode in read(old / "copy")] == [FIRST, WITHDRAWN]
+    shutil.copy(old / "store/programs/2.yaml", old / "program.yaml")
+    assert rigsync("convert", old / "north/bags", "--out", old / "b", *ALONE).code == 0
+    assert [episode.id for episode in read(old / "ours")] == [FIRST]
+    assert "withdrew" in rigsync("convert", old / "ours", "--out", old / "copy", *ALONE).err
+    assert set(columns(old / "copy")["sync.episode_id"]) == {FIRST}
+    pytest.importorskip("rerun", reason="needs the extra 'view'")
+    run = rigsync("view", old / "ours", "--episode", 1, "--save", tmp_path / "a.rrd")
+    assert run.code == 1 and "withdrew" in run.err and not (tmp_path / "a.rrd").exists()
+
+
+def test_a_releases_held_out_split_keeps_its_mark(old):
+    train, held_out = (old / "tabletop-1.0.0" / split for split in ("train", "held_out"))
+    run = rigsync("convert", train, held_out, "--out", old / "both", *ALONE)
+    assert "is held out" in run.err and len(episodes_of(old / "both")) == 2
+    assert rigsync("convert", held_out, "--out", old / "test", *ALONE).code == 0
+    run = rigsync("convert", train, old / "test", "--out", old / "again", *ALONE)
+    assert "is held out" in run.err and len(episodes_of(old / "again")) == 2

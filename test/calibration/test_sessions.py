@@ -14,9 +14,9 @@ from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.episodes.latencies import latencies, moving_streams
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary
+from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, rig_text, simulate
 
@@ -112,7 +112,7 @@ def short_bags(tmp_path_factory):
 
 def test_what_ran_first_changes_nothing_about_a_later_conversion(short_bags, tmp_path, monkeypatch):
     def serve():
-        library = FolderLibrary(short_bags, ReadOptions())
+        library = FolderLibrary(short_bags, Options())
         for listing in library.summaries():
             (checker := Checker(library))._check(listing.episode_id)
             assert not checker.failures
@@ -139,13 +139,13 @@ def test_what_ran_first_changes_nothing_about_a_later_conversion(short_bags, tmp
 def test_measuring_writes_nothing_until_it_is_saved(short_bags, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     bags = [Bag(path) for path in sorted(short_bags.iterdir())]
-    measured = measure_latencies([(bag, ReadOptions()) for bag in bags])
+    measured = measure_latencies([(bag, Options()) for bag in bags])
     assert not list(tmp_path.rglob("*.jsonl"))
     measured.save()
     saved = [bag.entries for bag in bags]
     assert Recording(Bag(bags[0].path)).latencies["top"].latency_ms == pytest.approx(38, abs=10)
     monkeypatch.setattr("rigsync.calibration.evidence.motion_evidence", None)
-    measure_latencies([(bag, ReadOptions()) for bag in bags]).save()
+    measure_latencies([(bag, Options()) for bag in bags]).save()
     assert [bag.entries for bag in bags] == saved
 
 

@@ -13,8 +13,8 @@ from other_datasets import latest_rows, write_lerobot_v2
 from reviewing import bags, fresh_data
 from rigsync.bags.bag import Bag
 from rigsync.datasets.manifest import read_manifest
-from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.folder import as_remembered
+from rigsync.spec.options import Options
 from simulated import START_NS, simulate
 
 ALONE = "--workers", 1
@@ -137,7 +137,7 @@ def test_a_folder_is_filtered_and_reported_as_its_store_is(data, tmp_path):
     rigsync("convert", data, "--out", out, *ALONE)
     assert held(out) == ["e3-clean"]
     every = [Bag(bag.path) for bag in bags(data).values()]
-    assert [bag.id for bag in as_remembered(every, out, ReadOptions())] == ["e3-clean"]
+    assert [bag.id for bag in as_remembered(every, out, Options())] == ["e3-clean"]
     rigsync("review", data, "e3-clean", "--reject", "blurred")
     rigsync("convert", data, "--where", "episode=e4-clean", "--out", out, *ALONE)
     assert held(out) == ["e4-clean"]

@@ -32,7 +32,7 @@ def test_a_push_is_private_tagged_and_gated(hub, data, tmp_path):
 
     rigsync("convert", data, "--out", out := tmp_path / "out", *ALONE)
     expected = files_in(out) | {".gitattributes": b""}
-    (out / ".notes").write_text("mine")
+    (out / "labels.csv").write_text("bag,operator")
     assert push().out.strip().endswith("/datasets/lab/cups, which is private.")
     there = hub.repositories["lab/cups"]
     assert there.private and there.commits[-1] == there.tags["v3.0"] == expected
@@ -51,7 +51,7 @@ def test_a_push_is_private_tagged_and_gated(hub, data, tmp_path):
     assert push("--public", "--replace").code == 0
     (only,) = there.commits
     assert only == there.tags["v3.0"] and not there.private
-    assert only.keys() - {".gitattributes"} == files_in(out).keys() - {".notes"}
+    assert only.keys() - {".gitattributes"} == files_in(out).keys() - {"labels.csv"}
     assert "lab/cups is public" in push().err
 
 
@@ -70,6 +70,31 @@ def test_what_is_wrong_with_a_push_is_named_and_nothing_is_sent(hub, data, tmp_p
     next(out.rglob("*.mp4")).write_bytes(b"")
     assert "missing or damaged" in hub.rigsync("push", out, "lab/cups", "--source", data).err
     assert {name: len(each.commits) for name, each in hub.repositories.items()} == {"lab/theirs": 1}
+
+
+def test_a_replacement_that_is_cut_short_is_finished_by_the_next(hub, data, tmp_path):
+    out = tmp_path / "out"
+    push = "push", out, "lab/cups", "--source", data
+    rigsync("convert", data, "--out", out, *ALONE)
+    assert hub.rigsync(*push).code == 0
+    rigsync("review", data, "e3-clean", "--reject", "a face shows")
+    rigsync("convert", data, "--out", out, *ALONE)
+    hub.failing.add("super-squash")
+    assert hub.rigsync(*push, "--replace").code == 1
+    hub.failing.clear()
+    assert "add --replace" in hub.rigsync(*push).err
+    assert hub.rigsync(*push, "--replace").code == 0
+    assert len(hub.repositories["lab/cups"].commits) == 1
+
+
+def test_a_copy_is_pushed_only_if_its_originals_still_pass(hub, data, tmp_path):
+    rigsync("convert", data, "--out", first := tmp_path / "first", *ALONE)
+    rigsync("convert", first, "--out", tmp_path / "copy", *ALONE, "--allow", "review")
+    push = "push", tmp_path / "copy", "lab/cups", "--source", first
+    assert "with a further --source" in hub.rigsync(*push).err
+    assert hub.rigsync(*push, "--source", data).code == 0
+    rigsync("review", data, "e3-clean", "--reject", "a face shows")
+    assert "a face shows" in hub.rigsync(*push, "--source", data).err
 
 
 def test_a_releases_split_passes_the_gate_as_it_is_today(hub, data, tmp_path):

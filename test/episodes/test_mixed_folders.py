@@ -6,9 +6,9 @@ from converting import rigsync
 from foreign import add, header, new
 from other_datasets import latest_rows, write_lerobot_v2
 from rigsync.datasets.manifest import load_index
-from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary
+from rigsync.spec.options import Options
 from simulated import START_NS, simulate
 
 ALONE = "--workers", 1
@@ -23,7 +23,7 @@ def test_another_bags_draft_gives_no_lasting_verdict(tmp_path, wait_until):
     shutil.copytree(take(1, "arm", "leader").write(tmp_path / "mixed/b"), tmp_path / "alone/b")
     assert rigsync("check", tmp_path / "alone", *ALONE).code == 0
     assert rigsync("check", tmp_path / "mixed", *ALONE).code == 1
-    library = FolderLibrary(tmp_path / "mixed", ReadOptions())
+    library = FolderLibrary(tmp_path / "mixed", Options())
     with (checker := Checker(library)).running():
         wait_until(lambda: "has no topic /top" in str(checker.failures))
     assert "excluded" not in rigsync("list", tmp_path / "alone").out

@@ -11,12 +11,12 @@ from converting import rigsync
 from faults import plant
 from rigsync.bags.sidecar import append_entry
 from rigsync.datasets.manifest import MANIFEST, read_manifest
-from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store
-from rigsync.quality.refusal import Bar
 from rigsync.review.library import FolderLibrary
+from rigsync.spec.options import Options
+from rigsync.spec.refusal import Bar
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text, simulate
 
@@ -203,13 +203,13 @@ def test_the_report_and_the_pages(root):
     catalog = Catalog(Store("store")).refresh()
     # Releases take a held-out site too, and a bag that is not whole reaches no store.
     expected = {name: bar or "" for name, (bar, _, _) in CASES.items()} | {"held": ""}
-    folder = FolderLibrary(root / "data", ReadOptions())
+    folder = FolderLibrary(root / "data", Options())
     assert {each.episode_id: each.left_out for each in folder.summaries()} == expected
     listed = rigsync("list", "data", "--json").json["episodes"]
     assert {e["episode"] for e in listed if e["fate"] == "usable"} == {*ADMITTED, "held"}
     assert rigsync("report", "data", "--json").json["total"]["usable_episodes"] == len(ADMITTED) + 1
     del expected["unfinished"], expected["bare"]
-    stored = StoreLibrary(catalog, ReadOptions())
+    stored = StoreLibrary(catalog, Options())
     assert {each.episode_id: each.left_out for each in stored.summaries()} == expected
     for name, bar in expected.items():
         total = rigsync("report", "store", "--where", f"episode={name}", "--json").json["total"]

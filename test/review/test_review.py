@@ -10,11 +10,11 @@ from converting import rigsync
 from foreign import clean
 from reviewing import bags, fresh_data
 from rigsync.bags.sidecar import read_entries
-from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary, Listing, golden_in
 from rigsync.review.review import Filter, Review, state_of
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.vocabulary import Standing, Tag
 
 
@@ -23,8 +23,10 @@ def data(tmp_path_factory):
     return fresh_data(tmp_path_factory)
 
 
-def review_of(data, sample=0.0, golden=(), sidecars=None, **reading):
-    return Review(FolderLibrary(data, ReadOptions(**reading), sidecars), sample, frozenset(golden))
+def review_of(data, sample=0.0, golden=(), sidecars=None, rig_file=None):
+    return Review(
+        FolderLibrary(data, Options().with_rig(rig_file), sidecars), sample, frozenset(golden)
+    )
 
 
 def queue(review, reviewer="reviewer-a"):
@@ -177,7 +179,7 @@ def test_damaged_copied_and_removed_bags_leave_the_rest_usable(data, wait_until)
     assert queue(review) == ["e1-spike"]
 
 
-def test_a_foreign_bag_takes_verdicts_and_gains_no_file(tmp_path, wait_until):
+def test_a_foreign_bag_takes_verdicts_in_one_visible_folder(tmp_path, wait_until):
     take = clean()
     bag, rig = take.write(tmp_path / "bag"), take.write_rig(tmp_path / "rig.yaml")
     files = sorted(bag.iterdir())
@@ -190,4 +192,4 @@ def test_a_foreign_bag_takes_verdicts_and_gains_no_file(tmp_path, wait_until):
     assert review.summaries("")[0].date == "2026-03-01"
     run = rigsync("convert", bag, "--rig", rig, "--out", tmp_path / "out")
     assert run.code == 1 and "reviewer-a marked it excluded: blurred" in run.err
-    assert sorted(bag.iterdir()) == files
+    assert sorted(bag.iterdir()) == sorted([*files, bag / "rigsync-review"])

@@ -3,9 +3,9 @@
 import pytest
 
 from made_fleet import Fleet, latency
-from rigsync.episodes.takes import ReadOptions
 from rigsync.review.background_checks import Checker
 from rigsync.review.review import Review
+from rigsync.spec.options import Options
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 expect.set_options(timeout=30_000)
@@ -21,7 +21,7 @@ def served(tmp_path, monkeypatch):
     from rigsync.web.server import serving
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    library = StoreLibrary(Catalog((fleet := Fleet(tmp_path)).store), ReadOptions())
+    library = StoreLibrary(Catalog((fleet := Fleet(tmp_path)).store), Options())
     with serving(review_app(Review(library), Checker(library), library.catalog)) as address:
         yield fleet, f"{address}dashboard"
 

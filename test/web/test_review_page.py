@@ -15,8 +15,9 @@ from converting import columns, rigsync
 from reviewing import EPISODES, bags, call, fresh_data, listed, served
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.manifest import read_manifest
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import planned_takes
 from rigsync.review.library import FolderLibrary
+from rigsync.spec.options import Options
 from simulated import rig_text, simulate
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
@@ -78,7 +79,7 @@ def on_screen(page, camera):
 def assert_shows(page, bag, step):
     """Pictures, readings and cursor are all those of one step of the dataset."""
     expect_step(page, step)
-    (take,) = planned_takes(bag, ReadOptions())
+    (take,) = planned_takes(bag, Options())
     (episode,) = build_episodes(take, take.recording(), {})
     for name, camera in episode.cameras.items():
         stored = np.array([each.frame.to_ndarray(format="rgb24") for each in camera.pictures()])
@@ -188,7 +189,7 @@ def test_convert_obeys_what_was_typed(page, data, tmp_path):
     assert "reviewer-a marked it excluded: hit the table" in results["e1"]["reason"]
     assert "tagged reference" in results["e3"]["reason"]
     assert "outcome is failure" in results["e4"]["reason"]
-    whole = planned_takes(bags(data)["e2-gap"], ReadOptions())[0].whole
+    whole = planned_takes(bags(data)["e2-gap"], Options())[0].whole
     kept_ns = whole.series["top"].stamps_ns[whole.alignment.matches["top"].closest[3:21]]
     assert columns(tmp_path / "out")["sync.stamp_ns"][:, 0].tolist() == kept_ns.tolist()
     assert bags(data)["e2-gap"].record.instruction == "reach again"
@@ -280,7 +281,7 @@ def test_keys_go_through_pages_and_a_held_key_judges_once(page, data):
             early = replace(real[0], date="2020-01-01", start_ns=None, problem="damaged")
             return [*real, *(replace(early, episode_id=f"p{n}") for n in range(48))]
 
-    with served(Padded(data, ReadOptions())) as address:
+    with served(Padded(data, Options())) as address:
         visit(page, address + "?episode=e1-spike", "e1-spike")
         page.keyboard.down("a")
         expect_open(page, "e2-gap")

@@ -25,15 +25,15 @@ from rigsync.bags.sidecar import (
     RIG_METADATA,
     SIDECAR_NAME,
     Entry,
-    append_entry,
     apply_changes,
+    cached_sha256,
     digest,
-    now,
+    new_entry,
     read_entries,
     sha256_of,
 )
+from rigsync.bags.sidecar_places import SidecarPlaces, write_to
 from rigsync.spec.errors import DataError
-from rigsync.spec.home import home
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.vocabulary import UNKNOWN
@@ -41,6 +41,7 @@ from rigsync.spec.vocabulary import UNKNOWN
 if TYPE_CHECKING:
     from rigsync.bags.samples import BagSamples, Samples
     from rigsync.bags.series import Series
+    from rigsync.bags.tables.identity import Ancestry
     from rigsync.spec.rig import Rig
 
 
@@ -57,9 +58,10 @@ class Bag:
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path
-        self._sidecars, self._own_sidecars = sidecars, home() / "sidecars"
+        self._shared_sidecars = sidecars
         self._files: list[Path] | None = None
         self.unsaved: list[Entry] = []  # entries that count, though no sidecar here holds them
+        self.adopted: list[Entry] = []  # older decisions, which lie under a name that it had
 
     def __str__(self) -> str:
         return str(self.path)
@@ -104,6 +106,10 @@ class Bag:
                 warnings.append(f"{metadata} lists {len(listed)} files; {len(self.files)} are here")
         return warnings
 
+    def fetch(self) -> list[Path]:
+        """Make sure that its files are on this host, and return them."""
+        return self.files
+
     def read_samples(self, rig: Rig) -> BagSamples:
         """Read the stamps and numbers of a rig's streams, as they arrived. Images stay on disk."""
         from rigsync.bags.samples import read_samples  # It loads PyAV, which a report never needs.
@@ -126,8 +132,9 @@ class Bag:
 
     @functools.cached_property
     def checksums(self) -> dict[str, str]:
-        """SHA-256 of each file, as it is now."""
-        return {file.name: sha256_of(file) for file in self.files}
+        """SHA-256 of each file. Ours are always read, to be compared with their record."""
+        checksum = sha256_of if self.recorded else cached_sha256
+        return {file.name: checksum(file) for file in self.files}
 
     @functools.cached_property
     def heads(self) -> dict[Path, str]:
@@ -166,19 +173,39 @@ class Bag:
         own = self.known_id or (self.recorded and self.recorded.episode_id)
         return own or f"bag-{digest(*self.checksums.values())}"
 
+    @property
+    def content_key(self) -> str:
+        """A name that changes whenever its content does, under which results can be cached."""
+        return self.id
+
+    @property
+    def ancestry(self) -> Ancestry | None:
+        """What rigsync knew of it, if it is an episode of a dataset that rigsync wrote."""
+        return None
+
+    @property
+    def folder(self) -> Path:
+        """The folder that its files lie in."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @functools.cached_property
+    def sidecar_places(self) -> SidecarPlaces | None:
+        """None for a bag that rigsync recorded, which has one sidecar of its own."""
+        if RECORD_METADATA in self._metadata:
+            return None
+        return SidecarPlaces.of(self.folder, self.id, self.content_key, self._shared_sidecars)
+
     @functools.cached_property
     def sidecars(self) -> list[Path]:
-        """Beside our own bags. A foreign bag's are this user's, and those in every folder named."""
-        if RECORD_METADATA in self._metadata:
-            return [(self.path if self.path.is_dir() else self.path.parent) / SIDECAR_NAME]
-        named = [self._sidecars] if self._sidecars else []
-        folders = [self._own_sidecars, *named, *sorted(self._own_sidecars.glob("folders/*"))]
-        return list(dict.fromkeys((folder / f"{self.id}.jsonl").resolve() for folder in folders))
+        """Every file that may hold its entries."""
+        return self.sidecar_places.files if self.sidecar_places else [self.folder / SIDECAR_NAME]
 
     @property
     def entries(self) -> list[Entry]:
         """Those of its sidecar, oldest first."""
-        found = [entries for entries in map(read_entries, self.sidecars) if entries]
+        found = [
+            entries for entries in (*map(read_entries, self.sidecars), self.adopted) if entries
+        ]
         if len(found) > 1:
             merged = {digest(entry): entry for entries in found for entry in entries}
             found = [sorted(merged.values(), key=lambda entry: str(entry.get("time")))]
@@ -189,14 +216,10 @@ class Bag:
         if self.record and not self.record.checksums:  # A sidecar would pass it off as finished.
             remedy = "Stop it, or run `rigsync recover`."
             raise DataError(f"The recording of {self} has not ended", remedy)
-        content["time"] = now()  # The same in each copy, so that readers see one entry.
-        try:
-            for sidecar in reversed(self.sidecars[: 1 + bool(self._sidecars)]):
-                sidecar.parent.mkdir(parents=True, exist_ok=True)
-                append_entry(sidecar, kind, **content)
-        except OSError as error:
-            cause = f"Cannot write to {sidecar}: {error.strerror}"
-            raise DataError(cause, "Check its permissions and the free space.") from None
+        if self.sidecar_places:
+            self.sidecar_places.write(new_entry(kind, **content))
+        else:
+            write_to(self.sidecars[0], new_entry(kind, **content))
 
     def peers(self) -> list[Bag]:
         """Others that may be of its recording session. A session's takes lie side by side."""

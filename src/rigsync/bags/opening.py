@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import files_under, find_bags, refuse_other_formats
 from rigsync.bags.hub import fetched
+from rigsync.bags.upgrade import adopt_decisions
 from rigsync.spec.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -36,11 +37,15 @@ def find_episodes(paths: Iterable[Path]) -> list[Path]:
 
 
 def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
-    if not is_of_dataset(path):
-        return Bag(path, sidecars)
-    from rigsync.bags.tables.episode import DatasetEpisode
+    """Return the handle of a bag or of a dataset's episode. `sidecars` is a shared folder."""
+    if is_of_dataset(path):
+        from rigsync.bags.tables.episode import DatasetEpisode
 
-    return DatasetEpisode(path, sidecars)
+        bag: Bag = DatasetEpisode(path, sidecars)
+    else:
+        bag = Bag(path, sidecars)
+    adopt_decisions(bag)
+    return bag
 
 
 def is_lerobot(folder: Path) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import fcntl
+import functools
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.spec.errors import DataError
+from rigsync.spec.home import read_cache, write_cache
 from rigsync.spec.record import EpisodeRecord
 
 SIDECAR_NAME = "sidecar.jsonl"
@@ -34,7 +36,12 @@ def new_entry(kind: str, **content: Any) -> Entry:
 
 def append_entry(sidecar: Path, kind: str, **content: Any) -> None:
     """Add one line, durably. An entry of kind `record` holds `changes` to the episode record."""
-    line = json.dumps(new_entry(kind, **content)) + "\n"
+    write_entry(sidecar, new_entry(kind, **content))
+
+
+def write_entry(sidecar: Path, entry: Entry) -> None:
+    """Add an entry as it is, durably."""
+    line = json.dumps(entry) + "\n"
     with sidecar.open("ab+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         sidecar.stat()  # It fails if the bag was pruned during the wait.
@@ -85,6 +92,22 @@ def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -
 def digest(*content: object) -> str:
     """A short name for JSON content."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def cached_sha256(path: Path) -> str:
+    """Return a file's checksum, and read the file only if it has changed since the last call."""
+    status = path.stat()
+    state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return _sha256_in_state(path.resolve(), state)
+
+
+@functools.lru_cache(maxsize=4096)
+def _sha256_in_state(path: Path, state: tuple[int, ...]) -> str:
+    name = f"checksums/{digest(str(path), state)}"
+    if len(checksum := (read_cache(name) or b"").decode(errors="replace")) != 64:
+        checksum = sha256_of(path)
+        write_cache(name, checksum.encode())
+    return checksum
 
 
 def sha256_of(path: Path, size: int = sys.maxsize) -> str:

@@ -14,8 +14,8 @@ from rigsync.calibration.members import Failure, Member, look_at, opened
 from rigsync.calibration.sessions import Episode, measure_session
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.latencies import moving_streams, unless_early
-from rigsync.episodes.takes import ReadOptions
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Space
@@ -54,7 +54,7 @@ def calibrate(
     bags: Sequence[Bag], rig_file: RigFile | None = None, executor: Executor = map
 ) -> LatencyReport:
     """Pool `bags`, all of one rig. What it believes of its cameras' latencies plays no part."""
-    reading = ReadOptions(rig_file)
+    reading = Options().with_rig(rig_file)
     failures: dict[Path, Failure] = {}
     episodes, signals = [], []
     for bag, read in zip(bags, executor(partial(_read, reading), bags), strict=True):
@@ -88,7 +88,7 @@ def calibrate(
     return LatencyReport(rig, reference, method, streams, changed, _lags(rig, signals), unread)
 
 
-def _read(reading: ReadOptions, bag: Bag) -> tuple[Member, Signals] | Failure:
+def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
     member = look_at((bag, reading))
     if not isinstance(member, Member):
         return member

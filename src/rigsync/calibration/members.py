@@ -17,9 +17,10 @@ from rigsync.bags.one_clock import stamp_leads_ns
 from rigsync.bags.sidecar import Entry, digest
 from rigsync.episodes.latencies import METHOD, measurable, moving_streams
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import planned_takes
 from rigsync.spec import revisions
 from rigsync.spec.errors import DataError, RejectedError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.rig import Rig
 from rigsync.timing.estimate import Doubt
 from rigsync.timing.latency_evidence import Evidence
@@ -27,7 +28,7 @@ from rigsync.timing.latency_evidence import Evidence
 _DAY_NS = 86_400 * 10**9
 
 # How a bag is to be read; or a function that tells, once the bag is open.
-Reading = ReadOptions | Callable[[Bag], ReadOptions]
+Reading = Options | Callable[[Bag], Options]
 Failure = DataError | UsageError
 
 
@@ -51,7 +52,7 @@ class Member:
     sidecar has for those inputs, and `result` the newest latencies there.
     """
 
-    reading: ReadOptions
+    reading: Options
     rig: Rig
     session: str
     is_foreign: bool
@@ -74,7 +75,7 @@ class Member:
 
 
 @contextlib.contextmanager
-def opened(handle: Bag, reading: ReadOptions) -> Iterator[Recording]:
+def opened(handle: Bag, reading: Options) -> Iterator[Recording]:
     """Open a bag as one recording. A file that cannot be read raises a `DataError`."""
     try:
         with handle.opened() as bag:
@@ -89,7 +90,7 @@ def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
     handle, how = job
     try:
         with handle.opened() as bag:
-            reading = how if isinstance(how, ReadOptions) else how(bag)
+            reading = how if isinstance(how, Options) else how(bag)
             return _member(planned_takes(bag, reading)[0].whole, reading)
     except (DataError, UsageError) as error:
         return error
@@ -97,7 +98,7 @@ def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
         return DataError(f"Cannot read {handle}: {error.strerror}", "Check its permissions.")
 
 
-def read_motion(job: tuple[Bag, ReadOptions, float]) -> Motion | Failure:
+def read_motion(job: tuple[Bag, Options, float]) -> Motion | Failure:
     """Decode the liveliest seconds of a bag. The result is rounded as a sidecar would keep it."""
     from rigsync.calibration.evidence import motion_evidence  # OpenCV is slow to load.
 
@@ -123,7 +124,7 @@ def read_motion(job: tuple[Bag, ReadOptions, float]) -> Motion | Failure:
     )
 
 
-def _member(recording: Recording, reading: ReadOptions) -> Member:
+def _member(recording: Recording, reading: Options) -> Member:
     bag = recording.bag
     record = bag.record
     if record and not record.checksums:

@@ -7,8 +7,10 @@ import importlib
 import io
 import json
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from rigsync import __version__
 from rigsync.fleet.cluster import end_process_if_joined
@@ -16,34 +18,53 @@ from rigsync.spec.errors import RigsyncError, UsageError
 
 # Each is a module of this folder with a `command`: a function, or a Typer group. The summaries are
 # here, so that listing them loads none of those.
-COMMANDS = {
-    "demo": "Record on a simulated rig, and write a dataset.",
-    "devices": "List attached cameras and serial ports.",
-    "up": "Run a rig until Ctrl-C.",
-    "preflight": "Tell whether this seat is fit to record.",
-    "console": "Run episodes from the keyboard or a pedal.",
-    "episode": "Start, stop and discard episodes.",
-    "arm": "Let the followers move, or hand them to a policy.",
-    "recover": "Finish the bags that a crash left open.",
-    "inspect": "List a bag's topics and its record.",
-    "init": "Print the rig file that is drafted for a bag.",
-    "calibrate": "Measure each camera's latency from recordings.",
-    "board": "Calibrate cameras with a printed board.",
-    "check": "Find what is wrong with episodes.",
-    "list": "List episodes, and count the good ones of each task.",
-    "review": "Accept, reject, restore or relabel episodes.",
-    "convert": "Write a dataset, or bring one up to date.",
-    "view": "Open a bag or a dataset in Rerun.",
-    "push": "Upload a dataset to the Hugging Face Hub.",
-    "ingest": "Send finished episodes to a store.",
-    "report": "Show hours, yield, quotas, drift and policies' rates.",
-    "plan": "Work out a fleet's hours, storage, staff and cost.",
-    "release": "Freeze a selection of a store, and convert it.",
-    "trace": "Find the bag that a frame of a dataset came from.",
-    "serve": "Review episodes in a browser, until Ctrl-C.",
-    "replay": "Play a bag, and compare live alignment with offline.",
-    "plot": "Draw a bag's timing.",
+COMMANDS_BY_JOB = {
+    "Make a dataset": {
+        "convert": "Write a dataset, or bring one up to date.",
+        "check": "Find what is wrong with episodes.",
+        "list": "List episodes, and count the good ones of each task.",
+        "serve": "Review episodes in a browser, until Ctrl-C.",
+        "review": "Accept, reject, restore or relabel episodes.",
+        "push": "Upload a dataset to the Hugging Face Hub.",
+    },
+    "Look closer": {
+        "inspect": "List a bag's topics and its record.",
+        "init": "Print the rig file that is drafted for a bag.",
+        "calibrate": "Measure each camera's latency from recordings.",
+        "plot": "Draw a bag's timing.",
+        "view": "Open a bag or a dataset in Rerun.",
+        "replay": "Play a bag, and compare live alignment with offline.",
+        "trace": "Find the bag that a frame of a dataset came from.",
+    },
+    "Run a rig": {
+        "demo": "Record on a simulated rig, and write a dataset.",
+        "devices": "List attached cameras and serial ports.",
+        "board": "Calibrate cameras with a printed board.",
+        "preflight": "Tell whether this seat is fit to record.",
+        "up": "Run a rig until Ctrl-C.",
+        "console": "Run episodes from the keyboard or a pedal.",
+        "episode": "Start, stop and discard episodes.",
+        "arm": "Let the followers move, or hand them to a policy.",
+        "recover": "Finish the bags that a crash left open.",
+    },
+    "Run many sites": {
+        "ingest": "Send finished episodes to a store.",
+        "report": "Show hours, yield, quotas, drift and policies' rates.",
+        "release": "Freeze a selection of a store, and convert it.",
+        "plan": "Work out a fleet's hours, storage, staff and cost.",
+    },
 }
+COMMANDS = [name for commands in COMMANDS_BY_JOB.values() for name in commands]
+
+
+class _CommandsByJob(TyperGroup):
+    """Lists the commands under a heading for each job."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for job, commands in COMMANDS_BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
 
 def _show_version(wanted: bool) -> None:
@@ -65,6 +86,7 @@ def build(arguments: list[str]) -> typer.Typer:
     """The application. Only the subcommand that is called is imported, to start quickly."""
     called = arguments[0] if arguments[:1] and arguments[0] in COMMANDS else None
     app = typer.Typer(
+        cls=None if called else _CommandsByJob,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -72,8 +94,8 @@ def build(arguments: list[str]) -> typer.Typer:
     )
     app.callback()(_root)
     if called is None:
-        for name, summary in COMMANDS.items():
-            app.command(name, short_help=summary)(_misplaced)
+        for name in COMMANDS:
+            app.command(name)(_misplaced)
     elif isinstance(
         command := importlib.import_module(f"rigsync.cli.{called}").command, typer.Typer
     ):

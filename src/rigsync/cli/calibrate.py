@@ -12,8 +12,9 @@ from rigsync.calibration.calibrate import LatencyReport
 from rigsync.calibration.keep import apply_to_episodes, write_rig_file
 from rigsync.cli.options import AsJson, BagsOrStore, RigOverride, Where, Workers, show
 from rigsync.library.checking import calibrate
-from rigsync.library.sources import sources_of
+from rigsync.library.sources import find
 from rigsync.spec.errors import UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.secrets import without_secrets
 from rigsync.timing.estimate import Estimate
 
@@ -44,7 +45,7 @@ def command(
         raise UsageError("--since and --until choose episodes to correct", "Add --apply-to FOLDER.")
     if first > last:
         raise UsageError(f"--since {first} is after --until {last}", "Swap them.")
-    earlier = sources_of([apply_to]).bags if apply_to else []
+    earlier = find(apply_to, Options()).bags if apply_to else []
     report = calibrate(paths, where=where, rig=rig, workers=workers)
     for bag, reason in report.unread.items():
         print(f"{bag}: left out: {reason}", file=sys.stderr)

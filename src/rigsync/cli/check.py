@@ -11,7 +11,7 @@ import typer
 from rigsync.cli.options import AsJson, BagsOrStore, Ray, Workers, show, with_source_options
 from rigsync.library.checking import check
 from rigsync.library.notes import Notes
-from rigsync.quality.inspection import Checked
+from rigsync.pipeline.check import Checked
 
 
 @with_source_options
@@ -24,7 +24,7 @@ def command(
     workers: Workers = None,
     ray: Ray = None,
     as_json: AsJson = False,
-    **told: Any,
+    **keywords: Any,
 ) -> None:
     """Find what is wrong with episodes. Exit 1 if any is rejected."""
     # A cluster diverts it. In a terminal the bar does too, and prints above itself.
@@ -34,7 +34,7 @@ def command(
         if not as_json:
             print(_describe(checked), file=output, flush=True)
 
-    episodes = check(paths, latency=latency, workers=workers, ray=ray, on_result=tell, **told)
+    episodes = check(paths, latency=latency, workers=workers, ray=ray, on_result=tell, **keywords)
     counts = Counter(checked.verdict.standing.printed for checked in episodes)
     lines = [*_notes(episodes), *_latencies(episodes), *_why_skipped(episodes)]
     if len(episodes) > 1:

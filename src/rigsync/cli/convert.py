@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from rigsync.cli.options import AsJson, BagsOrStore, Ray, Workers, show, with_source_options
-from rigsync.datasets.convert import DatasetResult
 from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.timing import timing_line
 from rigsync.library.converting import convert
-from rigsync.quality.refusal import ALLOWABLE
+from rigsync.pipeline.commit import DatasetResult
 from rigsync.spec.errors import UsageError
+from rigsync.spec.refusal import ALLOWABLE
 from rigsync.spec.vocabulary import Outcome, Tag
 
 Format = Annotated[str | None, typer.Option(help=f"{', '.join(FORMATS)}. Default: lerobot-v3.")]
@@ -27,11 +27,15 @@ Allow = Annotated[
 ]
 Outcomes = Annotated[
     list[Outcome] | None,
-    typer.Option(case_sensitive=False, help="Take this outcome too. May be repeated."),
+    typer.Option(
+        case_sensitive=False, metavar="WORD", help=f"Take this outcome too: {', '.join(Outcome)}."
+    ),
 ]
 Tags = Annotated[
     list[Tag] | None,
-    typer.Option(case_sensitive=False, help="Take episodes with this tag too. May be repeated."),
+    typer.Option(
+        case_sensitive=False, metavar="WORD", help=f"Take this tag too: {', '.join(Tag)}."
+    ),
 ]
 SyncColumns = Annotated[
     bool | None, typer.Option(help="Leave them out to merge with a dataset that lerobot wrote.")
@@ -63,13 +67,13 @@ def command(
     workers: Workers = None,
     ray: Ray = None,
     as_json: AsJson = False,
-    **told: Any,
+    **keywords: Any,
 ) -> None:
     """Write a dataset from bags or a store, or bring one up to date."""
     report = convert(
         paths, out, format=format, outcome=outcome, tag=tag, allow=allow, program=program,
         codec=codec, sync_columns=sync_columns, identities=identities, forget=forget,
-        dry_run=dry_run, workers=workers, ray=ray, **told,
+        dry_run=dry_run, workers=workers, ray=ray, **keywords,
     )  # fmt: skip
     timing = [timing_line(report.timing)] if report.timing else []
     show(as_json, _as_json(report, out), [_summary(report, out, dry_run), *timing])
@@ -77,7 +81,10 @@ def command(
 
 
 def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
-    counts = Counter(r.change or "added" for r in report.results if r.change or r.parts)
+    counts: Counter[str] = Counter(
+        r.change or "added" for r in report.results if r.change or r.parts
+    )
+    counts += Counter(removed=len(report.removed))
     done = ", ".join(f"{count} {change}" for change, count in counts.items())
     if not (report.total_episodes or done):
         return "No episode qualified, so no dataset was written."
@@ -101,7 +108,7 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
         for result in report.results
     ]
     totals = {"total_episodes": report.total_episodes, "total_frames": report.total_frames}
-    left = {"damaged": report.damaged, "stale": report.stale}
+    left = {"damaged": report.damaged, "stale": report.stale, "removed": report.removed}
     timing = [asdict(each) for each in report.timing]
     return {"dataset": str(out), **totals, "bags": bags, "timing": timing, **left}
 

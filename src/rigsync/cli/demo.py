@@ -10,14 +10,14 @@ import numpy as np
 import typer
 
 from rigsync.bags.bag import Bag
-from rigsync.datasets.convert import convert
 from rigsync.datasets.dataset import Dataset
-from rigsync.datasets.prepare import ConvertOptions
 from rigsync.devices.sim import RIG_PATH
 from rigsync.episodes.recording import Recording
 from rigsync.launcher.demo_score import dataset_errors_ms, recording_errors_ms
+from rigsync.pipeline.convert import convert
 from rigsync.review.plot import plot_timing
 from rigsync.spec.errors import DataError
+from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Kind
 from rigsync.spec.yaml_edit import with_values
@@ -39,7 +39,7 @@ def command(
     before_ms = np.concatenate([recording_errors_ms(Recording(Bag(bag)), LEAD) for bag in paths])
 
     print("Measuring the cameras' latencies from the motion, and converting", flush=True)
-    converted = convert(list(map(Bag, paths)), dataset, ConvertOptions())
+    converted = convert(list(map(Bag, paths)), dataset, Options())
     last = Recording(Bag(paths[-1]))
     for name, latency in last.camera_latencies.items():
         true_ms = getattr(last.rig.streams[name].driver, "latency_ms", 0)

@@ -21,8 +21,8 @@ from rigsync.cli.options import AsJson, show
 from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
+from rigsync.library.options import options_of
 from rigsync.library.progress import with_progress
-from rigsync.library.reading import reading_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import StoreError, UsageError
 
@@ -66,7 +66,7 @@ def command(
     store = Store(url, _PATIENCE_S)
     bytes_per_s = max_mbit_s and max_mbit_s * 1e6 / 8
     prune_after_s = prune_after_days and prune_after_days * 86400
-    reading = reading_of(rig=rig, task=task)
+    reading = options_of({"rig": rig, "task": task})
     ingest = Ingest(source, store, bytes_per_s, verify, prune_after_s, reading, allow_secrets)
     if program:
         use_program(program)  # A wrong call makes no store.

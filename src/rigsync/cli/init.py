@@ -14,8 +14,9 @@ import typer
 from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.cli.options import Definitions
 from rigsync.episodes.drafting.draft import draft_rig
-from rigsync.library.reading import draft_for
+from rigsync.pipeline.plan import plan
 from rigsync.spec.errors import DataError
+from rigsync.spec.options import Options
 
 RUNNING_ROBOT = "The running robot"
 
@@ -55,7 +56,7 @@ def command(
 
 def _print_draft(path: Path, definitions: Path | None) -> None:
     bags = list(map(open_bag, find_episodes([path])))
-    draft_for(bags, definitions=definitions)
+    plan(bags, Options(definitions=definitions))
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]
     text = max(dict.fromkeys(texts), key=texts.count) or draft_rig(bags[0]).text
     print(text, end="")

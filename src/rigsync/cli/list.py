@@ -15,7 +15,7 @@ from rigsync.cli.tables import as_table, terminal
 from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.fleet.store.rows import timing_word
 from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE, Row
-from rigsync.library.reading import reading_of
+from rigsync.library.options import options_of
 from rigsync.library.sources import index_of
 from rigsync.spec.errors import UsageError
 from rigsync.spec.secrets import without_secrets
@@ -47,7 +47,7 @@ def command(
     problems: dict[str, str] = {}
     source = str(fetched(Path(source))) if is_on_hub(source) else source
     if not Path(source, MANIFEST).is_file():
-        index = index_of(source, reading_of(rig=rig))
+        index = index_of(source, options_of({"rig": rig}))
         rows, problems = index.select(where or (), ", ".join(_COLUMNS.values())), index.problems()
         episodes = [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
     elif where:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -77,14 +78,36 @@ def _source_options(
     reword: Wordings = None,
     sidecars: Sidecars = None,
 ) -> None:
-    """The library's `SourceOptions`, as the command line spells them."""
+    """Declare the library's `SourceKeywords` as the command line spells them."""
+
+
+# The panel of `--help` in which `check` and `convert` show each option.
+_PANELS = {
+    "Which episodes to take": ("where", "outcome", "tag", "allow", "program", "sidecars"),
+    "How to read them": ("rig", "set", "without", "definitions"),
+    "Cutting and naming": ("cut", "task", "reword", "labels"),
+    "What to write": ("out", "format", "codec", "sync_columns", "identities", "forget", "dry_run"),
+    "Where to work": ("workers", "ray"),
+}
+
+
+def _in_its_panel(parameter: inspect.Parameter) -> inspect.Parameter:
+    panel = next((title for title, names in _PANELS.items() if parameter.name in names), None)
+    if panel is None:
+        return parameter
+    kind, option = get_args(parameter.annotation)
+    option = copy.copy(option)  # Other commands share it.
+    option.rich_help_panel = panel
+    return parameter.replace(annotation=Annotated[kind, option])
 
 
 def with_source_options(command: Any) -> Any:
-    """Typer reads a signature, so this puts those options in place of the `**told` in it."""
+    """Typer reads a signature, so this puts those options in place of the `**keywords` in it."""
     *own, _ = inspect.signature(command, eval_str=True).parameters.values()
     shared = inspect.signature(_source_options, eval_str=True).parameters.values()
-    command.__signature__ = inspect.Signature([*own, *shared])
+    parameters = [_in_its_panel(parameter) for parameter in [*own, *shared]]
+    command.__signature__ = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 
@@ -95,16 +118,15 @@ def show(as_json: bool, content: object, lines: Iterable[str]) -> None:
 
 
 def one_recording(path: Path, rig: Path | None, changes: Sequence[str] = ()) -> Recording:
-    """The one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
+    """Open the one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
-    from rigsync.episodes.recording import Recording
-    from rigsync.library.reading import draft_for
-    from rigsync.spec.rig_file import RigFile
+    from rigsync.library.options import options_of
+    from rigsync.pipeline.load import load
+    from rigsync.pipeline.plan import plan
 
-    bags = find_episodes([path])
-    if len(bags) > 1 and not is_of_dataset(bags[0]):
-        raise UsageError(f"{path} holds {len(bags)} bags", f"Name one, such as {bags[0]}.")
-    rig_file = RigFile.load(rig) if rig else None
-    draft_for([bag := open_bag(bags[0])], rig_file)
-    return Recording(bag, rig_file, changes)
+    paths = find_episodes([path])
+    if len(paths) > 1 and not is_of_dataset(paths[0]):
+        raise UsageError(f"{path} holds {len(paths)} bags", f"Name one, such as {paths[0]}.")
+    (source,) = plan([open_bag(paths[0])], options_of({"rig": rig, "set": changes}))
+    return load(source.bag, source.options)[0].whole

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from rigsync.calibration.sessions import measure_latencies
 from rigsync.cli.options import RigOverride
-from rigsync.episodes.recording import Recording
-from rigsync.library.reading import draft_for, reading_of
-from rigsync.library.sources import sources_of
+from rigsync.library.options import options_of
+from rigsync.library.sources import find
+from rigsync.pipeline.load import load
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import plan
 from rigsync.review.latency_plot import plot_latencies
 from rigsync.review.plot import plot_timing
 from rigsync.spec.errors import UsageError
@@ -32,13 +33,12 @@ def command(
     out = out or Path(f"{path.resolve().stem}-timing.png")
     if out.suffix.lower() not in SUFFIXES:
         raise UsageError(f"Cannot draw to {out}", f"End its name with {' or '.join(SUFFIXES)}.")
-    reading = reading_of(rig=rig)
-    bags = sources_of([str(path)], reading=reading).bags
-    draft_for(bags, reading.rig_file)
-    latencies = measure_latencies([(bag, reading) for bag in bags])
-    latencies.save()
+    options = options_of({"rig": rig})
+    bags = find(path, options).bags
+    sources = plan(bags, options)
+    latencies = measure(sources)
     if len(bags) > 1:
         plot_latencies(latencies.sessions, path.resolve().name, out)
     else:
-        plot_timing(Recording(bags[0], reading.rig_file), out, latencies.sessions)
+        plot_timing(load(*sources[0])[0].whole, out, latencies.sessions)
     print(out)

@@ -12,19 +12,19 @@ import typer
 from rigsync.bags.bag import Bag
 from rigsync.bags.hub import hub_address
 from rigsync.cli.options import AsJson, show
-from rigsync.datasets.convert import convert
 from rigsync.datasets.folder import claim
-from rigsync.datasets.manifest import Manifest, load_index, load_provenance
-from rigsync.datasets.prepare import ConvertOptions
+from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.datasets.push import push
 from rigsync.fleet.releases.audit import barred_since
 from rigsync.fleet.releases.build import verify_datasets
 from rigsync.fleet.releases.release import load_release
-from rigsync.library.converting import DRAFT_NAME
-from rigsync.library.reading import draft_for, reading_of
-from rigsync.library.sources import catalog_of, sources_of
+from rigsync.fleet.store.store import is_store
+from rigsync.library.options import options_of
+from rigsync.library.sources import catalog_of, find
+from rigsync.pipeline.convert import convert
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.secrets import without_secrets
+from rigsync.spec.vocabulary import UNKNOWN
 
 
 def command(
@@ -47,44 +47,66 @@ def command(
     if revision or folder:
         raise UsageError("A push takes a whole repository", f"Name just {repository}.")
     manifest = load_index(root)
-    release = load_provenance(root, 0).get("settings", {}).get("release")
-    if release:
-        problems = list(_of_release(root, release, sources[0]))
-        remedy = "Make a new release, or convert this one again if its files are damaged."
-    else:
-        problems = list(_of_conversion(root, manifest, sources))
-        remedy = f"Bring it up to date first: `rigsync convert {_named(sources)} --out {root}`."
-    if problems:
-        more = f" (and {len(problems) - 1} more)" * (len(problems) > 1)
-        raise DataError(f"Nothing was pushed. {problems[0]}{more}", remedy)
+    _require_up_to_date(root, sources)
     with claim(root):
         if load_index(root) != manifest:
             raise DataError(f"{root} has changed meanwhile", "Push it again.")
         url = push(root, repository, public, replace)
-    told = {"url": url, "episodes": len(manifest.episodes), "public": public}
-    show(as_json, told, [f"Pushed to {url}, which is {'public' if public else 'private'}."])
+    result = {"url": url, "episodes": len(manifest.episodes), "public": public}
+    show(as_json, result, [f"Pushed to {url}, which is {'public' if public else 'private'}."])
 
 
 def _named(sources: list[str]) -> str:
     return " ".join(map(without_secrets, sources))
 
 
-def _of_conversion(root: Path, manifest: Manifest, sources: list[str]) -> Iterator[str]:
-    """Whatever converting its bags again would change."""
-    held = {entry.source for entry in manifest.episodes}
-    found: dict[str, Bag] = {}
-    for handle in sources_of(sources).bags:
+def _require_up_to_date(root: Path, sources: list[str]) -> None:
+    """Refuse a dataset that would change if it were made again, as after a withdrawal."""
+    if release := load_provenance(root, 0).get("settings", {}).get("release"):
+        store = next(filter(is_store, sources), sources[0])
+        problems = list(_of_release(root, release, store))
+        remedy = "Make a new release, or convert this one again if its files are damaged."
+    else:
+        problems = list(_of_conversion(root, sources))
+        remedy = f"Bring it up to date first: `rigsync convert {_named(sources)} --out {root}`."
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        raise DataError(f"Nothing was pushed. {problems[0]}{more}", remedy)
+
+
+def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
+    """Yield whatever converting its sources again would change."""
+    # A copy keeps an episode's id, so a dataset's episode and its bag may both be given.
+    held = {(entry.source, bool(entry.origin)) for entry in load_index(root).episodes}
+    options = options_of().changed(dry_run=True)
+    found: dict[tuple[str, bool], Bag] = {}
+    earlier_datasets = set()
+    for handle in (bag for source in sources for bag in find(source, options).bags):
         with contextlib.suppress(DataError, OSError), handle.opened() as bag:
-            found.setdefault(bag.id, handle)
-    for source in sorted(held - found.keys()):
-        cause = f"The bag of {source} is not in {_named(sources)}"
+            key = bag.id, bag.holds_latest_frames
+            if key in held and found.setdefault(key, handle) is handle and _names_anyone(bag):
+                earlier_datasets.add(bag.folder.resolve())
+    for source, _ in sorted(held - found.keys()):
+        cause = f"The bag of {source} is not in {_named(sources)}, and {root} was made from it"
         raise UsageError(cause, "Give each folder, or the store, with a --source.")
-    bags = [bag for source, bag in found.items() if source in held]
-    if (root / DRAFT_NAME).exists():
-        draft_for(bags, kept=root / DRAFT_NAME)
-    for result in convert(bags, root, ConvertOptions(reading=reading_of(), dry_run=True)).results:
+    for dataset in sorted(earlier_datasets):  # Only its own bags can tell who has withdrawn.
+        others = [source for source in sources if Path(source).resolve() != dataset]
+        if not others:
+            cause = f"{root} was made from {dataset}, which rigsync made from other recordings"
+            raise UsageError(cause, "Give their folder, or the store, with a further --source.")
+        _require_up_to_date(dataset, others)
+    report = convert(list(found.values()), root, options)
+    for result in report.results:
         if result.status != "unchanged":
             yield f"{result.bag}: {result.error.cause if result.error else result.why}"
+
+
+def _names_anyone(bag: Bag) -> bool:
+    """Tell whether an episode of our own dataset has a site or an operator, who could withdraw."""
+    if not bag.ancestry:
+        return False
+    names = (bag.ancestry.record.get(key, UNKNOWN) for key in ("site_id", "operator_id"))
+    return bool(bag.ancestry.program_file or bag.ancestry.is_released) or set(names) != {UNKNOWN}
 
 
 def _of_release(root: Path, name: str, url: str) -> Iterator[str]:

@@ -34,9 +34,9 @@ from rigsync.fleet.releases.release import (
 from rigsync.fleet.releases.splits import SplitBy, Splits, parse_shares
 from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
-from rigsync.library.converting import require_folder, telling
+from rigsync.library.converting import require_folder, showing_results
+from rigsync.library.options import options_of, selection_of, word_of, words_of
 from rigsync.library.progress import with_progress
-from rigsync.library.reading import reading_of, selection_of, word_of, words_of
 from rigsync.library.sources import catalog_of, executor_of, paths_of
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
@@ -88,7 +88,7 @@ def make(
     as_json: AsJson = False,
 ) -> None:
     """Check what is unchecked, and save a release. It can never be changed."""
-    reading = reading_of(changes=changes, wordings=wordings)
+    reading = options_of({"set": changes, "reword": wordings})
     by = word_of("--split-by", split_by, get_args(SplitBy))
     if by != "episode" and not split:
         raise UsageError(f"--split-by {by} has nothing to split", "Add, say, --split val=0.1.")
@@ -138,7 +138,10 @@ def convert(
     release = load_release(store := Store(url), name)
     require_convertible(release, catalog_of(url))
     settings, total = release.settings(str(format), to_rgb), len(release.episodes)
-    with executor_of(ray, workers, total, paths_of(store)) as executor, telling(total) as (tell, _):
+    with (
+        executor_of(ray, workers, total, paths_of(store)) as executor,
+        showing_results(total) as (tell, _),
+    ):
         built = build_release(store, release, out, settings, executor, tell)
     reports = built.reports
     splits = {

@@ -15,14 +15,15 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.hub import is_on_hub
 from rigsync.cli.options import AsJson, OneSource, RigOverride, Where, show
 from rigsync.datasets.manifest import MANIFEST
-from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.index import Index
-from rigsync.library.reading import draft_for, reading_of
+from rigsync.library.options import options_of
 from rigsync.library.sources import index_of
+from rigsync.pipeline.plan import plan
 from rigsync.quality.programs import program_over
 from rigsync.review.library import Library, Listing
 from rigsync.review.review import Review, state_of
 from rigsync.spec.errors import UnknownEpisodeError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.vocabulary import Outcome, Tag
 
 _Tags = Annotated[list[Tag] | None, typer.Option(case_sensitive=False, help="May be repeated.")]
@@ -70,10 +71,11 @@ def command(
         raise UsageError("A verdict cannot be kept on the Hub", "Review the bags where they lie.")
     if Path(source, MANIFEST).is_file():
         raise UsageError(f"{source} is a dataset", "Review its bags, and convert them again.")
-    index = index_of(source, reading := reading_of(rig=rig))
+    reading = options_of({"rig": rig})
+    index = index_of(source, reading)
     ids, reviewer = _chosen(index, names or [], where or []), by.strip() or getpass.getuser()
     bags = dict(zip(ids, index.bags(ids), strict=True))
-    draft_for(list(bags.values()), reading.rig_file)
+    plan(list(bags.values()), reading)
     review = Review(_Chosen(bags, reading), golden=index.golden)
     for episode_id in ids if accept and not overrule else ():  # So that all are done, or none.
         review.view(episode_id, reviewer).refuse_overruling(reviewer)
@@ -114,7 +116,7 @@ def _number(take: int | None, name: str) -> int | None:
 
 
 class _Chosen(Library):
-    def __init__(self, bags: Mapping[str, Bag], reading: ReadOptions) -> None:
+    def __init__(self, bags: Mapping[str, Bag], reading: Options) -> None:
         self._bags, self.reading = bags, reading
 
     def summaries(self) -> list[Listing]:

@@ -15,7 +15,7 @@ from rigsync.episodes.executors import local_executor
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store, is_store
-from rigsync.library.reading import reading_of
+from rigsync.library.options import options_of
 from rigsync.library.sources import use_sidecars
 from rigsync.review.background_checks import Checker
 from rigsync.review.library import FolderLibrary
@@ -46,7 +46,7 @@ def command(
     from rigsync.web.review import review_app
 
     hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if required_token(host) else ""
-    reading = reading_of(rig=rig, changes=changes)
+    reading = options_of({"rig": rig, "set": changes})
     catalog = Catalog(Store(source)) if is_store(source) else None
     if not (catalog or Path(source).is_dir()):
         raise UsageError(f"{source} is no folder", "Give a folder that holds bags, or a store.")

@@ -8,13 +8,15 @@ from typing import Annotated
 
 import typer
 
-from rigsync.calibration.sessions import measure_latencies
 from rigsync.cli.options import Changes, RigOverride, Where
-from rigsync.episodes.takes import planned_takes
-from rigsync.library.reading import draft_for, reading_of
-from rigsync.library.sources import sources_of
-from rigsync.quality.inspection import rules_on, trail_of
+from rigsync.library.options import options_of
+from rigsync.library.sources import find
+from rigsync.pipeline.check import checked_trail, exclusion
+from rigsync.pipeline.load import load
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import plan
 from rigsync.spec.errors import UsageError
+from rigsync.spec.refusal import Bar
 from rigsync.spec.secrets import without_secrets
 
 
@@ -31,20 +33,25 @@ def command(
 
     if save and (save.suffix != ".rrd" or not save.parent.is_dir()):
         raise UsageError(f"Cannot save to {save}", "Name an .rrd file in a folder that exists.")
-    reading = reading_of(rig=rig, changes=changes)
-    bags = sources_of([source], where, reading=reading).bags
+    options = options_of({"where": where, "rig": rig, "set": changes})
+    bags = find(source, options).bags
     if episode >= len(bags):
         cause = f"{without_secrets(source)} has no episode {episode}"
         raise UsageError(cause, f"Give 0 to {len(bags) - 1}.")
     if len(bags) > 1:
         print(f"{bags[episode]}, one of {len(bags)}; --episode picks another", file=sys.stderr)
-    draft_for(bags, reading.rig_file)
-    measure_latencies([(bag, reading) for bag in bags]).save()
-    with bags[episode].opened() as bag:
-        trail = trail_of(take := planned_takes(bag, reading)[0])
-        verdict = trail.rules if trail.rules and not trail.is_due else rules_on(take)
+    sources = plan(bags, options)
+    measure(sources)
+    with sources[episode].bag.opened() as bag:
+        take = load(bag, sources[episode].options)[0]
+        trail = checked_trail(take)
+        findings = trail.rules.findings if trail.rules else ()
+        if (reason := exclusion(take, trail, options.selection)) and reason.bar is Bar.WITHDRAWN:
+            if save:  # A file gets passed on.
+                raise reason.error()
+            print(f"warning: {reason}", file=sys.stderr)
         if save:
-            rerun_log.save(take, verdict.findings, save)
+            rerun_log.save(take, findings, save)
             print(save)
         else:
-            rerun_log.show(take, verdict.findings)
+            rerun_log.show(take, findings)

@@ -21,7 +21,7 @@ from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.rig import RATE_MATCH, Rig
-from rigsync.spec.secrets import without_secrets, yaml_without_secrets
+from rigsync.spec.secrets import without_secrets, yaml_without_comments, yaml_without_secrets
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
 from rigsync.timing.align import MAX_TIME_ERROR, Alignment, runs, time_error
@@ -249,7 +249,7 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
     return {
         "bag": {"name": recording.bag.path.resolve().name, "sha256": recording.bag.checksums},
         "record": take.record.model_dump(mode="json"),
-        "rig_file": yaml_without_secrets(recording.rig_file.text),
+        "rig_file": yaml_without_comments(yaml_without_secrets(recording.rig_file.text)),
         "rig_changes": list(map(without_secrets, recording.rig_file.changes)),
         "first_step_ns": int(part.steps_ns[0]),
         "last_step_ns": int(part.steps_ns[-1]),

@@ -56,7 +56,7 @@ def stage(
     `on_step` is called once a step, when every camera has done it; from any thread, one at a time.
     `codec`, one of `CODECS`, is for colour videos; a format that has none ignores it.
     """
-    _check_rows(episode)
+    check_rows(episode)
     require_known([codec], CODECS, "There is no codec")
     writer = FORMATS[format]()
     layout = Layout.of(episode, writer.encoder(episode, codec))
@@ -160,6 +160,16 @@ class Dataset:
     @property
     def entries(self) -> list[EpisodeEntry]:
         return self._manifest.episodes if self._manifest else []
+
+    @property
+    def has_recipe(self) -> bool:
+        return bool(self._manifest and self._manifest.recipe is not None)
+
+    def rename_source(self, old: str, new: str) -> None:
+        """Know a source by another name. That is stored with the next change."""
+        for entry in self.entries:
+            if entry.source == old:
+                entry.source = new
 
     def _load(self) -> None:
         self._manifest = load_index(self.root) if (self.root / MANIFEST).exists() else None
@@ -299,6 +309,17 @@ class Dataset:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def listed_files(root: Path, manifest: Manifest) -> set[str]:
+    """Return the paths of the files that make up a dataset. Any other file is the user's own."""
+    writer = FORMATS[manifest.format]()
+    paths = {MANIFEST, _TOTAL_SUMMARY, *writer.index_files(manifest)}
+    for index in range(len(manifest.episodes)):
+        paths.update((writer.episode_files(manifest.layout, index) | _own_files(index)).values())
+    # Users may delete the card and the copied files, and add a licence.
+    optional = [CARD, *manifest.copied_files, *(path.name for path in root.glob("LICEN[CS]E*"))]
+    return paths | {path for path in optional if (root / path).is_file()}
+
+
 def _own_files(index: int) -> dict[str, str]:
     summary = f"provenance/summaries/{index // 1000:03d}/{index:06d}.npz"
     return {"provenance": provenance_path(index), "summary": summary}
@@ -319,7 +340,8 @@ def _merge(paths: list[Path]) -> dict[str, Summary]:
     return total
 
 
-def _check_rows(episode: Episode) -> None:
+def check_rows(episode: Episode) -> None:
+    """Raise an error for an episode with no steps, or with values that would spoil training."""
     if episode.steps < 1:
         raise DataError(f"Episode {episode.id} has no steps", "Leave it out.")
     for key, vector in episode.vectors.items():

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.datasets.journal import STAGING, finish_change
 from rigsync.datasets.manifest import MANIFEST
 from rigsync.spec.errors import UsageError
@@ -44,7 +45,7 @@ def claim(root: Path) -> Iterator[None]:
 
 def _refuse_foreign(root: Path) -> None:
     # An edited card and a drafted rig file outlast a dataset's last episode.
-    spared = {STAGING, "lost+found", "README.md", "rig.yaml"}
+    spared = {STAGING, "lost+found", "README.md", "rig.yaml", REVIEW_FOLDER}
     names = sorted({path.name for path in root.iterdir()} - spared)
     if names and not (root / MANIFEST).is_file():
         cause = f"{root} holds something that is not a rigsync dataset ({', '.join(names[:3])})"

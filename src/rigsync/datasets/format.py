@@ -68,6 +68,10 @@ class DatasetFormat:
         """Where the files of each role lie in the dataset."""
         return {"episode": f"episodes/{index:06d}{self.suffix}"}
 
+    def index_files(self, manifest: Manifest) -> list[str]:
+        """List the files that describe the whole dataset."""
+        return list(manifest.checksums)
+
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
         """Withdraw all but the first `keep` episodes; with none left, withdraw everything."""
         for path in [] if keep else reversed(manifest.checksums):

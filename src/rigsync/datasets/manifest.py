@@ -127,6 +127,7 @@ class EpisodeEntry(BaseModel):
     files: dict[str, tuple[int, str]] = {}
     bag_files: list[SourceFile] = []
     origin: EpisodeOrigin | None = None
+    source_dataset: str = ""  # a digest of the way to the LeRobot dataset that it is from
 
     @property
     def tasks(self) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from rigsync.datasets.episode import Episode
-from rigsync.spec.home import pseudonym
+from rigsync.spec.home import anonymous, pseudonym
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -68,7 +68,7 @@ class Privacy:
         return pseudonym(episode_id, self.salt) if self.fields else episode_id
 
     def hidden(self, name: str) -> str:
-        return name if name == UNKNOWN else f"anon-{pseudonym(name, self.salt)[:10]}"
+        return name if name == UNKNOWN else anonymous(name, self.salt)
 
     def episode(self, episode: Episode, rig: Rig) -> Episode:
         whole, record = episode.provenance, self._record(episode.provenance["record"])

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING
 
 from rigsync.bags.hub import hub
 from rigsync.bags.opening import LEROBOT_INFO
+from rigsync.datasets.dataset import listed_files
 from rigsync.datasets.manifest import MANIFEST, load_index
 from rigsync.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
 
-# The draft may name this host's folders, and hidden files are those of other tools.
-_NOT_SENT = ["rig.yaml", ".*", "*/.*"]
 _OF_AN_EMPTY_REPOSITORY = {".gitattributes", "README.md"}
 
 
@@ -25,8 +24,6 @@ def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str
     """Returns its address. What it replaces leaves the repository's history too."""
     manifest = load_index(root)
     with hub(repository) as client:
-        from huggingface_hub.errors import RevisionNotFoundError
-
         url = client.create_repo(repository, repo_type="dataset", private=True, exist_ok=True)
         is_private = client.dataset_info(repository).private
         if not (is_private or is_public):
@@ -38,30 +35,60 @@ def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str
             remedy = "To remove them there, along with the repository's history, add --replace."
             raise UsageError(f"{cause}, such as {min(gone)[0]}", remedy)
         if there is None:  # So that a push that is cut short is known for ours.
-            client.upload_file(
-                path_or_fileobj=root / MANIFEST,
-                path_in_repo=MANIFEST,
-                repo_id=repository,
-                repo_type="dataset",
-            )
-        client.upload_folder(
-            repo_id=repository,
-            folder_path=root,
-            repo_type="dataset",
-            ignore_patterns=_NOT_SENT,
-            delete_patterns="*",
-            commit_message=f"Hold {len(manifest.episodes)} episodes",
-        )
-        if may_replace:
-            client.super_squash_history(repository, repo_type="dataset")
-        if manifest.format.startswith("lerobot"):  # lerobot loads only the commit with this tag.
-            tag = json.loads((root / LEROBOT_INFO).read_bytes())["codebase_version"]
-            with contextlib.suppress(RevisionNotFoundError):
-                client.delete_tag(repository, tag=tag, repo_type="dataset")
-            client.create_tag(repository, tag=tag, repo_type="dataset")
+            _upload_manifest(client, repository, root)
+        _upload(client, repository, root, may_replace)
         if is_public and is_private:
             client.update_repo_settings(repository, private=False, repo_type="dataset")
     return str(url)
+
+
+def _upload(client: HfApi, repository: str, root: Path, may_replace: bool) -> None:
+    """Send what the manifest lists, and the manifest last.
+
+    Until then the old manifest names the episodes that must leave the history, so a push that is
+    cut short is finished by the next.
+    """
+    from huggingface_hub import CommitOperationDelete
+    from huggingface_hub.errors import RevisionNotFoundError
+
+    manifest = load_index(root)
+    files = listed_files(root, manifest) - {MANIFEST}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in files:
+            (link := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to((root / name).resolve())
+        message = f"Hold {len(manifest.episodes)} episodes"
+        client.upload_folder(
+            repo_id=repository, folder_path=folder, repo_type="dataset", commit_message=message
+        )
+    there = set(client.list_repo_files(repository, repo_type="dataset"))
+    if stale := sorted(there - files - {MANIFEST, ".gitattributes"}):
+        operations = [CommitOperationDelete(name, is_folder=False) for name in stale]
+        client.create_commit(
+            repository, operations, repo_type="dataset", commit_message="Remove what has left"
+        )
+    # lerobot loads only the commit with this tag. Meanwhile it would keep the old one alive.
+    is_lerobot = manifest.format.startswith("lerobot")
+    tag = json.loads((root / LEROBOT_INFO).read_bytes())["codebase_version"] if is_lerobot else None
+    if tag:
+        with contextlib.suppress(RevisionNotFoundError):
+            client.delete_tag(repository, tag=tag, repo_type="dataset")
+    if may_replace:
+        client.super_squash_history(repository, repo_type="dataset")
+    _upload_manifest(client, repository, root)
+    if may_replace:  # The old manifest goes too.
+        client.super_squash_history(repository, repo_type="dataset")
+    if tag:
+        client.create_tag(repository, tag=tag, repo_type="dataset")
+
+
+def _upload_manifest(client: HfApi, repository: str, root: Path) -> None:
+    client.upload_file(
+        path_or_fileobj=root / MANIFEST,
+        path_in_repo=MANIFEST,
+        repo_id=repository,
+        repo_type="dataset",
+    )
 
 
 def _episodes_in(client: HfApi, repository: str) -> set[tuple[str, str]] | None:

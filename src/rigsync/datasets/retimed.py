@@ -25,7 +25,7 @@ from rigsync.datasets.episode import (
 )
 from rigsync.episodes.recording import Recording, own_rig_file
 from rigsync.spec.stream import Stream
-from rigsync.spec.vocabulary import UNKNOWN, Kind
+from rigsync.spec.vocabulary import UNKNOWN, Kind, Outcome
 from rigsync.timing.align import Alignment
 
 Rows = NDArray[np.intp]
@@ -85,6 +85,9 @@ def as_in_source(episode: Episode, recording: Recording, part: Alignment) -> Epi
     return replace(
         episode,
         task=task,
+        outcome=table.outcome
+        if episode.outcome == UNKNOWN and table.outcome in list(Outcome)
+        else episode.outcome,
         vectors=vectors,
         cameras=cameras,
         texts=texts,

@@ -92,6 +92,14 @@ class Recording:
         )
         return rest
 
+    def require_one_clock(self) -> OneClock:
+        """Raise a `ClockError` unless its streams share a clock."""
+        return self.clock
+
+    def require_span(self) -> tuple[int, int]:
+        """Raise an error unless its rig file fits it, and its streams share some time."""
+        return self.span_ns
+
     def pictures(self, name: str, indices: Iterable[int]) -> Iterator[Picture]:
         """A camera's pictures at these indices of its series, as recorded."""
         return read_pictures(self.bag, name, self.series[name], indices, self.fallback)
@@ -114,6 +122,10 @@ class Recording:
     @property
     def camera_latencies(self) -> dict[str, Latency]:
         return {n: self.latencies[n] for n, stream in self.rig.streams.items() if stream.is_picture}
+
+    @property
+    def lead_latency_ms(self) -> float:
+        return self.rig.streams[self.rig.lead].latency_ms if self.rig.lead else 0.0
 
     @cached_property
     def rig(self) -> Rig:

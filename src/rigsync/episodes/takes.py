@@ -11,34 +11,14 @@ import numpy as np
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.markers import read_markers
-from rigsync.bags.pictures.picture import Fallback
 from rigsync.episodes.recording import Recording
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import LabelRow
+from rigsync.spec.options import Bounds, Options, plain_wording
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
-
-Bounds = tuple[float | None, float | None]
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """How bags are to be read. A bag's label wins over the rest, and the rest over the bag.
-
-    `changes` are `KEY=VALUE` edits to each rig file. `wordings` maps tasks, as `plain_wording`
-    gives them, to their new text.
-    """
-
-    rig_file: RigFile | None = None
-    changes: tuple[str, ...] = ()
-    task: str | None = None
-    wordings: Mapping[str, str] = field(default_factory=dict)
-    labels: Mapping[Path, list[LabelRow]] = field(default_factory=dict)
-    times: tuple[Bounds, ...] = ()
-    marker_topic: str | None = None
-    fallback: Fallback | None = None
 
 
 @dataclass(frozen=True)
@@ -87,18 +67,20 @@ class Take:
             name: [each.origin, each.origin is LatencyFrom.GIVEN and each.is_off(allowed_ms)]
             for name, each in self.whole.latencies.items()
         }
-        return record, rig, self.bounds, latencies
+        # An episode of a dataset keeps its id when it is edited or written anew.
+        content = [self.bag.content_key] if self.bag.content_key != self.bag.id else []
+        return record, rig, self.bounds, latencies, *content
 
 
-def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
+def planned_takes(bag: Bag, options: Options) -> list[Take]:
     """What can be known without reading the messages. `marked_takes` does the rest."""
-    labels = reading.labels.get(bag.path) or [LabelRow("", "", None, None, None, {})]
+    labels = options.labels or [LabelRow("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}
     takes = []
     for label in labels:
         if label.rig not in recordings:
-            rig_file = RigFile.load(label.rig) if label.rig else reading.rig_file
-            recordings[label.rig] = Recording(bag, rig_file, reading.changes, reading.fallback)
+            rig_file = RigFile.load(label.rig) if label.rig else options.rig_file
+            recordings[label.rig] = Recording(bag, rig_file, options.changes, options.fallback)
         whole = recordings[label.rig]
         record = bag.record or EpisodeRecord.of_rig(
             whole.rig,
@@ -106,17 +88,17 @@ def planned_takes(bag: Bag, reading: ReadOptions) -> list[Take]:
             episode_id=bag.id,
             software_version=UNKNOWN,
         )
-        told: dict[str, Any] = {"instruction": reading.task} if reading.task else {}
+        told: dict[str, Any] = {"instruction": options.task} if options.task else {}
         record = record.changed(**told | label.changes)
         # A reviewer has seen the episode, and a label was only typed for it.
-        record = bag.corrected(record)
+        record = _on_reviewed_frames(bag.corrected(record), whole)
         record = record.changed(instruction=" ".join(record.instruction.split()))
-        wording = reading.wordings.get(plain_wording(record.instruction), record.instruction)
+        wording = options.wordings.get(plain_wording(record.instruction), record.instruction)
         was = record.instruction if wording != record.instruction else None
         own = (label.start_s, label.end_s)
-        for bounds in reading.times if reading.times and own == (None, None) else [own]:
+        for bounds in options.times if options.times and own == (None, None) else [own]:
             worded = record.changed(instruction=wording)
-            takes.append(Take(whole, worded, bounds, reworded_from=was, wordings=reading.wordings))
+            takes.append(Take(whole, worded, bounds, reworded_from=was, wordings=options.wordings))
     return [_cut(take, take.bounds) for take in takes]
 
 
@@ -141,8 +123,25 @@ def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
     return cut
 
 
-def plain_wording(task: str) -> str:
-    return " ".join(task.casefold().split()).rstrip(".")
+def _on_reviewed_frames(record: EpisodeRecord, whole: Recording) -> EpisodeRecord:
+    """Keep trims and subtasks on the frames that the reviewer saw, whatever was measured since."""
+    if record.trim_s == (None, None) and not record.subtasks:
+        return record
+    entries = [entry for entry in whole.bag.entries if entry["kind"] == "record"]
+
+    def shift_s(field: str) -> float:
+        last = next((entry for entry in reversed(entries) if field in entry["changes"]), {})
+        return (
+            float(last.get("lead_latency_ms", whole.lead_latency_ms) - whole.lead_latency_ms) / 1e3
+        )
+
+    start_s, end_s = record.trim_s
+    trim_s = start_s and max(start_s + shift_s("trim_s"), 0), end_s and end_s + shift_s("trim_s")
+    subtasks = [
+        subtask.model_dump() | {"start_ns": subtask.start_ns + round(shift_s("subtasks") * 1e9)}
+        for subtask in record.subtasks
+    ]
+    return record.changed(trim_s=trim_s, subtasks=subtasks)
 
 
 def _cut(take: Take, bounds: Bounds, topic: str | None = None) -> Take:

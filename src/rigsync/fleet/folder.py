@@ -9,19 +9,20 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.compression import scratch_folder
-from rigsync.datasets.convert import recipe_in
 from rigsync.episodes.drafting.sharing import share_drafts
-from rigsync.episodes.takes import ReadOptions, Take, planned_takes
+from rigsync.episodes.takes import Take, planned_takes
 from rigsync.fleet.store.index import Index, create_tables, insert
 from rigsync.fleet.store.rows import rows_of
+from rigsync.pipeline.recipe import recipe_in
 from rigsync.quality.programs import program_over
 from rigsync.spec.errors import DataError, RigsyncError, StoreError
+from rigsync.spec.options import Options
 
 
 class FolderIndex(Index):
     """As the `bags` were when it was made. One that cannot be read is a problem by its path."""
 
-    def __init__(self, name: str, bags: Sequence[Bag], reading: ReadOptions) -> None:
+    def __init__(self, name: str, bags: Sequence[Bag], reading: Options) -> None:
         self.name, self.path = name, scratch_folder(self) / "index.sqlite"
         self._bags: list[tuple[str, Bag]] = []
         drafted = list(map(copy.copy, bags))  # The job that follows may have a draft of its own.
@@ -62,7 +63,7 @@ class FolderIndex(Index):
             self.program = program
 
 
-def as_remembered(bags: list[Bag], dataset: Path, reading: ReadOptions) -> list[Bag]:
+def as_remembered(bags: list[Bag], dataset: Path, reading: Options) -> list[Bag]:
     """Those that the dataset holds, or that fit the filter which it remembers."""
     manifest, recipe = recipe_in(dataset)
     if not (manifest and (where := recipe.selection.where)):

@@ -14,12 +14,12 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.sidecar import sha256_of
-from rigsync.datasets.convert import Runner, Work, on_shared_disk
 from rigsync.datasets.format import Part
-from rigsync.datasets.prepare import BagResult, Job
 from rigsync.episodes.executors import Executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.objects import Objects
+from rigsync.pipeline.convert import Runner, Work, on_shared_disk
+from rigsync.pipeline.write import BagResult, Job
 from rigsync.spec.errors import StoreError
 
 

@@ -1,4 +1,4 @@
-"""Write a dataset, or bring one up to date. What happens to each bag is told on stderr."""
+"""Write a dataset, or bring one up to date. What happens to each bag is printed on stderr."""
 
 from __future__ import annotations
 
@@ -10,26 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.opening import dataset_of, is_lerobot
-from rigsync.bags.tables.episode import DatasetEpisode
-from rigsync.datasets.convert import DatasetResult, recipe_in
-from rigsync.datasets.convert import convert as update
+from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
 from rigsync.datasets.journal import STAGING
-from rigsync.datasets.prepare import BagResult, ConvertOptions, Progress
-from rigsync.episodes.drafting.sharing import by_rig
 from rigsync.fleet.scratch import runner_for
 from rigsync.library.notes import Notes
-from rigsync.library.options import Place, SourceOptions, input_of, path_of
+from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
 from rigsync.library.progress import progress
-from rigsync.library.reading import Words, selection_of
-from rigsync.library.sources import executor_of
-from rigsync.quality.programs import use_program
+from rigsync.library.sources import executor_of, find
+from rigsync.pipeline import convert as pipeline
+from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.recipe import recipe_in
+from rigsync.pipeline.write import BagResult, Progress
+from rigsync.spec import home
 from rigsync.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-DRAFT_NAME = "rig.yaml"
 
 
 def convert(
@@ -48,72 +44,82 @@ def convert(
     dry_run: bool = False,
     workers: int | None = 1,
     ray: str | None = None,
-    **told: Unpack[SourceOptions],
+    **keywords: Unpack[SourceKeywords],
 ) -> DatasetResult:
-    """Write the dataset `out` from bags, a store or a dataset. One bad bag stops no other."""
-    require_folder(out := Path(out).expanduser())
-    if (sidecars := path_of(told.get("sidecars"))) and not sidecars.is_dir():
-        raise UsageError(f"--sidecars {sidecars} is no folder", "Check the path, or leave it out.")
+    """Write a dataset, or bring one up to date. One bad recording stops no other.
+
+    Args:
+        source: Bags, folders of bags, datasets, or one store.
+        out: The dataset's folder: new, empty, or written by rigsync.
+        format: "lerobot-v3", "lerobot-v2.1", "rlds" or a plug-in's.
+        codec: The codec of colour videos.
+        outcome: Further outcomes to take, beside success and unknown.
+        tag: Tags whose episodes are taken too.
+        allow: Reasons of the gate that are not to keep an episode out, such as "review".
+        program: The program file that the bags name, if it is elsewhere.
+        sync_columns: False leaves out the `sync.` columns.
+        identities: True names operators, hosts and serials, in place of pseudonyms.
+        forget: Do without the options that the dataset remembers.
+        dry_run: Say what would change, and change nothing.
+        workers: How many processes to use. None takes one for every two cores.
+        ray: The address of a Ray cluster to work on.
+        keywords: The other options of `rigsync convert`, such as `task`, `set` and `cut`.
+
+    Returns:
+        The dataset's totals and `timing`, and `results` with each source's `status` and `error`.
+
+    Raises:
+        RigsyncError: If a path or an option is wrong, or the only source cannot be converted.
+    """
+    out = Path(out).expanduser()
+    require_folder(out)
+    options = options_of(keywords, outcome, tag, allow).changed(
+        format=format,
+        codec=codec,
+        program=path_of(program),
+        sync_columns=sync_columns,
+        identities=identities,
+        forget=forget,
+        dry_run=dry_run,
+    )
+    if options.sidecars and not options.sidecars.is_dir():
+        cause = f"--sidecars {options.sidecars} is no folder"
+        raise UsageError(cause, "Check the path, or leave it out.")
     manifest, recipe = recipe_in(out)
     if recipe.flags and not forget:
         print(f"{out} remembers: {' '.join(recipe.flags)}", file=sys.stderr)
-    held = [entry.source for entry in manifest.episodes] if manifest else []
-    given = input_of(source, told, () if forget else recipe.selection.where, held)
-    bags, catalog, paths = given.sources.bags, given.sources.catalog, given.sources.paths
-    if not (format or manifest) and (version := _older_lerobot_among(bags)):
-        remedy = "To write v2.1, which openpi and GR00T read, add --format lerobot-v2.1."
-        print(f"{out} will be LeRobot v3.0, and its source is {version}. {remedy}", file=sys.stderr)
-    named = use_program(Path(program).expanduser()) if program else None
-    for bag in bags:
-        bag.program = bag.program or named
-    selection = selection_of(told.get("where"), outcome, tag, allow)
-    settings = ConvertOptions(
-        format, given.reading, selection, codec, sync_columns, identities, forget, dry_run
-    )
-    has_rig = not forget and any(each.rig and not each.like for each in recipe.readings.values())
-    draft = out / DRAFT_NAME
-    with (
-        executor_of(
-            ray, workers, len(bags), paths if catalog else [*paths, out / STAGING]
-        ) as executor,
-        telling(len(bags), fails_alone=True) as (show, advance),
-    ):
-        given.prepare(executor, draft, bool(given.definitions) or not has_rig or draft.exists())
-        if len({bag.draft for bag in bags} - {None}) > 1:
-            bags = _commonest_first(bags)
-        run = runner_for(executor, catalog.store if catalog else None)
-        report = update(
-            bags, out, settings, run, show, advance if executor is map else None, executor
+    with home.dry_run(dry_run):
+        # What the dataset holds passes the gate again, whatever the filter selects.
+        held = [entry.source for entry in manifest.episodes] if manifest else []
+        found = find(
+            source, options.changed(selection=recipe.with_options(options).selection), held
         )
-    if not dry_run:
-        _keep_draft(bags, report, draft)
+        if not (format or manifest) and (version := _older_lerobot_among(found.bags)):
+            remedy = "To write v2.1, which openpi and GR00T read, add --format lerobot-v2.1."
+            print(f"{out} will be LeRobot v3.0; its source is {version}. {remedy}", file=sys.stderr)
+        shared = found.paths if found.catalog else [*found.paths, out / STAGING]
+        with (
+            executor_of(ray, workers, len(found.bags), shared) as executor,
+            showing_results(len(found.bags), fails_alone=True) as (show, advance),
+        ):
+            runner = runner_for(executor, found.catalog.store if found.catalog else None)
+            execution = pipeline.Execution(
+                executor, runner, show, advance if executor is map else None
+            )
+            report = pipeline.convert(found.bags, out, options, execution)
     for ids, what in (report.damaged, "damaged files"), (report.stale, "an older rigsync's work"):
         if ids:
             held_text = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
             print(f"warning: {held_text}. Give their bags, to have them redone.", file=sys.stderr)
+    for episode_id in report.removed:
+        print(f"removed: {episode_id}, which its source dataset no longer has", file=sys.stderr)
     return report
 
 
 def _older_lerobot_among(bags: Sequence[Bag]) -> str | None:
-    firsts = {bag.path.parent: bag.path for bag in bags if isinstance(bag, DatasetEpisode)}
+    firsts = {bag.path.parent: bag.path for bag in bags if is_of_dataset(bag.path)}
     formats = (dataset_of(path).format for root, path in firsts.items() if is_lerobot(root))
     return next((format for format in formats if " v2." in format), None)
-
-
-def _commonest_first(bags: Sequence[Bag]) -> list[Bag]:
-    rigs = by_rig(bags)
-    told = "; ".join(f"{len(each)} like {each[0]}" for each in rigs)
-    remedy = "Convert the bags that do not fit the first on their own, with another --out."
-    print(f"These bags are of {len(rigs)} rigs: {told}. {remedy}", file=sys.stderr)
-    return [bag for each in rigs for bag in each]
-
-
-def _keep_draft(bags: Sequence[Bag], report: DatasetResult, path: Path) -> None:
-    converted = {r.bag for r in report.results if r.parts and r.reading and r.reading.draft}
-    draft = next((bag.draft for bag in bags if bag.draft and bag.path in converted), None)
-    if draft and not path.exists():
-        path.write_text(draft, encoding="utf-8")
-        print(f"To change the draft, edit {path} and convert again.", file=sys.stderr)
 
 
 def require_folder(out: Path) -> None:
@@ -123,7 +129,7 @@ def require_folder(out: Path) -> None:
 
 
 @contextlib.contextmanager
-def telling(
+def showing_results(
     total: int, fails_alone: bool = False
 ) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
     """Yields what shows each bag's result, and what shows how far the present bag is.
@@ -134,7 +140,8 @@ def telling(
 
     def show(result: BagResult) -> None:
         nonlocal done
-        tell(done := done + 1)
+        done += 1
+        advance(done)
         if fails_alone and total == 1 and result.status == "failed" and result.error:
             raise result.error
         print(f"[{done}/{total}] {_describe(result)}", file=sys.stderr)
@@ -144,8 +151,8 @@ def telling(
             else:
                 notes.add(result.bag.name, note)
 
-    with progress("Converting", total) as tell:
-        yield show, lambda share: tell(done + share)
+    with progress("Converting", total) as advance:
+        yield show, lambda share: advance(done + share)
     for line in notes.lines():
         print(line, file=sys.stderr)
 

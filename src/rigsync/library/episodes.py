@@ -14,18 +14,19 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture
-from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets import episode as built
-from rigsync.datasets.build import build_episodes
 from rigsync.datasets.cameras import convert_colours
 from rigsync.datasets.episode import camera_key
-from rigsync.episodes.takes import Take, marked_takes, planned_takes
-from rigsync.library.options import Place, SourceOptions, input_of
-from rigsync.library.reading import Words, selection_of
-from rigsync.quality.gate import Selection
-from rigsync.quality.inspection import checked_trail, refusal_of
-from rigsync.quality.refusal import Bar
+from rigsync.episodes.takes import Take
+from rigsync.library.options import Place, SourceKeywords, Words, options_of
+from rigsync.library.sources import find
+from rigsync.pipeline.check import checked_trail, exclusion
+from rigsync.pipeline.load import align, load, require_intact
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import plan
 from rigsync.spec.errors import DataError
+from rigsync.spec.options import Selection
+from rigsync.spec.refusal import Bar
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -110,23 +111,37 @@ def read(
     outcome: Words = None,
     tag: Words = None,
     allow: Words = None,
-    **told: Unpack[SourceOptions],
+    **keywords: Unpack[SourceKeywords],
 ) -> Iterator[AlignedEpisode]:
-    """The episodes that `convert` would take, one by one. Those left out are named on stderr."""
-    given = input_of(source, told)
-    selection = selection_of(None, outcome, tag, allow).allowing(Bar.NO_TASK)
-    given.prepare()
-    measure_latencies([(bag, given.reading) for bag in given.sources.bags]).save()
+    """Go through the episodes that `convert` would take. Those left out are named on stderr.
+
+    Args:
+        source: Bags, folders of bags, datasets, or one store.
+        outcome: Further outcomes to take, beside success and unknown.
+        tag: Tags whose episodes are taken too.
+        allow: Reasons of the gate that are not to keep an episode out, such as "review".
+        keywords: The other options of `rigsync convert`, such as `set`, `cut` and `where`.
+
+    Returns:
+        An iterator of aligned episodes, with measured latencies removed. They need no task.
+
+    Raises:
+        RigsyncError: If a path or an option is wrong. A bad episode raises nothing.
+    """
+    options = options_of(keywords, outcome, tag, allow)
+    selection = options.selection.allowing(Bar.NO_TASK)
+    sources = plan(find(source, options).bags, options)
+    measure(sources)
 
     def episodes() -> Iterator[AlignedEpisode]:
         first_with: dict[str, Path] = {}
-        for handle in given.sources.bags:
+        for handle, own_options in sources:
             with _naming_failure(handle.path):
-                # Pictures are read later, so what the copy unpacks lasts as long as they do.
-                takes = planned_takes(bag := copy.copy(handle), given.reading)
+                # Images are read later, so what the copy unpacks lasts as long as they do.
+                bag = copy.copy(handle)
                 if (first := first_with.setdefault(bag.id, bag.path)) != bag.path:
                     raise DataError(f"It is a copy of {first}", "Give only one of them.")
-                for take in marked_takes(takes, given.reading.marker_topic):
+                for take in load(bag, own_options):
                     with _naming_failure(handle.path):
                         yield from _admitted(take, selection)
 
@@ -134,9 +149,10 @@ def read(
 
 
 def _admitted(take: Take, selection: Selection) -> Iterator[AlignedEpisode]:
-    if refusal := refusal_of(take, checked_trail(take), selection):
+    if refusal := exclusion(take, checked_trail(take), selection):
         raise refusal.error()
-    yield from map(AlignedEpisode, build_episodes(take, take.recording(), {}))
+    require_intact(take)
+    yield from map(AlignedEpisode, align(take))
 
 
 @contextlib.contextmanager

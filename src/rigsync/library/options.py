@@ -1,93 +1,135 @@
-"""The keywords that the library's functions share. Each is the command's option of that name."""
+"""Parse what a user typed, or passed as keywords, into `Options`."""
 
 from __future__ import annotations
 
-import contextlib
+import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
-from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import ReadOptions, planned_takes
-from rigsync.library.reading import Words, draft_for, listed, reading_of
-from rigsync.library.sources import Sources, sources_of
-from rigsync.spec.errors import DataError
-from rigsync.spec.labels import labels_by_bag, read_labels
-from rigsync.spec.model import require_known
+from rigsync.nodes.bridge import to_rgb
+from rigsync.spec.errors import UsageError
+from rigsync.spec.labels import seconds
+from rigsync.spec.model import plain_text, require_known
+from rigsync.spec.options import USUAL_OUTCOMES, Bounds, Options, Selection, plain_wording
+from rigsync.spec.refusal import ALLOWABLE
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Outcome, Tag
 
 Place = str | os.PathLike[str]
+Words = str | Sequence[str] | None
 
 
-class SourceOptions(TypedDict, total=False):
-    """Which episodes to take, and how to read them."""
+class SourceKeywords(TypedDict, total=False):
+    """The keywords that `read`, `check` and `convert` share, each named as its option is."""
 
     where: Words
     rig: Place | None
-    set: Words
+    set: Words | Mapping[str, object]
     without: Words
     definitions: Place | None
     task: str | None
-    reword: Words
+    reword: Words | Mapping[str, str]
     labels: Place | None
     cut: str | None
     sidecars: Place | None
+
+
+def options_of(
+    keywords: SourceKeywords | None = None,
+    outcome: Words = None,
+    tag: Words = None,
+    allow: Words = None,
+) -> Options:
+    """Check and parse the options that say which episodes to take and how to read them."""
+    given = keywords or {}
+    require_known(given, SourceKeywords.__annotations__, "There is no option")
+    changes = listed(given.get("set"))
+    changes += [f"streams.{name}=null" for name in listed(given.get("without"))]
+    rig, task, cut = path_of(given.get("rig")), given.get("task"), given.get("cut")
+    is_topic = bool(cut and re.match(r"[/A-Za-z]", cut))
+    options = Options(
+        selection=selection_of(given.get("where"), outcome, tag, allow),
+        sidecars=path_of(given.get("sidecars")),
+        changes=tuple(changes),
+        definitions=path_of(given.get("definitions")),
+        task=task and _task(task),
+        wordings=_wordings(listed(given.get("reword"))),
+        labels_file=path_of(given.get("labels")),
+        times=_times(cut) if cut and not is_topic else (),
+        marker_topic=cut if is_topic else None,
+        fallback=to_rgb,
+    )
+    return options.with_rig(RigFile.load(rig)) if rig else options
 
 
 def path_of(given: Place | None) -> Path | None:
     return Path(given).expanduser() if given else None
 
 
-@dataclass(frozen=True)
-class NamedBags:
-    """The bags that a call names, and how they are to be read."""
-
-    sources: Sources
-    reading: ReadOptions
-    definitions: Path | None
-    without: list[str]
-
-    def prepare(
-        self, executor: Executor = map, kept: Path | None = None, drafts: bool = True
-    ) -> None:
-        """Give foreign bags their draft, as `draft_for` does, and check `without` against them."""
-        if drafts:
-            draft_for(self.sources.bags, self.reading.rig_file, executor, self.definitions, kept)
-        self._require_streams()
-
-    def _require_streams(self) -> None:
-        """A bag may lack a stream that is left out, so a misspelt name would else pass unseen."""
-        known, whole = set[str](), replace(self.reading, changes=())
-        for handle in self.sources.bags:
-            if known >= set(self.without):
-                return
-            with contextlib.suppress(DataError, OSError), handle.opened() as bag:
-                known |= planned_takes(bag, whole)[0].whole.rig.streams.keys()
-        require_known(self.without, sorted(known), "No bag has a stream")
+def listed(given: Any) -> list[str]:
+    """Return one text or path, several, or a mapping of them as a list of texts."""
+    if isinstance(given, Mapping):
+        return [
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in given.items()
+        ]
+    return list(map(str, [given] if isinstance(given, str | os.PathLike) else given or ()))
 
 
-def input_of(
-    source: Place | Sequence[Place],
-    told: SourceOptions,
-    usual_where: Sequence[str] = (),
-    also: Sequence[str] = (),
-) -> NamedBags:
-    require_known(told, SourceOptions.__annotations__, "There is no option")
-    without, labels = listed(told.get("without")), path_of(told.get("labels"))
-    changes = listed(told.get("set")) + [f"streams.{name}=null" for name in without]
-    task, cut, wordings = told.get("task"), told.get("cut"), listed(told.get("reword"))
-    reading = reading_of(path_of(told.get("rig")), changes, task, cut, wordings)
-    sources = sources_of(
-        list(map(os.path.expanduser, listed(source))),
-        listed(told.get("where")),
-        labels,
-        path_of(told.get("sidecars")),
-        usual_where,
-        also,
-        ReadOptions(reading.rig_file),  # A filter sees the bags as they are, not as relabelled.
+def selection_of(where: Words, outcomes: Words, tags: Words, allow: Words) -> Selection:
+    return Selection(
+        where=tuple(listed(where)),
+        outcomes=tuple(sorted({*USUAL_OUTCOMES, *words_of("--outcome", outcomes, list(Outcome))})),
+        tags=words_of("--tag", tags, list(Tag)),
+        allow=words_of("--allow", allow, [reason.value for reason in ALLOWABLE]),
     )
-    if labels:
-        paths = [bag.path for bag in sources.bags]
-        reading = replace(reading, labels=labels_by_bag(read_labels(labels), labels.parent, paths))
-    return NamedBags(sources, reading, path_of(told.get("definitions")), without)
+
+
+def words_of(option: str, given: Words, valid: Collection[str]) -> tuple[Any, ...]:
+    """Return an option's words, sorted and once each. `a,b` is two, and `site_id` is `site`."""
+    typed = (word.strip().lower() for text in listed(given) for word in text.split(","))
+    words = {w.replace("-", "_").removesuffix("_id").removesuffix("_serial") for w in typed}
+    require_known(words, valid, f"{option} does not know")
+    return tuple(sorted(words))
+
+
+def word_of(option: str, given: str, valid: Collection[str]) -> Any:
+    """Return the one word of an option that takes only one."""
+    if len(words := words_of(option, given, valid)) > 1:
+        raise UsageError(f"{option} takes one word", "Choose one.")
+    return words[0]
+
+
+def _wordings(texts: list[str]) -> dict[str, str]:
+    wordings = {}
+    for old, _, new in (text.partition("=") for text in texts):
+        if not new.strip():
+            raise UsageError(f"--reword '{old}' gives no new wording", "Write it as 'OLD=NEW'.")
+        wordings[plain_wording(old)] = _task(new)
+    return wordings
+
+
+def _task(text: str) -> str:
+    try:
+        return plain_text(text)
+    except ValueError as error:
+        raise UsageError(f"{text!r} is no task", str(error)) from None
+
+
+def _times(text: str) -> tuple[Bounds, ...]:
+    """Parse ranges, or else the times at which one episode ends and the next begins."""
+    try:
+        items = [[seconds(t) if t.strip() else None for t in i.split("-")] for i in text.split(",")]
+        if all(len(item) == 1 for item in items):
+            edges = [0.0, *(item[0] for item in items if item[0]), None]
+            items = [edges[n : n + 2] for n in range(len(edges) - 1)]
+        ranges = tuple((start or 0.0, end) for start, end in items)
+    except ValueError:
+        raise UsageError(f"--cut '{text}' is no list of times", "Write 0-12,15.5-30.") from None
+    order = [float("inf") if time is None else time for bounds in ranges for time in bounds]
+    if order != sorted(order):
+        raise UsageError(f"The times of --cut '{text}' overlap", "Give them in rising order.")
+    return ranges

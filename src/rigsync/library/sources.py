@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -13,79 +14,79 @@ from typing import TYPE_CHECKING
 from rigsync.bags.bag import Bag
 from rigsync.bags.opening import dataset_of, datasets_under, find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
+from rigsync.bags.sidecar_places import results_folder
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.store import Store, is_store
+from rigsync.library.options import Place, listed
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.home import home, remember
+from rigsync.spec.home import is_dry_run, remember
+from rigsync.spec.options import Options
 
 if TYPE_CHECKING:
-    from rigsync.episodes.takes import ReadOptions
     from rigsync.fleet.folder import FolderIndex
 
 
 @dataclass(frozen=True)
-class Sources:
-    """`paths` are what a worker must be able to see. Bags of a store have its `catalog`."""
+class Found:
+    """The recordings that a call names. `paths` are what a worker must be able to see."""
 
     bags: Sequence[Bag]
     paths: list[Path]
-    catalog: Catalog | None = None
+    catalog: Catalog | None = None  # for those of a store
 
 
-def sources_of(
-    texts: list[str],
-    where: list[str] | None = None,
-    labels: Path | None = None,
-    sidecars: Path | None = None,
-    usual_where: Sequence[str] = (),
-    also: Sequence[str] = (),
-    reading: ReadOptions | None = None,
-) -> Sources:
-    """What `where` picks, or else `usual_where`; and `also` those of these ids."""
+def find(source: Place | Sequence[Place], options: Options, also: Sequence[str] = ()) -> Found:
+    """Select the recordings that match the options' filters, and `also` those with these ids."""
+    texts = [os.path.expanduser(text) for text in listed(source)]  # noqa: PTH111  A Path spoils URLs.
     if not any(map(is_store, texts)):
-        sources = _of_folders(list(map(Path, texts)), sidecars)
-        if not (where := where or list(usual_where)):
-            return sources
-        if labels:
-            remedy = "Filter the CSV instead, and add --forget if the dataset remembers a filter."
-            raise UsageError("--where does not see what --labels says", remedy)
-        index = _folder_index(", ".join(texts), sources.bags, reading)
-        _warn_of(index)
-        if not (bags := index.fitting(where, also)):
-            raise DataError(f"{index.name} has no such episode", "Widen --where.")
-        return Sources(bags, sources.paths)
+        return _matching_in_folders(texts, options, also)
     if len(texts) > 1:
         raise UsageError("A store cannot be given with anything else", "Give one at a time.")
-    if labels or sidecars:
+    if options.labels_file or options.sidecars:
         remedy = "Correct a store's episodes in `rigsync serve STORE`."
         raise UsageError("--labels and --sidecars are for bags from elsewhere", remedy)
-    catalog, where = catalog_of(texts[0]), where or list(usual_where)
+    catalog, where = catalog_of(texts[0]), options.selection.where
     ids, problems = catalog.ids(where), catalog.problems()
     if where:
         _warn_of(catalog)
     stored = {*catalog.ids(), *problems} if also else set()
     ids = [*(name for name in also if name in stored), *ids, *(() if where else problems)]
+    if not ids and where:
+        raise DataError(f"{catalog.store} has no such episode", "Widen --where.")
     if not ids:
-        remedy = "Widen --where." if where else "Send some with `rigsync ingest`."
-        raise DataError(f"{catalog.store} has no {'such ' * bool(where)}episode", remedy)
-    return Sources(catalog.bags(list(dict.fromkeys(ids))), paths_of(catalog.store), catalog)
+        raise DataError(f"{catalog.store} has no episode", "Send some with `rigsync ingest`.")
+    return Found(catalog.bags(list(dict.fromkeys(ids))), paths_of(catalog.store), catalog)
 
 
-def index_of(text: str, reading: ReadOptions | None = None) -> Catalog | FolderIndex:
+def index_of(text: str, options: Options | None = None) -> Catalog | FolderIndex:
+    """Return the table of the episodes in a store, a folder or a dataset."""
     if is_store(text):
         return catalog_of(text)
-    return _folder_index(text, _of_folders([Path(text)], None).bags, reading)
+    return _folder_index(text, _of_folders([Path(text)], None).bags, options or Options())
 
 
-def _folder_index(name: str, bags: Sequence[Bag], reading: ReadOptions | None) -> FolderIndex:
-    # They load PyAV, which a store's report need not wait for.
-    from rigsync.episodes.takes import ReadOptions
-    from rigsync.fleet.folder import FolderIndex
+def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]) -> Found:
+    found = _of_folders(list(map(Path, texts)), options.sidecars)
+    if not (where := options.selection.where):
+        return found
+    if options.labels_file:
+        remedy = "Filter the CSV instead, and add --forget if the dataset remembers a filter."
+        raise UsageError("--where does not see what --labels says", remedy)
+    # A filter sees the recordings as they are, and not as this call relabels them.
+    index = _folder_index(", ".join(texts), found.bags, Options(rig=options.rig))
+    _warn_of(index)
+    if not (bags := index.fitting(where, also)):
+        raise DataError(f"{index.name} has no such episode", "Widen --where.")
+    return Found(bags, found.paths)
 
-    return FolderIndex(name, bags, reading or ReadOptions())
+
+def _folder_index(name: str, bags: Sequence[Bag], options: Options) -> FolderIndex:
+    from rigsync.fleet.folder import FolderIndex  # It loads PyAV, which a report never needs.
+
+    return FolderIndex(name, bags, options)
 
 
 def _warn_of(index: Index) -> None:
@@ -93,7 +94,7 @@ def _warn_of(index: Index) -> None:
         print(f"warning: --where cannot tell whether {name} fits: {problem}", file=sys.stderr)
 
 
-def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
+def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
     """A bag that lies in a store is that store's episode, and outranks any copy outside it."""
     own, stored = [], dict[Path, dict[str, None]]()
     for path in find_episodes(paths):
@@ -111,12 +112,13 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Sources:
     in_stores = [bag for root, ids in stored.items() for bag in catalog_of(str(root)).bags([*ids])]
     if sidecars:
         use_sidecars(sidecars)
-    kept = home() / "sidecars"
+    kept = results_folder()
     has_foreign = any(not (bag.path / SIDECAR_NAME).exists() for bag in own)
     with contextlib.suppress(OSError):  # Workers find there what is measured of a foreign bag.
-        kept.mkdir(parents=True, exist_ok=True)
+        if not is_dry_run():
+            kept.mkdir(parents=True, exist_ok=True)
     more = [sidecars, *[kept] * (has_foreign and kept.exists())]
-    return Sources([*in_stores, *own], [*paths, *filter(None, more), *stored])
+    return Found([*in_stores, *own], [*paths, *filter(None, more), *stored])
 
 
 def _describe_datasets(bags: Sequence[Bag]) -> None:

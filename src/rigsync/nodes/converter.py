@@ -10,26 +10,29 @@ from pathlib import Path
 from rigsync.bags.bag import Bag
 from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
-from rigsync.datasets.convert import DatasetResult, convert
-from rigsync.datasets.prepare import BagResult, ConvertOptions
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import planned_takes
 from rigsync.episodes.watch import BagWatch
 from rigsync.fleet.folder import as_remembered
 from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.shell import Shell
+from rigsync.pipeline.check import check
+from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.convert import Execution, convert
+from rigsync.pipeline.write import BagResult
 from rigsync.quality.cameras import measure_movement
-from rigsync.quality.inspection import check, trail_of
+from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.spec.errors import RigsyncError
+from rigsync.spec.options import Options
 from rigsync.spec.program import Program, program_path
 from rigsync.spec.vocabulary import Standing
 from rigsync.sync.measured import MeasuredLatencies
 
 LOOK_PERIOD_S = 0.5
 RETRY_PERIOD_S = 10.0
-_READING = ReadOptions(fallback=to_rgb)
+_READING = Options(fallback=to_rgb)
 
 
 class _StoppedError(Exception):
@@ -78,8 +81,8 @@ def _take_in(
     bags, dataset = list(map(Bag, paths)), shell.data / "dataset"
     for bag in bags:
         bag.program = program
-    bags, options = as_remembered(bags, dataset, _READING), ConvertOptions(reading=_READING)
-    report = convert(bags, dataset, options, progress=lambda _: _stop_if_asked(shell))
+    execution = Execution(progress=lambda _: _stop_if_asked(shell))
+    report = convert(as_remembered(bags, dataset, _READING), dataset, _READING, execution)
     _pass_on(measured, paths)
     for path in paths:
         _stop_if_asked(shell)

@@ -4,32 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rigsync.quality.refusal import Bar, Refusal
 from rigsync.quality.trail import Trail
-from rigsync.spec.model import Model
+from rigsync.spec.options import Selection
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import release_bars, withdrawals
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import UNKNOWN, Outcome, Standing, Tag
+from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.vocabulary import UNKNOWN, Outcome, Standing
 
-USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
 # Where one of these rejects, no episode can be written, whoever accepts it.
 _UNWRITABLE = {
     *("unreadable", "checksum", "missing_stream", "other_clock", "gap", "late_start", "early_end"),
     *("rate", "too_short", "undecodable", "size_change", "absurd_value"),
 }
-
-
-class Selection(Model):
-    """What the user asks for. `where` picks the episodes of a store that come to the gate."""
-
-    where: tuple[str, ...] = ()
-    outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
-    tags: tuple[Tag, ...] = ()
-    allow: tuple[Bar, ...] = ()
-
-    def allowing(self, *bars: Bar) -> Selection:
-        return self.model_copy(update={"allow": tuple(sorted({*self.allow, *bars}))})
 
 
 # What a release takes unasked, and so what lists and reports call usable. Splits deal with sites.
@@ -41,7 +28,7 @@ def refusals(
 ) -> list[Refusal]:
     """Every reason against an episode, the gravest first. With none, it goes in."""
     found = [*_of_program(record, trail, program), *_of_labels(record, selection)]
-    found += _of_verdicts(record, trail)
+    found += [*trail.inherited, *_of_verdicts(record, trail)]
     if record.instruction.strip() in ("", UNKNOWN):
         found.append(Refusal(Bar.NO_TASK))
     found = [each for each in found if each.bar not in selection.allow]

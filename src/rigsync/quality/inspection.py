@@ -1,59 +1,31 @@
-"""Check takes. `check`, the converter node and `convert` all come here."""
+"""Run the checks on one demonstration, and look up the verdicts that it has."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.opening import is_of_dataset
 from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.pictures.picture import Picture
 from rigsync.bags.sidecar import Entry, digest
-from rigsync.calibration.sessions import measure_latencies
-from rigsync.episodes.executors import Executor
-from rigsync.episodes.latencies import Latency
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import ReadOptions, Take, marked_takes, planned_takes
-from rigsync.quality.cameras import latency_findings, measure_movement
+from rigsync.episodes.takes import Take
+from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
-from rigsync.quality.gate import Selection, refusals
 from rigsync.quality.pictures import PictureLog, picture_findings
-from rigsync.quality.programs import program_over
-from rigsync.quality.refusal import Refusal
+from rigsync.quality.programs import inherited_refusals
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
-from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.vocabulary import UNKNOWN, Kind
+from rigsync.spec.errors import DataError
+from rigsync.spec.vocabulary import Kind
 
 # Is shown each picture once it is written: the stream, its index in the series, and the picture.
 Watcher = Callable[[str, int, Picture], object]
-
-
-@dataclass(frozen=True)
-class Checked:
-    """`rules` is what the checks say now. `person` overrides it."""
-
-    bag: Path
-    rules: Verdict
-    person: Verdict | None = None
-    latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.person or self.rules
-
-    @property
-    def findings(self) -> Sequence[Finding]:
-        return self.rules.findings
 
 
 class Inspection:
@@ -155,19 +127,6 @@ class Inspection:
         return rest.between(*self.take.trimmed)
 
 
-def check(
-    bags: Sequence[Bag], reading: ReadOptions, executor: Executor = map, latency: bool | None = None
-) -> Iterator[Checked]:
-    """Check each take, and add a verdict that is new to its trail where there is one.
-
-    Latency is measured once a session. `latency` has it measured anew, or not at all.
-    """
-    if latency is not False:
-        measure_latencies([(bag, reading) for bag in bags], executor, bool(latency)).save()
-    for checked in executor(partial(_check_bag, reading, latency is not False), bags):
-        yield from checked
-
-
 def rules_on(take: Take) -> Verdict:
     inspection = Inspection(take)
     inspection.look()
@@ -196,46 +155,13 @@ def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:
     """From the bag's sidecar, or from these `entries` of it."""
     first = take.bag.recorded or take.record.model_copy(update={"episode_id": take.bag.id})
     entries = take.bag.entries if entries is None else entries
-    return Trail.of(first, entries, take.record.episode_id, basis_of(take))
-
-
-def _check_bag(reading: ReadOptions, measures: bool, handle: Bag) -> list[Checked]:
-    try:
-        with handle.opened() as bag:
-            takes = marked_takes(planned_takes(bag, reading), reading.marker_topic)
-            if measures:
-                measure_movement(bag, takes[0].whole.rig_file)
-            return [_check_take(take) for take in takes]
-    except (DataError, OSError) as error:
-        return [Checked(handle.path, unreadable(handle.known_id or UNKNOWN, error))]
-
-
-def refusal_of(take: Take, trail: Trail, selection: Selection) -> Refusal | None:
-    """The gate's gravest reason against a take, if it has one."""
-    record = take.record.model_copy(update={"episode_id": take.bag.id})  # A part is of its bag.
-    return next(iter(refusals(record, trail, program_over(take), selection)), None)
-
-
-def checked_trail(take: Take) -> Trail:
-    """With a verdict of the rules as they are now, which is made and kept if there is none."""
-    trail = trail_of(take)
-    return trail._replace(rules=_check_take(take).rules, is_due=False) if trail.is_due else trail
-
-
-def _check_take(take: Take) -> Checked:
-    verdict, bag, trail = rules_on(take), take.bag, trail_of(take)
-    # A draft that was made from other bags, and does not fit, says nothing about this one.
-    is_fair = not (bag.draft and take.whole.misfits)
-    if is_fair and (trail.rules is None or trail.rules.content != verdict.content):
-        # A bag on a read-only disk, or one that is still open, can be checked all the same.
-        with contextlib.suppress(DataError, UsageError):
-            bag.append("verdict", **verdict.content)
-    return Checked(bag.path, verdict, trail.person, take.whole.camera_latencies)
+    trail = Trail.of(first, entries, take.record.episode_id, basis_of(take))
+    return trail._replace(inherited=tuple(inherited_refusals(take.bag)))
 
 
 def _clock_error(recording: Recording) -> ClockError | None:
     try:
-        recording.clock  # noqa: B018
+        recording.require_one_clock()
     except ClockError as error:
         return error
     return None

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
+from rigsync.bags.bag import Bag
 from rigsync.episodes.recording import own_rig_file
 from rigsync.episodes.takes import Take
-from rigsync.spec.home import home, remember
+from rigsync.spec.home import anonymous, home, own_key, remember
 from rigsync.spec.program import Program, load_program, program_path
+from rigsync.spec.program_rules import withdrawals
+from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.spec.yaml_file import read_text
 
 _parsed = functools.lru_cache(maxsize=16)(Program.parse)
@@ -34,6 +39,29 @@ def program_over(take: Take) -> Program | None:
     found += [bag.program] if bag.program else []
     fitting = (each for each in found if each.id == named.id and each.version >= named.version)
     return max(fitting, key=lambda program: program.version, default=None)
+
+
+def inherited_refusals(bag: Bag) -> Iterator[Refusal]:
+    """Yield what speaks against an episode of our own dataset because of the bag that it is from.
+
+    Its operator may go by a pseudonym, which only the user who wrote the dataset can recognise.
+    """
+    if not (ancestry := bag.ancestry):
+        return
+    site_id, operator_id = (ancestry.record.get(key, UNKNOWN) for key in ("site_id", "operator_id"))
+    if ancestry.is_held_out:
+        yield Refusal(Bar.HELD_OUT, site_id)
+    places = sorted(home().glob("programs/*"))
+    if ancestry.program_file:
+        places += [folder / ancestry.program_file for folder in bag.path.resolve().parents]
+    for path in filter(os.path.isfile, places):
+        program = _parsed(read_text(path), str(path), True)
+        if site_id.casefold() in (UNKNOWN, *map(str.casefold, program.sites)):
+            known = (
+                name for name in program.operators if anonymous(name, own_key()) == operator_id
+            )
+            for withdrawal in withdrawals(program, site_id, next(known, operator_id)).values():
+                yield Refusal(Bar.WITHDRAWN, detail=withdrawal.message)
 
 
 def program_places(take: Take) -> list[Path]:

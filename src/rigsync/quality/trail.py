@@ -12,6 +12,7 @@ from rigsync.quality.finding import Finding, worst_of
 from rigsync.spec.errors import DataError
 from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.refusal import Refusal
 from rigsync.spec.revisions import CHECKING
 from rigsync.spec.vocabulary import Standing
 
@@ -74,13 +75,15 @@ class Trail(NamedTuple):
     """What a sidecar comes to: the verdict of people, that of the rules, and who it once was of.
 
     `is_due` says that the present rules have not judged the episode as it is now.
-    `former_ids` are the sites and operators that it has had, as pairs.
+    `former_ids` are the sites and operators that it has had, as pairs. `inherited` are
+    the reasons against the recording that it was copied from.
     """
 
     person: Verdict | None = None
     rules: Verdict | None = None
     is_due: bool = False
     former_ids: tuple[tuple[str, str], ...] = ()
+    inherited: tuple[Refusal, ...] = ()
 
     @classmethod
     def of(cls, first: EpisodeRecord, entries: list[Entry], episode_id: str, basis: str) -> Trail:

@@ -10,9 +10,10 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from rigsync.calibration.sessions import measure_latencies
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.takes import Take
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import Source
 from rigsync.quality.inspection import basis_of, rules_on, trail_of, unreadable
 from rigsync.quality.trail import Verdict
 from rigsync.review.library import Library
@@ -83,8 +84,7 @@ class Checker:
         if bags[episode_id].recorded is None:  # It knows no peers, so all are looked at.
             listed = [each.episode_id for each in self._library.summaries() if not each.problem]
             bags = {name: self._library.bag(name) for name in listed} | bags
-        jobs = [(bag, self._library.reading) for bag in bags.values()]
-        measure_latencies(jobs, self._executor).save()
+        measure([Source(bag, self._library.reading) for bag in bags.values()], self._executor)
         self._measured |= bags.keys()
 
 
@@ -93,7 +93,7 @@ def _rules_on(take: Take) -> Verdict:
         # The pages come first, and Ctrl-C is the server's to handle.
         os.nice(max(_NICENESS - os.nice(0), 0))
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    take.bag.files  # noqa: B018  A bag that cannot be fetched now says nothing of its episode.
+    take.bag.fetch()  # A bag that cannot be fetched now says nothing of its episode.
     try:
         for misfit in take.whole.misfits.values() if take.bag.draft else ():
             raise misfit  # A draft that was made from other bags says nothing about this one.

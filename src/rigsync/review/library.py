@@ -16,14 +16,15 @@ from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
 from rigsync.bags.tables.episode import DatasetEpisode
 from rigsync.episodes.drafting.sharing import share_drafts
-from rigsync.episodes.takes import ReadOptions, Take, planned_takes
+from rigsync.episodes.takes import Take, planned_takes
 from rigsync.quality.gate import USABLE, refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import program_over, program_places
-from rigsync.quality.refusal import Bar
 from rigsync.quality.trail import golden_in, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.program import Program
+from rigsync.spec.refusal import Bar
 from rigsync.spec.vocabulary import UNKNOWN, Standing
 
 # A long look at the folder is followed by a long rest.
@@ -107,7 +108,7 @@ def length_s(take: Take) -> float | None:
 class Library(ABC):
     """Episodes by id. Any thread may call. An id that is not listed is an UnknownEpisodeError."""
 
-    reading: ReadOptions
+    reading: Options
     trouble = ""  # why the list may be out of date
 
     @abstractmethod
@@ -141,7 +142,7 @@ class _Shelved:
 class FolderLibrary(Library):
     """The bags under a folder, one episode each. Bags that come later are noticed."""
 
-    def __init__(self, folder: Path, reading: ReadOptions, sidecars: Path | None = None) -> None:
+    def __init__(self, folder: Path, reading: Options, sidecars: Path | None = None) -> None:
         self._folder, self.reading, self._sidecars = folder, reading, sidecars
         self._shelf: dict[Path, _Shelved] = {}
         self._paths: dict[str, Path] = {}

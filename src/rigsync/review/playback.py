@@ -23,7 +23,7 @@ _JPEG_QUALITY = 88
 def playable(whole: Recording) -> Recording:
     """Without the streams that cannot be aligned: a broken episode needs a look most of all."""
     try:
-        whole.clock  # noqa: B018
+        whole.require_one_clock()
     except ClockError as error:
         whole = whole.without(error.streams)
     whole = whole.without([name for name in whole.rig.streams if name not in whole.series])
@@ -55,6 +55,7 @@ class EpisodePlayer:
             "times_s": times_s.tolist(),
             "origin_ns": recording.origin_ns,
             "fps": recording.rig.fps,
+            "lead_latency_ms": recording.lead_latency_ms,
             "cameras": [
                 {"name": name, "missing": np.flatnonzero(~alignment.matches[name].valid).tolist()}
                 for name in self._cameras

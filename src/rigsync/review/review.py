@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from rigsync.bags.discovery import natural_order
 from rigsync.bags.sidecar import Entry, apply_changes, digest
 from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import rules_on, trail_of
@@ -128,7 +129,9 @@ class Review:
         if wanted.since or wanted.until:
             first, last = str(wanted.since or "0"), str(wanted.until or "9999-12-31")
             summaries = [s for s in summaries if s.date != UNKNOWN and first <= s.date <= last]
-        return sorted(summaries, key=lambda each: (each.date, each.start_ns or 0, each.episode_id))
+        return sorted(
+            summaries, key=lambda s: (s.date, s.start_ns or 0, natural_order(s.name), s.episode_id)
+        )
 
     def judge(
         self,
@@ -170,14 +173,22 @@ class Review:
         changes: Mapping[str, Any],
         tags: Mapping[Tag, bool] | None = None,
         seen: int | None = None,
+        lead_latency_ms: float | None = None,
     ) -> None:
-        """`tags` adds or removes those named, and keeps the episode's others."""
+        """Change an episode's record. `tags` adds or removes those named, and keeps its others.
+
+        `lead_latency_ms` is that of the timeline on which the reviewer placed a trim or subtask.
+        """
         view = self.view(episode_id, reviewer)
         # Checking a trim reads the bag, which others need not wait for.
         found = differences(view.take, view.record, changes, tags)
         with self._writing:
             self._entries(episode_id, reviewer, view.revision if seen is None else seen)
-            if found:
+            if found.keys() & {"trim_s", "subtasks"}:
+                now_ms = view.take.whole.lead_latency_ms
+                seen_ms = now_ms if lead_latency_ms is None else lead_latency_ms
+                self._append(episode_id, "record", reviewer, changes=found, lead_latency_ms=seen_ms)
+            elif found:
                 self._append(episode_id, "record", reviewer, changes=found)
 
     def correct_all(

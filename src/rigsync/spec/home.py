@@ -3,7 +3,7 @@
 key               makes pseudonyms, so that nobody else can test a guess against one
 private/TOKEN     the text that a dataset knows only by that token
 programs/ID       a link to the program file of that id that was last used here
-sidecars/         those of foreign bags, and links to the folders that --sidecars has named
+sidecars/         decisions on read-only data, and links to the folders that --sidecars has named
 """
 
 from __future__ import annotations
@@ -11,12 +11,16 @@ from __future__ import annotations
 import contextlib
 import hmac
 import os
+import re
 import secrets
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 # Where nothing can be kept, as in a container, pseudonyms hold for one run.
 _RUN_KEY = secrets.token_hex(16)
+# It lies in the environment, so that a dry run's worker processes inherit it.
+_DRY_RUN = "RIGSYNC_DRY_RUN"
 
 
 def home() -> Path:
@@ -28,12 +32,52 @@ def cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rigsync")
 
 
+def read_cache(name: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return (cache() / name).read_bytes()
+    return None
+
+
+def write_cache(name: str, content: bytes) -> None:
+    """Store a file whole or not at all. A cache that cannot be written only costs time."""
+    if is_dry_run():
+        return
+    path = cache() / name
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(content)
+        Path(file.name).replace(path)
+
+
+@contextlib.contextmanager
+def dry_run(is_on: bool = True) -> Iterator[None]:
+    """Write nothing to the user's folder or the cache meanwhile."""
+    if not is_on or is_dry_run():
+        yield
+        return
+    os.environ[_DRY_RUN] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[_DRY_RUN]
+
+
+def is_dry_run() -> bool:
+    return _DRY_RUN in os.environ
+
+
 def own_key() -> str:
     return _kept(home() / "key", _RUN_KEY)
 
 
 def pseudonym(text: str, key: str) -> str:
     return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()[:20]
+
+
+def anonymous(name: str, key: str) -> str:
+    """Return what a dataset calls a person, a host or a kit. A pseudonym stays as it is."""
+    return name if re.fullmatch("anon-[0-9a-f]{10}", name) else f"anon-{pseudonym(name, key)[:10]}"
 
 
 def seal(text: str) -> str:
@@ -51,7 +95,7 @@ def remember(name: str, target: Path) -> None:
     """Link to it, so that its later changes are seen."""
     link = home() / name
     with contextlib.suppress(OSError):
-        if link.resolve() != target.resolve():
+        if link.resolve() != target.resolve() and not is_dry_run():
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(target.resolve())
@@ -60,7 +104,7 @@ def remember(name: str, target: Path) -> None:
 def _kept(path: Path, text: str) -> str:
     """What the first writer put there. Only this user can read it."""
     with contextlib.suppress(OSError):
-        if not path.exists():
+        if not (path.exists() or is_dry_run()):
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as file:
                 file.write(text.encode())

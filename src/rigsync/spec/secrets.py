@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import quote, unquote
 
 import yaml
@@ -51,6 +51,18 @@ def yaml_without_secrets(text: str) -> str:
                 pieces += [without_secrets(text[at:start]), json.dumps(clean), ending]
             at = end
     return "".join([*pieces, without_secrets(text[at:])])
+
+
+@lru_cache(maxsize=16)
+def yaml_without_comments(text: str) -> str:
+    """Drop the comments of valid YAML. People note passwords there, in any form at all."""
+    pieces, at = [], 0
+    for token in yaml.scan(text):
+        if isinstance(token, yaml.ScalarToken):
+            start, end = token.start_mark.index, token.end_mark.index
+            pieces += [re.sub(r"[ \t]*#.*", "", text[at:start]), text[start:end]]
+            at = end
+    return "".join([*pieces, re.sub(r"[ \t]*#.*", "", text[at:])])
 
 
 def without_credentials(message: str, url: str) -> str:

@@ -41,8 +41,14 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 def as_typed(setting: str) -> str:
     """The option that makes this change."""
-    left_out = re.fullmatch(r"streams\.(\w+)=null", setting)
-    return f"--without {left_out[1]}" if left_out else f"--set {setting}"
+    stream = left_out_stream(setting)
+    return f"--without {stream}" if stream else f"--set {setting}"
+
+
+def left_out_stream(setting: str) -> str | None:
+    """Return the stream that a change removes, if that is what it does."""
+    match = re.fullmatch(r"streams\.(.+)=null", setting)
+    return match[1] if match and "." not in match[1] else None
 
 
 class YamlFile:

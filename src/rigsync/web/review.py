@@ -65,6 +65,7 @@ class _CorrectionRequest(Model):
 
 class OneCorrection(_CorrectionRequest):
     seen: int | None = None
+    lead_latency_ms: float | None = None
 
 
 class BulkCorrection(_CorrectionRequest):
@@ -162,7 +163,9 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
 
     @app.post("/api/episodes/{episode_id}/corrections")
     def correct(episode_id: str, body: OneCorrection) -> dict[str, Any]:
-        review.correct(episode_id, body.reviewer, body.changes, body.tags, body.seen)
+        review.correct(
+            episode_id, body.reviewer, body.changes, body.tags, body.seen, body.lead_latency_ms
+        )
         return episode(episode_id, body.reviewer)
 
     @app.post("/api/corrections")
@@ -195,7 +198,7 @@ class _Playbacks:
         if playback is None or refresh:
             whole = self._library.open(episode_id).whole
             if playback is None or playback.rig != whole.rig:
-                whole.bag.files  # noqa: B018  Fetched here, it holds no lock that others need.
+                whole.bag.fetch()  # Here, it holds no lock that others need.
                 playback = EpisodePlayer(whole)
         with self._lock:
             self._open[episode_id] = playback

@@ -4,16 +4,16 @@ import pytest
 
 from plain_bags import plain_bag
 from rigsync.bags.bag import Bag
-from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store import library as library_module
 from rigsync.fleet.store.catalog import Catalog, cache_folder
 from rigsync.fleet.store.ingest import Ingest
 from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store
-from rigsync.quality.inspection import check
+from rigsync.pipeline.check import check
 from rigsync.review.library import FolderLibrary
 from rigsync.review.review import Review
 from rigsync.spec.errors import DataError, UnknownEpisodeError
+from rigsync.spec.options import Options
 from simulated import simulate
 
 
@@ -24,13 +24,13 @@ def _no_rest(monkeypatch):
 
 def serve(store, data):
     list(Ingest(data, store).run())
-    return StoreLibrary(Catalog(Store(store.name)), ReadOptions())
+    return StoreLibrary(Catalog(Store(store.name)), Options())
 
 
 def test_it_lists_and_opens_what_the_folder_would(store, tmp_path):
     bag = simulate(1.0, size=(64, 48)).record(data := tmp_path / "data", episode_id="e1")
-    list(check([Bag(bag)], ReadOptions(), latency=False))
-    library, local = serve(store, data), FolderLibrary(data, ReadOptions())
+    list(check([Bag(bag)], Options(), latency=False))
+    library, local = serve(store, data), FolderLibrary(data, Options())
     (summary,) = library.summaries()
     assert [summary] == local.summaries() and summary.standing and not summary.is_due
     assert library.summaries()[0] is summary

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from rigsync.bags.pictures.footage import picture_reader
 from rigsync.bags.series import Repeats, Series
 from rigsync.bags.sidecar import digest
 from rigsync.spec.errors import DataError
-from rigsync.spec.home import cache
+from rigsync.spec.home import read_cache, write_cache
 from rigsync.spec.revisions import READING
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.exposures import steady_stamps
@@ -63,10 +62,9 @@ def _frame_changes(bag: Bag, series: Series) -> Values:
 
     That takes decoding every frame, so it is cached. It is empty if a frame is damaged.
     """
-    key = digest(READING, bag.id, bag.checksums, series.stream.topic)
-    cached = cache() / "frame-changes" / f"{key}.npy"
-    with contextlib.suppress(OSError, ValueError, EOFError):
-        return np.asarray(np.load(cached))
+    cache_name = f"frame-changes/{digest(READING, bag.content_key, series.stream.topic)}"
+    if cached := read_cache(cache_name):
+        return np.frombuffer(cached)
     shrink = VideoReformatter().reformat
     try:
         picture_at = picture_reader(bag, series, halvings=3)
@@ -79,7 +77,5 @@ def _frame_changes(bag: Bag, series: Series) -> Values:
         changes = np.array([np.sqrt(np.mean(step**2)) for step in steps])
     except DataError:  # The checks name that frame.
         return np.empty(0)
-    with contextlib.suppress(OSError):
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        np.save(cached, changes)
+    write_cache(cache_name, changes.tobytes())
     return changes

@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,9 @@ from rigsync.bags.opening import dataset_of
 from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples
 from rigsync.bags.series import Series, to_series
-from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.bags.sidecar import cached_sha256, digest
+from rigsync.bags.sidecar_places import SidecarPlaces
+from rigsync.bags.tables.identity import Ancestry, ancestry, carried_id, content_key, episode_id
 from rigsync.bags.tables.roles import Roles, dimension_names, find_roles, has_true_times
 from rigsync.bags.tables.table import Camera, InputDataset, Table
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
@@ -72,8 +74,7 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def checksums(self) -> dict[str, str]:
-        folder = self.path.parent if self.path.parent.is_dir() else self.path.parents[1]
-        return {str(f.relative_to(folder)): _checksum(f, f.stat().st_mtime_ns) for f in self.files}
+        return {str(f.relative_to(self.folder)): cached_sha256(f) for f in self.files}
 
     @cached_property
     def heads(self) -> dict[Path, str]:
@@ -81,7 +82,39 @@ class DatasetEpisode(Bag):
 
     @property
     def id(self) -> str:
-        return f"episode-{self.number}-{digest(*self.checksums.values())}"
+        return self._id
+
+    @cached_property
+    def _id(self) -> str:
+        return episode_id(self.dataset, self.path, self.table)
+
+    @property
+    def content_key(self) -> str:
+        return self._content_key
+
+    @cached_property
+    def _content_key(self) -> str:
+        return content_key(self.table)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.path.parent.is_dir() else self.path.parents[1]
+
+    @cached_property
+    def sidecar_places(self) -> SidecarPlaces:
+        """A copy has its original's id, but not its times, so it must not get its trims."""
+        is_copy = carried_id(self.path, self.table)
+        name = f"{self.id}.copy" if is_copy else self.id
+        results = digest(self.id, self.content_key)
+        return SidecarPlaces.of(self.folder, name, results, self._shared_sidecars)
+
+    @property
+    def ancestry(self) -> Ancestry | None:
+        return self._ancestry
+
+    @cached_property
+    def _ancestry(self) -> Ancestry | None:
+        return ancestry(self.path, self.table)
 
     @property
     def rig_text(self) -> str:
@@ -123,6 +156,10 @@ class DatasetEpisode(Bag):
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
         if record.instruction == UNKNOWN:
             record = record.changed(instruction=self.task)
+        if self.ancestry:  # A withdrawal must be able to find the episode in any later copy.
+            names = ("site_id", "operator_id")
+            unknown = (name for name in names if getattr(record, name) == UNKNOWN)
+            record = record.changed(**{name: self.ancestry.record.get(name) for name in unknown})
         return super().corrected(record)
 
     def count(self) -> dict[tuple[str, str], int]:
@@ -193,9 +230,3 @@ def _reader(
 ) -> Callable[[int], Picture]:
     picture_at = camera.reader(series.stream, halvings, defer)
     return lambda index: picture_at(int(series.values[index, 0]))
-
-
-@cache
-def _checksum(path: Path, modified_ns: int) -> str:
-    """Many episodes share a file."""
-    return sha256_of(path)

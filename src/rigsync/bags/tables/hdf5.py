@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 from rigsync.bags.discovery import natural_order
 from rigsync.bags.opening import HDF5_SUFFIXES
 from rigsync.bags.pictures.picture import Picture, PictureDecoder
+from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import (
     Camera,
     Description,
@@ -204,6 +206,12 @@ class ImageArray(Camera):
         if self.file_format == _SWAPPED_JPEG:
             return "JPEGs with red and blue exchanged, as ALOHA's recorder writes them"
         return None if self.file_format else "pixels in the order red, green, blue"
+
+    def signature(self) -> str:
+        with _opened(self.path) as file:
+            images = file[self.name]
+            rows = range(0, len(images), len(images) // 3 + 1)
+            return digest([zlib.crc32(images[row].tobytes()) for row in rows])
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
         decoder = PictureDecoder(stream, halvings=halvings)

@@ -38,6 +38,7 @@ from rigsync.spec.vocabulary import UNKNOWN
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _NUMBERING = ("timestamp", "frame_index", "episode_index", "index", TASK_COLUMN)
+_EPISODE_ID = "sync.episode_id"
 _MM_PER_UNIT = {"mm": 1.0, "m": 1000.0}
 # What LeRobot itself keeps in info.json, in the episode list and in meta/. A copy has its own.
 _OWN_INFO = (
@@ -104,6 +105,22 @@ class LeRobotDataset(InputDataset):
             raise DataError(f"{path} holds no row of episode {number}", "Copy it again.")
         with reading(path, "table of LeRobot's"):
             return self._table(number, path, rows)
+
+    def possible_twins(self, episode: Path) -> list[Path]:
+        number = int(episode.name.rpartition("_")[2])
+        alike = self._numbers_by_length.get(self._listed.get(number, {}).get("length"), [])
+        return [self.path / f"episode_{other:06d}" for other in alike if other < number]
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._listed) and self._listed.keys() <= self._files.data.keys()
+
+    @cached_property
+    def _numbers_by_length(self) -> dict[int | None, list[int]]:
+        numbers = defaultdict(list)
+        for number in sorted(self._files.data):
+            numbers[self._listed.get(number, {}).get("length")].append(number)
+        return numbers
 
     @cached_property
     def notes(self) -> list[str]:
@@ -192,6 +209,8 @@ class LeRobotDataset(InputDataset):
             listed_tasks=listed_tasks,
             splits=self._splits_of(listed.get("episode_index", number)),
             details={key: listed[key] for key in self._detail_keys if key in listed},
+            episode_id=_flat(rows[_EPISODE_ID])[0] if _EPISODE_ID in rows.column_names else None,
+            outcome=listed.get("outcome"),
         )
 
     def _entry_for(self, number: int, rows: pa.Table) -> Listed:

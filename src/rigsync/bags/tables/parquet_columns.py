@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rigsync.bags.pictures.picture import Picture, PictureDecoder
+from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import Camera, check_claim, reading
 from rigsync.spec.errors import DataError
 from rigsync.spec.stream import Stream
@@ -82,6 +83,9 @@ class ImageColumn(Camera):
     column: pa.ChunkedArray
     is_depth: bool = False
     mm_per_unit: float | None = None
+
+    def signature(self) -> str:
+        return digest(pc.binary_length(pc.struct_field(self.column, "bytes")).to_pylist())
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
         decoder = PictureDecoder(stream, halvings=halvings)

@@ -112,6 +112,13 @@ def find_roles(samples: Sequence[Table], description: Description, usual_fps: fl
     )
 
 
+def is_state_or_action(key: str) -> bool:
+    """Tell by a column's name alone whether it holds the robot's motion."""
+    return bool(
+        re.search(f"{_ACTION}|{_STATE}", key.lower()) and not re.search(_LABEL, key.lower())
+    )
+
+
 def declared_names(key: str, description: Description, width: int) -> list[str]:
     """Return the names of a column's dimensions as one list, or none if they do not fit it.
 

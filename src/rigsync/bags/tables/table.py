@@ -52,6 +52,10 @@ class Camera(ABC):
         return None
 
     @abstractmethod
+    def signature(self) -> str:
+        """Return a digest that changes when its frames do, without decoding them."""
+
+    @abstractmethod
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
         """Return a function, for one thread, from a row to its frame."""
 
@@ -75,6 +79,9 @@ class Table:
     listed_tasks: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    # These two are there where rigsync wrote the episode.
+    episode_id: str | None = None
+    outcome: str | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,15 @@ class InputDataset(ABC):
     @abstractmethod
     def read(self, episode: Path) -> Table:
         """Read an episode's rows. Its frames stay on disk."""
+
+    def possible_twins(self, episode: Path) -> list[Path]:
+        """List the earlier episodes that may have the very same rows as this one."""
+        return self.episodes[: self.episodes.index(episode)] if episode in self.episodes else []
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it lists its episodes and has them all, so that any other has been removed."""
+        return False
 
     @property
     @abstractmethod

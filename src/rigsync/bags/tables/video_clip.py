@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from rigsync.bags.pictures import pixels
 from rigsync.bags.pictures.picture import Deferred, Picture
 from rigsync.bags.pictures.video import VideoIndex
+from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import Camera, unreadable
 from rigsync.spec.errors import DataError, RejectedError
 from rigsync.spec.stream import Stream
@@ -32,6 +33,7 @@ class _Frames(NamedTuple):
     times_s: NDArray[np.float64]  # from the start of the clip
     is_keyframe: NDArray[np.bool_]
     is_reordered: bool
+    sizes_bytes: NDArray[np.int64]
 
 
 @dataclass
@@ -69,6 +71,12 @@ class VideoClip(Camera):
                 np.flatnonzero(frames.is_keyframe[numbers]).tolist(), b""
             )
         return index
+
+    def signature(self) -> str:
+        try:
+            return digest(self._frames.sizes_bytes.tolist())
+        except RejectedError:
+            return "unreadable"
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
         ticks = self._frames.ticks[self._frame_of_row].tolist()
@@ -124,14 +132,15 @@ class VideoClip(Camera):
             if packet.dts is not None and packet.dts * tick_s > last_s:
                 break
             if first_s - half_frame_s <= packet.pts * tick_s < last_s:
-                shown.append((packet.pts, packet.is_keyframe))
-        ticks, is_keyframe = np.array(sorted(shown), np.int64).reshape(-1, 2).T
+                shown.append((packet.pts, packet.is_keyframe, packet.size))
+        ticks, is_keyframe, sizes_bytes = np.array(sorted(shown), np.int64).reshape(-1, 3).T
         return _Frames(
             codec=stream.codec.canonical_name,
             ticks=ticks,
             times_s=ticks * tick_s - first_s,
             is_keyframe=is_keyframe.astype(bool),
             is_reordered=shown != sorted(shown),
+            sizes_bytes=sizes_bytes,
         )
 
 

@@ -84,6 +84,10 @@ class LeRobotV3(LeRobot):
                 columns[key] = pa.repeat(pa.scalar(marks, kind), entry.steps)
         return columns
 
+    def index_files(self, manifest: Manifest) -> list[str]:
+        firsts = range(0, len(manifest.episodes), EPISODES_PER_TABLE)
+        return [*manifest.checksums, *map(_table_path, firsts)]
+
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
         if keep:
             shorter = manifest.model_copy(update={"episodes": manifest.episodes[:keep]})

@@ -57,8 +57,12 @@ class SimCamera(SimDevice[CameraOptions]):
 
     def open(self) -> None:
         cv2.setNumThreads(1)  # Worker threads spin between frames, which wastes CPU.
-        self.renderer  # noqa: B018 - paints the scene now, so that the first frames are not late
+        self._paint_scene()
         super().open()
+
+    def _paint_scene(self) -> object:
+        """Make the renderer now, so that the first frames are not late."""
+        return self.renderer
 
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[CameraFrame]:
         encoding, lens = self.settings.encoding, self.renderer.intrinsics

@@ -21,6 +21,7 @@ from rigsync.spec.vocabulary import Kind
 
 _PICTURES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
 _POSITION = re.compile(r"(joint_?|present_|actual_|target_|goal_)?(q|qpos|pos|positions?|angles?)")
+_USUAL_ARRAYS = ("position", "positions", "velocity", "velocities", "effort", "data")
 _MAX_JOINTS = 64
 _MAX_FRAMES_LISTED = 20
 
@@ -67,22 +68,16 @@ def _numbers(topic: Topic) -> Iterator[Guess]:
 
 
 def _joints(topic: Topic) -> Iterator[Guess]:
-    name, first, lower = topic.name, topic.examples[0], topic.name.lower()
+    """Yield the joints that a topic of any other type may hold."""
+    first = topic.examples[0]
     if topic.type == "JointTrajectory" or hasattr(first, "reference") or hasattr(first, "desired"):
-        for joints in _joint_groups(topic):
-            guess = Guess(name, {"kind": "joints", "joints": joints}, role="command")
-            if any(len(getattr(message, "points", ())) > 1 for message in topic.examples):
-                guess.set("points", "next", "the point ahead is the command; or use 'due'")
-            yield guess
-            if not hasattr(first, "points"):  # A controller reports the state too.
-                yield Guess(name, {"kind": "joints", "joints": joints}, role="state")
+        yield from _controller_joints(topic)
         return
     arrays = _arrays(topic)
-    usual = ("position", "positions", "velocity", "velocities", "effort", "data")
-    array = next((key for key in usual if key in arrays), None)
     positions = [key for key in arrays if _POSITION.fullmatch(key.rpartition(".")[2])]
-    array = array or next(iter(positions or (arrays if len(arrays) == 1 else ())), "")
-    if array and re.search("tactile|touch|taxel|pressure|skin|force|audio", lower):
+    only = list(arrays) if len(arrays) == 1 else []
+    array = next(iter([key for key in _USUAL_ARRAYS if key in arrays] + positions + only), "")
+    if array and re.search("tactile|touch|taxel|pressure|skin|force|audio", topic.name.lower()):
         yield _vector(topic, array)
         return
     groups = _joint_groups(topic) if array or hasattr(first, "joints") else []
@@ -92,28 +87,49 @@ def _joints(topic: Topic) -> Iterator[Guess]:
     if not groups and not 0 < arrays.get(array, 0) <= _MAX_JOINTS:
         return
     for joints in groups or [[f"joint_{n}" for n in range(arrays[array])]]:
-        guess = Guess(name, {"kind": "joints", "joints": joints}, array="" if groups else array)
+        guess = Guess(
+            topic.name, {"kind": "joints", "joints": joints}, array="" if groups else array
+        )
         if "[]" in array:
             paths = [element_path(array, index) for index in range(arrays[array])]
             guess.set("field", paths, "the position in each of its messages")
-        elif array and array not in usual:
+        elif array and array not in _USUAL_ARRAYS:
             guess.set(
                 "field", array, "by its name" if positions else "its only field with decimals"
             )
-        if re.search(r"/commands?$", lower):
-            guess.role = "command"
-        label = array if array.startswith(("vel", "eff")) else lower
-        if re.search(r"(?<![a-z])vel|effort|torque", label):
-            if not guess.sounds_like_command and topic.type != "JointJog":
-                continue
-            space = "joint_velocity" if "vel" in label else "joint_effort"
-            guess.role, guess.keys["space"] = "command", space
-            if array.startswith("position"):
-                guess.keys["field"] = array
-        is_joints = groups or re.search("joint|qpos|motor", f"{lower} {topic.type} {array}".lower())
-        guess.is_tentative = not (is_joints or GRIPPER.search(lower) or guess.sounds_like_command)
-        if not guess.is_tentative or len(joints) > 2:
+        if _take_role_from_names(guess, topic, array):
             yield guess
+
+
+def _controller_joints(topic: Topic) -> Iterator[Guess]:
+    """Yield a trajectory's or a controller's command, and the state that a controller reports."""
+    for joints in _joint_groups(topic):
+        guess = Guess(topic.name, {"kind": "joints", "joints": joints}, role="command")
+        if any(len(getattr(message, "points", ())) > 1 for message in topic.examples):
+            guess.set("points", "next", "the point ahead is the command; or use 'due'")
+        yield guess
+        if not hasattr(topic.examples[0], "points"):
+            yield Guess(topic.name, {"kind": "joints", "joints": joints}, role="state")
+
+
+def _take_role_from_names(guess: Guess, topic: Topic, array: str) -> bool:
+    """Set what the names of a topic and its field say of its joints. Tell whether to use them."""
+    name = topic.name.lower()
+    if re.search(r"/commands?$", name):
+        guess.role = "command"
+    label = array if array.startswith(("vel", "eff")) else name
+    if re.search(r"(?<![a-z])vel|effort|torque", label):
+        if not guess.sounds_like_command and topic.type != "JointJog":
+            return False
+        guess.role = "command"
+        guess.keys["space"] = "joint_velocity" if "vel" in label else "joint_effort"
+        if array.startswith("position"):
+            guess.keys["field"] = array
+    is_joints = not guess.array or re.search(
+        "joint|qpos|motor", f"{name} {topic.type} {array}".lower()
+    )
+    guess.is_tentative = not (is_joints or GRIPPER.search(name) or guess.sounds_like_command)
+    return not guess.is_tentative or len(guess.keys["joints"]) > 2
 
 
 def _arrays(topic: Topic) -> dict[str, int]:

@@ -52,9 +52,12 @@ def by_rig(bags: Sequence[Bag]) -> list[list[Bag]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def needs_draft(bag: Bag) -> bool:
+def needs_draft(handle: Bag) -> bool:
+    if handle.known_id or handle.draft:
+        return False
     try:
-        return not (bag.known_id or bag.draft or bag.rig_text)
+        with handle.opened() as bag:  # What it unpacks must be gone before the next is opened.
+            return not bag.rig_text
     except (DataError, OSError):
         return False
 

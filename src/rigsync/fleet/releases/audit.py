@@ -16,10 +16,10 @@ from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.quality.gate import refusals
 from rigsync.quality.inspection import trail_of
-from rigsync.quality.refusal import Bar
 from rigsync.spec.errors import DataError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import withdrawals
+from rigsync.spec.refusal import Bar
 from rigsync.spec.vocabulary import Standing
 
 _DAY_NS = 86_400 * 10**9

@@ -11,16 +11,19 @@ from typing import Literal
 
 from rigsync import __version__
 from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.datasets.card import CARD
-from rigsync.datasets.convert import RELEASE_LABEL, DatasetResult, convert
 from rigsync.datasets.dataset import FORMATS, Dataset
-from rigsync.datasets.prepare import REVISION, BagResult, ConvertOptions
 from rigsync.episodes.executors import Executor
 from rigsync.fleet.releases.release import Pinned, PinnedBag, Release
 from rigsync.fleet.scratch import runner_for
 from rigsync.fleet.store.store import Store
+from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.convert import RELEASE_LABEL, Execution, convert
+from rigsync.pipeline.write import REVISION, BagResult, source_name
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Model, require_known
+from rigsync.spec.options import Options
 
 _LIBRARIES = ("av", "numpy", "pyarrow")
 
@@ -57,7 +60,7 @@ def build_release(
     store: Store,
     release: Release,
     out: Path,
-    settings: ConvertOptions,
+    settings: Options,
     executor: Executor = map,
     on_result: Callable[[BagResult], None] = lambda result: None,
 ) -> BuildResult:
@@ -65,9 +68,10 @@ def build_release(
     _claim(out, release, format := str(settings.format))
     reports = {}
     for split, episodes in release.by_split.items():
-        bags, run = [PinnedBag(store, each) for each in episodes], runner_for(executor, store)
-        _keep_order(out / split, [settings.source_of(bag.id) for bag in bags], settings)
-        reports[split] = convert(bags, out / split, settings, run, on_result)
+        bags = [PinnedBag(store, episode) for episode in episodes]
+        _keep_order(out / split, [source_name(bag.id, release.privacy) for bag in bags], settings)
+        execution = Execution(runner=runner_for(executor, store), on_result=on_result)
+        reports[split] = convert(bags, out / split, settings, execution, release.privacy)
     if any(result.error for report in reports.values() for result in report.results):
         return BuildResult(reports, "incomplete", [])
     software = {"rigsync": __version__, "revision": REVISION}
@@ -119,7 +123,7 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
 
 def _source_problem(store: Store, pinned: Pinned) -> str | None:
     try:
-        PinnedBag(store, pinned).stored  # noqa: B018
+        PinnedBag(store, pinned).require_stored()
         for name, sha256 in pinned.files.items():
             if not store.has_sound_copy(pinned.episode_id, name, sha256):
                 return f"{name} of {pinned.episode_id} is damaged or missing"
@@ -153,7 +157,7 @@ def _claim(out: Path, release: Release, format: str) -> None:
         raise UsageError(cause, "Choose a new or empty folder.")
 
 
-def _keep_order(folder: Path, sources: list[str], settings: ConvertOptions) -> None:
+def _keep_order(folder: Path, sources: list[str], settings: Options) -> None:
     """Episodes past a hole or a damaged file are redone, so that indices and bytes never vary."""
     with Dataset(folder, settings.format) as dataset:
         there, damaged = list(dataset.sources), dataset.damaged_sources(is_thorough=True)
@@ -166,7 +170,11 @@ def _checksums(out: Path, release: Release) -> dict[str, str]:
     paths = sorted(path for split in release.by_split for path in (out / split).rglob("*"))
     names = {path: path.relative_to(out).as_posix() for path in paths if path not in cards}
     # Hidden files are those of git, of the Hugging Face Hub's client and the like.
-    return {n: sha256_of(path) for path, n in names.items() if path.is_file() and "/." not in n}
+    return {
+        n: sha256_of(path)
+        for path, n in names.items()
+        if path.is_file() and "/." not in n and f"/{REVIEW_FOLDER}/" not in n
+    }
 
 
 def _nearest(files: dict[str, str], builds: list[Build]) -> list[str]:

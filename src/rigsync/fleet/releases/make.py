@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest, now
-from rigsync.calibration.sessions import measure_latencies
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import Recording, own_rig_file
-from rigsync.episodes.takes import ReadOptions, Take, plain_wording
+from rigsync.episodes.takes import Take
 from rigsync.fleet.releases.audit import compare
 from rigsync.fleet.releases.release import (
     Conversion,
@@ -32,15 +31,19 @@ from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.rows import kept_s
 from rigsync.fleet.store.store import Store
 from rigsync.fleet.store.stored_bag import StoredBag
-from rigsync.quality.gate import Selection, refusals
-from rigsync.quality.inspection import check, trail_of
-from rigsync.quality.refusal import Bar
+from rigsync.pipeline.check import check
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import plan as plan_sources
+from rigsync.quality.gate import refusals
+from rigsync.quality.inspection import trail_of
 from rigsync.quality.trail import Trail
 from rigsync.review.library import length_s
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
+from rigsync.spec.options import Options, Selection, plain_wording
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.refusal import Bar
 from rigsync.spec.vocabulary import UNKNOWN
 
 # What a release's manifest calls them, where that differs.
@@ -81,8 +84,8 @@ def draft_release(
     parse_name(plan.name)
     refuse_taken(store, plan.name)
     splits = _with_held_out(plan.splits, catalog)
-    reading, kept = ReadOptions(fallback=fallback), catalog.ids([*chosen.where, "discarded=false"])
-    measure_latencies([(bag, reading) for bag in catalog.bags(kept)], executor).save()
+    reading, kept = Options(fallback=fallback), catalog.ids([*chosen.where, "discarded=false"])
+    measure(plan_sources(catalog.bags(kept), reading), executor)
     due = catalog.bags(due_ids(catalog.refresh(), plan))
     for checked in check(due, reading, executor, latency=False):
         for finding in checked.rules.findings:

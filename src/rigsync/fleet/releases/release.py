@@ -14,16 +14,14 @@ from typing import Any, Literal
 
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest
-from rigsync.datasets.prepare import ConvertOptions
 from rigsync.datasets.privacy import Privacy
-from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.objects import MissingObjectError
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.stored_bag import StoredBag
-from rigsync.quality.gate import Selection
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import Id, Model, suggest
+from rigsync.spec.options import Options, Selection
 from rigsync.spec.vocabulary import UNKNOWN
 
 _NUMBER = r"(0|[1-9][0-9]{0,8})"
@@ -107,16 +105,17 @@ class Release(Model):
         values = {each.origin[field] for each in self.episodes for field in fields} - {UNKNOWN, ""}
         return Privacy(fields, tuple(sorted(values)), self.salt)
 
-    def settings(self, format: str, fallback: Fallback | None = None) -> ConvertOptions:
+    def settings(self, format: str, fallback: Fallback | None = None) -> Options:
         how = self.conversion
-        return ConvertOptions(
+        return Options(
             format=format,
-            reading=ReadOptions(changes=how.changes, wordings=how.wordings, fallback=fallback),
+            changes=how.changes,
+            wordings=how.wordings,
+            fallback=fallback,
             selection=self.selection,
             codec=how.codec,
             sync_columns=how.sync_columns,
             release=self.name,
-            privacy=self.privacy,
         )
 
 
@@ -136,7 +135,7 @@ def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
 
 def release_names(store: Store) -> list[str]:
     """By series, and oldest first."""
-    store.id  # noqa: B018
+    store.require_header()
     names = filter(_NAME.fullmatch, store.names("releases"))
     return sorted((name for name in names if store.exists(_key(name))), key=parse_name)
 

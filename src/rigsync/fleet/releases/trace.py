@@ -102,7 +102,7 @@ def _columns(
 
 def _in_store(found: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
     store, name, wanted = Store(source), found.source_id, set(found.files.values())
-    store.id  # noqa: B018
+    store.require_header()
     # A release may have hidden the id, but never the checksums.
     for each in load_release(store, found.release).episodes if found.release else ():
         name = each.episode_id if wanted <= set(each.files.values()) else name

@@ -42,7 +42,8 @@ class Index:
     def select(self, where: Sequence[str] = (), columns: str = "*") -> list[sqlite3.Row]:
         """The rows of `episodes` that fit every filter, oldest first."""
         condition, parameters = where_sql(where)
-        order = "ORDER BY start_ns, episode_id"
+        # Those with no time of their own stay in the order of their files.
+        order = "ORDER BY start_ns, CASE WHEN start_ns IS NULL THEN rowid END, episode_id"
         return self.query(f"SELECT {columns} FROM episodes WHERE {condition} {order}", parameters)
 
     def ids(self, where: Sequence[str] = ()) -> list[str]:

@@ -18,10 +18,11 @@ from rigsync.bags.discovery import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import ReadOptions, planned_takes
+from rigsync.episodes.takes import planned_takes
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import Store, Stored, StoredFile
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import Flag, claims, flags, seat_of
 from rigsync.spec.record import EpisodeRecord
@@ -70,12 +71,12 @@ class Ingest:
         bytes_per_s: float | None = None,
         verify: bool = False,
         prune_after_s: float | None = None,
-        reading: ReadOptions | None = None,
+        reading: Options | None = None,
         allow_secrets: bool = False,
     ) -> None:
         if not source.exists():
             raise UsageError(f"{source} does not exist", "Give a rig's data folder, or a bag.")
-        self._reading = reading or ReadOptions()
+        self._reading = reading or Options()
         here, there = source.resolve(), Path(store.name)
         if store.is_folder and (there.is_relative_to(here) or here.is_relative_to(there)):
             raise UsageError(f"One of {source} and {store} holds the other", "Keep them apart.")

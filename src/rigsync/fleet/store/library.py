@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.bags.bag import Bag
-from rigsync.episodes.takes import ReadOptions
 from rigsync.fleet.store.catalog import Catalog, cache_folder
 from rigsync.fleet.store.stored_bag import StoredBag
-from rigsync.quality.refusal import Bar
 from rigsync.review.library import Library, Listing
 from rigsync.spec.errors import StoreError
+from rigsync.spec.options import Options
+from rigsync.spec.refusal import Bar
 from rigsync.spec.vocabulary import Standing
 
 CACHE_BYTES = 20 * 10**9
@@ -34,7 +34,7 @@ _AS_LISTED += ["start_ns", "duration_s", "outcome"]
 class StoreLibrary(Library):
     """Any number of them may serve one store at once."""
 
-    def __init__(self, catalog: Catalog, reading: ReadOptions) -> None:
+    def __init__(self, catalog: Catalog, reading: Options) -> None:
         self.catalog, self._store, self.reading = catalog, catalog.store, reading
         self._bags = cache_folder(self._store) / "bags"
         self._summaries: dict[str, Listing] = {}
@@ -54,7 +54,7 @@ class StoreLibrary(Library):
 
     def bag(self, episode_id: str) -> Bag:
         bag = _CachedBag(self._store, episode_id, program=self.catalog.program)
-        bag.stored  # noqa: B018  An id that is unknown must name no folder.
+        bag.require_stored()  # An id that is unknown must name no folder.
         bag.scratch = self._bags / episode_id
         return bag
 

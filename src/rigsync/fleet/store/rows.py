@@ -16,12 +16,12 @@ from rigsync.fleet.store.tables import PENDING_FATE, TABLES, USABLE_FATE, Row
 from rigsync.quality.cameras import camera_measurements
 from rigsync.quality.gate import USABLE, refusals
 from rigsync.quality.inspection import trail_of
-from rigsync.quality.refusal import Bar, Refusal
 from rigsync.quality.trail import Trail, golden_in, verdicts_in
 from rigsync.review.library import Listing, length_s
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import claims, flags
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.refusal import Bar, Refusal
 from rigsync.spec.vocabulary import LatencyFrom, Reason
 
 _TRAIL = TypeAdapter(Trail)

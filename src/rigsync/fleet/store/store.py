@@ -118,6 +118,10 @@ class Store(Objects):
             raise UsageError(f"{self.name} is no rigsync store", remedy)
         return self._parsed(STORE_NAME, _StoreHeader).id
 
+    def require_header(self) -> str:
+        """Raise a `UsageError` unless this is a store, and return its id."""
+        return self.id
+
     def require(self) -> None:
         """Under a lost mount lies an empty folder, which must be neither believed nor filled."""
         if not self.exists(STORE_NAME):
@@ -127,7 +131,7 @@ class Store(Objects):
         """Make the store, unless it is there."""
         if not self.exists(STORE_NAME):
             self.put(STORE_NAME, sealed(_StoreHeader(id=uuid.uuid4().hex)))
-        self.id  # noqa: B018
+        self.require_header()
         return self
 
     def episode(self, episode_id: str) -> Stored:

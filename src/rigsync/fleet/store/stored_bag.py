@@ -34,6 +34,10 @@ class StoredBag(Bag):
     def stored(self) -> Stored:
         return self.store.episode(self.id)
 
+    def require_stored(self) -> Stored:
+        """Read its record and entries now, and raise an error if the store has no such episode."""
+        return self.stored
+
     @property
     def files(self) -> list[Path]:
         return bag_files(self.store.fetch(self.id, self.scratch, self.stored))

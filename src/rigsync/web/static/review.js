@@ -119,7 +119,8 @@ function write(own, route, bodyOf) {
 }
 
 async function correct(bodyOf, own = current) {
-  await write(own, "corrections", bodyOf);
+  const lead_latency_ms = own.player?.timeline.lead_latency_ms;
+  await write(own, "corrections", (episode) => ({ ...bodyOf(episode), lead_latency_ms }));
   attempt(() => list.load());
 }
 

@@ -1,0 +1,118 @@
+"""Name a dataset's episode by its own content, and find what rigsync knew of it when writing it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rigsync.bags.sidecar import digest
+from rigsync.bags.tables.roles import is_state_or_action
+from rigsync.bags.tables.table import InputDataset, Table
+from rigsync.spec.errors import DataError
+
+_VALID_ID = r"[^\W_][\w.-]{0,63}"
+_HELD_OUT_SPLIT = "held_out"
+
+
+class Ancestry(NamedTuple):
+    """What the provenance of a dataset that rigsync wrote says of one episode."""
+
+    record: dict[str, Any]
+    program_file: str | None  # its name alone
+    is_released: bool
+    is_held_out: bool
+
+
+def episode_id(dataset: InputDataset, episode: Path, table: Table) -> str:
+    """Return the id that an episode carries, or else one from its states and actions.
+
+    Neither changes when episodes are renumbered, appended, merged or encoded again. Episodes of
+    one dataset that differ only in their images are told apart by their order.
+    """
+    if carried := carried_id(episode, table):
+        return carried
+    own = _motion_digest(table)
+    twins = sum(_digest_of(dataset, other) == own for other in dataset.possible_twins(episode))
+    return f"episode-{digest(own, twins)}"
+
+
+def carried_id(episode: Path, table: Table) -> str | None:
+    """Return the id that rigsync gave an episode when it wrote it."""
+    found = table.episode_id or _manifest_entry(episode, table).get("id")
+    return found if isinstance(found, str) and re.fullmatch(_VALID_ID, found) else None
+
+
+def content_key(table: Table) -> str:
+    """Digest all that an episode holds. Unlike its id, this changes with any of it."""
+    hashed = hashlib.sha256(table.times_s.tobytes() if table.times_s is not None else b"")
+    for key, values in table.columns.items():
+        hashed.update(key.encode())
+        hashed.update(
+            repr(values.tolist()).encode() if values.dtype == object else values.tobytes()
+        )
+    frames = {key: camera.signature() for key, camera in table.cameras.items()}
+    facts = table.task_columns, table.splits, repr(table.details)
+    return digest(hashed.hexdigest(), frames, facts)
+
+
+def ancestry(episode: Path, table: Table) -> Ancestry | None:
+    """Read an episode's provenance, if rigsync wrote its dataset."""
+    if not (entry := _manifest_entry(episode, table)):
+        return None
+    root, index = episode.parent, entry["index"]
+    provenance = _json_object(root / f"provenance/episodes/{index // 1000:03d}/{index:06d}.json")
+    program = re.search(r"^program: *['\"]?([^'\"\n]+)", str(provenance.get("rig_file")), re.M)
+    is_released = "release" in provenance.get("settings", {})
+    return Ancestry(
+        record=provenance.get("record", {}),
+        program_file=Path(program[1]).name if program else None,
+        is_released=is_released,
+        is_held_out=bool(entry.get("is_held_out"))
+        or (is_released and root.resolve().name == _HELD_OUT_SPLIT),
+    )
+
+
+def _manifest_entry(episode: Path, table: Table) -> dict[str, Any]:
+    manifest = episode.parent / "provenance/manifest.json"
+    if not manifest.is_file():
+        return {}
+    by_id, by_name = _manifest_entries(manifest, manifest.stat().st_mtime_ns)
+    entry = by_id.get(table.episode_id) if table.episode_id else by_name.get(episode.name)
+    return entry if entry and (table.episode_id or entry.get("steps") == table.rows) else {}
+
+
+@lru_cache(maxsize=4)
+def _manifest_entries(manifest: Path, modified_ns: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    entries = [e | {"index": n} for n, e in enumerate(_json_object(manifest).get("episodes", ()))]
+    return {e.get("id"): e for e in entries}, {f"episode_{e['index']:06d}": e for e in entries}
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    """Provenance that cannot be read is refused, since it may hold a reason against an episode."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        raise DataError(f"{path} is missing or damaged", "Copy the whole dataset again.") from None
+
+
+def _motion_digest(table: Table) -> str:
+    hashed, moves = hashlib.sha256(), False
+    for key in sorted(filter(is_state_or_action, table.columns)):
+        if (values := table.columns[key]).dtype != object:
+            hashed.update(values.astype(np.float32).tobytes())
+            moves |= bool((values != values[:1]).any())
+    return hashed.hexdigest() if moves else content_key(table)
+
+
+@lru_cache(maxsize=1 << 16)
+def _digest_of(dataset: InputDataset, episode: Path) -> str | None:
+    with contextlib.suppress(DataError):
+        return _motion_digest(dataset.read(episode))
+    return None

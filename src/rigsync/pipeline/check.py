@@ -1,0 +1,94 @@
+"""Stage 5: check each episode, and decide whether it may enter a dataset."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from rigsync.bags.bag import Bag
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.latencies import Latency
+from rigsync.episodes.takes import Take
+from rigsync.pipeline.load import load
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import Source, plan
+from rigsync.quality.cameras import measure_movement
+from rigsync.quality.finding import Finding
+from rigsync.quality.gate import refusals
+from rigsync.quality.inspection import rules_on, trail_of, unreadable
+from rigsync.quality.programs import program_over
+from rigsync.quality.trail import Trail, Verdict
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.options import Options, Selection
+from rigsync.spec.refusal import Refusal
+from rigsync.spec.vocabulary import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One episode's verdicts: `rules` is that of the checks, and `person` overrides it."""
+
+    bag: Path
+    rules: Verdict
+    person: Verdict | None = None
+    latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.person or self.rules
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self.rules.findings
+
+
+def check(
+    bags: Sequence[Bag], options: Options, executor: Executor = map, latency: bool | None = None
+) -> Iterator[Checked]:
+    """Run the pipeline up to the checks, and store each verdict that is new.
+
+    With `latency` true it is measured anew, and with `latency` false not at all.
+    """
+    sources = plan(bags, options, executor)
+    if latency is not False:
+        measure(sources, executor, anew=bool(latency))
+    for results in executor(partial(_check_source, latency is not False), sources):
+        yield from results
+
+
+def check_episode(take: Take) -> Checked:
+    """Run every check on one demonstration, and store the verdict if it is new."""
+    verdict, bag, trail = rules_on(take), take.bag, trail_of(take)
+    # A draft that was made from other bags, and does not fit, says nothing about this one.
+    is_fair = not (bag.draft and take.whole.misfits)
+    if is_fair and (trail.rules is None or trail.rules.content != verdict.content):
+        # A bag on a read-only disk, or one that is still open, can be checked all the same.
+        with contextlib.suppress(DataError, UsageError):
+            bag.append("verdict", **verdict.content)
+    return Checked(bag.path, verdict, trail.person, take.whole.camera_latencies)
+
+
+def checked_trail(take: Take) -> Trail:
+    """Return a demonstration's verdicts, and run the checks first if theirs is out of date."""
+    trail = trail_of(take)
+    return trail._replace(rules=check_episode(take).rules, is_due=False) if trail.is_due else trail
+
+
+def exclusion(take: Take, trail: Trail, selection: Selection) -> Refusal | None:
+    """Return the gate's gravest reason to keep a demonstration out, if it has one."""
+    record = take.record.model_copy(update={"episode_id": take.bag.id})  # A part is of its bag.
+    return next(iter(refusals(record, trail, program_over(take), selection)), None)
+
+
+def _check_source(measures_movement: bool, source: Source) -> list[Checked]:
+    try:
+        with source.bag.opened() as bag:
+            takes = load(bag, source.options)
+            if measures_movement:
+                measure_movement(bag, takes[0].whole.rig_file)
+            return list(map(check_episode, takes))
+    except (DataError, OSError) as error:
+        return [Checked(source.bag.path, unreadable(source.bag.known_id or UNKNOWN, error))]

@@ -1,0 +1,256 @@
+"""Stage 6, for the dataset: commit what the workers have written, so that a kill loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
+from rigsync.bags.sidecar import digest
+from rigsync.datasets.dataset import Dataset
+from rigsync.datasets.privacy import Privacy
+from rigsync.datasets.timing import StreamTiming, timing_of
+from rigsync.episodes.takes import planned_takes
+from rigsync.pipeline.plan import Source
+from rigsync.pipeline.recipe import Recipe, SourceRecipe
+from rigsync.pipeline.write import REVISION, BagResult, Job, Known, is_held_out, source_name
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError
+from rigsync.spec.home import own_key
+from rigsync.spec.options import Options
+from rigsync.spec.refusal import Bar
+
+
+@dataclass(frozen=True)
+class DatasetResult:
+    """What a conversion did with each source, and the totals of the whole dataset.
+
+    `damaged` and `stale` are the ids of episodes that it could not redo. `removed` are those of
+    episodes that their source dataset no longer has.
+    """
+
+    results: list[BagResult]
+    total_episodes: int
+    total_frames: int
+    damaged: list[str]
+    stale: list[str]
+    timing: list[StreamTiming]
+    removed: list[str] = field(default_factory=list)
+
+
+class Update:
+    """One conversion's changes to a dataset.
+
+    New sources go in one by one, so that a killed conversion resumes. What replaces or removes
+    episodes waits for the end, and happens in one change. So does everything where the call has
+    new options: if those fail on an episode, nothing changes.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        old: Recipe,
+        sources: Sequence[Source],
+        options: Options,
+        privacy: Privacy | None,
+        on_result: Callable[[BagResult], None],
+    ) -> None:
+        self._dataset = dataset
+        self._on_result = on_result
+        self._is_release = bool(options.release)
+        self._recipe = recipe = old.with_options(options)
+        self._privacy = None if recipe.identities else privacy or Privacy((), (), own_key())
+        self._entries = {entry.source: entry for entry in reversed(dataset.entries)}
+        self._damaged = dataset.damaged_sources()
+        self._known = {source: Known(old.readings[token]) for source, token in old.sources.items()}
+        for source, entry in self._entries.items():
+            reading = self._known[source].recipe if source in self._known else SourceRecipe()
+            self._known[source] = Known(reading, entry, source in self._damaged)
+        selection = recipe.selection
+        self._settings = {
+            "format": dataset.format,
+            "selection": selection.allowing(Bar.HELD_OUT)
+            if self._is_for_evaluation(sources)
+            else selection,
+            "codec": recipe.codec,
+            "sync_columns": recipe.sync_columns,
+            "identities": recipe.identities,
+        }
+        last = next(iter(old.latest()), SourceRecipe())
+        reads_anew = last.with_options(options) != last or options.labels_file
+        writes_anew = (old.codec, old.sync_columns) != (recipe.codec, recipe.sync_columns)
+        has_new_options = not options.release and (reads_anew or writes_anew or options.forget)
+        self._is_all_or_none = bool(self._entries and has_new_options)
+        self._results: list[BagResult] = []
+        self._waiting: list[BagResult] = []
+        self._first_with: dict[str, Path] = {}
+
+    def job(self, source: Source) -> Job:
+        """Return all that a worker needs to write one source."""
+        known = self._known
+        if source.bag.known_id is not None:
+            name = source_name(source.bag.known_id, self._privacy)
+            known = {name: known[name]} if name in known else {}
+        return Job(source.bag, source.options.changed(**self._settings), self._privacy, known)
+
+    def commit(self, result: BagResult) -> None:
+        """Put a source's episodes into the dataset now, or keep them for `finish`."""
+        if result.source in self._first_with and result.source:
+            cause = f"It is a copy of {self._first_with[result.source]}"
+            result = BagResult(
+                result.bag, "left_out", RejectedError(cause, "Give only one of them.")
+            )
+        self._results.append(result)
+        if result.status != "failed":
+            self._first_with[result.source] = result.bag
+        if is_lerobot(result.bag.parent):
+            mark = {"source_dataset": self._mark_of(result.bag.parent)}
+            result.parts = [replace(p, entry=p.entry.model_copy(update=mark)) for p in result.parts]
+        must_wait = self._waiting or self._is_all_or_none or result.change
+        if not (result.parts or result.change):
+            self._remember([result])
+            self._on_result(result)
+        elif must_wait or not self._dataset.fits(result.parts):
+            self._waiting.append(result)
+        else:
+            self._commit([result])
+
+    def finish(self) -> DatasetResult:
+        """Commit all that has waited, and sum up."""
+        changes = [result for result in self._waiting if result.change]
+        new = [result for result in self._waiting if not result.change]
+        removed = []
+        if self._is_all_or_none and not self._commit_whole(changes):
+            error = DataError("The dataset was left as it was", "Put right the bags that failed.")
+            for result in new:
+                result.fail(error)
+                self._on_result(result)
+        else:
+            if not self._is_all_or_none:
+                self._commit_apart(changes)
+            for result in new:
+                self._commit([result])
+            self._remove_partial_copies()
+            removed = self._remove_what_left_its_source()
+            if any(result.status != "failed" for result in self._results):
+                self._dataset.put({}, self._stored_recipe())
+        dataset = self._dataset
+        done = {result.source for result in self._results if result.status != "failed"}
+        untouched = [entry for entry in dataset.entries if entry.source not in done]
+        return DatasetResult(
+            results=self._results,
+            total_episodes=dataset.total_episodes,
+            total_frames=dataset.total_frames,
+            damaged=[entry.id for entry in untouched if entry.source in self._damaged],
+            stale=[entry.id for entry in untouched if entry.revision != REVISION],
+            timing=timing_of(dataset.entries),
+            removed=removed,
+        )
+
+    def _commit_whole(self, changes: list[BagResult]) -> bool:
+        """Commit all of `changes` or none, and tell which."""
+        for lost in self._results:
+            if lost.status == "failed" and lost.source in self._entries:
+                cause = f"The dataset was left as it was, since {lost.bag} failed"
+                for result in changes:
+                    result.fail(DataError(cause, "Correct the options, or reject that episode."))
+                    self._on_result(result)
+                return False
+        self._commit(changes)
+        return all(result.status != "failed" for result in changes)
+
+    def _commit_apart(self, changes: list[BagResult]) -> None:
+        """An episode that must go does not stay because another cannot be redone."""
+        if self._dataset.fits([part for result in changes for part in result.parts]):
+            self._commit(changes)
+        else:
+            self._commit([result for result in changes if not result.parts])
+            self._commit([result for result in changes if result.parts])
+
+    def _commit(self, batch: list[BagResult]) -> None:
+        sources = dict(self._recipe.sources)
+        try:
+            self._keep_held_out_apart(batch)
+            self._remember(batch)
+            if batch:
+                arriving = {result.source: (result.fingerprint, result.parts) for result in batch}
+                self._dataset.put(arriving, self._stored_recipe())
+        except DataError as error:
+            self._recipe = self._recipe.model_copy(update={"sources": sources})
+            for result in batch:
+                result.fail(error)
+        for result in batch:
+            self._on_result(result)
+
+    def _remember(self, results: list[BagResult]) -> None:
+        for result in results:
+            if result.source and result.recipe and result.status != "failed":
+                self._recipe.note(result.source, result.recipe)
+
+    def _stored_recipe(self) -> dict[str, object] | None:
+        return None if self._is_release else self._recipe.stored()
+
+    def _remove_partial_copies(self) -> None:
+        completed = {
+            source: result
+            for result in self._results
+            if result.status != "failed"
+            for source in result.completes
+            if source not in self._first_with
+        }
+        self._dataset.remove(completed)
+        for result in completed.values():
+            result.change = "replaced" if result.parts else "removed"
+            result.why = "it had been converted before all of it was copied"
+
+    def _remove_what_left_its_source(self) -> list[str]:
+        """Remove the episodes that were deleted from a LeRobot dataset, and return their ids.
+
+        That is certain only if all of the dataset was read, and it is still the same dataset.
+        """
+        by_root: dict[Path, list[BagResult]] = defaultdict(list)
+        for result in self._results:
+            if is_of_dataset(result.bag) and is_lerobot(result.bag.parent):
+                by_root[result.bag.parent].append(result)
+        gone = []
+        for root, results in by_root.items():
+            source, mark = dataset_of(results[0].bag), self._mark_of(root)
+            is_read = {result.bag for result in results if result.source} >= set(source.episodes)
+            earlier = {
+                name for name, entry in self._entries.items() if entry.source_dataset == mark
+            }
+            if source.is_whole and is_read and earlier & {result.source for result in results}:
+                gone += sorted(earlier - {result.source for result in self._results})
+        self._dataset.remove(gone)
+        return gone
+
+    def _mark_of(self, source_root: Path) -> str:
+        """Name a source dataset by the way to it, which stays when both folders are copied."""
+        return digest(os.path.relpath(source_root.resolve(), self._dataset.root))
+
+    def _is_for_evaluation(self, sources: Sequence[Source]) -> bool:
+        """A held-out site may convert its own episodes, into a dataset that holds nothing else."""
+        with contextlib.suppress(RigsyncError, OSError):
+            given = set()
+            for source in sources:
+                with source.bag.opened() as bag:
+                    may_be = bag.ancestry or (bag.recorded and bag.recorded.program)
+                    if bag.known_id or not (
+                        may_be and is_held_out(planned_takes(bag, Options())[0])
+                    ):
+                        return False
+                    given.add(bag.id)
+            return all(e.is_held_out or source in given for source, e in self._entries.items())
+        return False
+
+    def _keep_held_out_apart(self, batch: list[BagResult]) -> None:
+        if self._is_release or Bar.HELD_OUT in self._recipe.selection.allow:
+            return
+        given = {result.source for result in batch}
+        holds_any = any(e.is_held_out and e.source not in given for e in self._dataset.entries)
+        if holds_any and any(not p.entry.is_held_out for result in batch for p in result.parts):
+            cause = f"{self._dataset.root} holds a held-out site, and must not be trained on"
+            raise DataError(cause, "Choose another folder.")

@@ -1,0 +1,100 @@
+"""The whole pipeline: bring a dataset up to date with recordings."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rigsync.bags.bag import Bag
+from rigsync.bags.opening import is_lerobot, is_of_dataset
+from rigsync.datasets.dataset import Dataset
+from rigsync.datasets.manifest import MANIFEST, load_provenance
+from rigsync.datasets.privacy import Privacy
+from rigsync.episodes.executors import Executor
+from rigsync.pipeline.commit import DatasetResult, Update
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import Source, commonest_rig_first, plan
+from rigsync.pipeline.recipe import Recipe, recipe_in
+from rigsync.pipeline.upgrade import upgrade_dataset
+from rigsync.pipeline.write import BagResult, Job, Progress, write
+from rigsync.spec.errors import UsageError
+from rigsync.spec.home import dry_run
+from rigsync.spec.options import Options
+
+RELEASE_LABEL = "release.json"
+DRAFT_NAME = "rig.yaml"
+
+Work = Callable[[Path, Job], BagResult]
+# Runs the work on each job, and sees that the files which it writes end up in the staging folder.
+Runner = Callable[[Work, list[Job], Path], Iterable[BagResult]]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where the work runs, and who hears of it. Without a `runner`, `executor` also writes."""
+
+    executor: Executor = map
+    runner: Runner | None = None
+    on_result: Callable[[BagResult], None] = lambda result: None
+    progress: Progress | None = None
+
+
+def convert(
+    bags: Sequence[Bag],
+    out: Path,
+    options: Options,
+    execution: Execution | None = None,
+    privacy: Privacy | None = None,
+) -> DatasetResult:
+    """Add, redo or remove the episodes of these recordings in `out`. A bad one stops no other.
+
+    A release gives its own `privacy`.
+    """
+    execution = execution or Execution()
+    _require_writable(out, bags, options)
+    with dry_run(options.dry_run), Dataset(out, options.format, options.dry_run) as dataset:
+        recipe = Recipe() if options.release else upgrade_dataset(dataset, recipe_in(out)[1], bags)
+        sources = plan(bags, options, execution.executor, recipe, out / DRAFT_NAME)
+        sources = commonest_rig_first(sources)
+        if not options.release:  # A release has pinned what was measured.
+            measure(sources, execution.executor)
+
+        # Workers load, align, check and write each recording, and this process commits them.
+        update = Update(dataset, recipe, sources, options, privacy, execution.on_result)
+        run = execution.runner or on_shared_disk(execution.executor)
+        jobs = list(map(update.job, sources))
+        for result in run(partial(write, execution.progress), jobs, dataset.staging):
+            update.commit(result)
+        report = update.finish()
+    if not options.dry_run:
+        _keep_draft(sources, report, out / DRAFT_NAME)
+    return report
+
+
+def on_shared_disk(executor: Executor = map) -> Runner:
+    """Return the runner for workers that can write to the staging folder themselves."""
+    return lambda work, jobs, staging: executor(partial(work, staging), jobs)
+
+
+def _require_writable(out: Path, bags: Sequence[Bag], options: Options) -> None:
+    settings = load_provenance(out, 0).get("settings", ()) if (out / MANIFEST).is_file() else ()
+    is_release = "release" in settings or (out.resolve().parent / RELEASE_LABEL).is_file()
+    if is_release and not options.release:
+        remedy = "Choose another folder, or make a new release."
+        raise UsageError(f"{out} belongs to a release, which never changes", remedy)
+    for source in {bag.path.resolve().parent for bag in bags if is_of_dataset(bag.path)}:
+        if source == out.resolve() or (is_lerobot(source) and source in out.resolve().parents):
+            cause = f"{out} would be written into the input, which never changes"
+            raise UsageError(cause, "Choose another --out.")
+
+
+def _keep_draft(sources: Sequence[Source], report: DatasetResult, path: Path) -> None:
+    """Leave the draft that gave the first episodes in the dataset, for the user to edit."""
+    converted = {r.bag for r in report.results if r.parts and r.recipe and r.recipe.draft}
+    draft = next((bag.draft for bag, _ in sources if bag.draft and bag.path in converted), None)
+    if draft and not path.exists():
+        path.write_text(draft, encoding="utf-8")
+        print(f"To change the draft, edit {path} and convert again.", file=sys.stderr)

@@ -1,0 +1,110 @@
+"""Stage 1: settle how each recording is to be read."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rigsync.bags.bag import Bag
+from rigsync.episodes.drafting.sharing import by_rig, needs_draft, share_drafts
+from rigsync.episodes.executors import Executor
+from rigsync.episodes.takes import planned_takes
+from rigsync.pipeline.recipe import Identity, Recipe, identify
+from rigsync.quality.programs import use_program
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.labels import labels_by_bag, read_labels
+from rigsync.spec.model import require_known
+from rigsync.spec.options import Options
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.yaml_file import left_out_stream
+
+
+class Source(NamedTuple):
+    """A recording, and the options that hold for it."""
+
+    bag: Bag
+    options: Options
+
+    def __str__(self) -> str:
+        return str(self.bag)
+
+
+def plan(
+    bags: Sequence[Bag],
+    options: Options,
+    executor: Executor = map,
+    recipe: Recipe | None = None,
+    kept_draft: Path | None = None,
+) -> list[Source]:
+    """Give each recording its rig file, its labels and its program, in the order given.
+
+    `recipe` is what the output dataset remembers, and `kept_draft` the draft that it may hold.
+    """
+    if options.program:
+        program = use_program(options.program)
+        for bag in bags:
+            bag.program = bag.program or program
+    _draft(bags, options, executor, recipe, kept_draft)
+    _require_streams(bags, options)
+    labels = {}
+    if file := options.labels_file:
+        labels = labels_by_bag(read_labels(file), file.parent, [bag.path for bag in bags])
+    sources = [Source(b, options.changed(labels=tuple(labels.get(b.path, ())))) for b in bags]
+    if recipe is None:
+        return sources
+    # A recipe knows recordings by their content, which takes a pass over a foreign bag's bytes.
+    identities = executor(identify, bags) if recipe.readings else [Identity()] * len(bags)
+    return [
+        Source(source.bag, recipe.options_for(identity, source.options))
+        for source, identity in zip(sources, identities, strict=True)
+    ]
+
+
+def commonest_rig_first(sources: list[Source]) -> list[Source]:
+    """Put the robot with the most recordings first, since it sets a new dataset's layout."""
+    if len({source.bag.draft for source in sources} - {None}) < 2:
+        return sources
+    rigs = by_rig([source.bag for source in sources])
+    counts = "; ".join(f"{len(bags)} like {bags[0]}" for bags in rigs)
+    remedy = "Convert the bags that do not fit the first on their own, with another --out."
+    print(f"These bags are of {len(rigs)} rigs: {counts}. {remedy}", file=sys.stderr)
+    places = {bags[0].draft: place for place, bags in enumerate(rigs)}
+    return sorted(sources, key=lambda source: places[source.bag.draft])
+
+
+def _draft(
+    bags: Sequence[Bag],
+    options: Options,
+    executor: Executor,
+    recipe: Recipe | None,
+    kept_draft: Path | None,
+) -> None:
+    """Give foreign bags the draft that is kept, or else a new one for each rig among them."""
+    if options.rig and options.definitions:
+        raise UsageError("--definitions is for drafts", "Give the stream 'definitions: PATH'.")
+    if options.rig:
+        return
+    if kept_draft and kept_draft.is_file():
+        text = RigFile.load(kept_draft).text
+        for bag in filter(needs_draft, bags):
+            bag.draft = text
+        print(f"Reading foreign bags by {kept_draft}", file=sys.stderr)
+    elif options.definitions or options.forget or not (recipe and recipe.has_rig_for_foreign_bags):
+        definitions = str(options.definitions.resolve()) if options.definitions else None
+        for line in share_drafts(bags, executor, definitions):
+            print(line, file=sys.stderr)
+
+
+def _require_streams(bags: Sequence[Bag], options: Options) -> None:
+    """A bag may lack a stream that is left out, so a misspelt name would otherwise pass unseen."""
+    left_out = set(filter(None, map(left_out_stream, options.changes)))
+    known: set[str] = set()
+    for handle in bags:
+        if known >= left_out:
+            return
+        with contextlib.suppress(DataError, OSError), handle.opened() as bag:
+            known |= planned_takes(bag, options.changed(changes=()))[0].whole.rig.streams.keys()
+    require_known(left_out, sorted(known), "No bag has a stream")

@@ -1,0 +1,341 @@
+"""Stage 6, for one source: load, align and check it, and write its episodes to a staging folder.
+
+It may run in any process. Checks that need images see them as they are written, so that each is
+decoded once.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rigsync import __version__
+from rigsync.bags.bag import Bag
+from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.datasets.dataset import FORMATS, stage
+from rigsync.datasets.episode import Episode
+from rigsync.datasets.format import DatasetFormat, Part
+from rigsync.datasets.manifest import EpisodeEntry, SourceFile
+from rigsync.datasets.privacy import Privacy
+from rigsync.episodes.takes import Take, marked_takes, planned_takes
+from rigsync.pipeline.check import exclusion
+from rigsync.pipeline.load import align, require_intact
+from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.quality.inspection import Inspection, trail_of, watcher_after
+from rigsync.quality.programs import program_over
+from rigsync.quality.trail import Trail, Verdict
+from rigsync.spec.checks import rules_in_use
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
+from rigsync.spec.options import Options
+from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.revisions import READING, WRITING
+from rigsync.spec.vocabulary import UNKNOWN, Standing
+
+REVISION = f"{READING}.{WRITING}"
+# Called with the share of the current source that is done, when the work runs in this process.
+Progress = Callable[[float], None]
+# These speak of one demonstration. Any other reason excludes every part of its recording.
+_OF_ONE_PART = (Bar.OUTCOME, Bar.CHECK, Bar.REVIEW, Bar.UNFIT, Bar.NO_TASK)
+
+
+class Known(NamedTuple):
+    """What a dataset has of one source: how it was read, and its first episode, if any."""
+
+    recipe: SourceRecipe
+    entry: EpisodeEntry | None = None
+    is_damaged: bool = False
+
+
+class Job(NamedTuple):
+    """A source to write. `known` has those of the dataset's sources that it may turn out to be."""
+
+    bag: Bag
+    options: Options
+    privacy: Privacy | None
+    known: dict[str, Known]
+
+    def __str__(self) -> str:
+        return str(self.bag)
+
+
+@dataclass
+class BagResult:
+    """What became of one source. One that failed keeps the episodes that it already had.
+
+    `bar` is the gate's reason against it. `change` is what happens to its earlier episodes, and
+    `why`. `completes` has the ids of earlier, partly copied versions of it, which it replaces.
+    """
+
+    bag: Path
+    status: Literal["converted", "unchanged", "left_out", "failed"] = "converted"
+    error: RigsyncError | None = None
+    bar: Bar | None = None
+    change: Literal["replaced", "removed"] | None = None
+    why: str = ""
+    notes: list[str] = field(default_factory=list)
+    source: str = ""
+    fingerprint: str = ""
+    recipe: SourceRecipe | None = None
+    completes: list[str] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+
+    def fail(self, error: RigsyncError) -> None:
+        self.status = "failed"
+        self.error = error
+        self.parts = []
+        self.change = None
+
+
+class _ExcludedError(Exception):
+    """The gate keeps a demonstration out."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
+    """Write a source's episodes to `staging`, unless the dataset has them as they would be."""
+    result = BagResult(job.bag.path)
+    with _failure_into(result), job.bag.opened() as bag:
+        result.source = source_name(bag.id, job.privacy)
+        if job.options.marker_topic == UNKNOWN:
+            cause = "An earlier rigsync cut it into episodes, and did not note where"
+            raise UsageError(cause, "Give its --cut or --labels once more.")
+        result.recipe = SourceRecipe.of(job.options, bag)
+        known = job.known.get(result.source, Known(result.recipe))
+        takes = planned_takes(bag, job.options)
+        result.fingerprint = _fingerprint(takes, job)
+        if _is_unchanged(known, takes[0], result.fingerprint, job.options):
+            result.status = "unchanged"
+            return result
+        if not bag.recorded:
+            result.completes = [s for s, old in job.known.items() if _is_part_of(old.entry, bag)]
+        _write_takes(takes, job, progress, staging, result)
+        if result.bar in (Bar.NO_SIDECAR, Bar.UNFINISHED):  # It cannot speak for the whole bag.
+            result.source = ""
+        elif known.entry:
+            _note_change(result, known, result.recipe.flags_unlike(known.recipe))
+    return result
+
+
+def source_name(episode_id: str, privacy: Privacy | None) -> str:
+    """Return the name by which a dataset knows a recording."""
+    return privacy.alias(episode_id) if privacy else episode_id
+
+
+def _write_takes(
+    takes: list[Take], job: Job, progress: Progress | None, staging: Path, result: BagResult
+) -> None:
+    """Write each demonstration that the gate admits. If there is none, the source is left out."""
+    options = job.options
+    reasons: list[tuple[Bar | None, RigsyncError]] = []
+    # A reason against the whole recording comes first, since its markers may give no part at all.
+    whole = _refusal(takes[0], _trail(takes[0], options), options) if options.marker_topic else None
+    if whole and whole.bar not in _OF_ONE_PART:
+        reasons.append((whole.bar, whole.error()))
+    takes = [] if reasons else marked_takes(takes, options.marker_topic)
+    for number, take in enumerate(takes):
+        counter = partial(_step_counter, progress, number / len(takes), 1 / len(takes))
+        try:
+            _write_take(take, job, staging, result, counter)
+            continue
+        except _ExcludedError as excluded:
+            reasons.append((excluded.refusal.bar, excluded.refusal.error()))
+        except RejectedError as error:
+            reasons.append((None, error))
+        if len(takes) > 1:
+            result.notes.append(f"the part from {take.bounds[0] or 0:.1f} s: {reasons[-1][1]}")
+    if not result.parts:
+        result.status = "left_out"
+        result.bar, result.error = reasons[0]
+
+
+def _write_take(
+    take: Take,
+    job: Job,
+    staging: Path,
+    result: BagResult,
+    counter: Callable[[int], Callable[[], None] | None],
+) -> None:
+    options = job.options
+    trail = _trail(take, options)
+    _admit(take, trail, options)
+    require_intact(take)
+
+    # The checks that need no image run first, so that nothing is encoded in vain.
+    inspection = None if trail.verdict else Inspection(take)
+    if inspection and _refusal(take, trail._replace(rules=inspection.so_far), options):
+        _judge(take, trail, inspection.so_far, options)
+    watch = inspection.watch if inspection else watcher_after(trail.verdict)
+    episodes = align(take, _settings(options) | {"software_version": __version__}, watch)
+
+    assert options.format and options.codec
+    on_step = counter(sum(episode.steps for episode in episodes))
+    folder = None if options.dry_run else staging
+    shared = [_as_shared(episode, take, job) for episode in episodes]
+    parts = [stage(episode, options.format, folder, on_step, options.codec) for episode in shared]
+    if inspection:
+        trail = _judge(take, trail, inspection.finish(), options)
+
+    verdict = trail.verdict
+    assert verdict
+    summary = verdict.model_dump(mode="json", include={"standing", "by", "name", "why"})
+    for part in parts if folder else ():
+        part.add_provenance(verdict=job.privacy.verdict(summary) if job.privacy else summary)
+    facts = {
+        "revision": REVISION,
+        "needs_review": verdict.standing is Standing.NEEDS_REVIEW,
+        "is_held_out": is_held_out(take),
+        "bag_files": [] if take.bag.recorded else _bag_files(take.bag),
+    }
+    result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
+    for finding in verdict.findings:
+        result.notes.append(str(finding) if finding.severity == "note" else f"to review: {finding}")
+    result.notes += [note for note in episodes[0].provenance["notes"] if note not in result.notes]
+
+
+def is_held_out(take: Take) -> bool:
+    """Tell whether an episode is for evaluation only, by its program or its source dataset."""
+    program, ancestry = program_over(take), take.bag.ancestry
+    by_program = program and program.holds_out(take.record.site_id)
+    return bool(by_program or (ancestry and ancestry.is_held_out))
+
+
+def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> None:
+    """Say what happens to the episodes that a source already has in the dataset."""
+    assert known.entry
+    if result.parts:
+        result.change = "replaced"
+        if known.is_damaged:
+            result.why = "its files in the dataset were missing or damaged"
+        elif known.entry.revision != REVISION:
+            result.why = "it was made by a rigsync that has since been corrected"
+        else:
+            what = " and ".join(changed_flags) or "its latency, record, checks or encoding"
+            result.why = f"{what} changed"
+    elif result.error:
+        # Only a verdict on the episode removes it. A slip in the options must not.
+        is_slip = changed_flags and result.bar in (Bar.CHECK, Bar.REVIEW, Bar.UNFIT)
+        if is_slip or not result.bar:
+            raise DataError(*result.error.args)
+        result.change = "removed"
+        result.why = result.error.cause
+
+
+def _is_unchanged(known: Known, take: Take, fingerprint: str, options: Options) -> bool:
+    if not known.entry or known.is_damaged or known.entry.fingerprint != fingerprint:
+        return False
+    is_allowed = Bar.REVIEW in options.selection.allow
+    return not known.entry.needs_review or is_allowed or bool(trail_of(take).person)
+
+
+def _is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
+    """Tell whether an episode was made from this bag before all of it had been copied."""
+    if not (entry and entry.bag_files):
+        return False
+    return all(
+        any(
+            head == old.head and sha256_of(file, old.size) == old.sha256
+            for file, head in bag.heads.items()
+        )
+        for old in entry.bag_files
+    )
+
+
+def _judge(take: Take, trail: Trail, rules: Verdict, options: Options) -> Trail:
+    """Admit a demonstration by what the checks found, and keep that for lists that have nothing."""
+    is_plain = take.bounds == (None, None) and not take.whole.rig_file.changes
+    if is_plain and not options.dry_run and not trail_of(take).rules:
+        # It has no basis, and so is never reused: converting need not see every image.
+        with contextlib.suppress(RigsyncError):  # Its disk or store may be read-only.
+            take.bag.append("verdict", **rules.content | {"basis": ""})
+    trail = trail._replace(rules=rules)
+    _admit(take, trail, options)
+    return trail
+
+
+def _bag_files(bag: Bag) -> list[SourceFile]:
+    return [SourceFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
+
+
+def _as_shared(episode: Episode, take: Take, job: Job) -> Episode:
+    """Take out of an episode what its dataset is not to show."""
+    writer = FORMATS[str(job.options.format)]
+    if not job.options.sync_columns or writer.read_sync is DatasetFormat.read_sync:
+        stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}  # For `trace`.
+        episode = replace(episode, provenance=episode.provenance | stamps)
+    if not job.options.sync_columns:
+        vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
+        episode = replace(episode, vectors=vectors)
+    return job.privacy.episode(episode, take.whole.rig_file.rig) if job.privacy else episode
+
+
+@contextlib.contextmanager
+def _failure_into(result: BagResult) -> Iterator[None]:
+    try:
+        yield
+    except StoreError:  # It would be the same for every other source.
+        raise
+    except RigsyncError as error:
+        result.fail(error)
+    except OSError as error:
+        cause = f"Cannot read {error.filename or result.bag}: {error.strerror}"
+        result.fail(DataError(cause, "Check its permissions."))
+
+
+def _settings(options: Options) -> dict[str, object]:
+    """Return the options that decide an episode's files, apart from how it is read."""
+    always = {
+        "format": options.format,
+        "codec": options.codec,
+        "sync_columns": options.sync_columns,
+    }
+    if_given = {"release": options.release, "identities": options.identities}
+    return always | {key: value for key, value in if_given.items() if value}
+
+
+def _fingerprint(takes: list[Take], job: Job) -> str:
+    """Digest all that a source's episodes depend on, including whether the gate admits each."""
+    options = job.options
+    parts = [(t.fingerprint, not _refusal(t, _trail(t, options), options)) for t in takes]
+    markers = None
+    if options.marker_topic:  # Which parts they give is not known yet, so any verdict may matter.
+        verdicts = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]
+        selection = options.selection.model_dump(mode="json", exclude={"where"})
+        program = program_over(takes[0])
+        version = program and program.version
+        markers = [options.marker_topic, selection, verdicts, version, options.wordings]
+    rules = None if options.release else rules_in_use()
+    return source_name(digest(REVISION, rules, parts, _settings(options), markers), job.privacy)
+
+
+def _trail(take: Take, options: Options) -> Trail:
+    """Return a demonstration's verdicts, without that of the checks if it is out of date."""
+    trail = trail_of(take)
+    return trail._replace(rules=None) if trail.is_due and not options.release else trail
+
+
+def _refusal(take: Take, trail: Trail, options: Options) -> Refusal | None:
+    """Ask the gate. Having no verdict is no reason, since it is checked while it is written."""
+    if options.release:
+        return None
+    return exclusion(take, trail, options.selection.allowing(Bar.UNCHECKED))
+
+
+def _admit(take: Take, trail: Trail, options: Options) -> None:
+    if refusal := _refusal(take, trail, options):
+        if refusal.bar is Bar.NO_TASK:
+            raise UsageError(*refusal.error().args)
+        raise _ExcludedError(refusal)
+
+
+def _step_counter(
+    progress: Progress | None, done_before: float, share: float, steps: int
+) -> Callable[[], None] | None:
+    """Return what is called after each step of a part that is `share` of its source."""
+    done = iter(range(1, steps + 1))
+    return (lambda: progress(done_before + share * next(done) / steps)) if progress else None

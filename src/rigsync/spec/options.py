@@ -1,0 +1,86 @@
+"""What a user asks for: which episodes to take, how to read them, and how to write them.
+
+The command line, the library and a dataset's recipe all hold this one type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from rigsync.spec.labels import LabelRow
+from rigsync.spec.model import Model
+from rigsync.spec.refusal import Bar
+from rigsync.spec.rig_file import RigFile
+from rigsync.spec.vocabulary import Outcome, Tag
+
+# The start and end of a cut, in seconds from the recording's first message. None is open.
+Bounds = tuple[float | None, float | None]
+USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
+
+
+class Selection(Model):
+    """Which episodes to take. `where` picks those that come to the gate, and the rest widen it."""
+
+    where: tuple[str, ...] = ()
+    outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
+    tags: tuple[Tag, ...] = ()
+    allow: tuple[Bar, ...] = ()
+
+    def allowing(self, *bars: Bar) -> Selection:
+        return self.model_copy(update={"allow": tuple(sorted({*self.allow, *bars}))})
+
+
+class Options(Model):
+    """One call's options. What is None or empty is as the output dataset's recipe has it."""
+
+    # Which episodes there are, and which are taken.
+    selection: Selection = Selection()
+    sidecars: Path | None = None
+    program: Path | None = None
+
+    # How each is read. Its label wins over the rest, and the rest over what was recorded.
+    rig: tuple[str, str] | None = None  # a rig file's text and its origin
+    changes: tuple[str, ...] = ()  # KEY=VALUE edits to each rig file
+    definitions: Path | None = None
+    task: str | None = None
+    wordings: dict[str, str] = {}  # from a task, as `plain_wording` gives it, to its new text
+    labels_file: Path | None = None
+    labels: tuple[LabelRow, ...] = ()  # one recording's rows of that file, which `plan` fills in
+    times: tuple[Bounds, ...] = ()
+    marker_topic: str | None = None
+    # Gives the RGB pixels of an image whose encoding we do not know.
+    fallback: Callable[[Any], Any] | None = Field(default=None, exclude=True)
+
+    # How they are written. A release is its own recipe, and its episodes have passed the gate.
+    format: str | None = None
+    codec: str | None = None
+    sync_columns: bool | None = None
+    identities: bool | None = None
+    release: str = ""
+    forget: bool = False
+    dry_run: bool = False
+
+    @property
+    def rig_file(self) -> RigFile | None:
+        return _rig_file(*self.rig) if self.rig else None
+
+    def with_rig(self, rig_file: RigFile | None) -> Options:
+        return self.changed(rig=rig_file and (rig_file.text, rig_file.origin))
+
+    def changed(self, **fields: Any) -> Options:
+        return self.model_copy(update=fields)
+
+
+def plain_wording(task: str) -> str:
+    """Return a task's text without what makes no difference: case, spaces and a full stop."""
+    return " ".join(task.casefold().split()).rstrip(".")
+
+
+@lru_cache(maxsize=16)
+def _rig_file(text: str, origin: str) -> RigFile:
+    return RigFile(text, origin, is_stored=True)
