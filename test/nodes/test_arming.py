@@ -321,5 +321,6 @@ def test_a_robots_restarted_driver_connects_only_when_asked(
     wait_until(lambda: "restarted. Connecting may switch its torque off" in watch("device_error"))
     second = rig.supervisor.processes["driver_follower"]
     assert second is not first and second.poll() is None
-    assert rig.reconnect() == ["follower"]
+    with contextlib.suppress(DataError):  # A driver that ends at once may take its reply with it.
+        rig.reconnect()
     wait_until(lambda: second.poll() == 2 or "no_robot" in watch("device_error"))

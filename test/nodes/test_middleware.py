@@ -98,9 +98,11 @@ def test_losses_and_a_second_publisher_are_found_without_sequence_numbers(
         robot.processes["ft"].kill()
         wait_until(lambda: rig.status().problems)
         robot.start("ft")
-        rig.wait_until_ready(15)  # The dead one is listed for 20 s.
+        wait_until(lambda: "silent" not in " ".join(rig.status().problems), 60)
+        assert "publishers" not in " ".join(rig.status().problems)
+        rig.wait_until_ready()
         rig.start()
         robot.start("ft")
-        wait_until(lambda: rig.status().state == "idle")
+        wait_until(lambda: rig.status().state == "idle", 60)
         with pytest.raises(DataError, match="publishers on /ft/wrench"):
             rig.stop()

@@ -237,6 +237,18 @@ def test_in_the_graph_only_a_publisher_that_fell_silent_is_excused():
     assert is_mixed(5, b"restarted", b"rival")
 
 
+def test_a_publisher_that_only_paused_as_its_rival_came_is_found_out():
+    for sent_hz, found_s in (200, 1.3), (105, 25):
+        watch, now_s = PublisherWatch(rate_hz=100), 1.0
+        watch.see([b"pauses"], 0)
+        watch.hear([message(0, b"", 1)], 0)
+        watch.see([b"pauses", b"rival"], now_s)
+        while not watch.is_mixed(now_s) and now_s < 60:
+            now_s += 1 / sent_hz
+            watch.hear([message(0, b"", round(now_s * 1e9))], now_s)
+        assert now_s - 1 == pytest.approx(found_s, abs=0.05)
+
+
 def test_a_disk_that_fails_is_an_error_and_the_next_episode_works(new_bench, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")

@@ -132,10 +132,14 @@ class RigClient:
             cause = f"Every device of rig {self._address.rig_id} reconnects by itself"
             raise UsageError(cause, "See what is amiss with: rigsync episode status")
         for name in names:
-            # Each request allows one try, so one whose reply is late is not sent again.
             client: Any = self.node.create_client(SetBool, reconnect_service(name))
-            is_up = client.wait_for_service(timeout_sec=ARM_S)
-            response = self._call(client, SetBool.Request(data=True), ARM_S) if is_up else None
+            # DDS can lose the first reply to a new client. Asking for nothing is safe to repeat,
+            # while each real request allows one more try at connecting.
+            response, give_up_s = None, time.monotonic() + ARM_S
+            while not response and time.monotonic() < give_up_s:
+                response = self._try(client, SetBool.Request(data=False))
+            if response:
+                response = self._call(client, SetBool.Request(data=True), ARM_S)
             self.node.destroy_client(client)
             if not (response and response.success):
                 refusal = response.message if response else "its driver does not answer"
