@@ -24,6 +24,10 @@ _TAIL_DEGREES = 4  # Of the Student distribution that weighs the episodes. It le
 _OUTLIER = 4.0  # Standard deviations beyond which an episode does not support its run's figure.
 _MIN_SUPPORT = 0.6  # The share of a run's estimates that must support it.
 _OWN_DEGREES = 3  # Degrees of freedom that the episodes' own errors add to their scatter's.
+# Episodes share the method's own bias, which no number of them averages out. In drawn sessions it
+# is a fifth of one episode's error, and up to a millisecond where that error is small.
+_MAX_INDEPENDENT = 25
+_BIAS_MS = 1.0
 _WIDTH_RATIO = 1.5  # A settled figure is renewed when more episodes change its interval so much,
 _NARROW_MS = 1.0  # unless it is already within this.
 
@@ -33,7 +37,7 @@ _CHANGE_COST = 8.5
 _MAX_COST = 5.0
 _MAX_DECISIVE_COST = 30.0
 _DECISIVE_MS = 15.0  # The widest interval of such an episode.
-_MIN_CHANGE_MS = 10.0  # Real episodes differ by nearly this much, with the task and the load.
+_MIN_CHANGE_MS = 15.0  # Real episodes wander by 10 ms, with the task and the camera's phase.
 _MIN_LONE_CHANGE_MS = 20.0  # The same, where a run has only one episode.
 
 # What a rolling shutter's readout may be before anything is seen: none for half of all cameras,
@@ -161,6 +165,9 @@ def _robust_mean(evidence: Sequence[Evidence]) -> _Mean:
     sandwich = (weights**2 * (delays_ms - mean_ms) ** 2).sum() / max(bends.sum(), 1e-12) ** 2
     modelled = 1 / (1 / variances)[np.abs(deviations) <= max(_OUTLIER, min(abs(deviations)))].sum()
     error_ms = math.sqrt(max(sandwich * count / max(count - 1, 1), modelled))
+    episode_error_ms = error_ms * math.sqrt(count)
+    error_ms = max(error_ms, episode_error_ms / math.sqrt(_MAX_INDEPENDENT))
+    error_ms = max(error_ms, min(episode_error_ms / 2, _BIAS_MS))
     return _Mean(float(mean_ms), error_ms, deviations, weights)
 
 
