@@ -17,15 +17,15 @@ import cv2
 import inputs
 import numpy as np
 from measure import RIGSYNC, ROOT, Row, UnavailableError, run
-from rigsync.library.reading import draft_for
 from rosbags.rosbag2 import StoragePlugin, Writer
 from threadpoolctl import threadpool_limits
 
 from rigsync.calibration import motion
 from rigsync.calibration.members import opened
-from rigsync.calibration.sessions import measure_latencies
-from rigsync.episodes.takes import ReadOptions
-from rigsync.library.sources import sources_of
+from rigsync.library.options import options_of
+from rigsync.library.sources import find
+from rigsync.pipeline.measure import measure
+from rigsync.pipeline.plan import plan
 from rigsync.timing.latency import episode_evidence
 from rigsync.timing.latency_pool import estimate_of
 
@@ -65,9 +65,8 @@ def datasets(scratch):
     """The truth is unknown, so halves are compared, and a shift is added and looked for."""
     for info in sorted(_footage().glob("*/meta/info.json")):
         folder = info.parents[1]
-        bags = sources_of([str(folder)]).bags
-        draft_for(bags, None)
-        for session in measure_latencies([(bag, ReadOptions()) for bag in bags]).sessions:
+        options = options_of({})
+        for session in measure(plan(find(folder, options).bags, options)).sessions:
             for name in session.runs:
                 yield _camera_row(f"{folder.name}, {len(session.episodes)} episodes", session, name)
 
