@@ -6,8 +6,6 @@ import pytest
 from converting import columns, rigsync
 from tiny_datasets import STATE, codes_of, frames_of, info_of, tasks_of
 
-WAITING = {"cameras_swapped"}  # It takes a check that compares episodes.
-
 
 class Report:
     def __init__(self, shared, tmp_path, name, *options):
@@ -41,7 +39,13 @@ def report(shared, tmp_path, request):
 
 def test_no_report_is_missed(shared):
     names = {path.name for path in (shared / "field-reports").iterdir() if path.is_dir()}
-    assert {name for name in names if f"test_{name}" not in globals()} == WAITING
+    assert {name for name in names if f"test_{name}" not in globals()} == set()
+
+
+def test_cameras_swapped(report):
+    found = report("--json")
+    flagged = ["cameras_swapped" in (bag["reason"] or "") for bag in found.run.json["bags"]]
+    assert flagged == [False] * 4 + [True] * 2 and found.episodes == 4
 
 
 def test_dropped_pictures(report):

@@ -7,13 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rigsync.calibration.calibrate import LatencyReport
     from rigsync.datasets.format import DatasetFormat
     from rigsync.devices.device import CameraFrame, Device, DeviceError, Measurement, Options
     from rigsync.library.checking import calibrate, check
+    from rigsync.library.collection import Episodes, Steps, open, read
     from rigsync.library.converting import convert
-    from rigsync.library.episodes import AlignedEpisode, read
+    from rigsync.library.episodes import AlignedEpisode, Excluded
     from rigsync.nodes.policy import PolicyLink
-    from rigsync.quality.finding import NotApplicable
+    from rigsync.pipeline.check import Checked
+    from rigsync.pipeline.commit import DatasetResult
+    from rigsync.pipeline.write import BagResult
+    from rigsync.quality.collection.ranking import Rank
+    from rigsync.quality.finding import Finding, NotApplicable
     from rigsync.spec.errors import RigsyncError
     from rigsync.sync.filter import AlignedSynchronizer
     from rigsync.sync.observer import Observer
@@ -23,7 +29,9 @@ __all__ = ["RigsyncError", "__version__"]
 # For policies
 __all__ += ["AlignedSynchronizer", "Observer", "PolicyLink", "SyncedStep"]
 # For recorded data
-__all__ += ["AlignedEpisode", "calibrate", "check", "convert", "read"]
+__all__ += ["calibrate", "check", "convert", "open", "read"]
+__all__ += ["AlignedEpisode", "Episodes", "Excluded", "Steps"]
+__all__ += ["BagResult", "Checked", "DatasetResult", "Finding", "LatencyReport", "Rank"]
 # For plug-ins
 __all__ += ["CameraFrame", "DatasetFormat", "Device", "DeviceError", "Measurement"]
 __all__ += ["NotApplicable", "Options"]
@@ -40,7 +48,17 @@ _HOMES = {
     "calibrate": "library.checking",
     "check": "library.checking",
     "convert": "library.converting",
-    "read": "library.episodes",
+    "open": "library.collection",
+    "read": "library.collection",
+    "Episodes": "library.collection",
+    "Excluded": "library.episodes",
+    "Steps": "library.collection",
+    "BagResult": "pipeline.write",
+    "Checked": "pipeline.check",
+    "DatasetResult": "pipeline.commit",
+    "Finding": "quality.finding",
+    "LatencyReport": "calibration.calibrate",
+    "Rank": "quality.collection.ranking",
     "CameraFrame": "devices.device",
     "DatasetFormat": "datasets.format",
     "Device": "devices.device",
@@ -55,3 +73,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rigsync' has no attribute '{name}'")
     return getattr(importlib.import_module(f"rigsync.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

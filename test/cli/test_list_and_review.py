@@ -187,7 +187,7 @@ def test_a_dataset_is_checked_and_reviewed_in_its_own_terms(tmp_path):
     sound, frozen = ([each.copy() for each in latest_rows(2)] for _ in range(2))
     frozen[0][20:40] = frozen[0][20]
     dataset = write_lerobot_v2(tmp_path / "old", [sound, frozen])
-    told = rigsync("check", dataset, *ALONE).out
+    told = rigsync("check", dataset, "--verbose", *ALONE).out
     assert "frozen in 'top'" in told and "The dataset was recorded so" in told
     assert "cable" not in told
     assert told.count("Skipped checksum: no checksums were stored") == 1

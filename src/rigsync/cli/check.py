@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from rigsync.cli.options import AsJson, BagsOrStore, Ray, Workers, show, with_source_options
+from rigsync.cli.options import (
+    AsJson,
+    BagsOrStore,
+    Ray,
+    Verbose,
+    Workers,
+    show,
+    with_source_options,
+)
 from rigsync.library.checking import check
-from rigsync.library.notes import Notes
+from rigsync.library.notes import FEW_EPISODES, Notes
 from rigsync.pipeline.check import Checked
+from rigsync.quality.finding import Severity
+
+_MOST_RANKED = 5
 
 
 @with_source_options
@@ -23,20 +34,20 @@ def command(
     ] = None,
     workers: Workers = None,
     ray: Ray = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Find what is wrong with episodes. Exit 1 if any is rejected."""
-    # A cluster diverts it. In a terminal the bar does too, and prints above itself.
-    output = None if sys.stdout.isatty() else sys.stdout
-
-    def tell(checked: Checked) -> None:
-        if not as_json:
-            print(_describe(checked), file=output, flush=True)
-
-    episodes = check(paths, latency=latency, workers=workers, ray=ray, on_result=tell, **keywords)
+    """Find what is wrong with episodes, and rank them. Exit 1 if any is rejected."""
+    episodes = check(paths, latency=latency, workers=workers, ray=ray, **keywords)
     counts = Counter(checked.verdict.standing.printed for checked in episodes)
-    lines = [*_notes(episodes), *_latencies(episodes), *_why_skipped(episodes)]
+    if verbose or len(episodes) <= FEW_EPISODES:
+        lines = list(map(_describe, episodes))
+    else:
+        lines = _causes(episodes, "reject") + _causes(episodes, "review")
+    lines += [*_causes(episodes, "note"), *_latencies(episodes), *_worst(episodes, verbose)]
+    if verbose:
+        lines += _why_skipped(episodes)
     if len(episodes) > 1:
         lines.append(", ".join(f"{counts[word]} {word}" for word in ("pass", "review", "reject")))
     show(as_json, {"episodes": list(map(_as_json, episodes))}, lines)
@@ -56,13 +67,31 @@ def _describe(checked: Checked) -> str:
     return "\n".join(lines)
 
 
-def _notes(episodes: list[Checked]) -> list[str]:
-    notes = Notes()
+def _causes(episodes: list[Checked], severity: Severity) -> list[str]:
+    """Give each cause once. A person's verdict stands in place of what the checks held."""
+    causes = Notes(severity)
     for checked in episodes:
+        if checked.person and severity != "note":
+            if checked.person.standing.printed == severity:
+                causes.add(checked.bag.name, f"by {checked.person.name}: {checked.person.why}")
+            continue
         for finding in checked.findings:
-            if finding.severity == "note":
-                notes.add(checked.bag.name, str(finding), finding.remedy)
-    return notes.lines()
+            if finding.severity == severity:
+                causes.add(checked.bag.name, str(finding), finding.remedy)
+    return causes.lines()
+
+
+def _worst(episodes: list[Checked], verbose: bool) -> list[str]:
+    """Name the episodes that stand out and are not rejected yet, the worst first."""
+    ranks = [
+        (checked.rank.place, f"  {checked.bag.name}: {'; '.join(checked.rank.reasons[:2])}")
+        for checked in episodes
+        if checked.rank and checked.rank.reasons and checked.verdict.standing.printed != "reject"
+    ]
+    if not ranks:
+        return []
+    title = f"{len(ranks)} unlike the rest, worst first. This is advice, and keeps nothing out:"
+    return [title, *(line for _, line in sorted(ranks)[: None if verbose else _MOST_RANKED])]
 
 
 def _latencies(episodes: list[Checked]) -> list[str]:
@@ -72,7 +101,10 @@ def _latencies(episodes: list[Checked]) -> list[str]:
         for checked in episodes
         for name, latency in checked.latencies.items()
     )
-    return [line if n == len(episodes) else f"{line} ({n} of them)" for line, n in counts.items()]
+    return sorted(
+        line if count == len(episodes) else f"{line} ({count} of them)"
+        for line, count in counts.items()
+    )
 
 
 def _why_skipped(episodes: list[Checked]) -> list[str]:
@@ -90,7 +122,8 @@ def _as_json(checked: Checked) -> dict[str, object]:
         "episode_id": checked.rules.episode_id,
         "verdict": checked.verdict.standing.printed,
         "by": checked.verdict.name,
-        "findings": [finding.model_dump() for finding in checked.rules.findings],
+        "findings": [finding.model_dump() for finding in checked.findings],
+        "rank": checked.rank and asdict(checked.rank),
         "latencies": {name: latency.facts for name, latency in checked.latencies.items()},
         "skipped": [{"check": name, "reason": why} for name, why in checked.rules.skipped.items()],
     }

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 
 import typer
 
-from rigsync.cli.options import AsJson, BagsOrStore, Ray, Workers, show, with_source_options
+from rigsync.cli.options import (
+    AsJson,
+    BagsOrStore,
+    Ray,
+    Verbose,
+    Workers,
+    show,
+    with_source_options,
+)
 from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.timing import timing_line
@@ -66,6 +74,7 @@ def command(
     ] = False,
     workers: Workers = None,
     ray: Ray = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
@@ -73,7 +82,7 @@ def command(
     report = convert(
         paths, out, format=format, outcome=outcome, tag=tag, allow=allow, program=program,
         codec=codec, sync_columns=sync_columns, identities=identities, forget=forget,
-        dry_run=dry_run, workers=workers, ray=ray, **keywords,
+        dry_run=dry_run, workers=workers, ray=ray, verbose=verbose, **keywords,
     )  # fmt: skip
     timing = [timing_line(report.timing)] if report.timing else []
     show(as_json, _as_json(report, out), [_summary(report, out, dry_run), *timing])

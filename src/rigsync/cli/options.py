@@ -21,6 +21,7 @@ RigOverride = Annotated[
     Path | None, typer.Option("--rig", help="A rig file, in place of the stored or drafted one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Give every episode its own lines.")]
 Where = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Only the episodes that fit. Also != < <= > >=."),

@@ -13,7 +13,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
 from rigsync.datasets.journal import STAGING
 from rigsync.fleet.scratch import runner_for
-from rigsync.library.notes import Notes
+from rigsync.library.notes import FEW_EPISODES, Notes
 from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
 from rigsync.library.progress import progress
 from rigsync.library.sources import executor_of, find
@@ -44,6 +44,7 @@ def convert(
     dry_run: bool = False,
     workers: int | None = 1,
     ray: str | None = None,
+    verbose: bool = False,
     **keywords: Unpack[SourceKeywords],
 ) -> DatasetResult:
     """Write a dataset, or bring one up to date. One bad recording stops no other.
@@ -63,6 +64,7 @@ def convert(
         dry_run: Say what would change, and change nothing.
         workers: How many processes to use. None takes one for every two cores.
         ray: The address of a Ray cluster to work on.
+        verbose: Print a line for each source, however many there are.
         keywords: The other options of `rigsync convert`, such as `task`, `set` and `cut`.
 
     Returns:
@@ -100,7 +102,7 @@ def convert(
         shared = found.paths if found.catalog else [*found.paths, out / STAGING]
         with (
             executor_of(ray, workers, len(found.bags), shared) as executor,
-            showing_results(len(found.bags), fails_alone=True) as (show, advance),
+            showing_results(len(found.bags), fails_alone=True, verbose=verbose) as (show, advance),
         ):
             runner = runner_for(executor, found.catalog.store if found.catalog else None)
             execution = pipeline.Execution(
@@ -130,13 +132,15 @@ def require_folder(out: Path) -> None:
 
 @contextlib.contextmanager
 def showing_results(
-    total: int, fails_alone: bool = False
+    total: int, fails_alone: bool = False, verbose: bool = False
 ) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
     """Yields what shows each bag's result, and what shows how far the present bag is.
 
     With `fails_alone`, the failure of the only bag is raised, as that of the whole call.
+    Many results are summed up by cause at the end, unless `verbose` is set.
     """
     done, notes = 0, Notes()
+    summaries = {word: Notes(word) for word in ("failed", "left out", "removed", "replaced")}
 
     def show(result: BagResult) -> None:
         nonlocal done
@@ -144,7 +148,13 @@ def showing_results(
         advance(done)
         if fails_alone and total == 1 and result.status == "failed" and result.error:
             raise result.error
-        print(f"[{done}/{total}] {_describe(result)}", file=sys.stderr)
+        if verbose or total <= FEW_EPISODES:
+            print(f"[{done}/{total}] {_describe(result)}", file=sys.stderr)
+        elif result.change:
+            summaries[result.change].add(result.bag.name, result.why)
+        elif error := result.error:
+            word = result.status.replace("_", " ")
+            summaries[word].add(result.bag.name, error.cause, error.remedy)
         for note in result.notes:
             if total == 1:
                 print(f"      note: {note}", file=sys.stderr)
@@ -153,8 +163,9 @@ def showing_results(
 
     with progress("Converting", total) as advance:
         yield show, lambda share: advance(done + share)
-    for line in notes.lines():
-        print(line, file=sys.stderr)
+    for summary in (*summaries.values(), notes):
+        for line in summary.lines():
+            print(line, file=sys.stderr)
 
 
 def _describe(result: BagResult) -> str:

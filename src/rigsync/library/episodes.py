@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import sys
+import functools
+import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from av.video.reformatter import VideoReformatter
@@ -18,18 +20,19 @@ from rigsync.datasets import episode as built
 from rigsync.datasets.cameras import convert_colours
 from rigsync.datasets.episode import camera_key
 from rigsync.episodes.takes import Take
-from rigsync.library.options import Place, SourceKeywords, Words, options_of
+from rigsync.library.options import Place
 from rigsync.library.sources import find
 from rigsync.pipeline.check import checked_trail, exclusion
+from rigsync.pipeline.compare import compare
 from rigsync.pipeline.load import align, load, require_intact
 from rigsync.pipeline.measure import measure
-from rigsync.pipeline.plan import plan
+from rigsync.pipeline.plan import Source, plan
 from rigsync.spec.errors import DataError
-from rigsync.spec.options import Selection
+from rigsync.spec.options import Options
 from rigsync.spec.refusal import Bar
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+# Each holds its numbers in memory, and a file and a decoder for every camera.
+_MOST_OPEN_EPISODES = 64
 
 
 class Pictures:
@@ -72,7 +75,8 @@ class AlignedEpisode(Mapping[str, Any]):
     `names` and `units` are those of each numeric feature's columns. `timing` is by stream.
     """
 
-    def __init__(self, episode: built.Episode) -> None:
+    def __init__(self, episode: built.Episode, position: Position) -> None:
+        self.position = position
         self.id, self.task, self.outcome = episode.id, episode.task, episode.outcome
         self.fps, self.steps = episode.fps, episode.steps
         self.names = {key: vector.names for key, vector in episode.vectors.items()}
@@ -101,63 +105,91 @@ class AlignedEpisode(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._features)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only where it lies, since its images are still on disk."""
+        return Position.open, (self.position,)
+
     def __repr__(self) -> str:
         return f"<Episode {self.id}: {self.task!r}, {self.steps} steps of {', '.join(self)}>"
 
 
-def read(
-    source: Place | Sequence[Place],
-    *,
-    outcome: Words = None,
-    tag: Words = None,
-    allow: Words = None,
-    **keywords: Unpack[SourceKeywords],
-) -> Iterator[AlignedEpisode]:
-    """Go through the episodes that `convert` would take. Those left out are named on stderr.
+@dataclass(frozen=True, eq=False)
+class Position:
+    """Where an episode lies: in which recording, demonstration, and piece between gaps."""
 
-    Args:
-        source: Bags, folders of bags, datasets, or one store.
-        outcome: Further outcomes to take, beside success and unknown.
-        tag: Tags whose episodes are taken too.
-        allow: Reasons of the gate that are not to keep an episode out, such as "review".
-        keywords: The other options of `rigsync convert`, such as `set`, `cut` and `where`.
+    source: Source
+    episode_id: str  # of the demonstration
+    piece: int = 0
 
-    Returns:
-        An iterator of aligned episodes, with measured latencies removed. They need no task.
+    def open(self) -> AlignedEpisode:
+        """Read the episode anew, whatever the gate says of it."""
+        # Images are read later, so what the copy unpacks lasts as long as they do.
+        for take in load(copy.copy(self.source.bag), self.source.options):
+            if take.record.episode_id == self.episode_id:
+                return AlignedEpisode(align(take)[self.piece], self)
+        raise DataError(f"{self.source} has changed since it was opened", "Open it again.")
 
-    Raises:
-        RigsyncError: If a path or an option is wrong. A bad episode raises nothing.
-    """
-    options = options_of(keywords, outcome, tag, allow)
-    selection = options.selection.allowing(Bar.NO_TASK)
-    sources = plan(find(source, options).bags, options)
-    measure(sources)
+    def open_once(self) -> AlignedEpisode:
+        """Return the episode as this thread last opened it, since decoders cannot be shared."""
+        return _opened(self, os.getpid(), threading.get_ident())
 
-    def episodes() -> Iterator[AlignedEpisode]:
+
+@functools.lru_cache(maxsize=_MOST_OPEN_EPISODES)
+def _opened(position: Position, process: int, thread: int) -> AlignedEpisode:
+    return position.open()
+
+
+@dataclass(frozen=True)
+class Excluded:
+    """An episode that is left out: the `path` of its recording, and the `reason`."""
+
+    path: Path
+    reason: str
+    _position: Position | None = field(default=None, repr=False)
+
+    def open(self) -> AlignedEpisode:
+        """Align it all the same, to have a look.
+
+        Raises:
+            RigsyncError: If it cannot be read or aligned, or its operator has withdrawn it.
+        """
+        if self._position is None:
+            raise DataError(f"{self.path} cannot be opened", self.reason)
+        return self._position.open()
+
+
+class Walk:
+    """Runs the pipeline up to alignment. Iterating gives each episode, admitted or not."""
+
+    def __init__(self, source: Place | Sequence[Place], options: Options) -> None:
+        self._selection = options.selection.allowing(Bar.NO_TASK)
+        self._sources = plan(find(source, options).bags, options)
+        measure(self._sources)
+        self.comparison = compare(self._sources)
+
+    def __iter__(self) -> Iterator[AlignedEpisode | Excluded]:
         first_with: dict[str, Path] = {}
-        for handle, own_options in sources:
-            with _naming_failure(handle.path):
-                # Images are read later, so what the copy unpacks lasts as long as they do.
-                bag = copy.copy(handle)
+        for source in self._sources:
+            bag = copy.copy(source.bag)
+            try:
                 if (first := first_with.setdefault(bag.id, bag.path)) != bag.path:
                     raise DataError(f"It is a copy of {first}", "Give only one of them.")
-                for take in load(bag, own_options):
-                    with _naming_failure(handle.path):
-                        yield from _admitted(take, selection)
+                takes = load(bag, source.options)
+            except (DataError, OSError) as error:
+                yield Excluded(bag.path, str(error))
+                continue
+            for take in takes:
+                yield from self._episodes_of(take, Position(source, take.record.episode_id))
 
-    return episodes()
-
-
-def _admitted(take: Take, selection: Selection) -> Iterator[AlignedEpisode]:
-    if refusal := exclusion(take, checked_trail(take), selection):
-        raise refusal.error()
-    require_intact(take)
-    yield from map(AlignedEpisode, align(take))
-
-
-@contextlib.contextmanager
-def _naming_failure(bag: object) -> Iterator[None]:
-    try:
-        yield
-    except (DataError, OSError) as error:
-        print(f"{bag}: left out: {error}", file=sys.stderr)
+    def _episodes_of(self, take: Take, position: Position) -> Sequence[AlignedEpisode | Excluded]:
+        try:
+            if refusal := exclusion(take, checked_trail(take), self._selection):
+                may_look = refusal.bar is not Bar.WITHDRAWN
+                return [
+                    Excluded(take.bag.path, str(refusal.error()), position if may_look else None)
+                ]
+            require_intact(take)
+            pieces = enumerate(align(take))
+            return [AlignedEpisode(each, replace(position, piece=n)) for n, each in pieces]
+        except (DataError, OSError) as error:
+            return [Excluded(take.bag.path, str(error))]

@@ -5,36 +5,48 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-_NUMBER = r"(?<![\w.])[-+]?\d[\d.e+-]*"
+# Up to this many episodes each get lines of their own. More are summed up by cause.
+FEW_EPISODES = 8
+_MOST_NAMED = 3
+_NUMBER = r"(?<![A-Za-z.])[-+]?\d[\d.e+-]*"
 # How a finding begins: its check, and then its stream or its time.
-_FINDING = r"(to review: )?\w+( in '\w+'|(?= at \d))"
+_FINDING = r"(.*?: )?\w+( in '\w+'|(?= at \d))|duplicate:"
 
 
 @dataclass
-class _Kind:
+class _Cause:
     example: str
     remedy: str
     episodes: dict[str, None] = field(default_factory=dict)
 
 
 class Notes:
-    """Gathers notes by their kind. Those that differ only in their figures are of one kind."""
+    """Gathers remarks by their cause. Those that differ only in their figures have one cause.
 
-    def __init__(self) -> None:
-        self._kinds: dict[str, _Kind] = {}
+    Every line begins with the `label`.
+    """
+
+    def __init__(self, label: str = "note") -> None:
+        self._label = label
+        self._causes: dict[str, _Cause] = {}
 
     def add(self, episode: str, note: str, remedy: str = "") -> None:
         finding = re.match(_FINDING, note)
-        key = finding[0] if finding else re.sub(_NUMBER, "#", note)
-        self._kinds.setdefault(key, _Kind(note, remedy)).episodes[episode] = None
+        key = finding[0] if finding else re.sub(_NUMBER, "#", note.replace(episode, ""))
+        self._causes.setdefault(key, _Cause(note, remedy)).episodes[episode] = None
 
     def lines(self) -> list[str]:
-        """Return each kind once, the commonest first, with its count and its first example."""
-        lines = []
-        for kind in sorted(self._kinds.values(), key=lambda kind: -len(kind.episodes)):
-            first, count = next(iter(kind.episodes)), len(kind.episodes)
-            where = first if count == 1 else f"{count} episodes, such as {first}"
-            lines.append(f"note: {kind.example} ({where})")
-            if kind.remedy:
-                lines.append(f"      {kind.remedy}")
+        """Return each cause once, the commonest first, with its count and its first example."""
+        lines, remedies = [], set()
+        for cause in sorted(self._causes.values(), key=lambda cause: -len(cause.episodes)):
+            lines.append(f"{self._label}: {cause.example} ({_named(list(cause.episodes))})")
+            if cause.remedy and cause.remedy not in remedies:
+                lines.append(f"{' ' * len(self._label)}  {cause.remedy}")
+                remedies.add(cause.remedy)
         return lines
+
+
+def _named(episodes: list[str]) -> str:
+    if len(episodes) <= _MOST_NAMED:
+        return ", ".join(episodes)
+    return f"{len(episodes)} episodes, such as {episodes[0]}"

@@ -1,10 +1,10 @@
-"""Stage 5: check each episode, and decide whether it may enter a dataset."""
+"""Stage 6: check each episode, and decide whether it may enter a dataset."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +12,13 @@ from rigsync.bags.bag import Bag
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.latencies import Latency
 from rigsync.episodes.takes import Take
+from rigsync.pipeline.compare import compare
 from rigsync.pipeline.load import load
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source, plan
 from rigsync.quality.cameras import measure_movement
+from rigsync.quality.collection.comparison import REPLACED_CHECK
+from rigsync.quality.collection.ranking import Rank
 from rigsync.quality.finding import Finding
 from rigsync.quality.gate import refusals
 from rigsync.quality.inspection import rules_on, trail_of, unreadable
@@ -35,6 +38,8 @@ class Checked:
     rules: Verdict
     person: Verdict | None = None
     latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
+    rank: Rank | None = None
+    compared: Sequence[Finding] | None = None  # the notes from comparing it with the others
 
     @property
     def verdict(self) -> Verdict:
@@ -42,7 +47,9 @@ class Checked:
 
     @property
     def findings(self) -> Sequence[Finding]:
-        return self.rules.findings
+        if self.compared is None:
+            return self.rules.findings
+        return [*(f for f in self.rules.findings if f.check != REPLACED_CHECK), *self.compared]
 
 
 def check(
@@ -55,8 +62,13 @@ def check(
     sources = plan(bags, options, executor)
     if latency is not False:
         measure(sources, executor, anew=bool(latency))
+    comparison = compare(sources, executor)
     for results in executor(partial(_check_source, latency is not False), sources):
-        yield from results
+        for checked in results:
+            if rank := comparison.ranks.get(episode_id := checked.rules.episode_id):
+                yield replace(checked, rank=rank, compared=comparison.notes(episode_id))
+            else:
+                yield checked
 
 
 def check_episode(take: Take) -> Checked:

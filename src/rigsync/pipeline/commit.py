@@ -1,4 +1,4 @@
-"""Stage 6, for the dataset: commit what the workers have written, so that a kill loses nothing."""
+"""Stage 7, for the dataset: commit what the workers have written, so that a kill loses nothing."""
 
 from __future__ import annotations
 

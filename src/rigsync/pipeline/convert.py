@@ -15,11 +15,13 @@ from rigsync.datasets.manifest import MANIFEST, load_provenance
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.executors import Executor
 from rigsync.pipeline.commit import DatasetResult, Update
+from rigsync.pipeline.compare import compare
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source, commonest_rig_first, plan
 from rigsync.pipeline.recipe import Recipe, recipe_in
 from rigsync.pipeline.upgrade import upgrade_dataset
 from rigsync.pipeline.write import BagResult, Job, Progress, write
+from rigsync.quality.collection.comparison import REPLACED_CHECK, Comparison
 from rigsync.spec.errors import UsageError
 from rigsync.spec.home import dry_run
 from rigsync.spec.options import Options
@@ -59,14 +61,17 @@ def convert(
         recipe = Recipe() if options.release else upgrade_dataset(dataset, recipe_in(out)[1], bags)
         sources = plan(bags, options, execution.executor, recipe, out / DRAFT_NAME)
         sources = commonest_rig_first(sources)
-        if not options.release:  # A release has pinned what was measured.
+        comparison = Comparison()
+        if not options.release:  # A release has pinned what was measured and judged.
             measure(sources, execution.executor)
+            comparison = compare(sources, execution.executor)
 
         # Workers load, align, check and write each recording, and this process commits them.
         update = Update(dataset, recipe, sources, options, privacy, execution.on_result)
         run = execution.runner or on_shared_disk(execution.executor)
         jobs = list(map(update.job, sources))
         for result in run(partial(write, execution.progress), jobs, dataset.staging):
+            _add_notes(result, comparison)
             update.commit(result)
         report = update.finish()
     if not options.dry_run:
@@ -77,6 +82,12 @@ def convert(
 def on_shared_disk(executor: Executor = map) -> Runner:
     """Return the runner for workers that can write to the staging folder themselves."""
     return lambda work, jobs, staging: executor(partial(work, staging), jobs)
+
+
+def _add_notes(result: BagResult, comparison: Comparison) -> None:
+    if compared := [each for each in result.episode_ids if each in comparison.findings]:
+        result.notes = [note for note in result.notes if not note.startswith(REPLACED_CHECK)]
+        result.notes += [str(note) for each in compared for note in comparison.notes(each)]
 
 
 def _require_writable(out: Path, bags: Sequence[Bag], options: Options) -> None:

@@ -1,4 +1,4 @@
-"""Stages 3 and 4: load a recording's streams, cut them, and align them into episodes."""
+"""Stages 4 and 5: load a recording's streams, cut them, and align them into episodes."""
 
 from __future__ import annotations
 

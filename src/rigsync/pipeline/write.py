@@ -1,4 +1,4 @@
-"""Stage 6, for one source: load, align and check it, and write its episodes to a staging folder.
+"""Stage 7, for one source: load, align and check it, and write its episodes to a staging folder.
 
 It may run in any process. Checks that need images see them as they are written, so that each is
 decoded once.
@@ -25,6 +25,7 @@ from rigsync.episodes.takes import Take, marked_takes, planned_takes
 from rigsync.pipeline.check import exclusion
 from rigsync.pipeline.load import align, require_intact
 from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.quality.collection.comparison import stored_doubts
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
@@ -82,6 +83,7 @@ class BagResult:
     recipe: SourceRecipe | None = None
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+    episode_ids: list[str] = field(default_factory=list)  # of the demonstrations that were written
 
     def fail(self, error: RigsyncError) -> None:
         self.status = "failed"
@@ -193,6 +195,7 @@ def _write_take(
         "bag_files": [] if take.bag.recorded else _bag_files(take.bag),
     }
     result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
+    result.episode_ids.append(take.record.episode_id)
     for finding in verdict.findings:
         result.notes.append(str(finding) if finding.severity == "note" else f"to review: {finding}")
     result.notes += [note for note in episodes[0].provenance["notes"] if note not in result.notes]
@@ -301,7 +304,10 @@ def _settings(options: Options) -> dict[str, object]:
 def _fingerprint(takes: list[Take], job: Job) -> str:
     """Digest all that a source's episodes depend on, including whether the gate admits each."""
     options = job.options
-    parts = [(t.fingerprint, not _refusal(t, _trail(t, options), options)) for t in takes]
+    parts = [
+        (t.fingerprint, not _refusal(t, _trail(t, options), options), *map(str, stored_doubts(t)))
+        for t in takes
+    ]
     markers = None
     if options.marker_topic:  # Which parts they give is not known yet, so any verdict may matter.
         verdicts = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]

@@ -16,6 +16,7 @@ from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
+from rigsync.quality.collection.comparison import stored_doubts
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
 from rigsync.quality.pictures import PictureLog, picture_findings
 from rigsync.quality.programs import inherited_refusals
@@ -41,6 +42,7 @@ class Inspection:
         self.logs: dict[str, PictureLog] = {}
         self._evidence: Evidence | None = None
         self.assessment.run("checksum", self._checksums())
+        self.assessment.run("comparison", stored_doubts(take))
         self._recording = recording = self._usable_streams()
         if recording is None:
             return
@@ -148,7 +150,8 @@ def watcher_after(verdict: Verdict | None) -> Watcher | None:
 
 
 def basis_of(take: Take) -> str:
-    return digest(rules_in_use(), take.fingerprint)
+    """Digest all that a verdict on this demonstration depends on."""
+    return digest(rules_in_use(), take.fingerprint, *map(str, stored_doubts(take)))
 
 
 def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:

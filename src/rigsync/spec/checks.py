@@ -28,6 +28,7 @@ CHECK_NAMES = """
     late_start latency loss missing_stream not_finite other_clock out_of_range rate record
     saturated size_change skew task time_limit too_short tracking undecodable zero_stamps
     action_is_state dead_dimension repeated second_publisher stamp_offset
+    cameras_swapped camera_moved unit_change zero_change duplicate drift
 """.split()  # noqa: SIM905
 
 

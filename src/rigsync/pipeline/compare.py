@@ -1,0 +1,67 @@
+"""Stage 3: compare the episodes with each other, before any is judged alone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rigsync.bags.sidecar import new_entry
+from rigsync.episodes.executors import Executor
+from rigsync.pipeline.load import load
+from rigsync.pipeline.plan import Source
+from rigsync.quality.collection.comparison import (
+    ENTRY_KIND,
+    MIN_EPISODES,
+    Comparison,
+    compare_profiles,
+    stored_doubts,
+)
+from rigsync.quality.collection.profile import Profile, profile_of
+from rigsync.quality.finding import Finding
+from rigsync.spec.errors import DataError, UsageError
+
+
+class _Profiled(NamedTuple):
+    profile: Profile
+    stored_doubts: list[Finding]
+
+
+def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
+    """Compare and rank the episodes. What holds one for review goes into its sidecar.
+
+    A store's episodes are not compared: they come from many rigs, and each would be fetched twice.
+    """
+    sources = [source for source in sources if source.bag.known_id is None]
+    is_cut = any(s.options.marker_topic or s.options.times or s.options.labels for s in sources)
+    if len(sources) < MIN_EPISODES and not is_cut:
+        return Comparison()
+    profiled = list(executor(_profile_source, sources))
+    comparison = compare_profiles(each.profile for own in profiled for each in own)
+    for source, own in zip(sources, profiled, strict=True):
+        for profile, stored in own:
+            doubts = comparison.doubts(profile.episode_id)
+            if profile.episode_id in comparison.findings and doubts != stored:
+                _store(source, profile.episode_id, doubts)
+    return comparison
+
+
+def _profile_source(source: Source) -> list[_Profiled]:
+    """An episode that cannot be read is left out, for the later stages to report."""
+    found = []
+    with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
+        for take in load(bag, source.options):
+            with contextlib.suppress(DataError):
+                profile = profile_of(take).model_copy(update={"name": bag.path.name})
+                found.append(_Profiled(profile, stored_doubts(take)))
+    return found
+
+
+def _store(source: Source, episode_id: str, doubts: list[Finding]) -> None:
+    """In a dry run, or on a read-only disk, the entry lasts for this job."""
+    content = {"episode_id": episode_id, "findings": [each.model_dump() for each in doubts]}
+    if not source.options.dry_run:
+        with contextlib.suppress(DataError, UsageError):
+            source.bag.append(ENTRY_KIND, **content)
+            return
+    source.bag.unsaved.append(new_entry(ENTRY_KIND, **content))

@@ -1,0 +1,1 @@
+"""What shows only when episodes are compared: changes of the rig, and the worst demonstrations."""

@@ -1,0 +1,65 @@
+"""Compare the episodes of each rig, and keep what speaks against one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from rigsync.episodes.takes import Take
+from rigsync.quality.collection.changes import CHECKS
+from rigsync.quality.collection.profile import Profile
+from rigsync.quality.collection.ranking import Deviation, Rank, deviations, ranked
+from rigsync.quality.finding import Finding
+
+# With fewer, no majority tells which of them are the odd ones.
+MIN_EPISODES = 4
+ENTRY_KIND = "comparison"
+# One episode cannot tell whether a dimension is dead, so the comparison's finding replaces its own.
+REPLACED_CHECK = "dead_dimension"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both are by episode id. An episode that was compared is in `findings`, even with none."""
+
+    findings: dict[str, list[Finding]] = field(default_factory=dict)
+    ranks: dict[str, Rank] = field(default_factory=dict)
+
+    def notes(self, episode_id: str) -> list[Finding]:
+        return [each for each in self.findings.get(episode_id, ()) if each.severity == "note"]
+
+    def doubts(self, episode_id: str) -> list[Finding]:
+        return [each for each in self.findings.get(episode_id, ()) if each.severity != "note"]
+
+
+def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
+    """Compare episodes that have the same joints and cameras, and rank those of each task."""
+    distinct = {profile.episode_id: profile for profile in profiles}.values()
+    findings: dict[str, list[Finding]] = {}
+    found: dict[str, list[Deviation]] = {}
+    for of_rig in _groups(distinct, lambda profile: (tuple(profile.joints), tuple(profile.views))):
+        findings |= {profile.episode_id: [] for profile in of_rig}
+        for check in CHECKS:
+            for profile, finding in check(of_rig):
+                if finding.check not in profile.off:
+                    findings[profile.episode_id].append(finding)
+        # An episode whose task is rare is ranked against all episodes of its rig.
+        for peers in (of_rig, *_groups(of_rig, lambda profile: profile.task)):
+            found |= zip((peer.episode_id for peer in peers), deviations(peers), strict=True)
+    return Comparison(findings, ranked(found))
+
+
+def stored_doubts(take: Take) -> list[Finding]:
+    """Return what the last comparison held against a demonstration."""
+    for entry in reversed(take.bag.entries):
+        if entry["kind"] == ENTRY_KIND and entry["episode_id"] == take.record.episode_id:
+            return list(map(Finding.model_validate, entry["findings"]))
+    return []
+
+
+def _groups(profiles: Iterable[Profile], key: Callable[[Profile], Hashable]) -> list[list[Profile]]:
+    groups = defaultdict(list)
+    for profile in profiles:
+        groups[key(profile)].append(profile)
+    return [group for group in groups.values() if len(group) >= MIN_EPISODES]

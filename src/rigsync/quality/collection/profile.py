@@ -1,0 +1,194 @@
+"""Sum up one episode in a few figures and thumbnails, so that thousands can be compared."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, ValidationError
+
+from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.series import values_at
+from rigsync.bags.sidecar import digest
+from rigsync.episodes.recording import Recording
+from rigsync.episodes.takes import Take
+from rigsync.spec.checks import rules_in_use
+from rigsync.spec.errors import DataError
+from rigsync.spec.home import read_cache, write_cache
+from rigsync.spec.model import Model
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.activity import moving
+from rigsync.timing.align import runs
+from rigsync.timing.sampling import Values
+
+THUMBNAIL_SHAPE = (36, 48, 3)
+_SHARPNESS_SIZE = (160, 120)
+# Deliberate motion is slower than this, so what smoothing takes away is shaking.
+_SMOOTHING_S = 0.3
+_SHORTEST_PAUSE_S = 0.5
+_GRIPPER_NAME = re.compile("grip|finger|hand|thumb|jaw", re.IGNORECASE)
+
+
+class Joint(Model):
+    """One dimension of the robot's state over an episode, in its own unit.
+
+    `shake`, `jerk` and `tracking_error` are root mean squares. `grasps` counts the times that a
+    gripper went from one end of its range to the other and back.
+    """
+
+    stream: str
+    is_gripper: bool
+    first: float
+    last: float
+    low: float
+    high: float
+    shake: float
+    jerk: float
+    tracking_error: float
+    grasps: int
+
+
+class View(Model):
+    """What a camera shows. `change` is how far a typical pixel moves, in levels of 255."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    thumbnail: bytes
+    change: float
+    sharpness: float
+
+    @property
+    def pixels(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.thumbnail, np.uint8).reshape(THUMBNAIL_SHAPE).astype(np.float32)
+
+
+class Profile(Model):
+    """One episode. `motion` is a digest that two episodes share only if they move exactly alike.
+
+    `constant` names the dimensions of the state and of the commands that never change.
+    """
+
+    episode_id: str
+    name: str = ""
+    task: str
+    off: tuple[str, ...]
+    length_s: float
+    paused_s: float
+    motion: str
+    constant: dict[str, tuple[str, ...]]
+    joints: dict[str, Joint]
+    views: dict[str, View]
+
+
+def profile_of(take: Take) -> Profile:
+    """Return a demonstration's profile, from the cache unless it is new or has changed."""
+    name = f"profiles/{digest(rules_in_use(), take.bag.content_key, take.fingerprint)}"
+    with contextlib.suppress(ValidationError):
+        return Profile.model_validate_json(read_cache(name) or b"")
+    profile = _measure(take)
+    write_cache(name, profile.model_dump_json().encode())
+    return profile
+
+
+def _measure(take: Take) -> Profile:
+    recording = take.recording()
+    rig, at_steps = recording.rig, values_at(recording.series, recording.alignment)
+    states = [n for n in rig.of_kind(Kind.JOINTS, Kind.GRIPPER, Kind.POSE) if n in at_steps]
+    commands = [name for name in rig.of_kind(Kind.COMMAND) if name in at_steps]
+    if not (steps := len(recording.alignment.steps_ns)):
+        raise DataError("It has no step", "Record it again.")
+    motion = np.hstack([np.empty((steps, 0)), *(at_steps[name] for name in states + commands)])
+    cameras = [name for name in rig.of_kind(Kind.CAMERA) if name in recording.series]
+    return Profile(
+        episode_id=take.record.episode_id,
+        task=take.record.instruction,
+        off=rig.thresholds(take.record.task_id, take.record.instruction).off,
+        length_s=steps / rig.fps,
+        paused_s=_paused_s(motion, rig.fps),
+        motion=digest(motion.tobytes().hex()) if moving(motion, rig.fps).any() else "",
+        constant={
+            name: tuple(np.compress(np.ptp(at_steps[name], axis=0) == 0, rig.dimension_names(name)))
+            for name in states + commands
+        },
+        joints=dict(_joints(recording, states, at_steps)),
+        views={name: _view(recording, name) for name in cameras},
+    )
+
+
+def _paused_s(motion: Values, fps: int) -> float:
+    """Add up the rests between the first and the last motion."""
+    rests = runs(~moving(motion, fps))
+    lengths_s = [(end - first) / fps for first, end in rests if first > 0 and end < len(motion)]
+    return sum(length_s for length_s in lengths_s if length_s >= _SHORTEST_PAUSE_S)
+
+
+def _joints(
+    recording: Recording, states: list[str], at_steps: dict[str, Values]
+) -> Iterator[tuple[str, Joint]]:
+    rig = recording.rig
+    commands = {state: command for command, state in recording.followers.items()}
+    for stream in states:
+        kind = rig.streams[stream].kind
+        # A pose's rotation leaps between equal forms, so only its position is compared.
+        names = rig.dimension_names(stream)[: 3 if kind is Kind.POSE else None]
+        for column, name in enumerate(names):
+            values = at_steps[stream][:, column].astype(float)
+            command = commands.get((stream, column))
+            wanted = at_steps[command[0]][:, command[1]] if command else values
+            is_switch = len(np.unique(values)) == 2
+            joint = Joint(
+                stream=stream,
+                is_gripper=kind is Kind.GRIPPER or is_switch or bool(_GRIPPER_NAME.search(name)),
+                first=values[0],
+                last=values[-1],
+                low=values.min(),
+                high=values.max(),
+                shake=_shake(values, rig.fps),
+                jerk=_root_mean_square(np.diff(values, 3)) * rig.fps**3,
+                tracking_error=_root_mean_square(wanted - values),
+                grasps=_grasps(values),
+            )
+            yield name, joint
+
+
+def _shake(values: Values, fps: int) -> float:
+    half = max(round(_SMOOTHING_S * fps / 2), 1)
+    if len(values) <= 4 * half:
+        return 0.0
+    window = np.hanning(2 * half + 3)[1:-1]
+    for _ in range(2):  # One pass leaves some of the curve of a quick, smooth reach.
+        values = values[half:-half] - np.convolve(values, window / window.sum(), "valid")
+    return _root_mean_square(values)
+
+
+def _grasps(values: Values) -> int:
+    low, high = values.min() + np.ptp(values) * np.array([0.3, 0.7])
+    is_high = values[(values < low) | (values > high)] > high
+    return (int(np.count_nonzero(np.diff(is_high))) + 1) // 2
+
+
+def _root_mean_square(values: Values) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if len(values) else 0.0
+
+
+def _view(recording: Recording, camera: str) -> View:
+    """Look at the first, the middle and the last step. Their median shows what stays in place."""
+    indices = recording.alignment.matches[camera].closest
+    series, (width, height) = recording.series[camera], _SHARPNESS_SIZE
+    picture_at = picture_reader(recording.bag, series, recording.fallback)
+    thumbnails, sharpnesses = [], []
+    for index in indices[[0, len(indices) // 2, -1]].tolist():
+        frame = picture_at(index).frame.reformat(width, height, "rgb24", interpolation="AREA")
+        grey = frame.to_ndarray().mean(axis=2)
+        curvature = np.abs(np.diff(grey, 2)).mean() + np.abs(np.diff(grey, 2, axis=0)).mean()
+        sharpnesses.append(curvature / (grey.std() + 1))
+        small = frame.reformat(THUMBNAIL_SHAPE[1], THUMBNAIL_SHAPE[0], interpolation="AREA")
+        thumbnails.append(small.to_ndarray().astype(int))
+    return View(
+        thumbnail=np.median(thumbnails, axis=0).astype(np.uint8).tobytes(),
+        change=float(np.median(np.abs(thumbnails[1] - thumbnails[0]))),
+        sharpness=float(np.median(sharpnesses)),
+    )
