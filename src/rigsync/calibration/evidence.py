@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from rigsync.calibration import motion
 from rigsync.episodes.latencies import measurable, moving_streams
 from rigsync.episodes.recording import Recording
+from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Space
 from rigsync.timing.estimate import BLOCKS, Doubt, student_factor
 from rigsync.timing.lag import Signal, event_offset
@@ -48,7 +49,11 @@ def motion_evidence(recording: Recording, most_s: float) -> dict[str, Evidence]:
             return Evidence(doubt=Doubt.NO_SAMPLES)
         if not joints.arms:
             return Evidence(doubt=Doubt.STILL)
-        if (trace := motion.read_trace(recording, name, joints)) is None:
+        try:
+            trace = motion.read_trace(recording, name, joints)
+        except DataError:  # The checks report it, and the other cameras can still be measured.
+            return Evidence(doubt=Doubt.UNREADABLE)
+        if trace is None:
             return Evidence(doubt=Doubt.SCANT)
         evidence = episode_evidence(trace)
         return evidence if evidence.doubt else evidence.moved(-joints_latency_ms)

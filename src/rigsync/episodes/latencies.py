@@ -27,6 +27,7 @@ _UNMEASURED = Estimate(doubt=Doubt.UNMEASURED)
 _REMEDIES: dict[str | None, str] = {
     Doubt.NO_JOINTS.value: "Record a flash that all cameras see, and run `rigsync calibrate`.",
     Doubt.FAR.value: "Put the camera on the joints' clock, or set its 'stamps: translate'.",
+    Doubt.UNREADABLE.value: "Check the camera's USB bandwidth, then its cable.",
     Doubt.EARLY.value: "If it is the joints that are late, give their 'latency_ms'.",
 }
 

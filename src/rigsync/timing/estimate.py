@@ -28,6 +28,7 @@ class Doubt(Enum):
     NO_EVENT = "it shares no sudden event with the lead: record a flash or a clap"
     NOT_FOLLOWING = "the joint does not follow its command"
     NO_SAMPLES = "no episode has samples of both it and the reference"
+    UNREADABLE = "its images cannot be decoded"
     NO_REFERENCE = "the reference itself cannot be timed"
     NO_JOINTS = "there are no joints, pose or IMU to time it against"
     UNMEASURED = "it has not been measured"
