@@ -71,7 +71,7 @@ def test_empty_task(report):
 
 
 def test_openpi_keys(report):
-    found = report("--set", "streams.image.latency_ms=100")
+    found = report()
     assert found.info["features"].keys() >= info_of(found.source)["features"].keys()
     was, is_first = columns(found.source), found.rows["episode_index"] == 0
     shown = np.array(codes_of(found.out, "image"))[is_first]

@@ -11,7 +11,8 @@ HERE = Path(__file__).parent
 
 def test_spawned_workers_give_every_step_once(lerobot, tmp_path):
     root = write_dataset(tmp_path / "data", [episode(number) for number in range(2)])
-    paths = f"{HERE.parents[1] / 'src'}:{HERE.parent}"
+    folders = lerobot.bin.parents[1] / "reading", HERE.parents[1] / "src", HERE.parent
+    paths = ":".join(map(str, folders))
     printed = subprocess.check_output(
         [lerobot.bin / "python", HERE / "torch_steps.py", root],
         env=lerobot.environment | {"PYTHONPATH": paths},
