@@ -45,9 +45,9 @@ def hub(repository: str) -> Iterator[HfApi]:
     except RigsyncError:
         raise
     except Exception as error:  # The client's errors share no base.
-        told = without_credentials(" ".join(str(error).split()), "")
+        message = without_credentials(" ".join(str(error).split()), "")
         remedy = "Check its name, the network, and your token (`hf auth login`)."
-        raise StoreError(f"The Hub fails on {repository} ({told:.300})", remedy) from None
+        raise StoreError(f"The Hub fails on {repository} ({message:.300})", remedy) from None
 
 
 def fetched(path: Path) -> Path:

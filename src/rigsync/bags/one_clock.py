@@ -164,13 +164,15 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     odd = {name: ahead_of(name) for name in steady}
     name = min(steady, key=lambda n: (len(odd[n]), lag_ns[n] > APART_NS, -len(steady[n])))
     if odd[name]:
-        told = ", ".join(
+        offsets = ", ".join(
             f"'{n}' is {abs(ns) / 1e9:.1f} s {'ahead' if ns > 0 else 'behind'}"
-            + " (TAI against UTC)" * (round(abs(ns) / 1e9) == TAI_OFFSET_S)
+            + (" (TAI against UTC)" if round(abs(ns) / 1e9) == TAI_OFFSET_S else "")
             for n, ns in odd[name].items()
         )
         remedy = "Give that stream 'stamps: translate' to move its stamps by their receive times."
-        raise ClockError(f"Not every stream is on the same clock: {told}", remedy, tuple(odd[name]))
+        raise ClockError(
+            f"Not every stream is on the same clock: {offsets}", remedy, tuple(odd[name])
+        )
     base = steady[name]
     lags_ns = base.received_ns - base.stamps_ns
     if max(lag_ns[name], abs(int(lags_ns[len(base) // 2 :].min()))) <= APART_NS:

@@ -45,5 +45,5 @@ def command(
         else:
             names = client.disarm() if off else client.arm()
     done = f"The {to} has control of" if to else "Disarmed" if off else "Armed"
-    told = {"control": to} if to else {"armed": not off}
-    show(as_json, told | {"streams": names}, [f"{done}: {', '.join(names)}"])
+    result = {"control": to} if to else {"armed": not off}
+    show(as_json, result | {"streams": names}, [f"{done}: {', '.join(names)}"])

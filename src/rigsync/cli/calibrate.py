@@ -71,7 +71,7 @@ def _lines(report: LatencyReport) -> list[str]:
     lines = [f"Latency against '{report.reference}', with its 95% interval:"]
     for name, estimate in report.streams.items():
         stream = report.rig.streams[name]
-        given = f" (the rig says {stream.latency_ms:g})" * stream.has_latency
+        given = f" (the rig says {stream.latency_ms:g})" if stream.has_latency else ""
         lines.append(f"  {name}: {_text(estimate)}{given}")
         for group in report.groups.get(name, ()):
             lines += [f"    {_text(group.estimate)} in", *(f"      {bag}" for bag in group.bags)]

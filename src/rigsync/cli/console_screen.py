@@ -56,7 +56,7 @@ def _keys(view: ConsoleView) -> Iterator[Text]:
             hint = f"[{key}] {control.label}".replace(" ", "\N{NO-BREAK SPACE}")
             is_reason = action not in ACTION_KEYS
             rows[is_reason].append(_text(hint, "" if is_reason else "bold"))
-    own = "[tab] Pick  " * view.can_pick + "[ctrl-c] Leave"
+    own = ("[tab] Pick  " if view.can_pick else "") + "[ctrl-c] Leave"
     yield Text("  ").join([*rows[False], _text(own, "dim")])
     if rows[True]:
         yield Text("  ").join([_text("Why it failed:", "dim"), *rows[True]])

@@ -97,9 +97,11 @@ def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
     done = ", ".join(f"{count} {change}" for change, count in counts.items())
     if not (report.total_episodes or done):
         return "No episode qualified, so no dataset was written."
-    count = f"{report.total_episodes} episode{'s' * (report.total_episodes != 1)}"
+    count = f"{report.total_episodes} episode{'s' if report.total_episodes != 1 else ''}"
     holds = f"{out} {'would hold' if dry_run else 'holds'} {count}, {report.total_frames} steps."
-    return f"{holds} Bags{' to be' * dry_run}: {done}." if done else f"{holds} Nothing changed."
+    if not done:
+        return f"{holds} Nothing changed."
+    return f"{holds} {'Bags to be' if dry_run else 'Bags'}: {done}."
 
 
 def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:

@@ -87,8 +87,8 @@ def command(
     rows = [asdict(r) | {"flags": [flag._asdict() for flag in r.flags]} for r in results]
     counts = Counter[str](result.state for result in results)
     counts.update("pruned" for result in results if result.pruned)
-    told = ", ".join(f"{n} {state}" for state, n in counts.items()) or f"no episode in {source}"
-    show(as_json, {"store": store.name, "episodes": rows}, [f"{store}: {told}"])
+    summary = ", ".join(f"{n} {state}" for state, n in counts.items()) or f"no episode in {source}"
+    show(as_json, {"store": store.name, "episodes": rows}, [f"{store}: {summary}"])
     if any(result.state == "failed" for result in results):
         raise typer.Exit(1)
 
@@ -138,7 +138,8 @@ def _tell(result: Upload) -> None:
     if result.state == "present" and not (result.pruned or result.problem):
         return
     size = f" ({result.sent_bytes / 1e6:.1f} MB)" if result.sent_bytes else ""
-    lines = [f"{result.state}{', pruned' * result.pruned}: {result.bag}{size}"]
+    lines = [f"{result.state}{', pruned' if result.pruned else ''}: {result.bag}{size}"]
     lines += [f"  flag {flag.code}: {flag.message}" for flag in result.flags]
-    lines += [f"  {result.problem}"] * bool(result.problem)
+    if result.problem:
+        lines.append(f"  {result.problem}")
     print("\n".join(lines), flush=True)

@@ -22,13 +22,15 @@ def command(path: OneBag, as_json: AsJson = False) -> None:
         print(f"warning: {warning}", file=sys.stderr)
     width = max((len(topic) for topic, _ in counts), default=0)
     lines = [f"{topic:{width}}  {n:9,}  {kind}" for (topic, kind), n in sorted(counts.items())]
-    lines.append(f"{counts.total():,} messages" + f" in {len(bags)} bags" * (len(bags) > 1))
+    lines.append(
+        f"{counts.total():,} messages" + (f" in {len(bags)} bags" if len(bags) > 1 else "")
+    )
     if record:
         lost = ", ".join(f"{s.lost} {name}" for name, s in record.streams.items() if s.lost)
         lines += [
             f"Episode {record.episode_id}, take {record.take} by {record.operator_id}",
             f"Task: {record.instruction}",
-            f"Outcome: {record.outcome}{' (discarded)' * record.discarded}",
+            f"Outcome: {record.outcome}{' (discarded)' if record.discarded else ''}",
             f"Lost messages: {lost or 'none seen'}",
         ]
     stored = record and record.model_dump(mode="json")

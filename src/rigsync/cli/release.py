@@ -115,8 +115,8 @@ def make(
     left_out = [each.model_dump() for each in release.left_out]
     lines = [f"Release {name}{'' if is_saved else ' (not saved)'}: {_sizes(release)}"]
     for reason, total in Counter(each.reason for each in release.left_out).items():
-        told = [f"{e.episode_id}: {e.detail}" for e in release.left_out if e.reason == reason]
-        lines += _listed(f"Left out, {reason}: {total}", told)
+        details = [f"{e.episode_id}: {e.detail}" for e in release.left_out if e.reason == reason]
+        lines += _listed(f"Left out, {reason}: {total}", details)
     for empty in sorted({"train", *release.splits.shares} - set(release.by_split)):
         print(f"warning: no episode falls into the split '{empty}'", file=sys.stderr)
     show(as_json, _summary(release) | {"saved": is_saved, "left_out": left_out}, lines)
@@ -151,8 +151,13 @@ def convert(
     failed = {str(e.bag): str(e.error) for r in reports.values() for e in r.results if e.error}
     lines = ["{dataset}: {episodes} episodes, {steps} steps".format(**s) for s in splits.values()]
     lines += _listed(_STATES[built.state], [*failed, *built.differing])
-    told = {"state": built.state, "splits": splits, "failed": failed, "differing": built.differing}
-    show(as_json, {"release": name} | told, lines)
+    result = {
+        "state": built.state,
+        "splits": splits,
+        "failed": failed,
+        "differing": built.differing,
+    }
+    show(as_json, {"release": name} | result, lines)
     raise typer.Exit(1 if built.state in ("incomplete", "differs") else 0)
 
 
@@ -246,5 +251,5 @@ def _sizes(release: Release) -> str:
 
 
 def _listed(title: str, items: list[str]) -> list[str]:
-    more = [f"... --json has {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
+    more = [f"... --json has {len(items) - _SHOWN} more"] if len(items) > _SHOWN else []
     return [title, *(f"  {item}" for item in items[:_SHOWN] + more)]

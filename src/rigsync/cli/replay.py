@@ -49,6 +49,6 @@ def command(
     else:
         lines.append(f"Live equals offline at all {steps} steps.")
     lines.append(f"Steps went out {median_ms} ms after their time (99th percentile {p99_ms} ms).")
-    told = {"steps": steps, "differences": list(map(asdict, differences))}
-    show(as_json, told | {"delay_ms": {"median": median_ms, "p99": p99_ms}}, lines)
+    result = {"steps": steps, "differences": list(map(asdict, differences))}
+    show(as_json, result | {"delay_ms": {"median": median_ms, "p99": p99_ms}}, lines)
     raise typer.Exit(1 if differences else 0)

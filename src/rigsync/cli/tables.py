@@ -16,7 +16,7 @@ from rigsync.fleet.reports.table import RATES
 _SHARES = {name for name, column in COLUMNS.items() if column.form == "share"}
 _SHARES |= {"progress", "p95_of_limit", "agreement", *RATES}
 _SHORT = {"length_s": "length, s"} | {
-    name: column.title + " min" * (column.form == "minutes")
+    name: column.title + (" min" if column.form == "minutes" else "")
     for name, column in COLUMNS.items()
     if column.title
 }

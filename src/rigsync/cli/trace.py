@@ -35,5 +35,5 @@ def command(
         parts = [f"{name:{width}}", f"stamp {seconds}.{nanoseconds:09d}"]
         parts += [f"skew {sample.skew_ms:+7.2f} ms"] if sample.skew_ms is not None else []
         parts += [f"latency {sample.latency_ms:5.1f} ms", sample.topic or ""]
-        lines.append("  ".join(parts + ["(filled)"] * (sample.valid is False)).rstrip())
+        lines.append("  ".join(parts + (["(filled)"] if sample.valid is False else [])).rstrip())
     show(as_json, asdict(found), lines)

@@ -39,11 +39,11 @@ def command(
         domain_id = plan.environment["ROS_DOMAIN_ID"] or "0"
         _say(f"Starting {plan.rig_id} under {plan.namespace}, ROS_DOMAIN_ID={domain_id}")
         complain_at_s = time.monotonic() + PATIENCE_S
-        told: list[str] = []
+        printed_problems: list[str] = []
         while not signals and (problems := running.waiting_for()):
-            if time.monotonic() > complain_at_s and problems != told:
+            if time.monotonic() > complain_at_s and problems != printed_problems:
                 _say(f"Waiting: {'; '.join(problems)}")
-                told = problems
+                printed_problems = problems
             time.sleep(0.1)
         if not signals and all(node.name != "recorder" for node in plan.nodes):
             _say("This host's part is up. The first under 'hosts' records.")

@@ -66,9 +66,13 @@ class ConsoleController:
         self._debouncer, self._alarm, self._block = Debouncer(), Alarm(), Block.load(data)
         self._status = Status(state="idle")
         self._absent = {
-            *("arm", "disarm") * (not self.vitals.followers),
-            *("hand_over", "take_over") * (not rig.handovers),
-            *("subtask",) * (not any(task.subtasks for task in (program or rig).tasks.values())),
+            *(("arm", "disarm") if not self.vitals.followers else ()),
+            *(("hand_over", "take_over") if not rig.handovers else ()),
+            *(
+                ("subtask",)
+                if not any(task.subtasks for task in (program or rig).tasks.values())
+                else ()
+            ),
         }
         self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
         self._open_id = ""
@@ -223,7 +227,9 @@ class ConsoleController:
 
     def _offered(self) -> set[str]:
         offered = {"mute"} if self._alarm.faults else set()
-        offered |= {"disarm", "hand_over", "take_over", *["arm"] * (not self.vitals.is_armed())}
+        offered |= {"disarm", "hand_over", "take_over"}
+        if not self.vitals.is_armed():
+            offered.add("arm")
         offered, phase = offered - self._absent, self._phase()
         subtasks, begun = self._subtasks()
         offered |= {"subtask"} if phase == "recording" and begun < len(subtasks) else set()

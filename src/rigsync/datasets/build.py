@@ -44,8 +44,9 @@ def build_episodes(
         cause = f"'{gap.stream}' has no sample for {gap.end - gap.first} steps from {at_s:.2f} s"
         raise RejectedError(cause, "Set 'on_gap: split' in the rig file to keep the rest.")
     spare, offers, cuts = int(is_derived(rig)), Offers(recording), uncorrected(recording, whole)
-    transforms = [*take.transforms, *_transforms(rig), *["Split at gaps"] * bool(gaps)]
-    transforms += ["Only the corrections of a rollout"] * bool(cuts)
+    transforms = [*take.transforms, *_transforms(rig), *(["Split at gaps"] if gaps else [])]
+    if cuts:
+        transforms.append("Only the corrections of a rollout")
     gaps += cuts
     pieces = [piece for piece in whole.split(gaps) if len(piece.steps_ns) >= MIN_STEPS + spare]
     if not pieces:

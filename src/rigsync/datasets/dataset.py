@@ -233,10 +233,10 @@ class Dataset:
     def _check_fit(self, layout: Layout, parts: list[Part]) -> None:
         for part in parts:
             if differences := layout.differences(part.layout):
-                told = "; ".join(textwrap.shorten(each, 160) for each in differences[:3])
-                more = f" (and {len(differences) - 3} more)" * (len(differences) > 3)
+                listed = "; ".join(textwrap.shorten(each, 160) for each in differences[:3])
+                more = f" (and {len(differences) - 3} more)" if len(differences) > 3 else ""
                 raise DataError(
-                    f"Episode {part.entry.id} does not fit {self.root}: {told}{more}",
+                    f"Episode {part.entry.id} does not fit {self.root}: {listed}{more}",
                     "If it is of another robot or rig, convert it into another folder. To change "
                     "a setting, give the bags of all the dataset's episodes too.",
                 )

@@ -73,34 +73,34 @@ class Privacy:
     def episode(self, episode: Episode, rig: Rig) -> Episode:
         whole, record = episode.provenance, self._record(episode.provenance["record"])
         changes = list(public_changes(whole["rig_changes"]))
-        told: dict[str, Any] = whole | {
+        shown: dict[str, Any] = whole | {
             "record": record,
             "rig_file": public_rig(rig),
             "rig_changes": changes,
         }
         if not self.fields:
-            return replace(episode, provenance=told)
-        keys = yaml.safe_load(told["rig_file"])
+            return replace(episode, provenance=shown)
+        keys = yaml.safe_load(shown["rig_file"])
         keys |= {"rig": {"id": UNKNOWN, "robot": rig.rig.robot}, "program": None, "tasks": {}}
         checksums = {f"file-{n}": each for n, each in enumerate(whole["bag"]["sha256"].values())}
-        told |= {
+        shown |= {
             "bag": {"name": record["episode_id"], "sha256": checksums},
             "rig_file": yaml.safe_dump(self._scrubbed(keys), sort_keys=False),
             "rig_changes": [],
             "notes": [],
             "dropped": list(self.fields),
         }
-        told.pop("reworded_from", None)
+        shown.pop("reworded_from", None)
         piece = episode.id.removeprefix(whole["record"]["episode_id"])
-        return replace(episode, id=record["episode_id"] + piece, provenance=told)
+        return replace(episode, id=record["episode_id"] + piece, provenance=shown)
 
-    def verdict(self, told: dict[str, Any]) -> dict[str, Any]:
+    def verdict(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Its reason is free text, which can name anyone."""
-        if told["by"] == "person":
-            told = told | {
-                "name": UNKNOWN if REVIEWER in self.fields else self.hidden(told["name"])
+        if summary["by"] == "person":
+            summary = summary | {
+                "name": UNKNOWN if REVIEWER in self.fields else self.hidden(summary["name"])
             }
-        return told | {"why": ""}
+        return summary | {"why": ""}
 
     def is_in(self, text: str) -> bool:
         """Whether a text that a dataset cannot do without has a dropped value as a word."""

@@ -59,9 +59,9 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
             groups[name, own["latency_from"]].append(entry)
     found = []
     for (name, origin), group in groups.items():
-        told, steps = [entry.timing[name] for entry in group], [entry.steps for entry in group]
-        latencies_ms = [own["latency_ms"] for own in told]
-        widths_ms = [own["uncertainty_ms"] for own in told if "uncertainty_ms" in own]
+        timings, steps = [entry.timing[name] for entry in group], [entry.steps for entry in group]
+        latencies_ms = [own["latency_ms"] for own in timings]
+        widths_ms = [own["uncertainty_ms"] for own in timings if "uncertainty_ms" in own]
         is_from_motion = origin in (LatencyFrom.MEASURED, LatencyFrom.SHARED)
         summary = StreamTiming(
             stream=name,
@@ -70,9 +70,11 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
             episodes=len(group),
             latency_ms=(min(latencies_ms), max(latencies_ms)),
             uncertainty_ms=max(widths_ms, default=None) if is_from_motion else None,
-            skew_ms=max(own["skew_ms"] for own in told),
-            invalid_share=float(np.average([own["invalid_share"] for own in told], weights=steps)),
-            doubt=told[-1].get("doubt"),
+            skew_ms=max(own["skew_ms"] for own in timings),
+            invalid_share=float(
+                np.average([own["invalid_share"] for own in timings], weights=steps)
+            ),
+            doubt=timings[-1].get("doubt"),
         )
         found.append(summary)
     return found
@@ -83,9 +85,13 @@ def timing_line(timing: Sequence[StreamTiming]) -> str:
     parts = []
     for each in timing:
         width = f" +/- {each.uncertainty_ms:.1f}" if each.uncertainty_ms is not None else ""
-        skew = f", up to {each.skew_ms:.0f} ms off its step" * (each.skew_ms >= _NOTABLE_SKEW_MS)
+        skew = (
+            f", up to {each.skew_ms:.0f} ms off its step"
+            if each.skew_ms >= _NOTABLE_SKEW_MS
+            else ""
+        )
         if each.latency_from is LatencyFrom.UNVERIFIED:
-            count = f"{each.episodes} episode{'s' * (each.episodes > 1)}"
+            count = f"{each.episodes} episode{'s' if each.episodes > 1 else ''}"
             parts.append(f"{each.stream}: timing unverified in {count}{skew}")
         elif each.is_camera or any(each.latency_ms):
             parts.append(f"{each.stream}: {each.latency}{width} ms late, {each.latency_from}{skew}")

@@ -51,7 +51,8 @@ def cameras() -> list[Attached]:
             line = f'driver: {{type: realsense, serial: "{serial}"}}'
             found.append(Attached("camera", device.get_info(rs.camera_info.name), line))
     except (UsageError, RuntimeError) as error:
-        found += [Attached("camera", str(error))] * has_realsense
+        if has_realsense:
+            found.append(Attached("camera", str(error)))
     return found
 
 

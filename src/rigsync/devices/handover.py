@@ -49,7 +49,11 @@ class Handover(Device[Options]):
         self._offer = None if veto else offers[-1] if offers else self._offer
         if self._control is Control.POLICY:
             is_new = any(each.is_from_another for each in offers)
-            if why := veto or "another policy took its place" * is_new or self._silence(LAPSE_NS):
+            if (
+                why := veto
+                or ("another policy took its place" if is_new else "")
+                or self._silence(LAPSE_NS)
+            ):
                 self._drop(why)
         own, veto = self.inputs.get(self._person or "", silence)()
         if self._control is Control.PERSON:

@@ -81,13 +81,15 @@ def _in_units_of(command: Series, state: Series) -> Values | None:
         return state.values
     settled_ns = np.append(command.stamps_ns[1:], state.stamps_ns[-1])
     reached, values = _track(state).at(settled_ns), state.values.copy()
-    for column, told in enumerate(command.values.T):
+    for column, commanded in enumerate(command.values.T):
         span = np.ptp(values[:, column])
-        if np.median(np.abs(told - reached[:, column])) > span / 2 + 0.01:
-            if np.ptp(told) == 0 or np.ptp(reached[:, column]) < span / 2 + 1e-9:
+        if np.median(np.abs(commanded - reached[:, column])) > span / 2 + 0.01:
+            if np.ptp(commanded) == 0 or np.ptp(reached[:, column]) < span / 2 + 1e-9:
                 return None
-            line = np.polyfit(reached[:, column], told, 1)
-            values[:, column] = np.polyval(line, values[:, column]).clip(told.min(), told.max())
+            line = np.polyfit(reached[:, column], commanded, 1)
+            values[:, column] = np.polyval(line, values[:, column]).clip(
+                commanded.min(), commanded.max()
+            )
     return values
 
 

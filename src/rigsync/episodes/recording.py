@@ -111,7 +111,7 @@ class Recording:
         calibrated = {
             name: {"latency_ms": stored.latency_ms, "calibration": stored.calibration}
             for name, stored in self._calibrated.items()
-            if not self._is_told(name)
+            if not self._is_latency_given(name)
         }
         return rig.with_keys(calibrated).executed
 
@@ -248,7 +248,7 @@ class Recording:
         for name, stored in self._calibrated.items():
             filed_ms = self.rig_file.rig.streams[name].latency_ms
             if filed_ms != stored.latency_ms and self.rig_file.rig.streams[name].has_latency:
-                winner = "the rig file given" if self._is_told(name) else "the calibration"
+                winner = "the rig file given" if self._is_latency_given(name) else "the calibration"
                 notes.append(
                     f"{name}: calibrated to {stored.latency_ms:g} ms where the rig file says "
                     f"{filed_ms:g} ms; {winner} was used"
@@ -275,7 +275,7 @@ class Recording:
                 )
         return self.bag.warnings + self.clock.notes + notes
 
-    def _is_told(self, name: str) -> bool:
+    def _is_latency_given(self, name: str) -> bool:
         """Whether this job's own rig file or `--set` gives the latency. That wins over all else."""
         is_set = any(
             setting.startswith((f"streams.{name}.", f"streams.{name}=")) and "latency_ms" in setting

@@ -88,8 +88,8 @@ def planned_takes(bag: Bag, options: Options) -> list[Take]:
             episode_id=bag.id,
             software_version=UNKNOWN,
         )
-        told: dict[str, Any] = {"instruction": options.task} if options.task else {}
-        record = record.changed(**told | label.changes)
+        overrides: dict[str, Any] = {"instruction": options.task} if options.task else {}
+        record = record.changed(**overrides | label.changes)
         # A reviewer has seen the episode, and a label was only typed for it.
         record = _on_reviewed_frames(bag.corrected(record), whole)
         record = record.changed(instruction=" ".join(record.instruction.split()))

@@ -42,7 +42,8 @@ class Pictures:
     """
 
     def __init__(self, track: built.CameraTrack, steps: int) -> None:
-        self.shape = (steps, track.height, track.width, *[3] * (not track.is_depth))
+        channels = () if track.is_depth else (3,)
+        self.shape = (steps, track.height, track.width, *channels)
         self._track, self._next, self._reformatter = track, -1, VideoReformatter()
         self._pictures: Iterator[Picture] = iter(())
 

@@ -32,12 +32,12 @@ def progress(title: str, total: int) -> Iterator[Callable[[float], None]]:
             row = bar.add_task(title, total=total)
             yield lambda done: bar.update(row, completed=done)
         return
-    began_s = told_s = time.monotonic()
+    began_s = printed_s = time.monotonic()
 
     def tell(done: float) -> None:
-        nonlocal told_s
-        if 0 < done < total and (now_s := time.monotonic()) - told_s >= LINE_EVERY_S:
-            told_s, left_s = now_s, round((now_s - began_s) * (total / done - 1))
+        nonlocal printed_s
+        if 0 < done < total and (now_s := time.monotonic()) - printed_s >= LINE_EVERY_S:
+            printed_s, left_s = now_s, round((now_s - began_s) * (total / done - 1))
             left = datetime.timedelta(seconds=left_s)
             print(f"{title}: {done / total:.0%}, about {left} left", file=sys.stderr, flush=True)
 

@@ -117,7 +117,7 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
     with contextlib.suppress(OSError):  # Workers find there what is measured of a foreign bag.
         if not is_dry_run():
             kept.mkdir(parents=True, exist_ok=True)
-    more = [sidecars, *[kept] * (has_foreign and kept.exists())]
+    more = [sidecars, *([kept] if has_foreign and kept.exists() else [])]
     return Found([*in_stores, *own], [*paths, *filter(None, more), *stored])
 
 

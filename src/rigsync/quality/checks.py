@@ -84,7 +84,7 @@ class Assessment:
     @property
     def why(self) -> str:
         """The worst finding, in words."""
-        more = f" (and {len(self.findings) - 1} more)" * (len(self.findings) > 1)
+        more = f" (and {len(self.findings) - 1} more)" if len(self.findings) > 1 else ""
         return f"{worst_of(self.findings)}{more}" if self.findings else "no finding"
 
     def run_all(self, episode: Evidence) -> None:

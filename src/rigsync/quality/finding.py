@@ -119,7 +119,7 @@ class Evidence:
         """`measured` is the value, its threshold and their unit. No span means the episode's."""
         value, threshold, unit = measured
         start_s, end_s = (round((t - self.origin_ns) / 1e9, 3) for t in span_ns or self.span_ns)
-        space = " " * bool(unit)
+        space = " " if unit else ""
         is_of_robot = stream is not None and not self.rig.streams[stream].is_vector
         if check in _SCALED_BY_MOTION and is_of_robot and self.is_nearly_still:
             severity = "note" if severity == "review" or check != "jump" else severity

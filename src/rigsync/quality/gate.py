@@ -70,12 +70,12 @@ def _of_verdicts(record: EpisodeRecord, trail: Trail) -> Iterator[Refusal]:
         yield Refusal(Bar.REVIEWER, verdict.name, verdict.why or "no reason given")
     elif verdict.standing is Standing.EXCLUDED:
         worst = verdict.worst
-        told = (worst.check, str(worst), worst.remedy) if worst else (UNKNOWN, verdict.why)
-        yield Refusal(Bar.CHECK, *told)
+        details = (worst.check, str(worst), worst.remedy) if worst else (UNKNOWN, verdict.why)
+        yield Refusal(Bar.CHECK, *details)
     else:
         doubts = [each.check for each in verdict.findings if each.severity == "review"]
-        is_told_by_outcome = record.outcome is Outcome.INTERRUPTED and doubts == ["record"]
-        if verdict.standing is Standing.NEEDS_REVIEW and not is_told_by_outcome:
+        is_covered_by_outcome = record.outcome is Outcome.INTERRUPTED and doubts == ["record"]
+        if verdict.standing is Standing.NEEDS_REVIEW and not is_covered_by_outcome:
             remedy = verdict.worst.remedy if verdict.worst else ""
             yield Refusal(Bar.REVIEW, detail=verdict.why, remedy=remedy)
         for each in trail.rules.findings if trail.rules and not trail.is_due else ():

@@ -136,8 +136,11 @@ def rules_on(take: Take) -> Verdict:
 
 
 def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> Verdict:
-    told = (error.cause, error.remedy) if isinstance(error, DataError) else (str(error),)
-    return Verdict.of_rules(episode_id, Assessment(findings=[_fault("unreadable", *told)]), basis)
+    if isinstance(error, DataError):
+        finding = _fault("unreadable", error.cause, error.remedy)
+    else:
+        finding = _fault("unreadable", str(error))
+    return Verdict.of_rules(episode_id, Assessment(findings=[finding]), basis)
 
 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:

@@ -90,12 +90,14 @@ def frozen_reading(episode: Evidence) -> Iterator[Finding]:
             period_s = seconds(span) / (rows.stop - rows.start)
             stopped_dead = period_s < 0.015 and len(before) and before.min() > 0.3 * period_s
             stopped_dead = stopped_dead and before[-1] > 0.8 * before[0] and not len(after)
-            was_told = _was_told_to_move(episode, name, span)
-            certain = caught_up or stopped_dead or was_told
+            was_commanded = _was_commanded_to_move(episode, name, span)
+            certain = caught_up or stopped_dead or was_commanded
             if certain or is_wrench:
                 severity: Severity = "reject" if certain else "review"
                 what, measured = "every value stays the same for", (seconds(span), limit_s, "s")
-                remedy = "See whether the follower was armed. " * was_told + _SENSOR
+                remedy = (
+                    f"See whether the follower was armed. {_SENSOR}" if was_commanded else _SENSOR
+                )
                 yield episode.finding("frozen", severity, name, span, measured, what, remedy)
 
 
@@ -126,11 +128,11 @@ def dead_dimension(episode: Evidence) -> Iterator[Finding]:
         is_still = np.ptp(values, axis=0) == 0
         is_rare = (low == high) & ~is_still
         parts = {"never changes": is_still, "changes in under 1% of steps": is_rare}
-        if told := "; ".join(
+        if message := "; ".join(
             f"{', '.join(names[f])} {what}" for what, f in parts.items() if f.any()
         ):
             yield Finding(
-                check="dead_dimension", severity="note", stream=name, message=told, remedy=remedy
+                check="dead_dimension", severity="note", stream=name, message=message, remedy=remedy
             )
 
 
@@ -296,7 +298,7 @@ def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
             yield source, name, column, episode.at_steps[source][:, index]
 
 
-def _was_told_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bool:
+def _was_commanded_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bool:
     steps_ns = episode.alignment.steps_ns
     during = (steps_ns > span[0]) & (steps_ns < span[1] - _MAX_LAG_S * 1e9)
     arm = [

@@ -124,7 +124,8 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
                 if check == "duplicate_stamps" and not samples.restamped[1:][rows].any():
                     what, stuck = "the number of messages that came twice is", False
                     severity, remedy = "note", "Each is used once, so nothing is lost."
-                remedy += " 'stamps: received' does without them." * bool(stuck)
+                if stuck:
+                    remedy += " 'stamps: received' does without them."
                 yield episode.finding(check, severity, name, span, (count, 0, ""), what, remedy)
 
 
@@ -180,7 +181,9 @@ def gap(episode: Evidence) -> Iterator[Finding]:
             fatal = unfilled and stream.required and rig.on_gap is OnGap.REJECT
             check = "late_start" if span[0] < events_ns[0] else "gap"
             check = "early_end" if span[0] > events_ns[-1] else check
-            remedy = _cause_of_loss(episode, name) + " 'on_gap: split' keeps the rest." * fatal
+            remedy = _cause_of_loss(episode, name) + (
+                " 'on_gap: split' keeps the rest." if fatal else ""
+            )
             measured = seconds(span) * 1e3, min(limit_ns / 1e6, seconds(span) * 1e3), "ms"
             severity: Severity = "reject" if fatal else "note"  # Filled steps are marked.
             yield episode.finding(check, severity, name, span, measured, "no sample for", remedy)

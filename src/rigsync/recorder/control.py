@@ -125,7 +125,7 @@ def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
     except RigsyncError as error:
         failure = error
     goes_on = command in ("stop", "discard") and control.status().state == "recording"
-    remedy = failure.remedy + " Recording goes on." * goes_on
+    remedy = failure.remedy + (" Recording goes on." if goes_on else "")
     reply = {"error": failure.cause, "remedy": remedy, "exit_code": failure.exit_code}
     return False, json.dumps(reply)
 

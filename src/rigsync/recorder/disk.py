@@ -35,7 +35,7 @@ class DiskWatch:
             edited = (
                 f"{self._rig_path} has changed since the rig started: restart the rig to use it"
             )
-            self.warnings = [edited] * (read_text(self._rig_path) != self._rig_text)
+            self.warnings = [edited] if read_text(self._rig_path) != self._rig_text else []
 
     @property
     def problems(self) -> list[str]:

@@ -67,8 +67,11 @@ class OpenEpisode:
         if not self.ending:
             # Drivers may be stopping too, so the post-roll is taken from what is already there.
             self._needed_ns = time.time_ns() - round(self._post_roll_s * 1e9)
-            told = Ending(outcome=Outcome.INTERRUPTED, reason=reason, notes=notes)
-            self.ending = {"stop_ns": max(self._start_ns, self._needed_ns), **told.model_dump()}
+            interruption = Ending(outcome=Outcome.INTERRUPTED, reason=reason, notes=notes)
+            self.ending = {
+                "stop_ns": max(self._start_ns, self._needed_ns),
+                **interruption.model_dump(),
+            }
         self._give_up_s = self._ends_s
 
     def tick(self, now_s: float, is_catching_up: bool) -> None:

@@ -89,7 +89,7 @@ class Recorder:
                 self.streams[status.name].published = record.published, at_ns
             elif status.name == "converter" and status.level in (OK, ERROR):
                 trouble = f"episodes are not reaching the dataset: {status.message}"
-                self._dataset_warnings = [trouble] * (status.level == ERROR)
+                self._dataset_warnings = [trouble] if status.level == ERROR else []
 
     def tick(self) -> None:
         """Call after each round of `hear`."""
@@ -187,12 +187,12 @@ class Recorder:
     def stop(self, **ending: str) -> Status:
         self._await_recovery()
         with self._one_command:
-            told = checked(Ending, ending)
-            if told.reason not in (known := [*self._rig.console.reasons, *Reason]):
-                remedy = suggest(told.reason, list(dict.fromkeys(map(str, known))))
-                raise UsageError(f"No reason '{told.reason}'", remedy)
-            changes = told.model_dump()
-            if told.outcome is Outcome.SUCCESS and "reason" not in ending:
+            given_ending = checked(Ending, ending)
+            if given_ending.reason not in (known := [*self._rig.console.reasons, *Reason]):
+                remedy = suggest(given_ending.reason, list(dict.fromkeys(map(str, known))))
+                raise UsageError(f"No reason '{given_ending.reason}'", remedy)
+            changes = given_ending.model_dump()
+            if given_ending.outcome is Outcome.SUCCESS and "reason" not in ending:
                 changes["reason"] = Reason.NONE
             if not self._close(changes):
                 cause = self._mishap or "No episode is being recorded"

@@ -132,12 +132,12 @@ class _Panels:
     def clock(self, panel: Any) -> None:
         self._frame(panel)
         panel.set_ylabel("clock, µs", fontweight="bold")
-        logs, told = read_clock_log(self._recording.bag), []
+        logs, host_states = read_clock_log(self._recording.bag), []
         for host, log in logs.items():
             self._dots(panel, log.times_ns, log.offsets_ns / 1e3, color=None, markersize=5)
             self._shade(panel, log.times_ns, np.array([not s.is_sound for s in log.states]), 0.5)
-            told.append(f"{host}: {', '.join(dict.fromkeys(log.states))}")
-        panel.set_title("Clock offset and state. " + "; ".join(told), fontsize=10)
+            host_states.append(f"{host}: {', '.join(dict.fromkeys(log.states))}")
+        panel.set_title("Clock offset and state. " + "; ".join(host_states), fontsize=10)
         if not any(np.isfinite(log.offsets_ns).any() for log in logs.values()):
             _say(panel, "no offset was measured" if logs else "the bag holds no clock state")
 

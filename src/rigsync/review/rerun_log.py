@@ -113,7 +113,8 @@ def _blueprint(recording: Recording) -> layout.Blueprint:
         for name in cameras
     ]
     plots = [layout.TimeSeriesView(contents=[f"raw/{n}", f"aligned/{n}"], name=n) for n in numbers]
-    plots += [layout.TimeSeriesView(origin="skew_ms")] * bool(cameras)
+    if cameras:
+        plots.append(layout.TimeSeriesView(origin="skew_ms"))
     grid = [layout.Grid(*pictures, grid_columns=len(cameras))] if cameras else []
     left = layout.Vertical(*grid, layout.TextLogView(origin="notes", name="findings"))
     return layout.Blueprint(layout.Horizontal(left, layout.Vertical(*plots)), collapse_panels=True)

@@ -39,8 +39,10 @@ class RigFile(YamlFile):
     def _drop_null_streams(self) -> None:
         """If the lead goes, the next camera leads. What else names a stream goes with it."""
         given = self.data["streams"]
-        told = {each.partition("=")[0].strip() for each in self.changes}
-        kept = {n: k for n, k in given.items() if k is not None or f"streams.{n}" not in told}
+        changed_keys = {each.partition("=")[0].strip() for each in self.changes}
+        kept = {
+            n: k for n, k in given.items() if k is not None or f"streams.{n}" not in changed_keys
+        }
         self.data["streams"] = kept
         cameras = (n for n, k in kept.items() if isinstance(k, dict) and k.get("kind") == "camera")
         gone = given.keys() - kept.keys()

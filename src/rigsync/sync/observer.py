@@ -51,8 +51,8 @@ class Observer:
         if "rig_file" not in provenance:
             cause = f"An earlier rigsync dropped the rig file from {dataset}"
             raise UsageError(cause, "Convert its release again.")
-        told = provenance["rig_file"], f"The rig file in {dataset}", provenance["rig_changes"]
-        self._trained = trained = RigFile(*told, is_stored=True).rig.executed
+        stored_rig = provenance["rig_file"], f"The rig file in {dataset}", provenance["rig_changes"]
+        self._trained = trained = RigFile(*stored_rig, is_stored=True).rig.executed
         self._latencies_ms = {n: used["latency_ms"] for n, used in provenance["streams"].items()}
         timing = manifest.episodes[-1].timing
         self._unverified = [

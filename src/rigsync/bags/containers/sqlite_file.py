@@ -51,7 +51,7 @@ class SqliteFile:
                     yield channels[topic], int(received_ns), 0, plain_message(data), (row, 0)
         except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError, *ERRORS) as error:
             if not (cut_off and count):
-                raise damaged(self.path, f"{'it is cut off; ' * cut_off}{error}") from None
+                raise damaged(self.path, f"{'it is cut off; ' if cut_off else ''}{error}") from None
         if cut_off:
             self.warnings = [f"{self.path.name} is cut off; its first {count} messages were read"]
 

@@ -155,7 +155,9 @@ class PictureDecoder:
             cause = f"its '{label}' data is no JPEG, PNG, WebP or TIFF"
             raise DataError(cause, "Record one of those, or raw.")
         is_jpeg = name == "mjpeg"
-        halvings = (3 if coarse else self._halvings) * is_jpeg
+        halvings = 0
+        if is_jpeg:
+            halvings = 3 if coarse else self._halvings
         # Only JPEG's decoder can be kept: PNG's adds each picture to the one before it.
         codec: Any = self._jpeg_codecs.get(halvings) if is_jpeg else None
         if codec is None:

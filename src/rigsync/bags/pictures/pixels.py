@@ -74,7 +74,7 @@ def raw_frame(
     if encoding not in table:
         if depth or encoding in _DEPTH:
             kind = "camera" if depth else "depth"
-            raise DataError(f"{encoding} is {'no ' * depth}depth", f"Set 'kind: {kind}'.")
+            raise DataError(f"{encoding} is {'no ' if depth else ''}depth", f"Set 'kind: {kind}'.")
         cause = f"the encoding {message.encoding} does not say which channel is red"
         raise DataError(cause, "Give the stream 'encoding: bgr8' or 'encoding: rgb8'.")
     code, channels, layout = table[encoding]

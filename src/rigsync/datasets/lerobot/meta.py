@@ -40,7 +40,7 @@ def features(layout: Layout, more: dict[str, str] | None = None) -> ByFeature:
     for name, key in layout.camera_keys.items():
         declared[key] = _camera(layout.cameras[name], layout, source.get(key, {}))
     has_sync = any(key.startswith("sync.") for key in layout.vectors)
-    texts = dict.fromkeys([*layout.texts, *[EPISODE_ID] * has_sync], "string")
+    texts = dict.fromkeys([*layout.texts, *([EPISODE_ID] if has_sync else [])], "string")
     for key, dtype in (texts | numbering_types(layout) | (more or {})).items():
         declared[key] = {"dtype": dtype, "shape": [1], "names": None}
     return declared

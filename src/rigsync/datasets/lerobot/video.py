@@ -112,8 +112,8 @@ def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps
     except (av.FFmpegError, ValueError, NotImplementedError) as error:
         if library not in _NEEDS:
             raise
-        told = getattr(error, "strerror", "this PyAV lacks it")
-        cause = f"{library} cannot encode {camera.width}x{camera.height} on this host ({told})"
+        reason = getattr(error, "strerror", "this PyAV lacks it")
+        cause = f"{library} cannot encode {camera.width}x{camera.height} on this host ({reason})"
         raise UsageError(cause, f"It needs {_NEEDS[library]}. Or use --codec h264.") from None
     return stream
 

@@ -94,7 +94,7 @@ class FaultPlanter:
             case FaultKind.DUPLICATES:
                 return [sample] * (1 + is_nth)
             case FaultKind.BACKWARD:
-                self._held = [sample] * is_nth
+                self._held = [sample] if is_nth else []
                 return [] if is_nth else [sample]
             case FaultKind.ZERO_STAMPS:
                 return [replace(sample, stamp_ns=0)]

@@ -168,7 +168,7 @@ def _vector(topic: Topic, array: str, bytes_each: int = 1) -> Guess:
     sizes = {int(np.size(getattr(message, array))) // bytes_each for message in topic.examples}
     guess = Guess(topic.name, {}, role="state").set("kind", "vector", "from the topic's name")
     guess.keys |= {"field": array, "width": max(sizes)}
-    guess.unused = "its messages differ in length" * (len(sizes) > 1)
+    guess.unused = "its messages differ in length" if len(sizes) > 1 else ""
     return guess
 
 

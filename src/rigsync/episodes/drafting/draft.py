@@ -107,8 +107,10 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     if not any(guess.kind != "text" for guess in streams):
         raise _nothing_known(bag, left_out)
     questions = [guess.keys["undecided"] for guess in streams if "undecided" in guess.keys]
-    text, told = rig_text(top, streams, left_out), summary(streams, pairs, left_out)
-    return Draft(text, frozenset(guess.topic for guess in streams), told, questions, bool(pairs))
+    text, description = rig_text(top, streams, left_out), summary(streams, pairs, left_out)
+    return Draft(
+        text, frozenset(guess.topic for guess in streams), description, questions, bool(pairs)
+    )
 
 
 def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:

@@ -34,7 +34,7 @@ def share_drafts(
         fitting = (each for each in drafts if _fits(own, *each))
         if found := next(fitting, None):
             if more := sorted(own - found[0]):
-                others = f" and {len(members) - 1} more" * (len(members) > 1)
+                others = f" and {len(members) - 1} more" if len(members) > 1 else ""
                 lines.append(f"left out: {', '.join(more)} (only in {members[0]}{others})")
         elif drafted := _first_draft(members, definitions):
             drafts.append(found := (own, drafted[1]))

@@ -23,8 +23,8 @@ def name_streams(guesses: list[Guess]) -> None:
         stem = "_".join(words)[:50].rstrip("_") or guess.kind
         stem = stem if stem[0].isalpha() else f"{guess.kind}_{stem}"
         is_gripper = all(map(GRIPPER.search, guess.keys.get("joints", [""])))
-        second = "gripper" if is_gripper else "command" * (guess.kind == "command")
-        names = [stem, *[f"{stem}_{second}"] * bool(second)]
+        second = "gripper" if is_gripper else ("command" if guess.kind == "command" else "")
+        names = [stem, *([f"{stem}_{second}"] if second else [])]
         names += [f"{stem}_{n}" for n in range(2, len(guesses) + 2)]
         guess.name = next(name for name in names if name not in taken)
         taken.add(guess.name)
@@ -41,30 +41,41 @@ def rig_text(top: Guess, streams: list[Guess], left_out: dict[str, str]) -> str:
     for guess in streams:
         lines += [f"  {_flow(guess.name)}:", f"    topic: {_flow(guess.topic)}"]
         lines += _lines(guess, "    ")
-    lines += ["# Not used:"] * bool(left_out)
+    if left_out:
+        lines.append("# Not used:")
     lines += [_one_line(f"#   {topic} ({why})") for topic, why in left_out.items()]
     return "\n".join(lines) + "\n"
 
 
 def summary(streams: list[Guess], pairs: list[Pair], left_out: dict[str, str]) -> list[str]:
-    def told(guess: Guess) -> str:
+    def describe(guess: Guess) -> str:
         joints = guess.keys.get("joints", ())
         what = f"{len(joints)} joints" if len(joints) > 1 else "".join(joints)
         what = what or guess.keys.get("space") or guess.kind
-        details = [what] * (what != "camera")
+        details = [what] if what != "camera" else []
         details += [f"{guess.keys['rate_hz']:g} Hz"] if "rate_hz" in guess.keys else []
         details += [guess.detail] if guess.detail else []
-        details += ["timed by arrival"] * ("stamps" in guess.keys)
+        if "stamps" in guess.keys:
+            details.append("timed by arrival")
         return f"{guess.topic} ({', '.join(details) or 'too few pictures'})"
 
     states = [pair.state for pair in pairs if pair.state]
     cameras = [guess for guess in streams if guess.is_picture]
     sources = (pair.action for pair in pairs)
-    actions = ["derived from the next state of " * (g in states) + told(g) for g in sources if g]
+    actions = [
+        ("derived from the next state of " if g in states else "") + describe(g)
+        for g in sources
+        if g
+    ]
     more = [g for g in streams if g not in cameras + states and g.kind != "command"]
-    rows = {"cameras": map(told, cameras), "state": map(told, states), "action": iter(actions)}
+    rows = {
+        "cameras": map(describe, cameras),
+        "state": map(describe, states),
+        "action": iter(actions),
+    }
     lines = [f"{title + ':':10}{', '.join(items) or 'none'}" for title, items in rows.items()]
-    lines += [f"{'also:':10}{', '.join(map(told, more))}"] * bool(more)
+    if more:
+        lines.append(f"{'also:':10}{', '.join(map(describe, more))}")
     # What might have been wanted comes first.
     listed = [f"{topic} ({why})" for topic, why in left_out.items()]
     listed.sort(

@@ -62,7 +62,8 @@ def compare(old: Release, new: Release) -> ReleaseChanges:
     before, after = _settings(old), _settings(new)
     settings = {key: (before[key], after[key]) for key in after if before[key] != after[key]}
     breaking = [f"{key} changed" for key in settings if key.startswith("conversion.")]
-    breaking += [f"{len(moved)} episodes moved to another split"] * bool(moved)
+    if moved:
+        breaking.append(f"{len(moved)} episodes moved to another split")
     freed = sorted(set(old.splits.held_out_sites) - set(new.splits.held_out_sites))
     breaking += [f"site {site} is no longer held out" for site in freed]
     return ReleaseChanges(
@@ -153,7 +154,8 @@ def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
         reason = next((reason for reason, holds in reasons.items() if holds), None)
         if reason and name not in needed:
             folders = [f"{store.name}/{copy}" for copy in store.copies(name)]
-            found += [ColdBag(name, reason, row["size_bytes"], folders)] * bool(folders)
+            if folders:
+                found.append(ColdBag(name, reason, row["size_bytes"], folders))
     return found
 
 

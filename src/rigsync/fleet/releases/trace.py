@@ -52,8 +52,8 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
     entry = manifest.episodes[index]
     if not 0 <= frame < entry.steps:
         raise UsageError(f"Episode {index} has no frame {frame}", f"Give 0 to {entry.steps - 1}.")
-    told = load_provenance(root, index)
-    bag, release = told["bag"], told["settings"].get("release")
+    provenance = load_provenance(root, index)
+    bag, release = provenance["bag"], provenance["settings"].get("release")
     found = FrameOrigin(
         index, frame, entry.id, entry.source, release, bag["name"], bag["sha256"], {}
     )
@@ -61,15 +61,15 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
     if source:
         find = _in_store if is_store(source) else _in_folder
         found, rig_text = find(found, source)
-    if rig_text is None or "dropped" not in told:  # A dropped value may have been in a topic.
-        rig_text = told.get("rig_file")
-    rig = own_rig_file(rig_text, tuple(told.get("rig_changes", ()))).rig if rig_text else None
+    if rig_text is None or "dropped" not in provenance:  # A dropped value may have been in a topic.
+        rig_text = provenance.get("rig_file")
+    rig = own_rig_file(rig_text, tuple(provenance.get("rig_changes", ()))).rig if rig_text else None
     topics = {name: stream.topic for name, stream in rig.streams.items()} if rig else {}
-    columns = _columns(root, manifest, index, frame, told)
+    columns = _columns(root, manifest, index, frame, provenance)
     streams = {
         name: TracedSample(topics.get(name), stamp_ns, about["latency_ms"], skew_ms, valid)
         for (name, about), stamp_ns, skew_ms, valid in zip(
-            told["streams"].items(), *columns, strict=True
+            provenance["streams"].items(), *columns, strict=True
         )
     }
     return replace(found, streams=streams)
@@ -86,10 +86,10 @@ def _index(manifest: Manifest, episode: str) -> int:
 
 
 def _columns(
-    root: Path, manifest: Manifest, index: int, frame: int, told: dict[str, Any]
+    root: Path, manifest: Manifest, index: int, frame: int, provenance: dict[str, Any]
 ) -> tuple[list[Any], ...]:
-    if "stamps_ns" in told:
-        stamps_ns = told["stamps_ns"][frame]
+    if "stamps_ns" in provenance:
+        stamps_ns = provenance["stamps_ns"][frame]
         return stamps_ns, [None] * len(stamps_ns), [None] * len(stamps_ns)
     format = FORMATS[manifest.format]()
     path = root / next(iter(format.episode_files(manifest.layout, index).values()))

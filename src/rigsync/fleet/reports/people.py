@@ -66,8 +66,8 @@ def length_alerts(rows: list[Row]) -> Iterator[Alert]:
     }
     for row in rows:
         if row["flags"]:
-            told = (wording[flag].format(**row) for flag in row["flags"].split(", "))
-            yield Alert("length", row["operator"], ", and ".join(told))
+            phrases = (wording[flag].format(**row) for flag in row["flags"].split(", "))
+            yield Alert("length", row["operator"], ", and ".join(phrases))
 
 
 def agreement(index: Index) -> tuple[list[Row], list[Row], list[Alert]]:

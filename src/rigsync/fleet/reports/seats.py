@@ -87,6 +87,6 @@ def flag_alerts(rows: list[Row]) -> Iterator[Alert]:
     for code in dict.fromkeys(row["flag"] for row in rows):
         first, *rest = (row for row in rows if row["flag"] == code)
         if code not in ("deviation", "withdrawn"):
-            count = f"{first['episodes']} episode{'s' * (first['episodes'] != 1)}"
-            more = f"; {len(rest)} more of this kind" * bool(rest)
+            count = f"{first['episodes']} episode{'s' if first['episodes'] != 1 else ''}"
+            more = f"; {len(rest)} more of this kind" if rest else ""
             yield Alert("program", code.replace("_", " "), f"{first['message']} ({count}{more})")

@@ -216,8 +216,8 @@ class Objects:
         return StoreError(self._cause(what, error), remedy)
 
     def _cause(self, what: str, error: object) -> str:
-        told = without_credentials(str(error) or repr(error), self._url)
-        return f"The store {self.name} cannot {what} ({told})"
+        message = without_credentials(str(error) or repr(error), self._url)
+        return f"The store {self.name} cannot {what} ({message})"
 
 
 def _is_lasting(error: Exception) -> bool:

@@ -56,12 +56,12 @@ def _condition(text: str) -> tuple[str, list[Any]]:
         test += "" if kind is float else f" AND {{0}} != '{UNKNOWN}'"
     else:
         # Text may hold a comma of its own.
-        words = [word.strip() for word in wanted.split(",")] + [wanted] * (kind is str)
+        words = [word.strip() for word in wanted.split(",")] + ([wanted] if kind is str else [])
         values = [_value(word, kind) for word in dict.fromkeys(words)]
         tests = ["{0} GLOB ?" if "*" in str(value) else "{0} IS ?" for value in values]
         values = [re.sub(r"[?[]", r"[\g<0>]", v) if "*" in str(v) else v for v in values]
         is_null_meant = UNKNOWN in values and not is_list
-        test = " OR ".join(tests + ["{0} IS NULL"] * is_null_meant)
+        test = " OR ".join(tests + (["{0} IS NULL"] if is_null_meant else []))
     if is_list:
         item = "json_extract(value, '$[0]')" if source == "episodes.flags" else "value"
         test = f"EXISTS (SELECT 1 FROM json_each({source}) WHERE {test.format(item)})"

@@ -45,8 +45,8 @@ export function hoursChart(rows) {
     const tops = { lost: row.raw_hours, warn: row.usable_hours + row.pending_hours, good: row.usable_hours };
     const parts = Object.entries(tops).map(([tone, hours]) =>
       svg("rect", { class: tone, x: x(row.day) - width / 2, y: y(hours), width, height: y(0) - y(hours) }));
-    const told = `${row.day}: ${row.usable_hours.toFixed(2)} of ${row.raw_hours.toFixed(2)} hours usable`;
-    return svg("g", {}, svg("title", {}, told), parts);
+    const tooltip = `${row.day}: ${row.usable_hours.toFixed(2)} of ${row.raw_hours.toFixed(2)} hours usable`;
+    return svg("g", {}, svg("title", {}, tooltip), parts);
   });
   return draw("Hours by day", bars);
 }

@@ -34,9 +34,9 @@ export function showTracks(timeline) {
 /** The picture takes a pass over every frame, so it is fetched only when it is opened. */
 export function showTiming(latencies, address) {
   const [summary, picture] = $("timing").children;
-  const told = Object.entries(latencies).map(([name, text]) => `${name}: ${text}`);
-  summary.textContent = summary.title = `Latency of ${told.join("; ")}`;
-  Object.assign($("timing"), { hidden: !told.length, open: false });
+  const figures = Object.entries(latencies).map(([name, text]) => `${name}: ${text}`);
+  summary.textContent = summary.title = `Latency of ${figures.join("; ")}`;
+  Object.assign($("timing"), { hidden: !figures.length, open: false });
   picture.removeAttribute("src");
   $("timing").ontoggle = () => $("timing").open && (picture.src = address);
 }

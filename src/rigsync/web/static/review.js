@@ -180,8 +180,8 @@ function accept() {
   const { rejection } = own.episode;
   if (own.judging) return;
   if (!rejection || rejection.name === list.reviewer) return judge(own, { accept: true });
-  const told = h("p", {}, `${rejection.name} rejected it: ${rejection.why || "no reason given"}`);
-  ask("Overrule a rejection?", told, "Accept all the same", () => judge(own, { accept: true, overrule: true }));
+  const explanation = h("p", {}, `${rejection.name} rejected it: ${rejection.why || "no reason given"}`);
+  ask("Overrule a rejection?", explanation, "Accept all the same", () => judge(own, { accept: true, overrule: true }));
   $("dialog").querySelector(".accent").focus();
 }
 
