@@ -74,7 +74,7 @@ def _source_options(
     ] = None,
     cut: Annotated[
         str | None,
-        typer.Option(help="Cut into episodes: by a marker /topic, or at seconds: 0-12,15.5-30."),
+        typer.Option(help="Cut into episodes: idle, a marker /topic, or seconds: 0-12,15.5-30."),
     ] = None,
     reword: Wordings = None,
     sidecars: Sidecars = None,

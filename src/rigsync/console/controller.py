@@ -65,15 +65,13 @@ class ConsoleController:
         self._choices, self._keys = ShiftChoices(rig, program), rig.console.key_map
         self._debouncer, self._alarm, self._block = Debouncer(), Alarm(), Block.load(data)
         self._status = Status(state="idle")
-        self._absent = {
-            *(("arm", "disarm") if not self.vitals.followers else ()),
-            *(("hand_over", "take_over") if not rig.handovers else ()),
-            *(
-                ("subtask",)
-                if not any(task.subtasks for task in (program or rig).tasks.values())
-                else ()
-            ),
-        }
+        self._absent: set[str] = set()
+        if not self.vitals.followers:
+            self._absent |= {"arm", "disarm"}
+        if not rig.handovers:
+            self._absent |= {"hand_over", "take_over"}
+        if not any(task.subtasks for task in (program or rig).tasks.values()):
+            self._absent.add("subtask")
         self._ended: deque[Ended] = deque(maxlen=FOLLOWED_EPISODES)
         self._open_id = ""
         self._started_s = self._ended_s = self._arm_asked_s = -math.inf

@@ -12,10 +12,11 @@ import numpy as np
 from rigsync.bags.bag import Bag
 from rigsync.bags.markers import read_markers
 from rigsync.episodes.recording import Recording
+from rigsync.episodes.rests import demonstrations_in
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import LabelRow
-from rigsync.spec.options import Bounds, Options, plain_wording
+from rigsync.spec.options import CUT_AT_RESTS, Bounds, Options, plain_wording
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
@@ -103,10 +104,12 @@ def planned_takes(bag: Bag, options: Options) -> list[Take]:
 
 
 def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
-    """Cut the takes that have no bounds yet by the marker topic, if there is one."""
+    """Cut the takes that have no bounds yet by the marker topic, or at the rests for `idle`."""
     if topic is None or takes[0].bounds != (None, None):
         return takes
     (take,), cut = takes, []
+    if topic == CUT_AT_RESTS:
+        return [_cut(take, bounds, topic) for bounds in demonstrations_in(take.whole)]
     for marked in read_markers(take.whole.bag, topic):
         times_ns = np.array([marked.start_ns, marked.stop_ns or marked.start_ns])
         start_s, stop_s = (take.whole.clock.from_received(times_ns) - take.whole.origin_ns) / 1e9

@@ -20,6 +20,7 @@ from rigsync.spec.vocabulary import Outcome, Tag
 
 # The start and end of a cut, in seconds from the recording's first message. None is open.
 Bounds = tuple[float | None, float | None]
+CUT_AT_RESTS = "idle"  # It stands in place of a marker topic.
 USUAL_OUTCOMES = (Outcome.SUCCESS, Outcome.UNKNOWN)
 
 

@@ -1,0 +1,68 @@
+"""Find the demonstrations in a long recording from the robot's rests, for `--cut idle`."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from rigsync.episodes.recording import Recording
+from rigsync.spec.errors import RejectedError
+from rigsync.spec.options import Bounds
+from rigsync.spec.vocabulary import Kind
+from rigsync.timing.activity import moving
+from rigsync.timing.align import runs
+from rigsync.timing.sampling import Values
+
+# A grid of its own, so that a camera's measured latency moves no cut and changes no episode's id.
+_GRID_HZ = 20
+_REST_AT_HOME_S = 1.5
+# Elsewhere a rest is a pause within the demonstration, as while an object is held and aimed.
+_REST_ANYWHERE_S = 10.0
+_HOME_SHARE = 0.15  # of how far the robot moves
+_MARGIN_S = 0.5
+
+
+def demonstrations_in(recording: Recording) -> list[Bounds]:
+    """Return the start and end of each demonstration, in seconds from the first message."""
+    kinds = Kind.JOINTS, Kind.POSE, Kind.GRIPPER
+    states = [recording.series[n] for n in recording.rig.of_kind(*kinds) if n in recording.series]
+    if not states:
+        raise RejectedError("--cut idle needs joints or a pose", "Give the times instead.")
+    last_s = max(series.stamps_ns[-1] - recording.origin_ns for series in states) / 1e9
+    times_s = np.arange(0, last_s, 1 / _GRID_HZ)
+    columns = [
+        np.interp(times_s, (series.stamps_ns - recording.origin_ns) / 1e9, column)
+        for series in states
+        for column in series.values.T
+    ]
+    if not (spans := spans_between_rests(np.column_stack(columns))):
+        raise RejectedError("--cut idle finds no motion", "Check the rig file's joints.")
+    return [
+        (max(first / _GRID_HZ - _MARGIN_S, 0.0), min(end / _GRID_HZ + _MARGIN_S, last_s))
+        for first, end in spans
+    ]
+
+
+def spans_between_rests(values: Values) -> list[tuple[int, int]]:
+    """Return the first and the end row of each stretch in which the robot leaves its home.
+
+    `values` has a row for each tick of the grid. Home is the pose at which it rests most often.
+    """
+    if not (is_moving := moving(values, _GRID_HZ)).any():
+        return []
+    # A joint that hardly moves is measured by those that do, or its noise would look large.
+    spans = np.ptp(values, axis=0)
+    poses = values / np.maximum(spans, spans.max() / 4)
+    rests = [(a, b) for a, b in runs(~is_moving) if b - a >= _REST_AT_HOME_S * _GRID_HZ]
+    # The recording's start and end are between demonstrations too, however brief.
+    resting = poses[[0, *((first + end) // 2 for first, end in rests), -1]]
+    home = min(resting, key=lambda pose: np.abs(resting - pose).sum())
+    is_away = np.abs(poses - home).max(axis=1) > _HOME_SHARE
+    cuts = [
+        (first, end)
+        for first, end in rests
+        if not is_away[(first + end) // 2] or end - first >= _REST_ANYWHERE_S * _GRID_HZ
+    ]
+    between = pairwise([(0, 0), *cuts, (len(values), len(values))])
+    return [(first, end) for (_, first), (end, _) in between if is_away[first:end].any()]
