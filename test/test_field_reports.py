@@ -83,7 +83,8 @@ def test_takes_run_together(report, shared):
     assert report().run.code == 1
     checked = rigsync("check", shared / "field-reports/takes_run_together", "--json").json
     findings = checked["episodes"][0]["findings"]
-    assert [each["start_s"] for each in findings if each["check"] == "jump"] == [3, 6]
+    jumps = [(each["start_s"], each["severity"]) for each in findings if each["check"] == "jump"]
+    assert jumps == [(3, "review"), (6, "review")]
 
 
 def test_aloha_at_30_hz(report):

@@ -9,6 +9,8 @@ import pytest
 from converting import rigsync
 from tiny_datasets import STATE, TOP, info_of, write_dataset
 
+pytestmark = pytest.mark.slow
+
 WRIST, ROWS, COUNT, ODD = "observation.images.wrist", 120, 10, 6
 NAMES = ["pan", "lift", "elbow", "gripper"]
 TIMES_S = np.arange(ROWS) / 30
@@ -147,7 +149,6 @@ def brightness(parts, number):
     parts[WRIST] = parts[WRIST] / 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "plant", [shaking, pauses, lasts, grasps, tracking, ends, sharpness, brightness]
 )

@@ -87,6 +87,13 @@ ADMITTED = {name for name, (bar, _, _) in CASES.items() if bar is None}
 def made(tmp_path_factory):
     """data/ and store/ with every case; and in early/, a dataset from before most reasons arose."""
     root = tmp_path_factory.mktemp("gate")
+    # A worker may build this twice, and must not remember the later program from the first time.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("home")))
+        return make_cases(root)
+
+
+def make_cases(root):
     text = rig_text(size=(64, 48), streams=("top", "arm", "leader")) + "program: program.yaml\n"
     (root / "rig.yaml").write_text(text := text.replace("fps: 30", "fps: 10"))
     takes = {None: dataclasses.replace(simulate(2, text=text), rig_file=RigFile(text))}
@@ -105,8 +112,8 @@ def made(tmp_path_factory):
     (root / "program.yaml").write_text(json.dumps(BEFORE))
     rigsync("check", *(bag for name, bag in bags.items() if name != "unchecked"), *ALONE)
     unjudged = (sidecar := bags["unchecked"] / "sidecar.jsonl").read_bytes()
-    rigsync("convert", root / "data", "--out", root / "early", *ALONE)
-    assert len(ids(root / "early")) == 14
+    run = rigsync("convert", root / "data", "--out", root / "early", *ALONE)
+    assert len(ids(root / "early")) == 14, run.err
     sidecar.write_bytes(unjudged)
 
     (root / "program.yaml").write_text(json.dumps(AFTER))
@@ -131,7 +138,9 @@ def ids(dataset):
 
 
 def test_the_cases_hold_every_reason():
-    assert {bar for bar, _, _ in CASES.values()} == {None, *Bar}
+    assert {bar for bar, _, _ in CASES.values()} == {None, *Bar} - {
+        Bar.OTHER_SPLIT
+    }  # No gate gives it.
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,6 +33,7 @@ def command(
         bool | None,
         typer.Option(help="Measure camera latency anew, in every bag. Default: once a session."),
     ] = None,
+    report: Annotated[Path | None, typer.Option(help="Also write this HTML file.")] = None,
     workers: Workers = None,
     ray: Ray = None,
     verbose: Verbose = False,
@@ -39,7 +41,7 @@ def command(
     **keywords: Any,
 ) -> None:
     """Find what is wrong with episodes, and rank them. Exit 1 if any is rejected."""
-    episodes = check(paths, latency=latency, workers=workers, ray=ray, **keywords)
+    episodes = check(paths, latency=latency, report=report, workers=workers, ray=ray, **keywords)
     counts = Counter(checked.verdict.standing.printed for checked in episodes)
     if verbose or len(episodes) <= FEW_EPISODES:
         lines = list(map(_describe, episodes))
@@ -71,10 +73,11 @@ def _causes(episodes: list[Checked], severity: Severity) -> list[str]:
     """Give each cause once. A person's verdict stands in place of what the checks held."""
     causes = Notes(severity)
     for checked in episodes:
-        if checked.person and severity != "note":
-            if checked.person.standing.printed == severity:
-                causes.add(checked.bag.name, f"by {checked.person.name}: {checked.person.why}")
-            continue
+        if person := checked.person:
+            if person.standing.printed == severity:
+                causes.add(checked.bag.name, f"by {person.name}: {person.why}")
+            if severity != "note" or person.standing.printed == "reject":
+                continue
         for finding in checked.findings:
             if finding.severity == severity:
                 causes.add(checked.bag.name, str(finding), finding.remedy)

@@ -62,6 +62,14 @@ def command(
         Path | None, typer.Option(help="The program file that the bags name, if it is elsewhere.")
     ] = None,
     codec: Codec = None,
+    like: Annotated[
+        Path | None,
+        typer.Option(help="Take the fps, features, units and sizes of this dataset or checkpoint."),
+    ] = None,
+    split: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=SHARE", help="Write OUT/train and OUT/NAME, as in val=0.1."),
+    ] = None,
     sync_columns: SyncColumns = None,
     identities: Annotated[
         bool | None, typer.Option(help="Name operators, hosts and serials. Default: pseudonyms.")
@@ -82,10 +90,12 @@ def command(
     report = convert(
         paths, out, format=format, outcome=outcome, tag=tag, allow=allow, program=program,
         codec=codec, sync_columns=sync_columns, identities=identities, forget=forget,
-        dry_run=dry_run, workers=workers, ray=ray, verbose=verbose, **keywords,
+        dry_run=dry_run, workers=workers, ray=ray, verbose=verbose, like=like, split=split,
+        **keywords,
     )  # fmt: skip
     timing = [timing_line(report.timing)] if report.timing else []
-    show(as_json, _as_json(report, out), [_summary(report, out, dry_run), *timing])
+    splits = [f"  {name}: {own.total_episodes}" for name, own in report.splits.items()]
+    show(as_json, _as_json(report, out), [_summary(report, out, dry_run), *splits, *timing])
     raise typer.Exit(_exit_code(report))
 
 
@@ -118,7 +128,12 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
         }
         for result in report.results
     ]
-    totals = {"total_episodes": report.total_episodes, "total_frames": report.total_frames}
+    totals: dict[str, object] = {
+        "total_episodes": report.total_episodes,
+        "total_frames": report.total_frames,
+    }
+    if report.splits:
+        totals["splits"] = {name: own.total_episodes for name, own in report.splits.items()}
     left = {"damaged": report.damaged, "stale": report.stale, "removed": report.removed}
     timing = [asdict(each) for each in report.timing]
     return {"dataset": str(out), **totals, "bags": bags, "timing": timing, **left}

@@ -87,7 +87,10 @@ _PANELS = {
     "Which episodes to take": ("where", "outcome", "tag", "allow", "program", "sidecars"),
     "How to read them": ("rig", "set", "without", "definitions"),
     "Cutting and naming": ("cut", "task", "reword", "labels"),
-    "What to write": ("out", "format", "codec", "sync_columns", "identities", "forget", "dry_run"),
+    "What to write": (
+        *("out", "format", "like", "split", "codec", "sync_columns", "identities"),
+        *("forget", "dry_run", "report"),
+    ),
     "Where to work": ("workers", "ray"),
 }
 

@@ -31,7 +31,6 @@ from rigsync.fleet.releases.release import (
     release_names,
     save_release,
 )
-from rigsync.fleet.releases.splits import SplitBy, Splits, parse_shares
 from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
 from rigsync.library.converting import require_folder, showing_results
@@ -40,6 +39,7 @@ from rigsync.library.progress import with_progress
 from rigsync.library.sources import catalog_of, executor_of, paths_of
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
+from rigsync.spec.splits import SplitBy, Splits, parse_shares
 
 command = typer.Typer(help="Freeze a selection of a store, and convert it.", no_args_is_help=True)
 

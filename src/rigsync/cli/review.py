@@ -98,7 +98,7 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
     ids = [] if names else [row[0] for row in rows]
     for name in names:
         found = [row[0] for row in rows if name in (row[0], row[2], Path(row[2]).stem)]
-        if number := re.fullmatch(r"(?:take_|episode_)?(\d{1,5})", name):
+        if number := re.fullmatch(r"(?:take_|episode_|demo_)?(\d{1,5})", name):
             found = found or [row[0] for row in rows if _number(*row[1:]) == int(number[1])]
         elif len(name) > 5:
             found = found or [row[0] for row in rows if row[0].endswith(name)]
@@ -111,7 +111,7 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
 
 def _number(take: int | None, name: str) -> int | None:
     """Of a take, or of an episode in a dataset."""
-    in_dataset = re.fullmatch(r"episode_(\d+)", Path(name).stem)
+    in_dataset = re.fullmatch(r"(?:episode|demo)_(\d+)", Path(name).stem)
     return int(in_dataset[1]) if in_dataset else take
 
 

@@ -44,8 +44,8 @@ def claim(root: Path) -> Iterator[None]:
 
 
 def _refuse_foreign(root: Path) -> None:
-    # An edited card and a drafted rig file outlast a dataset's last episode.
-    spared = {STAGING, "lost+found", "README.md", "rig.yaml", REVIEW_FOLDER}
+    # An edited card, a drafted rig file and a report outlast a dataset's last episode.
+    spared = {STAGING, "lost+found", "README.md", "rig.yaml", "report.html", REVIEW_FOLDER}
     names = sorted({path.name for path in root.iterdir()} - spared)
     if names and not (root / MANIFEST).is_file():
         cause = f"{root} holds something that is not a rigsync dataset ({', '.join(names[:3])})"

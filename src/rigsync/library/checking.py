@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from rigsync.library.options import Place, SourceKeywords, Words, options_of
+from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
 from rigsync.library.progress import with_progress
+from rigsync.library.reports import write_check_report
 from rigsync.library.sources import executor_of, find
 from rigsync.pipeline import check as stage
+from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.plan import plan
+from rigsync.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,6 +24,7 @@ def check(
     source: Place | Sequence[Place],
     *,
     latency: bool | None = None,
+    report: Place | None = None,
     workers: int | None = 1,
     ray: str | None = None,
     on_result: Callable[[stage.Checked], object] = lambda checked: None,
@@ -31,6 +35,7 @@ def check(
     Args:
         source: Bags, folders of bags, datasets, or one store.
         latency: True to measure latencies anew, and False not to measure them at all.
+        report: An HTML file to write, with the timing, the ranking and what is left out.
         workers: How many processes to use. None takes one for every two cores.
         ray: The address of a Ray cluster to work on.
         on_result: Called with each episode's result as soon as it is known.
@@ -43,13 +48,16 @@ def check(
         RigsyncError: If a path or an option is wrong. A bad episode raises nothing.
     """
     options = options_of(keywords)
-    found, results = find(source, options), []
+    if (report_path := path_of(report)) and report_path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"The report cannot be written to {report}", "End its name with .html.")
+    found, results, overview = find(source, options), [], Overview()
     with executor_of(ray, workers, len(found.bags), found.paths) as executor:
-        for checked in stage.check(
-            found.bags, options, with_progress("Checking", executor), latency
-        ):
+        showing = with_progress("Checking", executor)
+        for checked in stage.check(found.bags, options, showing, latency, overview):
             results.append(checked)
             on_result(checked)
+    if report_path:
+        write_check_report(report_path, results, overview)
     return results
 
 

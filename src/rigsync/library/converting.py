@@ -12,17 +12,24 @@ from typing import TYPE_CHECKING
 from rigsync.bags.bag import Bag
 from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
 from rigsync.datasets.journal import STAGING
+from rigsync.datasets.like.template import template_of
 from rigsync.fleet.scratch import runner_for
 from rigsync.library.notes import FEW_EPISODES, Notes
 from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
 from rigsync.library.progress import progress
-from rigsync.library.sources import executor_of, find
+from rigsync.library.reports import write_dataset_report
+from rigsync.library.sources import Found, executor_of, find
+from rigsync.library.splitting import convert_splits, splits_for
 from rigsync.pipeline import convert as pipeline
 from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.recipe import recipe_in
 from rigsync.pipeline.write import BagResult, Progress
 from rigsync.spec import home
 from rigsync.spec.errors import UsageError
+from rigsync.spec.options import Options
+from rigsync.spec.refusal import Bar
+from rigsync.spec.splits import TRAIN, Split
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,6 +41,8 @@ def convert(
     *,
     format: str | None = None,
     codec: str | None = None,
+    like: Place | None = None,
+    split: Words = None,
     outcome: Words = None,
     tag: Words = None,
     allow: Words = None,
@@ -54,6 +63,8 @@ def convert(
         out: The dataset's folder: new, empty, or written by rigsync.
         format: "lerobot-v3", "lerobot-v2.1", "rlds" or a plug-in's.
         codec: The codec of colour videos.
+        like: A dataset, or a checkpoint, whose features, units and sizes every episode is given.
+        split: Shares such as "val=0.1". `out` then gets a dataset for each, and one for `train`.
         outcome: Further outcomes to take, beside success and unknown.
         tag: Tags whose episodes are taken too.
         allow: Reasons of the gate that are not to keep an episode out, such as "review".
@@ -87,28 +98,33 @@ def convert(
     if options.sidecars and not options.sidecars.is_dir():
         cause = f"--sidecars {options.sidecars} is no folder"
         raise UsageError(cause, "Check the path, or leave it out.")
-    manifest, recipe = recipe_in(out)
-    if recipe.flags and not forget:
-        print(f"{out} remembers: {' '.join(recipe.flags)}", file=sys.stderr)
     with home.dry_run(dry_run):
-        # What the dataset holds passes the gate again, whatever the filter selects.
-        held = [entry.source for entry in manifest.episodes] if manifest else []
-        found = find(
-            source, options.changed(selection=recipe.with_options(options).selection), held
-        )
-        if not (format or manifest) and (version := _older_lerobot_among(found.bags)):
+        splits = splits_for(out, split)
+        roots = [out / name for name in (TRAIN, *splits.shares)] if splits else [out]
+        found, is_new = _find_sources(source, roots, options)
+        if like := like or (_first_dataset_among_bags(found.bags) if is_new else None):
+            options = options.changed(template=template_of(Path(like).expanduser()))
+        if is_new and not format and (version := _older_lerobot_among(found.bags)):
             remedy = "To write v2.1, which openpi and GR00T read, add --format lerobot-v2.1."
             print(f"{out} will be LeRobot v3.0; its source is {version}. {remedy}", file=sys.stderr)
-        shared = found.paths if found.catalog else [*found.paths, out / STAGING]
+        overview, total = Overview(), len(found.bags)
+        shared = found.paths if found.catalog else [*found.paths, *(r / STAGING for r in roots)]
         with (
-            executor_of(ray, workers, len(found.bags), shared) as executor,
-            showing_results(len(found.bags), fails_alone=True, verbose=verbose) as (show, advance),
+            executor_of(ray, workers, total, shared) as executor,
+            showing_results(total, True, verbose, len(roots)) as (show, advance),
         ):
             runner = runner_for(executor, found.catalog.store if found.catalog else None)
             execution = pipeline.Execution(
                 executor, runner, show, advance if executor is map else None
             )
-            report = pipeline.convert(found.bags, out, options, execution)
+
+            def convert_into(root: Path, part: Split | None = None) -> DatasetResult:
+                own = options.changed(split=part)
+                return pipeline.convert(found.bags, root, own, execution, overview=overview)
+
+            report = convert_splits(out, splits, convert_into) if splits else convert_into(out)
+    if not dry_run:
+        write_dataset_report(out, report, overview)
     for ids, what in (report.damaged, "damaged files"), (report.stale, "an older rigsync's work"):
         if ids:
             held_text = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
@@ -116,6 +132,31 @@ def convert(
     for episode_id in report.removed:
         print(f"removed: {episode_id}, which its source dataset no longer has", file=sys.stderr)
     return report
+
+
+def _find_sources(
+    source: Place | Sequence[Place], roots: Sequence[Path], options: Options
+) -> tuple[Found, bool]:
+    """Return the recordings to convert, and whether the output is new."""
+    stored = [recipe_in(root) for root in roots]
+    manifests = [manifest for manifest, _ in stored if manifest]
+    recipe = next((recipe for manifest, recipe in stored if manifest), stored[0][1])
+    if recipe.flags and not options.forget:
+        print(f"{roots[0]} remembers: {' '.join(recipe.flags)}", file=sys.stderr)
+    # What the dataset holds passes the gate again, whatever the filter selects.
+    held = [entry.source for manifest in manifests for entry in manifest.episodes]
+    selection = recipe.with_options(options).selection
+    return find(source, options.changed(selection=selection), held), not manifests
+
+
+def _first_dataset_among_bags(bags: Sequence[Bag]) -> Path | None:
+    """Bags and a dataset can share one output only if the bags take the dataset's form."""
+    episodes = [bag.path for bag in bags if is_of_dataset(bag.path)]
+    if not 0 < len(episodes) < len(bags):
+        return None
+    root = dataset_of(episodes[0]).path
+    print(f"Bags are mixed with a dataset, so all are written --like {root}", file=sys.stderr)
+    return root
 
 
 def _older_lerobot_among(bags: Sequence[Bag]) -> str | None:
@@ -132,12 +173,13 @@ def require_folder(out: Path) -> None:
 
 @contextlib.contextmanager
 def showing_results(
-    total: int, fails_alone: bool = False, verbose: bool = False
+    total: int, fails_alone: bool = False, verbose: bool = False, rounds: int = 1
 ) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
     """Yields what shows each bag's result, and what shows how far the present bag is.
 
     With `fails_alone`, the failure of the only bag is raised, as that of the whole call.
-    Many results are summed up by cause at the end, unless `verbose` is set.
+    Many results are summed up by cause at the end, unless `verbose` is set. The bags are gone
+    through in as many `rounds` as there are splits.
     """
     done, notes = 0, Notes()
     summaries = {word: Notes(word) for word in ("failed", "left out", "removed", "replaced")}
@@ -148,8 +190,10 @@ def showing_results(
         advance(done)
         if fails_alone and total == 1 and result.status == "failed" and result.error:
             raise result.error
+        if result.bar is Bar.OTHER_SPLIT:
+            return
         if verbose or total <= FEW_EPISODES:
-            print(f"[{done}/{total}] {_describe(result)}", file=sys.stderr)
+            print(f"[{(done - 1) % total + 1}/{total}] {_describe(result)}", file=sys.stderr)
         elif result.change:
             summaries[result.change].add(result.bag.name, result.why)
         elif error := result.error:
@@ -161,7 +205,7 @@ def showing_results(
             else:
                 notes.add(result.bag.name, note)
 
-    with progress("Converting", total) as advance:
+    with progress("Converting", total * rounds) as advance:
         yield show, lambda share: advance(done + share)
     for summary in (*summaries.values(), notes):
         for line in summary.lines():

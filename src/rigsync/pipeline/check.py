@@ -15,6 +15,7 @@ from rigsync.episodes.takes import Take
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.load import load
 from rigsync.pipeline.measure import measure
+from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.plan import Source, plan
 from rigsync.quality.cameras import measure_movement
 from rigsync.quality.collection.comparison import REPLACED_CHECK
@@ -26,7 +27,7 @@ from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.options import Options, Selection
-from rigsync.spec.refusal import Refusal
+from rigsync.spec.refusal import Bar, Refusal
 from rigsync.spec.vocabulary import UNKNOWN
 
 
@@ -38,6 +39,7 @@ class Checked:
     rules: Verdict
     person: Verdict | None = None
     latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
+    exclusion: Bar | None = None  # why `convert` would leave it out, if it had a task
     rank: Rank | None = None
     compared: Sequence[Finding] | None = None  # the notes from comparing it with the others
 
@@ -53,16 +55,21 @@ class Checked:
 
 
 def check(
-    bags: Sequence[Bag], options: Options, executor: Executor = map, latency: bool | None = None
+    bags: Sequence[Bag],
+    options: Options,
+    executor: Executor = map,
+    latency: bool | None = None,
+    overview: Overview | None = None,
 ) -> Iterator[Checked]:
     """Run the pipeline up to the checks, and store each verdict that is new.
 
     With `latency` true it is measured anew, and with `latency` false not at all.
     """
     sources = plan(bags, options, executor)
+    overview = overview or Overview()
     if latency is not False:
-        measure(sources, executor, anew=bool(latency))
-    comparison = compare(sources, executor)
+        overview.latencies = measure(sources, executor, anew=bool(latency))
+    overview.comparison = comparison = compare(sources, executor)
     for results in executor(partial(_check_source, latency is not False), sources):
         for checked in results:
             if rank := comparison.ranks.get(episode_id := checked.rules.episode_id):
@@ -80,7 +87,9 @@ def check_episode(take: Take) -> Checked:
         # A bag on a read-only disk, or one that is still open, can be checked all the same.
         with contextlib.suppress(DataError, UsageError):
             bag.append("verdict", **verdict.content)
-    return Checked(bag.path, verdict, trail.person, take.whole.camera_latencies)
+    refusal = exclusion(take, trail._replace(rules=verdict), Selection().allowing(Bar.NO_TASK))
+    latencies = take.whole.camera_latencies
+    return Checked(bag.path, verdict, trail.person, latencies, refusal.bar if refusal else None)
 
 
 def checked_trail(take: Take) -> Trail:
@@ -103,4 +112,5 @@ def _check_source(measures_movement: bool, source: Source) -> list[Checked]:
                 measure_movement(bag, takes[0].whole.rig_file)
             return list(map(check_episode, takes))
     except (DataError, OSError) as error:
-        return [Checked(source.bag.path, unreadable(source.bag.known_id or UNKNOWN, error))]
+        verdict = unreadable(source.bag.known_id or UNKNOWN, error)
+        return [Checked(source.bag.path, verdict, exclusion=Bar.CHECK)]

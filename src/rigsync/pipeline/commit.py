@@ -29,7 +29,8 @@ class DatasetResult:
     """What a conversion did with each source, and the totals of the whole dataset.
 
     `damaged` and `stale` are the ids of episodes that it could not redo. `removed` are those of
-    episodes that their source dataset no longer has.
+    episodes that their source dataset no longer has. With `--split`, `splits` has the result of
+    each dataset, and the rest sums them up.
     """
 
     results: list[BagResult]
@@ -39,6 +40,7 @@ class DatasetResult:
     stale: list[str]
     timing: list[StreamTiming]
     removed: list[str] = field(default_factory=list)
+    splits: dict[str, DatasetResult] = field(default_factory=dict)
 
 
 class Update:
@@ -66,9 +68,12 @@ class Update:
         self._entries = {entry.source: entry for entry in reversed(dataset.entries)}
         self._damaged = dataset.damaged_sources()
         self._known = {source: Known(old.readings[token]) for source, token in old.sources.items()}
+        ids = defaultdict(list)
+        for entry in dataset.entries:
+            ids[entry.source].append(entry.id)
         for source, entry in self._entries.items():
             reading = self._known[source].recipe if source in self._known else SourceRecipe()
-            self._known[source] = Known(reading, entry, source in self._damaged)
+            self._known[source] = Known(reading, entry, source in self._damaged, tuple(ids[source]))
         selection = recipe.selection
         self._settings = {
             "format": dataset.format,
@@ -78,10 +83,13 @@ class Update:
             "codec": recipe.codec,
             "sync_columns": recipe.sync_columns,
             "identities": recipe.identities,
+            "template": recipe.template,
+            "split": recipe.split,
         }
         last = next(iter(old.latest()), SourceRecipe())
         reads_anew = last.with_options(options) != last or options.labels_file
         writes_anew = (old.codec, old.sync_columns) != (recipe.codec, recipe.sync_columns)
+        writes_anew = writes_anew or old.template != recipe.template
         has_new_options = not options.release and (reads_anew or writes_anew or options.forget)
         self._is_all_or_none = bool(self._entries and has_new_options)
         self._results: list[BagResult] = []

@@ -17,6 +17,7 @@ from rigsync.episodes.executors import Executor
 from rigsync.pipeline.commit import DatasetResult, Update
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.measure import measure
+from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.plan import Source, commonest_rig_first, plan
 from rigsync.pipeline.recipe import Recipe, recipe_in
 from rigsync.pipeline.upgrade import upgrade_dataset
@@ -25,6 +26,7 @@ from rigsync.quality.collection.comparison import REPLACED_CHECK, Comparison
 from rigsync.spec.errors import UsageError
 from rigsync.spec.home import dry_run
 from rigsync.spec.options import Options
+from rigsync.spec.template import Template
 
 RELEASE_LABEL = "release.json"
 DRAFT_NAME = "rig.yaml"
@@ -50,32 +52,35 @@ def convert(
     options: Options,
     execution: Execution | None = None,
     privacy: Privacy | None = None,
+    overview: Overview | None = None,
 ) -> DatasetResult:
     """Add, redo or remove the episodes of these recordings in `out`. A bad one stops no other.
 
     A release gives its own `privacy`.
     """
-    execution = execution or Execution()
+    execution, overview = execution or Execution(), overview or Overview()
+    draft = (out.parent if options.split else out) / DRAFT_NAME  # All splits are read alike.
     _require_writable(out, bags, options)
     with dry_run(options.dry_run), Dataset(out, options.format, options.dry_run) as dataset:
         recipe = Recipe() if options.release else upgrade_dataset(dataset, recipe_in(out)[1], bags)
-        sources = plan(bags, options, execution.executor, recipe, out / DRAFT_NAME)
+        if template := recipe.with_options(options).template:
+            options = _as_template_needs(options, template)
+        sources = plan(bags, options, execution.executor, recipe, draft)
         sources = commonest_rig_first(sources)
-        comparison = Comparison()
         if not options.release:  # A release has pinned what was measured and judged.
-            measure(sources, execution.executor)
-            comparison = compare(sources, execution.executor)
+            overview.latencies = measure(sources, execution.executor)
+            overview.comparison = compare(sources, execution.executor)
 
         # Workers load, align, check and write each recording, and this process commits them.
         update = Update(dataset, recipe, sources, options, privacy, execution.on_result)
         run = execution.runner or on_shared_disk(execution.executor)
         jobs = list(map(update.job, sources))
         for result in run(partial(write, execution.progress), jobs, dataset.staging):
-            _add_notes(result, comparison)
+            _add_notes(result, overview.comparison)
             update.commit(result)
         report = update.finish()
     if not options.dry_run:
-        _keep_draft(sources, report, out / DRAFT_NAME)
+        _keep_draft(sources, report, draft)
     return report
 
 
@@ -84,8 +89,18 @@ def on_shared_disk(executor: Executor = map) -> Runner:
     return lambda work, jobs, staging: executor(partial(work, staging), jobs)
 
 
+def _as_template_needs(options: Options, template: Template) -> Options:
+    """The `sync.` columns have one entry for each stream, which differ between the sources."""
+    return options.changed(
+        changes=(*options.changes, f"fps={template.fps}"),
+        codec=options.codec or (options.template and options.template.codec),
+        sync_columns=False,
+    )
+
+
 def _add_notes(result: BagResult, comparison: Comparison) -> None:
-    if compared := [each for each in result.episode_ids if each in comparison.findings]:
+    compared = [each for each in result.episode_ids if each in comparison.findings]
+    if compared and result.parts:
         result.notes = [note for note in result.notes if not note.startswith(REPLACED_CHECK)]
         result.notes += [str(note) for each in compared for note in comparison.notes(each)]
 

@@ -22,6 +22,8 @@ from rigsync.spec.home import anonymous, own_key, seal, unseal
 from rigsync.spec.model import Model
 from rigsync.spec.options import Options, Selection
 from rigsync.spec.secrets import yaml_without_secrets
+from rigsync.spec.splits import Split
+from rigsync.spec.template import Template
 from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.spec.yaml_file import as_typed
 
@@ -145,6 +147,8 @@ class Recipe(Model):
     codec: str = "h264"
     sync_columns: bool = True
     identities: bool = False
+    template: Template | None = None
+    split: Split | None = None
     readings: dict[str, SourceRecipe] = {}
     sources: dict[str, str] = {}
 
@@ -165,6 +169,11 @@ class Recipe(Model):
         given = options.model_dump(
             include={"codec", "sync_columns", "identities"}, exclude_none=True
         )
+        # No option may move an episode between splits, since a policy may have trained on it.
+        given |= {
+            "template": options.template or old.template,
+            "split": self.split or options.split,
+        }
         return old.model_copy(update={"selection": selection, **given})
 
     def options_for(self, identity: Identity, options: Options) -> Options:
@@ -229,6 +238,8 @@ class Recipe(Model):
             flags.append(f"--codec {self.codec}")
         if not self.sync_columns:
             flags.append("--no-sync-columns")
+        if self.template:
+            flags.append("--like")
         if self.identities:
             flags.append("--identities")
         for reading in self.latest()[:1]:

@@ -19,6 +19,7 @@ from rigsync.bags.sidecar import digest, sha256_of
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
+from rigsync.datasets.like.conform import conform
 from rigsync.datasets.manifest import EpisodeEntry, SourceFile
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.takes import Take, marked_takes, planned_takes
@@ -40,7 +41,7 @@ REVISION = f"{READING}.{WRITING}"
 # Called with the share of the current source that is done, when the work runs in this process.
 Progress = Callable[[float], None]
 # These speak of one demonstration. Any other reason excludes every part of its recording.
-_OF_ONE_PART = (Bar.OUTCOME, Bar.CHECK, Bar.REVIEW, Bar.UNFIT, Bar.NO_TASK)
+_OF_ONE_PART = (Bar.OUTCOME, Bar.CHECK, Bar.REVIEW, Bar.UNFIT, Bar.NO_TASK, Bar.OTHER_SPLIT)
 
 
 class Known(NamedTuple):
@@ -49,6 +50,7 @@ class Known(NamedTuple):
     recipe: SourceRecipe
     entry: EpisodeEntry | None = None
     is_damaged: bool = False
+    episode_ids: tuple[str, ...] = ()
 
 
 class Job(NamedTuple):
@@ -83,12 +85,13 @@ class BagResult:
     recipe: SourceRecipe | None = None
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
-    episode_ids: list[str] = field(default_factory=list)  # of the demonstrations that were written
+    episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset
 
     def fail(self, error: RigsyncError) -> None:
         self.status = "failed"
         self.error = error
         self.parts = []
+        self.episode_ids = []
         self.change = None
 
 
@@ -113,6 +116,7 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
         result.fingerprint = _fingerprint(takes, job)
         if _is_unchanged(known, takes[0], result.fingerprint, job.options):
             result.status = "unchanged"
+            result.episode_ids = list(known.episode_ids)
             return result
         if not bag.recorded:
             result.completes = [s for s, old in job.known.items() if _is_part_of(old.entry, bag)]
@@ -149,11 +153,11 @@ def _write_takes(
             reasons.append((excluded.refusal.bar, excluded.refusal.error()))
         except RejectedError as error:
             reasons.append((None, error))
-        if len(takes) > 1:
+        if len(takes) > 1 and reasons[-1][0] is not Bar.OTHER_SPLIT:
             result.notes.append(f"the part from {take.bounds[0] or 0:.1f} s: {reasons[-1][1]}")
     if not result.parts:
         result.status = "left_out"
-        result.bar, result.error = reasons[0]
+        result.bar, result.error = min(reasons, key=lambda reason: reason[0] is Bar.OTHER_SPLIT)
 
 
 def _write_take(
@@ -199,6 +203,10 @@ def _write_take(
     for finding in verdict.findings:
         result.notes.append(str(finding) if finding.severity == "note" else f"to review: {finding}")
     result.notes += [note for note in episodes[0].provenance["notes"] if note not in result.notes]
+    if options.template:  # How its cameras and joints were matched.
+        result.notes += shared[0].provenance["transforms"][
+            len(episodes[0].provenance["transforms"]) :
+        ]
 
 
 def is_held_out(take: Take) -> bool:
@@ -274,6 +282,11 @@ def _as_shared(episode: Episode, take: Take, job: Job) -> Episode:
     if not job.options.sync_columns:
         vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
         episode = replace(episode, vectors=vectors)
+    rig = take.whole.rig
+    if job.options.template:
+        episode = conform(episode, take.whole, job.options.template)
+    elif rig.rename or rig.scale or rig.offset:
+        raise UsageError("'rename', 'scale' and 'offset' are for --like", "Add it, or remove them.")
     return job.privacy.episode(episode, take.whole.rig_file.rig) if job.privacy else episode
 
 
@@ -297,7 +310,8 @@ def _settings(options: Options) -> dict[str, object]:
         "codec": options.codec,
         "sync_columns": options.sync_columns,
     }
-    if_given = {"release": options.release, "identities": options.identities}
+    like = options.template and digest(options.template.model_dump(exclude={"tasks"}))
+    if_given = {"release": options.release, "identities": options.identities, "like": like}
     return always | {key: value for key, value in if_given.items() if value}
 
 
@@ -329,6 +343,11 @@ def _refusal(take: Take, trail: Trail, options: Options) -> Refusal | None:
     """Ask the gate. Having no verdict is no reason, since it is checked while it is written."""
     if options.release:
         return None
+    if options.split and (name := options.split.splits.of(take.record)) != options.split.name:
+        # Markers have yet to cut it, and each part has a split of its own.
+        is_uncut = options.marker_topic and take.bounds == (None, None)
+        if not is_uncut:
+            return Refusal(Bar.OTHER_SPLIT, str(name))
     return exclusion(take, trail, options.selection.allowing(Bar.UNCHECKED))
 
 

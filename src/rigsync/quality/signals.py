@@ -157,6 +157,9 @@ def jump(episode: Evidence) -> Iterator[Finding]:
                 around = sliding_window_view(np.pad(speed, 5), 11)[rows]
                 limits[rows, column] = _JUMP_FACTOR * np.sort(around, axis=1)[:, -3]
         is_jump = speeds > limits
+        # A dataset does not say which of its dimensions are switches. But once its whole arm
+        # has jumped, any other jump may be a cut as well.
+        has_cut = is_jump.sum(axis=1).max() >= np.clip(len(names) // 2, 2, _JOINTS_OF_A_CUT)
         for column in np.flatnonzero(is_jump.any(axis=0)).tolist():
             speed, limit = speeds[:, column], limits[:, column]
             for part, span in stretches(is_jump[:, column], stamps_ns[1:], join_s=0.2):
@@ -166,11 +169,7 @@ def jump(episode: Evidence) -> Iterator[Finding]:
                 if names[column] in episode.limits.max_speeds:
                     severity = "reject"
                 elif episode.is_dataset:
-                    # A dataset does not say which of its dimensions are switches.
-                    is_whole_arm = is_jump[worst].sum() >= np.clip(
-                        len(names) // 2, 2, _JOINTS_OF_A_CUT
-                    )
-                    severity, remedy = "review" if is_whole_arm else "note", _CUT
+                    severity, remedy = "review" if has_cut else "note", _CUT
                 measured, what = (
                     (speed[worst], limit[worst], "a second"),
                     f"{names[column]} jumps by",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -23,10 +23,10 @@ _MAX_CURVES = 100
 _MARGIN_MS = 50.0  # Shown around the pooled figures.
 
 
-def plot_latencies(sessions: Sequence[Session], title: str, out: Path) -> None:
+def plot_latencies(sessions: Sequence[Session], title: str, out: Path | IO[bytes]) -> None:
     """Write the cost against the delay, beside each episode's own estimate.
 
-    The suffix of `out` picks the format.
+    The suffix of `out` picks the format, and a stream gets PNG.
     """
     newest = sorted(sessions, key=lambda session: session.episodes[0].member.start_ns)
     rows = cameras_of(newest[-_MAX_SESSIONS:])

@@ -16,6 +16,8 @@ from rigsync.spec.labels import LabelRow
 from rigsync.spec.model import Model
 from rigsync.spec.refusal import Bar
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.splits import Split
+from rigsync.spec.template import Template
 from rigsync.spec.vocabulary import Outcome, Tag
 
 # The start and end of a cut, in seconds from the recording's first message. None is open.
@@ -62,6 +64,8 @@ class Options(Model):
     codec: str | None = None
     sync_columns: bool | None = None
     identities: bool | None = None
+    template: Template | None = None  # of the dataset that --like names
+    split: Split | None = None
     release: str = ""
     forget: bool = False
     dry_run: bool = False

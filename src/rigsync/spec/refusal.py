@@ -30,6 +30,7 @@ class Bar(Word):
     NO_TASK = "no_task"
     REVIEW = "review"
     UNCHECKED = "unchecked"
+    OTHER_SPLIT = "other_split"
 
 
 # What --allow takes. A withdrawal is not among them.
@@ -70,13 +71,14 @@ _WORDING = {
     Bar.OUTCOME: ("Its outcome is {subject}", "To take it too, add --outcome {subject}."),
     Bar.REVIEWER: (
         "{subject} marked it excluded: {detail}",
-        "A later verdict overrides this: see `rigsync review`.",
+        "To take it after all, accept it with `rigsync review`.",
     ),
     Bar.CHECK: ("It fails the check {detail}", "{remedy}"),
     Bar.REVIEW: (
         "It waits for a reviewer: {detail}",
         "{remedy} Judge it with `rigsync review` or `rigsync serve`, or add --allow review.",
     ),
+    Bar.OTHER_SPLIT: ("It belongs to the split {subject}", "It is converted there."),
     Bar.UNCHECKED: ("It has not been checked yet", "Run `rigsync check`."),
     Bar.NO_TASK: ("It names no task", 'Give one with --task "pick up the cube", or with --labels.'),
 }

@@ -67,6 +67,10 @@ class Rig(Model):
     action_shift_ms: Milliseconds = 0.0
     action: Action = Action()
     only_corrections: bool = False
+    # These three are for `--like`, by the name of a dimension or a camera.
+    rename: dict[str, str] = {}
+    scale: dict[str, float] = {}
+    offset: dict[str, float] = {}
     trim_idle_s: float | None = Field(default=None, ge=0, le=3600)
     max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT

@@ -48,6 +48,9 @@ class Observer:
         if any(entry.crops != manifest.episodes[0].crops for entry in manifest.episodes):
             cause = f"The episodes of {dataset} were cropped in different ways"
             raise DataError(cause, "Convert them again, all with one crop.")
+        if "like" in provenance["settings"]:
+            cause = f"{dataset} was made --like another, so its features are not the rig's own"
+            raise UsageError(cause, "Run its policy as you would run one of that other dataset.")
         if "rig_file" not in provenance:
             cause = f"An earlier rigsync dropped the rig file from {dataset}"
             raise UsageError(cause, "Convert its release again.")

@@ -37,6 +37,11 @@ from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import UNKNOWN
 
 _STATE = "observation.state"
+_ALOHA_STATE = "observations/qpos"
+# Recorders that were derived from ALOHA's keep its layout, under names of their own.
+_STATE_NAMES = r"((observations?|obs)/)?(qpos|state|joint_(pos|positions?|states?))"
+_TASK_ATTRIBUTES = ("language_instruction", "instruction", "task", "prompt")
+_IMAGE_FILE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 _TIME_NAMES = r"(observations?/|obs/)?(time_?stamps?|times?|stamps?|t)(_[mun]?s)?"
 _RATE_ATTRIBUTES = ("fps", "frame_rate", "control_freq", "frequency", "hz")
 # ALOHA's recorder hands RGB to OpenCV as if it were BGR, so its JPEGs have red for blue.
@@ -55,12 +60,12 @@ class _Arrays(NamedTuple):
 def open_hdf5(path: Path) -> InputDataset:
     """Tell the layout of a file from its content."""
     with _opened(path) as file:
-        if "observations/qpos" in file:
-            return _aloha_folder(path.parent, path.parent.stat().st_mtime_ns, _layout(file))
         if isinstance(file.get("data"), h5py.Group) and _demos_in(file):
             return RobomimicFile(path)
+        if (layout := _layout(file)).state_name:
+            return _aloha_folder(path.parent, path.parent.stat().st_mtime_ns, layout)
     cause = f"{path} has neither ALOHA's /observations/qpos nor robomimic's /data/demo_N/obs"
-    raise DataError(cause, "Of HDF5 files, rigsync reads only those two layouts.")
+    raise DataError(cause, "If it holds one episode, name its joints observations/qpos.")
 
 
 class _Layout(NamedTuple):
@@ -69,9 +74,15 @@ class _Layout(NamedTuple):
     fps: float | None
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
+    @property
+    def state_name(self) -> str:
+        """The array of the joints, or the empty text if there is none."""
+        names = [name for name, _ in self.shapes if re.fullmatch(_STATE_NAMES, name)]
+        return _ALOHA_STATE if _ALOHA_STATE in names else next(iter(names), "")
+
 
 class AlohaFolder(InputDataset):
-    """The files of a folder that have one layout. The task is the folder's name."""
+    """The files of a folder that have one layout, with an episode in each."""
 
     format = "ALOHA HDF5"
     usual_fps = 50
@@ -81,7 +92,8 @@ class AlohaFolder(InputDataset):
 
     @cached_property
     def description(self) -> Description:
-        return Description(self._layout.fps, "aloha", _features(self._layout, _aloha_key))
+        robot = "aloha" if self._layout.state_name == _ALOHA_STATE else UNKNOWN
+        return Description(self._layout.fps, robot, _features(self._layout, _aloha_key))
 
     @cached_property
     def episodes(self) -> list[Path]:
@@ -94,18 +106,22 @@ class AlohaFolder(InputDataset):
 
     def read(self, episode: Path) -> Table:
         with _opened(episode) as file:
-            arrays = _read_arrays(episode, file, "observations/qpos", _SWAPPED_JPEG)
+            state_name = self._layout.state_name
+            file_format = _SWAPPED_JPEG if state_name == _ALOHA_STATE else "image"
+            arrays = _read_arrays(episode, file, state_name, file_format)
         return Table(
             rows=arrays.rows,
             times_s=arrays.times_s,
             columns={_aloha_key(name): values for name, values in arrays.columns.items()},
             cameras={_aloha_key(name): camera for name, camera in arrays.cameras.items()},
             files=[episode],
-            task=self._task,
+            task=_stated_task(episode) or self._task,
         )
 
     @property
     def notes(self) -> list[str]:
+        if all(map(_stated_task, self.episodes)):
+            return []
         return [f"assumed: the task is '{self._task}', after the folder. --task gives another"]
 
     @property
@@ -275,10 +291,25 @@ def _read_arrays(path: Path, group: h5py.Group, counted: str, file_format: str) 
 
 
 def _is_camera(name: str, array: h5py.Dataset) -> bool:
-    if name.startswith("observations/images"):
+    if name.startswith("observations/images") or _holds_image_files(array):
         return True
     is_image_sized = array.ndim in (3, 4) and sorted(array.shape[1:])[-2] >= 16
     return is_image_sized and (array.dtype in (np.uint8, np.uint16) or "depth" in name)
+
+
+def _holds_image_files(array: h5py.Dataset) -> bool:
+    """Tell by its first row whether an array holds JPEGs or PNGs, padded or not."""
+    is_padded = array.ndim == 2 and array.dtype == np.uint8
+    if not (len(array) and (is_padded or (array.ndim == 1 and array.dtype.kind in "OS"))):
+        return False
+    return bytes(array[0, :4] if is_padded else array[0]).startswith(_IMAGE_FILE_STARTS)
+
+
+def _stated_task(path: Path) -> str:
+    with _opened(path) as file:
+        values = [file.attrs.get(name) for name in _TASK_ATTRIBUTES]
+    texts = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in values)
+    return next((text for text in texts if isinstance(text, str) and text.strip()), "")
 
 
 @lru_cache(maxsize=16)
@@ -299,7 +330,7 @@ def _features(layout: _Layout, key_of: Callable[[str], str]) -> dict[str, dict[s
 
 
 def _aloha_key(name: str) -> str:
-    key = name.replace("observations/", "observation/").replace("/", ".")
+    key = re.sub(r"^obs(ervations)?/", "observation/", name).replace("/", ".")
     return {"observation.qpos": _STATE, "observation.qvel": "observation.velocity"}.get(key, key)
 
 

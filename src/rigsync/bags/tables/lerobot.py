@@ -218,6 +218,8 @@ class LeRobotDataset(InputDataset):
         numbers = [number]
         if "episode_index" in rows.column_names:
             numbers.append(int(_flat(rows["episode_index"])[0]))
+        if max(self._listed, default=0) not in self._files.data:
+            numbers.reverse()  # The files were moved up, and the list was left as it was.
         entries = [self._listed[number] for number in numbers if number in self._listed]
         fitting = [entry for entry in entries if entry.get("length") == len(rows)]
         return next(iter([*fitting, *entries]), {})
@@ -267,8 +269,10 @@ class LeRobotDataset(InputDataset):
         # The copy has a card of its own, but the source's holds the credit and the licence.
         is_ours = (self.path / "provenance").is_dir()
         found["README.source.md"] = self.path / ("README.source.md" if is_ours else "README.md")
-        # The Hub's cache links every file into one folder. A link to anywhere else is not data.
-        folders = self.path.resolve(), (self.path / LEROBOT_INFO).resolve().parent
+        # A dataset of links leads into one folder, as the Hub's cache does, or into another
+        # dataset. A link to anywhere else is not data.
+        linked = (self.path / LEROBOT_INFO).resolve().parent
+        folders = self.path.resolve(), linked.parent if linked.name == "meta" else linked
         return {
             name: path
             for name, path in found.items()

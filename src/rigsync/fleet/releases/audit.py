@@ -11,7 +11,6 @@ from rigsync.episodes.recording import Recording
 from rigsync.episodes.takes import Take
 from rigsync.fleet.releases.build import builds_of
 from rigsync.fleet.releases.release import Pinned, Release, load_release, parse_name, release_names
-from rigsync.fleet.releases.splits import HELD_OUT
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.quality.gate import refusals
@@ -20,6 +19,7 @@ from rigsync.spec.errors import DataError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import withdrawals
 from rigsync.spec.refusal import Bar
+from rigsync.spec.splits import HELD_OUT
 from rigsync.spec.vocabulary import Standing
 
 _DAY_NS = 86_400 * 10**9

@@ -26,7 +26,6 @@ from rigsync.fleet.releases.release import (
     refuse_taken,
     release_names,
 )
-from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.rows import kept_s
 from rigsync.fleet.store.store import Store
@@ -44,6 +43,7 @@ from rigsync.spec.options import Options, Selection, plain_wording
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.refusal import Bar
+from rigsync.spec.splits import Splits
 from rigsync.spec.vocabulary import UNKNOWN
 
 # What a release's manifest calls them, where that differs.

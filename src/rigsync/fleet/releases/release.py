@@ -15,13 +15,13 @@ from typing import Any, Literal
 from rigsync.bags.pictures.picture import Fallback
 from rigsync.bags.sidecar import digest
 from rigsync.datasets.privacy import Privacy
-from rigsync.fleet.releases.splits import Splits
 from rigsync.fleet.store.objects import MissingObjectError
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import Id, Model, suggest
 from rigsync.spec.options import Options, Selection
+from rigsync.spec.splits import Splits
 from rigsync.spec.vocabulary import UNKNOWN
 
 _NUMBER = r"(0|[1-9][0-9]{0,8})"

@@ -102,7 +102,7 @@ def duplicates(profiles: Sequence[Profile]) -> Found:
         first = first_with.setdefault(profile.motion, profile)
         if profile.motion and first is not profile:
             message = f"it moves exactly as {first.name} does"
-            remedy = "Reject one of them, or it counts twice in training."
+            remedy = "Reject this one, or it counts twice in training."
             yield profile, _finding("duplicate", "note", None, message, remedy)
 
 

@@ -21,10 +21,11 @@ REPLACED_CHECK = "dead_dimension"
 
 @dataclass(frozen=True)
 class Comparison:
-    """Both are by episode id. An episode that was compared is in `findings`, even with none."""
+    """All are by episode id. An episode that was compared is in `findings`, even with none."""
 
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     ranks: dict[str, Rank] = field(default_factory=dict)
+    profiles: dict[str, Profile] = field(default_factory=dict)
 
     def notes(self, episode_id: str) -> list[Finding]:
         return [each for each in self.findings.get(episode_id, ()) if each.severity == "note"]
@@ -35,10 +36,10 @@ class Comparison:
 
 def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
     """Compare episodes that have the same joints and cameras, and rank those of each task."""
-    distinct = {profile.episode_id: profile for profile in profiles}.values()
+    distinct = {profile.episode_id: profile for profile in profiles}
     findings: dict[str, list[Finding]] = {}
     found: dict[str, list[Deviation]] = {}
-    for of_rig in _groups(distinct, lambda profile: (tuple(profile.joints), tuple(profile.views))):
+    for of_rig in _groups(distinct.values(), lambda p: (tuple(p.joints), tuple(p.views))):
         findings |= {profile.episode_id: [] for profile in of_rig}
         for check in CHECKS:
             for profile, finding in check(of_rig):
@@ -47,7 +48,7 @@ def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
         # An episode whose task is rare is ranked against all episodes of its rig.
         for peers in (of_rig, *_groups(of_rig, lambda profile: profile.task)):
             found |= zip((peer.episode_id for peer in peers), deviations(peers), strict=True)
-    return Comparison(findings, ranked(found))
+    return Comparison(findings, ranked(found), distinct)
 
 
 def stored_doubts(take: Take) -> list[Finding]:

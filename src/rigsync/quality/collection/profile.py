@@ -25,7 +25,8 @@ from rigsync.timing.align import runs
 from rigsync.timing.sampling import Values
 
 THUMBNAIL_SHAPE = (36, 48, 3)
-_SHARPNESS_SIZE = (160, 120)
+_PREVIEW_SIZE = (160, 120)
+_SAMPLES = 20
 # Deliberate motion is slower than this, so what smoothing takes away is shaking.
 _SMOOTHING_S = 0.3
 _SHORTEST_PAUSE_S = 0.5
@@ -36,7 +37,8 @@ class Joint(Model):
     """One dimension of the robot's state over an episode, in its own unit.
 
     `shake`, `jerk` and `tracking_error` are root mean squares. `grasps` counts the times that a
-    gripper went from one end of its range to the other and back.
+    gripper went from one end of its range to the other and back. `samples` are evenly spaced in
+    time.
     """
 
     stream: str
@@ -49,14 +51,19 @@ class Joint(Model):
     jerk: float
     tracking_error: float
     grasps: int
+    samples: tuple[float, ...]
 
 
 class View(Model):
-    """What a camera shows. `change` is how far a typical pixel moves, in levels of 255."""
+    """What a camera shows. `change` is how far a typical pixel moves, in levels of 255.
+
+    `preview` is a JPEG of the middle step.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     thumbnail: bytes
+    preview: bytes
     change: float
     sharpness: float
 
@@ -150,6 +157,7 @@ def _joints(
                 jerk=_root_mean_square(np.diff(values, 3)) * rig.fps**3,
                 tracking_error=_root_mean_square(wanted - values),
                 grasps=_grasps(values),
+                samples=values[np.linspace(0, len(values) - 1, _SAMPLES, dtype=int)].tolist(),
             )
             yield name, joint
 
@@ -176,19 +184,25 @@ def _root_mean_square(values: Values) -> float:
 
 def _view(recording: Recording, camera: str) -> View:
     """Look at the first, the middle and the last step. Their median shows what stays in place."""
+    import cv2  # It is slow to load, and a profile is mostly in the cache.
+
     indices = recording.alignment.matches[camera].closest
-    series, (width, height) = recording.series[camera], _SHARPNESS_SIZE
+    series, (width, height) = recording.series[camera], _PREVIEW_SIZE
     picture_at = picture_reader(recording.bag, series, recording.fallback)
-    thumbnails, sharpnesses = [], []
+    previews, thumbnails, sharpnesses = [], [], []
     for index in indices[[0, len(indices) // 2, -1]].tolist():
         frame = picture_at(index).frame.reformat(width, height, "rgb24", interpolation="AREA")
-        grey = frame.to_ndarray().mean(axis=2)
+        previews.append(frame.to_ndarray())
+        grey = previews[-1].mean(axis=2)
         curvature = np.abs(np.diff(grey, 2)).mean() + np.abs(np.diff(grey, 2, axis=0)).mean()
         sharpnesses.append(curvature / (grey.std() + 1))
         small = frame.reformat(THUMBNAIL_SHAPE[1], THUMBNAIL_SHAPE[0], interpolation="AREA")
         thumbnails.append(small.to_ndarray().astype(int))
     return View(
         thumbnail=np.median(thumbnails, axis=0).astype(np.uint8).tobytes(),
+        preview=cv2.imencode(".jpg", previews[1][..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[
+            1
+        ].tobytes(),
         change=float(np.median(np.abs(thumbnails[1] - thumbnails[0]))),
         sharpness=float(np.median(sharpnesses)),
     )

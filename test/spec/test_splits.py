@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from rigsync.fleet.releases.splits import Splits
 from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.splits import Splits
 
 SHARES = {"val": 0.1, "test": 0.2}
 RECORDS = [

@@ -40,6 +40,13 @@ class Splits(Model):
         return TRAIN
 
 
+class Split(Model):
+    """One of the datasets that `convert --split` writes."""
+
+    splits: Splits
+    name: str
+
+
 def parse_shares(texts: Iterable[str]) -> dict[str, float]:
     """From `val=0.1` or `val=10%`."""
     shares: dict[str, float] = {}

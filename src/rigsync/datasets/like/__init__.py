@@ -1,0 +1,1 @@
+"""Give episodes the form of another dataset, for `--like`."""

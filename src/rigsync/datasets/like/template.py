@@ -1,0 +1,114 @@
+"""Read the form of a dataset from its first episodes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.opening import find_episodes, open_bag
+from rigsync.bags.tables.episode import DatasetEpisode
+from rigsync.bags.tables.roles import is_state_or_action
+from rigsync.bags.tables.table import InputDataset
+from rigsync.datasets.build import build_episodes
+from rigsync.datasets.episode import Episode, Vector
+from rigsync.datasets.manifest import MANIFEST, load_index
+from rigsync.episodes.takes import planned_takes
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.options import Options
+from rigsync.spec.template import Dimension, Template, TemplateCamera, TemplateVector
+
+_SAMPLED_EPISODES = 20
+
+
+def template_of(path: Path) -> Template:
+    """Describe a dataset, or the one that a LeRobot checkpoint was trained on."""
+    root = _training_dataset(path) or path
+    sources = [open_bag(episode) for episode in find_episodes([root])]
+    episodes = [source for source in sources if isinstance(source, DatasetEpisode)]
+    if not episodes:
+        raise UsageError(f"--like {path} is no dataset", "Name a dataset or a checkpoint.")
+    source, episode = _first_aligned(episodes)
+    declared = load_index(root).layout.vectors if (root / MANIFEST).is_file() else {}
+    vectors = {}
+    for key, vector in episode.vectors.items():
+        if key in source.roles.keys.values() and is_state_or_action(key):
+            units = declared[key].units if key in declared else vector.units
+            dimensions = zip(vector.names, units, sizes_in(source, key, vector), strict=True)
+            vectors[key] = TemplateVector(
+                dtype=vector.values.dtype.name,
+                dimensions=tuple(Dimension(name=n, unit=u, size=s) for n, u, s in dimensions),
+            )
+    cameras = {
+        name: TemplateCamera(
+            key=track.key,
+            width=track.width,
+            height=track.height,
+            is_depth=track.is_depth,
+            is_stills=track.is_stills,
+        )
+        for name, track in episode.cameras.items()
+    }
+    kept = {*vectors, *(camera.key for camera in cameras.values())}
+    features = {key: own for key, own in episode.dataset_origin.features.items() if key in kept}
+    return Template(
+        fps=episode.fps,
+        robot=episode.robot,
+        codec="av1" if '"av1"' in json.dumps(features) else "h264",
+        vectors=vectors,
+        cameras=cameras,
+        features=features,
+        tasks=tuple(episode.dataset_origin.tasks),
+    )
+
+
+def sizes_in(source: object, key: str, vector: Vector) -> list[float]:
+    """Return each column's largest value: in its dataset, if it is of one, and else in itself."""
+    sizes = _dataset_sizes(source.dataset, key) if isinstance(source, DatasetEpisode) else []
+    return sizes if len(sizes) == len(vector.names) else _largest(vector.values)
+
+
+@functools.lru_cache(maxsize=32)
+def _dataset_sizes(dataset: InputDataset, key: str) -> list[float]:
+    """Only the first episodes count, so that the sizes stay the same as the dataset grows."""
+    columns = []
+    for path in dataset.episodes[:_SAMPLED_EPISODES]:
+        with contextlib.suppress(DataError, KeyError):
+            columns.append(dataset.read(path).columns[key])
+    is_even = len({column.shape[1] for column in columns}) == 1
+    return _largest(np.vstack(columns)) if is_even else []
+
+
+def _largest(values: NDArray[Any]) -> list[float]:
+    finite = np.where(np.isfinite(values), np.abs(values), 0)
+    return [float(f"{size:.3g}") for size in finite.max(axis=0)]
+
+
+def _first_aligned(episodes: list[DatasetEpisode]) -> tuple[DatasetEpisode, Episode]:
+    errors = []
+    for source in episodes:
+        try:
+            (take,) = planned_takes(source, Options())
+            return source, build_episodes(take, take.recording(), {})[0]
+        except DataError as error:
+            errors.append(error)
+    raise UsageError(f"No episode of --like can be read: {errors[0].cause}", errors[0].remedy)
+
+
+def _training_dataset(path: Path) -> Path | None:
+    folders = path, path / "pretrained_model", path / "checkpoints/last/pretrained_model"
+    file = next(filter(Path.is_file, (folder / "train_config.json" for folder in folders)), None)
+    if file is None:
+        return None
+    home = Path(os.environ.get("HF_LEROBOT_HOME", "~/.cache/huggingface/lerobot")).expanduser()
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        dataset = json.loads(file.read_bytes())["dataset"]
+        if (root := Path(dataset.get("root") or home / dataset["repo_id"])).is_dir():
+            return root
+    raise UsageError(f"The dataset that {file} names is not here", "Give --like that dataset.")

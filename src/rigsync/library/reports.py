@@ -1,0 +1,65 @@
+"""Write the HTML report of a check or of a conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rigsync.pipeline.check import Checked
+from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.overview import Overview
+from rigsync.quality.finding import Finding
+from rigsync.review.report import REPORT_NAME, Listed, report_page
+from rigsync.spec.errors import UsageError
+from rigsync.spec.refusal import Bar
+from rigsync.spec.vocabulary import UNKNOWN
+
+# A reviewer's words and an error's paths can name people, so only the kind of reason is given.
+_REASONS = {
+    Bar.REVIEWER: "A reviewer rejected it",
+    Bar.REVIEW: "It waits for a reviewer",
+    Bar.CHECK: "It fails a check",
+}
+
+
+def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overview) -> None:
+    listed = [
+        Listed(each.rules.episode_id, each.bag.name, _reason(each.exclusion, each.findings))
+        for each in episodes
+    ]
+    _write(path, listed, overview)
+
+
+def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -> None:
+    """Report on this call's episodes. With too few to compare, only an outdated report is removed.
+
+    An earlier report may show an episode that has since been rejected or withdrawn.
+    """
+    if not (overview.comparison.ranks and result.total_episodes):
+        if result.removed or any(source.change for source in result.results):
+            (out / REPORT_NAME).unlink(missing_ok=True)
+        return
+    listed = []
+    for source in result.results:
+        listed += [Listed(episode_id, source.bag.name) for episode_id in source.episode_ids]
+        if source.error:
+            reason = _reason(source.bar) or "It cannot be converted"
+            listed.append(Listed(UNKNOWN, source.bag.name, reason))
+    _write(out / REPORT_NAME, listed, overview)
+
+
+def _reason(exclusion: Bar | None, findings: Sequence[Finding] = ()) -> str:
+    if exclusion is None:
+        return ""
+    reason = _REASONS.get(exclusion, f"It is excluded as '{exclusion}'")
+    checks = dict.fromkeys(finding.check for finding in findings if finding.severity != "note")
+    return f"{reason}: {', '.join(checks)}" if checks else reason
+
+
+def _write(path: Path, listed: Sequence[Listed], overview: Overview) -> None:
+    page = report_page(listed, overview.comparison, overview.latencies.sessions).encode()
+    try:
+        if not (path.is_file() and path.read_bytes() == page):
+            path.write_bytes(page)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}", "Name another file.") from error

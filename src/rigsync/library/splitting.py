@@ -1,0 +1,70 @@
+"""Convert into one dataset for each split, as `DIR/train` and `DIR/val`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rigsync.datasets.manifest import MANIFEST, load_index
+from rigsync.datasets.timing import timing_of
+from rigsync.library.options import Words, listed
+from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.recipe import recipe_in
+from rigsync.pipeline.write import BagResult
+from rigsync.spec.errors import UsageError
+from rigsync.spec.refusal import Bar
+from rigsync.spec.splits import TRAIN, Split, Splits, parse_shares
+
+
+def splits_for(out: Path, given: Words) -> Splits | None:
+    """Return the splits that are given, or that the folder already has."""
+    manifests = sorted(out.glob(f"*/{MANIFEST}"))
+    recipes = [recipe_in(manifest.parents[1])[1] for manifest in manifests]
+    kept = next((recipe.split.splits for recipe in recipes if recipe.split), None)
+    if not (texts := [part for text in listed(given) for part in text.split(",")]):
+        return kept
+    splits = Splits(shares=parse_shares(texts))
+    is_unsplit = (out / MANIFEST).is_file() or not all(recipe.split for recipe in recipes)
+    if is_unsplit or kept not in (None, splits):
+        cause = f"{out} is not split that way, and a policy may have trained on it"
+        raise UsageError(cause, "Choose another folder.")
+    return splits
+
+
+def convert_splits(
+    out: Path, splits: Splits, convert_one: Callable[[Path, Split], DatasetResult]
+) -> DatasetResult:
+    """Convert each split into its folder, and sum up. A source gets its most telling result."""
+    reports = {
+        name: convert_one(out / name, Split(splits=splits, name=name))
+        for name in (TRAIN, *splits.shares)
+    }
+    total = sum(report.total_episodes for report in reports.values())
+    for name in (name for name, report in reports.items() if not report.total_episodes):
+        why = "Each episode's id decides its split, so that it stays there as others are added."
+        remedy = "Add episodes, or give other shares and another folder."
+        print(f"warning: none of {total} episodes fell to {name}. {why} {remedy}", file=sys.stderr)
+    by_source: dict[Path, list[BagResult]] = {}
+    for result in (result for report in reports.values() for result in report.results):
+        by_source.setdefault(result.bag, []).append(result)
+    roots = [out / name for name in reports if (out / name / MANIFEST).is_file()]
+    return DatasetResult(
+        results=list(map(_merged, by_source.values())),
+        total_episodes=total,
+        total_frames=sum(report.total_frames for report in reports.values()),
+        damaged=[each for report in reports.values() for each in report.damaged],
+        stale=[each for report in reports.values() for each in report.stale],
+        timing=timing_of([entry for root in roots for entry in load_index(root).episodes]),
+        removed=[each for report in reports.values() for each in report.removed],
+        splits=reports,
+    )
+
+
+def _merged(results: list[BagResult]) -> BagResult:
+    order = ["failed", "converted", "unchanged", "left_out"]
+    first = min(results, key=lambda each: (order.index(each.status), each.bar is Bar.OTHER_SPLIT))
+    parts = [part for result in results for part in result.parts]
+    ids = [episode_id for result in results for episode_id in result.episode_ids]
+    return replace(first, parts=parts, episode_ids=ids)
