@@ -38,7 +38,7 @@ def hub(repository: str) -> Iterator[HfApi]:
     try:
         import huggingface_hub
     except ImportError:
-        remedy = "Install it with: pip install 'rigsync[hub]'"
+        remedy = "In rigsync's source folder, run: pip install '.[hub]'"
         raise UsageError("The Hub needs the extra 'hub'", remedy) from None
     try:
         yield huggingface_hub.HfApi()

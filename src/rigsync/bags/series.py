@@ -71,13 +71,16 @@ class Series:
         return at_rest(self.stream, self.values)
 
     def windows(self, last_rows: NDArray[np.intp]) -> Values:
-        """For each row, the samples of the window that ends there, side by side."""
+        """Return the window of samples that ends at each of these rows, flattened to one row."""
         rows = np.maximum(last_rows[:, None] + np.arange(1 - self.stream.window, 1), 0)
         return np.asarray(self.values[rows]).reshape(len(rows), -1)
 
 
 def to_series(rig: Rig, name: str, samples: Samples) -> Series:
-    """Of equal stamps the first to arrive counts. A sample that is not finite counts as lost."""
+    """Sort a stream's samples by stamp, and note those that cannot be used.
+
+    Of equal stamps the first to arrive counts. A sample that is not finite counts as lost.
+    """
     stream = rig.streams[name]
     if samples.delay_ns.any():
         samples = _points_that_applied(samples)
@@ -163,7 +166,7 @@ def without_stale_readings(name: str, series: Series) -> Series:
 
 
 def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, Values]:
-    """The numbers of each stream that has any, one row a step."""
+    """Return the values of each numeric stream, with one row for each step."""
     return {
         name: each.at(match)
         for name, match in alignment.matches.items()

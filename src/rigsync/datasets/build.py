@@ -34,7 +34,7 @@ MIN_STEPS = 2
 def build_episodes(
     take: Take, recording: Recording, settings: Any, watch: Watcher | None = None
 ) -> list[Episode]:
-    """One episode, or one for each stretch between gaps where the rig file says to split."""
+    """Build a demonstration's episode, or one for each stretch between gaps if it is split."""
     rig, whole = recording.rig, _without_idle_ends(recording)
     _check_rate(recording)
     gaps = whole.gaps(rig)
@@ -200,6 +200,7 @@ def _pictures(
 
 
 def _transforms(rig: Rig) -> Iterator[str]:
+    """Describe each change that the rig file asks for, for the provenance and the card."""
     lead_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
     if lead_hz and lead_hz > (1 + RATE_MATCH) * rig.fps:
         yield f"Taken at {rig.fps} fps from a {lead_hz:g} Hz camera"
@@ -224,7 +225,7 @@ def _transforms(rig: Rig) -> Iterator[str]:
 
 
 def _unevenness(rig: Rig) -> Iterator[str]:
-    """Steps fall on the lead's frames, so only a whole number of them keeps steps even."""
+    """Describe the uneven steps that result where the lead's rate is no multiple of the fps."""
     if rig.lead and (rate_hz := rig.streams[rig.lead].rate_hz) and not stride(rig):
         short_ms = rate_hz // rig.fps * 1e3 / rate_hz
         rates = range(round(rate_hz), 0, -1)

@@ -51,10 +51,10 @@ def stage(
     on_step: Callable[[], None] | None = None,
     codec: str = "h264",
 ) -> Part:
-    """Do an episode's heavy work, in any process that can write to `staging`; with None, skip it.
+    """Encode an episode into `staging`, in any process. With None, only describe it.
 
-    `on_step` is called once a step, when every camera has done it; from any thread, one at a time.
-    `codec`, one of `CODECS`, is for colour videos; a format that has none ignores it.
+    `on_step` is called after each step, from any thread but one call at a time. `codec`, one of
+    `CODECS`, is for colour videos, and a format that has none ignores it.
     """
     check_rows(episode)
     require_known([codec], CODECS, "There is no codec")
@@ -101,7 +101,7 @@ class Dataset:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The fingerprint of each source that has episodes here."""
+        """Return the fingerprint of each source that has episodes here."""
         return {entry.source: entry.fingerprint for entry in self.entries}
 
     @property
@@ -113,11 +113,15 @@ class Dataset:
         return sum(entry.steps for entry in self.entries)
 
     def fits(self, parts: Sequence[Part]) -> bool:
+        """Tell whether these episodes have the features, rate and cameras of the dataset."""
         known = self._manifest
         return not known or not any(known.layout.differences(part.layout) for part in parts)
 
     def damaged_sources(self, is_thorough: bool = False) -> set[str]:
-        """Those with a file that is gone or of another size; if thorough, of other content."""
+        """Return the sources with a file that is gone or has another size.
+
+        With `is_thorough`, checksums are compared too.
+        """
 
         def is_sound(path: Path, noted: tuple[int, str] | None) -> bool:
             size = path.stat().st_size if path.is_file() else 0
@@ -186,6 +190,7 @@ class Dataset:
                 raise UsageError(cause, "Restore it, or convert into a new folder.")
 
     def _change(self, arriving: dict[str, list[Part]], recipe: dict[str, Any] | None) -> None:
+        """Replace, add and remove episodes in one journalled change, and renumber the rest."""
         entries, waiting = self.entries, dict(arriving)
         keep = next((n for n, e in enumerate(entries) if e.source in arriving), len(entries))
         parts: list[Part] = []
@@ -242,6 +247,7 @@ class Dataset:
                 )
 
     def _cut(self, change: Change, keep: int) -> None:
+        """Withdraw every episode from number `keep` on, with the files that describe them."""
         if self._manifest is None or keep == self.total_episodes:
             return
         self._writer.cut(change, self._manifest, keep)
@@ -262,6 +268,7 @@ class Dataset:
                     change.replace(Path(shutil.copyfile(source, change.new_file())), path)
 
     def _append(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
+        """Add the last episodes of `manifest`, and write the statistics, card and manifest."""
         keep = len(manifest.episodes) - len(parts)
         if keep and keep == self.total_episodes:
             paths = [self.root / _TOTAL_SUMMARY]

@@ -91,7 +91,7 @@ class Layout(BaseModel):
         return {name: camera.key or camera_key(name) for name, camera in self.cameras.items()}
 
     def differences(self, other: Layout) -> list[str]:
-        """How `other` differs from this one, in words."""
+        """Describe each way in which `other` differs from this layout."""
         ours, theirs = (
             each.model_dump(exclude={"has_subtasks", "origin"}) for each in (self, other)
         )
@@ -139,7 +139,7 @@ class EpisodeEntry(BaseModel):
 
     @property
     def crops(self) -> dict[str, tuple[int, ...]]:
-        """By camera. Version 0.1.0 kept them only here, and let them differ."""
+        """Return each camera's crop. Version 0.1.0 stored it only among the transforms."""
         found = (
             re.fullmatch(r"(\w+): cropped to (\d+)x(\d+) from .(\d+), (\d+).", t)
             for t in self.transforms
@@ -162,9 +162,10 @@ class EpisodeEntry(BaseModel):
 
 
 class Manifest(BaseModel):
-    """`checksums` covers the files that a change overwrites, to notice others' edits first.
+    """The index of a dataset: its format, layout, remembered options and episodes.
 
-    The card has its own, because users may edit it. `copied_files` came with a source dataset.
+    `checksums` covers the files that a change overwrites, to notice others' edits first. The card
+    has its own, because users may edit it. `copied_files` came with a source dataset.
     """
 
     version: int = VERSION
@@ -206,7 +207,7 @@ def load_provenance(root: Path | str, index: int) -> dict[str, Any]:
 
 
 def read_manifest(root: Path | str) -> dict[str, Any]:
-    """The whole manifest as JSON data; each of its `episodes` gains `index` and `provenance`."""
+    """Return the manifest as JSON data, with each episode's `index` and `provenance` added."""
     manifest = load_index(Path(root)).model_dump()
     for index, episode in enumerate(manifest["episodes"]):
         episode.update(index=index, provenance=load_provenance(root, index))

@@ -35,7 +35,7 @@ _PRIVATE_KEYS = {"hosts", "clock", "console", "kit_serial", "driver", "host", "c
 
 
 def public_rig(rig: Rig) -> str:
-    """A rig file that reads a bag as `rig` does."""
+    """Return a rig file that reads a bag as `rig` does, and names no host or device."""
 
     def public(keys: dict[str, Any]) -> dict[str, Any]:
         paths = {k: PurePath(keys[k]).name for k in ("program", "definitions") if keys.get(k)}
@@ -48,7 +48,7 @@ def public_rig(rig: Rig) -> str:
 
 
 def public_changes(changes: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of `--set` that name no host or device."""
+    """Return the `--set` changes that name no host or device."""
     return tuple(each for each in changes if not _PRIVATE_KEYS & set(re.findall(r"\w+", each)))
 
 
@@ -64,13 +64,15 @@ class Privacy:
     salt: str
 
     def alias(self, episode_id: str) -> str:
-        """An episode's id holds its rig's, and so often its site's."""
+        """Return an episode's public id. Its own holds its rig's name, and often its site's."""
         return pseudonym(episode_id, self.salt) if self.fields else episode_id
 
     def hidden(self, name: str) -> str:
+        """Return the pseudonym of a person, a host or a serial."""
         return name if name == UNKNOWN else anonymous(name, self.salt)
 
     def episode(self, episode: Episode, rig: Rig) -> Episode:
+        """Return the episode with only the provenance that its dataset may show."""
         whole, record = episode.provenance, self._record(episode.provenance["record"])
         changes = list(public_changes(whole["rig_changes"]))
         shown: dict[str, Any] = whole | {
@@ -95,7 +97,7 @@ class Privacy:
         return replace(episode, id=record["episode_id"] + piece, provenance=shown)
 
     def verdict(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """Its reason is free text, which can name anyone."""
+        """Return a verdict's summary without the reviewer's name or words."""
         if summary["by"] == "person":
             summary = summary | {
                 "name": UNKNOWN if REVIEWER in self.fields else self.hidden(summary["name"])
@@ -103,7 +105,7 @@ class Privacy:
         return summary | {"why": ""}
 
     def is_in(self, text: str) -> bool:
-        """Whether a text that a dataset cannot do without has a dropped value as a word."""
+        """Tell whether a text has one of the dropped values as a word."""
         return bool(self.values and self._word.search(text))
 
     def _record(self, record: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +129,7 @@ class Privacy:
         return kept
 
     def _lens(self, info: dict[str, Any] | None) -> Any:
-        """ROS drivers often name a camera by its serial."""
+        """Return a camera's calibration without its name, which is often its serial."""
         return info and self._scrubbed(info) | {"camera_name": self.hidden(info["camera_name"])}
 
     def _scrubbed(self, data: Any) -> Any:
@@ -140,6 +142,6 @@ class Privacy:
 
     @cached_property
     def _word(self) -> re.Pattern[str]:
-        """`lab1` and `lab-1` have the word `lab`, and `label` has not."""
+        """Match a dropped value as a word: `lab` is in `lab1` and `lab-1`, but not in `label`."""
         words = "|".join(map(re.escape, self.values))
         return re.compile(rf"(?<![^\W\d_])(?:{words})(?![^\W\d_])", re.IGNORECASE)

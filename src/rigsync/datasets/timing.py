@@ -20,7 +20,10 @@ _NOTABLE_SKEW_MS = 1.0
 
 @dataclass(frozen=True)
 class StreamTiming:
-    """One stream over the episodes whose latency was got in one way. The rest are the worst."""
+    """One stream's timing over the episodes that got its latency in the same way.
+
+    The uncertainty and the skew are those of the worst episode.
+    """
 
     stream: str
     is_camera: bool
@@ -38,7 +41,10 @@ class StreamTiming:
 
 
 def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str, Any]]:
-    """By stream. `skew_ms` is the 99th percentile of how far a step's value lies from the step."""
+    """Return each stream's latency, skew and share of invalid steps in one episode.
+
+    `skew_ms` is the 99th percentile of how far a step's value lies from the step.
+    """
     timing = {}
     for name, match in part.matches.items():
         if (stream := recording.rig.streams[name]).kind is Kind.TEXT:
@@ -53,6 +59,7 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
 
 
 def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
+    """Sum up the timing of these episodes, by stream and by the origin of its latency."""
     groups: dict[tuple[str, str], list[EpisodeEntry]] = defaultdict(list)
     for entry in entries:
         for name, own in entry.timing.items():
@@ -81,7 +88,7 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
 
 
 def timing_line(timing: Sequence[StreamTiming]) -> str:
-    """The cameras, and whatever else was moved, in one line."""
+    """Describe in one line each camera's timing, and any other stream that was shifted."""
     parts = []
     for each in timing:
         width = f" +/- {each.uncertainty_ms:.1f}" if each.uncertainty_ms is not None else ""
@@ -102,7 +109,7 @@ def timing_line(timing: Sequence[StreamTiming]) -> str:
 
 
 def advice(timing: Sequence[StreamTiming]) -> list[str]:
-    """Why each camera is unverified, and what would verify it."""
+    """Say why each camera's timing is unverified, and what would verify it."""
     doubts = {e.stream: e.doubt for e in timing if e.latency_from is LatencyFrom.UNVERIFIED}
     named = {doubt: ", ".join(n for n in doubts if doubts[n] == doubt) for doubt in doubts.values()}
     causes = [

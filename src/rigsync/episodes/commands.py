@@ -20,7 +20,11 @@ _LATE_NS = 250_000_000  # The topics of one bag begin within this of each other.
 
 
 def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
-    """By `follows`, by name, and among namesakes by motion. What that leaves open is left out."""
+    """Pair each command dimension with the state dimension that it moves.
+
+    The rig file's `follows` decides first, then equal names, and among several of one name the
+    closest motion. A dimension that stays ambiguous is left out.
+    """
     found: Followers = {}
     for name in filter(series.__contains__, rig.of_kind(Kind.COMMAND)):
         options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
@@ -40,10 +44,10 @@ def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
 
 
 def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series]:
-    """For a foreign bag, whose recorder cannot have heard what was sent before it began.
+    """Fill in each command for the time before its first message in a foreign bag.
 
-    Until its first message, a position that is sent on change is where its joints stand, and a
-    velocity from a dead-man switch is zero.
+    Until then, a position that is sent on change is where its joints stand, and a velocity from a
+    dead-man switch is zero.
     """
     steady = [each for each in series.values() if each.stream.required and not each.stream.space]
     if not steady:
@@ -67,7 +71,7 @@ def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series
 
 
 def _whole_state(rig: Rig, name: str, series: Mapping[str, Series]) -> Series | None:
-    """The state's columns in the command's order, if one stream has them all."""
+    """Return the state's columns in the command's order, if one stream has them all."""
     options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
     streams = {state for each in options for state, _ in each}
     if len(streams) != 1 or not all(options) or (state := series.get(streams.pop())) is None:
@@ -76,7 +80,10 @@ def _whole_state(rig: Rig, name: str, series: Mapping[str, Series]) -> Series | 
 
 
 def _in_units_of(command: Series, state: Series) -> Values | None:
-    """A gripper may be told 0 to 1 and report metres. Where it came to rest gives the scale."""
+    """Return the state's values in the command's units, or None if the scale is unknown.
+
+    A gripper may be commanded from 0 to 1 and report metres. Where it came to rest gives the scale.
+    """
     if not len(command.stamps_ns):
         return state.values
     settled_ns = np.append(command.stamps_ns[1:], state.stamps_ns[-1])
@@ -94,6 +101,7 @@ def _in_units_of(command: Series, state: Series) -> Values | None:
 
 
 def _preceded(name: str, own: Series, stamps_ns: Times, values: Values, what: str) -> Series:
+    """Return a series with these samples put before its own, and a note that says so."""
     until = "until its first message" if len(own.stamps_ns) else "as it has no message"
     return replace(
         own,

@@ -36,12 +36,12 @@ _NOTABLE_CUT_S = 0.25
 
 @lru_cache(maxsize=256)
 def own_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
-    """Reading one takes longer than the rest of a record, and many episodes share one."""
+    """Parse the rig file that a bag holds. Many episodes share one, so the result is cached."""
     return RigFile(text, "The bag's rig file", changes, is_stored=True)
 
 
 class Recording:
-    """Each stage is worked out when it is first asked for."""
+    """A bag under one rig file. Samples, series and steps are each worked out on first use."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Recording:
         self._is_cut = False
 
     def between(self, start_s: float | None, end_s: float | None) -> Recording:
-        """The part between these seconds from the bag's first message. It shares what was read."""
+        """Return the part between these seconds from the first message. Nothing is read again."""
         if start_s is None and end_s is None:
             return self
         first_ns, last_ns = self.span_ns
@@ -78,7 +78,7 @@ class Recording:
         return part
 
     def without(self, names: Collection[str]) -> Recording:
-        """The same recording under a rig that lacks these streams."""
+        """Return the same recording without these streams."""
         if not names:
             return self
         rest = Recording(self.bag, self.rig_file, fallback=self.fallback)
@@ -101,12 +101,12 @@ class Recording:
         return self.span_ns
 
     def pictures(self, name: str, indices: Iterable[int]) -> Iterator[Picture]:
-        """A camera's pictures at these indices of its series, as recorded."""
+        """Read a camera's images at these indices of its series, before any crop or resize."""
         return read_pictures(self.bag, name, self.series[name], indices, self.fallback)
 
     @cached_property
     def given_rig(self) -> Rig:
-        """The rig file's, with the calibrations of the bag's sidecar."""
+        """Return the rig of the rig file, with the calibrations that the sidecar stores."""
         rig = with_tasks(self.rig_file, self.bag.record)
         calibrated = {
             name: {"latency_ms": stored.latency_ms, "calibration": stored.calibration}
@@ -129,7 +129,7 @@ class Recording:
 
     @cached_property
     def rig(self) -> Rig:
-        """With the latencies that were measured for it."""
+        """Return the rig that alignment uses, in which measured latencies are filled in."""
         measured = {
             name: {"latency_ms": each.latency_ms}
             for name, each in self.latencies.items()
@@ -143,11 +143,12 @@ class Recording:
 
     @property
     def samples(self) -> dict[str, Samples]:
-        """As they arrived, each on whatever clock it was stamped with."""
+        """Return each stream's samples in the order of arrival, with their original stamps."""
         return self._read.streams
 
     @property
     def misfits(self) -> dict[str, RigsyncError]:
+        """Return the error of each stream whose messages do not fit the rig file."""
         if self.bag.draft != self.rig_file.text:
             return self._read.misfits
         hint = "If it is of another robot than the draft, give it apart from those bags."
@@ -156,6 +157,7 @@ class Recording:
 
     @cached_property
     def clock(self) -> OneClock:
+        """Return the samples moved onto one clock, or raise a `ClockError`."""
         # Our own recorder notes a step of its clock, and the checks report that.
         falls_s = self._read.restarts_s if self.bag.is_foreign else {}
         if names := tuple(name for name in self.samples if name in falls_s):
@@ -166,7 +168,7 @@ class Recording:
 
     @cached_property
     def series(self) -> dict[str, Series]:
-        """The streams that have a usable sample."""
+        """Return each stream that has a usable sample, sorted by stamp and without repeats."""
         every = {n: self.bag.read_series(self.rig, n, s) for n, s in self.clock.samples.items()}
         usable = {
             name: on_exposures(self.bag, name, series)
@@ -183,7 +185,7 @@ class Recording:
         return followers(self.rig, self.series)
 
     def texts(self, name: str, steps: Alignment) -> list[str]:
-        """What a text stream says at each step: nothing before its first message."""
+        """Return a text stream's value at each step. It is empty before the first message."""
         if name not in self.series:
             return [""] * len(steps.steps_ns)
         match, known = steps.matches[name], self._read.texts[name]
@@ -192,12 +194,12 @@ class Recording:
 
     @cached_property
     def origin_ns(self) -> int:
-        """When the bag's first message came. Times that users read and type count from here."""
+        """Return the time of the first message, from which users count their seconds."""
         return int(self.clock.from_received(np.array([self._read.first_received_ns]))[0])
 
     @cached_property
     def span_ns(self) -> tuple[int, int]:
-        """The episode's `[start, stop)`: as recorded, or else what the streams share."""
+        """Return the episode's start and stop: as recorded, or else the span that streams share."""
         for error in self.misfits.values():
             raise error
         for name, stream in self.rig.streams.items():
@@ -218,6 +220,7 @@ class Recording:
 
     @cached_property
     def alignment(self) -> Alignment:
+        """Return the steps, and the samples of each stream that belong to each step."""
         hours = (self.span_ns[1] - self.span_ns[0]) / 3600e9
         count = sum(map(len, self._stamps_ns.values()))
         if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):
@@ -232,7 +235,7 @@ class Recording:
 
     @property
     def notes(self) -> list[str]:
-        """Everything that reading left out or had to assume."""
+        """List everything that reading left out or had to assume."""
         notes = [note for series in self.series.values() for note in series.notes]
         for name in self.rig.streams:
             if name not in self.series:
@@ -276,7 +279,7 @@ class Recording:
         return self.bag.warnings + self.clock.notes + notes
 
     def _is_latency_given(self, name: str) -> bool:
-        """Whether this job's own rig file or `--set` gives the latency. That wins over all else."""
+        """Tell whether this call's `--rig` or `--set` gives a latency, which always wins."""
         is_set = any(
             setting.startswith((f"streams.{name}.", f"streams.{name}=")) and "latency_ms" in setting
             for setting in self.rig_file.changes

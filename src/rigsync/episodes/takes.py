@@ -24,7 +24,11 @@ from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 @dataclass(frozen=True)
 class Take:
-    """`bounds` are seconds from the bag's first message. `transforms` says what was done so far."""
+    """One demonstration in a recording, with its record, before it is checked or aligned.
+
+    `bounds` are seconds from the bag's first message. `transforms` lists what was done to it so
+    far.
+    """
 
     whole: Recording
     record: EpisodeRecord
@@ -39,6 +43,7 @@ class Take:
         return self.whole.bag
 
     def recording(self) -> Recording:
+        """Return the part of the recording that this demonstration covers, after any trim."""
         part, end_s = self.whole.between(*self.trimmed), self.bounds[1]
         if end_s and self.marker_topic is None:
             last_s = (self.whole.span_ns[1] - self.whole.origin_ns) / 1e9
@@ -49,7 +54,7 @@ class Take:
 
     @property
     def trimmed(self) -> Bounds:
-        """`bounds`, narrowed by a reviewer's trim."""
+        """Return its start and end in seconds, narrowed by a reviewer's trim."""
         starts, ends = (
             [t for t in pair if t is not None]
             for pair in zip(self.bounds, self.record.trim_s, strict=True)
@@ -58,7 +63,10 @@ class Take:
 
     @property
     def fingerprint(self) -> object:
-        """Defaults are left out, so that a new setting in a later release changes nothing."""
+        """Return everything besides its samples that decides the episode, as JSON data.
+
+        Defaults are left out, so that a new setting in a later release changes nothing.
+        """
         record = self.record.model_dump(mode="json", exclude_defaults=True)
         # Drivers are done once the bag is written, and a store has them without their secrets.
         live = {"streams": {"__all__": {"driver"}}}
@@ -74,7 +82,10 @@ class Take:
 
 
 def planned_takes(bag: Bag, options: Options) -> list[Take]:
-    """What can be known without reading the messages. `marked_takes` does the rest."""
+    """Return a bag's demonstrations, as far as labels and given times cut it.
+
+    No message is read. `marked_takes` then cuts by markers or rests.
+    """
     labels = options.labels or [LabelRow("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}
     takes = []

@@ -20,7 +20,7 @@ from rigsync.spec.options import Options
 
 
 class FolderIndex(Index):
-    """As the `bags` were when it was made. One that cannot be read is a problem by its path."""
+    """An index of bags as they were when it was made. Unreadable ones are among its `problems`."""
 
     def __init__(self, name: str, bags: Sequence[Bag], reading: Options) -> None:
         self.name, self.path = name, scratch_folder(self) / "index.sqlite"
@@ -46,9 +46,9 @@ class FolderIndex(Index):
         return [first[episode_id] for episode_id in ids]
 
     def fitting(self, where: Sequence[str], also: Collection[str] = ()) -> list[Bag]:
-        """In the order given: those that fit every filter, and those that `also` names.
+        """Return the bags that match every filter, and those whose id is in `also`.
 
-        Copies are among them, since only one may have the sidecar that holds a rejection.
+        Copies are included, since only one may have the sidecar that holds a rejection.
         """
         wanted = {*self.ids(where), *also}
         return [bag for episode_id, bag in self._bags if episode_id in wanted]
@@ -64,7 +64,7 @@ class FolderIndex(Index):
 
 
 def as_remembered(bags: list[Bag], dataset: Path, reading: Options) -> list[Bag]:
-    """Those that the dataset holds, or that fit the filter which it remembers."""
+    """Select the bags that a dataset holds, or that match the filter which it remembers."""
     manifest, recipe = recipe_in(dataset)
     if not (manifest and (where := recipe.selection.where)):
         return bags

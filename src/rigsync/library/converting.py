@@ -166,7 +166,7 @@ def _older_lerobot_among(bags: Sequence[Bag]) -> str | None:
 
 
 def require_folder(out: Path) -> None:
-    """A URL would silently become a folder named `s3:`."""
+    """Refuse a URL as the output, since it would silently become a folder named `s3:`."""
     if re.fullmatch(r"\w+:", out.parts[0] if out.parts else ""):
         raise UsageError("--out is a URL", "Give a folder on this host, and copy it afterwards.")
 

@@ -95,7 +95,11 @@ def _warn_of(index: Index) -> None:
 
 
 def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
-    """A bag that lies in a store is that store's episode, and outranks any copy outside it."""
+    """Find the recordings in these paths.
+
+    A bag that lies in a store is read as that store's episode, and comes before any copy outside
+    it.
+    """
     own, stored = [], dict[Path, dict[str, None]]()
     for path in find_episodes(paths):
         folders = [(whole := path.resolve()), *whole.parents]
@@ -134,12 +138,13 @@ def _describe_datasets(bags: Sequence[Bag]) -> None:
 
 
 def use_sidecars(folder: Path) -> None:
-    """From now on its verdicts are found without being named."""
+    """Remember a shared folder of verdicts, so that later commands find it by themselves."""
     folder.mkdir(parents=True, exist_ok=True)
     remember(f"sidecars/folders/{digest(str(folder.resolve()))}", folder)
 
 
 def catalog_of(url: str) -> Catalog:
+    """Return a store's catalog, brought up to date."""
     return Catalog(Store(url)).refresh(
         lambda done, due: print(f"Reading the store: {done} of {due} episodes", file=sys.stderr)
     )
@@ -152,4 +157,5 @@ def paths_of(store: Store) -> list[Path]:
 def executor_of(
     ray: str | None, workers: int | None, tasks: int, paths: Sequence[Path]
 ) -> AbstractContextManager[Executor]:
+    """Return what runs the tasks: local processes, or a Ray cluster that sees `paths`."""
     return local_executor(workers, tasks) if ray is None else Cluster(ray, workers, paths)

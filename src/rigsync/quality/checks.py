@@ -70,7 +70,7 @@ _STANDINGS = {"note": Standing.PASSED, "review": Standing.NEEDS_REVIEW, "reject"
 
 @dataclass
 class Assessment:
-    """`skipped` gives the reason for each check that does not apply."""
+    """The findings of the checks so far. `skipped` says why each other check does not apply."""
 
     off: tuple[str, ...] = ()
     findings: list[Finding] = field(default_factory=list)
@@ -83,11 +83,12 @@ class Assessment:
 
     @property
     def why(self) -> str:
-        """The worst finding, in words."""
+        """Describe the worst finding, and count the others."""
         more = f" (and {len(self.findings) - 1} more)" if len(self.findings) > 1 else ""
         return f"{worst_of(self.findings)}{more}" if self.findings else "no finding"
 
     def run_all(self, episode: Evidence) -> None:
+        """Run rigsync's own checks and those of plug-ins."""
         for check in CHECK_PLUGINS[OUR_CHECKS]:
             self.run(check.__name__, _lazily(check, episode))
         for name in (name for name in CHECK_PLUGINS if name != OUR_CHECKS):
@@ -97,7 +98,7 @@ class Assessment:
                 self.run(name, _lazily(CHECK_PLUGINS[name], episode))
 
     def run(self, name: str, findings: Iterable[Finding]) -> None:
-        """A check that fails must not pass for one that found nothing."""
+        """Collect one check's findings. If it raises an error, the episode needs a review."""
         counts: Counter[tuple[str, str | None, str]] = Counter()
         try:
             for finding in findings:
@@ -113,6 +114,7 @@ class Assessment:
             self._add(Finding(check=name, severity="review", message=message, remedy=remedy))
 
     def _add(self, finding: Finding) -> None:
+        """Keep a finding, unless its check is off or it is a symptom of an earlier finding."""
         if finding.check in self.off:
             self.skipped[finding.check] = str(Skip.TURNED_OFF)
             return
@@ -130,5 +132,5 @@ class Assessment:
 
 
 def _lazily(check: Check, episode: Evidence) -> Iterator[Finding]:
-    """So that one that returns a list fails inside `Assessment.run` too."""
+    """Call a check only on iteration, so that `Assessment.run` catches its errors."""
     yield from check(episode)

@@ -44,7 +44,7 @@ _IN_A_DATASET = {
 
 
 class Finding(Model):
-    """Times are seconds from the bag's first message."""
+    """One thing that a check found. Its times are seconds from the bag's first message."""
 
     check: str
     severity: Severity
@@ -64,7 +64,7 @@ class Finding(Model):
 
 
 def worst_of(findings: Iterable[Finding]) -> Finding | None:
-    """The first of the highest severity."""
+    """Return the first finding of the highest severity, or None if there is none."""
     return max(findings, key=lambda finding: RANKS[finding.severity], default=None)
 
 
@@ -91,7 +91,7 @@ class NotApplicable(Exception):  # noqa: N818
 
 @dataclass(frozen=True)
 class Evidence:
-    """One episode. Its streams are those that have samples on the rig clock."""
+    """All that a check may look at in one episode: its rig, record, samples and steps."""
 
     rig: Rig
     record: EpisodeRecord
@@ -116,7 +116,11 @@ class Evidence:
         what: str,
         remedy: str,
     ) -> Finding:
-        """`measured` is the value, its threshold and their unit. No span means the episode's."""
+        """Build a finding whose message gives the measured value and its limit.
+
+        `measured` is the value, its threshold and their unit. Without a span it covers the whole
+        episode.
+        """
         value, threshold, unit = measured
         start_s, end_s = (round((t - self.origin_ns) / 1e9, 3) for t in span_ns or self.span_ns)
         space = " " if unit else ""
@@ -137,12 +141,12 @@ class Evidence:
         )
 
     def inside(self, name: str, stamps_ns: Times) -> NDArray[np.bool_]:
-        """Which of a stream's stamps belong to the episode."""
+        """Flag those of a stream's stamps that belong to the episode."""
         events_ns = stamps_ns - self.rig.streams[name].latency_ns
         return (events_ns >= self.span_ns[0]) & (events_ns < self.span_ns[1])
 
     def numbers(self, *kinds: Kind) -> Iterator[tuple[str, Times, Values]]:
-        """The episode's samples of each stream of these kinds that has a few."""
+        """Yield the name, stamps and values of each stream of these kinds with over 3 samples."""
         for name in self.rig.of_kind(*kinds):
             series = self.series[name]
             if (rows := self.inside(name, series.stamps_ns)).sum() > 3:
@@ -158,7 +162,7 @@ class Evidence:
 
     @cached_property
     def is_nearly_still(self) -> bool:
-        """Whether the robot and its commands stay where they are for the whole episode."""
+        """Tell whether the robot and its commands stay where they are for the whole episode."""
         kinds = Kind.JOINTS, Kind.GRIPPER, Kind.POSE, Kind.COMMAND
         found = [values for _, _, values in self.numbers(*kinds)]
         return bool(found) and all(
@@ -168,7 +172,7 @@ class Evidence:
 
     @cached_property
     def is_moving(self) -> NDArray[np.bool_] | None:
-        """At each step, whether the robot or its operator moves; None if nothing can tell."""
+        """Flag the steps at which the robot or its commands move. None if no stream can tell."""
         kinds = Kind.JOINTS, Kind.GRIPPER, Kind.POSE, Kind.COMMAND
         columns = [self.at_steps[name] for name in self.rig.of_kind(*kinds)]
         return moving(np.hstack(columns), self.rig.fps) if columns else None
@@ -177,7 +181,10 @@ class Evidence:
 def stretches(
     flags: NDArray[np.bool_], times_ns: Times, min_s: float = 0.0, join_s: float = 0.0
 ) -> Iterator[tuple[slice, Span]]:
-    """The runs of true flags that last `min_s`, after joining those within `join_s`."""
+    """Yield the rows and times of each run of true flags that lasts at least `min_s`.
+
+    Runs that lie within `join_s` of each other are joined first.
+    """
     joined: list[list[int]] = []
     for first, end in runs(flags):
         if joined and times_ns[first] - times_ns[joined[-1][1] - 1] <= join_s * 1e9:

@@ -30,9 +30,9 @@ Watcher = Callable[[str, int, Picture], object]
 
 
 class Inspection:
-    """The checks of one take. Making it runs all that need no picture.
+    """The checks of one demonstration. Creating it runs all that need no image.
 
-    Whoever decodes the pictures shows them to `watch`, and then calls `finish`.
+    Whoever decodes the images passes each to `watch`, and then calls `finish`.
     """
 
     def __init__(self, take: Take) -> None:
@@ -66,6 +66,7 @@ class Inspection:
             self.logs[name] = PictureLog(self.limits, stream.kind is Kind.DEPTH, is_video)
 
     def watch(self, name: str, index: int, picture: Picture) -> None:
+        """Take note of one decoded image of a camera."""
         self.logs[name].add(index, picture)
 
     def look(self) -> None:
@@ -74,6 +75,7 @@ class Inspection:
             list(pool.map(self._look_at, self.logs))
 
     def finish(self) -> Verdict:
+        """Run the checks on the images and on the latency, and return the verdict."""
         if self._evidence and self._recording:
             for name, log in self.logs.items():
                 if not (log.seen or log.errors):  # A format need not hold pictures.
@@ -84,6 +86,7 @@ class Inspection:
 
     @property
     def so_far(self) -> Verdict:
+        """Return the verdict of the checks that have run until now."""
         return Verdict.of_rules(self.take.record.episode_id, self.assessment, basis_of(self.take))
 
     def _look_at(self, name: str) -> None:
@@ -130,12 +133,14 @@ class Inspection:
 
 
 def rules_on(take: Take) -> Verdict:
+    """Run every check on a demonstration, decoding its images, and return the verdict."""
     inspection = Inspection(take)
     inspection.look()
     return inspection.finish()
 
 
 def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> Verdict:
+    """Return the verdict on an episode that could not be read."""
     if isinstance(error, DataError):
         finding = _fault("unreadable", error.cause, error.remedy)
     else:
@@ -144,7 +149,10 @@ def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> 
 
 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:
-    """No damaged picture may be copied unseen. Only a clean check says that there is none."""
+    """Return a watcher that decodes each image, unless the verdict shows all to be sound.
+
+    Images may be copied without decoding, and a damaged one must not get through.
+    """
     if verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped:
         doubts = [f for f in verdict.findings if f.severity != "note" or f.check == "undecodable"]
         if not doubts:
@@ -158,7 +166,7 @@ def basis_of(take: Take) -> str:
 
 
 def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:
-    """From the bag's sidecar, or from these `entries` of it."""
+    """Return a demonstration's current verdicts, from its sidecar or from these `entries`."""
     first = take.bag.recorded or take.record.model_copy(update={"episode_id": take.bag.id})
     entries = take.bag.entries if entries is None else entries
     trail = Trail.of(first, entries, take.record.episode_id, basis_of(take))

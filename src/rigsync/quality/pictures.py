@@ -68,7 +68,7 @@ class PictureLog:
 
 
 def cut_short(episode: Evidence) -> Iterator[Finding]:
-    """These count as lost frames, so a few are filled."""
+    """Find images whose data is cut short. They count as lost frames, so they are notes."""
     for name, samples in episode.samples.items():
         bad = ~samples.present.any(axis=1) & episode.inside(name, samples.stamps_ns)
         for rows, span in stretches(bad, samples.stamps_ns, join_s=1):
@@ -78,6 +78,7 @@ def cut_short(episode: Evidence) -> Iterator[Finding]:
 
 
 def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[Finding]:
+    """Find a camera's damaged, resized, blank, repeated and frozen images."""
     series = episode.series[name]
     events_ns = series.stamps_ns - series.stream.latency_ns
     measured: tuple[float, float, str]
@@ -133,7 +134,10 @@ def _frozen(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> It
 
 
 def _held(episode: Evidence, times_ns: Times, changes: Values) -> Flags:
-    """A codec never repeats a picture exactly. One that stands and then leaps was repeated."""
+    """Flag the video frames that repeat the one before, though the codec changed them a little.
+
+    Such frames stand still while the robot moves, and then the image leaps.
+    """
     is_held, padded = np.zeros(len(changes), bool), np.pad(changes, 1, constant_values=np.nan)
     is_moving = _moving_at(episode, times_ns)
     for first, end in runs(changes < _CODEC_LEVELS):
@@ -150,7 +154,7 @@ def _moving_at(episode: Evidence, times_ns: Times) -> Flags:
 
 
 def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> Iterator[Finding]:
-    """Pictures that come again for too short a time to count as frozen."""
+    """Find frames that are repeated for too short a time to count as frozen."""
     series = episode.series[name]
     if series.repeats:
         stored_hz = series.stream.rate_hz or episode.rig.fps

@@ -21,9 +21,11 @@ REMARKS = {"tags", "notes", "subtasks"}
 
 
 class Verdict(Model):
-    """`name` is the reviewer, or the rules with their version. `time` is set when it is stored.
+    """A person's or the checks' decision on one episode.
 
-    A rule's `basis` stands for all that it judged by, so that it need not be run again.
+    `name` is the reviewer, or the checks with their version. `time` is set when it is stored.
+    `basis` is a digest of all that the checks judged by, so that they need not run again while it
+    stays the same.
     """
 
     model_config = ConfigDict(extra="ignore")
@@ -53,7 +55,7 @@ class Verdict(Model):
 
     @property
     def content(self) -> dict[str, Any]:
-        """As a sidecar takes it."""
+        """Return it as the fields of a sidecar entry."""
         return self.model_dump(mode="json", exclude={"time"})
 
     @property
@@ -62,7 +64,7 @@ class Verdict(Model):
 
 
 def verdicts_in(entries: list[Entry], episode_id: str) -> list[Verdict]:
-    """Oldest first."""
+    """Return the verdicts on one episode among a sidecar's entries, oldest first."""
     try:
         verdicts = [Verdict.model_validate(e) for e in entries if e["kind"] == "verdict"]
     except ValidationError:
@@ -72,11 +74,11 @@ def verdicts_in(entries: list[Entry], episode_id: str) -> list[Verdict]:
 
 
 class Trail(NamedTuple):
-    """What a sidecar comes to: the verdict of people, that of the rules, and who it once was of.
+    """The current verdicts on an episode: that of its reviewers, and that of the checks.
 
-    `is_due` says that the present rules have not judged the episode as it is now.
-    `former_ids` are the sites and operators that it has had, as pairs. `inherited` are
-    the reasons against the recording that it was copied from.
+    `is_due` says that the checks have not judged the episode as it is now. `former_ids` are all
+    pairs of site and operator that its record has had. `inherited` are the reasons against the
+    recording that it was copied from.
     """
 
     person: Verdict | None = None
@@ -87,7 +89,11 @@ class Trail(NamedTuple):
 
     @classmethod
     def of(cls, first: EpisodeRecord, entries: list[Entry], episode_id: str, basis: str) -> Trail:
-        """`first` is the whole bag's record before any change. `episode_id` may be a part's."""
+        """Read a trail from a sidecar's entries.
+
+        `first` is the whole bag's record before any correction. `episode_id` may name one part of
+        the bag.
+        """
         own = verdicts_in(entries, episode_id)
         rules = next((each for each in reversed(own) if each.by == "rule"), None)
         ids = [(first.site_id, first.operator_id)]
@@ -99,23 +105,23 @@ class Trail(NamedTuple):
 
     @property
     def verdict(self) -> Verdict | None:
-        """A person's holds, whatever the rules said since."""
+        """Return the verdict that holds. A person's wins, whatever the checks found since."""
         return self.person or self.rules
 
 
 def in_force(verdicts: list[Verdict]) -> Verdict | None:
-    """Of open verdicts: a person's last, whatever the rules said since; or else the rules' last."""
+    """Return the last verdict of a person, or else the last one of the checks."""
     return max(reversed(verdicts), key=lambda verdict: verdict.by == "person", default=None)
 
 
 def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
-    """Each reviewer's last blind judgement."""
+    """Return each reviewer's last blind verdict on an episode, by the reviewer's name."""
     blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
     return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id)}
 
 
 def _of_people(entries: list[Entry], episode_id: str) -> Verdict | None:
-    """The last open verdict. After it, one blind rejection is enough, and so is a blind doubt."""
+    """Return the reviewers' verdict. A later blind review can make it stricter, never milder."""
     opened = [n for n, e in enumerate(entries) if (e["kind"], e.get("by")) == ("verdict", "person")]
     last = verdicts_in([entries[n] for n in opened], episode_id)[-1:]
     later = entries[opened[-1] + 1 if opened else 0 :]

@@ -24,7 +24,7 @@ try:
     import rerun as rr
     import rerun.blueprint as layout
 except ImportError as error:
-    _REMEDY = "Install it with: pip install 'rigsync[view]'"
+    _REMEDY = "In rigsync's source folder, run: pip install '.[view]'"
     raise UsageError(f"Viewing needs the extra 'view' ({error})", _REMEDY) from error
 
 _TIME = "time"  # from the bag's first message

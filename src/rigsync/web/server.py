@@ -24,7 +24,7 @@ try:
     from starlette.datastructures import MutableHeaders
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 except ImportError as error:
-    _REMEDY = "Install it with: pip install 'rigsync[web]'"
+    _REMEDY = "In rigsync's source folder, run: pip install '.[web]'"
     raise UsageError(f"The pages need the extra 'web' ({error})", _REMEDY) from error
 
 STATIC = Path(__file__).parent / "static"

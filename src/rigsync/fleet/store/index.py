@@ -15,7 +15,7 @@ from rigsync.spec.program import Program
 
 
 class Index:
-    """Of a store or of a folder. Any thread may call."""
+    """The episodes of a store or a folder, as SQLite tables. Any thread may use it."""
 
     name: str
     path: Path
@@ -24,7 +24,7 @@ class Index:
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
-        """For several statements, or temporary tables."""
+        """Open a connection, for several statements or for temporary tables."""
         try:
             with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as db:
                 db.row_factory = sqlite3.Row
@@ -40,7 +40,7 @@ class Index:
             return db.execute(sql, parameters).fetchall()
 
     def select(self, where: Sequence[str] = (), columns: str = "*") -> list[sqlite3.Row]:
-        """The rows of `episodes` that fit every filter, oldest first."""
+        """Return the rows of the episodes that match every filter, oldest first."""
         condition, parameters = where_sql(where)
         # Those with no time of their own stay in the order of their files.
         order = "ORDER BY start_ns, CASE WHEN start_ns IS NULL THEN rowid END, episode_id"
@@ -50,7 +50,7 @@ class Index:
         return [row[0] for row in self.select(where, "episode_id")]
 
     def problems(self) -> dict[str, str]:
-        """The episodes that are in no other table, because an object of theirs cannot be read."""
+        """Return the error of each episode that cannot be read, and so is in no other table."""
         return {row[0]: row[1] for row in self.query("SELECT * FROM problems ORDER BY episode_id")}
 
 
@@ -64,7 +64,7 @@ def create_tables(db: sqlite3.Connection) -> None:
 
 
 def insert(db: sqlite3.Connection, tables: dict[str, list[Row]], shared: Row) -> None:
-    """One episode's rows, each with the `shared` values."""
+    """Insert one episode's rows, and add the `shared` values to each."""
     for table, rows in tables.items():
         columns = TABLES[table]
         values = [list(map((row | shared).get, columns)) for row in rows]

@@ -53,7 +53,7 @@ def stored_rows(store: Store, stored: Stored, program: Program | None) -> dict[s
 
 
 def rows_of(take: Take, program: Program | None) -> dict[str, list[Row]]:
-    """By table. A column that is left out is NULL, and the index adds `episode_id`."""
+    """Return an episode's rows by table. Omitted columns are NULL, and the index adds its id."""
     record, entries, trail = take.record, take.bag.entries, trail_of(take)
     people = [("verdict", v) for v in verdicts_in(entries, record.episode_id) if v.by == "person"]
     people += [("golden", verdict) for verdict in golden_in(entries, record.episode_id).values()]
@@ -70,7 +70,7 @@ def rows_of(take: Take, program: Program | None) -> dict[str, list[Row]]:
 
 
 def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Program | None) -> Row:
-    """What changes with a new version of the program. `trail` may be as `records` holds it."""
+    """Return the columns that depend on the program file. `trail` may be its stored JSON."""
     trail = _TRAIL.validate_json(trail) if isinstance(trail, bytes) else trail
     against = refusals(record, trail, program, USABLE)
     return {
@@ -115,14 +115,17 @@ def _episode(take: Take, trail: Trail) -> Row:
 
 
 def timing_word(origins: Iterable[str]) -> str | None:
-    """The least sure of the ways in which an episode's cameras got their latencies."""
+    """Return the least certain of the ways in which an episode's cameras got their latencies."""
     found = set(origins)
     order = LatencyFrom.UNVERIFIED, LatencyFrom.SHARED, LatencyFrom.MEASURED, LatencyFrom.GIVEN
     return next((each.value for each in order if each in found), None)
 
 
 def kept_s(take: Take, duration_s: float) -> float:
-    """A trim counts from the bag's first message, which is about a pre-roll before the start."""
+    """Return the seconds that remain after a reviewer's trim.
+
+    A trim counts from the bag's first message, which comes about a pre-roll before the start.
+    """
     pre_roll_s = 0 if take.bag.is_foreign else take.whole.rig.recording.pre_roll_s
     start_s, end_s = take.record.trim_s
     last_s = duration_s if end_s is None else min(duration_s, end_s - pre_roll_s)
