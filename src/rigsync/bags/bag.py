@@ -68,7 +68,9 @@ class Bag:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Bag]:
-        """A copy for one job. Whatever it reads, unpacks or fetches goes when the job ends."""
+        """Give a copy of the bag for one job, and delete whatever it unpacked or fetched
+        afterwards.
+        """
         with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
             bag = copy.copy(self)
             bag.scratch = Path(folder)
@@ -123,7 +125,7 @@ class Bag:
         return read_series(self, rig, name, samples)
 
     def count(self) -> dict[tuple[str, str], int]:
-        """How many messages each topic and type really has."""
+        """Return how many messages each topic and type really has."""
         read = Counter(message[0] for part in self.containers for message in part.messages())
         counts: Counter[tuple[str, str]] = Counter()
         for channel in self.channels:
@@ -138,59 +140,65 @@ class Bag:
 
     @functools.cached_property
     def heads(self) -> dict[Path, str]:
-        """A digest of how each file begins, which a copy has before it is whole."""
+        """Return a digest of how each file begins, which a copy has before it is whole."""
         return {file: sha256_of(file, 4096)[:16] for file in self.files}
 
     def changed_files(self) -> list[str]:
-        """Those that no longer have the checksum that the recorder stored."""
+        """List the files that no longer have the checksum that the recorder stored."""
         stored = self.record.checksums if self.record else {}
         return [n for n, sha in self.checksums.items() if stored and sha not in stored.values()]
 
     @property
     def rig_text(self) -> str | None:
-        """The rig file that it was recorded with; None for a foreign bag."""
+        """Return the rig file that it was recorded with; None for a foreign bag."""
         return self._metadata.get(RIG_METADATA, {}).get("text")
 
     @functools.cached_property
     def recorded(self) -> EpisodeRecord | None:
-        """The episode record as the recorder wrote it; None for a foreign bag."""
+        """Return the episode record as the recorder wrote it; None for a foreign bag."""
         text = self._metadata.get(RECORD_METADATA, {}).get("text")
         return None if text is None else EpisodeRecord.parse(text, self.path)
 
     @property
     def is_foreign(self) -> bool:
-        """Whether something else recorded it. In a store, such a bag has a record all the same."""
+        """Tell whether something else recorded it.
+
+        In a store, such a bag has a record all the same.
+        """
         return self.recorded is None or self.recorded.software_version == UNKNOWN
 
     @functools.cached_property
     def record(self) -> EpisodeRecord | None:
-        """With the sidecar's changes."""
+        """Return its record with the sidecar's corrections, or None if it has no record."""
         return self.recorded and self.corrected(self.recorded)
 
     @property
     def id(self) -> str:
-        """A foreign bag is known by its content, so that moving it does not make it new."""
+        """Return a foreign bag is known by its content, so that moving it does not make it new."""
         own = self.known_id or (self.recorded and self.recorded.episode_id)
         return own or f"bag-{digest(*self.checksums.values())}"
 
     @property
     def content_key(self) -> str:
-        """A name that changes whenever its content does, under which results can be cached."""
+        """Return a name that changes whenever its content does, to cache results under."""
         return self.id
 
     @property
     def ancestry(self) -> Ancestry | None:
-        """What rigsync knew of it, if it is an episode of a dataset that rigsync wrote."""
+        """Return what rigsync knew of it, if it is an episode of a dataset that rigsync wrote."""
         return None
 
     @property
     def folder(self) -> Path:
-        """The folder that its files lie in."""
+        """Return the folder that its files lie in."""
         return self.path if self.path.is_dir() else self.path.parent
 
     @functools.cached_property
     def sidecar_places(self) -> SidecarPlaces | None:
-        """None for a bag that rigsync recorded, which has one sidecar of its own."""
+        """Return where a foreign bag's sidecars lie.
+
+        A bag that rigsync recorded has its own, and gives None.
+        """
         if RECORD_METADATA in self._metadata:
             return None
         return SidecarPlaces.of(self.folder, self.id, self.content_key, self._shared_sidecars)
@@ -202,7 +210,7 @@ class Bag:
 
     @property
     def entries(self) -> list[Entry]:
-        """Those of its sidecar, oldest first."""
+        """Return the entries of its sidecar, oldest first."""
         found = [
             entries for entries in (*map(read_entries, self.sidecars), self.adopted) if entries
         ]
@@ -232,7 +240,7 @@ class Bag:
         return list(peers.values())
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
-        """`record` with the sidecar's changes."""
+        """Return `record` with the sidecar's corrections."""
         return apply_changes(record, self.entries, f"The sidecar of {self}")
 
     @functools.cached_property

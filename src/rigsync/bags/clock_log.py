@@ -32,7 +32,7 @@ class ClockLog:
 
 
 def read_clock_log(bag: Bag) -> dict[str, ClockLog]:
-    """By host name. Empty for a bag that was recorded without a clock node."""
+    """Read each host's clock reports. A bag that was recorded without a clock node has none."""
     times_ns: dict[str, list[int]] = defaultdict(list)
     reports: dict[str, list[ClockReport]] = defaultdict(list)
     decoder = functools.cache(Decoder)

@@ -36,7 +36,7 @@ _MAX_FOLDERS_TO_IDENTIFY = 200
 
 
 def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
-    """A compressed file is unpacked into the folder that `scratch` gives."""
+    """Open a bag's file by its content. A compressed one is first unpacked into `scratch()`."""
     if _start(path).startswith(ZSTD_MAGIC):
         path = unpack_file(path, scratch())
     for magic, container in _CONTAINERS.items():
@@ -67,7 +67,10 @@ def find_bags(paths: Iterable[Path]) -> list[Path]:
 
 
 def bag_files(folder: Path) -> list[Path]:
-    """The folder is asked, not metadata.yaml, whose paths go stale when a bag is renamed."""
+    """List a bag's files.
+
+    The paths in metadata.yaml are not used, since renaming a bag outdates them.
+    """
     names = {f.name for f in folder.iterdir() if f.name.endswith(_SUFFIXES) and f.is_file()}
     # Playing a compressed bag leaves the unpacked files beside the packed ones.
     names -= {f"{name}.zstd" for name in names}
@@ -92,7 +95,7 @@ def refuse_other_formats(path: Path) -> None:
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """As `os.walk`, in natural order. A folder that several links lead to comes once."""
+    """Walk as `os.walk` does, in natural order. A folder that several links lead to comes once."""
     seen = {folder.resolve()}
     for root, folders, names in os.walk(folder, followlinks=True):
         kept = []
@@ -117,7 +120,7 @@ def _bags_under(folder: Path) -> Iterator[Path]:
 
 
 def _is_split(files: list[Path]) -> bool:
-    """Whether NAME_0, NAME_1, ... are one recording. Separate episodes get such names too."""
+    """Tell whether NAME_0, NAME_1, ... are one recording. Separate episodes get such names too."""
     stems = {re.sub(r"_\d+(?=\.[a-z])", "/", file.name) for file in files}
     if len(files) < 2 or len(stems) > 1:
         return False

@@ -25,7 +25,7 @@ def is_on_hub(path: object) -> bool:
 
 
 def hub_address(text: str) -> tuple[str, str | None, str]:
-    """The repository, the revision, and the folder in it."""
+    """Return the repository, the revision, and the folder in it."""
     found = _ADDRESS.fullmatch(text if is_on_hub(text) else f"hf://{text}")
     if not found or ".." in text.split("/"):
         raise UsageError(f"{text} names no dataset on the Hub", "Write hf://datasets/USER/NAME.")
@@ -34,7 +34,7 @@ def hub_address(text: str) -> tuple[str, str | None, str]:
 
 @contextlib.contextmanager
 def hub(repository: str) -> Iterator[HfApi]:
-    """Its client, with errors in our words."""
+    """Give the Hub's client, and turn its errors into ours."""
     try:
         import huggingface_hub
     except ImportError:
@@ -51,7 +51,7 @@ def hub(repository: str) -> Iterator[HfApi]:
 
 
 def fetched(path: Path) -> Path:
-    """`path`, or this host's copy of what it names, brought up to date."""
+    """Download or update the dataset if `path` names one on the Hub, and return its local path."""
     if not is_on_hub(path):
         return path
     repository, revision, folder = hub_address(str(path))

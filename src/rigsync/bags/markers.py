@@ -43,8 +43,11 @@ class Marked:
 
 
 def read_markers(bag: Bag, topic: str) -> list[Marked]:
-    """A Bool or a String starts and stops episodes. A number starts one each time it changes, and
-    any other message each time it comes. A String may also hold each episode's instruction."""
+    """Find the episodes that a marker topic delimits.
+
+    A Bool or a String starts and stops episodes. A number starts one each time it changes, and any
+    other message each time it comes. A String may also hold each episode's instruction.
+    """
     marks = [
         (received_ns, getattr(Decoder(channel).one(data), "data", None), channel.type)
         for container in bag.containers

@@ -23,7 +23,7 @@ class Offer(NamedTuple):
 
     @classmethod
     def all_of(cls, qos_yaml: str) -> tuple[Offer, ...]:
-        """The reverse of `RecordedTopic.qos_yaml`."""
+        """Parse the QoS offers that `RecordedTopic.qos_yaml` wrote."""
         profiles = yaml.safe_load(qos_yaml) or ()
         return tuple(cls(each["reliability"] == 1, each["durability"] == 1) for each in profiles)
 
@@ -64,7 +64,7 @@ def _forever() -> dict[str, int]:
 def metadata_yaml(
     file_name: str, counts: Mapping[RecordedTopic, int], first_ns: int, last_ns: int
 ) -> str:
-    """The text of metadata.yaml for a bag of one MCAP file."""
+    """Return the text of metadata.yaml for a bag of one MCAP file."""
 
     def extent() -> dict[str, object]:
         return {

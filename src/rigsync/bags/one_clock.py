@@ -64,7 +64,7 @@ class OneClock:
     notes: list[str]
 
     def as_received(self) -> dict[str, Samples]:
-        """The samples with their receive times on the rig clock too."""
+        """Return the samples with their receive times on the rig clock too."""
         return {
             name: replace(each, received_ns=self.from_received(each.received_ns))
             for name, each in self.samples.items()
@@ -72,7 +72,8 @@ class OneClock:
 
 
 def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
-    """How far each stamped stream's events lie after their arrival, at its quickest deliveries.
+    """Return how far each stamped stream's events lie after their arrival, at its quickest
+    deliveries.
 
     Above zero they lie in the future. A command may be stamped with when it is to start, and a
     latched one may be of any age, so those are left out.
@@ -135,7 +136,7 @@ def _refuse_restart(name: str, samples: Samples) -> None:
 
 
 def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
-    """The clock that most streams agree on; in a tie, the one nearer the recorder's."""
+    """Return the clock that most streams agree on; in a tie, the one nearer the recorder's."""
     steady = {n: each for n, each in stamped.items() if not rig.streams[n].on_change} or stamped
     if not steady:
         return ClockMap()
@@ -194,7 +195,7 @@ def _runs_unevenly(samples: Samples) -> bool:
 
 
 def _translation(stamps_ns: Times, received_ns: Times) -> ClockMap:
-    """From a stream's own clock to the recorder's. The quickest delivery is taken as instant."""
+    """Map a stream's own clock to the recorder's. The quickest delivery is taken as instant."""
     source_ns, target_ns = _quickest(stamps_ns, received_ns, 10 * SECOND_NS)
     if (offset_ns := conventional_offset_ns(target_ns - source_ns)) is not None:
         return ClockMap(source_ns[:1], source_ns[:1] + offset_ns)
@@ -202,7 +203,7 @@ def _translation(stamps_ns: Times, received_ns: Times) -> ClockMap:
 
 
 def conventional_offset_ns(offsets_ns: Times) -> int | None:
-    """Where two clocks run together and differ by convention, the offset is known exactly."""
+    """Return the exact offset of two clocks that differ by TAI or a time zone, or else None."""
     whole_s = round(int(offsets_ns.min()) / 1e9)
     is_usual = abs(whole_s) == TAI_OFFSET_S or (
         whole_s % _TIME_ZONE_S == 0 and abs(whole_s) < 54_000
@@ -212,7 +213,7 @@ def conventional_offset_ns(offsets_ns: Times) -> int | None:
 
 
 def _quickest(stamps_ns: Times, received_ns: Times, window_ns: int) -> tuple[Times, Times]:
-    """A lower envelope: the least delayed message of each window, and the two ends."""
+    """Return a lower envelope: the least delayed message of each window, and the two ends."""
     order = np.argsort(stamps_ns, kind="stable")
     stamps_ns, lags_ns = stamps_ns[order], (received_ns - stamps_ns)[order]
     elapsed, change = (stamps_ns - stamps_ns[0]).astype(float), (lags_ns - lags_ns[0]).astype(float)

@@ -75,7 +75,10 @@ def datasets_under(folder: Path) -> list[Path]:
 
 @lru_cache(maxsize=16)
 def _open_dataset(root: Path, resolved: Path, states: tuple[int, ...]) -> InputDataset:
-    """The last two arguments only keep the cache fresh. Both readers are slow to import."""
+    """Open a LeRobot or HDF5 dataset.
+
+    The last two arguments only keep the cache fresh. Both readers are slow to import.
+    """
     if root.is_dir():
         from rigsync.bags.tables.lerobot import LeRobotDataset
 
@@ -110,7 +113,10 @@ def _episodes_in(path: Path) -> list[Path]:
 
 
 def _episodes_in_hdf5(file: Path) -> list[Path]:
-    """A file that cannot be read counts as one episode, so that it stops no other."""
+    """List an HDF5 file's episodes.
+
+    A file that cannot be read counts as one episode, so that it stops no other.
+    """
     with contextlib.suppress(DataError):
         if (dataset := dataset_of(file)).path == file:
             return dataset.episodes

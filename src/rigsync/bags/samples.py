@@ -62,7 +62,7 @@ class Samples:
 
     @classmethod
     def join(cls, parts: Sequence[Samples]) -> Samples:
-        """In the order received."""
+        """Join batches of samples, in the order in which they were received."""
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         joined = cls(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
         in_order = (joined.received_ns[1:] >= joined.received_ns[:-1]).all()
@@ -70,7 +70,10 @@ class Samples:
 
     @property
     def restamped(self) -> NDArray[np.bool_]:
-        """Which samples are new, yet carry the stamp of the one before. A duplicate is not."""
+        """Flag the samples that are new, yet carry the stamp of the one before.
+
+        A duplicate is not new.
+        """
         content = self.values[:, -1:] if self.values.dtype.kind == "i" else self.values
         rows = np.flatnonzero(
             (np.diff(self.header_ns + self.delay_ns) == 0) & (self.header_ns[1:] > 0)
@@ -84,12 +87,12 @@ class Samples:
         return bool(self.restamped.sum() > max(2, 0.05 * len(self)))
 
     def as_received(self) -> Samples:
-        """As `stamps: received` would have read them."""
+        """Return the samples stamped with their receive times, as `stamps: received` reads them."""
         return replace(self, stamps_ns=self.received_ns, header_ns=np.full(len(self), -1))
 
     @property
     def stamp_sources(self) -> dict[str, int]:
-        """How many stamps came from each source."""
+        """Return how many stamps came from each source."""
         header = self.header_ns > 0
         published = ~header & (self.stamps_ns != self.received_ns)
         masks = {"header": header, "published": published, "received": ~header & ~published}
@@ -176,7 +179,7 @@ class SampleReader:
         return Samples.join(parts[1:] or parts)
 
     def poses(self) -> Samples:
-        """Those that the transforms read since the last call have settled."""
+        """Return the poses that the transforms read since the last call have settled."""
         assert self.tree
         times_ns, values = self.tree.take()
         (stamps_ns, received_ns), zeros = times_ns.T, np.zeros(len(values), np.int64)
@@ -203,7 +206,7 @@ class BagSamples(NamedTuple):
 
 
 def read_samples(bag: Bag, rig: Rig) -> BagSamples:
-    """The streams that have any message, from one pass over the bag."""
+    """Read the samples of every stream that has any message, in one pass over the bag."""
     readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
     streams_of = defaultdict(list)
     for name, stream in rig.streams.items():

@@ -52,7 +52,7 @@ class Series:
 
     @property
     def delivered_ns(self) -> Times:
-        """The stamps of all its samples, with the repeats that were taken out."""
+        """Return the stamps of all its samples, with the repeats that were taken out."""
         if self.repeats is None:
             return self.stamps_ns
         return np.union1d(self.stamps_ns, self.repeats.stamps_ns)
@@ -181,7 +181,7 @@ def _is_flawless(samples: Samples) -> bool:
 
 
 def _points_that_applied(samples: Samples) -> Samples:
-    """A trajectory's points lapse when a later one starts."""
+    """Drop the points of each trajectory that a later trajectory replaced."""
     sent_ns, message = np.unique(samples.received_ns, return_inverse=True)
     starts_ns = np.full(len(sent_ns) + 1, FOREVER_NS)
     np.minimum.at(starts_ns, message, samples.stamps_ns)

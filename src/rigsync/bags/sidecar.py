@@ -78,7 +78,7 @@ def read_entries(sidecar: Path) -> list[Entry]:
 
 
 def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -> EpisodeRecord:
-    """`record` with the changes that a sidecar's entries make to it."""
+    """Return `record` with the changes that a sidecar's entries make to it."""
     for entry in entries:
         if entry["kind"] == "record":
             try:
@@ -90,7 +90,7 @@ def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -
 
 
 def digest(*content: object) -> str:
-    """A short name for JSON content."""
+    """Return a short name for JSON content."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
@@ -111,7 +111,7 @@ def _sha256_in_state(path: Path, state: tuple[int, ...]) -> str:
 
 
 def sha256_of(path: Path, size: int = sys.maxsize) -> str:
-    """The checksum that records hold for a file; or that of its first `size` bytes."""
+    """Return the checksum that records hold for a file; or that of its first `size` bytes."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(min(1 << 20, size - file.tell())):

@@ -138,7 +138,7 @@ class BagWriter:
 
     @property
     def is_out_of_space(self) -> bool:
-        """Whether writing goes on only in the spare space."""
+        """Tell whether writing goes on only in the spare space."""
         return self._file.is_out_of_space
 
     def write(
@@ -164,11 +164,14 @@ class BagWriter:
         self._mcap.add_metadata(RECORD_METADATA, {"text": record.model_dump_json()})
 
     def flush(self) -> None:
-        """What was written now survives the death of this process."""
+        """Hand what was written to the system, so that it survives the death of this process."""
         self._mcap.flush()  # type: ignore[no-untyped-call]
 
     def sync(self) -> None:
-        """What was flushed now survives a power cut. Another thread may be writing."""
+        """Write what was flushed to the disk, so that it survives a power cut.
+
+        Any thread may call.
+        """
         os.fsync(self._file.fileno())
         while self._new_folders:
             new = self._new_folders.pop()

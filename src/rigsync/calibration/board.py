@@ -75,7 +75,7 @@ def find(grey: Array) -> View | None:
 
 
 def fit_lens(views: list[View], size: tuple[int, int]) -> Lens | None:
-    """None unless the views are many and tilted enough to pin the lens down."""
+    """Fit a lens to views of the board. Return None unless they are many and tilted enough."""
     views = _most_different(views, size)
     if len(views) < MIN_VIEWS:
         return None
@@ -93,7 +93,9 @@ def fit_lens(views: list[View], size: tuple[int, int]) -> Lens | None:
 
 
 def fit_pose(view: View, lens: Lens, square_mm: float) -> tuple[Array, Array, float]:
-    """The camera's position and quaternion in the board's frame, and the RMS error in pixels."""
+    """Return the camera's position and quaternion in the board's frame, and the RMS error in
+    pixels.
+    """
     metres, pixels = view.squares.astype(float) * square_mm / 1000, view.pixels.astype(float)
     camera = lens.matrix, lens.distortion
     _, turn, shift = cv2.solvePnP(metres, pixels, *camera, flags=cv2.SOLVEPNP_IPPE)
@@ -106,7 +108,7 @@ def fit_pose(view: View, lens: Lens, square_mm: float) -> tuple[Array, Array, fl
 
 
 def outline(view: View) -> Array:
-    """Where the four outermost corners are, or would be if they are hidden."""
+    """Return where the four outermost corners are, or would be if they are hidden."""
     homography = cv2.findHomography(view.squares[:, :2], view.pixels)[0]
     ends = [[x, y] for x in (1, SQUARES[0] - 1) for y in (1, SQUARES[1] - 1)]
     return cv2.perspectiveTransform(np.array([ends], float), homography).ravel()

@@ -33,7 +33,10 @@ class Scanned:
 
 
 def scan_camera(recording: Recording, name: str, square_mm: float) -> Scanned:
-    """The lens comes from the whole recording; the pose and the reference from its last picture."""
+    """Calibrate a camera from a recording of the board.
+
+    The lens comes from the whole recording; the pose and the reference from its last picture.
+    """
     stamps_ns = recording.series[name].stamps_ns
     # Two cameras end within a frame or so of each other, and so see the board in one place.
     last = len(stamps_ns) - 1

@@ -83,7 +83,7 @@ def _root(
 
 
 def build(arguments: list[str]) -> typer.Typer:
-    """The application. Only the subcommand that is called is imported, to start quickly."""
+    """Build the application. Only the subcommand that is called is imported, to start quickly."""
     called = arguments[0] if arguments[:1] and arguments[0] in COMMANDS else None
     app = typer.Typer(
         cls=None if called else _CommandsByJob,
@@ -110,7 +110,7 @@ def _misplaced() -> None:
 
 
 def _as_process(arguments: list[str]) -> typer.Typer:
-    """The application, where it has the process to itself."""
+    """Build the application and set up the process, where nothing else runs in it."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # No locale may refuse a task's or a file's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Modules last as long as the process, so the collector need never look through them.

@@ -111,7 +111,7 @@ def _latencies(episodes: list[Checked]) -> list[str]:
 
 
 def _why_skipped(episodes: list[Checked]) -> list[str]:
-    """Once for all episodes, since they mostly share their reasons."""
+    """Say why checks were skipped, once for all episodes."""
     names: dict[str, set[str]] = {}
     for checked in episodes:
         for name, why in checked.rules.skipped.items():

@@ -145,7 +145,10 @@ class Keyboard:
 
 
 def _chosen(picker: Picker, answer: str) -> str:
-    """An option's value wins over its place in the list."""
+    """Return the option that the operator typed, by its value or its number.
+
+    An option's value wins over its place in the list.
+    """
     numbered = {str(n): value for n, (value, _) in enumerate(picker.options, 1)}
     return answer if answer in numbered.values() else numbered.get(answer, answer)
 

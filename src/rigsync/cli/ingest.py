@@ -104,7 +104,10 @@ def _prepare(store: Store, program: Path | None, prunes: bool) -> None:
 
 
 def _watch(ingest: Ingest, store: Store, program: Path | None, prepare: Callable[[], None]) -> None:
-    """It outlasts any outage, and takes up each new version of the program file."""
+    """Upload new bags until the process is stopped.
+
+    It outlasts any outage, and takes up each new version of the program file.
+    """
     is_ready, seen_ns, rest_s = False, None, _MIN_REST_S
     while True:
         started_s = time.thread_time()
@@ -127,7 +130,10 @@ def _watch(ingest: Ingest, store: Store, program: Path | None, prepare: Callable
 
 
 def _reload(store: Store, program: Path) -> None:
-    """A slip in editing the program file must not stop the uploads of a night."""
+    """Store the program file's new version, or warn if it is not valid.
+
+    A slip in editing the program file must not stop the uploads of a night.
+    """
     try:
         keep_program(store, program)
     except UsageError as error:

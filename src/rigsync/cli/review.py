@@ -110,7 +110,7 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
 
 
 def _number(take: int | None, name: str) -> int | None:
-    """Of a take, or of an episode in a dataset."""
+    """Return the number of a take, or of an episode in a dataset."""
     in_dataset = re.fullmatch(r"(?:episode|demo)_(\d+)", Path(name).stem)
     return int(in_dataset[1]) if in_dataset else take
 

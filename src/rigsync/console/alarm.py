@@ -18,7 +18,7 @@ class Alarm:
         return not self._muted >= set(self.faults)
 
     def begin(self, faults: Mapping[str, AlarmCause]) -> None:
-        """An episode starts, with these faults."""
+        """Note that an episode starts, and tolerate the minor faults that it starts with."""
         self.clear()
         self._tolerated = {key for key, fault in faults.items() if fault.is_minor}
 
@@ -32,7 +32,7 @@ class Alarm:
         self.faults[key] = AlarmCause(text)
 
     def mute(self) -> None:
-        """Until another fault comes."""
+        """Silence the alarm until another fault comes."""
         self._muted = set(self.faults)
 
     def clear(self) -> None:

@@ -58,7 +58,7 @@ class Ended:
         self._append(changes)
 
     def undo(self) -> None:
-        """A discard, or else the last correction."""
+        """Undo a discard, or else the last correction."""
         if self.record.discarded:
             self._append({"discarded": False})
         else:
@@ -113,7 +113,10 @@ class Block(Model):
 
     @classmethod
     def load(cls, data: Path) -> Block:
-        """Only a count is lost with this file, so a damaged one starts a new block."""
+        """Read the current block of takes.
+
+        Only a count is lost with this file, so a damaged one starts a new block.
+        """
         try:
             return cls.model_validate_json((data / BLOCK_NAME).read_bytes())
         except (OSError, ValidationError):
@@ -123,7 +126,10 @@ class Block(Model):
         write_durably(data / BLOCK_NAME, self.model_dump_json(indent=2) + "\n")
 
     def of(self, shift: Shift) -> Block:
-        """A block has one session, operator, scene and task."""
+        """Return the block that belongs to a shift, and park this one if it does not.
+
+        A block has one session, operator, scene and task.
+        """
         if shift == self.shift:
             return self
         blocks = [*self.parked, self.model_copy(update={"parked": ()})]

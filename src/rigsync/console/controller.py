@@ -97,7 +97,7 @@ class ConsoleController:
             self._alarm.add("recording", "; ".join(status.alarms))
 
     def take(self, given: Input) -> None:
-        """A refusal becomes the view's notice."""
+        """Act on a key or a choice of the operator's. A refusal becomes the view's notice."""
         try:
             if given.key:
                 self._press(given.key.lower(), given.released, given.time_s or self._clock())
@@ -239,12 +239,17 @@ class ConsoleController:
         return offered | self._corrections() | onwards.get(phase, set())
 
     def _subtasks(self) -> tuple[tuple[str, ...], int]:
-        """The task's, and how many of them have begun. The first begins with the episode."""
+        """Return the task's subtasks, and how many have begun.
+
+        The first begins with the episode.
+        """
         task, record = self._choices.task(self._status.shift), self._status.episode
         return task.subtasks if task else (), max(len(record.subtasks) if record else 0, 1)
 
     def _corrections(self) -> set[str]:
-        """What can be done to the last episode, which is the only one that the recorder knows."""
+        """Return what can be done to the last episode, which is the only one that the recorder
+        knows.
+        """
         if not (self._ended and self._status.episode):
             return set()
         last = self._ended[-1]
@@ -333,7 +338,7 @@ class ConsoleController:
             last.correct(reason=action)
 
     def _arm(self) -> None:
-        """A stray key must not move a robot."""
+        """Arm the followers on the second press, so that a stray key cannot move a robot."""
         if self._clock() - self._arm_asked_s > CONFIRM_S:
             self._arm_asked_s = self._clock()
             self._tell("The follower will move. Stand clear, and press Arm again.", CONFIRM_S)
@@ -373,7 +378,7 @@ class ConsoleController:
         return self._ended_s + self._settings.reset_s - self._clock()
 
     def _moment(self, time_ns: int | None) -> float:
-        """A past time of the rig clock on ours, which never steps."""
+        """Convert a past time of the rig clock to the console's clock, which never steps."""
         return self._clock() - max(0, time.time_ns() - (time_ns or 0)) / 1e9
 
     def _tell(self, text: str, for_s: float = NOTICE_S) -> None:

@@ -46,7 +46,7 @@ class ShiftChoices:
         return pickers
 
     def obstacle(self, shift: Shift) -> str:
-        """What must be picked before an episode is worth recording."""
+        """Return what must be picked before an episode is worth recording."""
         if shift.instruction == UNKNOWN:
             return "Pick a task."
         if shift.operator_id == UNKNOWN and (self._program or self._options["operator"]):
@@ -55,7 +55,7 @@ class ShiftChoices:
         return f"Pick another operator: {personal[0].message}." if personal else ""
 
     def bars(self, shift: Shift) -> list[Flag]:
-        """What would keep an episode that started now out of every release."""
+        """Return what would keep an episode that started now out of every release."""
         today = datetime.datetime.now(datetime.timezone.utc).date()
         known = {"episode_id": "next", "recorded_on": today, **shift.model_dump()}
         return self.bars_of(self._blank.model_copy(update=known))
@@ -64,7 +64,7 @@ class ShiftChoices:
         return release_bars(self._program, record) if self._program else []
 
     def changes(self, picked: Input) -> dict[str, str]:
-        """The fields of `Shift` that `picked` sets."""
+        """Return the fields of `Shift` that `picked` sets."""
         changes = {}
         for name, options in self._options.items():
             if (value := getattr(picked, name)) is None:

@@ -18,7 +18,10 @@ class Debouncer:
         self._moved_s: dict[str, float] = {}
 
     def counts(self, key: str, released: bool, now_s: float) -> bool:
-        """The clocks of two fronts may differ either way."""
+        """Tell whether a key event is a new press, and not a bounce or a repeat.
+
+        The clocks of two fronts may differ either way.
+        """
         quiet_s = abs(now_s - self._moved_s.get(key, -math.inf))
         self._moved_s[key] = now_s
         since_s = abs(now_s - self._counted_s.get(key, -math.inf))
@@ -35,7 +38,10 @@ class Buttons:
         self._last: list[bool] = []
 
     def changes(self, buttons: Sequence[int], time_s: float) -> list[Input]:
-        """A button that is down in the first message may be stuck, so that is no press."""
+        """Return the presses and releases since the last joystick message.
+
+        A button that is down in the first message may be stuck, so that is no press.
+        """
         last, self._last = self._last, [bool(state) for state in buttons]
         return [
             Input(key=f"button{number}", released=was, time_s=time_s)

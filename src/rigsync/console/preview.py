@@ -39,7 +39,7 @@ class Preview:
         self._newest = time.monotonic(), message
 
     def jpeg(self) -> bytes | None:
-        """None rather than an old picture, which would pass a dead camera off as a still scene."""
+        """Return the newest image as a JPEG, or None if it is old and would hide a dead camera."""
         self._asked_s = time.monotonic()
         shown_s, message = self._newest
         if self._asked_s - shown_s > self._stale_s:

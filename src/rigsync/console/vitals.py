@@ -97,12 +97,12 @@ class Vitals:
             self._hear_recorder(status, at_s)
 
     def hear_survey(self, failures: list[str]) -> None:
-        """What preflight would fail now."""
+        """Take note of the checks that preflight would fail now."""
         self._surveys.append(failures)
 
     @property
     def is_proven(self) -> bool:
-        """Whether enough surveys in a row have found no fault."""
+        """Tell whether enough surveys in a row have found no fault."""
         return len(self._surveys) == CLEAN_SURVEYS and not any(self._surveys)
 
     @property
@@ -119,7 +119,7 @@ class Vitals:
         return now_s - self._recorder_heard_s <= RECORDER_GONE_S
 
     def faults(self, now_s: float) -> dict[str, AlarmCause]:
-        """What is wrong now, by a key that stays the same while it lasts."""
+        """Return what is wrong now, by a key that stays the same while it lasts."""
         if now_s - self._recorder_heard_s > NODE_SILENT_S:
             # After a mere stall nothing is lost, and otherwise the recorder will say what is.
             return {"recorder": AlarmCause("The recorder does not answer", latches=False)}
@@ -149,7 +149,7 @@ class Vitals:
             yield self._health(name, now_s).model_copy(update={"timing": timing})
 
     def timing_warnings(self) -> Iterator[str]:
-        """What to do about each camera whose timing is unverified."""
+        """Yield what to do about each camera whose timing is unverified."""
         unverified: dict[str, list[str]] = {}
         for name, each in self.latencies.items():
             if each.origin is LatencyFrom.UNVERIFIED:

@@ -29,14 +29,17 @@ _ROTATIONS: dict[Rotation, tuple[tuple[str, ...], str, Callable[[Values], Values
 
 
 def is_derived(rig: Rig) -> bool:
-    """Whether part of the action is a next state. The last step then has none, and is left out."""
+    """Tell whether part of the action is a next state.
+
+    The last step then has none, and is left out.
+    """
     return any(rig.streams[name].kind is not Kind.COMMAND for name in rig.action_streams)
 
 
 def build_action(
     rig: Rig, now: dict[str, Values], following: dict[str, Values], followers: Followers
 ) -> tuple[Vector | None, dict[str, Any]]:
-    """The action, and what it means by stream, from each stream at the steps and one step later."""
+    """Build the action and its meaning, from the values at the steps and one step later."""
     names, units, owners, columns, meaning = list[str](), list[str](), [], [], {}
     for name in (name for name in rig.action_streams if name in now):
         stream = rig.streams[name]

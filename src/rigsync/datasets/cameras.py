@@ -102,7 +102,10 @@ def convert_colours(
 
 
 def _limited(full: av.VideoFrame) -> av.VideoFrame:
-    """The usual JPEG needs only its range changed, and this takes half of swscale's time."""
+    """Convert a full-range YUV frame to the limited range.
+
+    The usual JPEG needs only its range changed, and this takes half of swscale's time.
+    """
     frame = av.VideoFrame(full.width, full.height, "yuv420p")
     frame.color_range, frame.colorspace = ColorRange.MPEG, full.colorspace
     for source, target, (scale, offset) in zip(full.planes, frame.planes, _TO_LIMITED, strict=True):
@@ -124,7 +127,7 @@ class LevelCounts:
         self._pictures = 0
 
     def add_yuv(self, frame: av.VideoFrame, pictures: int = 1) -> None:
-        """`pictures` is how many it stands for."""
+        """Add a YUV frame to the colour statistics, with the weight of `pictures` frames."""
         grid, samples = self._grid(frame.height // 2, frame.width // 2), []
         for plane in frame.planes:
             pixels = _pixels(plane)[::2, ::2] if plane.width == frame.width else _pixels(plane)

@@ -22,7 +22,7 @@ def camera_key(stream: str) -> str:
 
 
 def instructions(task: str, subtasks: Subtasks, steps: int) -> list[str]:
-    """What is to be done at each step."""
+    """Return what is to be done at each step."""
     texts = [task] * steps
     for first, text in subtasks:
         texts[first:] = [text] * (steps - first)
@@ -137,12 +137,12 @@ class Episode:
 
     @property
     def step_tasks(self) -> list[str]:
-        """The task at each step. In a dataset it may change within an episode."""
+        """Return the task at each step. In a dataset it may change within an episode."""
         runs = self.origin.task_columns.get("task_index", ()) if self.origin else ()
         return instructions(self.task, runs, self.steps)
 
     @property
     def mounts(self) -> dict[str, str]:
-        """Where each camera sat."""
+        """Return where each camera sat."""
         known = self.provenance.get("record", {}).get("camera_layout", {})
         return {name: known.get(name, UNKNOWN) for name in self.cameras}

@@ -31,7 +31,7 @@ class Part:
     extra_files: dict[str, Path] = field(default_factory=dict)
 
     def add_provenance(self, **more: Any) -> None:
-        """For what is learnt only while the episode is written."""
+        """Add to its provenance what is learnt only while the episode is written."""
         path = self.files["provenance"]
         path.write_text(json.dumps(json.loads(path.read_bytes()) | more, indent=2) + "\n")
 
@@ -50,7 +50,7 @@ class DatasetFormat:
         raise NotImplementedError
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
-        """How its pictures will be stored. All episodes of a dataset must agree on it."""
+        """Return how its pictures will be stored. All episodes of a dataset must agree on it."""
         return {}
 
     def usage(self, layout: Layout) -> str:
@@ -65,7 +65,7 @@ class DatasetFormat:
         return {"episode": path}, {key: Summary.of(v.values) for key, v in episode.vectors.items()}
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
-        """Where the files of each role lie in the dataset."""
+        """Return where the files of each role lie in the dataset."""
         return {"episode": f"episodes/{index:06d}{self.suffix}"}
 
     def index_files(self, manifest: Manifest) -> list[str]:
@@ -97,7 +97,7 @@ class DatasetFormat:
         return {}
 
     def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
-        """A step's `sync.` columns, from the episode's first file, for `trace`.
+        """Return a step's `sync.` columns, from the episode's first file, for `trace`.
 
         Where a format leaves this out, the stamps go into the provenance.
         """

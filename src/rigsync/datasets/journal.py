@@ -53,13 +53,13 @@ class Change:
 
     @property
     def arriving(self) -> dict[str, Path]:
-        """Where each file that is to be published lies now."""
+        """Return where each file that is to be published lies now."""
         lies_at = {aside: path for path, aside in self._withdrawn.items()}
         moves = self._moves["publish"]
         return {str(to.relative_to(self.root)): lies_at.get(source, source) for source, to in moves}
 
     def new_file(self) -> Path:
-        """An unused name in the staging folder."""
+        """Return an unused name in the staging folder."""
         self._names += 1
         return self.scratch / str(self._names)
 

@@ -87,7 +87,7 @@ class Layout(BaseModel):
 
     @property
     def camera_keys(self) -> dict[str, str]:
-        """Each camera's feature in LeRobot, by stream."""
+        """Return each camera's feature in LeRobot, by stream."""
         return {name: camera.key or camera_key(name) for name, camera in self.cameras.items()}
 
     def differences(self, other: Layout) -> list[str]:
@@ -131,7 +131,7 @@ class EpisodeEntry(BaseModel):
 
     @property
     def tasks(self) -> list[str]:
-        """Its task, and every other text of the task table that it refers to."""
+        """Return its task, and every other text of the task table that it refers to."""
         if self.origin is None:
             return [self.task]
         used = (text for runs in self.origin.task_columns.values() for _, text in runs)

@@ -15,7 +15,7 @@ from rigsync.timing.sampling import Flags, Sampler, Values
 
 
 def turns(recording: Recording, steps: Alignment) -> NDArray[np.intp]:
-    """How often control had changed hands by each step's command. The person's are even."""
+    """Return how often control had changed hands by each step's command. The person's are even."""
     record, name = recording.bag.record, next(iter(recording.rig.handovers), "")
     if not (record and record.rollout and name in steps.matches):
         return np.zeros(len(steps.steps_ns), np.intp)
@@ -24,7 +24,10 @@ def turns(recording: Recording, steps: Alignment) -> NDArray[np.intp]:
 
 
 def uncorrected(recording: Recording, steps: Alignment) -> list[Gap]:
-    """The steps of a rollout that `only_corrections` leaves out. A demonstration stays whole."""
+    """Return the steps of a rollout that `only_corrections` leaves out.
+
+    A demonstration stays whole.
+    """
     record = recording.bag.record
     if not (recording.rig.only_corrections and record and record.rollout):
         return []
@@ -46,7 +49,10 @@ class Offers:
         self._series = {name: to_series(self._rig, name, each) for name, each in samples.items()}
 
     def vectors(self, steps: Alignment, values: dict[str, Values]) -> dict[str, Vector]:
-        """Where one gave no command, its columns hold the executed one and are marked invalid."""
+        """Return the policy's and the person's commands as features.
+
+        Where one gave no command, its columns hold the executed one and are marked invalid.
+        """
         rig, names = self._recording.rig, [name for name in self._handovers if name in values]
         if not names:
             return {}

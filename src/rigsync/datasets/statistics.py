@@ -74,14 +74,17 @@ class Summary:
         return figures
 
     def _edges(self) -> Floats:
-        """The least value that each bin can hold."""
+        """Return the least value that each bin can hold."""
         origin, width = _grid(self.low, self.high)
         edges: Floats = (origin + np.arange(len(self.bins))[:, None]) * width
         return np.maximum(edges, self.low)
 
 
 def _grid(low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """The number of the first bin, and the width of a bin. It only widens as the range grows."""
+    """Return the number of the first bin, and the width of a bin.
+
+    It only widens as the range grows.
+    """
     finest = np.maximum(np.maximum(-low, high) * 2.0**-52, 2.0**-200)
     width = np.ldexp(1.0, np.frexp(np.maximum((high - low) / _BINS, finest))[1])
     return np.floor(low / width), width
@@ -95,7 +98,7 @@ def _histogram(values: Floats, weights: NDArray[Any], low: Floats, high: Floats)
 
 
 def save_summaries(path: Path, summaries: dict[str, Summary]) -> None:
-    """One array a feature: four rows of moments, then the bins."""
+    """Save summaries with one array for each feature: four rows of moments, then the bins."""
     arrays: dict[str, Any] = {
         key: np.vstack([s.low, s.high, s.mean, s.squares, s.bins]) for key, s in summaries.items()
     }

@@ -36,7 +36,7 @@ OptionsT = TypeVar("OptionsT", bound=ArmOptions)
 
 
 def driven_arms(rig: Rig) -> list[str]:
-    """The streams that have `drive: true`."""
+    """Return the streams that have `drive: true`."""
     drives = {name: getattr(stream.driver, "drive", None) for name, stream in rig.streams.items()}
     return [name for name, it in drives.items() if it and TypeAdapter(bool).validate_python(it)]
 
@@ -95,7 +95,10 @@ class Arm(Device[OptionsT]):
         return time.monotonic() - self._heard_s > SILENT_S
 
     def _forbidden(self) -> str:
-        """A rig file from a bag, a copy or an override cannot vouch: the one on disk must agree."""
+        """Say why the arm must not be driven, or return the empty text.
+
+        A rig file from a bag, a copy or an override cannot vouch: the one on disk must agree.
+        """
         if not self.settings.drive:
             return "the rig was started without 'drive: true'"
         try:

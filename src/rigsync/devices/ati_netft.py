@@ -191,7 +191,10 @@ class NetFt(Device[NetFtOptions]):
         return samples
 
     def _check_counter(self, ticks: int, steady_ns: int) -> None:
-        """An Axia's counter has a rate that can be set, and a wrong one would spoil every stamp."""
+        """Check that the sensor's counter runs at the rate that is assumed.
+
+        An Axia's counter has a rate that can be set, and a wrong one would spoil every stamp.
+        """
         self._first = self._first or (ticks, steady_ns)
         span_ns = steady_ns - self._first[1]
         if span_ns < COUNTER_CHECK_NS or self._counter_checked:

@@ -78,7 +78,7 @@ def _mode(file: v.VideoFile) -> str:
 
 
 def _stable(path: Path, folder: str, alike: list[Path]) -> tuple[str, str]:
-    """The name that lasts longest, as YAML, and what to know about it.
+    """Return the name that lasts longest, as YAML, and what to know about it.
 
     Twins without serial numbers compete for one by-id link, so neither may rely on it.
     """

@@ -44,7 +44,7 @@ class CameraDevice(Device[OptionsT]):
         self._numbers = {}
 
     def count(self, stream: str, number: int) -> None:
-        """A frame has come. A rise of more than one in the camera's `number` is a loss."""
+        """Count a frame. A rise of more than one in the camera's frame `number` is a loss."""
         self.lost[stream] += max(0, number - self._numbers.get(stream, number) - 1)
         self._numbers[stream], self._heard_s[stream] = number, time.monotonic()
 
@@ -57,7 +57,7 @@ class CameraDevice(Device[OptionsT]):
                 raise DeviceError(f"The camera '{name}' sent no frame for {limit_s:g} s", remedy)
 
     def lens(self, stream: str, width: int, height: int) -> Intrinsics | None:
-        """From the stream's calibration file, if it has one."""
+        """Return the intrinsics from the stream's calibration file, if it has one."""
         if (calibration := self._calibrations[stream]) is None:
             return None
         if calibration.distortion_model != "plumb_bob":

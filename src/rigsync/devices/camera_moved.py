@@ -39,7 +39,7 @@ class Movement:
 
 
 def reference_path(rig_file: RigFile, stream: str) -> Path | None:
-    """The PNG that is named like the stream's `camera_info` file, if there is one."""
+    """Return the PNG that is named like the stream's `camera_info` file, if there is one."""
     path = calibration_path(rig_file, stream)
     return path.with_suffix(".png") if path and path.with_suffix(".png").is_file() else None
 
@@ -87,7 +87,7 @@ def _features(grey: Pixels, scale: float) -> tuple[Pixels, Any]:
 
 
 def _votes(before: tuple[Pixels, Any], now: tuple[Pixels, Any]) -> tuple[Pixels, Pixels]:
-    """Where the clearest match of each cell was, and where it is."""
+    """Return where the clearest match of each cell was, and where it is."""
     (old, old_descriptors), (new, new_descriptors) = before, now
     if min(len(old), len(new)) < MIN_VOTES:
         return old[:0], new[:0]
@@ -99,7 +99,9 @@ def _votes(before: tuple[Pixels, Any], now: tuple[Pixels, Any]) -> tuple[Pixels,
 
 
 def _area(points: Pixels) -> float:
-    """Of their convex hull, without its corners, so that one stray match cannot widen it."""
+    """Return the area of the points' convex hull without its corners, which a stray match could
+    widen.
+    """
     if len(points) < MIN_VOTES:
         return 0.0
     inner = np.delete(points, cv2.convexHull(points, returnPoints=False).astype(int), axis=0)

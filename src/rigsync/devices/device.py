@@ -110,7 +110,7 @@ class Options(Model):
 
     @property
     def address(self) -> str | None:
-        """A port or serial number. Streams of one type and address share one device."""
+        """Return a port or serial number. Streams of one type and address share one device."""
         return None
 
 
@@ -154,7 +154,10 @@ class Device(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def read(self) -> list[Sample]:
-        """The next samples, oldest first. Returns within about `MAX_BLOCK_S`, empty if need be."""
+        """Return the next samples, oldest first.
+
+        Returns within about `MAX_BLOCK_S`, empty if need be.
+        """
 
     def close(self) -> None:
         """Release the hardware. Safe to call at any time, and twice."""
@@ -184,7 +187,7 @@ class Device(ABC, Generic[OptionsT]):
         return self.rig_file.error(at, cause, remedy)
 
     def declared_rate_hz(self, stream: str) -> float:
-        """For a device that must be told how often to sample."""
+        """Return a stream's `rate_hz`, for a device that has to be given its rate."""
         if (rate_hz := self.streams[stream].rate_hz) is None:
             raise self.rig_error("", "this device needs a rate", "Add 'rate_hz'.", stream)
         return rate_hz

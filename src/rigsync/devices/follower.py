@@ -56,7 +56,10 @@ class Follower(ABC):
         self._may_write, self._is_resting = not self._limits.forbidden(), False
 
     def hear(self, stamp_ns: int, positions: Mapping[str, float]) -> None:
-        """A command that lacks a joint, or holds NaN or infinity for one, is ignored whole."""
+        """Take a command.
+
+        A command that lacks a joint, or holds NaN or infinity for one, is ignored whole.
+        """
         values = [positions.get(name, math.nan) for name in self._limits.joints]
         is_overtaken = stamp_ns < self._command_ns and self._is_fresh(self._command_ns)
         is_valid = self._is_fresh(stamp_ns) and all(map(math.isfinite, values))
@@ -88,7 +91,7 @@ class Follower(ABC):
         return ""
 
     def disarm(self, reason: str, by_operator: bool = False) -> None:
-        """The next step brings the arm to rest."""
+        """Disarm the follower. The next step brings the arm to rest."""
         if self.armed:
             self.armed, self.reason, self.by_operator = False, reason, by_operator
             self.disarms += 1
@@ -113,7 +116,7 @@ class Follower(ABC):
 
     @abstractmethod
     def _degrees(self, values: list[float]) -> list[float]:
-        """A command, from the stream's units and within the arm's range."""
+        """Convert a command from the stream's units to degrees within the arm's range."""
 
     @abstractmethod
     def _switch_on(self) -> list[float]:
@@ -151,7 +154,10 @@ class Follower(ABC):
 
 
 def resting_goal(goal_deg: float, position_deg: float) -> float:
-    """A goal that followed the position would let a loaded arm sink, so one that holds is kept."""
+    """Return the goal that brings a joint to rest.
+
+    A goal that followed the position would let a loaded arm sink, so one that holds is kept.
+    """
     return goal_deg if abs(goal_deg - position_deg) <= SAG_DEG else position_deg
 
 

@@ -16,7 +16,7 @@ class HostClock:
         self._epoch_ns = _epoch_ns()
 
     def now(self) -> tuple[int, int]:
-        """The rig time, and the rig time at which the monotonic clock was zero."""
+        """Return the rig time, and the rig time at which the monotonic clock was zero."""
         before_ns, now_ns, after_ns = _bracket()
         # Being preempted between the readings widens this range, and so never looks like a step.
         if not before_ns - STEP_NS <= now_ns - self._epoch_ns <= after_ns + STEP_NS:

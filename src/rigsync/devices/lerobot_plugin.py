@@ -185,7 +185,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
 
     @contextlib.contextmanager
     def _wording(self) -> Iterator[None]:
-        """A plug-in may raise anything."""
+        """Turn any error of a LeRobot plug-in into a `DeviceError`."""
         try:
             yield
         except RigsyncError:
@@ -206,7 +206,7 @@ class _PluginFollower(Follower):
         self._positions: list[float] = []
 
     def follow(self, values: list[float] | None) -> None:
-        """One step, with the joints' values or with None if they could not be read."""
+        """Take one control step, with the joints' values or with None if they could not be read."""
         if is_read := values is not None and all(map(math.isfinite, values)):
             self._positions = self._degrees(values or [])
         self.step(self._positions if is_read else None)

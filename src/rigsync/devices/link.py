@@ -34,7 +34,7 @@ class DeviceLink:
         self._last_ns: dict[str, int] = {}
 
     def read(self) -> list[Sample]:
-        """As `Device.read`, but empty while the device is away."""
+        """Read samples as `Device.read` does, but return none while the device is away."""
         try:
             if not self.is_open:
                 if not self._may_open:

@@ -194,7 +194,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return now_ns
 
     def _frame(self, data: bytes, stamp_ns: int) -> CameraFrame | None:
-        """None if it was cut short."""
+        """Build a frame from a buffer, or return None if the buffer was cut short."""
         size = width, height = self.settings.width, self.settings.height
         if self.settings.format == "mjpeg":
             if not data.startswith(b"\xff\xd8") or data.rfind(b"\xff\xd9") < 0:

@@ -114,7 +114,7 @@ class QueryCtrl(Structure):
 
 
 def _request(number: int, argument: type[Structure | u32], direction: int = 3) -> int:
-    """The encoding of x86, Arm and RISC-V. In `direction`, 1 is to the kernel and 2 from it."""
+    """Encode an ioctl request for x86, Arm and RISC-V. In `direction`, 1 writes and 2 reads."""
     return direction << 30 | sizeof(argument) << 16 | ord("V") << 8 | number
 
 
@@ -154,14 +154,17 @@ class VideoFile:
         return bool(select.select([self._descriptor], [], [], timeout_s)[0])
 
     def close(self) -> None:
-        """Also stops the stream, which a mapping that is left would keep going."""
+        """Close the device and its mappings, which would otherwise keep the stream going."""
         for mapping in self._maps:
             mapping.close()
         os.close(self._descriptor)
 
 
 def can_capture(capability: Capability) -> bool:
-    """A UVC camera has a second file for metadata, which cannot."""
+    """Tell whether a device file can stream video.
+
+    A UVC camera has a second file for metadata, which cannot.
+    """
     needed = V4L2_CAP_VIDEO_CAPTURE | V4L2_CAP_STREAMING
     return bool(capability.device_caps & needed == needed)
 

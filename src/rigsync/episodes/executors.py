@@ -19,7 +19,10 @@ Executor = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 @contextmanager
 def local_executor(workers: int | None, bags: int) -> Iterator[Executor]:
-    """By default one process for every two cores, since each encodes its cameras in parallel."""
+    """Give an executor of local processes.
+
+    By default one process for every two cores, since each encodes its cameras in parallel.
+    """
     workers = min(workers or (os.cpu_count() or 1) // 2, bags)
     if workers <= 1:
         yield map

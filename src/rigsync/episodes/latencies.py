@@ -53,12 +53,15 @@ class Latency:
 
     @property
     def is_from_motion(self) -> bool:
-        """Whether it was measured, on this episode or on the others of its session."""
+        """Tell whether it was measured, on this episode or on the others of its session."""
         return self.origin in (LatencyFrom.MEASURED, LatencyFrom.SHARED)
 
     @property
     def facts(self) -> dict[str, Any]:
-        """As JSON. `measured_ms` is what the motion says, whether or not that was applied."""
+        """Return it as JSON data.
+
+        `measured_ms` is what the motion says, whether or not that was applied.
+        """
         facts = {
             "latency_ms": self.latency_ms,
             "latency_from": self.origin.value,

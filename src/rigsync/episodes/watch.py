@@ -21,7 +21,7 @@ class BagWatch:
         self._next_look_s = 0.0
 
     def changed(self) -> list[Path]:
-        """The bags that differ from when they were last marked done, in folder order."""
+        """Return the bags that differ from when they were last marked done, in folder order."""
         if time.monotonic() < self._next_look_s:
             return []
         started_s = time.thread_time()

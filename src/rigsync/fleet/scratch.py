@@ -79,7 +79,10 @@ class Scratch(Objects):
 
 
 def runner_for(executor: Executor, store: Objects | None) -> Runner:
-    """A cluster's nodes share no disk with this host, unless the bags lie on one."""
+    """Return how workers hand back what they write.
+
+    A cluster's nodes share no disk with this host, unless the bags lie on one.
+    """
     if store and isinstance(executor, Cluster):
         return partial(Scratch(store).run, executor)
     return on_shared_disk(executor)

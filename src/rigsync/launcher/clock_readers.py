@@ -108,7 +108,7 @@ def hardware_clock_of(interface: str) -> Path | None:
 
 
 def hardware_clock_ahead_ns(interface: str) -> int:
-    """A network card's PTP clock minus the system clock."""
+    """Return a network card's PTP clock minus the system clock."""
     try:
         descriptor = os.open(hardware_clock_of(interface) or "", os.O_RDONLY)
         try:
@@ -150,7 +150,10 @@ def _from_hardware(
 
 
 def _pmc_sets(text: str) -> dict[str, list[dict[str, str]]]:
-    """The fields of each response, by the name of its data set. Each port answers for itself."""
+    """Return the fields of each response, by the name of its data set.
+
+    Each port answers for itself.
+    """
     sets: dict[str, list[dict[str, str]]] = {}
     fields: dict[str, str] = {}
     for words in map(str.split, text.splitlines()):
@@ -162,7 +165,7 @@ def _pmc_sets(text: str) -> dict[str, list[dict[str, str]]]:
 
 
 def _ask(program: str, *arguments: str) -> str:
-    """What the program printed. Its exit code tells nothing: pmc gives 0 with no daemon."""
+    """Return what the program printed. Its exit code tells nothing: pmc gives 0 with no daemon."""
     path = shutil.which(program) or shutil.which(program, path="/usr/local/sbin:/usr/sbin")
     if path is None:
         package = "linuxptp" if program == "pmc" else "chrony"

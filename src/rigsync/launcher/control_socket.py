@@ -21,7 +21,7 @@ _MAX_REQUEST_BYTES = 1 << 20
 
 
 def ask(address: RigAddress, command: str, arguments: Mapping[str, str]) -> str:
-    """The status as JSON, once the command has been carried out. It is never sent twice."""
+    """Send a command, once only, and return the status as JSON when it has been carried out."""
     request = json.dumps({"command": command} | {k: plain(v) for k, v in arguments.items()})
     with socket.socket(socket.AF_UNIX) as link, _path(address.namespace) as path:
         give_up_s = time.monotonic() + CONNECT_S
@@ -45,7 +45,7 @@ def ask(address: RigAddress, command: str, arguments: Mapping[str, str]) -> str:
 def answering(
     namespace: str, carry_out: Callable[[dict[str, str]], tuple[bool, str]]
 ) -> Iterator[None]:
-    """The other end. Its folder lets only this user in."""
+    """Answer commands on the rig's socket meanwhile. Its folder lets only this user in."""
 
     class Handler(socketserver.StreamRequestHandler):
         timeout = 5
@@ -86,7 +86,10 @@ def plain(value: object) -> str:
 
 @contextlib.contextmanager
 def _path(namespace: str) -> Iterator[Path]:
-    """A socket's path may have only 107 bytes, so it goes by way of the open folder."""
+    """Give the path of a rig's socket.
+
+    A socket's path may have only 107 bytes, so it goes by way of the open folder.
+    """
     folder = os.open(run_folder(), os.O_PATH)
     try:
         yield Path(f"/proc/self/fd/{folder}/{namespace.replace('/', '_')[-64:]}.socket")

@@ -19,7 +19,10 @@ from rigsync.timing.sampling import Values
 
 
 def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
-    """The time between each step's picture and its state. Steps at rest cannot tell: left out."""
+    """Return the time between each step's picture and its state.
+
+    Steps at rest cannot tell: left out.
+    """
     layout, errors_ms = load_index(root).layout, []
     for index in episodes:
         files = LeRobotV3().episode_files(layout, index)
@@ -33,7 +36,7 @@ def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: in
 
 
 def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Values:
-    """The same for every nth step of a recording, without converting it."""
+    """Return the time between image and state for every nth step of a recording."""
     steps = recording.alignment[::every]
     pictures = recording.pictures(camera, steps.matches[camera].closest.tolist())
     frames = (picture.frame.to_ndarray(format="rgb24").astype(np.uint8) for picture in pictures)

@@ -14,7 +14,7 @@ _OF_THE_DRIVER = {"topic", "kind", "host", "rate_hz", "joints", "frame", "driver
 
 
 def this_host(rig: Rig) -> str | None:
-    """The name under `hosts` whose address is this machine's; None for a rig on one host."""
+    """Return the name under `hosts` whose address is this machine's; None for a rig on one host."""
     mine = [name for name, address in rig.hosts.items() if _is_ours(str(address))]
     if rig.hosts and len(mine) != 1:
         listed = ", ".join(f"{name}: {address}" for name, address in rig.hosts.items())
@@ -32,7 +32,10 @@ def fingerprint(rig: Rig) -> object:
 
 @contextlib.contextmanager
 def claim_part(namespace: str) -> Iterator[None]:
-    """A second copy on the same hosts would have the same namespace, whatever its data folder."""
+    """Claim this host's part of a rig meanwhile.
+
+    A second copy on the same hosts would have the same namespace, whatever its data folder.
+    """
     with socket.socket(socket.AF_UNIX) as claim:
         try:
             claim.bind(f"\0rigsync-part{namespace}")

@@ -104,6 +104,6 @@ def where_others_are_heard() -> str:
 
 
 def others_topics(rig: Rig) -> set[str]:
-    """What the rig takes from nodes that are not its own."""
+    """Return what the rig takes from nodes that are not its own."""
     topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
     return set(map(absolute, filter(None, [*topics, rig.console.joy_topic]))) - driven_topics(rig)

@@ -102,20 +102,24 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
 
 
 def rig_file_of(running: RigAddress) -> RigFile:
-    """As it was when that rig started."""
+    """Load the rig file as it was when that rig started."""
     return RigFile.load(running.data / SNAPSHOT_NAME)
 
 
 def node_name(kind: str, rig: Rig) -> str:
-    """Each host has a clock node, and ROS wants their names to differ."""
+    """Return the name of a node.
+
+    Each host has a clock node, and ROS wants their names to differ.
+    """
     return f"clock_{this_host(rig)}" if kind == "clock" and rig.hosts else kind
 
 
 def namespace_of(rig: Rig, data: Path) -> str:
-    """The same at each start, yet different for copies of a rig file: no two share a data folder.
+    """Return a namespace that is the same at each start, and differs between copies of a rig.
 
-    Cloned disks share a host name and a machine id, so the network card counts too. The parts
-    of a rig that spans hosts must agree, so there it is the hosts' addresses that differ.
+    No two copies share a data folder. Cloned disks share a host name and a machine id, so the
+    network card counts too. The parts of a rig that spans hosts must agree, so there the hosts'
+    addresses are used.
     """
     machine_id = Path("/etc/machine-id")
     host = (socket.gethostname(), machine_id.is_file() and machine_id.read_text(), uuid.getnode())
@@ -125,7 +129,10 @@ def namespace_of(rig: Rig, data: Path) -> str:
 
 
 def _refuse_a_second_taker(rig: Rig, environment: dict[str, str]) -> None:
-    """With one of two arms switched off, both rigs would record the other."""
+    """Refuse to start if a running rig records the same foreign topics.
+
+    With one of two arms switched off, both rigs would record the other.
+    """
 
     def taken(rig: Rig) -> set[str]:
         streams = {absolute(stream.topic) for stream in rig.streams.values()}

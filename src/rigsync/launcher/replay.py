@@ -80,7 +80,7 @@ class Replay:
         self.comparison.differences.sort(key=lambda difference: difference.at_s)
 
     def _arrivals(self, topics: set[str]) -> Iterator[Message]:
-        """In the order received, which need not be the order in the file."""
+        """Yield the messages in the order received, which need not be the order in the file."""
         index = []
         for container in self.recording.bag.containers:
             fetch = container.fetcher()

@@ -42,7 +42,7 @@ class RigAddress:
 
 
 def set_variables(environment: MutableMapping[str, str], variables: Mapping[str, str]) -> None:
-    """An empty value unsets: Fast DDS would take it for the name of a file."""
+    """Set environment variables. An empty value unsets, or Fast DDS would take it for a file."""
     for name, value in variables.items():
         if value:
             environment[name] = value
@@ -63,7 +63,10 @@ def ros_environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def announce(address: RigAddress) -> Iterator[None]:
-    """An entry counts while it is locked, so a rig that is killed drops off the list."""
+    """List a rig as running meanwhile.
+
+    An entry counts while it is locked, so a rig that is killed drops off the list.
+    """
     path = run_folder() / f"{address.namespace.strip('/')}.json"
     partial = path.with_suffix(".partial")
     with partial.open("w", encoding="utf-8") as entry:
@@ -89,7 +92,7 @@ def running_rigs() -> list[RigAddress]:
 
 
 def find_rig(wanted: str | None = None) -> RigAddress:
-    """The only running rig, or the one whose file, id or data folder is `wanted`."""
+    """Return the only running rig, or the one whose file, id or data folder is `wanted`."""
     rigs = running_rigs()
     if not rigs:
         remedy = "Start one, as this user, with: rigsync up --rig FILE --data DIR"

@@ -187,5 +187,5 @@ def read(
 
 
 def _copied(value: Any) -> Any:
-    """A view would let a caller's augmentation change the episode that later steps come from."""
+    """Copy an array, so that a caller's augmentation cannot change the episode."""
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -51,7 +51,7 @@ class Pictures:
         return self.shape[0]
 
     def __getitem__(self, steps: Any) -> NDArray[Any]:
-        """By a number, a slice, a list of numbers or a mask."""
+        """Decode the images of these steps: a number, a slice, a list of numbers or a mask."""
         chosen = np.arange(len(self))[steps]
         found = [self._at(step) for step in chosen.ravel().tolist()]
         return np.array(found).reshape(*chosen.shape, *self.shape[1:])

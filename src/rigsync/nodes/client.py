@@ -164,7 +164,7 @@ class RigClient:
         return list(names)
 
     def console_view(self, timeout_s: float = 0.0) -> ConsoleView | None:
-        """The newest view that has arrived since the last call, waiting this long for one."""
+        """Return the newest view that came since the last call, waiting this long for one."""
         give_up_s = time.monotonic() + timeout_s
         _, views = self._console
         while not views:
@@ -177,7 +177,10 @@ class RigClient:
         return None
 
     def console_input(self, given: Input) -> None:
-        """It is never kept for later: a key means what the view offered when it was pressed."""
+        """Send an operator's input to the console.
+
+        It is never kept for later: a key means what the view offered when it was pressed.
+        """
         publisher, _ = self._console
         publisher.publish(String(data=given.model_dump_json(exclude_defaults=True)))
 
@@ -221,7 +224,9 @@ class RigClient:
         return response and read_answer(response.result.successful, response.result.reason)
 
     def _try(self, client: Any, request: Any) -> Any:
-        """The response to a request that is safe to repeat, or None if it is worth repeating."""
+        """Return the response to a request that is safe to repeat, or None if it is worth
+        repeating.
+        """
         if client.wait_for_service(timeout_sec=0.2):
             return self._call(client, request, RETRY_S)
         self._require_running()
@@ -258,7 +263,7 @@ class RunningRig(RigClient):
         clear_dead_memory()
 
     def waiting_for(self) -> list[str]:
-        """What still keeps the rig from being ready. Raises if a node refuses to run."""
+        """Return what still keeps the rig from being ready. Raises if a node refuses to run."""
         for name, code in list(self.supervisor.exit_codes.items()):
             if code == UsageError.exit_code:
                 raise UsageError(f"The node {name} refused to run", "See its message above.")

@@ -152,7 +152,10 @@ def _serve_page(
     take: Callable[[Input], None],
     previews: Mapping[str, Preview],
 ) -> tuple[str, Callable[[str], None]]:
-    """What to say of the page, and how to give it a view. The rig runs without one too."""
+    """Serve the console's page, and return its address and a function that shows a view.
+
+    The rig runs without a page too.
+    """
     try:
         from rigsync.web.console import serving_console
 

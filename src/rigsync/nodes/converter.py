@@ -98,7 +98,7 @@ def _stop_if_asked(shell: Shell) -> None:
 
 
 def _pass_on(measured: MeasuredLatencies, paths: list[Path]) -> None:
-    """The newest episode has the result that holds now."""
+    """Pass on the latencies of the newest episode, whose result holds now."""
     with contextlib.suppress(RigsyncError, OSError):  # The conversion has reported it.
         bag = Bag(max(paths, key=lambda path: (path / METADATA_NAME).stat().st_mtime_ns))
         measured.keep(bag.rig_text, bag.entries)

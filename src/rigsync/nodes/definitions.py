@@ -15,7 +15,7 @@ _IDL_TO_MSG = {"boolean": "bool", "octet": "byte", "float": "float32", "double":
 
 @functools.cache
 def definition_of(type_name: str) -> str:
-    """The type's own text, then that of each type it contains."""
+    """Return the type's own text, then that of each type it contains."""
     package, *_, name = type_name.split("/")
     names = [f"{package}/{name}"]
     sections: list[str] = []
@@ -30,7 +30,10 @@ def definition_of(type_name: str) -> str:
 
 
 def _installed_text(name: str) -> str:
-    """The .msg file also has constants and comments, but ROS from wheels ships none."""
+    """Read a type's installed .msg file, or return the empty text.
+
+    The .msg file also has constants and comments, but ROS from wheels ships none.
+    """
     package, message = name.split("/")
     try:
         path = Path(get_package_share_directory(package), "msg", f"{message}.msg")

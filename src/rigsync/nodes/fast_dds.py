@@ -74,7 +74,7 @@ def traffic_of(rig_file: RigFile, stream_name: str) -> tuple[float, float]:
 
 
 def users_profile() -> str:
-    """The file of the user's own settings, which Fast DDS would read in place of ours."""
+    """Return the file of the user's own settings, which Fast DDS would read in place of ours."""
     named = [os.environ.get(name, "") for name in PROFILE_VARIABLES.values()]
     return next(filter(None, [*named, *map(str, Path().glob("DEFAULT_FAST*_PROFILES.xml"))]), "")
 
@@ -115,7 +115,7 @@ def roomy_transport(
 
 
 def why_unheard() -> str:
-    """The end of a sentence about another node's topic on which nothing has arrived."""
+    """Return the end of a sentence about another node's topic on which nothing has arrived."""
     for lock in SHARED_MEMORY.glob("fast*_el"):
         with contextlib.suppress(OSError):
             if (user := lock.stat().st_uid) != os.getuid():

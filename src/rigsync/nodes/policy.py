@@ -85,7 +85,10 @@ class PolicyLink:
         self._client.close()
 
     def __iter__(self) -> Iterator[dict[str, NDArray[Any]]]:
-        """As `Observer.observation`. It raises once the rig has stopped, or gives no whole step."""
+        """Yield each step's observation.
+
+        It raises once the rig has stopped, or gives no whole step.
+        """
         while True:
             self.step = step = self._next_step()
             for name, stream in self.observer.rig.streams.items():
@@ -119,7 +122,7 @@ class PolicyLink:
 
     @property
     def delay_s(self) -> float:
-        """The time since the last observation's event: its latency, and the thinking so far."""
+        """Return the time since the last observation's event: its latency and the inference."""
         return (time.time_ns() - self._last_step().time_ns) / 1e9
 
     def remaining(self, since_observation: bool = False) -> NDArray[Any]:
@@ -180,7 +183,7 @@ class PolicyLink:
 
 
 def _outlet(seat: Rig, name: str, trained: Stream) -> str:
-    """The seat's policy stream for a stream of the action, which may have been a leader's."""
+    """Return the seat's policy stream for a stream of the action, perhaps a leader's."""
     if trained.space is not Space.JOINT_POSITION and trained.kind is not Kind.JOINTS:
         cause = f"The action of '{name}' is no joint position, which is all that a rig can follow"
         raise UsageError(cause, "Publish the result of `Observer.commands` in your own node.")

@@ -64,7 +64,7 @@ def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Sur
 
 
 def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
-    """By stream. All devices at once, and none can hold up the answer."""
+    """Probe each stream's device, all at once, so that none can hold up the answer."""
     stuck = DeviceError(f"It does not answer within {PROBE_S:g} s", "Check its cable and power.")
     probes: dict[str, Probe | RigsyncError] = {}
 
@@ -87,7 +87,7 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
 
 @contextlib.contextmanager
 def _started(rig_file: RigFile, found: Survey) -> Iterator[RigAddress]:
-    """The clock node, and the drivers of the devices that were found, with every `drive` off."""
+    """Run the clock node and the drivers of the found devices meanwhile, with every `drive` off."""
     content = rig_file.rig.model_dump(mode="json", by_alias=True, exclude_unset=True)
     for stream in content["streams"].values():
         (stream.get("driver") or {}).pop("drive", None)
@@ -110,7 +110,7 @@ def _started(rig_file: RigFile, found: Survey) -> Iterator[RigAddress]:
 def listen(
     node: Any, rig: Rig, found: Survey, end_s: float, is_wanted: Callable[[], bool] = lambda: True
 ) -> None:
-    """Until `MEASURE_S` after everything that can be expected has been heard."""
+    """Listen until `MEASURE_S` after everything that can be expected has been heard."""
     namespace = node.get_namespace()
     statuses = RawSubscription(node, f"{namespace}/{DIAGNOSTICS_TOPIC}")
     topics = {

@@ -50,7 +50,7 @@ def qos(rate_hz: float | None, *, latched: bool = False, reliable: bool = True) 
 
 
 def offer_of(publisher: Any) -> tuple[bool, bool]:
-    """Whether a publisher in the graph is reliable, and whether it is latched."""
+    """Tell whether a publisher in the graph is reliable, and whether it is latched."""
     profile = publisher.qos_profile
     latched = profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
     return profile.reliability == ReliabilityPolicy.RELIABLE, latched
@@ -76,14 +76,17 @@ def publish(publisher: Any, message: Any) -> None:
 
 
 def take_request(service: Any) -> tuple[Any, Any]:
-    """A waiting request and its header, or two Nones. An executor does not tell a request's age."""
+    """Return a waiting request and its header, or two Nones.
+
+    An executor does not tell a request's age.
+    """
     with service.handle:
         request, header = service.handle.service_take_request(service.srv_type.Request)
     return request, header
 
 
 def message_class(type_name: str) -> Any:
-    """The class for `pkg/msg/Type` or `pkg/Type`."""
+    """Return the class for `pkg/msg/Type` or `pkg/Type`."""
     package, *_, name = type_name.split("/")
     return getattr(importlib.import_module(f"{package}.msg"), name)
 
@@ -156,7 +159,7 @@ class RawSubscription:
         return messages
 
     def messages(self) -> list[Any]:
-        """As `drain`, but decoded."""
+        """Take the waiting messages as `drain` does, and decode them."""
         return [self.decode(raw) for raw in self.drain()]
 
     def decode(self, raw: RawMessage) -> Any:

@@ -66,7 +66,10 @@ def _suits_rosbag2(bag: Bag) -> bool:
 
 
 def _play_with_rosbag2(shell: Shell, bag: Bag, rate: float, start_s: float) -> None:
-    """The player's own keys and services pause, seek and change the rate."""
+    """Play a bag with rosbag2.
+
+    The player's own keys and services pause, seek and change the rate.
+    """
     import rosbag2_py
 
     topics = sorted({topic for stream in shell.rig.streams.values() for topic in stream.topics})

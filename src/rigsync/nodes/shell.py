@@ -57,7 +57,7 @@ class Shell:
             self.stopping.set()
 
     def topic(self, stream: str) -> str:
-        """The full name of a stream's topic on the running rig."""
+        """Return the full name of a stream's topic on the running rig."""
         return live_topic(self.rig, stream, self.node.get_namespace())
 
     def publisher(
@@ -87,7 +87,7 @@ class Shell:
 
 
 def statuses_of(array: Any) -> Iterator[Diagnostic]:
-    """The other end of `Shell.report`."""
+    """Yield the statuses that `Shell.report` published."""
     age_s = (time.time_ns() - array.header.stamp.sec * 10**9 - array.header.stamp.nanosec) / 1e9
     for each in array.status:
         values = {pair.key: pair.value for pair in each.values}

@@ -120,7 +120,10 @@ class StepPublisher:
         self._publishers: dict[str, Any] = {}
 
     def advertise(self, name: str, source_type: Any) -> None:
-        """A picture keeps `source_type`, so without one it cannot be published."""
+        """Create a stream's synchronised topic.
+
+        A picture keeps `source_type`, so without one it cannot be published.
+        """
         stream = self._shell.rig.streams[name]
         kind = source_type if stream.is_picture else _type_of(stream)
         if kind and name not in self._publishers:
@@ -128,7 +131,10 @@ class StepPublisher:
             self._publishers[name] = self._shell.publisher(kind, f"synced/{name}", fps)
 
     def publish(self, step: SyncedStep, start_ns: int = 0) -> None:
-        """`start_ns` is that of the episode from which frames are counted, if there is one."""
+        """Publish one step.
+
+        `start_ns` is that of the episode from which frames are counted, if there is one.
+        """
         for name, publisher in self._publishers.items():
             if name in step.values:
                 stream = self._shell.rig.streams[name]

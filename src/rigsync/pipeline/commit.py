@@ -171,7 +171,7 @@ class Update:
         return all(result.status != "failed" for result in changes)
 
     def _commit_apart(self, changes: list[BagResult]) -> None:
-        """An episode that must go does not stay because another cannot be redone."""
+        """Commit changes, with the removals first if the rest may not fit the dataset."""
         if self._dataset.fits([part for result in changes for part in result.parts]):
             self._commit(changes)
         else:
@@ -240,7 +240,10 @@ class Update:
         return digest(os.path.relpath(source_root.resolve(), self._dataset.root))
 
     def _is_for_evaluation(self, sources: Sequence[Source]) -> bool:
-        """A held-out site may convert its own episodes, into a dataset that holds nothing else."""
+        """Tell whether the dataset would hold nothing but held-out episodes.
+
+        A held-out site may convert its own episodes, into a dataset that holds nothing else.
+        """
         with contextlib.suppress(RigsyncError, OSError):
             given = set()
             for source in sources:

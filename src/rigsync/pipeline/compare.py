@@ -47,7 +47,10 @@ def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
 
 
 def _profile_source(source: Source) -> list[_Profiled]:
-    """An episode that cannot be read is left out, for the later stages to report."""
+    """Profile each demonstration of one recording.
+
+    An episode that cannot be read is left out, for the later stages to report.
+    """
     found = []
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
         for take in load(bag, source.options):
@@ -58,7 +61,10 @@ def _profile_source(source: Source) -> list[_Profiled]:
 
 
 def _store(source: Source, episode_id: str, doubts: list[Finding]) -> None:
-    """In a dry run, or on a read-only disk, the entry lasts for this job."""
+    """Put the comparison's findings on an episode into its sidecar.
+
+    In a dry run, or on a read-only disk, the entry lasts for this job.
+    """
     content = {"episode_id": episode_id, "findings": [each.model_dump() for each in doubts]}
     if not source.options.dry_run:
         with contextlib.suppress(DataError, UsageError):

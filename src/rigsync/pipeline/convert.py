@@ -90,7 +90,10 @@ def on_shared_disk(executor: Executor = map) -> Runner:
 
 
 def _as_template_needs(options: Options, template: Template) -> Options:
-    """The `sync.` columns have one entry for each stream, which differ between the sources."""
+    """Return the options with the template's rate and codec, and without `sync.` columns.
+
+    The `sync.` columns have one entry for each stream, which differ between the sources.
+    """
     return options.changed(
         changes=(*options.changes, f"fps={template.fps}"),
         codec=options.codec or (options.template and options.template.codec),

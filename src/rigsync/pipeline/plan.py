@@ -99,7 +99,10 @@ def _draft(
 
 
 def _require_streams(bags: Sequence[Bag], options: Options) -> None:
-    """A bag may lack a stream that is left out, so a misspelt name would otherwise pass unseen."""
+    """Refuse a `--without` that names no stream of any bag.
+
+    A bag may lack a stream that is left out, so a misspelt name would otherwise pass unseen.
+    """
     left_out = set(filter(None, map(left_out_stream, options.changes)))
     known: set[str] = set()
     for handle in bags:

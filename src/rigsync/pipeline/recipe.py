@@ -52,7 +52,10 @@ class Identity(NamedTuple):
 
 
 def identify(handle: Bag) -> Identity:
-    """A recording that cannot be read gets no identity here, and is reported by its own job."""
+    """Return what a recipe knows a recording by.
+
+    A recording that cannot be read gets no identity here, and is reported by its own job.
+    """
     with contextlib.suppress(DataError, UsageError, OSError), handle.opened() as bag:
         return Identity(bag.id, likeness(bag), bag.record is not None)
     return Identity()
@@ -228,7 +231,7 @@ class Recipe(Model):
 
     @property
     def flags(self) -> list[str]:
-        """Its options as a user would type them, in short."""
+        """Return its options as a user would type them, in short."""
         chosen, usual = self.selection, Selection()
         flags = [f"--where {text}" for text in chosen.where]
         flags += [f"--outcome {word}" for word in chosen.outcomes if word not in usual.outcomes]

@@ -32,7 +32,7 @@ class CameraFigure(NamedTuple):
 
 
 def latency_findings(episode: Evidence, recording: Recording) -> Iterator[Finding]:
-    """Whether a given latency is off the one that was measured for the episode's session."""
+    """Find each given latency that is off the one measured for the episode's session."""
     known = {n: each for n, each in recording.latencies.items() if n in episode.rig.streams}
     if all(each.found.doubt for each in known.values()):
         is_tried = any(each.found.doubt is not Doubt.UNMEASURED for each in known.values())
@@ -77,7 +77,7 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
 
 
 def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[CameraFigure]:
-    """Those in one episode's sidecar."""
+    """Return the measurements of each camera in one episode's sidecar."""
     last = {entry["kind"]: entry for entry in entries}
     found, latency = [], last.get("latency", {})
     allowed_ms = latency.get("limit_ms") or Thresholds().max_latency_error_ms

@@ -32,7 +32,7 @@ def record(episode: Evidence) -> Iterator[Finding]:
 
 
 def recording(episode: Evidence) -> Iterator[Finding]:
-    """What the recorder and the drivers themselves reported."""
+    """Find the faults that the recorder and the drivers themselves reported."""
     if not episode.is_ours:
         raise NotApplicable(Skip.FOREIGN)
     for name, stream in episode.record.streams.items():

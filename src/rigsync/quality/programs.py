@@ -21,14 +21,18 @@ _parsed = functools.lru_cache(maxsize=16)(Program.parse)
 
 
 def use_program(path: Path) -> Program:
-    """From now on, the bags that were recorded under it find it from any folder."""
+    """Load a program file and remember it, so that its bags find it from any folder."""
     program = _parsed(read_text(path), str(path))
     remember(f"programs/{program.id}", path)
     return program
 
 
 def program_over(take: Take) -> Program | None:
-    """A store's newest; the highest version to be found of the one that a bag names; a rig's."""
+    """Return the program file that governs this episode.
+
+    That is a store's newest; or the highest version to be found of the one that the bag names; or
+    else the one that the rig file names.
+    """
     bag, named = take.bag, take.record.program
     if bag.known_id:
         return bag.program
@@ -65,7 +69,10 @@ def inherited_refusals(bag: Bag) -> Iterator[Refusal]:
 
 
 def program_places(take: Take) -> list[Path]:
-    """The bag does not say where its rig file lay, so each folder above it is tried."""
+    """List where an episode's program file may lie.
+
+    The bag does not say where its rig file lay, so each folder above it is tried.
+    """
     places = [path] if (path := program_path(take.whole.rig_file)) else []
     if (named := take.record.program) and take.bag.rig_text:
         path = Path(own_rig_file(take.bag.rig_text).rig.program or "").expanduser()

@@ -50,7 +50,10 @@ def not_finite(episode: Evidence) -> Iterator[Finding]:
 
 
 def absurd_value(episode: Evidence) -> Iterator[Finding]:
-    """One such value ruins the statistics by which a trainer scales all the others."""
+    """Find values far beyond a stream's usual size.
+
+    One such value ruins the statistics by which a trainer scales all the others.
+    """
     for name, series in episode.series.items():
         if series.stream.is_picture:
             continue
@@ -78,7 +81,10 @@ def out_of_range(episode: Evidence) -> Iterator[Finding]:
 
 
 def frozen_reading(episode: Evidence) -> Iterator[Finding]:
-    """An encoder at rest repeats itself too, so something must show that it should have moved."""
+    """Find readings that stay the same while the robot moves.
+
+    An encoder at rest repeats itself too, so something must show that it should have moved.
+    """
     limit_s = episode.limits.max_frozen_s
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.POSE, Kind.WRENCH):
         steps = np.abs(np.diff(values, axis=0))
@@ -210,7 +216,10 @@ def force(episode: Evidence) -> Iterator[Finding]:
 
 
 def tracking(episode: Evidence) -> Iterator[Finding]:
-    """The state must lie among its recent commands. A gripper may be held open by an object."""
+    """Find joints that do not follow their commands.
+
+    The state must lie among its recent commands. A gripper may be held open by an object.
+    """
     pairs = list(_commanded(episode))
     if not pairs:
         raise NotApplicable(Skip.NO_COMMANDED_JOINT)
@@ -243,7 +252,10 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
 
 
 def action_is_state(episode: Evidence) -> Iterator[Finding]:
-    """A policy that is trained on such actions learns to stay where it is."""
+    """Find commands that merely repeat the state.
+
+    A policy that is trained on such actions learns to stay where it is.
+    """
     rig = episode.rig
     for source, times_ns, commands in episode.numbers(Kind.COMMAND):
         if source not in rig.action_streams or not rig.streams[source].rate_hz:
@@ -282,7 +294,7 @@ def empty_grasp(episode: Evidence) -> Iterator[Finding]:
 
 
 def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
-    """Each command stream, state stream and column, with the command at the steps."""
+    """Yield each command stream, state stream and column, with the command at the steps."""
     rig = episode.rig
     for (source, index), (name, column) in episode.followers.items():
         stream = rig.streams[source]

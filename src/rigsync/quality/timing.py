@@ -130,7 +130,10 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
 
 
 def coverage(episode: Evidence) -> Iterator[Finding]:
-    """A foreign bag is cut to what its streams share, so they are compared with each other."""
+    """Find streams that start late or end early.
+
+    A foreign bag is cut to what its streams share, so they are compared with each other.
+    """
     if episode.is_ours or not episode.is_whole:
         return
     ends = {
@@ -256,7 +259,10 @@ def clock_lock(episode: Evidence) -> Iterator[Finding]:
 
 
 def _is_from_our_driver(episode: Evidence, name: str) -> bool:
-    """It keeps its stamps on the rig's clock, so its late messages only waited for the CPU."""
+    """Tell whether one of rigsync's drivers stamped a stream.
+
+    It keeps its stamps on the rig's clock, so its late messages only waited for the CPU.
+    """
     stored = episode.record.streams.get(name)
     return bool(stored and stored.stamp_faults)
 
@@ -271,12 +277,12 @@ def _cause_of_loss(episode: Evidence, name: str) -> str:
 
 
 def _by_share(share: float) -> Severity:
-    """Of samples that are missing or set aside. A few leave the rest right."""
+    """Return the severity of a share of samples that are missing or set aside."""
     return "review" if share > _SLIGHT_SHARE else "note"
 
 
 def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:
-    """Each stream's samples in arrival order; of joints published apart, the first group's."""
+    """Yield each stream's samples in arrival order; of joints published apart, the first's."""
     for name, samples in episode.samples.items():
         rows = episode.inside(name, samples.stamps_ns) & samples.present[:, 0]
         if rows.any():

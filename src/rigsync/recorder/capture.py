@@ -43,7 +43,7 @@ class Capture:
 
     @property
     def is_out_of_space(self) -> bool:
-        """If so, there is just room to finish."""
+        """Tell whether the disk is full, with just room left to finish the bag."""
         return bool(self._writer and self._writer.is_out_of_space)
 
     def add(self, source: Source, channel: RecordedTopic, messages: list[RawMessage]) -> None:
@@ -68,7 +68,10 @@ class Capture:
         self._queue.append(record)
 
     def finish(self, record: EpisodeRecord) -> None:
-        """`closed` is set once the bag is durable, or `error` says why it is not."""
+        """Have the bag finished with this record.
+
+        `closed` is set once the bag is durable, or `error` says why it is not.
+        """
         self._final = record
         self._finishing.set()
 
@@ -106,7 +109,10 @@ class Capture:
 
     @contextlib.contextmanager
     def _syncing(self, writer: BagWriter) -> Iterator[None]:
-        """A slow fsync must not hold up the flushes, which are what survives a kill."""
+        """Sync the bag to disk in a thread of its own meanwhile.
+
+        A slow fsync must not hold up the flushes, which are what survives a kill.
+        """
         done = threading.Event()
 
         def keep_syncing() -> None:

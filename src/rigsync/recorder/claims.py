@@ -36,7 +36,9 @@ def claim_folder(data: Path, role: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def claim_domain(seed: str) -> Iterator[int]:
-    """A ROS domain id that nothing on this host uses; the same for the same `seed` if it can be."""
+    """Claim a ROS domain id that nothing on this host uses; the same for the same `seed` if it can
+    be.
+    """
     first = zlib.crc32(seed.encode())
     for offset in range(len(DOMAINS)):
         domain_id = DOMAINS[(first + offset) % len(DOMAINS)]

@@ -90,7 +90,7 @@ class ArmControl(Protocol):
 
 
 def checked(model: type[M], values: Mapping[str, object]) -> M:
-    """A caller's words as `model`."""
+    """Validate a caller's values as `model`, and raise a `UsageError` if they do not fit."""
     try:
         return model.model_validate(dict(values))
     except ValidationError as errors:
@@ -131,7 +131,7 @@ def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
 
 
 def read_answer(success: bool, text: str) -> Status:
-    """The other end of `answer`."""
+    """Return the status that `answer` sent, or raise its error."""
     if success:
         return Status.model_validate_json(text)
     raise error_of(json.loads(text))

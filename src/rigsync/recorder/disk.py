@@ -39,14 +39,17 @@ class DiskWatch:
 
     @property
     def problems(self) -> list[str]:
-        """What refuses a start. It holds no changing figure, so that the status is steady."""
+        """Return what refuses a start.
+
+        It holds no changing figure, so that the status is steady.
+        """
         if self._free_gb >= self._reserve_gb:
             return []
         return [f"the disk of {self._data} has less than the reserve of {self._reserve_gb:g} GB"]
 
     @property
     def is_full(self) -> bool:
-        """Whether an open episode must end."""
+        """Tell whether an open episode must end."""
         return self._free_gb < FLOOR_SHARE * self._reserve_gb
 
 

@@ -49,7 +49,10 @@ class Logbook(Model):
 
 
 def changed_shift(shift: Shift, changes: Mapping[str, str]) -> Shift:
-    """A task's id and instruction belong together: replacing only one forgets the other."""
+    """Return a shift with these changes.
+
+    A task's id and instruction belong together: replacing only one forgets the other.
+    """
     old = shift.model_dump()
     new = old | {key: value.strip() for key, value in changes.items()}
     new["instruction"] = new["instruction"] or UNKNOWN

@@ -23,7 +23,10 @@ class SeatProtocol:
         self._flags = functools.lru_cache(1)(self._find_flags)
 
     def completed(self, shift: Shift) -> Shift:
-        """A known task's id gives its wording, and its wording gives its id."""
+        """Fill in a shift's task.
+
+        A known task's id gives its wording, and its wording gives its id.
+        """
         task_id = find_task(self._tasks, shift.task_id, shift.instruction)
         if task_id and shift.instruction == UNKNOWN:
             return shift.model_copy(update={"instruction": self._tasks[task_id].instruction})
@@ -50,7 +53,9 @@ class SeatProtocol:
         return ProgramRecord(id=self.program.id, version=self.program.version, tasks=tasks)
 
     def warnings(self, shift: Shift | None = None) -> list[str]:
-        """What an episode that started now would be flagged for; with no shift, the seat alone."""
+        """Return what an episode that started now would be flagged for; with no shift, the seat
+        alone.
+        """
         today = datetime.datetime.now(datetime.timezone.utc).date()
         return [flag.message for flag in self._flags(shift, today)]
 

@@ -41,7 +41,7 @@ class PublisherWatch:
 
     @property
     def listed(self) -> int:
-        """How many publishers the graph lists."""
+        """Return how many publishers the graph lists."""
         return len(self._listed)
 
     def hear(self, messages: list[RawMessage], now_s: float) -> None:

@@ -13,7 +13,7 @@ MAX_LAG_S = 1.0
 
 
 def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list[str]:
-    """A sentence for each stream whose topic may be carrying another rig's data too."""
+    """Return a sentence for each stream whose topic may be carrying another rig's data too."""
     shared = set(map(absolute, rig.recording.shared_topics))
     return [
         f"'{name}' has {source.publishers.listed} publishers on {source.bag_topic} (give each rig "
@@ -26,7 +26,10 @@ def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list
 def assess(
     rig: Rig, sources: Mapping[str, Source], now_s: float, pre_roll_s: float
 ) -> tuple[list[str], list[str]]:
-    """The problems that refuse a start, and the warnings that do not. `sources` are by stream."""
+    """Return the problems that refuse a start, and the warnings that do not.
+
+    `sources` are by stream.
+    """
     problems, warnings = mixed_streams(rig, sources, now_s), []
     policies = [stream.policy for stream in rig.handovers.values()]
     for name, stream in rig.streams.items():

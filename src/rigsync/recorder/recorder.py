@@ -80,7 +80,7 @@ class Recorder:
             self._keep(source, messages)
 
     def hear_status(self, status: Diagnostic, at_ns: int) -> None:
-        """One status from the rig's `diagnostics`."""
+        """Take note of one status from the rig's `diagnostics`."""
         with self._lock:
             if isinstance(record := status.record(), ClockReport):
                 self._time.hear_clock(record, at_ns, time.monotonic())
@@ -236,7 +236,10 @@ class Recorder:
             tell(str(result))
 
     def _await_recovery(self) -> None:
-        """A stop or a discard may be meant for the episode that is being recovered."""
+        """Wait for the recovery of an interrupted episode.
+
+        A stop or a discard may be meant for the episode that is being recovered.
+        """
         if self._recovery and not (self._episode or self._last):
             self._recovery.join(RECOVERY_WAIT_S)
 

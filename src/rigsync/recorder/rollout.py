@@ -24,7 +24,10 @@ class ControlLog:
                 self._switches_ns, self._checkpoints = [], {}
 
     def rollout(self, stop_ns: int) -> Rollout | None:
-        """None for a demonstration. Whoever takes over after the stop only resets the scene."""
+        """Return the episode's rollout, or None for a demonstration.
+
+        Whoever takes over after the stop only resets the scene.
+        """
         names = [name for name, first_ns in self._checkpoints.items() if first_ns < stop_ns]
         if not names:
             return None

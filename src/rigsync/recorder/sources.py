@@ -49,7 +49,10 @@ class Source:
 
     @property
     def lag_ns(self) -> int:
-        """How old our driver's last sample was when sent. Others' stamps may be on any clock."""
+        """Return how old our driver's last sample was when sent.
+
+        Others' stamps may be on any clock.
+        """
         if not (self.newest and self.rate_hz and self._is_ours):
             return 0
         return max(0, self.newest.sent_ns - self.newest.stamp_ns)
@@ -81,7 +84,8 @@ class Source:
         return held + recent
 
     def owed(self, until_ns: int) -> int:
-        """How many messages our driver has sent that are not here, unless all up to then are.
+        """Return how many messages our driver has sent that are not here, unless all up to then
+        are.
 
         Gaps in sequence numbers cannot show a missing tail. A driver's count is its last number.
         """
@@ -91,13 +95,13 @@ class Source:
         return max(0, count - newest.sequence)
 
     def is_behind(self, until_ns: int) -> bool:
-        """Whether messages from before then may still come."""
+        """Tell whether messages from before then may still come."""
         if self.rate_hz and self.publishers.listed and self.newest:
             return self.newest.sent_ns - self.lag_ns < until_ns
         return self.owed(until_ns) > 0
 
     def overdue(self, from_ns: int, until_ns: int) -> int:
-        """How many messages the declared rate promised in that time, after the last one."""
+        """Return how many messages the declared rate promised in that time, after the last one."""
         if not (self.rate_hz and self.newest):
             return 0
         last_ns = self.newest.stamp_ns if self._is_ours else self.newest.receive_ns

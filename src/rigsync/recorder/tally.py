@@ -30,13 +30,16 @@ class Tally:
 
     @property
     def dropped(self) -> int:
-        """The losses that are the recorder's own."""
+        """Return the losses that are the recorder's own."""
         gaps = max(0, self._gaps - self._early_gaps) if self.reliable and self._countable else 0
         return self.refused + self.undelivered + gaps
 
     @property
     def lost(self) -> int | None:
-        """None where the middleware cannot tell, unless we know of losses in another way."""
+        """Count the lost messages.
+
+        Return None if the middleware cannot tell and no loss is known.
+        """
         known = self.refused + self.undelivered + self.overdue
         is_estimated = self._first_events is not None or self._skipped_periods is not None
         if is_estimated or (self._countable and self._last_sequences):
@@ -45,7 +48,10 @@ class Tally:
         return known or None
 
     def end_pre_roll(self) -> None:
-        """What was missed before the start is lost, but is not held against the episode."""
+        """Note that the episode starts.
+
+        What was missed before the start is lost, but is not held against the episode.
+        """
         self._early_gaps = self._gaps
 
     def follow(self, messages: list[RawMessage], publishers: int) -> None:

@@ -55,7 +55,10 @@ class TimeWatch:
             self._faults[stream][key] += max(0, getattr(status, key) - earlier)
 
     def tick(self, time_ns: int, now_s: float) -> None:
-        """A clock node that falls silent no longer vouches for its host."""
+        """Mark the clocks whose nodes have fallen silent.
+
+        A clock node that falls silent no longer vouches for its host.
+        """
         for host, history in self._histories.items():
             if history.last and now_s - self._heard_s[host] > SILENT_AFTER_S:
                 self._heard_s[host] = now_s
@@ -64,7 +67,7 @@ class TimeWatch:
                 self._add(report, history.follow(report, time_ns))
 
     def assess(self) -> tuple[list[str], list[str]]:
-        """The problems that refuse a start, and the warnings that do not."""
+        """Return the problems that refuse a start, and the warnings that do not."""
         reports = [history.last for history in self._histories.values() if history.last]
         # The sentence holds no figures, so that the status changes only with the state.
         doubts = [
@@ -88,7 +91,7 @@ class TimeWatch:
         return (doubts, settling) if is_required else ([], doubts + settling)
 
     def device_warnings(self) -> list[str]:
-        """Which devices are away, with the remedy, and which followers are not armed."""
+        """Say which devices are away, with the remedy, and which followers are not armed."""
         return [
             f"'{name}' is not armed ({status.disarm_reason})"
             if status.awaits_arming and not status.device_error

@@ -15,12 +15,14 @@ _OPEN_KINDS = {blind: kind for kind, blind in BLIND_KINDS.items()}
 
 
 def open_entries(entries: list[Entry]) -> list[Entry]:
-    """Those that count for the episode."""
+    """Return the entries that count for the episode, without the blind ones."""
     return [entry for entry in entries if entry["kind"] not in _OPEN_KINDS]
 
 
 def blind_entries(entries: list[Entry], reviewer: str) -> list[Entry]:
-    """As if `reviewer` were the first to see the episode, and their own entries counted."""
+    """Return the entries as if `reviewer` were the first to see the episode, with their own
+    counted.
+    """
     return [
         entry | {"kind": _OPEN_KINDS.get(entry["kind"], entry["kind"])}
         for entry in entries
@@ -29,7 +31,7 @@ def blind_entries(entries: list[Entry], reviewer: str) -> list[Entry]:
 
 
 def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
-    """`summary` as `blind_entries` would have it."""
+    """Return `summary` as it would be under `blind_entries`."""
     for entry in entries:
         if entry["kind"] == "record" and entry.get("by") == "person":
             changes = {k: v for k, v in entry["changes"].items() if hasattr(summary, k)}

@@ -42,7 +42,7 @@ CORRECTABLE = (
 def differences(
     take: Take, old: EpisodeRecord, changes: Mapping[str, Any], tags: Mapping[Tag, bool] | None
 ) -> dict[str, Any]:
-    """The changes that change something, checked, and spelt as a record spells them."""
+    """Return the changes that change something, checked, and spelt as a record spells them."""
     for key in changes.keys() - set(CORRECTABLE):
         raise UsageError(f"{key!r} cannot be corrected", suggest(key, list(CORRECTABLE)))
     for key, value in changes.items():
@@ -68,7 +68,7 @@ def differences(
 
 
 def _tidy(key: str, value: Any) -> Any:
-    """Without stray spaces. Text that is nothing else means the default."""
+    """Strip stray spaces from a text. One that holds nothing else means the default."""
     if not isinstance(value, str):
         return value
     try:

@@ -117,14 +117,17 @@ class Library(ABC):
 
     @abstractmethod
     def bag(self, episode_id: str) -> Bag:
-        """As it is now."""
+        """Return an episode's bag as it is now."""
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
-        """A verdict's `content` has an `episode_id` too, which is why the first is positional."""
+        """Add an entry to an episode's sidecar.
+
+        A verdict's `content` has an `episode_id` too, which is why the first is positional.
+        """
         self.bag(episode_id).append(kind, **content)
 
     def open(self, episode_id: str) -> Take:
-        """With every correction so far, and with no message read yet."""
+        """Return an episode with every correction so far. No message is read yet."""
         return planned_takes(self.bag(episode_id), self.reading)[0]
 
 

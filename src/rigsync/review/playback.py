@@ -21,7 +21,7 @@ _JPEG_QUALITY = 88
 
 
 def playable(whole: Recording) -> Recording:
-    """Without the streams that cannot be aligned: a broken episode needs a look most of all."""
+    """Return the recording without the streams that cannot be aligned, so that it can be shown."""
     try:
         whole.require_one_clock()
     except ClockError as error:
@@ -79,7 +79,10 @@ class EpisodePlayer:
         return plot_motion(self._recording)
 
     def _plots(self) -> list[dict[str, Any]]:
-        """One for each stream and unit. A command is drawn over the state that it drives."""
+        """Return a plot for each stream and unit.
+
+        A command is drawn over the state that it drives.
+        """
         plots: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key, line in self._lines():
             plots.setdefault(key, []).append(line)
@@ -104,7 +107,7 @@ class EpisodePlayer:
                 yield (owner, unit), {"name": field, "command": stream.kind is Kind.COMMAND, **line}
 
     def _extremes(self, name: str, values: Values) -> dict[str, Values]:
-        """From each step to the next. A force spike is shorter than a step."""
+        """Return the least and the most value from each step to the next, to show brief spikes."""
         series, steps_ns = self._recording.series[name], self._recording.alignment.steps_ns
         events_ns = series.stamps_ns - series.stream.latency_ns
         inside = (events_ns >= steps_ns[0]) & (events_ns < self._recording.span_ns[1])

@@ -32,7 +32,10 @@ _LEVELS = {"note": "INFO", "review": "WARN", "reject": "ERROR"}
 
 
 def show(take: Take, findings: Sequence[Finding]) -> None:
-    """Until the viewer is closed. It gets a file, since it may be slow to start."""
+    """Show an episode in Rerun until the viewer is closed.
+
+    It gets a file, as it may be slow to start.
+    """
     with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
         save(take, findings, path := Path(folder, "episode.rrd"))
         command = sys.executable, "-m", "rerun_cli", path, "--new"

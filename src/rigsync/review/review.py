@@ -56,12 +56,12 @@ class ReviewerView(NamedTuple):
 
     @property
     def revision(self) -> int:
-        """How many changes people have made."""
+        """Return how many changes people have made."""
         return _revision_of(self.entries)
 
     @property
     def rejection(self) -> Verdict | None:
-        """A person's, if it is in force."""
+        """Return a person's rejection, if one is in force."""
         person = trail_of(self.take, self.entries).person
         return person if person and person.standing is Standing.EXCLUDED else None
 
@@ -108,7 +108,10 @@ class Review:
         return ReviewerView(summary, take, record, entries)
 
     def is_queued(self, summary: Listing) -> bool:
-        """`summary` is one of `summaries`, and so already speaks for one reviewer."""
+        """Tell whether an episode waits for this reviewer.
+
+        `summary` is one of `summaries`, and so already speaks for one reviewer.
+        """
         if summary.episode_id in self.golden:
             return not (summary.reviewers or summary.problem)
         if summary.discarded or summary.problem:
@@ -142,7 +145,7 @@ class Review:
         seen: int | None = None,
         overrule: bool = False,
     ) -> None:
-        """`seen` is the revision that the reviewer had before them.
+        """Store a reviewer's verdict. `seen` is the revision that they had before them.
 
         To accept what another has rejected, they must `overrule` it.
         """

@@ -78,7 +78,7 @@ def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
 
 
 def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None:
-    """What the stream's `camera_info` names, if it names anything."""
+    """Return what the stream's `camera_info` names, if it names anything."""
     path = calibration_path(rig_file, stream)
     try:
         return CameraCalibration.load(path) if path else None

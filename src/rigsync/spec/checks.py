@@ -38,12 +38,15 @@ CHECK_PLUGINS = Plugins[Any]("rigsync.checks")
 
 
 def rules_in_use() -> object:
-    """A stored verdict holds only while this stays the same."""
+    """Return the versions of the checks. A stored verdict holds only while these stay the same."""
     return READING, CHECKING, CHECK_PLUGINS.versions
 
 
 def _check_name(name: str, info: ValidationInfo) -> str:
-    """What a bag stores must open on a host that lacks the rig's plug-ins."""
+    """Refuse an unknown check's name in a file that a user typed.
+
+    What a bag stores must open on a host that lacks the rig's plug-ins.
+    """
     if (plain := name.strip().lower()) not in CHECK_NAMES and (info.context or {}).get("is_typed"):
         known = [*CHECK_NAMES, *(each.lower() for each in CHECK_PLUGINS if each != OUR_CHECKS)]
         if plain not in known:
@@ -91,6 +94,6 @@ class Task(Model):
 
 
 def find_task(tasks: Mapping[str, Task], task_id: str, instruction: str) -> str | None:
-    """The id of the task that has this id, or else this wording."""
+    """Return the id of the task that has this id, or else this wording."""
     worded = (name for name, task in tasks.items() if task.instruction == instruction)
     return task_id if task_id in tasks else next(worded, None)

@@ -75,12 +75,15 @@ class ClockReport(Model):
     message: str = ""
 
     def values(self) -> dict[str, object]:
-        """The key-value pairs of its diagnostic status."""
+        """Return the key-value pairs of its diagnostic status."""
         return self.model_dump(mode="json", exclude={"message"}, exclude_none=True)
 
     @classmethod
     def of_status(cls, name: str, message: str, values: Mapping[str, str]) -> ClockReport | None:
-        """None for any other status: a stream or someone else's node may be named `clock` too."""
+        """Parse a clock node's status.
+
+        Return None for any other, even one that is named `clock`.
+        """
         if name != STATUS_NAME:
             return None
         try:

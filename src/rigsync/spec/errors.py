@@ -46,6 +46,6 @@ class UnknownEpisodeError(UsageError):
 
 
 def error_of(reply: dict[str, Any]) -> RigsyncError:
-    """The error that a recorder's refusal stands for."""
+    """Return the error that a recorder's refusal stands for."""
     kind = UsageError if reply["exit_code"] == UsageError.exit_code else DataError
     return kind(reply["error"], reply["remedy"])

@@ -28,7 +28,7 @@ def home() -> Path:
 
 
 def cache() -> Path:
-    """For what can be fetched or worked out again."""
+    """Return the folder for what can be fetched or worked out again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rigsync")
 
 
@@ -81,7 +81,7 @@ def anonymous(name: str, key: str) -> str:
 
 
 def seal(text: str) -> str:
-    """A token that says nothing of `text`, and from which this user can get it back."""
+    """Return a token that says nothing of `text`, and from which this user can get it back."""
     token = pseudonym(text, own_key())
     _kept(home() / "private" / token, text)
     return token
@@ -102,7 +102,7 @@ def remember(name: str, target: Path) -> None:
 
 
 def _kept(path: Path, text: str) -> str:
-    """What the first writer put there. Only this user can read it."""
+    """Store a private text unless the file exists, and return what the file holds."""
     with contextlib.suppress(OSError):
         if not (path.exists() or is_dry_run()):
             path.parent.mkdir(parents=True, exist_ok=True)

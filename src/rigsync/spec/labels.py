@@ -72,7 +72,10 @@ def read_labels(path: Path) -> list[LabelRow]:
 def labels_by_bag(
     labels: list[LabelRow], folder: Path, bags: list[Path]
 ) -> dict[Path, list[LabelRow]]:
-    """A row names its bag by its path from the CSV's `folder`, or by the end of its path."""
+    """Give each bag its rows of a labels file.
+
+    A row names its bag by its path from the CSV's `folder`, or by the end of its path.
+    """
     named: dict[str, list[Path]] = {}
     for bag in bags:
         for parts in {bag.resolve().parts, bag.resolve().with_suffix("").parts}:
@@ -118,7 +121,7 @@ def seconds(text: str, decimal_comma: bool = False) -> float:
 
 
 def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
-    """The filled cells of each row below the header, and whether decimals may have a comma."""
+    """Return the filled cells of each row below the header, and whether decimals have commas."""
     text = read_text(path, MAX_BYTES)
     for delimiter in ",;\t|":
         for line, cells in _rows(path, text, delimiter, strict=False):
@@ -134,7 +137,9 @@ def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
 
 
 def _column(title: str) -> str:
-    """A header cell without its case, a remark in brackets, or a word such as "time" or "file"."""
+    """Return a header cell without its case, a remark in brackets, or a word such as "time" or
+    "file".
+    """
     name = re.sub(r"[\W_]+", "_", re.sub(r"[(\[].*", "", title.lower())).strip("_")
     name = re.sub(
         r"(?<=start)_(s|time)$|(?<=end)_(s|time)$|(?<=bag|rig)_(file|path|name)$", "", name
@@ -198,7 +203,7 @@ def _operator(text: str) -> str:
 
 
 def _day_first(dates: list[str]) -> bool | None:
-    """What the column as a whole shows, if it does."""
+    """Tell whether a column's dates put the day first, or return None if it does not show."""
     found = [re.fullmatch(_DATE, date) for date in dates]
     pairs = [(int(match[1]), int(match[3])) for match in found if match and len(match[1]) < 3]
     orders = {first > 12 for first, second in pairs if max(first, second) > 12}

@@ -36,26 +36,32 @@ class Model(BaseModel):
 
 
 def problem(key: object, cause: str, remedy: str) -> PydanticCustomError:
-    """A validation error at `key` (or a tuple of nested keys) of the model being checked."""
+    """Return a validation error at `key` (or a tuple of nested keys) of the model being checked."""
     context = {"key": key if isinstance(key, tuple) else (key,), "cause": cause, "remedy": remedy}
     return PydanticCustomError("rigsync", "{cause}. {remedy}", context)
 
 
 def suggest(word: str, valid: list[str], cutoff: float = 0.5) -> str:
-    """A remedy that names the nearest valid word, if one is near, and lists them all."""
+    """Return a remedy that names the nearest valid word, if one is near, and lists them all."""
     nearest = difflib.get_close_matches(word.lower(), valid, n=1, cutoff=cutoff)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"{guess}Use one of: {', '.join(valid) or '(there are none)'}."
 
 
 def require_known(words: Iterable[str], valid: Collection[str], lack: str) -> None:
-    """`lack` is what the error says before the word, such as "There is no format"."""
+    """Raise a `UsageError` for a word that is not valid.
+
+    `lack` is what the error says before the word, such as "There is no format".
+    """
     for word in sorted(set(words) - set(valid)):
         raise UsageError(f"{lack} '{word}'", suggest(word, list(valid)))
 
 
 def plain_text(text: str) -> str:
-    """With single spaces, and none at its ends. ValueError if it holds what nobody can read."""
+    """Return a text with single spaces and none at its ends.
+
+    Control characters raise `ValueError`.
+    """
     text = " ".join(text.split())
     if found := re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]", text):
         raise ValueError(f"It holds the broken or control character {found[0]!a}: retype it.")

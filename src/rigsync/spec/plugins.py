@@ -32,7 +32,7 @@ class Plugins(Mapping[str, T]):
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Of the package that gives each."""
+        """Return the version of the package that gives each plug-in."""
         return {name: getattr(self._points[name][0].dist, "version", "") for name in self}
 
     def __contains__(self, name: object) -> bool:

@@ -183,7 +183,7 @@ class Program(Model):
         return frozenset(name for name, site in self.sites.items() if site.held_out)
 
     def holds_out(self, site_id: str) -> bool:
-        """A slip in an id's letter case must not put it into training."""
+        """Tell whether a site is held out. A slip in letter case must not put it into training."""
         return site_id.casefold() in map(str.casefold, self.held_out_sites)
 
     def protocol_on(self, day: datetime.date) -> str | None:
@@ -196,7 +196,7 @@ def program_path(rig_file: RigFile) -> Path | None:
 
 
 def load_program(rig_file: RigFile) -> Program | None:
-    """What a rig file on disk names under `program`. The copy in a bag never needs it."""
+    """Return what a rig file on disk names under `program`. The copy in a bag never needs it."""
     path = program_path(rig_file)
     try:
         return Program.load(path) if path else None
@@ -205,7 +205,7 @@ def load_program(rig_file: RigFile) -> Program | None:
 
 
 def with_tasks(rig_file: RigFile, record: EpisodeRecord | None) -> Rig:
-    """The rig under which a bag is read, with the tasks that its program gives it.
+    """Return the rig under which a bag is read, with the tasks that its program gives it.
 
     Our own bags bring their task along. For others it takes the program file, if that is there.
     """

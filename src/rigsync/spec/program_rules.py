@@ -18,7 +18,7 @@ class Flag(NamedTuple):
 
 
 def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """All that the record alone shows to be amiss. It includes the `release_bars`."""
+    """Return every flag that the record alone raises, including the `release_bars`."""
     found = [*_seat(program, record), *_conduct(program, record), *release_bars(program, record)]
     for name in deviations(program, record):
         found.append(_deviation(program, name))
@@ -26,7 +26,7 @@ def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
 
 
 def seat_flags(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """Those that hold whoever records whatever at this seat."""
+    """Return the flags that hold whoever records whatever at this seat."""
     anyone = record.model_copy(update={"operator_id": UNKNOWN})
     of_shift = ("operator", "consent", "task", "wording")
     return [flag for flag in flags(program, anyone) if flag.code not in of_shift]
@@ -49,7 +49,7 @@ def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
 
 
 def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, Flag]:
-    """By who, such as "site north". A slip in an id's letter case must not undo one."""
+    """Return the withdrawals that apply, by who, such as "site north". Letter case is ignored."""
     listed: list[tuple[str, str, Mapping[str, Site | Operator]]] = [
         ("site", site_id, program.sites),
         ("operator", operator_id, program.operators),
@@ -63,7 +63,7 @@ def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, F
 
 
 def deviations(program: Program, record: EpisodeRecord) -> list[str]:
-    """The ids of those that affect it."""
+    """Return the ids of the deviations that affect an episode."""
     found, day = [], _day(record)
     task_id = find_task(program.tasks, record.task_id, record.instruction)
     for name, each in program.deviations.items():
@@ -86,7 +86,7 @@ def seat_of(record: EpisodeRecord) -> str:
 
 
 def claims(record: EpisodeRecord) -> list[str]:
-    """What only one seat may use, such as "kit K-001" and "calibration 3f9a"."""
+    """Return what only one seat may use, such as "kit K-001" and "calibration 3f9a"."""
     ids = [s.calibration.id for s in record.streams.values() if s.calibration]
     lenses = [s.camera_info for s in record.streams.values() if s.camera_info]
     ids += [lens.scan.id for lens in lenses if lens.scan]
@@ -95,7 +95,7 @@ def claims(record: EpisodeRecord) -> list[str]:
 
 
 def shared_flags(seats_by_claim: Mapping[str, Collection[str]]) -> list[Flag]:
-    """What takes more than one record to see, given the seats that have made each claim."""
+    """Return what takes more than one record to see, given the seats that have made each claim."""
     return [
         Flag(f"shared_{claim.split()[0]}", f"{claim} is used by {' and '.join(sorted(set(seats)))}")
         for claim, seats in sorted(seats_by_claim.items())

@@ -87,7 +87,7 @@ class Subtask(Model):
 
 
 def _in_order(subtasks: tuple[Subtask, ...]) -> tuple[Subtask, ...]:
-    """Of two at one time, the later holds."""
+    """Sort subtasks by their start. Of two at one time, the later holds."""
     by_start = {each.start_ns: each for each in subtasks}
     return tuple(by_start[start_ns] for start_ns in sorted(by_start))
 
@@ -140,7 +140,7 @@ class EpisodeRecord(Shift):
     def of_rig(
         cls, rig: Rig, cameras: dict[str, CameraCalibration | None] | None = None, **known: Any
     ) -> EpisodeRecord:
-        """A record that holds what the rig file says, and what else is `known`."""
+        """Return a record that holds what the rig file says, and what else is `known`."""
         streams = {
             name: StreamRecord(
                 kind=stream.kind,
@@ -169,7 +169,7 @@ class EpisodeRecord(Shift):
 
     @classmethod
     def parse(cls, text: str, origin: object) -> EpisodeRecord:
-        """A stored record, from its JSON."""
+        """Return a stored record, from its JSON."""
         try:
             return cls.model_validate_json(text)
         except ValidationError as errors:
@@ -179,12 +179,12 @@ class EpisodeRecord(Shift):
             raise DataError(cause, "If a newer rigsync wrote it, upgrade.") from None
 
     def changed(self, **changes: Any) -> EpisodeRecord:
-        """A checked copy with `changes`."""
+        """Return a checked copy with `changes`."""
         return self.model_validate(self.model_dump() | changes)
 
     @property
     def date(self) -> str:
-        """The UTC day of the start, as YYYY-MM-DD."""
+        """Return the UTC day of the start, as YYYY-MM-DD."""
         if self.start_ns is None:
             return str(self.recorded_on or UNKNOWN)
         start = datetime.datetime.fromtimestamp(self.start_ns // 10**9, datetime.timezone.utc)
@@ -192,6 +192,6 @@ class EpisodeRecord(Shift):
 
     @property
     def folder(self) -> Path:
-        """Where the bag lies under the data folder."""
+        """Return where the bag lies under the data folder."""
         take = f"take_{self.take:04d}" if self.take else self.episode_id
         return Path(self.site_id, self.date, self.session_id, self.rig_id, take)

@@ -166,36 +166,36 @@ class Rig(Model):
 
     @property
     def main_host(self) -> str | None:
-        """The host that records; None for a rig that lists no hosts."""
+        """Return the host that records; None for a rig that lists no hosts."""
         return next(iter(self.hosts), None)
 
     def host_of(self, name: str) -> str | None:
         return self.streams[name].host or self.main_host
 
     def of_kind(self, *kinds: Kind) -> dict[str, Stream]:
-        """The streams of these kinds, in file order."""
+        """Return the streams of these kinds, in file order."""
         return {name: stream for name, stream in self.streams.items() if stream.kind in kinds}
 
     @property
     def handovers(self) -> dict[str, Stream]:
-        """The commands that pass on either a policy's or a person's."""
+        """Return the commands that pass on either a policy's or a person's."""
         return {name: stream for name, stream in self.streams.items() if stream.policy}
 
     def with_keys(self, keys: dict[str, dict[str, Any]]) -> Rig:
-        """With other values, which are not checked, for these keys of these streams."""
+        """Return the rig with these keys of these streams changed. The values are not checked."""
         streams = {name: s.model_copy(update=keys.get(name)) for name, s in self.streams.items()}
         return self.model_copy(update={"streams": streams})
 
     @property
     def executed(self) -> Rig:
-        """Without the commands that are only offered to a handover. Steps are made of the rest."""
+        """Return the rig without the commands that are only offered to a handover."""
         offered = {name for s in self.handovers.values() for name in (s.policy, s.person)}
         streams = {name: stream for name, stream in self.streams.items() if name not in offered}
         return self.model_copy(update={"streams": streams}) if offered else self
 
     @property
     def features(self) -> dict[str, list[str]]:
-        """The streams of each feature, in file order, but for pictures and the action."""
+        """Return the streams of each feature, in file order, but for pictures and the action."""
         found: dict[str, list[str]] = {}
         for name, stream in self.streams.items():
             if not (stream.is_picture or stream.space):
@@ -212,13 +212,14 @@ class Rig(Model):
         return tuple(self.executed.of_kind(Kind.COMMAND)) if chosen is None else chosen
 
     def thresholds(self, task_id: str, instruction: str) -> Thresholds:
-        """The rig's `checks`, with those of the task that has this id or else this wording."""
+        """Return the rig's `checks`, with those of the task of this id or else this wording."""
         task = self.tasks.get(find_task(self.tasks, task_id, instruction) or "")
         own = task.checks.model_dump(exclude_unset=True) if task else {}
         return self.checks.model_copy(update=own)
 
     def states_for(self, name: str, column: int) -> list[tuple[str, int]]:
-        """Each stream and column that may measure what a column of the stream `name` commands.
+        """Return each stream and column that may measure what a column of the stream `name`
+        commands.
 
         There are several where arms share their joints' names and `follows` does not pick one.
         """
@@ -236,7 +237,10 @@ class Rig(Model):
         return found
 
     def column_names(self, name: str) -> tuple[str, ...]:
-        """The stream's columns in a dataset. A window's are oldest first, and end with [0]."""
+        """Return the stream's columns in a dataset.
+
+        A window's are oldest first, and end with [0].
+        """
         names, window = self.dimension_names(name), self.streams[name].window
         return (
             tuple(f"{n}[{age}]" for age in range(1 - window, 1) for n in names)
@@ -245,6 +249,6 @@ class Rig(Model):
         )
 
     def dimension_names(self, name: str) -> tuple[str, ...]:
-        """What datasets call the dimensions of one stream."""
+        """Return what datasets call the dimensions of one stream."""
         stream = self.streams[name]
         return stream.names or tuple(f"{name}.{field}" for field in stream.fields)

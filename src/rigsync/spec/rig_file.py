@@ -33,11 +33,14 @@ class RigFile(YamlFile):
                 self.rig.streams[name] = stream.model_copy(update={"definitions": found})
 
     def beside(self, path: str) -> Path:
-        """A path that this file gives, which may be relative to its folder."""
+        """Return a path that this file gives, which may be relative to its folder."""
         return self.folder / Path(path).expanduser()
 
     def _drop_null_streams(self) -> None:
-        """If the lead goes, the next camera leads. What else names a stream goes with it."""
+        """Remove the streams that are set to null.
+
+        If the lead goes, the next camera leads. What else names a stream goes with it.
+        """
         given = self.data["streams"]
         changed_keys = {each.partition("=")[0].strip() for each in self.changes}
         kept = {

@@ -20,7 +20,10 @@ _MIN_SECRET_LENGTH = 6
 
 
 def with_secrets(value: object) -> object:
-    """A driver's option, with each `${NAME}` from the environment. KeyError names one not set."""
+    """Return a driver's option, with each `${NAME}` from the environment.
+
+    KeyError names one not set.
+    """
     if not isinstance(value, str):
         return value
     encode = partial(quote, safe="") if "://" in value else str
@@ -28,18 +31,18 @@ def with_secrets(value: object) -> object:
 
 
 def has_secret(text: str) -> bool:
-    """Whether a URL in it has a password written out."""
+    """Tell whether a URL in a text has a password written out."""
     plain = re.sub(r"\$\{\w+\}", "", text)
     return "://" in text and bool(_NAMED.search(plain) or re.search(r"://[^/:]*:.+@", plain))
 
 
 def without_secrets(text: str) -> str:
-    """Without the logins of its URLs, and without their queries, which may be signatures."""
+    """Remove the logins of a text's URLs, and their queries, which may be signatures."""
     return _NAMED.sub(r"\1", _QUERY.sub(r"\1", _LOGIN.sub("", text))) if "://" in text else text
 
 
 def yaml_without_secrets(text: str) -> str:
-    """The same for each value and comment of valid YAML. The rest stays as it is."""
+    """Remove the secrets from each value and comment of valid YAML. The rest stays as it is."""
     pieces, at = [], 0
     for token in yaml.scan(text) if "://" in text else ():
         if isinstance(token, yaml.ScalarToken):
@@ -66,7 +69,7 @@ def yaml_without_comments(text: str) -> str:
 
 
 def without_credentials(message: str, url: str) -> str:
-    """A library's message may also quote the password of `url`, or one from the environment."""
+    """Remove secrets from a library's message, with the password of `url` or of the environment."""
     secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
     secrets = [secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH]
     for login in _LOGIN.findall(url):

@@ -27,7 +27,10 @@ class Splits(Model):
         return site_id.casefold() in map(str.casefold, self.held_out_sites)
 
     def of(self, record: EpisodeRecord) -> str | None:
-        """None if the record lacks what decides it: a guess could leak into training."""
+        """Return an episode's split, or None if its record lacks what decides that.
+
+        A guess could leak into training.
+        """
         if self.holds_out(record.site_id):
             return HELD_OUT
         site, group = record.site_id.casefold(), getattr(record, f"{self.by}_id").casefold()
@@ -48,7 +51,7 @@ class Split(Model):
 
 
 def parse_shares(texts: Iterable[str]) -> dict[str, float]:
-    """From `val=0.1` or `val=10%`."""
+    """Parse shares such as `val=0.1` or `val=10%`."""
     shares: dict[str, float] = {}
     for text in texts:
         match = re.fullmatch(r"([a-z][a-z0-9_]{0,31})=(\d*\.?\d+)(%?)", text.replace(" ", ""))

@@ -96,7 +96,7 @@ class Stream(Model):
     @model_validator(mode="before")
     @classmethod
     def _settled(cls, data: Any) -> Any:
-        """A draft's open question stops the file from being used, and text is never awaited."""
+        """Refuse a stream with an open question of a draft, and make a text stream optional."""
         if isinstance(data, dict) and data.get("undecided"):
             raise problem("undecided", str(data["undecided"]), "Then remove this line.")
         is_text = isinstance(data, dict) and str(data.get("kind")).lower() == Kind.TEXT
@@ -157,7 +157,7 @@ class Stream(Model):
 
     @property
     def is_vector(self) -> bool:
-        """Whether it holds numbers that are neither the state nor a command."""
+        """Tell whether it holds numbers that are neither the state nor a command."""
         return not (self.is_picture or self.kind in (*STATE_KINDS, Kind.COMMAND, Kind.TEXT))
 
     @property
@@ -171,18 +171,24 @@ class Stream(Model):
 
     @property
     def is_velocity(self) -> bool:
-        """A zero of such a command holds until it is replaced: a dead-man switch sends no more."""
+        """Tell whether it is a velocity command.
+
+        A zero of such a command holds until it is replaced: a dead-man switch sends no more.
+        """
         return self.space in (Space.TWIST, Space.JOINT_VELOCITY)
 
     @property
     def topics(self) -> tuple[str, ...]:
-        """A chain of frames has its fixed links on a topic of their own."""
+        """Return the topics that it is read from.
+
+        A chain of frames has its fixed links on a topic of their own.
+        """
         topic = absolute(self.topic)
         return (topic, f"{topic}_static") if self.child_frame else (topic,)
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The dimensions of one sample; none for a picture."""
+        """Return the dimensions of one sample; none for a picture."""
         if self.is_picture:
             return ()
         if preset := self.preset:
@@ -194,21 +200,30 @@ class Stream(Model):
 
     @property
     def field_units(self) -> tuple[str, ...]:
-        """One unit for each of `fields`. A joint may be in radians or metres, so it has none."""
+        """Return one unit for each of `fields`.
+
+        A joint may be in radians or metres, so it has none.
+        """
         usual = tuple(each.unit for each in self.preset.dimensions) if self.preset else (UNKNOWN,)
         units = self.units or usual
         return units * len(self.fields) if len(units) == 1 else units
 
     @property
     def camera_settings(self) -> dict[str, str]:
-        """What a kit can prescribe. A device's address is left out: it may hold a password."""
+        """Return what a kit can prescribe.
+
+        A device's address is left out: it may hold a password.
+        """
         options = self.driver.model_dump(exclude={"device", "source"}) if self.driver else {}
         settings = options | {"rate_hz": self.rate_hz, "mount": self.mount}
         return {k: str(v) for k, v in settings.items() if v is not None and self.is_picture}
 
     @property
     def has_latency(self) -> bool:
-        """One that is not given is unknown, and counts as zero only until it is measured."""
+        """Tell whether the rig file gives its latency.
+
+        One that is not given is unknown, and counts as zero only until it is measured.
+        """
         return "latency_ms" in self.model_fields_set
 
     @property

@@ -121,7 +121,7 @@ class Standing(Word):
 
     @property
     def printed(self) -> str:
-        """As `check` and the rig's status spell it."""
+        """Return the word by which `check` and the rig's status show it."""
         return {"needs_review": "review", "excluded": "reject"}.get(self.value, "pass")
 
 

@@ -17,7 +17,10 @@ from rigsync.spec.yaml_file import YamlFile
 
 
 def with_values(file: YamlFile, values: Mapping[tuple[str, ...], object]) -> str:
-    """The text with these scalars set, or with None removed. What shared them keeps its value."""
+    """Return the text with these scalars set, or with None removed.
+
+    What shared them keeps its value.
+    """
     editor, text = YAML(), io.StringIO(newline="\r\n" if "\r\n" in file.text else "\n")
     editor.preserve_quotes, editor.width = True, 1 << 16
     root = editor.load(file.text.replace("\r\n", "\n"))
@@ -34,7 +37,7 @@ def with_values(file: YamlFile, values: Mapping[tuple[str, ...], object]) -> str
 
 
 def _unshared(holder: CommentedMap, key: str) -> CommentedMap:
-    """A copy without the anchor, which stays with the original for those that share it."""
+    """Return a copy without the anchor, which stays with the original for those that share it."""
     child = holder.get(key) or CommentedMap()
     own = CommentedMap(child.non_merged_items())
     own.ca.comment, own.ca.end = child.ca.comment, child.ca.end

@@ -22,7 +22,7 @@ Location = tuple[str | int, ...]
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """The text of a file in UTF-8 or UTF-16, without its byte-order mark."""
+    """Return the text of a file in UTF-8 or UTF-16, without its byte-order mark."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -40,7 +40,7 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 
 def as_typed(setting: str) -> str:
-    """The option that makes this change."""
+    """Return the option that makes this change."""
     stream = left_out_stream(setting)
     return f"--without {stream}" if stream else f"--set {setting}"
 
@@ -111,7 +111,7 @@ class YamlFile:
         )
 
     def error(self, at: Location, cause: str, remedy: str) -> UsageError:
-        """An error about the key at `at`."""
+        """Return an error about the key at `at`."""
         known = next((at[:n] for n in range(len(at), 0, -1) if at[:n] in self._lines), None)
         where = f", line {self._lines[known]} ({'.'.join(map(str, at))})" if known else ""
         return UsageError(

@@ -17,7 +17,10 @@ from rigsync.timing.sampling import Values
 def command_of(
     rig: Rig, name: str, about: Mapping[str, Any], action: Values, states: Mapping[str, Values]
 ) -> Values:
-    """One stream's part of an action, as that stream's fields. `about` is from the manifest."""
+    """Return one stream's part of an action, as that stream's fields.
+
+    `about` is from the manifest.
+    """
     if about["space"] == Space.POSE:
         shift, turn = action[None, :3], _QUATERNIONS[Rotation(about["rotation"])](action[None, 3:])
         if about["delta"]:
@@ -45,7 +48,10 @@ def _state_of(rig: Rig, name: str, column: int) -> tuple[str, int]:
 
 
 def _unit(rotation: Values) -> Values:
-    """A policy's quaternion is only near a rotation."""
+    """Scale a quaternion to unit length.
+
+    A policy's quaternion is only near a rotation.
+    """
     return np.asarray(rotation / np.linalg.norm(rotation))
 
 

@@ -83,7 +83,7 @@ class Observer:
 
     @property
     def commanded(self) -> dict[str, Stream]:
-        """The streams that the action stands for, as they were in training."""
+        """Return the streams that the action stands for, as they were in training."""
         return {name: self._trained.streams[name] for name in self._meaning}
 
     def refresh(self) -> bool:
@@ -93,7 +93,8 @@ class Observer:
         return is_changed
 
     def commands(self, action: ArrayLike, step: SyncedStep) -> dict[str, dict[str, float]]:
-        """A policy's answer to `step` as absolute commands, by stream and then by joint or axis.
+        """Return a policy's answer to `step` as absolute commands, by stream and then by joint or
+        axis.
 
         They are in the units of the dataset's streams, and a pose has a unit quaternion.
         """
@@ -114,10 +115,10 @@ class Observer:
         return commands
 
     def observation(self, step: SyncedStep) -> dict[str, NDArray[Any]]:
-        """The step under the dataset's feature names.
+        """Return the step under the dataset's feature names.
 
-        Vectors are float32. Pictures are (height, width, 3) uint8 RGB, and depth is
-        (height, width, 1) uint16 millimetres.
+        Vectors are float32. Pictures are (height, width, 3) uint8 RGB, and depth is (height, width,
+        1) uint16 millimetres.
         """
         features: dict[str, NDArray[Any]] = {}
         for key, names in self.rig.features.items():

@@ -36,7 +36,7 @@ class Playback:
         self._finished: list[SyncedStep] = []
 
     def tick(self, wall_ns: int, played_ns: int) -> None:
-        """The player published this time then."""
+        """Note that the player published the time `played_ns` at `wall_ns`."""
         last_ns = self._ticks[-1][1] if self._ticks else 0
         has_jumped = not 0 <= played_ns - last_ns <= JUMP_NS
         if has_jumped:

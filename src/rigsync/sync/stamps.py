@@ -68,7 +68,7 @@ class LiveStamps:
 
 
 def offline_stamps(recording: Recording) -> dict[str, Restamp]:
-    """For a bag that is being played, the very stamps that its dataset has."""
+    """Return what gives a played bag's samples the very stamps that its dataset has."""
 
     def restamp(name: str) -> Restamp:
         stream, samples, maps = recording.rig.streams[name], recording.clock.samples[name], []

@@ -50,7 +50,10 @@ class Synchronizer:
         self._last_rotations: dict[str, Any] = {}
 
     def add(self, name: str, channel: Channel, messages: Sequence[Message]) -> None:
-        """A message that cannot be used shows as the reason for the steps that it misses."""
+        """Add a stream's messages.
+
+        A message that cannot be used shows as the reason for the steps that it misses.
+        """
         stream, reader = self.rig.streams[name], self._readers[name]
         try:
             samples = reader.read(channel, Batch.of(messages), 0)
@@ -89,7 +92,7 @@ class Synchronizer:
         self._add(name, stamp_ns if stamp_ns > 0 else now_ns, now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
-        """The steps that have become final."""
+        """Yield the steps that have become final."""
         for step in self.aligner.poll(now_ns):
             yield SyncedStep(
                 step.time_ns,

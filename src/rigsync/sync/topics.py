@@ -32,7 +32,7 @@ class RawMessage(NamedTuple):
 
     @property
     def stamp_ns(self) -> int:
-        """Only of a message that begins with a header."""
+        """Return the header's stamp, of a message that begins with a header."""
         sec, nanosec = struct.unpack_from("<iI" if self.data[1] else ">iI", self.data, 4)
         return int(sec * 10**9 + nanosec) or self.sent_ns
 
@@ -48,7 +48,7 @@ class RawMessage(NamedTuple):
 
 
 def driven_topics(rig: Rig) -> set[str]:
-    """The topics of this rig's own drivers and policies, as bags name them."""
+    """Return the topics of this rig's own drivers and policies, as bags name them."""
     policies = [stream.policy for stream in rig.handovers.values()]
     return {absolute(s.topic) for name, s in rig.streams.items() if s.driver or name in policies}
 
@@ -60,17 +60,17 @@ def live_topic(rig: Rig, stream: str, namespace: str) -> str:
 
 
 def arm_service(stream: str) -> str:
-    """Where a follower is armed or a handover switched, relative to the rig's namespace."""
+    """Return where a follower is armed or a handover switched, relative to the rig's namespace."""
     return f"arm/{stream}"
 
 
 def reconnect_service(stream: str) -> str:
-    """Where an operator lets a robot connect again, relative to the rig's namespace."""
+    """Return where an operator lets a robot connect again, relative to the rig's namespace."""
     return f"reconnect/{stream}"
 
 
 def camera_info_topic(image_topic: str) -> str:
-    """The sibling that image_transport pairs with an image topic."""
+    """Return the sibling that image_transport pairs with an image topic."""
     parts = image_topic.split("/")
     if parts[-1] in _TRANSPORTS and len(parts) > 2:
         parts.pop()

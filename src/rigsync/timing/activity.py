@@ -14,7 +14,7 @@ _MAX_FLICKER = 0.3  # A gripper that flips between 0 and 1 is moving.
 
 
 def moving(values: Values, rate_hz: float) -> NDArray[np.bool_]:
-    """For each row, whether any column changes around it by more than noise could explain."""
+    """Flag each row around which any column changes by more than noise could explain."""
     if len(values) < 3:
         return np.zeros(len(values), bool)
     rows, half = np.arange(len(values)), max(1, round(WINDOW_S * rate_hz / 2))

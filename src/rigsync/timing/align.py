@@ -34,7 +34,7 @@ class Alignment:
         return Alignment(self.steps_ns[steps], {n: m[steps] for n, m in self.matches.items()})
 
     def gaps(self, rig: Rig) -> list[Gap]:
-        """The runs of missing samples that are too long to fill."""
+        """Return the runs of missing samples that are too long to fill."""
         return [
             Gap(name, first, end)
             for name, match in self.matches.items()
@@ -44,7 +44,7 @@ class Alignment:
         ]
 
     def split(self, gaps: list[Gap]) -> list[Alignment]:
-        """The stretches between `gaps`."""
+        """Return the stretches between `gaps`."""
         usable = np.ones(len(self.steps_ns), bool)
         for gap in gaps:
             usable[gap.first : gap.end] = False
@@ -80,7 +80,7 @@ def align(
 def shared_span(
     rig: Rig, stamps_ns: Mapping[str, Times], at_rest: Mapping[str, Flags | None] | None = None
 ) -> tuple[int, int]:
-    """The `[start, stop)` over which every required stream has samples."""
+    """Return the `[start, stop)` over which every required stream has samples."""
     spans = {
         name: stamps[[min(rig.streams[name].window, len(stamps)) - 1, -1]]
         - Sampler.of(rig, name).offset_ns
@@ -94,12 +94,12 @@ def shared_span(
 
 
 def time_error(steps_ns: Times, fps: int) -> float:
-    """By what share, beyond one step, counting steps at `fps` misses the time that they took."""
+    """Return by what share, beyond one step, counting steps at `fps` misses the time they took."""
     elapsed = (steps_ns[-1] - steps_ns[0]) / 1e9 * fps if len(steps_ns) else 0
     return float((abs(len(steps_ns) - 1 - elapsed) - 1) / elapsed) if elapsed else 0.0
 
 
 def runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """The first and one-past-last index of each run of true values."""
+    """Return the first and one-past-last index of each run of true values."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

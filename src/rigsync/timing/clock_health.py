@@ -31,7 +31,7 @@ class ClockJudge:
         self._followed = UNKNOWN
 
     def judge(self, reading: ClockReading) -> tuple[ClockState, str]:
-        """The state, and a sentence for the operator."""
+        """Return the state, and a sentence for the operator."""
         offset_ns, master = reading.system_offset_ns, reading.grandmaster
         # A follower that may also lead elects itself when its master dies, and then looks healthy.
         if self._followed != UNKNOWN and (reading.is_master or master == UNKNOWN):
@@ -74,7 +74,7 @@ class ClockHistory:
         self._grandmaster = UNKNOWN  # Kept through a gap, since that is when masters change.
 
     def follow(self, report: ClockReport, time_ns: int) -> list[ClockEvent]:
-        """What has happened since the report before."""
+        """Return what has happened since the report before."""
         last, self.last, found = self.last, report, {}
         if last and report.state is not last.state:
             found[str(report.state)] = report.message

@@ -46,11 +46,13 @@ class DeviceClock:
 
     @property
     def drift_ppm(self) -> float:
-        """How much faster than `tick_hz` the counter runs."""
+        """Return how much faster than `tick_hz` the counter runs."""
         return (1 / (1 + self._slope) - 1) * 1e6
 
     def stamp(self, ticks: int, arrival_ns: int, epoch_ns: int = 0) -> int:
-        """The rig time of a sample. Call in order of arrival, with `HostClock.now()`'s two values.
+        """Return the rig time of a sample.
+
+        Call in order of arrival, with `HostClock.now()`'s two values.
 
         `epoch_ns` changes by as much as the host clock is stepped, so a step costs no accuracy.
         Stamps rise, unless the host clock was set back or the samples themselves are out of order.
@@ -81,7 +83,10 @@ class DeviceClock:
         return stamp_ns + epoch_ns
 
     def _restart(self, ticks: int, steady_ns: int) -> None:
-        """The slope is kept, because it is still the same crystal."""
+        """Start the fit anew from this sample.
+
+        The slope is kept, because it is still the same crystal.
+        """
         self.settled = False
         self._ticks, self._count, self._origin_ns = ticks, 0, steady_ns
         self._intercept = self._fitted_at = self._learnt_at = 0.0

@@ -28,7 +28,9 @@ class _Grid(NamedTuple):
     period_s: float
 
     def ticks(self, times_s: Floats) -> Floats:
-        """The last before each stamp; or an earlier one, where the next frame needs that."""
+        """Return the last tick before each stamp; or an earlier one, where the next frame needs
+        that.
+        """
         latest = np.floor((times_s - self.zero_s) / self.period_s + _EARLY) - np.arange(
             len(times_s)
         )
@@ -42,7 +44,7 @@ class _Grid(NamedTuple):
 
 
 def steady_stamps(stamps_ns: Times) -> Times | None:
-    """The rising `stamps_ns` moved onto their grid; None if they are good, or there is none."""
+    """Move rising stamps onto their grid. Return None if they are good, or there is none."""
     times_s = (stamps_ns - stamps_ns[0]) / 1e9
     if len(times_s) < _MIN_FRAMES or np.quantile(np.abs(np.diff(times_s, 2)), 0.8) < _GOOD_S:
         return None
@@ -125,7 +127,7 @@ def _fit(times_s: Floats) -> _Grid | None:
 
 
 def _under(ticks: Floats, times_s: Floats, period_s: float) -> _Grid:
-    """The line under the stamps that is highest in their middle.
+    """Return the line under the stamps that is highest in their middle.
 
     A few may lie below it: a frame that is nearly a period late can pass for an early one.
     """

@@ -26,7 +26,9 @@ class Signal:
 
 
 def command_lag(pairs: Sequence[tuple[Signal, Signal]], is_velocity: bool = False) -> Estimate:
-    """From sending a target to the joint being there, over each recording's (command, joint)."""
+    """Estimate the time from sending a target to the joint being there, from (command, joint)
+    pairs.
+    """
     speeds = []
     for command, joint in pairs:
         joint_s, sent_s = ((s.times_ns - joint.times_ns[0]) / 1e9 for s in (joint, command))
@@ -51,7 +53,7 @@ def command_lag(pairs: Sequence[tuple[Signal, Signal]], is_velocity: bool = Fals
 
 
 def event_offset(pairs: Sequence[tuple[Signal, Signal]]) -> Estimate:
-    """How much later a camera stamps sudden events, over each recording's (lead, camera).
+    """Return how much later a camera stamps sudden events, over each recording's (lead, camera).
 
     A signal has one value fewer than times: how much the picture changed between two frames.
     """
@@ -79,14 +81,14 @@ def event_offset(pairs: Sequence[tuple[Signal, Signal]]) -> Estimate:
 
 
 def _sudden(levels: Floats) -> Floats:
-    """The part of each change that towers over the usual and over the frames soon after."""
+    """Return the part of each change that towers over the usual and over the frames soon after."""
     after = np.median(sliding_window_view(np.pad(levels, (0, 5), "edge")[1:], 5), axis=1)
     sudden = levels - after
     return np.where((levels > 3 * after + 0.5) & (sudden > 3 * np.median(levels)), sudden, 0.0)
 
 
 def _sums(pairs: Sequence[Sequence[Floats]]) -> Floats | None:
-    """For each block of time and each lag, the sums of the product and of both squares."""
+    """Return the sums of the product and of both squares, for each block of time and each lag."""
     pairs = [pair for pair in pairs if len(pair[0]) > 2 * _REACH + BLOCKS]
     total = sum(len(first) - 2 * _REACH for first, _ in pairs)
     sums, done = np.zeros((BLOCKS, 3, 2 * _REACH + 1)), 0
@@ -115,6 +117,6 @@ def _peak_s(match: Floats) -> float:
 
 
 def _is_ambiguous(match: Floats, share: float) -> bool:
-    """Whether the lags that match nearly best lie apart, or run off the end of the search."""
+    """Tell whether the lags that match nearly best lie apart, or run off the end of the search."""
     near = np.flatnonzero(match >= share * match.max())
     return bool(near[0] == 0 or near[-1] == len(match) - 1 or (np.diff(near) > 1).any())

@@ -24,10 +24,10 @@ _MAX_PHASE = 0.45  # In rows. Under a half, so that each step stays with one row
 
 
 def late_rows(changes: Floats) -> list[tuple[int, int]]:
-    """The rows that repeat a picture, each with one that skips a picture.
+    """Return the rows that repeat a picture, each with one that skips a picture.
 
-    `changes` lead from each row to the next, in 8-bit levels. A camera that is slower than its
-    loop only repeats, and then there are none.
+    `changes` lead from each row to the next, in 8-bit levels. A camera that is slower than its loop
+    only repeats, and then there are none.
     """
     if len(changes) < 2 * _MIN_CLEAR_SKIPS:
         return []
@@ -52,7 +52,7 @@ def late_rows(changes: Floats) -> list[tuple[int, int]]:
 
 
 def exposures_ns(stamps_ns: Times, late: list[tuple[int, int]]) -> Times:
-    """The rows' stamps, moved by how much older than usual each picture is."""
+    """Return the rows' stamps, moved by how much older than usual each picture is."""
     behind, rows = np.zeros(len(stamps_ns)), np.arange(len(stamps_ns))
     for repeat, skip in late:
         behind[repeat:] += 1
@@ -72,7 +72,10 @@ def _around(values: Floats, reach: int) -> Floats:
 
 
 def _frames_behind(costs: Floats) -> Floats:
-    """The cheapest course from 0 to 0, by Viterbi. `costs` are of advancing 0, 1 or 2 frames."""
+    """Return the cheapest course from 0 to 0, by Viterbi.
+
+    `costs` are of advancing 0, 1 or 2 frames.
+    """
     behind = np.arange(-2, 3)
     advance = 1 - (behind - behind[:, None])
     lateness = np.where(np.abs(advance - 1) > 1, np.inf, _LATE * behind**2)

@@ -28,7 +28,7 @@ class Track:
 
     @cached_property
     def moves(self) -> Flags:
-        """For each column, whether it shows more than an encoder's noise."""
+        """Flag each column that shows more than an encoder's noise."""
         spans = np.ptp(self.values, axis=0)
         if len(self.values) < 20:
             return np.asarray(spans > 0)
@@ -111,7 +111,10 @@ def _misfits(first: Values, second: Values) -> Values:
 
 
 def _cheapest_pairs(costs: Values, limit: float) -> dict[int, int]:
-    """Each row and column once. Of pairs that fit equally, those in the same place go first."""
+    """Pair rows with columns, each once, cheapest first.
+
+    In a tie, those in the same place go first.
+    """
     rows, columns = np.indices(costs.shape)
     pairs: dict[int, int] = {}
     for cell in np.argsort(costs + 1e-6 * np.abs(rows - columns), axis=None).tolist():
@@ -124,7 +127,7 @@ def _cheapest_pairs(costs: Values, limit: float) -> dict[int, int]:
 def _completed(
     pairs: dict[int, int], first: Track, second: Track, same_values: bool
 ) -> dict[int, int]:
-    """With the columns that motion cannot pair: by their place, where they stand, or by default."""
+    """Add the columns that motion cannot pair: by place, by where they stand, or by default."""
     widths = first.values.shape[1], second.values.shape[1]
     shifts = {column - row for row, column in pairs.items()}
     if (

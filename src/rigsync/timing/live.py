@@ -66,7 +66,7 @@ class _RecentSamples(Generic[T]):
             del self.stamps[:count], self.items[:count]
 
     def around(self, step_ns: int) -> slice:
-        """The last sample at or before the step, its window, and the first after it."""
+        """Return the last sample at or before the step, its window, and the first after it."""
         index = bisect_right(self.stamps, step_ns + self.sampler.offset_ns)
         return slice(max(index - self.sampler.window, 0), index + 1)
 
@@ -125,7 +125,7 @@ class LiveAligner(Generic[T]):
         self._past_frames_ns: deque[int] = deque()  # of the lead, which its buffer has let go
 
     def add(self, stream: str, stamp_ns: int, item: T) -> None:
-        """Of two samples with one stamp the first counts, as offline."""
+        """Add a sample. Of two with one stamp the first counts, as offline."""
         self._buffers[stream].add(stamp_ns, item)
 
     def newest(self) -> dict[str, T]:
@@ -150,7 +150,7 @@ class LiveAligner(Generic[T]):
             self.anchor(self._decided_ns + 1)
 
     def poll(self, now_ns: int) -> Iterator[LiveStep[T]]:
-        """The steps that have become final."""
+        """Yield the steps that have become final."""
         if self._stepper is None or abs(now_ns - self._decided_ns) > self._adrift_ns:
             self._restart(now_ns)
         lead = self._buffers.get(self.rig.lead or "")

@@ -10,7 +10,10 @@ _LEAST_FALL_NS = 250_000_000
 
 
 def restart_s(times_ns: Times) -> float:
-    """How far a clock went back and ran over the same times again. Sorting would mix the runs."""
+    """Return how far a clock went back and ran over the same times again.
+
+    Sorting would mix the runs.
+    """
     falls_ns = times_ns[:-1] - times_ns[1:]
     for row in np.flatnonzero(falls_ns > _LEAST_FALL_NS)[:10] + 1:
         before, after = times_ns[:row], times_ns[row:]

@@ -8,7 +8,7 @@ from rigsync.timing.sampling import Values
 
 
 def multiply(left: Values, right: Values) -> Values:
-    """The rotation `right`, then `left`."""
+    """Return the rotation `right`, then `left`."""
     u, a, v, b = left[:, :3], left[:, 3:], right[:, :3], right[:, 3:]
     return np.hstack([a * v + b * u + np.cross(u, v), a * b - np.sum(u * v, 1, keepdims=True)])
 
@@ -29,7 +29,7 @@ def compose(outer: Values, inner: Values) -> Values:
 
 
 def relative(base: Values, pose: Values) -> Values:
-    """`pose` in the frame of `base`."""
+    """Return `pose` in the frame of `base`."""
     back = inverse(base[:, 3:])
     return np.hstack([rotate(back, pose[:, :3] - base[:, :3]), multiply(back, pose[:, 3:])])
 
@@ -46,12 +46,12 @@ def without_flips(rotation: Values, before: Values | None = None) -> Values:
 
 
 def shortest(rotation: Values) -> Values:
-    """Of q and -q, the one that turns by at most half a turn."""
+    """Return whichever of q and -q turns by at most half a turn."""
     return np.where(rotation[:, 3:] < 0, -rotation, rotation)
 
 
 def to_rotation_vector(rotation: Values) -> Values:
-    """The axis times the angle, in radians."""
+    """Return the axis times the angle, in radians."""
     rotation = shortest(rotation)
     half = np.arctan2(np.linalg.norm(rotation[:, :3], axis=1, keepdims=True), rotation[:, 3:])
     vector: Values = 2 * rotation[:, :3] / np.sinc(half / np.pi)

@@ -92,7 +92,7 @@ class Sampler:
         return Match(before, after, weight, closest, stamps_ns[closest] - wanted, valid)
 
     def settled_at(self, step_ns: int, previous_ns: int | None) -> int:
-        """The stamp up to which the stream must be known before this step's match is final.
+        """Return the stamp up to which the stream must be known before this step's match is final.
 
         `previous_ns` is the last stamp at or before the wanted one.
         """
@@ -127,7 +127,7 @@ def blend(stream: Stream, before: Values, after: Values, weight: Values) -> Valu
 
 
 def at_rest(stream: Stream, values: Values) -> Flags | None:
-    """Which rows of a velocity command are zero; None for any other stream."""
+    """Flag the rows of a velocity command that are zero. Any other stream gives None."""
     return np.asarray(~values.any(axis=1)) if stream.is_velocity else None
 
 
@@ -140,7 +140,7 @@ def short_way(stream: Stream, change: Values) -> Values:
 
 
 def measured_rate_hz(stamps_ns: Times) -> float:
-    """The rate that a device runs at, whatever it lost and however it bunched its stamps."""
+    """Return the rate that a device runs at, whatever it lost and however it bunched its stamps."""
     intervals_ns = np.diff(stamps_ns)
     median_ns, mean_ns = np.median(intervals_ns), intervals_ns.mean()
     steady = np.abs(intervals_ns - median_ns) < median_ns / 2

@@ -10,7 +10,7 @@ CATCH_UP_S = 3.5
 
 
 def silence_limit_s(rate_hz: float | None, least_s: float = 1.0) -> float:
-    """How long a stream may pause before it counts as silent."""
+    """Return how long a stream may pause before it counts as silent."""
     return max(least_s, 3 / rate_hz if rate_hz else 0)
 
 

@@ -34,7 +34,10 @@ class Stepper:
         self._on_frames = False
 
     def peek(self, lead_stamps_ns: Sequence[int]) -> Step:
-        """The next step, given the lead's rising stamps. The first may lie before the start."""
+        """Return the next step, given the lead's rising stamps.
+
+        The first may lie before the start.
+        """
         tick_ns = (self._tick * SECOND_NS + self._fps // 2) // self._fps
         if self._lead is None:
             return Step(tick_ns, False, 0)
@@ -76,7 +79,7 @@ class Stepper:
 
 
 def stride(rig: Rig) -> int:
-    """How many lead frames make one step, or 0 where that is no whole number."""
+    """Return how many lead frames make one step, or 0 where that is no whole number."""
     rate_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
     frames = round((rate_hz or 0) / rig.fps)
     return frames if rate_hz and abs(rate_hz - frames * rig.fps) <= RATE_MATCH * rate_hz else 0

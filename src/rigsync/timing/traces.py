@@ -52,7 +52,7 @@ class Joints:
 
     @cached_property
     def spread(self) -> Floats:
-        """Each joint's standard deviation, which is infinite for one that does not move."""
+        """Return each joint's standard deviation, which is infinite for one that does not move."""
         spread = self.values.std(axis=0)
         noise = np.diff(self.values, 2, axis=0).std(axis=0) / np.sqrt(6)
         moves = spread > _MIN_SIGNAL_TO_NOISE * noise + 1e-6
@@ -63,7 +63,7 @@ class Joints:
 
     @cached_property
     def arms(self) -> list[list[int]]:
-        """The sets of moving joints that could each explain the motion of one point in view.
+        """Return the sets of moving joints that could each explain the motion of one point in view.
 
         A long group does not say where its arms begin, so it gives several that overlap.
         """

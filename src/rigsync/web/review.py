@@ -73,7 +73,7 @@ class BulkCorrection(_CorrectionRequest):
 
 
 def review_app(review: Review, checker: Checker, catalog: Catalog | None = None) -> FastAPI:
-    """With the `catalog` of a store, it has the dashboard too."""
+    """Build the review page's app. With the `catalog` of a store, it has the dashboard too."""
     app, playbacks = make_app("review.html"), _Playbacks(review.library)
     links = {"Dashboard": "/dashboard"} if catalog else {}
     if catalog:
@@ -193,7 +193,10 @@ class _Playbacks:
         self._lock = threading.Lock()
 
     def get(self, episode_id: str, refresh: bool = False) -> EpisodePlayer:
-        """With `refresh`, a calibration that was applied since takes effect."""
+        """Return an episode's player.
+
+        With `refresh`, a calibration that was applied since takes effect.
+        """
         playback = self._open.get(episode_id)
         if playback is None or refresh:
             whole = self._library.open(episode_id).whole

@@ -42,7 +42,10 @@ HEADERS = {
 
 
 def make_app(page: str) -> FastAPI:
-    """An app with `static/<page>` at `/`. Its errors read `{"error": ..., "remedy": ...}`."""
+    """Return an app with `static/<page>` at `/`.
+
+    Its errors read `{"error": ..., "remedy": ...}`.
+    """
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from the network
     app.mount("/static", StaticFiles(directory=STATIC, follow_symlink=True))
 
@@ -102,7 +105,7 @@ def serving(
 
 
 def required_token(host: str) -> str:
-    """The token that guards `host`. Only the loopback address may go without."""
+    """Return the token that guards `host`. Only the loopback address may go without."""
     token = os.environ.get(TOKEN_VARIABLE, "")
     remedy = f"Set {TOKEN_VARIABLE} to 16 or more letters, digits, '-' or '_', and keep it secret."
     if not token and host not in LOOPBACK:

@@ -27,7 +27,7 @@ def check_size(size: int) -> None:
 
 
 def expand(data: bytes, method: bytes, size: int) -> bytes:
-    """A chunk that claims to hold `size` bytes."""
+    """Decompress a chunk, and check that it holds the `size` bytes that it claims."""
     check_size(size)
     if method == b"zstd":
         data = _unzstd(data, size)
@@ -56,7 +56,10 @@ def plain_message(data: bytes) -> bytes:
 
 
 def scratch_folder(owner: object) -> Path:
-    """A temporary folder that lasts as long as `owner`. Nothing is ever written beside a bag."""
+    """Return a temporary folder that lasts as long as `owner`.
+
+    Nothing is ever written beside a bag.
+    """
     folder = tempfile.mkdtemp(prefix="rigsync-")
     weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

@@ -88,14 +88,14 @@ class Container(Protocol):
         """Every message, in file order within each channel."""
 
     def fetcher(self) -> Callable[[Place], bytes]:
-        """A function, for one thread, that reads a message again."""
+        """Return a function, for one thread, that reads a message again."""
 
     def metadata(self) -> dict[str, dict[str, str]]:
-        """The named records of the file; the last of a name wins."""
+        """Return the named records of the file; the last of a name wins."""
 
 
 def batched(messages: Iterable[Message]) -> Iterator[tuple[Channel, Batch]]:
-    """For a container that has no quicker way."""
+    """Group messages into batches by channel, for a container that has no quicker way."""
     waiting: dict[Channel, list[Message]] = defaultdict(list)
     for message in messages:
         (own := waiting[message[0]]).append(message)
@@ -110,7 +110,9 @@ def damaged(path: Path, what: str) -> DataError:
 
 
 def take_fields(data: bytes, at: int = 0, count: int | None = None) -> tuple[list[bytes], int]:
-    """`count` length-prefixed fields from `at`, or as many as there are, and where they end."""
+    """Read `count` length-prefixed fields from byte `at`, or all of them, and return where they
+    end.
+    """
     fields: list[bytes] = []
     while at < len(data) if count is None else len(fields) < count:
         end = at + 4 + struct.unpack_from("<I", data, at)[0]

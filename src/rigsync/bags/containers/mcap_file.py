@@ -68,7 +68,7 @@ class McapFile:
                 yield self._message(position, block, offset)
 
     def numbered_messages(self) -> Iterator[tuple[Message, int]]:
-        """Each with its sequence number."""
+        """Yield each message with its sequence number."""
         for position, block, offsets in self._blocks():
             for offset in offsets.tolist():
                 sequence = _MESSAGE.unpack_from(block, offset + 9)[1]
@@ -110,7 +110,7 @@ class McapFile:
         return found
 
     def _blocks(self) -> Iterator[_Block]:
-        """Those that hold messages. What else they declare is taken in on the way."""
+        """Yield the blocks that hold messages, and take in their schemas and channels too."""
         schemas: dict[int, tuple[str, str]] = {0: ("", "")}
         message_op, unpack, count = int(Opcode.MESSAGE), _RECORD.unpack_from, 0
         least = _MESSAGE.size
@@ -147,7 +147,8 @@ class McapFile:
                 yield position, block, found
 
     def _listed(self, position: int, block: bytes) -> NDArray[np.int64] | None:
-        """The offsets in the indexes after a chunk, if its messages really lie there end to end.
+        """Return the offsets in the indexes after a chunk, if its messages really lie there end to
+        end.
 
         That saves stepping from each message to the next, which is most of the work at 1 kHz.
         """
@@ -221,7 +222,7 @@ class McapFile:
             yield self._by_id[channel], Batch(heads["times"][rows], payloads, places[rows])
 
     def _records(self, opcodes: tuple[Opcode, ...]) -> Iterator[tuple[int, bytes]]:
-        """The position and bytes of each whole top-level record of these kinds."""
+        """Yield the position and bytes of each whole top-level record of these kinds."""
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
             position = self.read_bytes = file.seek(len(MAGIC))
@@ -253,7 +254,7 @@ def _payload(block: bytes, offset: int) -> bytes:
 
 
 def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The values that begin at these bytes."""
+    """Return the values that begin at these bytes."""
     size = dtype.itemsize
     everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
     values: NDArray[Any] = everywhere[starts].view(dtype)
@@ -266,7 +267,7 @@ def _ends_properly(file: BinaryIO, size: int) -> bool:
 
 
 def _expand(record: bytes) -> bytes:
-    """The records inside a chunk; any other record as it is."""
+    """Return the records inside a chunk. Any other record is returned as it is."""
     if record[0] != Opcode.CHUNK:
         return record
     _, _, size, checksum = _CHUNK.unpack_from(record, _RECORD.size)

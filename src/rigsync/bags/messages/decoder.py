@@ -65,7 +65,7 @@ class Decoder:
             raise DataError(cause, _GIVE_DEFINITIONS)
 
     def one(self, data: bytes) -> Any:
-        """One message. Its arrays are views of `data`."""
+        """Decode one message. Its arrays are views of `data`."""
         if self._parse is None:
             return self._walk(data, ())[0]
         try:
@@ -74,7 +74,7 @@ class Decoder:
             raise self._misread(error) from None
 
     def batches(self, messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], Any]]:
-        """The indices of messages that share a layout, and those messages as one."""
+        """Yield the indices of messages that share a layout, and those messages as one."""
         if self._parse:
             yield from stacked(list(map(self.one, messages)))
             return
@@ -115,7 +115,7 @@ class Decoder:
 
 
 def _by_length(messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.uint8]]]:
-    """The indices of messages of one length, and their bytes with a row each."""
+    """Yield the indices of messages of one length, and their bytes with a row each."""
     if isinstance(messages, EvenPayloads):
         yield np.arange(len(messages)), messages.rows
         return

@@ -48,9 +48,10 @@ class _WithStandard(Types):
 
 @functools.lru_cache(maxsize=256)
 def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
-    """Each is the fields of every type that `kind` may refer to. None means that it is unknown.
+    """Return the possible definitions of a message type, each with every type that it refers to.
 
-    `text` is the bag's own definition, and `files` a .msg file or a folder that holds some.
+    The result is empty if the type is unknown. `text` is the bag's own definition, and `files` a
+    .msg file or a folder that holds some.
     """
     if text.strip():
         parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
@@ -65,7 +66,7 @@ def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
 
 
 def _from_files(kind: str, root: Path) -> Types:
-    """A type is the file of its name. Among namesakes, it is the one in its package's folder."""
+    """Read a type's definition from the .msg file of its name, preferring its package's folder."""
     paths = sorted(root.rglob("*.msg")) if root.is_dir() else [root]
     if not (paths and paths[0].is_file()):
         raise UsageError(f"{root} holds no .msg file", "Correct 'definitions'.")

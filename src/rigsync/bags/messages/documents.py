@@ -17,7 +17,7 @@ _TIME_KEYS = (("sec", "nsec"), ("secs", "nsecs"), ("seconds", "nanos"))
 
 @functools.lru_cache(maxsize=256)
 def parser_of(encoding: str, kind: str, definition: str) -> Callable[[bytes], Any]:
-    """The parser raises `ValueError` for bytes that are no such message."""
+    """Return a parser of JSON or Protobuf messages, which raises `ValueError` for other bytes."""
     if encoding == "json":
         return lambda data: _shaped(json.loads(data))
     from google.protobuf.message import DecodeError  # Slow to load, and most bags are CDR.
@@ -37,7 +37,7 @@ def parser_of(encoding: str, kind: str, definition: str) -> Callable[[bytes], An
 
 
 def stacked(messages: Sequence[Any]) -> Iterator[tuple[NDArray[np.intp], Any]]:
-    """The indices of messages that share a layout, and those as one with a row for each."""
+    """Yield the indices of messages that share a layout, and those as one with a row for each."""
     groups: dict[object, list[int]] = {}
     for row, message in enumerate(messages):
         groups.setdefault(_layout(message), []).append(row)

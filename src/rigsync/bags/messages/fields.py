@@ -28,7 +28,9 @@ class FieldValues(NamedTuple):
 
 
 def header_stamp_ns(message: Any) -> Any:
-    """The header stamp, or Foxglove's `timestamp`; -1 if the message is not meant to have one."""
+    """Return the header stamp, or Foxglove's `timestamp`; -1 if the message is not meant to have
+    one.
+    """
     time = getattr(
         getattr(message, "header", message), "stamp", getattr(message, "timestamp", None)
     )
@@ -40,12 +42,12 @@ def header_stamp_ns(message: Any) -> Any:
 
 
 def joint_field(stream: Stream) -> str:
-    """The array of a JointState that holds this stream's numbers."""
+    """Return the array of a JointState that holds this stream's numbers."""
     return _JOINT_FIELD.get(stream.space or Space.JOINT_POSITION, "position")
 
 
 def joint_names(message: Any) -> list[str] | None:
-    """The joints that a message names, if it is of a type that names them."""
+    """Return the joints that a message names, if it is of a type that names them."""
     if isinstance(joints := getattr(message, "joints", None), list):  # Foxglove's JointStates
         return [str(getattr(joint, "name", joint)) for joint in joints]
     lists = (getattr(message, key, None) for key in ("name", "joint_names", "names"))
@@ -62,7 +64,10 @@ def read_text(stream: Stream, message: Any) -> str:
 
 
 def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> list[FieldValues]:
-    """One reading, or one for each point of a trajectory. A batch has the shape `rows`."""
+    """Read a stream's numbers from a message: once, or once for each point of a trajectory.
+
+    A batch of messages has the shape `rows`.
+    """
     try:
         return _read_values(stream, message, rows)
     except (AttributeError, TypeError, ValueError):

@@ -27,7 +27,10 @@ _NUMBERS = operator.attrgetter(
 
 
 def transforms_in(message: Any) -> Iterator[tuple[str, str, Any, Values]]:
-    """The parent, the child, the stamp and the pose of each. A batch gives a row a message."""
+    """Yield the parent, the child, the stamp and the pose of each.
+
+    A batch gives a row a message.
+    """
     for each in getattr(message, "transforms", [message]):
         parent = each.header.frame_id if hasattr(each, "header") else each.parent_frame_id
         pose = np.stack(_NUMBERS(getattr(each, "transform", each)), axis=-1).astype(np.float64)
@@ -101,7 +104,9 @@ class FrameTree:
         return None
 
     def take(self) -> tuple[Times, Values]:
-        """The new poses, at each stamp of a moving link, with rows of times as `_Link` has them."""
+        """Return the new poses, at each stamp of a moving link, with rows of times as `_Link` has
+        them.
+        """
         found = np.empty((0, 2), np.int64), np.empty((0, 7))
         if self.problem is None:
             found = self._poses()

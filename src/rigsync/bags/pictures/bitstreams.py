@@ -44,7 +44,10 @@ def _h264(data: bytes, parameters: Parameters) -> PacketHead | None:
 
 
 def _h265(data: bytes, parameters: Parameters) -> PacketHead | None:
-    """The unit types are those of ITU-T H.265, table 7-1."""
+    """Read the header of an H.265 packet.
+
+    The unit types are those of ITU-T H.265, table 7-1.
+    """
     units = [(unit[0] >> 1 & 63, unit) for unit in data.split(_START)[1:] if unit]
     parameters |= {kind: unit for kind, unit in units if 32 <= kind <= 34}
     kind = next((kind for kind, _ in units if kind < 32), None)
@@ -102,7 +105,7 @@ class _Bits:
 
 
 def _slice_header(unit: bytes, sps: bytes) -> tuple[bool, int, int]:
-    """Whether it is a B-slice, its frame number, and where that wraps (ITU-T H.264, 7.3)."""
+    """Tell whether it is a B-slice, its frame number, and where that wraps (ITU-T H.264, 7.3)."""
     plane_bits, number_bits = _slice_layout(sps)
     bits = _Bits(unit[:40])
     _, slice_type, _ = bits.golomb(), bits.golomb(), bits.golomb()
@@ -112,7 +115,7 @@ def _slice_header(unit: bytes, sps: bytes) -> tuple[bool, int, int]:
 
 @lru_cache(maxsize=8)
 def _slice_layout(sps: bytes) -> tuple[int, int]:
-    """How many bits a slice has for its colour plane, and for its frame number."""
+    """Return how many bits a slice has for its colour plane, and for its frame number."""
     bits = _Bits(sps)
     profile, separate_planes = bits.fixed(24) >> 16, 0
     bits.golomb()

@@ -24,7 +24,7 @@ from rigsync.spec.stream import Stream
 
 
 def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
-    """As `to_series`, but of a video only the pictures that can be decoded."""
+    """Build a stream's series as `to_series` does, but of a video keep only decodable frames."""
     stream = rig.streams[name]
     if not stream.is_picture:
         return to_series(rig, name, samples)
@@ -41,7 +41,7 @@ def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
 def read_pictures(
     bag: Bag, name: str, series: Series, indices: Iterable[int], fallback: Fallback | None = None
 ) -> Iterator[Picture]:
-    """The pictures at `indices` of the series, all of one size. Any thread may call this.
+    """Yield the pictures at `indices` of the series, all of one size. Any thread may call this.
 
     JPEG and video are decoded when a frame is asked for, which that same thread must do.
     """
@@ -85,7 +85,7 @@ def picture_reader(
     halvings: int = 0,
     defer: bool = False,
 ) -> Callable[[int], Picture]:
-    """A function, for one thread, from an index of the series to its picture."""
+    """Return a function, for one thread, from an index of the series to its picture."""
     assert series.footage
     return series.footage(series, fallback, halvings, defer)
 

@@ -64,7 +64,7 @@ class Picture:
         return self.source
 
     def preview(self) -> av.VideoFrame:
-        """The frame at whichever size costs least. It finds the same damage."""
+        """Return the frame at whichever size costs least. It finds the same damage."""
         return self.source.decode(True) if isinstance(self.source, Deferred) else self.source
 
 
@@ -81,7 +81,10 @@ class PictureDecoder:
         self._jpeg_codecs: dict[int, Any] = {}
 
     def decode(self, message: Any, defer: bool = False) -> Picture:
-        """With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for."""
+        """Decode an image message.
+
+        With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for.
+        """
         if all(hasattr(message, name) for name in ("encoding", "step", "data")):
             return Picture(self._raw(message))
         if not (hasattr(message, "format") and hasattr(message, "data")):
@@ -182,7 +185,7 @@ class PictureDecoder:
 
 
 def _jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """The width and height that a JPEG of a usual kind states."""
+    """Return the width and height that a JPEG of a usual kind states."""
     at = 2 if data.startswith(_JPEG_START) else len(data)
     while at + 9 <= len(data) and data[at] == 0xFF:
         marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)

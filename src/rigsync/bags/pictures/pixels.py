@@ -41,7 +41,7 @@ _DEPTH = {"16uc1": ("u2", 1, ""), "mono16": ("u2", 1, ""), "32fc1": ("f4", 1, ""
 
 
 def is_known(encoding: str) -> bool:
-    """Whether `raw_frame` decodes it, or can say what is missing."""
+    """Tell whether `raw_frame` decodes it, or can say what is missing."""
     return encoding.lower() in {*_COLOUR, *_TWO_PLANES, *_DEPTH, "8uc3", "8uc4"}
 
 
@@ -50,7 +50,7 @@ def is_depth(encoding: str) -> bool:
 
 
 def has_usual_colours(frame: av.VideoFrame) -> bool:
-    """Whether it is the limited-range BT.601 in 4:2:0 that every decoder assumes of a video."""
+    """Tell whether it is the limited-range BT.601 in 4:2:0 that decoders assume of a video."""
     return (
         frame.format.name == "yuv420p"
         and frame.color_range != ColorRange.JPEG
@@ -67,7 +67,7 @@ def check_size(width: int, height: int) -> None:
 def raw_frame(
     message: Any, encoding: str, depth: bool, mm_per_unit: float | None = None
 ) -> av.VideoFrame:
-    """The picture in an Image, with any row padding and in either byte order."""
+    """Decode an Image message, with any row padding and in either byte order."""
     encoding, table = encoding.lower(), _DEPTH if depth else _COLOUR
     if encoding in _TWO_PLANES and not depth:
         return _two_planes(message, encoding)
@@ -115,7 +115,7 @@ def _two_planes(message: Any, encoding: str) -> av.VideoFrame:
 
 
 def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
-    """A frame of one packed plane."""
+    """Return a frame of one packed plane."""
     frame = av.VideoFrame(width, len(rows), layout)
     plane, rows = frame.planes[0], rows.reshape(len(rows), -1)
     target = np.frombuffer(memoryview(plane), rows.dtype.newbyteorder("<")).reshape(len(rows), -1)
@@ -127,7 +127,7 @@ def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
 
 
 def no_picture(width: int, height: int, is_depth: bool) -> av.VideoFrame:
-    """What stands for a camera that is absent: invalid depth, or magenta and green stripes."""
+    """Return what stands for an absent camera: invalid depth, or magenta and green stripes."""
     if is_depth:
         return depth_frame(np.zeros((height, width), np.uint16))
     stripes = np.add.outer(np.arange(height), np.arange(width)) // max(width // 8, 1) % 2

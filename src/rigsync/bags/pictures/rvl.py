@@ -39,7 +39,10 @@ def decode_rvl(data: bytes) -> NDArray[np.uint16]:
 
 
 def _numbers(data: bytes) -> NDArray[np.int64]:
-    """Each is three bits a nibble, lowest first. A nibble's fourth bit says that more follow."""
+    """Decode the variable-length numbers of RVL depth data.
+
+    Each is three bits a nibble, lowest first. A nibble's fourth bit says that more follow.
+    """
     words = np.frombuffer(data, "<u4", len(data) // 4).astype(">u4").view(np.uint8)
     nibbles = np.column_stack([words >> 4, words & 15]).ravel()
     ends = np.flatnonzero(nibbles < 8)

@@ -29,7 +29,9 @@ MAX_COPIED_GROUP = 60
 
 
 def video_codec(message: Any) -> str | None:
-    """That of a CompressedVideo, an FFMPEGPacket, or a CompressedImage that holds video."""
+    """Return the codec of a CompressedVideo, an FFMPEGPacket, or a CompressedImage that holds
+    video.
+    """
     label = str(getattr(message, "format", None) or getattr(message, "encoding", "")).lower()
     return next((name for name, (names, _) in CODECS.items() if re.search(names, label)), None)
 
@@ -49,11 +51,11 @@ class VideoIndex:
     undecodable: int = 0
 
     def keyframe_before(self, number: int) -> int:
-        """Where decoding must begin for this picture."""
+        """Return where decoding must begin for this picture."""
         return self._starts[bisect_right(self._starts, number) - 1]
 
     def copyable(self, numbers: Sequence[int]) -> list[bool]:
-        """Which packets of these pictures can be copied: those in order from a keyframe.
+        """Flag the frames whose packets can be copied: those that follow a keyframe in order.
 
         None can if most cannot, or with B-frames, which would break lerobot's merge.
         """
@@ -73,7 +75,10 @@ class VideoIndex:
 
 
 def index_video(codec: str, packet: Callable[[int], bytes], stamps_ns: Times) -> VideoIndex:
-    """`packet(row)` gives the data of the message that has `stamps_ns[row]`."""
+    """Index a video's packets and keyframes.
+
+    `packet(row)` gives the data of the message that has `stamps_ns[row]`.
+    """
     # Stamp order mends shuffled arrival, but B-frames must be decoded in the order sent.
     if codec == "h264":
         by_stamp = np.argsort(stamps_ns, kind="stable").tolist()

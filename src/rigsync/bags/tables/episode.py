@@ -102,7 +102,10 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def sidecar_places(self) -> SidecarPlaces:
-        """A copy has its original's id, but not its times, so it must not get its trims."""
+        """Return where its sidecars lie.
+
+        A copy has its original's id, but not its times, so it must not get its trims.
+        """
         is_copy = carried_id(self.path, self.table)
         name = f"{self.id}.copy" if is_copy else self.id
         results = digest(self.id, self.content_key)
@@ -122,12 +125,12 @@ class DatasetEpisode(Bag):
 
     @property
     def task(self) -> str:
-        """Its task as a record holds it."""
+        """Return its task as a record holds it."""
         return " ".join(self.table.task.split()) or NO_TASK
 
     @cached_property
     def stamps_ns(self) -> Times:
-        """The time of each row."""
+        """Return the time of each row."""
         times_s = self.table.times_s
         if times_s is None or not has_true_times(self.table, self.roles.rate_hz):
             times_s = np.arange(self.table.rows) / self.roles.rate_hz

@@ -76,7 +76,7 @@ class _Layout(NamedTuple):
 
     @property
     def state_name(self) -> str:
-        """The array of the joints, or the empty text if there is none."""
+        """Return the array of the joints, or the empty text if there is none."""
         names = [name for name, _ in self.shapes if re.fullmatch(_STATE_NAMES, name)]
         return _ALOHA_STATE if _ALOHA_STATE in names else next(iter(names), "")
 

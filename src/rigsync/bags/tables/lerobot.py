@@ -250,7 +250,7 @@ class LeRobotDataset(InputDataset):
 
     @cached_property
     def _detail_keys(self) -> list[str]:
-        """The list's further keys that one column of a table can hold."""
+        """Return the list's further keys that one column of a table can hold."""
         values = defaultdict(list)
         for entry in self._listed.values():
             for key in entry:

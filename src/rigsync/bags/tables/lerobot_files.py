@@ -44,7 +44,7 @@ class LeRobotFiles:
 
     @cached_property
     def data(self) -> dict[int, Path]:
-        """The Parquet file of each episode whose rows are here, whether it is listed or not."""
+        """Return the Parquet file of each episode whose rows are here, listed or not."""
         files = self._files_under("data_path", (".parquet",))
         if self.has_file_per_episode:
             return self._by_number(files, "data_path", "data")
@@ -78,7 +78,10 @@ class LeRobotFiles:
         return self._named("data_path", "data", number)
 
     def _shared_videos(self, key: str, files: list[Path]) -> dict[int, VideoPlace]:
-        """Each episode ends where the next one in its file begins, at the latest."""
+        """Find each episode's place in the video files that episodes share.
+
+        Each episode ends where the next one in its file begins, at the latest.
+        """
         numbers_in: dict[Path, list[int]] = defaultdict(list)
         for number in self._listed:
             numbers_in[self.expected_video(key, number)].append(number)
@@ -107,7 +110,10 @@ class LeRobotFiles:
     def _by_number(
         self, files: list[Path], template: str, prefix: str, key: str = ""
     ) -> dict[int, Path]:
-        """A file that lies in another chunk, or is padded otherwise, is known by its number."""
+        """Find each episode's file.
+
+        A file that lies in another chunk, or is padded otherwise, is known by its number.
+        """
         candidates: dict[int, list[Path]] = defaultdict(list)
         for path in files:
             if digits := re.findall(r"\d{1,9}", path.stem.replace(key, "") if key else path.stem):
@@ -173,7 +179,10 @@ def _meaning(template_key: str) -> str:
 
 
 def _is_here(path: Path) -> bool:
-    """An interrupted download leaves empty files, and a clone without Git LFS leaves pointers."""
+    """Tell whether a file has its content.
+
+    An interrupted download leaves empty files, and a clone without Git LFS leaves pointers.
+    """
     size_bytes = path.stat().st_size if path.is_file() else 0
     return size_bytes > 0 and not (size_bytes < 1024 and is_lfs_pointer(path))
 

@@ -43,12 +43,12 @@ class Camera(ABC):
 
     @property
     def assumption(self) -> str | None:
-        """What its images are taken to be, where the dataset does not say."""
+        """Return what its images are taken to be, where the dataset does not say."""
         return None
 
     @property
     def video(self) -> VideoIndex | None:
-        """Its keyframes by row, or None if the frames are separate images."""
+        """Return its keyframes by row, or None if the frames are separate images."""
         return None
 
     @abstractmethod
@@ -114,7 +114,7 @@ class InputDataset(ABC):
     @property
     @abstractmethod
     def episodes(self) -> list[Path]:
-        """The episodes whose rows are here, in order."""
+        """Return the episodes whose rows are here, in order."""
 
     @abstractmethod
     def read(self, episode: Path) -> Table:
@@ -126,13 +126,13 @@ class InputDataset(ABC):
 
     @property
     def is_whole(self) -> bool:
-        """Whether it lists its episodes and has them all, so that any other has been removed."""
+        """Tell whether it lists its episodes and has them all, so that any other was removed."""
         return False
 
     @property
     @abstractmethod
     def notes(self) -> list[str]:
-        """What is absent or had to be assumed, for the dataset as a whole."""
+        """Return what is absent or had to be assumed, for the dataset as a whole."""
 
 
 def elapsed_s(times: NDArray[Any]) -> NDArray[np.float64] | None:

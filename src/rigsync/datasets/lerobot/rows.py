@@ -63,7 +63,7 @@ class LeRobot(DatasetFormat):
         return text
 
     def info(self, manifest: Manifest, **own: int) -> dict[str, Any]:
-        """What `info.json` holds, with the version's `own` keys."""
+        """Return what `info.json` holds, with the version's `own` keys."""
         entries, layout = manifest.episodes, manifest.layout
         return {
             "codebase_version": self.version,

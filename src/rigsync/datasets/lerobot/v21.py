@@ -64,7 +64,9 @@ class LeRobotV21(LeRobot):
     def language_columns(
         self, entry: EpisodeEntry, layout: Layout, data: pa.Table
     ) -> dict[str, pa.Array]:
-        """This version has no form of its own for subtasks."""
+        """Return the subtasks as a column of text, since this version has no form of its own for
+        them.
+        """
         return {SUBTASK_COLUMN: pa.array(instructions(entry.task, entry.subtasks, entry.steps))}
 
     def append(
@@ -107,7 +109,7 @@ def _without_quantiles(stats: ByFeature) -> ByFeature:
 
 
 def _lines(change: Change, rows: Iterable[Any], kept_stats: int = 0) -> Path:
-    """A JSON Lines file, which starts with the statistics of the first `kept_stats` episodes."""
+    """Write a JSON Lines file that starts with the statistics of `kept_stats` episodes."""
     path = change.new_file()
     with path.open("w") as file:
         if kept_stats:
@@ -128,7 +130,7 @@ def _modality(layout: Layout) -> dict[str, ByFeature]:
 
 
 def _groups(layout: Layout, key: str) -> ByFeature:
-    """The ranges of dimensions in one feature: a stream's, with deltas apart from the rest."""
+    """Return the ranges of dimensions in one feature: a stream's, with deltas apart."""
     groups: ByFeature = {}
     if vector := layout.vectors.get(key):
         start, streams = 0, vector.streams or [name.split(".")[0] for name in vector.names]

@@ -61,7 +61,10 @@ class LeRobotV3(LeRobot):
         return _place(index)
 
     def features(self, layout: Layout) -> ByFeature:
-        """A source's language columns come as JSON text, and get their own form back here."""
+        """Declare the features.
+
+        A source's language columns come as JSON text, and get their own form back here.
+        """
         declared = super().features(layout)
         for key in _LANGUAGE:
             if f"{key}_json" in declared:
@@ -71,7 +74,10 @@ class LeRobotV3(LeRobot):
     def language_columns(
         self, entry: EpisodeEntry, layout: Layout, data: pa.Table
     ) -> dict[str, pa.Array]:
-        """Each step lists every subtask, and a reader takes the last that has begun."""
+        """Return the language columns of one episode.
+
+        Each step lists every subtask, and a reader takes the last that has begun.
+        """
         columns = {}
         usual = [subtask_marks(entry.subtasks, layout.fps), []]
         for (key, fields), marks in zip(_LANGUAGE.items(), usual, strict=True):
@@ -126,12 +132,12 @@ def _table_path(index: int) -> str:
 
 
 def _rows_up_to(root: Path, index: int) -> pa.Table:
-    """The table that holds episode `index`, without any later rows."""
+    """Return the table that holds episode `index`, without any later rows."""
     return read_parquet(root / _table_path(index)).slice(0, index % EPISODES_PER_TABLE + 1)
 
 
 def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> dict[str, Path]:
-    """The last table that stays, and any further ones, with `rows` added."""
+    """Return the last table that stays, and any further ones, with `rows` added."""
     pieces = [_rows_up_to(change.root, keep - 1)] if keep else []
     # What source datasets say of their episodes need not have the same keys.
     pieces += [pa.Table.from_pylist([row]) for row in rows]

@@ -207,7 +207,10 @@ def _depths(
 
 @cache
 def _depth_codes() -> NDArray[np.uint16]:
-    """The code of each millimetre. They are linear in log(depth + shift), and only 0 gives 0."""
+    """Return the code of each millimetre.
+
+    They are linear in log(depth + shift), and only 0 gives 0.
+    """
     logs = np.log1p(np.arange(_MAX_DEPTH_MM + 1) / 1000 / DEPTH_SCALE["shift"])
     codes: NDArray[np.uint16] = np.rint(logs / logs[-1] * _TOP_CODE).astype(np.uint16)
     codes[1:] = np.maximum(codes[1:], 1)

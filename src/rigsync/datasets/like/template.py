@@ -76,7 +76,10 @@ def sizes_in(source: object, key: str, vector: Vector) -> list[float]:
 
 @functools.lru_cache(maxsize=32)
 def _dataset_sizes(dataset: InputDataset, key: str) -> list[float]:
-    """Only the first episodes count, so that the sizes stay the same as the dataset grows."""
+    """Return the largest value of each dimension of a dataset's feature.
+
+    Only the first episodes count, so that the sizes stay the same as the dataset grows.
+    """
     columns = []
     for path in dataset.episodes[:_SAMPLED_EPISODES]:
         with contextlib.suppress(DataError, KeyError):

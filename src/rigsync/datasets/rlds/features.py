@@ -23,7 +23,9 @@ _METADATA_TEXTS = ("file_path", "episode_id", "outcome", "embodiment", "provenan
 
 
 def picture_fields(episode: Episode) -> dict[str, str]:
-    """Each camera's field: Open X's `image` and `wrist_image` if free, else named by its stream."""
+    """Return each camera's field: Open X's `image` and `wrist_image` if free, else named by its
+    stream.
+    """
     fields: dict[str, str] = {}
     for name, camera in episode.cameras.items():
         kind = "depth" if camera.is_depth else "image"

@@ -23,7 +23,7 @@ _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3  # The fields of a tf.train.Feat
 
 
 def bytes_entry(value: bytes) -> bytes:
-    """One value of a bytes list. A file of them makes a feature with `spooled`."""
+    """Encode one value of a bytes list. A file of them makes a feature with `spooled`."""
     return _head(1, len(value)) + value
 
 
@@ -94,7 +94,7 @@ def _varint(value: int) -> bytes:
 
 
 def read_numbers(path: Path, wanted: dict[bytes, str]) -> dict[str, list[Any]]:
-    """From the one `tf.Example` of a shard, stepping over its pictures."""
+    """Read numeric features from the one `tf.Example` of a shard, stepping over its images."""
     lists: dict[str, list[Any]] = {}
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         ((_, features),) = _read_fields(data, slice(_RECORD_HEAD, len(data) - _RECORD_TAIL))

@@ -140,7 +140,7 @@ def _compress(suffix: str, pixels: Any) -> bytes:
 
 
 def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
-    """All but the pictures. The steps of one field are joined into one list."""
+    """Encode every field but the images. The steps of one field are joined into one list."""
     steps = np.arange(episode.steps)
     is_last = steps == steps[-1]
     is_end = is_last & (not episode.is_cut_short)
@@ -167,7 +167,7 @@ def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
 
 
 def _metadata(manifest: Manifest, total: dict[str, Summary]) -> dict[str, Any]:
-    """What TFDS hands out as `builder.info.metadata`."""
+    """Return what TFDS hands out as `builder.info.metadata`."""
     statistics = {
         key: {name: values.tolist() for name, values in summary.figures().items()}
         for key, summary in total.items()

@@ -111,7 +111,10 @@ class ServoArm(Arm[ServoOptions]):
         return [joint.servo.id for joint in self._joints]
 
     def _unwrapped(self, counts: list[int]) -> list[float]:
-        """A servo counts its turns from where it was switched on, or not at all."""
+        """Return the counts without leaps by whole turns.
+
+        A servo counts its turns from where it was switched on, or not at all.
+        """
         self._last_counts = [
             each - COUNTS_PER_TURN * round((each - last) / COUNTS_PER_TURN)
             for each, last in zip(counts, self._last_counts, strict=True)

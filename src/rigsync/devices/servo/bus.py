@@ -96,7 +96,7 @@ class Bus(ABC):
             self._held.close()
 
     def read(self, ids: Sequence[int], *names: str) -> list[list[int]] | None:
-        """For each register its value in each servo. None if three tries fail."""
+        """Read each register's value in each servo. Return None if three tries fail."""
         (start, size), transfer_ms = self._span(names), self.transfer_ms(len(ids), *names)
         # A reply that is well past its usual time is lost, and waiting longer would disarm the arm.
         patience_ms = min(2 * self._usual_ms + 3, LONGEST_WAIT_MS)
@@ -113,7 +113,7 @@ class Bus(ABC):
         return None
 
     def insist(self, ids: Sequence[int], *names: str) -> list[list[int]]:
-        """As `read`, but its error names the servos that are silent."""
+        """Read as `read` does, but raise an error that names the servos that are silent."""
         if values := self.read(ids, *names):
             return values
         silent = [id_ for id_ in ids if not self.read([id_], *names)] or ids
@@ -121,12 +121,12 @@ class Bus(ABC):
         raise DeviceError(cause, "Check the cable that leads to it, its power and its id.")
 
     def transfer_ms(self, servos: int, *names: str) -> float:
-        """How long the bytes of one `read` are on the wire."""
+        """Return how long the bytes of one `read` are on the wire."""
         size_bytes = FRAME_BYTES + servos * (FRAME_BYTES + self._span(names)[1])
         return 1e4 * size_bytes / self.baud
 
     def write(self, name: str, values: Mapping[int, int]) -> None:
-        """One broadcast, which no servo confirms."""
+        """Write a register of several servos in one broadcast, which none confirms."""
         register = self.registers[name]
         data = [byte for id_, value in values.items() for byte in (id_, *register.encode(value))]
         with self._wording():

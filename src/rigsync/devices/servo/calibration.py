@@ -95,7 +95,10 @@ class Joint:
 
 
 def calibration_path(name: str) -> Path:
-    """A relative name lies in LeRobot's calibration folder, wherever its variables put that."""
+    """Return the path of a calibration file.
+
+    A relative name lies in LeRobot's calibration folder, wherever its variables put that.
+    """
     cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     hub = os.environ.get("HF_HOME", f"{cache}/huggingface")
     home = os.environ.get("HF_LEROBOT_HOME", f"{hub}/lerobot")

@@ -23,7 +23,7 @@ class ServoFollower(Follower):
         self._entering: set[int] = set()  # ids of the servos that creep into their range
 
     def follow(self, counts: list[int] | None) -> None:
-        """One step, with the joints' counts or with None if they could not be read."""
+        """Take one control step, with the joints' counts or with None if they could not be read."""
         if counts and self.armed:
             owners = {id_: joint.name for joint in self.joints for id_ in joint.servo.ids}
             if torques := self._bus.read(list(owners), "torque"):

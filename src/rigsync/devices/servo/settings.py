@@ -52,7 +52,10 @@ def verify(bus: Bus, joints: Sequence[Joint], expected: Mapping[str, Mapping[str
 
 
 def refuse_unlisted_shadows(bus: Bus, joints: Sequence[Joint]) -> None:
-    """A second servo on a joint has the next id. One that is not listed would go unchecked."""
+    """Refuse a joint whose second servo the rig file does not list.
+
+    A second servo on a joint has the next id. One that is not listed would go unchecked.
+    """
     listed = {id_ for joint in joints for id_ in joint.servo.ids}
     for joint in joints if "secondary_id" in bus.registers else ():
         id_ = joint.servo.id + 1

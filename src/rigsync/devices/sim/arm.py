@@ -18,7 +18,10 @@ _CHAIN = ((2, 0.0), (1, 0.0), (1, UPPER_ARM_M), (1, FOREARM_M), (2, WRIST_M), (0
 
 
 def link_poses(joints: Floats) -> Floats:
-    """The pose of each link, (n, 6, 4, 4), for joints (n, 7). A link extends along its x axis."""
+    """Return the pose of each link, (n, 6, 4, 4), for joints (n, 7).
+
+    A link extends along its x axis.
+    """
     poses = np.tile(np.eye(4), (len(joints), len(_CHAIN), 1, 1))
     poses[:, 0, 2, 3] = SHOULDER_M
     cos, sin = np.cos(joints), np.sin(joints)

@@ -45,7 +45,7 @@ SimOptionsT = TypeVar("SimOptionsT", bound=SimOptions)
 
 
 def simulated(rig_file: RigFile) -> dict[str, SimOptions]:
-    """The type, seed and arm of each simulated device, by stream."""
+    """Return the type, seed and arm of each simulated device, by stream."""
     return {
         name: rig_file.validate(
             SimOptions,
@@ -58,7 +58,10 @@ def simulated(rig_file: RigFile) -> dict[str, SimOptions]:
 
 
 def world_of(rig_file: RigFile) -> World:
-    """The world that this rig's simulated devices see. A seed on any of them holds for all."""
+    """Return the world that this rig's simulated devices see.
+
+    A seed on any of them holds for all.
+    """
     seed = None
     for name, options in simulated(rig_file).items():
         if options.seed is not None:
@@ -71,7 +74,7 @@ def world_of(rig_file: RigFile) -> World:
 
 
 def joint_columns(rig_file: RigFile, name: str) -> list[int]:
-    """Where each of the stream's joints is among `JOINTS`."""
+    """Return where each of the stream's joints is among `JOINTS`."""
     joints = rig_file.rig.streams[name].joints
     for joint in set(joints) - set(JOINTS):
         at, cause = ("streams", name, "joints"), f"the arm has no joint '{joint}'"
@@ -108,7 +111,9 @@ class SimDevice(Device[SimOptionsT]):
         return FaultPlanter(fault)
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
-        """The samples of the events in [start, stop), each after the time when it is delivered."""
+        """Yield the samples of the events in [start, stop), each after the time when it is
+        delivered.
+        """
         return self._samples(start_ns, stop_ns, self._warm_clock(start_ns))
 
     def _samples(
@@ -120,7 +125,7 @@ class SimDevice(Device[SimOptionsT]):
         return self._planter.plant(samples) if self._planter else samples
 
     def _warm_clock(self, start_ns: int) -> DeviceClock:
-        """A clock that has heard the samples before `start_ns`, so that it is exact at once."""
+        """Return a clock that has heard the samples before `start_ns`, and so is exact at once."""
         clock = DeviceClock(1e9 / _TICK_NS, _WRAP)
         span_ns = max(_WARM_UP_SAMPLES * self.period_ns, SETTLE_NS * 5 // 4)
         _, ticks, due_ns = self._timing(start_ns - span_ns, start_ns)
@@ -129,7 +134,7 @@ class SimDevice(Device[SimOptionsT]):
         return clock
 
     def _timing(self, start_ns: int, stop_ns: int) -> tuple[Ints, list[int], list[int]]:
-        """Each event's time, its reading of the device's counter, and its simulated arrival."""
+        """Return each event's time, the device's counter then, and its simulated arrival."""
         index = np.arange(start_ns // self.period_ns - 1, stop_ns // self.period_ns + 1)
         event_ns = self._event_ns(index)
         kept = (start_ns <= event_ns) & (event_ns < stop_ns) & self._is_sent(index)
@@ -169,7 +174,7 @@ class SimDevice(Device[SimOptionsT]):
         return samples
 
     def _intervals_ns(self) -> tuple[int, int]:
-        """The mean and the shortest time between two events."""
+        """Return the mean and the shortest time between two events."""
         rate_hz = self.declared_rate_hz(self.name) * (1 + self.settings.rate_error_ppm / 1e6)
         period_ns = round(1e9 / rate_hz)
         return period_ns, period_ns - 1000
@@ -187,4 +192,4 @@ class SimDevice(Device[SimOptionsT]):
 
     @abstractmethod
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Sample]:
-        """One sample for each event."""
+        """Yield one sample for each event."""

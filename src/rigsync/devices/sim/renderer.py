@@ -31,7 +31,7 @@ _SUBPIXEL_BITS = 8  # Motion of a fraction of a pixel must show, or latency coul
 
 
 def _look(eye: Triple, target: Triple, up: Triple) -> Floats:
-    """The 3x4 matrix into the frame of a camera: x right, y down, z forward."""
+    """Return the 3x4 matrix into the frame of a camera: x right, y down, z forward."""
     forward = np.subtract(target, eye)
     right = np.cross(forward, up)
     axes = np.array([right, np.cross(forward, right), forward], float)
@@ -75,7 +75,7 @@ class Renderer:
         self._colours = np.array([solids[i].colour for i, _ in faces])
 
     def draw(self, joints: Floats) -> Pixels:
-        """A new BGR picture, from a row of joints for each arm and then for each marker."""
+        """Return a new BGR picture, from a row of joints for each arm and then for each marker."""
         poses = np.concatenate(list(map(body_poses, np.atleast_2d(joints), self._arms)))
         camera = self._camera
         if self._wrist is not None:

@@ -35,7 +35,7 @@ class _Sensor(SimDevice[SimOptions]):
 
     @abstractmethod
     def _values(self, event_ns: Ints) -> Floats:
-        """One row for each event."""
+        """Return one row of values for each event."""
 
 
 class SimArm(_Sensor):

@@ -38,7 +38,7 @@ class Sight:
         return np.stack([world.joints(time_ns) for world in self._worlds], axis=1)
 
     def at(self, time_ns: int, scripted: Floats) -> Floats:
-        """Each arm's joints; and then for each follower, those of its marker."""
+        """Return each arm's joints; and then for each follower, those of its marker."""
         joints, wanted = scripted.copy(), np.tile(REST, (len(self.followers), 1))
         for row, (name, arm) in enumerate(self.followers.items()):
             columns, heard, joints[arm] = self._columns[name], self.heard[name], REST

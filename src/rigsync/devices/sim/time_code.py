@@ -23,7 +23,9 @@ def write_time_code(picture: Pixels, exposure_ns: int) -> None:
 
 
 def read_time_code(picture: Pixels) -> int | None:
-    """The exposure time in ns of an uncropped (height, width, 3) picture; None if unreadable."""
+    """Return the exposure time in ns of an uncropped (height, width, 3) picture; None if
+    unreadable.
+    """
     area, cell = _area(picture)
     if area.shape[:2] != (_ROWS * cell, _COLUMNS * cell):
         return None

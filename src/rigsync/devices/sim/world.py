@@ -26,7 +26,7 @@ _MAT_M, _MAT_N_PER_M, _FRICTION, _HAND_KG = 0.006, 2500.0, 0.4, 0.4
 
 
 def _ease(progress: Floats) -> Floats:
-    """From 0 to 1 with minimum jerk, as a hand moves."""
+    """Ease from 0 to 1 with minimum jerk, as a hand moves."""
     u = np.clip(progress, 0.0, 1.0)
     eased: Floats = u * u * u * (10 + u * (6 * u - 15))
     return eased
@@ -47,7 +47,9 @@ class World:
         return (bits >> np.uint64(11)).astype(np.float64) / 2.0**53
 
     def operator(self, time_ns: Ints) -> Floats:
-        """The joints that the operator wants, (n, 7): uneven reaches, with a pause after each."""
+        """Return the joints that the operator wants, (n, 7): uneven reaches, with a pause after
+        each.
+        """
         reach = time_ns // REACH_NS
         reach -= time_ns < self._reach_start_ns(reach)
         start_ns = self._reach_start_ns(reach)
@@ -57,11 +59,16 @@ class World:
         return self._goal(reach - 1) * (1 - done) + self._goal(reach) * done
 
     def poll_ns(self, poll: Ints) -> Ints:
-        """When the leader reads the operator's hand. It sends a command if the hand has moved."""
+        """Return when the leader reads the operator's hand.
+
+        It sends a command if the hand has moved.
+        """
         return poll * POLL_NS + (self.random("poll", poll)[:, 0] * POLL_SPREAD_NS).astype(np.int64)
 
     def joints(self, time_ns: Ints) -> Floats:
-        """The arm, (n, 7): the sum of its delayed, smooth responses to each change of command."""
+        """Return the arm, (n, 7): the sum of its delayed, smooth responses to each change of
+        command.
+        """
         unsettled = (DEAD_TIME_NS + RISE_NS) // POLL_NS + 2
         recent = time_ns[:, None] // POLL_NS + np.arange(-unsettled, 1)
         polls, where = np.unique(recent, return_inverse=True)

@@ -27,7 +27,7 @@ _MAX_FRAMES_LISTED = 20
 
 
 def guess_by_type(topic: Topic) -> list[Guess]:
-    """At least one guess. Those that are no stream say why in `unused`."""
+    """Guess a topic's streams from its type. A guess that is no stream says why in `unused`."""
     found: list[Guess] = []
     if topic.type in _PICTURES:
         found = [_picture(topic)]  # Even one that cannot be read: a camera is never passed over.
@@ -133,7 +133,7 @@ def _take_role_from_names(guess: Guess, topic: Topic, array: str) -> bool:
 
 
 def _arrays(topic: Topic) -> dict[str, int]:
-    """The fields that hold numbers, and how many. Outside `data`, only decimals count."""
+    """Return the fields that hold numbers, and how many. Outside `data`, only decimals count."""
     sizes: dict[str, int] = {}
     for message in topic.examples:
         for key, value in getattr(message, "__dict__", {}).items():

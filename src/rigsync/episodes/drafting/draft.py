@@ -49,7 +49,7 @@ class Draft:
 
 @lru_cache(maxsize=16)
 def drafted_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
-    """An open question is the data's fault, and not the caller's."""
+    """Parse a draft, and raise a `DataError` if it leaves a question open."""
     streams = YamlFile(text, DRAFT_ORIGIN).data["streams"].values()
     if questions := [stream["undecided"] for stream in streams if "undecided" in stream]:
         remedy = "Write the draft with `rigsync init BAG > rig.yaml`, decide there, and give --rig."
@@ -122,7 +122,10 @@ def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
 
 
 def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
-    """On one clock. Stamps that cannot be right are replaced, and the guesses say so."""
+    """Read the guessed streams on one clock.
+
+    Stamps that cannot be right are replaced in the guess.
+    """
 
     def rig() -> Rig:
         streams = {}
@@ -167,7 +170,7 @@ def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -
 
 
 def _track(guess: Guess, series: Series) -> Track:
-    """Without the leaps of joints that wrap round, which the guess is told of, or lone spikes."""
+    """Return a stream's motion without lone spikes or wraps. The guess notes which joints wrap."""
     values = series.values.copy()
     if len(values) > 20 and "rate_hz" in guess.keys:
         around = sliding_window_view(np.pad(values, [(1, 1), (0, 0)], "edge"), 3, axis=0)
@@ -193,7 +196,10 @@ def _track(guess: Guess, series: Series) -> Track:
 
 
 def _ask_about_unused_joints(camera: Guess, topics: list[Topic], guesses: list[Guess]) -> None:
-    """A bag with joint data that we cannot find must not pass for one of images alone."""
+    """Leave a question in the draft if a topic may hold joints.
+
+    A bag with joint data that we cannot find must not pass for one of images alone.
+    """
     unknown = {guess.topic for guess in guesses if guess.is_tentative}
     names = [
         topic.name

@@ -16,7 +16,7 @@ _MAX_ROUNDING = 0.025  # Of a lead's rate to a whole number. The check `rate` al
 
 
 def set_rate(guess: Guess, series: Series) -> None:
-    """What may be a position command gets none if it looks sent on change."""
+    """Set a guess's rate. A possible position command gets none if it looks sent on change."""
     stamps_ns = series.stamps_ns
     if len(stamps_ns) < 3 or guess.kind == "text":
         return

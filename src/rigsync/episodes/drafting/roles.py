@@ -78,7 +78,7 @@ class Roles:
         self._states.sort(key=lambda s: (s.family == "pose", s.width == 1 and s.is_gripper(0)))
 
     def pairs(self) -> list[Pair]:
-        """In the order that both the state and the action are to have."""
+        """Pair commands with states, in the order that the state and the action are to have."""
         owners: dict[Cell, Cell] = {}
         extra: list[Pair] = []
         for command in sorted(self._commands, key=self._nearness):
@@ -120,7 +120,7 @@ class Roles:
         return [each for each in found if each.is_alike]
 
     def _worth(self, signal: MovingStream) -> tuple[object, ...]:
-        """Of copies, the fullest, the named and the earliest stays."""
+        """Rank copies of one signal: the fullest, the named and the earliest comes first."""
         behind = sum(each.lag_s < 0 for each in self._alike(signal, self._all))
         guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
         is_unnamed, is_state = bool(guess.array), guess.role == "state"
@@ -159,13 +159,13 @@ class Roles:
         return signal.guess.sounds_like_command
 
     def _nearness(self, command: MovingStream) -> tuple[object, ...]:
-        """Where commands compete for a joint: one in the state's own units, that moves first."""
+        """Rank commands for one joint: one in the state's units that moves first wins."""
         alike = self._alike(command, self._states)
         lag_s = max((each.lag_s for each in alike), default=0)
         return not any(each.has_same_values for each in alike), not alike, -command.width, -lag_s
 
     def _links(self, command: MovingStream, owners: dict[Cell, Cell]) -> dict[int, Cell]:
-        """The state and column that each of its columns moves."""
+        """Return the state and column that each of its columns moves."""
         links: dict[int, Cell] = {}
         ranked = sorted(
             self._states,

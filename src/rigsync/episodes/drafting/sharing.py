@@ -45,7 +45,10 @@ def share_drafts(
 
 
 def by_rig(bags: Sequence[Bag]) -> list[list[Bag]]:
-    """The bags of each draft, the most first. A dataset takes its layout from its first episode."""
+    """Return the bags of each draft, the most first.
+
+    A dataset takes its layout from its first episode.
+    """
     groups: dict[str | None, list[Bag]] = defaultdict(list)
     for bag in bags:
         groups[bag.draft].append(bag)
@@ -63,7 +66,10 @@ def needs_draft(handle: Bag) -> bool:
 
 
 def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
-    """A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted."""
+    """Tell whether a bag with these topics is of a draft's rig.
+
+    A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted.
+    """
     if not draft.has_motion and topics - drafted_from:  # Its further topics may be its joints.
         return False
     return 2 * len(draft.topics & topics) >= len(draft.topics)
@@ -78,7 +84,10 @@ def _topics(handle: Bag) -> Topics:
 
 
 def _first_draft(bags: list[Bag], definitions: str | None) -> tuple[Bag, Draft] | None:
-    """The largest bags show the most motion. One that leaves no question is preferred."""
+    """Draft a rig file from the best of these bags.
+
+    The largest bags show the most motion. One that leaves no question is preferred.
+    """
     largest = sorted(bags, key=lambda bag: -sum(file.stat().st_size for file in bag.files))
     doubtful = []
     for handle in largest[:_MAX_TRIES]:

@@ -33,7 +33,7 @@ class Topic:
 
     @property
     def type(self) -> str:
-        """Without its package."""
+        """Return its message type without the package."""
         return re.split("[/.]", self.channel.type)[-1]
 
 

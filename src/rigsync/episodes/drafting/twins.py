@@ -26,9 +26,9 @@ def drop_twins(
     samples: dict[str, Samples],
     has_colour: Callable[[Guess], bool | None],
 ) -> None:
-    """Of twins the best stays: one that can be read, covers the bag, has colour, and is small.
+    """Keep the best of topics that show one camera: readable, complete, in colour, and small.
 
-    `has_colour` gives None for pictures that cannot be read.
+    `has_colour` gives None for images that cannot be read.
     """
     longest_ns = max((np.ptp(each.received_ns) for each in samples.values()), default=0)
 

@@ -77,7 +77,7 @@ def compare(old: Release, new: Release) -> ReleaseChanges:
 
 
 def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
-    """How many of its episodes are of each site and operator that has withdrawn."""
+    """Count a release's episodes for each site and operator that has withdrawn."""
     if program is None:
         return {}
     ids = ((each.origin["site_id"], each.origin["operator_id"]) for each in release.episodes)
@@ -85,14 +85,17 @@ def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
 
 
 def warnings_on(release: Release, program: Program | None) -> list[str]:
-    """What the program has come to say against it."""
+    """Return what the program has come to say against it."""
     withdrawn = withdrawn_in(release, program).items()
     found = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
     return found + [f"trains on site {s}, now held out" for s in _trained_on(release, program)]
 
 
 def require_convertible(release: Release, catalog: Catalog) -> None:
-    """A release never changes, so one that the program has turned against needs a successor."""
+    """Refuse a release that holds episodes which the program now excludes.
+
+    A release never changes, so one that the program has turned against needs a successor.
+    """
     program, ids = catalog.program, {each.episode_id for each in release.episodes}
     found = warnings_on(release, program)
     if not found and (since := ids & set(catalog.ids(["bars=withdrawn"]))):
@@ -113,7 +116,7 @@ def require_convertible(release: Release, catalog: Catalog) -> None:
 
 
 def barred_since(release: Release, split: str, catalog: Catalog) -> Iterator[str]:
-    """What the gate says today against the episodes of one split."""
+    """Yield what the gate says today against the episodes of one split."""
     require_convertible(release, catalog)
     selection = release.selection.allowing(Bar.HELD_OUT)
     for pinned in release.by_split.get(split, ()):

@@ -64,7 +64,10 @@ def build_release(
     executor: Executor = map,
     on_result: Callable[[BagResult], None] = lambda result: None,
 ) -> BuildResult:
-    """It resumes. A whole build is noted in the store, unless it should have matched another."""
+    """Write a release's datasets, or resume that.
+
+    A whole build is noted in the store, unless it should have matched another.
+    """
     _claim(out, release, format := str(settings.format))
     reports = {}
     for split, episodes in release.by_split.items():

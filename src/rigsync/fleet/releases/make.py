@@ -132,7 +132,7 @@ def due_ids(catalog: Catalog, plan: ReleaseRequest) -> list[str]:
 
 
 def _release_before(store: Store, name: str) -> Release | None:
-    """The next lower version of the same series."""
+    """Return the next lower version of the same series."""
     series, version = parse_name(name)
     names = [n for n in release_names(store) if (series, ()) < parse_name(n) < (series, version)]
     return load_release(store, names[-1]) if names else None
@@ -203,7 +203,9 @@ def _objections(
 
 @functools.lru_cache(maxsize=256)
 def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
-    """What a rig file decides of a dataset's layout, and the names that it gives to its parts."""
+    """Return what a rig file decides of a dataset's layout, and the names that it gives to its
+    parts.
+    """
     rig = own_rig_file(rig_text, changes).rig
     streams = ", ".join(
         f"{name} ({stream.kind}{f', crop {stream.crop}' if stream.crop else ''})"

@@ -126,7 +126,7 @@ class _File(Model):
 
 
 def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
-    """Its series, which may be empty, and its three numbers."""
+    """Split a release's name into its series, which may be empty, and its three numbers."""
     if not (match := _NAME.fullmatch(name)):
         remedy = "Write MAJOR.MINOR.PATCH, such as 1.0.0; or with a series, such as cups-1.0.0."
         raise UsageError(f"'{name}' is no name for a release", remedy)
@@ -134,7 +134,7 @@ def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
 
 
 def release_names(store: Store) -> list[str]:
-    """By series, and oldest first."""
+    """List a store's releases by series, oldest first."""
     store.require_header()
     names = filter(_NAME.fullmatch, store.names("releases"))
     return sorted((name for name in names if store.exists(_key(name))), key=parse_name)

@@ -44,7 +44,10 @@ class FrameOrigin:
 
 
 def trace(root: Path, episode: str, frame: int, source: str | None = None) -> FrameOrigin:
-    """`episode` is an index or an id. With a `source`, `bag` says where in it the bag lies."""
+    """Find the samples that one frame of a dataset was made from.
+
+    `episode` is an index or an id. With a `source`, `bag` says where in it the bag lies.
+    """
     for manifest_path in [] if (root / MANIFEST).exists() else root.glob(f"*/{MANIFEST}"):
         raise UsageError(f"{root} holds datasets", f"Name one, such as {manifest_path.parents[1]}.")
     manifest = load_index(root)

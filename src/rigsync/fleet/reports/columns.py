@@ -27,7 +27,7 @@ def _usable_hours(facts: pa.Table) -> float:
 
 
 def _yield(facts: pa.Table) -> float | None:
-    """What is pending is neither gained nor lost yet."""
+    """Return the usable share of the hours that have been judged."""
     return share(_usable_hours(facts), hours(of_fate(facts, PENDING_FATE, others=True)))
 
 

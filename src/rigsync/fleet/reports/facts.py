@@ -39,7 +39,7 @@ _SOURCE = f"""episodes LEFT JOIN listed ON listed_id = CASE task_id WHEN '{UNKNO
 def read_facts(
     index: Index, condition: str, parameters: Sequence[Any], with_ids: bool = False
 ) -> pa.Table:
-    """Of every episode. `is_chosen` marks those that meet the condition."""
+    """Read the facts of every episode. `is_chosen` marks those that meet the condition."""
     texts = _TEXTS | ({"episode_id": "episode_id"} if with_ids else {})
     columns = texts | NUMBERS | {"is_chosen": condition}
     tasks = index.program.tasks.items() if index.program else ()
@@ -61,7 +61,7 @@ def having(facts: pa.Table, column: str, value: object = 1) -> pa.Table:
 
 
 def groups(facts: pa.Table, key: str) -> Iterator[tuple[str, pa.Table]]:
-    """In the order of their names."""
+    """Yield the rows of each value of `key`, sorted by that value."""
     ordered, at = facts.sort_by(key), 0
     for run in pc.value_counts(ordered[key]).to_pylist():
         yield run["values"], ordered.slice(at, run["counts"])
@@ -77,13 +77,13 @@ def hours(facts: pa.Table, column: str = "raw_s") -> float:
 
 
 def of_fate(facts: pa.Table, fate: str, others: bool = False) -> pa.Table:
-    """The lengths of the episodes with this fate, or of all `others`."""
+    """Return the lengths of the episodes with this fate, or of all `others`."""
     test = pc.not_equal if others else pc.equal
     return facts.select(["raw_s", "kept_s"]).filter(test(facts["fate"], fate))
 
 
 def losses(facts: pa.Table) -> list[tuple[str, int]]:
-    """Each cause with its episodes, the most frequent first."""
+    """Return each cause with its episodes, the most frequent first."""
     counts = [tuple(each.values()) for each in pc.value_counts(facts["fate"]).to_pylist()]
     lost = (each for each in counts if each[0] not in (USABLE_FATE, PENDING_FATE))
     return sorted(lost, key=lambda each: (-each[1], each[0]))
@@ -94,6 +94,6 @@ def share(part: float, whole: float) -> float | None:
 
 
 def percentile(values: Any, percent: float) -> float | None:
-    """Of those that are known."""
+    """Return a percentile of the values that are known."""
     found: float | None = pc.quantile(values, percent / 100)[0].as_py()
     return found

@@ -91,7 +91,10 @@ def quota_alerts(quotas: list[Row]) -> Iterator[Alert]:
 
 
 def site_alerts(sites: list[Row], rigs: list[Row]) -> Iterator[Alert]:
-    """Each site is held against the others alone, so that it cannot hide in their average."""
+    """Find the sites whose output lags.
+
+    Each site is held against the others alone, so that it cannot hide in their average.
+    """
     seats = [row["rig"].partition("/")[0] for row in rigs]
     per_rig = {row["site"]: row["usable_hours"] / seats.count(row["site"]) for row in sites}
     for row in sites:

@@ -71,9 +71,10 @@ def length_alerts(rows: list[Row]) -> Iterator[Alert]:
 
 
 def agreement(index: Index) -> tuple[list[Row], list[Row], list[Alert]]:
-    """By reviewer and by the episodes' site, over the whole golden set, whatever the filter.
+    """Measure how well reviewers agree on the golden set, by reviewer and by site.
 
-    A judgement agrees if more than half of those on its episode say the same.
+    The filter does not apply. A judgement agrees if more than half of those on its episode say the
+    same.
     """
     golden = set(index.program.golden if index.program else ())
     votes: dict[str, dict[str, str]] = defaultdict(dict)

@@ -28,7 +28,7 @@ class StoreReport(TypedDict):
 def report(
     index: Index, where: Sequence[str] = (), today: datetime.date | None = None
 ) -> StoreReport:
-    """On the episodes that fit every filter."""
+    """Report on the episodes that match every filter."""
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
     program, filtered = index.program, where_sql(where)
     with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
@@ -76,7 +76,7 @@ def report(
 
 
 def episodes_behind(index: Index, where: Sequence[str], row: Sequence[str]) -> set[str]:
-    """The ids that a row of that report counts. Each part of `row` is as in `site=north`."""
+    """Return the ids that a row of that report counts. Each part of `row` is as in `site=north`."""
     every = read_facts(index, *where_sql(where), with_ids=True)
     chosen = having(every, "is_chosen")
     for key, _, value in (part.partition("=") for part in row):

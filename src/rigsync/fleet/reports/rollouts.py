@@ -15,7 +15,10 @@ _AMONG = {"success": "judged", "unaided": "judged", "intervention": "rollouts"}
 
 
 def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
-    """A rollout that the checks reject counts all the same, or a policy could hide its worst."""
+    """Yield each checkpoint's rates of success and of takeovers.
+
+    A rollout that the checks reject counts all the same, or a policy could hide its worst.
+    """
     query = f"""
         SELECT checkpoint, count(*) AS rollouts, sum(outcome != 'unknown') AS judged,
             sum(outcome = 'success') AS success, sum(takeovers > 0) AS intervention,
@@ -30,7 +33,9 @@ def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iter
 
 
 def _with_interval(count: int, total: int) -> tuple[float | None, ...]:
-    """The share, and Wilson's interval, which holds for few rollouts and for shares of 0 or 1."""
+    """Return the share, and Wilson's interval, which holds for few rollouts and for shares of 0 or
+    1.
+    """
     if not total:
         return None, None, None
     middle = (count + _Z**2 / 2) / (total + _Z**2)

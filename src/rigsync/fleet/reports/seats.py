@@ -21,7 +21,7 @@ _KIND = ["rig", "claims", "flags"]
 
 
 def camera_days(index: Index, condition: str, parameters: Sequence[Any]) -> list[Row]:
-    """Each day's worst measurement: an average would hide a drift that began in the evening."""
+    """Return each day's worst measurement: an average would hide a drift that began late."""
     # Beside a single max(), SQLite gives the other columns of the row that has it.
     query = f"""
         SELECT {DIMENSIONS["rig"]} AS rig, camera, measure, day, count(*) AS measurements,
@@ -34,7 +34,7 @@ def camera_days(index: Index, condition: str, parameters: Sequence[Any]) -> list
 
 
 def cameras(days: list[Row]) -> Iterator[Row]:
-    """Each series as it stands. `off_since` is the first day of a drift that still lasts."""
+    """Yield each series as it stands. `off_since` is the first day of a drift that still lasts."""
     for _, series in itertools.groupby(days, lambda d: (d["rig"], d["camera"], d["measure"])):
         rows = list(series)
         drift = list(itertools.takewhile(lambda row: row["is_off"], reversed(rows)))
@@ -64,14 +64,14 @@ def flags(every: pa.Table) -> list[Row]:
 
 
 def flagged(every: pa.Table, chosen: pa.Table, message: str) -> pa.Table:
-    """Those of `chosen` that raise the flag with this message."""
+    """Return the episodes of `chosen` that raise the flag with this message."""
     kinds = [kind for kind, raised in _raised(every) if message in (f.message for f in raised)]
     keys = pa.Table.from_pylist(kinds, every.select(_KIND).schema)
     return chosen.join(keys, _KIND, join_type="left semi")
 
 
 def _raised(every: pa.Table) -> Iterator[tuple[Row, list[Flag]]]:
-    """By kind of episode: its own flags, and those that it takes two seats to raise."""
+    """Yield each kind of episode with its own flags, and those that it takes two seats to raise."""
     kinds = every.group_by(_KIND).aggregate([("is_chosen", "sum")]).to_pylist()
     seats: dict[str, set[str]] = defaultdict(set)
     for kind in kinds:
@@ -83,7 +83,7 @@ def _raised(every: pa.Table) -> Iterator[tuple[Row, list[Flag]]]:
 
 
 def flag_alerts(rows: list[Row]) -> Iterator[Alert]:
-    """The commonest of each kind. A deviation or a withdrawal is known already."""
+    """Yield an alert for the commonest flag of each kind, except deviations and withdrawals."""
     for code in dict.fromkeys(row["flag"] for row in rows):
         first, *rest = (row for row in rows if row["flag"] == code)
         if code not in ("deviation", "withdrawn"):

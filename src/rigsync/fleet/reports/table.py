@@ -56,5 +56,5 @@ def as_csv(table: str, rows: list[Row]) -> str:
 
 
 def _inert(value: object) -> object:
-    """An apostrophe goes before whatever a spreadsheet could take for the start of a formula."""
+    """Put an apostrophe before whatever a spreadsheet could take for the start of a formula."""
     return _FORMULA.sub(r"\g<0>'", value) if isinstance(value, str) else value

@@ -89,7 +89,7 @@ class Ingest:
         self._shared: dict[tuple[str, ...], list[Flag]] = {}
 
     def run(self, executor: Executor = map) -> Iterator[Upload]:
-        """One pass. The next leaves out the bags that have not changed. A StoreError ends it.
+        """Upload the bags that have changed since the last call. A `StoreError` ends the pass.
 
         `executor` must work in this process, on one bag at a time.
         """
@@ -144,7 +144,9 @@ class Ingest:
         return replace(result, pruned=not problem, problem=problem), float("inf")
 
     def _send_foreign(self, bag: Bag) -> Upload:
-        """It gets the record and the rig file that converting it here would give it."""
+        """Upload a foreign bag, with the record and the rig file that converting it here would give
+        it.
+        """
         (take,) = planned_takes(bag, self._reading)
         start_ns, stop_ns = take.whole.span_ns
         for warning in bag.warnings:  # It may be a copy that is still under way.

@@ -98,7 +98,7 @@ class _CachedBag(StoredBag):
         return files
 
     def _evict(self) -> None:
-        """Those opened longest ago go first."""
+        """Delete cached bags until the cache is small enough, those opened longest ago first."""
         bags = []
         for folder in self.scratch.parent.iterdir():
             with contextlib.suppress(FileNotFoundError):

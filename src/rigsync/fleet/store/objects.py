@@ -88,7 +88,7 @@ class Objects:
         return True
 
     def names(self, folder: str) -> list[str]:
-        """Of the objects and folders directly in `folder`, sorted."""
+        """List the objects and folders directly in `folder`, sorted."""
         try:
             paths = self._reading(folder, partial(self._fs.ls, self._path(folder), detail=False))
         except MissingObjectError:
@@ -97,7 +97,7 @@ class Objects:
         return sorted(name for name in names if name and name[0] != ".")
 
     def sha256(self, key: str, copy_to: Path | None = None, pace: Pace | None = None) -> str:
-        """Of the bytes that the store gives back now."""
+        """Return the checksum of the bytes that the store gives back now."""
         digest, path = hashlib.sha256(), self._path(key)
         size = self._reading(key, partial(self._fs.info, path))["size"]
         with copy_to.open("wb") if copy_to else contextlib.nullcontext() as file:

@@ -33,7 +33,10 @@ def newest_program(store: Store) -> Program | None:
 
 
 def keep_program(store: Store, path: Path) -> None:
-    """A version means one thing for good, and a store serves one program."""
+    """Store a program file's version.
+
+    A version means one thing for good, and a store serves one program.
+    """
     text = read_text(path)
     program, newest = Program.parse(text, str(path)), newest_program(store)
     if newest and newest.id != program.id:

@@ -91,18 +91,18 @@ class Stored:
 
     @cached_property
     def record(self) -> EpisodeRecord:
-        """With every correction."""
+        """Return its record with every correction."""
         return apply_changes(self.recorded, self.entries, f"Episode {self.recorded.episode_id}")
 
 
 def sealed(model: BaseModel) -> bytes:
-    """Its JSON, with a digest that shows a changed digit or word."""
+    """Return its JSON, with a digest that shows a changed digit or word."""
     content = model.model_dump()
     return json.dumps(content | {"digest": digest(content)}).encode()
 
 
 def is_store(source: str | Path) -> bool:
-    """Whether a command's argument means a store, and not bags."""
+    """Tell whether a command's argument means a store, and not bags."""
     is_url = "://" in str(source) and not is_on_hub(source)
     return is_url or (Path(source) / STORE_NAME).is_file()
 
@@ -180,7 +180,10 @@ class Store(Objects):
         return len(new)
 
     def copies(self, episode_id: str) -> list[str]:
-        """The folders of its bag. There is a later one only where an earlier one was damaged."""
+        """Return the folders of its bag.
+
+        There is a later one only where an earlier one was damaged.
+        """
         folder = f"episodes/{episode_id}"
         return [f"{folder}/{name}" for name in self.names(folder) if name.startswith("bag-")]
 
@@ -192,7 +195,7 @@ class Store(Objects):
         copy_to: Path | None = None,
         pace: Pace | None = None,
     ) -> bool:
-        """Whether one of the copies of a bag's file reads back with that checksum."""
+        """Tell whether one of the copies of a bag's file reads back with that checksum."""
         for copy in reversed(self.copies(episode_id)):
             with contextlib.suppress(MissingObjectError):
                 if self.sha256(f"{copy}/{name}", copy_to, pace) == sha256:
@@ -205,7 +208,10 @@ class Store(Objects):
         return self._announced(episode_id, MARKER, f"episodes/{episode_id}/{MARKER}.json", content)
 
     def pages(self) -> list[str]:
-        """Of the log, oldest first. Once a page has a successor, it gains nothing that matters."""
+        """List the log's pages, oldest first.
+
+        Once a page has a successor, it gains nothing that matters.
+        """
         return [name for name in self.names("log") if name.isdecimal()]
 
     def notices(self, page: str) -> list[tuple[str, str]]:
@@ -219,7 +225,10 @@ class Store(Objects):
         self._announced(episode_id, name, key, sealed(later))
 
     def _announced(self, episode_id: str, name: str, key: str, content: bytes) -> bool:
-        """The notice goes first, so that no crash leaves an object that catalogs would miss."""
+        """Store an object and a notice of it in the log, and tell whether it was new.
+
+        The notice goes first, so that no crash leaves an object that catalogs would miss.
+        """
         notice = f"{episode_id}@{name}"
         turns_page = int(digest(notice), 16) % _NOTICES_A_PAGE == 0
         page, last = -1, self._last_page() + turns_page

@@ -38,7 +38,10 @@ def pieces(content: bytes | Path, pace: Pace | None, start: int = 0) -> Iterator
 
 
 def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool) -> None:
-    """With `resume`, what an earlier try has written is trusted, so the caller must verify."""
+    """Write a file whole or not at all.
+
+    With `resume`, what an earlier try has written is trusted, so the caller must verify.
+    """
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     hidden = path.with_name(f".{path.name if resume else uuid.uuid4().hex}.partial")
@@ -66,7 +69,7 @@ def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool)
 
 
 def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
-    """A multipart upload through s3fs. Parts that the server has already are not sent again."""
+    """Upload a file in parts through s3fs. Parts that the server has already are not sent again."""
     bucket, key, _ = s3.split_path(path)
     # One that met a conflict has all of its parts, and servers list uploads in any order.
     begun = sorted(_unfinished(s3, bucket, key), key=lambda each: len(each[1]))
@@ -105,7 +108,7 @@ def _begin(s3: Any, bucket: str, key: str) -> dict[str, str]:
 
 
 def _unfinished(s3: Any, bucket: str, key: str) -> Iterator[tuple[dict[str, str], dict[int, str]]]:
-    """Each upload of that key, with the tags of its parts."""
+    """Yield each upload of that key, with the tags of its parts."""
     with contextlib.suppress(PermissionError):  # Without that right, a file starts again.
         listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
         for each in (each for each in listed.get("Uploads", []) if each["Key"] == key):

@@ -27,7 +27,7 @@ _TRUTH = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
 
 
 def where_sql(filters: Iterable[str]) -> tuple[str, list[Any]]:
-    """A condition that holds where all of `filters` do, and its parameters."""
+    """Return a condition that holds where all of `filters` do, and its parameters."""
     conditions, parameters = ["1"], []
     for text in filters:
         try:
@@ -73,7 +73,7 @@ def _condition(text: str) -> tuple[str, list[Any]]:
 
 
 def _field(key: str) -> tuple[str, Any, bool]:
-    """Its SQL, the type of its values, and whether it holds a list of them."""
+    """Return its SQL, the type of its values, and whether it holds a list of them."""
     first = key.partition(".")[0]
     if first not in EpisodeRecord.model_fields:
         if key not in _COLUMNS:
@@ -108,7 +108,7 @@ def _names(kind: Any) -> Iterable[str]:
 
 
 def _bare(annotation: Any) -> Any:
-    """Without constraints and None. All numbers are `float`."""
+    """Strip constraints and None from a type annotation. All numbers become `float`."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Annotated, typing.Union, types.UnionType):
         return _bare(arguments[0])
