@@ -24,6 +24,7 @@ services:
   rig:
     <<: *common
     command: [rigsync, up, --rig, "/rig/${RIG:-sim.yaml}", --data, /data]
+    pid: host  # The launcher frees the locks of dead nodes, so it must see which are alive.
     ipc: host  # Fast DDS reaches the host's other nodes through /dev/shm,
     user: ${RIG_USER:-1000:1000}  # but only those of the same user.
     group_add: [dialout, video, plugdev]

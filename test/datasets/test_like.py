@@ -9,7 +9,9 @@ import rigsync as library
 from converting import columns, rigsync
 from mixed_sources import FRONT, write_bags, write_old
 from rigsync.datasets.like.matching import match_cameras, match_joints
+from rigsync.datasets.like.units import arm_unit, factor_between
 from rigsync.spec.errors import DataError
+from rigsync.spec.template import Dimension
 from tiny_datasets import STATE, frames_of, info_of, tasks_of
 
 
@@ -76,6 +78,9 @@ def test_a_given_scale_is_applied_and_a_checkpoint_names_the_dataset(bags, tmp_p
     [
         (["main_elbow", "main_gripper"], ["arm.gripper", "arm.elbow_joint"], [1, 0]),
         (["motor_0", "motor_1", "gripper"], ["a.finger", "a.joint2", "a.joint1"], [2, 1, 0]),
+        (["joint_0", "joint_1"], ["joint_1", "joint_2"], [0, 1]),
+        (["left_joint1", "left_joint2"], ["right_arm.joint1", "right_arm.joint2"], None),
+        (["action_0", "action_1"], ["a.joint1", "a.joint2"], None),
         (["state_0", "state_1"], ["a.elbow", "a.pan"], None),
         (["motor_0", "motor_1"], ["a.joint1", "a.joint2", "a.joint3"], None),
         (["left_gripper", "right_gripper"], ["a.finger", "b.finger"], None),
@@ -93,3 +98,22 @@ def test_cameras_are_matched_by_name_or_by_a_role_that_only_one_has():
     assert match_cameras(["front", "wrist"], ["hand_cam", "scene"]) == [1, 0]
     with pytest.raises(DataError, match="rename="):
         match_cameras(["front", "side"], ["one", "two"])
+    with pytest.raises(DataError, match="rename="):
+        match_cameras(["camera1", "camera2"], ["cam_0", "cam_1"])
+
+
+def first_factor(own_sizes, wanted_sizes, own_unit="unknown"):
+    own, wanted = (
+        [Dimension(name=f"joint{n}", unit=unit, size=size) for n, size in enumerate(sizes)]
+        for sizes, unit in ((own_sizes, own_unit), (wanted_sizes, "unknown"))
+    )
+    return factor_between(own[0], wanted[0], (arm_unit(own), arm_unit(wanted)))
+
+
+def test_one_odd_column_is_not_taken_for_an_angle_and_does_not_decide_the_unit():
+    assert first_factor([1, 2, 1], [2, 2, 120]) == 1
+    assert first_factor([150, 90, 60], [2, 2, 1]) == pytest.approx(np.pi / 180)
+    with pytest.raises(DataError, match="scale="):
+        first_factor([0.3, 2, 2], [0.4, 150, 150])
+    with pytest.raises(DataError, match="scale="):
+        first_factor([80, 80, 80], [99, 99, 99], "deg")

@@ -82,3 +82,18 @@ def test_an_action_that_would_have_no_effect_is_refused(observers, action, age_m
     with pytest.raises(error, match=cause):
         schedule.add(action, step_at(0), age_ms * MS)
     assert pan_at(schedule, age_ms) == 0.5
+
+
+def test_a_delta_that_is_first_played_after_its_last_row_counts_from_the_present_state(observers):
+    schedule = ActionSchedule(observers[1], blend_ms=200)
+    schedule.add([[0.01, 0.0]] * 4, step_at(1000, pan=0.0), 1195 * MS)
+    assert pan_at(schedule, 1205, pan=0.5) == pytest.approx(0.51)
+    assert pan_at(schedule, 1300, pan=0.51) == pytest.approx(0.51)
+
+
+def test_a_slow_answer_does_not_replace_that_to_a_later_observation(observers):
+    schedule = ActionSchedule(observers[0], blend_ms=0)
+    schedule.add(RAMP, step_at(1100), 1200 * MS)
+    with pytest.raises(DataError, match="later observation"):
+        schedule.add(-RAMP, step_at(1000), 1300 * MS)
+    assert pan_at(schedule, 1400) == pytest.approx(0.3)

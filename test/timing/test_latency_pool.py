@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from made_sessions import outcome
+from rigsync.episodes.latencies import unless_early
 from rigsync.timing.estimate import Doubt
 from rigsync.timing.latency_evidence import GRID_MS, Evidence
 from rigsync.timing.latency_pool import estimate_of, pool
@@ -47,6 +48,18 @@ def test_a_change_needs_a_run_of_episodes():
     )
     assert between.estimate.doubt is Doubt.DISAGREE
     assert last.estimate.latency_ms == pytest.approx(120.5, abs=1)
+
+
+def test_one_sure_episode_amid_many_that_agree_is_not_shifted():
+    around = [evidence(ms, 2, 12) for ms in (-1, 0, 1, 0, 1)]
+    _, stray, _ = pool([*around, evidence(90, 2, 12), *around])
+    assert (stray.episodes, stray.estimate.doubt) == (range(5, 6), Doubt.DISAGREE)
+
+
+@pytest.mark.parametrize(("latency_ms", "doubt"), [(10, Doubt.EARLY), (24, None)])
+def test_no_latency_leaves_an_exposure_after_its_arrival(latency_ms, doubt):
+    estimate = estimate_of([evidence(latency_ms, 1, 12)])
+    assert unless_early(estimate, lead_ms=25).doubt is doubt
 
 
 def test_a_last_episode_that_contradicts_its_session_inherits_nothing():

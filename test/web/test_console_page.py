@@ -134,6 +134,13 @@ def test_an_episode_that_starts_in_mid_word_is_not_ended_by_the_rest(page, serve
     assert served.desk.calls == ["start", "partial"]
 
 
+def test_hammering_the_disarm_key_after_a_letter_disarms(page, serve, wait_until):
+    served = serve(FOLLOWER + WORDY)
+    page.focus("#pick-task")
+    page.keyboard.type("t")
+    wait_until(lambda: page.keyboard.type("d") or "disarm" in served.desk.calls)
+
+
 @pytest.mark.parametrize("focus", ["#pick-task", "#pick-scene", "#do-start"])
 def test_the_disarm_key_works_whatever_has_the_focus(page, serve, focus):
     served = serve(FOLLOWER + WORDY)

@@ -34,6 +34,11 @@ def test_the_report_needs_nothing_else_and_shows_no_rejected_frame(page, source,
     assert not any(word in report.read_text() for word in ("op-07", "op-09", str(tmp_path)))
 
 
+def test_with_like_no_camera_of_the_sources_is_shown(source, tmp_path):
+    rigsync("convert", source, "--like", source, "--out", tmp_path / "out", "--workers", 1)
+    assert "image/jpeg" not in (tmp_path / "out/report.html").read_text()
+
+
 def test_a_report_does_not_outlast_an_episode_that_it_shows(source, tmp_path):
     out = tmp_path / "out"
     rigsync("convert", source, "--out", out, "--workers", 1)

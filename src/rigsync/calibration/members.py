@@ -14,6 +14,7 @@ from typing import Any
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import stamp_leads_ns
+from rigsync.bags.opening import dataset_of, is_of_dataset
 from rigsync.bags.sidecar import Entry, digest
 from rigsync.episodes.latencies import METHOD, measurable, moving_streams
 from rigsync.episodes.recording import Recording
@@ -141,12 +142,10 @@ def _member(recording: Recording, reading: Options) -> Member:
         start_ns, seconds = kept[-1]["bag"]
     else:
         start_ns, seconds = _span(recording)
-    # A foreign bag names no session, so one day of one rig file stands for it.
-    place = start_ns // _DAY_NS if bag.is_foreign or not record else str(record.folder.parent)
     return Member(
         reading=reading,
         rig=rig,
-        session=digest(place, recording.rig_file.text, measurable(rig)),
+        session=digest(_session_of(bag, start_ns), recording.rig_file.text, measurable(rig)),
         is_foreign=bag.is_foreign,
         start_ns=start_ns,
         seconds=seconds,
@@ -155,6 +154,15 @@ def _member(recording: Recording, reading: Options) -> Member:
         result=next((entry for entry in reversed(entries) if entry["kind"] == "latency"), None),
         checksums=None if record else bag.checksums,
     )
+
+
+def _session_of(bag: Bag, start_ns: int) -> str | int:
+    """Return what the episodes of one recording session share."""
+    if is_of_dataset(bag.path):  # It holds no dates, and two of one robot may be from two labs.
+        return str(dataset_of(bag.path).path.resolve())
+    if bag.record and not bag.is_foreign:
+        return str(bag.record.folder.parent)
+    return start_ns // _DAY_NS
 
 
 def _inputs(rig: Rig) -> str:

@@ -23,7 +23,7 @@ def command(
         bool,
         typer.Option(
             "--reconnect",
-            help="Connect a LeRobot robot that was lost. Support it first: its torque may go off.",
+            help="Connect every LeRobot robot that was lost. Support them: torque may go off.",
         ),
     ] = False,
     rig: Which = None,

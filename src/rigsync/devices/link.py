@@ -13,7 +13,7 @@ from rigsync.spec.diagnostics import DriverStatus
 
 RETRY_S = 0.5
 ASK_TO_RECONNECT = (
-    "Connecting may switch its torque off: support it, then `rigsync arm --reconnect`."
+    "Connecting may drop torque: support all lost robots, then `rigsync arm --reconnect`."
 )
 
 

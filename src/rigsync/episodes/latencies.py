@@ -170,7 +170,8 @@ def unless_early(estimate: Estimate, lead_ms: float) -> Estimate:
     """
     if estimate.latency_ms is None or estimate.uncertainty_ms is None:
         return estimate
-    is_early = estimate.latency_ms < min(lead_ms, -estimate.uncertainty_ms)
+    most_ms = estimate.latency_ms + estimate.uncertainty_ms
+    is_early = most_ms < lead_ms or (most_ms < 0 and estimate.latency_ms < lead_ms)
     return Estimate(doubt=Doubt.EARLY) if is_early else estimate
 
 

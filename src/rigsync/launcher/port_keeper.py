@@ -25,6 +25,8 @@ SHARED_MEMORY = Path("/dev/shm")
 # A lock is held for microseconds. Two looks free one well within a follower's 100 ms.
 LOOK_PERIOD_S = 0.01
 SCAN_PERIOD_S = 0.25
+# Where the holder cannot be told, a lock is abandoned once Fast DDS itself gives up waiting for it.
+DOUBTFUL_HOLD_S = 1.0
 
 # The end of `PortNode` in Fast DDS 2.6 to 3.2: the semaphores, the ends of two lists of them, the
 # two mutexes, the listeners' states, and the name "fastrtps" or "fastdds".
@@ -57,7 +59,8 @@ class Port:
                 break
         else:
             raise ValueError(f"{path} is laid out in an unknown way")
-        self._suspects: list[HeldLock] = []
+        self._path = path
+        self._held_since_s: dict[HeldLock, float] = {}
 
     def held_locks(self) -> list[HeldLock]:
         """Return the mutexes that are locked at this moment."""
@@ -71,11 +74,16 @@ class Port:
     def free_abandoned_locks(self) -> None:
         """Unlock each mutex that a dead thread holds, and held at the last call too.
 
-        A thread of another PID namespace looks dead from here, but does not hold on that long.
+        A thread of another PID namespace looks dead from here, and so does one that has not yet
+        signed its lock. Those get longer.
         """
-        before, self._suspects = self._suspects, self.held_locks()
-        for lock in self._suspects:
-            if lock in before and _is_dead(lock.thread_id) and lock in self.held_locks():
+        before, now_s = self._held_since_s, time.monotonic()
+        self._held_since_s = {lock: before.get(lock, now_s) for lock in self.held_locks()}
+        for lock, since_s in self._held_since_s.items():
+            if lock not in before or not _is_dead(lock.thread_id):
+                continue
+            is_doubtful = not lock.thread_id or _is_mapped_in_other_namespace(self._path)
+            if (not is_doubtful or now_s - since_s > DOUBTFUL_HOLD_S) and lock in self.held_locks():
                 _libc.pthread_mutex_unlock(self._pointer(lock.offset))
 
     def wake_listener(self) -> None:
@@ -127,6 +135,17 @@ def _present_ports(known: dict[int, Port]) -> dict[int, Port]:
                 inode = path.stat().st_ino
                 ports[inode] = known.get(inode) or Port(path)
     return ports
+
+
+def _is_mapped_in_other_namespace(port: Path) -> bool:
+    """Tell whether a process in a container uses the port. Its thread ids mean nothing here."""
+    own = Path("/proc/self/ns/pid").readlink()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_other = (process / "ns/pid").readlink() != own
+            if is_other and port.name.encode() in (process / "maps").read_bytes():
+                return True
+    return False
 
 
 def _is_dead(thread_id: int) -> bool:

@@ -181,7 +181,10 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
     if heard.publishers > 1 and not is_shared:
         cause = f"{heard.publishers} nodes publish {stream.topic}"
         if _has_one_sender(stream, heard):
-            yield "warn", f"{cause}, but only one sends. One that crashed stays listed for 20 s."
+            advice = "One that crashed stays listed for 20 s."
+            if heard.last_raw and not (heard.last_raw.sequence or heard.last_raw.publisher):
+                advice += " With this middleware, any other keeps episodes from starting."
+            yield "warn", f"{cause}, but only one sends. {advice}"
         else:
             yield "fail", f"{cause}. Give each rig its own ROS_DOMAIN_ID, or use 'shared_topics'."
     if heard.newest is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from rigsync.pipeline.check import Checked
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.overview import Overview
+from rigsync.pipeline.recipe import recipe_in
 from rigsync.quality.finding import Finding
 from rigsync.review.report import REPORT_NAME, Listed, report_page
 from rigsync.spec.errors import UsageError
@@ -45,7 +46,10 @@ def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -
         if source.error:
             reason = _reason(source.bar) or "It cannot be converted"
             listed.append(Listed(UNKNOWN, source.bag.name, reason))
-    _write(out / REPORT_NAME, listed, overview)
+    # Thumbnails are of the sources, and would show a camera that --like has left out.
+    roots = [out / name for name in result.splits] or [out]
+    has_images = not any(recipe_in(root)[1].template for root in roots)
+    _write(out / REPORT_NAME, listed, overview, has_images)
 
 
 def _reason(exclusion: Bar | None, findings: Sequence[Finding] = ()) -> str:
@@ -56,8 +60,12 @@ def _reason(exclusion: Bar | None, findings: Sequence[Finding] = ()) -> str:
     return f"{reason}: {', '.join(checks)}" if checks else reason
 
 
-def _write(path: Path, listed: Sequence[Listed], overview: Overview) -> None:
-    page = report_page(listed, overview.comparison, overview.latencies.sessions).encode()
+def _write(
+    path: Path, listed: Sequence[Listed], overview: Overview, has_images: bool = True
+) -> None:
+    page = report_page(
+        listed, overview.comparison, overview.latencies.sessions, has_images
+    ).encode()
     try:
         if not (path.is_file() and path.read_bytes() == page):
             path.write_bytes(page)

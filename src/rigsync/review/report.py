@@ -38,7 +38,10 @@ class Listed(NamedTuple):
 
 
 def report_page(
-    episodes: Sequence[Listed], comparison: Comparison, sessions: Sequence[Session]
+    episodes: Sequence[Listed],
+    comparison: Comparison,
+    sessions: Sequence[Session],
+    has_images: bool = True,
 ) -> str:
     """Return the page. It has no script, and loads nothing."""
     kept = [episode for episode in episodes if not episode.reason]
@@ -49,7 +52,7 @@ def report_page(
         "Tasks": _table(("Task", "Episodes"), [(escape(task), str(n)) for task, n in tasks]),
         "Timing": _timing(sessions),
         "Left out": _table(("Episode", "Why"), left_out),
-        "Ranking": _ranking(kept, comparison),
+        "Ranking": _ranking(kept, comparison, has_images),
         "Distributions": _distributions(profiles),
     }
     body = "".join(f"<h2>{title}</h2>{text}" for title, text in sections.items() if text)
@@ -77,12 +80,12 @@ def _timing(sessions: Sequence[Session]) -> str:
     )
 
 
-def _ranking(kept: Sequence[Listed], comparison: Comparison) -> str:
+def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -> str:
     ranked = [episode for episode in kept if episode.episode_id in comparison.ranks]
     ranked.sort(key=lambda episode: comparison.ranks[episode.episode_id].place)
     rows = []
     for episode in ranked[:_MOST_RANKED]:
-        views = comparison.profiles[episode.episode_id].views
+        views = comparison.profiles[episode.episode_id].views if has_images else {}
         reasons = comparison.ranks[episode.episode_id].reasons or ("nothing stands out",)
         images = "".join(_image("jpeg", view.preview, camera) for camera, view in views.items())
         rows.append((escape(episode.name), images, "<br>".join(map(escape, reasons))))

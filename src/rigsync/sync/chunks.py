@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +30,7 @@ class _Chunk:
     step: SyncedStep
     last_due_ns: int
     given_ns: int
+    has_played: bool = False
 
 
 class ActionSchedule:
@@ -36,7 +38,7 @@ class ActionSchedule:
 
     A dataset pairs each step with the action to take at that step. So row k of a chunk is due k
     steps after the event time of the observation, and a delta in it counts from the state at that
-    later moment. Commands run straight from row to row. One thread may call `add` while another
+    later moment. Commands run straight from row to row. Threads may call `add` while another
     calls `commands`.
     """
 
@@ -46,6 +48,7 @@ class ActionSchedule:
         self._observer, self._blend_ns = observer, round(blend_ms * 1e6)
         self._step_ns = 1e9 / observer.rig.fps
         self._chunks: tuple[_Chunk, ...] = ()  # oldest first; all but the last are fading out
+        self._adding = threading.Lock()
 
     def add(self, action: ArrayLike, step: SyncedStep, now_ns: int) -> int:
         """Take the answer to `step`, and return how many of its rows are already past.
@@ -73,13 +76,21 @@ class ActionSchedule:
             if _has_expired(chunk, now_ns):
                 cause = f"The action answers an observation of {age_s:.2f} s ago, which is too old"
                 raise DataError(cause, "Take a new observation, or give `act` the whole chunk.")
-            self._chunks = (chunk,)
+            self._begin(chunk, fades_in=False)
             return 0
         if chunk.last_due_ns < now_ns:
             cause = f"All {len(rows)} rows are past: their observation is {age_s:.2f} s old"
             raise DataError(cause, "Predict more rows, or answer sooner.")
-        self._chunks = (*self._in_force(now_ns), chunk)
+        self._begin(chunk, fades_in=True)
         return self._first_row_from(chunk, now_ns)
+
+    def _begin(self, chunk: _Chunk, fades_in: bool) -> None:
+        with self._adding:
+            in_force = self._in_force(chunk.given_ns)
+            if in_force and chunk.step.time_ns < in_force[-1].step.time_ns:
+                cause = "A later observation has been answered already"
+                raise DataError(cause, "Drop this answer, or run one inference at a time.")
+            self._chunks = (*in_force, chunk) if fades_in else (chunk,)
 
     def commands(self, now_ns: int, states: Mapping[str, Any]) -> Commands:
         """Return the commands for this moment, given the newest state of each stream.
@@ -89,8 +100,9 @@ class ActionSchedule:
         commands: Commands = {}
         for chunk in self._in_force(now_ns):
             # A last row that is held keeps its base, or a delta would move the arm on and on.
-            if now_ns <= chunk.last_due_ns:
+            if now_ns <= chunk.last_due_ns or (len(chunk.rows) > 1 and not chunk.has_played):
                 chunk.step = replace(chunk.step, values={**chunk.step.values, **states})
+            chunk.has_played = True
             place = max(now_ns - chunk.step.time_ns, 0) / self._step_ns
             before, after = (
                 self._observer.commands(chunk.rows[min(row, len(chunk.rows) - 1)], chunk.step)

@@ -32,13 +32,14 @@ _WIDTH_RATIO = 1.5  # A settled figure is renewed when more episodes change its 
 _NARROW_MS = 1.0  # unless it is already within this.
 
 # Negative log likelihoods. One episode never pays for a change, two do at either end of a session,
-# and four in its middle. One that is decisive by itself does anywhere.
+# and four in its middle. One that is decisive by itself is set apart anywhere.
 _CHANGE_COST = 8.5
 _MAX_COST = 5.0
 _MAX_DECISIVE_COST = 30.0
 _DECISIVE_MS = 15.0  # The widest interval of such an episode.
 _MIN_CHANGE_MS = 15.0  # Real episodes wander by 10 ms, with the task and the camera's phase.
 _MIN_LONE_CHANGE_MS = 20.0  # The same, where a run has only one episode.
+_MIN_AROUND_STRAY = 4  # So many episodes that agree outweigh one between them.
 
 # What a rolling shutter's readout may be before anything is seen: none for half of all cameras,
 # and otherwise up to a frame at 30 Hz.
@@ -85,7 +86,10 @@ def pool(episodes: Sequence[Evidence], settled_ms: float = 0.0) -> list[Run]:
         end = group[-1] + 1 if number < len(groups) - 1 else len(episodes)
         if runs and runs[-1].episodes.stop < first:  # Either latency may hold for these.
             runs.append(Run(range(runs[-1].episodes.stop, first), Estimate(doubt=Doubt.DISAGREE)))
-        runs.append(_settled(episodes, _run(episodes, range(first, end)), settled_ms))
+        if _is_stray(episodes, groups, number):
+            runs.append(Run(range(first, end), Estimate(doubt=Doubt.DISAGREE)))
+        else:
+            runs.append(_settled(episodes, _run(episodes, range(first, end)), settled_ms))
     return runs
 
 
@@ -252,6 +256,14 @@ def _merged(episodes: Sequence[Evidence], groups: list[list[int]]) -> list[list[
         else:
             merged.append(group)
     return merged
+
+
+def _is_stray(episodes: Sequence[Evidence], groups: list[list[int]], number: int) -> bool:
+    """Tell whether a group is one episode amid several others that all share one latency."""
+    if len(groups[number]) > 1 or not 0 < number < len(groups) - 1:
+        return False
+    around = _merged(episodes, [groups[number - 1], groups[number + 1]])
+    return len(around) == 1 and len(around[0]) >= _MIN_AROUND_STRAY
 
 
 def _without_dissent(episodes: Sequence[Evidence], groups: list[list[int]]) -> list[list[int]]:

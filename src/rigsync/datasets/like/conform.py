@@ -50,6 +50,8 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
     features = [key for key in episode.vectors if not key.startswith("sync.")]
     if dropped := [key for key in (*features, *own_names, *episode.texts) if key not in kept]:
         transforms.append(f"Left out, to be like the other dataset: {', '.join(dropped)}")
+    if episode.origin and (marks := set(episode.origin.splits) - {"train"}):
+        transforms.append(f"No longer marked as {', '.join(sorted(marks))}, as its source was")
     spellings = {plain_wording(task): task for task in reversed(template.tasks)}
     step_tasks = episode.origin.task_columns.get("task_index", ()) if episode.origin else ()
     timing = episode.provenance["timing"]

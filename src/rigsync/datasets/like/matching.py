@@ -10,6 +10,7 @@ from rigsync.spec.errors import DataError
 # Words that say how a name was stored, and not which joint or camera it is.
 _FILLERS = {"pos", "position", "joint", "motor", "main", "cam", "camera", "image", "images", "rgb"}
 _ON_THE_ROBOT = {"wrist", "hand", "gripper"}
+_NUMBERED_JOINT = re.compile(r"(joint|motor|axis|(?<![a-z])[jqa])_?\d+(\.pos)?$", re.IGNORECASE)
 _GRIPPER = re.compile("grip|finger|jaw", re.IGNORECASE)
 
 
@@ -25,9 +26,9 @@ def match_cameras(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
 
     def role(name: str) -> object:
         words = set(_words(name))
-        return bool(words & _ON_THE_ROBOT), frozenset(words & {"left", "right"}), "depth" in words
+        return bool(words & _ON_THE_ROBOT), _sides(name), "depth" in words
 
-    return _match("camera", wanted, own, (str, _words, role))
+    return _match("camera", wanted, own, (str, _telling_words, role))
 
 
 def match_joints(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
@@ -36,24 +37,42 @@ def match_joints(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
     Order alone is never trusted, since ROS drivers list joints in any order. Numbered joints are
     paired by their rank, so that `joint1` to `joint6` meet `motor_0` to `motor_5`.
     """
+    ranks = _ranks(wanted), _ranks(own)
+    if len(ranks[0]) == len(ranks[1]) > 0:
+        # They come first, because equal numbers mislead where one side counts from 0.
+        by_rank = dict(zip(ranks[1], ranks[0], strict=True))
+        own = [by_rank[n] if n in by_rank and _may_pair(n, by_rank[n]) else n for n in own]
 
     def without_stream(name: str) -> object:
-        words = _words(name.removesuffix(".pos").rpartition(".")[2])
-        # A bare number may count from 0 on one side, and from 1 on the other.
-        return name if all(word.isdigit() for word in words) else words
+        return _sides(name), _telling_words(name.removesuffix(".pos").rpartition(".")[2])
 
-    def rank(name: str) -> object:
-        if is_gripper(name):
-            return "gripper"
-        names = wanted if name in wanted else own
-        numbered = [each for each in names if re.search(r"\d", each) and not is_gripper(each)]
-        stems = {re.sub(r"\d+", "", each) for each in numbered}
-        if name not in numbered or len(stems) > 1:
-            return name
-        numbered.sort(key=lambda each: [int(digits) for digits in re.findall(r"\d+", each)])
-        return numbered.index(name), len(numbered)
+    def gripper(name: str) -> object:
+        return (_sides(name), "gripper") if is_gripper(name) else name
 
-    return _match("joint", wanted, own, (str, without_stream, rank))
+    return _match("joint", wanted, own, (str, without_stream, gripper))
+
+
+def _ranks(names: Sequence[str]) -> list[str]:
+    """Sort the names that say they are joints and differ only in their numbers."""
+    numbered = [name for name in names if _NUMBERED_JOINT.search(name) and not is_gripper(name)]
+    if len({re.sub(r"\d+", "", name) for name in numbered}) > 1:
+        return []
+    return sorted(numbered, key=lambda name: list(map(int, re.findall(r"\d+", name))))
+
+
+def _may_pair(one: str, other: str) -> bool:
+    """Tell whether two names are not of opposite sides."""
+    return len(_sides(one) | _sides(other)) < 2
+
+
+def _sides(name: str) -> frozenset[str]:
+    return frozenset(_words(name)) & {"left", "right"}
+
+
+def _telling_words(name: str) -> object:
+    """Return a name's words, unless they are a bare number, which may count from 0 or from 1."""
+    words = _words(name)
+    return name if all(word.isdigit() for word in words) else words
 
 
 def _match(
@@ -72,8 +91,8 @@ def _match(
         cause = f"It has no {what} that is certainly {', '.join(missing)}"
         if not (spare := [name for n, name in enumerate(own) if n not in pairs.values()]):
             raise DataError(cause, "Name a dataset of the same robot with --like.")
-        line = f"--set 'rename={{{spare[0]}: {missing[0]}}}'"
-        raise DataError(cause, f"Pair its own ({', '.join(spare)}) with them, as in {line}.")
+        line = "--set 'rename={OWN: WANTED, ...}'"
+        raise DataError(cause, f"Pair its own ({', '.join(spare)}) with them: {line}.")
     return [pairs[number] for number in range(len(wanted))]
 
 

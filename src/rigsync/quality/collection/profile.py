@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, ValidationError
 
 from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.pictures.picture import fit
 from rigsync.bags.series import values_at
 from rigsync.bags.sidecar import digest
 from rigsync.episodes.recording import Recording
@@ -191,7 +192,8 @@ def _view(recording: Recording, camera: str) -> View:
     picture_at = picture_reader(recording.bag, series, recording.fallback)
     previews, thumbnails, sharpnesses = [], [], []
     for index in indices[[0, len(indices) // 2, -1]].tolist():
-        frame = picture_at(index).frame.reformat(width, height, "rgb24", interpolation="AREA")
+        cropped = fit(picture_at(index), series.stream)  # A crop may be there to hide someone.
+        frame = cropped.frame.reformat(width, height, "rgb24", interpolation="AREA")
         previews.append(frame.to_ndarray())
         grey = previews[-1].mean(axis=2)
         curvature = np.abs(np.diff(grey, 2)).mean() + np.abs(np.diff(grey, 2, axis=0)).mean()

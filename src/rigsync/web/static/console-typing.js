@@ -44,8 +44,9 @@ export function takeText(event, isDisarmKey, disarm) {
   if (isDisarmKey && event.key.length > 1) {
     disarm();
   } else if (isDisarmKey) {
-    if (event.timeStamp - wordMs < WORD_GAP_MS) wordMs = event.timeStamp;
-    else pendingDisarm ??= setTimeout(() => (disarm(), (pendingDisarm = null)), WORD_GAP_MS);
+    // It does not prolong a word, so that pressing it again and again always disarms.
+    if (event.timeStamp - wordMs < WORD_GAP_MS) return;
+    pendingDisarm ??= setTimeout(() => (disarm(), (pendingDisarm = null)), WORD_GAP_MS);
   } else if (LEAVING_KEYS.includes(event.key)) {
     event.preventDefault(); // Enter would open the list.
     leave();
