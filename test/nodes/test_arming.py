@@ -318,7 +318,7 @@ def test_a_robots_restarted_driver_connects_only_when_asked(
     wait_until(marker.exists)
     first = rig.supervisor.processes["driver_follower"]
     first.terminate()
-    wait_until(lambda: "restarted. Connecting may switch its torque off" in watch("device_error"))
+    wait_until(lambda: "restarted. Connecting may drop torque" in watch("device_error"))
     second = rig.supervisor.processes["driver_follower"]
     assert second is not first and second.poll() is None
     with contextlib.suppress(DataError):  # A driver that ends at once may take its reply with it.

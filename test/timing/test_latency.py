@@ -113,6 +113,7 @@ def test_a_camera_is_timed_against_an_imu_with_bias_and_gravity():
     assert estimate_latency(seen).latency_ms == pytest.approx(63, abs=2)
 
 
+@pytest.mark.slow
 def test_one_slowly_swinging_joint_is_timed_through_the_whole_episode():
     def arm(t):
         return np.sin(t[:, None] * np.array([1.8, 1.3, 1.1, 1.0, 2.0, 2.1]) + np.arange(6))

@@ -87,7 +87,10 @@ def check_episode(take: Take) -> Checked:
         # A bag on a read-only disk, or one that is still open, can be checked all the same.
         with contextlib.suppress(DataError, UsageError):
             bag.append("verdict", **verdict.content)
-    refusal = exclusion(take, trail._replace(rules=verdict), Selection().allowing(Bar.NO_TASK))
+    try:
+        refusal = exclusion(take, trail._replace(rules=verdict), Selection().allowing(Bar.NO_TASK))
+    except UsageError:  # The checks can do without a program file that cannot be read.
+        refusal = Refusal(Bar.NO_PROGRAM)
     latencies = take.whole.camera_latencies
     return Checked(bag.path, verdict, trail.person, latencies, refusal.bar if refusal else None)
 
