@@ -62,10 +62,16 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
     assert abs(again["latency_ms"]) < 5
 
 
-def test_pictures_that_came_late_go_to_their_own_steps(tmp_path):
+# Compressed frames differ between builds of the encoder, and so do the repeats that are found in
+# them. There, re-timing must only beat taking out the mean age.
+@pytest.mark.parametrize(
+    ("crf", "most_ms"), [("0", 6), pytest.param("20", 9, marks=pytest.mark.slow)]
+)
+def test_pictures_that_came_late_go_to_their_own_steps(tmp_path, crf, most_ms):
     frames, states, actions = latest_rows(16, camera="wrist", delay_ms=12)
     scenes = frames[:, :-12].copy()  # The time code changes more than the scene does.
-    old, new = write_lerobot_v2(tmp_path / "old", [(scenes, states, actions)]), tmp_path / "new"
+    old = write_lerobot_v2(tmp_path / "old", [(scenes, states, actions)], crf=crf)
+    new = tmp_path / "new"
     run = rigsync("convert", old, "--out", new, *ALONE)
     assert run.code == 0 and "were taken twice" in run.out + run.err
     table, known = columns(new), decoded(old)[:, ::3, ::3, 1].astype(int)
@@ -76,7 +82,7 @@ def test_pictures_that_came_late_go_to_their_own_steps(tmp_path):
     is_valid = table["sync.valid"].all(axis=1)
     # Taking out the mean age, and no more, would leave the first.
     assert np.nanmedian(np.abs(before_ms - np.nanmean(before_ms))) > 9
-    assert np.nanmedian(np.abs(after_ms[is_valid])) < 6
+    assert np.nanmedian(np.abs(after_ms[is_valid])) < most_ms
     was_missed = np.diff(list(map(read_time_code, frames))) > 50e6
     assert 0.5 < (~is_valid).sum() / was_missed.sum() <= 1  # At rest, a miss cannot be seen.
     assert np.nanmedian(np.abs(after_ms[~is_valid])) > 25

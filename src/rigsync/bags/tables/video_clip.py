@@ -86,10 +86,11 @@ class VideoClip(Camera):
         if not defer or self.video.codec != "h264" or not self.video.keyframes:
             return lambda row: Picture(decoder.frame(ticks[row]))
         packets, example = _Packets(self.path), decoder.frame(ticks[0])
+        can_copy = pixels.has_usual_colours(example) and not packets.is_lossless
 
         def with_packet(row: int) -> Picture:
             frame = Deferred(example.width, example.height, partial(decoder.frame, ticks[row]))
-            packet = packets.at(ticks[row]) if pixels.has_usual_colours(example) else None
+            packet = packets.at(ticks[row]) if can_copy else None
             return Picture(frame, packet=packet, is_keyframe=row in self.video.keyframes)
 
         return with_packet
@@ -196,6 +197,8 @@ class _Packets:
     def __init__(self, path: Path) -> None:
         self._file = av.open(str(path))
         self._stream = self._file.streams.video[0]
+        # Decoders garble a video that switches between that profile and our encoder's.
+        self.is_lossless = "4:4:4" in (self._stream.profile or "")
         self._packets: Iterator[tuple[int, bytes]] = iter(())
         self._last: tuple[int, bytes] | None = None
 
