@@ -32,6 +32,7 @@ def test_a_push_is_private_tagged_and_gated(hub, data, tmp_path):
 
     rigsync("convert", data, "--out", out := tmp_path / "out", *ALONE)
     expected = files_in(out) | {".gitattributes": b""}
+    del expected["report.html"]
     (out / "labels.csv").write_text("bag,operator")
     assert push().out.strip().endswith("/datasets/lab/cups, which is private.")
     there = hub.repositories["lab/cups"]
@@ -51,7 +52,7 @@ def test_a_push_is_private_tagged_and_gated(hub, data, tmp_path):
     assert push("--public", "--replace").code == 0
     (only,) = there.commits
     assert only == there.tags["v3.0"] and not there.private
-    assert only.keys() - {".gitattributes"} == files_in(out).keys() - {"labels.csv"}
+    assert only.keys() - {".gitattributes"} == files_in(out).keys() - {"labels.csv", "report.html"}
     assert "lab/cups is public" in push().err
 
 
