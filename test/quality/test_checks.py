@@ -59,7 +59,7 @@ def found(episode):
 def test_a_planted_fault_is_the_only_finding(tmp_path, take, fault):
     plant, name, stream, verdict, start_s = FAULTS[fault]
     plant(take)
-    (episode,) = check(take.record(tmp_path))
+    (episode,) = check(take.record(tmp_path), "--no-latency")
     assert set(found(episode)) == {(name, stream)}
     assert episode["verdict"] == (verdict or episode["verdict"])
     if start_s is not None:
