@@ -20,13 +20,13 @@ def joints(*parts):
     return np.outer(course, [1.0, -0.6, 0.0]) + np.array([0.2, 1.0, 0.5]) + noise
 
 
-def test_a_pause_away_from_home_does_not_cut_unless_it_is_long():
+def test_a_pause_does_not_cut_unless_it_is_long():
     rest = np.zeros(60)
-    assert len(spans_between_rests(joints(rest, reach(80), rest, reach(), rest))) == 2
-    assert len(spans_between_rests(joints(rest, reach(250), rest, reach(), rest))) == 3
+    assert len(spans_between_rests(joints(rest, reach(30), rest, reach(), rest))) == 2
+    assert len(spans_between_rests(joints(rest, reach(60), rest, reach(), rest))) == 3
 
 
-def test_a_twitch_at_home_is_no_demonstration():
+def test_a_twitch_is_no_demonstration():
     rest = np.zeros(60)
     ((first, end),) = spans_between_rests(joints(rest, reach() / 20, rest, reach(), rest))
     assert (first, end) == pytest.approx((180, 240), abs=4)
@@ -34,7 +34,7 @@ def test_a_twitch_at_home_is_no_demonstration():
 
 def test_each_reach_becomes_a_whole_episode(tmp_path):
     rest = np.zeros(90)
-    state = joints(reach(), rest, reach(70), rest, reach(), rest).astype(np.float32)
+    state = joints(reach(), rest, reach(45), rest, reach(), rest).astype(np.float32)
     rows = episode(0, len(state)) | {STATE: state, "action": np.roll(state, -3, axis=0)}
     source, out = write_dataset(tmp_path / "long", [rows]), tmp_path / "out"
     run = rigsync("convert", source, "--cut", "idle", "--out", out)

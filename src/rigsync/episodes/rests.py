@@ -16,10 +16,9 @@ from rigsync.timing.sampling import Values
 
 # A grid of its own, so that a camera's measured latency moves no cut and changes no episode's id.
 _GRID_HZ = 20
-_REST_AT_HOME_S = 1.5
-# Elsewhere a rest is a pause within the demonstration, as while an object is held and aimed.
-_REST_ANYWHERE_S = 10.0
-_HOME_SHARE = 0.15  # of how far the robot moves
+# Only its length marks a rest: real demonstrations begin at poses that lie too far apart to tell.
+_SHORTEST_REST_S = 2.0
+_TWITCH_SHARE = 0.15  # of how far the robot moves in the whole recording
 _MARGIN_S = 0.5
 
 
@@ -45,24 +44,13 @@ def demonstrations_in(recording: Recording) -> list[Bounds]:
 
 
 def spans_between_rests(values: Values) -> list[tuple[int, int]]:
-    """Return the first and the end row of each stretch in which the robot leaves its home.
+    """Return the first and the end row of each stretch of motion that is more than a twitch.
 
-    `values` has a row for each tick of the grid. Home is the pose at which it rests most often.
+    `values` has a row for each tick of the grid.
     """
-    if not (is_moving := moving(values, _GRID_HZ)).any():
-        return []
-    # A joint that hardly moves is measured by those that do, or its noise would look large.
-    spans = np.ptp(values, axis=0)
-    poses = values / np.maximum(spans, spans.max() / 4)
-    rests = [(a, b) for a, b in runs(~is_moving) if b - a >= _REST_AT_HOME_S * _GRID_HZ]
-    # The recording's start and end are between demonstrations too, however brief.
-    resting = poses[[0, *((first + end) // 2 for first, end in rests), -1]]
-    home = min(resting, key=lambda pose: np.abs(resting - pose).sum())
-    is_away = np.abs(poses - home).max(axis=1) > _HOME_SHARE
-    cuts = [
-        (first, end)
-        for first, end in rests
-        if not is_away[(first + end) // 2] or end - first >= _REST_ANYWHERE_S * _GRID_HZ
-    ]
-    between = pairwise([(0, 0), *cuts, (len(values), len(values))])
-    return [(first, end) for (_, first), (end, _) in between if is_away[first:end].any()]
+    still = runs(~moving(values, _GRID_HZ))
+    rests = [(first, end) for first, end in still if end - first >= _SHORTEST_REST_S * _GRID_HZ]
+    between = pairwise([(0, 0), *rests, (len(values), len(values))])
+    spans = [(first, end) for (_, first), (end, _) in between if first < end]
+    least = _TWITCH_SHARE * np.ptp(values, axis=0).max()
+    return [(first, end) for first, end in spans if np.ptp(values[first:end], axis=0).max() > least]
