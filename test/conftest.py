@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from rigsync.datasets.lerobot.video import without_real_time
 from rigsync.launcher.abilities import has_discovery_range
 from rigsync.recorder.claims import claim_domain
 
@@ -40,6 +41,13 @@ def _own_verdicts(tmp_path_factory, monkeypatch):
     """Simulated bags repeat from test to test, and their verdicts are found by checksum."""
     for name in "XDG_DATA_HOME", "XDG_CACHE_HOME":
         monkeypatch.setenv(name, str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
+
+
+@pytest.fixture(autouse=True)
+def _usual_priority():
+    """Tests encode AV1 themselves, after which their worker would starve every rig beside it."""
+    with without_real_time():
+        yield
 
 
 @pytest.fixture(scope="session")

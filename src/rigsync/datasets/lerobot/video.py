@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
@@ -108,7 +110,8 @@ def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps
         _set_up(stream.codec_context, camera, encoder, fps)
         if device:
             stream.codec_context.pix_fmt = "nv12"
-        video.start_encoding()
+        with without_real_time():
+            video.start_encoding()
     except (av.FFmpegError, ValueError, NotImplementedError) as error:
         if library not in _NEEDS:
             raise
@@ -116,6 +119,27 @@ def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps
         cause = f"{library} cannot encode {camera.width}x{camera.height} on this host ({reason})"
         raise UsageError(cause, f"It needs {_NEEDS[library]}. Or use --codec h264.") from None
     return stream
+
+
+@contextlib.contextmanager
+def without_real_time() -> Iterator[None]:
+    """Put back the threads that become real-time meanwhile.
+
+    Under root, SVT-AV1 does that to its own threads and its caller, which would starve a rig.
+    """
+    if os.sched_getscheduler(0) != os.SCHED_OTHER:  # The caller has chosen a policy of its own.
+        yield
+        return
+    others = _thread_ids() - {threading.get_native_id()}
+    yield
+    for thread_id in _thread_ids() - others:
+        with contextlib.suppress(OSError):  # It may have ended.
+            if os.sched_getscheduler(thread_id) == os.SCHED_FIFO:
+                os.sched_setscheduler(thread_id, os.SCHED_OTHER, os.sched_param(0))
+
+
+def _thread_ids() -> set[int]:
+    return {int(thread.name) for thread in Path("/proc/self/task").iterdir()}
 
 
 def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
