@@ -16,7 +16,7 @@ from rigsync.devices.handover import Handover
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.nodes.arming import Arming, JointsListener, Reconnecting, Switch
-from rigsync.nodes.raw import publish, qos
+from rigsync.nodes.raw import CAMERA_INFO_QUEUES, publish, qos
 from rigsync.nodes.shell import Shell
 from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.spec.errors import UsageError
@@ -106,7 +106,10 @@ class _Outlet:
     def _send(self, topic: str, message: Any, stamp_ns: int, frame: str = "") -> None:
         if topic not in self._publishers:
             # A late subscriber needs the command in force, and a burst needs the full depth.
-            profile = qos(self._stream.rate_hz or ON_CHANGE_RATE_HZ, latched=self._stream.on_change)
+            rate_hz = self._stream.rate_hz or ON_CHANGE_RATE_HZ
+            if topic != self._topic:
+                rate_hz *= CAMERA_INFO_QUEUES
+            profile = qos(rate_hz, latched=self._stream.on_change)
             node = self._shell.node
             self._publishers[topic] = node.create_publisher(type(message), topic, profile)
         message.header.frame_id = frame or self._frame_id

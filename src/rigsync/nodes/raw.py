@@ -19,6 +19,8 @@ from rigsync.sync.topics import RawMessage
 
 QUEUE_S = 12.0
 UNKNOWN_RATE_HZ = 1000.0
+# After a stall, a CameraInfo also waits while the backlog of its images is taken. It is small.
+CAMERA_INFO_QUEUES = 3
 PUBLISH_PATIENCE_S = 10.0
 GRAPH_PERIOD_S = 0.1
 SETTLED_GRAPH_PERIOD_S = 0.5  # A further publisher of the same QoS is heard without a look.

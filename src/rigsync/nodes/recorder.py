@@ -25,6 +25,7 @@ from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.fast_dds import why_unheard
 from rigsync.nodes.middleware import guards_in_force
 from rigsync.nodes.raw import (
+    CAMERA_INFO_QUEUES,
     QUICK_DRAIN_PERIOD_S,
     RawSubscription,
     offer_of,
@@ -85,9 +86,10 @@ class _Feed:
 
     def __init__(self, node: Node, source: Source, is_others: bool) -> None:
         self.source, self._is_others = source, is_others
-        self._subscription = RawSubscription(
-            node, source.live_topic, source.rate_hz, counts_losses=True
-        )
+        rate_hz = source.rate_hz
+        if rate_hz and source.keeps_last:
+            rate_hz *= CAMERA_INFO_QUEUES
+        self._subscription = RawSubscription(node, source.live_topic, rate_hz, counts_losses=True)
         self._publishers: list[Any] = []
 
     def drain(self) -> list[RawMessage]:
