@@ -79,7 +79,7 @@ def users_environment(isolate: bool, hosts: Sequence[str] = ()) -> dict[str, str
     if uses_router(variables):
         require_router(variables)
     if variables["ROS_DISCOVERY_SERVER"]:
-        variables["ROS_SUPER_CLIENT"] = "TRUE"  # Others are not told who publishes what.
+        variables["ROS_SUPER_CLIENT"] = "TRUE"  # Plain clients do not learn who publishes what.
     elif isolate:
         # A lone publisher on another machine may be another seat's, so it must be named.
         variables |= _hearing_only(list(filter(None, [*hosts, variables["ROS_STATIC_PEERS"]])))

@@ -25,7 +25,7 @@ SHARED_MEMORY = Path("/dev/shm")
 # A lock is held for microseconds. Two looks free one well within a follower's 100 ms.
 LOOK_PERIOD_S = 0.01
 SCAN_PERIOD_S = 0.25
-# Where the holder cannot be told, a lock is abandoned once Fast DDS itself gives up waiting for it.
+# A lock whose holder is unknown counts as abandoned once Fast DDS itself stops waiting for it.
 DOUBTFUL_HOLD_S = 1.0
 
 # The end of `PortNode` in Fast DDS 2.6 to 3.2: the semaphores, the ends of two lists of them, the

@@ -39,7 +39,7 @@ class Selection(Model):
 
 
 class Options(Model):
-    """One call's options. What is None or empty is as the output dataset's recipe has it."""
+    """One call's options. One that is None or empty takes the value that the output remembers."""
 
     # Which episodes there are, and which are taken.
     selection: Selection = Selection()

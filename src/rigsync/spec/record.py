@@ -61,7 +61,7 @@ class StreamRecord(Model):
 
 
 class Guards(Model):
-    """How well the middleware let the recorder watch over an episode."""
+    """The recorder's safeguards that were in force for an episode, given its middleware."""
 
     middleware: str
     loss_from: Literal["sequence_numbers", "events_and_stamps", "stamps"]

@@ -34,7 +34,7 @@ def episode_id(dataset: InputDataset, episode: Path, table: Table) -> str:
     """Return the id that an episode carries, or else one from its states and actions.
 
     Neither changes when episodes are renumbered, appended, merged or encoded again. Episodes of
-    one dataset that differ only in their images are told apart by their order.
+    one dataset that differ only in their images are distinguished by their order.
     """
     if carried := carried_id(episode, table):
         return carried

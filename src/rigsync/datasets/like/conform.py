@@ -23,7 +23,10 @@ from rigsync.timing.activity import moving
 
 
 def conform(episode: Episode, recording: Recording, template: Template) -> Episode:
-    """Return the episode as the template's dataset would hold it. Its transforms say how."""
+    """Give an episode the features, dimension order, units and image sizes of a template.
+
+    Each change is added to the transforms in its provenance.
+    """
     transforms: list[str] = []
     keys = {key: _own_feature(episode, key) for key in template.vectors}
     vectors = {

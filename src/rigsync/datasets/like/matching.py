@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+from rigsync.episodes.drafting.survey import GRIPPER
 from rigsync.spec.errors import DataError
 
 # Words that say how a name was stored, and not which joint or camera it is.
 _FILLERS = {"pos", "position", "joint", "motor", "main", "cam", "camera", "image", "images", "rgb"}
 _ON_THE_ROBOT = {"wrist", "hand", "gripper"}
 _NUMBERED_JOINT = re.compile(r"(joint|motor|axis|(?<![a-z])[jqa])_?\d+(\.pos)?$", re.IGNORECASE)
-_GRIPPER = re.compile("grip|finger|jaw", re.IGNORECASE)
 
 
 def is_gripper(name: str) -> bool:
-    return bool(_GRIPPER.search(name))
+    return bool(GRIPPER.search(name))
 
 
 def match_cameras(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
