@@ -249,6 +249,14 @@ def test_a_recorder_that_stalls_for_most_of_the_bag_is_no_other_clock(read, expe
     assert_same(read(take), expected)
 
 
+def test_a_stream_that_is_held_up_after_its_first_messages_is_on_no_other_clock(read):
+    take = simulate(seconds=4, size=(64, 48))
+    prompt = read(take)
+    for message in take.of("ft")[10:]:
+        message.log_ns += 5 * 10**9
+    assert_same(read(take), prompt)
+
+
 def test_a_clock_that_starts_again_is_refused(read):
     take = clean()
     for message in take.messages:

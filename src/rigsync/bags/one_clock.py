@@ -29,6 +29,8 @@ _STRAY_NS = 60 * SECOND_NS
 # Deliveries of small messages vary by less than this.
 _EVEN_CLOCK_S = 0.005
 _SIMULATOR_STEP_NS = 5_000_000
+# More than a stray stamp or two, and no more than a 30 Hz camera sends in a short pre-roll.
+_PROMPT_DELIVERIES = 3
 
 
 class ClockError(DataError):
@@ -141,10 +143,7 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     if not steady:
         return ClockMap()
 
-    lag_ns = {
-        name: abs(int(np.quantile(each.received_ns - each.stamps_ns, 0.1)))
-        for name, each in stamped.items()
-    }
+    lag_ns = {name: _distance_from_recorder_ns(each) for name, each in stamped.items()}
 
     def ahead_of(base: str) -> dict[str, int]:
         clock = ClockMap(stamped[base].received_ns, stamped[base].stamps_ns)
@@ -182,6 +181,19 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     window_ns = _SIMULATOR_STEP_NS if _runs_unevenly(base) else SECOND_NS // 4
     stamps_ns, received_ns = _quickest(base.stamps_ns, base.received_ns, window_ns)
     return ClockMap(np.maximum.accumulate(received_ns), stamps_ns)
+
+
+def _distance_from_recorder_ns(samples: Samples) -> int:
+    """Return how far a stream's clock is from the recorder's, at least.
+
+    A stall can hold up nearly every message of a recording, but it cannot make one come early. So
+    a few prompt deliveries show that a stream which looks late is on the recorder's clock.
+    """
+    lags_ns = np.sort(samples.received_ns - samples.stamps_ns)
+    quick_lag_ns = int(lags_ns[len(lags_ns) // 10])
+    if quick_lag_ns < 0:
+        return -quick_lag_ns
+    return max(int(lags_ns[min(_PROMPT_DELIVERIES, len(lags_ns)) - 1]), 0)
 
 
 def _runs_unevenly(samples: Samples) -> bool:
