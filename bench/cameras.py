@@ -30,7 +30,7 @@ def scan_errors(seed):
 
 
 def shifts(video, shift_px):
-    """The first picture against five later ones, shifted and in dimmer, uneven light."""
+    """The first image against five later ones, shifted and in dimmer, uneven light."""
     with av.open(video) as container:
         frames = [frame.to_ndarray(format="gray") for frame in container.decode(video=0)]
     for index in np.linspace(0, len(frames) - 1, 6).astype(int)[1:]:

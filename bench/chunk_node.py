@@ -28,29 +28,29 @@ def main(dataset, checkpoint, mode, log):
     (camera,), count = model.config.image_features, model.config.n_obs_steps
 
     @torch.inference_mode()
-    def answer(pictures, step):
+    def answer(images, step):
         done_s = time.monotonic() + INFERENCE_S
-        batch = {camera: torch.from_numpy(pictures).permute(0, 3, 1, 2)[None] / 255}
+        batch = {camera: torch.from_numpy(images).permute(0, 3, 1, 2)[None] / 255}
         chunk = after(model.predict_action_chunk(before(batch))).numpy()
         time.sleep(max(0, done_s - time.monotonic()))
         now_ns = time.time_ns()
         link.act(chunk, step if mode == "timed" else replace(step, time_ns=now_ns))
         print(now_ns, file=given, flush=True)
 
-    # The policy thinks in a thread, so that the loop misses none of the pictures that it needs.
+    # The policy thinks in a thread, so that the loop misses none of the images that it needs.
     options = {} if mode == "timed" else {"blend_ms": 0}
     with (
         Path(log).open("w") as given,
         rigsync.PolicyLink(dataset, checkpoint=mode, **options) as link,
         ThreadPoolExecutor(1) as thinker,
     ):
-        pictures, thought = deque(maxlen=count), None
+        images, thought = deque(maxlen=count), None
         for observation in link:
-            pictures.append(observation[camera])
-            if len(pictures) == count and (thought is None or thought.done()):
+            images.append(observation[camera])
+            if len(images) == count and (thought is None or thought.done()):
                 if thought and thought.exception():
                     print(thought.exception(), file=sys.stderr)
-                thought = thinker.submit(answer, np.stack(pictures), link.step)
+                thought = thinker.submit(answer, np.stack(images), link.step)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Convert JPEG cameras to LeRobot, beside ffmpeg and LeRobot's own writer on the same pictures."""
+"""Convert JPEG cameras to LeRobot, beside ffmpeg and LeRobot's own writer on the same images."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.episode import camera_key
 from rigsync.datasets.lerobot.video import CODECS, X264_TUNING
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 
@@ -97,11 +97,11 @@ def lerobot_python():
 def _steps(folder):
     """The aligned numbers and JPEGs, which the baselines get for nothing."""
     reading = Options(task="reach").with_rig(RigFile.load(folder / "rig.yaml"))
-    (take,) = planned_takes(Bag(folder / "bag"), reading)
+    (take,) = planned_demonstrations(Bag(folder / "bag"), reading)
     (episode,) = build_episodes(take, take.recording(), {})
     vectors = {key: vector.values.tolist() for key, vector in episode.vectors.items()}
     cameras = episode.cameras.items()
-    return vectors, {camera_key(n): [picture.jpeg for picture in c.pictures()] for n, c in cameras}
+    return vectors, {camera_key(n): [image.jpeg for image in c.pictures()] for n, c in cameras}
 
 
 def _ffmpeg(cameras, out):
@@ -127,7 +127,7 @@ def _quality(root, cameras):
         size += path.stat().st_size
         with av.open(path) as video:
             stream = video.streams.video[0]
-            assert stream.frames == len(jpegs), f"{path} has {stream.frames} pictures"
+            assert stream.frames == len(jpegs), f"{path} has {stream.frames} images"
             for step in range(0, len(jpegs), _COMPARE_EVERY):
                 video.seek(round(step / 30 / stream.time_base), stream=stream)
                 frame = next(f for f in video.decode(stream) if round(f.time * 30) == step)

@@ -57,8 +57,8 @@ def sample_bag(scratch, seconds, seed=1):
     take = simulate(seconds, text=yaml.safe_dump(rig, sort_keys=False))
     noise = random.normal(0, 3, (960, 640, 3)).round().astype(np.int16)
     for message in take.of("top") + take.of("wrist"):
-        picture = cv2.imdecode(message.data.data, cv2.IMREAD_COLOR)
-        noisy = (picture + noise[random.integers(480) :][:480]).clip(0, 255).astype(np.uint8)
+        image = cv2.imdecode(message.data.data, cv2.IMREAD_COLOR)
+        noisy = (image + noise[random.integers(480) :][:480]).clip(0, 255).astype(np.uint8)
         message.data.data = cv2.imencode(".jpg", noisy, [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
     folder.mkdir()
     take.write(folder / "bag")
@@ -69,7 +69,7 @@ def sample_bag(scratch, seconds, seed=1):
 
 
 def error_ms(dataset, seed=1):
-    """The 99th percentile of how far the state is from the time code in the top picture."""
+    """The 99th percentile of how far the state is from the time code in the top image."""
     states = pq.read_table(sorted(dataset.glob("data/*/*.parquet")))["observation.state"]
     (path,) = dataset.glob("videos/observation.images.top/*/*.mp4")
     with av.open(path) as video:

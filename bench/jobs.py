@@ -46,7 +46,7 @@ def measure(bag, rig):
 
 
 def judged(made, dataset):
-    """The median picture-to-state error in milliseconds, by the judge's own functions."""
+    """The median image-to-state error in milliseconds, by the judge's own functions."""
     import numpy as np
     import pyarrow.parquet as pq
 
@@ -91,7 +91,7 @@ def lerobot(inputs, out, encoder):
         frame = {key: np.float32(rows[step]) for key, rows in vectors.items()}
         for key, jpegs in cameras.items():
             frame[key] = cv2.imdecode(np.frombuffer(jpegs[step], np.uint8), cv2.IMREAD_COLOR_RGB)
-        # It would drop a picture that finds its queue full.
+        # It would drop an image that finds its queue full.
         while any(q.full() for q in dataset.writer._streaming_encoder._frame_queues.values()):
             time.sleep(0.02)
         dataset.add_frame(frame | {"task": "reach"})
@@ -126,13 +126,13 @@ def append(root, *totals):
     import av
     import numpy as np
 
-    from rigsync.bags.pictures.picture import Picture
+    from rigsync.bags.images.image import Image
     from rigsync.datasets.dataset import Dataset, stage
     from rigsync.datasets.episode import CameraTrack, Episode, Vector
 
     steps, random, actions = 60, np.random.default_rng(0), []
-    picture = Picture(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24"))
-    cameras = {"top": CameraTrack(16, 16, False, lambda: iter([picture] * steps))}
+    image = Image(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24"))
+    cameras = {"top": CameraTrack(16, 16, False, lambda: iter([image] * steps))}
 
     def add(count):
         began = time.perf_counter()

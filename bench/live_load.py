@@ -126,15 +126,15 @@ def _serialised(stream):
 
     message = message_type(stream)()
     if stream["kind"] == "camera":
-        picture = Renderer(640, 480, None).draw(np.zeros(7))
-        noise = np.random.default_rng(0).normal(0, 3, picture.shape)  # as a sensor has
-        picture = (picture + noise).clip(0, 255).astype(np.uint8)
+        image = Renderer(640, 480, None).draw(np.zeros(7))
+        noise = np.random.default_rng(0).normal(0, 3, image.shape)  # as a sensor has
+        image = (image + noise).clip(0, 255).astype(np.uint8)
         if hasattr(message, "format"):
             message.format = "jpeg"
-            picture = cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, 85))[1]
+            image = cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 85))[1]
         else:
             message.height, message.width, message.step, message.encoding = 480, 640, 1920, "rgb8"
-        message.data.frombytes(picture.tobytes())
+        message.data.frombytes(image.tobytes())
     elif stream["kind"] != "wrench":
         message.name = JOINTS
         message.position = message.velocity = message.effort = [0.5] * len(JOINTS)

@@ -90,7 +90,7 @@ def _watch(pid, seconds):
 
 
 def transport_mb_s(scratch):
-    """The highest rung of which a subscriber that keeps no picture gets every message."""
+    """The highest rung of which a subscriber that keeps no image gets every message."""
     for camera_hz in reversed(LADDER_HZ):
         with load(scratch, "rgb8", camera_hz):
             if not plain(scratch, "rgb8", RUNG_S, "take", camera_hz).lost:
@@ -156,7 +156,7 @@ def raw(scratch):
         best = rate
     disk, transport = disk_mb_s(scratch), transport_mb_s(scratch)
     yield Row(
-        f"Highest lossless rate of raw pictures, for {RUNG_S} s",
+        f"Highest lossless rate of raw images, for {RUNG_S} s",
         f"{best:.0f} MB/s; {limit}",
         f"Plain writes to this disk: {disk:.0f} MB/s. The transport alone: {transport:.0f} MB/s",
         f"{best / min(disk, transport):.2f} of the lower",

@@ -35,7 +35,7 @@ def watching(address):
     """Asks the console for what its page does. The browser's own CPU is not on these cores."""
     rig, done = RigFile.load(RIG).rig, threading.Event()
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    cameras = [f"cameras/{name}" for name, stream in rig.streams.items() if stream.is_picture]
+    cameras = [f"cameras/{name}" for name, stream in rig.streams.items() if stream.is_image]
 
     def ask(path):
         with opener.open(f"{address}api/{path}", timeout=30) as reply:
@@ -46,12 +46,12 @@ def watching(address):
         while not done.is_set():
             serial = json.loads(ask(f"view?after={serial}"))["serial"]
 
-    def pictures():
+    def images():
         while not done.wait(1 / rig.console.preview_hz):
             list(map(ask, cameras))
 
     ask("view")
-    threads = [threading.Thread(target=job) for job in (views, pictures)]
+    threads = [threading.Thread(target=job) for job in (views, images)]
     for thread in threads:
         thread.start()
     try:

@@ -1,4 +1,4 @@
-"""Work on recorded bags: copying pictures, checking, reading fast topics, and growth."""
+"""Work on recorded bags: copying images, checking, reading fast topics, and growth."""
 
 import json
 import shutil

@@ -41,7 +41,7 @@ def motion(seed, seconds):
     return times_s, _REST + _REACH * (joints + tremor)
 
 
-def pictures(seed, camera, exposures_s, times_s, joints):
+def images(seed, camera, exposures_s, times_s, joints):
     """RGB. An exposure time is the middle of the middle row's exposure."""
     os.environ.setdefault("MUJOCO_GL", "osmesa")
     try:

@@ -59,7 +59,7 @@ def _episode(page, folder, sidecars):
                 time.sleep(PLAY_S)
                 shown, cpu_s = page.evaluate("window.shown"), _cpu_s() - cpu_s
             page.goto("about:blank")
-    yield _row("Review: from the address to the pictures and plots of a 60 s episode", took_s)
+    yield _row("Review: from the address to the images and plots of a 60 s episode", took_s)
     ours = f"{shown / PLAY_S:.1f} a second ({1000 * cpu_s / shown:.0f} ms CPU each)"
     yield Row("Review: steps shown in play, two VGA cameras at 30 fps", ours)
 

@@ -1,4 +1,4 @@
-"""How right the timing is with nothing told, on drawn, rendered and real pictures."""
+"""How right the timing is with nothing told, on drawn, rendered and real images."""
 
 import json
 import os
@@ -33,11 +33,11 @@ def simulated(scratch):
         run(RIGSYNC, "convert", made / "bag", *told, "--out", out)
         errors_ms.append(inputs.error_ms(out, seed))
     ours = f"median {np.median(errors_ms):.2f} ms, worst {max(errors_ms):.2f} ms"
-    yield Row("Picture-to-state error, 3 bags of the simulated rig, 60 s", ours)
+    yield Row("Image-to-state error, 3 bags of the simulated rig, 60 s", ours)
 
 
 def default(scratch):
-    """The judge's 99th percentile of picture-to-state error, after `convert` with no rig file."""
+    """The judge's 99th percentile of image-to-state error, after `convert` with no rig file."""
     for seconds, count, on_arrival, limit_ms in (
         (60, 6, False, 1),
         (20, 12, False, 2),
@@ -60,8 +60,7 @@ def default(scratch):
                     error_ms = abs(found[name]["latency_ms"] - true["latency_ms"])
                     held.append(error_ms <= found[name].get("uncertainty_ms", 0))
         yield Row(
-            f"Picture-to-state error, {count} bags of {seconds} s"
-            + ", arrival stamps" * on_arrival,
+            f"Image-to-state error, {count} bags of {seconds} s" + ", arrival stamps" * on_arrival,
             f"median {np.median(errors_ms):.2f} ms, worst {max(errors_ms):.2f} ms; "
             f"{sum(held)} of {len(held)} intervals hold the truth",
             target=f"{limit_ms} ms",
@@ -81,7 +80,7 @@ def _measuring_cpu_s(bag):
 
 
 def _on_arrival(made, seed):
-    """The pictures are stamped after 4 ms of mean queueing, and 2% after a stall of 20 ms."""
+    """The images are stamped after 4 ms of mean queueing, and 2% after a stall of 20 ms."""
     topics, rng = inputs.read(made), np.random.default_rng(seed)
     for rows in (rows for (_, kind), rows in topics.items() if kind == inputs.JPEG):
         last_ns = 0
@@ -137,7 +136,7 @@ def mujoco(scratch):
         cameras = {}
         for name, rate_hz in rendered.RATES_HZ.items():
             exposures_s = np.arange(0.01, 60, 1 / rate_hz)
-            cameras[name] = exposures_s, rendered.pictures(seed, name, exposures_s, times_s, joints)
+            cameras[name] = exposures_s, rendered.images(seed, name, exposures_s, times_s, joints)
         told = f"MuJoCo with blur, rolling shutter and jerky motion, seed {seed}"
         yield from _known(told, scratch / str(seed), times_s[::10], joints[::10], cameras, 3, None)
 
@@ -166,7 +165,7 @@ def _known(title, bag, times_s, joints, cameras, limit_ms, widest_ms):
 
 
 def real(scratch):
-    """The truth is unknown, so a shift is added to the pictures' stamps and looked for."""
+    """The truth is unknown, so a shift is added to the images' stamps and looked for."""
     for rig, episodes in ("CR5", list(cr5())), ("DROID", list(droid())):
         found = []
         for shift_ms in 0, SHIFT_MS:

@@ -1,4 +1,4 @@
-"""Rig files for camera tests, and pictures of the board from known poses."""
+"""Rig files for camera tests, and images of the board from known poses."""
 
 import functools
 
@@ -51,7 +51,7 @@ def _rays():
 
 
 def render(turn, shift, seed=0):
-    """A grey picture with blur and noise, by casting rays at the board's plane."""
+    """A grey image with blur and noise, by casting rays at the board's plane."""
     texels = 80
     metres = board.SQUARE_MM / 1000 / texels
     from_texel = np.array([[metres, 0, metres / 2], [0, metres, metres / 2], [0, 0, 1]])

@@ -40,7 +40,7 @@ def columns(dataset):
     return {key: np.array(table[key].to_pylist()) for key in table.column_names}
 
 
-def pictures(dataset, camera):
+def images(dataset, camera):
     """Every frame of a camera, as RGB."""
     frames = []
     for path in sorted(dataset.glob(f"videos/observation.images.{camera}/**/*.mp4")):

@@ -65,8 +65,8 @@ FAULTS = {
     "black": _case("top", "black", "black", "reject"),
     "white": _case("wrist", "saturated", "saturated", "reject"),
     "resized": _case("top", "resized", "size_change", "reject"),
-    "cut picture": _case("top", "cut_short", "undecodable", "pass", **_one(30)),
-    "bad picture": _case("top", "corrupt", "undecodable", "reject", **_one(30)),
+    "cut image": _case("top", "cut_short", "undecodable", "pass", **_one(30)),
+    "bad image": _case("top", "corrupt", "undecodable", "reject", **_one(30)),
     "spike": _case("ft", "offset", "force_spike", "review", size=60, dimension=2, **_one(1000)),
     "overload": _case("ft", "swell", "force_envelope", "review", 1.3, size=400, dimension=2),
     "not following": _case(

@@ -8,7 +8,7 @@ from rosbags.typesys import get_types_from_msg
 
 from rigsync.bags.bag import Bag
 from rigsync.datasets.build import build_episodes
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, TYPES, Message, Take, simulate
@@ -71,13 +71,13 @@ def episodes(bag, *changes, text=None):
     reading = Options(changes=changes, task="task").with_rig(
         RigFile(text or _clean().rig_file.text)
     )
-    (take,) = planned_takes(Bag(bag), reading)
+    (take,) = planned_demonstrations(Bag(bag), reading)
     return build_episodes(take, take.recording(), {})
 
 
 def rgb(episode, camera="top"):
-    pictures = episode.cameras[camera].pictures()
-    return np.array([picture.frame.to_ndarray(format="rgb24") for picture in pictures])
+    images = episode.cameras[camera].pictures()
+    return np.array([image.frame.to_ndarray(format="rgb24") for image in images])
 
 
 def assert_same(episode, other, atol=0.0):

@@ -1,4 +1,4 @@
-"""A bag whose camera sends H.264, with each picture's number drawn in it and in the joint state."""
+"""A bag whose camera sends H.264, with each image's number drawn in it and in the joint state."""
 
 from fractions import Fraction
 
@@ -21,9 +21,9 @@ streams:
 
 
 def video_episode(folder, shown, *changes, x264="keyint=10:bframes=0", **tags):
-    """An episode whose steps fall on the pictures numbered in `shown`, and every packet sent.
+    """An episode whose steps fall on the images numbered in `shown`, and every packet sent.
 
-    The camera's stream starts at picture 0, and states its parameter sets only there.
+    The camera's stream starts at image 0, and states its parameter sets only there.
     """
     encoder = av.CodecContext.create("libx264", "w")
     encoder.height, encoder.width, encoder.pix_fmt = *SIZE, "yuv420p"
@@ -41,7 +41,7 @@ def video_episode(folder, shown, *changes, x264="keyint=10:bframes=0", **tags):
         stamp = new("builtin_interfaces/Time", *divmod(START_NS + round(step / 30 * 1e9), 10**9))
         add(take, topic, step / 30, new(kind, new("std_msgs/Header", stamp, ""), *fields))
 
-    # A picture that is shown twice lies between its steps, and one that is skipped beside none.
+    # An image that is shown twice lies between its steps, and one that is skipped beside none.
     known = sorted(set(shown))
     steps = [np.mean([s for s, each in enumerate(shown) if each == n]) for n in known]
     steps = np.interp(range(len(packets)), [0, *known], [-known[0], *steps])
@@ -62,5 +62,5 @@ def video_episode(folder, shown, *changes, x264="keyint=10:bframes=0", **tags):
     return episode, sent
 
 
-# It starts within a group, skips a picture, shows one twice, and shows a keyframe twice.
+# It starts within a group, skips an image, shows one twice, and shows a keyframe twice.
 UNEVEN = [*range(7, 36), *range(37, 58), *range(57, 71), *range(70, 75)]

@@ -1,4 +1,4 @@
-"""Small episodes whose pictures and rows say which episode and step they belong to."""
+"""Small episodes whose images and rows say which episode and step they belong to."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import pyarrow.parquet as pq
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets.dataset import Dataset, stage
 from rigsync.datasets.episode import CameraTrack, Episode, Vector
 
@@ -32,7 +32,7 @@ def read_number(rgb):
 
 
 def camera_of(frames, height=32, width=64):
-    return CameraTrack(height, width, False, lambda: map(Picture, frames()))
+    return CameraTrack(height, width, False, lambda: map(Image, frames()))
 
 
 def jpeg_of(number, *size):
@@ -49,15 +49,15 @@ def depth_of(number, height=32, width=64):
 def with_camera(episode, name, kind, size=(32, 64)):
     """`episode` with one more camera, of kind "jpeg" or "depth", that shows the same numbers."""
 
-    def pictures():
+    def images():
         for number in episode.vectors["observation.state"].values[:, 0].astype(int):
             if kind == "depth":
-                yield Picture(av.VideoFrame.from_ndarray(depth_of(number, *size), "gray16le"))
+                yield Image(av.VideoFrame.from_ndarray(depth_of(number, *size), "gray16le"))
             else:
                 jpeg = jpeg_of(number, *size)
-                yield Picture(av.CodecContext.create("mjpeg", "r").decode(av.Packet(jpeg))[0], jpeg)
+                yield Image(av.CodecContext.create("mjpeg", "r").decode(av.Packet(jpeg))[0], jpeg)
 
-    camera = CameraTrack(*size, kind == "depth", pictures)
+    camera = CameraTrack(*size, kind == "depth", images)
     return replace(episode, cameras=episode.cameras | {name: camera})
 
 
@@ -150,10 +150,10 @@ def assert_holds(read, episodes):
     for key in episodes[0].vectors:
         expected = np.concatenate([episode.vectors[key].values for episode in episodes])
         np.testing.assert_array_equal(read[key], expected, key, strict=True)
-    assert_pictures_match_rows(read)
+    assert_images_match_rows(read)
 
 
-def assert_pictures_match_rows(read):
+def assert_images_match_rows(read):
     numbers = (read["observation.state"][:, 0].astype(int) % 2**BITS).tolist()
     for key in {"observation.images.top"} | {
         k for k in read if k.startswith("observation.images.")

@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 from rigsync.bags.sidecar import new_entry
 from rigsync.episodes.latencies import METHOD, latencies, measurable
 from rigsync.spec.rig_file import RigFile
+from rigsync.timing.image_motion import watch
 from rigsync.timing.latency import episode_evidence
 from rigsync.timing.latency_pool import pool
-from rigsync.timing.picture_motion import watch
 from rigsync.timing.traces import Joints, Trace
 
 WIDTH, HEIGHT = 96, 72

@@ -15,7 +15,7 @@ TOP = "observation.images.top"
 
 
 def latest_rows(seconds=12, fps=30, camera="top", delay_ms=0, **changes):
-    """RGB pictures, states and actions. Pictures arrive after a further mean `delay_ms`."""
+    """RGB images, states and actions. Images arrive after a further mean `delay_ms`."""
     take = simulate(seconds, streams=[camera, "arm", "leader"], **changes)
     for message, share in zip(take.of(camera), np.random.default_rng(0).random(9999), strict=False):
         message.log_ns += round(2e6 * delay_ms * share)

@@ -107,7 +107,7 @@ class Take:
 
 
 def rig_text(seed=0, size=(160, 120), streams=None, encoding="jpeg"):
-    """The simulated rig file with other pictures, and only the `streams` named if any are."""
+    """The simulated rig file with other images, and only the `streams` named if any are."""
     rig = yaml.safe_load(RIG_PATH.read_text())
     rig["streams"] = {name: rig["streams"][name] for name in streams or rig["streams"]}
     if rig["lead"] not in rig["streams"]:

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from converting import columns, pictures, rigsync
+from converting import columns, images, rigsync
 
 CONVERTED = """
     blank_joint_name camera_clock_ahead command_on_joint_states compressed_depth constant_dimension
@@ -61,11 +61,11 @@ def test_converted(shared, tmp_path, name):
     state, action, times_s = case.rows["observation.state"], case.rows["action"], case.times_s
     assert times_s[-1] - times_s[0] > 3.85
 
-    frames = pictures(case.out, case.camera).astype(int)
+    frames = images(case.out, case.camera).astype(int)
     numbers = (frames[:, -3, 4::8, 1] > 128) @ 2 ** np.arange(8)
     assert len(frames) == len(state)
     assert (np.diff(numbers) == 1).all()
-    # Pictures that are timed by arrival are late by their delivery, which 4 s cannot measure.
+    # Images that are timed by arrival are late by their delivery, which 4 s cannot measure.
     delivery_s = 0.027 * ("timed by arrival" in case.run.err)
     fps = case.features[f"observation.images.{case.camera}"]["info"]["video.fps"]
     assert np.abs(numbers / fps + delivery_s - times_s).max() < 0.02

@@ -1,4 +1,4 @@
-"""Small files that claim a huge chunk, picture or array, each read under a cap on memory."""
+"""Small files that claim a huge chunk, image or array, each read under a cap on memory."""
 
 import bz2
 import json
@@ -53,7 +53,7 @@ def bag_of(take, folder):
     return [take.write(folder / "bag"), "--rig", take.write_rig(folder / "rig.yaml")]
 
 
-def with_pictures(folder, format, data, kind="camera"):
+def with_images(folder, format, data, kind="camera"):
     pixels = np.frombuffer(data, np.uint8)
     take = retell(
         clean(), "top", lambda m: new("sensor_msgs/CompressedImage", m.header, format, pixels)
@@ -107,7 +107,7 @@ def array_in_a_message(folder):
 
 
 @case
-def raw_picture(folder):
+def raw_image(folder):
     def tell(old):
         pixels = np.zeros(99, np.uint8)
         return new("sensor_msgs/Image", old.header, SIDE, SIDE, "rgb8", 0, 3 * SIDE, pixels)
@@ -118,16 +118,14 @@ def raw_picture(folder):
 @case
 def jpeg(folder):
     at = (data := encoded(".jpg")).index(b"\xff\xc0") + 5
-    return with_pictures(
-        folder, "jpeg", data[:at] + struct.pack(">HH", SIDE, SIDE) + data[at + 4 :]
-    )
+    return with_images(folder, "jpeg", data[:at] + struct.pack(">HH", SIDE, SIDE) + data[at + 4 :])
 
 
 @case
 def png(folder):
     data = encoded(".png")
     head = b"IHDR" + struct.pack(">II", 16_000, 16_000) + data[24:29]
-    return with_pictures(
+    return with_images(
         folder, "png", data[:12] + head + struct.pack(">I", zlib.crc32(head)) + data[33:]
     )
 
@@ -135,7 +133,7 @@ def png(folder):
 @case
 def rvl_depth(folder):
     data = struct.pack("<iffII", 0, 0, 0, SIDE, SIDE) + bytes(99)
-    return with_pictures(folder, "16UC1; compressedDepth rvl", data, "depth")
+    return with_images(folder, "16UC1; compressedDepth rvl", data, "depth")
 
 
 def aloha(folder, name, shape, dtype):
@@ -157,7 +155,7 @@ def hdf5_width(folder):
 
 
 @case
-def hdf5_picture(folder):
+def hdf5_image(folder):
     return aloha(folder, "observations/images/top", (40, SIDE, SIDE, 3), "u1")
 
 

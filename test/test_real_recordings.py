@@ -39,7 +39,7 @@ def test_a_bag_of_commands_alone_passes_the_checks(shared):
 
 
 @pytest.mark.slow
-def test_the_cr5_dataset_whose_loop_stalls_keeps_every_picture(shared, tmp_path):
+def test_the_cr5_dataset_whose_loop_stalls_keeps_every_image(shared, tmp_path):
     source, old = shared / "data/cr5", tmp_path / "old"
     for pattern, folder in {
         "info.json": "meta",
@@ -78,8 +78,8 @@ def test_droid_episodes_as_bags(shared, tmp_path):
             with av.open(path.with_name(f"{camera}.mp4")) as video:
                 for row, frame in enumerate(video.decode(video=0)):
                     jpeg = cv2.imencode(".jpg", frame.to_ndarray(format="bgr24"))[1]
-                    picture = new("sensor_msgs/CompressedImage", header(row / 5), "jpeg", jpeg)
-                    add(take, f"/camera_{camera}/compressed", row / 5, picture)
+                    image = new("sensor_msgs/CompressedImage", header(row / 5), "jpeg", jpeg)
+                    add(take, f"/camera_{camera}/compressed", row / 5, image)
         take.write(tmp_path / f"bags/{number}")
     assert converted(tmp_path / "bags", tmp_path / "new", "--task", "t")["total_episodes"] == 2
     streams = RigFile.load(tmp_path / "new/rig.yaml").rig.streams.values()

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from converting import columns, pictures, rigsync
+from converting import columns, images, rigsync
 from rigsync import read
 from rigsync.datasets.manifest import read_manifest
 from sites import checksums
@@ -34,8 +34,8 @@ def test_every_bag_converts_to_the_same_steps(old, tmp_path, site, split):
     assert was.keys() == now.keys()
     for key in was.keys() - {"sync.episode_id"}:  # The release hid the ids.
         np.testing.assert_array_equal(now[key], was[key], key)
-    seen = pictures(old / "tabletop-1.0.0" / split, "top").astype(np.int16)
-    assert np.abs(pictures(tmp_path / "new", "top") - seen).mean(axis=(1, 2, 3)).max() < 1
+    seen = images(old / "tabletop-1.0.0" / split, "top").astype(np.int16)
+    assert np.abs(images(tmp_path / "new", "top") - seen).mean(axis=(1, 2, 3)).max() < 1
 
 
 def test_the_store_keeps_its_episodes_and_verdicts(old):

@@ -38,7 +38,7 @@ def far_from_home(episode):
 
 
 class Npz(rigsync.DatasetFormat):
-    """One NumPy archive an episode, without pictures. Open it with `numpy.load`."""
+    """One NumPy archive an episode, without images. Open it with `numpy.load`."""
 
     suffix = ".npz"
 

@@ -1,7 +1,7 @@
 """A LeRobot policy that trains in about a minute on one core. LeRobot finds its parts by name.
 
-It looks for a few points in one picture, and turns those and the state into an action. With
-`chunk_size` it predicts several, for which it needs `n_obs_steps` pictures to see what moves.
+It looks for a few points in one image, and turns those and the state into an action. With
+`chunk_size` it predicts several, for which it needs `n_obs_steps` images to see what moves.
 """
 
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from lerobot.processor import make_default_pre_post_processors
 from torch import nn
 
 POINTS = 8
-MOTION_GAIN = 10  # Points move little from one picture to the next.
+MOTION_GAIN = 10  # Points move little from one image to the next.
 
 
 @PreTrainedConfig.register_subclass("tiny")
@@ -59,7 +59,7 @@ class TinyPolicy(PreTrainedPolicy):
         super().__init__(config)
         config.validate_features()
         self.eye = nn.Sequential(nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.Conv2d(16, POINTS, 1))
-        # One picture is joined by the state, and several by how the points moved between them.
+        # One image is joined by the state, and several by how the points moved between them.
         extra = 2 * POINTS * (config.n_obs_steps - 1) or config.robot_state_feature.shape[0]
         outputs = config.chunk_size * config.action_feature.shape[0]
         self.hand = nn.Sequential(
@@ -68,18 +68,18 @@ class TinyPolicy(PreTrainedPolicy):
 
     def predict_action_chunk(self, batch):
         (camera,) = self.config.image_features
-        pictures = batch[camera]
-        heat = self.eye(pictures.reshape(-1, *pictures.shape[-3:]))
+        images = batch[camera]
+        heat = self.eye(images.reshape(-1, *images.shape[-3:]))
         weights = heat.flatten(2).softmax(2)
         places = torch.cartesian_prod(*(torch.linspace(-4, 4, size) for size in heat.shape[2:]))
-        points = (weights @ places.to(weights)).reshape(len(pictures), self.config.n_obs_steps, -1)
+        points = (weights @ places.to(weights)).reshape(len(images), self.config.n_obs_steps, -1)
         if self.config.n_obs_steps > 1:
             extra = MOTION_GAIN * points.diff(dim=1).flatten(1)
         else:
             # The state counts for little at first, since copying it is a tempting short cut.
             extra = 0.1 * batch["observation.state"]
         actions = self.hand(torch.cat([points[:, -1], extra], 1))
-        return actions.reshape(len(pictures), self.config.chunk_size, -1)
+        return actions.reshape(len(images), self.config.chunk_size, -1)
 
     def select_action(self, batch):
         return self.predict_action_chunk(batch)[:, 0]

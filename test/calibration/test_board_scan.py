@@ -26,11 +26,11 @@ def run(capsys, *arguments):
     return end.value.code, capsys.readouterr().out
 
 
-def record(folder, pictures, keys=""):
+def record(folder, images, keys=""):
     take = simulate(1.0, size=(64, 48), streams=["top"])
-    take.messages = take.messages[: len(pictures)]
-    for message, picture in zip(take.messages, pictures, strict=True):
-        message.data.data = cv2.imencode(".jpg", picture)[1].ravel()
+    take.messages = take.messages[: len(images)]
+    for message, image in zip(take.messages, images, strict=True):
+        message.data.data = cv2.imencode(".jpg", image)[1].ravel()
     topic = take.messages[0].topic
     text = cameras.rig_text(top=f"kind: camera{keys}").replace("/top/image", topic)
     (folder / "rig.yaml").write_text("# my rig\n" + text)
@@ -86,18 +86,18 @@ def test_a_still_board_renews_the_pose_and_keeps_the_lens_and_the_old_file(tmp_p
 @pytest.mark.parametrize(
     ("shown", "words"),
     [
-        ("blank blank", "no picture shows"),
-        ("home blank", "last pictures do not show"),
+        ("blank blank", "no image shows"),
+        ("home blank", "last images do not show"),
         ("home moved", "still moves"),
         ("home home", "enough poses"),
         ("bent bent", "misses the corners"),
     ],
 )
 def test_a_poor_scan_changes_nothing(tmp_path, capsys, home, shown, words):
-    pictures = {"blank": home * 0, "home": home, "moved": np.roll(home, 5, axis=1)}
-    pictures["bent"] = cv2.resize(home[:, 40:-40], cameras.SIZE)
+    images = {"blank": home * 0, "home": home, "moved": np.roll(home, 5, axis=1)}
+    images["bent"] = cv2.resize(home[:, 40:-40], cameras.SIZE)
     keys = f", camera_info: {SAMPLE}" * ("bent" in shown)
-    bag, rig = record(tmp_path, [pictures[name] for name in shown.split()], keys)
+    bag, rig = record(tmp_path, [images[name] for name in shown.split()], keys)
     before = rig.read_text()
     code, out = run(capsys, "board", "scan", bag, "--rig", rig)
     assert code == 1 and words in out

@@ -123,11 +123,11 @@ def test_cameras_alone_are_timed_by_a_flash(tmp_path):
     assert abs(wrist["latency_ms"] - 27) <= wrist["uncertainty_ms"] < 20
 
 
-def test_the_joints_predict_picture_motion_best_at_the_true_latency(take, bag):
+def test_the_joints_predict_image_motion_best_at_the_true_latency(take, bag):
     recording = Recording(Bag(bag), take.rig_file)
     right, wrong = (camera_motion(recording, "top", ms) for ms in (None, 200))
-    assert len(right.stamps_ns) == len(right.picture) == len(right.joints)
-    assert np.std(right.picture - right.joints) < 0.6 * np.std(wrong.picture - wrong.joints)
+    assert len(right.stamps_ns) == len(right.image) == len(right.joints)
+    assert np.std(right.image - right.joints) < 0.6 * np.std(wrong.image - wrong.joints)
 
 
 @pytest.mark.parametrize("flags", [["--write"], ["--since", "2026-01-01"]])

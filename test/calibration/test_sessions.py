@@ -1,4 +1,4 @@
-"""Latency is measured unless it is given. The oracle is the time code in each simulated picture."""
+"""Latency is measured unless it is given. The oracle is the time code in each simulated image."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from converting import columns, pictures, rigsync
+from converting import columns, images, rigsync
 from made_sessions import latency_entry
 from rigsync.bags.bag import Bag
 from rigsync.calibration.sessions import measure_latencies
@@ -39,7 +39,7 @@ def convert(bags, out, *options):
 
 def error_ms(dataset):
     states = columns(dataset)["observation.state"][::5]
-    errors_ms = picture_to_state_ms(pictures(dataset, "top")[::5], states)
+    errors_ms = picture_to_state_ms(images(dataset, "top")[::5], states)
     return np.nanmedian(np.abs(errors_ms))
 
 
@@ -67,7 +67,7 @@ def test_arrival_stamps_are_steadied(tmp_path):
         message.stamp_ns += round(rng.exponential(4e6) + 2e7 * (rng.random() < 0.02))
         message.log_ns = message.stamp_ns + 500_000
     convert(made.write(tmp_path / "bag"), out := tmp_path / "out", "--task", "reach")
-    errors_ms = picture_to_state_ms(pictures(out, "top"), columns(out)["observation.state"])
+    errors_ms = picture_to_state_ms(images(out, "top"), columns(out)["observation.state"])
     assert np.nanpercentile(errors_ms, 99) - np.nanpercentile(errors_ms, 1) < 2
     assert error_ms(out) < 3
 

@@ -1,4 +1,4 @@
-"""The console's camera pictures."""
+"""The console's camera images."""
 
 from types import SimpleNamespace
 
@@ -32,7 +32,7 @@ def test_a_jpeg_passes_untouched_unless_its_colours_are_swapped():
     assert decoded(swapped)[0, 0].argmax() == 2
 
 
-def test_raw_pictures_are_shrunk_and_depth_is_coloured():
+def test_raw_images_are_shrunk_and_depth_is_coloured():
     red = decoded(shown(raw(np.full((720, 1280, 3), (255, 0, 0), np.uint8), "rgb8")))
     assert (red.shape, red[0, 0].argmax()) == ((360, 640, 3), 2)
     depth_mm = np.repeat(np.array([[0, 400, 1700]] * 32, np.uint16), 32, axis=1)
@@ -40,7 +40,7 @@ def test_raw_pictures_are_shrunk_and_depth_is_coloured():
     assert (none.max() < 10, near.argmax(), far.argmax()) == (True, 2, 0)
 
 
-def test_it_is_watched_only_while_asked_and_never_shows_an_old_picture(monkeypatch):
+def test_it_is_watched_only_while_asked_and_never_shows_an_old_image(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0.0)
     monkeypatch.setattr(preview, "time", clock)
     camera = preview.Preview(Stream(topic="/a", kind="camera", rate_hz=30), period_s=0.2)

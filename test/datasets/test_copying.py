@@ -1,4 +1,4 @@
-"""Pictures that go from a bag into a dataset as they are."""
+"""Images that go from a bag into a dataset as they are."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ import pytest
 from converting import convert, rigsync
 from h264_bags import SIZE, UNEVEN, video_episode
 from made_episodes import decode, draw, meta, put, read_number
-from rigsync.bags.pictures.picture import PictureDecoder
+from rigsync.bags.images.image import ImageDecoder
 from rigsync.bags.sidecar import append_entry
 from rigsync.datasets.cameras import convert_colours
 from rigsync.quality.trail import Verdict
@@ -18,7 +18,7 @@ from simulated import simulate
 
 
 def written(folder, shown, *changes, **options):
-    """The numbers of the pictures whose packets were copied, once all are seen to be right."""
+    """The numbers of the images whose packets were copied, once all are seen to be right."""
     episode, sent = video_episode(folder / "bag", shown, *changes, **options)
     (video,) = put(folder / "out", "a", episode).glob("videos/*/*/*.mp4")
     assert list(map(read_number, decode(video))) == list(shown)
@@ -74,13 +74,13 @@ def take():
 @pytest.fixture
 def decoded(monkeypatch):
     """For each JPEG that gets decoded, whether coarsely."""
-    calls, still = [], PictureDecoder._still
+    calls, still = [], ImageDecoder._still
 
     def counted(self, data, label, coarse=False):
         calls.append(coarse)
         return still(self, data, label, coarse)
 
-    monkeypatch.setattr(PictureDecoder, "_still", counted)
+    monkeypatch.setattr(ImageDecoder, "_still", counted)
     return calls
 
 
@@ -122,5 +122,5 @@ def test_a_damaged_jpeg_never_reaches_rlds(tmp_path, take, passed_by):
         )
     result = convert(take, tmp_path, "--format", "rlds", *more)
     assert result.code == 1
-    assert "Picture 40 of 'top'" in result.err or "undecodable in 'top'" in result.err
+    assert "Image 40 of 'top'" in result.err or "undecodable in 'top'" in result.err
     assert not (tmp_path / "out").exists()

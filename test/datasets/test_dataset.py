@@ -244,7 +244,7 @@ def test_a_second_writer_is_refused_and_does_no_harm(tmp_path):
 
 
 def assert_whole_episodes(root):
-    """Every episode that info.json counts has its row, its steps, its task and its pictures."""
+    """Every episode that info.json counts has its row, its steps, its task and its images."""
     info = meta(root, "info")
     episodes, data = table(root, "meta/episodes").to_pylist(), table(root, "data").to_pydict()
     tasks = pq.read_table(root / "meta/tasks.parquet")["task"].to_pylist()
@@ -253,8 +253,8 @@ def assert_whole_episodes(root):
     assert episodes[info["total_episodes"] - 1]["dataset_to_index"] == info["total_frames"]
     for index, row in enumerate(episodes):
         first = row["dataset_from_index"]
-        pictures = made_episodes.decode(next(root.glob(f"videos/*/*/file-{index:03d}.mp4")))
-        assert made_episodes.read_number(pictures[0]) == data["observation.state"][first][0]
+        images = made_episodes.decode(next(root.glob(f"videos/*/*/file-{index:03d}.mp4")))
+        assert made_episodes.read_number(images[0]) == data["observation.state"][first][0]
         assert [tasks[data["task_index"][first]]] == row["tasks"]
 
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from converting import columns, pictures, rigsync
+from converting import columns, images, rigsync
 from other_datasets import latest_rows, write_aloha, write_lerobot_v2
 from reviewing import call, listed, served
 from rigsync.devices.sim.score import picture_to_state_ms
@@ -41,7 +41,7 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
     assert "ms, measured" in rigsync("check", old, *ALONE).out
     run = rigsync("convert", old, "--out", new, *ALONE)
     assert run.code == 0, run.out + run.err
-    table, frames = columns(new), pictures(new, "top")
+    table, frames = columns(new), images(new, "top")
     assert error_ms(*rows[:2]) > 40
     assert error_ms(frames, table["observation.state"]) < 10
     assert checksums(old) == before
@@ -52,7 +52,7 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
         == {"motors": [*"abcdefg"]}
     )
     assert set(table["task_index"]) == {0, 1}
-    # The reward counts the old rows, so it says which picture each step must hold, bit for bit.
+    # The reward counts the old rows, so it says which image each step must hold, bit for bit.
     is_first = table["episode_index"] == 0
     old_rows = table["next.reward"][is_first].astype(int).ravel()
     assert set(np.diff(old_rows)) == {1} and old_rows[-1] > len(rows[0]) - 4
@@ -67,7 +67,7 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
 @pytest.mark.parametrize(
     ("crf", "most_ms"), [("0", 6), pytest.param("20", 9, marks=pytest.mark.slow)]
 )
-def test_pictures_that_came_late_go_to_their_own_steps(tmp_path, crf, most_ms):
+def test_images_that_came_late_go_to_their_own_steps(tmp_path, crf, most_ms):
     frames, states, actions = latest_rows(16, camera="wrist", delay_ms=12)
     scenes = frames[:, :-12].copy()  # The time code changes more than the scene does.
     old = write_lerobot_v2(tmp_path / "old", [(scenes, states, actions)], crf=crf)
@@ -75,7 +75,7 @@ def test_pictures_that_came_late_go_to_their_own_steps(tmp_path, crf, most_ms):
     run = rigsync("convert", old, "--out", new, *ALONE)
     assert run.code == 0 and "were taken twice" in run.out + run.err
     table, known = columns(new), decoded(old)[:, ::3, ::3, 1].astype(int)
-    seen = pictures(new, "top")[:, ::3, ::3, 1]
+    seen = images(new, "top")[:, ::3, ::3, 1]
     shown = frames[[np.abs(known - each).sum(axis=(1, 2)).argmin() for each in seen]]
     before_ms = picture_to_state_ms(frames, states)
     after_ms = picture_to_state_ms(shown, table["observation.state"])
@@ -98,14 +98,14 @@ def decoded(dataset):
     ("codec", "options"),
     [("libx264", {"g": "30", "bf": "3"}), ("libsvtav1", {}), ("libx265", {}), ("mpeg4", {})],
 )
-def test_every_codec_gives_each_row_its_own_picture(rows, tmp_path, codec, options):
+def test_every_codec_gives_each_row_its_own_image(rows, tmp_path, codec, options):
     old = write_lerobot_v2(tmp_path / "old", [part(rows, 60, 120)], codec, "v2.0", **options)
     run = rigsync("convert", old, "--out", tmp_path / "new", *ALONE)
     assert run.code == 0 and "timing unverified" in run.out, run.out + run.err
     np.testing.assert_array_equal(columns(tmp_path / "new")["observation.state"], rows[1][60:120])
     codes = [
         list(map(read_time_code, each))
-        for each in (pictures(tmp_path / "new", "top"), rows[0][60:120])
+        for each in (images(tmp_path / "new", "top"), rows[0][60:120])
     ]
     assert codes[0] == codes[1]
 
@@ -121,7 +121,7 @@ def test_a_folder_of_aloha_files(tmp_path, is_compressed):
     table = columns(tmp_path / "new")
     np.testing.assert_array_equal(table["observation.state"], states)
     np.testing.assert_array_equal(table["base_action"], actions[:, :2])
-    seen = pictures(tmp_path / "new", "top")
+    seen = images(tmp_path / "new", "top")
     assert list(map(read_time_code, seen)) == list(map(read_time_code, frames))
     assert seen.mean(axis=(0, 1, 2)) == pytest.approx(frames.mean(axis=(0, 1, 2)), abs=3)
 
@@ -190,8 +190,8 @@ def test_a_dataset_is_reviewed_and_convert_obeys(rows, tmp_path):
     old = write_lerobot_v2(tmp_path / "old", [part(rows, 60, 120), part(rows, 120, 180)])
     with served(old) as address:
         first, second = listed(address)
-        picture = call(address, f"api/episodes/{second}/pictures/top/3").data
-        seen = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR_RGB)
+        image = call(address, f"api/episodes/{second}/images/top/3").data
+        seen = cv2.imdecode(np.frombuffer(image, np.uint8), cv2.IMREAD_COLOR_RGB)
         assert read_time_code(seen) == read_time_code(rows[0][123])
     assert rigsync("review", old, first, "--reject", "wrong cube").code == 0
     assert rigsync("convert", old, "--out", tmp_path / "new", *ALONE).code == 0

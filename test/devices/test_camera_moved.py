@@ -10,19 +10,19 @@ from rigsync.spec.errors import DataError
 
 def clutter(seed, size=(640, 480)):
     random = np.random.default_rng(seed)
-    picture = np.full(size[::-1], 120, np.uint8)
+    image = np.full(size[::-1], 120, np.uint8)
     for _ in range(300):
         corners = random.uniform(0, size) + random.uniform(-25, 25, (3, 2))
-        cv2.fillPoly(picture, [corners.astype(np.int32)], int(random.integers(255)), cv2.LINE_AA)
-    return picture
+        cv2.fillPoly(image, [corners.astype(np.int32)], int(random.integers(255)), cv2.LINE_AA)
+    return image
 
 
-def later(picture, dx=0.0, roll_deg=0.0):
+def later(image, dx=0.0, roll_deg=0.0):
     """In dimmer, uneven light, with noise."""
-    height, width = picture.shape
+    height, width = image.shape
     motion = cv2.getRotationMatrix2D((width / 2, height / 2), roll_deg, 1)
     motion[0, 2] += dx
-    moved = cv2.warpAffine(picture, motion, (width, height), borderMode=cv2.BORDER_REFLECT)
+    moved = cv2.warpAffine(image, motion, (width, height), borderMode=cv2.BORDER_REFLECT)
     lit = 255 * (moved / 255) ** 1.4 * np.linspace(0.4, 1, width)
     return (lit + np.random.default_rng(0).normal(0, 2, lit.shape)).clip(0, 255).astype(np.uint8)
 
@@ -37,7 +37,7 @@ def test_a_moved_board_and_other_light_do_not_hide_the_cameras_shift(dx):
     assert found.shift_px == pytest.approx(dx, abs=0.7)
 
 
-def test_a_roll_counts_and_pixels_are_those_of_the_full_picture():
+def test_a_roll_counts_and_pixels_are_those_of_the_full_image():
     before = cv2.resize(clutter(1), (1280, 960))
     found = camera_moved(before, later(before, roll_deg=1))
     assert found.moved and 6 < found.shift_px < 14
@@ -60,5 +60,5 @@ def test_another_view_a_dark_one_or_another_size_cannot_tell(now):
 
 def test_a_damaged_reference_is_an_error(tmp_path):
     (tmp_path / "top.png").write_bytes(b"")
-    with pytest.raises(DataError, match="no picture"):
+    with pytest.raises(DataError, match="no image"):
         camera_moved(tmp_path / "top.png", clutter(0))

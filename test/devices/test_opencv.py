@@ -51,7 +51,7 @@ def test_a_file_plays_at_the_streams_rate_and_repeats_only_if_asked(video, loop,
 def test_wrong_sources_and_sizes_are_named(video, tmp_path):
     with pytest.raises(DeviceError, match="missing"):
         opened(f"source: {tmp_path}/none.avi")
-    with pytest.raises(DeviceError, match="gives 640x480 pictures"):
+    with pytest.raises(DeviceError, match="gives 640x480 images"):
         opened(f"source: {video}, width: 320").read()
     (tmp_path / "top.yaml").write_text(SAMPLE.read_text().replace("width: 640", "width: 320"))
     keys = f"camera_info: {tmp_path}/top.yaml, driver: {{type: opencv, source: {video}}}"
@@ -80,7 +80,7 @@ def test_a_running_rig_records_the_calibration(video, tmp_path, start_rig):
     bag = Bag(*find_bags([tmp_path / "data/bags"]))
     assert bag.record.streams["top"].camera_info == CameraCalibration.load(SAMPLE)
     assert bag.record.streams["top"].stamp_source == "host"
-    assert next(Recording(bag).pictures("top", [0])).frame.width == 640
+    assert next(Recording(bag).images("top", [0])).frame.width == 640
 
 
 def test_a_password_comes_from_the_environment_and_is_never_printed(monkeypatch, capfd):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from cameras import device_of
-from rigsync.bags.pictures.picture import PictureDecoder
+from rigsync.bags.images.image import ImageDecoder
 from rigsync.cli.app import main
 from rigsync.devices import attached, camera, v4l2
 from rigsync.devices import videodev as v
@@ -160,7 +160,7 @@ def test_yuyv_loses_its_padding_and_decodes(webcam):
     webcam.send(0, time.monotonic_ns(), (bytes([81, 90, 81, 240]) * 320 + bytes(64)) * 480)
     (frame,) = device.read()
     image = SimpleNamespace(**vars(frame), step=1280, is_bigendian=0)
-    rgb = PictureDecoder(device.streams["top"]).decode(image).frame.to_ndarray(format="rgb24")
+    rgb = ImageDecoder(device.streams["top"]).decode(image).frame.to_ndarray(format="rgb24")
     assert np.abs(rgb.astype(int) - (255, 0, 0)).max() < 5
 
 

@@ -275,7 +275,7 @@ def test_two_commands_on_another_clock_are_named(read):
         read(take)
 
 
-def test_a_stray_stamp_and_a_cut_picture_count_as_lost_frames(read):
+def test_a_stray_stamp_and_a_cut_image_count_as_lost_frames(read):
     take = clean()
     take.of("top")[10].stamp_ns += 10**17
     take.of("top")[20].data.data = take.of("top")[20].data.data[:300]

@@ -129,7 +129,7 @@ def test_a_moved_camera_fails_and_an_old_calibration_warns(tmp_path):
         stream = CAMERA % f"{{date: {date}}}, stamps: received"
         return verdicts(tmp_path, stream, [(1, SimpleNamespace(format="jpeg", data=jpeg))])
 
-    assert "warn camera_moved: It has no reference picture" in found(0, 0)[0]
+    assert "warn camera_moved: It has no reference image" in found(0, 0)[0]
     cv2.imwrite(str(tmp_path / "top.png"), view)
     assert found(0, 90) == []
     old, moved = found(6, 91)

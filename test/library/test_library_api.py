@@ -37,7 +37,7 @@ def test_arrays_are_aligned_and_equal_what_convert_writes(take, tmp_path):
     assert episode.names["action"][0] == "leader.pan"
 
 
-def test_pictures_come_in_any_order_and_in_rgb(take, tmp_path):
+def test_images_come_in_any_order_and_in_rgb(take, tmp_path):
     (episode,) = rigsync.read(take.write(tmp_path / "bag"))
     sent = {m.stamp_ns: cv2.imdecode(m.data.data, cv2.IMREAD_COLOR_RGB) for m in take.of("top")}
     stamps_ns = episode["sync.stamp_ns"][:, episode.names["sync.stamp_ns"].index("top")]
@@ -47,7 +47,7 @@ def test_pictures_come_in_any_order_and_in_rgb(take, tmp_path):
         assert np.abs(episode[TOP][steps] - wanted[steps]).mean() < 3
 
 
-def test_pictures_of_a_video_outlive_the_loop(tmp_path):
+def test_images_of_a_video_outlive_the_loop(tmp_path):
     rows = latest_rows(2)
     (episode,) = list(rigsync.read(write_lerobot_v2(tmp_path / "old", [rows], g="30", bf="2")))
     gc.collect()

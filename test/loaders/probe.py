@@ -21,7 +21,7 @@ def serve(*jobs):
 
 
 def save_items(dataset, colour_keys, indexes, out):
-    """Save what lerobot gives at each index, with colour pictures as height x width x RGB."""
+    """Save what lerobot gives at each index, with colour images as height x width x RGB."""
     columns = {}
     for index in range(len(dataset)) if indexes is None else indexes:
         for key, value in dataset[index].items():

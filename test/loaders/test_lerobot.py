@@ -1,4 +1,4 @@
-"""lerobot 0.7.1 on episodes whose every picture and row is known."""
+"""lerobot 0.7.1 on episodes whose every image and row is known."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from hub import running_hub
 from made_episodes import (
     as_loaders_differ,
     assert_holds,
-    assert_pictures_match_rows,
+    assert_images_match_rows,
     depth_of,
     draw,
     make_episode,
@@ -33,7 +33,7 @@ TOP = "observation.images.top"
 
 @pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
 @pytest.mark.parametrize("size", [(48, 64), (47, 129)], ids=["even", "odd"])
-def test_every_step_has_its_pictures_values_and_task(lerobot, tmp_path, size, backend):
+def test_every_step_has_its_images_values_and_task(lerobot, tmp_path, size, backend):
     episodes = [
         make_episode(seed, steps, task, ("top", "wrist"), size)
         for seed, steps, task in [(1, 31, "stack"), (2, 1, "verser le thé"), (3, 8, "42")]
@@ -56,9 +56,9 @@ def test_fifty_short_episodes_in_files_that_roll_over(lerobot, tmp_path, monkeyp
 def test_an_episode_past_1024_seconds(lerobot, tmp_path):
     put(tmp_path, "a", make_episode(0, 5), make_episode(1, 1040 * 30))
     read = lerobot.read(tmp_path, indexes=list(range(1020 * 30, 1040 * 30 + 5)))
-    assert_pictures_match_rows(read)
+    assert_images_match_rows(read)
     indexes = list(range(1020 * 30, 1040 * 30, 7))
-    assert_pictures_match_rows(lerobot.read(tmp_path, indexes=indexes, video_backend="pyav"))
+    assert_images_match_rows(lerobot.read(tmp_path, indexes=indexes, video_backend="pyav"))
 
 
 @pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
@@ -70,7 +70,7 @@ def test_av1(lerobot, tmp_path, backend):
 
 
 @pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
-def test_copied_h264_has_the_right_picture_at_every_step_through_merge_and_delete(
+def test_copied_h264_has_the_right_image_at_every_step_through_merge_and_delete(
     lerobot, tmp_path, backend
 ):
     shown = [UNEVEN, list(range(20, 45)), list(range(3, 12))]  # The last is too short to copy.
@@ -84,7 +84,7 @@ def test_copied_h264_has_the_right_picture_at_every_step_through_merge_and_delet
         for order in np.arange(len(numbers)), np.random.default_rng(0).permutation(len(numbers)):
             read = lerobot.read(tmp_path / name, indexes=order.tolist(), video_backend=backend)
             assert list(map(read_number, read[TOP])) == numbers[order].tolist()
-            assert_pictures_match_rows(read)
+            assert_images_match_rows(read)
             assert np.abs(read[TOP][:, -8].mean(axis=1) - [200, 60, 30]).max() < 8
 
 

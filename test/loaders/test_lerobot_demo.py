@@ -37,7 +37,7 @@ def test_every_loader_reads_the_demo_and_lerobot_trains_on_it(
 
     for format in ("lerobot-v2.1", "rlds"):
         rigsync("convert", root.with_name("bags"), "--format", format, "--out", tmp_path / format)
-    # lerobot 0.3.3 opens the video anew for every picture.
+    # lerobot 0.3.3 opens the video anew for every image.
     some = list(range(0, len(read["index"]), 10))
     old, rlds = (
         old_lerobot.read(tmp_path / "lerobot-v2.1", indexes=some),
@@ -59,7 +59,7 @@ def test_every_loader_reads_the_demo_and_lerobot_trains_on_it(
 
 
 def assert_steps_are_true(read, manifest):
-    """Each picture shows its exposure time, which must be the one that its row claims."""
+    """Each image shows its exposure time, which must be the one that its row claims."""
     episodes = [episode for episode in manifest["episodes"] for _ in range(episode["steps"])]
     records = [episode["provenance"]["record"] for episode in episodes]
     assert read["index"].tolist() == list(range(len(episodes)))
@@ -70,7 +70,7 @@ def assert_steps_are_true(read, manifest):
     for camera in ("top", "wrist"):
         exposures_ns = np.array(list(map(read_time_code, read[f"observation.images.{camera}"])))
         ages_ms = (read["sync.stamp_ns"][:, streams.index(camera)] - exposures_ns) / 1e6
-        # Stamps jitter by under a millisecond; a neighbouring picture would be 33 ms off.
+        # Stamps jitter by under a millisecond; a neighbouring image would be 33 ms off.
         assert np.abs(ages_ms - TRUE_MS[camera]).max() < 5
 
     errors_ms = picture_to_state_ms(read["observation.images.top"], read["observation.state"])

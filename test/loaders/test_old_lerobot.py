@@ -7,7 +7,7 @@ import pytest
 
 import made_episodes
 from h264_bags import UNEVEN, video_episode
-from made_episodes import assert_holds, assert_pictures_match_rows, make_episode
+from made_episodes import assert_holds, assert_images_match_rows, make_episode
 from rigsync.datasets.lerobot import v21 as lerobot_v21
 
 put = partial(made_episodes.put, format="lerobot-v2.1")
@@ -16,7 +16,7 @@ put = partial(made_episodes.put, format="lerobot-v2.1")
 @pytest.mark.parametrize(
     ("size", "codec"), [((48, 64), "h264"), ((47, 129), "h264"), ((64, 64), "av1")]
 )
-def test_every_step_has_its_pictures_values_and_task(old_lerobot, tmp_path, size, codec):
+def test_every_step_has_its_images_values_and_task(old_lerobot, tmp_path, size, codec):
     episodes = [
         make_episode(seed, steps, task, ("top", "wrist"), size)
         for seed, steps, task in [(1, 31, "stack"), (2, 1, "verser le thé"), (3, 8, "42")]
@@ -27,11 +27,11 @@ def test_every_step_has_its_pictures_values_and_task(old_lerobot, tmp_path, size
     assert colour == pytest.approx([200, 60, 30], abs=4)
 
 
-def test_copied_h264_has_the_right_picture_at_every_step(old_lerobot, tmp_path):
+def test_copied_h264_has_the_right_image_at_every_step(old_lerobot, tmp_path):
     root = put(tmp_path / "dataset", "a", video_episode(tmp_path / "bag", UNEVEN)[0])
     read = old_lerobot.read(root)
     assert read["observation.state"][:, 0].tolist() == UNEVEN
-    assert_pictures_match_rows(read)
+    assert_images_match_rows(read)
 
 
 def test_fifty_short_episodes_in_chunks_that_roll_over_then_changed(
@@ -54,7 +54,7 @@ def test_the_longest_episode_that_we_write_loads(old_lerobot, tmp_path):
         put(tmp_path, "a", make_episode(0, steps)), indexes=list(range(steps - 100, steps))
     )
     assert np.array_equal(read["frame_index"], np.arange(steps - 100, steps))
-    assert_pictures_match_rows(read)
+    assert_images_match_rows(read)
 
 
 def test_a_longer_one_would_not_load_which_is_why_we_refuse_it(old_lerobot, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ SECTIONS = {text.split()[0].strip(","): text for text in PAGE.split("\n## ")[1:]
 LOADERS = {"LeRobot": "lerobot", "openpi": "old_lerobot", "GR00T": "old_lerobot", "OpenVLA": "tfds"}
 # Else TFDS asks Google's servers about every dataset.
 OFFLINE = "from tensorflow_datasets.core.utils import gcs_utils; gcs_utils._is_gcs_disabled = True"
-KEEP = "import numpy; numpy.savez('got.npz', picture=picture, actions=actions, task=task)"
+KEEP = "import numpy; numpy.savez('got.npz', image=image, actions=actions, task=task)"
 
 
 @pytest.mark.parametrize("section", SECTIONS)
@@ -35,5 +35,5 @@ def test_the_lines_give_the_first_step(request, tmp_path, monkeypatch, section):
     got, (true,) = np.load("got.npz"), episodes(bag, text=take.rig_file.text)
     assert got["task"] == "reach"
     np.testing.assert_array_equal(got["actions"], true.vectors["action"].values[:16])
-    picture = got["picture"].transpose(1, 2, 0) * (255 if got["picture"].max() <= 1 else 1)
-    assert cv2.PSNR(picture.round().astype(np.uint8), rgb(true)[0]) > 30
+    image = got["image"].transpose(1, 2, 0) * (255 if got["image"].max() <= 1 else 1)
+    assert cv2.PSNR(image.round().astype(np.uint8), rgb(true)[0]) > 30

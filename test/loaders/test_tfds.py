@@ -40,7 +40,7 @@ def numbers_of(read):
 
 
 @pytest.mark.parametrize("size", [(48, 64), (47, 129)], ids=["even", "odd"])
-def test_every_step_has_its_pictures_depth_values_and_task(tfds, tmp_path, size):
+def test_every_step_has_its_images_depth_values_and_task(tfds, tmp_path, size):
     episodes = []
     for seed, steps, task in [(1, 31, "stack"), (2, 1, "verser le thé"), (3, 8, "42")]:
         episode = with_camera(make_episode(seed, steps, task, size=size), "wrist", "jpeg", size)

@@ -31,8 +31,8 @@ def read(root, out, name=None, undecoded=()):
             for key, values in piece.items():
                 values = values.numpy()
                 if values.dtype == object:
-                    is_picture = key.removeprefix("observation.") in undecoded
-                    values = [value.hex() if is_picture else value.decode() for value in values]
+                    is_image = key.removeprefix("observation.") in undecoded
+                    values = [value.hex() if is_image else value.decode() for value in values]
                 columns.setdefault(key, []).append(values)
     columns = {key: np.concatenate(values) for key, values in columns.items()}
     np.savez(out, metadata=json.dumps(builder.info.metadata), **columns)

@@ -75,7 +75,7 @@ def test_drivers_publish_their_devices_samples(drivers, hear, wait_until):
     # One test, because starting the processes takes longer than all the checks.
     check_a_frozen_driver_loses_nothing(*drivers["ft"], hear)
     for name in "top", "wrist":
-        check_pictures(drivers[name][1], hear)
+        check_images(drivers[name][1], hear)
 
     def reported(name):
         statuses = [array.status[0] for array in hear("/diagnostics")]
@@ -108,7 +108,7 @@ def check_a_frozen_driver_loses_nothing(process, device, hear):
     assert messages[0].header.frame_id == "tool"
 
 
-def check_pictures(device, hear):
+def check_images(device, hear):
     messages = hear(device.stream.topic, 3)
     frames = truth(device, messages)
     assert [bytes(message.data) for message in messages] == [frame.data for frame in frames]

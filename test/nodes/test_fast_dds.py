@@ -26,7 +26,7 @@ sys.stdin.read()
 """
 
 
-def test_a_driver_gets_room_for_its_pictures():
+def test_a_driver_gets_room_for_its_images():
     rig_file = RigFile(rig_text(size=(320, 240), encoding="rgb8"))
     rates = [traffic_of(rig_file, name) for name in ("top", "ft", "")]
     assert rates == [(320 * 240 * 3 * 30, 60), (500_000, 1000), (0, 0)]
@@ -35,7 +35,7 @@ def test_a_driver_gets_room_for_its_pictures():
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("config/*.yaml")))
 def test_every_shipped_camera_gets_some(path):
     rig_file = RigFile.load(path)
-    cameras = {n: s.driver for n, s in rig_file.rig.streams.items() if s.is_picture and s.driver}
+    cameras = {n: s.driver for n, s in rig_file.rig.streams.items() if s.is_image and s.driver}
     real = [name for name, driver in cameras.items() if driver.type != "sim_camera"]  # may be tiny
     assert sum(traffic_of(rig_file, name)[0] for name in real) >= 1e6 * len(real)
 

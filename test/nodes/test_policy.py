@@ -156,13 +156,13 @@ def test_a_link_takes_a_best_effort_camera_and_a_policy_that_hangs_loses_control
             link.act([0.25, -0.125])
             succeeds(rig.hand_over)
             if sent := [m for m in passed.messages() if m.header.frame_id == "policy:nudge"]:
-                state, picture = (
+                state, image = (
                     observation["observation.state"],
                     observation["observation.images.top"],
                 )
                 break
         assert list(sent[-1].position) == pytest.approx(np.add(state, [0.25, -0.125]))
-        assert picture.shape == (60, 80, 3) and np.abs(picture - 99.0).max() <= 2
+        assert image.shape == (60, 80, 3) and np.abs(image - 99.0).max() <= 2
         wait_until(lambda: not succeeds(rig.hand_over))
         wait_until(lambda: link.delay_s > 1)
         with pytest.raises(DataError, match="too old"):

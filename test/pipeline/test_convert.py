@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from converting import columns, convert, pictures, rigsync
+from converting import columns, convert, images, rigsync
 from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.time_code import read_time_code
 from rigsync.launcher.demo_score import dataset_errors_ms
@@ -28,7 +28,7 @@ def without(take, stream, start_s, end_s):
 
 
 @pytest.mark.parametrize(("fps", "encoding"), [(30, "jpeg"), (15, "rgb8"), (20, "jpeg")])
-def test_state_and_picture_describe_one_instant(tmp_path, fps, encoding):
+def test_state_and_image_describe_one_instant(tmp_path, fps, encoding):
     take = simulate(seconds=3, encoding=encoding)
     rig = take.rig_file.text.replace("fps: 30", f"fps: {fps}")
     assert convert(take, tmp_path, rig=rig).code == 0
@@ -67,7 +67,7 @@ def test_a_lost_frame_is_filled_and_marked(tmp_path, take):
     whole, data = columns(tmp_path / "whole/out"), columns(tmp_path / "out")
     (lost,) = np.flatnonzero(~data["sync.valid"][:, TOP])
     assert data["observation.state"] == pytest.approx(whole["observation.state"], abs=5e-3)
-    exposures = [read_time_code(picture) for picture in pictures(tmp_path / "out", "top")]
+    exposures = [read_time_code(image) for image in images(tmp_path / "out", "top")]
     assert exposures[lost] in (exposures[lost - 1], exposures[lost + 1])
     assert len(set(exposures)) == len(exposures) - 1
 
@@ -125,12 +125,12 @@ def test_missing_task_and_foreign_folder(tmp_path, take):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bag", "rig.yaml"]
 
 
-def test_a_damaged_picture_leaves_no_half_dataset(tmp_path, take):
+def test_a_damaged_image_leaves_no_half_dataset(tmp_path, take):
     message = take.of("wrist")[30].data
     message.data = np.concatenate([message.data[:100], message.data[-2:]])
     run = convert(take, tmp_path)
     assert run.code == 1
-    assert "Picture 30 of 'wrist'" in run.err
+    assert "Image 30 of 'wrist'" in run.err
     assert not (tmp_path / "out").exists()
 
 

@@ -16,7 +16,7 @@ from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store
 from rigsync.review.library import FolderLibrary
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text, simulate
 
@@ -58,27 +58,31 @@ def corrected(**changes):
 CASES = {
     "good": (None, {}, None),
     "passed": (None, {"fault": "swell"}, judged("passed")),
-    "withdrawn": (Bar.WITHDRAWN, {"operator_id": "gone"}, None),
-    "rights": (Bar.RIGHTS, {"site_id": "unlicensed"}, None),
-    "pilot": (Bar.PILOT, {"site_id": "trial"}, None),
-    "consent": (Bar.CONSENT, {"operator_id": "unasked"}, None),
-    "deviation": (Bar.DEVIATION, {}, None),
-    "renamed": (Bar.CORRECTED, {"operator_id": "gone"}, corrected(operator_id="willing")),
-    "moved": (Bar.CORRECTED, {"site_id": "test"}, corrected(site_id="home")),
-    "discarded": (Bar.DISCARDED, {}, corrected(discarded=True)),
-    "unfinished": (Bar.UNFINISHED, {"stop_ns": None}, None),
-    "bare": (Bar.NO_SIDECAR, {}, None),
-    "stranger": (Bar.NO_PROGRAM, {"program": {"id": "other", "version": 1}}, None),
-    "held": (Bar.HELD_OUT, {"site_id": "test"}, None),
-    "tagged": (Bar.TAG, {}, corrected(tags=["practice"])),
-    "failed": (Bar.OUTCOME, {}, corrected(outcome="failure")),
-    "rejected": (Bar.REVIEWER, {}, judged("excluded")),
-    "golden": (Bar.REVIEWER, {}, judged("excluded", "golden")),
-    "gap": (Bar.CHECK, {"fault": "silent"}, None),
-    "accepted": (Bar.UNFIT, {"fault": "silent"}, judged("passed")),
-    "untitled": (Bar.NO_TASK, {"instruction": "unknown"}, None),
-    "doubted": (Bar.REVIEW, {"fault": "swell"}, None),
-    "unchecked": (Bar.UNCHECKED, {"fault": "silent"}, None),
+    "withdrawn": (ExclusionReason.WITHDRAWN, {"operator_id": "gone"}, None),
+    "rights": (ExclusionReason.RIGHTS, {"site_id": "unlicensed"}, None),
+    "pilot": (ExclusionReason.PILOT, {"site_id": "trial"}, None),
+    "consent": (ExclusionReason.CONSENT, {"operator_id": "unasked"}, None),
+    "deviation": (ExclusionReason.DEVIATION, {}, None),
+    "renamed": (
+        ExclusionReason.CORRECTED,
+        {"operator_id": "gone"},
+        corrected(operator_id="willing"),
+    ),
+    "moved": (ExclusionReason.CORRECTED, {"site_id": "test"}, corrected(site_id="home")),
+    "discarded": (ExclusionReason.DISCARDED, {}, corrected(discarded=True)),
+    "unfinished": (ExclusionReason.UNFINISHED, {"stop_ns": None}, None),
+    "bare": (ExclusionReason.NO_SIDECAR, {}, None),
+    "stranger": (ExclusionReason.NO_PROGRAM, {"program": {"id": "other", "version": 1}}, None),
+    "held": (ExclusionReason.HELD_OUT, {"site_id": "test"}, None),
+    "tagged": (ExclusionReason.TAG, {}, corrected(tags=["practice"])),
+    "failed": (ExclusionReason.OUTCOME, {}, corrected(outcome="failure")),
+    "rejected": (ExclusionReason.REVIEWER, {}, judged("excluded")),
+    "golden": (ExclusionReason.REVIEWER, {}, judged("excluded", "golden")),
+    "gap": (ExclusionReason.CHECK, {"fault": "silent"}, None),
+    "accepted": (ExclusionReason.UNFIT, {"fault": "silent"}, judged("passed")),
+    "untitled": (ExclusionReason.NO_TASK, {"instruction": "unknown"}, None),
+    "doubted": (ExclusionReason.REVIEW, {"fault": "swell"}, None),
+    "unchecked": (ExclusionReason.UNCHECKED, {"fault": "silent"}, None),
 }
 ADMITTED = {name for name, (bar, _, _) in CASES.items() if bar is None}
 
@@ -138,8 +142,8 @@ def ids(dataset):
 
 
 def test_the_cases_hold_every_reason():
-    assert {bar for bar, _, _ in CASES.values()} == {None, *Bar} - {
-        Bar.OTHER_SPLIT
+    assert {bar for bar, _, _ in CASES.values()} == {None, *ExclusionReason} - {
+        ExclusionReason.OTHER_SPLIT
     }  # No gate gives it.
 
 
@@ -169,7 +173,10 @@ def test_convert(root, call):
     if call == "data --out new":
         bars = {bag["bag"].rpartition("/")[2]: bag["bar"] for bag in run.json["bags"]}
         told = {name: bar for name, (bar, _, _) in CASES.items()}
-        assert bars == told | {"unchecked": Bar.CHECK, "untitled": None}  # That one is an error.
+        assert bars == told | {
+            "unchecked": ExclusionReason.CHECK,
+            "untitled": None,
+        }  # That one is an error.
 
 
 def test_a_release(root):

@@ -25,7 +25,7 @@ def shown(playback, camera, step):
     [(), ("fps=15", "action_shift_ms=40", "streams.wrist.crop=[0,16,48,32]")],
     ids=["as recorded", "transformed"],
 )
-def test_pictures_and_numbers_are_those_of_the_dataset(tmp_path, changes):
+def test_images_and_numbers_are_those_of_the_dataset(tmp_path, changes):
     playback = playback_of(clean(), tmp_path / "bag", *changes)
     (episode,) = episodes(tmp_path / "bag", *changes)
     lines = [line for plot in playback.timeline()["plots"] for line in plot["lines"]]
@@ -64,7 +64,7 @@ def test_a_broken_episode_shows_what_it_has(tmp_path):
         playback.jpeg("top", 0)
     assert shown(playback, "top", len(timeline["times_s"]) - 1).shape == (48, 64, 3)
     for camera, step in ("top", -1), ("top", len(timeline["times_s"])), ("arm", 0):
-        with pytest.raises(UsageError, match="no picture"):
+        with pytest.raises(UsageError, match="no image"):
             playback.jpeg(camera, step)
 
 

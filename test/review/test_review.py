@@ -114,7 +114,7 @@ def test_each_reviewer_judges_a_golden_episode_blind(data):
     assert states(review)["e3-clean"] == "excluded"
     assert queue(review) == ["e1-spike", "e2-gap"]
     after = review.view("e3-clean", "reviewer-b")
-    assert after._replace(take=None) == before[0]._replace(take=None)
+    assert after._replace(demonstration=None) == before[0]._replace(demonstration=None)
     assert review.summaries("reviewer-b") == before[1]
 
     review.judge("e3-clean", "reviewer-b", False, seen=0)

@@ -8,7 +8,7 @@ from rigsync.launcher.preflight import HeardStream, Survey, judge
 from rigsync.recorder.protocol import SeatProtocol
 from rigsync.spec.errors import UsageError
 from rigsync.spec.program import Deviation, Program
-from rigsync.spec.program_rules import deviations, flags, release_bars
+from rigsync.spec.program_rules import deviations, flags, release_exclusions
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
 from simulated import rig_text, simulate
@@ -55,7 +55,7 @@ def codes(found):
 )
 def test_flags_and_bars(changes, flagged, barred):
     episode = record(**changes)
-    assert codes(release_bars(EXAMPLE, episode)) == barred.split()
+    assert codes(release_exclusions(EXAMPLE, episode)) == barred.split()
     assert codes(flags(EXAMPLE, episode)) == f"{flagged} {barred}".split()
 
 
@@ -66,7 +66,7 @@ def test_pasted_wording_matches_what_an_operator_types():
 def test_a_site_can_be_held_out_or_withdraw():
     assert EXAMPLE.held_out_sites == {"south"}
     program = edited("held_out: true", "withdrawn: 2027-01-01")
-    assert codes(release_bars(program, record("south-1"))) == ["withdrawn"]
+    assert codes(release_exclusions(program, record("south-1"))) == ["withdrawn"]
 
 
 def test_camera_settings_are_compared_as_numbers_and_hold_no_address():
@@ -88,9 +88,9 @@ def test_a_deviation_affects_its_days_and_rigs_or_the_episodes_that_it_names():
     affected = [deviations(EXAMPLE, record("north-2", day)) for day in days]
     assert affected == [[], ["lamp-out"], ["lamp-out"], []]
     assert not deviations(EXAMPLE, record("north-1", MARCH_10))
-    assert not release_bars(EXAMPLE, record("north-2", MARCH_10))
+    assert not release_exclusions(EXAMPLE, record("north-2", MARCH_10))
     program = edited("rigs: [north-2]", "episodes: [e7]\n    exclude: true")
-    assert codes(release_bars(program, record(episode_id="e7"))) == ["deviation"]
+    assert codes(release_exclusions(program, record(episode_id="e7"))) == ["deviation"]
     assert not deviations(program, record("north-2", MARCH_10))
 
 

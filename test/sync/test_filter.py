@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rigsync
-from converting import columns, convert, pictures
+from converting import columns, convert, images
 from simulated import rig_text, simulate
 
 
@@ -48,7 +48,7 @@ def test_observations_equal_the_dataset_with_no_command_stream(trained):
     assert list(observer.topics) == ["top", "wrist", "arm", "ft"]
     assert observer.names["observation.state"][:2] == ["arm.lift", "arm.pan"]
     steps, _ = run_policy(simulate(seconds=1.5), observer)
-    data, wrist = columns(trained), pictures(trained, "wrist")
+    data, wrist = columns(trained), images(trained, "wrist")
     rows = {stamps[0]: row for row, stamps in enumerate(data["sync.stamp_ns"].tolist())}
     shared = [step for step in steps if step.stamp_ns["top"] in rows]
     assert len(shared) >= len(rows) - 3

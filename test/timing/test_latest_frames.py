@@ -15,7 +15,7 @@ def changes_of(exposed_s, seed):
 
 @pytest.mark.parametrize("camera_hz", [29.9, 29.97, 30.05])
 @pytest.mark.parametrize("seed", range(3))
-def test_each_picture_gets_its_own_age(seed, camera_hz):
+def test_each_image_gets_its_own_age(seed, camera_hz):
     frames_s = np.arange(-5, 1300) / camera_hz
     arrived_s = np.maximum.accumulate(frames_s + np.random.default_rng(seed).gamma(2, 0.006, 1305))
     exposed_s = frames_s[np.searchsorted(arrived_s, TICKS_S) - 1]

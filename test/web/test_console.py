@@ -105,7 +105,7 @@ def test_a_block_of_episodes_from_a_pedal(page, start_rig, wait_until, tmp_path)
     expect(page.locator("#subtask")).to_have_text("Subtask 2 of 2: <b>pour")
     expect(page.locator("#do-subtask")).to_be_disabled()
 
-    # Without the browser the episode goes on, and the pictures stop.
+    # Without the browser the episode goes on, and the images stop.
     page.goto("about:blank")
     wait_until(lambda: "console" not in watchers())
     first = rig.status()

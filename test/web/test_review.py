@@ -44,7 +44,7 @@ def test_filters(address, query, numbers):
         ("api/episodes?since=yesterday", None),
         ("api/episodes?limit=999999", None),
         ("api/episodes/e9", None),
-        ("api/episodes/e1-spike/pictures/top/9999", None),
+        ("api/episodes/e1-spike/images/top/9999", None),
         ("api/episodes/e1-spike/verdict", ACCEPT | {"reviewer": " "}),
         ("api/episodes/e1-spike/verdict", ACCEPT | {"why": "\ud800"}),
         ("api/episodes/e1-spike/corrections", {"reviewer": "r", "tags": {"mine": True}}),
@@ -62,7 +62,7 @@ def test_no_route_takes_a_path(address, tmp_path_factory):
     for name in str(other), f"../../{other.parent.name}", "..":
         quoted = name.replace("/", "%2F")
         assert call(address, f"api/episodes/{quoted}/timeline").status in (400, 404)
-        assert call(address, f"api/episodes/e1-spike/pictures/{quoted}/0").status in (400, 404)
+        assert call(address, f"api/episodes/e1-spike/images/{quoted}/0").status in (400, 404)
         body = {"reviewer": "r", "episode_ids": [name], "changes": {"notes": "x"}}
         assert "There is no episode" in call(address, "api/corrections", body).json["error"]
     assert call(address, "static/..%2Freview.py").status == 404

@@ -15,7 +15,7 @@ from converting import columns, rigsync
 from reviewing import EPISODES, bags, call, fresh_data, listed, served
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.manifest import read_manifest
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.review.library import FolderLibrary
 from rigsync.spec.options import Options
 from simulated import rig_text, simulate
@@ -77,9 +77,9 @@ def on_screen(page, camera):
 
 
 def assert_shows(page, bag, step):
-    """Pictures, readings and cursor are all those of one step of the dataset."""
+    """Images, readings and cursor are all those of one step of the dataset."""
     expect_step(page, step)
-    (take,) = planned_takes(bag, Options())
+    (take,) = planned_demonstrations(bag, Options())
     (episode,) = build_episodes(take, take.recording(), {})
     for name, camera in episode.cameras.items():
         stored = np.array([each.frame.to_ndarray(format="rgb24") for each in camera.pictures()])
@@ -126,7 +126,7 @@ def test_playing_pausing_and_the_rest_of_the_keys(page, data, wait_until):
     with served(data) as address:
         visit(page, address + "?episode=e2-gap", "e2-gap")
         press(page, "Shift+F", "ArrowRight", "ArrowRight")
-        expect(page.locator("figure.warn")).to_contain_text("wrist: no picture here")
+        expect(page.locator("figure.warn")).to_contain_text("wrist: no image here")
         press(page, "j")
         expect_open(page, "e3-clean")
         press(page, "-", "-", " ")
@@ -189,7 +189,7 @@ def test_convert_obeys_what_was_typed(page, data, tmp_path):
     assert "reviewer-a marked it excluded: hit the table" in results["e1"]["reason"]
     assert "tagged reference" in results["e3"]["reason"]
     assert "outcome is failure" in results["e4"]["reason"]
-    whole = planned_takes(bags(data)["e2-gap"], Options())[0].whole
+    whole = planned_demonstrations(bags(data)["e2-gap"], Options())[0].whole
     kept_ns = whole.series["top"].stamps_ns[whole.alignment.matches["top"].closest[3:21]]
     assert columns(tmp_path / "out")["sync.stamp_ns"][:, 0].tolist() == kept_ns.tolist()
     assert bags(data)["e2-gap"].record.instruction == "reach again"

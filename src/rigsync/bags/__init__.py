@@ -1,1 +1,1 @@
-"""Write and read bags, and turn messages into arrays and pictures."""
+"""Write and read bags, and turn messages into arrays and images."""

@@ -120,7 +120,7 @@ class Bag:
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
         """Put one stream's usable samples in order, ready for alignment."""
-        from rigsync.bags.pictures.footage import read_series
+        from rigsync.bags.images.footage import read_series
 
         return read_series(self, rig, name, samples)
 

@@ -1,4 +1,4 @@
-"""Read a rig's streams from a bag as they arrived, faults and all. Pictures stay on disk."""
+"""Read a rig's streams from a bag as they arrived, faults and all. Images stay on disk."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.container import Batch, Channel
+from rigsync.bags.images.image import is_whole
 from rigsync.bags.messages.decoder import Decoder
 from rigsync.bags.messages.fields import (
     FieldValues,
@@ -22,7 +23,6 @@ from rigsync.bags.messages.fields import (
     read_values,
 )
 from rigsync.bags.messages.frames import FrameTree
-from rigsync.bags.pictures.picture import is_whole
 from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import Rig
@@ -43,7 +43,7 @@ class Samples:
 
     `stamps_ns` is the header stamp, or else the time published, or else received; a point applies
     `delay_ns` after it. For numbers, `values` has a column a field, and `present` says which the
-    message held. For pictures, `values` says where to find each: the index of its channel in the
+    message held. For images, `values` says where to find each: the index of its channel in the
     bag, its place, and a checksum of part of it; and `present` is false for one that was cut short.
     """
 
@@ -157,7 +157,7 @@ class SampleReader:
             stamps_ns = np.where(header_ns > 0, header_ns, unstamped_ns[rows])
             return Samples(stamps_ns, header_ns, received_ns[rows], zeros + delay, values, present)
 
-        if self.stream.is_picture:
+        if self.stream.is_image:
             images = list(map(decoder.one, payloads))
             stamps = np.array(list(map(header_stamp_ns, images)), np.int64)
             channels = np.full(len(images), channel_index)

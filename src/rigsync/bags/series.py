@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.picture import Fallback, Picture
-from rigsync.bags.pictures.video import VideoIndex
+from rigsync.bags.images.image import Fallback, Image
+from rigsync.bags.images.video import VideoIndex
 from rigsync.bags.samples import Samples
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import STATE_KINDS, Stream
@@ -22,8 +22,8 @@ from rigsync.timing.sampling import FOREVER_NS, Flags, Match, Sampler, Times, Va
 
 _TIE_NS = 1000
 
-# Takes a series, a fallback, halvings and whether to defer. Gives the reader of its pictures.
-Footage = Callable[["Series", Fallback | None, int, bool], Callable[[int], Picture]]
+# Takes a series, a fallback, halvings and whether to defer. Gives the reader of its images.
+Footage = Callable[["Series", Fallback | None, int, bool], Callable[[int], Image]]
 
 
 class Repeats(NamedTuple):
@@ -35,7 +35,7 @@ class Repeats(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """Strictly rising stamps, and for each a full row of finite numbers or a picture's place.
+    """Strictly rising stamps, and for each a full row of finite numbers or an image's place.
 
     For a video, `values` has the place of every packet, and `video` says which to decode.
     With `may_leap`, a column may be a switch, a quaternion or an angle that wraps, for all we know.
@@ -170,7 +170,7 @@ def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, V
     return {
         name: each.at(match)
         for name, match in alignment.matches.items()
-        if not (each := series[name]).stream.is_picture and each.stream.kind is not Kind.TEXT
+        if not (each := series[name]).stream.is_image and each.stream.kind is not Kind.TEXT
     }
 
 

@@ -124,7 +124,7 @@ class BagWriter:
                 held.enter_context(locked_folder(folder, wait=True))
             held.callback(self._partial.unlink, missing_ok=True)
             self._file = held.enter_context(_BagFile(self._partial))
-            # Pictures are most of a bag, and do not compress.
+            # Images are most of a bag, and do not compress.
             self._mcap = Writer(self._file, compression=CompressionType.NONE)
             self._mcap.start(profile="ros2", library=f"rigsync {__version__}")
             self._mcap.add_metadata(RIG_METADATA, {"text": yaml_without_secrets(rig_text)})

@@ -1,4 +1,4 @@
-"""The ChArUco board: draw it, find it in a picture, and fit a camera to what was found.
+"""The ChArUco board: draw it, find it in an image, and fit a camera to what was found.
 
 The board's frame has its origin at the top left corner of the pattern, x along the long side,
 y down the short side and z into the paper.
@@ -30,7 +30,7 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class View:
-    """Corners on the board, in squares, and where they are in one picture."""
+    """Corners on the board, in squares, and where they are in one image."""
 
     squares: Array
     pixels: Array

@@ -19,9 +19,9 @@ from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_edit import replace_text, with_values
 
 FOLDER = "calibration"
-MAX_PICTURES = 200
+MAX_IMAGES = 200
 STILL_NS = 300_000_000
-STILL_PX = 1.5  # These two are for a picture 640 wide, and grow with it.
+STILL_PX = 1.5  # These two are for an image 640 wide, and grow with it.
 MAX_ERROR_PX = 1.0
 
 
@@ -35,7 +35,7 @@ class Scanned:
 def scan_camera(recording: Recording, name: str, square_mm: float) -> Scanned:
     """Calibrate a camera from a recording of the board.
 
-    The lens comes from the whole recording; the pose and the reference from its last picture.
+    The lens comes from the whole recording; the pose and the reference from its last image.
     """
     stamps_ns = recording.series[name].stamps_ns
     # Two cameras end within a frame or so of each other, and so see the board in one place.
@@ -43,27 +43,27 @@ def scan_camera(recording: Recording, name: str, square_mm: float) -> Scanned:
     if last < 1:
         raise DataError("the bag holds no video of it", "Record the board with this camera.")
     earlier = min(int(np.searchsorted(stamps_ns, stamps_ns[last] - STILL_NS)), last - 1)
-    indices = sorted({*np.linspace(0, last, MAX_PICTURES).astype(int).tolist(), earlier, last})
+    indices = sorted({*np.linspace(0, last, MAX_IMAGES).astype(int).tolist(), earlier, last})
     views = {}
-    for index, picture in zip(indices, recording.pictures(name, indices), strict=True):
-        if view := board.find(picture.frame.to_ndarray(format="gray")):
+    for index, image in zip(indices, recording.images(name, indices), strict=True):
+        if view := board.find(image.frame.to_ndarray(format="gray")):
             views[index] = view
-    size = picture.frame.width, picture.frame.height
+    size = image.frame.width, image.frame.height
     scale = max(1.0, size[0] / 640)
     if not views:
         remedy = "Show it the board of `rigsync board print`, closer and in even light."
-        raise DataError("no picture shows the board", remedy)
+        raise DataError("no image shows the board", remedy)
     remedy = "End the recording with the board lying still in view for a second."
     if not {earlier, last} <= set(views):
-        raise DataError("the last pictures do not show the board", remedy)
+        raise DataError("the last images do not show the board", remedy)
     if np.abs(board.outline(views[earlier]) - board.outline(views[last])).max() > STILL_PX * scale:
-        raise DataError("the board or the camera still moves in the last pictures", remedy)
+        raise DataError("the board or the camera still moves in the last images", remedy)
     lens = board.fit_lens(list(views.values()), size) or _known_lens(recording.rig_file, name, size)
     position, orientation, error_px = board.fit_pose(views[last], lens, square_mm)
     if not error_px <= MAX_ERROR_PX * scale:
         remedy = "Glue the board to something flat, fix the focus, and scan it at many tilts."
         raise DataError(f"the best fit misses the corners by {error_px:.1f} px", remedy)
-    png = cv2.imencode(".png", picture.frame.to_ndarray(format="bgr24"))[1].tobytes()
+    png = cv2.imencode(".png", image.frame.to_ndarray(format="bgr24"))[1].tobytes()
     day = datetime.datetime.now(datetime.timezone.utc).date()
     digest = hashlib.sha256(png + lens.matrix.tobytes() + position.tobytes()).hexdigest()
     scan = Scan(
@@ -111,7 +111,7 @@ def store(rig_path: Path, name: str, scanned: Scanned) -> Path:
 def _known_lens(rig_file: RigFile, name: str, size: tuple[int, int]) -> board.Lens:
     known = load_calibration(rig_file, name)
     if known is None or known.size != size or known.distortion_model != "plumb_bob":
-        remedy = "Move it slowly over the whole picture, tilting it about 30 degrees each way."
+        remedy = "Move it slowly over the whole image, tilting it about 30 degrees each way."
         raise DataError("the board was not seen in enough poses to measure the lens", remedy)
     matrix = np.reshape(known.camera_matrix.data, (3, 3))
     return board.Lens(matrix, np.array(known.distortion_coefficients.data))

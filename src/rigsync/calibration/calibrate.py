@@ -101,7 +101,7 @@ def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
 
 def _basis(rig: Rig) -> str:
     """Name the stream that the others are compared with."""
-    cameras = [name for name, stream in rig.streams.items() if stream.is_picture]
+    cameras = [name for name, stream in rig.streams.items() if stream.is_image]
     chosen = [name for name in (rig.reference, rig.lead) if name and name in cameras]
     candidates = [*moving_streams(rig), *chosen, *cameras]
     if not candidates:

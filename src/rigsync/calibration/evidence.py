@@ -73,7 +73,7 @@ def read_signals(recording: Recording, basis: str) -> Signals:
     lead = replace(lead, times_ns=lead.times_ns - recording.rig.streams[basis].latency_ns)
     events = {}
     for name, stream in recording.rig.streams.items():
-        if stream.is_picture and name != basis and motion.has_samples(recording, name):
+        if stream.is_image and name != basis and motion.has_samples(recording, name):
             offset = event_offset([(lead, motion.read_changes(recording, name))])
             if offset.latency_ms is None or offset.uncertainty_ms is None:
                 events[name] = Evidence(doubt=offset.doubt)

@@ -16,9 +16,9 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.one_clock import stamp_leads_ns
 from rigsync.bags.opening import dataset_of, is_of_dataset
 from rigsync.bags.sidecar import Entry, digest
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.latencies import METHOD, measurable, moving_streams
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import planned_takes
 from rigsync.spec import revisions
 from rigsync.spec.errors import DataError, RejectedError, UsageError
 from rigsync.spec.options import Options
@@ -80,7 +80,7 @@ def opened(handle: Bag, reading: Options) -> Iterator[Recording]:
     """Open a bag as one recording. A file that cannot be read raises a `DataError`."""
     try:
         with handle.opened() as bag:
-            yield planned_takes(bag, reading)[0].whole
+            yield planned_demonstrations(bag, reading)[0].whole
     except OSError as error:
         cause = f"Cannot read {handle}: {error.strerror}"
         raise DataError(cause, "Check its permissions.") from None
@@ -92,7 +92,7 @@ def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
     try:
         with handle.opened() as bag:
             reading = how if isinstance(how, Options) else how(bag)
-            return _member(planned_takes(bag, reading)[0].whole, reading)
+            return _member(planned_demonstrations(bag, reading)[0].whole, reading)
     except (DataError, UsageError) as error:
         return error
     except OSError as error:

@@ -11,15 +11,15 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.images.footage import image_reader
 from rigsync.episodes.latencies import imu_columns, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.spec.stream import POSE_FIELDS
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.estimate import Floats
+from rigsync.timing.image_motion import WIDTH, Pixels, change_levels, flow_sizes, watch
 from rigsync.timing.inertial import rough_poses
 from rigsync.timing.lag import Signal
-from rigsync.timing.picture_motion import WIDTH, Pixels, change_levels, flow_sizes, watch
 from rigsync.timing.sampling import Times
 from rigsync.timing.traces import MAX_ARM_JOINTS, Joints, Trace
 
@@ -34,14 +34,14 @@ _REPEAT_NS = 1_000_000  # A frame that follows another so soon is a repeat of it
 
 @dataclass(frozen=True)
 class Motion:
-    """`picture` is how fast the picture moved around each raw stamp; 1 is about its fastest.
+    """`image` is how fast the image moved around each raw stamp; 1 is about its fastest.
 
     `joints` is what the joints lead one to expect at those stamps less the latency given. Draw it
-    at those event times, under `picture` at its raw stamps and at its corrected ones.
+    at those event times, under `image` at its raw stamps and at its corrected ones.
     """
 
     stamps_ns: Times
-    picture: Floats
+    image: Floats
     joints: Floats
 
 
@@ -167,7 +167,7 @@ def read_trace(recording: Recording, name: str, joints: Joints) -> Trace | None:
     stride = max(1, round(_STEP_S / period_s))
     if len(rows) < 4 * stride:
         return None
-    if series.stream.is_picture:
+    if series.stream.is_image:
         rows = rows[::stride]
         window = max(_MIN_WINDOW_STEPS, round(_WINDOW_S / period_s / stride))
         levels, tracks = watch(_small_images(recording, name, rows.tolist()), len(rows), window)
@@ -185,7 +185,7 @@ def _rows_during(
     series = recording.series[name]
     times_s = (series.stamps_ns - joints.origin_ns) / 1e9
     is_wanted = (times_s >= -margin_s) & (times_s < joints.times_s[-1] + margin_s)
-    if series.stream.is_picture:
+    if series.stream.is_image:
         is_wanted[1:] &= np.diff(series.stamps_ns) >= _REPEAT_NS
     return np.flatnonzero(is_wanted)
 
@@ -199,17 +199,17 @@ def read_changes(recording: Recording, name: str) -> Signal:
 def _small_images(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
     """Decode these rows as BGR, at most `WIDTH` across."""
     series = recording.series[name]
-    (first,) = recording.pictures(name, rows[:1])
+    (first,) = recording.images(name, rows[:1])
     width, height = first.size
     size = min(width, WIDTH), max(round(height * min(WIDTH / width, 1)), 1)
     # FFmpeg decodes a JPEG more slowly at half its size than whole.
     halvings = min(int(math.log2(width / WIDTH)), 3) if width >= 4 * WIDTH else 0
-    picture_at, reformatter = (
-        picture_reader(recording.bag, series, recording.fallback, halvings),
+    image_at, reformatter = (
+        image_reader(recording.bag, series, recording.fallback, halvings),
         VideoReformatter(),
     )
     for row in rows:
-        frame = picture_at(row).frame
+        frame = image_at(row).frame
         if series.stream.kind is Kind.DEPTH:
             levels = cv2.convertScaleAbs(frame.to_ndarray(), alpha=1 / _DEPTH_MM_PER_LEVEL)
             whole = cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR)

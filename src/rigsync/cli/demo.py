@@ -32,7 +32,7 @@ def command(
     out: Annotated[Path, typer.Option(help="Gets bags/, dataset/ and timing.png.")] = Path("demo"),
 ) -> None:
     """Record on a simulated rig through real ROS 2 nodes, and write a well-timed dataset."""
-    dataset, picture = out / "dataset", out / "timing.png"
+    dataset, image = out / "dataset", out / "timing.png"
     with Dataset(dataset, "lerobot-v3") as existing:  # It refuses a folder of something else.
         earlier = existing.total_episodes
     paths = _record(out)
@@ -48,11 +48,11 @@ def command(
         if result.error:
             raise DataError(f"{result.bag}: {result.error.cause}", result.error.remedy)
     after_ms = dataset_errors_ms(dataset, range(earlier, converted.total_episodes), LEAD)
-    plot_timing(last, picture)
+    plot_timing(last, image)
     print(f"\nBags:            {out / 'bags'}")
     print(f"LeRobot dataset: {dataset}")
-    print(f"Timing picture:  {picture}")
-    print("Picture-to-state error against the simulator's truth, over the steps that move:")
+    print(f"Timing image:  {image}")
+    print("Image-to-state error against the simulator's truth, over the steps that move:")
     print(f"  as recorded:    {_summary(before_ms)}")
     print(f"  in the dataset: {_summary(after_ms)}")
 

@@ -15,7 +15,7 @@ from rigsync.cli.options import AsJson, show
 from rigsync.datasets.folder import claim
 from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.datasets.push import push
-from rigsync.fleet.releases.audit import barred_since
+from rigsync.fleet.releases.audit import excluded_since
 from rigsync.fleet.releases.build import verify_datasets
 from rigsync.fleet.releases.release import load_release
 from rigsync.fleet.store.store import is_store
@@ -112,5 +112,5 @@ def _names_anyone(bag: Bag) -> bool:
 def _of_release(root: Path, name: str, url: str) -> Iterator[str]:
     catalog = catalog_of(url)
     release = load_release(catalog.store, name)
-    yield from barred_since(release, root.resolve().name, catalog)
+    yield from excluded_since(release, root.resolve().name, catalog)
     yield from verify_datasets(catalog.store, release, root.resolve().parent)

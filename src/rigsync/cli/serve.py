@@ -64,7 +64,7 @@ def command(
         print(f"{len(problems)} of {len(summaries)} cannot be opened. The first: {problems[0]}")
     review = Review(library, sample, catalog.golden if catalog else frozenset())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Checks run in another process, where they cannot make the pictures stutter.
+    # Checks run in another process, where they cannot make the images stutter.
     with contextlib.suppress(KeyboardInterrupt), local_executor(2, 2) as executor:
         # A sweep of a store would download every bag that is due, on every server.
         checker = Checker(library, executor, sweeps=not catalog)

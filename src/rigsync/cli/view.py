@@ -16,7 +16,7 @@ from rigsync.pipeline.load import load
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import plan
 from rigsync.spec.errors import UsageError
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.secrets import without_secrets
 
 
@@ -43,15 +43,17 @@ def command(
     sources = plan(bags, options)
     measure(sources)
     with sources[episode].bag.opened() as bag:
-        take = load(bag, sources[episode].options)[0]
-        trail = checked_trail(take)
+        demonstration = load(bag, sources[episode].options)[0]
+        trail = checked_trail(demonstration)
         findings = trail.rules.findings if trail.rules else ()
-        if (reason := exclusion(take, trail, options.selection)) and reason.bar is Bar.WITHDRAWN:
+        if (
+            reason := exclusion(demonstration, trail, options.selection)
+        ) and reason.reason is ExclusionReason.WITHDRAWN:
             if save:  # A file gets passed on.
                 raise reason.error()
             print(f"warning: {reason}", file=sys.stderr)
         if save:
-            rerun_log.save(take, findings, save)
+            rerun_log.save(demonstration, findings, save)
             print(save)
         else:
-            rerun_log.show(take, findings)
+            rerun_log.show(demonstration, findings)

@@ -75,7 +75,7 @@ class Ended:
         rejected = self.verdict is not None and self.verdict.standing is Standing.EXCLUDED
         return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
 
-    def view(self, is_awaited: bool, bars: Sequence[Flag]) -> LastView:
+    def view(self, is_awaited: bool, exclusions: Sequence[Flag]) -> LastView:
         record, verdict = self.record, self.verdict
         words = [f"Take {record.take}", str(record.outcome)]
         if record.reason not in (Reason.NONE, Reason.UNKNOWN):
@@ -94,9 +94,9 @@ class Ended:
         findings = [f"{each}." for each in worst_first[:SHOWN_FINDINGS]]
         if verdict.standing is Standing.EXCLUDED:
             findings.append("Record it again. If this repeats, call whoever looks after the rig.")
-        elif bars:
+        elif exclusions:
             text, tone = "Barred", "warn"
-            findings.insert(0, f"No release will take it: {bars[0].message}.")
+            findings.insert(0, f"No release will take it: {exclusions[0].message}.")
         light = Light(text=text, tone=tone)
         return LastView(title=" · ".join(words), verdict=light, findings=tuple(findings))
 

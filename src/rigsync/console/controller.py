@@ -168,7 +168,7 @@ class ConsoleController:
                 for action, keys in self._keys.items()
                 if action not in self._absent
             },
-            cameras=tuple(name for name, each in self._rig.streams.items() if each.is_picture),
+            cameras=tuple(name for name, each in self._rig.streams.items() if each.is_image),
             preview_hz=self._settings.preview_hz,
         )
 
@@ -210,8 +210,8 @@ class ConsoleController:
             return text, tone, self._obstacle()
         if phase in ("blocked", "ready", "reset") and reasons:
             return "Not fit", "bad", " ".join([*reasons, self._obstacle()]).strip()
-        if phase == "ready" and (bars := self._choices.bars(self._status.shift)):
-            return text, "warn", f"No release will take these episodes: {bars[0].message}."
+        if phase == "ready" and (exclusions := self._choices.exclusions(self._status.shift)):
+            return text, "warn", f"No release will take these episodes: {exclusions[0].message}."
         if phase == "ready" and not self.vitals.is_proven:
             return text, "accent", "The rig's fitness is still being checked."
         return text, tone, hint

@@ -9,7 +9,7 @@ from rigsync.spec.checks import Task, find_task
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import Flag, release_bars
+from rigsync.spec.program_rules import Flag, release_exclusions
 from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig import Rig
 from rigsync.spec.vocabulary import UNKNOWN
@@ -51,17 +51,19 @@ class ShiftChoices:
             return "Pick a task."
         if shift.operator_id == UNKNOWN and (self._program or self._options["operator"]):
             return "Pick an operator."
-        personal = [bar for bar in self.bars(shift) if bar.code in ("withdrawn", "consent")]
+        personal = [
+            flag for flag in self.exclusions(shift) if flag.code in ("withdrawn", "consent")
+        ]
         return f"Pick another operator: {personal[0].message}." if personal else ""
 
-    def bars(self, shift: Shift) -> list[Flag]:
+    def exclusions(self, shift: Shift) -> list[Flag]:
         """Return what would keep an episode that started now out of every release."""
         today = datetime.datetime.now(datetime.timezone.utc).date()
         known = {"episode_id": "next", "recorded_on": today, **shift.model_dump()}
         return self.bars_of(self._blank.model_copy(update=known))
 
     def bars_of(self, record: EpisodeRecord) -> list[Flag]:
-        return release_bars(self._program, record) if self._program else []
+        return release_exclusions(self._program, record) if self._program else []
 
     def changes(self, picked: Input) -> dict[str, str]:
         """Return the fields of `Shift` that `picked` sets."""

@@ -1,4 +1,4 @@
-"""Camera pictures for whoever watches. While nobody does, none is even received."""
+"""Camera images for whoever watches. While nobody does, none is even received."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.bags.pictures.picture import Fallback, PictureDecoder
+from rigsync.bags.images.image import Fallback, ImageDecoder
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.stalls import silence_limit_s
@@ -24,7 +24,7 @@ class Preview:
 
     def __init__(self, stream: Stream, period_s: float, fallback: Fallback | None = None) -> None:
         self._stream = stream
-        self._decoder = PictureDecoder(stream, fallback)
+        self._decoder = ImageDecoder(stream, fallback)
         self._stale_s = silence_limit_s(min(1 / period_s, stream.rate_hz or math.inf))
         self._asked_s = -math.inf
         self._newest: tuple[float, Any] = (-math.inf, None)

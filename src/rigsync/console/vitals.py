@@ -145,7 +145,7 @@ class Vitals:
 
     def streams(self, now_s: float) -> Iterator[StreamView]:
         for name, stream in self._rig.streams.items():
-            timing = self._timing(name) if stream.is_picture else None
+            timing = self._timing(name) if stream.is_image else None
             yield self._health(name, now_s).model_copy(update={"timing": timing})
 
     def timing_warnings(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Build the episodes of a take: features, pictures and provenance."""
+"""Build the episodes of a take: features, images and provenance."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from rigsync.bags.pictures.picture import Picture, fit
-from rigsync.bags.pictures.pixels import has_usual_colours, no_picture
+from rigsync.bags.images.image import Image, fit
+from rigsync.bags.images.pixels import has_usual_colours, no_image
 from rigsync.bags.series import values_at
 from rigsync.datasets.actions import build_action, is_derived
 from rigsync.datasets.episode import CameraTrack, Episode, Subtasks, Vector, subtasks_in
 from rigsync.datasets.retimed import as_in_source
 from rigsync.datasets.rollouts import Offers, uncorrected
 from rigsync.datasets.timing import episode_timing
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import Take
 from rigsync.quality.inspection import Watcher
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.rig import RATE_MATCH, Rig
@@ -32,7 +32,7 @@ MIN_STEPS = 2
 
 
 def build_episodes(
-    take: Take, recording: Recording, settings: Any, watch: Watcher | None = None
+    demonstration: Demonstration, recording: Recording, settings: Any, watch: Watcher | None = None
 ) -> list[Episode]:
     """Build a demonstration's episode, or one for each stretch between gaps if it is split."""
     rig, whole = recording.rig, _without_idle_ends(recording)
@@ -44,16 +44,20 @@ def build_episodes(
         cause = f"'{gap.stream}' has no sample for {gap.end - gap.first} steps from {at_s:.2f} s"
         raise RejectedError(cause, "Set 'on_gap: split' in the rig file to keep the rest.")
     spare, offers, cuts = int(is_derived(rig)), Offers(recording), uncorrected(recording, whole)
-    transforms = [*take.transforms, *_transforms(rig), *(["Split at gaps"] if gaps else [])]
+    transforms = [
+        *demonstration.transforms,
+        *_transforms(rig),
+        *(["Split at gaps"] if gaps else []),
+    ]
     if cuts:
         transforms.append("Only the corrections of a rollout")
     gaps += cuts
     pieces = [piece for piece in whole.split(gaps) if len(piece.steps_ns) >= MIN_STEPS + spare]
     if not pieces:
         raise RejectedError(f"It has fewer than {MIN_STEPS} usable steps", "Record it again.")
-    if take.reworded_from:
+    if demonstration.reworded_from:
         transforms.insert(0, "Task reworded")
-    if take.trimmed != take.bounds:
+    if demonstration.trimmed != demonstration.bounds:
         transforms.append("Trimmed in review")
     episodes = []
     for number, piece in enumerate(pieces):
@@ -62,11 +66,13 @@ def build_episodes(
         following = values_at(recording.series, piece[spare:])
         action, meaning = build_action(rig, values, following, recording.followers)
         vectors = _observations(recording, part, values) | ({"action": action} if action else {})
-        provenance = _provenance(take, recording, part) | {"settings": settings}
+        provenance = _provenance(demonstration, recording, part) | {"settings": settings}
         episode = Episode(
-            id=f"{take.record.episode_id}.{number}" if gaps else take.record.episode_id,
-            task=take.record.instruction,
-            outcome=take.record.outcome.value,
+            id=f"{demonstration.record.episode_id}.{number}"
+            if gaps
+            else demonstration.record.episode_id,
+            task=demonstration.record.instruction,
+            outcome=demonstration.record.outcome.value,
             robot=rig.rig.robot,
             fps=rig.fps,
             steps=len(part.steps_ns),
@@ -76,7 +82,7 @@ def build_episodes(
             action=meaning,
             is_cut_short=bool(piece.steps_ns[-1] != whole.steps_ns[-1]),
             texts=_texts(recording, part),
-            subtasks=_subtasks(take, part),
+            subtasks=_subtasks(demonstration, part),
         )
         episodes.append(as_in_source(episode, recording, part))
     return episodes
@@ -134,11 +140,11 @@ def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
     }
 
 
-def _subtasks(take: Take, part: Alignment) -> Subtasks:
-    texts = ["", *(each.text for each in take.record.subtasks)]
-    starts_ns = np.array([each.start_ns for each in take.record.subtasks], np.int64)
+def _subtasks(demonstration: Demonstration, part: Alignment) -> Subtasks:
+    texts = ["", *(each.text for each in demonstration.record.subtasks)]
+    starts_ns = np.array([each.start_ns for each in demonstration.record.subtasks], np.int64)
     begun = np.searchsorted(starts_ns, part.steps_ns, side="right")
-    return subtasks_in(take.record.instruction, [texts[n] for n in begun])
+    return subtasks_in(demonstration.record.instruction, [texts[n] for n in begun])
 
 
 def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
@@ -162,41 +168,41 @@ def _cameras(
     cameras = {}
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
-        if stream.is_picture:
+        if stream.is_image:
             indices, video = match.closest.tolist(), recording.series[name].video
             absent = np.zeros(len(indices), bool)
             for first, end in runs(~match.valid):
                 absent[first:end] = end - first > recording.rig.max_fill_steps
             video = None if absent.any() else video
-            pictures = partial(_pictures, recording, name, indices, absent, watch)
-            frame = next(pictures()).frame
+            images = partial(_images, recording, name, indices, absent, watch)
+            frame = next(images()).frame
             has_packets = bool(video and has_usual_colours(frame) and any(video.copyable(indices)))
             is_depth = stream.kind is Kind.DEPTH
             far_m = recording.rig.checks.depth_range_m[1]
             cameras[name] = CameraTrack(
-                frame.height, frame.width, is_depth, pictures, has_packets, far_m, stream.crop
+                frame.height, frame.width, is_depth, images, has_packets, far_m, stream.crop
             )
     return cameras
 
 
-def _pictures(
+def _images(
     recording: Recording,
     name: str,
     indices: list[int],
     absent: Flags,
     watch: Watcher | None,
     first: int = 0,
-) -> Iterator[Picture]:
+) -> Iterator[Image]:
     indices, absent = indices[first:], absent[first:]
-    stream, pictures = recording.rig.streams[name], recording.pictures(name, indices)
-    for index, is_absent, picture in zip(indices, absent, pictures, strict=True):
-        fitted = fit(picture, stream)
-        yield Picture(no_picture(*fitted.size, stream.kind is Kind.DEPTH)) if is_absent else fitted
-        # Afterwards, so that a picture that the writer has decoded is not decoded again.
+    stream, images = recording.rig.streams[name], recording.images(name, indices)
+    for index, is_absent, image in zip(indices, absent, images, strict=True):
+        fitted = fit(image, stream)
+        yield Image(no_image(*fitted.size, stream.kind is Kind.DEPTH)) if is_absent else fitted
+        # Afterwards, so that an image that the writer has decoded is not decoded again.
         if watch:
-            watch(name, index, picture)
+            watch(name, index, image)
         elif index == indices[-1]:
-            picture.preview()  # It may lie just past the span that a stored verdict covers.
+            image.preview()  # It may lie just past the span that a stored verdict covers.
 
 
 def _transforms(rig: Rig) -> Iterator[str]:
@@ -236,7 +242,9 @@ def _unevenness(rig: Rig) -> Iterator[str]:
         )
 
 
-def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, Any]:
+def _provenance(
+    demonstration: Demonstration, recording: Recording, part: Alignment
+) -> dict[str, Any]:
     streams, path = {}, recording.bag.path
     notes = [note.replace(str(path), path.name) for note in recording.notes]  # It may name a user.
     for name, match in part.matches.items():
@@ -245,12 +253,12 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
             "latency_ms": recording.rig.streams[name].latency_ms,
             "invalid_steps": int((~match.valid).sum()),
         }
-        if recording.rig.streams[name].is_picture:
+        if recording.rig.streams[name].is_image:
             reused = (np.diff(match.closest) == 0) & match.valid[1:]
             streams[name]["reused_frames"] = int(reused.sum())
     return {
         "bag": {"name": recording.bag.path.resolve().name, "sha256": recording.bag.checksums},
-        "record": take.record.model_dump(mode="json"),
+        "record": demonstration.record.model_dump(mode="json"),
         "rig_file": yaml_without_comments(yaml_without_secrets(recording.rig_file.text)),
         "rig_changes": list(map(without_secrets, recording.rig_file.changes)),
         "first_step_ns": int(part.steps_ns[0]),
@@ -258,4 +266,4 @@ def _provenance(take: Take, recording: Recording, part: Alignment) -> dict[str, 
         "streams": streams,
         "timing": episode_timing(recording, part),
         "notes": [*notes, *_unevenness(recording.rig)],
-    } | ({"reworded_from": take.reworded_from} if take.reworded_from else {})
+    } | ({"reworded_from": demonstration.reworded_from} if demonstration.reworded_from else {})

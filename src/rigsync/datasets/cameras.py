@@ -1,4 +1,4 @@
-"""Stream every camera's pictures through a writer, and measure their levels on the way."""
+"""Stream every camera's images through a writer, and measure their levels on the way."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError
@@ -29,16 +29,16 @@ _TO_LIMITED = ((220, 4204), (225, 4096), (225, 4096))
 
 def write_cameras(
     episode: Episode,
-    write: Callable[[str, Iterator[Picture]], Summary],
+    write: Callable[[str, Iterator[Image]], Summary],
     on_step: Callable[[], None],
 ) -> dict[str, Summary]:
-    """Call `write(stream, pictures)` for each camera, each on its own thread."""
+    """Call `write(stream, images)` for each camera, each on its own thread."""
     done = dict.fromkeys(episode.cameras, 0)
     lock, stop = threading.Lock(), threading.Event()
 
-    def pictures(name: str) -> Iterator[Picture]:
-        for picture in _checked_pictures(name, episode):
-            yield picture
+    def images(name: str) -> Iterator[Image]:
+        for image in _checked_images(name, episode):
+            yield image
             with lock:
                 slowest = min(done.values())
                 done[name] += 1
@@ -53,29 +53,29 @@ def write_cameras(
         return {}
     with ThreadPoolExecutor(len(episode.cameras), "encode") as pool:
         try:
-            jobs = {name: pool.submit(write, name, pictures(name)) for name in episode.cameras}
+            jobs = {name: pool.submit(write, name, images(name)) for name in episode.cameras}
             wait(jobs.values(), return_when=FIRST_EXCEPTION)
         finally:
             stop.set()
     return {name: job.result() for name, job in jobs.items()}
 
 
-def _checked_pictures(name: str, episode: Episode) -> Iterator[Picture]:
+def _checked_images(name: str, episode: Episode) -> Iterator[Image]:
     camera, count = episode.cameras[name], 0
-    for count, picture in enumerate(camera.pictures(), 1):
-        width, height = picture.size
+    for count, image in enumerate(camera.pictures(), 1):
+        width, height = image.size
         if (height, width) != (camera.height, camera.width):
             raise DataError(
                 f"Camera '{name}' changes from {camera.width}x{camera.height} to "
                 f"{width}x{height} at step {count - 1}",
-                "Keep one picture size for a whole episode.",
+                "Keep one image size for a whole episode.",
             )
-        if camera.is_depth and (layout := picture.frame.format.name) != "gray16le":
-            cause = f"Stream '{name}' holds {layout} pictures, which are not depth"
+        if camera.is_depth and (layout := image.frame.format.name) != "gray16le":
+            cause = f"Stream '{name}' holds {layout} images, which are not depth"
             raise DataError(cause, "Give it 'kind: camera', or correct its 'topic'.")
-        yield picture
+        yield image
     if count != episode.steps:
-        cause = f"Camera '{name}' gave {count} pictures for {episode.steps} steps"
+        cause = f"Camera '{name}' gave {count} images for {episode.steps} steps"
         raise DataError(cause, "See with `rigsync inspect` whether the bag is whole.")
 
 
@@ -124,17 +124,17 @@ class LevelCounts:
 
     def __init__(self, is_depth: bool) -> None:
         self._counts = np.zeros((1 << 16, 1) if is_depth else (256, 3), np.int64)
-        self._pictures = 0
+        self._images = 0
 
-    def add_yuv(self, frame: av.VideoFrame, pictures: int = 1) -> None:
-        """Add a YUV frame to the colour statistics, with the weight of `pictures` frames."""
+    def add_yuv(self, frame: av.VideoFrame, images: int = 1) -> None:
+        """Add a YUV frame to the colour statistics, with the weight of `images` frames."""
         grid, samples = self._grid(frame.height // 2, frame.width // 2), []
         for plane in frame.planes:
             pixels = _pixels(plane)[::2, ::2] if plane.width == frame.width else _pixels(plane)
             samples.append(pixels[grid].ravel())
         rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.array(samples) - _YUV_ZERO)
         for counts, levels in zip(self._counts.T, (rgb + 0.5).clip(0, 255), strict=True):
-            counts += pictures * np.bincount(levels.astype(np.uint8), minlength=256)
+            counts += images * np.bincount(levels.astype(np.uint8), minlength=256)
 
     def add_depth(self, millimetres: NDArray[Any]) -> None:
         np.add.at(self._counts[:, 0], millimetres[self._grid(*millimetres.shape)].ravel(), 1)
@@ -144,7 +144,7 @@ class LevelCounts:
         return Summary.of(np.indices(self._counts.shape)[0], self._counts)
 
     def _grid(self, height: int, width: int) -> tuple[slice, slice]:
-        stride, step = max(1, min(height, width) // _SAMPLES_ACROSS), self._pictures
-        self._pictures += 1
+        stride, step = max(1, min(height, width) // _SAMPLES_ACROSS), self._images
+        self._images += 1
         row, column = step % stride, (step + step // stride) % stride
         return slice(row, None, stride), slice(column, None, stride)

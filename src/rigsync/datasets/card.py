@@ -111,6 +111,6 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def _cell(value: object) -> str:
-    """Users' text stays text: no tag, link, picture or emphasis."""
+    """Users' text stays text: no tag, link, image or emphasis."""
     text = html.escape(" ".join(str(value).split()), quote=False)
     return re.sub(r"[\\|`*~$\[\]]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.spec.vocabulary import UNKNOWN
 
 Subtasks = tuple[tuple[int, str], ...]
@@ -91,7 +91,7 @@ class Vector:
 
 @dataclass(frozen=True)
 class CameraTrack:
-    """`pictures()` reads one picture a step from the bag. Any thread may call it.
+    """`pictures()` reads one image a step from the bag. Any thread may call it.
 
     `pictures(n)` starts at step n. With `has_packets`, most come with H.264 that can be copied.
     A camera from a dataset keeps its `key`, and stays images and no video if it `is_stills`.
@@ -100,7 +100,7 @@ class CameraTrack:
     height: int
     width: int
     is_depth: bool
-    pictures: Callable[..., Iterator[Picture]]
+    pictures: Callable[..., Iterator[Image]]
     has_packets: bool = False
     far_m: float = 10.0  # Depths up to this are meant, and must be kept.
     crop: tuple[int, ...] | None = None

@@ -50,7 +50,7 @@ class DatasetFormat:
         raise NotImplementedError
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
-        """Return how its pictures will be stored. All episodes of a dataset must agree on it."""
+        """Return how its images will be stored. All episodes of a dataset must agree on it."""
         return {}
 
     def usage(self, layout: Layout) -> str:

@@ -115,7 +115,7 @@ def _stream_vectors(
     vectors: dict[str, Vector] = {}
     for name, match in part.matches.items():
         series = recording.series[name]
-        if (stream := series.stream).is_picture:
+        if (stream := series.stream).is_image:
             continue
         key = source.key_of(stream)
         dtype = source.table.columns[key].dtype
@@ -169,7 +169,7 @@ def _unchanged_features(
     """Return the source's declarations, without those of columns that the options change."""
     features = dict(source.dataset.description.features)
     for name, stream in recording.rig.streams.items():
-        if stream.is_picture:
+        if stream.is_image:
             continue
         if _is_reshaped(source, stream) or (is_action_rebuilt and stream.kind is Kind.COMMAND):
             features.pop(source.key_of(stream), None)

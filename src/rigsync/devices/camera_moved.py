@@ -1,7 +1,7 @@
-"""Whether a fixed camera has moved since its reference picture was taken.
+"""Whether a fixed camera has moved since its reference image was taken.
 
-Arms and objects move too, but each in its own part of the picture. So features are matched, each
-small cell gets one vote, and the motion whose votes span the most of the picture is the camera's.
+Arms and objects move too, but each in its own part of the image. So features are matched, each
+small cell gets one vote, and the motion whose votes span the most of the image is the camera's.
 """
 
 from __future__ import annotations
@@ -18,20 +18,20 @@ from rigsync.spec.camera import calibration_path
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig_file import RigFile
 
-# Pictures are compared at this width at most, and the pixels below are of that size.
+# Images are compared at this width at most, and the pixels below are of that size.
 WORK_WIDTH = 640
 MOVED_PX = 2.0
 AGREE_PX = 1.5
 CELL_PX = 24
 MIN_VOTES = 12
-MIN_SPAN = 0.2  # of the picture's area
+MIN_SPAN = 0.2  # of the image's area
 
 Pixels = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Movement:
-    """`moved` and `shift_px` are None if the pictures cannot tell. `message` is for people."""
+    """`moved` and `shift_px` are None if the images cannot tell. `message` is for people."""
 
     moved: bool | None
     shift_px: float | None
@@ -44,12 +44,12 @@ def reference_path(rig_file: RigFile, stream: str) -> Path | None:
     return path.with_suffix(".png") if path and path.with_suffix(".png").is_file() else None
 
 
-def camera_moved(reference: Path | Pixels, picture: Pixels) -> Movement:
-    """Compare a grey or RGB uint8 `picture` with the reference, which may be a file."""
-    before, now = _grey(reference), _grey(picture)
+def camera_moved(reference: Path | Pixels, image: Pixels) -> Movement:
+    """Compare a grey or RGB uint8 `image` with the reference, which may be a file."""
+    before, now = _grey(reference), _grey(image)
     if before.shape != now.shape:
         sizes = [f"{grey.shape[1]}x{grey.shape[0]}" for grey in (now, before)]
-        return Movement(None, None, "the picture is {}, and its reference {}".format(*sizes))
+        return Movement(None, None, "the image is {}, and its reference {}".format(*sizes))
     scale = min(1.0, WORK_WIDTH / now.shape[1])
     old, new = _votes(_features(before, scale), _features(now, scale))
     shifts = np.linalg.norm(new - old, axis=1)
@@ -68,13 +68,13 @@ def camera_moved(reference: Path | Pixels, picture: Pixels) -> Movement:
     return Movement(moved, shift / scale, f"{message} {'from' if moved else 'of'} its reference")
 
 
-def _grey(picture: Path | Pixels) -> Pixels:
-    if not isinstance(picture, Path):
-        return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-    data = np.frombuffer(picture.read_bytes(), np.uint8)
+def _grey(image: Path | Pixels) -> Pixels:
+    if not isinstance(image, Path):
+        return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    data = np.frombuffer(image.read_bytes(), np.uint8)
     grey = cv2.imdecode(data, cv2.IMREAD_GRAYSCALE) if len(data) else None
     if grey is None:
-        raise DataError(f"{picture} is no picture", "Renew it with `rigsync board scan`.")
+        raise DataError(f"{image} is no image", "Renew it with `rigsync board scan`.")
     return grey
 
 

@@ -61,7 +61,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
     def open(self) -> None:
         with self._wording():
             self._plugin = plugin = self._make()
-            if self.stream.is_picture:
+            if self.stream.is_image:
                 plugin.connect()
             else:
                 self._keys = self._find_keys(plugin)
@@ -73,8 +73,8 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         self._begin()
 
     def read(self) -> list[Sample]:
-        if self.stream.is_picture:
-            return self._read_picture()
+        if self.stream.is_image:
+            return self._read_image()
         if not self._await_turn():
             return []
         stamp_ns, values = self.host.now()[0], None
@@ -125,7 +125,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
                 raise DeviceError(cause, "Check its cable and power.")
             return [float(features[key]) for key in self._keys]
 
-    def _read_picture(self) -> list[Sample]:
+    def _read_image(self) -> list[Sample]:
         with self._wording():
             rgb = self._plugin.read()  # It waits for the next frame.
         stamp_ns = self.host.now()[0]
@@ -170,7 +170,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             raise DeviceError(
                 f"LeRobot has no '{kind}' among its {family}", suggest(kind, [*kinds])
             )
-        if self.stream.is_picture:
+        if self.stream.is_image:
             settings.setdefault("fps", round(self.stream.rate_hz or 0))
         config = draccus.decode(base, settings)
         can_keep_torque = keep_torque(config, settings)
@@ -179,7 +179,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             cause = f"'{kind}' has no '{TORQUE_OPTION}', so it may fall when it is disconnected"
             remedy = "If it is safe without torque at any moment, add 'accept_torque_off: true'."
             raise self.rig_error("driver.config", cause, remedy)
-        if self.stream.is_picture:
+        if self.stream.is_image:
             return package.make_cameras_from_configs({self.name: config})[self.name]
         return getattr(package, f"make_{family[:-1]}_from_config")(config)
 

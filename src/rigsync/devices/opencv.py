@@ -67,11 +67,11 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         stamp_ns = self.host.now()[0]  # before decoding, which takes longer
         decoded, bgr = self._capture.retrieve() if grabbed else (False, None)
         if not decoded or bgr is None:
-            raise DeviceError(f"'{self.name}' gives no more pictures", "Check its cable or file.")
+            raise DeviceError(f"'{self.name}' gives no more images", "Check its cable or file.")
         height, width = bgr.shape[:2]
         if (self.settings.width or width, self.settings.height or height) != (width, height):
             remedy = "Correct 'width' and 'height', or remove them."
-            raise DeviceError(f"'{self.name}' gives {width}x{height} pictures", remedy)
+            raise DeviceError(f"'{self.name}' gives {width}x{height} images", remedy)
         lens = self.lens(self.name, width, height)
         return [colour_frame(self.name, stamp_ns, bgr, self.settings.encoding, lens)]
 

@@ -115,7 +115,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         capability = file.call(v.VIDIOC_QUERYCAP, v.Capability())
         self._card = capability.card.decode(errors="replace")
         if not v.can_capture(capability):
-            cause = f"{self.settings.device} gives no pictures; it may be a camera's metadata"
+            cause = f"{self.settings.device} gives no images; it may be a camera's metadata"
             raise DeviceError(cause, "Find the camera's path with: rigsync devices")
         # uvcvideo flags every buffer "start of exposure". Only this parameter says whether it is.
         self._hardware_stamps = "unknown"

@@ -158,7 +158,7 @@ def latencies(rig: Rig, entries: Sequence[Entry]) -> dict[str, Latency]:
         elif name == (rig.reference or basis):
             latency = Latency(stream.latency_ms, LatencyFrom.REFERENCE, estimate)
         else:
-            latency = _from_motion(estimate, result.is_shared, stream.is_picture)
+            latency = _from_motion(estimate, result.is_shared, stream.is_image)
         decided.setdefault(name, latency)
     return decided
 

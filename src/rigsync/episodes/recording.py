@@ -10,10 +10,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.images.exposures import on_exposures
+from rigsync.bags.images.footage import read_images
+from rigsync.bags.images.image import Fallback, Image
 from rigsync.bags.one_clock import ClockError, OneClock, on_one_clock
-from rigsync.bags.pictures.exposures import on_exposures
-from rigsync.bags.pictures.footage import read_pictures
-from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples
 from rigsync.bags.series import Series, on_new_frames, without_stale_readings
 from rigsync.episodes.commands import Followers, followers, with_early_commands
@@ -100,9 +100,9 @@ class Recording:
         """Raise an error unless its rig file fits it, and its streams share some time."""
         return self.span_ns
 
-    def pictures(self, name: str, indices: Iterable[int]) -> Iterator[Picture]:
+    def images(self, name: str, indices: Iterable[int]) -> Iterator[Image]:
         """Read a camera's images at these indices of its series, before any crop or resize."""
-        return read_pictures(self.bag, name, self.series[name], indices, self.fallback)
+        return read_images(self.bag, name, self.series[name], indices, self.fallback)
 
     @cached_property
     def given_rig(self) -> Rig:
@@ -121,7 +121,7 @@ class Recording:
 
     @property
     def camera_latencies(self) -> dict[str, Latency]:
-        return {n: self.latencies[n] for n, stream in self.rig.streams.items() if stream.is_picture}
+        return {n: self.latencies[n] for n, stream in self.rig.streams.items() if stream.is_image}
 
     @property
     def lead_latency_ms(self) -> float:

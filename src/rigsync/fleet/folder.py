@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.compression import scratch_folder
+from rigsync.episodes.demonstrations import Demonstration, planned_demonstrations
 from rigsync.episodes.drafting.sharing import share_drafts
-from rigsync.episodes.takes import Take, planned_takes
 from rigsync.fleet.store.index import Index, create_tables, insert
 from rigsync.fleet.store.rows import rows_of
 from rigsync.pipeline.recipe import recipe_in
@@ -34,7 +34,7 @@ class FolderIndex(Index):
                 try:
                     with own.opened() as bag:
                         self._bags.append((bag.id, handle))
-                        self._add(db, planned_takes(bag, reading)[0])
+                        self._add(db, planned_demonstrations(bag, reading)[0])
                 except StoreError:
                     raise
                 except (RigsyncError, OSError) as error:
@@ -53,12 +53,14 @@ class FolderIndex(Index):
         wanted = {*self.ids(where), *also}
         return [bag for episode_id, bag in self._bags if episode_id in wanted]
 
-    def _add(self, db: sqlite3.Connection, take: Take) -> None:
-        bag, program = take.bag, program_over(take)
+    def _add(self, db: sqlite3.Connection, demonstration: Demonstration) -> None:
+        bag, program = demonstration.bag, program_over(demonstration)
         if db.execute("SELECT 1 FROM episodes WHERE episode_id = ?", [bag.id]).fetchone():
             raise DataError(f"It is a copy of {self.bags([bag.id])[0]}", "Keep only one of them.")
         size_bytes = sum(file.stat().st_size for file in bag.files)
-        insert(db, rows_of(take, program), {"episode_id": bag.id, "size_bytes": size_bytes})
+        insert(
+            db, rows_of(demonstration, program), {"episode_id": bag.id, "size_bytes": size_bytes}
+        )
         if program and program.version > (self.program.version if self.program else 0):
             self.program = program
 

@@ -19,7 +19,7 @@ from rigsync.timing.sampling import Values
 
 
 def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
-    """Return the time between each step's picture and its state.
+    """Return the time between each step's image and its state.
 
     Steps at rest cannot tell: left out.
     """
@@ -38,8 +38,8 @@ def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: in
 def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Values:
     """Return the time between image and state for every nth step of a recording."""
     steps = recording.alignment[::every]
-    pictures = recording.pictures(camera, steps.matches[camera].closest.tolist())
-    frames = (picture.frame.to_ndarray(format="rgb24").astype(np.uint8) for picture in pictures)
+    images = recording.images(camera, steps.matches[camera].closest.tolist())
+    frames = (image.frame.to_ndarray(format="rgb24").astype(np.uint8) for image in images)
     return _sizes(picture_to_state_ms(frames, values_at(recording.series, steps)["arm"]))
 
 

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rigsync.bags.images.image import ImageDecoder
 from rigsync.bags.messages.fields import header_stamp_ns, joint_names, read_values
-from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.devices.camera_moved import camera_moved, reference_path
 from rigsync.devices.device import Probe
 from rigsync.devices.servo.calibration import calibration_path
@@ -37,7 +37,7 @@ RATE_TOLERANCE = 0.05
 EARLY_MS, LATE_MS = 5.0, 500.0  # How far a stamp may lie after and before its arrival.
 DISK_FAIL_MIN, DISK_WARN_MIN = 10, 60
 RECENT_DAYS = 90
-PICTURE_STRIDE = 10
+IMAGE_STRIDE = 10
 # The shares of a stream's samples that may come too late for the live steps. A busy host delays a
 # few now and then, while a slow camera or link delays most.
 LATE_WARN_SHARE, LATE_FAIL_SHARE = 0.02, 0.5
@@ -66,7 +66,7 @@ class HeardStream:
     stamps_ns: list[int] = field(default_factory=list)  # the header's, or 0
     arrivals_ns: list[int] = field(default_factory=list)
     newest: Any = None
-    pictures: list[Any] = field(default_factory=list)  # some of them, to be decoded
+    images: list[Any] = field(default_factory=list)  # some of them, to be decoded
     turns: int = 0  # how often a message came from another publisher than the one before
     last_raw: RawMessage | None = None
 
@@ -82,8 +82,8 @@ class HeardStream:
         self.stamps_ns.append(int(header_stamp_ns(message)))
         self.arrivals_ns.append(raw.receive_ns)
         self.newest = message
-        if stream.is_picture and len(self.stamps_ns) % PICTURE_STRIDE == 0:
-            self.pictures = [*self.pictures[-PICTURE_STRIDE:], message]
+        if stream.is_image and len(self.stamps_ns) % IMAGE_STRIDE == 0:
+            self.images = [*self.images[-IMAGE_STRIDE:], message]
 
     @property
     def span_s(self) -> float:
@@ -195,9 +195,9 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
             silence = f"Nothing {verb} {stream.topic}{heard.hint}. Check its source."
             yield "fail", heard.problem or silence
         return
-    if stream.is_picture:
-        for picture in *heard.pictures, heard.newest:
-            PictureDecoder(stream).decode(picture)
+    if stream.is_image:
+        for image in *heard.images, heard.newest:
+            ImageDecoder(stream).decode(image)
     elif stream.kind is not Kind.COMMAND and (unknown := _without_value(stream, heard.newest)):
         yield "fail", f"{stream.topic} gives no value for {unknown}. Check 'joints' and 'field'."
     silent_s = (heard.until_ns - heard.arrivals_ns[-1]) / 1e9
@@ -234,7 +234,7 @@ def _live(stream: Stream, heard: HeardStream, max_wait_ms: float) -> Iterator[Ju
     """Judge whether the live steps will get the samples that the offline ones do."""
     if heard.newest is None:
         return
-    if not stream.is_picture and any(r.delay_ns for r in read_values(stream, heard.newest)):
+    if not stream.is_image and any(r.delay_ns for r in read_values(stream, heard.newest)):
         yield "warn", "Its points lie in the future, so only offline steps have them."
     is_stamped = all(heard.stamps_ns) and stream.stamps is not Stamps.RECEIVED
     if stream.on_change or not is_stamped or heard.span_s <= BACKLOG_S:
@@ -321,10 +321,10 @@ def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Judgeme
     if stream.kind is not Kind.CAMERA or stream.mount is not Mount.FIXED or heard.newest is None:
         return
     if (reference := reference_path(rig_file, name)) is None:
-        yield "warn", "It has no reference picture. Take one with `rigsync board scan`."
+        yield "warn", "It has no reference image. Take one with `rigsync board scan`."
         return
-    picture = PictureDecoder(stream).decode(heard.newest).frame.to_ndarray(format="rgb24")
-    movement = camera_moved(reference, picture)
+    image = ImageDecoder(stream).decode(heard.newest).frame.to_ndarray(format="rgb24")
+    movement = camera_moved(reference, image)
     if movement.moved:
         yield "fail", f"It has {movement.message}. Put it back, or run `rigsync board scan`."
     elif movement.moved is None:

@@ -28,7 +28,7 @@ from rigsync.pipeline.write import BagResult, Progress
 from rigsync.spec import home
 from rigsync.spec.errors import UsageError
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import TRAIN, Split
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ def showing_results(
         advance(done)
         if fails_alone and total == 1 and result.status == "failed" and result.error:
             raise result.error
-        if result.bar is Bar.OTHER_SPLIT:
+        if result.bar is ExclusionReason.OTHER_SPLIT:
             return
         if verbose or total <= FEW_EPISODES:
             print(f"[{(done - 1) % total + 1}/{total}] {_describe(result)}", file=sys.stderr)

@@ -15,11 +15,11 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets import episode as built
 from rigsync.datasets.cameras import convert_colours
 from rigsync.datasets.episode import camera_key
-from rigsync.episodes.takes import Take
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.library.options import Place
 from rigsync.library.sources import find
 from rigsync.pipeline.check import checked_trail, exclusion
@@ -29,14 +29,14 @@ from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source, plan
 from rigsync.spec.errors import DataError
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 
 # Each holds its numbers in memory, and a file and a decoder for every camera.
 _MOST_OPEN_EPISODES = 64
 
 
-class Pictures:
-    """One camera's picture at each step, decoded when it is asked for. In order is quickest.
+class Images:
+    """One camera's image at each step, decoded when it is asked for. In order is quickest.
 
     Each is height x width x RGB in uint8; or for depth, height x width in uint16 millimetres.
     """
@@ -45,7 +45,7 @@ class Pictures:
         channels = () if track.is_depth else (3,)
         self.shape = (steps, track.height, track.width, *channels)
         self._track, self._next, self._reformatter = track, -1, VideoReformatter()
-        self._pictures: Iterator[Picture] = iter(())
+        self._images: Iterator[Image] = iter(())
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -61,9 +61,9 @@ class Pictures:
 
     def _at(self, step: int) -> NDArray[Any]:
         if step != self._next:
-            self._pictures = self._track.pictures(step)
+            self._images = self._track.pictures(step)
         self._next = -1  # in case that decoding fails
-        frame = next(self._pictures).frame
+        frame = next(self._images).frame
         self._next = step + 1
         if self._track.is_depth:
             return frame.to_ndarray()
@@ -87,7 +87,7 @@ class AlignedEpisode(Mapping[str, Any]):
         self._features = {
             **{key: vector.values for key, vector in episode.vectors.items()},
             **{
-                track.key or camera_key(name): Pictures(track, episode.steps)
+                track.key or camera_key(name): Images(track, episode.steps)
                 for name, track in episode.cameras.items()
             },
             **episode.texts,
@@ -125,9 +125,9 @@ class Position:
     def open(self) -> AlignedEpisode:
         """Read the episode anew, whatever the gate says of it."""
         # Images are read later, so what the copy unpacks lasts as long as they do.
-        for take in load(copy.copy(self.source.bag), self.source.options):
-            if take.record.episode_id == self.episode_id:
-                return AlignedEpisode(align(take)[self.piece], self)
+        for demonstration in load(copy.copy(self.source.bag), self.source.options):
+            if demonstration.record.episode_id == self.episode_id:
+                return AlignedEpisode(align(demonstration)[self.piece], self)
         raise DataError(f"{self.source} has changed since it was opened", "Open it again.")
 
     def open_once(self) -> AlignedEpisode:
@@ -163,7 +163,7 @@ class Walk:
     """Runs the pipeline up to alignment. Iterating gives each episode, admitted or not."""
 
     def __init__(self, source: Place | Sequence[Place], options: Options) -> None:
-        self._selection = options.selection.allowing(Bar.NO_TASK)
+        self._selection = options.selection.allowing(ExclusionReason.NO_TASK)
         self._sources = plan(find(source, options).bags, options)
         measure(self._sources)
         self.comparison = compare(self._sources)
@@ -175,22 +175,28 @@ class Walk:
             try:
                 if (first := first_with.setdefault(bag.id, bag.path)) != bag.path:
                     raise DataError(f"It is a copy of {first}", "Give only one of them.")
-                takes = load(bag, source.options)
+                demonstrations = load(bag, source.options)
             except (DataError, OSError) as error:
                 yield Excluded(bag.path, str(error))
                 continue
-            for take in takes:
-                yield from self._episodes_of(take, Position(source, take.record.episode_id))
+            for demonstration in demonstrations:
+                yield from self._episodes_of(
+                    demonstration, Position(source, demonstration.record.episode_id)
+                )
 
-    def _episodes_of(self, take: Take, position: Position) -> Sequence[AlignedEpisode | Excluded]:
+    def _episodes_of(
+        self, demonstration: Demonstration, position: Position
+    ) -> Sequence[AlignedEpisode | Excluded]:
         try:
-            if refusal := exclusion(take, checked_trail(take), self._selection):
-                may_look = refusal.bar is not Bar.WITHDRAWN
+            if refusal := exclusion(demonstration, checked_trail(demonstration), self._selection):
+                may_look = refusal.reason is not ExclusionReason.WITHDRAWN
                 return [
-                    Excluded(take.bag.path, str(refusal.error()), position if may_look else None)
+                    Excluded(
+                        demonstration.bag.path, str(refusal.error()), position if may_look else None
+                    )
                 ]
-            require_intact(take)
-            pieces = enumerate(align(take))
+            require_intact(demonstration)
+            pieces = enumerate(align(demonstration))
             return [AlignedEpisode(each, replace(position, piece=n)) for n, each in pieces]
         except (DataError, OSError) as error:
-            return [Excluded(take.bag.path, str(error))]
+            return [Excluded(demonstration.bag.path, str(error))]

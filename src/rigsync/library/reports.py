@@ -12,14 +12,14 @@ from rigsync.pipeline.recipe import recipe_in
 from rigsync.quality.finding import Finding
 from rigsync.review.report import REPORT_NAME, Listed, report_page
 from rigsync.spec.errors import UsageError
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.vocabulary import UNKNOWN
 
 # A reviewer's words and an error's paths can name people, so only the kind of reason is given.
 _REASONS = {
-    Bar.REVIEWER: "A reviewer rejected it",
-    Bar.REVIEW: "It waits for a reviewer",
-    Bar.CHECK: "It fails a check",
+    ExclusionReason.REVIEWER: "A reviewer rejected it",
+    ExclusionReason.REVIEW: "It waits for a reviewer",
+    ExclusionReason.CHECK: "It fails a check",
 }
 
 
@@ -52,7 +52,7 @@ def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -
     _write(out / REPORT_NAME, listed, overview, has_images)
 
 
-def _reason(exclusion: Bar | None, findings: Sequence[Finding] = ()) -> str:
+def _reason(exclusion: ExclusionReason | None, findings: Sequence[Finding] = ()) -> str:
     if exclusion is None:
         return ""
     reason = _REASONS.get(exclusion, f"It is excluded as '{exclusion}'")

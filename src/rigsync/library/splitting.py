@@ -14,7 +14,7 @@ from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.recipe import recipe_in
 from rigsync.pipeline.write import BagResult
 from rigsync.spec.errors import UsageError
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import TRAIN, Split, Splits, parse_shares
 
 
@@ -64,7 +64,10 @@ def convert_splits(
 
 def _merged(results: list[BagResult]) -> BagResult:
     order = ["failed", "converted", "unchanged", "left_out"]
-    first = min(results, key=lambda each: (order.index(each.status), each.bar is Bar.OTHER_SPLIT))
+    first = min(
+        results,
+        key=lambda each: (order.index(each.status), each.bar is ExclusionReason.OTHER_SPLIT),
+    )
     parts = [part for result in results for part in result.parts]
     ids = [episode_id for result in results for episode_id in result.episode_ids]
     return replace(first, parts=parts, episode_ids=ids)

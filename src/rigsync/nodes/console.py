@@ -46,7 +46,7 @@ def run(shell: Shell) -> None:
     previews = {
         name: Preview(stream, 1 / settings.preview_hz, to_rgb)
         for name, stream in shell.rig.streams.items()
-        if stream.is_picture
+        if stream.is_image
     }
     cameras = [_PreviewFeed(shell, name, preview) for name, preview in previews.items()]
     measured = MeasuredLatencies(shell.rig_file, shell.data)

@@ -10,7 +10,7 @@ from pathlib import Path
 from rigsync.bags.bag import Bag
 from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.watch import BagWatch
 from rigsync.fleet.folder import as_remembered
 from rigsync.launcher.memory import trim_heap
@@ -139,7 +139,7 @@ def _has_verdict(bag: Path) -> bool:
 
 def _is_due(bag: Path) -> bool:
     with contextlib.suppress(RigsyncError, OSError):
-        return trail_of(planned_takes(Bag(bag), _READING)[0]).is_due
+        return trail_of(planned_demonstrations(Bag(bag), _READING)[0]).is_due
     return False
 
 

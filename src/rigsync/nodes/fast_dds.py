@@ -2,7 +2,7 @@
 
 test/nodes/test_durability.py fails without any one of these settings:
 
-- As shipped, a sender has 0.5 MB, less than one raw picture, and 512 packets, as has a reader.
+- As shipped, a sender has 0.5 MB, less than one raw image, and 512 packets, as has a reader.
 - A health check throws away the port of a reader that rests for 1 s. Senders then make the port
   anew for each packet, which puts a driver at 1 kHz seconds behind. So readers put the check off.
 - Senders therefore never let go of a dead reader's ports, so each reader listens on new ones.
@@ -65,11 +65,11 @@ def traffic_of(rig_file: RigFile, stream_name: str) -> tuple[float, float]:
     bytes_per_s = messages_per_s = 0.0
     for name, options in device.options.items() if device else ():
         stream, size_bytes = rig_file.rig.streams[name], NUMBERS_BYTES
-        if stream.is_picture:
+        if stream.is_image:
             pixels = (getattr(options, "width", 0) or 640) * (getattr(options, "height", 0) or 480)
             size_bytes = pixels // 2 if getattr(options, "encoding", "") == "jpeg" else pixels * 3
         bytes_per_s += size_bytes * (stream.rate_hz or 100)
-        messages_per_s += (1 + stream.is_picture) * (stream.rate_hz or 100)  # with a CameraInfo
+        messages_per_s += (1 + stream.is_image) * (stream.rate_hz or 100)  # with a CameraInfo
     return bytes_per_s, messages_per_s
 
 

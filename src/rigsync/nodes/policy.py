@@ -92,7 +92,7 @@ class PolicyLink:
         while True:
             self.step = step = self._next_step()
             for name, stream in self.observer.rig.streams.items():
-                if stream.is_picture:
+                if stream.is_image:
                     step.values[name] = deserialize_message(step.values[name], self._classes[name])
             yield self.observer.observation(step)
 

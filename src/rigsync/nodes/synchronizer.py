@@ -122,10 +122,10 @@ class StepPublisher:
     def advertise(self, name: str, source_type: Any) -> None:
         """Create a stream's synchronised topic.
 
-        A picture keeps `source_type`, so without one it cannot be published.
+        An image keeps `source_type`, so without one it cannot be published.
         """
         stream = self._shell.rig.streams[name]
-        kind = source_type if stream.is_picture else _type_of(stream)
+        kind = source_type if stream.is_image else _type_of(stream)
         if kind and name not in self._publishers:
             fps = self._shell.rig.fps
             self._publishers[name] = self._shell.publisher(kind, f"synced/{name}", fps)
@@ -152,7 +152,7 @@ def _type_of(stream: Stream) -> Any:
 
 def _message(stream: Stream, time_ns: int, value: Any) -> Any:
     sec, nanosec = divmod(time_ns, 10**9)
-    if stream.is_picture:
+    if stream.is_image:
         # An image begins with its stamp, so it need not be decoded to be stamped anew.
         return value[:4] + struct.pack("<iI" if value[1] else ">iI", sec, nanosec) + value[12:]
     if stream.kind is Kind.TEXT:

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.latencies import Latency
-from rigsync.episodes.takes import Take
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.load import load
 from rigsync.pipeline.measure import measure
@@ -27,7 +27,7 @@ from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.options import Options, Selection
-from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.refusal import ExclusionReason, Refusal
 from rigsync.spec.vocabulary import UNKNOWN
 
 
@@ -39,7 +39,7 @@ class Checked:
     rules: Verdict
     person: Verdict | None = None
     latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
-    exclusion: Bar | None = None  # why `convert` would leave it out, if it had a task
+    exclusion: ExclusionReason | None = None  # why `convert` would leave it out, if it had a task
     rank: Rank | None = None
     compared: Sequence[Finding] | None = None  # the notes from comparing it with the others
 
@@ -78,42 +78,52 @@ def check(
                 yield checked
 
 
-def check_episode(take: Take) -> Checked:
+def check_episode(demonstration: Demonstration) -> Checked:
     """Run every check on one demonstration, and store the verdict if it is new."""
-    verdict, bag, trail = rules_on(take), take.bag, trail_of(take)
+    verdict, bag, trail = rules_on(demonstration), demonstration.bag, trail_of(demonstration)
     # A draft that was made from other bags, and does not fit, says nothing about this one.
-    is_fair = not (bag.draft and take.whole.misfits)
+    is_fair = not (bag.draft and demonstration.whole.misfits)
     if is_fair and (trail.rules is None or trail.rules.content != verdict.content):
         # A bag on a read-only disk, or one that is still open, can be checked all the same.
         with contextlib.suppress(DataError, UsageError):
             bag.append("verdict", **verdict.content)
     try:
-        refusal = exclusion(take, trail._replace(rules=verdict), Selection().allowing(Bar.NO_TASK))
+        refusal = exclusion(
+            demonstration,
+            trail._replace(rules=verdict),
+            Selection().allowing(ExclusionReason.NO_TASK),
+        )
     except UsageError:  # The checks can do without a program file that cannot be read.
-        refusal = Refusal(Bar.NO_PROGRAM)
-    latencies = take.whole.camera_latencies
-    return Checked(bag.path, verdict, trail.person, latencies, refusal.bar if refusal else None)
+        refusal = Refusal(ExclusionReason.NO_PROGRAM)
+    latencies = demonstration.whole.camera_latencies
+    return Checked(bag.path, verdict, trail.person, latencies, refusal.reason if refusal else None)
 
 
-def checked_trail(take: Take) -> Trail:
+def checked_trail(demonstration: Demonstration) -> Trail:
     """Return a demonstration's verdicts, and run the checks first if theirs is out of date."""
-    trail = trail_of(take)
-    return trail._replace(rules=check_episode(take).rules, is_due=False) if trail.is_due else trail
+    trail = trail_of(demonstration)
+    return (
+        trail._replace(rules=check_episode(demonstration).rules, is_due=False)
+        if trail.is_due
+        else trail
+    )
 
 
-def exclusion(take: Take, trail: Trail, selection: Selection) -> Refusal | None:
+def exclusion(demonstration: Demonstration, trail: Trail, selection: Selection) -> Refusal | None:
     """Return the gate's gravest reason to keep a demonstration out, if it has one."""
-    record = take.record.model_copy(update={"episode_id": take.bag.id})  # A part is of its bag.
-    return next(iter(refusals(record, trail, program_over(take), selection)), None)
+    record = demonstration.record.model_copy(
+        update={"episode_id": demonstration.bag.id}
+    )  # A part is of its bag.
+    return next(iter(refusals(record, trail, program_over(demonstration), selection)), None)
 
 
 def _check_source(measures_movement: bool, source: Source) -> list[Checked]:
     try:
         with source.bag.opened() as bag:
-            takes = load(bag, source.options)
+            demonstrations = load(bag, source.options)
             if measures_movement:
-                measure_movement(bag, takes[0].whole.rig_file)
-            return list(map(check_episode, takes))
+                measure_movement(bag, demonstrations[0].whole.rig_file)
+            return list(map(check_episode, demonstrations))
     except (DataError, OSError) as error:
         verdict = unreadable(source.bag.known_id or UNKNOWN, error)
-        return [Checked(source.bag.path, verdict, exclusion=Bar.CHECK)]
+        return [Checked(source.bag.path, verdict, exclusion=ExclusionReason.CHECK)]

@@ -14,14 +14,14 @@ from rigsync.bags.sidecar import digest
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.timing import StreamTiming, timing_of
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.pipeline.plan import Source
 from rigsync.pipeline.recipe import Recipe, SourceRecipe
 from rigsync.pipeline.write import REVISION, BagResult, Job, Known, is_held_out, source_name
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError
 from rigsync.spec.home import own_key
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Update:
         selection = recipe.selection
         self._settings = {
             "format": dataset.format,
-            "selection": selection.allowing(Bar.HELD_OUT)
+            "selection": selection.allowing(ExclusionReason.HELD_OUT)
             if self._is_for_evaluation(sources)
             else selection,
             "codec": recipe.codec,
@@ -250,7 +250,7 @@ class Update:
                 with source.bag.opened() as bag:
                     may_be = bag.ancestry or (bag.recorded and bag.recorded.program)
                     if bag.known_id or not (
-                        may_be and is_held_out(planned_takes(bag, Options())[0])
+                        may_be and is_held_out(planned_demonstrations(bag, Options())[0])
                     ):
                         return False
                     given.add(bag.id)
@@ -258,7 +258,7 @@ class Update:
         return False
 
     def _keep_held_out_apart(self, batch: list[BagResult]) -> None:
-        if self._is_release or Bar.HELD_OUT in self._recipe.selection.allow:
+        if self._is_release or ExclusionReason.HELD_OUT in self._recipe.selection.allow:
             return
         given = {result.source for result in batch}
         holds_any = any(e.is_held_out and e.source not in given for e in self._dataset.entries)

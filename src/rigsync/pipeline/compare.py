@@ -15,7 +15,7 @@ from rigsync.quality.collection.comparison import (
     MIN_EPISODES,
     Comparison,
     compare_profiles,
-    stored_doubts,
+    stored_comparison,
 )
 from rigsync.quality.collection.profile import Profile, profile_of
 from rigsync.quality.finding import Finding
@@ -24,7 +24,7 @@ from rigsync.spec.errors import DataError, UsageError
 
 class _Profiled(NamedTuple):
     profile: Profile
-    stored_doubts: list[Finding]
+    stored_comparison: list[Finding]
 
 
 def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
@@ -53,10 +53,10 @@ def _profile_source(source: Source) -> list[_Profiled]:
     """
     found = []
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
-        for take in load(bag, source.options):
+        for demonstration in load(bag, source.options):
             with contextlib.suppress(DataError):
-                profile = profile_of(take).model_copy(update={"name": bag.path.name})
-                found.append(_Profiled(profile, stored_doubts(take)))
+                profile = profile_of(demonstration).model_copy(update={"name": bag.path.name})
+                found.append(_Profiled(profile, stored_comparison(demonstration)))
     return found
 
 

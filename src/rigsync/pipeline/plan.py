@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rigsync.bags.bag import Bag
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import by_rig, needs_draft, share_drafts
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import planned_takes
 from rigsync.pipeline.recipe import Identity, Recipe, identify
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import DataError, UsageError
@@ -109,5 +109,7 @@ def _require_streams(bags: Sequence[Bag], options: Options) -> None:
         if known >= left_out:
             return
         with contextlib.suppress(DataError, OSError), handle.opened() as bag:
-            known |= planned_takes(bag, options.changed(changes=()))[0].whole.rig.streams.keys()
+            known |= planned_demonstrations(bag, options.changed(changes=()))[
+                0
+            ].whole.rig.streams.keys()
     require_known(left_out, sorted(known), "No bag has a stream")

@@ -22,18 +22,22 @@ from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.like.conform import conform
 from rigsync.datasets.manifest import EpisodeEntry, SourceFile
 from rigsync.datasets.privacy import Privacy
-from rigsync.episodes.takes import Take, marked_takes, planned_takes
+from rigsync.episodes.demonstrations import (
+    Demonstration,
+    marked_demonstrations,
+    planned_demonstrations,
+)
 from rigsync.pipeline.check import exclusion
 from rigsync.pipeline.load import align, require_intact
 from rigsync.pipeline.recipe import SourceRecipe
-from rigsync.quality.collection.comparison import stored_doubts
+from rigsync.quality.collection.comparison import stored_comparison
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.refusal import ExclusionReason, Refusal
 from rigsync.spec.revisions import READING, WRITING
 from rigsync.spec.vocabulary import UNKNOWN, Standing
 
@@ -41,7 +45,14 @@ REVISION = f"{READING}.{WRITING}"
 # Called with the share of the current source that is done, when the work runs in this process.
 Progress = Callable[[float], None]
 # These speak of one demonstration. Any other reason excludes every part of its recording.
-_OF_ONE_PART = (Bar.OUTCOME, Bar.CHECK, Bar.REVIEW, Bar.UNFIT, Bar.NO_TASK, Bar.OTHER_SPLIT)
+_OF_ONE_PART = (
+    ExclusionReason.OUTCOME,
+    ExclusionReason.CHECK,
+    ExclusionReason.REVIEW,
+    ExclusionReason.UNFIT,
+    ExclusionReason.NO_TASK,
+    ExclusionReason.OTHER_SPLIT,
+)
 
 
 class Known(NamedTuple):
@@ -76,7 +87,7 @@ class BagResult:
     bag: Path
     status: Literal["converted", "unchanged", "left_out", "failed"] = "converted"
     error: RigsyncError | None = None
-    bar: Bar | None = None
+    bar: ExclusionReason | None = None
     change: Literal["replaced", "removed"] | None = None
     why: str = ""
     notes: list[str] = field(default_factory=list)
@@ -112,16 +123,19 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             raise UsageError(cause, "Give its --cut or --labels once more.")
         result.recipe = SourceRecipe.of(job.options, bag)
         known = job.known.get(result.source, Known(result.recipe))
-        takes = planned_takes(bag, job.options)
-        result.fingerprint = _fingerprint(takes, job)
-        if _is_unchanged(known, takes[0], result.fingerprint, job.options):
+        demonstrations = planned_demonstrations(bag, job.options)
+        result.fingerprint = _fingerprint(demonstrations, job)
+        if _is_unchanged(known, demonstrations[0], result.fingerprint, job.options):
             result.status = "unchanged"
             result.episode_ids = list(known.episode_ids)
             return result
         if not bag.recorded:
             result.completes = [s for s, old in job.known.items() if _is_part_of(old.entry, bag)]
-        _write_takes(takes, job, progress, staging, result)
-        if result.bar in (Bar.NO_SIDECAR, Bar.UNFINISHED):  # It cannot speak for the whole bag.
+        _write_demonstrations(demonstrations, job, progress, staging, result)
+        if result.bar in (
+            ExclusionReason.NO_SIDECAR,
+            ExclusionReason.UNFINISHED,
+        ):  # It cannot speak for the whole bag.
             result.source = ""
         elif known.entry:
             _note_change(result, known, result.recipe.flags_unlike(known.recipe))
@@ -133,59 +147,73 @@ def source_name(episode_id: str, privacy: Privacy | None) -> str:
     return privacy.alias(episode_id) if privacy else episode_id
 
 
-def _write_takes(
-    takes: list[Take], job: Job, progress: Progress | None, staging: Path, result: BagResult
+def _write_demonstrations(
+    demonstrations: list[Demonstration],
+    job: Job,
+    progress: Progress | None,
+    staging: Path,
+    result: BagResult,
 ) -> None:
     """Write each demonstration that the gate admits. If there is none, the source is left out."""
     options = job.options
-    reasons: list[tuple[Bar | None, RigsyncError]] = []
+    reasons: list[tuple[ExclusionReason | None, RigsyncError]] = []
     # A reason against the whole recording comes first, since its markers may give no part at all.
-    whole = _refusal(takes[0], _trail(takes[0], options), options) if options.marker_topic else None
-    if whole and whole.bar not in _OF_ONE_PART:
-        reasons.append((whole.bar, whole.error()))
-    takes = [] if reasons else marked_takes(takes, options.marker_topic)
-    for number, take in enumerate(takes):
-        counter = partial(_step_counter, progress, number / len(takes), 1 / len(takes))
+    whole = (
+        _refusal(demonstrations[0], _trail(demonstrations[0], options), options)
+        if options.marker_topic
+        else None
+    )
+    if whole and whole.reason not in _OF_ONE_PART:
+        reasons.append((whole.reason, whole.error()))
+    demonstrations = [] if reasons else marked_demonstrations(demonstrations, options.marker_topic)
+    for number, demonstration in enumerate(demonstrations):
+        counter = partial(
+            _step_counter, progress, number / len(demonstrations), 1 / len(demonstrations)
+        )
         try:
-            _write_take(take, job, staging, result, counter)
+            _write_demonstration(demonstration, job, staging, result, counter)
             continue
         except _ExcludedError as excluded:
-            reasons.append((excluded.refusal.bar, excluded.refusal.error()))
+            reasons.append((excluded.refusal.reason, excluded.refusal.error()))
         except RejectedError as error:
             reasons.append((None, error))
-        if len(takes) > 1 and reasons[-1][0] is not Bar.OTHER_SPLIT:
-            result.notes.append(f"the part from {take.bounds[0] or 0:.1f} s: {reasons[-1][1]}")
+        if len(demonstrations) > 1 and reasons[-1][0] is not ExclusionReason.OTHER_SPLIT:
+            result.notes.append(
+                f"the part from {demonstration.bounds[0] or 0:.1f} s: {reasons[-1][1]}"
+            )
     if not result.parts:
         result.status = "left_out"
-        result.bar, result.error = min(reasons, key=lambda reason: reason[0] is Bar.OTHER_SPLIT)
+        result.bar, result.error = min(
+            reasons, key=lambda reason: reason[0] is ExclusionReason.OTHER_SPLIT
+        )
 
 
-def _write_take(
-    take: Take,
+def _write_demonstration(
+    demonstration: Demonstration,
     job: Job,
     staging: Path,
     result: BagResult,
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
     options = job.options
-    trail = _trail(take, options)
-    _admit(take, trail, options)
-    require_intact(take)
+    trail = _trail(demonstration, options)
+    _admit(demonstration, trail, options)
+    require_intact(demonstration)
 
     # The checks that need no image run first, so that nothing is encoded in vain.
-    inspection = None if trail.verdict else Inspection(take)
-    if inspection and _refusal(take, trail._replace(rules=inspection.so_far), options):
-        _judge(take, trail, inspection.so_far, options)
+    inspection = None if trail.verdict else Inspection(demonstration)
+    if inspection and _refusal(demonstration, trail._replace(rules=inspection.so_far), options):
+        _judge(demonstration, trail, inspection.so_far, options)
     watch = inspection.watch if inspection else watcher_after(trail.verdict)
-    episodes = align(take, _settings(options) | {"software_version": __version__}, watch)
+    episodes = align(demonstration, _settings(options) | {"software_version": __version__}, watch)
 
     assert options.format and options.codec
     on_step = counter(sum(episode.steps for episode in episodes))
     folder = None if options.dry_run else staging
-    shared = [_as_shared(episode, take, job) for episode in episodes]
+    shared = [_as_shared(episode, demonstration, job) for episode in episodes]
     parts = [stage(episode, options.format, folder, on_step, options.codec) for episode in shared]
     if inspection:
-        trail = _judge(take, trail, inspection.finish(), options)
+        trail = _judge(demonstration, trail, inspection.finish(), options)
 
     verdict = trail.verdict
     assert verdict
@@ -195,11 +223,11 @@ def _write_take(
     facts = {
         "revision": REVISION,
         "needs_review": verdict.standing is Standing.NEEDS_REVIEW,
-        "is_held_out": is_held_out(take),
-        "bag_files": [] if take.bag.recorded else _bag_files(take.bag),
+        "is_held_out": is_held_out(demonstration),
+        "bag_files": [] if demonstration.bag.recorded else _bag_files(demonstration.bag),
     }
     result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
-    result.episode_ids.append(take.record.episode_id)
+    result.episode_ids.append(demonstration.record.episode_id)
     for finding in verdict.findings:
         result.notes.append(str(finding) if finding.severity == "note" else f"to review: {finding}")
     result.notes += [note for note in episodes[0].provenance["notes"] if note not in result.notes]
@@ -209,10 +237,10 @@ def _write_take(
         ]
 
 
-def is_held_out(take: Take) -> bool:
+def is_held_out(demonstration: Demonstration) -> bool:
     """Tell whether an episode is for evaluation only, by its program or its source dataset."""
-    program, ancestry = program_over(take), take.bag.ancestry
-    by_program = program and program.holds_out(take.record.site_id)
+    program, ancestry = program_over(demonstration), demonstration.bag.ancestry
+    by_program = program and program.holds_out(demonstration.record.site_id)
     return bool(by_program or (ancestry and ancestry.is_held_out))
 
 
@@ -230,18 +258,24 @@ def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> N
             result.why = f"{what} changed"
     elif result.error:
         # Only a verdict on the episode removes it. A slip in the options must not.
-        is_slip = changed_flags and result.bar in (Bar.CHECK, Bar.REVIEW, Bar.UNFIT)
+        is_slip = changed_flags and result.bar in (
+            ExclusionReason.CHECK,
+            ExclusionReason.REVIEW,
+            ExclusionReason.UNFIT,
+        )
         if is_slip or not result.bar:
             raise DataError(*result.error.args)
         result.change = "removed"
         result.why = result.error.cause
 
 
-def _is_unchanged(known: Known, take: Take, fingerprint: str, options: Options) -> bool:
+def _is_unchanged(
+    known: Known, demonstration: Demonstration, fingerprint: str, options: Options
+) -> bool:
     if not known.entry or known.is_damaged or known.entry.fingerprint != fingerprint:
         return False
-    is_allowed = Bar.REVIEW in options.selection.allow
-    return not known.entry.needs_review or is_allowed or bool(trail_of(take).person)
+    is_allowed = ExclusionReason.REVIEW in options.selection.allow
+    return not known.entry.needs_review or is_allowed or bool(trail_of(demonstration).person)
 
 
 def _is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
@@ -257,15 +291,15 @@ def _is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
     )
 
 
-def _judge(take: Take, trail: Trail, rules: Verdict, options: Options) -> Trail:
+def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: Options) -> Trail:
     """Admit a demonstration by what the checks found, and keep that for lists that have nothing."""
-    is_plain = take.bounds == (None, None) and not take.whole.rig_file.changes
-    if is_plain and not options.dry_run and not trail_of(take).rules:
+    is_plain = demonstration.bounds == (None, None) and not demonstration.whole.rig_file.changes
+    if is_plain and not options.dry_run and not trail_of(demonstration).rules:
         # It has no basis, and so is never reused: converting need not see every image.
         with contextlib.suppress(RigsyncError):  # Its disk or store may be read-only.
-            take.bag.append("verdict", **rules.content | {"basis": ""})
+            demonstration.bag.append("verdict", **rules.content | {"basis": ""})
     trail = trail._replace(rules=rules)
-    _admit(take, trail, options)
+    _admit(demonstration, trail, options)
     return trail
 
 
@@ -273,7 +307,7 @@ def _bag_files(bag: Bag) -> list[SourceFile]:
     return [SourceFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
 
 
-def _as_shared(episode: Episode, take: Take, job: Job) -> Episode:
+def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Episode:
     """Take out of an episode what its dataset is not to show."""
     writer = FORMATS[str(job.options.format)]
     if not job.options.sync_columns or writer.read_sync is DatasetFormat.read_sync:
@@ -282,12 +316,14 @@ def _as_shared(episode: Episode, take: Take, job: Job) -> Episode:
     if not job.options.sync_columns:
         vectors = {key: v for key, v in episode.vectors.items() if not key.startswith("sync.")}
         episode = replace(episode, vectors=vectors)
-    rig = take.whole.rig
+    rig = demonstration.whole.rig
     if job.options.template:
-        episode = conform(episode, take.whole, job.options.template)
+        episode = conform(episode, demonstration.whole, job.options.template)
     elif rig.rename or rig.scale or rig.offset:
         raise UsageError("'rename', 'scale' and 'offset' are for --like", "Add it, or remove them.")
-    return job.privacy.episode(episode, take.whole.rig_file.rig) if job.privacy else episode
+    return (
+        job.privacy.episode(episode, demonstration.whole.rig_file.rig) if job.privacy else episode
+    )
 
 
 @contextlib.contextmanager
@@ -315,45 +351,52 @@ def _settings(options: Options) -> dict[str, object]:
     return always | {key: value for key, value in if_given.items() if value}
 
 
-def _fingerprint(takes: list[Take], job: Job) -> str:
+def _fingerprint(demonstrations: list[Demonstration], job: Job) -> str:
     """Digest all that a source's episodes depend on, including whether the gate admits each."""
     options = job.options
     parts = [
-        (t.fingerprint, not _refusal(t, _trail(t, options), options), *map(str, stored_doubts(t)))
-        for t in takes
+        (
+            t.fingerprint,
+            not _refusal(t, _trail(t, options), options),
+            *map(str, stored_comparison(t)),
+        )
+        for t in demonstrations
     ]
     markers = None
     if options.marker_topic:  # Which parts they give is not known yet, so any verdict may matter.
-        verdicts = [entry for entry in takes[0].bag.entries if entry.get("by") == "person"]
+        verdicts = [entry for entry in demonstrations[0].bag.entries if entry.get("by") == "person"]
         selection = options.selection.model_dump(mode="json", exclude={"where"})
-        program = program_over(takes[0])
+        program = program_over(demonstrations[0])
         version = program and program.version
         markers = [options.marker_topic, selection, verdicts, version, options.wordings]
     rules = None if options.release else rules_in_use()
     return source_name(digest(REVISION, rules, parts, _settings(options), markers), job.privacy)
 
 
-def _trail(take: Take, options: Options) -> Trail:
+def _trail(demonstration: Demonstration, options: Options) -> Trail:
     """Return a demonstration's verdicts, without that of the checks if it is out of date."""
-    trail = trail_of(take)
+    trail = trail_of(demonstration)
     return trail._replace(rules=None) if trail.is_due and not options.release else trail
 
 
-def _refusal(take: Take, trail: Trail, options: Options) -> Refusal | None:
+def _refusal(demonstration: Demonstration, trail: Trail, options: Options) -> Refusal | None:
     """Ask the gate. Having no verdict is no reason, since it is checked while it is written."""
     if options.release:
         return None
-    if options.split and (name := options.split.splits.of(take.record)) != options.split.name:
+    if (
+        options.split
+        and (name := options.split.splits.of(demonstration.record)) != options.split.name
+    ):
         # Markers have yet to cut it, and each part has a split of its own.
-        is_uncut = options.marker_topic and take.bounds == (None, None)
+        is_uncut = options.marker_topic and demonstration.bounds == (None, None)
         if not is_uncut:
-            return Refusal(Bar.OTHER_SPLIT, str(name))
-    return exclusion(take, trail, options.selection.allowing(Bar.UNCHECKED))
+            return Refusal(ExclusionReason.OTHER_SPLIT, str(name))
+    return exclusion(demonstration, trail, options.selection.allowing(ExclusionReason.UNCHECKED))
 
 
-def _admit(take: Take, trail: Trail, options: Options) -> None:
-    if refusal := _refusal(take, trail, options):
-        if refusal.bar is Bar.NO_TASK:
+def _admit(demonstration: Demonstration, trail: Trail, options: Options) -> None:
+    if refusal := _refusal(demonstration, trail, options):
+        if refusal.reason is ExclusionReason.NO_TASK:
             raise UsageError(*refusal.error().args)
         raise _ExcludedError(refusal)
 

@@ -50,7 +50,7 @@ def latency_findings(episode: Evidence, recording: Recording) -> Iterator[Findin
 
 
 def measure_movement(bag: Bag, rig_file: RigFile) -> None:
-    """Note, once, how far each fixed camera is from the reference picture beside `rig_file`."""
+    """Note, once, how far each fixed camera is from the reference image beside `rig_file`."""
     cameras = rig_file.rig.of_kind(Kind.CAMERA)
     names = [n for n, s in cameras.items() if s.mount is Mount.FIXED and s.camera_info]
     if not names:
@@ -66,11 +66,11 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
         recording, found = Recording(bag), {}
         for name in names:
             reference, stored = reference_path(rig_file, name), bag.record.streams.get(name)
-            # After a new scan, the picture on disk is no longer this episode's reference.
+            # After a new scan, the image on disk is no longer this episode's reference.
             is_own = stored and stored.camera_info == load_calibration(rig_file, name)
             if reference and is_own and name in recording.series:
-                (picture,) = recording.pictures(name, [len(recording.series[name].stamps_ns) - 1])
-                movement = camera_moved(reference, picture.frame.to_ndarray(format="rgb24"))
+                (image,) = recording.images(name, [len(recording.series[name].stamps_ns) - 1])
+                movement = camera_moved(reference, image.frame.to_ndarray(format="rgb24"))
                 found[name] = {"shift_px": movement.shift_px, "moved": movement.moved}
         if found:
             bag.append("movement", streams=found)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from rigsync.quality import conduct, pictures, signals, timing
+from rigsync.quality import conduct, images, signals, timing
 from rigsync.quality.finding import RANKS, Evidence, Finding, NotApplicable, Skip, worst_of
 from rigsync.spec.checks import CHECK_PLUGINS, OUR_CHECKS
 from rigsync.spec.errors import StoreError
@@ -24,7 +24,7 @@ CHECKS: tuple[Check, ...] = (
     timing.clock_lock,
     signals.not_finite,
     signals.absurd_value,
-    pictures.cut_short,
+    images.cut_short,
     signals.second_publisher,
     timing.stamp_offset,
     timing.clock_jump,

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from rigsync.quality.trail import Trail
 from rigsync.spec.options import Selection
 from rigsync.spec.program import Program
-from rigsync.spec.program_rules import release_bars, withdrawals
+from rigsync.spec.program_rules import release_exclusions, withdrawals
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.refusal import ExclusionReason, Refusal
 from rigsync.spec.vocabulary import UNKNOWN, Outcome, Standing
 
 # Where one of these rejects, no episode can be written, whoever accepts it.
@@ -20,7 +20,7 @@ _UNWRITABLE = {
 
 
 # What a release takes unasked, and so what lists and reports call usable. Splits deal with sites.
-USABLE = Selection(allow=(Bar.HELD_OUT,))
+USABLE = Selection(allow=(ExclusionReason.HELD_OUT,))
 
 
 def refusals(
@@ -30,54 +30,61 @@ def refusals(
     found = [*_of_program(record, trail, program), *_of_labels(record, selection)]
     found += [*trail.inherited, *_of_verdicts(record, trail)]
     if record.instruction.strip() in ("", UNKNOWN):
-        found.append(Refusal(Bar.NO_TASK))
-    found = [each for each in found if each.bar not in selection.allow]
-    return sorted(found, key=lambda each: list(Bar).index(each.bar))
+        found.append(Refusal(ExclusionReason.NO_TASK))
+    found = [each for each in found if each.reason not in selection.allow]
+    return sorted(found, key=lambda each: list(ExclusionReason).index(each.reason))
 
 
 def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) -> Iterator[Refusal]:
     if record.program and record.program.id != (program and program.id):
-        yield Refusal(Bar.NO_PROGRAM, record.program.id)
+        yield Refusal(ExclusionReason.NO_PROGRAM, record.program.id)
     if program is None:
         return
-    yield from (Refusal(Bar(bar.code), detail=bar.message) for bar in release_bars(program, record))
+    yield from (
+        Refusal(ExclusionReason(flag.code), detail=flag.message)
+        for flag in release_exclusions(program, record)
+    )
     if is_held_out := program.holds_out(record.site_id):
-        yield Refusal(Bar.HELD_OUT, record.site_id)
+        yield Refusal(ExclusionReason.HELD_OUT, record.site_id)
     withdrawn = withdrawals(program, record.site_id, record.operator_id)
     for site_id, operator_id in trail.former_ids:
-        for who, bar in withdrawals(program, site_id, operator_id).items():
+        for who, flag in withdrawals(program, site_id, operator_id).items():
             if who not in withdrawn:
-                yield Refusal(Bar.CORRECTED, detail=bar.message)
+                yield Refusal(ExclusionReason.CORRECTED, detail=flag.message)
         if program.holds_out(site_id) and not is_held_out:
-            yield Refusal(Bar.CORRECTED, detail=f"site {site_id} is held out")
+            yield Refusal(ExclusionReason.CORRECTED, detail=f"site {site_id} is held out")
 
 
 def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]:
     if record.discarded:
-        yield Refusal(Bar.DISCARDED)
+        yield Refusal(ExclusionReason.DISCARDED)
     if record.start_ns is not None and not record.checksums:  # The sidecar holds them.
-        yield Refusal(Bar.UNFINISHED if record.stop_ns is None else Bar.NO_SIDECAR)
-    yield from (Refusal(Bar.TAG, str(tag)) for tag in record.tags if tag not in selection.tags)
+        yield Refusal(
+            ExclusionReason.UNFINISHED if record.stop_ns is None else ExclusionReason.NO_SIDECAR
+        )
+    yield from (
+        Refusal(ExclusionReason.TAG, str(tag)) for tag in record.tags if tag not in selection.tags
+    )
     if record.outcome not in selection.outcomes:
-        yield Refusal(Bar.OUTCOME, str(record.outcome))
+        yield Refusal(ExclusionReason.OUTCOME, str(record.outcome))
 
 
 def _of_verdicts(record: EpisodeRecord, trail: Trail) -> Iterator[Refusal]:
     verdict = trail.verdict
     if verdict is None:
-        yield Refusal(Bar.UNCHECKED)
+        yield Refusal(ExclusionReason.UNCHECKED)
     elif verdict.standing is Standing.EXCLUDED and verdict.by == "person":
-        yield Refusal(Bar.REVIEWER, verdict.name, verdict.why or "no reason given")
+        yield Refusal(ExclusionReason.REVIEWER, verdict.name, verdict.why or "no reason given")
     elif verdict.standing is Standing.EXCLUDED:
         worst = verdict.worst
         details = (worst.check, str(worst), worst.remedy) if worst else (UNKNOWN, verdict.why)
-        yield Refusal(Bar.CHECK, *details)
+        yield Refusal(ExclusionReason.CHECK, *details)
     else:
         doubts = [each.check for each in verdict.findings if each.severity == "review"]
         is_covered_by_outcome = record.outcome is Outcome.INTERRUPTED and doubts == ["record"]
         if verdict.standing is Standing.NEEDS_REVIEW and not is_covered_by_outcome:
             remedy = verdict.worst.remedy if verdict.worst else ""
-            yield Refusal(Bar.REVIEW, detail=verdict.why, remedy=remedy)
+            yield Refusal(ExclusionReason.REVIEW, detail=verdict.why, remedy=remedy)
         for each in trail.rules.findings if trail.rules and not trail.is_due else ():
             if each.severity == "reject" and each.check in _UNWRITABLE:
-                yield Refusal(Bar.UNFIT, each.check, str(each), each.remedy)
+                yield Refusal(ExclusionReason.UNFIT, each.check, str(each), each.remedy)

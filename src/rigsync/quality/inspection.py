@@ -7,26 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from rigsync.bags.images.footage import image_reader
+from rigsync.bags.images.image import Image
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.opening import is_of_dataset
-from rigsync.bags.pictures.footage import picture_reader
-from rigsync.bags.pictures.picture import Picture
 from rigsync.bags.sidecar import Entry, digest
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import Take
 from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
-from rigsync.quality.collection.comparison import stored_doubts
+from rigsync.quality.collection.comparison import stored_comparison
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
-from rigsync.quality.pictures import PictureLog, picture_findings
+from rigsync.quality.images import ImageLog, image_findings
 from rigsync.quality.programs import inherited_refusals
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Kind
 
-# Is shown each picture once it is written: the stream, its index in the series, and the picture.
-Watcher = Callable[[str, int, Picture], object]
+# Is shown each image once it is written: the stream, its index in the series, and the image.
+Watcher = Callable[[str, int, Image], object]
 
 
 class Inspection:
@@ -35,22 +35,24 @@ class Inspection:
     Whoever decodes the images passes each to `watch`, and then calls `finish`.
     """
 
-    def __init__(self, take: Take) -> None:
-        self.take = take
-        self.limits = take.whole.rig.thresholds(take.record.task_id, take.record.instruction)
+    def __init__(self, demonstration: Demonstration) -> None:
+        self.demonstration = demonstration
+        self.limits = demonstration.whole.rig.thresholds(
+            demonstration.record.task_id, demonstration.record.instruction
+        )
         self.assessment = Assessment(self.limits.off)
-        self.logs: dict[str, PictureLog] = {}
+        self.logs: dict[str, ImageLog] = {}
         self._evidence: Evidence | None = None
         self.assessment.run("checksum", self._checksums())
-        self.assessment.run("comparison", stored_doubts(take))
+        self.assessment.run("comparison", stored_comparison(demonstration))
         self._recording = recording = self._usable_streams()
         if recording is None:
             return
         self._evidence = Evidence(
             recording.rig,
-            take.record,
-            is_ours=not take.bag.is_foreign,
-            is_whole=take.trimmed == (None, None),
+            demonstration.record,
+            is_ours=not demonstration.bag.is_foreign,
+            is_whole=demonstration.trimmed == (None, None),
             limits=self.limits,
             samples=recording.clock.as_received(),
             series=recording.series,
@@ -58,19 +60,19 @@ class Inspection:
             span_ns=recording.span_ns,
             origin_ns=recording.origin_ns,
             measured=[name for name, own in recording.latencies.items() if own.is_from_motion],
-            is_dataset=is_of_dataset(take.bag.path),
+            is_dataset=is_of_dataset(demonstration.bag.path),
         )
         self.assessment.run_all(self._evidence)
         for name, stream in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH).items():
             is_video = bool(recording.series[name].video)
-            self.logs[name] = PictureLog(self.limits, stream.kind is Kind.DEPTH, is_video)
+            self.logs[name] = ImageLog(self.limits, stream.kind is Kind.DEPTH, is_video)
 
-    def watch(self, name: str, index: int, picture: Picture) -> None:
+    def watch(self, name: str, index: int, image: Image) -> None:
         """Take note of one decoded image of a camera."""
-        self.logs[name].add(index, picture)
+        self.logs[name].add(index, image)
 
     def look(self) -> None:
-        """Decode every picture of the episode, as coarsely as the checks allow."""
+        """Decode every image of the episode, as coarsely as the checks allow."""
         with ThreadPoolExecutor(max(len(self.logs), 1)) as pool:
             list(pool.map(self._look_at, self.logs))
 
@@ -78,39 +80,41 @@ class Inspection:
         """Run the checks on the images and on the latency, and return the verdict."""
         if self._evidence and self._recording:
             for name, log in self.logs.items():
-                if not (log.seen or log.errors):  # A format need not hold pictures.
+                if not (log.seen or log.errors):  # A format need not hold images.
                     self._look_at(name)
-                self.assessment.run("pictures", picture_findings(self._evidence, name, log))
+                self.assessment.run("pictures", image_findings(self._evidence, name, log))
             self.assessment.run("latency", latency_findings(self._evidence, self._recording))
         return self.so_far
 
     @property
     def so_far(self) -> Verdict:
         """Return the verdict of the checks that have run until now."""
-        return Verdict.of_rules(self.take.record.episode_id, self.assessment, basis_of(self.take))
+        return Verdict.of_rules(
+            self.demonstration.record.episode_id, self.assessment, basis_of(self.demonstration)
+        )
 
     def _look_at(self, name: str) -> None:
         assert self._recording and self._evidence
         series, log = self._recording.series[name], self.logs[name]
         bag, fallback = self._recording.bag, self._recording.fallback
-        picture_at = picture_reader(bag, series, fallback, halvings=3, defer=True)
+        image_at = image_reader(bag, series, fallback, halvings=3, defer=True)
         for index in np.flatnonzero(self._evidence.inside(name, series.stamps_ns)).tolist():
             try:
-                log.add(index, picture_at(index))
+                log.add(index, image_at(index))
             except DataError as error:
                 log.errors[index] = error
                 if series.video:
                     return
 
     def _checksums(self) -> Iterator[Finding]:
-        if not self.take.record.checksums:
+        if not self.demonstration.record.checksums:
             raise NotApplicable(Skip.NO_CHECKSUMS)
-        for name in self.take.bag.changed_files():
+        for name in self.demonstration.bag.changed_files():
             yield _fault("checksum", f"{name} has changed since it was recorded")
 
     def _usable_streams(self) -> Recording | None:
         """Report the streams that cannot be aligned, and go on with the rest."""
-        whole, findings = self.take.whole, []
+        whole, findings = self.demonstration.whole, []
         while error := _clock_error(whole):
             findings += [_fault("other_clock", error.cause, error.remedy, n) for n in error.streams]
             whole = whole.without(error.streams)
@@ -129,12 +133,12 @@ class Inspection:
         rest = whole.without(absent + texts)
         if not any(stream.required for stream in rest.rig.streams.values()):
             return None
-        return rest.between(*self.take.trimmed)
+        return rest.between(*self.demonstration.trimmed)
 
 
-def rules_on(take: Take) -> Verdict:
+def rules_on(demonstration: Demonstration) -> Verdict:
     """Run every check on a demonstration, decoding its images, and return the verdict."""
-    inspection = Inspection(take)
+    inspection = Inspection(demonstration)
     inspection.look()
     return inspection.finish()
 
@@ -157,20 +161,24 @@ def watcher_after(verdict: Verdict | None) -> Watcher | None:
         doubts = [f for f in verdict.findings if f.severity != "note" or f.check == "undecodable"]
         if not doubts:
             return None
-    return lambda name, index, picture: picture.preview()
+    return lambda name, index, image: image.preview()
 
 
-def basis_of(take: Take) -> str:
+def basis_of(demonstration: Demonstration) -> str:
     """Digest all that a verdict on this demonstration depends on."""
-    return digest(rules_in_use(), take.fingerprint, *map(str, stored_doubts(take)))
+    return digest(
+        rules_in_use(), demonstration.fingerprint, *map(str, stored_comparison(demonstration))
+    )
 
 
-def trail_of(take: Take, entries: list[Entry] | None = None) -> Trail:
+def trail_of(demonstration: Demonstration, entries: list[Entry] | None = None) -> Trail:
     """Return a demonstration's current verdicts, from its sidecar or from these `entries`."""
-    first = take.bag.recorded or take.record.model_copy(update={"episode_id": take.bag.id})
-    entries = take.bag.entries if entries is None else entries
-    trail = Trail.of(first, entries, take.record.episode_id, basis_of(take))
-    return trail._replace(inherited=tuple(inherited_refusals(take.bag)))
+    first = demonstration.bag.recorded or demonstration.record.model_copy(
+        update={"episode_id": demonstration.bag.id}
+    )
+    entries = demonstration.bag.entries if entries is None else entries
+    trail = Trail.of(first, entries, demonstration.record.episode_id, basis_of(demonstration))
+    return trail._replace(inherited=tuple(inherited_refusals(demonstration.bag)))
 
 
 def _clock_error(recording: Recording) -> ClockError | None:

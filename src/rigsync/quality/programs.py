@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rigsync.bags.bag import Bag
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import own_rig_file
-from rigsync.episodes.takes import Take
 from rigsync.spec.home import anonymous, home, own_key, remember
 from rigsync.spec.program import Program, load_program, program_path
 from rigsync.spec.program_rules import withdrawals
-from rigsync.spec.refusal import Bar, Refusal
+from rigsync.spec.refusal import ExclusionReason, Refusal
 from rigsync.spec.vocabulary import UNKNOWN
 from rigsync.spec.yaml_file import read_text
 
@@ -27,18 +27,18 @@ def use_program(path: Path) -> Program:
     return program
 
 
-def program_over(take: Take) -> Program | None:
+def program_over(demonstration: Demonstration) -> Program | None:
     """Return the program file that governs this episode.
 
     That is a store's newest; or the highest version to be found of the one that the bag names; or
     else the one that the rig file names.
     """
-    bag, named = take.bag, take.record.program
+    bag, named = demonstration.bag, demonstration.record.program
     if bag.known_id:
         return bag.program
     if named is None:
-        return None if bag.record else load_program(take.whole.rig_file)
-    paths = filter(os.path.isfile, program_places(take))
+        return None if bag.record else load_program(demonstration.whole.rig_file)
+    paths = filter(os.path.isfile, program_places(demonstration))
     found = [_parsed(read_text(path), str(path), True) for path in paths]
     found += [bag.program] if bag.program else []
     fitting = (each for each in found if each.id == named.id and each.version >= named.version)
@@ -54,7 +54,7 @@ def inherited_refusals(bag: Bag) -> Iterator[Refusal]:
         return
     site_id, operator_id = (ancestry.record.get(key, UNKNOWN) for key in ("site_id", "operator_id"))
     if ancestry.is_held_out:
-        yield Refusal(Bar.HELD_OUT, site_id)
+        yield Refusal(ExclusionReason.HELD_OUT, site_id)
     places = sorted(home().glob("programs/*"))
     if ancestry.program_file:
         places += [folder / ancestry.program_file for folder in bag.path.resolve().parents]
@@ -65,17 +65,17 @@ def inherited_refusals(bag: Bag) -> Iterator[Refusal]:
                 name for name in program.operators if anonymous(name, own_key()) == operator_id
             )
             for withdrawal in withdrawals(program, site_id, next(known, operator_id)).values():
-                yield Refusal(Bar.WITHDRAWN, detail=withdrawal.message)
+                yield Refusal(ExclusionReason.WITHDRAWN, detail=withdrawal.message)
 
 
-def program_places(take: Take) -> list[Path]:
+def program_places(demonstration: Demonstration) -> list[Path]:
     """List where an episode's program file may lie.
 
     The bag does not say where its rig file lay, so each folder above it is tried.
     """
-    places = [path] if (path := program_path(take.whole.rig_file)) else []
-    if (named := take.record.program) and take.bag.rig_text:
-        path = Path(own_rig_file(take.bag.rig_text).rig.program or "").expanduser()
-        places += [folder / path for folder in take.bag.path.resolve().parents]
+    places = [path] if (path := program_path(demonstration.whole.rig_file)) else []
+    if (named := demonstration.record.program) and demonstration.bag.rig_text:
+        path = Path(own_rig_file(demonstration.bag.rig_text).rig.program or "").expanduser()
+        places += [folder / path for folder in demonstration.bag.path.resolve().parents]
         places.append(home() / "programs" / named.id)
     return places

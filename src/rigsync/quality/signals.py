@@ -55,7 +55,7 @@ def absurd_value(episode: Evidence) -> Iterator[Finding]:
     One such value ruins the statistics by which a trainer scales all the others.
     """
     for name, series in episode.series.items():
-        if series.stream.is_picture:
+        if series.stream.is_image:
             continue
         sizes = np.abs(series.values).max(axis=1, initial=0)
         limit = min(ABSURD, 1e4 * max(float(np.median(sizes)), 10))

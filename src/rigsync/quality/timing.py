@@ -108,7 +108,7 @@ def clock_drift(episode: Evidence) -> Iterator[Finding]:
 def stamp_order(episode: Evidence) -> Iterator[Finding]:
     for name, samples in _own(episode):
         if (video := episode.series[name].video) and video.reordered:
-            continue  # B-frames are sent after pictures that they come before.
+            continue  # B-frames are sent after images that they come before.
         steps_ns = np.diff(samples.stamps_ns + samples.delay_ns)
         comparable = (samples.delay_ns[1:] == 0) & (samples.delay_ns[:-1] == 0)
         for check, flags in ("duplicate_stamps", steps_ns == 0), ("backward_stamps", steps_ns < 0):

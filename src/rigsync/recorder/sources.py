@@ -132,7 +132,7 @@ def sources_of(rig: Rig, namespace: str) -> dict[str, Source]:
     for name, stream in rig.streams.items():
         live, bag = live_topic(rig, name, namespace), absolute(stream.topic)
         add(live, bag, stream.rate_hz, stream.on_change)
-        if stream.is_picture:
+        if stream.is_image:
             add(camera_info_topic(live), camera_info_topic(bag), stream.rate_hz, keeps_last=True)
     add(f"{namespace.rstrip('/')}/{DIAGNOSTICS_TOPIC}", absolute(DIAGNOSTICS_TOPIC))
     for topic in map(absolute, (DIAGNOSTICS_TOPIC, "tf", "tf_static", *rig.recording.extra_topics)):
@@ -145,7 +145,7 @@ def rolls_s(rig: Rig) -> tuple[float, float]:
     streams = rig.streams.values()
     reach_s = (max(abs(stream.latency_ms) for stream in streams) + abs(rig.action_shift_ms)) / 1e3
     period_s = max((1 / s.rate_hz for s in streams if s.rate_hz and s.required), default=0.0)
-    # A latency that is measured later must still find the last steps' pictures in the bag.
-    unknown_s = SEARCH_S if any(s.is_picture and not s.has_latency for s in streams) else 0.0
+    # A latency that is measured later must still find the last steps' images in the bag.
+    unknown_s = SEARCH_S if any(s.is_image and not s.has_latency for s in streams) else 0.0
     margins_s = rig.recording.pre_roll_s, max(rig.recording.post_roll_s, unknown_s)
     return margins_s[0] + reach_s + period_s, margins_s[1] + reach_s + period_s

@@ -10,8 +10,8 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import Take
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source
 from rigsync.quality.inspection import basis_of, rules_on, trail_of, unreadable
@@ -69,9 +69,9 @@ class Checker:
     def _check(self, episode_id: str) -> None:
         try:
             self._measure(episode_id)
-            take = self._library.open(episode_id)
-            if trail_of(take).is_due:
-                verdict = next(self._executor(_rules_on, [take]))
+            demonstration = self._library.open(episode_id)
+            if trail_of(demonstration).is_due:
+                verdict = next(self._executor(_rules_on, [demonstration]))
                 self._library.append(episode_id, "verdict", **verdict.content)
         except Exception as error:  # One episode must not end the checks of the others.
             self.failures[episode_id] = str(error) or repr(error)
@@ -88,15 +88,15 @@ class Checker:
         self._measured |= bags.keys()
 
 
-def _rules_on(take: Take) -> Verdict:
+def _rules_on(demonstration: Demonstration) -> Verdict:
     if multiprocessing.parent_process():
         # The pages come first, and Ctrl-C is the server's to handle.
         os.nice(max(_NICENESS - os.nice(0), 0))
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    take.bag.fetch()  # A bag that cannot be fetched now says nothing of its episode.
+    demonstration.bag.fetch()  # A bag that cannot be fetched now says nothing of its episode.
     try:
-        for misfit in take.whole.misfits.values() if take.bag.draft else ():
+        for misfit in demonstration.whole.misfits.values() if demonstration.bag.draft else ():
             raise misfit  # A draft that was made from other bags says nothing about this one.
-        return rules_on(take)
+        return rules_on(demonstration)
     except DataError as error:
-        return unreadable(take.record.episode_id, error, basis_of(take))
+        return unreadable(demonstration.record.episode_id, error, basis_of(demonstration))

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rigsync.datasets.build import MIN_STEPS
-from rigsync.episodes.takes import Take
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.review.playback import playable
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import plain_text, suggest
@@ -40,7 +40,10 @@ CORRECTABLE = (
 
 
 def differences(
-    take: Take, old: EpisodeRecord, changes: Mapping[str, Any], tags: Mapping[Tag, bool] | None
+    demonstration: Demonstration,
+    old: EpisodeRecord,
+    changes: Mapping[str, Any],
+    tags: Mapping[Tag, bool] | None,
 ) -> dict[str, Any]:
     """Return the changes that change something, checked, and spelt as a record spells them."""
     for key in changes.keys() - set(CORRECTABLE):
@@ -62,7 +65,7 @@ def differences(
     if new.recorded_on != old.recorded_on and old.start_ns is not None:
         raise UsageError(f"The date of {old.episode_id} was recorded", "Leave it as it is.")
     if new.trim_s != old.trim_s and new.trim_s != (None, None):
-        _check_trim(take, new)
+        _check_trim(demonstration, new)
     before, after = (each.model_dump(mode="json", include=set(CORRECTABLE)) for each in (old, new))
     return {key: value for key, value in after.items() if value != before[key]}
 
@@ -77,8 +80,8 @@ def _tidy(key: str, value: Any) -> Any:
         raise UsageError(f"The {key} is not valid", str(error)) from None
 
 
-def _check_trim(take: Take, record: EpisodeRecord) -> None:
-    recording = playable(take.whole)
+def _check_trim(demonstration: Demonstration, record: EpisodeRecord) -> None:
+    recording = playable(demonstration.whole)
     times_s = (recording.alignment.steps_ns - recording.origin_ns) / 1e9
     start_s, end_s = record.trim_s
     kept = (times_s >= (start_s or 0)) & (times_s < (float("inf") if end_s is None else end_s))

@@ -49,7 +49,7 @@ def cameras_of(sessions: Sequence[Session]) -> list[tuple[Session, str]]:
         (session, name)
         for session in sessions
         for name, stream in session.episodes[-1].member.rig.streams.items()
-        if stream.is_picture and name in session.runs
+        if stream.is_image and name in session.runs
     ]
 
 

@@ -15,8 +15,8 @@ from rigsync.bags.discovery import bag_files
 from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
 from rigsync.bags.tables.episode import DatasetEpisode
+from rigsync.episodes.demonstrations import Demonstration, planned_demonstrations
 from rigsync.episodes.drafting.sharing import share_drafts
-from rigsync.episodes.takes import Take, planned_takes
 from rigsync.quality.gate import USABLE, refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import program_over, program_places
@@ -24,7 +24,7 @@ from rigsync.quality.trail import golden_in, verdicts_in
 from rigsync.spec.errors import DataError, RigsyncError, UnknownEpisodeError, UsageError
 from rigsync.spec.options import Options
 from rigsync.spec.program import Program
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.vocabulary import UNKNOWN, Standing
 
 # A long look at the folder is followed by a long rest.
@@ -36,7 +36,7 @@ _MAX_REST_S = 30.0
 class Listing:
     """One row of the list. It is flat, so that a catalog can give it without opening a bag.
 
-    `is_due` says that the present rules have yet to judge it. `left_out` is the gate's first `Bar`
+    `is_due` says that the present rules have yet to judge it. `left_out` is the first reason
     against it, and `refusal` says that in words. `problem` says why it cannot be opened at all.
     `is_unfit` says that it was accepted but cannot be converted. A foreign bag has a `name`.
     """
@@ -63,11 +63,13 @@ class Listing:
     discarded: bool = False
 
     @classmethod
-    def of(cls, take: Take, entries: list[Entry], program: Program | None) -> Listing:
-        record, trail = take.record, trail_of(take, entries)
+    def of(
+        cls, demonstration: Demonstration, entries: list[Entry], program: Program | None
+    ) -> Listing:
+        record, trail = demonstration.record, trail_of(demonstration, entries)
         verdict, against = trail.verdict, refusals(record, trail, program, USABLE)
         people = [v.name for v in verdicts_in(entries, record.episode_id) if v.by == "person"]
-        bag = take.bag
+        bag = demonstration.bag
         name = next(iter(bag.checksums), "") if bag.known_id else bag.path.resolve().name
         return cls(
             record.episode_id,
@@ -75,9 +77,9 @@ class Listing:
             why=verdict.why if verdict else "",
             reviewers=tuple(dict.fromkeys([*people, *golden_in(entries, record.episode_id)])),
             is_due=trail.is_due and not (trail.person and trail.person.standing == "excluded"),
-            left_out=against[0].bar.value if against else "",
+            left_out=against[0].reason.value if against else "",
             refusal=str(against[0]) if against else "",
-            is_unfit=any(each.bar is Bar.UNFIT for each in against),
+            is_unfit=any(each.reason is ExclusionReason.UNFIT for each in against),
             name=name if bag.is_foreign else "",
             instruction=record.instruction,
             operator_id=record.operator_id,
@@ -91,17 +93,17 @@ class Listing:
         )
 
 
-def length_s(take: Take) -> float | None:
+def length_s(demonstration: Demonstration) -> float | None:
     """Before any trim. A foreign bag outside a store has to be read for it."""
-    record = take.record
+    record = demonstration.record
     if record.start_ns and record.stop_ns:
         return (record.stop_ns - record.start_ns) / 1e9
     with contextlib.suppress(DataError, UsageError):
-        if isinstance(take.bag, DatasetEpisode):
-            stamps_ns = take.bag.stamps_ns
-            return float(stamps_ns[-1] - stamps_ns[0]) / 1e9 + 1 / take.bag.roles.rate_hz
-        if not take.bag.recorded:
-            return (take.whole.span_ns[1] - take.whole.span_ns[0]) / 1e9
+        if isinstance(demonstration.bag, DatasetEpisode):
+            stamps_ns = demonstration.bag.stamps_ns
+            return float(stamps_ns[-1] - stamps_ns[0]) / 1e9 + 1 / demonstration.bag.roles.rate_hz
+        if not demonstration.bag.recorded:
+            return (demonstration.whole.span_ns[1] - demonstration.whole.span_ns[0]) / 1e9
     return None
 
 
@@ -126,9 +128,9 @@ class Library(ABC):
         """
         self.bag(episode_id).append(kind, **content)
 
-    def open(self, episode_id: str) -> Take:
+    def open(self, episode_id: str) -> Demonstration:
         """Return an episode with every correction so far. No message is read yet."""
-        return planned_takes(self.bag(episode_id), self.reading)[0]
+        return planned_demonstrations(self.bag(episode_id), self.reading)[0]
 
 
 @dataclass(frozen=True)
@@ -249,13 +251,13 @@ class FolderLibrary(Library):
             watched += bag.sidecars
             states += map(_state, watched)
             checksums = None if bag.record else bag.checksums
-            take = planned_takes(bag, self.reading)[0]
-            watched += (places := program_places(take))
+            demonstration = planned_demonstrations(bag, self.reading)[0]
+            watched += (places := program_places(demonstration))
             states += map(_state, places)
-            summary = Listing.of(take, bag.entries, program_over(take))
+            summary = Listing.of(demonstration, bag.entries, program_over(demonstration))
             known = self._shelf.get(path)
             duration_s = known.summary.duration_s if known and known.files == files else None
-            summary = replace(summary, duration_s=duration_s or length_s(take))
+            summary = replace(summary, duration_s=duration_s or length_s(demonstration))
             if bag.record and not bag.record.checksums:  # A verdict would pass it off as whole.
                 summary = replace(summary, problem=f"{path}: {summary.refusal}", is_due=False)
         except (RigsyncError, OSError) as error:

@@ -1,4 +1,4 @@
-"""An episode as a page shows it: numbers at its steps, and pictures straight from the bag."""
+"""An episode as a page shows it: numbers at its steps, and images straight from the bag."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rigsync.bags.images.footage import image_reader
+from rigsync.bags.images.image import Image, fit
 from rigsync.bags.one_clock import ClockError
-from rigsync.bags.pictures.footage import picture_reader
-from rigsync.bags.pictures.picture import Picture, fit
 from rigsync.bags.series import values_at
 from rigsync.episodes.recording import Recording
 from rigsync.spec.errors import DataError, UsageError
@@ -70,7 +70,7 @@ class EpisodePlayer:
         alignment = self._recording.alignment
         if name not in self._cameras or not 0 <= step < len(alignment.steps_ns):
             remedy = f"Its cameras are {list(self._cameras)}, with {len(alignment.steps_ns)} steps."
-            raise UsageError(f"The episode has no picture {step} of '{name}'", remedy)
+            raise UsageError(f"The episode has no image {step} of '{name}'", remedy)
         return self._cameras[name].jpeg(int(alignment.matches[name].closest[step]))
 
     def motion_png(self) -> bytes:
@@ -122,22 +122,22 @@ class JpegReader:
     def __init__(self, recording: Recording, name: str) -> None:
         series = recording.series[name]
         self._stream = series.stream
-        self._read = picture_reader(recording.bag, series, recording.fallback, defer=True)
+        self._read = image_reader(recording.bag, series, recording.fallback, defer=True)
         self._lock = threading.Lock()
         self._depth_mm: tuple[float, float] | None = None
 
     def jpeg(self, index: int) -> bytes:
         with self._lock:
-            picture = fit(self._read(index), self._stream)
-            picture.preview()  # A browser would show a damaged JPEG as if nothing were wrong.
-            return picture.jpeg or self._encode(picture)
+            image = fit(self._read(index), self._stream)
+            image.preview()  # A browser would show a damaged JPEG as if nothing were wrong.
+            return image.jpeg or self._encode(image)
 
-    def _encode(self, picture: Picture) -> bytes:
+    def _encode(self, image: Image) -> bytes:
         import cv2  # It is slow to load, and JPEG cameras never come here.
 
         pixels: Any
         if self._stream.kind is Kind.DEPTH:
-            depth_mm: Any = picture.frame.to_ndarray()
+            depth_mm: Any = image.frame.to_ndarray()
             if self._depth_mm is None and depth_mm.any():
                 # One scale for the episode, so that a colour always means the same distance.
                 near_mm, far_mm = np.percentile(depth_mm[depth_mm > 0], [1, 99])
@@ -146,7 +146,7 @@ class JpegReader:
             pixels = cv2.applyColorMap(shades, cv2.COLORMAP_TURBO)
             pixels[depth_mm == 0] = 0
         else:
-            pixels = picture.frame.to_ndarray(format="bgr24")
+            pixels = image.frame.to_ndarray(format="bgr24")
         return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
 
 

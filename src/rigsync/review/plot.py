@@ -65,15 +65,15 @@ def plot_motion(recording: Recording) -> bytes:
     for (name, motion), panels in zip(shown.items(), grid, strict=False):
         page.motion(name, motion, list(panels))
     if not shown:
-        _say(grid[0, 1], "no joints, or no pictures to compare")
-    figure.savefig(picture := io.BytesIO(), dpi=100, format="png")
-    return picture.getvalue()
+        _say(grid[0, 1], "no joints, or no images to compare")
+    figure.savefig(image := io.BytesIO(), dpi=100, format="png")
+    return image.getvalue()
 
 
 def _motions(recording: Recording, most_s: float = math.inf) -> dict[str, Motion]:
     shown = {}
     for name in recording.rig.of_kind(Kind.CAMERA):
-        with contextlib.suppress(DataError):  # Timing is worth seeing even if a picture is damaged.
+        with contextlib.suppress(DataError):  # Timing is worth seeing even if an image is damaged.
             if motion := camera_motion(recording, name, most_s=most_s):
                 shown[name] = motion
     return shown
@@ -94,7 +94,7 @@ class _Panels:
             return
         samples, series = recording.clock.samples[name], recording.series[name]
         steps_ns, match = recording.alignment.steps_ns, recording.alignment.matches[name]
-        if series.stream.is_picture:
+        if series.stream.is_image:
             self._dots(panels[0], series.stamps_ns, np.arange(len(series.stamps_ns)))
         else:
             self._dots(panels[0], series.stamps_ns, series.values, color=None)
@@ -108,9 +108,9 @@ class _Panels:
     def motion(self, name: str, motion: Motion, panels: list[Any]) -> None:
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
-        # Where the speed changes most, and the picture agrees that it does.
+        # Where the speed changes most, and the image agrees that it does.
         is_inside = np.minimum(raw_s - raw_s[0], raw_s[-1] - raw_s) > CLOSE_UP_S / 2
-        steepness = np.abs(np.gradient(motion.joints)) - np.abs(motion.picture - motion.joints) / 2
+        steepness = np.abs(np.gradient(motion.joints)) - np.abs(motion.image - motion.joints) / 2
         width = min(max(round(CLOSE_UP_S / max(np.median(np.diff(raw_s)), 1e-3)), 1), len(raw_s))
         steepest_s = raw_s[
             np.argmax(np.convolve(steepness, np.ones(width), "same") + 9 * is_inside)
@@ -118,9 +118,7 @@ class _Panels:
         titles = "Motion", "Close-up, as stamped", f"Corrected: {self._recording.latencies[name]}"
         for panel, title, shift_s in zip(panels, titles, (latency_s, 0, latency_s), strict=True):
             panel.plot(raw_s - latency_s, motion.joints, color=JOINTS, label="from the joints")
-            panel.plot(
-                raw_s - shift_s, motion.picture, ".", color=INK, ms=3, label="in the picture"
-            )
+            panel.plot(raw_s - shift_s, motion.image, ".", color=INK, ms=3, label="in the image")
             self._frame(panel)
             panel.set_title(title, fontsize=10)
             panel.set_ylim(0, 1.3)

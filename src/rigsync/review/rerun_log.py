@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from rigsync.bags.series import values_at
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import Take
 from rigsync.quality.finding import Finding
 from rigsync.review.playback import JpegReader, playable
 from rigsync.spec.errors import DataError, UsageError
@@ -31,36 +31,38 @@ _TIME = "time"  # from the bag's first message
 _LEVELS = {"note": "INFO", "review": "WARN", "reject": "ERROR"}
 
 
-def show(take: Take, findings: Sequence[Finding]) -> None:
+def show(demonstration: Demonstration, findings: Sequence[Finding]) -> None:
     """Show an episode in Rerun until the viewer is closed.
 
     It gets a file, as it may be slow to start.
     """
     with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
-        save(take, findings, path := Path(folder, "episode.rrd"))
+        save(demonstration, findings, path := Path(folder, "episode.rrd"))
         command = sys.executable, "-m", "rerun_cli", path, "--new"
         if subprocess.run(command, check=False).returncode:
             remedy = "Without a screen, add --save FILE.rrd, and open that where there is one."
             raise UsageError("Rerun's viewer has failed", remedy)
 
 
-def save(take: Take, findings: Sequence[Finding], path: Path) -> None:
-    recording = playable(take.whole)
+def save(demonstration: Demonstration, findings: Sequence[Finding], path: Path) -> None:
+    recording = playable(demonstration.whole)
     with rr.RecordingStream("rigsync", send_properties=False) as out:
         out.save(path, _blueprint(recording))
-        out.send_recording_name(f"{take.record.instruction} ({take.record.episode_id})")
+        out.send_recording_name(
+            f"{demonstration.record.instruction} ({demonstration.record.episode_id})"
+        )
         log = _Log(out, recording)
         for finding in findings:
             log.text("findings", finding.start_s or 0, str(finding), _LEVELS[finding.severity])
-        for subtask in take.record.subtasks:
+        for subtask in demonstration.record.subtasks:
             at_s = (subtask.start_ns - recording.origin_ns) / 1e9
-            log.text("subtasks", max(at_s, 0), subtask.text or take.record.instruction)
+            log.text("subtasks", max(at_s, 0), subtask.text or demonstration.record.instruction)
         for name, values in values_at(recording.series, recording.alignment).items():
             log.numbers(name, values)
         for name in recording.rig.of_kind(Kind.TEXT):
             log.texts(name)
         for name in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH):
-            log.pictures(name)
+            log.images(name)
 
 
 class _Log:
@@ -86,19 +88,19 @@ class _Log:
         self._scalars(f"raw/{name}", series.stamps_ns, series.values)
         self._scalars(f"aligned/{name}", self._steps_ns[valid], aligned[valid])
 
-    def pictures(self, name: str) -> None:
+    def images(self, name: str) -> None:
         match, reader = self._matches[name], JpegReader(self._recording, name)
         steps_of: dict[int, list[int]] = {}
         for index, step_ns in zip(match.closest.tolist(), self._steps_ns.tolist(), strict=True):
             steps_of.setdefault(index, []).append(step_ns)
         for index, stamp_ns in enumerate(self._recording.series[name].stamps_ns.tolist()):
             with contextlib.suppress(DataError):  # A finding names the damaged ones.
-                picture = rr.EncodedImage(contents=reader.jpeg(index), media_type="image/jpeg")
+                image = rr.EncodedImage(contents=reader.jpeg(index), media_type="image/jpeg")
                 places = [("raw", stamp_ns), *(("aligned", ns) for ns in steps_of.get(index, ()))]
                 for how, time_ns in places:
                     elapsed = np.timedelta64(time_ns - self._recording.origin_ns, "ns")
                     self._out.set_time(_TIME, duration=elapsed)
-                    self._out.log(f"{how}/{name}", picture)
+                    self._out.log(f"{how}/{name}", image)
         self._scalars(f"skew_ms/{name}", self._steps_ns, match.skew_ns[:, None] / 1e6)
 
     def _scalars(self, entity: str, times_ns: Times, rows: Values) -> None:
@@ -110,7 +112,7 @@ class _Log:
 def _blueprint(recording: Recording) -> layout.Blueprint:
     cameras = list(recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH))
     numbers = [n for n, s in recording.rig.streams.items() if n not in cameras and s.fields]
-    pictures = [
+    images = [
         layout.Spatial2DView(origin=f"{how}/{name}", name=f"{name}, {how}")
         for how in ("aligned", "raw")
         for name in cameras
@@ -118,6 +120,6 @@ def _blueprint(recording: Recording) -> layout.Blueprint:
     plots = [layout.TimeSeriesView(contents=[f"raw/{n}", f"aligned/{n}"], name=n) for n in numbers]
     if cameras:
         plots.append(layout.TimeSeriesView(origin="skew_ms"))
-    grid = [layout.Grid(*pictures, grid_columns=len(cameras))] if cameras else []
+    grid = [layout.Grid(*images, grid_columns=len(cameras))] if cameras else []
     left = layout.Vertical(*grid, layout.TextLogView(origin="notes", name="findings"))
     return layout.Blueprint(layout.Horizontal(left, layout.Vertical(*plots)), collapse_panels=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from rigsync.bags.discovery import natural_order
 from rigsync.bags.sidecar import Entry, apply_changes, digest
-from rigsync.episodes.takes import Take
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.quality.inspection import rules_on, trail_of
 from rigsync.quality.programs import program_over
 from rigsync.quality.trail import REMARKS, Verdict
@@ -50,7 +50,7 @@ class ReviewerView(NamedTuple):
     """An episode as one reviewer may see it. `take` alone is the same for all."""
 
     summary: Listing
-    take: Take
+    demonstration: Demonstration
     record: EpisodeRecord
     entries: list[Entry]
 
@@ -62,7 +62,7 @@ class ReviewerView(NamedTuple):
     @property
     def rejection(self) -> Verdict | None:
         """Return a person's rejection, if one is in force."""
-        person = trail_of(self.take, self.entries).person
+        person = trail_of(self.demonstration, self.entries).person
         return person if person and person.standing is Standing.EXCLUDED else None
 
     def refuse_overruling(self, reviewer: str) -> None:
@@ -100,12 +100,15 @@ class Review:
     def view(self, episode_id: str, reviewer: str) -> ReviewerView:
         # Entries first: the record may then be newer than its revision, but never older.
         entries = self._entries(episode_id, reviewer)
-        take = self.library.open(episode_id)
-        summary, record = Listing.of(take, entries, program_over(take)), take.record
+        demonstration = self.library.open(episode_id)
+        summary, record = (
+            Listing.of(demonstration, entries, program_over(demonstration)),
+            demonstration.record,
+        )
         if episode_id in self.golden:
             summary = blind_summary(summary, entries)
             record = apply_changes(record, list(filter(_is_correction, entries)), episode_id)
-        return ReviewerView(summary, take, record, entries)
+        return ReviewerView(summary, demonstration, record, entries)
 
     def is_queued(self, summary: Listing) -> bool:
         """Tell whether an episode waits for this reviewer.
@@ -151,13 +154,13 @@ class Review:
         """
         self._entries(episode_id, reviewer, seen)
         view = self.view(episode_id, reviewer)
-        trail, rejection = trail_of(view.take, view.entries), view.rejection
+        trail, rejection = trail_of(view.demonstration, view.entries), view.rejection
         rules = trail.rules
         if accept and not overrule:
             view.refuse_overruling(reviewer)
         if accept and trail.is_due and rules and rules.standing is Standing.EXCLUDED:
             # Only the checks can say whether the correction has mended it.
-            self.library.append(episode_id, "verdict", **rules_on(view.take).content)
+            self.library.append(episode_id, "verdict", **rules_on(view.demonstration).content)
         doubt = rejection or (rules if rules and rules.standing is not Standing.PASSED else None)
         why = " ".join(why.split()) or (doubt.why if doubt and not accept else "")
         with self._writing:
@@ -184,11 +187,11 @@ class Review:
         """
         view = self.view(episode_id, reviewer)
         # Checking a trim reads the bag, which others need not wait for.
-        found = differences(view.take, view.record, changes, tags)
+        found = differences(view.demonstration, view.record, changes, tags)
         with self._writing:
             self._entries(episode_id, reviewer, view.revision if seen is None else seen)
             if found.keys() & {"trim_s", "subtasks"}:
-                now_ms = view.take.whole.lead_latency_ms
+                now_ms = view.demonstration.whole.lead_latency_ms
                 seen_ms = now_ms if lead_latency_ms is None else lead_latency_ms
                 self._append(episode_id, "record", reviewer, changes=found, lead_latency_ms=seen_ms)
             elif found:
@@ -207,8 +210,8 @@ class Review:
         """
         planned = {}
         for episode_id in episode_ids:
-            take = self.library.open(episode_id)
-            if found := differences(take, take.record, changes, tags):
+            demonstration = self.library.open(episode_id)
+            if found := differences(demonstration, demonstration.record, changes, tags):
                 planned[episode_id] = found
         for done, (episode_id, found) in enumerate(planned.items()):
             try:

@@ -37,7 +37,7 @@ class Scan(Model):
 
 
 class CameraCalibration(Model):
-    """It describes pictures as recorded, before any `crop` or `size`."""
+    """It describes images as recorded, before any `crop` or `size`."""
 
     model_config = ConfigDict(extra="ignore")
     camera_name: str = UNKNOWN

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from rigsync.spec.labels import LabelRow
 from rigsync.spec.model import Model
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.splits import Split
 from rigsync.spec.template import Template
@@ -32,10 +32,10 @@ class Selection(Model):
     where: tuple[str, ...] = ()
     outcomes: tuple[Outcome, ...] = USUAL_OUTCOMES
     tags: tuple[Tag, ...] = ()
-    allow: tuple[Bar, ...] = ()
+    allow: tuple[ExclusionReason, ...] = ()
 
-    def allowing(self, *bars: Bar) -> Selection:
-        return self.model_copy(update={"allow": tuple(sorted({*self.allow, *bars}))})
+    def allowing(self, *reasons: ExclusionReason) -> Selection:
+        return self.model_copy(update={"allow": tuple(sorted({*self.allow, *reasons}))})
 
 
 class Options(Model):

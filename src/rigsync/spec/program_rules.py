@@ -18,8 +18,12 @@ class Flag(NamedTuple):
 
 
 def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """Return every flag that the record alone raises, including the `release_bars`."""
-    found = [*_seat(program, record), *_conduct(program, record), *release_bars(program, record)]
+    """Return every flag that the record alone raises, including the `release_exclusions`."""
+    found = [
+        *_seat(program, record),
+        *_conduct(program, record),
+        *release_exclusions(program, record),
+    ]
     for name in deviations(program, record):
         found.append(_deviation(program, name))
     return list(dict.fromkeys(found))
@@ -32,20 +36,20 @@ def seat_flags(program: Program, record: EpisodeRecord) -> list[Flag]:
     return [flag for flag in flags(program, anyone) if flag.code not in of_shift]
 
 
-def release_bars(program: Program, record: EpisodeRecord) -> list[Flag]:
+def release_exclusions(program: Program, record: EpisodeRecord) -> list[Flag]:
     """Why it may not be released: withdrawn, rights, pilot, consent, deviation."""
     site_id, operator_id, day = record.site_id, record.operator_id, _day(record)
     site, operator = program.sites.get(site_id), program.operators.get(operator_id)
     when = "" if day else " (the day of the recording is unknown)"
-    bars = list(withdrawals(program, site_id, operator_id).values())
+    exclusions = list(withdrawals(program, site_id, operator_id).values())
     if not (site and any(_within(day, each.signed, each.until) for each in site.rights)):
-        bars.append(Flag("rights", f"site {site_id} has no rights document in force{when}"))
+        exclusions.append(Flag("rights", f"site {site_id} has no rights document in force{when}"))
     if not (site and _within(day, site.pilot_approved)):
-        bars.append(Flag("pilot", f"site {site_id} has no pilot approval in force{when}"))
+        exclusions.append(Flag("pilot", f"site {site_id} has no pilot approval in force{when}"))
     if not (operator and _within(day, operator.consent)):
-        bars.append(Flag("consent", f"operator {operator_id} has no consent in force{when}"))
+        exclusions.append(Flag("consent", f"operator {operator_id} has no consent in force{when}"))
     excluding = [name for name in deviations(program, record) if program.deviations[name].exclude]
-    return bars + [_deviation(program, name) for name in excluding]
+    return exclusions + [_deviation(program, name) for name in excluding]
 
 
 def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, Flag]:

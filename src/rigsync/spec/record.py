@@ -161,7 +161,7 @@ class EpisodeRecord(Shift):
             "embodiment": rig.rig.robot,
             "control_rate_hz": rig.fps,
             "action_space": {n: s.space for n, s in rig.streams.items() if s.space},
-            "camera_layout": {n: s.mount for n, s in rig.streams.items() if s.is_picture},
+            "camera_layout": {n: s.mount for n, s in rig.streams.items() if s.is_image},
             "streams": streams,
             "software_version": __version__,
         }

@@ -8,7 +8,7 @@ from rigsync.spec.errors import RejectedError
 from rigsync.spec.vocabulary import Word
 
 
-class Bar(Word):
+class ExclusionReason(Word):
     """The gravest first."""
 
     WITHDRAWN = "withdrawn"
@@ -35,59 +35,87 @@ class Bar(Word):
 
 # What --allow takes. A withdrawal is not among them.
 ALLOWABLE = (
-    *(Bar.REVIEW, Bar.RIGHTS, Bar.CONSENT, Bar.PILOT, Bar.DEVIATION, Bar.CORRECTED),
-    *(Bar.HELD_OUT, Bar.NO_PROGRAM, Bar.NO_SIDECAR, Bar.UNFIT),
+    *(
+        ExclusionReason.REVIEW,
+        ExclusionReason.RIGHTS,
+        ExclusionReason.CONSENT,
+        ExclusionReason.PILOT,
+        ExclusionReason.DEVIATION,
+        ExclusionReason.CORRECTED,
+    ),
+    *(
+        ExclusionReason.HELD_OUT,
+        ExclusionReason.NO_PROGRAM,
+        ExclusionReason.NO_SIDECAR,
+        ExclusionReason.UNFIT,
+    ),
 )
 
 _BY_PROGRAM = "The program bars it: {detail}", "If that is wrong, correct the program file."
 _WORDING = {
     **dict.fromkeys(
-        [Bar.WITHDRAWN, Bar.RIGHTS, Bar.PILOT, Bar.CONSENT, Bar.DEVIATION], _BY_PROGRAM
+        [
+            ExclusionReason.WITHDRAWN,
+            ExclusionReason.RIGHTS,
+            ExclusionReason.PILOT,
+            ExclusionReason.CONSENT,
+            ExclusionReason.DEVIATION,
+        ],
+        _BY_PROGRAM,
     ),
-    Bar.CORRECTED: (
+    ExclusionReason.CORRECTED: (
         "It was recorded under another id, and {detail}",
         "Once you have checked the correction, add --allow corrected.",
     ),
-    Bar.DISCARDED: ("It was discarded", "Its bag is kept."),
-    Bar.UNFINISHED: ("Its recording has not ended", "Stop it, or run `rigsync recover`."),
-    Bar.NO_SIDECAR: (
+    ExclusionReason.DISCARDED: ("It was discarded", "Its bag is kept."),
+    ExclusionReason.UNFINISHED: (
+        "Its recording has not ended",
+        "Stop it, or run `rigsync recover`.",
+    ),
+    ExclusionReason.NO_SIDECAR: (
         "Its sidecar is missing, which would say whether it was discarded or rejected",
         "Copy the whole bag folder, or run `rigsync recover` after a crash. "
         "To take it as it is, add --allow no_sidecar.",
     ),
-    Bar.NO_PROGRAM: (
+    ExclusionReason.NO_PROGRAM: (
         "It was recorded under the program '{subject}', whose file is not here to say who consents",
         "Give that with --program (for a store, to `rigsync ingest`), or add --allow no_program.",
     ),
-    Bar.HELD_OUT: (
+    ExclusionReason.HELD_OUT: (
         "Site {subject} is held out",
         "`rigsync release` gives it a split of its own; or add --allow held_out.",
     ),
-    Bar.UNFIT: (
+    ExclusionReason.UNFIT: (
         "It was accepted, but cannot be converted: {detail}",
         "Trim that part away. {remedy}",
     ),
-    Bar.TAG: ("It is tagged {subject}", "To take it too, add --tag {subject}."),
-    Bar.OUTCOME: ("Its outcome is {subject}", "To take it too, add --outcome {subject}."),
-    Bar.REVIEWER: (
+    ExclusionReason.TAG: ("It is tagged {subject}", "To take it too, add --tag {subject}."),
+    ExclusionReason.OUTCOME: (
+        "Its outcome is {subject}",
+        "To take it too, add --outcome {subject}.",
+    ),
+    ExclusionReason.REVIEWER: (
         "{subject} marked it excluded: {detail}",
         "To take it after all, accept it with `rigsync review`.",
     ),
-    Bar.CHECK: ("It fails the check {detail}", "{remedy}"),
-    Bar.REVIEW: (
+    ExclusionReason.CHECK: ("It fails the check {detail}", "{remedy}"),
+    ExclusionReason.REVIEW: (
         "It waits for a reviewer: {detail}",
         "{remedy} Judge it with `rigsync review` or `rigsync serve`, or add --allow review.",
     ),
-    Bar.OTHER_SPLIT: ("It belongs to the split {subject}", "It is converted there."),
-    Bar.UNCHECKED: ("It has not been checked yet", "Run `rigsync check`."),
-    Bar.NO_TASK: ("It names no task", 'Give one with --task "pick up the cube", or with --labels.'),
+    ExclusionReason.OTHER_SPLIT: ("It belongs to the split {subject}", "It is converted there."),
+    ExclusionReason.UNCHECKED: ("It has not been checked yet", "Run `rigsync check`."),
+    ExclusionReason.NO_TASK: (
+        "It names no task",
+        'Give one with --task "pick up the cube", or with --labels.',
+    ),
 }
 
 
 class Refusal(NamedTuple):
     """`subject` is the tag, outcome, reviewer or check. `detail` and `remedy` are their words."""
 
-    bar: Bar
+    reason: ExclusionReason
     subject: str = ""
     detail: str = ""
     remedy: str = ""
@@ -96,4 +124,4 @@ class Refusal(NamedTuple):
         return str(self.error())
 
     def error(self) -> RejectedError:
-        return RejectedError(*(t.format(**self._asdict()).strip() for t in _WORDING[self.bar]))
+        return RejectedError(*(t.format(**self._asdict()).strip() for t in _WORDING[self.reason]))

@@ -1,6 +1,6 @@
 """The revisions of the code whose results are stored. Raising one makes those results stale."""
 
-# How messages become samples, pictures and steps. Verdicts and episodes are both redone.
+# How messages become samples, images and steps. Verdicts and episodes are both redone.
 READING = 3
 # What the checks find, and how severely. Episodes are checked again.
 CHECKING = 5

@@ -23,7 +23,7 @@ from rigsync.spec.vocabulary import (
 
 RATE_MATCH = 0.01
 STATE_FEATURE = "observation.state"
-# Names that the dataset formats use themselves, or that LeRobot takes for pictures or actions.
+# Names that the dataset formats use themselves, or that LeRobot takes for images or actions.
 TAKEN_FEATURES = (
     r"action.*|(sync|rollout)(\..*)?|.*image.*|observation(\.(\w+_)?depth)?|language_instruction"
     r"|(frame_|episode_|task_)?index|task|timestamp|reward|discount|is_(first|last|terminal)"
@@ -86,7 +86,7 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Rig:
-        cameras = [name for name, stream in self.streams.items() if stream.is_picture]
+        cameras = [name for name, stream in self.streams.items() if stream.is_image]
         if self.lead is not None:
             if self.lead not in cameras:
                 raise problem("lead", f"'{self.lead}' is no camera", suggest(self.lead, cameras))
@@ -195,10 +195,10 @@ class Rig(Model):
 
     @property
     def features(self) -> dict[str, list[str]]:
-        """Return the streams of each feature, in file order, but for pictures and the action."""
+        """Return the streams of each feature, in file order, but for images and the action."""
         found: dict[str, list[str]] = {}
         for name, stream in self.streams.items():
-            if not (stream.is_picture or stream.space):
+            if not (stream.is_image or stream.space):
                 usual = "state" if stream.kind in STATE_KINDS else stream.kind.value
                 key = stream.feature or (name if stream.kind in (Kind.VECTOR, Kind.TEXT) else usual)
                 # Policies take every `observation.` key as an input, and none can take text.

@@ -111,10 +111,10 @@ class Stream(Model):
             ("follows", self.kind is Kind.COMMAND, "a command"),
             ("policy", self.space is Space.JOINT_POSITION, "a joint_position command"),
             ("person", bool(self.policy), "a command with a 'policy'"),
-            ("feature", not (self.is_picture or self.space), "a state, a vector or text"),
+            ("feature", not (self.is_image or self.space), "a state, a vector or text"),
             ("width", is_vector, "'kind: vector'"),
             ("window", self.is_vector, "a vector, such as a wrench,"),
-            *((key, self.is_picture, "a picture") for key in ("crop", "size", "camera_info")),
+            *((key, self.is_image, "an image") for key in ("crop", "size", "camera_info")),
             ("mm_per_unit", self.kind is Kind.DEPTH, "depth"),
         ):
             if not fits and getattr(self, key) != Stream.model_fields[key].default:
@@ -142,8 +142,8 @@ class Stream(Model):
             raise problem("joints", "a joint is named twice", "Name each joint once.")
         for joint in set(self.continuous) - set(self.joints):
             raise problem("continuous", f"no joint '{joint}'", suggest(joint, list(self.joints)))
-        if self.is_picture and self.rule is Rule.LINEAR:
-            raise problem("rule", "pictures cannot be interpolated", "Use nearest or hold.")
+        if self.is_image and self.rule is Rule.LINEAR:
+            raise problem("rule", "images cannot be interpolated", "Use nearest or hold.")
         width = len(self.fields)
         for key, given, allowed in ("names", self.names, {0}), ("units", self.units, {0, 1}):
             if len(given) not in allowed | {width}:
@@ -152,13 +152,13 @@ class Stream(Model):
         return self
 
     @property
-    def is_picture(self) -> bool:
+    def is_image(self) -> bool:
         return self.kind in (Kind.CAMERA, Kind.DEPTH)
 
     @property
     def is_vector(self) -> bool:
         """Tell whether it holds numbers that are neither the state nor a command."""
-        return not (self.is_picture or self.kind in (*STATE_KINDS, Kind.COMMAND, Kind.TEXT))
+        return not (self.is_image or self.kind in (*STATE_KINDS, Kind.COMMAND, Kind.TEXT))
 
     @property
     def preset(self) -> Preset | None:
@@ -188,8 +188,8 @@ class Stream(Model):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Return the dimensions of one sample; none for a picture."""
-        if self.is_picture:
+        """Return the dimensions of one sample; none for an image."""
+        if self.is_image:
             return ()
         if preset := self.preset:
             return tuple(each.name for each in preset.dimensions)
@@ -216,7 +216,7 @@ class Stream(Model):
         """
         options = self.driver.model_dump(exclude={"device", "source"}) if self.driver else {}
         settings = options | {"rate_hz": self.rate_hz, "mount": self.mount}
-        return {k: str(v) for k, v in settings.items() if v is not None and self.is_picture}
+        return {k: str(v) for k, v in settings.items() if v is not None and self.is_image}
 
     @property
     def has_latency(self) -> bool:

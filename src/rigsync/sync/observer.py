@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rigsync.bags.pictures.picture import PictureDecoder, fit
+from rigsync.bags.images.image import ImageDecoder, fit
 from rigsync.datasets.episode import camera_key
 from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.episodes.latencies import moving_streams
@@ -79,7 +79,7 @@ class Observer:
         self.units = {key: vector.units for key, vector in vectors.items()}
         self._meaning, self._action = layout.action, layout.vectors.get("action")
         self._sizes = {name: (c.width, c.height) for name, c in layout.cameras.items()}
-        self._decoders = {name: PictureDecoder(self.rig.streams[name]) for name in self._sizes}
+        self._decoders = {name: ImageDecoder(self.rig.streams[name]) for name in self._sizes}
 
     @property
     def commanded(self) -> dict[str, Stream]:
@@ -117,7 +117,7 @@ class Observer:
     def observation(self, step: SyncedStep) -> dict[str, NDArray[Any]]:
         """Return the step under the dataset's feature names.
 
-        Vectors are float32. Pictures are (height, width, 3) uint8 RGB, and depth is (height, width,
+        Vectors are float32. Images are (height, width, 3) uint8 RGB, and depth is (height, width,
         1) uint16 millimetres.
         """
         features: dict[str, NDArray[Any]] = {}
@@ -146,7 +146,7 @@ class Observer:
             shift_ms = sum(keys[name]["latency_ms"] - self._latencies_ms[name] for name in joints)
             for name in names:
                 origin = seat.latencies[name].origin
-                # A policy that learnt from late pictures must go on seeing them late.
+                # A policy that learnt from late images must go on seeing them late.
                 was_late = name in self._unverified and seat.latencies[name].is_from_motion
                 if was_late or origin is LatencyFrom.UNVERIFIED:
                     keys[name]["latency_ms"] = self._latencies_ms[name] + shift_ms

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rigsync.bags.images.footage import read_series
 from rigsync.bags.one_clock import ClockMap, conventional_offset_ns
-from rigsync.bags.pictures.footage import read_series
 from rigsync.episodes.recording import Recording
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Stamps
@@ -28,7 +28,7 @@ class LiveStamps:
 
     def __init__(self, stream: Stream) -> None:
         self._clock = DeviceClock(1e9) if stream.stamps is Stamps.TRANSLATE else None
-        self._is_steadied = stream.is_picture and not stream.driver
+        self._is_steadied = stream.is_image and not stream.driver
         self._recent: deque[int] = deque(maxlen=_GRID_FRAMES)
         self._grid: tuple[int, float] | None = None  # one exposure, and the period
         self._frames = self._last_ns = 0
@@ -75,7 +75,7 @@ def offline_stamps(recording: Recording) -> dict[str, Restamp]:
         if stream.stamps is Stamps.TRANSLATE and (stamped := samples[samples.header_ns > 0]):
             own_ns, rows = np.unique(stamped.header_ns, return_index=True)
             maps.append(ClockMap(own_ns, stamped.stamps_ns[rows]))
-        if stream.is_picture and name in recording.series:
+        if stream.is_image and name in recording.series:
             arrived_ns = read_series(recording.bag, recording.rig, name, samples).stamps_ns
             maps.append(ClockMap(arrived_ns, recording.series[name].stamps_ns))
 

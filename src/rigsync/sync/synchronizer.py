@@ -28,7 +28,7 @@ class SyncedStep:
     """One instant. A stream is in `values`, `stamp_ns` and `skew_ms`, or else in `missed`.
 
     A value is an array in the rig file's order, a window's samples one after the other, a text,
-    or for a picture the message as it came.
+    or for an image the message as it came.
     """
 
     time_ns: int
@@ -64,7 +64,7 @@ class Synchronizer:
         if samples.delay_ns.any():
             self._problems[name] = OFFLINE_ONLY
             return
-        items = [message[3] for message in messages] if stream.is_picture else samples.values
+        items = [message[3] for message in messages] if stream.is_image else samples.values
         usable = (np.isfinite(samples.values) & samples.present).all(axis=1)
         self._add_all(name, samples, items, usable)
         self._explain(name, usable.any(), samples.present.all(), len(samples) > 0)
@@ -77,7 +77,7 @@ class Synchronizer:
             poses = self._poses(name)
             self._add_all(name, poses, poses.values, poses.present[:, 0])
             return
-        if not stream.is_picture:
+        if not stream.is_image:
             readings = self._readers[name].values_of(message)
             if len(readings) != 1 or readings[0].delay_ns:
                 self._problems[name] = OFFLINE_ONLY
@@ -141,8 +141,8 @@ class Synchronizer:
             self._problems.pop(name, None)
         elif seen and (absent := [joint for joint in stream.joints if joint not in seen]):
             self._problems[name] = f"{stream.topic} has no joint '{absent[0]}'"
-        elif not whole and stream.is_picture:
-            self._problems[name] = "its pictures are cut short"
+        elif not whole and stream.is_image:
+            self._problems[name] = "its images are cut short"
         elif not whole:
             self._problems[name] = "its joints are published apart: give each group a stream"
         elif ours:

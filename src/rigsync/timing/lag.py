@@ -55,7 +55,7 @@ def command_lag(pairs: Sequence[tuple[Signal, Signal]], is_velocity: bool = Fals
 def event_offset(pairs: Sequence[tuple[Signal, Signal]]) -> Estimate:
     """Return how much later a camera stamps sudden events, over each recording's (lead, camera).
 
-    A signal has one value fewer than times: how much the picture changed between two frames.
+    A signal has one value fewer than times: how much the image changed between two frames.
     """
     bursts, periods_s = [], np.zeros(2)
     for pair in pairs:

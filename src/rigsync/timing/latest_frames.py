@@ -1,7 +1,7 @@
-"""When the pictures were exposed that a recording loop took as its camera's latest.
+"""When the images were exposed that a recording loop took as its camera's latest.
 
-Where a frame comes just too late for the loop, one picture is taken twice and another never. Both
-show in how much each picture differs from the one before, as long as something moves.
+Where a frame comes just too late for the loop, one image is taken twice and another never. Both
+show in how much each image differs from the one before, as long as something moves.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from rigsync.timing.estimate import Floats
 from rigsync.timing.sampling import Times
 
 MIN_RATE_HZ = 20  # Below it, an arm may really stop for a row and then hurry.
-_MOVING_LEVELS = 1.0  # A codec may itself hold a picture that changes by less.
+_MOVING_LEVELS = 1.0  # A codec may itself hold an image that changes by less.
 # Shares of the usual change: a repeat's, a skip's, one that is clearly a skip, and their scatter.
 _REPEAT, _SKIP, _CLEAR_SKIP, _SCATTER = 0.45, 1.6, 1.35, 0.2
 # Negative log likelihoods: of a row that belies its looks, of a repeat or skip, of a late row.
@@ -24,7 +24,7 @@ _MAX_PHASE = 0.45  # In rows. Under a half, so that each step stays with one row
 
 
 def late_rows(changes: Floats) -> list[tuple[int, int]]:
-    """Return the rows that repeat a picture, each with one that skips a picture.
+    """Return the rows that repeat an image, each with one that skips an image.
 
     `changes` lead from each row to the next, in 8-bit levels. A camera that is slower than its loop
     only repeats, and then there are none.
@@ -43,7 +43,7 @@ def late_rows(changes: Floats) -> list[tuple[int, int]]:
     costs[np.median(_around(changes, 5), axis=1) < _MOVING_LEVELS] = _BELIED, 0, _BELIED
     lost = np.diff(_frames_behind(costs))
     repeats, skips = np.flatnonzero(lost > 0), np.flatnonzero(lost < 0)
-    # A skip in the wrong place misplaces the pictures around it, so in doubt nothing is moved.
+    # A skip in the wrong place misplaces the images around it, so in doubt nothing is moved.
     clear = (shares[skips] > _CLEAR_SKIP).sum()
     is_smooth = np.median(np.abs(np.log(shares[others]))) < _MAX_ROUGHNESS
     if not is_smooth or clear < max(_MIN_CLEAR_SKIPS, _MIN_CLEAR_SHARE * len(skips)):
@@ -52,7 +52,7 @@ def late_rows(changes: Floats) -> list[tuple[int, int]]:
 
 
 def exposures_ns(stamps_ns: Times, late: list[tuple[int, int]]) -> Times:
-    """Return the rows' stamps, moved by how much older than usual each picture is."""
+    """Return the rows' stamps, moved by how much older than usual each image is."""
     behind, rows = np.zeros(len(stamps_ns)), np.arange(len(stamps_ns))
     for repeat, skip in late:
         behind[repeat:] += 1
@@ -63,7 +63,7 @@ def exposures_ns(stamps_ns: Times, late: list[tuple[int, int]]) -> Times:
     frames = (rows - behind).astype(int)
     moves_ns = np.clip(phase, -_MAX_PHASE, _MAX_PHASE) * np.median(np.diff(stamps_ns))
     moved_ns = (stamps_ns + np.rint(moves_ns).astype(np.int64))[frames]
-    # A repeat follows its picture by a few nanoseconds, since stamps must rise.
+    # A repeat follows its image by a few nanoseconds, since stamps must rise.
     return np.asarray(moved_ns + rows - np.searchsorted(frames, frames))
 
 

@@ -116,7 +116,7 @@ class LiveAligner(Generic[T]):
         held_s = (HISTORY_NS + self._adrift_ns) / SECOND_NS
         self._buffers: dict[str, _RecentSamples[T]] = {}
         for name, stream in rig.streams.items():
-            rate_hz = stream.rate_hz or (2 * rig.fps if stream.is_picture else UNKNOWN_RATE_HZ)
+            rate_hz = stream.rate_hz or (2 * rig.fps if stream.is_image else UNKNOWN_RATE_HZ)
             self._buffers[name] = _RecentSamples(
                 samplers[name], int(2 * rate_hz * held_s) + 1 + stream.window, stream.is_velocity
             )

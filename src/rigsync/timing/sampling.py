@@ -52,7 +52,7 @@ class Sampler:
         stream = rig.streams[name]
         is_command = stream.kind is Kind.COMMAND
         is_held = is_command or stream.kind is Kind.TEXT or stream.window > 1
-        usual = Rule.NEAREST if stream.is_picture else Rule.HOLD if is_held else Rule.LINEAR
+        usual = Rule.NEAREST if stream.is_image else Rule.HOLD if is_held else Rule.LINEAR
         rule = stream.rule or usual
         shift_ns = round(rig.action_shift_ms * 1e6) if is_command else 0
         window = stream.window, round((stream.window - 1) * 1e9 / (stream.rate_hz or 1))

@@ -128,7 +128,7 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
     def episode(episode_id: str, reviewer: str = "") -> dict[str, Any]:
         view = review.view(episode_id, reviewer)
         visits[reviewer] = episode_id, time.monotonic()
-        trail = trail_of(view.take, view.entries)
+        trail = trail_of(view.demonstration, view.entries)
         rules, failure = trail.rules, checker.failures.get(episode_id)
         if is_checking := trail.is_due and not failure:
             checker.hurry(episode_id)
@@ -152,8 +152,8 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
     def motion(episode_id: str) -> Response:
         return Response(playbacks.get(episode_id).motion_png(), media_type="image/png")
 
-    @app.get("/api/episodes/{episode_id}/pictures/{camera}/{step}")
-    def picture(episode_id: str, camera: str, step: int) -> Response:
+    @app.get("/api/episodes/{episode_id}/images/{camera}/{step}")
+    def image(episode_id: str, camera: str, step: int) -> Response:
         return Response(playbacks.get(episode_id).jpeg(camera, step), media_type="image/jpeg")
 
     @app.post("/api/episodes/{episode_id}/verdict")

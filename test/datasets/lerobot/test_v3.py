@@ -108,10 +108,10 @@ def test_statistics_are_those_of_all_rows_not_averages_of_episodes(root):
 
 def test_camera_statistics_are_per_channel_from_zero_to_one(root):
     stats = meta(root, "stats")[TOP]
-    pictures = np.concatenate([decode(path) for path in root.rglob("*.mp4")]) / 255
+    images = np.concatenate([decode(path) for path in root.rglob("*.mp4")]) / 255
     assert {np.shape(stats[name]) for name in STATS - {"count"}} == {(3, 1, 1)}
-    assert np.ravel(stats["mean"]) == pytest.approx(pictures.mean(axis=(0, 1, 2)), abs=0.02)
-    assert np.ravel(stats["std"]) == pytest.approx(pictures.std(axis=(0, 1, 2)), abs=0.02)
+    assert np.ravel(stats["mean"]) == pytest.approx(images.mean(axis=(0, 1, 2)), abs=0.02)
+    assert np.ravel(stats["std"]) == pytest.approx(images.std(axis=(0, 1, 2)), abs=0.02)
 
 
 def test_one_dimension_is_a_scalar_column_and_cameras_are_optional(tmp_path):

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from converting import pictures
+from converting import images
 from made_episodes import (
     camera_of,
     decode,
@@ -29,9 +29,9 @@ COLOURS = [(255, 255, 255), (0, 0, 0), (230, 30, 40), (20, 200, 60), (30, 50, 22
 
 
 def encode_cameras(episode, paths, on_step, colour):
-    def write(name, pictures):
+    def write(name, images):
         layout = Layout.of(episode, colour)
-        return encode_video(name, episode.cameras[name], pictures, paths[name], layout)
+        return encode_video(name, episode.cameras[name], images, paths[name], layout)
 
     return write_cameras(episode, write, on_step)
 
@@ -101,13 +101,11 @@ def test_colours_and_size_survive(tmp_path, source, size):
     summary = encode(tmp_path, 3, top=camera_of(lambda: [frame] * 3, *size))["top"].figures()
 
     with av.open(str(tmp_path / "top.mp4")) as video:
-        pictures = list(video.decode(video=0))
-    assert [(p.height, p.width, p.colorspace, p.color_range) for p in pictures] == [
-        (*size, 6, 1)
-    ] * 3
-    for picture in pictures:
+        images = list(video.decode(video=0))
+    assert [(p.height, p.width, p.colorspace, p.color_range) for p in images] == [(*size, 6, 1)] * 3
+    for image in images:
         assert (
-            np.abs(bar_levels(picture) - bar_levels(from_yuv(expected, 0.299, 0.114, 6))).max() <= 2
+            np.abs(bar_levels(image) - bar_levels(from_yuv(expected, 0.299, 0.114, 6))).max() <= 2
         )
     assert summary["mean"] == pytest.approx(expected.mean(axis=(0, 1)), abs=3)
     assert summary["std"] == pytest.approx(expected.std(axis=(0, 1)), abs=3)
@@ -141,7 +139,7 @@ def test_cameras_run_side_by_side_and_progress_counts_steps(tmp_path):
         assert list(map(read_number, decode(tmp_path / f"{name}.mp4"))) == list(range(5))
 
 
-def test_pictures_are_read_once_and_not_kept(tmp_path):
+def test_images_are_read_once_and_not_kept(tmp_path):
     sources, alive = [], []
 
     def frames():
@@ -161,7 +159,7 @@ def test_a_failing_camera_stops_the_others(tmp_path):
         while True:
             yield from numbered(1)
 
-    with pytest.raises(DataError, match="'wrist' gave 2 pictures for 3 steps"):
+    with pytest.raises(DataError, match="'wrist' gave 2 images for 3 steps"):
         encode(tmp_path, 3, top=camera_of(endless), wrist=camera_of(lambda: numbered(2)))
 
 
@@ -172,7 +170,7 @@ def test_a_change_of_size_is_refused(tmp_path):
 
 
 def test_colour_is_not_passed_off_as_depth(tmp_path):
-    with pytest.raises(DataError, match="'range' holds rgb24 pictures, which are not depth"):
+    with pytest.raises(DataError, match="'range' holds rgb24 images, which are not depth"):
         encode(tmp_path, 1, range=replace(camera_of(lambda: numbered(1)), is_depth=True))
 
 
@@ -193,7 +191,7 @@ def test_depth_is_lossless_12_bit_on_a_log_scale_where_only_invalid_is_zero(tmp_
     assert levels.figures()["mean"] == pytest.approx(true_mm.mean())
 
 
-def test_av1_is_quiet_and_keeps_every_picture(tmp_path, capfd):
+def test_av1_is_quiet_and_keeps_every_image(tmp_path, capfd):
     paths = {"top": tmp_path / "top.mp4"}
     encode_cameras(make_episode(0, 5, size=(64, 64)), paths, lambda: None, CODECS["av1"])
     assert capfd.readouterr() == ("", "")
@@ -226,4 +224,4 @@ def test_a_hardware_encoder_works_or_is_refused_by_what_it_needs(tmp_path, codec
         assert re.fullmatch(rf"{codec} cannot encode 256x256 .* It needs .* h264\.", str(error))
         assert not (tmp_path / "out").exists()
     else:
-        assert list(map(read_number, pictures(tmp_path / "out", "top"))) == [*range(100, 105)]
+        assert list(map(read_number, images(tmp_path / "out", "top"))) == [*range(100, 105)]

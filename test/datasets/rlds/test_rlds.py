@@ -12,7 +12,7 @@ import made_episodes
 from made_episodes import camera_of, contents, jpeg_of, make_episode, with_camera
 from rigsync.datasets.rlds import tfrecord
 from rigsync.datasets.rlds import writer as rlds
-from rigsync.datasets.rlds.features import picture_fields
+from rigsync.datasets.rlds.features import image_fields
 from rigsync.spec.errors import DataError
 
 put = partial(made_episodes.put, format="rlds")
@@ -56,7 +56,7 @@ def test_only_a_success_is_rewarded(tmp_path, outcome):
     assert list(rewards) == [0, outcome == "success"]
 
 
-def test_a_picture_from_a_video_keeps_its_colours(tmp_path):
+def test_an_image_from_a_video_keeps_its_colours(tmp_path):
     frame = next(make_episode(0).cameras["top"].pictures()).frame
     frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
     episode = replace(make_episode(0, 1), cameras={"top": camera_of(lambda: [frame])})
@@ -70,7 +70,7 @@ def test_cameras_get_open_x_names_where_those_are_free():
     provenance = {"record": {"camera_layout": {"hand": "wrist"}}}
     episode = make_episode(0, cameras=("hand", "top", "side", "left_wrist"), provenance=provenance)
     episode = with_camera(with_camera(episode, "range", "depth"), "side_depth", "depth")
-    assert picture_fields(episode) == {
+    assert image_fields(episode) == {
         "hand": "wrist_image",
         "top": "image",
         "side": "side_image",

@@ -82,8 +82,8 @@ def test_stamps_follow_the_true_latency_and_not_the_believed_one():
     camera = make("top", "    latency_ms: 42\n    driver", "    latency_ms: 0\n    driver")
     assert camera.stream.latency_ms == 0
     frames = [frame for _, frame in camera.between(START_NS, START_NS + 2 * SECOND_NS)]
-    pictures = (cv2.imdecode(np.frombuffer(frame.data, np.uint8), 1) for frame in frames)
-    exposure_ns = np.array([read_time_code(picture) for picture in pictures])
+    images = (cv2.imdecode(np.frombuffer(frame.data, np.uint8), 1) for frame in frames)
+    exposure_ns = np.array([read_time_code(image) for image in images])
     late_ms = ([frame.stamp_ns for frame in frames] - exposure_ns) / 1e6
     # 0.3 ms of jitter either way, and what the device clock's translation adds.
     assert (late_ms.min(), late_ms.max()) == pytest.approx((41.7, 42.3), abs=0.05)

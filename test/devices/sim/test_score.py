@@ -16,9 +16,9 @@ EXPOSURES_NS = START_NS + np.arange(60) * 50_001_000
 
 
 def coded(exposure_ns):
-    picture = np.zeros((48, 64, 3), np.uint8)
-    write_time_code(picture, int(exposure_ns))
-    return picture
+    image = np.zeros((48, 64, 3), np.uint8)
+    write_time_code(image, int(exposure_ns))
+    return image
 
 
 @pytest.mark.parametrize("size", [(64, 48), (640, 480)])
@@ -57,16 +57,16 @@ def test_a_state_from_elsewhere_is_infinitely_wrong():
     assert np.isinf(picture_to_state_ms(map(coded, EXPOSURES_NS[:5]), states, seed=2)).all()
 
 
-def test_a_picture_without_a_sound_code_is_refused():
+def test_an_image_without_a_sound_code_is_refused():
     damaged = coded(START_NS)
     damaged[-12:-9, 30:33] = 255 - damaged[-12:-9, 30:33]
-    for picture in damaged, np.zeros_like(damaged), damaged[:8, :8]:
+    for image in damaged, np.zeros_like(damaged), damaged[:8, :8]:
         with pytest.raises(DataError, match="step 0 has no readable time code"):
-            picture_to_state_ms([picture], np.zeros((1, 7)))
+            picture_to_state_ms([image], np.zeros((1, 7)))
 
 
 @pytest.mark.parametrize("wrist", [None, 0])
-def test_pictures_show_motion_of_less_than_a_pixel(wrist):
+def test_images_show_motion_of_less_than_a_pixel(wrist):
     view, joints = Renderer(320, 240, wrist), World().joints(EXPOSURES_NS[:1])[0]
     pan = np.eye(7)[0] * 3e-4  # Under half a pixel in either camera.
     first, *others = (view.draw(joints + n * pan).astype(int) for n in range(5))

@@ -10,7 +10,7 @@ import pytest
 from mcap.writer import Writer
 from rosbags.rosbag2 import StoragePlugin
 
-from converting import columns, pictures, rigsync
+from converting import columns, images, rigsync
 from foreign import MadeBag, header, new
 
 NONE = np.empty(0)
@@ -149,7 +149,7 @@ def test_a_bag_that_is_cut_off_before_its_first_message_says_so(tmp_path):
 def test_an_optional_camera_is_striped_where_it_is_absent(tmp_path):
     bag = bench().every("/side", 30, lambda at_s: None if 1 < at_s < 2 else camera(at_s))
     rows, _ = converted(tmp_path, bag, "--set", "streams.side.required=false", "--allow", "review")
-    is_grey = np.ptp(pictures(tmp_path / "out", "side").astype(int), axis=3).mean(axis=(1, 2)) < 5
+    is_grey = np.ptp(images(tmp_path / "out", "side").astype(int), axis=3).mean(axis=(1, 2)) < 5
     assert np.array_equal(is_grey, rows["sync.valid"][:, 1])
     assert 28 <= (~is_grey).sum() <= 30
 
@@ -224,12 +224,12 @@ def test_json_messages(tmp_path):
             )
             for at_s in np.arange(60) / 30:
                 stamp_ns = MadeBag.START_NS + round(at_s * 1e9)
-                picture = {"format": "png", "data": base64.b64encode(camera(at_s).data).decode()}
+                image = {"format": "png", "data": base64.b64encode(camera(at_s).data).decode()}
                 arm = {"name": NAMES, "position": motion(at_s).tolist()}
                 stamp = {
                     "timestamp": dict(zip(("sec", "nsec"), divmod(stamp_ns, 10**9), strict=True))
                 }
-                data = json.dumps(stamp | (picture if topic == "/cam" else arm)).encode()
+                data = json.dumps(stamp | (image if topic == "/cam" else arm)).encode()
                 writer.add_message(channel, stamp_ns + 10**6, data, 0)
         writer.finish()
     assert convert(tmp_path / "bag.mcap", tmp_path / "out").code == 0
@@ -238,7 +238,7 @@ def test_json_messages(tmp_path):
         [motion(n / 30) for n in range(59)],
         atol=1e-6,
     )
-    assert np.abs(pictures(tmp_path / "out", "cam")[:, 9, 9, 1] - 60.0 - np.arange(59)).max() <= 3
+    assert np.abs(images(tmp_path / "out", "cam")[:, 9, 9, 1] - 60.0 - np.arange(59)).max() <= 3
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_repeated_stamps_are_refused_under_a_rig_file_that_trusts_them(tmp_path)
     assert run.code == 1
     assert "stamps: received" in run.err
     assert convert(bag, tmp_path / "out").code == 0
-    assert (np.diff(pictures(tmp_path / "out", "cam").mean(axis=(1, 2, 3))[::3]) > 0).all()
+    assert (np.diff(images(tmp_path / "out", "cam").mean(axis=(1, 2, 3))[::3]) > 0).all()
 
 
 def test_through_a_store_as_from_their_folder(tmp_path):

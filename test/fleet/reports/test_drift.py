@@ -1,4 +1,4 @@
-"""From pictures in bags, through `check` and `ingest`, to the day on which a camera drifted."""
+"""From images in bags, through `check` and `ingest`, to the day on which a camera drifted."""
 
 import cv2
 import numpy as np
@@ -54,8 +54,8 @@ def test_a_camera_that_is_knocked(tmp_path):
     for day, shift_px in enumerate([0, 6, 6]):
         take = simulate(0.5, start_ns=START_NS + day * DAY_NS, text=text)
         for message in take.of("top"):
-            picture = np.roll(cv2.imdecode(message.data.data, cv2.IMREAD_COLOR), shift_px, axis=1)
-            message.data.data = cv2.imencode(".jpg", picture)[1].ravel()
+            image = np.roll(cv2.imdecode(message.data.data, cv2.IMREAD_COLOR), shift_px, axis=1)
+            message.data.data = cv2.imencode(".jpg", image)[1].ravel()
         if day == 0:
             cv2.imwrite(str(tmp_path / "top.png"), cv2.imdecode(take.of("top")[0].data.data, 1))
         bags.append(take.record(tmp_path / "bags", streams=streams))

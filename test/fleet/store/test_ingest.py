@@ -17,7 +17,7 @@ from plain_bags import PROGRAM, damage, files_back, files_in, judge_locally, pla
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import SIDECAR_NAME, append_entry
 from rigsync.cli.app import main
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.fleet.store import ingest as ingest_module
 from rigsync.fleet.store import objects, uploads
 from rigsync.fleet.store.catalog import Catalog
@@ -118,7 +118,7 @@ def test_a_cameras_password_reaches_neither_bag_nor_store(folder_store, data, in
     stored = files_in(Path(folder_store.name))
     assert [key for key in stored if b"hunter2" in stored[key]] == []
     assert Catalog(folder_store).refresh().ids() == ["e1"]
-    basis = basis_of(planned_takes(Bag(bag), Options())[0])
+    basis = basis_of(planned_demonstrations(Bag(bag), Options())[0])
     judge_locally(bag, "e1", "passed", by="rule", basis=basis)
     ingest(data, folder_store)
     assert Catalog(folder_store).refresh().ids(["is_due=false"]) == ["e1"]

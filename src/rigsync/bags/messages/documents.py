@@ -68,7 +68,7 @@ def _shaped(value: Any) -> Any:
             if value.keys() == {sec, nanosec}:
                 return SimpleNamespace(sec=int(value[sec]), nanosec=int(value[nanosec]))
         if isinstance(value.get("data"), str) and value.keys() & {"format", "step"}:
-            value = value | {"data": base64.b64decode(value["data"])}  # A picture in JSON.
+            value = value | {"data": base64.b64decode(value["data"])}  # An image in JSON.
         return SimpleNamespace(**{key: _shaped(item) for key, item in value.items()})
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)

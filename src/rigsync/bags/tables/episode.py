@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.container import Container
+from rigsync.bags.images.image import Fallback, Image
 from rigsync.bags.opening import dataset_of
-from rigsync.bags.pictures.picture import Fallback, Picture
 from rigsync.bags.samples import BagSamples, Samples
 from rigsync.bags.series import Series, to_series
 from rigsync.bags.sidecar import cached_sha256, digest
@@ -183,7 +183,7 @@ class DatasetEpisode(Bag):
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
         series = to_series(rig, name, samples)
-        if not series.stream.is_picture:
+        if not series.stream.is_image:
             return replace(series, may_leap=True)
         camera = self.table.cameras[self.key_of(series.stream)]
         notes = camera.require_frames()
@@ -196,9 +196,9 @@ class DatasetEpisode(Bag):
             raise UsageError(cause, suggest(stream.topic, list(self.roles.keys)))
         key = self.key_of(stream)
         remedy = f"To do without it in every episode, add --without {name}."
-        if key not in (self.table.cameras if stream.is_picture else self.table.columns):
+        if key not in (self.table.cameras if stream.is_image else self.table.columns):
             raise RejectedError(f"It lacks {key}, which other episodes have", remedy)
-        if not stream.is_picture:
+        if not stream.is_image:
             if self.table.columns[key].dtype == object:
                 raise RejectedError(f"Its rows of {key} differ in length, or are empty", remedy)
             return self.table.columns[key][:, self.dimensions_of(stream)].astype(np.float64)
@@ -230,6 +230,6 @@ def _shared_roles(dataset: InputDataset) -> Roles | None:
 
 def _reader(
     camera: Camera, series: Series, fallback: Fallback | None, halvings: int, defer: bool
-) -> Callable[[int], Picture]:
-    picture_at = camera.reader(series.stream, halvings, defer)
-    return lambda index: picture_at(int(series.values[index, 0]))
+) -> Callable[[int], Image]:
+    image_at = camera.reader(series.stream, halvings, defer)
+    return lambda index: image_at(int(series.values[index, 0]))

@@ -20,8 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.discovery import natural_order
+from rigsync.bags.images.image import Image, ImageDecoder
 from rigsync.bags.opening import HDF5_SUFFIXES
-from rigsync.bags.pictures.picture import Picture, PictureDecoder
 from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import (
     Camera,
@@ -229,11 +229,11 @@ class ImageArray(Camera):
             rows = range(0, len(images), len(images) // 3 + 1)
             return digest([zlib.crc32(images[row].tobytes()) for row in rows])
 
-    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
-        decoder = PictureDecoder(stream, halvings=halvings)
+    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
+        decoder = ImageDecoder(stream, halvings=halvings)
         images = h5py.File(self.path, "r")[self.name]  # The file closes when this is dropped.
 
-        def read(row: int) -> Picture:
+        def read(row: int) -> Image:
             with reading(self.path, "HDF5 file"):
                 image = images[row]
             if self.file_format:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.picture import Picture, PictureDecoder
+from rigsync.bags.images.image import Image, ImageDecoder
 from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import Camera, check_claim, reading
 from rigsync.spec.errors import DataError
@@ -87,18 +87,18 @@ class ImageColumn(Camera):
     def signature(self) -> str:
         return digest(pc.binary_length(pc.struct_field(self.column, "bytes")).to_pylist())
 
-    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
-        decoder = PictureDecoder(stream, halvings=halvings)
+    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
+        decoder = ImageDecoder(stream, halvings=halvings)
 
-        def read(row: int) -> Picture:
+        def read(row: int) -> Image:
             data = self._file_at(row)
             if self.is_depth:
-                picture = decoder.from_pixels(_depths_in(data))
+                image = decoder.from_pixels(_depths_in(data))
             else:
-                picture = decoder.from_file(data, "image", defer)
+                image = decoder.from_file(data, "image", defer)
             # Options that change the pixels make the file unfit to be copied.
             is_as_stored = not stream.encoding and stream.mm_per_unit == self.mm_per_unit
-            return replace(picture, file=data) if is_as_stored else picture
+            return replace(image, file=data) if is_as_stored else image
 
         return read
 

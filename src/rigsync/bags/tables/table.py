@@ -17,8 +17,8 @@ from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import UNKNOWN
 
 if TYPE_CHECKING:
-    from rigsync.bags.pictures.picture import Picture
-    from rigsync.bags.pictures.video import VideoIndex
+    from rigsync.bags.images.image import Image
+    from rigsync.bags.images.video import VideoIndex
     from rigsync.spec.stream import Stream
 
 # What is to be done at each row, where that is less than the whole task.
@@ -56,7 +56,7 @@ class Camera(ABC):
         """Return a digest that changes when its frames do, without decoding them."""
 
     @abstractmethod
-    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
+    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
         """Return a function, for one thread, from a row to its frame."""
 
 

@@ -12,9 +12,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures import pixels
-from rigsync.bags.pictures.picture import Deferred, Picture
-from rigsync.bags.pictures.video import VideoIndex
+from rigsync.bags.images import pixels
+from rigsync.bags.images.image import Deferred, Image
+from rigsync.bags.images.video import VideoIndex
 from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import Camera, unreadable
 from rigsync.spec.errors import DataError, RejectedError
@@ -78,20 +78,20 @@ class VideoClip(Camera):
         except RejectedError:
             return "unreadable"
 
-    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Picture]:
+    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
         ticks = self._frames.ticks[self._frame_of_row].tolist()
         decoder = _Decoder(self.path, self._frames.ticks[self._frames.is_keyframe])
         if scale := self.depth_scale:
-            return lambda row: Picture(_depth_frame(decoder.frame(ticks[row]), scale))
+            return lambda row: Image(_depth_frame(decoder.frame(ticks[row]), scale))
         if not defer or self.video.codec != "h264" or not self.video.keyframes:
-            return lambda row: Picture(decoder.frame(ticks[row]))
+            return lambda row: Image(decoder.frame(ticks[row]))
         packets, example = _Packets(self.path), decoder.frame(ticks[0])
         can_copy = pixels.has_usual_colours(example) and not packets.is_lossless
 
-        def with_packet(row: int) -> Picture:
+        def with_packet(row: int) -> Image:
             frame = Deferred(example.width, example.height, partial(decoder.frame, ticks[row]))
             packet = packets.at(ticks[row]) if can_copy else None
-            return Picture(frame, packet=packet, is_keyframe=row in self.video.keyframes)
+            return Image(frame, packet=packet, is_keyframe=row in self.video.keyframes)
 
         return with_packet
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets.cameras import write_cameras
 from rigsync.datasets.episode import Episode, instructions
 from rigsync.datasets.format import DatasetFormat, Part, Staged
@@ -90,14 +90,14 @@ class LeRobot(DatasetFormat):
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
         videos = {name: folder / f"{n}.mp4" for n, name in enumerate(video_keys(layout))}
-        images: dict[str, pa.Array] = {}
+        stills: dict[str, pa.Array] = {}
 
-        def write(name: str, pictures: Iterator[Picture]) -> Summary:
+        def write(name: str, images: Iterator[Image]) -> Summary:
             camera = episode.cameras[name]
             if name in videos:
-                return encode_video(name, camera, pictures, videos[name], layout)
-            column, levels = stills_column(pictures, camera, meta.mm_per_depth_unit(layout, name))
-            images[layout.camera_keys[name]] = column
+                return encode_video(name, camera, images, videos[name], layout)
+            column, levels = stills_column(images, camera, meta.mm_per_depth_unit(layout, name))
+            stills[layout.camera_keys[name]] = column
             return levels
 
         levels = write_cameras(episode, write, on_step)
@@ -108,7 +108,7 @@ class LeRobot(DatasetFormat):
         shapes = {key: vector.shape for key, vector in episode.vectors.items()}
         columns = {key: _column(values, shapes.get(key, ())) for key, values in arrays.items()}
         columns |= {key: pa.array(texts, pa.string()) for key, texts in episode.texts.items()}
-        columns |= dict(sorted(images.items()))
+        columns |= dict(sorted(stills.items()))
         columns[meta.EPISODE_ID] = pa.repeat(episode.id, episode.steps)
         pq.write_table(pa.table(columns), folder / "data.parquet", compression="none")
         files = {layout.camera_keys[name]: path for name, path in videos.items()}

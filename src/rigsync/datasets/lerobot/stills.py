@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from av.video.reformatter import VideoReformatter
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets.cameras import LevelCounts, convert_colours
 from rigsync.datasets.episode import CameraTrack
 from rigsync.datasets.statistics import Summary
@@ -17,26 +17,26 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 def stills_column(
-    pictures: Iterator[Picture], camera: CameraTrack, mm_per_unit: int
+    images: Iterator[Image], camera: CameraTrack, mm_per_unit: int
 ) -> tuple[pa.Array, Summary]:
     """Return the column and its levels. An image that no option has changed keeps its bytes."""
-    levels, to_yuv, images = LevelCounts(camera.is_depth), VideoReformatter(), []
-    for picture in pictures:
+    levels, to_yuv, files = LevelCounts(camera.is_depth), VideoReformatter(), []
+    for image in images:
         if camera.is_depth:
-            levels.add_depth(picture.frame.to_ndarray())
+            levels.add_depth(image.frame.to_ndarray())
         else:
-            levels.add_yuv(convert_colours(to_yuv, picture.frame, "yuv444p"))
-        file = picture.file or _lossless_file(picture, camera.is_depth, mm_per_unit)
-        images.append({"bytes": file, "path": None})
-    return pa.array(images, _IMAGE), levels.summary()
+            levels.add_yuv(convert_colours(to_yuv, image.frame, "yuv444p"))
+        file = image.file or _lossless_file(image, camera.is_depth, mm_per_unit)
+        files.append({"bytes": file, "path": None})
+    return pa.array(files, _IMAGE), levels.summary()
 
 
-def _lossless_file(picture: Picture, is_depth: bool, mm_per_unit: int) -> bytes:
+def _lossless_file(image: Image, is_depth: bool, mm_per_unit: int) -> bytes:
     import cv2  # It is slow to load, and most copies never come here.
 
     if not is_depth:
-        colours = convert_colours(VideoReformatter(), picture.frame, "bgr24").to_ndarray()
+        colours = convert_colours(VideoReformatter(), image.frame, "bgr24").to_ndarray()
         return cv2.imencode(".png", colours)[1].tobytes()
-    millimetres = picture.frame.to_ndarray()
+    millimetres = image.frame.to_ndarray()
     depths = millimetres if mm_per_unit == 1 else (millimetres / mm_per_unit).astype(np.float32)
     return cv2.imencode(".tiff", depths)[1].tobytes()

@@ -19,14 +19,14 @@ from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets.cameras import LevelCounts, convert_colours
 from rigsync.datasets.episode import CameraTrack
 from rigsync.datasets.manifest import Layout
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError, UsageError
 
-# A keyframe every second picture keeps random reads fast. B-frames would break lerobot's merge.
+# A keyframe every second image keeps random reads fast. B-frames would break lerobot's merge.
 CODECS: dict[str, dict[str, Any]] = {
     "h264": {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0},
     "av1": {"codec": "av1", "preset": 12, "crf": 30, "g": 2},  # lerobot's own default
@@ -38,7 +38,7 @@ DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2,
 DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
 # With a keyframe so often, a finer motion search buys few bytes for much time.
-# A trainer decodes each picture many times, and `fastdecode` nearly halves that work.
+# A trainer decodes each image many times, and `fastdecode` nearly halves that work.
 X264_TUNING = {"subq": "1", "tune": "fastdecode"}
 # Each stays on one thread: its output would depend on the count, and that on the machine.
 _LIBRARIES = {
@@ -50,9 +50,9 @@ _LIBRARIES = {
 }
 _NEEDS = {
     "h264_nvenc": "an NVIDIA card with its driver",
-    "h264_vaapi": "a device in /dev/dri, an even picture size, and a PyAV 18 built with VAAPI",
+    "h264_vaapi": "a device in /dev/dri, an even image size, and a PyAV 18 built with VAAPI",
 }
-# Pixels. SVT-AV1 corrupts memory on very small pictures instead of refusing them.
+# Pixels. SVT-AV1 corrupts memory on very small images instead of refusing them.
 _SIDES = {"h264": (1, 16384), "av1": (64, 8192), "hevc": (16, 8192)}
 _MP4 = {"fflags": "+bitexact"}
 _BT601 = 6  # FFmpeg's AVColorSpace
@@ -61,14 +61,14 @@ _MAX_DEPTH_MM = round(DEPTH_SCALE["depth_max"] * 1000)
 
 
 def pixel_format(height: int, width: int, is_depth: bool) -> str:
-    """4:2:0 cannot hold an odd size, and cropping or padding would change the picture."""
+    """4:2:0 cannot hold an odd size, and cropping or padding would change the image."""
     if is_depth:
         return "gray12le"
     return "yuv444p" if height % 2 or width % 2 else "yuv420p"
 
 
 def encode_video(
-    name: str, camera: CameraTrack, pictures: Iterator[Picture], path: Path, layout: Layout
+    name: str, camera: CameraTrack, images: Iterator[Image], path: Path, layout: Layout
 ) -> Summary:
     """Write one camera's video, and return its levels: RGB from 0 to 255, or millimetres."""
     os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
@@ -76,11 +76,9 @@ def encode_video(
     levels = LevelCounts(camera.is_depth)
     encoder = DEPTH_ENCODER if camera.is_depth else layout.encoder
     if camera.has_packets and encoder["codec"] == "h264":
-        _copy(pictures, levels, camera, layout.fps, path)
+        _copy(images, levels, camera, layout.fps, path)
         return levels.summary()
-    frames = (
-        _depths(name, camera, pictures, levels) if camera.is_depth else _colours(pictures, levels)
-    )
+    frames = _depths(name, camera, images, levels) if camera.is_depth else _colours(images, levels)
     with av.open(str(path), "w", "mp4", options=_MP4) as video:
         stream = _opened_stream(video, camera, encoder, layout.fps)
         for packet in _packets(stream, frames, Fraction(1, layout.fps)):
@@ -102,7 +100,7 @@ def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
 def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> Any:
     library = _library(encoder)[0]
     try:
-        # VAAPI takes only pictures that lie on the device, and PyAV sends them there.
+        # VAAPI takes only images that lie on the device, and PyAV sends them there.
         device = {"hwaccel": HWAccel("vaapi")} if library == "h264_vaapi" else {}
         stream = video.add_stream(library, fps, **device)
         # Loaders look frames up by time, to 0.1 ms: the time scale must be a multiple of fps.
@@ -147,7 +145,7 @@ def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
 
 
 def _copy(
-    pictures: Iterator[Picture], levels: LevelCounts, camera: CameraTrack, fps: int, path: Path
+    images: Iterator[Image], levels: LevelCounts, camera: CameraTrack, fps: int, path: Path
 ) -> None:
     """Copy the camera's own H.264, and encode only the stretches that have none to copy.
 
@@ -155,21 +153,21 @@ def _copy(
     """
     tick, step = Fraction(1, fps), 0
 
-    def copied(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+    def copied(stretch: Iterator[Image]) -> Iterator[av.Packet[Any]]:
         keyframe, count = None, 0  # It stands for its group, which is not decoded.
-        for picture in stretch:
-            if picture.is_keyframe:
+        for image in stretch:
+            if image.is_keyframe:
                 if keyframe:
                     levels.add_yuv(keyframe, count)
-                keyframe, count = picture.frame, 0
+                keyframe, count = image.frame, 0
             count += 1
-            packet = av.Packet(picture.packet or b"")
-            packet.is_keyframe = picture.is_keyframe
+            packet = av.Packet(image.packet or b"")
+            packet.is_keyframe = image.is_keyframe
             yield packet
         assert keyframe
         levels.add_yuv(keyframe, count)
 
-    def encoded(stretch: Iterator[Picture]) -> Iterator[av.Packet[Any]]:
+    def encoded(stretch: Iterator[Image]) -> Iterator[av.Packet[Any]]:
         codec = av.CodecContext.create(_LIBRARIES["h264"][0], "w")
         _set_up(codec, camera, CODECS["h264"], fps)
         return _packets(codec, _colours(stretch, levels), tick)
@@ -177,7 +175,7 @@ def _copy(
     with av.open(str(path), "w", "mp4", options=_MP4) as video:
         stream = video.add_mux_stream("h264", fps, width=camera.width, height=camera.height)
         stream.time_base = tick
-        for has_packet, stretch in groupby(pictures, lambda picture: bool(picture.packet)):
+        for has_packet, stretch in groupby(images, lambda image: bool(image.packet)):
             for packet in copied(stretch) if has_packet else encoded(stretch):
                 packet.stream, packet.time_base = stream, tick
                 packet.pts, packet.dts, packet.duration = step, step, 1
@@ -205,20 +203,20 @@ def _packets(
     yield from encoder.encode(None)
 
 
-def _colours(pictures: Iterator[Picture], levels: LevelCounts) -> Iterator[av.VideoFrame]:
+def _colours(images: Iterator[Image], levels: LevelCounts) -> Iterator[av.VideoFrame]:
     reformatter = VideoReformatter()
-    for picture in pictures:
-        target = pixel_format(picture.frame.height, picture.frame.width, is_depth=False)
-        frame = convert_colours(reformatter, picture.frame, target)
+    for image in images:
+        target = pixel_format(image.frame.height, image.frame.width, is_depth=False)
+        frame = convert_colours(reformatter, image.frame, target)
         levels.add_yuv(frame)
         yield frame
 
 
 def _depths(
-    name: str, camera: CameraTrack, pictures: Iterator[Picture], levels: LevelCounts
+    name: str, camera: CameraTrack, images: Iterator[Image], levels: LevelCounts
 ) -> Iterator[av.VideoFrame]:
-    for picture in pictures:
-        millimetres: Any = picture.frame.to_ndarray()
+    for image in images:
+        millimetres: Any = image.frame.to_ndarray()
         is_far = millimetres > _MAX_DEPTH_MM
         if (meant := millimetres[is_far & (millimetres <= camera.far_m * 1000)]).size:
             cause = f"'{name}' reaches {meant.max() / 1000:g} m, and LeRobot's depth ends at 10 m"

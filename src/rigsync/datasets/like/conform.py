@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from rigsync.bags.pictures.picture import Picture, fit
+from rigsync.bags.images.image import Image, fit
 from rigsync.datasets.episode import CameraTrack, DatasetOrigin, Episode, EpisodeOrigin, Vector
 from rigsync.datasets.like.matching import is_gripper, match_cameras, match_joints
 from rigsync.datasets.like.template import sizes_in
@@ -126,5 +126,5 @@ def _conformed_vector(
     )
 
 
-def _resized(track: CameraTrack, stream: Stream, first: int = 0) -> Iterator[Picture]:
-    return (fit(picture, stream) for picture in track.pictures(first))
+def _resized(track: CameraTrack, stream: Stream, first: int = 0) -> Iterator[Image]:
+    return (fit(image, stream) for image in track.pictures(first))

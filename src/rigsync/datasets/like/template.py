@@ -19,7 +19,7 @@ from rigsync.bags.tables.table import InputDataset
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.episode import Episode, Vector
 from rigsync.datasets.manifest import MANIFEST, load_index
-from rigsync.episodes.takes import planned_takes
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.options import Options
 from rigsync.spec.template import Dimension, Template, TemplateCamera, TemplateVector
@@ -97,8 +97,8 @@ def _first_aligned(episodes: list[DatasetEpisode]) -> tuple[DatasetEpisode, Epis
     errors = []
     for source in episodes:
         try:
-            (take,) = planned_takes(source, Options())
-            return source, build_episodes(take, take.recording(), {})[0]
+            (demonstration,) = planned_demonstrations(source, Options())
+            return source, build_episodes(demonstration, demonstration.recording(), {})[0]
         except DataError as error:
             errors.append(error)
     raise UsageError(f"No episode of --like can be read: {errors[0].cause}", errors[0].remedy)

@@ -22,7 +22,7 @@ _SCALARS = {
 _METADATA_TEXTS = ("file_path", "episode_id", "outcome", "embodiment", "provenance")
 
 
-def picture_fields(episode: Episode) -> dict[str, str]:
+def image_fields(episode: Episode) -> dict[str, str]:
     """Return each camera's field: Open X's `image` and `wrist_image` if free, else named by its
     stream.
     """
@@ -46,7 +46,7 @@ def vector_path(key: str) -> str:
     return "steps/" + key.replace(".", "/")
 
 
-def picture_path(layout: Layout, stream: str) -> str:
+def image_path(layout: Layout, stream: str) -> str:
     return f"steps/observation/{layout.encoder['fields'][stream]}"
 
 
@@ -61,7 +61,7 @@ def features(layout: Layout) -> Node:
             ("uint16", 1, "png") if camera.is_depth else ("uint8", 3, "jpeg")
         )
         shape = _shape(camera.height, camera.width, channels)
-        leaves[picture_path(layout, name)] = _node(
+        leaves[image_path(layout, name)] = _node(
             "image_feature.Image",
             image={"dtype": dtype, "shape": shape, "encodingFormat": encoding},
             description=f"{name} (mm, 0 is invalid)" if camera.is_depth else f"{name} (RGB)",

@@ -1,4 +1,4 @@
-"""One `tf.Example` as a TFRecord file, without TensorFlow and without holding its pictures.
+"""One `tf.Example` as a TFRecord file, without TensorFlow and without holding its images.
 
 A protobuf field is its number, its length and its bytes. So a message is a list of pieces, and a
 piece may be a file whose size is all that the fields around it need to know.

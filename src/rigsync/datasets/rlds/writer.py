@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.datasets.cameras import LevelCounts, convert_colours, write_cameras
 from rigsync.datasets.episode import CameraTrack, Episode, instructions
 from rigsync.datasets.format import DatasetFormat, Part, Staged
 from rigsync.datasets.journal import Change
 from rigsync.datasets.manifest import Layout, Manifest
 from rigsync.datasets.rlds import tfrecord
-from rigsync.datasets.rlds.features import features, picture_fields, picture_path, vector_path
+from rigsync.datasets.rlds.features import features, image_fields, image_path, vector_path
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Outcome
@@ -33,13 +33,13 @@ MAX_EPISODES = 99_999  # With more shards, TFDS expects six digits in every name
 
 _INFO = "dataset_info.json"
 _FRAMING_BYTES = 16
-_MEASURE_EVERY = 30  # Decoding a picture only to measure it costs far more than storing it.
+_MEASURE_EVERY = 30  # Decoding an image only to measure it costs far more than storing it.
 _TERMINAL = (Outcome.SUCCESS, Outcome.FAILURE, Outcome.UNKNOWN)
 
 
 class Rlds(DatasetFormat):
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
-        return {"codec": "jpeg", "quality": JPEG_QUALITY, "fields": picture_fields(episode)}
+        return {"codec": "jpeg", "quality": JPEG_QUALITY, "fields": image_fields(episode)}
 
     def usage(self, layout: Layout) -> str:
         fields = layout.encoder["fields"].items()
@@ -56,14 +56,14 @@ class Rlds(DatasetFormat):
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
-        spools = {name: folder / f"{n}.pictures" for n, name in enumerate(episode.cameras)}
+        spools = {name: folder / f"{n}.images" for n, name in enumerate(episode.cameras)}
 
-        def write(name: str, pictures: Iterator[Picture]) -> Summary:
-            return _spool(pictures, episode.cameras[name], spools[name])
+        def write(name: str, images: Iterator[Image]) -> Summary:
+            return _spool(images, episode.cameras[name], spools[name])
 
         levels = write_cameras(episode, write, on_step)
-        pictures = {picture_path(layout, name): tfrecord.spooled(spools[name]) for name in spools}
-        example = tfrecord.example(_fields(episode) | pictures)
+        images = {image_path(layout, name): tfrecord.spooled(spools[name]) for name in spools}
+        example = tfrecord.example(_fields(episode) | images)
         if (size := tfrecord.size_of(example)) > MAX_EPISODE_BYTES:
             raise DataError(
                 f"Episode {episode.id} takes {size / 2**30:.2f} GiB, and RLDS holds 2 GiB at most",
@@ -115,18 +115,18 @@ def _bytes_of_first(root: Path, episodes: int) -> int:
     return sum((root / _shard(n)).stat().st_size - _FRAMING_BYTES for n in range(episodes))
 
 
-def _spool(pictures: Iterator[Picture], camera: CameraTrack, path: Path) -> Summary:
+def _spool(images: Iterator[Image], camera: CameraTrack, path: Path) -> Summary:
     levels, to_yuv, to_bgr = LevelCounts(camera.is_depth), VideoReformatter(), VideoReformatter()
     with path.open("wb") as file:
-        for step, picture in enumerate(pictures):
+        for step, image in enumerate(images):
             if camera.is_depth:
-                levels.add_depth(millimetres := picture.frame.to_ndarray())
+                levels.add_depth(millimetres := image.frame.to_ndarray())
                 data = _compress(".png", millimetres)
             else:
                 if step % _MEASURE_EVERY == 0:
-                    levels.add_yuv(convert_colours(to_yuv, picture.frame, "yuv444p"))
-                data = picture.jpeg or _compress(
-                    ".jpg", convert_colours(to_bgr, picture.frame, "bgr24").to_ndarray()
+                    levels.add_yuv(convert_colours(to_yuv, image.frame, "yuv444p"))
+                data = image.jpeg or _compress(
+                    ".jpg", convert_colours(to_bgr, image.frame, "bgr24").to_ndarray()
                 )
             file.write(tfrecord.bytes_entry(data))
     return levels.summary()

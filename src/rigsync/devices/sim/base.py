@@ -14,7 +14,7 @@ from pydantic import Field
 
 from rigsync.devices.device import MAX_BLOCK_S, Device, Options, Sample
 from rigsync.devices.sim.arm import BASES_M, JOINTS
-from rigsync.devices.sim.faults import OF_NUMBERS, OF_PICTURES, FaultPlanter, PlantedFault
+from rigsync.devices.sim.faults import OF_IMAGES, OF_NUMBERS, FaultPlanter, PlantedFault
 from rigsync.devices.sim.world import Ints, World
 from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
@@ -101,7 +101,7 @@ class SimDevice(Device[SimOptionsT]):
         self._planter = self.settings.fault and self._planter_for(self.settings.fault)
 
     def _planter_for(self, fault: PlantedFault) -> FaultPlanter:
-        if fault.kind in (OF_NUMBERS if self.stream.is_picture else OF_PICTURES):
+        if fault.kind in (OF_NUMBERS if self.stream.is_image else OF_IMAGES):
             cause = f"a {self.stream.kind} stream cannot be {fault.kind}"
             remedy = "Pick another fault, or another stream."
             raise self.rig_error("driver.fault.kind", cause, remedy)
@@ -169,8 +169,8 @@ class SimDevice(Device[SimOptionsT]):
         samples, now_ns = [], time.time_ns()
         while self._next is not None and self._next[0] <= now_ns:
             samples.append(self._next[1])
-            # The next picture is drawn on the next call, so that this one does not wait for it.
-            self._next = None if self.stream.is_picture else next(self._planned, None)
+            # The next image is drawn on the next call, so that this one does not wait for it.
+            self._next = None if self.stream.is_image else next(self._planned, None)
         return samples
 
     def _intervals_ns(self) -> tuple[int, int]:
@@ -180,7 +180,7 @@ class SimDevice(Device[SimOptionsT]):
         return period_ns, period_ns - 1000
 
     def _event_ns(self, index: Ints) -> Ints:
-        """Whole microseconds, which is what a picture's time code holds."""
+        """Whole microseconds, which is what an image's time code holds."""
         phase_ns = int(self._constant("phase") * self.period_ns)
         return (index * self.period_ns + phase_ns) // 1000 * 1000
 

@@ -48,7 +48,7 @@ class SimCamera(SimDevice[CameraOptions]):
     def read(self) -> list[Sample]:
         for name, listen in self.inputs.items():
             self._sight.heard[name] += listen()[0]
-        # A picture of a follower cannot be drawn before its joints have said where it was.
+        # An image of a follower cannot be drawn before its joints have said where it was.
         next_ns = self._drawn_ns + self.period_ns
         if self._next or self._sight.knows(next_ns) or time.time_ns() > next_ns + _PATIENCE_NS:
             return super().read()

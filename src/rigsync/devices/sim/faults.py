@@ -37,7 +37,7 @@ class FaultKind(Word):
 
 
 OF_NUMBERS = FaultKind.NAN, FaultKind.OFFSET, FaultKind.SWELL
-OF_PICTURES = (
+OF_IMAGES = (
     FaultKind.BLACK,
     FaultKind.SATURATED,
     FaultKind.RESIZED,
@@ -104,7 +104,7 @@ class FaultPlanter:
             case FaultKind.FROZEN:
                 return [replace(self._first or sample, stamp_ns=sample.stamp_ns)]
         if isinstance(sample, CameraFrame):
-            return [_spoilt_picture(sample, fault.kind)]
+            return [_spoilt_image(sample, fault.kind)]
         return [_spoilt_reading(sample, fault, since_s / (fault.end_s - fault.start_s))]
 
 
@@ -115,14 +115,14 @@ def _spoilt_reading(reading: Measurement, fault: PlantedFault, progress: float) 
     return replace(reading, values=values)
 
 
-def _spoilt_picture(frame: CameraFrame, kind: FaultKind) -> CameraFrame:
+def _spoilt_image(frame: CameraFrame, kind: FaultKind) -> CameraFrame:
     if kind in (FaultKind.CUT_SHORT, FaultKind.CORRUPT):
         end_marker = frame.data[-2:] if kind is FaultKind.CORRUPT else b""
         return replace(frame, data=frame.data[:100] + end_marker)
     scale = 2 if kind is FaultKind.RESIZED else 1
     width, height = frame.width * scale, frame.height * scale
     level = {FaultKind.BLACK: 2, FaultKind.SATURATED: 253}.get(kind, 100)
-    # A real sensor has noise even then, so the pictures are not frozen as well.
+    # A real sensor has noise even then, so the images are not frozen as well.
     noise = np.random.default_rng(frame.stamp_ns).integers(-2, 3, (height, width, 3))
     pixels = (level + noise).astype(np.uint8)
     data = cv2.imencode(".jpg", pixels)[1] if frame.encoding == "jpeg" else pixels

@@ -75,21 +75,21 @@ class Renderer:
         self._colours = np.array([solids[i].colour for i, _ in faces])
 
     def draw(self, joints: Floats) -> Pixels:
-        """Return a new BGR picture, from a row of joints for each arm and then for each marker."""
+        """Return a new BGR image, from a row of joints for each arm and then for each marker."""
         poses = np.concatenate(list(map(body_poses, np.atleast_2d(joints), self._arms)))
         camera = self._camera
         if self._wrist is not None:
             camera = camera @ np.linalg.inv(poses[HAND + BODIES * self._wrist])
-        picture = self._draw_table(camera) if self._backdrop is None else self._backdrop
+        image = self._draw_table(camera) if self._backdrop is None else self._backdrop
         corners = np.einsum("nij,nj->ni", poses[self._bodies, :3], self._corners)
-        picture = np.asarray(cv2.subtract(picture, self._shadows(camera, corners)), np.uint8)
-        self._draw_solids(picture, camera, corners)
-        return picture
+        image = np.asarray(cv2.subtract(image, self._shadows(camera, corners)), np.uint8)
+        self._draw_solids(image, camera, corners)
+        return image
 
     def _draw_table(self, camera: Floats) -> Pixels:
         warp = camera @ self._table_to_world
-        picture = cv2.warpPerspective(self._table, warp, self._size, borderValue=FLOOR)
-        return np.asarray(picture, np.uint8)
+        image = cv2.warpPerspective(self._table, warp, self._size, borderValue=FLOOR)
+        return np.asarray(image, np.uint8)
 
     def _shadows(self, camera: Floats, corners: Floats) -> Pixels:
         shadows = np.zeros((*self._size[::-1], 3), np.uint8)
@@ -101,7 +101,7 @@ class Renderer:
             cv2.fillConvexPoly(shadows, outline, _SHADOW, cv2.LINE_AA, _SUBPIXEL_BITS)
         return shadows
 
-    def _draw_solids(self, picture: Pixels, camera: Floats, corners: Floats) -> None:
+    def _draw_solids(self, image: Pixels, camera: Floats, corners: Floats) -> None:
         points, in_front = self._project(camera, corners)
         eye = np.linalg.solve(camera[:, :3], -camera[:, 3])
         centres = (np.add.reduceat(corners, self._starts) / self._counts[:, None])[self._owners]
@@ -114,7 +114,7 @@ class Renderer:
         far_first = np.argsort(-np.linalg.norm(centres - eye, axis=1), kind="stable")
         for face in far_first[seen[far_first]]:
             outline = points[self._faces[face]]
-            cv2.fillConvexPoly(picture, outline, colours[face], cv2.LINE_AA, _SUBPIXEL_BITS)
+            cv2.fillConvexPoly(image, outline, colours[face], cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def _project(
         self, camera: Floats, corners: Floats

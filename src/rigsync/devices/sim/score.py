@@ -14,23 +14,23 @@ from rigsync.spec.errors import DataError
 
 _SEARCH_MS = np.arange(-400, 401, 2)
 _MIN_SPEED_PER_MS = 5e-5  # Slower than this, the encoders' noise would pass for a timing error.
-_TIE_PER_MS = 1e-7  # A state within a pause fits many times: take the one nearest the picture.
+_TIE_PER_MS = 1e-7  # A state within a pause fits many times: take the one nearest the image.
 _MAX_DISTANCE = 1e-3  # From the arm's true path, in joint space.
 
 
-def picture_to_state_ms(pictures: Iterable[Pixels], states: ArrayLike, seed: int = 0) -> Floats:
-    """For each step, how much later the arm was in its state than its picture was exposed.
+def picture_to_state_ms(images: Iterable[Pixels], states: ArrayLike, seed: int = 0) -> Floats:
+    """For each step, how much later the arm was in its state than its image was exposed.
 
-    `pictures` are one camera's decoded frames, (height, width, 3) each, and `states` the rows of
+    `images` are one camera's decoded frames, (height, width, 3) each, and `states` the rows of
     `observation.state`. The result is NaN where the arm stood too still to tell, and infinite
-    where the arm was never in that state within 0.4 s of the picture.
+    where the arm was never in that state within 0.4 s of the image.
     """
     world, errors_ms = World(seed), []
-    for step, (picture, state) in enumerate(zip(pictures, np.asarray(states, float), strict=True)):
-        exposure_ns = read_time_code(picture)
+    for step, (image, state) in enumerate(zip(images, np.asarray(states, float), strict=True)):
+        exposure_ns = read_time_code(image)
         if exposure_ns is None:
-            cause = f"The picture of step {step} has no readable time code"
-            raise DataError(cause, "Use a simulated camera's pictures, not cropped or resized.")
+            cause = f"The image of step {step} has no readable time code"
+            raise DataError(cause, "Use a simulated camera's images, not cropped or resized.")
         errors_ms.append(_error_ms(world, exposure_ns, state[: len(JOINTS)]))
     return np.array(errors_ms, float)
 

@@ -1,4 +1,4 @@
-"""A picture's true exposure time, written in its bottom left corner as dark and light cells."""
+"""An image's true exposure time, written in its bottom left corner as dark and light cells."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ _TIME_BYTES = 7  # Microseconds since the epoch. The other two bytes are a check
 _DARK, _LIGHT = 40, 215
 
 
-def write_time_code(picture: Pixels, exposure_ns: int) -> None:
+def write_time_code(image: Pixels, exposure_ns: int) -> None:
     payload = (exposure_ns // 1000).to_bytes(_TIME_BYTES, "big")
     bits = np.unpackbits(np.frombuffer(payload + _checksum(payload), np.uint8))
-    area, cell = _area(picture)
+    area, cell = _area(image)
     levels = np.where(bits, _LIGHT, _DARK).reshape(_ROWS, _COLUMNS, 1)
     area[:] = levels.repeat(cell, axis=0).repeat(cell, axis=1)
 
 
-def read_time_code(picture: Pixels) -> int | None:
-    """Return the exposure time in ns of an uncropped (height, width, 3) picture; None if
+def read_time_code(image: Pixels) -> int | None:
+    """Return the exposure time in ns of an uncropped (height, width, 3) image; None if
     unreadable.
     """
-    area, cell = _area(picture)
+    area, cell = _area(image)
     if area.shape[:2] != (_ROWS * cell, _COLUMNS * cell):
         return None
     levels = area.reshape(_ROWS, cell, _COLUMNS, -1).mean(axis=(1, 3))
@@ -35,9 +35,9 @@ def read_time_code(picture: Pixels) -> int | None:
     return int.from_bytes(payload, "big") * 1000 if checksum == _checksum(payload) else None
 
 
-def _area(picture: Pixels) -> tuple[Pixels, int]:
-    cell = max(3, picture.shape[1] // 106)
-    return picture[-_ROWS * cell :, : _COLUMNS * cell], cell
+def _area(image: Pixels) -> tuple[Pixels, int]:
+    cell = max(3, image.shape[1] // 106)
+    return image[-_ROWS * cell :, : _COLUMNS * cell], cell
 
 
 def _checksum(payload: bytes) -> bytes:

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from rigsync.bags.images import pixels
+from rigsync.bags.images.image import ImageDecoder
 from rigsync.bags.messages.fields import joint_names
 from rigsync.bags.messages.frames import TF_TYPES, transforms_in
-from rigsync.bags.pictures import pixels
-from rigsync.bags.pictures.picture import PictureDecoder
 from rigsync.episodes.drafting.survey import GRIPPER, Guess, Topic, element_path, is_prefixed
 from rigsync.spec.errors import DataError
 from rigsync.spec.kinds import PRESETS
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 
-_PICTURES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
+_IMAGES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
 _POSITION = re.compile(r"(joint_?|present_|actual_|target_|goal_)?(q|qpos|pos|positions?|angles?)")
 _USUAL_ARRAYS = ("position", "positions", "velocity", "velocities", "effort", "data")
 _MAX_JOINTS = 64
@@ -29,8 +29,8 @@ _MAX_FRAMES_LISTED = 20
 def guess_by_type(topic: Topic) -> list[Guess]:
     """Guess a topic's streams from its type. A guess that is no stream says why in `unused`."""
     found: list[Guess] = []
-    if topic.type in _PICTURES:
-        found = [_picture(topic)]  # Even one that cannot be read: a camera is never passed over.
+    if topic.type in _IMAGES:
+        found = [_image(topic)]  # Even one that cannot be read: a camera is never passed over.
     elif topic.examples:
         with contextlib.suppress(AttributeError, TypeError):  # A namesake of a type that we know.
             found = list(_numbers(topic))
@@ -172,7 +172,7 @@ def _vector(topic: Topic, array: str, bytes_each: int = 1) -> Guess:
     return guess
 
 
-def _picture(topic: Topic) -> Guess:
+def _image(topic: Topic) -> Guess:
     if not topic.examples:
         return Guess(topic.name, {"kind": "camera"})
     message = topic.examples[0]
@@ -192,7 +192,7 @@ def _picture(topic: Topic) -> Guess:
 def _is_in_millimetres(message: Any) -> bool:
     def valid_pixels(mm_per_unit: float) -> int:
         stream = Stream(topic="/", kind=Kind.DEPTH, mm_per_unit=mm_per_unit)
-        return int(np.count_nonzero(PictureDecoder(stream).decode(message).frame.to_ndarray()))
+        return int(np.count_nonzero(ImageDecoder(stream).decode(message).frame.to_ndarray()))
 
     try:
         return valid_pixels(1000) < valid_pixels(1) / 10

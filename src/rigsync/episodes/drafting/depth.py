@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.images.footage import image_reader
 from rigsync.bags.series import Series
 from rigsync.episodes.drafting.survey import Guess, Topic
 from rigsync.spec.checks import Thresholds
@@ -23,9 +23,9 @@ _D405_NEAREST_M, _D405_MEDIAN_M = 0.65, 1.2
 def judge_depth(bag: Bag, top: Guess, guess: Guess, series: Series, topic: Topic) -> None:
     """Note the camera's usual distance, and set or question what that contradicts."""
     try:
-        picture_at = picture_reader(bag, series)
+        image_at = image_reader(bag, series)
         rows = np.linspace(0, len(series.stamps_ns) - 1, _SAMPLED_FRAMES).astype(int).tolist()
-        frames = [picture_at(row).frame.to_ndarray() for row in rows]
+        frames = [image_at(row).frame.to_ndarray() for row in rows]
         depths_m = np.concatenate([frame.astype(float).ravel() for frame in frames]) / 1000
     except DataError:
         return

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.images.footage import read_images, read_series
 from rigsync.bags.messages.definitions import layouts_of
 from rigsync.bags.one_clock import FUTURE_NS, ClockError, on_one_clock, stamp_leads_ns
-from rigsync.bags.pictures.footage import read_pictures, read_series
 from rigsync.bags.samples import Samples, read_samples
 from rigsync.bags.series import Series, to_series
 from rigsync.episodes.drafting.by_type import guess_by_type
@@ -74,25 +74,25 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     series = {name: to_series(rig, name, each) for name, each in samples.items()}
     series = {name: each for name, each in series.items() if len(each.stamps_ns)}
     for guess in used:
-        if guess.name not in series and not guess.is_picture:
+        if guess.name not in series and not guess.is_image:
             guess.unused = guess.unused or "no usable message"
         elif guess.name in series:
             set_rate(guess, series[guess.name])
     tracks = [MovingStream(g, _track(g, series[g.name])) for g in moving if not g.unused]
     pairs = Roles(tracks).pairs()
     others = sorted((g for g in others if not g.unused), key=lambda g: g.kind != "camera")
-    pictures = [guess for guess in others if guess.is_picture]
+    images = [guess for guess in others if guess.is_image]
     states, commands = [p.state for p in pairs if p.state], [p.command for p in pairs if p.command]
-    streams = [*pictures, *states, *(g for g in others if g not in pictures), *commands]
+    streams = [*images, *states, *(g for g in others if g not in images), *commands]
     top = Guess("", {})
-    for guess in pictures:
+    for guess in images:
         if guess.kind == "depth" and guess.name in series:
             with contextlib.suppress(DataError):
                 frames = read_series(bag, rig, guess.name, samples[guess.name])
                 judge_depth(bag, top, guess, frames, topics[guess.topic])
-    if pictures and not pairs:
+    if images and not pairs:
         unused = [topic for topic in topics.values() if all(g.topic != topic.name for g in streams)]
-        _ask_about_unused_joints(pictures[0], unused, guesses)
+        _ask_about_unused_joints(images[0], unused, guesses)
     choose_steps(top, streams)
     name_streams(streams)
     _set_action(top, pairs)
@@ -159,12 +159,12 @@ def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
 
 
 def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -> bool | None:
-    if not guess.is_picture:
+    if not guess.is_image:
         return False
     try:
         series = read_series(bag, rig, guess.name, samples[guess.name])
-        (picture,) = read_pictures(bag, guess.name, series, [len(series.stamps_ns) // 2])
-        return bool(np.ptp(picture.frame.to_ndarray(format="rgb24"), axis=2).max() > 4)
+        (image,) = read_images(bag, guess.name, series, [len(series.stamps_ns) // 2])
+        return bool(np.ptp(image.frame.to_ndarray(format="rgb24"), axis=2).max() > 4)
     except (DataError, IndexError):
         return None
 

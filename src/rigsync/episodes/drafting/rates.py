@@ -39,7 +39,7 @@ def choose_steps(top: Guess, streams: list[Guess]) -> None:
         if guess.is_on_change and guess.kind == "command":
             guess.keys.pop("rate_hz", None)
     paced = [guess for guess in streams if "rate_hz" in guess.keys]
-    cameras = [g for g in paced if g.is_picture and g.keys["rate_hz"] >= 1]
+    cameras = [g for g in paced if g.is_image and g.keys["rate_hz"] >= 1]
     if cameras:
         # Steps on the slowest camera's frames need no frame of any camera twice.
         lead = min(cameras, key=lambda g: (round(g.keys["rate_hz"]), g.kind, "mount" in g.keys))

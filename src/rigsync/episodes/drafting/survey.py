@@ -66,7 +66,7 @@ class Guess:
         return str(self.keys["kind"])
 
     @property
-    def is_picture(self) -> bool:
+    def is_image(self) -> bool:
         return self.kind in ("camera", "depth")
 
     @property

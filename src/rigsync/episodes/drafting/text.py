@@ -57,10 +57,10 @@ def summary(streams: list[Guess], pairs: list[Pair], left_out: dict[str, str]) -
         details += [guess.detail] if guess.detail else []
         if "stamps" in guess.keys:
             details.append("timed by arrival")
-        return f"{guess.topic} ({', '.join(details) or 'too few pictures'})"
+        return f"{guess.topic} ({', '.join(details) or 'too few images'})"
 
     states = [pair.state for pair in pairs if pair.state]
-    cameras = [guess for guess in streams if guess.is_picture]
+    cameras = [guess for guess in streams if guess.is_image]
     sources = (pair.action for pair in pairs)
     actions = [
         ("derived from the next state of " if g in states else "") + describe(g)

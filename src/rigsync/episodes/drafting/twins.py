@@ -45,14 +45,14 @@ def drop_twins(
     for guess in sorted(guesses, key=rank):
         if twin := next((g for g in kept if _are_twins(g, guess, topics, samples)), None):
             guess.unused = f"repeats {twin.topic}"
-        elif guess.name not in samples and any(g.is_picture for g in kept):
+        elif guess.name not in samples and any(g.is_image for g in kept):
             guess.unused = topics[guess.topic].problem.rstrip(".") or "no messages"
         else:
             kept.append(guess)
 
 
 def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, Samples]) -> bool:
-    if a.is_picture and _base(a) == _base(b):
+    if a.is_image and _base(a) == _base(b):
         return True
     if a.kind != b.kind or not {a.name, b.name} <= samples.keys():
         return False
@@ -60,7 +60,7 @@ def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, 
     common, rows, others = np.intersect1d(ours.stamps_ns, theirs.stamps_ns, return_indices=True)
     if len(common) < min(len(ours), len(theirs)) / 2:
         return False
-    if not a.is_picture:
+    if not a.is_image:
         return np.array_equal(ours.values[rows], theirs.values[others])
     # Cameras on one trigger share their stamps too, so the names or the frames must agree.
     short, long = sorted((telling_words(g.topic) for g in (a, b)), key=len)

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import Take
 from rigsync.fleet.releases.build import builds_of
 from rigsync.fleet.releases.release import Pinned, Release, load_release, parse_name, release_names
 from rigsync.fleet.store.catalog import Catalog
@@ -18,7 +18,7 @@ from rigsync.quality.inspection import trail_of
 from rigsync.spec.errors import DataError
 from rigsync.spec.program import Program
 from rigsync.spec.program_rules import withdrawals
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import HELD_OUT
 from rigsync.spec.vocabulary import Standing
 
@@ -115,14 +115,16 @@ def require_convertible(release: Release, catalog: Catalog) -> None:
         raise DataError(f"{release.name} {'; '.join(found)}", remedy)
 
 
-def barred_since(release: Release, split: str, catalog: Catalog) -> Iterator[str]:
+def excluded_since(release: Release, split: str, catalog: Catalog) -> Iterator[str]:
     """Yield what the gate says today against the episodes of one split."""
     require_convertible(release, catalog)
-    selection = release.selection.allowing(Bar.HELD_OUT)
+    selection = release.selection.allowing(ExclusionReason.HELD_OUT)
     for pinned in release.by_split.get(split, ()):
         bag = StoredBag(catalog.store, pinned.episode_id)
-        take = Take(Recording(bag), bag.stored.record)
-        for refusal in refusals(take.record, trail_of(take), catalog.program, selection)[:1]:
+        demonstration = Demonstration(Recording(bag), bag.stored.record)
+        for refusal in refusals(
+            demonstration.record, trail_of(demonstration), catalog.program, selection
+        )[:1]:
             yield f"{pinned.episode_id}: {refusal.error().cause}"
 
 

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from rigsync import __version__
-from rigsync.bags.pictures.picture import Fallback
+from rigsync.bags.images.image import Fallback
 from rigsync.bags.sidecar import digest, now
 from rigsync.datasets.privacy import FIELDS, REVIEWER
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
 from rigsync.episodes.recording import Recording, own_rig_file
-from rigsync.episodes.takes import Take
 from rigsync.fleet.releases.audit import compare
 from rigsync.fleet.releases.release import (
     Conversion,
@@ -42,14 +42,23 @@ from rigsync.spec.model import suggest
 from rigsync.spec.options import Options, Selection, plain_wording
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import Splits
 from rigsync.spec.vocabulary import UNKNOWN
 
 # What a release's manifest calls them, where that differs.
 _REASONS = {
-    **dict.fromkeys([Bar.DISCARDED, Bar.UNFINISHED, Bar.TAG, Bar.OUTCOME, Bar.NO_TASK], "labels"),
-    **dict.fromkeys([Bar.REVIEWER, Bar.CHECK], "verdict"),
+    **dict.fromkeys(
+        [
+            ExclusionReason.DISCARDED,
+            ExclusionReason.UNFINISHED,
+            ExclusionReason.TAG,
+            ExclusionReason.OUTCOME,
+            ExclusionReason.NO_TASK,
+        ],
+        "labels",
+    ),
+    **dict.fromkeys([ExclusionReason.REVIEWER, ExclusionReason.CHECK], "verdict"),
 }
 _READERS = 16
 
@@ -152,7 +161,7 @@ def _judge(
     bag: StoredBag, plan: ReleaseRequest, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
     stored, record, how = bag.stored, bag.stored.record, plan.conversion
-    trail = trail_of(take := Take(Recording(bag), record))
+    trail = trail_of(demonstration := Demonstration(Recording(bag), record))
     for reason, detail in _objections(record, trail, plan.selection, splits, program):
         if reason not in plan.selection.allow:
             return LeftOut(episode_id=record.episode_id, reason=reason, detail=detail)
@@ -160,7 +169,7 @@ def _judge(
     assert verdict and split
     task = how.wordings.get(plain_wording(record.instruction), record.instruction)
     origin = {field: getattr(record, field) for field in FIELDS if field != REVIEWER}
-    calibrations, used = {"latency_ms", "calibration", "camera_info"}, take.whole.latencies
+    calibrations, used = {"latency_ms", "calibration", "camera_info"}, demonstration.whole.latencies
     pinned = Pinned(
         episode_id=record.episode_id,
         split=split,
@@ -170,7 +179,7 @@ def _judge(
         labels=record.model_dump(mode="json", include={"outcome", "tags", "trim_s", "task_id"})
         | record.model_dump(mode="json", include={"subtasks"}, exclude_defaults=True)
         | {"instruction": task, "date": record.date},
-        duration_s=kept_s(take, length_s(take) or 0),
+        duration_s=kept_s(demonstration, length_s(demonstration) or 0),
         verdict=verdict.model_dump(mode="json", include={"standing", "by", "name", "why", "time"}),
         calibration={
             name: stream.model_dump(mode="json", include=calibrations, exclude_none=True)
@@ -189,8 +198,8 @@ def _objections(
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
-    for each in refusals(record, trail, program, chosen.allowing(Bar.HELD_OUT)):
-        yield _REASONS.get(each.bar, each.bar.value), each.error().cause
+    for each in refusals(record, trail, program, chosen.allowing(ExclusionReason.HELD_OUT)):
+        yield _REASONS.get(each.reason, each.reason.value), each.error().cause
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
     for site_id, _ in trail.former_ids:  # --hold-out may name more than the program does.
         if is_kept_in and splits.holds_out(site_id):

@@ -12,7 +12,7 @@ import re
 from functools import cached_property
 from typing import Any, Literal
 
-from rigsync.bags.pictures.picture import Fallback
+from rigsync.bags.images.image import Fallback
 from rigsync.bags.sidecar import digest
 from rigsync.datasets.privacy import Privacy
 from rigsync.fleet.store.objects import MissingObjectError

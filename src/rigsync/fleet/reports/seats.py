@@ -47,7 +47,7 @@ def cameras(days: list[Row]) -> Iterator[Row]:
 def camera_alerts(series: list[Row]) -> Iterator[Alert]:
     wording = {
         "latency_ms": "has a latency of {value:.0f} ms where {expected:.0f} is assumed",
-        "shift_px": "is {value:.1f} px from its reference picture",
+        "shift_px": "is {value:.1f} px from its reference image",
     }
     for row in series:
         if row["off_since"]:

@@ -16,9 +16,9 @@ from typing import Literal
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
+from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.executors import Executor
-from rigsync.episodes.takes import planned_takes
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import Store, Stored, StoredFile
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
@@ -147,12 +147,14 @@ class Ingest:
         """Upload a foreign bag, with the record and the rig file that converting it here would give
         it.
         """
-        (take,) = planned_takes(bag, self._reading)
-        start_ns, stop_ns = take.whole.span_ns
+        (demonstration,) = planned_demonstrations(bag, self._reading)
+        start_ns, stop_ns = demonstration.whole.span_ns
         for warning in bag.warnings:  # It may be a copy that is still under way.
             raise DataError(warning, "Send it once it is whole.")
-        record = take.record.changed(start_ns=start_ns, stop_ns=stop_ns, checksums=bag.checksums)
-        return self._send(bag, record, take.whole.rig_file.text, self._verify)
+        record = demonstration.record.changed(
+            start_ns=start_ns, stop_ns=stop_ns, checksums=bag.checksums
+        )
+        return self._send(bag, record, demonstration.whole.rig_file.text, self._verify)
 
     def _send(self, bag: Bag, record: EpisodeRecord, rig_text: str, verify: bool) -> Upload:
         episode_id, entries = record.episode_id, bag.entries

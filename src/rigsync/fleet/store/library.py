@@ -19,7 +19,7 @@ from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.review.library import Library, Listing
 from rigsync.spec.errors import StoreError
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import Bar
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.vocabulary import Standing
 
 CACHE_BYTES = 20 * 10**9
@@ -122,7 +122,7 @@ def _summary(row: sqlite3.Row) -> Listing:
         reviewers=tuple(json.loads(row["reviewers"])),
         is_due=bool(row["is_due"]),
         left_out=row["left_out"] or "",
-        is_unfit=Bar.UNFIT in json.loads(row["bars"]),
+        is_unfit=ExclusionReason.UNFIT in json.loads(row["bars"]),
         date=row["day"],
         tags=tuple(json.loads(row["tags"])),
         discarded=bool(row["discarded"]),

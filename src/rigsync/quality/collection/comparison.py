@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from rigsync.episodes.takes import Take
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.quality.collection.changes import CHECKS
 from rigsync.quality.collection.profile import Profile
 from rigsync.quality.collection.ranking import Deviation, Rank, deviations, ranked
@@ -51,10 +51,10 @@ def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
     return Comparison(findings, ranked(found), distinct)
 
 
-def stored_doubts(take: Take) -> list[Finding]:
+def stored_comparison(demonstration: Demonstration) -> list[Finding]:
     """Return what the last comparison held against a demonstration."""
-    for entry in reversed(take.bag.entries):
-        if entry["kind"] == ENTRY_KIND and entry["episode_id"] == take.record.episode_id:
+    for entry in reversed(demonstration.bag.entries):
+        if entry["kind"] == ENTRY_KIND and entry["episode_id"] == demonstration.record.episode_id:
             return list(map(Finding.model_validate, entry["findings"]))
     return []
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, ValidationError
 
-from rigsync.bags.pictures.footage import picture_reader
-from rigsync.bags.pictures.picture import fit
+from rigsync.bags.images.footage import image_reader
+from rigsync.bags.images.image import fit
 from rigsync.bags.series import values_at
 from rigsync.bags.sidecar import digest
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.takes import Take
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError
 from rigsync.spec.home import read_cache, write_cache
@@ -91,18 +91,18 @@ class Profile(Model):
     views: dict[str, View]
 
 
-def profile_of(take: Take) -> Profile:
+def profile_of(demonstration: Demonstration) -> Profile:
     """Return a demonstration's profile, from the cache unless it is new or has changed."""
-    name = f"profiles/{digest(rules_in_use(), take.bag.content_key, take.fingerprint)}"
+    name = f"profiles/{digest(rules_in_use(), demonstration.bag.content_key, demonstration.fingerprint)}"
     with contextlib.suppress(ValidationError):
         return Profile.model_validate_json(read_cache(name) or b"")
-    profile = _measure(take)
+    profile = _measure(demonstration)
     write_cache(name, profile.model_dump_json().encode())
     return profile
 
 
-def _measure(take: Take) -> Profile:
-    recording = take.recording()
+def _measure(demonstration: Demonstration) -> Profile:
+    recording = demonstration.recording()
     rig, at_steps = recording.rig, values_at(recording.series, recording.alignment)
     states = [n for n in rig.of_kind(Kind.JOINTS, Kind.GRIPPER, Kind.POSE) if n in at_steps]
     commands = [name for name in rig.of_kind(Kind.COMMAND) if name in at_steps]
@@ -111,9 +111,9 @@ def _measure(take: Take) -> Profile:
     motion = np.hstack([np.empty((steps, 0)), *(at_steps[name] for name in states + commands)])
     cameras = [name for name in rig.of_kind(Kind.CAMERA) if name in recording.series]
     return Profile(
-        episode_id=take.record.episode_id,
-        task=take.record.instruction,
-        off=rig.thresholds(take.record.task_id, take.record.instruction).off,
+        episode_id=demonstration.record.episode_id,
+        task=demonstration.record.instruction,
+        off=rig.thresholds(demonstration.record.task_id, demonstration.record.instruction).off,
         length_s=steps / rig.fps,
         paused_s=_paused_s(motion, rig.fps),
         motion=digest(motion.tobytes().hex()) if moving(motion, rig.fps).any() else "",
@@ -189,10 +189,10 @@ def _view(recording: Recording, camera: str) -> View:
 
     indices = recording.alignment.matches[camera].closest
     series, (width, height) = recording.series[camera], _PREVIEW_SIZE
-    picture_at = picture_reader(recording.bag, series, recording.fallback)
+    image_at = image_reader(recording.bag, series, recording.fallback)
     previews, thumbnails, sharpnesses = [], [], []
     for index in indices[[0, len(indices) // 2, -1]].tolist():
-        cropped = fit(picture_at(index), series.stream)  # A crop may be there to hide someone.
+        cropped = fit(image_at(index), series.stream)  # A crop may be there to hide someone.
         frame = cropped.frame.reformat(width, height, "rgb24", interpolation="AREA")
         previews.append(frame.to_ndarray())
         grey = previews[-1].mean(axis=2)

@@ -1,4 +1,4 @@
-// Live cameras. The rig sends pictures only while they are asked for, and a hidden tab stops asking.
+// Live cameras. The rig sends images only while they are asked for, and a hidden tab stops asking.
 
 import { fill, h } from "./dom.js";
 
@@ -11,23 +11,23 @@ export function showCameras(holder, names, rateHz) {
 
 function camera(name, periodMs) {
   const canvas = h("canvas", { role: "img", "aria-label": `Camera ${name}` });
-  const excuse = h("p", { class: "muted" }, "No picture");
+  const excuse = h("p", { class: "muted" }, "No image");
   const figure = h("figure", {}, canvas, excuse, h("figcaption", {}, name));
 
   async function draw() {
     const response = await fetch(`/api/cameras/${name}`, { signal: AbortSignal.timeout(2000) });
-    if (!response.ok) return `No picture: ${(await response.json()).error}`;
-    if (response.status === 204) return "No picture";
-    const picture = await createImageBitmap(await response.blob());
-    Object.assign(canvas, { width: picture.width, height: picture.height });
-    canvas.getContext("bitmaprenderer").transferFromImageBitmap(picture);
+    if (!response.ok) return `No image: ${(await response.json()).error}`;
+    if (response.status === 204) return "No image";
+    const image = await createImageBitmap(await response.blob());
+    Object.assign(canvas, { width: image.width, height: image.height });
+    canvas.getContext("bitmaprenderer").transferFromImageBitmap(image);
     return "";
   }
 
   (async () => {
     do {
       const due = pause(periodMs);
-      if (!document.hidden) excuse.textContent = await draw().catch(() => "No picture");
+      if (!document.hidden) excuse.textContent = await draw().catch(() => "No image");
       await due;
     } while (figure.isConnected);
   })();

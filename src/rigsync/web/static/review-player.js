@@ -1,4 +1,4 @@
-// Play and step through an episode. Pictures and cursor change together, so they show one instant.
+// Play and step through an episode. Images and cursor change together, so they show one instant.
 
 import { $, fill, h } from "./dom.js";
 import { showCursor, showTiming, showTracks, timeAt } from "./review-plots.js";
@@ -21,7 +21,7 @@ export class Player {
     this.cameras = timeline.cameras.map(({ name, missing }) => {
       const [canvas, caption] = [h("canvas", { role: "img", "aria-label": name }), h("figcaption")];
       const figure = h("figure", {}, canvas, caption);
-      return { name, canvas, caption, figure, missing: new Set(missing), address: `${address}/pictures/${name}` };
+      return { name, canvas, caption, figure, missing: new Set(missing), address: `${address}/images/${name}` };
     });
     const across = this.cameras.length > 3 ? Math.ceil(this.cameras.length / 2) : this.cameras.length;
     $("cameras").style.gridTemplateColumns = `repeat(${across || 1}, 1fr)`;
@@ -62,7 +62,7 @@ export class Player {
     $("play").textContent = "Play";
   }
 
-  /** In real time: steps are skipped when pictures come too slowly. */
+  /** In real time: steps are skipped when images come too slowly. */
   async toggle() {
     if (this.#playing) return this.pause();
     const last = this.times.length - 1;
@@ -79,11 +79,11 @@ export class Player {
     };
     while (this.step < last) {
       const step = Math.max(this.step + 1, this.stepAt(now()));
-      const pictures = await this.#fetch(step);
+      const images = await this.#fetch(step);
       do await new Promise(requestAnimationFrame);
       while (this.#playing === run && now() < this.times[step]);
       if (this.#playing !== run) return;
-      this.#show(step, pictures);
+      this.#show(step, images);
     }
     this.pause();
   }
@@ -104,8 +104,8 @@ export class Player {
     let step;
     do {
       step = this.#wanted;
-      const pictures = await this.#fetch(step);
-      if (!this.#closed) this.#show(step, pictures);
+      const images = await this.#fetch(step);
+      if (!this.#closed) this.#show(step, images);
     } while (step !== this.#wanted && !this.#closed);
     this.#loading = null;
   }
@@ -120,19 +120,19 @@ export class Player {
     return Promise.all(this.cameras.map((camera) => one(camera).catch((error) => error)));
   }
 
-  #show(step, pictures) {
+  #show(step, images) {
     this.cameras.forEach(({ name, canvas, caption, figure, missing }, index) => {
-      const picture = pictures[index];
-      if (picture instanceof Error) {
+      const image = images[index];
+      if (image instanceof Error) {
         canvas.width = 0;
-        [figure.className, caption.textContent] = ["bad", `${name}: ${picture.message}`];
+        [figure.className, caption.textContent] = ["bad", `${name}: ${image.message}`];
         return;
       }
-      [canvas.width, canvas.height] = [picture.width, picture.height];
-      canvas.getContext("2d").drawImage(picture, 0, 0);
-      picture.close();
+      [canvas.width, canvas.height] = [image.width, image.height];
+      canvas.getContext("2d").drawImage(image, 0, 0);
+      image.close();
       figure.className = missing.has(step) ? "warn" : "";
-      caption.textContent = missing.has(step) ? `${name}: no picture here; this is the nearest` : name;
+      caption.textContent = missing.has(step) ? `${name}: no image here; this is the nearest` : name;
     });
     this.step = step;
     showCursor(step);

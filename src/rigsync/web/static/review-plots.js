@@ -1,4 +1,4 @@
-// The tracks under the pictures: ruler, findings and plots on one time axis, with one cursor.
+// The tracks under the images: ruler, findings and plots on one time axis, with one cursor.
 
 import { $, fill, h } from "./dom.js";
 import { label } from "./review-words.js";
@@ -31,14 +31,14 @@ export function showTracks(timeline) {
   plots.forEach((plot) => resizes.observe(plot.canvas));
 }
 
-/** The picture takes a pass over every frame, so it is fetched only when it is opened. */
+/** The image takes a pass over every frame, so it is fetched only when it is opened. */
 export function showTiming(latencies, address) {
-  const [summary, picture] = $("timing").children;
+  const [summary, image] = $("timing").children;
   const figures = Object.entries(latencies).map(([name, text]) => `${name}: ${text}`);
   summary.textContent = summary.title = `Latency of ${figures.join("; ")}`;
   Object.assign($("timing"), { hidden: !figures.length, open: false });
-  picture.removeAttribute("src");
-  $("timing").ontoggle = () => $("timing").open && (picture.src = address);
+  image.removeAttribute("src");
+  $("timing").ontoggle = () => $("timing").open && (image.src = address);
 }
 
 export function showCursor(step) {

@@ -23,7 +23,7 @@ from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 
 @dataclass(frozen=True)
-class Take:
+class Demonstration:
     """One demonstration in a recording, with its record, before it is checked or aligned.
 
     `bounds` are seconds from the bag's first message. `transforms` lists what was done to it so
@@ -81,14 +81,14 @@ class Take:
         return record, rig, self.bounds, latencies, *content
 
 
-def planned_takes(bag: Bag, options: Options) -> list[Take]:
+def planned_demonstrations(bag: Bag, options: Options) -> list[Demonstration]:
     """Return a bag's demonstrations, as far as labels and given times cut it.
 
-    No message is read. `marked_takes` then cuts by markers or rests.
+    No message is read. `marked_demonstrations` then cuts by markers or rests.
     """
     labels = options.labels or [LabelRow("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}
-    takes = []
+    demonstrations = []
     for label in labels:
         if label.rig not in recordings:
             rig_file = RigFile.load(label.rig) if label.rig else options.rig_file
@@ -110,28 +110,38 @@ def planned_takes(bag: Bag, options: Options) -> list[Take]:
         own = (label.start_s, label.end_s)
         for bounds in options.times if options.times and own == (None, None) else [own]:
             worded = record.changed(instruction=wording)
-            takes.append(Take(whole, worded, bounds, reworded_from=was, wordings=options.wordings))
-    return [_cut(take, take.bounds) for take in takes]
+            demonstrations.append(
+                Demonstration(whole, worded, bounds, reworded_from=was, wordings=options.wordings)
+            )
+    return [_cut(demonstration, demonstration.bounds) for demonstration in demonstrations]
 
 
-def marked_takes(takes: list[Take], topic: str | None) -> list[Take]:
+def marked_demonstrations(
+    demonstrations: list[Demonstration], topic: str | None
+) -> list[Demonstration]:
     """Cut the takes that have no bounds yet by the marker topic, or at the rests for `idle`."""
-    if topic is None or takes[0].bounds != (None, None):
-        return takes
-    (take,), cut = takes, []
+    if topic is None or demonstrations[0].bounds != (None, None):
+        return demonstrations
+    (demonstration,), cut = demonstrations, []
     if topic == CUT_AT_RESTS:
-        return [_cut(take, bounds, topic) for bounds in demonstrations_in(take.whole)]
-    for marked in read_markers(take.whole.bag, topic):
+        return [
+            _cut(demonstration, bounds, topic) for bounds in demonstrations_in(demonstration.whole)
+        ]
+    for marked in read_markers(demonstration.whole.bag, topic):
         times_ns = np.array([marked.start_ns, marked.stop_ns or marked.start_ns])
-        start_s, stop_s = (take.whole.clock.from_received(times_ns) - take.whole.origin_ns) / 1e9
-        outcome = marked.outcome or take.record.outcome
-        instruction = marked.instruction or take.record.instruction
-        wording = take.wordings.get(plain_wording(instruction), instruction)
-        record = take.bag.corrected(take.record.changed(outcome=outcome, instruction=wording))
+        start_s, stop_s = (
+            demonstration.whole.clock.from_received(times_ns) - demonstration.whole.origin_ns
+        ) / 1e9
+        outcome = marked.outcome or demonstration.record.outcome
+        instruction = marked.instruction or demonstration.record.instruction
+        wording = demonstration.wordings.get(plain_wording(instruction), instruction)
+        record = demonstration.bag.corrected(
+            demonstration.record.changed(outcome=outcome, instruction=wording)
+        )
         record = record.changed(discarded=record.discarded or marked.discarded)
         bounds = float(start_s), float(stop_s) if marked.stop_ns else None
-        was = instruction if wording != instruction else take.reworded_from
-        cut.append(_cut(replace(take, record=record, reworded_from=was), bounds, topic))
+        was = instruction if wording != instruction else demonstration.reworded_from
+        cut.append(_cut(replace(demonstration, record=record, reworded_from=was), bounds, topic))
     if not cut:
         raise RejectedError(f"No marker on {topic} starts an episode", "Give the times instead.")
     return cut
@@ -158,10 +168,12 @@ def _on_reviewed_frames(record: EpisodeRecord, whole: Recording) -> EpisodeRecor
     return record.changed(trim_s=trim_s, subtasks=subtasks)
 
 
-def _cut(take: Take, bounds: Bounds, topic: str | None = None) -> Take:
+def _cut(demonstration: Demonstration, bounds: Bounds, topic: str | None = None) -> Demonstration:
     if bounds == (None, None):
-        return take
-    episode_id = f"{take.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
-    transforms = (*take.transforms, f"Cut from a longer bag by {topic or 'given times'}")
-    record = take.record.changed(episode_id=episode_id)
-    return replace(take, record=record, bounds=bounds, transforms=transforms, marker_topic=topic)
+        return demonstration
+    episode_id = f"{demonstration.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
+    transforms = (*demonstration.transforms, f"Cut from a longer bag by {topic or 'given times'}")
+    record = demonstration.record.changed(episode_id=episode_id)
+    return replace(
+        demonstration, record=record, bounds=bounds, transforms=transforms, marker_topic=topic
+    )

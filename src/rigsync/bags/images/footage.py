@@ -1,4 +1,4 @@
-"""Read a camera's pictures back from its bag, one at a time."""
+"""Read a camera's images back from its bag, one at a time."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.images.image import Deferred, Fallback, Image, ImageDecoder
+from rigsync.bags.images.pixels import has_usual_colours
+from rigsync.bags.images.video import VideoIndex, decode_video, index_video, video_codec
 from rigsync.bags.messages.decoder import Decoder
-from rigsync.bags.pictures.picture import Deferred, Fallback, Picture, PictureDecoder
-from rigsync.bags.pictures.pixels import has_usual_colours
-from rigsync.bags.pictures.video import VideoIndex, decode_video, index_video, video_codec
 from rigsync.bags.samples import Samples
 from rigsync.bags.series import Series, to_series
 from rigsync.spec.errors import DataError, RejectedError
@@ -26,27 +26,27 @@ from rigsync.spec.stream import Stream
 def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
     """Build a stream's series as `to_series` does, but of a video keep only decodable frames."""
     stream = rig.streams[name]
-    if not stream.is_picture:
+    if not stream.is_image:
         return to_series(rig, name, samples)
     message, footage = _messages(bag, stream, samples.values), partial(_message_reader, bag)
     if not (codec := video_codec(message(0))):
         return replace(to_series(rig, name, samples), footage=footage)
     video = index_video(codec, lambda row: bytes(message(row).data), samples.stamps_ns)
-    note = f"{name}: {video.undecodable} pictures lack the packets before them and were not used"
+    note = f"{name}: {video.undecodable} images lack the packets before them and were not used"
     notes = (note,) if video.undecodable else ()
     stamps_ns = np.sort(samples.stamps_ns[video.rows])
     return Series(stream, stamps_ns, samples.values, notes, video, footage)
 
 
-def read_pictures(
+def read_images(
     bag: Bag, name: str, series: Series, indices: Iterable[int], fallback: Fallback | None = None
-) -> Iterator[Picture]:
-    """Yield the pictures at `indices` of the series, all of one size. Any thread may call this.
+) -> Iterator[Image]:
+    """Yield the images at `indices` of the series, all of one size. Any thread may call this.
 
     JPEG and video are decoded when a frame is asked for, which that same thread must do.
     """
     indices = list(indices)
-    picture_at = picture_reader(bag, series, fallback, defer=True)
+    image_at = image_reader(bag, series, fallback, defer=True)
     copyable = series.video.copyable(indices) if series.video else None
 
     def located(index: int, read: Callable[[Any], Any], argument: Any) -> Any:
@@ -54,55 +54,55 @@ def read_pictures(
             return read(argument)
         except DataError as error:
             at_s = (series.stamps_ns[index] - series.stamps_ns[0]) / 1e9
-            cause = f"Picture {index} of '{name}', {at_s:.2f} s in: {error.cause}"
+            cause = f"Image {index} of '{name}', {at_s:.2f} s in: {error.cause}"
             # If even the first cannot be read, the bag is at fault and not this episode.
             kind = DataError if index == indices[0] else RejectedError
             raise kind(cause, error.remedy) from None
 
-    def after(last: Picture | None, index: int) -> Picture:
-        picture = picture_at(index)
-        if last and picture.size != last.size:
-            picture.preview()  # The size that a damaged one states means nothing.
-            cause = "the size changes from {}x{} to {}x{}".format(*last.size, *picture.size)
+    def after(last: Image | None, index: int) -> Image:
+        image = image_at(index)
+        if last and image.size != last.size:
+            image.preview()  # The size that a damaged one states means nothing.
+            cause = "the size changes from {}x{} to {}x{}".format(*last.size, *image.size)
             raise DataError(cause, "Keep a camera's settings fixed while recording.")
-        if isinstance(source := picture.source, Deferred):
-            picture.source = source._replace(decode=partial(located, index, source.decode))
-        return picture
+        if isinstance(source := image.source, Deferred):
+            image.source = source._replace(decode=partial(located, index, source.decode))
+        return image
 
-    picture = None
+    image = None
     for step, index in enumerate(indices):
-        if picture is None or index != indices[step - 1]:
-            picture = located(index, partial(after, picture), index)
-        if copyable and picture.packet and not copyable[step]:
-            picture = replace(picture, packet=None)
-        yield picture
+        if image is None or index != indices[step - 1]:
+            image = located(index, partial(after, image), index)
+        if copyable and image.packet and not copyable[step]:
+            image = replace(image, packet=None)
+        yield image
 
 
-def picture_reader(
+def image_reader(
     bag: Bag,
     series: Series,
     fallback: Fallback | None = None,
     halvings: int = 0,
     defer: bool = False,
-) -> Callable[[int], Picture]:
-    """Return a function, for one thread, from an index of the series to its picture."""
+) -> Callable[[int], Image]:
+    """Return a function, for one thread, from an index of the series to its image."""
     assert series.footage
     return series.footage(series, fallback, halvings, defer)
 
 
 def _message_reader(
     bag: Bag, series: Series, fallback: Fallback | None, halvings: int, defer: bool
-) -> Callable[[int], Picture]:
+) -> Callable[[int], Image]:
     message = _messages(bag, series.stream, series.values)
     if series.video is None:
-        decoder = PictureDecoder(series.stream, fallback, halvings)
+        decoder = ImageDecoder(series.stream, fallback, halvings)
         return lambda index: decoder.decode(message(index), defer)
     video = _Video(lambda row: bytes(message(row).data), series.video)
-    return video.deferred if defer else lambda index: Picture(video.frame(index))
+    return video.deferred if defer else lambda index: Image(video.frame(index))
 
 
 class _Video:
-    """Decodes onwards from the last picture, or from a keyframe where that is nearer."""
+    """Decodes onwards from the last image, or from a keyframe where that is nearer."""
 
     def __init__(self, packet: Callable[[int], bytes], index: VideoIndex) -> None:
         # A packet is asked for twice: to be copied, and to be decoded.
@@ -120,7 +120,7 @@ class _Video:
         self._last = last
         return last[1]
 
-    def deferred(self, number: int) -> Picture:
+    def deferred(self, number: int) -> Image:
         start = self._index.keyframe_before(number)
         parameters = self._index.keyframes[start]
         if parameters not in self._examples:
@@ -135,7 +135,7 @@ class _Video:
         if packet and number == start and parameters not in packet:
             packet = parameters + packet
         source = Deferred(width, height, partial(self.frame, number))
-        return Picture(source, None, packet, number == start)
+        return Image(source, None, packet, number == start)
 
 
 def _messages(bag: Bag, stream: Stream, places: NDArray[Any]) -> Callable[[int], Any]:

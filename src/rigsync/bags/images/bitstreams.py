@@ -17,8 +17,8 @@ Parameters = dict[int, bytes]
 class PacketHead(NamedTuple):
     """`sets` is what a decoder needs before a keyframe.
 
-    Only H.264 numbers its pictures: `following` is then the `number` of the next. A picture that
-    `reaches_back` needs pictures from before the last keyframe.
+    Only H.264 numbers its images: `following` is then the `number` of the next. An image that
+    `reaches_back` needs images from before the last keyframe.
     """
 
     is_key: bool
@@ -81,7 +81,7 @@ def _vp9(data: bytes, parameters: Parameters) -> PacketHead:
 
 
 # By FFmpeg's decoder: the names that messages give the codec, and the reader of a packet's head.
-# A reader gives None for a packet with no picture, and raises where it lacks what came before.
+# A reader gives None for a packet with no image, and raises where it lacks what came before.
 CODECS: dict[str, tuple[str, Callable[[bytes, Parameters], PacketHead | None]]] = {
     "h264": (r"264|\bavc\b", _h264),
     "hevc": ("265|hevc", _h265),

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures.pixels import check_size
+from rigsync.bags.images.pixels import check_size
 from rigsync.spec.errors import DataError
 
 _SIZE = struct.Struct("<II")

@@ -1,4 +1,4 @@
-"""Checks on what cameras show, from a few numbers a picture."""
+"""Checks on what cameras show, from a few numbers an image."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from rigsync.bags.pictures.picture import Picture
+from rigsync.bags.images.image import Image
 from rigsync.quality.finding import Evidence, Finding, Severity, seconds, stretches
 from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError
@@ -26,19 +26,19 @@ _MAX_REPEATED_SHARE = 0.3
 _CAMERA = "Check the camera, its cable and its exposure."
 
 
-class PictureLog:
-    """What one camera's pictures looked like, by index in its series."""
+class ImageLog:
+    """What one camera's images looked like, by index in its series."""
 
     def __init__(self, limits: Thresholds, is_depth: bool, is_video: bool = False) -> None:
         self._range_mm = np.multiply(limits.depth_range_m, 1000) if is_depth else None
         self.seen: dict[int, tuple[Any, ...]] = {}
         self.errors: dict[int, DataError] = {}
-        # Of a video, how much the block that changed most differs from the picture before.
+        # Of a video, how much the block that changed most differs from the image before.
         self.changes: dict[int, float] = {}
         self._is_video, self._last = is_video, (-2, np.empty(0))
 
-    def add(self, index: int, picture: Picture) -> None:
-        frame = picture.preview()
+    def add(self, index: int, image: Image) -> None:
+        frame = image.preview()
         step = max(1, frame.width // 40)
         if self._range_mm is not None:
             pixels: Any = frame.to_ndarray()
@@ -51,7 +51,7 @@ class PictureLog:
             rows = np.frombuffer(memoryview(plane), np.uint8).reshape(frame.height, -1)
             pixels = rows[:, : frame.width]
             some = pixels[::step, ::step]
-            limited = is_planar and not picture.jpeg
+            limited = is_planar and not image.jpeg
             dark, bright = (16 + _DARK * 0.86, 16 + _BRIGHT * 0.86) if limited else (_DARK, _BRIGHT)
             shares = tuple(np.count_nonzero(f) / f.size for f in (some <= dark, some >= bright))
         if self._is_video and index != self._last[0]:
@@ -62,9 +62,9 @@ class PictureLog:
                 self.changes[index] = np.abs(blocks - self._last[1]).max()
             self._last = index, blocks
         # Cameras may put a counter in a JPEG's header, so only its scan is compared.
-        jpeg = picture.jpeg
+        jpeg = image.jpeg
         content = jpeg[jpeg.find(b"\xff\xda") :] if jpeg else pixels.tobytes()
-        self.seen[index] = google_crc32c.value(content), *shares, *picture.size
+        self.seen[index] = google_crc32c.value(content), *shares, *image.size
 
 
 def cut_short(episode: Evidence) -> Iterator[Finding]:
@@ -72,12 +72,12 @@ def cut_short(episode: Evidence) -> Iterator[Finding]:
     for name, samples in episode.samples.items():
         bad = ~samples.present.any(axis=1) & episode.inside(name, samples.stamps_ns)
         for rows, span in stretches(bad, samples.stamps_ns, join_s=1):
-            what = "the number of pictures that are cut short is"
+            what = "the number of images that are cut short is"
             measured = bad[rows].sum(), 0, ""
             yield episode.finding("undecodable", "note", name, span, measured, what, _CAMERA)
 
 
-def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[Finding]:
+def image_findings(episode: Evidence, name: str, log: ImageLog) -> Iterator[Finding]:
     """Find a camera's damaged, resized, blank, repeated and frozen images."""
     series = episode.series[name]
     events_ns = series.stamps_ns - series.stream.latency_ns
@@ -85,7 +85,7 @@ def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[
     broken = np.isin(np.arange(len(events_ns)), list(log.errors))
     for rows, span in stretches(broken, events_ns, join_s=1):
         error = log.errors[rows.start]
-        what = f"{error.cause}; the number of such pictures is"
+        what = f"{error.cause}; the number of such images is"
         measured = broken[rows].sum(), 0, ""
         yield episode.finding("undecodable", "reject", name, span, measured, what, error.remedy)
     if not log.seen:
@@ -95,7 +95,7 @@ def picture_findings(episode: Evidence, name: str, log: PictureLog) -> Iterator[
     content, dark, bright, *size = np.array([log.seen[index] for index in indices]).T
     resized = (np.transpose(size) != np.transpose(size)[0]).any(axis=1)
     for rows, span in stretches(resized, times_ns):
-        what, measured = "the number of pictures of another size is", (resized[rows].sum(), 0, "")
+        what, measured = "the number of images of another size is", (resized[rows].sum(), 0, "")
         remedy = "Keep a camera's settings fixed while recording."
         yield episode.finding("size_change", "reject", name, span, measured, what, remedy)
 
@@ -129,7 +129,7 @@ def _frozen(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> It
                 episode.is_dataset or episode.series[name].video
             )
             severity: Severity = "reject" if fatal else "note" if can_stand else "review"
-            what, measured = "the picture stays the same for", (seconds(span), limit_s, "s")
+            what, measured = "the image stays the same for", (seconds(span), limit_s, "s")
             yield episode.finding("frozen", severity, name, span, measured, what, _CAMERA)
 
 
@@ -177,6 +177,6 @@ def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> 
         is_mendable = share > _MAX_REPEATED_SHARE and not episode.is_dataset
         severity: Severity = "review" if is_mendable else "note"
         measured = 100 * share, 100 * limit, "%"
-        what = "the share of pictures that repeat the one before is"
+        what = "the share of images that repeat the one before is"
         remedy = "The camera is slower than what records it: raise its rate, or lower 'fps'."
         yield episode.finding("repeated", severity, name, None, measured, what, remedy)

@@ -1,6 +1,6 @@
 """Find which packets of a video topic can be decoded, and decode them.
 
-A decoder hides a lost packet by smearing the picture until the next keyframe, so losses are found
+A decoder hides a lost packet by smearing the image until the next keyframe, so losses are found
 here: from the frame numbers of H.264, and from holes in the stamps of the other codecs.
 """
 
@@ -16,15 +16,15 @@ from typing import Any
 import av
 import numpy as np
 
-from rigsync.bags.pictures.bitstreams import CODECS
-from rigsync.bags.pictures.pixels import MAX_PIXELS
+from rigsync.bags.images.bitstreams import CODECS
+from rigsync.bags.images.pixels import MAX_PIXELS
 from rigsync.spec.errors import DataError
 from rigsync.timing.sampling import Times
 
 # H.264's frame numbers start again at each keyframe, so they cannot show the loss of a whole group.
 _MAX_NUMBERED_GAP_PERIODS, _MAX_GAP_PERIODS = 2.5, 1.75
 _MAX_B_FRAMES = 8
-# Training reads pictures at random, and must decode from the keyframe before each.
+# Training reads images at random, and must decode from the keyframe before each.
 MAX_COPIED_GROUP = 60
 
 
@@ -38,10 +38,10 @@ def video_codec(message: Any) -> str | None:
 
 @dataclass
 class VideoIndex:
-    """`rows` are the messages that hold a decodable picture, in decoding order.
+    """`rows` are the messages that hold a decodable image, in decoding order.
 
     `keyframes` gives the parameter sets for each position in `rows` where decoding can begin.
-    The nth picture to come out of the decoder is the one with the nth smallest stamp.
+    The nth image to come out of the decoder is the one with the nth smallest stamp.
     """
 
     codec: str
@@ -51,7 +51,7 @@ class VideoIndex:
     undecodable: int = 0
 
     def keyframe_before(self, number: int) -> int:
-        """Return where decoding must begin for this picture."""
+        """Return where decoding must begin for this image."""
         return self._starts[bisect_right(self._starts, number) - 1]
 
     def copyable(self, numbers: Sequence[int]) -> list[bool]:
@@ -91,7 +91,7 @@ def index_video(codec: str, packet: Callable[[int], bytes], stamps_ns: Times) ->
 def decode_video(
     packet: Callable[[int], bytes], index: VideoIndex, first: int
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Every picture with its number, from the keyframe at or before picture `first`."""
+    """Every image with its number, from the keyframe at or before image `first`."""
     start = index.keyframe_before(first)
     decoder = av.CodecContext.create(index.codec, "r")
     assert isinstance(decoder, av.VideoCodecContext)
@@ -124,7 +124,7 @@ def _index(
     intervals_ns = np.diff(sorted_ns, prepend=sorted_ns[0])
     is_hole = intervals_ns > periods * np.median(intervals_ns[1:] if len(sorted_ns) > 1 else 0)
     holes, places = np.cumsum(is_hole), np.searchsorted(sorted_ns, stamps_ns)
-    ahead = _MAX_B_FRAMES * (index.reordered and not is_numbered)  # They need later pictures.
+    ahead = _MAX_B_FRAMES * (index.reordered and not is_numbered)  # They need later images.
     expected: int | None = None  # The next frame number; None until a keyframe.
     key, key_row, is_resumed = 0, 0, True
     for row in order:
@@ -149,7 +149,7 @@ def _index(
             index.undecodable, expected = index.undecodable + 1, None
             continue
         elif head.reaches_back:
-            index.keyframes.pop(key, None)  # Decoding from there would skip this picture.
+            index.keyframes.pop(key, None)  # Decoding from there would skip this image.
         expected = head.following
         index.rows.append(row)
     return index

@@ -1,4 +1,4 @@
-"""Turn image messages into pictures."""
+"""Turn image messages into images."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.bags.pictures import pixels
-from rigsync.bags.pictures.rvl import decode_rvl
+from rigsync.bags.images import pixels
+from rigsync.bags.images.rvl import decode_rvl
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
@@ -38,11 +38,11 @@ class Deferred(NamedTuple):
 
 
 @dataclass
-class Picture:
+class Image:
     """A frame in the camera's own pixel format, and the JPEG that it came from, if any.
 
     Depth is `gray16le` in millimetres, with 0 for invalid. `packet` is its H.264, where that can
-    be copied into a video after the packets of the pictures before it.
+    be copied into a video after the packets of the images before it.
     """
 
     source: av.VideoFrame | Deferred
@@ -68,7 +68,7 @@ class Picture:
         return self.source.decode(True) if isinstance(self.source, Deferred) else self.source
 
 
-class PictureDecoder:
+class ImageDecoder:
     """Decodes one camera's Image or CompressedImage messages, from rclpy or from a bag.
 
     A JPEG comes out at its size after up to three `halvings`, for a fraction of the work.
@@ -80,50 +80,50 @@ class PictureDecoder:
         self._mm_per_unit = stream.mm_per_unit
         self._jpeg_codecs: dict[int, Any] = {}
 
-    def decode(self, message: Any, defer: bool = False) -> Picture:
+    def decode(self, message: Any, defer: bool = False) -> Image:
         """Decode an image message.
 
         With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for.
         """
         if all(hasattr(message, name) for name in ("encoding", "step", "data")):
-            return Picture(self._raw(message))
+            return Image(self._raw(message))
         if not (hasattr(message, "format") and hasattr(message, "data")):
             raise DataError("it is no image message", "Correct the stream's 'topic' or 'kind'.")
         return self.from_file(bytes(message.data), message.format, defer)
 
-    def from_file(self, data: bytes, label: str, defer: bool = False) -> Picture:
+    def from_file(self, data: bytes, label: str, defer: bool = False) -> Image:
         """Decode a JPEG, PNG, WebP or TIFF. `label` is a CompressedImage's `format`."""
         # image_transport writes "SOURCE ENCODING; jpeg compressed STORED ENCODING".
         source, _, stored = label.lower().partition(";")
         if self._is_depth:
-            return Picture(self._depth(data, source, stored))
+            return Image(self._depth(data, source, stored))
         if "depth" in stored:
             raise DataError("it is depth", "Set 'kind: depth'.")
         is_mosaic = source.startswith("bayer_") and "mono" not in stored
         is_swapped = (self._encoding or stored.partition("compressed")[2].strip()).startswith("rgb")
         if defer and not (is_mosaic or is_swapped) and (size := _jpeg_size(data)):
-            return Picture(Deferred(*size, partial(self._still, data, label)), data)
+            return Image(Deferred(*size, partial(self._still, data, label)), data)
         frame = self._still(data, label)
         if is_mosaic and "gray" in frame.format.name:
-            return Picture(pixels.demosaic(frame.to_ndarray(), source))
+            return Image(pixels.demosaic(frame.to_ndarray(), source))
         if is_swapped:
             # OpenCV was handed red for blue, and image_transport's subscriber undoes that too.
-            return Picture(pixels.frame_of(frame.to_ndarray(format="rgb24"), frame.width, "bgr24"))
-        return Picture(frame, data if data.startswith(_JPEG_START) else None)
+            return Image(pixels.frame_of(frame.to_ndarray(format="rgb24"), frame.width, "bgr24"))
+        return Image(frame, data if data.startswith(_JPEG_START) else None)
 
-    def from_pixels(self, image: NDArray[Any]) -> Picture:
+    def from_pixels(self, image: NDArray[Any]) -> Image:
         """Take height x width depths, greys, or RGB unless the stream's `encoding` is BGR."""
         height, width = image.shape[:2]
         pixels.check_size(width, height)
         image = image.reshape(height, width, -1)
         if self._is_depth:
-            return Picture(pixels.depth_frame(image[..., 0], self._mm_per_unit))
+            return Image(pixels.depth_frame(image[..., 0], self._mm_per_unit))
         if image.dtype != np.uint8:
             raise DataError(f"its pixels are {image.dtype}", "Store colour images as uint8.")
         if image.shape[2] < 3:
-            return Picture(pixels.frame_of(image[..., 0], width, "gray"))
+            return Image(pixels.frame_of(image[..., 0], width, "gray"))
         layout = "bgr24" if (self._encoding or "").startswith("bgr") else "rgb24"
-        return Picture(pixels.frame_of(image[..., :3], width, layout))
+        return Image(pixels.frame_of(image[..., :3], width, layout))
 
     def _raw(self, message: Any) -> av.VideoFrame:
         encoding = self._encoding or message.encoding
@@ -161,7 +161,7 @@ class PictureDecoder:
         halvings = 0
         if is_jpeg:
             halvings = 3 if coarse else self._halvings
-        # Only JPEG's decoder can be kept: PNG's adds each picture to the one before it.
+        # Only JPEG's decoder can be kept: PNG's adds each image to the one before it.
         codec: Any = self._jpeg_codecs.get(halvings) if is_jpeg else None
         if codec is None:
             codec = av.CodecContext.create(name, "r")
@@ -198,7 +198,7 @@ def _jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 
 def is_whole(message: Any) -> bool:
-    """False for an empty picture, and for a JPEG without its start or end, as USB leaves them."""
+    """False for an empty image, and for a JPEG without its start or end, as USB leaves them."""
     data = getattr(message, "data", None)
     if not isinstance(data, np.ndarray):
         return True
@@ -210,16 +210,16 @@ def is_whole(message: Any) -> bool:
     return data[:2].tobytes() == _JPEG_START and ends
 
 
-def fit(picture: Picture, stream: Stream) -> Picture:
+def fit(image: Image, stream: Stream) -> Image:
     """Apply the stream's `crop`, then its `size`."""
     if not (stream.crop or stream.size):
-        return picture
+        return image
     import cv2  # It is slow to load, and most rigs never come here.
 
-    frame, is_depth = picture.frame, stream.kind is Kind.DEPTH
+    frame, is_depth = image.frame, stream.kind is Kind.DEPTH
     left, top, width, height = stream.crop or (0, 0, frame.width, frame.height)
     if left + width > frame.width or top + height > frame.height:
-        cause = f"The crop of {stream.topic} leaves its {frame.width}x{frame.height} picture"
+        cause = f"The crop of {stream.topic} leaves its {frame.width}x{frame.height} image"
         raise UsageError(cause, "Give it as [left, top, width, height].")
     layout = "gray16le" if is_depth else "rgb24"
     kept: Any = frame.to_ndarray(format=layout)[top : top + height, left : left + width]
@@ -227,4 +227,4 @@ def fit(picture: Picture, stream: Stream) -> Picture:
         # Averaging depths would invent surfaces, and blur invalid pixels into valid ones.
         method = cv2.INTER_NEAREST_EXACT if is_depth else cv2.INTER_AREA
         kept = cv2.resize(kept, stream.size, interpolation=method)
-    return Picture(pixels.frame_of(kept, kept.shape[1], layout))
+    return Image(pixels.frame_of(kept, kept.shape[1], layout))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from foreign import clean, episodes, new, rgb
-from rigsync.bags.pictures.picture import PictureDecoder
+from rigsync.bags.images.image import ImageDecoder
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import DataError, RigsyncError
 from rigsync.spec.stream import Stream
@@ -21,7 +21,7 @@ DEPTHS_MM = [[250, 1234, 0], [0, 0, 9000]]
 
 
 def decode(message, kind="camera", fallback=None, **keys):
-    frame = PictureDecoder(Stream(topic="t", kind=kind, **keys), fallback).decode(message).frame
+    frame = ImageDecoder(Stream(topic="t", kind=kind, **keys), fallback).decode(message).frame
     return frame.to_ndarray() if kind == "depth" else frame.to_ndarray(format="rgb24").astype(int)
 
 
@@ -147,7 +147,7 @@ def test_an_encoding_setting_of_another_pixel_size_is_refused():
         decode(image(flat("rgb8", 4, 4), "rgb8"), encoding="mono8")
 
 
-def test_a_header_that_claims_a_huge_picture_is_refused():
+def test_a_header_that_claims_a_huge_image_is_refused():
     message = compressed("jpeg", ".jpg", flat("bgr8", 8, 8))
     at = message.data.index(b"\xff\xc0") + 5
     message.data = message.data[:at] + b"\xea\x60\xea\x60" + message.data[at + 4 :]
@@ -156,7 +156,7 @@ def test_a_header_that_claims_a_huge_picture_is_refused():
 
 
 def as_h264(take, kind, b_frames=0):
-    """The top camera as video whose nth picture is the grey 20 + 5n."""
+    """The top camera as video whose nth image is the grey 20 + 5n."""
     originals = take.of("top")
     encoder = av.CodecContext.create("libx264", "w")
     encoder.width, encoder.height, encoder.pix_fmt = 64, 48, "yuv420p"
@@ -181,18 +181,18 @@ def as_h264(take, kind, b_frames=0):
     return [header.stamp.sec * 10**9 + header.stamp.nanosec for header in headers]
 
 
-def assert_right_pictures(episode, stamps_ns):
+def assert_right_images(episode, stamps_ns):
     numbers = [stamps_ns.index(s) for s in episode.vectors["sync.stamp_ns"].values[:, 0]]
     assert rgb(episode).mean(axis=(1, 2, 3)) == pytest.approx(20 + 5 * np.array(numbers), abs=2)
     return numbers
 
 
 @pytest.mark.parametrize(("kind", "b_frames"), [("CompressedVideo", 0), ("FFMPEGPacket", 2)])
-def test_h264_pictures_keep_their_stamps(tmp_path, kind, b_frames):
+def test_h264_images_keep_their_stamps(tmp_path, kind, b_frames):
     take = clean()
     stamps_ns = as_h264(take, kind, b_frames)
     (episode,) = episodes(take.write(tmp_path / "bag"))
-    assert len(assert_right_pictures(episode, stamps_ns)) >= 34
+    assert len(assert_right_images(episode, stamps_ns)) >= 34
 
 
 def test_h264_after_a_lost_packet_is_a_gap_until_the_next_keyframe(tmp_path):
@@ -201,11 +201,11 @@ def test_h264_after_a_lost_packet_is_a_gap_until_the_next_keyframe(tmp_path):
     for lost in take.of("top")[24], take.of("top")[0]:
         take.messages = [message for message in take.messages if message is not lost]
     first, second = episodes(take.write(tmp_path / "bag"), "on_gap=split")
-    assert assert_right_pictures(first, stamps_ns) == list(range(10, 24))
-    assert assert_right_pictures(second, stamps_ns)[0] == 30
+    assert assert_right_images(first, stamps_ns) == list(range(10, 24))
+    assert assert_right_images(second, stamps_ns)[0] == 30
 
 
-def test_mutated_h264_gives_pictures_or_a_clear_error(tmp_path):
+def test_mutated_h264_gives_images_or_a_clear_error(tmp_path):
     rng, outcomes = random.Random(3), set()
     take = clean()
     as_h264(take, "CompressedVideo")

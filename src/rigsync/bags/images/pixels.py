@@ -126,7 +126,7 @@ def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
     return frame
 
 
-def no_picture(width: int, height: int, is_depth: bool) -> av.VideoFrame:
+def no_image(width: int, height: int, is_depth: bool) -> av.VideoFrame:
     """Return what stands for an absent camera: invalid depth, or magenta and green stripes."""
     if is_depth:
         return depth_frame(np.zeros((height, width), np.uint16))

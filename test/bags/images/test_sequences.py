@@ -1,4 +1,4 @@
-"""Every encoding, on a run of different pictures from a bag, against another decoder."""
+"""Every encoding, on a run of different images from a bag, against another decoder."""
 
 import struct
 from fractions import Fraction
@@ -10,8 +10,8 @@ import pytest
 
 from foreign import MadeBag, header, new
 from rigsync.bags.bag import Bag
-from rigsync.bags.pictures.footage import read_pictures, read_series
-from rigsync.bags.pictures.rvl import decode_rvl
+from rigsync.bags.images.footage import read_images, read_series
+from rigsync.bags.images.rvl import decode_rvl
 from rigsync.bags.samples import read_samples
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig_file import RigFile
@@ -33,7 +33,7 @@ def depths():
 
 
 def read(folder, messages, keys="kind: camera"):
-    """The number of each picture that can be read, and its pixels."""
+    """The number of each image that can be read, and its pixels."""
     made = MadeBag()
     for n, message in enumerate(messages):
         made.add("/c", n / 30, message)
@@ -44,8 +44,8 @@ def read(folder, messages, keys="kind: camera"):
     layout = "gray16le" if "depth" in keys else "rgb24"
     numbers = np.rint((series.stamps_ns - made.START_NS) / 1e9 * 30).astype(int).tolist()
     order = [*range(len(numbers)), *reversed(range(len(numbers)))]
-    found = [p.frame.to_ndarray(format=layout) for p in read_pictures(bag, "c", series, order)]
-    assert np.array_equal(found, found[::-1]), "a picture depends on the one before it"
+    found = [p.frame.to_ndarray(format=layout) for p in read_images(bag, "c", series, order)]
+    assert np.array_equal(found, found[::-1]), "an image depends on the one before it"
     return numbers, np.array(found[: len(numbers)], int)
 
 
@@ -199,12 +199,12 @@ VIDEO = {
 }
 
 
-def video(label, pictures):
+def video(label, images):
     encoder = av.CodecContext.create(VIDEO[label][0], "w")
     encoder.width, encoder.height, encoder.pix_fmt = WIDTH, HEIGHT, "yuv420p"
     encoder.time_base, encoder.options, packets = Fraction(1, 30), VIDEO[label][1], []
-    for n, picture in enumerate(pictures):
-        frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+    for n, image in enumerate(images):
+        frame = av.VideoFrame.from_ndarray(image, "rgb24")
         frame.pts = n
         packets += encoder.encode(frame)
     return {
@@ -222,10 +222,10 @@ def video(label, pictures):
 @pytest.mark.parametrize("label", VIDEO)
 def test_video_whole_and_after_lost_packets(tmp_path, monkeypatch, label):
     monkeypatch.setenv("SVT_LOG", "0")
-    pictures = np.array(scenes(48))
-    messages = video(label, pictures)
+    images = np.array(scenes(48))
+    messages = video(label, images)
     for lost in (), (0,), (16,), (24,):
         (folder := tmp_path / str(len(lost) and lost[0] + 1)).mkdir()
         numbers, found = read(folder, [m for n, m in messages.items() if n not in lost])
-        assert np.abs(found - pictures[numbers]).mean(axis=(1, 2, 3)).max() < 4
+        assert np.abs(found - images[numbers]).mean(axis=(1, 2, 3)).max() < 4
         assert set(numbers) >= set(range(36 if lost else 0, 48))

@@ -9,7 +9,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.pictures.footage import picture_reader
+from rigsync.bags.images.footage import image_reader
 from rigsync.bags.series import Repeats, Series
 from rigsync.bags.sidecar import digest
 from rigsync.spec.errors import DataError
@@ -26,7 +26,7 @@ _CELLS = 20, 15
 
 def on_exposures(bag: Bag, name: str, series: Series) -> Series:
     """Our own drivers stamp by the device's clock. Most others stamp a frame as it arrives."""
-    if not series.stream.is_picture or series.stream.driver:
+    if not series.stream.is_image or series.stream.driver:
         return series
     if bag.holds_latest_frames:
         return _as_first_seen(bag, name, series) if series.stream.kind is Kind.CAMERA else series
@@ -43,7 +43,7 @@ def _as_first_seen(bag: Bag, name: str, series: Series) -> Series:
     """Time the frames of a loop that took its camera's latest one, whether that was new or not."""
     changes, rate_hz = _frame_changes(bag, series), series.stream.rate_hz or 0
     if rate_hz >= MIN_RATE_HZ and (late := late_rows(changes)):
-        note = f"{name}: {len(late)} pictures were taken twice, and as many were missed"
+        note = f"{name}: {len(late)} images were taken twice, and as many were missed"
         stamps_ns = exposures_ns(series.stamps_ns, late)
         return replace(series, stamps_ns=stamps_ns, notes=(*series.notes, note))
     if not (repeated := repeated_frames(changes, rate_hz, is_lossy=bool(series.video))):
@@ -67,8 +67,8 @@ def _frame_changes(bag: Bag, series: Series) -> Values:
         return np.frombuffer(cached)
     shrink = VideoReformatter().reformat
     try:
-        picture_at = picture_reader(bag, series, halvings=3)
-        frames = (picture_at(row).frame for row in range(len(series.stamps_ns)))
+        image_at = image_reader(bag, series, halvings=3)
+        frames = (image_at(row).frame for row in range(len(series.stamps_ns)))
         coarse = (
             shrink(frame, *_CELLS, "gray", interpolation="AREA", threads=1).to_ndarray()
             for frame in frames

@@ -1,0 +1,1 @@
+"""From image and video messages to images."""

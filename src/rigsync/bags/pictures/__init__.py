@@ -1,1 +1,0 @@
-"""From image and video messages to pictures."""
