@@ -211,13 +211,13 @@ class Bag:
     @property
     def entries(self) -> list[Entry]:
         """Return the entries of its sidecar, oldest first."""
-        found = [
+        histories = [
             entries for entries in (*map(read_entries, self.sidecars), self.adopted) if entries
         ]
-        if len(found) > 1:
-            merged = {digest(entry): entry for entries in found for entry in entries}
-            found = [sorted(merged.values(), key=lambda entry: str(entry.get("time")))]
-        return [*(found[0] if found else ()), *self.unsaved]
+        if len(histories) > 1:
+            merged = {digest(entry): entry for entries in histories for entry in entries}
+            histories = [sorted(merged.values(), key=lambda entry: str(entry.get("time")))]
+        return [*(histories[0] if histories else ()), *self.unsaved]
 
     def append(self, kind: str, /, **content: Any) -> None:
         """Add an entry to its sidecar, durably."""
@@ -234,7 +234,9 @@ class Bag:
         if not self.recorded:
             return []
         sidecars = sorted(self.sidecars[0].parent.parent.glob(f"*/{SIDECAR_NAME}"))
-        peers = {each: Bag(each.parent) for each in sidecars if each not in self.sidecars}
+        peers = {
+            sidecar: Bag(sidecar.parent) for sidecar in sidecars if sidecar not in self.sidecars
+        }
         for sidecar, peer in peers.items():
             peer.sidecars = [sidecar]  # Its entries are then read without opening it.
         return list(peers.values())

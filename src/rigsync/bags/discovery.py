@@ -50,7 +50,7 @@ def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
 
 def find_bags(paths: Iterable[Path]) -> list[Path]:
     """Every bag in `paths`, once each: bag files, bag folders, and folders of bags."""
-    found: dict[Path, Path] = {}
+    by_place: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise UsageError(f"{path} does not exist", "Check the path.")
@@ -62,8 +62,8 @@ def find_bags(paths: Iterable[Path]) -> list[Path]:
             )
             raise UsageError(f"{path} holds no bag", remedy)
         for bag in bags:
-            found.setdefault(bag.resolve(), bag)
-    return list(found.values())
+            by_place.setdefault(bag.resolve(), bag)
+    return list(by_place.values())
 
 
 def bag_files(folder: Path) -> list[Path]:

@@ -26,10 +26,10 @@ def is_on_hub(path: object) -> bool:
 
 def hub_address(text: str) -> tuple[str, str | None, str]:
     """Return the repository, the revision, and the folder in it."""
-    found = _ADDRESS.fullmatch(text if is_on_hub(text) else f"hf://{text}")
-    if not found or ".." in text.split("/"):
+    match = _ADDRESS.fullmatch(text if is_on_hub(text) else f"hf://{text}")
+    if not match or ".." in text.split("/"):
         raise UsageError(f"{text} names no dataset on the Hub", "Write hf://datasets/USER/NAME.")
-    return found[1], found[2], found[3] or ""
+    return match[1], match[2], match[3] or ""
 
 
 @contextlib.contextmanager

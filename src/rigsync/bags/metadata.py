@@ -25,7 +25,9 @@ class Offer(NamedTuple):
     def all_of(cls, qos_yaml: str) -> tuple[Offer, ...]:
         """Parse the QoS offers that `RecordedTopic.qos_yaml` wrote."""
         profiles = yaml.safe_load(qos_yaml) or ()
-        return tuple(cls(each["reliability"] == 1, each["durability"] == 1) for each in profiles)
+        return tuple(
+            cls(profile["reliability"] == 1, profile["durability"] == 1) for profile in profiles
+        )
 
 
 @dataclass(frozen=True)

@@ -68,8 +68,10 @@ class OneClock:
     def as_received(self) -> dict[str, Samples]:
         """Return the samples with their receive times on the rig clock too."""
         return {
-            name: replace(each, received_ns=self.from_received(each.received_ns))
-            for name, each in self.samples.items()
+            name: replace(
+                stream_samples, received_ns=self.from_received(stream_samples.received_ns)
+            )
+            for name, stream_samples in self.samples.items()
         }
 
 
@@ -81,10 +83,12 @@ def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
     latched one may be of any age, so those are left out.
     """
     return {
-        name: int(np.quantile((each.stamps_ns - each.received_ns)[stamped], 0.9))
+        name: int(
+            np.quantile((stream_samples.stamps_ns - stream_samples.received_ns)[stamped], 0.9)
+        )
         - stream.latency_ns
-        for name, each in samples.items()
-        if (stamped := each.header_ns > 0).sum() > 5
+        for name, stream_samples in samples.items()
+        if (stamped := stream_samples.header_ns > 0).sum() > 5
         and not ((stream := rig.streams[name]).on_change or stream.points)
     }
 
@@ -92,32 +96,38 @@ def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
 def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
     """Raises a `ClockError` for streams that are on another clock and not set to be translated."""
     notes = []
-    for name, each in samples.items():
-        if (stray := _strays(each)).any() and not rig.streams[name].on_change:
+    for name, stream_samples in samples.items():
+        if (stray := _strays(stream_samples)).any() and not rig.streams[name].on_change:
             notes.append(f"{name}: {stray.sum()} stamps are far off the rest and were not used")
-            samples = samples | {name: each[~stray]}
+            samples = samples | {name: stream_samples[~stray]}
         _refuse_restart(name, samples[name])
     stamped = {
-        name: each[each.header_ns > 0] if each.header_ns.min() <= 0 else each
-        for name, each in samples.items()
-        if each.header_ns.max() > 0
+        name: stream_samples[stream_samples.header_ns > 0]
+        if stream_samples.header_ns.min() <= 0
+        else stream_samples
+        for name, stream_samples in samples.items()
+        if stream_samples.header_ns.max() > 0
     }
-    trusted = {n: each for n, each in stamped.items() if rig.streams[n].stamps is Stamps.HEADER}
+    trusted = {
+        n: stream_samples
+        for n, stream_samples in stamped.items()
+        if rig.streams[n].stamps is Stamps.HEADER
+    }
     from_received = _rig_clock(rig, trusted)
     if from_received.source_ns is not None:
         notes.append("stamps are not on the recorder's clock, as under simulated time")
     timed = {}
-    for name, each in samples.items():
-        stamps_ns = each.stamps_ns
+    for name, stream_samples in samples.items():
+        stamps_ns = stream_samples.stamps_ns
         if from_received.source_ns is not None:
-            stamps_ns = np.where(each.header_ns > 0, stamps_ns, from_received(stamps_ns))
+            stamps_ns = np.where(stream_samples.header_ns > 0, stamps_ns, from_received(stamps_ns))
         if name in stamped and name not in trusted:
             to_received = _translation(stamped[name].stamps_ns, stamped[name].received_ns)
-            moved_ns = from_received(to_received(each.stamps_ns))
-            stamps_ns = np.where(each.header_ns > 0, moved_ns, stamps_ns)
-            shift_s = np.median(stamps_ns - each.stamps_ns) / 1e9
+            moved_ns = from_received(to_received(stream_samples.stamps_ns))
+            stamps_ns = np.where(stream_samples.header_ns > 0, moved_ns, stamps_ns)
+            shift_s = np.median(stamps_ns - stream_samples.stamps_ns) / 1e9
             notes.append(f"{name}: stamps translated by {shift_s:+.3f} s, from receive times")
-        timed[name] = replace(each, stamps_ns=stamps_ns)
+        timed[name] = replace(stream_samples, stamps_ns=stamps_ns)
     return OneClock(timed, from_received, notes)
 
 
@@ -139,23 +149,27 @@ def _refuse_restart(name: str, samples: Samples) -> None:
 
 def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
     """Return the clock that most streams agree on; in a tie, the one nearer the recorder's."""
-    steady = {n: each for n, each in stamped.items() if not rig.streams[n].on_change} or stamped
+    steady = {
+        n: stream_samples for n, stream_samples in stamped.items() if not rig.streams[n].on_change
+    } or stamped
     if not steady:
         return ClockMap()
 
-    lag_ns = {name: _distance_from_recorder_ns(each) for name, each in stamped.items()}
+    lag_ns = {
+        name: _distance_from_recorder_ns(stream_samples) for name, stream_samples in stamped.items()
+    }
 
     def ahead_of(base: str) -> dict[str, int]:
         clock = ClockMap(stamped[base].received_ns, stamped[base].stamps_ns)
         ahead = {}
-        for name, each in stamped.items():
+        for name, stream_samples in stamped.items():
             if max(lag_ns[base], lag_ns[name]) <= APART_NS:
                 continue  # Both are on the recorder's clock, however long it stalled later.
-            some = each[:: len(each) // 500 + 1]
+            some = stream_samples[:: len(stream_samples) // 500 + 1]
             leads_ns = some.stamps_ns - clock(some.received_ns)
             # A latched command may be of any age, so only its freshest message counts.
             ahead[name] = int(leads_ns.max() if name not in steady else np.median(leads_ns))
-            if name not in steady and np.ptp(each.received_ns) < _BURST_NS:
+            if name not in steady and np.ptp(stream_samples.received_ns) < _BURST_NS:
                 ahead[name] = max(ahead[name], 0)
             if rig.streams[name].space and 0 < ahead[name] < _MAX_SCHEDULED_NS:
                 ahead[name] = 0  # A command may be stamped with the time when it is to start.

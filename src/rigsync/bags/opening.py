@@ -29,11 +29,11 @@ def find_episodes(paths: Iterable[Path]) -> list[Path]:
 
     An episode that is no file of its own goes by a name such as `DATASET/episode_000003`.
     """
-    found: dict[Path, Path] = {}
+    episodes: dict[Path, Path] = {}
     for path in paths:
         for episode in _episodes_in(fetched(path)):
-            found.setdefault(episode.resolve(), episode)
-    return list(found.values())
+            episodes.setdefault(episode.resolve(), episode)
+    return list(episodes.values())
 
 
 def open_bag(path: Path, sidecars: Path | None = None) -> Bag:

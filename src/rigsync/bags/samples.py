@@ -116,8 +116,8 @@ class _Gathered:
         stamps, header = self._columns[:2]
         self._columns[1] = stamps if header == stamps else header
         pairs = zip(self._columns, vars(self._last).values(), strict=True)
-        found = (np.frombuffer(data, e.dtype).reshape(-1, *e.shape[1:]) for data, e in pairs)
-        return Samples.join([Samples(*found)])
+        arrays = (np.frombuffer(data, e.dtype).reshape(-1, *e.shape[1:]) for data, e in pairs)
+        return Samples.join([Samples(*arrays)])
 
 
 class SampleReader:
@@ -135,7 +135,9 @@ class SampleReader:
             number = self.texts.setdefault(read_text(self.stream, message), len(self.texts))
             return [FieldValues([0], np.full((*rows, 1), float(number)))]
         readings = read_values(self.stream, message, rows)
-        held = [self.stream.fields[column] for each in readings[:1] for column in each.columns]
+        held = [
+            self.stream.fields[column] for reading in readings[:1] for column in reading.columns
+        ]
         self.joints_seen |= dict.fromkeys([*(joint_names(message) or ()), *held])
         if self.stream.fields == POSE_FIELDS and hasattr(message, "header"):
             self.frames_seen.add(message.header.frame_id)
@@ -184,8 +186,8 @@ class SampleReader:
         times_ns, values = self.tree.take()
         (stamps_ns, received_ns), zeros = times_ns.T, np.zeros(len(values), np.int64)
         present = np.ones(values.shape, bool)
-        found = Samples(stamps_ns, stamps_ns, received_ns, zeros, values, present)
-        return found.as_received() if self.stream.stamps is Stamps.RECEIVED else found
+        poses = Samples(stamps_ns, stamps_ns, received_ns, zeros, values, present)
+        return poses.as_received() if self.stream.stamps is Stamps.RECEIVED else poses
 
 
 def _checksum(image: Any) -> int:
@@ -219,7 +221,7 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
 
     def decode(channel: Channel, batches: list[Batch]) -> None:
         batch, index = Batch.join(batches), bag.channels.index(channel)
-        namesakes = [each for each in container.channels if each.topic == channel.topic]
+        namesakes = [namesake for namesake in container.channels if namesake.topic == channel.topic]
         received_ns = batch.times_ns[:, 0]
         is_rising = (received_ns[1:] >= received_ns[:-1]).all()
         some_ns = received_ns[:: len(received_ns) // 1024 + 1 if is_rising else 1]
@@ -257,7 +259,11 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
         if (fall_s := restart_s(np.concatenate(times_ns)))
         for name in streams_of[topic]
     }
-    streams = {name: _timed_by_one_host(each) for name, each in joined.items() if len(each)}
+    streams = {
+        name: _timed_by_one_host(stream_samples)
+        for name, stream_samples in joined.items()
+        if len(stream_samples)
+    }
     return BagSamples(streams, first_ns, misfits, texts, restarts_s)
 
 

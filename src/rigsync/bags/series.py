@@ -168,9 +168,10 @@ def without_stale_readings(name: str, series: Series) -> Series:
 def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, Values]:
     """Return the values of each numeric stream, with one row for each step."""
     return {
-        name: each.at(match)
+        name: stream_series.at(match)
         for name, match in alignment.matches.items()
-        if not (each := series[name]).stream.is_image and each.stream.kind is not Kind.TEXT
+        if not (stream_series := series[name]).stream.is_image
+        and stream_series.stream.kind is not Kind.TEXT
     }
 
 

@@ -57,7 +57,7 @@ def _measured(report: LatencyReport) -> dict[str, tuple[float, dict[str, Any]]]:
     today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
     origin = {"date": today, "method": report.method}
     return {
-        name: (found.latency_ms, origin | {"uncertainty_ms": found.uncertainty_ms})
-        for name, found in report.streams.items()
-        if found.latency_ms is not None
+        name: (estimate.latency_ms, origin | {"uncertainty_ms": estimate.uncertainty_ms})
+        for name, estimate in report.streams.items()
+        if estimate.latency_ms is not None
     }

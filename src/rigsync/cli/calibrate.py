@@ -81,8 +81,12 @@ def _lines(report: LatencyReport) -> list[str]:
     return lines
 
 
-def _figures(found: Estimate, key: str = "latency_ms") -> dict[str, object]:
-    return {key: found.latency_ms, "uncertainty_ms": found.uncertainty_ms, "reason": found.reason}
+def _figures(estimate: Estimate, key: str = "latency_ms") -> dict[str, object]:
+    return {
+        key: estimate.latency_ms,
+        "uncertainty_ms": estimate.uncertainty_ms,
+        "reason": estimate.reason,
+    }
 
 
 def _as_json(report: LatencyReport) -> dict[str, object]:

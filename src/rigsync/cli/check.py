@@ -116,7 +116,7 @@ def _why_skipped(episodes: list[Checked]) -> list[str]:
     for checked in episodes:
         for name, why in checked.rules.skipped.items():
             names.setdefault(why, set()).add(name)
-    return [f"Skipped {', '.join(sorted(each))}: {why}" for why, each in names.items()]
+    return [f"Skipped {', '.join(sorted(name))}: {why}" for why, name in names.items()]
 
 
 def _as_json(checked: Checked) -> dict[str, object]:

@@ -45,7 +45,7 @@ def _episode(view: ConsoleView, prompt: str) -> Iterator[Text]:
     yield _text("   ".join([progress, f"rig {view.rig_id}", *ids]))
     if view.last:
         yield Text.assemble(_light(view.last.verdict), "  ", _text(view.last.title))
-        yield from (_text(f"  {each}", "dim") for each in view.last.findings)
+        yield from (_text(f"  {finding}", "dim") for finding in view.last.findings)
 
 
 def _keys(view: ConsoleView) -> Iterator[Text]:

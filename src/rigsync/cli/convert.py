@@ -135,7 +135,7 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
     if report.splits:
         totals["splits"] = {name: own.total_episodes for name, own in report.splits.items()}
     left = {"damaged": report.damaged, "stale": report.stale, "removed": report.removed}
-    timing = [asdict(each) for each in report.timing]
+    timing = [asdict(timing) for timing in report.timing]
     return {"dataset": str(out), **totals, "bags": bags, "timing": timing, **left}
 
 

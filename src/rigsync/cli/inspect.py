@@ -11,7 +11,7 @@ from rigsync.cli.options import AsJson, OneBag, show
 
 def command(path: OneBag, as_json: AsJson = False) -> None:
     """List a bag's topics, with counts as really read, and its episode record."""
-    bags = [open_bag(found) for found in find_episodes([path])]
+    bags = [open_bag(episode) for episode in find_episodes([path])]
     counts: Counter[tuple[str, str]] = Counter()
     for bag in bags:
         counts.update(bag.count())

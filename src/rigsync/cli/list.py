@@ -62,7 +62,7 @@ def command(
         terminal().print(as_table(list(table[0]), table))
         print()
     print(f"Episodes: {len(episodes)}. Good: {sum(row['good'] for row in tasks)}.")
-    if any(each["task"] == UNKNOWN for each in episodes):
+    if any(episode["task"] == UNKNOWN for episode in episodes):
         call = f"rigsync review {without_secrets(source)} --where instruction={UNKNOWN} --task TEXT"
         print(f"`convert --task` names a task for one dataset only. To name it for good: `{call}`.")
     for name, problem in problems.items():
@@ -73,27 +73,27 @@ def _converted(root: Path) -> list[Row]:
     manifest = read_manifest(root)
     return [
         {
-            "index": each["index"],
-            "episode": each["id"],
-            "take": each["provenance"].get("record", {}).get("take"),
-            "task": each["task"],
-            "outcome": each["outcome"],
-            "length_s": each["steps"] / manifest["layout"]["fps"],
-            "standing": each["provenance"].get("verdict", {}).get("standing"),
+            "index": entry["index"],
+            "episode": entry["id"],
+            "take": entry["provenance"].get("record", {}).get("take"),
+            "task": entry["task"],
+            "outcome": entry["outcome"],
+            "length_s": entry["steps"] / manifest["layout"]["fps"],
+            "standing": entry["provenance"].get("verdict", {}).get("standing"),
             "timing": timing_word(
                 own["latency_from"]
-                for name, own in each["timing"].items()
-                if name in each["mounts"]
+                for name, own in entry["timing"].items()
+                if name in entry["mounts"]
             ),
             "fate": USABLE_FATE,
         }
-        for each in manifest["episodes"]
+        for entry in manifest["episodes"]
     ]
 
 
 def _by_task(episodes: list[Row]) -> list[Row]:
     tasks: dict[str, Row] = {}
-    for each in episodes:
-        row = tasks.setdefault(each["task"], {"good": 0, "pending": 0, "left_out": 0})
-        row[{USABLE_FATE: "good", PENDING_FATE: "pending"}.get(each["fate"], "left_out")] += 1
+    for episode in episodes:
+        row = tasks.setdefault(episode["task"], {"good": 0, "pending": 0, "left_out": 0})
+        row[{USABLE_FATE: "good", PENDING_FATE: "pending"}.get(episode["fate"], "left_out")] += 1
     return [{"task": task, **tasks[task]} for task in sorted(tasks)]

@@ -49,9 +49,9 @@ def command(
 
 def _running(rig: Path, data: Path | None) -> RigAddress | None:
     """Whatever `data` says, a rig that runs from this file has the devices."""
-    rigs = [each for each in running_rigs() if each.rig_path == rig.resolve()]
-    rigs = [each for each in rigs if data and each.data == data.resolve()] or rigs
+    rigs = [running for running in running_rigs() if running.rig_path == rig.resolve()]
+    rigs = [rig for rig in rigs if data and rig.data == data.resolve()] or rigs
     if len(rigs) > 1:
-        remedy = f"Pick one with --data: {', '.join(str(each.data) for each in rigs)}."
+        remedy = f"Pick one with --data: {', '.join(str(rig.data) for rig in rigs)}."
         raise UsageError(f"Several rigs run from {rig}", remedy)
     return rigs[0] if rigs else None

@@ -79,14 +79,14 @@ def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
     # A copy keeps an episode's id, so a dataset's episode and its bag may both be given.
     held = {(entry.source, bool(entry.origin)) for entry in load_index(root).episodes}
     options = options_of().changed(dry_run=True)
-    found: dict[tuple[str, bool], Bag] = {}
+    bags: dict[tuple[str, bool], Bag] = {}
     earlier_datasets = set()
     for handle in (bag for source in sources for bag in find(source, options).bags):
         with contextlib.suppress(DataError, OSError), handle.opened() as bag:
             key = bag.id, bag.holds_latest_frames
-            if key in held and found.setdefault(key, handle) is handle and _names_anyone(bag):
+            if key in held and bags.setdefault(key, handle) is handle and _names_anyone(bag):
                 earlier_datasets.add(bag.folder.resolve())
-    for source, _ in sorted(held - found.keys()):
+    for source, _ in sorted(held - bags.keys()):
         cause = f"The bag of {source} is not in {_named(sources)}, and {root} was made from it"
         raise UsageError(cause, "Give each folder, or the store, with a --source.")
     for dataset in sorted(earlier_datasets):  # Only its own bags can tell who has withdrawn.
@@ -95,7 +95,7 @@ def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
             cause = f"{root} was made from {dataset}, which rigsync made from other recordings"
             raise UsageError(cause, "Give their folder, or the store, with a further --source.")
         _require_up_to_date(dataset, others)
-    report = convert(list(found.values()), root, options)
+    report = convert(list(bags.values()), root, options)
     for result in report.results:
         if result.status != "unchanged":
             yield f"{result.bag}: {result.error.cause if result.error else result.why}"

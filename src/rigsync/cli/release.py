@@ -112,9 +112,9 @@ def make(
     is_saved = bool(release.episodes) and not dry_run
     if is_saved:
         save_release(catalog.store, release)
-    left_out = [each.model_dump() for each in release.left_out]
+    left_out = [excluded.model_dump() for excluded in release.left_out]
     lines = [f"Release {name}{'' if is_saved else ' (not saved)'}: {_sizes(release)}"]
-    for reason, total in Counter(each.reason for each in release.left_out).items():
+    for reason, total in Counter(excluded.reason for excluded in release.left_out).items():
         details = [f"{e.episode_id}: {e.detail}" for e in release.left_out if e.reason == reason]
         lines += _listed(f"Left out, {reason}: {total}", details)
     for empty in sorted({"train", *release.splits.shares} - set(release.by_split)):
@@ -201,7 +201,7 @@ def compare_two(
         "Changed": [f"{name}: {', '.join(parts)}" for name, parts in change.changed.items()],
         "Settings": [f"{key}: {a} to {b}" for key, (a, b) in change.settings.items()],
     }
-    lines = [line for k, each in parts.items() for line in _listed(f"{k}: {len(each)}", each)]
+    lines = [line for k, part in parts.items() for line in _listed(f"{k}: {len(part)}", part)]
     show(as_json, asdict(change), lines)
 
 
@@ -238,15 +238,15 @@ def cold(
 
 def _summary(release: Release) -> dict[str, object]:
     splits = {
-        split: {"episodes": len(each), "hours": sum(e.duration_s for e in each) / 3600}
-        for split, each in release.by_split.items()
+        split: {"episodes": len(episodes), "hours": sum(e.duration_s for e in episodes) / 3600}
+        for split, episodes in release.by_split.items()
     }
     return {"release": release.name, "made": release.made, "splits": splits}
 
 
 def _sizes(release: Release) -> str:
-    splits = ", ".join(f"{len(each)} {split}" for split, each in release.by_split.items())
-    hours = sum(each.duration_s for each in release.episodes) / 3600
+    splits = ", ".join(f"{len(episodes)} {split}" for split, episodes in release.by_split.items())
+    hours = sum(episode.duration_s for episode in release.episodes) / 3600
     return f"{splits} ({hours:.3g} hours)" if splits else "no episode qualifies"
 
 

@@ -41,8 +41,11 @@ def command(
     steps, differences = replay.comparison.steps, replay.comparison.differences
     median_ms, p99_ms = np.percentile(replay.comparison.delays_ms or [0], [50, 99]).round(1)
     shown = differences[:SHOWN_DIFFERENCES]
-    lines = [f"{each.at_s:8.3f} s  {each.stream or 'steps'}: {each.message}" for each in shown]
-    if count := len({each.at_s for each in differences}):
+    lines = [
+        f"{difference.at_s:8.3f} s  {difference.stream or 'steps'}: {difference.message}"
+        for difference in shown
+    ]
+    if count := len({difference.at_s for difference in differences}):
         wait_ms = recording.rig.max_wait_ms
         remedy = f"If samples came late, try a longer wait than {wait_ms:g}: --set max_wait_ms=MS"
         lines.append(f"Live differs from offline at {count} of {steps} steps. {remedy}")

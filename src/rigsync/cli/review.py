@@ -57,7 +57,7 @@ def command(
     """Accept, reject, restore or relabel episodes, as the review page does."""
     given = {"instruction": task, "outcome": outcome, "discarded": False if restore else None}
     changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    for key, equals, value in (each.partition("=") for each in fields or ()):
+    for key, equals, value in (assignment.partition("=") for assignment in fields or ()):
         if not equals:
             raise UsageError(f"--field '{key}' gives no value", "Write KEY=VALUE.")
         changes[key.strip()] = value
@@ -97,15 +97,15 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
         raise UnknownEpisodeError(f"{index.name} has no such episode", "Widen --where.")
     ids = [] if names else [row[0] for row in rows]
     for name in names:
-        found = [row[0] for row in rows if name in (row[0], row[2], Path(row[2]).stem)]
+        matching = [row[0] for row in rows if name in (row[0], row[2], Path(row[2]).stem)]
         if number := re.fullmatch(r"(?:take_|episode_|demo_)?(\d{1,5})", name):
-            found = found or [row[0] for row in rows if _number(*row[1:]) == int(number[1])]
+            matching = matching or [row[0] for row in rows if _number(*row[1:]) == int(number[1])]
         elif len(name) > 5:
-            found = found or [row[0] for row in rows if row[0].endswith(name)]
-        if len(found) != 1:
-            cause = f"'{name}' fits {len(found) or 'no'} episodes of {index.name}"
+            matching = matching or [row[0] for row in rows if row[0].endswith(name)]
+        if len(matching) != 1:
+            cause = f"'{name}' fits {len(matching) or 'no'} episodes of {index.name}"
             raise UnknownEpisodeError(cause, "Take its id from `rigsync list`, or add --where.")
-        ids += found
+        ids += matching
     return list(dict.fromkeys(ids))
 
 

@@ -59,7 +59,7 @@ def command(
         else FolderLibrary(Path(source), reading, sidecars)
     )
     summaries = library.summaries()
-    problems = [each.problem for each in summaries if each.problem]
+    problems = [summary.problem for summary in summaries if summary.problem]
     if problems:
         print(f"{len(problems)} of {len(summaries)} cannot be opened. The first: {problems[0]}")
     review = Review(library, sample, catalog.golden if catalog else frozenset())

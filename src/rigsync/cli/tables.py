@@ -46,4 +46,4 @@ def cell(column: str, value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.{3 if 0 < abs(value) < 0.1 else 2 if abs(value) < 10 else 1}f}"
     # Text comes from other sites, and must not steer the terminal.
-    return "".join(each if each.isprintable() else " " for each in str(value))
+    return "".join(character if character.isprintable() else " " for character in str(value))

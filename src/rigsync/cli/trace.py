@@ -22,18 +22,18 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find the bag and the stamps that a frame of a dataset was made from."""
-    found = trace(dataset, episode, frame, source)
-    release = f", in release {found.release}" if found.release else ""
-    lines = [f"Episode {found.episode}, frame {found.frame}: {found.source_id}{release}"]
+    origin = trace(dataset, episode, frame, source)
+    release = f", in release {origin.release}" if origin.release else ""
+    lines = [f"Episode {origin.episode}, frame {origin.frame}: {origin.source_id}{release}"]
     lines += [
-        f"Bag: {found.bag}",
-        *(f"  {n}  sha256 {sha256}" for n, sha256 in found.files.items()),
+        f"Bag: {origin.bag}",
+        *(f"  {n}  sha256 {sha256}" for n, sha256 in origin.files.items()),
     ]
-    width = max(map(len, found.streams))
-    for name, sample in found.streams.items():
+    width = max(map(len, origin.streams))
+    for name, sample in origin.streams.items():
         seconds, nanoseconds = divmod(sample.stamp_ns, 10**9)
         parts = [f"{name:{width}}", f"stamp {seconds}.{nanoseconds:09d}"]
         parts += [f"skew {sample.skew_ms:+7.2f} ms"] if sample.skew_ms is not None else []
         parts += [f"latency {sample.latency_ms:5.1f} ms", sample.topic or ""]
         lines.append("  ".join(parts + (["(filled)"] if sample.valid is False else [])).rstrip())
-    show(as_json, asdict(found), lines)
+    show(as_json, asdict(origin), lines)

@@ -91,7 +91,7 @@ class Ended:
         text, tone = _VERDICTS[verdict.standing]
         worst_first = sorted(verdict.findings, key=lambda finding: -RANKS[finding.severity])
         # A finding's own remedy is for whoever looks after the rig.
-        findings = [f"{each}." for each in worst_first[:SHOWN_FINDINGS]]
+        findings = [f"{message}." for message in worst_first[:SHOWN_FINDINGS]]
         if verdict.standing is Standing.EXCLUDED:
             findings.append("Record it again. If this repeats, call whoever looks after the rig.")
         elif exclusions:
@@ -133,8 +133,8 @@ class Block(Model):
         if shift == self.shift:
             return self
         blocks = [*self.parked, self.model_copy(update={"parked": ()})]
-        block = next((each for each in blocks if each.shift == shift), Block(shift=shift))
-        others = [each for each in blocks if each is not block]
+        block = next((block for block in blocks if block.shift == shift), Block(shift=shift))
+        others = [parked for parked in blocks if parked is not block]
         return block.model_copy(update={"parked": tuple(others[-MAX_PARKED:])})
 
     def following(self, last_episode_id: str) -> Block:
@@ -142,13 +142,13 @@ class Block(Model):
         return self.model_copy(update=fresh)
 
     def has_closed(self, episode_id: str) -> bool:
-        return any(each.closed_after == episode_id for each in (self, *self.parked))
+        return any(block.closed_after == episode_id for block in (self, *self.parked))
 
     def with_episode(self, ended: Ended) -> Block:
         record = ended.record
         if not ended.counts:
             rest = {k: v for k, v in self.outcomes.items() if k != record.episode_id}
-            parked = tuple(each.with_episode(ended) for each in self.parked)
+            parked = tuple(block.with_episode(ended) for block in self.parked)
             return self.model_copy(update={"outcomes": rest, "parked": parked})
         if self.has_closed(record.episode_id):
             return self

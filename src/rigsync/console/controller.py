@@ -168,7 +168,7 @@ class ConsoleController:
                 for action, keys in self._keys.items()
                 if action not in self._absent
             },
-            cameras=tuple(name for name, each in self._rig.streams.items() if each.is_image),
+            cameras=tuple(name for name, stream in self._rig.streams.items() if stream.is_image),
             preview_hz=self._settings.preview_hz,
         )
 

@@ -21,7 +21,9 @@ class ShiftChoices:
         self._program, self._blank = program, EpisodeRecord.of_rig(rig, episode_id="next")
         operators = list(rig.console.operators)
         if program and program.operators:
-            active = [name for name, each in program.operators.items() if not each.withdrawn]
+            active = [
+                name for name, operator in program.operators.items() if not operator.withdrawn
+            ]
             operators = [name for name in operators if name in active] or active
         self._options = {
             "task": {name: task.instruction for name, task in self._rig.tasks.items()},

@@ -151,9 +151,9 @@ class Vitals:
     def timing_warnings(self) -> Iterator[str]:
         """Yield what to do about each camera whose timing is unverified."""
         unverified: dict[str, list[str]] = {}
-        for name, each in self.latencies.items():
-            if each.origin is LatencyFrom.UNVERIFIED:
-                unverified.setdefault(remedy_for(each.found.reason), []).append(name)
+        for name, latency in self.latencies.items():
+            if latency.origin is LatencyFrom.UNVERIFIED:
+                unverified.setdefault(remedy_for(latency.found.reason), []).append(name)
         yield from (
             f"Timing of {', '.join(n)} is unverified. {fix}" for fix, n in unverified.items()
         )
@@ -179,7 +179,7 @@ class Vitals:
                 return StreamView(name=name, text="off", tone="muted")
             return StreamView(name=name, text="silent", tone="bad" if stream.required else "warn")
         rate_hz, text = heard.rate_hz, "ok"
-        skews_ms = [each for each in heard.shown_skews_ms if each is not None]
+        skews_ms = [skew_ms for skew_ms in heard.shown_skews_ms if skew_ms is not None]
         if rate_hz is not None and _is_slow(rate_hz, stream.rate_hz):
             text = "slow"
         elif len(skews_ms) < len(heard.shown_skews_ms):

@@ -1,4 +1,4 @@
-"""Build the episodes of a take: features, images and provenance."""
+"""Build the episodes of a demonstration: features, images and provenance."""
 
 from __future__ import annotations
 
@@ -141,8 +141,8 @@ def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
 
 
 def _subtasks(demonstration: Demonstration, part: Alignment) -> Subtasks:
-    texts = ["", *(each.text for each in demonstration.record.subtasks)]
-    starts_ns = np.array([each.start_ns for each in demonstration.record.subtasks], np.int64)
+    texts = ["", *(subtask.text for subtask in demonstration.record.subtasks)]
+    starts_ns = np.array([subtask.start_ns for subtask in demonstration.record.subtasks], np.int64)
     begun = np.searchsorted(starts_ns, part.steps_ns, side="right")
     return subtasks_in(demonstration.record.instruction, [texts[n] for n in begun])
 

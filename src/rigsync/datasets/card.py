@@ -76,15 +76,15 @@ def _timing(timing: list[StreamTiming]) -> str:
     titles = "Stream", "Latency, ms", "Got", "95% interval, ms", "Skew left, ms", "Invalid steps"
     rows = [
         (
-            each.stream,
-            each.latency,
-            _GOT.get(each.latency_from, each.latency_from),
-            "" if each.uncertainty_ms is None else f"±{each.uncertainty_ms:.1f}",
-            f"{each.skew_ms:.1f}",
-            f"{each.invalid_share:.2%}",
-            each.episodes,
+            row.stream,
+            row.latency,
+            _GOT.get(row.latency_from, row.latency_from),
+            "" if row.uncertainty_ms is None else f"±{row.uncertainty_ms:.1f}",
+            f"{row.skew_ms:.1f}",
+            f"{row.invalid_share:.2%}",
+            row.episodes,
         )
-        for each in timing
+        for row in timing
     ]
     return _table((*titles, "Episodes"), rows) + (
         "\n\nEach stream's latency has been taken off its stamps. The skew is the 99th percentile "

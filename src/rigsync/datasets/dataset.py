@@ -238,7 +238,9 @@ class Dataset:
     def _check_fit(self, layout: Layout, parts: list[Part]) -> None:
         for part in parts:
             if differences := layout.differences(part.layout):
-                listed = "; ".join(textwrap.shorten(each, 160) for each in differences[:3])
+                listed = "; ".join(
+                    textwrap.shorten(difference, 160) for difference in differences[:3]
+                )
                 more = f" (and {len(differences) - 3} more)" if len(differences) > 3 else ""
                 raise DataError(
                     f"Episode {part.entry.id} does not fit {self.root}: {listed}{more}",

@@ -36,8 +36,8 @@ def runs_of(texts: list[str]) -> Subtasks:
 
 def subtasks_in(task: str, texts: list[str]) -> Subtasks:
     """They cover every step, or none: the task stands where a step has no text."""
-    found = [text or task for text in texts]
-    return runs_of(found) if set(found) - {task} else ()
+    subtasks = [text or task for text in texts]
+    return runs_of(subtasks) if set(subtasks) - {task} else ()
 
 
 def subtask_marks(subtasks: Subtasks, fps: int) -> list[dict[str, Any]]:

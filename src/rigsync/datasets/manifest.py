@@ -93,7 +93,7 @@ class Layout(BaseModel):
     def differences(self, other: Layout) -> list[str]:
         """Describe each way in which `other` differs from this layout."""
         ours, theirs = (
-            each.model_dump(exclude={"has_subtasks", "origin"}) for each in (self, other)
+            layout.model_dump(exclude={"has_subtasks", "origin"}) for layout in (self, other)
         )
         return list(_differences("", ours, theirs))
 
@@ -140,11 +140,11 @@ class EpisodeEntry(BaseModel):
     @property
     def crops(self) -> dict[str, tuple[int, ...]]:
         """Return each camera's crop. Version 0.1.0 stored it only among the transforms."""
-        found = (
+        crops = (
             re.fullmatch(r"(\w+): cropped to (\d+)x(\d+) from .(\d+), (\d+).", t)
             for t in self.transforms
         )
-        return {m[1]: (int(m[4]), int(m[5]), int(m[2]), int(m[3])) for m in found if m}
+        return {m[1]: (int(m[4]), int(m[5]), int(m[2]), int(m[3])) for m in crops if m}
 
     @classmethod
     def of(cls, episode: Episode) -> EpisodeEntry:

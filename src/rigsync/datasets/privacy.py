@@ -49,7 +49,9 @@ def public_rig(rig: Rig) -> str:
 
 def public_changes(changes: tuple[str, ...]) -> tuple[str, ...]:
     """Return the `--set` changes that name no host or device."""
-    return tuple(each for each in changes if not _PRIVATE_KEYS & set(re.findall(r"\w+", each)))
+    return tuple(
+        change for change in changes if not _PRIVATE_KEYS & set(re.findall(r"\w+", change))
+    )
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ class Privacy:
             return replace(episode, provenance=shown)
         keys = yaml.safe_load(shown["rig_file"])
         keys |= {"rig": {"id": UNKNOWN, "robot": rig.rig.robot}, "program": None, "tasks": {}}
-        checksums = {f"file-{n}": each for n, each in enumerate(whole["bag"]["sha256"].values())}
+        checksums = {
+            f"file-{n}": checksum for n, checksum in enumerate(whole["bag"]["sha256"].values())
+        }
         shown |= {
             "bag": {"name": record["episode_id"], "sha256": checksums},
             "rig_file": yaml.safe_dump(self._scrubbed(keys), sort_keys=False),

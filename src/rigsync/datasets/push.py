@@ -29,7 +29,9 @@ def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str
         if not (is_private or is_public):
             raise UsageError(f"{repository} is public", "Add --public, or choose another name.")
         there = _episodes_in(client, repository)
-        gone = (there or set()) - {(each.id, each.fingerprint) for each in manifest.episodes}
+        gone = (there or set()) - {
+            (episode.id, episode.fingerprint) for episode in manifest.episodes
+        }
         if gone and not may_replace:
             cause = f"{len(gone)} of the episodes in {repository} have changed or left {root}"
             remedy = "To remove them there, along with the repository's history, add --replace."
@@ -101,4 +103,4 @@ def _episodes_in(client: HfApi, repository: str) -> set[tuple[str, str]] | None:
         raise UsageError(cause, "Choose another name.")
     with tempfile.TemporaryDirectory() as folder:
         client.hf_hub_download(repository, MANIFEST, repo_type="dataset", local_dir=folder)
-        return {(each.id, each.fingerprint) for each in load_index(Path(folder)).episodes}
+        return {(episode.id, episode.fingerprint) for episode in load_index(Path(folder)).episodes}

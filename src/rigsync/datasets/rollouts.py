@@ -46,7 +46,10 @@ class Offers:
         streams = {n: s for n, s in whole.streams.items() if n not in whole.executed.streams}
         self._rig = whole.model_copy(update={"streams": streams})
         samples = read_samples(recording.bag, self._rig).streams if streams else {}
-        self._series = {name: to_series(self._rig, name, each) for name, each in samples.items()}
+        self._series = {
+            name: to_series(self._rig, name, stream_samples)
+            for name, stream_samples in samples.items()
+        }
 
     def vectors(self, steps: Alignment, values: dict[str, Values]) -> dict[str, Vector]:
         """Return the policy's and the person's commands as features.
@@ -62,10 +65,10 @@ class Offers:
         units = tuple(unit for name in names for unit in rig.streams[name].field_units)
         valid = []
         for side in "policy", "person":
-            found = [self._at(getattr(rig.streams[n], side), steps, values[n]) for n in names]
-            commands = np.hstack([rows for rows, _ in found]).astype(np.float32)
+            blocks = [self._at(getattr(rig.streams[n], side), steps, values[n]) for n in names]
+            commands = np.hstack([rows for rows, _ in blocks]).astype(np.float32)
             vectors[f"rollout.{side}"] = Vector(columns, units, commands)
-            valid.append(np.all([flags for _, flags in found], axis=0))
+            valid.append(np.all([flags for _, flags in blocks], axis=0))
         flags = Vector(("policy", "person"), ("1", "1"), np.stack(valid, axis=1))
         return vectors | {"rollout.valid": flags}
 

@@ -37,7 +37,7 @@ class StreamTiming:
 
     @property
     def latency(self) -> str:
-        return " to ".join(dict.fromkeys(f"{each:.1f}" for each in self.latency_ms))
+        return " to ".join(dict.fromkeys(f"{value_ms:.1f}" for value_ms in self.latency_ms))
 
 
 def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str, Any]]:
@@ -64,7 +64,7 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
     for entry in entries:
         for name, own in entry.timing.items():
             groups[name, own["latency_from"]].append(entry)
-    found = []
+    rows = []
     for (name, origin), group in groups.items():
         timings, steps = [entry.timing[name] for entry in group], [entry.steps for entry in group]
         latencies_ms = [own["latency_ms"] for own in timings]
@@ -83,26 +83,24 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
             ),
             doubt=timings[-1].get("doubt"),
         )
-        found.append(summary)
-    return found
+        rows.append(summary)
+    return rows
 
 
 def timing_line(timing: Sequence[StreamTiming]) -> str:
     """Describe in one line each camera's timing, and any other stream that was shifted."""
     parts = []
-    for each in timing:
-        width = f" +/- {each.uncertainty_ms:.1f}" if each.uncertainty_ms is not None else ""
+    for row in timing:
+        width = f" +/- {row.uncertainty_ms:.1f}" if row.uncertainty_ms is not None else ""
         skew = (
-            f", up to {each.skew_ms:.0f} ms off its step"
-            if each.skew_ms >= _NOTABLE_SKEW_MS
-            else ""
+            f", up to {row.skew_ms:.0f} ms off its step" if row.skew_ms >= _NOTABLE_SKEW_MS else ""
         )
-        if each.latency_from is LatencyFrom.UNVERIFIED:
-            count = f"{each.episodes} episode{'s' if each.episodes > 1 else ''}"
-            parts.append(f"{each.stream}: timing unverified in {count}{skew}")
-        elif each.is_camera or any(each.latency_ms):
-            parts.append(f"{each.stream}: {each.latency}{width} ms late, {each.latency_from}{skew}")
-    invalid = max(each.invalid_share for each in timing)
+        if row.latency_from is LatencyFrom.UNVERIFIED:
+            count = f"{row.episodes} episode{'s' if row.episodes > 1 else ''}"
+            parts.append(f"{row.stream}: timing unverified in {count}{skew}")
+        elif row.is_camera or any(row.latency_ms):
+            parts.append(f"{row.stream}: {row.latency}{width} ms late, {row.latency_from}{skew}")
+    invalid = max(row.invalid_share for row in timing)
     return " ".join(
         [f"Timing: {'; '.join([*parts, f'{invalid:.1%} invalid steps'])}.", *advice(timing)]
     )

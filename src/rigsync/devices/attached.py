@@ -26,7 +26,7 @@ class Attached:
 
 
 def cameras() -> list[Attached]:
-    found: list[Attached] = []
+    devices: list[Attached] = []
     modes: dict[Path, tuple[str, str]] = {}
     has_realsense = False
     for path in _files("video[0-9]*"):
@@ -38,31 +38,31 @@ def cameras() -> list[Attached]:
                 if v.can_capture(capability) and "RealSense" not in card:
                     modes[path] = card, _mode(file)
         except OSError as error:
-            found.append(Attached("camera", str(DeviceError.of_path(path, error, "video"))))
+            devices.append(Attached("camera", str(DeviceError.of_path(path, error, "video"))))
     for path, (card, mode) in modes.items():
-        stable, note = _stable(path, "v4l", [p for p, other in modes.items() if other[0] == card])
+        stable, note = _stable(path, "v4l", [p for p, rival in modes.items() if rival[0] == card])
         line = f"driver: {{type: v4l2, device: {stable}, {mode}}}"
         if not mode:
             line, note = f"driver: {{type: opencv, source: {stable}}}", ", with no MJPEG or YUYV"
-        found.append(Attached("camera", card + note, line))
+        devices.append(Attached("camera", card + note, line))
     try:
         rs = realsense.sdk()
         for serial, device in realsense.attached(rs.context()).items():
             line = f'driver: {{type: realsense, serial: "{serial}"}}'
-            found.append(Attached("camera", device.get_info(rs.camera_info.name), line))
+            devices.append(Attached("camera", device.get_info(rs.camera_info.name), line))
     except (UsageError, RuntimeError) as error:
         if has_realsense:
-            found.append(Attached("camera", str(error)))
-    return found
+            devices.append(Attached("camera", str(error)))
+    return devices
 
 
 def serial_ports() -> list[Attached]:
     ports = _files("ttyACM*") + _files("ttyUSB*")
-    found = []
+    devices = []
     for port in ports:
         stable, note = _stable(port, "serial", ports)
-        found.append(Attached("serial", f"Serial port {port.name}{note}", f"port: {stable}"))
-    return found
+        devices.append(Attached("serial", f"Serial port {port.name}{note}", f"port: {stable}"))
+    return devices
 
 
 def _files(pattern: str) -> list[Path]:
@@ -87,7 +87,7 @@ def _stable(path: Path, folder: str, alike: list[Path]) -> tuple[str, str]:
         for kind in ("by-id", "by-path")
     )
     name, note = path, ", whose number may change at a restart"
-    if all(other.resolve() in by_id for other in alike):
+    if all(rival.resolve() in by_id for rival in alike):
         name, note = by_id[path.resolve()], ""
     elif path.resolve() in by_path:
         name, note = by_path[path.resolve()], ", known by its USB socket: keep it there"

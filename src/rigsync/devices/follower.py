@@ -109,7 +109,7 @@ class Follower(ABC):
         elapsed_s = min(max(now_ns - self._stepped_ns, 0) / 1e9, 2 * self._limits.period_s)
         self._stepped_ns = now_ns
         if self.armed:
-            goals = [self._advance(*each, elapsed_s) for each in enumerate(positions)]
+            goals = [self._advance(*goal, elapsed_s) for goal in enumerate(positions)]
             self._goals = self._move(goals, positions)
         elif self._may_write and not self._is_resting:
             self._is_resting = self._rest(positions)

@@ -48,7 +48,7 @@ class Handover(Device[Options]):
         offers = list(filter(self._is_whole, offers))
         self._offer = None if veto else offers[-1] if offers else self._offer
         if self._control is Control.POLICY:
-            is_new = any(each.is_from_another for each in offers)
+            is_new = any(offer.is_from_another for offer in offers)
             if (
                 why := veto
                 or ("another policy took its place" if is_new else "")
@@ -57,11 +57,13 @@ class Handover(Device[Options]):
                 self._drop(why)
         own, veto = self.inputs.get(self._person or "", silence)()
         if self._control is Control.PERSON:
-            if veto or any(each.is_from_another for each in own):
+            if veto or any(command.is_from_another for command in own):
                 self._drop(veto or "another publisher took over its commands")
                 return []
-            return self._passed([each._replace(frame="") for each in own if self._is_whole(each)])
-        named = [each._replace(frame=POLICY_FRAME + (each.frame or UNKNOWN)) for each in offers]
+            return self._passed(
+                [command._replace(frame="") for command in own if self._is_whole(command)]
+            )
+        named = [offer._replace(frame=POLICY_FRAME + (offer.frame or UNKNOWN)) for offer in offers]
         return self._passed(named) if self._control is Control.POLICY else []
 
     def switch(self, to_policy: bool) -> str:

@@ -64,12 +64,12 @@ def sdk() -> Any:
 
 def attached(context: Any) -> dict[str, Any]:
     """Cameras by serial number. One that is busy or forbidden cannot say it, and is left out."""
-    found, devices = {}, context.query_devices()
+    serials, devices = {}, context.query_devices()
     for index in range(len(devices)):
         with contextlib.suppress(RuntimeError):
             device = devices[index]
-            found[device.get_info(sdk().camera_info.serial_number)] = device
-    return found
+            serials[device.get_info(sdk().camera_info.serial_number)] = device
+    return serials
 
 
 class RealSense(CameraDevice[RealSenseOptions]):

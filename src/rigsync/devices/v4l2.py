@@ -105,11 +105,11 @@ class V4l2Camera(CameraDevice[V4l2Options]):
 
     def probe(self) -> Probe:
         path = super().probe().found
-        found = f"{self._card} on {path}, hardware stamps {self._hardware_stamps}"
+        description = f"{self._card} on {path}, hardware stamps {self._hardware_stamps}"
         if re.fullmatch(r"/dev/video\d+", path):
             warning = f"{path} may be another camera after a restart. See: rigsync devices"
-            return Probe(found, warnings=(warning,))
-        return Probe(found)
+            return Probe(description, warnings=(warning,))
+        return Probe(description)
 
     def _identify(self, file: v.VideoFile) -> None:
         capability = file.call(v.VIDIOC_QUERYCAP, v.Capability())

@@ -25,11 +25,15 @@ def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
     The rig file's `follows` decides first, then equal names, and among several of one name the
     closest motion. A dimension that stays ambiguous is left out.
     """
-    found: Followers = {}
+    pairs: Followers = {}
     for name in filter(series.__contains__, rig.of_kind(Kind.COMMAND)):
         options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
         rivals = {
-            state for each in options if len(each) > 1 for state, _ in each if state in series
+            state
+            for candidates in options
+            if len(candidates) > 1
+            for state, _ in candidates
+            if state in series
         }
         ranked = sorted(
             (likeness(_track(series[name]), _track(series[s])).misfit, s) for s in rivals
@@ -37,10 +41,10 @@ def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
         is_clear = len(ranked) == 1 or (ranked and 2 * ranked[0][0] < min(ranked[1][0], 2.2))
         for column, states in enumerate(options):
             if len(states) > 1:
-                states = [each for each in states if is_clear and each[0] == ranked[0][1]]
+                states = [state for state in states if is_clear and state[0] == ranked[0][1]]
             if states and states[0][0] in series:
-                found[name, column] = states[0]
-    return found
+                pairs[name, column] = states[0]
+    return pairs
 
 
 def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series]:
@@ -49,11 +53,18 @@ def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series
     Until then, a position that is sent on change is where its joints stand, and a velocity from a
     dead-man switch is zero.
     """
-    steady = [each for each in series.values() if each.stream.required and not each.stream.space]
+    steady = [
+        stream_series
+        for stream_series in series.values()
+        if stream_series.stream.required and not stream_series.stream.space
+    ]
     if not steady:
         return series
-    start_ns = max(int(each.stamps_ns[0]) for each in steady)
-    end_ns, found = min(int(each.stamps_ns[-1]) for each in steady), dict(series)
+    start_ns = max(int(stream_series.stamps_ns[0]) for stream_series in steady)
+    end_ns, completed = (
+        min(int(stream_series.stamps_ns[-1]) for stream_series in steady),
+        dict(series),
+    )
     for name, stream in rig.of_kind(Kind.COMMAND).items():
         own = series.get(name)
         if own and own.stamps_ns[0] < start_ns + _LATE_NS:
@@ -61,22 +72,24 @@ def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series
         if own and (at_rest := own.at_rest) is not None:
             if (at_rest & (np.diff(own.stamps_ns, append=end_ns) > _LATE_NS)).any():
                 early = np.array([start_ns - _LATE_NS]), np.zeros_like(own.values[:1])
-                found[name] = _preceded(name, own, *early, "zero")
+                completed[name] = _preceded(name, own, *early, "zero")
         elif stream.on_change and (state := _whole_state(rig, name, series)):
             own = own or Series(stream, state.stamps_ns[:0], state.values[:0])
             rows = state.stamps_ns < (own.stamps_ns[0] if len(own.stamps_ns) else np.inf)
             if (values := _in_units_of(own, state)) is not None:
-                found[name] = _preceded(name, own, state.stamps_ns[rows], values[rows], "the state")
-    return found
+                completed[name] = _preceded(
+                    name, own, state.stamps_ns[rows], values[rows], "the state"
+                )
+    return completed
 
 
 def _whole_state(rig: Rig, name: str, series: Mapping[str, Series]) -> Series | None:
     """Return the state's columns in the command's order, if one stream has them all."""
     options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
-    streams = {state for each in options for state, _ in each}
+    streams = {state for candidates in options for state, _ in candidates}
     if len(streams) != 1 or not all(options) or (state := series.get(streams.pop())) is None:
         return None
-    return replace(state, values=state.values[:, [each[0][1] for each in options]])
+    return replace(state, values=state.values[:, [candidates[0][1] for candidates in options]])
 
 
 def _in_units_of(command: Series, state: Series) -> Values | None:

@@ -73,8 +73,11 @@ class Demonstration:
         rig = self.whole.rig.model_dump(mode="json", exclude_defaults=True, exclude=live)
         allowed_ms = self.whole.rig.checks.max_latency_error_ms
         latencies = {
-            name: [each.origin, each.origin is LatencyFrom.GIVEN and each.is_off(allowed_ms)]
-            for name, each in self.whole.latencies.items()
+            name: [
+                latency.origin,
+                latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms),
+            ]
+            for name, latency in self.whole.latencies.items()
         }
         # An episode of a dataset keeps its id when it is edited or written anew.
         content = [self.bag.content_key] if self.bag.content_key != self.bag.id else []
@@ -119,7 +122,7 @@ def planned_demonstrations(bag: Bag, options: Options) -> list[Demonstration]:
 def marked_demonstrations(
     demonstrations: list[Demonstration], topic: str | None
 ) -> list[Demonstration]:
-    """Cut the takes that have no bounds yet by the marker topic, or at the rests for `idle`."""
+    """Cut a demonstration that has no bounds yet by a marker topic, or at its rests."""
     if topic is None or demonstrations[0].bounds != (None, None):
         return demonstrations
     (demonstration,), cut = demonstrations, []

@@ -41,14 +41,14 @@ class Latency:
     found: Estimate = _UNMEASURED
 
     def __str__(self) -> str:
-        found = self.found
-        seen = found.reason or f"{found.latency_ms:.1f} +/- {found.uncertainty_ms:.1f} ms"
+        estimate = self.found
+        seen = estimate.reason or f"{estimate.latency_ms:.1f} +/- {estimate.uncertainty_ms:.1f} ms"
         if self.is_from_motion:
-            kept = "" if self.latency_ms == found.latency_ms else ", so its stamps stand"
+            kept = "" if self.latency_ms == estimate.latency_ms else ", so its stamps stand"
             return f"{seen}, {self.origin}{kept}"
         if self.origin is LatencyFrom.UNVERIFIED:
             return f"timing unverified ({seen})"
-        checked = "" if found.doubt else f" (measured: {seen})"
+        checked = "" if estimate.doubt else f" (measured: {seen})"
         return f"{self.latency_ms:g} ms, {self.origin}{checked}"
 
     @property

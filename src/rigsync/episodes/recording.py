@@ -87,8 +87,14 @@ class Recording:
         rest.rig = self.rig.model_copy(update={"streams": streams, "lead": lead})
         rest.latencies = self.latencies
         rest._read = self._read._replace(
-            streams={name: each for name, each in self.samples.items() if name in streams},
-            misfits={name: each for name, each in self._read.misfits.items() if name in streams},
+            streams={
+                name: stream_samples
+                for name, stream_samples in self.samples.items()
+                if name in streams
+            },
+            misfits={
+                name: misfit for name, misfit in self._read.misfits.items() if name in streams
+            },
         )
         return rest
 
@@ -131,9 +137,9 @@ class Recording:
     def rig(self) -> Rig:
         """Return the rig that alignment uses, in which measured latencies are filled in."""
         measured = {
-            name: {"latency_ms": each.latency_ms}
-            for name, each in self.latencies.items()
-            if each.is_from_motion
+            name: {"latency_ms": latency.latency_ms}
+            for name, latency in self.latencies.items()
+            if latency.is_from_motion
         }
         return self.given_rig.with_keys(measured)
 
@@ -226,12 +232,12 @@ class Recording:
         if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):
             cause = f"Its {count} samples are spread over {hours:.3g} hours"
             raise RejectedError(cause, "If a clock jumped, set 'stamps: received'; or use --cut.")
-        found = align(self.rig, self._stamps_ns, *self.span_ns, self._at_rest)
+        alignment = align(self.rig, self._stamps_ns, *self.span_ns, self._at_rest)
         matches = {
-            name: on_new_frames(self.series[name], match, found.steps_ns)
-            for name, match in found.matches.items()
+            name: on_new_frames(self.series[name], match, alignment.steps_ns)
+            for name, match in alignment.matches.items()
         }
-        return Alignment(found.steps_ns, matches)
+        return Alignment(alignment.steps_ns, matches)
 
     @property
     def notes(self) -> list[str]:

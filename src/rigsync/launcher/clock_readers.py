@@ -123,7 +123,9 @@ def hardware_clock_ahead_ns(interface: str) -> int:
         raise DataError(
             cause, "Install 90-rigsync-ptp.rules, and join the group dialout."
         ) from None
-    before_ns, hardware_ns, after_ns = min(readings, key=lambda each: abs(each[2] - each[0]))
+    before_ns, hardware_ns, after_ns = min(
+        readings, key=lambda reading: abs(reading[2] - reading[0])
+    )
     return hardware_ns - (before_ns + after_ns) // 2
 
 

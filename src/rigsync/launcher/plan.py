@@ -138,11 +138,16 @@ def _refuse_a_second_taker(rig: Rig, environment: dict[str, str]) -> None:
         streams = {absolute(stream.topic) for stream in rig.streams.values()}
         return streams & others_topics(rig) - set(map(absolute, rig.recording.shared_topics))
 
-    for other in running_rigs():
-        domains = {each.get("ROS_DOMAIN_ID") or "0" for each in (environment, other.environment)}
+    for running in running_rigs():
+        domains = {
+            variables.get("ROS_DOMAIN_ID") or "0"
+            for variables in (environment, running.environment)
+        }
         if len(domains) == 1 and taken(rig):
-            for topic in sorted(taken(rig) & taken(rig_file_of(other).rig)):
-                cause = f"The rig {other.rig_id}, which records into {other.data}, takes {topic}"
+            for topic in sorted(taken(rig) & taken(rig_file_of(running).rig)):
+                cause = (
+                    f"The rig {running.rig_id}, which records into {running.data}, takes {topic}"
+                )
                 remedy = "Give each its own ROS_DOMAIN_ID, or list it under 'shared_topics'."
                 raise UsageError(f"{cause} too", remedy)
 

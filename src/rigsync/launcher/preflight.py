@@ -129,8 +129,8 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
         }
         if heard.newest is None and any(name == s.policy for s in rig.handovers.values()):
             continue  # Demonstrations need no policy.
-        for check, found in verdicts.items():
-            for result, message in _until_error(found):
+        for check, outcomes in verdicts.items():
+            for result, message in _until_error(outcomes):
                 result = "warn" if result == "fail" and not stream.required else result
                 checks.append(PreflightCheck(check, name, result, message))
             if check == "device" and heard.newest is None and survey.is_away(name):
@@ -138,7 +138,8 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
     for host in rig.hosts or survey.clocks or ["this host"]:
         checks.append(PreflightCheck("clock", host, *_clock(survey.clocks.get(host))))
     checks += [
-        PreflightCheck("program", rig.rig.id, *each) for each in _until_error(_program(rig_file))
+        PreflightCheck("program", rig.rig.id, *verdict)
+        for verdict in _until_error(_program(rig_file))
     ]
     return [*checks, PreflightCheck("disk", str(data), *_disk(rig_file, survey, data))]
 

@@ -32,7 +32,7 @@ class RigAddress:
 
     @classmethod
     def of_json(cls, text: bytes) -> RigAddress:
-        known = {each.name for each in fields(cls)}
+        known = {field.name for field in fields(cls)}
         keys = {key: value for key, value in json.loads(text).items() if key in known}
         return cls(rig_path=Path(keys.pop("rig_path")), data=Path(keys.pop("data")), **keys)
 

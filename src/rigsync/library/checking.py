@@ -50,10 +50,10 @@ def check(
     options = options_of(keywords)
     if (report_path := path_of(report)) and report_path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report cannot be written to {report}", "End its name with .html.")
-    found, results, overview = find(source, options), [], Overview()
-    with executor_of(ray, workers, len(found.bags), found.paths) as executor:
+    sources, results, overview = find(source, options), [], Overview()
+    with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
         showing = with_progress("Checking", executor)
-        for checked in stage.check(found.bags, options, showing, latency, overview):
+        for checked in stage.check(sources.bags, options, showing, latency, overview):
             results.append(checked)
             on_result(checked)
     if report_path:

@@ -69,11 +69,13 @@ class Episodes(Sequence[AlignedEpisode]):
         """Return a row for each episode. `rank` 1 is the worst; a handful have no rank."""
         import pyarrow as pa  # It is slow to load.
 
-        return pa.Table.from_pylist([each.row for each in self._listed], pa.schema(_COLUMNS))
+        return pa.Table.from_pylist([listed.row for listed in self._listed], pa.schema(_COLUMNS))
 
     def filter(self, keep: Callable[[Row], bool]) -> Episodes:
         """Return the episodes whose row of `table`, given as a dict, `keep` accepts."""
-        return Episodes([each for each in self._listed if keep(dict(each.row))], self.excluded)
+        return Episodes(
+            [listed for listed in self._listed if keep(dict(listed.row))], self.excluded
+        )
 
     def steps(self, action_window: int | None = None) -> Steps:
         """Return every step of every episode, as a map-style dataset for a `DataLoader`.
@@ -97,8 +99,8 @@ class Steps(Sequence[Mapping[str, Any]]):
     """
 
     def __init__(self, listed: Sequence[_Listed], action_window: int | None) -> None:
-        self._positions = [each.position for each in listed]
-        self._starts = np.cumsum([0, *(each.row["steps"] for each in listed)])
+        self._positions = [episode.position for episode in listed]
+        self._starts = np.cumsum([0, *(episode.row["steps"] for episode in listed)])
         self._action_window = action_window
 
     def __len__(self) -> int:
@@ -107,7 +109,7 @@ class Steps(Sequence[Mapping[str, Any]]):
     def __getitem__(self, index: Any) -> Any:
         index = range(len(self))[index]
         if isinstance(index, range):
-            return [self[each] for each in index]
+            return [self[number] for number in index]
         number = int(np.searchsorted(self._starts, index, side="right")) - 1
         episode, step = self._positions[number].open_once(), index - int(self._starts[number])
         values = {feature: _copied(column[step]) for feature, column in episode.items()}
@@ -143,22 +145,22 @@ def open(
     """
     walk = Walk(source, options_of(keywords, outcome, tag, allow))
     listed, excluded = [], []
-    for each in walk:
-        if isinstance(each, Excluded):
-            excluded.append(each)
+    for walked in walk:
+        if isinstance(walked, Excluded):
+            excluded.append(walked)
             continue
-        rank = walk.comparison.ranks.get(each.position.episode_id)
+        rank = walk.comparison.ranks.get(walked.position.episode_id)
         row = {
-            "id": each.id,
-            "name": each.position.source.bag.path.name,
-            "task": each.task,
-            "outcome": each.outcome,
-            "steps": each.steps,
-            "length_s": each.steps / each.fps,
+            "id": walked.id,
+            "name": walked.position.source.bag.path.name,
+            "task": walked.task,
+            "outcome": walked.outcome,
+            "steps": walked.steps,
+            "length_s": walked.steps / walked.fps,
             "rank": rank and rank.place,
             "rank_reasons": rank and "; ".join(rank.reasons),
         }
-        listed.append(_Listed(each.position, row))
+        listed.append(_Listed(walked.position, row))
     return Episodes(listed, excluded)
 
 
@@ -177,11 +179,11 @@ def read(
     walk = Walk(source, options_of(keywords, outcome, tag, allow))
 
     def admitted() -> Iterator[AlignedEpisode]:
-        for each in walk:
-            if isinstance(each, Excluded):
-                print(f"{each.path}: left out: {each.reason}", file=sys.stderr)
+        for walked in walk:
+            if isinstance(walked, Excluded):
+                print(f"{walked.path}: left out: {walked.reason}", file=sys.stderr)
             else:
-                yield each
+                yield walked
 
     return admitted()
 

@@ -101,26 +101,28 @@ def convert(
     with home.dry_run(dry_run):
         splits = splits_for(out, split)
         roots = [out / name for name in (TRAIN, *splits.shares)] if splits else [out]
-        found, is_new = _find_sources(source, roots, options)
-        if like := like or (_first_dataset_among_bags(found.bags) if is_new else None):
+        sources, is_new = _find_sources(source, roots, options)
+        if like := like or (_first_dataset_among_bags(sources.bags) if is_new else None):
             options = options.changed(template=template_of(Path(like).expanduser()))
-        if is_new and not format and (version := _older_lerobot_among(found.bags)):
+        if is_new and not format and (version := _older_lerobot_among(sources.bags)):
             remedy = "To write v2.1, which openpi and GR00T read, add --format lerobot-v2.1."
             print(f"{out} will be LeRobot v3.0; its source is {version}. {remedy}", file=sys.stderr)
-        overview, total = Overview(), len(found.bags)
-        shared = found.paths if found.catalog else [*found.paths, *(r / STAGING for r in roots)]
+        overview, total = Overview(), len(sources.bags)
+        shared = (
+            sources.paths if sources.catalog else [*sources.paths, *(r / STAGING for r in roots)]
+        )
         with (
             executor_of(ray, workers, total, shared) as executor,
             showing_results(total, True, verbose, len(roots)) as (show, advance),
         ):
-            runner = runner_for(executor, found.catalog.store if found.catalog else None)
+            runner = runner_for(executor, sources.catalog.store if sources.catalog else None)
             execution = pipeline.Execution(
                 executor, runner, show, advance if executor is map else None
             )
 
             def convert_into(root: Path, part: Split | None = None) -> DatasetResult:
                 own = options.changed(split=part)
-                return pipeline.convert(found.bags, root, own, execution, overview=overview)
+                return pipeline.convert(sources.bags, root, own, execution, overview=overview)
 
             report = convert_splits(out, splits, convert_into) if splits else convert_into(out)
     if not dry_run:

@@ -53,8 +53,8 @@ class Images:
     def __getitem__(self, steps: Any) -> NDArray[Any]:
         """Decode the images of these steps: a number, a slice, a list of numbers or a mask."""
         chosen = np.arange(len(self))[steps]
-        found = [self._at(step) for step in chosen.ravel().tolist()]
-        return np.array(found).reshape(*chosen.shape, *self.shape[1:])
+        images = [self._at(step) for step in chosen.ravel().tolist()]
+        return np.array(images).reshape(*chosen.shape, *self.shape[1:])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         return np.asarray(self[:], dtype)
@@ -197,6 +197,6 @@ class Walk:
                 ]
             require_intact(demonstration)
             pieces = enumerate(align(demonstration))
-            return [AlignedEpisode(each, replace(position, piece=n)) for n, each in pieces]
+            return [AlignedEpisode(piece, replace(position, piece=n)) for n, piece in pieces]
         except (DataError, OSError) as error:
             return [Excluded(demonstration.bag.path, str(error))]

@@ -25,8 +25,10 @@ _REASONS = {
 
 def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overview) -> None:
     listed = [
-        Listed(each.rules.episode_id, each.bag.name, _reason(each.exclusion, each.findings))
-        for each in episodes
+        Listed(
+            episode.rules.episode_id, episode.bag.name, _reason(episode.exclusion, episode.findings)
+        )
+        for episode in episodes
     ]
     _write(path, listed, overview)
 

@@ -69,18 +69,18 @@ def index_of(text: str, options: Options | None = None) -> Catalog | FolderIndex
 
 
 def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]) -> Found:
-    found = _of_folders(list(map(Path, texts)), options.sidecars)
+    sources = _of_folders(list(map(Path, texts)), options.sidecars)
     if not (where := options.selection.where):
-        return found
+        return sources
     if options.labels_file:
         remedy = "Filter the CSV instead, and add --forget if the dataset remembers a filter."
         raise UsageError("--where does not see what --labels says", remedy)
     # A filter sees the recordings as they are, and not as this call relabels them.
-    index = _folder_index(", ".join(texts), found.bags, Options(rig=options.rig))
+    index = _folder_index(", ".join(texts), sources.bags, Options(rig=options.rig))
     _warn_of(index)
     if not (bags := index.fitting(where, also)):
         raise DataError(f"{index.name} has no such episode", "Widen --where.")
-    return Found(bags, found.paths)
+    return Found(bags, sources.paths)
 
 
 def _folder_index(name: str, bags: Sequence[Bag], options: Options) -> FolderIndex:
@@ -110,7 +110,7 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
             own.append(open_bag(path, sidecars))
     _describe_datasets(own)
     given = {path.resolve() for path in paths}
-    for dataset in (each for path in paths if path.is_dir() for each in datasets_under(path)):
+    for dataset in (dataset for path in paths if path.is_dir() for dataset in datasets_under(path)):
         if dataset.resolve() not in given:
             print(f"left out: {dataset}, a dataset. Name it to have it read.", file=sys.stderr)
     in_stores = [bag for root, ids in stored.items() for bag in catalog_of(str(root)).bags([*ids])]

@@ -54,10 +54,10 @@ def convert_splits(
         results=list(map(_merged, by_source.values())),
         total_episodes=total,
         total_frames=sum(report.total_frames for report in reports.values()),
-        damaged=[each for report in reports.values() for each in report.damaged],
-        stale=[each for report in reports.values() for each in report.stale],
+        damaged=[episode_id for report in reports.values() for episode_id in report.damaged],
+        stale=[episode_id for report in reports.values() for episode_id in report.stale],
         timing=timing_of([entry for root in roots for entry in load_index(root).episodes]),
-        removed=[each for report in reports.values() for each in report.removed],
+        removed=[episode_id for report in reports.values() for episode_id in report.removed],
         splits=reports,
     )
 
@@ -66,7 +66,7 @@ def _merged(results: list[BagResult]) -> BagResult:
     order = ["failed", "converted", "unchanged", "left_out"]
     first = min(
         results,
-        key=lambda each: (order.index(each.status), each.bar is ExclusionReason.OTHER_SPLIT),
+        key=lambda result: (order.index(result.status), result.bar is ExclusionReason.OTHER_SPLIT),
     )
     parts = [part for result in results for part in result.parts]
     ids = [episode_id for result in results for episode_id in result.episode_ids]

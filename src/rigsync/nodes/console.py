@@ -63,8 +63,8 @@ def run(shell: Shell) -> None:
                 given = [inputs.get(timeout=TICK_S)]
             except queue.Empty:
                 given = []
-            for each in given + topics.listen():
-                controller.take(each)
+            for event in given + topics.listen():
+                controller.take(event)
             while not surveys.empty():
                 controller.vitals.hear_survey(surveys.get())
             measured.refresh()
@@ -99,13 +99,15 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
     )
     client = partial(RigClient, address, shell.node.context)
     with (
-        contextlib.closing(client("console_episodes", require_recorder)) as one,
+        contextlib.closing(client("console_episodes", require_recorder)) as episodes,
         contextlib.closing(client("console_arms", require_rig)) as two,
         ThreadPoolExecutor(1) as lane,
         ThreadPoolExecutor(1) as arm_lane,
     ):
         program = load_program(shell.rig_file)
-        controller = ConsoleController(shell.rig, program, shell.data, (one, two), (lane, arm_lane))
+        controller = ConsoleController(
+            shell.rig, program, shell.data, (episodes, two), (lane, arm_lane)
+        )
         try:
             yield controller
         finally:

@@ -22,7 +22,9 @@ def definition_of(type_name: str) -> str:
     for current in names:
         fields = message_class(current).get_fields_and_field_types()
         for field_type in fields.values():
-            names += [found for found in re.findall(r"\w+/\w+", field_type) if found not in names]
+            names += [
+                nested for nested in re.findall(r"\w+/\w+", field_type) if nested not in names
+            ]
         heading = f"{'=' * 80}\nMSG: {current}\n" if sections else ""
         lines = "".join(f"{_msg_type(kind)} {field}\n" for field, kind in fields.items())
         sections.append(heading + (_installed_text(current) or lines))

@@ -54,13 +54,16 @@ class PolicyLink:
         self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
         self._schedule = ActionSchedule(self.observer, blend_ms)
         seat = rig_file_of(address).rig
-        outlets = {n: _outlet(seat, n, each) for n, each in self.observer.commanded.items()}
+        outlets = {n: _outlet(seat, n, stream) for n, stream in self.observer.commanded.items()}
         self._client, self._checkpoint = RigClient(address, name="policy"), checkpoint
 
         def topic_of(name: str) -> str:
             return live_topic(seat, name, address.namespace)
 
-        node, rates = self._client.node, [seat.streams[each].rate_hz for each in outlets.values()]
+        node, rates = (
+            self._client.node,
+            [seat.streams[outlet].rate_hz for outlet in outlets.values()],
+        )
         self._classes: dict[str, Any] = {}
         self._inputs = Inputs(node, self.observer.rig, topic_of, self._classes.__setitem__)
         self._publishers = {

@@ -43,24 +43,24 @@ MIN_LISTEN_S = 6.0  # A host that is slow to get this far overruns, or sound str
 
 def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Survey:
     """Probe and listen. Without the Zenoh router that the rig needs, that is all that is learnt."""
-    rig, found = rig_file.rig, Survey()
+    rig, results = rig_file.rig, Survey()
     middleware = {"RMW_IMPLEMENTATION": middleware_of(rig)}
     environment = running.environment if running else {**os.environ, **middleware}
     if uses_router(environment):
         try:
-            found.router = require_router(environment)
+            results.router = require_router(environment)
         except DataError as error:
-            found.router = error
-            return found
+            results.router = error
+            return results
     # Before the probes: Python crashes at exit if RealSense's copy of Fast DDS is loaded first.
     load_middleware(environment["RMW_IMPLEMENTATION"])
-    found.probes = {} if running else _probe(rig_file)
+    results.probes = {} if running else _probe(rig_file)
     with contextlib.ExitStack() as stack:
-        address = running or stack.enter_context(_started(rig_file, found))
+        address = running or stack.enter_context(_started(rig_file, results))
         client = stack.enter_context(contextlib.closing(RigClient(address)))
-        found.guards = guards_in_force(client.node, address.environment)
-        listen(client.node, rig, found, max(began_s + LIMIT_S, time.monotonic() + MIN_LISTEN_S))
-    return found
+        results.guards = guards_in_force(client.node, address.environment)
+        listen(client.node, rig, results, max(began_s + LIMIT_S, time.monotonic() + MIN_LISTEN_S))
+    return results
 
 
 def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
@@ -86,12 +86,12 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
 
 
 @contextlib.contextmanager
-def _started(rig_file: RigFile, found: Survey) -> Iterator[RigAddress]:
+def _started(rig_file: RigFile, results: Survey) -> Iterator[RigAddress]:
     """Run the clock node and the drivers of the found devices meanwhile, with every `drive` off."""
     content = rig_file.rig.model_dump(mode="json", by_alias=True, exclude_unset=True)
     for stream in content["streams"].values():
         (stream.get("driver") or {}).pop("drive", None)
-    working = [name for name, probe in found.probes.items() if isinstance(probe, Probe)]
+    working = [name for name, probe in results.probes.items() if isinstance(probe, Probe)]
     drivers = [f"driver_{name}" for name in working]
     with (
         tempfile.TemporaryDirectory(prefix="rigsync-preflight-") as folder,
@@ -108,7 +108,7 @@ def _started(rig_file: RigFile, found: Survey) -> Iterator[RigAddress]:
 
 
 def listen(
-    node: Any, rig: Rig, found: Survey, end_s: float, is_wanted: Callable[[], bool] = lambda: True
+    node: Any, rig: Rig, results: Survey, end_s: float, is_wanted: Callable[[], bool] = lambda: True
 ) -> None:
     """Listen until `MEASURE_S` after everything that can be expected has been heard."""
     namespace = node.get_namespace()
@@ -118,31 +118,31 @@ def listen(
         for name, stream in rig.streams.items()
     }
     for name, stream in rig.streams.items():
-        found.streams[name].hint = "" if stream.driver else why_unheard()
-    notes_arrival = found.guards is None or found.guards.receive_time == "arrival"
+        results.streams[name].hint = "" if stream.driver else why_unheard()
+    notes_arrival = results.guards is None or results.guards.receive_time == "arrival"
     while time.monotonic() < end_s and is_wanted():
         time.sleep(DRAIN_PERIOD_S if notes_arrival else QUICK_DRAIN_PERIOD_S)
-        for status in (each for array in statuses.messages() for each in statuses_of(array)):
+        for status in (status for array in statuses.messages() for status in statuses_of(array)):
             if isinstance(record := status.record(), ClockReport):
-                found.clocks[record.host] = record
+                results.clocks[record.host] = record
             elif record:
-                found.drivers[status.name] = record
+                results.drivers[status.name] = record
         for name, topic in topics.items():
-            heard = found.streams[name]
+            heard = results.streams[name]
             heard.until_ns = time.time_ns()
             for raw in topic.drain():
                 heard.add(rig.streams[name], topic.decode(raw), raw)
             heard.publishers, heard.problem = len(topic.publishers), topic.problem or heard.problem
-        if len(found.clocks) >= max(len(rig.hosts), 1) and not any(
-            _is_awaited(rig, name, found) for name in rig.streams
+        if len(results.clocks) >= max(len(rig.hosts), 1) and not any(
+            _is_awaited(rig, name, results) for name in rig.streams
         ):
             end_s = min(end_s, time.monotonic() + MEASURE_S)
-    for each in statuses, *topics.values():
-        each.pause()
+    for subscription in statuses, *topics.values():
+        subscription.pause()
 
 
-def _is_awaited(rig: Rig, name: str, found: Survey) -> bool:
-    heard = found.streams[name]
-    if found.is_away(name) or any(name == each.policy for each in rig.handovers.values()):
+def _is_awaited(rig: Rig, name: str, results: Survey) -> bool:
+    heard = results.streams[name]
+    if results.is_away(name) or any(name == handover.policy for handover in rig.handovers.values()):
         return False
     return not (heard.publishers if rig.streams[name].on_change else heard.arrivals_ns)

@@ -213,13 +213,15 @@ class RawSubscription:
         if problem and problem != self.problem:
             self._node.get_logger().warning(problem)
         self.problem = problem
-        self.publishers = [each for each in publishers if each.topic_type == self.type_name]
+        self.publishers = [
+            publisher for publisher in publishers if publisher.topic_type == self.type_name
+        ]
 
     def _subscribe(self, type_name: str, reliable: bool, latched: bool) -> None:
-        found = message_class(type_name)
+        message_type = message_class(type_name)
         profile = qos(self._rate_hz, latched=latched, reliable=reliable)
         subscription = self._subscriptions[reliable, latched] = self._node.create_subscription(
-            found, self.topic, lambda _: None, profile, raw=True
+            message_type, self.topic, lambda _: None, profile, raw=True
         )
         if self._counts_losses:
             rclpy_private: Any = _rclpy
@@ -228,4 +230,4 @@ class RawSubscription:
             lost = rclpy_private.rcl_subscription_event_type_t.RCL_SUBSCRIPTION_MESSAGE_LOST
             with contextlib.suppress(rclpy_private.UnsupportedEventTypeError), subscription.handle:
                 self._lost_events[event(subscription.handle, lost)] = 0
-        self.type_name, self.message_class = type_name, found
+        self.type_name, self.message_class = type_name, message_type

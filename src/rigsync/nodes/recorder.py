@@ -62,7 +62,9 @@ def run(shell: Shell) -> None:
         period_s = DRAIN_PERIOD_S if guards.receive_time == "arrival" else QUICK_DRAIN_PERIOD_S
         recorder = Recorder(shell.rig_file, shell.data, shell.node.get_namespace(), guards)
         others = [s for s in recorder.streams.values() if s.live_topic == s.bag_topic]
-        feeds = [_Feed(shell.node, each, each in others) for each in recorder.sources.values()]
+        feeds = [
+            _Feed(shell.node, source, source in others) for source in recorder.sources.values()
+        ]
         diagnostics = recorder.sources[shell.node.resolve_topic_name(DIAGNOSTICS_TOPIC)]
         publisher = _StatusPublisher(shell, recorder)
         recorder.recover(lambda text: shell.log.warning(text))
@@ -109,7 +111,7 @@ class _Feed:
         return messages
 
     def _channel(self) -> RecordedTopic:
-        offers = tuple(Offer(*offer_of(each)) for each in self._publishers)
+        offers = tuple(Offer(*offer_of(publisher)) for publisher in self._publishers)
         type_name = self._subscription.type_name
         type_hash = type_hash_of(self._publishers[0])
         return RecordedTopic(
@@ -182,7 +184,7 @@ def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
         return response
 
     def on_command(request: Any, response: Any) -> Any:
-        arguments = {each.name: _text_of(each.value) for each in request.parameters}
+        arguments = {parameter.name: _text_of(parameter.value) for parameter in request.parameters}
         response.result.successful, response.result.reason = carry_out(arguments)
         return response
 

@@ -89,9 +89,9 @@ class Shell:
 def statuses_of(array: Any) -> Iterator[Diagnostic]:
     """Yield the statuses that `Shell.report` published."""
     age_s = (time.time_ns() - array.header.stamp.sec * 10**9 - array.header.stamp.nanosec) / 1e9
-    for each in array.status:
-        values = {pair.key: pair.value for pair in each.values}
-        yield Diagnostic(each.name, each.level[0], each.message, values, age_s)
+    for status in array.status:
+        values = {pair.key: pair.value for pair in status.values}
+        yield Diagnostic(status.name, status.level[0], status.message, values, age_s)
 
 
 def _text(value: object) -> str:

@@ -89,21 +89,23 @@ class Inputs:
             (name, RawSubscription(node, topic, stream.rate_hz))
             for name, stream in rig.streams.items()
             for topic in (
-                [prefix + each for each in stream.topics]
+                [prefix + topic for topic in stream.topics]
                 if prefix
                 else [topic_of(name), *stream.topics[1:]]
             )
         ]
 
     def drain(self) -> Iterator[tuple[str, Channel, list[RawMessage]]]:
-        for name, each in self._subscriptions:
-            arrived = each.drain()
-            if each.type_name and each not in self._channels:
-                text = definition_of(each.type_name)
-                self._channels[each] = Channel(each.topic, each.type_name, "cdr", text)
-                self._on_type(name, each.message_class)
+        for name, subscription in self._subscriptions:
+            arrived = subscription.drain()
+            if subscription.type_name and subscription not in self._channels:
+                text = definition_of(subscription.type_name)
+                self._channels[subscription] = Channel(
+                    subscription.topic, subscription.type_name, "cdr", text
+                )
+                self._on_type(name, subscription.message_class)
             if arrived:
-                yield name, self._channels[each], arrived
+                yield name, self._channels[subscription], arrived
 
     def steps(self, synchronizer: Synchronizer) -> Iterator[SyncedStep]:
         """Give it what has arrived, and take the steps that this makes final."""
@@ -161,8 +163,8 @@ def _message(stream: Stream, time_ns: int, value: Any) -> Any:
     message.header.stamp.sec, message.header.stamp.nanosec = sec, nanosec
     message.header.frame_id = "" if stream.frame == "unknown" else stream.frame
     if stream.preset and not isinstance(message, JointState):
-        for each, number in zip(stream.preset.dimensions, value.tolist(), strict=True):
-            part, _, axis = f"{stream.preset.wrapper}.{each.path}".rpartition(".")
+        for dimension, number in zip(stream.preset.dimensions, value.tolist(), strict=True):
+            part, _, axis = f"{stream.preset.wrapper}.{dimension.path}".rpartition(".")
             setattr(operator.attrgetter(part)(message), axis, number)
     else:
         message.name = list(stream.fields * stream.window)

@@ -37,7 +37,7 @@ def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
     if len(sources) < MIN_EPISODES and not is_cut:
         return Comparison()
     profiled = list(executor(_profile_source, sources))
-    comparison = compare_profiles(each.profile for own in profiled for each in own)
+    comparison = compare_profiles(episode.profile for own in profiled for episode in own)
     for source, own in zip(sources, profiled, strict=True):
         for profile, stored in own:
             doubts = comparison.doubts(profile.episode_id)
@@ -51,13 +51,13 @@ def _profile_source(source: Source) -> list[_Profiled]:
 
     An episode that cannot be read is left out, for the later stages to report.
     """
-    found = []
+    profiled = []
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
         for demonstration in load(bag, source.options):
             with contextlib.suppress(DataError):
                 profile = profile_of(demonstration).model_copy(update={"name": bag.path.name})
-                found.append(_Profiled(profile, stored_comparison(demonstration)))
-    return found
+                profiled.append(_Profiled(profile, stored_comparison(demonstration)))
+    return profiled
 
 
 def _store(source: Source, episode_id: str, doubts: list[Finding]) -> None:
@@ -65,7 +65,7 @@ def _store(source: Source, episode_id: str, doubts: list[Finding]) -> None:
 
     In a dry run, or on a read-only disk, the entry lasts for this job.
     """
-    content = {"episode_id": episode_id, "findings": [each.model_dump() for each in doubts]}
+    content = {"episode_id": episode_id, "findings": [doubt.model_dump() for doubt in doubts]}
     if not source.options.dry_run:
         with contextlib.suppress(DataError, UsageError):
             source.bag.append(ENTRY_KIND, **content)

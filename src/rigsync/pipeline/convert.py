@@ -102,10 +102,14 @@ def _as_template_needs(options: Options, template: Template) -> Options:
 
 
 def _add_notes(result: BagResult, comparison: Comparison) -> None:
-    compared = [each for each in result.episode_ids if each in comparison.findings]
+    compared = [
+        episode_id for episode_id in result.episode_ids if episode_id in comparison.findings
+    ]
     if compared and result.parts:
         result.notes = [note for note in result.notes if not note.startswith(REPLACED_CHECK)]
-        result.notes += [str(note) for each in compared for note in comparison.notes(each)]
+        result.notes += [
+            str(note) for episode_id in compared for note in comparison.notes(episode_id)
+        ]
 
 
 def _require_writable(out: Path, bags: Sequence[Bag], options: Options) -> None:

@@ -200,12 +200,12 @@ class Recipe(Model):
 
     def latest(self) -> list[SourceRecipe]:
         """Return the latest reading for each rig file that sources hold, the latest first."""
-        found: dict[str, SourceRecipe] = {}
+        recipes: dict[str, SourceRecipe] = {}
         for reading in map(self.readings.__getitem__, reversed(self.sources.values())):
             if reading.is_inferred:
                 reading = SourceRecipe(like="?", changes=reading.changes, wordings=reading.wordings)
-            found.setdefault(reading.like, reading)
-        return list(found.values())
+            recipes.setdefault(reading.like, reading)
+        return list(recipes.values())
 
     def stored(self) -> dict[str, Any]:
         """Return it as the manifest holds it."""

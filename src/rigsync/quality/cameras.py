@@ -33,19 +33,23 @@ class CameraFigure(NamedTuple):
 
 def latency_findings(episode: Evidence, recording: Recording) -> Iterator[Finding]:
     """Find each given latency that is off the one measured for the episode's session."""
-    known = {n: each for n, each in recording.latencies.items() if n in episode.rig.streams}
-    if all(each.found.doubt for each in known.values()):
-        is_tried = any(each.found.doubt is not Doubt.UNMEASURED for each in known.values())
+    known = {n: latency for n, latency in recording.latencies.items() if n in episode.rig.streams}
+    if all(latency.found.doubt for latency in known.values()):
+        is_tried = any(latency.found.doubt is not Doubt.UNMEASURED for latency in known.values())
         raise NotApplicable(Skip.INCONCLUSIVE if is_tried else Skip.NOT_MEASURED)
     allowed_ms = episode.limits.max_latency_error_ms
-    for name, each in known.items():
-        if each.origin is LatencyFrom.GIVEN and each.is_off(allowed_ms):
-            found_ms = each.found.latency_ms or 0.0
+    for name, stream_latency in known.items():
+        if stream_latency.origin is LatencyFrom.GIVEN and stream_latency.is_off(allowed_ms):
+            found_ms = stream_latency.found.latency_ms or 0.0
             what = f"its latency is {found_ms:.1f} ms, off the rig file's by"
             remedy = (
                 "Remove its 'latency_ms', or run `rigsync calibrate` with --write and --apply-to."
             )
-            measured = found_ms - each.latency_ms, each.found.limit_ms(allowed_ms), "ms"
+            measured = (
+                found_ms - stream_latency.latency_ms,
+                stream_latency.found.limit_ms(allowed_ms),
+                "ms",
+            )
             yield episode.finding("latency", "review", name, None, measured, what, remedy)
 
 
@@ -63,7 +67,7 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
             return
         if any(entry["kind"] == "movement" for entry in bag.entries):
             return
-        recording, found = Recording(bag), {}
+        recording, movements = Recording(bag), {}
         for name in names:
             reference, stored = reference_path(rig_file, name), bag.record.streams.get(name)
             # After a new scan, the image on disk is no longer this episode's reference.
@@ -71,15 +75,15 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
             if reference and is_own and name in recording.series:
                 (image,) = recording.images(name, [len(recording.series[name].stamps_ns) - 1])
                 movement = camera_moved(reference, image.frame.to_ndarray(format="rgb24"))
-                found[name] = {"shift_px": movement.shift_px, "moved": movement.moved}
-        if found:
-            bag.append("movement", streams=found)
+                movements[name] = {"shift_px": movement.shift_px, "moved": movement.moved}
+        if movements:
+            bag.append("movement", streams=movements)
 
 
 def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[CameraFigure]:
     """Return the measurements of each camera in one episode's sidecar."""
     last = {entry["kind"]: entry for entry in entries}
-    found, latency = [], last.get("latency", {})
+    measurements, latency = [], last.get("latency", {})
     allowed_ms = latency.get("limit_ms") or Thresholds().max_latency_error_ms
     for name, (later_ms, uncertainty_ms, reference) in latency.get("streams", {}).items():
         if {name, reference} <= record.streams.keys():
@@ -89,8 +93,10 @@ def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[Cam
             assumed_ms = round(latency_ms, 2) if is_applied else stored.latency_ms
             is_off = abs(latency_ms - assumed_ms) > Estimate(0, uncertainty_ms).limit_ms(allowed_ms)
             figures = round(latency_ms, 2), assumed_ms, is_off, uncertainty_ms
-            found.append(CameraFigure(name, "latency_ms", *figures))
+            measurements.append(CameraFigure(name, "latency_ms", *figures))
     for name, movement in last.get("movement", {}).get("streams", {}).items():
         if (shift_px := movement["shift_px"]) is not None:
-            found.append(CameraFigure(name, "shift_px", round(shift_px, 2), 0, movement["moved"]))
-    return found
+            measurements.append(
+                CameraFigure(name, "shift_px", round(shift_px, 2), 0, movement["moved"])
+            )
+    return measurements

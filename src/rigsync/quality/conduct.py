@@ -59,7 +59,7 @@ def task(episode: Evidence) -> Iterator[Finding]:
         yield _plain("task", "review", "it has no task text", "Add one in review.")
     elif tasks:
         known = [tasks[stored.task_id]] if stored.task_id in tasks else tasks.values()
-        if stored.instruction not in (wordings := [each.instruction for each in known]):
+        if stored.instruction not in (wordings := [task.instruction for task in known]):
             message = f"'{stored.instruction}' is not the protocol's wording"
             yield _plain("task", "note", message, suggest(stored.instruction, wordings))
 

@@ -164,10 +164,10 @@ class Evidence:
     def is_nearly_still(self) -> bool:
         """Tell whether the robot and its commands stay where they are for the whole episode."""
         kinds = Kind.JOINTS, Kind.GRIPPER, Kind.POSE, Kind.COMMAND
-        found = [values for _, _, values in self.numbers(*kinds)]
-        return bool(found) and all(
+        signals = [values for _, _, values in self.numbers(*kinds)]
+        return bool(signals) and all(
             np.ptp(values, axis=0).max() < _STILL_SHARE * max(np.abs(values).max(), 1)
-            for values in found
+            for values in signals
         )
 
     @cached_property

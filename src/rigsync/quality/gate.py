@@ -27,12 +27,12 @@ def refusals(
     record: EpisodeRecord, trail: Trail, program: Program | None, selection: Selection
 ) -> list[Refusal]:
     """Every reason against an episode, the gravest first. With none, it goes in."""
-    found = [*_of_program(record, trail, program), *_of_labels(record, selection)]
-    found += [*trail.inherited, *_of_verdicts(record, trail)]
+    against = [*_of_program(record, trail, program), *_of_labels(record, selection)]
+    against += [*trail.inherited, *_of_verdicts(record, trail)]
     if record.instruction.strip() in ("", UNKNOWN):
-        found.append(Refusal(ExclusionReason.NO_TASK))
-    found = [each for each in found if each.reason not in selection.allow]
-    return sorted(found, key=lambda each: list(ExclusionReason).index(each.reason))
+        against.append(Refusal(ExclusionReason.NO_TASK))
+    against = [refusal for refusal in against if refusal.reason not in selection.allow]
+    return sorted(against, key=lambda refusal: list(ExclusionReason).index(refusal.reason))
 
 
 def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) -> Iterator[Refusal]:
@@ -80,11 +80,11 @@ def _of_verdicts(record: EpisodeRecord, trail: Trail) -> Iterator[Refusal]:
         details = (worst.check, str(worst), worst.remedy) if worst else (UNKNOWN, verdict.why)
         yield Refusal(ExclusionReason.CHECK, *details)
     else:
-        doubts = [each.check for each in verdict.findings if each.severity == "review"]
+        doubts = [finding.check for finding in verdict.findings if finding.severity == "review"]
         is_covered_by_outcome = record.outcome is Outcome.INTERRUPTED and doubts == ["record"]
         if verdict.standing is Standing.NEEDS_REVIEW and not is_covered_by_outcome:
             remedy = verdict.worst.remedy if verdict.worst else ""
             yield Refusal(ExclusionReason.REVIEW, detail=verdict.why, remedy=remedy)
-        for each in trail.rules.findings if trail.rules and not trail.is_due else ():
-            if each.severity == "reject" and each.check in _UNWRITABLE:
-                yield Refusal(ExclusionReason.UNFIT, each.check, str(each), each.remedy)
+        for fault in trail.rules.findings if trail.rules and not trail.is_due else ():
+            if fault.severity == "reject" and fault.check in _UNWRITABLE:
+                yield Refusal(ExclusionReason.UNFIT, fault.check, str(fault), fault.remedy)

@@ -39,9 +39,13 @@ def program_over(demonstration: Demonstration) -> Program | None:
     if named is None:
         return None if bag.record else load_program(demonstration.whole.rig_file)
     paths = filter(os.path.isfile, program_places(demonstration))
-    found = [_parsed(read_text(path), str(path), True) for path in paths]
-    found += [bag.program] if bag.program else []
-    fitting = (each for each in found if each.id == named.id and each.version >= named.version)
+    programs = [_parsed(read_text(path), str(path), True) for path in paths]
+    programs += [bag.program] if bag.program else []
+    fitting = (
+        program
+        for program in programs
+        if program.id == named.id and program.version >= named.version
+    )
     return max(fitting, key=lambda program: program.version, default=None)
 
 

@@ -206,12 +206,12 @@ def force(episode: Evidence) -> Iterator[Finding]:
         ):
             sizes = np.linalg.norm(part, axis=1)
             leaps = np.linalg.norm(np.diff(part, axis=0, prepend=part[:1]), axis=1)
-            for check, found, most, what in (
+            for check, magnitudes, most, what in (
                 ("force_envelope", sizes, limit, "it reaches"),
                 ("force_spike", leaps, limit * limits.max_spike_share, "in one sample it leaps"),
             ):
-                for rows, span in stretches(found > most, stamps_ns, join_s=0.5):
-                    measured, remedy = (found[rows].max(), most, unit), "Look for a collision."
+                for rows, span in stretches(magnitudes > most, stamps_ns, join_s=0.5):
+                    measured, remedy = (magnitudes[rows].max(), most, unit), "Look for a collision."
                     yield episode.finding(check, "review", name, span, measured, what, remedy)
 
 

@@ -49,8 +49,8 @@ def stamp_offset(episode: Evidence) -> Iterator[Finding]:
     every = episode.samples.items()
     # A latency that rigsync measured is never held against the data.
     rig = episode.rig.with_keys({name: {"latency_ms": 0.0} for name in episode.measured})
-    first = stamp_leads_ns(rig, {name: each[: len(each) // 4] for name, each in every})
-    last = stamp_leads_ns(rig, {name: each[-len(each) // 4 :] for name, each in every})
+    first = stamp_leads_ns(rig, {name: values[: len(values) // 4] for name, values in every})
+    last = stamp_leads_ns(rig, {name: values[-len(values) // 4 :] for name, values in every})
     leads_ns = {n: ns for n, ns in first.items() if abs(ns - last.get(n, ns)) < FUTURE_NS}
     for name, lead_ns in leads_ns.items():
         others = [leads_ns.get(n, 0) for n in episode.samples if n != name]
@@ -137,9 +137,9 @@ def coverage(episode: Evidence) -> Iterator[Finding]:
     if episode.is_ours or not episode.is_whole:
         return
     ends = {
-        name: each.stamps_ns[[0, -1]] - each.stream.latency_ns
-        for name, each in episode.series.items()
-        if not (each.stream.on_change or each.stream.is_velocity)
+        name: stream_series.stamps_ns[[0, -1]] - stream_series.stream.latency_ns
+        for name, stream_series in episode.series.items()
+        if not (stream_series.stream.on_change or stream_series.stream.is_velocity)
     }
     for name, (first_ns, last_ns) in ends.items():
         if not episode.rig.streams[name].required:
@@ -180,7 +180,7 @@ def gap(episode: Evidence) -> Iterator[Finding]:
         # Steps can also be missed at an end, or where the tolerance is tighter than the rate.
         holes += [a for a in too_long if not any(a[0] < b[1] and b[0] < a[1] for b in holes)]
         for span in sorted(holes):
-            unfilled = any(span[0] < other[1] and other[0] < span[1] for other in too_long)
+            unfilled = any(span[0] < gap[1] and gap[0] < span[1] for gap in too_long)
             fatal = unfilled and stream.required and rig.on_gap is OnGap.REJECT
             check = "late_start" if span[0] < events_ns[0] else "gap"
             check = "early_end" if span[0] > events_ns[-1] else check

@@ -95,7 +95,7 @@ class Trail(NamedTuple):
         the bag.
         """
         own = verdicts_in(entries, episode_id)
-        rules = next((each for each in reversed(own) if each.by == "rule"), None)
+        rules = next((verdict for verdict in reversed(own) if verdict.by == "rule"), None)
         ids = [(first.site_id, first.operator_id)]
         for changes in (entry["changes"] for entry in entries if entry["kind"] == "record"):
             ids.append((changes.get("site_id", ids[-1][0]), changes.get("operator_id", ids[-1][1])))

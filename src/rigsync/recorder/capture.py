@@ -53,9 +53,13 @@ class Capture:
             tally.follow(messages, source.publishers.listed)
         else:
             is_alone = not source.publishers.is_mixed(time.monotonic())
-            stamps_ns = [each.stamp_ns if source.has_header else each.sent_ns for each in messages]
+            stamps_ns = [
+                message.stamp_ns if source.has_header else message.sent_ns for message in messages
+            ]
             tally.estimate(stamps_ns, source.rate_hz if is_alone else None, source.lost_events)
-        size = sum([len(each.data) for each in messages]) + MESSAGE_OVERHEAD_BYTES * len(messages)
+        size = sum([len(message.data) for message in messages]) + MESSAGE_OVERHEAD_BYTES * len(
+            messages
+        )
         if self._added_bytes - self._written_bytes + size > QUEUE_BYTES:
             tally.refused += len(messages)
             return

@@ -39,7 +39,9 @@ class OpenEpisode:
     @property
     def lossy_streams(self) -> list[str]:
         tallies = self.capture.tallies
-        return [name for name, each in self._streams.items() if tallies[each.live_topic].dropped]
+        return [
+            name for name, stream in self._streams.items() if tallies[stream.live_topic].dropped
+        ]
 
     def mark(self, text: str, listed: Sequence[str]) -> None:
         """Begin the subtask `text`, or else the next that is `listed`.
@@ -109,7 +111,9 @@ class OpenEpisode:
                 tally.overdue = max(0, overdue - owed)
 
     def _faults(self) -> dict[str, dict[str, Any]]:
-        tallies = {n: self.capture.tallies[each.live_topic] for n, each in self._streams.items()}
+        tallies = {
+            n: self.capture.tallies[stream.live_topic] for n, stream in self._streams.items()
+        }
         return {
             name: {"lost": tally.lost, "dropped": tally.dropped, **self._watch.of_stream(name)}
             for name, tally in tallies.items()

@@ -56,7 +56,11 @@ def changed_shift(shift: Shift, changes: Mapping[str, str]) -> Shift:
     old = shift.model_dump()
     new = old | {key: value.strip() for key, value in changes.items()}
     new["instruction"] = new["instruction"] or UNKNOWN
-    for one, other in ("task_id", "instruction"), ("instruction", "task_id"):
-        if one in changes and other not in changes and old[one] not in (UNKNOWN, new[one]):
-            new[other] = UNKNOWN
+    for changed_key, paired_key in ("task_id", "instruction"), ("instruction", "task_id"):
+        if (
+            changed_key in changes
+            and paired_key not in changes
+            and old[changed_key] not in (UNKNOWN, new[changed_key])
+        ):
+            new[paired_key] = UNKNOWN
     return checked(Shift, new)

@@ -40,8 +40,8 @@ class SeatProtocol:
 
     def refuse_withdrawn(self, shift: Shift) -> None:
         site_id = self._rig.rig.site
-        found = withdrawals(self.program, site_id, shift.operator_id) if self.program else {}
-        for flag in found.values():
+        withdrawn = withdrawals(self.program, site_id, shift.operator_id) if self.program else {}
+        for flag in withdrawn.values():
             remedy = "Pick another operator, or correct the program file and restart the rig."
             raise UsageError(f"Cannot start: {flag.message}", remedy)
 

@@ -134,14 +134,16 @@ class Recorder:
         with self._lock:
             problems, warnings = assess(self._rig, self.streams, time.monotonic(), self._pre_roll_s)
             clock_problems, clock_warnings = self._time.assess()
-            others = [each for each in self.sources.values() if each not in self.streams.values()]
+            others = [
+                source for source in self.sources.values() if source not in self.streams.values()
+            ]
             warnings = [
                 *self._dataset_warnings,
                 *self._disk.warnings,
                 *warnings,
                 *self._time.device_warnings(),
                 *self._protocol.warnings(self._logbook.shift),
-                *(each.problem for each in others if each.problem),
+                *(rival.problem for rival in others if rival.problem),
                 *clock_warnings,
             ]
             alarms = [self._mishap] if self._mishap else []

@@ -31,6 +31,6 @@ class ControlLog:
         names = [name for name, first_ns in self._checkpoints.items() if first_ns < stop_ns]
         if not names:
             return None
-        takeovers = sum(each < stop_ns for each in self._switches_ns[1::2])
+        takeovers = sum(switch_ns < stop_ns for switch_ns in self._switches_ns[1::2])
         switches_ns = tuple(self._switches_ns)
         return Rollout(checkpoint=" + ".join(names), switches_ns=switches_ns, takeovers=takeovers)

@@ -60,8 +60,12 @@ class Checker:
                 continue
             with contextlib.suppress(RigsyncError, OSError):  # The list shows the same error.
                 every = self._library.summaries() if self._sweeps else []
-                waiting = (each for each in every if each.is_due)
-                due = [each.episode_id for each in waiting if each.episode_id not in self.failures]
+                waiting = (summary for summary in every if summary.is_due)
+                due = [
+                    summary.episode_id
+                    for summary in waiting
+                    if summary.episode_id not in self.failures
+                ]
             if not due:
                 self._wake.wait(_REST_S)
                 self._wake.clear()
@@ -82,7 +86,9 @@ class Checker:
             return
         bags = {episode_id: self._library.bag(episode_id)}
         if bags[episode_id].recorded is None:  # It knows no peers, so all are looked at.
-            listed = [each.episode_id for each in self._library.summaries() if not each.problem]
+            listed = [
+                summary.episode_id for summary in self._library.summaries() if not summary.problem
+            ]
             bags = {name: self._library.bag(name) for name in listed} | bags
         measure([Source(bag, self._library.reading) for bag in bags.values()], self._executor)
         self._measured |= bags.keys()

@@ -66,7 +66,9 @@ def differences(
         raise UsageError(f"The date of {old.episode_id} was recorded", "Leave it as it is.")
     if new.trim_s != old.trim_s and new.trim_s != (None, None):
         _check_trim(demonstration, new)
-    before, after = (each.model_dump(mode="json", include=set(CORRECTABLE)) for each in (old, new))
+    before, after = (
+        record.model_dump(mode="json", include=set(CORRECTABLE)) for record in (old, new)
+    )
     return {key: value for key, value in after.items() if value != before[key]}
 
 

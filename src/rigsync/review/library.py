@@ -79,7 +79,7 @@ class Listing:
             is_due=trail.is_due and not (trail.person and trail.person.standing == "excluded"),
             left_out=against[0].reason.value if against else "",
             refusal=str(against[0]) if against else "",
-            is_unfit=any(each.reason is ExclusionReason.UNFIT for each in against),
+            is_unfit=any(refusal.reason is ExclusionReason.UNFIT for refusal in against),
             name=name if bag.is_foreign else "",
             instruction=record.instruction,
             operator_id=record.operator_id,
@@ -168,7 +168,7 @@ class FolderLibrary(Library):
             finally:
                 self._looking.release()
         with self._shelving:
-            return [self._listed(path, each.summary) for path, each in self._shelf.items()]
+            return [self._listed(path, shelved.summary) for path, shelved in self._shelf.items()]
 
     def bag(self, episode_id: str) -> Bag:
         return self._bag(self._find(episode_id))
@@ -203,15 +203,17 @@ class FolderLibrary(Library):
         return replace(summary, episode_id=_id_by_place(path), problem=problem, is_due=False)
 
     def _look(self) -> None:
-        found: list[Path] = []
+        paths: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
-            found = find_episodes([self._folder])
-        self._draft([path for path in found if path not in self._shelf])
-        for path in found:
+            paths = find_episodes([self._folder])
+        self._draft([path for path in paths if path not in self._shelf])
+        for path in paths:
             self._shelve(path)
         with self._shelving:
-            shelf = self._shelf = {path: self._shelf[path] for path in found}
-            self._paths = {each.summary.episode_id: path for path, each in reversed(shelf.items())}
+            shelf = self._shelf = {path: self._shelf[path] for path in paths}
+            self._paths = {
+                shelved.summary.episode_id: path for path, shelved in reversed(shelf.items())
+            }
 
     def _draft(self, paths: list[Path]) -> None:
         bags = []

@@ -61,7 +61,10 @@ class EpisodePlayer:
                 for name in self._cameras
             ],
             "plots": self._plots(),
-            "latencies": {name: str(each) for name, each in recording.camera_latencies.items()},
+            "latencies": {
+                name: str(camera_latency)
+                for name, camera_latency in recording.camera_latencies.items()
+            },
             # No verdict gets an episode past these: they have to be trimmed away.
             "gaps": [vars(gap) for gap in gaps],
         }
@@ -103,7 +106,7 @@ class EpisodePlayer:
             for column, field in enumerate(stream.fields):
                 owner, index = recording.followers.get((name, column), (name, column))
                 unit = rig.streams[owner].field_units[index]
-                line = {key: _numbers(each[:, column], valid) for key, each in columns.items()}
+                line = {key: _numbers(values[:, column], valid) for key, values in columns.items()}
                 yield (owner, unit), {"name": field, "command": stream.kind is Kind.COMMAND, **line}
 
     def _extremes(self, name: str, values: Values) -> dict[str, Values]:

@@ -46,7 +46,9 @@ def report_page(
     """Return the page. It has no script, and loads nothing."""
     kept = [episode for episode in episodes if not episode.reason]
     profiles = [comparison.profiles[e.episode_id] for e in kept if e.episode_id in comparison.ranks]
-    left_out = [(escape(each.name), escape(each.reason)) for each in episodes if each.reason]
+    left_out = [
+        (escape(episode.name), escape(episode.reason)) for episode in episodes if episode.reason
+    ]
     tasks = Counter(profile.task for profile in profiles).most_common()
     sections = {
         "Tasks": _table(("Task", "Episodes"), [(escape(task), str(n)) for task, n in tasks]),

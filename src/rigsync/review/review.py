@@ -47,7 +47,7 @@ def state_of(summary: Listing) -> str:
 
 
 class ReviewerView(NamedTuple):
-    """An episode as one reviewer may see it. `take` alone is the same for all."""
+    """An episode as one reviewer may see it. Only `demonstration` is the same for all."""
 
     summary: Listing
     demonstration: Demonstration
@@ -66,10 +66,9 @@ class ReviewerView(NamedTuple):
         return person if person and person.standing is Standing.EXCLUDED else None
 
     def refuse_overruling(self, reviewer: str) -> None:
-        if (other := self.rejection) and other.name != reviewer:
-            cause = (
-                f"{other.name} has rejected {other.episode_id}: {other.why or 'no reason given'}"
-            )
+        if (rejection := self.rejection) and rejection.name != reviewer:
+            why = rejection.why or "no reason given"
+            cause = f"{rejection.name} has rejected {rejection.episode_id}: {why}"
             raise DataError(cause, "Accept it again on the page, or add --overrule.")
 
 
@@ -93,8 +92,8 @@ class Review:
     def summaries(self, reviewer: str) -> list[Listing]:
         """Every episode, as `reviewer` may see it."""
         return [
-            self._blind(each, reviewer) if each.episode_id in self.golden else each
-            for each in self.library.summaries()
+            self._blind(summary, reviewer) if summary.episode_id in self.golden else summary
+            for summary in self.library.summaries()
         ]
 
     def view(self, episode_id: str, reviewer: str) -> ReviewerView:
@@ -128,10 +127,10 @@ class Review:
         if wanted.verdict == "queue":
             summaries = list(filter(self.is_queued, summaries))
         elif wanted.verdict:
-            summaries = [each for each in summaries if state_of(each) == wanted.verdict]
+            summaries = [summary for summary in summaries if state_of(summary) == wanted.verdict]
         for key in CHOICES:
             if (value := getattr(wanted, key)) is not None:
-                summaries = [each for each in summaries if getattr(each, key) == value]
+                summaries = [summary for summary in summaries if getattr(summary, key) == value]
         if wanted.since or wanted.until:
             first, last = str(wanted.since or "0"), str(wanted.until or "9999-12-31")
             summaries = [s for s in summaries if s.date != UNKNOWN and first <= s.date <= last]
@@ -187,15 +186,15 @@ class Review:
         """
         view = self.view(episode_id, reviewer)
         # Checking a trim reads the bag, which others need not wait for.
-        found = differences(view.demonstration, view.record, changes, tags)
+        edits = differences(view.demonstration, view.record, changes, tags)
         with self._writing:
             self._entries(episode_id, reviewer, view.revision if seen is None else seen)
-            if found.keys() & {"trim_s", "subtasks"}:
+            if edits.keys() & {"trim_s", "subtasks"}:
                 now_ms = view.demonstration.whole.lead_latency_ms
                 seen_ms = now_ms if lead_latency_ms is None else lead_latency_ms
-                self._append(episode_id, "record", reviewer, changes=found, lead_latency_ms=seen_ms)
-            elif found:
-                self._append(episode_id, "record", reviewer, changes=found)
+                self._append(episode_id, "record", reviewer, changes=edits, lead_latency_ms=seen_ms)
+            elif edits:
+                self._append(episode_id, "record", reviewer, changes=edits)
 
     def correct_all(
         self,
@@ -211,11 +210,11 @@ class Review:
         planned = {}
         for episode_id in episode_ids:
             demonstration = self.library.open(episode_id)
-            if found := differences(demonstration, demonstration.record, changes, tags):
-                planned[episode_id] = found
-        for done, (episode_id, found) in enumerate(planned.items()):
+            if edits := differences(demonstration, demonstration.record, changes, tags):
+                planned[episode_id] = edits
+        for done, (episode_id, edits) in enumerate(planned.items()):
             try:
-                self.library.append(episode_id, "record", changes=found, by="person", name=reviewer)
+                self.library.append(episode_id, "record", changes=edits, by="person", name=reviewer)
             except RigsyncError as error:
                 cause = f"{error.cause}; {done} of {len(planned)} were corrected before it"
                 raise DataError(cause, error.remedy) from None

@@ -48,7 +48,10 @@ def _check_name(name: str, info: ValidationInfo) -> str:
     What a bag stores must open on a host that lacks the rig's plug-ins.
     """
     if (plain := name.strip().lower()) not in CHECK_NAMES and (info.context or {}).get("is_typed"):
-        known = [*CHECK_NAMES, *(each.lower() for each in CHECK_PLUGINS if each != OUR_CHECKS)]
+        known = [
+            *CHECK_NAMES,
+            *(check_plugin.lower() for check_plugin in CHECK_PLUGINS if check_plugin != OUR_CHECKS),
+        ]
         if plain not in known:
             raise problem((), f"there is no check '{name}'", suggest(name, known))
     return plain

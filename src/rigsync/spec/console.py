@@ -77,10 +77,10 @@ class ConsoleSettings(Model):
                 if key not in NAMED_KEYS and not re.fullmatch(r"\S|button(0|[1-9]\d?)", key):
                     remedy = f"Use one character, button0 to button99, {', '.join(NAMED_KEYS)}."
                     raise problem(at, f"'{key}' is no key", remedy)
-                for other in holders.setdefault(key, []):
-                    if not {action, other} <= set(_TURNS) or _TURNS[action] == _TURNS[other]:
+                for holder in holders.setdefault(key, []):
+                    if not {action, holder} <= set(_TURNS) or _TURNS[action] == _TURNS[holder]:
                         remedy = "Only start, next_block and one outcome can share a key."
-                        raise problem(at, f"'{key}' is the key of {other} too", remedy)
+                        raise problem(at, f"'{key}' is the key of {holder} too", remedy)
                 holders[key].append(action)
         return self
 

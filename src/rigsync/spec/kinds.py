@@ -20,7 +20,7 @@ class Preset(NamedTuple):
 
     @property
     def quaternion(self) -> slice | None:
-        names = [each.name for each in self.dimensions]
+        names = [dimension.name for dimension in self.dimensions]
         return slice(names.index("qx"), names.index("qw") + 1) if "qx" in names else None
 
 

@@ -81,7 +81,7 @@ def labels_by_bag(
         for parts in {bag.resolve().parts, bag.resolve().with_suffix("").parts}:
             for first in range(len(parts)):
                 named.setdefault(str(Path(*parts[first:])), []).append(bag)
-    found: dict[Path, list[LabelRow]] = {}
+    by_bag: dict[Path, list[LabelRow]] = {}
     for label in labels:
         path = (folder / label.bag).resolve()
         matches = named.get(str(path)) or named.get(str(Path(label.bag)), [])
@@ -96,13 +96,13 @@ def labels_by_bag(
             remedy = "Correct its name, remove the row, or give that bag too."
             raise UsageError(f"{label.where}: there is no bag '{label.bag}'", remedy)
         for bag in matches:
-            for other in found.setdefault(bag, []):
-                ends = (each.end_s or float("inf") for each in (label, other))
-                if max(label.start_s or 0, other.start_s or 0) < min(ends):
-                    cause = f"{label.where} covers the same time as {other.where}"
+            for earlier in by_bag.setdefault(bag, []):
+                ends = (row.end_s or float("inf") for row in (label, earlier))
+                if max(label.start_s or 0, earlier.start_s or 0) < min(ends):
+                    cause = f"{label.where} covers the same time as {earlier.where}"
                     raise UsageError(cause, "Remove one, or correct their start and end.")
-            found[bag].append(label)
-    return found
+            by_bag[bag].append(label)
+    return by_bag
 
 
 def seconds(text: str, decimal_comma: bool = False) -> float:
@@ -204,8 +204,8 @@ def _operator(text: str) -> str:
 
 def _day_first(dates: list[str]) -> bool | None:
     """Tell whether a column's dates put the day first, or return None if it does not show."""
-    found = [re.fullmatch(_DATE, date) for date in dates]
-    pairs = [(int(match[1]), int(match[3])) for match in found if match and len(match[1]) < 3]
+    matches = [re.fullmatch(_DATE, date) for date in dates]
+    pairs = [(int(match[1]), int(match[3])) for match in matches if match and len(match[1]) < 3]
     orders = {first > 12 for first, second in pairs if max(first, second) > 12}
     return orders.pop() if len(orders) == 1 else None
 

@@ -63,8 +63,8 @@ def plain_text(text: str) -> str:
     Control characters raise `ValueError`.
     """
     text = " ".join(text.split())
-    if found := re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]", text):
-        raise ValueError(f"It holds the broken or control character {found[0]!a}: retype it.")
+    if match := re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]", text):
+        raise ValueError(f"It holds the broken or control character {match[0]!a}: retype it.")
     return text
 
 

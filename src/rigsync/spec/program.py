@@ -157,10 +157,10 @@ class Program(Model):
             for kind in ("site", "task")
         ]
         named += [
-            (("deviations", name, f"{kind}s"), kind, each)
+            (("deviations", name, f"{kind}s"), kind, member)
             for name, deviation in self.deviations.items()
             for kind in known
-            for each in getattr(deviation, f"{kind}s")
+            for member in getattr(deviation, f"{kind}s")
         ]
         for at, kind, name in named:
             if name is not None and name not in known[kind]:

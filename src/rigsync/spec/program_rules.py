@@ -19,14 +19,14 @@ class Flag(NamedTuple):
 
 def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
     """Return every flag that the record alone raises, including the `release_exclusions`."""
-    found = [
+    raised = [
         *_seat(program, record),
         *_conduct(program, record),
         *release_exclusions(program, record),
     ]
     for name in deviations(program, record):
-        found.append(_deviation(program, name))
-    return list(dict.fromkeys(found))
+        raised.append(_deviation(program, name))
+    return list(dict.fromkeys(raised))
 
 
 def seat_flags(program: Program, record: EpisodeRecord) -> list[Flag]:
@@ -42,7 +42,7 @@ def release_exclusions(program: Program, record: EpisodeRecord) -> list[Flag]:
     site, operator = program.sites.get(site_id), program.operators.get(operator_id)
     when = "" if day else " (the day of the recording is unknown)"
     exclusions = list(withdrawals(program, site_id, operator_id).values())
-    if not (site and any(_within(day, each.signed, each.until) for each in site.rights)):
+    if not (site and any(_within(day, right.signed, right.until) for right in site.rights)):
         exclusions.append(Flag("rights", f"site {site_id} has no rights document in force{when}"))
     if not (site and _within(day, site.pilot_approved)):
         exclusions.append(Flag("pilot", f"site {site_id} has no pilot approval in force{when}"))
@@ -59,30 +59,30 @@ def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, F
         ("operator", operator_id, program.operators),
     ]
     return {
-        f"{kind} {name}": Flag("withdrawn", f"{kind} {name} withdrew on {each.withdrawn}")
+        f"{kind} {name}": Flag("withdrawn", f"{kind} {name} withdrew on {party.withdrawn}")
         for kind, own, known in listed
-        for name, each in known.items()
-        if each.withdrawn and name.casefold() == own.casefold()
+        for name, party in known.items()
+        if party.withdrawn and name.casefold() == own.casefold()
     }
 
 
 def deviations(program: Program, record: EpisodeRecord) -> list[str]:
     """Return the ids of the deviations that affect an episode."""
-    found, day = [], _day(record)
+    affecting, day = [], _day(record)
     task_id = find_task(program.tasks, record.task_id, record.instruction)
-    for name, each in program.deviations.items():
-        fits = _within(day, each.date, each.until or each.date) and all(
+    for name, deviation in program.deviations.items():
+        fits = _within(day, deviation.date, deviation.until or deviation.date) and all(
             own in listed or not listed
             for own, listed in [
-                (record.site_id, each.sites),
-                (record.rig_id, each.rigs),
-                (record.operator_id, each.operators),
-                (task_id, each.tasks),
+                (record.site_id, deviation.sites),
+                (record.rig_id, deviation.rigs),
+                (record.operator_id, deviation.operators),
+                (task_id, deviation.tasks),
             ]
         )
-        if record.episode_id in each.episodes if each.episodes else fits:
-            found.append(name)
-    return found
+        if record.episode_id in deviation.episodes if deviation.episodes else fits:
+            affecting.append(name)
+    return affecting
 
 
 def seat_of(record: EpisodeRecord) -> str:
@@ -94,7 +94,10 @@ def claims(record: EpisodeRecord) -> list[str]:
     ids = [s.calibration.id for s in record.streams.values() if s.calibration]
     lenses = [s.camera_info for s in record.streams.values() if s.camera_info]
     ids += [lens.scan.id for lens in lenses if lens.scan]
-    named = [("kit", record.kit_serial), *(("calibration", each) for each in ids)]
+    named = [
+        ("kit", record.kit_serial),
+        *(("calibration", calibration_id) for calibration_id in ids),
+    ]
     return sorted({f"{kind} {name}" for kind, name in named if name != UNKNOWN})
 
 
@@ -123,8 +126,8 @@ def _seat(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
         return
     holders = [
         f"{name}/{rig}"
-        for name, each in program.sites.items()
-        for rig, own in each.rigs.items()
+        for name, site in program.sites.items()
+        for rig, own in site.rigs.items()
         if own == serial
     ]
     yield from shared_flags({f"kit {serial}": [*holders, seat_of(record)]})

@@ -88,7 +88,7 @@ class Subtask(Model):
 
 def _in_order(subtasks: tuple[Subtask, ...]) -> tuple[Subtask, ...]:
     """Sort subtasks by their start. Of two at one time, the later holds."""
-    by_start = {each.start_ns: each for each in subtasks}
+    by_start = {subtask.start_ns: subtask for subtask in subtasks}
     return tuple(by_start[start_ns] for start_ns in sorted(by_start))
 
 

@@ -105,7 +105,9 @@ class Rig(Model):
         joints = [joint for name in self.action_streams for joint in self.streams[name].joints]
         for joint in set(self.action.absolute) - set(joints):
             raise problem("action", f"the action has no joint '{joint}'", suggest(joint, joints))
-        dimensions = [each for name in self.streams for each in self.dimension_names(name)]
+        dimensions = [
+            dimension for name in self.streams for dimension in self.dimension_names(name)
+        ]
         sections = {("tasks", name, "checks"): task.checks for name, task in self.tasks.items()}
         for at, checks in [(("checks",), self.checks), *sections.items()]:
             for key in "limits", "max_speeds", "closed_at":
@@ -141,7 +143,7 @@ class Rig(Model):
                     raise problem(at, f"no command '{source}'", suggest(source, plain))
                 if own and (own.joints, own.field_units) != (stream.joints, stream.field_units):
                     raise problem(at, f"'{source}' has other joints or units", "Give it the same.")
-                plain = [each for each in plain if each != source]
+                plain = [candidate for candidate in plain if candidate != source]
             # Demonstrations are recorded with no policy running.
             policy = str(stream.policy)
             self.streams[policy] = self.streams[policy].model_copy(update={"required": False})
@@ -196,15 +198,15 @@ class Rig(Model):
     @property
     def features(self) -> dict[str, list[str]]:
         """Return the streams of each feature, in file order, but for images and the action."""
-        found: dict[str, list[str]] = {}
+        features: dict[str, list[str]] = {}
         for name, stream in self.streams.items():
             if not (stream.is_image or stream.space):
                 usual = "state" if stream.kind in STATE_KINDS else stream.kind.value
                 key = stream.feature or (name if stream.kind in (Kind.VECTOR, Kind.TEXT) else usual)
                 # Policies take every `observation.` key as an input, and none can take text.
                 is_whole = "." in key or stream.kind is Kind.TEXT
-                found.setdefault(key if is_whole else f"observation.{key}", []).append(name)
-        return dict(sorted(found.items(), key=lambda item: item[0] != STATE_FEATURE))
+                features.setdefault(key if is_whole else f"observation.{key}", []).append(name)
+        return dict(sorted(features.items(), key=lambda item: item[0] != STATE_FEATURE))
 
     @property
     def action_streams(self) -> tuple[str, ...]:
@@ -226,15 +228,18 @@ class Rig(Model):
         stream = self.streams[name]
         if stream.kind is not Kind.COMMAND:
             return [(name, column)]
-        field, found = stream.fields[column], []
-        for other, state in self.of_kind(*STATE_KINDS).items():
-            if stream.follows in (None, other) and state.field not in (("velocity",), ("effort",)):
+        field, states = stream.fields[column], []
+        for state_name, state in self.of_kind(*STATE_KINDS).items():
+            if stream.follows in (None, state_name) and state.field not in (
+                ("velocity",),
+                ("effort",),
+            ):
                 is_named = bool(stream.joints or stream.preset) and state.preset is stream.preset
                 if is_named and field in state.fields:
-                    found.append((other, state.fields.index(field)))
+                    states.append((state_name, state.fields.index(field)))
                 elif stream.follows and len(state.fields) == len(stream.fields):
-                    found.append((other, column))
-        return found
+                    states.append((state_name, column))
+        return states
 
     def column_names(self, name: str) -> tuple[str, ...]:
         """Return the stream's columns in a dataset.

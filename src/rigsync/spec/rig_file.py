@@ -29,8 +29,8 @@ class RigFile(YamlFile):
         self.rig = self.validate(Rig, self.data)
         for name, stream in self.rig.streams.items():
             if stream.definitions:
-                found = str(self.beside(stream.definitions))
-                self.rig.streams[name] = stream.model_copy(update={"definitions": found})
+                folder = str(self.beside(stream.definitions))
+                self.rig.streams[name] = stream.model_copy(update={"definitions": folder})
 
     def beside(self, path: str) -> Path:
         """Return a path that this file gives, which may be relative to its folder."""
@@ -42,7 +42,7 @@ class RigFile(YamlFile):
         If the lead goes, the next camera leads. What else names a stream goes with it.
         """
         given = self.data["streams"]
-        changed_keys = {each.partition("=")[0].strip() for each in self.changes}
+        changed_keys = {change.partition("=")[0].strip() for change in self.changes}
         kept = {
             n: k for n, k in given.items() if k is not None or f"streams.{n}" not in changed_keys
         }

@@ -19,7 +19,7 @@ from rigsync.spec.vocabulary import (
     Stamps,
 )
 
-POSE_FIELDS = tuple(each.name for each in PRESETS["pose"].dimensions)
+POSE_FIELDS = tuple(dimension.name for dimension in PRESETS["pose"].dimensions)
 STATE_KINDS = (Kind.JOINTS, Kind.GRIPPER, Kind.POSE)
 _POSITION_SPACES = (Space.JOINT_POSITION, Space.GRIPPER, Space.POSE)
 _JOINT_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.JOINT_EFFORT)
@@ -192,7 +192,7 @@ class Stream(Model):
         if self.is_image:
             return ()
         if preset := self.preset:
-            return tuple(each.name for each in preset.dimensions)
+            return tuple(dimension.name for dimension in preset.dimensions)
         if self.kind is Kind.VECTOR and not self.joints:
             numbered = tuple(map(str, range(self.width or 0)))
             return numbered or self.names or self.field or ("value",)
@@ -204,7 +204,11 @@ class Stream(Model):
 
         A joint may be in radians or metres, so it has none.
         """
-        usual = tuple(each.unit for each in self.preset.dimensions) if self.preset else (UNKNOWN,)
+        usual = (
+            tuple(dimension.unit for dimension in self.preset.dimensions)
+            if self.preset
+            else (UNKNOWN,)
+        )
         units = self.units or usual
         return units * len(self.fields) if len(units) == 1 else units
 

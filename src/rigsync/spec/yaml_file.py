@@ -99,8 +99,8 @@ class YamlFile:
             error = errors.errors()[0]
         location = (*at, *(part for part in error["loc"] if part != "[key]"))
         if error["type"] == "rigsync":
-            found = error["ctx"]
-            raise self.error((*location, *found["key"]), found["cause"], found["remedy"])
+            context = error["ctx"]
+            raise self.error((*location, *context["key"]), context["cause"], context["remedy"])
         if error["type"] == "missing":
             raise self.error(location[:-1], f"'{location[-1]}' is missing", "Add it.")
         expected = error["msg"].replace("Input should", "It should").split(", unable")[0]

@@ -140,7 +140,7 @@ class ActionSchedule:
         """Interpolate as a dataset does, so the short way round for a continuous joint."""
         commands = {}
         for name, stream in self._observer.commanded.items():
-            start, end = (np.array([list(each[name].values())]) for each in (before, after))
+            start, end = (np.array([list(action[name].values())]) for action in (before, after))
             (values,) = blend(stream, start, end, np.array([weight]))
             commands[name] = dict(zip(stream.fields, values.tolist(), strict=True))
         return commands

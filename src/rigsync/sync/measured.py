@@ -44,7 +44,9 @@ class MeasuredLatencies:
     @property
     def rig(self) -> Rig:
         known = self.latencies.items()
-        return self._given.with_keys({n: {"latency_ms": each.latency_ms} for n, each in known})
+        return self._given.with_keys(
+            {n: {"latency_ms": latency.latency_ms} for n, latency in known}
+        )
 
     def refresh(self) -> bool:
         """True if a latency that alignment uses has changed. It is cheap to call often."""

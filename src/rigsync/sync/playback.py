@@ -49,7 +49,7 @@ class Playback:
             self._restart(played_ns)
         if self._synchronizer:
             self._synchronizer.until_ns = played_ns + JUMP_NS
-        self._since_tick = [each for each in self._since_tick if each[2].sent_ns > wall_ns]
+        self._since_tick = [pending for pending in self._since_tick if pending[2].sent_ns > wall_ns]
 
     def add(self, name: str, channel: Channel, messages: Sequence[RawMessage]) -> None:
         # They may be the first after a jump that the clock has yet to show.

@@ -80,8 +80,8 @@ def offline_stamps(recording: Recording) -> dict[str, Restamp]:
             maps.append(ClockMap(arrived_ns, recording.series[name].stamps_ns))
 
         def moved(stamp_ns: int, _: int) -> int:
-            for each in maps:
-                stamp_ns = int(each(np.array([stamp_ns]))[0])
+            for clock_map in maps:
+                stamp_ns = int(clock_map(np.array([stamp_ns]))[0])
             return stamp_ns
 
         return moved

@@ -75,13 +75,13 @@ class ClockHistory:
 
     def follow(self, report: ClockReport, time_ns: int) -> list[ClockEvent]:
         """Return what has happened since the report before."""
-        last, self.last, found = self.last, report, {}
+        last, self.last, events = self.last, report, {}
         if last and report.state is not last.state:
-            found[str(report.state)] = report.message
+            events[str(report.state)] = report.message
         if last and report.steps not in (0, last.steps):
-            found[STEP] = _describe_step(report.last_step_ns)
+            events[STEP] = _describe_step(report.last_step_ns)
         if report.grandmaster != UNKNOWN:
             before, self._grandmaster = self._grandmaster, report.grandmaster
             if before not in (UNKNOWN, report.grandmaster):
-                found[MASTER_CHANGED] = f"the master changed from {before} to {report.grandmaster}"
-        return [ClockEvent(time_ns=time_ns, kind=k, message=text) for k, text in found.items()]
+                events[MASTER_CHANGED] = f"the master changed from {before} to {report.grandmaster}"
+        return [ClockEvent(time_ns=time_ns, kind=k, message=text) for k, text in events.items()]

@@ -70,7 +70,7 @@ def flow_sizes(images: Iterable[Pixels]) -> Floats:
         (flow.calc(old, new, None) - flow.calc(new, old, None)) / 2
         for old, new in itertools.pairwise(cv2.cvtColor(p, cv2.COLOR_BGR2GRAY) for p in small)
     )
-    return np.array([np.linalg.norm(_waves(each)) for each in both_ways])
+    return np.array([np.linalg.norm(_waves(direction)) for direction in both_ways])
 
 
 def _waves(image: Any) -> Floats:
@@ -86,13 +86,15 @@ def _follow_corners(greys: Sequence[Any]) -> Floats:
     """
     middle = len(greys) // 2
     others = greys[middle // 2], greys[(middle + len(greys)) // 2]
-    change = cv2.blur(np.maximum(*(cv2.absdiff(greys[middle], each) for each in others)), (3, 3))
+    change = cv2.blur(
+        np.maximum(*(cv2.absdiff(greys[middle], neighbour) for neighbour in others)), (3, 3)
+    )
     moved = cv2.dilate((change > _CHANGED_LEVELS).astype(np.uint8), np.ones((3, 3)))
-    found = cv2.goodFeaturesToTrack(greys[middle], _CORNERS, 0.01, 6, mask=moved, blockSize=5)
-    if found is None:
+    corners = cv2.goodFeaturesToTrack(greys[middle], _CORNERS, 0.01, 6, mask=moved, blockSize=5)
+    if corners is None:
         return np.empty((len(greys), 0, 2))
-    places = np.zeros((len(greys), len(found), 2), np.float32)
-    places[middle], alive = found.reshape(-1, 2), np.arange(len(found))
+    places = np.zeros((len(greys), len(corners), 2), np.float32)
+    places[middle], alive = corners.reshape(-1, 2), np.arange(len(corners))
     far_px = np.array(greys[0].shape[::-1]) - 1 - _MARGIN_PX
     for step, end in (1, len(greys) - 1), (-1, 0):
         for row in range(middle, end, step):

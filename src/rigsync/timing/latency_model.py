@@ -164,12 +164,12 @@ class Levels:
     ) -> list[tuple[Floats, float]]:
         """Return the unexplained scatter and the change of log volume without each block."""
         precision = np.linalg.inv(covariance)
-        pulls, found = precision @ self._features, []
+        pulls, refits = precision @ self._features, []
         for block in blocks:
             inner = precision[np.ix_(block, block)]
             lost = pulls[block].T @ np.linalg.solve(inner, pulls[block])
-            found.append((self._features.T @ pulls - lost, float(np.linalg.slogdet(inner)[1])))
-        return found
+            refits.append((self._features.T @ pulls - lost, float(np.linalg.slogdet(inner)[1])))
+        return refits
 
     def _covariance(self, delay_s: float, weights: Floats) -> Floats:
         return _scaled(_of_changes(self._joints.at(self._times_s - delay_s) * weights))

@@ -104,10 +104,10 @@ def likeness(first: Track, second: Track) -> Likeness:
 
 def _misfits(first: Values, second: Values) -> Values:
     a, b = first - first.mean(axis=0), second - second.mean(axis=0)
-    own, other, shared = a.var(axis=0)[:, None], b.var(axis=0), a.T @ b / len(a)
+    own, variances, shared = a.var(axis=0)[:, None], b.var(axis=0), a.T @ b / len(a)
     apart = (first.mean(axis=0)[:, None] - second.mean(axis=0)) ** 2
-    as_they_are = (own + other - 2 * shared + apart + 1e-30) / (own + other + 1e-30)
-    return np.array([as_they_are, 1 - shared**2 / (own * other + 1e-30)])
+    as_they_are = (own + variances - 2 * shared + apart + 1e-30) / (own + variances + 1e-30)
+    return np.array([as_they_are, 1 - shared**2 / (own * variances + 1e-30)])
 
 
 def _cheapest_pairs(costs: Values, limit: float) -> dict[int, int]:

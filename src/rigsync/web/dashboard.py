@@ -25,7 +25,9 @@ def dashboard_router(catalog: Catalog) -> APIRouter:
 
     @router.get("/api/columns")
     def columns() -> list[tuple[str, str, str]]:
-        return [(each.title, name, each.form) for name, each in COLUMNS.items() if each.title]
+        return [
+            (column.title, name, column.form) for name, column in COLUMNS.items() if column.title
+        ]
 
     @router.get("/api/report")
     def whole(where: Where = ()) -> Response:

@@ -110,15 +110,15 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
         if catalog and (page.where or page.row):
             revision = catalog.query("SELECT max(revision) FROM episodes")[0][0]
             ids = behind(page.where, page.row, revision)
-            every = [each for each in every if each.episode_id in ids]
+            every = [summary for summary in every if summary.episode_id in ids]
         chosen = review.select(every, page)
-        readable = [each for each in every if not each.problem]
+        readable = [summary for summary in every if not summary.problem]
         shown = chosen[page.offset : page.offset + page.limit]
         counts = Counter(map(state_of, every))
         listing = {
             "total": len(chosen),
             "trouble": review.library.trouble,
-            "episodes": [row(each, page.reviewer) for each in shown],
+            "episodes": [row(summary, page.reviewer) for summary in shown],
             "counts": {**counts, "queue": sum(map(review.is_queued, every)), "all": len(every)},
             "choices": {key: _commonest(map(attrgetter(key), readable)) for key in CHOICES},
         }

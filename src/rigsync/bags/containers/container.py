@@ -66,8 +66,8 @@ class Batch(NamedTuple):
     @classmethod
     def join(cls, batches: Sequence[Batch]) -> Batch:
         times_ns, payloads, places = zip(*batches, strict=True)
-        blocks = [each.rows for each in payloads if isinstance(each, EvenPayloads)]
-        is_even = len(blocks) == len(batches) and len({each.shape[1] for each in blocks}) == 1
+        blocks = [payload.rows for payload in payloads if isinstance(payload, EvenPayloads)]
+        is_even = len(blocks) == len(batches) and len({block.shape[1] for block in blocks}) == 1
         joined = EvenPayloads(np.concatenate(blocks)) if is_even else list(chain(*payloads))
         return cls(np.concatenate(times_ns), joined, np.concatenate(places))
 

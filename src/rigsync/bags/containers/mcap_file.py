@@ -100,14 +100,14 @@ class McapFile:
         return fetch
 
     def metadata(self) -> dict[str, dict[str, str]]:
-        found = {}
+        records = {}
         for position, record in self._records((Opcode.METADATA,)):
             try:
                 name, pairs = take_fields(record, _RECORD.size, 2)[0]
-                found[name.decode()] = _mapping(pairs)
+                records[name.decode()] = _mapping(pairs)
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
-        return found
+        return records
 
     def _blocks(self) -> Iterator[_Block]:
         """Yield the blocks that hold messages, and take in their schemas and channels too."""
@@ -141,10 +141,10 @@ class McapFile:
                     offset = end
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
-            found = np.array(offsets, np.int64) if listed is None else listed
-            if len(found):
-                count += len(found)
-                yield position, block, found
+            starts = np.array(offsets, np.int64) if listed is None else listed
+            if len(starts):
+                count += len(starts)
+                yield position, block, starts
 
     def _listed(self, position: int, block: bytes) -> NDArray[np.int64] | None:
         """Return the offsets in the indexes after a chunk, if its messages really lie there end to
@@ -203,7 +203,7 @@ class McapFile:
         if is_compressed.any() or (heads["times"] >> 62).any() or present - self._by_id.keys():
             # One at a time, to expand each message or to name the damaged one.
             yield from batched(
-                self._message(p, b, n) for p, b, each in blocks for n in each.tolist()
+                self._message(p, b, n) for p, b, offsets in blocks for n in offsets.tolist()
             )
             return
         for channel in present:

@@ -53,7 +53,7 @@ def _h265(data: bytes, parameters: Parameters) -> PacketHead | None:
     kind = next((kind for kind, _ in units if kind < 32), None)
     if kind is None:
         return None
-    sets = b"".join(_START + parameters[each] for each in (32, 33, 34))
+    sets = b"".join(_START + parameters[unit_type] for unit_type in (32, 33, 34))
     return PacketHead(16 <= kind <= 21, sets, reaches_back=kind in (8, 9))
 
 

@@ -55,13 +55,13 @@ def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
     """
     if text.strip():
         parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
-        found = list(map(get_types_from_idl, parts[1:])) or [get_types_from_msg(text, kind)]
-        return (_WithStandard({name: own for types in found for name, own in types.items()}),)
+        layouts = list(map(get_types_from_idl, parts[1:])) or [get_types_from_msg(text, kind)]
+        return (_WithStandard({name: own for types in layouts for name, own in types.items()}),)
     if files and (types := _from_files(kind, Path(files))):
         return (types,)
     if kind in _KNOWN:
         texts = (fields.replace(";", "\n") for fields in _KNOWN[kind])
-        return tuple(_WithStandard(get_types_from_msg(each, kind)) for each in texts)
+        return tuple(_WithStandard(get_types_from_msg(text, kind)) for text in texts)
     return (_WithStandard(),) if kind in _standard_types() else ()
 
 
@@ -72,13 +72,13 @@ def _from_files(kind: str, root: Path) -> Types:
         raise UsageError(f"{root} holds no .msg file", "Correct 'definitions'.")
     types, wanted = _WithStandard(), [kind]
     while wanted:
-        package, _, name = (each := wanted.pop()).split("/")
+        package, _, name = (type_name := wanted.pop()).split("/")
         named = [path for path in paths if path.stem == name]
         own = [path for path in named if package in path.parts]
-        if each in types or not (named := own or named * (each not in _standard_types())):
+        if type_name in types or not (named := own or named * (type_name not in _standard_types())):
             continue
-        types |= get_types_from_msg("\n".join(read_text(named[0]).splitlines()), each)
-        wanted += re.findall(r"\w+/msg/\w+", str(types[each]))
+        types |= get_types_from_msg("\n".join(read_text(named[0]).splitlines()), type_name)
+        wanted += re.findall(r"\w+/msg/\w+", str(types[type_name]))
     return types
 
 

@@ -77,23 +77,25 @@ def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> lis
 
 
 def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[FieldValues]:
-    names, found = joint_names(message), [_follow(stream, message, p) for p in stream.field]
-    if found and all(isinstance(item, np.ndarray | array.array | int | float) for item in found):
-        numbers = np.concatenate([_numbers(item, rows) for item in found], axis=-1)
+    names, columns = joint_names(message), [_follow(stream, message, p) for p in stream.field]
+    if columns and all(
+        isinstance(item, np.ndarray | array.array | int | float) for item in columns
+    ):
+        numbers = np.concatenate([_numbers(item, rows) for item in columns], axis=-1)
         numbers = _as_encoded(stream, numbers)
         label = getattr(message, "name", None)
         if isinstance(label, str) and numbers.shape[-1] == 1 and stream.joints:
             names = [label]  # One topic that commands a different joint each time.
-        whole_array = len(found) == 1 and not stream.field[0].endswith("]")
+        whole_array = len(columns) == 1 and not stream.field[0].endswith("]")
         by_name = whole_array and stream.joints and numbers.shape[-1] in (0, len(names or ()))
         return [_pick(stream, numbers, names if by_name else None)]
-    if found:
-        (message,) = found
+    if columns:
+        (message,) = columns
         names = joint_names(message) or names
     if (preset := stream.preset) and not hasattr(message, "data"):
         while hasattr(message, preset.wrapper):
             message = getattr(message, preset.wrapper)
-        parts = operator.attrgetter(*(each.path for each in preset.dimensions))(message)
+        parts = operator.attrgetter(*(dimension.path for dimension in preset.dimensions))(message)
         numbers = np.stack(parts, axis=-1).astype(np.float64)
         if stream.fields == POSE_FIELDS:
             # Trackers send a zero quaternion when they have lost sight.

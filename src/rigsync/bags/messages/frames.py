@@ -31,10 +31,12 @@ def transforms_in(message: Any) -> Iterator[tuple[str, str, Any, Values]]:
 
     A batch gives a row a message.
     """
-    for each in getattr(message, "transforms", [message]):
-        parent = each.header.frame_id if hasattr(each, "header") else each.parent_frame_id
-        pose = np.stack(_NUMBERS(getattr(each, "transform", each)), axis=-1).astype(np.float64)
-        yield parent.lstrip("/"), each.child_frame_id.lstrip("/"), header_stamp_ns(each), pose
+    for stamped in getattr(message, "transforms", [message]):
+        parent = stamped.header.frame_id if hasattr(stamped, "header") else stamped.parent_frame_id
+        pose = np.stack(_NUMBERS(getattr(stamped, "transform", stamped)), axis=-1).astype(
+            np.float64
+        )
+        yield parent.lstrip("/"), stamped.child_frame_id.lstrip("/"), header_stamp_ns(stamped), pose
 
 
 @dataclass
@@ -107,12 +109,12 @@ class FrameTree:
         """Return the new poses, at each stamp of a moving link, with rows of times as `_Link` has
         them.
         """
-        found = np.empty((0, 2), np.int64), np.empty((0, 7))
+        poses = np.empty((0, 2), np.int64), np.empty((0, 7))
         if self.problem is None:
-            found = self._poses()
+            poses = self._poses()
         for link in self._links.values():
             link.forget()
-        return found
+        return poses
 
     def _poses(self) -> tuple[Times, Values]:
         base, tip = map(self._up_from, self._ends)
@@ -120,7 +122,7 @@ class FrameTree:
         moving = [t for name, (t, _) in histories.items() if not self._links[name].is_fixed]
         times_ns = np.vstack(moving)
         times_ns = times_ns[np.unique(times_ns[:, 0], return_index=True)[1]]
-        known_ns = min(each[-1, 0] for each in moving)
+        known_ns = min(link_times_ns[-1, 0] for link_times_ns in moving)
         times_ns = times_ns[(times_ns[:, 0] > self._taken_ns) & (times_ns[:, 0] <= known_ns)]
         self._taken_ns = max(self._taken_ns, known_ns)
         valid, ends = np.ones(len(times_ns), bool), []

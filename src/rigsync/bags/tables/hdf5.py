@@ -97,12 +97,12 @@ class AlohaFolder(InputDataset):
 
     @cached_property
     def episodes(self) -> list[Path]:
-        found = []
+        episodes = []
         for path in sorted(self.path.iterdir(), key=lambda path: natural_order(path.name)):
             if path.suffix.lower() in HDF5_SUFFIXES:
                 with contextlib.suppress(DataError), _opened(path) as file:
-                    found += [path] if _layout(file) == self._layout else []
-        return found
+                    episodes += [path] if _layout(file) == self._layout else []
+        return episodes
 
     def read(self, episode: Path) -> Table:
         with _opened(episode) as file:
@@ -308,7 +308,9 @@ def _holds_image_files(array: h5py.Dataset) -> bool:
 def _stated_task(path: Path) -> str:
     with _opened(path) as file:
         values = [file.attrs.get(name) for name in _TASK_ATTRIBUTES]
-    texts = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in values)
+    texts = (
+        value.decode(errors="replace") if isinstance(value, bytes) else value for value in values
+    )
     return next((text for text in texts if isinstance(text, str) and text.strip()), "")
 
 

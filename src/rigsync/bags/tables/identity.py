@@ -39,14 +39,14 @@ def episode_id(dataset: InputDataset, episode: Path, table: Table) -> str:
     if carried := carried_id(episode, table):
         return carried
     own = _motion_digest(table)
-    twins = sum(_digest_of(dataset, other) == own for other in dataset.possible_twins(episode))
+    twins = sum(_digest_of(dataset, twin) == own for twin in dataset.possible_twins(episode))
     return f"episode-{digest(own, twins)}"
 
 
 def carried_id(episode: Path, table: Table) -> str | None:
     """Return the id that rigsync gave an episode when it wrote it."""
-    found = table.episode_id or _manifest_entry(episode, table).get("id")
-    return found if isinstance(found, str) and re.fullmatch(_VALID_ID, found) else None
+    carried = table.episode_id or _manifest_entry(episode, table).get("id")
+    return carried if isinstance(carried, str) and re.fullmatch(_VALID_ID, carried) else None
 
 
 def content_key(table: Table) -> str:

@@ -109,7 +109,7 @@ class LeRobotDataset(InputDataset):
     def possible_twins(self, episode: Path) -> list[Path]:
         number = int(episode.name.rpartition("_")[2])
         alike = self._numbers_by_length.get(self._listed.get(number, {}).get("length"), [])
-        return [self.path / f"episode_{other:06d}" for other in alike if other < number]
+        return [self.path / f"episode_{twin:06d}" for twin in alike if twin < number]
 
     @property
     def is_whole(self) -> bool:
@@ -228,16 +228,16 @@ class LeRobotDataset(InputDataset):
         """Look up `task_index`, and GR00T's `annotation.*` columns, in the task table."""
         only_task = list(self._tasks.values()) if len(self._tasks) == 1 else []
         usual = next(iter([*listed_tasks, *only_task]), "")
-        found = {TASK_COLUMN: [usual] * len(rows)}
+        columns = {TASK_COLUMN: [usual] * len(rows)}
         for key in rows.column_names:
             if key == TASK_COLUMN:
-                found[key] = [self._tasks.get(n, usual) for n in _flat(rows[key]).tolist()]
+                columns[key] = [self._tasks.get(n, usual) for n in _flat(rows[key]).tolist()]
             elif key.startswith("annotation."):
                 indices = as_rows(rows[key])
                 is_index = indices.dtype.kind == "i" and indices.shape[1] == 1
                 if is_index and set(indices.ravel().tolist()) <= self._tasks.keys():
-                    found[key] = [self._tasks[n] for n in indices.ravel().tolist()]
-        return found
+                    columns[key] = [self._tasks[n] for n in indices.ravel().tolist()]
+        return columns
 
     def _splits_of(self, number: int) -> list[str]:
         splits = self._info.get("splits")
@@ -260,22 +260,22 @@ class LeRobotDataset(InputDataset):
 
     def _extra_files(self) -> dict[str, Path]:
         meta = self.path / "meta"
-        found = {
+        files = {
             f"meta/{name}": path
             for path in sorted(meta.rglob("*"))
             if not re.fullmatch(_OWN_FILES, name := path.relative_to(meta).as_posix())
         }
-        found |= {path.name: path for path in sorted(self.path.glob("LICEN[CS]E*"))}
+        files |= {path.name: path for path in sorted(self.path.glob("LICEN[CS]E*"))}
         # The copy has a card of its own, but the source's holds the credit and the licence.
         is_ours = (self.path / "provenance").is_dir()
-        found["README.source.md"] = self.path / ("README.source.md" if is_ours else "README.md")
+        files["README.source.md"] = self.path / ("README.source.md" if is_ours else "README.md")
         # A dataset of links leads into one folder, as the Hub's cache does, or into another
         # dataset. A link to anywhere else is not data.
         linked = (self.path / LEROBOT_INFO).resolve().parent
         folders = self.path.resolve(), linked.parent if linked.name == "meta" else linked
         return {
             name: path
-            for name, path in found.items()
+            for name, path in files.items()
             if path.is_file() and any(map(path.resolve().is_relative_to, folders))
         }
 

@@ -48,12 +48,12 @@ class LeRobotFiles:
         files = self._files_under("data_path", (".parquet",))
         if self.has_file_per_episode:
             return self._by_number(files, "data_path", "data")
-        found: dict[int, Path] = {}
+        by_episode: dict[int, Path] = {}
         for path in files:
             for number in self._episodes_in(path):
-                if number not in found or path == self._named("data_path", "data", number):
-                    found[number] = path
-        return found
+                if number not in by_episode or path == self._named("data_path", "data", number):
+                    by_episode[number] = path
+        return by_episode
 
     def videos(self, key: str) -> dict[int, VideoPlace]:
         """Return where a camera's frames lie, for each episode whose video is here."""
@@ -118,11 +118,11 @@ class LeRobotFiles:
         for path in files:
             if digits := re.findall(r"\d{1,9}", path.stem.replace(key, "") if key else path.stem):
                 candidates[int(digits[-1])].append(path)
-        found = {n: paths[0] for n, paths in candidates.items() if len(paths) == 1}
+        by_episode = {n: paths[0] for n, paths in candidates.items() if len(paths) == 1}
         for number in {*candidates, *self._listed}:
             if _is_here(path := self._named(template, prefix, number, key)):
-                found[number] = path
-        return found
+                by_episode[number] = path
+        return by_episode
 
     def _episodes_in(self, path: Path) -> list[int]:
         try:
@@ -135,8 +135,8 @@ class LeRobotFiles:
 
     def _files_under(self, template: str, suffixes: tuple[str, ...]) -> list[Path]:
         folder = self._inside(self._template(template).partition("{")[0].rpartition("/")[0])
-        found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
-        return sorted(path for path in found if not path.name.startswith(".") and _is_here(path))
+        paths = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
+        return sorted(path for path in paths if not path.name.startswith(".") and _is_here(path))
 
     def _named(self, template: str, prefix: str, number: int, key: str = "") -> Path:
         listed = self._listed.get(number, {})

@@ -29,13 +29,15 @@ def read_parquet(path: Path, **options: Any) -> pa.Table:
         chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
         check_claim(path, sum(max(8 * c.num_values, c.total_uncompressed_size) for c in chunks))
         # A text that is stored once may stand in every row.
-        texts = [each.name for each in about.schema.to_arrow_schema() if each.type == pa.string()]
+        texts = [
+            field.name for field in about.schema.to_arrow_schema() if field.type == pa.string()
+        ]
         table = pq.read_table(
             path, read_dictionary=texts, use_threads=False, partitioning=None, **options
         )
     parts = [part for name in texts if name in table.column_names for part in table[name].chunks]
     lengths = (pc.binary_length(part.dictionary).take(part.indices) for part in parts)
-    check_claim(path, sum(pc.sum(each, min_count=0).as_py() for each in lengths))
+    check_claim(path, sum(pc.sum(length, min_count=0).as_py() for length in lengths))
     return table
 
 

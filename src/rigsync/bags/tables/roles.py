@@ -182,7 +182,7 @@ def _rates(
 
 def _timed_columns(samples: Sequence[Table]) -> dict[str, NDArray[Any]]:
     """Return the columns that were observed or commanded, each with the rows of all samples."""
-    found = {}
+    columns = {}
     for key, first in samples[0].columns.items():
         name, width = key.lower(), first.shape[1]
         if first.dtype.kind not in "fiu" or width > MAX_COLUMNS or re.search(_LABEL, name):
@@ -193,8 +193,8 @@ def _timed_columns(samples: Sequence[Table]) -> dict[str, NDArray[Any]]:
         is_signal = first.dtype.kind == "f" and width > 1 and _moving_dimensions(values) > 0
         # A column that is mostly empty, or that holds clock readings, cannot be interpolated.
         if (is_named or is_signal) and (np.abs(values) < ABSURD).all(axis=1).mean() > 0.5:
-            found[key] = values
-    return found
+            columns[key] = values
+    return columns
 
 
 def _state_keys(columns: dict[str, NDArray[Any]]) -> list[str]:

@@ -114,14 +114,14 @@ def _conformed_vector(
         formula += f" {offset:+g}" if offset else ""
         if formula != target.name:
             changes.append(f"{target.name} = {formula}")
-    if dropped := [each.name for index, each in enumerate(own) if index not in indices]:
+    if dropped := [dimension.name for index, dimension in enumerate(own) if index not in indices]:
         changes.append(f"without {', '.join(dropped)}")
     if changes:
         transforms.append(f"{key}: {'; '.join(changes)}")
     values, dtype = np.column_stack(columns), np.dtype(template.vectors[key].dtype)
     return Vector(
-        tuple(each.name for each in wanted),
-        tuple(each.unit for each in wanted),
+        tuple(dimension.name for dimension in wanted),
+        tuple(dimension.unit for dimension in wanted),
         (values if dtype.kind == "f" else np.rint(values)).astype(dtype),
     )
 

@@ -60,9 +60,9 @@ def _ranks(names: Sequence[str]) -> list[str]:
     return sorted(numbered, key=lambda name: list(map(int, re.findall(r"\d+", name))))
 
 
-def _may_pair(one: str, other: str) -> bool:
+def _may_pair(first: str, second: str) -> bool:
     """Tell whether two names are not of opposite sides."""
-    return len(_sides(one) | _sides(other)) < 2
+    return len(_sides(first) | _sides(second)) < 2
 
 
 def _sides(name: str) -> frozenset[str]:

@@ -23,7 +23,7 @@ _GRIPPER_RATIO = 4
 
 def arm_unit(dimensions: Sequence[Dimension]) -> str:
     """Infer the unit of a vector's joints from their sizes."""
-    sizes = [each.size for each in dimensions if not is_gripper(each.name)]
+    sizes = [dimension.size for dimension in dimensions if not is_gripper(dimension.name)]
     if (size := max(sizes, default=0)) < _RADIANS_BELOW:
         return _RADIANS_OR_METRES
     if statistics.median(sizes) < _RADIANS_BELOW:  # A few large columns may be speeds or forces.

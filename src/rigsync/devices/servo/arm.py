@@ -78,7 +78,7 @@ class ServoArm(Arm[ServoOptions]):
         if state is None:
             return []
         counts = self._unwrapped(state[0]) if self.stream.kind is Kind.COMMAND else state[0]
-        values = [joint.value(each) for joint, each in zip(self._joints, counts, strict=True)]
+        values = [joint.value(count) for joint, count in zip(self._joints, counts, strict=True)]
         return [Measurement(self.name, stamp_ns, values)]
 
     def close(self) -> None:
@@ -102,9 +102,9 @@ class ServoArm(Arm[ServoOptions]):
             self._connect()
         finally:
             self._bus.close()
-        found = f"{len(self._joints)} servos on {self.settings.port}"
+        description = f"{len(self._joints)} servos on {self.settings.port}"
         warnings = tuple(f"{fault}. Check its load and power supply." for fault in self._faults())
-        return Probe(found, warnings)
+        return Probe(description, warnings)
 
     @property
     def _ids(self) -> list[int]:
@@ -116,8 +116,8 @@ class ServoArm(Arm[ServoOptions]):
         A servo counts its turns from where it was switched on, or not at all.
         """
         self._last_counts = [
-            each - COUNTS_PER_TURN * round((each - last) / COUNTS_PER_TURN)
-            for each, last in zip(counts, self._last_counts, strict=True)
+            count - COUNTS_PER_TURN * round((count - last) / COUNTS_PER_TURN)
+            for count, last in zip(counts, self._last_counts, strict=True)
         ]
         return self._last_counts
 
@@ -164,10 +164,10 @@ class ServoArm(Arm[ServoOptions]):
     def _find_baud(self) -> None:
         bus, baud = self._bus, self.settings.baud
         bauds = [baud] if baud else USUAL_BAUDS
-        for each in bauds:
-            if each != bus.baud:
+        for tried_baud in bauds:
+            if tried_baud != bus.baud:
                 bus.close()
-                bus.open(each)
+                bus.open(tried_baud)
             if any(bus.read([id_], "model") for id_ in self._ids[:2]):
                 break
         else:
@@ -200,7 +200,7 @@ class ServoArm(Arm[ServoOptions]):
         for name in set(stream.joints) - set(own.servos or stream.joints):
             raise error("driver.servos", f"no servo '{name}'", "List every joint.")
         known = [name for name in settings.SETTINGS if name in self.bus_type.registers]
-        expected = [name for each in own.expect.values() for name in each]
+        expected = [name for registers in own.expect.values() for name in registers]
         for given, valid in (own.expect, list(stream.joints)), (expected, known):
             for name in set(given) - set(valid):
                 raise error("driver.expect", f"no '{name}'", suggest(name, valid))

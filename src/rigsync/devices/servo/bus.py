@@ -106,8 +106,11 @@ class Bus(ABC):
                 took_ms = max((time.monotonic() - began_s) * 1e3 - transfer_ms, 0)
                 self._usual_ms += (took_ms - self._usual_ms) / 10
                 return [
-                    [each.decode(blocks[id_][each.address - start :][: each.size]) for id_ in ids]
-                    for each in map(self.registers.__getitem__, names)
+                    [
+                        register.decode(blocks[id_][register.address - start :][: register.size])
+                        for id_ in ids
+                    ]
+                    for register in map(self.registers.__getitem__, names)
                 ]
             self._usual_ms = min(self._usual_ms + 1, LONGEST_WAIT_MS)  # The adapter may be slow.
         return None

@@ -32,7 +32,7 @@ class ServoFollower(Follower):
                         self.disarm(f"{name} lost its torque")
             else:
                 counts = None
-        self.step([each / COUNTS_PER_DEG for each in counts] if counts else None)
+        self.step([count / COUNTS_PER_DEG for count in counts] if counts else None)
 
     def _degrees(self, values: list[float]) -> list[float]:
         return [j.counts(v) / COUNTS_PER_DEG for j, v in zip(self.joints, values, strict=True)]
@@ -97,8 +97,8 @@ class ServoFollower(Follower):
         """Write, and read back from each servo and from its shadow."""
         self._bus.write(register, values)
         joints = {id_: j for j in self.joints if j.servo.id in values for id_ in j.servo.ids}
-        (found,) = self._bus.insist(list(joints), register)
-        for joint, value in zip(joints.values(), found, strict=True):
+        (read_back,) = self._bus.insist(list(joints), register)
+        for joint, value in zip(joints.values(), read_back, strict=True):
             if value != values[joint.servo.id]:
                 cause = f"{joint.name} does not confirm its {register}"
                 raise DeviceError(cause, "Check its cable and power.")

@@ -34,15 +34,15 @@ def verify(bus: Bus, joints: Sequence[Joint], expected: Mapping[str, Mapping[str
     ids = [id_ for joint in joints for id_ in joint.servo.ids]
     names = ["model", "position", *(name for name in SETTINGS if name in bus.registers)]
     rows = zip(*bus.insist(ids, *names), strict=True)
-    found = {id_: dict(zip(names, row, strict=True)) for id_, row in zip(ids, rows, strict=True)}
+    readings = {id_: dict(zip(names, row, strict=True)) for id_, row in zip(ids, rows, strict=True)}
     for joint in joints:
-        servo, has = joint.servo, found[joint.servo.id]
+        servo, has = joint.servo, readings[joint.servo.id]
         own = expected.get(joint.name, {})
         needs = [need for need in _needs(bus, joint, has) if need.register not in own]
         needs += [_exactly(name, value, "it is not as expected") for name, value in own.items()]
         _require(bus, joint.name, servo.id, has, needs)
         if servo.shadow is not None:
-            name, shadow = f"The shadow of {joint.name}", found[servo.shadow]
+            name, shadow = f"The shadow of {joint.name}", readings[servo.shadow]
             _require(bus, name, servo.shadow, shadow, list(_shadow_needs(servo.id, has)))
             apart_deg = abs(shadow["position"] - has["position"]) / COUNTS_PER_DEG
             if apart_deg > SHADOW_SLACK_DEG:

@@ -129,8 +129,8 @@ class SimDevice(Device[SimOptionsT]):
         clock = DeviceClock(1e9 / _TICK_NS, _WRAP)
         span_ns = max(_WARM_UP_SAMPLES * self.period_ns, SETTLE_NS * 5 // 4)
         _, ticks, due_ns = self._timing(start_ns - span_ns, start_ns)
-        for each in zip(ticks, due_ns, strict=True):
-            clock.stamp(*each)
+        for reading in zip(ticks, due_ns, strict=True):
+            clock.stamp(*reading)
         return clock
 
     def _timing(self, start_ns: int, stop_ns: int) -> tuple[Ints, list[int], list[int]]:

@@ -82,7 +82,7 @@ class FaultPlanter:
                 sent = self._struck(sample, at_s - fault.start_s)
             else:
                 self._first, self._count, sent = None, 0, [sample]
-            yield from ((due_ns, each) for each in sent + held)
+            yield from ((due_ns, sample) for sample in sent + held)
 
     def _struck(self, sample: Sample, since_s: float) -> list[Sample]:
         fault, is_nth = self._fault, self._count % self._fault.every_nth == 0

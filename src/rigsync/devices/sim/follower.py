@@ -47,7 +47,7 @@ class SimFollower(Arm[FollowerOptions]):
     def __init__(self, rig_file: RigFile, options: dict[str, FollowerOptions]) -> None:
         super().__init__(rig_file, options)
         self.follower = _Servos(self._limits)
-        self._angles = [math.degrees(REST[each]) for each in joint_columns(rig_file, self.name)]
+        self._angles = [math.degrees(REST[column]) for column in joint_columns(rig_file, self.name)]
         self.follower.goals, self._read_ns = self._angles, 0
 
     def open(self) -> None:

@@ -46,8 +46,8 @@ class Sight:
             wanted[row, columns] = goal[columns]
             while len(heard) > 1 and heard[1].stamp_ns <= time_ns:
                 heard.popleft()
-            since_ns = [each.stamp_ns - time_ns for each in heard]
+            since_ns = [sample.stamp_ns - time_ns for sample in heard]
             for column in columns if heard else ():
-                angles = [each.positions[JOINTS[column]] for each in heard]
+                angles = [sample.positions[JOINTS[column]] for sample in heard]
                 joints[arm, column] = np.interp(0, since_ns, angles)
         return np.vstack([joints, wanted])

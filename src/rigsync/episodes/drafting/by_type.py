@@ -28,19 +28,19 @@ _MAX_FRAMES_LISTED = 20
 
 def guess_by_type(topic: Topic) -> list[Guess]:
     """Guess a topic's streams from its type. A guess that is no stream says why in `unused`."""
-    found: list[Guess] = []
+    guesses: list[Guess] = []
     if topic.type in _IMAGES:
-        found = [_image(topic)]  # Even one that cannot be read: a camera is never passed over.
+        guesses = [_image(topic)]  # Even one that cannot be read: a camera is never passed over.
     elif topic.examples:
         with contextlib.suppress(AttributeError, TypeError):  # A namesake of a type that we know.
-            found = list(_numbers(topic))
+            guesses = list(_numbers(topic))
     why = topic.problem.rstrip(".") or f"{topic.channel.type}, {topic.count} messages"
-    return found or [Guess(topic.name, {}, unused=why)]
+    return guesses or [Guess(topic.name, {}, unused=why)]
 
 
 def _numbers(topic: Topic) -> Iterator[Guess]:
     name, first, lower = topic.name, topic.examples[0], topic.name.lower()
-    preset = next((key for key, each in PRESETS.items() if topic.type in each.types), None)
+    preset = next((key for key, preset in PRESETS.items() if topic.type in preset.types), None)
     if topic.type in TF_TYPES:
         yield _frames(topic)
     elif preset == "twist":
@@ -50,7 +50,7 @@ def _numbers(topic: Topic) -> Iterator[Guess]:
             yield guess
     elif preset == "imu" and not any(vars(first.orientation).values()):
         _, paths, units = zip(*PRESETS["imu"].dimensions[4:], strict=True)
-        names = [f"imu.{each.name}" for each in PRESETS["imu"].dimensions[4:]]
+        names = [f"imu.{dimension.name}" for dimension in PRESETS["imu"].dimensions[4:]]
         keys = {"kind": "vector", "field": list(paths), "names": names, "units": list(units)}
         yield Guess(name, keys, {"kind": "an IMU that gives no orientation"}, role="state")
     elif preset:
@@ -244,5 +244,5 @@ def _without_prefixed_copies(joints: list[str], messages: list[Any]) -> list[str
     return [
         joint
         for joint in joints
-        if not any(is_prefixed(joint, other) and is_copy(joint, other) for other in joints)
+        if not any(is_prefixed(joint, sibling) and is_copy(joint, sibling) for sibling in joints)
     ]

@@ -71,8 +71,14 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
     moving = [g for g in used if g.kind in ("joints", "pose", "command")]
     others = [guess for guess in used if guess not in moving]
     drop_twins(others, topics, samples, partial(_has_colour, bag, rig, samples))
-    series = {name: to_series(rig, name, each) for name, each in samples.items()}
-    series = {name: each for name, each in series.items() if len(each.stamps_ns)}
+    series = {
+        name: to_series(rig, name, stream_samples) for name, stream_samples in samples.items()
+    }
+    series = {
+        name: stream_series
+        for name, stream_series in series.items()
+        if len(stream_series.stamps_ns)
+    }
     for guess in used:
         if guess.name not in series and not guess.is_image:
             guess.unused = guess.unused or "no usable message"
@@ -137,10 +143,10 @@ def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
         return Rig.model_construct(fps=1, streams=streams)
 
     by_name, samples = {guess.name: guess for guess in guesses}, read_samples(bag, rig()).streams
-    for name, each in samples.items():
-        if each.has_stuck_stamps:
+    for name, stream_samples in samples.items():
+        if stream_samples.has_stuck_stamps:
             by_name[name].set("stamps", "received", "its stamps repeat while its content changes")
-            samples[name] = each.as_received()
+            samples[name] = stream_samples.as_received()
     try:
         clock = on_one_clock(rig(), samples)
     except ClockError as error:

@@ -64,7 +64,9 @@ class Roles:
         self._all = signals
         kept: list[MovingStream] = []
         for signal in sorted(signals, key=self._worth):
-            if original := next((each for each in kept if self._repeats(signal, each)), None):
+            if original := next(
+                (earlier for earlier in kept if self._repeats(signal, earlier)), None
+            ):
                 signal.guess.unused = f"repeats {original.guess.topic}"
             elif signal.guess.is_tentative and not self._alike(signal, signals):
                 signal.guess.unused = (
@@ -94,8 +96,8 @@ class Roles:
                 extra.append(Pair(None, self._loose(command, loose, owners)))
         # An arm that is steered by its tool has a command, though not for its joints.
         by_tool = any(
-            each.family == "pose" or (each.family == "twist" and not _is_for_a_base(each))
-            for each in self._commands
+            command.family == "pose" or (command.family == "twist" and not _is_for_a_base(command))
+            for command in self._commands
         )
         has_joints = any(state.family == "joints" and state.width > 1 for state in self._states)
         pairs = []
@@ -116,12 +118,14 @@ class Roles:
         return sorted(pairs, key=lambda pair: not pair.action) + extra
 
     def _alike(self, signal: MovingStream, others: list[MovingStream]) -> list[Likeness]:
-        found = (self._like(signal, other) for other in others if other is not signal)
-        return [each for each in found if each.is_alike]
+        likenesses = (
+            self._like(signal, candidate) for candidate in others if candidate is not signal
+        )
+        return [likeness for likeness in likenesses if likeness.is_alike]
 
     def _worth(self, signal: MovingStream) -> tuple[object, ...]:
         """Rank copies of one signal: the fullest, the named and the earliest comes first."""
-        behind = sum(each.lag_s < 0 for each in self._alike(signal, self._all))
+        behind = sum(match.lag_s < 0 for match in self._alike(signal, self._all))
         guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
         is_unnamed, is_state = bool(guess.array), guess.role == "state"
         letters = len(guess.topic), len("".join(signal.track.names or ()))
@@ -150,19 +154,19 @@ class Roles:
     def _is_command(self, signal: MovingStream, kept: list[MovingStream]) -> bool:
         if signal.guess.role:
             return signal.guess.role == "command"
-        states = [each for each in kept if each.guess.role != "command"]
-        lags_s = [each.lag_s for each in self._alike(signal, states)]
+        states = [candidate for candidate in kept if candidate.guess.role != "command"]
+        lags_s = [match.lag_s for match in self._alike(signal, states)]
         if any(lags_s):
             # One that follows another and leads a third is a state that was passed on.
-            follows = any(each.lag_s < 0 for each in self._alike(signal, kept))
+            follows = any(match.lag_s < 0 for match in self._alike(signal, kept))
             return max(lags_s) > 0 and (not follows or signal.guess.sounds_like_command)
         return signal.guess.sounds_like_command
 
     def _nearness(self, command: MovingStream) -> tuple[object, ...]:
         """Rank commands for one joint: one in the state's units that moves first wins."""
         alike = self._alike(command, self._states)
-        lag_s = max((each.lag_s for each in alike), default=0)
-        return not any(each.has_same_values for each in alike), not alike, -command.width, -lag_s
+        lag_s = max((match.lag_s for match in alike), default=0)
+        return not any(match.has_same_values for match in alike), not alike, -command.width, -lag_s
 
     def _links(self, command: MovingStream, owners: dict[Cell, Cell]) -> dict[int, Cell]:
         """Return the state and column that each of its columns moves."""
@@ -178,17 +182,17 @@ class Roles:
             if state.is_gripper(column)
         ]
         for state in ranked:
-            for column, other in self._like(command, state).columns.items():
+            for column, state_column in self._like(command, state).columns.items():
                 is_named = bool(command.track.names and state.track.names) and (
-                    (command.track.names or ())[column] == (state.track.names or ())[other]
+                    (command.track.names or ())[column] == (state.track.names or ())[state_column]
                 )
                 # Any two short motions can be scaled onto each other, so names rule some out.
-                is_arm_joint = bool(grippers) and not state.is_gripper(other)
+                is_arm_joint = bool(grippers) and not state.is_gripper(state_column)
                 is_wrong = command.is_gripper(column) and (
-                    is_arm_joint or _are_opposite((command, column), (state, other))
+                    is_arm_joint or _are_opposite((command, column), (state, state_column))
                 )
                 if is_named or not is_wrong:
-                    links.setdefault(column, (state, other))
+                    links.setdefault(column, (state, state_column))
         for column in range(command.width):
             if column not in links:
                 free = [cell for cell in grippers if cell not in (*owners, *links.values())]
@@ -202,7 +206,7 @@ class Roles:
         space = (
             "pose" if signal.family == "pose" else signal.guess.keys.get("space", "joint_position")
         )
-        lags_s = [each.lag_s for each in self._alike(signal, self._states) if each.lag_s > 0]
+        lags_s = [match.lag_s for match in self._alike(signal, self._states) if match.lag_s > 0]
         if space == "joint_position" and signal.width == 1 and signal.is_gripper(0):
             space = "gripper"
         guess = _piece(signal, columns, {"space": space})
@@ -236,7 +240,7 @@ class Roles:
 
     def _ask_about_still_twins(self, pairs: list[Pair]) -> None:
         lone = [p.state for p in pairs if p.state and not p.command and "joints" in p.state.keys]
-        tracks = {each.guess.topic: each for each in self._states}
+        tracks = {state.guess.topic: state for state in self._states}
         for a, b in pairwise(lone):
             first, second = tracks[a.topic], tracks[b.topic]
             is_still = not (first.track.moves.any() or second.track.moves.any())
@@ -257,24 +261,24 @@ def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
         return _likeness_on_one_topic(first.track, second.track)
     if spaces[0] == "joint_velocity" and not spaces[1]:
         return replace(likeness(first.track.integral(), second.track), has_same_values=False)
-    found = likeness(first.track, second.track)
+    match = likeness(first.track, second.track)
     if spaces[0] == "joint_effort" and not spaces[1]:
-        return Likeness(found.columns if first.track.names else {})
+        return Likeness(match.columns if first.track.names else {})
     # Any two smooth curves can be scaled onto each other for a while, so that needs more to go by.
     has_hint = first.guess.sounds_like_command != second.guess.sounds_like_command
     by_name = set(first.track.names or ()) & set(second.track.names or ())
-    is_backed = has_hint or (len(found.columns) > 2 and _sides(first) == _sides(second))
-    if found.is_alike and not (found.has_same_values or is_backed):
-        return Likeness(found.columns if by_name else {}, misfit=found.misfit)
-    return found
+    is_backed = has_hint or (len(match.columns) > 2 and _sides(first) == _sides(second))
+    if match.is_alike and not (match.has_same_values or is_backed):
+        return Likeness(match.columns if by_name else {}, misfit=match.misfit)
+    return match
 
 
 def _likeness_on_one_topic(first: Track, second: Track) -> Likeness:
     """Groups of joints on one topic are other joints, unless one has the other's names prefixed."""
     namesakes = {
-        column: other
+        column: other_column
         for column, name in enumerate(first.names or ())
-        for other, other_name in enumerate(second.names or ())
+        for other_column, other_name in enumerate(second.names or ())
         if is_prefixed(name, other_name) or is_prefixed(other_name, name)
     }
     if len(namesakes) < first.values.shape[1]:
@@ -282,9 +286,9 @@ def _likeness_on_one_topic(first: Track, second: Track) -> Likeness:
     if not (first.moves.any() or second.moves.any()):
         is_same = np.array_equal(first.values[0], second.values[0, list(namesakes.values())])
         return Likeness(namesakes, 0, True, True) if is_same else Likeness({})
-    names = tuple((second.names or ())[other] for other in namesakes.values())
-    found = likeness(replace(first, names=names), second)
-    return found if found.has_same_values else Likeness({})
+    names = tuple((second.names or ())[other_column] for other_column in namesakes.values())
+    match = likeness(replace(first, names=names), second)
+    return match if match.has_same_values else Likeness({})
 
 
 def _gripper_for(command: Cell, free: list[Cell], has_arm: bool) -> Cell | None:
@@ -321,13 +325,14 @@ def _are_opposite(command: Cell, state: Cell) -> bool:
 def _mimics_a_finger(state: MovingStream, column: int, owners: dict[Cell, Cell]) -> bool:
     """Tell whether a finger only mirrors another, which then has the gripper's one action."""
     values = np.abs(state.track.values)
-    fingers = [other for other in range(state.width) if state.is_gripper(other)]
+    fingers = [candidate for candidate in range(state.width) if state.is_gripper(candidate)]
     if column not in fingers:
         return False
-    for other in fingers:
-        if other != column and (other < column or (state, other) in owners):
+    for finger in fingers:
+        if finger != column and (finger < column or (state, finger) in owners):
             is_mirrored = (
-                np.abs(values[:, column] - values[:, other]).max() <= 0.05 * values[:, other].max()
+                np.abs(values[:, column] - values[:, finger]).max()
+                <= 0.05 * values[:, finger].max()
             )
             # At rest, two grippers look the same as two fingers of one.
             is_finger = "finger" in (state.track.names or [""] * state.width)[column].lower()

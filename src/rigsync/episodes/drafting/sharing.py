@@ -31,16 +31,16 @@ def share_drafts(
     lines = []
     for own in sorted(filter(None, alike), key=lambda own: (-len(alike[own]), -len(own))):
         members = alike[own]
-        fitting = (each for each in drafts if _fits(own, *each))
-        if found := next(fitting, None):
-            if more := sorted(own - found[0]):
+        fitting = (draft for draft in drafts if _fits(own, *draft))
+        if shared := next(fitting, None):
+            if more := sorted(own - shared[0]):
                 others = f" and {len(members) - 1} more" if len(members) > 1 else ""
                 lines.append(f"left out: {', '.join(more)} (only in {members[0]}{others})")
         elif drafted := _first_draft(members, definitions):
-            drafts.append(found := (own, drafted[1]))
+            drafts.append(shared := (own, drafted[1]))
             lines += [f"Drafted a rig file from {drafted[0]}:", *drafted[1].summary]
-        for bag in members if found else ():
-            bag.draft = found and found[1].text
+        for bag in members if shared else ():
+            bag.draft = shared and shared[1].text
     return lines
 
 
@@ -78,7 +78,9 @@ def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
 def _topics(handle: Bag) -> Topics:
     try:
         with handle.opened() as bag:
-            return frozenset(c.topic for each in bag.containers for c, _ in each.batches())
+            return frozenset(
+                c.topic for container in bag.containers for c, _ in container.batches()
+            )
     except (DataError, OSError):
         return frozenset()
 

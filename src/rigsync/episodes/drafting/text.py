@@ -101,4 +101,4 @@ def _flow(value: Any) -> str:
 
 def _one_line(text: str) -> str:
     """Names come from the bag, and must neither start a line of YAML nor steer a terminal."""
-    return "".join(each if each.isprintable() else " " for each in text)
+    return "".join(character if character.isprintable() else " " for character in text)

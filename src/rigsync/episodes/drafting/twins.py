@@ -30,7 +30,9 @@ def drop_twins(
 
     `has_colour` gives None for images that cannot be read.
     """
-    longest_ns = max((np.ptp(each.received_ns) for each in samples.values()), default=0)
+    longest_ns = max(
+        (np.ptp(topic_samples.received_ns) for topic_samples in samples.values()), default=0
+    )
 
     def rank(guess: Guess) -> tuple[object, ...]:
         own = samples.get(guess.name)
@@ -67,7 +69,7 @@ def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, 
     if short == long:
         return True
     first = (topics[g.topic].examples[0] for g in (a, b))
-    frames = {getattr(getattr(each, "header", each), "frame_id", "") for each in first}
+    frames = {getattr(getattr(message, "header", message), "frame_id", "") for message in first}
     is_named_alike = long[len(long) - len(short) :] == short or long[: len(short)] == short
     is_copy = np.array_equal(ours.values[rows, -1], theirs.values[others, -1])
     return is_copy and (is_named_alike or (len(frames) == 1 and "" not in frames))

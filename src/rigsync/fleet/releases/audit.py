@@ -55,9 +55,13 @@ class ColdBag:
 
 
 def compare(old: Release, new: Release) -> ReleaseChanges:
-    olds, news = ({each.episode_id: each for each in one.episodes} for one in (old, new))
-    why = {each.episode_id: f"{each.reason}: {each.detail}" for each in new.left_out}
-    both = [(name, olds[name], each) for name, each in news.items() if name in olds]
+    olds, news = (
+        {episode.episode_id: episode for episode in release.episodes} for release in (old, new)
+    )
+    why = {
+        excluded.episode_id: f"{excluded.reason}: {excluded.detail}" for excluded in new.left_out
+    }
+    both = [(name, olds[name], new) for name, new in news.items() if name in olds]
     moved = {name: (a.split, b.split) for name, a, b in both if a.split != b.split}
     before, after = _settings(old), _settings(new)
     settings = {key: (before[key], after[key]) for key in after if before[key] != after[key]}
@@ -80,15 +84,17 @@ def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
     """Count a release's episodes for each site and operator that has withdrawn."""
     if program is None:
         return {}
-    ids = ((each.origin["site_id"], each.origin["operator_id"]) for each in release.episodes)
+    ids = (
+        (episode.origin["site_id"], episode.origin["operator_id"]) for episode in release.episodes
+    )
     return dict(Counter(who for pair in ids for who in withdrawals(program, *pair)))
 
 
 def warnings_on(release: Release, program: Program | None) -> list[str]:
     """Return what the program has come to say against it."""
     withdrawn = withdrawn_in(release, program).items()
-    found = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
-    return found + [f"trains on site {s}, now held out" for s in _trained_on(release, program)]
+    warnings = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
+    return warnings + [f"trains on site {s}, now held out" for s in _trained_on(release, program)]
 
 
 def require_convertible(release: Release, catalog: Catalog) -> None:
@@ -96,11 +102,11 @@ def require_convertible(release: Release, catalog: Catalog) -> None:
 
     A release never changes, so one that the program has turned against needs a successor.
     """
-    program, ids = catalog.program, {each.episode_id for each in release.episodes}
-    found = warnings_on(release, program)
-    if not found and (since := ids & set(catalog.ids(["bars=withdrawn"]))):
-        found = [f"holds episodes that were corrected to a withdrawn id, such as {min(since)}"]
-    if found:
+    program, ids = catalog.program, {episode.episode_id for episode in release.episodes}
+    warnings = warnings_on(release, program)
+    if not warnings and (since := ids & set(catalog.ids(["bars=withdrawn"]))):
+        warnings = [f"holds episodes that were corrected to a withdrawn id, such as {min(since)}"]
+    if warnings:
         series, _ = parse_name(release.name)
         versions = [v for s, v in map(parse_name, release_names(catalog.store)) if s == series]
         newest = series + ".".join(map(str, max(versions)))
@@ -112,7 +118,7 @@ def require_convertible(release: Release, catalog: Catalog) -> None:
         remedy = f"Make one that the program allows: `{call}`, with this one's options."
         if newest != release.name and not warnings_on(load_release(catalog.store, newest), program):
             remedy = f"Convert {newest} instead."
-        raise DataError(f"{release.name} {'; '.join(found)}", remedy)
+        raise DataError(f"{release.name} {'; '.join(warnings)}", remedy)
 
 
 def excluded_since(release: Release, split: str, catalog: Catalog) -> Iterator[str]:
@@ -129,7 +135,9 @@ def excluded_since(release: Release, split: str, catalog: Catalog) -> Iterator[s
 
 
 def _trained_on(release: Release, program: Program | None) -> list[str]:
-    trained = {each.origin["site_id"] for each in release.episodes if each.split != HELD_OUT}
+    trained = {
+        episode.origin["site_id"] for episode in release.episodes if episode.split != HELD_OUT
+    }
     return sorted(filter(program.holds_out, trained)) if program else []
 
 
@@ -141,11 +149,11 @@ def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
     for name in release_names(store):
         release = newest[name.rpartition("-")[0]] = load_release(store, name)
         if builds_of(store, name):
-            converted |= {each.episode_id: name for each in release.episodes}
+            converted |= {episode.episode_id: name for episode in release.episodes}
     for release in newest.values():
         if not builds_of(store, release.name):
-            needed |= {each.episode_id for each in release.episodes}
-    found = []
+            needed |= {episode.episode_id for episode in release.episodes}
+    cold = []
     for row in catalog.query(_SETTLED, [max(time.time_ns() - round(days * _DAY_NS), 0)]):
         name = row["episode_id"]
         is_rejected = (row["standing"], row["verdict_by"]) == (Standing.EXCLUDED, "person")
@@ -160,13 +168,17 @@ def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
         if reason and name not in needed:
             folders = [f"{store.name}/{copy}" for copy in store.copies(name)]
             if folders:
-                found.append(ColdBag(name, reason, row["size_bytes"], folders))
-    return found
+                cold.append(ColdBag(name, reason, row["size_bytes"], folders))
+    return cold
 
 
 def _settings(release: Release) -> dict[str, object]:
     parts = release.model_dump(mode="json", include={"selection", "splits", "conversion"})
-    flat = {f"{part}.{key}": value for part, each in parts.items() for key, value in each.items()}
+    flat = {
+        f"{part}.{key}": value
+        for part, settings in parts.items()
+        for key, value in settings.items()
+    }
     return flat | {"program_version": release.program_version}
 
 

@@ -80,11 +80,15 @@ def build_release(
     software = {"rigsync": __version__, "revision": REVISION}
     software |= {name: version(name) for name in _LIBRARIES}
     build = Build(format=format, software=software, files=_checksums(out, release))
-    earlier = [each for each in builds_of(store, release.name) if each.format == build.format]
+    earlier = [
+        known_build
+        for known_build in builds_of(store, release.name)
+        if known_build.format == build.format
+    ]
     differing = _nearest(build.files, earlier)
     if earlier and not differing:
         return BuildResult(reports, "identical", [])
-    if any(each.software == software for each in earlier):
+    if any(known_build.software == software for known_build in earlier):
         return BuildResult(reports, "differs", differing)
     key = f"releases/{release.name}/builds/{digest(build.model_dump())}.json"
     store.put(key, build.model_dump_json(indent=1).encode())
@@ -116,7 +120,11 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
     if label != _label(release, label.format):
         cause = f"{out} holds release {label.release} of {label.made}"
         raise UsageError(cause, f"Name the folder that {release.name} of this store went into.")
-    builds = [each for each in builds_of(store, release.name) if each.format == label.format]
+    builds = [
+        known_build
+        for known_build in builds_of(store, release.name)
+        if known_build.format == label.format
+    ]
     if not builds:
         yield f"{release.name} has never been converted to {label.format} as a whole"
     files = _checksums(out, release)
@@ -182,7 +190,7 @@ def _checksums(out: Path, release: Release) -> dict[str, str]:
 
 def _nearest(files: dict[str, str], builds: list[Build]) -> list[str]:
     differences = (
-        sorted(name for name in files | each.files if files.get(name) != each.files.get(name))
-        for each in builds
+        sorted(name for name in files | build.files if files.get(name) != build.files.get(name))
+        for build in builds
     )
     return min(differences, key=len, default=[])

@@ -108,9 +108,9 @@ def draft_release(
     ids = catalog.refresh().ids(chosen.where)
     with ThreadPoolExecutor(_READERS) as pool:
         judged = list((map if store.is_folder else pool.map)(judge, ids))
-    candidates = [each for each in judged if isinstance(each, _Candidate)]
+    candidates = [outcome for outcome in judged if isinstance(outcome, _Candidate)]
     _require_one_shape(candidates)
-    left_out = [each for each in judged if isinstance(each, LeftOut)]
+    left_out = [outcome for outcome in judged if isinstance(outcome, LeftOut)]
     for name, problem in catalog.problems().items():
         left_out.append(LeftOut(episode_id=name, reason="unreadable", detail=problem))
     before = _release_before(store, plan.name)
@@ -123,11 +123,15 @@ def draft_release(
         selection=chosen,
         splits=splits,
         conversion=plan.conversion,
-        episodes=tuple(each.pinned for each in candidates),
+        episodes=tuple(candidate.pinned for candidate in candidates),
         left_out=tuple(left_out),
     )
     if (privacy := release.privacy).fields:
-        texts = {plan.name, *splits.shares, *(t for each in candidates for t in each.texts)}
+        texts = {
+            plan.name,
+            *splits.shares,
+            *(t for candidate in candidates for t in candidate.texts),
+        }
         for text in filter(privacy.is_in, sorted(texts)):
             remedy = "Rename it, with --reword or --set if need be; or narrow --where."
             raise UsageError(f"The dataset would show '{text}', which names what you drop", remedy)
@@ -188,7 +192,7 @@ def _judge(
         },
     )
     shape, names = _shape(stored.marker.rig, how.changes)
-    return _Candidate(pinned, (task, *(each.text for each in record.subtasks), *names), shape)
+    return _Candidate(pinned, (task, *(subtask.text for subtask in record.subtasks), *names), shape)
 
 
 def _objections(
@@ -198,8 +202,8 @@ def _objections(
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
-    for each in refusals(record, trail, program, chosen.allowing(ExclusionReason.HELD_OUT)):
-        yield _REASONS.get(each.reason, each.reason.value), each.error().cause
+    for refusal in refusals(record, trail, program, chosen.allowing(ExclusionReason.HELD_OUT)):
+        yield _REASONS.get(refusal.reason, refusal.reason.value), refusal.error().cause
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
     for site_id, _ in trail.former_ids:  # --hold-out may name more than the program does.
         if is_kept_in and splits.holds_out(site_id):
@@ -221,12 +225,12 @@ def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...
         for name, stream in rig.streams.items()
     )
     names = [rig.rig.robot, *rig.streams, *(stream.frame for stream in rig.streams.values())]
-    names += [each for name in rig.streams for each in rig.dimension_names(name)]
+    names += [dimension for name in rig.streams for dimension in rig.dimension_names(name)]
     return f"{rig.rig.robot} at {rig.fps} fps with {streams}", tuple(names)
 
 
 def _require_one_shape(candidates: list[_Candidate]) -> None:
-    examples = {each.shape: each.pinned.episode_id for each in candidates}
+    examples = {candidate.shape: candidate.pinned.episode_id for candidate in candidates}
     if len(examples) > 1:
         kinds = "; ".join(f"{name} is {shape}" for shape, name in list(examples.items())[:2])
         remedy = "Make a release of each with --where, or make them alike with --set."

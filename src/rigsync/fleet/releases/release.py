@@ -102,7 +102,10 @@ class Release(Model):
     @property
     def privacy(self) -> Privacy:
         fields = self.conversion.drop
-        values = {each.origin[field] for each in self.episodes for field in fields} - {UNKNOWN, ""}
+        values = {episode.origin[field] for episode in self.episodes for field in fields} - {
+            UNKNOWN,
+            "",
+        }
         return Privacy(fields, tuple(sorted(values)), self.salt)
 
     def settings(self, format: str, fallback: Fallback | None = None) -> Options:

@@ -57,13 +57,13 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
         raise UsageError(f"Episode {index} has no frame {frame}", f"Give 0 to {entry.steps - 1}.")
     provenance = load_provenance(root, index)
     bag, release = provenance["bag"], provenance["settings"].get("release")
-    found = FrameOrigin(
+    origin = FrameOrigin(
         index, frame, entry.id, entry.source, release, bag["name"], bag["sha256"], {}
     )
     rig_text = None
     if source:
         find = _in_store if is_store(source) else _in_folder
-        found, rig_text = find(found, source)
+        origin, rig_text = find(origin, source)
     if rig_text is None or "dropped" not in provenance:  # A dropped value may have been in a topic.
         rig_text = provenance.get("rig_file")
     rig = own_rig_file(rig_text, tuple(provenance.get("rig_changes", ()))).rig if rig_text else None
@@ -75,7 +75,7 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
             provenance["streams"].items(), *columns, strict=True
         )
     }
-    return replace(found, streams=streams)
+    return replace(origin, streams=streams)
 
 
 def _index(manifest: Manifest, episode: str) -> int:
@@ -103,30 +103,32 @@ def _columns(
     return row["sync.stamp_ns"], row["sync.skew_ms"], list(map(bool, row["sync.valid"]))
 
 
-def _in_store(found: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
-    store, name, wanted = Store(source), found.source_id, set(found.files.values())
+def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
+    store, name, wanted = Store(source), origin.source_id, set(origin.files.values())
     store.require_header()
     # A release may have hidden the id, but never the checksums.
-    for each in load_release(store, found.release).episodes if found.release else ():
-        name = each.episode_id if wanted <= set(each.files.values()) else name
+    for released in load_release(store, origin.release).episodes if origin.release else ():
+        name = released.episode_id if wanted <= set(released.files.values()) else name
     if store.exists(f"episodes/{name}/episode.json"):
         marker = store.episode(name).marker
-        files = {file: each.sha256 for file, each in marker.files.items() if each.sha256 in wanted}
+        files = {
+            file: stored.sha256 for file, stored in marker.files.items() if stored.sha256 in wanted
+        }
         if wanted == set(files.values()):
             copies = [copy for copy in store.copies(name) if store.exists(f"{copy}/{min(files)}")]
             bag = f"{store.name}/{copies[-1] if copies else f'episodes/{name}'}"
-            return replace(found, source_id=name, bag=bag, files=files), marker.rig
+            return replace(origin, source_id=name, bag=bag, files=files), marker.rig
     raise _not_in(store.name)
 
 
-def _in_folder(found: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
-    wanted = set(found.files.values())
+def _in_folder(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
+    wanted = set(origin.files.values())
     bags = [Bag(path) for path in find_bags([Path(source)])]
-    for bag in sorted(bags, key=lambda bag: {file.name for file in bag.files} != set(found.files)):
+    for bag in sorted(bags, key=lambda bag: {file.name for file in bag.files} != set(origin.files)):
         with contextlib.suppress(DataError):  # Another bag's damage is not the point.
             could_be = not bag.record or wanted <= set(bag.record.checksums.values())
             if could_be and wanted == set(bag.checksums.values()):
-                located = replace(found, source_id=bag.id, bag=str(bag.path), files=bag.checksums)
+                located = replace(origin, source_id=bag.id, bag=str(bag.path), files=bag.checksums)
                 return located, bag.rig_text
     raise _not_in(source)
 

@@ -84,9 +84,9 @@ def of_fate(facts: pa.Table, fate: str, others: bool = False) -> pa.Table:
 
 def losses(facts: pa.Table) -> list[tuple[str, int]]:
     """Return each cause with its episodes, the most frequent first."""
-    counts = [tuple(each.values()) for each in pc.value_counts(facts["fate"]).to_pylist()]
-    lost = (each for each in counts if each[0] not in (USABLE_FATE, PENDING_FATE))
-    return sorted(lost, key=lambda each: (-each[1], each[0]))
+    counts = [tuple(counted.values()) for counted in pc.value_counts(facts["fate"]).to_pylist()]
+    lost = (count for count in counts if count[0] not in (USABLE_FATE, PENDING_FATE))
+    return sorted(lost, key=lambda pair: (-pair[1], pair[0]))
 
 
 def share(part: float, whole: float) -> float | None:
@@ -95,5 +95,5 @@ def share(part: float, whole: float) -> float | None:
 
 def percentile(values: Any, percent: float) -> float | None:
     """Return a percentile of the values that are known."""
-    found: float | None = pc.quantile(values, percent / 100)[0].as_py()
-    return found
+    value: float | None = pc.quantile(values, percent / 100)[0].as_py()
+    return value

@@ -32,8 +32,8 @@ def output(facts: pa.Table) -> Row:
 def output_by(
     facts: pa.Table, dimension: str, quotas: list[Row], all_hours: float
 ) -> Iterator[Row]:
-    other = {"site": "task", "task": "site"}.get(dimension)
-    own = {q[dimension]: q["progress"] for q in quotas if other and q[other] is None}
+    counterpart = {"site": "task", "task": "site"}.get(dimension)
+    own = {q[dimension]: q["progress"] for q in quotas if counterpart and q[counterpart] is None}
     for name, among in groups(facts.select([dimension, "fate", *NUMBERS]), dimension):
         row = {dimension: name, **output(among), "quota_progress": own.get(name)}
         yield row | {"share": share(row["usable_hours"], all_hours)}
@@ -98,20 +98,20 @@ def site_alerts(sites: list[Row], rigs: list[Row]) -> Iterator[Alert]:
     seats = [row["rig"].partition("/")[0] for row in rigs]
     per_rig = {row["site"]: row["usable_hours"] / seats.count(row["site"]) for row in sites}
     for row in sites:
-        name, others = row["site"], [other for other in sites if other is not row]
+        name, others = row["site"], [peer for peer in sites if peer is not row]
         if (row["ingest_p95_min"] or 0) > LATE_INGEST_MIN:
             delay = f"{row['ingest_p95_min'] / 60:.0f} hours"
             yield Alert("ingest", name, f"takes {delay} or more to ingest one episode in twenty")
         if not others:
             continue
-        usual_hours = statistics.mean(other["usable_hours"] for other in others)
+        usual_hours = statistics.mean(peer["usable_hours"] for peer in others)
         if row["usable_hours"] > DOMINANT_RATIO * usual_hours and row["share"] > DOMINANT_SHARE:
             yield Alert("dominates", name, f"holds {row['share']:.0%} of all usable hours")
-        usual_hours = statistics.median(per_rig[other["site"]] for other in others)
+        usual_hours = statistics.median(per_rig[peer["site"]] for peer in others)
         if per_rig[name] < LAGGING_RATIO * usual_hours:
             what = f"{per_rig[name] / usual_hours:.0%} as many usable hours per rig as other sites"
             yield Alert("lags", name, f"has {what}")
-        yields = [other["yield"] for other in others if _has_yield(other)]
+        yields = [peer["yield"] for peer in others if _has_yield(peer)]
         if _has_yield(row) and yields and row["yield"] < statistics.median(yields) - LAGGING_YIELD:
             usual = f"{statistics.median(yields):.0%} at other sites"
             yield Alert("lags", name, f"has a yield of {row['yield']:.0%}, against {usual}")

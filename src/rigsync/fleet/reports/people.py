@@ -29,7 +29,7 @@ def lengths(facts: pa.Table) -> Iterator[Row]:
     for task, of_task in groups(attempts, "task"):
         for name, among in groups(of_task, "operator"):
             by_task[task][name] = among["raw_s"].to_numpy()
-    means_s = {task: {n: s.mean() for n, s in each.items()} for task, each in by_task.items()}
+    means_s = {task: {n: s.mean() for n, s in by_name.items()} for task, by_name in by_task.items()}
     for name, among in groups(attempts, "operator"):
         own_s, of_limit = among["raw_s"].to_numpy(), pc.divide(among["raw_s"], among["limit_s"])
         of_limit, team, squares, freedom = of_limit.drop_null(), list[float](), 0.0, 0
@@ -116,6 +116,6 @@ def agreement(index: Index) -> tuple[list[Row], list[Row], list[Alert]]:
 
 
 def _agreement(key: str, name: str, golden: int, agreed: list[bool | None]) -> Row:
-    compared = [each for each in agreed if each is not None]
+    compared = [agrees for agrees in agreed if agrees is not None]
     counts = {"golden": golden, "judged": len(agreed), "compared": len(compared)}
     return {key: name, **counts, "agreement": share(sum(compared), len(compared))}

@@ -35,7 +35,7 @@ def report(
         camera_days = pool.submit(seats.camera_days, index, *filtered)
         every = read_facts(index, *filtered)
     total = output.output(chosen := having(every, "is_chosen"))
-    quotas = [output.quota_row(every, each, today) for each in program.quotas] if program else []
+    quotas = [output.quota_row(every, quota, today) for quota in program.quotas] if program else []
     tables = {
         name: list(output.output_by(chosen, name, quotas, total["usable_hours"]))
         for name in DIMENSIONS

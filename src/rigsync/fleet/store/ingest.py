@@ -136,8 +136,8 @@ class Ingest:
         result = self._send(bag, record, bag.rig_text or "", self._verify or is_pruned)
         if (seat := (seat_of(record), *claims(record))) not in self._shared:
             self._shared[seat] = register_claims(self._store, record)
-        found = [*(flags(program, record) if program else ()), *self._shared[seat]]
-        result = replace(result, flags=tuple(dict.fromkeys(found)))
+        raised = [*(flags(program, record) if program else ()), *self._shared[seat]]
+        result = replace(result, flags=tuple(dict.fromkeys(raised)))
         if not is_pruned:
             return result, prune_s
         problem = self._prune(path.resolve(), record)

@@ -77,10 +77,10 @@ def rows_of(demonstration: Demonstration, program: Program | None) -> dict[str, 
     return {
         "episodes": [_episode(demonstration, trail) | program_columns(record, trail, program)],
         "records": [texts],
-        "measurements": [each._asdict() for each in camera_measurements(record, entries)],
+        "measurements": [figure._asdict() for figure in camera_measurements(record, entries)],
         "judgements": [
-            {"kind": kind, "reviewer": each.name, "standing": each.standing.value}
-            for kind, each in people
+            {"kind": kind, "reviewer": vote.name, "standing": vote.standing.value}
+            for kind, vote in people
         ],
     }
 
@@ -91,7 +91,7 @@ def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Progra
     against = refusals(record, trail, program, USABLE)
     return {
         "flags": json.dumps(flags(program, record) if program else []),
-        "bars": json.dumps(list(dict.fromkeys(each.reason for each in against))),
+        "bars": json.dumps(list(dict.fromkeys(refusal.reason for refusal in against))),
         "left_out": against[0].reason.value if against else None,
         "refusal": str(against[0]) if against else "",
         "fate": _fate(record, against) if against else USABLE_FATE,
@@ -99,7 +99,7 @@ def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Progra
 
 
 def _fate(record: EpisodeRecord, against: list[Refusal]) -> str:
-    first = min(against, key=lambda each: list(_FATES).index(each.reason))
+    first = min(against, key=lambda refusal: list(_FATES).index(refusal.reason))
     reason = "" if record.reason in (Reason.NONE, Reason.UNKNOWN) else f": {record.reason}"
     why = first.detail.strip()[:40].lower().rstrip(".")
     return _FATES[first.reason].format(subject=first.subject, reason=reason, why=why)
@@ -122,7 +122,8 @@ def _episode(demonstration: Demonstration, trail: Trail) -> Row:
         "kept_s": duration_s and kept_s(demonstration, duration_s),
         "name": summary.name,
         "timing": timing_word(
-            each.origin for each in demonstration.whole.camera_latencies.values()
+            camera_latency.origin
+            for camera_latency in demonstration.whole.camera_latencies.values()
         ),
         "time_limit_s": rig.thresholds(record.task_id, record.instruction).time_limit_s,
         "is_due": summary.is_due,
@@ -134,9 +135,9 @@ def _episode(demonstration: Demonstration, trail: Trail) -> Row:
 
 def timing_word(origins: Iterable[str]) -> str | None:
     """Return the least certain of the ways in which an episode's cameras got their latencies."""
-    found = set(origins)
+    present = set(origins)
     order = LatencyFrom.UNVERIFIED, LatencyFrom.SHARED, LatencyFrom.MEASURED, LatencyFrom.GIVEN
-    return next((each.value for each in order if each in found), None)
+    return next((origin.value for origin in order if origin in present), None)
 
 
 def kept_s(demonstration: Demonstration, duration_s: float) -> float:

@@ -144,7 +144,10 @@ class Store(Objects):
         names = [name for name in self.names(f"{folder}/entries") if name.endswith(".json")]
         later = [self._parsed(f"{folder}/entries/{name}", _Later) for name in names]
         later += [_Later(origin="upload", place=n, entry=e) for n, e in enumerate(marker.entries)]
-        entries = {digest(each.entry): each.entry for each in sorted(later, key=lambda e: e.order)}
+        entries = {
+            digest(appended.entry): appended.entry
+            for appended in sorted(later, key=lambda e: e.order)
+        }
         stems = frozenset([MARKER, *(name.removesuffix(".json") for name in names)])
         return Stored(marker, list(entries.values()), stems)
 

@@ -72,7 +72,7 @@ def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
     """Upload a file in parts through s3fs. Parts that the server has already are not sent again."""
     bucket, key, _ = s3.split_path(path)
     # One that met a conflict has all of its parts, and servers list uploads in any order.
-    begun = sorted(_unfinished(s3, bucket, key), key=lambda each: len(each[1]))
+    begun = sorted(_unfinished(s3, bucket, key), key=lambda attempt: len(attempt[1]))
     upload, known = begun[0] if begun else (_begin(s3, bucket, key), {})
     parts: list[dict[str, Any]] = []
     with content.open("rb") as file:
@@ -111,7 +111,7 @@ def _unfinished(s3: Any, bucket: str, key: str) -> Iterator[tuple[dict[str, str]
     """Yield each upload of that key, with the tags of its parts."""
     with contextlib.suppress(PermissionError):  # Without that right, a file starts again.
         listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
-        for each in (each for each in listed.get("Uploads", []) if each["Key"] == key):
-            upload = {"Bucket": bucket, "Key": key, "UploadId": each["UploadId"]}
+        for attempt in (upload for upload in listed.get("Uploads", []) if upload["Key"] == key):
+            upload = {"Bucket": bucket, "Key": key, "UploadId": attempt["UploadId"]}
             parts = s3.call_s3("list_parts", **upload).get("Parts", [])
             yield upload, {part["PartNumber"]: part["ETag"] for part in parts}

@@ -135,7 +135,7 @@ def _value(word: str, kind: Any) -> Any:
         return kind.fromisoformat(word).isoformat() if kind is datetime.date else kind(word).value
     except (KeyError, ValueError):
         if _is_a(kind, Enum):
-            valid = dict.fromkeys([*(each.value for each in kind), UNKNOWN])
+            valid = dict.fromkeys([*(member.value for member in kind), UNKNOWN])
             raise ValueError(suggest(word, list(valid))) from None
         expected = {bool: "true or false", float: "a number"}.get(kind, "a date, as YYYY-MM-DD")
         raise ValueError(f"Write {expected}.") from None

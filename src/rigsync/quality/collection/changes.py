@@ -30,15 +30,15 @@ _DRIFT_CORRELATION = 0.9
 
 
 def swapped_cameras(profiles: Sequence[Profile]) -> Found:
-    for one, other in combinations(profiles[0].views, 2):
-        pairs = np.array([[p.views[one].pixels, p.views[other].pixels] for p in profiles])
+    for first, second in combinations(profiles[0].views, 2):
+        pairs = np.array([[p.views[first].pixels, p.views[second].pixels] for p in profiles])
         typical = _typical(pairs)
         as_named, as_swapped = _distances(pairs, typical), _distances(pairs, typical[::-1])
         is_unusual = as_named > max(2 * float(np.median(as_named)), _DISTINCT_LEVELS)
         for number in np.flatnonzero(is_unusual & (as_swapped < as_named / 2)).tolist():
-            message = f"it and '{other}' show each other's view, compared with most episodes"
+            message = f"it and '{second}' show each other's view, compared with most episodes"
             remedy = "Reject the episode, or convert it with a rig file that exchanges the two."
-            yield profiles[number], _finding("cameras_swapped", "review", one, message, remedy)
+            yield profiles[number], _finding("cameras_swapped", "review", first, message, remedy)
 
 
 def moved_cameras(profiles: Sequence[Profile]) -> Found:
@@ -83,7 +83,7 @@ def changed_zeros(profiles: Sequence[Profile]) -> Found:
         scales = joint_scales(profiles, names)
         # A new zero moves the start, the end and both limits by one amount. A new motion does not.
         offsets = np.array(
-            [each - np.median(each, axis=0) for each in (lows, highs, firsts, lasts)]
+            [poses - np.median(poses, axis=0) for poses in (lows, highs, firsts, lasts)]
         )
         offset = offsets.mean(axis=0)
         usual = np.median(np.abs(offset), axis=0)
@@ -174,7 +174,7 @@ def figures(profiles: Sequence[Profile], names: Sequence[str], field: str) -> ND
 def _typical(images: Pixels) -> Pixels:
     """Return the image that is most like the others. Their mean would blend two views."""
     candidates = images[:: -(-len(images) // _MOST_CANDIDATES)]
-    totals = [_distances(candidates, each).sum() for each in candidates]
+    totals = [_distances(candidates, candidate).sum() for candidate in candidates]
     return np.asarray(candidates[np.argmin(totals)])
 
 

@@ -28,17 +28,21 @@ class Comparison:
     profiles: dict[str, Profile] = field(default_factory=dict)
 
     def notes(self, episode_id: str) -> list[Finding]:
-        return [each for each in self.findings.get(episode_id, ()) if each.severity == "note"]
+        return [
+            finding for finding in self.findings.get(episode_id, ()) if finding.severity == "note"
+        ]
 
     def doubts(self, episode_id: str) -> list[Finding]:
-        return [each for each in self.findings.get(episode_id, ()) if each.severity != "note"]
+        return [
+            finding for finding in self.findings.get(episode_id, ()) if finding.severity != "note"
+        ]
 
 
 def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
     """Compare episodes that have the same joints and cameras, and rank those of each task."""
     distinct = {profile.episode_id: profile for profile in profiles}
     findings: dict[str, list[Finding]] = {}
-    found: dict[str, list[Deviation]] = {}
+    by_episode: dict[str, list[Deviation]] = {}
     for of_rig in _groups(distinct.values(), lambda p: (tuple(p.joints), tuple(p.views))):
         findings |= {profile.episode_id: [] for profile in of_rig}
         for check in CHECKS:
@@ -47,8 +51,8 @@ def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
                     findings[profile.episode_id].append(finding)
         # An episode whose task is rare is ranked against all episodes of its rig.
         for peers in (of_rig, *_groups(of_rig, lambda profile: profile.task)):
-            found |= zip((peer.episode_id for peer in peers), deviations(peers), strict=True)
-    return Comparison(findings, ranked(found), distinct)
+            by_episode |= zip((peer.episode_id for peer in peers), deviations(peers), strict=True)
+    return Comparison(findings, ranked(by_episode), distinct)
 
 
 def stored_comparison(demonstration: Demonstration) -> list[Finding]:

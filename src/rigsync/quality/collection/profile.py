@@ -93,7 +93,8 @@ class Profile(Model):
 
 def profile_of(demonstration: Demonstration) -> Profile:
     """Return a demonstration's profile, from the cache unless it is new or has changed."""
-    name = f"profiles/{digest(rules_in_use(), demonstration.bag.content_key, demonstration.fingerprint)}"
+    key = digest(rules_in_use(), demonstration.bag.content_key, demonstration.fingerprint)
+    name = f"profiles/{key}"
     with contextlib.suppress(ValidationError):
         return Profile.model_validate_json(read_cache(name) or b"")
     profile = _measure(demonstration)

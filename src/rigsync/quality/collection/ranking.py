@@ -66,14 +66,18 @@ def deviations(profiles: Sequence[Profile]) -> list[list[Deviation]]:
     return [sorted(own.values(), reverse=True) for own in largest]
 
 
-def ranked(found: dict[str, list[Deviation]]) -> dict[str, Rank]:
+def ranked(by_episode: dict[str, list[Deviation]]) -> dict[str, Rank]:
     """Order episodes, which may be of several tasks, by their largest deviation."""
-    worst_first = sorted(found, key=lambda episode_id: -found[episode_id][0].score)
+    worst_first = sorted(by_episode, key=lambda episode_id: -by_episode[episode_id][0].score)
     return {
         episode_id: Rank(
             place,
-            round(found[episode_id][0].score, 1),
-            tuple(each.reason for each in found[episode_id] if each.score >= NOTABLE_SCORE),
+            round(by_episode[episode_id][0].score, 1),
+            tuple(
+                deviation.reason
+                for deviation in by_episode[episode_id]
+                if deviation.score >= NOTABLE_SCORE
+            ),
         )
         for place, episode_id in enumerate(worst_first, 1)
     }
