@@ -48,7 +48,7 @@ def test_cameras_swapped(report):
     assert flagged == [False] * 4 + [True] * 2 and found.episodes == 4
 
 
-def test_dropped_images(report):
+def test_dropped_pictures(report):
     found = report()
     assert "wrist has 116 frames for 120 rows" in found.run.err
     codes = codes_of(found.out, "observation.images.wrist")

@@ -77,7 +77,7 @@ def test_modality_groups_dimensions_by_stream_even_when_they_are_renamed(tmp_pat
 
 
 def test_what_it_cannot_hold_is_refused_before_any_encoding(tmp_path):
-    unread = {"top": replace(make_episode(0).cameras["top"], images=None)}
+    unread = {"top": replace(make_episode(0).cameras["top"], pictures=None)}
     with pytest.raises(DataError, match=r"over 1024 s.*lerobot-v3"):
         put(tmp_path, "a", replace(make_episode(0, 1024 * 30 + 2), cameras=unread))
     with pytest.raises(UsageError, match=r"'range' is depth.*lerobot-v3 or rlds"):
