@@ -3,7 +3,7 @@ PYTHON ?= python3
 PYTEST_ARGS ?=
 
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints constraints.txt \
 	--build-constraints constraints.txt
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate

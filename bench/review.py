@@ -9,15 +9,15 @@ import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
-from types import SimpleNamespace
 
 from inputs import sample_bag
 from measure import RIGSYNC, Row, UnavailableError
 
+from rigsync.collection.collection import insert
+from rigsync.collection.folder import FolderCollection
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import Listing
 from rigsync.review.review import Review
-from rigsync.spec.vocabulary import Standing
+from rigsync.spec.options import Options
 
 RUNS = 5
 TARGET_S = 2.0
@@ -65,21 +65,27 @@ def _episode(page, folder, sidecars):
 
 
 def _list(page):
-    """The rows are in memory, as those of a store are once its catalog is read."""
+    """The rows are put straight into the tables, where a store's are once its catalog is read."""
     from rigsync.web.review import review_app
     from rigsync.web.server import serving
 
+    collection = FolderCollection("bench", Options())
+    usual = dict.fromkeys(["tags", "reviewers", "bars"], "[]") | {"revision": 1, "name": ""}
+    usual |= dict.fromkeys(["instruction", "rig_id", "site_id", "outcome", "day"], "unknown")
     rows = [
-        Listing(
-            f"episode-{n:06d}",
-            Standing.PASSED if n % 11 else Standing.NEEDS_REVIEW,
-            operator_id=f"op-{n % 23:02d}",
-            start_ns=(1_775_000_000 + 150 * (n * 7919 % COUNT)) * 10**9,
-        )
+        {
+            "episode_id": f"episode-{n:06d}",
+            "standing": "passed" if n % 11 else "needs_review",
+            "operator_id": f"op-{n % 23:02d}",
+            "start_ns": (1_775_000_000 + 150 * (n * 7919 % COUNT)) * 10**9,
+        }
         for n in range(COUNT)
     ]
-    library = SimpleNamespace(summaries=lambda: list(rows), trouble="")
-    with serving(review_app(Review(library), Checker(library))) as url:
+    with collection.connect() as db:
+        insert(db, {"episodes": rows}, usual)
+        db.commit()
+    collection.listings()  # As `serve` does before it gives the address.
+    with serving(review_app(Review(collection), Checker(collection))) as url:
         page.route("**/api/episodes/*", lambda route: route.abort())  # There are no bags.
         page.route("**/timeline", lambda route: route.abort())
         queries = "verdict=", "verdict=queue", "verdict=passed", "operator_id=op-07", "verdict="

@@ -13,6 +13,18 @@ from rigsync.launcher.abilities import has_discovery_range
 from rigsync.recorder.claims import claim_domain
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Give all tests that keep real time to one worker, so that none starves another.
+
+    The rest go by module, so that what a module's tests share is made once.
+    """
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        is_real_time = "ros_domain" in item.fixturenames or item.get_closest_marker("real_time")
+        group = "real_time" if is_real_time else item.module.__name__
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def pytest_sessionfinish(session, exitstatus):
     """`colcon test` takes pytest's own code for "no tests" for a success."""
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:

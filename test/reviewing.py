@@ -15,8 +15,8 @@ from converting import rigsync
 from faults import FAULTS
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
+from rigsync.collection.folder import FolderCollection
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import FolderLibrary
 from rigsync.review.review import Review
 from rigsync.spec.options import Options
 from simulated import START_NS, simulate
@@ -55,15 +55,20 @@ def bags(data):
 
 
 @contextlib.contextmanager
-def served(library, sample=0.0, golden=(), checks=False):
-    """The address. `library` may be a folder. With `checks`, the rules run as in `serve`."""
+def served(collection, sample=0.0, golden=(), checks=False):
+    """The address. `collection` may be a folder. With `checks`, the rules run as in `serve`."""
     pytest.importorskip("fastapi", reason="needs the extra 'web'")
     from rigsync.web.review import review_app
     from rigsync.web.server import serving
 
-    library = library if hasattr(library, "summaries") else FolderLibrary(library, Options())
-    checker = Checker(library)
-    app = review_app(Review(library, sample, frozenset(golden)), checker)
+    collection = (
+        collection
+        if hasattr(collection, "listings")
+        else FolderCollection.watching(collection, Options())
+    )
+    checker = Checker(collection)
+    collection.golden = frozenset(golden)
+    app = review_app(Review(collection, sample), checker)
     with checker.running() if checks else contextlib.nullcontext(), serving(app) as address:
         yield address
 

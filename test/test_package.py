@@ -117,11 +117,15 @@ def test_in_a_full_ros_the_tests_that_need_it_may_not_skip(tmp_path, reason, cod
     assert subprocess.run(command, capture_output=True).returncode == code
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["episode", "start"]])
-def test_the_commands_that_must_start_at_once_load_nothing_heavy(arguments, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("arguments", "expected"), [(["--help"], "Usage"), (["episode", "start"], "No rig is running")]
+)
+def test_the_commands_that_must_start_at_once_load_nothing_heavy(
+    arguments, expected, tmp_path, monkeypatch
+):
     monkeypatch.setenv("RIGSYNC_RUN_DIR", str(tmp_path))
     command = [sys.executable, "-X", "importtime", "-m", "rigsync", *arguments]
     done = subprocess.run(command, capture_output=True, text=True)
     loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
     assert "typer" in loaded and not loaded & {"numpy", "rclpy", "rich", "yaml"}
-    assert "convert" in done.stdout or "No rig is running" in done.stderr
+    assert expected in done.stdout + done.stderr

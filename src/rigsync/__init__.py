@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from rigsync.datasets.format import DatasetFormat
     from rigsync.devices.device import CameraFrame, Device, DeviceError, Measurement, Options
     from rigsync.library.checking import calibrate, check
-    from rigsync.library.collection import Episodes, Steps, open, read
     from rigsync.library.converting import convert
     from rigsync.library.episodes import AlignedEpisode, Excluded
+    from rigsync.library.reading import Episodes, Steps, open, read
     from rigsync.nodes.policy import PolicyLink
     from rigsync.pipeline.check import Checked
     from rigsync.pipeline.commit import DatasetResult
@@ -48,11 +48,11 @@ _HOMES = {
     "calibrate": "library.checking",
     "check": "library.checking",
     "convert": "library.converting",
-    "open": "library.collection",
-    "read": "library.collection",
-    "Episodes": "library.collection",
+    "open": "library.reading",
+    "read": "library.reading",
+    "Episodes": "library.reading",
     "Excluded": "library.episodes",
-    "Steps": "library.collection",
+    "Steps": "library.reading",
     "BagResult": "pipeline.write",
     "Checked": "pipeline.check",
     "DatasetResult": "pipeline.commit",

@@ -10,12 +10,12 @@ from converting import columns, images, rigsync
 from made_sessions import latency_entry
 from rigsync.bags.bag import Bag
 from rigsync.calibration.sessions import measure_latencies
+from rigsync.collection.folder import FolderCollection
 from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.score import picture_to_state_ms
 from rigsync.episodes.latencies import latencies, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import FolderLibrary
 from rigsync.spec.options import Options
 from rigsync.spec.rig_file import RigFile
 from simulated import START_NS, rig_text, simulate
@@ -112,11 +112,11 @@ def short_bags(tmp_path_factory):
 
 def test_what_ran_first_changes_nothing_about_a_later_conversion(short_bags, tmp_path, monkeypatch):
     def serve():
-        library = FolderLibrary(short_bags, Options())
-        for listing in library.summaries():
-            (checker := Checker(library))._check(listing.episode_id)
+        collection = FolderCollection.watching(short_bags, Options())
+        for listing in collection.listings():
+            (checker := Checker(collection))._check(listing.episode_id)
             assert not checker.failures
-        takes = [library.open(listing.episode_id) for listing in library.summaries()]
+        takes = [collection.open(listing.episode_id) for listing in collection.listings()]
         return [each.whole.latencies["top"].latency_ms for each in takes]
 
     def converted(name):

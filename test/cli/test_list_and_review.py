@@ -12,8 +12,8 @@ from faults import plant
 from other_datasets import latest_rows, write_lerobot_v2
 from reviewing import bags, fresh_data
 from rigsync.bags.bag import Bag
+from rigsync.collection.folder import as_remembered
 from rigsync.datasets.manifest import read_manifest
-from rigsync.fleet.folder import as_remembered
 from rigsync.spec.options import Options
 from simulated import START_NS, simulate
 

@@ -122,5 +122,5 @@ def test_a_damaged_jpeg_never_reaches_rlds(tmp_path, take, passed_by):
         )
     result = convert(take, tmp_path, "--format", "rlds", *more)
     assert result.code == 1
-    assert "Image 40 of 'top'" in result.err or "undecodable in 'top'" in result.err
+    assert ("Image 40 of 'top'" if passed_by == "rule" else "undecodable in 'top'") in result.err
     assert not (tmp_path / "out").exists()

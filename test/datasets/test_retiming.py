@@ -175,7 +175,7 @@ def test_a_dataset_is_not_written_over(rows, tmp_path):
     assert rigsync("convert", old, "--out", tmp_path / "ours", *ALONE).code == 0
     for dataset in old, tmp_path / "ours":
         before = checksums(dataset)
-        assert rigsync("convert", dataset, "--out", dataset, *ALONE).code in (1, 2)
+        assert rigsync("convert", dataset, "--out", dataset, *ALONE).code == 2
         assert rigsync("convert", dataset, "--out", dataset / "new", *ALONE).code == 2
         assert checksums(dataset) == before
 

@@ -16,6 +16,8 @@ from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
 from rigsync.spec.rig_file import RigFile
 
+pytestmark = pytest.mark.real_time
+
 STREAM, STOP = bytes.fromhex("1234 0002 00000000"), bytes.fromhex("1234 0000 00000000")
 
 

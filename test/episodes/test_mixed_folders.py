@@ -5,9 +5,9 @@ import shutil
 from converting import rigsync
 from foreign import add, header, new
 from other_datasets import latest_rows, write_lerobot_v2
+from rigsync.collection.folder import FolderCollection
 from rigsync.datasets.manifest import load_index
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import FolderLibrary
 from rigsync.spec.options import Options
 from simulated import START_NS, simulate
 
@@ -23,8 +23,8 @@ def test_another_bags_draft_gives_no_lasting_verdict(tmp_path, wait_until):
     shutil.copytree(take(1, "arm", "leader").write(tmp_path / "mixed/b"), tmp_path / "alone/b")
     assert rigsync("check", tmp_path / "alone", *ALONE).code == 0
     assert rigsync("check", tmp_path / "mixed", *ALONE).code == 1
-    library = FolderLibrary(tmp_path / "mixed", Options())
-    with (checker := Checker(library)).running():
+    collection = FolderCollection.watching(tmp_path / "mixed", Options())
+    with (checker := Checker(collection)).running():
         wait_until(lambda: "has no topic /top" in str(checker.failures))
     assert "excluded" not in rigsync("list", tmp_path / "alone").out
     assert rigsync("review", tmp_path / "alone", "b", "--accept").code == 0

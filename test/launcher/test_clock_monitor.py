@@ -10,6 +10,8 @@ from rigsync.launcher.clock_monitor import ClockMonitor
 from rigsync.spec.clock import ClockSettings
 from time_hosts import ADDRESSES, stop, two_hosts
 
+pytestmark = pytest.mark.real_time
+
 
 @pytest.fixture
 def reach(wait_until):

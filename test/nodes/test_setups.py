@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 HEAD = "schema: 1\nrig: {id: bench, robot: arm}\nfps: 30\nstreams:\n"
 OWN = HEAD + "  ft: {topic: /ft, kind: wrench, rate_hz: 100, driver: sim_force}\n"
 OTHERS = HEAD + "  arm: {topic: /joint_states, kind: joints, rate_hz: 100, joints: [a]}\n"
-# It becomes the user that is given, once its imports are done.
+# It becomes the user that is given, and says whether it runs on version 3 of Fast DDS.
 ARM = """
 import os, sys, time, rclpy
 from sensor_msgs.msg import JointState
@@ -26,7 +26,7 @@ if sys.argv[1:]:
     rclpy.init()
     os.setuid(int(sys.argv[1]))
 publisher = rclpy.create_node("arm").create_publisher(JointState, "/joint_states", 100)
-print(flush=True)
+print("libfastdds" in open("/proc/self/maps").read(), flush=True)
 while not time.sleep(0.01):
     publisher.publish(JointState(name=["a"], position=[0.0]))
 """
@@ -65,7 +65,7 @@ def start_arm(hosts, host, request, *user):
     command = hosts.inside(host, sys.executable, "-c", ARM, *user)
     arm = subprocess.Popen(command, stdout=subprocess.PIPE)
     request.addfinalizer(lambda: stop(arm))
-    assert arm.stdout.readline()
+    return {b"True\n": 3, b"False\n": 2}[arm.stdout.readline()]
 
 
 def problems(hosts, tmp_path, wait_s, *variables):
@@ -99,9 +99,11 @@ def test_root_hears_a_users_arm_or_is_told_why_not(hosts, tmp_path, request):
     """Fast DDS 3 falls back on UDP. Jazzy's version 2 does not."""
     hosts.inside("master")
     (hosts.folder / "shm-master").chmod(0o1777)
-    start_arm(hosts, "master", request, "65534")
-    found = problems(hosts, tmp_path, 6)
-    assert not found or "shared memory does not reach the nodes of user 65534" in found[0]
+    if start_arm(hosts, "master", request, "65534") == 3:
+        assert problems(hosts, tmp_path, 60) == []
+    else:
+        (problem,) = problems(hosts, tmp_path, 6)
+        assert "shared memory does not reach the nodes of user 65534" in problem
 
 
 def test_another_default_middleware_stops_neither_our_own_rig_nor_a_command(

@@ -169,6 +169,11 @@ def test_rank_keeps_nothing_out_and_a_swap_does_until_a_person_accepts_it(tmp_pa
     assert "left out: " in run.err and "cameras_swapped" in run.err and "[1/" not in run.err
     listed = rigsync("list", root, "--json").json["episodes"]
     assert [each["standing"] for each in listed].index("needs_review") == ODD
+    ranked = rigsync("list", root, "--worst-first", "--json").json["episodes"]
+    assert [each["rank"] for each in ranked] == list(range(1, COUNT + 1))
+    (shaky,) = [each for each in ranked[:2] if "shaking" in each["rank_reasons"]]
+    assert shaky["name"] == "episode_000002"
+    assert rigsync("list", root, "--where", "rank<=2", "--json").json["episodes"][0] == shaky
     assert rigsync("review", root, ODD, "--accept").code == 0
     run = rigsync("convert", root, "--out", out, "--workers", 1, "--verbose")
     assert info_of(out)["total_episodes"] == COUNT and f"[{COUNT}/{COUNT}]" in run.err
@@ -176,6 +181,7 @@ def test_rank_keeps_nothing_out_and_a_swap_does_until_a_person_accepts_it(tmp_pa
 
 def test_a_swap_that_was_converted_alone_is_removed_once_the_rest_arrive(tmp_path):
     root, out = collection(tmp_path, cameras_swapped), tmp_path / "out"
+    assert found(checked(root), "cameras_swapped") == [ODD]  # It must not change what follows.
     rigsync("convert", root / f"episode_{ODD:06d}", "--out", out)
     assert info_of(out)["total_episodes"] == 1
     run = rigsync("convert", root, "--out", out, "--workers", 1, "--json")

@@ -10,11 +10,10 @@ import pytest
 from converting import rigsync
 from faults import plant
 from rigsync.bags.sidecar import append_entry
+from rigsync.collection.folder import FolderCollection
 from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store
-from rigsync.review.library import FolderLibrary
 from rigsync.spec.options import Options
 from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.rig_file import RigFile
@@ -219,14 +218,14 @@ def test_the_report_and_the_pages(root):
     catalog = Catalog(Store("store")).refresh()
     # Releases take a held-out site too, and a bag that is not whole reaches no store.
     expected = {name: bar or "" for name, (bar, _, _) in CASES.items()} | {"held": ""}
-    folder = FolderLibrary(root / "data", Options())
-    assert {each.episode_id: each.left_out for each in folder.summaries()} == expected
+    folder = FolderCollection.watching(root / "data", Options())
+    assert {each.episode_id: each.left_out for each in folder.listings()} == expected
     listed = rigsync("list", "data", "--json").json["episodes"]
     assert {e["episode"] for e in listed if e["fate"] == "usable"} == {*ADMITTED, "held"}
     assert rigsync("report", "data", "--json").json["total"]["usable_episodes"] == len(ADMITTED) + 1
     del expected["unfinished"], expected["bare"]
-    stored = StoreLibrary(catalog, Options())
-    assert {each.episode_id: each.left_out for each in stored.summaries()} == expected
+    stored = catalog
+    assert {each.episode_id: each.left_out for each in stored.listings()} == expected
     for name, bar in expected.items():
         total = rigsync("report", "store", "--where", f"episode={name}", "--json").json["total"]
         assert (name, total["usable_episodes"]) == (name, not bar)

@@ -33,6 +33,8 @@ from rigsync.spec.record import EpisodeRecord, Shift
 from rigsync.spec.rig_file import RigFile
 from rigsync.sync.topics import RawMessage, camera_info_topic
 
+pytestmark = pytest.mark.real_time
+
 RIG = """\
 schema: 1
 rig: {id: bench, robot: arm, site: lab}  # kept verbatim

@@ -10,9 +10,11 @@ from converting import rigsync
 from foreign import clean
 from reviewing import bags, fresh_data
 from rigsync.bags.sidecar import read_entries
+from rigsync.collection.folder import FolderCollection
+from rigsync.collection.listing import Listing
+from rigsync.quality.trail import golden_in
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import FolderLibrary, Listing, golden_in
-from rigsync.review.review import Filter, Review, state_of
+from rigsync.review.review import Review, in_order, state_of
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.options import Options
 from rigsync.spec.vocabulary import Standing, Tag
@@ -23,15 +25,14 @@ def data(tmp_path_factory):
     return fresh_data(tmp_path_factory)
 
 
-def review_of(data, sample=0.0, golden=(), sidecars=None, rig_file=None):
-    return Review(
-        FolderLibrary(data, Options().with_rig(rig_file), sidecars), sample, frozenset(golden)
-    )
+def review_of(data, sample=0.0, golden=(), rig_file=None):
+    collection = FolderCollection.watching(data, Options().with_rig(rig_file))
+    collection.golden = frozenset(golden)
+    return Review(collection, sample)
 
 
 def queue(review, reviewer="reviewer-a"):
-    chosen = review.select(review.summaries(reviewer), Filter(verdict="queue"))
-    return [each.episode_id for each in chosen]
+    return [row.episode_id for row in in_order(review.summaries(reviewer)) if review.is_queued(row)]
 
 
 def states(review, reviewer="reviewer-a"):
@@ -40,7 +41,8 @@ def states(review, reviewer="reviewer-a"):
 
 def test_the_sample_is_its_share_and_the_same_for_every_server():
     passed = [Listing(f"e{n}", Standing.PASSED) for n in range(5000)]
-    tenth, again, fifth = (set(filter(Review(None, s).is_queued, passed)) for s in (0.1, 0.1, 0.2))
+    reviews = [review_of(Path(), share) for share in (0.1, 0.1, 0.2)]
+    tenth, again, fifth = (set(filter(review.is_queued, passed)) for review in reviews)
     assert len(tenth) == pytest.approx(500, abs=65)
     assert tenth == again < fifth
 
@@ -116,6 +118,9 @@ def test_each_reviewer_judges_a_golden_episode_blind(data):
     after = review.view("e3-clean", "reviewer-b")
     assert after._replace(demonstration=None) == before[0]._replace(demonstration=None)
     assert review.summaries("reviewer-b") == before[1]
+    for where in "standing=excluded", "left_out=reviewer", "reviewer=reviewer-z", "outcome=failure":
+        assert review.matching(before[1], [where]) == []
+    assert review.matching(review.summaries("reviewer-a"), ["outcome=failure"]) != []
 
     review.judge("e3-clean", "reviewer-b", False, seen=0)
     review.judge("e3-clean", "reviewer-b", True, seen=1)
@@ -144,9 +149,9 @@ def test_the_rules_run_again_on_what_a_trim_keeps(data, wait_until):
     review = review_of(data)
     review.correct("e2-gap", "reviewer-a", {"trim_s": [None, 1.0]})
     review.judge("e1-spike", "reviewer-a", False)
-    with Checker(review.library).running():
-        wait_until(lambda: not any(each.is_due for each in review.library.summaries()))
-    last = review.library.bag("e2-gap").entries[-1]
+    with Checker(review.collection).running():
+        wait_until(lambda: not any(each.is_due for each in review.collection.listings()))
+    last = review.collection.bag("e2-gap").entries[-1]
     assert last["by"] == "rule" and "gap" not in [each["check"] for each in last["findings"]]
     assert states(review)["e1-spike"] == "excluded"
 
@@ -185,7 +190,7 @@ def test_a_foreign_bag_takes_verdicts_in_one_visible_folder(tmp_path, wait_until
     files = sorted(bag.iterdir())
     review = review_of(bag, rig_file=take.rig_file)
     (episode_id,) = states(review)
-    with Checker(review.library).running():
+    with Checker(review.collection).running():
         wait_until(lambda: states(review)[episode_id] != "unchecked")
     review.correct(episode_id, "reviewer-a", {"instruction": "reach", "recorded_on": "2026-03-01"})
     review.judge(episode_id, "reviewer-a", False, "blurred")

@@ -5,7 +5,6 @@ import pytest
 from made_fleet import Fleet, latency
 from rigsync.review.background_checks import Checker
 from rigsync.review.review import Review
-from rigsync.spec.options import Options
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 expect.set_options(timeout=30_000)
@@ -16,13 +15,14 @@ MARKUP = "<img src=x>"
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     from rigsync.fleet.store.catalog import Catalog
-    from rigsync.fleet.store.library import StoreLibrary
     from rigsync.web.review import review_app
     from rigsync.web.server import serving
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    library = StoreLibrary(Catalog((fleet := Fleet(tmp_path)).store), Options())
-    with serving(review_app(Review(library), Checker(library), library.catalog)) as address:
+    collection = Catalog((fleet := Fleet(tmp_path)).store)
+    with serving(
+        review_app(Review(collection), Checker(collection), has_dashboard=True)
+    ) as address:
         yield fleet, f"{address}dashboard"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from converting import rigsync
 from reviewing import EPISODES, call, fresh_data, listed, served
-from rigsync.review.library import Listing
+from rigsync.collection.listing import Listing
 from rigsync.spec.vocabulary import Standing
 
 pytest.importorskip("fastapi", reason="needs the extra 'web'")
@@ -84,7 +84,9 @@ def test_reviewers_see_who_has_an_episode_open_unless_it_is_golden(address):
 
 def test_a_long_list_comes_in_pages_of_bounded_size():
     rows = [Listing(f"e{n:05d}", Standing.PASSED, instruction=f"t{n}") for n in range(20_000)]
-    with served(SimpleNamespace(summaries=lambda: rows[::-1], trouble="")) as address:
+    with served(
+        SimpleNamespace(golden=frozenset(), listings=lambda: rows[::-1], trouble="")
+    ) as address:
         reply = call(address, "api/episodes?offset=19990")
     assert [row["episode_id"] for row in reply.json["episodes"]] == [
         row.episode_id for row in rows[-10:]

@@ -13,10 +13,10 @@ import pytest
 
 from converting import columns, rigsync
 from reviewing import EPISODES, bags, call, fresh_data, listed, served
+from rigsync.collection.folder import FolderCollection
 from rigsync.datasets.build import build_episodes
 from rigsync.datasets.manifest import read_manifest
 from rigsync.episodes.demonstrations import planned_demonstrations
-from rigsync.review.library import FolderLibrary
 from rigsync.spec.options import Options
 from simulated import rig_text, simulate
 
@@ -275,13 +275,13 @@ def test_two_reviewers_share_the_queue_and_both_get_the_golden_episode(page, bro
 
 
 def test_keys_go_through_pages_and_a_held_key_judges_once(page, data):
-    class Padded(FolderLibrary):
-        def summaries(self):
-            real = super().summaries()
+    class Padded(FolderCollection):
+        def listings(self):
+            real = super().listings()
             early = replace(real[0], date="2020-01-01", start_ns=None, problem="damaged")
             return [*real, *(replace(early, episode_id=f"p{n}") for n in range(48))]
 
-    with served(Padded(data, Options())) as address:
+    with served(Padded.watching(data, Options())) as address:
         visit(page, address + "?episode=e1-spike", "e1-spike")
         page.keyboard.down("a")
         expect_open(page, "e2-gap")
@@ -475,3 +475,16 @@ def test_the_timing_of_each_camera_is_shown_and_drawn_when_asked(page, data):
         expect(page.locator("#timing img")).not_to_have_attribute("src", re.compile("."))
         page.click("#timing summary")
         expect(page.locator("#timing img")).to_have_js_property("naturalHeight", 360)
+
+
+def test_a_checked_folder_is_ranked_and_can_be_shown_worst_first(page, data):
+    with served(data, checks=True) as address:
+        visit(page, address + "?episode=e1-spike", "e1-spike")
+        page.select_option("[name=order]", "rank")
+        for row, rank in zip(page.locator("#rows li").all(), "1234", strict=True):
+            expect(row).to_contain_text(f"rank {rank}")
+        page.fill("[name=worst]", "2")
+        press(page, "Tab")
+        expect(page.locator("#rows li")).to_have_count(2)
+    worst = rigsync("list", data, "--worst-first", "--json").json["episodes"][0]
+    expect(page.locator("#rows li").first).to_have_attribute("data-id", worst["episode"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,14 +11,15 @@ from typing import Annotated
 import typer
 
 from rigsync.bags.hub import fetched, is_on_hub
-from rigsync.cli.options import AsJson, RigOverride, Where
+from rigsync.cli.options import AsJson, Cut, RigOverride, Where
 from rigsync.cli.tables import as_table, terminal
+from rigsync.collection.collection import Collection
+from rigsync.collection.rows import timing_word
+from rigsync.collection.tables import PENDING_FATE, USABLE_FATE, Row
+from rigsync.collection.where import needs_rank
 from rigsync.datasets.manifest import MANIFEST, read_manifest
-from rigsync.fleet.store.rows import timing_word
-from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE, Row
 from rigsync.library.options import options_of
-from rigsync.library.sources import index_of
-from rigsync.spec.errors import UsageError
+from rigsync.library.sources import collection_of, executor_of
 from rigsync.spec.secrets import without_secrets
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -41,19 +43,20 @@ def command(
     ],
     where: Where = None,
     rig: RigOverride = None,
+    cut: Cut = None,
+    worst_first: Annotated[
+        bool, typer.Option("--worst-first", help="Rank them, and sort by that.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List episodes, and count the good ones of each task."""
     problems: dict[str, str] = {}
     source = str(fetched(Path(source))) if is_on_hub(source) else source
-    if not Path(source, MANIFEST).is_file():
-        index = index_of(source, options_of({"rig": rig}))
-        rows, problems = index.select(where or (), ", ".join(_COLUMNS.values())), index.problems()
-        episodes = [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
-    elif where:
-        raise UsageError("--where picks from bags or a store", "List the dataset's bags.")
-    else:
+    if Path(source, MANIFEST).is_file() and not (where or cut or worst_first):
         episodes = _converted(Path(source))
+    else:
+        collection = collection_of(source, options_of({"rig": rig, "cut": cut}))
+        episodes, problems = _listed(collection, where or [], worst_first), collection.problems()
     tasks = _by_task(episodes)
     if as_json:
         print(json.dumps({"episodes": episodes, "tasks": tasks, "unreadable": problems}))
@@ -67,6 +70,20 @@ def command(
         print(f"`convert --task` names a task for one dataset only. To name it for good: `{call}`.")
     for name, problem in problems.items():
         print(f"warning: {name} is not listed: {problem}", file=sys.stderr)
+
+
+def _listed(collection: Collection, where: list[str], is_worst_first: bool) -> list[Row]:
+    """Return the rows to show. They have a rank only if the order or a filter needs one."""
+    columns = _COLUMNS
+    if is_worst_first or needs_rank(where):
+        with executor_of(None, None, len(collection.ids()), []) as executor:
+            collection.rank(executor)
+        columns = _COLUMNS | {"rank": "rank", "rank_reasons": "rank_reasons"}
+    rows = collection.select(where, ", ".join(columns.values()))
+    episodes = [dict(zip(columns, row, strict=True)) for row in rows]
+    if is_worst_first:
+        episodes.sort(key=lambda episode: episode["rank"] or math.inf)
+    return episodes
 
 
 def _converted(root: Path) -> list[Row]:

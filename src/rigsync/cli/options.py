@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from rigsync.episodes.recording import Recording
 
 OneBag = Annotated[Path, typer.Argument(metavar="BAG", help="A bag folder or file.")]
+Cut = Annotated[
+    str | None,
+    typer.Option(help="Cut into episodes: idle, a marker /topic, or seconds: 0-12,15.5-30."),
+]
 RigOverride = Annotated[
     Path | None, typer.Option("--rig", help="A rig file, in place of the stored or drafted one.")
 ]
@@ -72,10 +76,7 @@ def _source_options(
         Path | None,
         typer.Option(help="A CSV: bag, start, end, task, outcome, operator, date, rig."),
     ] = None,
-    cut: Annotated[
-        str | None,
-        typer.Option(help="Cut into episodes: idle, a marker /topic, or seconds: 0-12,15.5-30."),
-    ] = None,
+    cut: Cut = None,
     reword: Wordings = None,
     sidecars: Sidecars = None,
 ) -> None:

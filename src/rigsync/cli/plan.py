@@ -61,9 +61,9 @@ def command(
 def _measured(store: str, where: list[str]) -> dict[str, float]:
     # Imported here, since a plan without a store needs none of it.
     from rigsync.fleet.reports.report import report
-    from rigsync.library.sources import index_of
+    from rigsync.library.sources import collection_of
 
-    total = report(index_of(store), where)["total"]
+    total = report(collection_of(store), where)["total"]
     if not total["usable_hours"]:
         cause = f"None of the {total['episodes']} episodes is usable, so there is no yield"
         raise DataError(cause, "See why with `rigsync report`, or plan without the store.")

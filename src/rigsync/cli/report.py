@@ -13,7 +13,7 @@ from rigsync.cli.tables import as_table, cell, terminal
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.report import StoreReport, report
 from rigsync.fleet.reports.table import TABLES, as_csv, known_table
-from rigsync.library.sources import index_of
+from rigsync.library.sources import collection_of
 from rigsync.spec.errors import UsageError
 
 _OVERVIEW_ROWS = 14
@@ -35,7 +35,9 @@ def command(
     names = [known_table(name) for name in table or ()]
     if csv and (as_json or len(names) > 1):
         raise UsageError("--csv prints one table", "Give one --table, and leave out --json.")
-    made = report(index_of(source), where or ())
+    collection = collection_of(source)
+    collection.rank_if_asked(where or ())
+    made = report(collection, where or ())
     if names:
         made["tables"] = {name: made["tables"][name] for name in names}
     if csv:

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import getpass
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rigsync.bags.bag import Bag
 from rigsync.bags.hub import is_on_hub
-from rigsync.cli.options import AsJson, OneSource, RigOverride, Where, show
+from rigsync.cli.options import AsJson, Cut, OneSource, RigOverride, Where, show
+from rigsync.collection.collection import Collection
 from rigsync.datasets.manifest import MANIFEST
-from rigsync.fleet.store.index import Index
-from rigsync.library.options import options_of
-from rigsync.library.sources import index_of
-from rigsync.pipeline.plan import plan
-from rigsync.quality.programs import program_over
-from rigsync.review.library import Library, Listing
+from rigsync.library.options import options_of, trim_of
+from rigsync.library.sources import collection_of
 from rigsync.review.review import Review, state_of
 from rigsync.spec.errors import UnknownEpisodeError, UsageError
-from rigsync.spec.options import Options
 from rigsync.spec.vocabulary import Outcome, Tag
 
 _Tags = Annotated[list[Tag] | None, typer.Option(case_sensitive=False, help="May be repeated.")]
@@ -41,6 +34,10 @@ def command(
     restore: Annotated[bool, typer.Option("--restore", help="Undo a discard.")] = False,
     task: Annotated[str | None, typer.Option(help="Correct the instruction.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(case_sensitive=False)] = None,
+    trim: Annotated[
+        str | None,
+        typer.Option(metavar="START-END", help="Keep these seconds from the bag's start: 2.5-14."),
+    ] = None,
     tag: _Tags = None,
     untag: _Tags = None,
     fields: Annotated[
@@ -52,11 +49,14 @@ def command(
     ] = False,
     by: Annotated[str, typer.Option(help="Your name. Default: your login.")] = "",
     rig: RigOverride = None,
+    cut: Cut = None,
     as_json: AsJson = False,
 ) -> None:
     """Accept, reject, restore or relabel episodes, as the review page does."""
     given = {"instruction": task, "outcome": outcome, "discarded": False if restore else None}
     changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    if trim is not None:
+        changes["trim_s"] = trim_of(trim)
     for key, equals, value in (assignment.partition("=") for assignment in fields or ()):
         if not equals:
             raise UsageError(f"--field '{key}' gives no value", "Write KEY=VALUE.")
@@ -71,12 +71,10 @@ def command(
         raise UsageError("A verdict cannot be kept on the Hub", "Review the bags where they lie.")
     if Path(source, MANIFEST).is_file():
         raise UsageError(f"{source} is a dataset", "Review its bags, and convert them again.")
-    reading = options_of({"rig": rig})
-    index = index_of(source, reading)
-    ids, reviewer = _chosen(index, names or [], where or []), by.strip() or getpass.getuser()
-    bags = dict(zip(ids, index.bags(ids), strict=True))
-    plan(list(bags.values()), reading)
-    review = Review(_Chosen(bags, reading), golden=index.golden)
+    collection = collection_of(source, options_of({"rig": rig, "cut": cut}))
+    collection.rank_if_asked(where or ())
+    ids, reviewer = _chosen(collection, names or [], where or []), by.strip() or getpass.getuser()
+    review = Review(collection)
     for episode_id in ids if accept and not overrule else ():  # So that all are done, or none.
         review.view(episode_id, reviewer).refuse_overruling(reviewer)
     review.correct_all(ids, reviewer, changes, tags)
@@ -91,10 +89,11 @@ def command(
     show(as_json, {"episodes": results}, [])
 
 
-def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
-    rows = index.select(where, "episode_id, take, name")
+def _chosen(collection: Collection, names: list[str], where: list[str]) -> list[str]:
+    """Return the ids of the episodes that are named among those that match, or of all of those."""
+    rows = collection.select(where, "episode_id, take, name")
     if not (rows or names):
-        raise UnknownEpisodeError(f"{index.name} has no such episode", "Widen --where.")
+        raise UnknownEpisodeError(f"{collection.name} has no such episode", "Widen --where.")
     ids = [] if names else [row[0] for row in rows]
     for name in names:
         matching = [row[0] for row in rows if name in (row[0], row[2], Path(row[2]).stem)]
@@ -103,25 +102,15 @@ def _chosen(index: Index, names: list[str], where: list[str]) -> list[str]:
         elif len(name) > 5:
             matching = matching or [row[0] for row in rows if row[0].endswith(name)]
         if len(matching) != 1:
-            cause = f"'{name}' fits {len(matching) or 'no'} episodes of {index.name}"
+            cause = f"'{name}' fits {len(matching) or 'no'} episodes of {collection.name}"
             raise UnknownEpisodeError(cause, "Take its id from `rigsync list`, or add --where.")
         ids += matching
     return list(dict.fromkeys(ids))
 
 
 def _number(take: int | None, name: str) -> int | None:
-    """Return the number of a take, or of an episode in a dataset."""
+    """Return the number of a part, of an episode in a dataset, or of a take."""
+    if part := re.search(r"#(\d+)$", name):
+        return int(part[1])
     in_dataset = re.fullmatch(r"(?:episode|demo)_(\d+)", Path(name).stem)
     return int(in_dataset[1]) if in_dataset else take
-
-
-class _Chosen(Library):
-    def __init__(self, bags: Mapping[str, Bag], reading: Options) -> None:
-        self._bags, self.reading = bags, reading
-
-    def summaries(self) -> list[Listing]:
-        takes = map(self.open, self._bags)
-        return [Listing.of(take, take.bag.entries, program_over(take)) for take in takes]
-
-    def bag(self, episode_id: str) -> Bag:
-        return copy.copy(self._bags[episode_id])

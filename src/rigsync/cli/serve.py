@@ -10,15 +10,14 @@ from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import Changes, OneSource, RigOverride, Sidecars
+from rigsync.cli.options import Changes, Cut, OneSource, RigOverride, Sidecars
+from rigsync.collection.folder import FolderCollection
 from rigsync.episodes.executors import local_executor
 from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.library import StoreLibrary
 from rigsync.fleet.store.store import Store, is_store
 from rigsync.library.options import options_of
-from rigsync.library.sources import use_sidecars
+from rigsync.library.sources import refuse_cuts, use_sidecars
 from rigsync.review.background_checks import Checker
-from rigsync.review.library import FolderLibrary
 from rigsync.review.review import Review
 from rigsync.spec.errors import UsageError
 
@@ -29,6 +28,7 @@ def command(
     source: OneSource,
     rig: RigOverride = None,
     changes: Changes = None,
+    cut: Cut = None,
     sidecars: Sidecars = None,
     sample: Annotated[
         float, typer.Option(min=0, max=1, help="The share of passed episodes to queue too.")
@@ -46,33 +46,31 @@ def command(
     from rigsync.web.review import review_app
 
     hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if required_token(host) else ""
-    reading = options_of({"rig": rig, "set": changes})
-    catalog = Catalog(Store(source)) if is_store(source) else None
-    if not (catalog or Path(source).is_dir()):
-        raise UsageError(f"{source} is no folder", "Give a folder that holds bags, or a store.")
+    options = options_of({"rig": rig, "set": changes, "cut": cut, "sidecars": sidecars})
+    collection: Catalog | FolderCollection
+    if is_store(source):
+        refuse_cuts(options)
+        collection = Catalog(Store(source), options)
+    elif Path(source).exists():
+        collection = FolderCollection.watching(Path(source), options)
+    else:
+        raise UsageError(f"{source} does not exist", "Give bags, a dataset or a store.")
     if sidecars:
         use_sidecars(sidecars)
-    print(f"Reading {catalog.store.name if catalog else source}", flush=True)
-    library = (
-        StoreLibrary(catalog, reading)
-        if catalog
-        else FolderLibrary(Path(source), reading, sidecars)
-    )
-    summaries = library.summaries()
+    print(f"Reading {collection.name}", flush=True)
+    summaries = collection.listings()
     problems = [summary.problem for summary in summaries if summary.problem]
     if problems:
         print(f"{len(problems)} of {len(summaries)} cannot be opened. The first: {problems[0]}")
-    review = Review(library, sample, catalog.golden if catalog else frozenset())
+    is_of_store = isinstance(collection, Catalog)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Checks run in another process, where they cannot make the images stutter.
     with contextlib.suppress(KeyboardInterrupt), local_executor(2, 2) as executor:
         # A sweep of a store would download every bag that is due, on every server.
-        checker = Checker(library, executor, sweeps=not catalog)
-        app = review_app(review, checker, catalog)
+        checker = Checker(collection, executor, sweeps=not is_of_store)
+        app = review_app(Review(collection, sample), checker, has_dashboard=is_of_store)
         first, tries = (_PORT, 20) if port is None else (port, 1)
         with checker.running(), serving(app, host, first, tries=tries) as address:
             print(f"Review at {address}{hint}", flush=True)
             while True:
                 time.sleep(1)
-                if catalog:  # A store can gain a newer program file.
-                    review.golden = catalog.golden

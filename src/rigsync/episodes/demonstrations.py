@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rigsync.bags.bag import Bag
-from rigsync.bags.markers import read_markers
+from rigsync.bags.sidecar import Entry, apply_changes
+from rigsync.episodes.parts import Part, corrections_of_part, entries_about, find_parts
 from rigsync.episodes.recording import Recording
-from rigsync.episodes.rests import demonstrations_in
 from rigsync.spec.camera import load_calibrations
 from rigsync.spec.errors import RejectedError
 from rigsync.spec.labels import LabelRow
-from rigsync.spec.options import CUT_AT_RESTS, Bounds, Options, plain_wording
+from rigsync.spec.options import Bounds, Options, plain_wording
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
+
+# Finds the parts of a recording by a marker topic. A caller may remember what it found.
+PartFinder = Callable[[Recording, str], list[Part]]
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,26 @@ class Demonstration:
     reworded_from: str | None = None
     marker_topic: str | None = None  # if that gave the bounds
     wordings: Mapping[str, str] = field(default_factory=dict)  # for the tasks that markers give
+    part_number: int | None = None  # from 1, if it was cut from a longer recording
 
     @property
     def bag(self) -> Bag:
         return self.whole.bag
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Return those of its bag's sidecar entries that count for it, oldest first."""
+        return entries_about(self.bag.entries, self.bag.id, self.record.episode_id, self.trimmed)
+
+    @property
+    def record_for_gate(self) -> EpisodeRecord:
+        """Return its record under its bag's id, which is the one that a program file names."""
+        return self.record.model_copy(update={"episode_id": self.bag.id})
+
+    @property
+    def untrimmed(self) -> Recording:
+        """Return the part of the recording that this demonstration covers, before any trim."""
+        return self.whole.between(*self.bounds)
 
     def recording(self) -> Recording:
         """Return the part of the recording that this demonstration covers, after any trim."""
@@ -91,7 +108,7 @@ def planned_demonstrations(bag: Bag, options: Options) -> list[Demonstration]:
     """
     labels = options.labels or [LabelRow("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}
-    demonstrations = []
+    demonstrations: list[Demonstration] = []
     for label in labels:
         if label.rig not in recordings:
             rig_file = RigFile.load(label.rig) if label.rig else options.rig_file
@@ -106,55 +123,52 @@ def planned_demonstrations(bag: Bag, options: Options) -> list[Demonstration]:
         overrides: dict[str, Any] = {"instruction": options.task} if options.task else {}
         record = record.changed(**overrides | label.changes)
         # A reviewer has seen the episode, and a label was only typed for it.
-        record = _on_reviewed_frames(bag.corrected(record), whole)
-        record = record.changed(instruction=" ".join(record.instruction.split()))
-        wording = options.wordings.get(plain_wording(record.instruction), record.instruction)
-        was = record.instruction if wording != record.instruction else None
+        record = _on_reviewed_frames(bag.corrected(record), bag.entries, whole)
+        uncut = _worded(Demonstration(whole, record, wordings=options.wordings))
         own = (label.start_s, label.end_s)
         for bounds in options.times if options.times and own == (None, None) else [own]:
-            worded = record.changed(instruction=wording)
-            demonstrations.append(
-                Demonstration(whole, worded, bounds, reworded_from=was, wordings=options.wordings)
-            )
-    return [_cut(demonstration, demonstration.bounds) for demonstration in demonstrations]
+            demonstrations.append(_cut(uncut, bounds, len(demonstrations) + 1))
+    return demonstrations
 
 
 def marked_demonstrations(
-    demonstrations: list[Demonstration], topic: str | None
+    demonstrations: list[Demonstration], topic: str | None, finder: PartFinder = find_parts
 ) -> list[Demonstration]:
     """Cut a demonstration that has no bounds yet by a marker topic, or at its rests."""
     if topic is None or demonstrations[0].bounds != (None, None):
         return demonstrations
-    (demonstration,), cut = demonstrations, []
-    if topic == CUT_AT_RESTS:
-        return [
-            _cut(demonstration, bounds, topic) for bounds in demonstrations_in(demonstration.whole)
-        ]
-    for marked in read_markers(demonstration.whole.bag, topic):
-        times_ns = np.array([marked.start_ns, marked.stop_ns or marked.start_ns])
-        start_s, stop_s = (
-            demonstration.whole.clock.from_received(times_ns) - demonstration.whole.origin_ns
-        ) / 1e9
-        outcome = marked.outcome or demonstration.record.outcome
-        instruction = marked.instruction or demonstration.record.instruction
-        wording = demonstration.wordings.get(plain_wording(instruction), instruction)
-        record = demonstration.bag.corrected(
-            demonstration.record.changed(outcome=outcome, instruction=wording)
+    (uncut,) = demonstrations
+    cut = []
+    for number, part in enumerate(finder(uncut.whole, topic), 1):
+        marked = uncut.record.changed(
+            outcome=part.outcome or uncut.record.outcome,
+            instruction=part.instruction or uncut.record.instruction,
         )
-        record = record.changed(discarded=record.discarded or marked.discarded)
-        bounds = float(start_s), float(stop_s) if marked.stop_ns else None
-        was = instruction if wording != instruction else demonstration.reworded_from
-        cut.append(_cut(replace(demonstration, record=record, reworded_from=was), bounds, topic))
-    if not cut:
-        raise RejectedError(f"No marker on {topic} starts an episode", "Give the times instead.")
+        corrected = uncut.bag.corrected(marked)  # A reviewer outranks a marker.
+        record = _on_reviewed_frames(corrected, uncut.bag.entries, uncut.whole)
+        record = record.changed(discarded=record.discarded or part.discarded)
+        cut.append(_cut(_worded(replace(uncut, record=record)), part.bounds, number, topic))
     return cut
 
 
-def _on_reviewed_frames(record: EpisodeRecord, whole: Recording) -> EpisodeRecord:
+def _worded(demonstration: Demonstration) -> Demonstration:
+    """Give a demonstration the wording that was chosen for its task."""
+    task = " ".join(demonstration.record.instruction.split())
+    wording = demonstration.wordings.get(plain_wording(task), task)
+    return replace(
+        demonstration,
+        record=demonstration.record.changed(instruction=wording),
+        reworded_from=task if wording != task else demonstration.reworded_from,
+    )
+
+
+def _on_reviewed_frames(
+    record: EpisodeRecord, entries: list[Entry], whole: Recording
+) -> EpisodeRecord:
     """Keep trims and subtasks on the frames that the reviewer saw, whatever was measured since."""
+    entries = [entry for entry in entries if entry["kind"] == "record"]
     if record.trim_s == (None, None) and not record.subtasks:
         return record
-    entries = [entry for entry in whole.bag.entries if entry["kind"] == "record"]
 
     def shift_s(field: str) -> float:
         last = next((entry for entry in reversed(entries) if field in entry["changes"]), {})
@@ -171,12 +185,17 @@ def _on_reviewed_frames(record: EpisodeRecord, whole: Recording) -> EpisodeRecor
     return record.changed(trim_s=trim_s, subtasks=subtasks)
 
 
-def _cut(demonstration: Demonstration, bounds: Bounds, topic: str | None = None) -> Demonstration:
+def _cut(
+    uncut: Demonstration, bounds: Bounds, number: int, topic: str | None = None
+) -> Demonstration:
+    """Return one part of a demonstration, with an id and any corrections of its own."""
     if bounds == (None, None):
-        return demonstration
-    episode_id = f"{demonstration.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
-    transforms = (*demonstration.transforms, f"Cut from a longer bag by {topic or 'given times'}")
-    record = demonstration.record.changed(episode_id=episode_id)
-    return replace(
-        demonstration, record=record, bounds=bounds, transforms=transforms, marker_topic=topic
-    )
+        return uncut
+    episode_id = f"{uncut.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
+    corrections = corrections_of_part(uncut.bag.entries, episode_id)
+    record = uncut.record.changed(episode_id=episode_id)
+    record = apply_changes(record, corrections, f"The sidecar of {uncut.bag}")
+    record = _on_reviewed_frames(record, corrections, uncut.whole)
+    transforms = (*uncut.transforms, f"Cut from a longer bag by {topic or 'given times'}")
+    part = replace(uncut, record=record, bounds=bounds, transforms=transforms)
+    return _worded(replace(part, marker_topic=topic, part_number=number))

@@ -119,6 +119,15 @@ def _task(text: str) -> str:
         raise UsageError(f"{text!r} is no task", str(error)) from None
 
 
+def trim_of(text: str) -> Bounds:
+    """Parse the seconds that a trim keeps. Either end may be left open, and `-` undoes a trim."""
+    try:
+        start_s, end_s = (seconds(time) if time.strip() else None for time in text.split("-"))
+    except ValueError:
+        raise UsageError(f"--trim '{text}' is no range", "Write 2.5-14, 2.5- or -14.") from None
+    return start_s, end_s
+
+
 def _times(text: str) -> tuple[Bounds, ...]:
     """Parse ranges, or else the times at which one episode ends and the next begins."""
     try:

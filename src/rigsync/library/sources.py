@@ -15,10 +15,10 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.opening import dataset_of, datasets_under, find_episodes, is_of_dataset, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.bags.sidecar_places import results_folder
+from rigsync.collection.collection import Collection
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.store import Store, is_store
 from rigsync.library.options import Place, listed
 from rigsync.spec.errors import DataError, UsageError
@@ -26,7 +26,7 @@ from rigsync.spec.home import is_dry_run, remember
 from rigsync.spec.options import Options
 
 if TYPE_CHECKING:
-    from rigsync.fleet.folder import FolderIndex
+    from rigsync.collection.folder import FolderCollection
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def find(source: Place | Sequence[Place], options: Options, also: Sequence[str] 
         remedy = "Correct a store's episodes in `rigsync serve STORE`."
         raise UsageError("--labels and --sidecars are for bags from elsewhere", remedy)
     catalog, where = catalog_of(texts[0]), options.selection.where
+    catalog.rank_if_asked(where)
     ids, problems = catalog.ids(where), catalog.problems()
     if where:
         _warn_of(catalog)
@@ -61,11 +62,19 @@ def find(source: Place | Sequence[Place], options: Options, also: Sequence[str] 
     return Found(catalog.bags(list(dict.fromkeys(ids))), paths_of(catalog.store), catalog)
 
 
-def index_of(text: str, options: Options | None = None) -> Catalog | FolderIndex:
-    """Return the table of the episodes in a store, a folder or a dataset."""
+def collection_of(text: str, options: Options | None = None) -> Collection:
+    """Return the episodes of a store, a folder or a dataset, up to date."""
+    options = options or Options()
     if is_store(text):
-        return catalog_of(text)
-    return _folder_index(text, _of_folders([Path(text)], None).bags, options or Options())
+        refuse_cuts(options)
+        return catalog_of(text, options)
+    return _folder_collection(text, _of_folders([Path(text)], None).bags, options)
+
+
+def refuse_cuts(options: Options) -> None:
+    """Refuse to list or review the parts of a store's bags, since its catalog has none."""
+    if options.marker_topic or options.times:
+        raise UsageError("A store lists whole bags", "Review the parts before `rigsync ingest`.")
 
 
 def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]) -> Found:
@@ -75,22 +84,25 @@ def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]
     if options.labels_file:
         remedy = "Filter the CSV instead, and add --forget if the dataset remembers a filter."
         raise UsageError("--where does not see what --labels says", remedy)
-    # A filter sees the recordings as they are, and not as this call relabels them.
-    index = _folder_index(", ".join(texts), sources.bags, Options(rig=options.rig))
-    _warn_of(index)
-    if not (bags := index.fitting(where, also)):
-        raise DataError(f"{index.name} has no such episode", "Widen --where.")
-    return Found(bags, sources.paths)
+    # A filter sees the recordings as they are, and not as this call relabels or cuts them.
+    as_they_are = Options(rig=options.rig, fallback=options.fallback, dry_run=is_dry_run())
+    collection = _folder_collection(", ".join(texts), sources.bags, as_they_are)
+    _warn_of(collection)
+    collection.rank_if_asked(where)
+    if not (paths := collection.matching_paths(where, also)):
+        raise DataError(f"{collection.name} has no such episode", "Widen --where.")
+    return Found([bag for bag in sources.bags if bag.path in paths], sources.paths)
 
 
-def _folder_index(name: str, bags: Sequence[Bag], options: Options) -> FolderIndex:
-    from rigsync.fleet.folder import FolderIndex  # It loads PyAV, which a report never needs.
+def _folder_collection(name: str, bags: Sequence[Bag], options: Options) -> FolderCollection:
+    # It loads PyAV, which the report on a store never needs.
+    from rigsync.collection.folder import FolderCollection
 
-    return FolderIndex(name, bags, options)
+    return FolderCollection(name, options, bags).refresh()
 
 
-def _warn_of(index: Index) -> None:
-    for name, problem in index.problems().items():
+def _warn_of(collection: Collection) -> None:
+    for name, problem in collection.problems().items():
         print(f"warning: --where cannot tell whether {name} fits: {problem}", file=sys.stderr)
 
 
@@ -143,9 +155,9 @@ def use_sidecars(folder: Path) -> None:
     remember(f"sidecars/folders/{digest(str(folder.resolve()))}", folder)
 
 
-def catalog_of(url: str) -> Catalog:
+def catalog_of(url: str, options: Options | None = None) -> Catalog:
     """Return a store's catalog, brought up to date."""
-    return Catalog(Store(url)).refresh(
+    return Catalog(Store(url), options).refresh(
         lambda done, due: print(f"Reading the store: {done} of {due} episodes", file=sys.stderr)
     )
 

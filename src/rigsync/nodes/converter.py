@@ -10,9 +10,9 @@ from pathlib import Path
 from rigsync.bags.bag import Bag
 from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
+from rigsync.collection.folder import as_remembered
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.watch import BagWatch
-from rigsync.fleet.folder import as_remembered
 from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.shell import Shell

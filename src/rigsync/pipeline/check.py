@@ -111,9 +111,7 @@ def checked_trail(demonstration: Demonstration) -> Trail:
 
 def exclusion(demonstration: Demonstration, trail: Trail, selection: Selection) -> Refusal | None:
     """Return the gate's gravest reason to keep a demonstration out, if it has one."""
-    record = demonstration.record.model_copy(
-        update={"episode_id": demonstration.bag.id}
-    )  # A part is of its bag.
+    record = demonstration.record_for_gate
     return next(iter(refusals(record, trail, program_over(demonstration), selection)), None)
 
 

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import new_entry
 from rigsync.episodes.executors import Executor
 from rigsync.pipeline.load import load
@@ -35,15 +36,28 @@ def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
     sources = [source for source in sources if source.bag.known_id is None]
     is_cut = any(s.options.marker_topic or s.options.times or s.options.labels for s in sources)
     if len(sources) < MIN_EPISODES and not is_cut:
+        for source in sources:
+            _set_aside_earlier_comparisons(source.bag)
         return Comparison()
     profiled = list(executor(_profile_source, sources))
     comparison = compare_profiles(episode.profile for own in profiled for episode in own)
     for source, own in zip(sources, profiled, strict=True):
         for profile, stored in own:
             doubts = comparison.doubts(profile.episode_id)
-            if profile.episode_id in comparison.findings and doubts != stored:
-                _store(source, profile.episode_id, doubts)
+            if doubts != stored:
+                is_lasting = (
+                    profile.episode_id in comparison.findings and not source.options.dry_run
+                )
+                _store(source.bag, profile.episode_id, doubts, is_lasting)
     return comparison
+
+
+def _set_aside_earlier_comparisons(handle: Bag) -> None:
+    """For this job, forget what a comparison with other episodes than these once found."""
+    with contextlib.suppress(DataError, UsageError, OSError), handle.opened() as bag:
+        for entry in bag.entries:
+            if entry["kind"] == ENTRY_KIND and entry["findings"]:
+                _store(handle, entry["episode_id"], [], is_lasting=False)
 
 
 def _profile_source(source: Source) -> list[_Profiled]:
@@ -60,14 +74,14 @@ def _profile_source(source: Source) -> list[_Profiled]:
     return profiled
 
 
-def _store(source: Source, episode_id: str, doubts: list[Finding]) -> None:
+def _store(bag: Bag, episode_id: str, doubts: list[Finding], is_lasting: bool) -> None:
     """Put the comparison's findings on an episode into its sidecar.
 
-    In a dry run, or on a read-only disk, the entry lasts for this job.
+    Unless the entry `is_lasting` and the disk can be written, it counts for this job alone.
     """
     content = {"episode_id": episode_id, "findings": [doubt.model_dump() for doubt in doubts]}
-    if not source.options.dry_run:
+    if is_lasting:
         with contextlib.suppress(DataError, UsageError):
-            source.bag.append(ENTRY_KIND, **content)
+            bag.append(ENTRY_KIND, **content)
             return
-    source.bag.unsaved.append(new_entry(ENTRY_KIND, **content))
+    bag.unsaved.append(new_entry(ENTRY_KIND, **content))

@@ -10,20 +10,22 @@ from rigsync.datasets.dataset import check_rows
 from rigsync.datasets.episode import Episode
 from rigsync.episodes.demonstrations import (
     Demonstration,
+    PartFinder,
     marked_demonstrations,
     planned_demonstrations,
 )
+from rigsync.episodes.parts import find_parts
 from rigsync.quality.inspection import Watcher
 from rigsync.spec.errors import DataError
 from rigsync.spec.options import Options
 
 
-def load(bag: Bag, options: Options) -> list[Demonstration]:
+def load(bag: Bag, options: Options, finder: PartFinder = find_parts) -> list[Demonstration]:
     """Return the demonstrations in a recording: the whole of it, or each part that is cut.
 
     Their streams are read when they are first needed, and their images one at a time.
     """
-    return marked_demonstrations(planned_demonstrations(bag, options), options.marker_topic)
+    return marked_demonstrations(planned_demonstrations(bag, options), options.marker_topic, finder)
 
 
 def require_intact(demonstration: Demonstration) -> None:

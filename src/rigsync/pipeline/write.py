@@ -27,6 +27,7 @@ from rigsync.episodes.demonstrations import (
     marked_demonstrations,
     planned_demonstrations,
 )
+from rigsync.episodes.parts import has_decisions_on_parts
 from rigsync.pipeline.check import exclusion
 from rigsync.pipeline.load import align, require_intact
 from rigsync.pipeline.recipe import SourceRecipe
@@ -158,13 +159,10 @@ def _write_demonstrations(
     options = job.options
     reasons: list[tuple[ExclusionReason | None, RigsyncError]] = []
     # A reason against the whole recording comes first, since its markers may give no part at all.
-    whole = (
-        _refusal(demonstrations[0], _trail(demonstrations[0], options), options)
-        if options.marker_topic
-        else None
-    )
-    if whole and whole.reason not in _OF_ONE_PART:
-        reasons.append((whole.reason, whole.error()))
+    if options.marker_topic and not has_decisions_on_parts(demonstrations[0].bag.entries):
+        whole = _refusal(demonstrations[0], _trail(demonstrations[0], options), options)
+        if whole and whole.reason not in _OF_ONE_PART:
+            reasons.append((whole.reason, whole.error()))
     demonstrations = [] if reasons else marked_demonstrations(demonstrations, options.marker_topic)
     for number, demonstration in enumerate(demonstrations):
         counter = partial(

@@ -173,10 +173,8 @@ def basis_of(demonstration: Demonstration) -> str:
 
 def trail_of(demonstration: Demonstration, entries: list[Entry] | None = None) -> Trail:
     """Return a demonstration's current verdicts, from its sidecar or from these `entries`."""
-    first = demonstration.bag.recorded or demonstration.record.model_copy(
-        update={"episode_id": demonstration.bag.id}
-    )
-    entries = demonstration.bag.entries if entries is None else entries
+    first = demonstration.bag.recorded or demonstration.record
+    entries = demonstration.entries if entries is None else entries
     trail = Trail.of(first, entries, demonstration.record.episode_id, basis_of(demonstration))
     return trail._replace(inherited=tuple(inherited_refusals(demonstration.bag)))
 

@@ -89,18 +89,16 @@ class Trail(NamedTuple):
 
     @classmethod
     def of(cls, first: EpisodeRecord, entries: list[Entry], episode_id: str, basis: str) -> Trail:
-        """Read a trail from a sidecar's entries.
+        """Read a trail from the sidecar entries that count for an episode.
 
-        `first` is the whole bag's record before any correction. `episode_id` may name one part of
-        the bag.
+        `first` is the record of its bag before any correction.
         """
         own = verdicts_in(entries, episode_id)
         rules = next((verdict for verdict in reversed(own) if verdict.by == "rule"), None)
         ids = [(first.site_id, first.operator_id)]
         for changes in (entry["changes"] for entry in entries if entry["kind"] == "record"):
             ids.append((changes.get("site_id", ids[-1][0]), changes.get("operator_id", ids[-1][1])))
-        # People judge whole bags, and that holds for each part.
-        person = _of_people(entries, first.episode_id)
+        person = _of_people(entries, episode_id)
         return cls(person, rules, not rules or rules.basis != basis, tuple(dict.fromkeys(ids)))
 
     @property

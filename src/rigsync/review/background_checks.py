@@ -1,4 +1,4 @@
-"""Check a library's episodes in the background, and those that someone has open first."""
+"""Check a collection's episodes in the background, and those that someone has open first."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+from rigsync.collection.collection import Collection
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source
 from rigsync.quality.inspection import basis_of, rules_on, trail_of, unreadable
 from rigsync.quality.trail import Verdict
-from rigsync.review.library import Library
 from rigsync.spec.errors import DataError, RigsyncError
 
 _REST_S = 2.0
@@ -24,13 +24,18 @@ _NICENESS = 10
 
 
 class Checker:
-    """Without `sweeps` it checks only what it is asked to `hurry`.
+    """With `sweeps` it checks and ranks every episode. Without, only those it is to `hurry`.
 
     `failures` says why an episode could not be checked. It is not tried again by itself.
     """
 
-    def __init__(self, library: Library, executor: Executor = map, sweeps: bool = True) -> None:
-        self._library, self._executor, self._sweeps = library, executor, sweeps
+    def __init__(
+        self, collection: Collection, executor: Executor = map, sweeps: bool = True
+    ) -> None:
+        self._collection = collection
+        self._executor = executor
+        self._sweeps = sweeps
+        self._ranked: set[tuple[str, str, float | None]] = set()
         self._urgent: deque[str] = deque()
         self._wake, self._stop = threading.Event(), threading.Event()
         self._measured: set[str] = set()
@@ -59,24 +64,28 @@ class Checker:
                 self._check(self._urgent.popleft() if self._urgent else due.pop())
                 continue
             with contextlib.suppress(RigsyncError, OSError):  # The list shows the same error.
-                every = self._library.summaries() if self._sweeps else []
-                waiting = (summary for summary in every if summary.is_due)
-                due = [
-                    summary.episode_id
-                    for summary in waiting
-                    if summary.episode_id not in self.failures
-                ]
+                due = self._sweep() if self._sweeps else []
             if not due:
                 self._wake.wait(_REST_S)
                 self._wake.clear()
 
+    def _sweep(self) -> list[str]:
+        """Return the episodes that wait for a check. Once there is none, rank them all."""
+        listings = [listing for listing in self._collection.listings() if not listing.problem]
+        due = [s.episode_id for s in listings if s.is_due and s.episode_id not in self.failures]
+        to_rank = {(s.episode_id, s.instruction, s.duration_s) for s in listings}
+        if not due and to_rank != self._ranked:
+            self._ranked = to_rank
+            self._collection.rank(self._executor)
+        return due
+
     def _check(self, episode_id: str) -> None:
         try:
             self._measure(episode_id)
-            demonstration = self._library.open(episode_id)
+            demonstration = self._collection.open(episode_id)
             if trail_of(demonstration).is_due:
                 verdict = next(self._executor(_rules_on, [demonstration]))
-                self._library.append(episode_id, "verdict", **verdict.content)
+                self._collection.append(episode_id, "verdict", **verdict.content)
         except Exception as error:  # One episode must not end the checks of the others.
             self.failures[episode_id] = str(error) or repr(error)
 
@@ -84,13 +93,16 @@ class Checker:
         """Pool the latencies over the episodes that `convert` would pool with this one."""
         if episode_id in self._measured:
             return
-        bags = {episode_id: self._library.bag(episode_id)}
+        bags = {episode_id: self._collection.bag(episode_id)}
         if bags[episode_id].recorded is None:  # It knows no peers, so all are looked at.
             listed = [
-                summary.episode_id for summary in self._library.summaries() if not summary.problem
+                summary.episode_id for summary in self._collection.listings() if not summary.problem
             ]
-            bags = {name: self._library.bag(name) for name in listed} | bags
-        measure([Source(bag, self._library.reading) for bag in bags.values()], self._executor)
+            bags = {name: self._collection.bag(name) for name in listed} | bags
+        distinct = {bag.path: bag for bag in bags.values()}  # Parts share their bag.
+        measure(
+            [Source(bag, self._collection.options) for bag in distinct.values()], self._executor
+        )
         self._measured |= bags.keys()
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 from rigsync.bags.sidecar import Entry
+from rigsync.collection.listing import Listing
+from rigsync.collection.tables import PENDING_FATE, Row
 from rigsync.quality.trail import in_force, verdicts_in
-from rigsync.review.library import Listing
 from rigsync.spec.vocabulary import Standing
 
 # What a verdict and a correction are stored as on a golden episode.
@@ -45,3 +47,20 @@ def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
     is_passed = verdict and verdict.standing is Standing.PASSED
     standing = Standing.PASSED if is_passed else Standing.NEEDS_REVIEW
     return replace(summary, standing=standing, why=verdict.why if verdict else "", reviewers=())
+
+
+def blind_columns(summary: Listing) -> Row:
+    """Return the columns that verdicts and blind corrections decide, from a blind summary."""
+    corrected = ("instruction", "operator_id", "rig_id", "site_id", "outcome", "discarded")
+    return {name: getattr(summary, name) for name in corrected} | {
+        "tags": json.dumps(summary.tags),
+        "standing": summary.standing and summary.standing.value,
+        "verdict_by": "person" if summary.reviewers else "rule",
+        "verdict_why": summary.why,
+        "reviewers": json.dumps(summary.reviewers, ensure_ascii=False),
+        "is_due": False,
+        "bars": "[]",
+        "left_out": None,
+        "refusal": "",
+        "fate": PENDING_FATE,
+    }

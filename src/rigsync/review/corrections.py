@@ -83,7 +83,7 @@ def _tidy(key: str, value: Any) -> Any:
 
 
 def _check_trim(demonstration: Demonstration, record: EpisodeRecord) -> None:
-    recording = playable(demonstration.whole)
+    recording = playable(demonstration.untrimmed)
     times_s = (recording.alignment.steps_ns - recording.origin_ns) / 1e9
     start_s, end_s = record.trim_s
     kept = (times_s >= (start_s or 0)) & (times_s < (float("inf") if end_s is None else end_s))

@@ -1,46 +1,45 @@
-"""List the episodes of a library, and add reviewers' verdicts and corrections to them."""
+"""List the episodes of a collection, and add reviewers' verdicts and corrections to them."""
 
 from __future__ import annotations
 
-import datetime
 import functools
+import math
 import threading
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rigsync.bags.discovery import natural_order
 from rigsync.bags.sidecar import Entry, apply_changes, digest
+from rigsync.collection.collection import Collection
+from rigsync.collection.listing import Listing
+from rigsync.collection.rows import episode_row
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.quality.inspection import rules_on, trail_of
 from rigsync.quality.programs import program_over
 from rigsync.quality.trail import REMARKS, Verdict
-from rigsync.review.blind import BLIND_KINDS, blind_entries, blind_summary, open_entries
+from rigsync.review.blind import (
+    BLIND_KINDS,
+    blind_columns,
+    blind_entries,
+    blind_summary,
+    open_entries,
+)
 from rigsync.review.corrections import differences
-from rigsync.review.library import Library, Listing
 from rigsync.spec.errors import DataError, RigsyncError
-from rigsync.spec.model import Model
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import UNKNOWN, Standing, Tag
-
-# The fields of a summary that the list is filtered by.
-CHOICES = ("instruction", "operator_id", "rig_id", "site_id", "outcome", "left_out")
+from rigsync.spec.vocabulary import Standing, Tag
 
 
-class Filter(Model):
-    """What is not given matches everything. Dates are inclusive."""
-
-    verdict: Standing | Literal["unchecked", "unreadable", "unfit", "queue"] | None = None
-    instruction: str | None = None
-    operator_id: str | None = None
-    rig_id: str | None = None
-    site_id: str | None = None
-    outcome: str | None = None
-    left_out: str | None = None
-    since: datetime.date | None = None
-    until: datetime.date | None = None
+def in_order(summaries: list[Listing], is_worst_first: bool = False) -> list[Listing]:
+    """Sort episodes with the oldest first, or by their rank. Those without one come last."""
+    by_age = sorted(
+        summaries, key=lambda s: (s.date, s.start_ns or 0, natural_order(s.name), s.episode_id)
+    )
+    return sorted(by_age, key=lambda s: s.rank or math.inf) if is_worst_first else by_age
 
 
 def state_of(summary: Listing) -> str:
+    """Return the one word by which lists show where an episode stands."""
     if summary.problem:
         return "unreadable"
     return "unfit" if summary.is_unfit else summary.standing or "unchecked"
@@ -75,13 +74,11 @@ class ReviewerView(NamedTuple):
 class Review:
     """`sample_share` of the episodes that the rules passed are queued too.
 
-    The `golden` episodes are queued to every reviewer, and each sees only their own work on them.
+    The collection's golden episodes are queued to every reviewer, who sees only their own work.
     """
 
-    def __init__(
-        self, library: Library, sample_share: float = 0.1, golden: frozenset[str] = frozenset()
-    ) -> None:
-        self.library, self.golden = library, golden
+    def __init__(self, collection: Collection, sample_share: float = 0.1) -> None:
+        self.collection = collection
         self._golden_entries: dict[str, tuple[Listing, list[Entry]]] = {}
         self._writing = threading.Lock()
         # Drawn from the id alone, so that every reviewer, on every day, gets the same sample.
@@ -89,20 +86,25 @@ class Review:
             lambda episode_id: int(digest("sample", episode_id), 16) < sample_share * 16**16
         )
 
+    @property
+    def golden(self) -> frozenset[str]:
+        return self.collection.golden
+
     def summaries(self, reviewer: str) -> list[Listing]:
         """Every episode, as `reviewer` may see it."""
         return [
             self._blind(summary, reviewer) if summary.episode_id in self.golden else summary
-            for summary in self.library.summaries()
+            for summary in self.collection.listings()
         ]
 
     def view(self, episode_id: str, reviewer: str) -> ReviewerView:
+        """Open an episode, with only those verdicts and corrections that `reviewer` may see."""
         # Entries first: the record may then be newer than its revision, but never older.
         entries = self._entries(episode_id, reviewer)
-        demonstration = self.library.open(episode_id)
-        summary, record = (
-            Listing.of(demonstration, entries, program_over(demonstration)),
-            demonstration.record,
+        demonstration = self.collection.open(episode_id)
+        record, trail = demonstration.record, trail_of(demonstration, entries)
+        summary = Listing.of(
+            episode_row(demonstration, entries, trail, program_over(demonstration))
         )
         if episode_id in self.golden:
             summary = blind_summary(summary, entries)
@@ -122,21 +124,17 @@ class Review:
             return self._is_sampled(summary.episode_id)
         return summary.standing is Standing.NEEDS_REVIEW
 
-    def select(self, summaries: list[Listing], wanted: Filter) -> list[Listing]:
-        """Oldest first."""
-        if wanted.verdict == "queue":
-            summaries = list(filter(self.is_queued, summaries))
-        elif wanted.verdict:
-            summaries = [summary for summary in summaries if state_of(summary) == wanted.verdict]
-        for key in CHOICES:
-            if (value := getattr(wanted, key)) is not None:
-                summaries = [summary for summary in summaries if getattr(summary, key) == value]
-        if wanted.since or wanted.until:
-            first, last = str(wanted.since or "0"), str(wanted.until or "9999-12-31")
-            summaries = [s for s in summaries if s.date != UNKNOWN and first <= s.date <= last]
-        return sorted(
-            summaries, key=lambda s: (s.date, s.start_ns or 0, natural_order(s.name), s.episode_id)
-        )
+    def matching(self, summaries: list[Listing], where: Sequence[str]) -> list[Listing]:
+        """Return those of one reviewer's `summaries` that match every filter.
+
+        A golden episode is matched as that reviewer sees it, or a filter would give away a verdict.
+        """
+        if not where:
+            return summaries
+        blind = {s.episode_id: blind_columns(s) for s in summaries if s.episode_id in self.golden}
+        ids = set(self.collection.ids(where)) - self.golden
+        ids |= self.collection.ids_if_changed(where, blind)
+        return [summary for summary in summaries if summary.episode_id in ids]
 
     def judge(
         self,
@@ -159,7 +157,7 @@ class Review:
             view.refuse_overruling(reviewer)
         if accept and trail.is_due and rules and rules.standing is Standing.EXCLUDED:
             # Only the checks can say whether the correction has mended it.
-            self.library.append(episode_id, "verdict", **rules_on(view.demonstration).content)
+            self.collection.append(episode_id, "verdict", **rules_on(view.demonstration).content)
         doubt = rejection or (rules if rules and rules.standing is not Standing.PASSED else None)
         why = " ".join(why.split()) or (doubt.why if doubt and not accept else "")
         with self._writing:
@@ -209,12 +207,14 @@ class Review:
         """
         planned = {}
         for episode_id in episode_ids:
-            demonstration = self.library.open(episode_id)
+            demonstration = self.collection.open(episode_id)
             if edits := differences(demonstration, demonstration.record, changes, tags):
                 planned[episode_id] = edits
         for done, (episode_id, edits) in enumerate(planned.items()):
             try:
-                self.library.append(episode_id, "record", changes=edits, by="person", name=reviewer)
+                self.collection.append(
+                    episode_id, "record", changes=edits, by="person", name=reviewer
+                )
             except RigsyncError as error:
                 cause = f"{error.cause}; {done} of {len(planned)} were corrected before it"
                 raise DataError(cause, error.remedy) from None
@@ -224,7 +224,7 @@ class Review:
         if kind == "verdict":
             content["episode_id"] = episode_id
         stored_as = BLIND_KINDS[kind] if episode_id in self.golden else kind
-        self.library.append(episode_id, stored_as, **content, by="person", name=reviewer)
+        self.collection.append(episode_id, stored_as, **content, by="person", name=reviewer)
         self._golden_entries.pop(episode_id, None)
 
     def _blind(self, summary: Listing, reviewer: str) -> Listing:
@@ -234,12 +234,12 @@ class Review:
         known = self._golden_entries.get(summary.episode_id)
         if known is None or known[0] != summary:
             with self._writing:
-                known = summary, self.library.bag(summary.episode_id).entries
+                known = summary, self.collection.bag(summary.episode_id).entries
                 self._golden_entries[summary.episode_id] = known
         return blind_summary(summary, blind_entries(known[1], reviewer))
 
     def _entries(self, episode_id: str, reviewer: str, seen: int | None = None) -> list[Entry]:
-        stored = self.library.bag(episode_id).entries
+        stored = self.collection.open(episode_id).entries
         is_golden = episode_id in self.golden
         entries = blind_entries(stored, reviewer) if is_golden else open_entries(stored)
         if seen is not None and seen < _revision_of(entries):

@@ -7,16 +7,16 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse, JSONResponse, Response
 
+from rigsync.collection.collection import Collection
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.report import report
 from rigsync.fleet.reports.table import as_csv, known_table
-from rigsync.fleet.store.catalog import Catalog
 from rigsync.web.server import STATIC
 
 Where = Annotated[tuple[str, ...], Query()]
 
 
-def dashboard_router(catalog: Catalog) -> APIRouter:
+def dashboard_router(collection: Collection) -> APIRouter:
     router = APIRouter()
 
     @router.get("/dashboard")
@@ -31,11 +31,11 @@ def dashboard_router(catalog: Catalog) -> APIRouter:
 
     @router.get("/api/report")
     def whole(where: Where = ()) -> Response:
-        return JSONResponse(report(catalog.refresh(), where))
+        return JSONResponse(report(collection.refresh(), where))
 
     @router.get("/api/report/{table}.csv")
     def one_table(table: str, where: Where = ()) -> Response:
-        text = as_csv(known_table(table), report(catalog.refresh(), where)["tables"][table])
+        text = as_csv(known_table(table), report(collection.refresh(), where)["tables"][table])
         headers = {"content-disposition": f'attachment; filename="{table}.csv"'}
         # Without the byte-order mark, Excel misreads all that is not ASCII.
         return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
+import json
 import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI, Query
 from fastapi.responses import JSONResponse, Response
 from pydantic import Field, StringConstraints
 
 from rigsync.bags.sidecar import Entry
+from rigsync.collection.collection import Collection
+from rigsync.collection.listing import Listing
 from rigsync.fleet.reports.report import episodes_behind
-from rigsync.fleet.store.catalog import Catalog
 from rigsync.quality.inspection import trail_of
 from rigsync.review.background_checks import Checker
 from rigsync.review.corrections import CORRECTABLE
-from rigsync.review.library import Library, Listing
 from rigsync.review.playback import EpisodePlayer
-from rigsync.review.review import CHOICES, Filter, Review, state_of
+from rigsync.review.review import Review, in_order, state_of
 from rigsync.spec.model import Model
-from rigsync.spec.vocabulary import Outcome, Reason, Tag
+from rigsync.spec.vocabulary import Outcome, Reason, Standing, Tag
 from rigsync.web.dashboard import dashboard_router
 from rigsync.web.server import make_app
 
@@ -33,18 +35,40 @@ _MAX_ROWS = 5000
 _MAX_CHOICES = 1000
 # An open page asks about its episode more often than this.
 _VISIT_S = 10.0
+# The columns that have a menu above the list.
+_MENUS = ("instruction", "operator_id", "rig_id", "site_id", "outcome", "left_out")
 
 Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)]
 
 
-class ListRequest(Filter):
-    """`where` and `row` come from a link on the dashboard."""
+class ListRequest(Model):
+    """What the controls above the list ask for. `row` comes from a link on the dashboard."""
 
+    verdict: Standing | Literal["unchecked", "unreadable", "unfit", "queue"] | None = None
+    instruction: str | None = None
+    operator_id: str | None = None
+    rig_id: str | None = None
+    site_id: str | None = None
+    outcome: Outcome | None = None
+    left_out: str | None = None
+    since: datetime.date | None = None
+    until: datetime.date | None = None
+    worst: int | None = Field(default=None, ge=1)
+    order: Literal["time", "rank"] = "time"
     where: tuple[str, ...] = ()
     row: tuple[str, ...] = ()
     reviewer: str = ""
     offset: int = Field(default=0, ge=0)
     limit: int = Field(default=50, ge=1, le=_MAX_ROWS)
+
+    @property
+    def filters(self) -> list[str]:
+        """Return the menus and fields that are set, each as a filter of `--where`."""
+        texts = {key: getattr(self, key) for key in _MENUS if key != "outcome"}
+        quoted = [f"{key}={json.dumps(text)}" for key, text in texts.items() if text is not None]
+        others = {"outcome=": self.outcome, "day>=": self.since, "day<=": self.until}
+        given = others | {"rank<=": self.worst}
+        return quoted + [f"{test}{value}" for test, value in given.items() if value]
 
 
 class VerdictRequest(Model):
@@ -72,17 +96,17 @@ class BulkCorrection(_CorrectionRequest):
     episode_ids: list[str] = Field(min_length=1, max_length=_MAX_ROWS)
 
 
-def review_app(review: Review, checker: Checker, catalog: Catalog | None = None) -> FastAPI:
-    """Build the review page's app. With the `catalog` of a store, it has the dashboard too."""
-    app, playbacks = make_app("review.html"), _Playbacks(review.library)
-    links = {"Dashboard": "/dashboard"} if catalog else {}
-    if catalog:
-        app.include_router(dashboard_router(catalog))
+def review_app(review: Review, checker: Checker, has_dashboard: bool = False) -> FastAPI:
+    """Build the app that serves the review page, and the dashboard if it is to have one."""
+    collection = review.collection
+    app, playbacks = make_app("review.html"), _Playbacks(collection)
+    links = {"Dashboard": "/dashboard"} if has_dashboard else {}
+    if has_dashboard:
+        app.include_router(dashboard_router(collection))
 
     @functools.lru_cache(maxsize=8)
     def behind(where: tuple[str, ...], row: tuple[str, ...], revision: object) -> set[str]:
-        assert catalog
-        return episodes_behind(catalog, where, row)
+        return episodes_behind(collection, where, row)
 
     # What each reviewer had open, and when, so that two need not work on one episode.
     visits: dict[str, tuple[str, float]] = {}
@@ -107,20 +131,23 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
     @app.get("/api/episodes")
     def episodes(page: Annotated[ListRequest, Query()]) -> Response:
         every = review.summaries(page.reviewer)
-        if catalog and (page.where or page.row):
-            revision = catalog.query("SELECT max(revision) FROM episodes")[0][0]
+        if page.row:
+            revision = collection.query("SELECT max(revision) FROM episodes")[0][0]
             ids = behind(page.where, page.row, revision)
             every = [summary for summary in every if summary.episode_id in ids]
-        chosen = review.select(every, page)
+        else:
+            every = review.matching(every, page.where)
+        chosen = _chosen(review, every, page)
         readable = [summary for summary in every if not summary.problem]
         shown = chosen[page.offset : page.offset + page.limit]
         counts = Counter(map(state_of, every))
         listing = {
             "total": len(chosen),
-            "trouble": review.library.trouble,
+            "trouble": collection.trouble,
+            "is_ranked": any(summary.rank for summary in readable),
             "episodes": [row(summary, page.reviewer) for summary in shown],
             "counts": {**counts, "queue": sum(map(review.is_queued, every)), "all": len(every)},
-            "choices": {key: _commonest(map(attrgetter(key), readable)) for key in CHOICES},
+            "choices": {key: _commonest(map(attrgetter(key), readable)) for key in _MENUS},
         }
         return JSONResponse(listing)
 
@@ -176,6 +203,16 @@ def review_app(review: Review, checker: Checker, catalog: Catalog | None = None)
     return app
 
 
+def _chosen(review: Review, summaries: list[Listing], page: ListRequest) -> list[Listing]:
+    """Return the episodes that the controls above the list ask for, in their order."""
+    chosen = review.matching(summaries, page.filters)
+    if page.verdict == "queue":
+        chosen = list(filter(review.is_queued, chosen))
+    elif page.verdict:
+        chosen = [summary for summary in chosen if state_of(summary) == page.verdict]
+    return in_order(chosen, is_worst_first=page.order == "rank")
+
+
 def _commonest(values: Iterable[str]) -> list[str]:
     return sorted(value for value, _ in Counter(values).most_common(_MAX_CHOICES))
 
@@ -187,8 +224,8 @@ def _event(entry: Entry) -> Entry:
 class _Playbacks:
     """The episodes that were looked at last. Reading one does not hold up the others."""
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, collection: Collection) -> None:
+        self._collection = collection
         self._open: OrderedDict[str, EpisodePlayer] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -199,10 +236,10 @@ class _Playbacks:
         """
         playback = self._open.get(episode_id)
         if playback is None or refresh:
-            whole = self._library.open(episode_id).whole
-            if playback is None or playback.rig != whole.rig:
-                whole.bag.fetch()  # Here, it holds no lock that others need.
-                playback = EpisodePlayer(whole)
+            demonstration = self._collection.open(episode_id)
+            if playback is None or playback.rig != demonstration.whole.rig:
+                demonstration.bag.fetch()  # Here, it holds no lock that others need.
+                playback = EpisodePlayer(demonstration.untrimmed)
         with self._lock:
             self._open[episode_id] = playback
             self._open.move_to_end(episode_id)

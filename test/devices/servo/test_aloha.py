@@ -12,6 +12,8 @@ from rigsync.devices.registry import make_devices
 from rigsync.spec.rig_file import RigFile
 from servo_buses import CONFIG, Dynamixel
 
+pytestmark = pytest.mark.real_time
+
 SHOULDER, ELBOW = {"range_min": 841, "range_max": 2867}, {"range_min": 898, "range_max": 3094}
 VX300S = {
     "waist": {"id": 1},

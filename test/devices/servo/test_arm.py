@@ -17,6 +17,8 @@ from rigsync.spec.errors import UsageError
 from rigsync.spec.rig_file import RigFile
 from servo_buses import CONFIG, Dynamixel, Feetech, Seat, calibration, forbidden
 
+pytestmark = pytest.mark.real_time
+
 
 @pytest.fixture(params=[Feetech, Dynamixel], ids=lambda chain: chain.type)
 def seat(request, tmp_path):

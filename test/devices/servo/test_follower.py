@@ -13,6 +13,8 @@ from rigsync.devices.registry import make_devices
 from rigsync.spec.rig_file import RigFile
 from servo_buses import SO101, Dynamixel, Feetech, Seat
 
+pytestmark = pytest.mark.real_time
+
 MS = 1_000_000
 DEG = 4096 / 360
 

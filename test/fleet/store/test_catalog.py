@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from plain_bags import PROGRAM, RIG, damage, plain_record, verdict
+from rigsync.collection.tables import TABLES
 from rigsync.fleet.store import store as store_module
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import Store
-from rigsync.fleet.store.tables import TABLES
 from rigsync.spec.errors import DataError, UsageError
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.images.image import Fallback
 from rigsync.bags.sidecar import digest, now
+from rigsync.collection.rows import kept_s, length_s
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
@@ -27,7 +28,6 @@ from rigsync.fleet.releases.release import (
     release_names,
 )
 from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.rows import kept_s
 from rigsync.fleet.store.store import Store
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.pipeline.check import check
@@ -36,7 +36,6 @@ from rigsync.pipeline.plan import plan as plan_sources
 from rigsync.quality.gate import refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.trail import Trail
-from rigsync.review.library import length_s
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.options import Options, Selection, plain_wording

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
+from rigsync.collection.tables import PENDING_FATE, USABLE_FATE
 from rigsync.fleet.reports.facts import hours, losses, of_fate, percentile, share, total
-from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE
 
 
 class Column(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rigsync.fleet.store.index import Index
-from rigsync.fleet.store.tables import PENDING_FATE, USABLE_FATE
+from rigsync.collection.collection import Collection
+from rigsync.collection.tables import PENDING_FATE, USABLE_FATE
 from rigsync.spec.vocabulary import UNKNOWN
 
 DIMENSIONS = {
@@ -37,13 +37,13 @@ _SOURCE = f"""episodes LEFT JOIN listed ON listed_id = CASE task_id WHEN '{UNKNO
 
 
 def read_facts(
-    index: Index, condition: str, parameters: Sequence[Any], with_ids: bool = False
+    collection: Collection, condition: str, parameters: Sequence[Any], with_ids: bool = False
 ) -> pa.Table:
     """Read the facts of every episode. `is_chosen` marks those that meet the condition."""
     texts = _TEXTS | ({"episode_id": "episode_id"} if with_ids else {})
     columns = texts | NUMBERS | {"is_chosen": condition}
-    tasks = index.program.tasks.items() if index.program else ()
-    with index.connect() as db:
+    tasks = collection.program.tasks.items() if collection.program else ()
+    with collection.connect() as db:
         db.execute("CREATE TEMP TABLE listed (listed_id TEXT PRIMARY KEY, wording, listed_limit_s)")
         listed = [(name, task.instruction, task.checks.time_limit_s) for name, task in tasks]
         db.executemany("INSERT INTO listed VALUES (?, ?, ?)", listed)

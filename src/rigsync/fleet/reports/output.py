@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rigsync.collection.tables import USABLE_FATE, Row
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.facts import NUMBERS, groups, having, hours, losses, of_fate, share
 from rigsync.fleet.reports.table import Alert
-from rigsync.fleet.store.tables import USABLE_FATE, Row
 from rigsync.spec.program import Program, Quota
 from rigsync.spec.vocabulary import UNKNOWN
 

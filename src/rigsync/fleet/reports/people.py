@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rigsync.collection.collection import Collection
+from rigsync.collection.tables import Row
 from rigsync.fleet.reports.facts import groups, having, percentile, share
 from rigsync.fleet.reports.table import Alert
-from rigsync.fleet.store.index import Index
-from rigsync.fleet.store.tables import Row
 
 FAR_ABOVE_TEAM = 1.3
 MAX_VARIATION = 0.35
@@ -70,16 +70,16 @@ def length_alerts(rows: list[Row]) -> Iterator[Alert]:
             yield Alert("length", row["operator"], ", and ".join(phrases))
 
 
-def agreement(index: Index) -> tuple[list[Row], list[Row], list[Alert]]:
+def agreement(collection: Collection) -> tuple[list[Row], list[Row], list[Alert]]:
     """Measure how well reviewers agree on the golden set, by reviewer and by site.
 
     The filter does not apply. A judgement agrees if more than half of those on its episode say the
     same.
     """
-    golden = set(index.program.golden if index.program else ())
+    golden = set(collection.program.golden if collection.program else ())
     votes: dict[str, dict[str, str]] = defaultdict(dict)
     site_of = {}
-    with index.connect() as db:
+    with collection.connect() as db:
         for name in golden:
             for (site,) in db.execute("SELECT site_id FROM episodes WHERE episode_id = ?", [name]):
                 site_of[name] = site

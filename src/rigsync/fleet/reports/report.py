@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
+from rigsync.collection.collection import Collection
+from rigsync.collection.tables import Row
+from rigsync.collection.where import where_sql
 from rigsync.fleet.reports import output, people, rollouts, seats
 from rigsync.fleet.reports.facts import DIMENSIONS, having, read_facts
 from rigsync.fleet.reports.table import TABLES, Alert, tidy
-from rigsync.fleet.store.index import Index
-from rigsync.fleet.store.tables import Row
-from rigsync.fleet.store.where import where_sql
 from rigsync.spec.model import require_known
 
 
@@ -26,14 +26,14 @@ class StoreReport(TypedDict):
 
 
 def report(
-    index: Index, where: Sequence[str] = (), today: datetime.date | None = None
+    collection: Collection, where: Sequence[str] = (), today: datetime.date | None = None
 ) -> StoreReport:
     """Report on the episodes that match every filter."""
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
-    program, filtered = index.program, where_sql(where)
+    program, filtered = collection.program, where_sql(where)
     with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
-        camera_days = pool.submit(seats.camera_days, index, *filtered)
-        every = read_facts(index, *filtered)
+        camera_days = pool.submit(seats.camera_days, collection, *filtered)
+        every = read_facts(collection, *filtered)
     total = output.output(chosen := having(every, "is_chosen"))
     quotas = [output.quota_row(every, quota, today) for quota in program.quotas] if program else []
     tables = {
@@ -45,13 +45,13 @@ def report(
         "quotas": quotas,
         "lengths": list(people.lengths(chosen)),
         "camera_days": camera_days.result(),
-        "checkpoints": list(rollouts.checkpoints(index, *filtered)),
+        "checkpoints": list(rollouts.checkpoints(collection, *filtered)),
         "flags": seats.flags(every),
     }
     tables["cameras"] = list(seats.cameras(tables["camera_days"]))
-    tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(index)
+    tables["reviewers"], tables["golden_sites"], disagreements = people.agreement(collection)
     alerts = [
-        *(Alert("unreadable", name, why) for name, why in index.problems().items()),
+        *(Alert("unreadable", name, why) for name, why in collection.problems().items()),
         *seats.camera_alerts(tables["cameras"]),
         *output.site_alerts(tables["site"], tables["rig"]),
         *(output.silent_sites(every, program) if program else ()),
@@ -66,7 +66,7 @@ def report(
         held_out = sorted(program.held_out_sites)
         about = {"id": program.id, "version": program.version, "held_out": held_out}
     return StoreReport(
-        store=index.name,
+        store=collection.name,
         program=about,
         where=list(where),
         sites=sorted(every["site"].unique().to_pylist()),
@@ -75,9 +75,9 @@ def report(
     )
 
 
-def episodes_behind(index: Index, where: Sequence[str], row: Sequence[str]) -> set[str]:
+def episodes_behind(collection: Collection, where: Sequence[str], row: Sequence[str]) -> set[str]:
     """Return the ids that a row of that report counts. Each part of `row` is as in `site=north`."""
-    every = read_facts(index, *where_sql(where), with_ids=True)
+    every = read_facts(collection, *where_sql(where), with_ids=True)
     chosen = having(every, "is_chosen")
     for key, _, value in (part.partition("=") for part in row):
         require_known([key], [*DIMENSIONS, "fate", "flag"], "The report has no rows by")

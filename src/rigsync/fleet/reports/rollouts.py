@@ -6,15 +6,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rigsync.collection.collection import Collection
+from rigsync.collection.tables import Row
 from rigsync.fleet.reports.facts import NUMBERS
-from rigsync.fleet.store.index import Index
-from rigsync.fleet.store.tables import Row
 
 _Z = 1.96
 _AMONG = {"success": "judged", "unaided": "judged", "intervention": "rollouts"}
 
 
-def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
+def checkpoints(collection: Collection, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
     """Yield each checkpoint's rates of success and of takeovers.
 
     A rollout that the checks reject counts all the same, or a policy could hide its worst.
@@ -25,7 +25,7 @@ def checkpoints(index: Index, condition: str, parameters: Sequence[Any]) -> Iter
             sum(outcome = 'success' AND takeovers = 0) AS unaided
         FROM episodes WHERE checkpoint IS NOT NULL AND {NUMBERS["is_attempt"]} AND {condition}
         GROUP BY 1 ORDER BY 1"""
-    for row in map(dict, index.query(query, parameters)):
+    for row in map(dict, collection.query(query, parameters)):
         for rate, among in _AMONG.items():
             keys = rate, f"{rate}_low", f"{rate}_high"
             row.update(zip(keys, _with_interval(row[rate], row[among]), strict=True))

@@ -10,17 +10,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from rigsync.collection.collection import Collection
+from rigsync.collection.tables import Row
 from rigsync.fleet.reports.facts import DIMENSIONS
 from rigsync.fleet.reports.table import Alert
-from rigsync.fleet.store.index import Index
-from rigsync.fleet.store.tables import Row
 from rigsync.spec.program_rules import Flag, shared_flags
 from rigsync.spec.vocabulary import UNKNOWN
 
 _KIND = ["rig", "claims", "flags"]
 
 
-def camera_days(index: Index, condition: str, parameters: Sequence[Any]) -> list[Row]:
+def camera_days(collection: Collection, condition: str, parameters: Sequence[Any]) -> list[Row]:
     """Return each day's worst measurement: an average would hide a drift that began late."""
     # Beside a single max(), SQLite gives the other columns of the row that has it.
     query = f"""
@@ -30,7 +30,9 @@ def camera_days(index: Index, condition: str, parameters: Sequence[Any]) -> list
         FROM measurements JOIN episodes USING (episode_id)
         WHERE day != '{UNKNOWN}' AND {condition}
         GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"""
-    return [dict(row) | {"is_off": bool(row["is_off"])} for row in index.query(query, parameters)]
+    return [
+        dict(row) | {"is_off": bool(row["is_off"])} for row in collection.query(query, parameters)
+    ]
 
 
 def cameras(days: list[Row]) -> Iterator[Row]:

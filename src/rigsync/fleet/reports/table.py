@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rigsync.collection.tables import Row
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.facts import DIMENSIONS
-from rigsync.fleet.store.tables import Row
 from rigsync.spec.model import require_known
 
 RATES = [r + end for r in ("success", "unaided", "intervention") for end in ("", "_low", "_high")]

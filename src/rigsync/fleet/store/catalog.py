@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import datetime
 import fcntl
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rigsync import __version__
 from rigsync.bags.sidecar import digest
-from rigsync.fleet.store.index import Index, create_tables, insert
+from rigsync.collection.collection import Collection, create_tables, forget, insert
+from rigsync.collection.tables import TABLES, Row
 from rigsync.fleet.store.programs import program_versions, stored_program
 from rigsync.fleet.store.store import Store, Stored
-from rigsync.fleet.store.tables import TABLES
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.home import cache
+from rigsync.spec.options import Options
 from rigsync.spec.record import EpisodeRecord
 
 if TYPE_CHECKING:
+    from rigsync.episodes.executors import Executor
     from rigsync.fleet.store.stored_bag import StoredBag
 
 _BATCH = 1000
@@ -33,7 +36,6 @@ _BOOKKEEPING = """
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value);
 CREATE TABLE IF NOT EXISTS notices (
     episode_id TEXT, name TEXT, page INTEGER, done INTEGER, PRIMARY KEY (episode_id, name));
-CREATE INDEX IF NOT EXISTS by_revision ON episodes (revision);
 CREATE INDEX IF NOT EXISTS seat_and_day ON episodes (episode_id, site_id, rig_id, day);
 """
 _SESSIONS = """
@@ -46,17 +48,19 @@ def cache_folder(store: Store) -> Path:
     return cache() / digest(store.name, store.id)
 
 
-class Catalog(Index):
-    """Call `refresh` first. Any thread may call, and processes share the file.
+class Catalog(Collection):
+    """A store's episodes. Call `refresh` first. Any number of processes may share the file.
 
     `program` is the store's newest, as of the last refresh.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store, self.name = store, store.name
+    shortest_rest_s = 2.0  # Each refresh is a request to the store.
+
+    def __init__(self, store: Store, options: Options | None = None) -> None:
         # Another version of rigsync may fill the columns otherwise, so it gets a file of its own.
         name = f"catalog-{digest(TABLES, __version__, rules_in_use())}.sqlite"
-        self.path = cache_folder(store) / name
+        super().__init__(store.name, cache_folder(store) / name, options or Options())
+        self.store = store
 
     def refresh(self, progress: Callable[[int, int], None] | None = None) -> Catalog:
         """Read what the log has gained. A long refresh tells `progress` its episodes done and due.
@@ -75,8 +79,25 @@ class Catalog(Index):
                 self._read_episodes(db, progress)
         return self
 
+    def bag(self, episode_id: str) -> StoredBag:
+        from rigsync.fleet.store.cached_bag import CachedBag  # See `_rows`.
+
+        bag = CachedBag(self.store, episode_id, program=self.program)
+        bag.require_stored()  # An id that is unknown must name no folder.
+        bag.scratch = cache_folder(self.store) / "bags" / episode_id
+        return bag
+
+    def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        self.store.append(episode_id, kind, **content)
+        self._mark_stale()
+
+    def rank(self, executor: Executor = map) -> None:
+        cause = "A store's episodes are not ranked, since they come from many rigs"
+        raise UsageError(cause, "Rank one rig's data folder, or a dataset.")
+
     def bags(self, ids: Sequence[str]) -> list[StoredBag]:
-        from rigsync.fleet.store.stored_bag import StoredBag  # See `_replace`.
+        """Return these episodes for a job of the pipeline, each with the others of its session."""
+        from rigsync.fleet.store.stored_bag import StoredBag  # See `_rows`.
 
         sessions: dict[str, list[str]] = {}
         session_of = {}
@@ -91,7 +112,7 @@ class Catalog(Index):
             self.program = stored_program(self.store, version) if version else None
             self.golden = frozenset(self.program.golden if self.program else ())
         if version != _state(db, "program"):
-            from rigsync.fleet.store.rows import program_columns  # See `_replace`.
+            from rigsync.collection.rows import program_columns  # See `_rows`.
 
             changes = (
                 program_columns(EpisodeRecord.parse(text, name), trail, self.program) | {"id": name}
@@ -144,32 +165,43 @@ class Catalog(Index):
         stored: Stored | DataError | None,
         revision: int,
     ) -> None:
-        _forget(db, episode_id)
+        forget(db, episode_id)
         if stored is None:
             return
-        # It loads PyAV, which a query need not wait for.
-        from rigsync.fleet.store.rows import stored_rows
-
         own = {"episode_id": episode_id, "revision": revision}
         try:
             if isinstance(stored, DataError):
                 raise stored
-            insert(db, stored_rows(self.store, stored, self.program), own)
+            insert(db, self._rows(stored), own)
         except (DataError, UsageError, *_SENSELESS) as error:
             problem = str(error)
             if isinstance(error, _SENSELESS):
                 cause = f"The sidecar of {episode_id} makes no sense ({type(error).__name__})"
                 problem = f"{cause}. If a newer rigsync wrote it, upgrade."
-            _forget(db, episode_id)
+            forget(db, episode_id)
             db.execute("INSERT INTO problems VALUES (?, ?)", [episode_id, problem])
             return
         done = "UPDATE notices SET done = 1 WHERE episode_id = ? AND name = ?"
         db.executemany(done, [(episode_id, name) for name in stored.names])
 
+    def _rows(self, stored: Stored) -> dict[str, list[Row]]:
+        """Return an episode's rows by table, without fetching its bag."""
+        # These load PyAV, which a query need not wait for.
+        from rigsync.collection.rows import length_s, rows_of
+        from rigsync.episodes.demonstrations import Demonstration
+        from rigsync.episodes.recording import Recording
+        from rigsync.fleet.store.stored_bag import StoredBag
 
-def _forget(db: sqlite3.Connection, episode_id: str) -> None:
-    for table in (*TABLES, "problems"):
-        db.execute(f"DELETE FROM {table} WHERE episode_id = ?", [episode_id])
+        bag = StoredBag(self.store, stored.record.episode_id)
+        bag.stored, bag.record = stored, stored.record
+        demonstration = Demonstration(Recording(bag), stored.record)
+        tables = rows_of(demonstration, self.program, length_s(demonstration))
+        ingested = datetime.datetime.fromisoformat(stored.marker.ingested)
+        tables["episodes"][0] |= {
+            "size_bytes": sum(file.bytes for file in stored.marker.files.values()),
+            "ingested_ns": round(ingested.timestamp() * 1000) * 10**6,
+        }
+        return tables
 
 
 def _state(db: sqlite3.Connection, key: str) -> int:

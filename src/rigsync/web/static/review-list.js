@@ -5,7 +5,7 @@ import { STATES, badge, count, episodes, isKnown, label, moment } from "./review
 
 const PAGE = 50;
 const EVERY = { instruction: "All tasks", operator_id: "All operators", rig_id: "All rigs", site_id: "All sites", outcome: "All outcomes", left_out: "In or left out" };
-const SPELLINGS = { outcome: label, left_out: (bar) => `Left out: ${label(bar).toLowerCase()}` };
+const SPELLINGS = { outcome: label, left_out: (reason) => `Left out: ${label(reason).toLowerCase()}` };
 
 export class List {
   rows = [];
@@ -128,7 +128,8 @@ export class List {
     return this.#shown[key] !== (this.#shown[key] = JSON.stringify(content));
   }
 
-  #showFilters({ counts, choices }) {
+  #showFilters({ counts, choices, is_ranked }) {
+    for (const name of ["order", "worst"]) $("filters").elements[name].hidden = !(is_ranked || this.filters[name]);
     const counted = (word, text) => [word, `${text} (${count(counts[word || "all"] ?? 0)})`];
     const menus = { verdict: [counted("", "All verdicts"), ...["queue", ...Object.keys(STATES)].map((w) => counted(w, label(w)))] };
     for (const [name, values] of Object.entries(choices)) {
@@ -156,6 +157,7 @@ export class List {
     const remarks = [
       ...row.open_by.map((name) => `open: ${name}`),
       row.duration_s && `${row.duration_s.toFixed(0)} s`,
+      row.rank && `rank ${row.rank}`,
       row.queued && row.state === "passed" && "sample",
       row.discarded && "discarded",
       row.outcome !== "success" && row.outcome,
@@ -172,6 +174,7 @@ export class List {
         h("p", { class: "one-line" }, row.problem || (hasTask ? row.instruction : row.name || "No task")),
         line(facts),
         h("div", { class: "state" }, badge(row.state), line(remarks)),
+        row.rank_reasons && h("p", { class: "warn one-line", title: row.rank_reasons }, row.rank_reasons),
       ),
     );
   }

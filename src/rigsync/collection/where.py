@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import json
 import math
 import re
 import types
@@ -13,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rigsync.fleet.store.tables import TABLES
+from rigsync.collection.tables import TABLES
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.record import EpisodeRecord
@@ -39,6 +40,11 @@ def where_sql(filters: Iterable[str]) -> tuple[str, list[Any]]:
     return " AND ".join(conditions), parameters
 
 
+def needs_rank(filters: Iterable[str]) -> bool:
+    """Tell whether any filter asks about the ranking, which is made only on demand."""
+    return any(text.strip().startswith("rank") for text in filters)
+
+
 def _condition(text: str) -> tuple[str, list[Any]]:
     match = re.fullmatch(r"\s*([\w.-]+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", text, re.DOTALL)
     if not match:
@@ -54,6 +60,8 @@ def _condition(text: str) -> tuple[str, list[Any]]:
             raise ValueError("These values have no order: use = or !=.")
         test, values = f"{{0}} {operator} ?", [_value(wanted, kind)]
         test += "" if kind is float else f" AND {{0}} != '{UNKNOWN}'"
+    elif kind is str and wanted.startswith('"') and wanted.endswith('"'):
+        test, values = "{0} IS ?", [json.loads(wanted)]  # Its commas and stars are only text.
     else:
         # Text may hold a comma of its own.
         words = [word.strip() for word in wanted.split(",")] + ([wanted] if kind is str else [])
