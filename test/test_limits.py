@@ -206,9 +206,9 @@ def capped(*arguments):
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_refused(tmp_path, name):
     run = capped("convert", *CASES[name](tmp_path), "--task", "reach", "--out", tmp_path / "out")
-    assert run.returncode == (2 if "rig file" in name else 1) and not (tmp_path / "out").exists(), (
-        run.stderr
-    )
+    assert (
+        run.returncode == (2 if name == "yaml_aliases" else 1) and not (tmp_path / "out").exists()
+    ), run.stderr
 
 
 def test_a_sound_bag_converts_under_the_same_cap(tmp_path):

@@ -99,6 +99,7 @@ class Bag:
 
     @property
     def warnings(self) -> list[str]:
+        """Return what is cut off or missing among its files. Complete once they have been read."""
         warnings = [warning for container in self.containers for warning in container.warnings]
         metadata = self.path / METADATA_NAME
         if metadata.is_file():
@@ -174,7 +175,7 @@ class Bag:
 
     @property
     def id(self) -> str:
-        """Return a foreign bag is known by its content, so that moving it does not make it new."""
+        """Return its id. A foreign bag's comes from its content, and so survives a move."""
         own = self.known_id or (self.recorded and self.recorded.episode_id)
         return own or f"bag-{digest(*self.checksums.values())}"
 

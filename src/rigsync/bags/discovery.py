@@ -110,6 +110,7 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
 
 
 def _bags_under(folder: Path) -> Iterator[Path]:
+    """Yield each bag below a folder: a bag folder as a whole, and any loose bag file alone."""
     for root, folders, names in _walk(folder):
         files = bag_files(root)
         marked = SIDECAR_NAME in names or METADATA_NAME in names

@@ -42,6 +42,7 @@ class RecordedTopic:
 
     @property
     def qos_yaml(self) -> str:
+        """Return its publishers' QoS profiles, as rosbag2 writes them into `metadata.yaml`."""
         profiles = [
             {
                 "history": 1,

@@ -93,6 +93,7 @@ def _is_hdf5(path: Path) -> bool:
 
 
 def _episodes_in(path: Path) -> list[Path]:
+    """List the episodes that one path names, or raise an error that says what it is instead."""
     if is_lerobot(path):
         return dataset_of(path / "episode_0").episodes
     if _is_hdf5(path):

@@ -112,6 +112,7 @@ class _Gathered:
             column += more.tobytes()
 
     def samples(self) -> Samples:
+        """Join all that was gathered into one `Samples`."""
         assert self._last is not None
         stamps, header = self._columns[:2]
         self._columns[1] = stamps if header == stamps else header
@@ -131,6 +132,7 @@ class SampleReader:
         self.tree = FrameTree(stream) if stream.child_frame else None
 
     def values_of(self, message: Any, rows: tuple[int, ...] = ()) -> list[FieldValues]:
+        """Return the readings in a message, and note which joints, frames and texts it named."""
         if self.stream.kind is Kind.TEXT:
             number = self.texts.setdefault(read_text(self.stream, message), len(self.texts))
             return [FieldValues([0], np.full((*rows, 1), float(number)))]
@@ -282,6 +284,7 @@ def _timed_by_one_host(samples: Samples) -> Samples:
 
 
 def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:
+    """Return how a stream does not fit the bag, such as by an absent topic, or None."""
     stream = reader.stream
     topics = sorted({channel.topic for channel in bag.channels})
     # Our own bag lacks a topic only when nothing was published: that is a gap, not a wrong name.

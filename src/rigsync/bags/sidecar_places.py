@@ -86,6 +86,7 @@ def is_decision(entry: dict[str, Any]) -> bool:
 
 
 def write_to(sidecar: Path, entry: Entry) -> None:
+    """Add an entry to a sidecar file, or raise a `DataError` if that cannot be written."""
     try:
         if sidecar.name != SIDECAR_NAME:  # The folder of a bag that was pruned must stay gone.
             sidecar.parent.mkdir(parents=True, exist_ok=True)

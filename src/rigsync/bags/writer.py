@@ -144,6 +144,7 @@ class BagWriter:
     def write(
         self, channel: RecordedTopic, data: bytes, publish_ns: int, receive_ns: int, sequence: int
     ) -> None:
+        """Append one serialized message to the bag."""
         if not self.counts:
             self.first_ns = self.last_ns = receive_ns
         elif receive_ns > self.last_ns:
@@ -211,6 +212,7 @@ class BagWriter:
         self._held.close()
 
     def _register(self, channel: RecordedTopic) -> int:
+        """Declare a topic and its type in the MCAP file, and return the id of its channel."""
         if channel.type_name not in self._schema_ids:
             self._schema_ids[channel.type_name] = self._mcap.register_schema(
                 channel.type_name, "ros2msg", channel.definition.encode()

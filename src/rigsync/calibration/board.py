@@ -48,6 +48,7 @@ def pattern(square_px: int) -> Array:
 
 
 def write_pdf(path: Path) -> None:
+    """Write the calibration board as a page to print at true size."""
     from matplotlib.figure import Figure
 
     page = np.array(_PAGE_MM)
@@ -62,6 +63,7 @@ def write_pdf(path: Path) -> None:
 
 
 def find(grey: Array) -> View | None:
+    """Find the calibration board's corners in a grey image, or return None if too few show."""
     corners, ids, _, _ = cv2.aruco.CharucoDetector(_board()).detectBoard(grey)
     if ids is None or len(ids) < MIN_CORNERS:
         return None

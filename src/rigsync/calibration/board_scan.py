@@ -109,6 +109,7 @@ def store(rig_path: Path, name: str, scanned: Scanned) -> Path:
 
 
 def _known_lens(rig_file: RigFile, name: str, size: tuple[int, int]) -> board.Lens:
+    """Return the camera's stored lens calibration, or raise an error if none fits this size."""
     known = load_calibration(rig_file, name)
     if known is None or known.size != size or known.distortion_model != "plumb_bob":
         remedy = "Move it slowly over the whole image, tilting it about 30 degrees each way."

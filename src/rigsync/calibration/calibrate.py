@@ -89,6 +89,7 @@ def calibrate(
 
 
 def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
+    """Read the signals that calibration needs from one bag, or return the error."""
     member = look_at((bag, reading))
     if not isinstance(member, Member):
         return member

@@ -54,6 +54,7 @@ def apply_to_episodes(
 
 
 def _measured(report: LatencyReport) -> dict[str, tuple[float, dict[str, Any]]]:
+    """Return each measured latency in ms with its date, method and uncertainty, by stream."""
     today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
     origin = {"date": today, "method": report.method}
     return {

@@ -126,6 +126,7 @@ def read_motion(job: tuple[Bag, Options, float]) -> Motion | Failure:
 
 
 def _member(recording: Recording, reading: Options) -> Member:
+    """Describe a recording for pooling: its session, its time, and its stored evidence."""
     bag = recording.bag
     record = bag.record
     if record and not record.checksums:
@@ -194,6 +195,7 @@ def _motion_in(entry: Entry) -> Motion:
 
 
 def _as_json(evidence: Evidence) -> dict[str, Any]:
+    """Return one episode's evidence in the rounded form in which a sidecar stores it."""
     if evidence.doubt:
         return {"doubt": evidence.doubt.name}
     numbers = {key: value for key, value in asdict(evidence).items() if isinstance(value, float)}

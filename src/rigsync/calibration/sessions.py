@@ -104,6 +104,7 @@ class Latencies:
             bag.unsaved.append(new_entry(kind, **content))
 
     def _new_entries(self) -> Iterator[tuple[Bag, str, dict[str, Any]]]:
+        """Yield the bag, kind and content of each sidecar entry that has yet to be stored."""
         for session in self.sessions:
             for number, (bag, member, _) in enumerate(session.episodes):
                 motion = session.motions.get(number)

@@ -68,6 +68,7 @@ def _text(estimate: Estimate) -> str:
 
 
 def _lines(report: LatencyReport) -> list[str]:
+    """Put a calibration's latencies and command lags into lines for the terminal."""
     lines = [f"Latency against '{report.reference}', with its 95% interval:"]
     for name, estimate in report.streams.items():
         stream = report.rig.streams[name]
@@ -90,6 +91,7 @@ def _figures(estimate: Estimate, key: str = "latency_ms") -> dict[str, object]:
 
 
 def _as_json(report: LatencyReport) -> dict[str, object]:
+    """Return a calibration's results as `--json` prints them."""
     streams = {name: _figures(estimate) for name, estimate in report.streams.items()}
     for name, groups in report.groups.items():
         streams[name]["groups"] = [_figures(g.estimate) | {"bags": g.bags} for g in groups]

@@ -57,6 +57,7 @@ def command(
 
 
 def _describe(checked: Checked) -> str:
+    """Describe one episode's verdict and its graver findings for the terminal."""
     word, remark = checked.verdict.standing.printed.upper(), ""
     if checked.person:
         remark = f", by {checked.person.name}: {checked.person.why}"
@@ -120,6 +121,7 @@ def _why_skipped(episodes: list[Checked]) -> list[str]:
 
 
 def _as_json(checked: Checked) -> dict[str, object]:
+    """Return one episode's results as `--json` prints them."""
     return {
         "bag": str(checked.bag),
         "episode_id": checked.rules.episode_id,

@@ -96,6 +96,7 @@ class Keyboard:
         self._disarm_s = math.inf  # when a disarm key that no word follows acts
 
     def type(self, text: str, view: ConsoleView) -> None:
+        """Answer the open question with typed text, or else send its keys to the console."""
         for key in _KEY.findall(text):
             name = _NAMES.get(key, key)
             if key in (PASTE_START, PASTE_END):
@@ -114,6 +115,7 @@ class Keyboard:
             self._send(Input(key="disarm", time_s=time.time()))
 
     def prompt(self, view: ConsoleView | None) -> str:
+        """Return the question that is being asked, with its options, or nothing if none is."""
         if not (view and self._asking):
             return ""
         name, picker = self._asking[0], view.pickers[self._asking[0]]
@@ -132,6 +134,7 @@ class Keyboard:
             self._word_s, self._disarm_s = now_s, math.inf
 
     def _edit(self, key: str, name: str, view: ConsoleView) -> None:
+        """Apply one key to the answer that is being typed, and send the answer on Enter."""
         if name == "escape":
             self._asking = []
         elif name in ("enter", "tab"):

@@ -24,6 +24,7 @@ def screen(view: ConsoleView | None, is_gone: bool, prompt: str) -> RenderableTy
 
 
 def _episode(view: ConsoleView, prompt: str) -> Iterator[Text]:
+    """Yield the screen's lines on alarms, the current episode and the last one."""
     for alarm in view.alarms:
         yield _text(f" ALARM: {alarm} ", _ALARM)
     times = [f"{s // 60}:{s % 60:02d}" for s in (view.timer_s, view.timer_limit_s) if s is not None]
@@ -49,6 +50,7 @@ def _episode(view: ConsoleView, prompt: str) -> Iterator[Text]:
 
 
 def _keys(view: ConsoleView) -> Iterator[Text]:
+    """Yield the screen's lines that say which keys do what now."""
     rows: dict[bool, list[Text]] = {False: [], True: []}
     for action, control in view.controls.items():
         key = next((key for key in control.keys if not key.startswith("button")), None)
@@ -63,6 +65,7 @@ def _keys(view: ConsoleView) -> Iterator[Text]:
 
 
 def _health(view: ConsoleView) -> Iterator[RenderableType]:
+    """Yield the screen's status lights, its table of streams, and any warnings."""
     yield Text("   ").join(map(_light, view.lights))
     table = Table(
         "stream", "rate", "skew", "", "latency", box=None, pad_edge=False, header_style="dim"

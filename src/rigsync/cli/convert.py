@@ -100,6 +100,7 @@ def command(
 
 
 def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
+    """Say in one line what the dataset holds, and what this conversion changed."""
     counts: Counter[str] = Counter(
         r.change or "added" for r in report.results if r.change or r.parts
     )
@@ -115,6 +116,7 @@ def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
 
 
 def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
+    """Return a conversion's results as `--json` prints them."""
     bags = [
         {
             "bag": str(result.bag),

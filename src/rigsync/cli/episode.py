@@ -45,6 +45,7 @@ def start_or_shift(
 
 class _Stop(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the arguments. If they are wrong, also say that the recording goes on."""
         try:
             return super().parse_args(ctx, args)
         except Exception as error:
@@ -100,6 +101,7 @@ def status(rig: Which = None, as_json: AsJson = False) -> None:
 
 
 def _ask(wanted: str | None, command: str, **arguments: str) -> StatusJson:
+    """Send a command to a running rig's recorder, and return the status that it answers with."""
     if (address := find_rig(wanted)).has_recorder:
         return dict(json.loads(ask(address, command, arguments)))
     from rigsync.nodes.client import RigClient

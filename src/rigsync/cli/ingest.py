@@ -94,6 +94,10 @@ def command(
 
 
 def _prepare(store: Store, program: Path | None, prunes: bool) -> None:
+    """Create the store if need be, and send it the program file.
+
+    Pruning needs a store that exists.
+    """
     # A misspelt name, or the folder under a lost mount, must never get a bag's only copy.
     if prunes and not store.exists(STORE_NAME):
         remedy = "Check its name and its mount, or ingest once without --prune-after-days."
@@ -141,6 +145,7 @@ def _reload(store: Store, program: Path) -> None:
 
 
 def _tell(result: Upload) -> None:
+    """Print what became of one bag, unless the store already had it."""
     if result.state == "present" and not (result.pruned or result.problem):
         return
     size = f" ({result.sent_bytes / 1e6:.1f} MB)" if result.sent_bytes else ""

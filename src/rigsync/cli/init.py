@@ -55,6 +55,7 @@ def command(
 
 
 def _print_draft(path: Path, definitions: Path | None) -> None:
+    """Print the rig file that is drafted for most of the bags in a path."""
     bags = list(map(open_bag, find_episodes([path])))
     plan(bags, Options(definitions=definitions))
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]

@@ -87,6 +87,7 @@ def _listed(collection: Collection, where: list[str], is_worst_first: bool) -> l
 
 
 def _converted(root: Path) -> list[Row]:
+    """Return the rows to show for a dataset that rigsync wrote, from its manifest."""
     manifest = read_manifest(root)
     return [
         {

@@ -50,6 +50,7 @@ def command(
 
 
 def _show(made: StoreReport, is_overview: bool) -> None:
+    """Print a report. An overview shortens the tables, and leaves out the empty ones."""
     console = terminal()
     total = {name: cell(name, value) for name, value in made["total"].items()}
     console.print(

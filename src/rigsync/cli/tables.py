@@ -27,6 +27,7 @@ def terminal() -> Console:
 
 
 def as_table(columns: list[str], rows: list[dict[str, Any]]) -> Table:
+    """Make a table for the terminal, without the columns that are empty throughout."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     columns = [c for c in columns if not rows or any(row[c] not in (None, "") for row in rows)]
     for column in columns:
@@ -39,6 +40,7 @@ def as_table(columns: list[str], rows: list[dict[str, Any]]) -> Table:
 
 
 def cell(column: str, value: Any) -> str:
+    """Format one value for a table in the terminal, with no control characters."""
     if value is None:
         return "-"
     if column in _SHARES:

@@ -149,6 +149,10 @@ class Collection(ABC):
             self._next_refresh_s = None
 
     def _refresh_and_rest(self) -> None:
+        """Refresh, and set the time of the next refresh.
+
+        A store that is away leaves the list as it was.
+        """
         started_s = time.monotonic()
         try:
             self.refresh()

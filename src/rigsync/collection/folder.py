@@ -188,6 +188,7 @@ class FolderCollection(Collection):
         return not is_orphan and all(_state(f) == state for f, state in reading.watched.items())
 
     def _read(self, path: Path, content: _Content) -> _Reading:
+        """Read a bag's episodes into rows, or note the problem that prevents it."""
         reading = _Reading(content)
         try:
             with self._copy_of(path).opened() as bag:
@@ -209,6 +210,7 @@ class FolderCollection(Collection):
     def _rows(
         self, demonstration: Demonstration, content: _Content, size_bytes: int
     ) -> dict[str, list[Row]]:
+        """Return an episode's rows by table, with its size and its rank."""
         episode_id, program = demonstration.record.episode_id, program_over(demonstration)
         if program and program.version > (self.program.version if self.program else 0):
             self.program = program

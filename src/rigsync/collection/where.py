@@ -46,6 +46,7 @@ def needs_rank(filters: Iterable[str]) -> bool:
 
 
 def _condition(text: str) -> tuple[str, list[Any]]:
+    """Translate one filter into an SQL condition and its parameters, or raise a `ValueError`."""
     match = re.fullmatch(r"\s*([\w.-]+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", text, re.DOTALL)
     if not match:
         raise ValueError("Write KEY=VALUE, or use one of != < <= > >=, in quotes for the shell.")
@@ -130,6 +131,7 @@ def _is_a(kind: Any, base: type) -> bool:
 
 
 def _value(word: str, kind: Any) -> Any:
+    """Parse one value of a filter as the type of its key, or raise a `ValueError`."""
     if kind is str or word == UNKNOWN or (kind is datetime.date and "*" in word):
         return word
     try:

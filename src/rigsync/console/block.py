@@ -76,6 +76,7 @@ class Ended:
         return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
 
     def view(self, is_awaited: bool, exclusions: Sequence[Flag]) -> LastView:
+        """Describe this episode and its verdict for the console."""
         record, verdict = self.record, self.verdict
         words = [f"Take {record.take}", str(record.outcome)]
         if record.reason not in (Reason.NONE, Reason.UNKNOWN):
@@ -145,6 +146,7 @@ class Block(Model):
         return any(block.closed_after == episode_id for block in (self, *self.parked))
 
     def with_episode(self, ended: Ended) -> Block:
+        """Return the block with this episode counted, or taken out if it no longer counts."""
         record = ended.record
         if not ended.counts:
             rest = {k: v for k, v in self.outcomes.items() if k != record.episode_id}

@@ -126,6 +126,7 @@ class ConsoleController:
                 self._send(self._recorder.stop, outcome="failure", reason=Reason.TIME_LIMIT.value)
 
     def view(self) -> ConsoleView:
+        """Return all that the console is to show now."""
         now_s, shift, phase = self._clock(), self._status.shift, self._phase()
         text, tone, hint = self._headline(phase)
         timer_s, limit_s = None, None
@@ -179,6 +180,7 @@ class ConsoleController:
         return last.view(self._awaits_verdict(), self._choices.bars_of(last.record))
 
     def _close(self, record: EpisodeRecord | None, bag: Path | None) -> None:
+        """Note that the open episode has ended, and sound the alarm if it was interrupted."""
         open_id, self._open_id = self._open_id, ""
         self._alarm.watch({})
         closed = record if record and record.episode_id == open_id else None
@@ -191,6 +193,7 @@ class ConsoleController:
             self._count()
 
     def _phase(self) -> Phase:
+        """Return where the operator is in the cycle of recording, checking and resetting."""
         if self._status.state != "idle" and self._has_recorder():
             is_ending = self._status.state == "stopping" or self._ending in self._calls
             return "saving" if is_ending else "recording"
@@ -224,6 +227,7 @@ class ConsoleController:
         return self._choices.obstacle(self._status.shift)
 
     def _offered(self) -> set[str]:
+        """Return the actions that the operator may take now."""
         offered = {"mute"} if self._alarm.faults else set()
         offered |= {"disarm", "hand_over", "take_over"}
         if not self.vitals.is_armed():
@@ -265,6 +269,10 @@ class ConsoleController:
         return actions
 
     def _press(self, key: str, released: bool, time_s: float) -> None:
+        """Act on a key, if it is no repeat and its action is on offer.
+
+        While saving, keep it for later.
+        """
         actions = [action for action, keys in self._keys.items() if key in (action, *keys)]
         if not actions:
             return
@@ -287,6 +295,7 @@ class ConsoleController:
             self._tell("Nothing was discarded. That block is closed.")
 
     def _release_held(self) -> None:
+        """Carry out the next action that was pressed while an episode was being saved."""
         if self._held and self._phase() != "saving" and self._command not in self._calls:
             action = self._held.pop(0)
             if self._status.state != "idle":  # The stop failed, and the notice says so.
@@ -298,6 +307,7 @@ class ConsoleController:
                     self._tell(str(error))
 
     def _act(self, action: str) -> None:
+        """Carry out one of the operator's actions, such as start, success or disarm."""
         is_open = self._status.state != "idle"
         if action == "mute":
             self._alarm.mute()
@@ -328,6 +338,7 @@ class ConsoleController:
             self._correct(self._ended[-1], action)
 
     def _correct(self, last: Ended, action: str) -> None:
+        """Change the outcome or reason of the last episode, or undo such a change."""
         if action == "undo":
             last.undo()
         elif action in OUTCOMES:
@@ -353,6 +364,7 @@ class ConsoleController:
             self._ending = self._command
 
     def _count(self) -> None:
+        """Bring the block's count up to date with the episodes that have ended."""
         block = self._block
         for ended in self._ended:
             ended.refresh()

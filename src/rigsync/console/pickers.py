@@ -38,6 +38,7 @@ class ShiftChoices:
         return self._rig.thresholds(shift.task_id, shift.instruction).time_limit_s
 
     def pickers(self, shift: Shift) -> dict[str, Picker]:
+        """Return the menus for task, operator and scene, each set to the shift's value."""
         values = self._task_id(shift) or shift.instruction, shift.operator_id, shift.scene_id
         pickers = {}
         for (name, options), value in zip(self._options.items(), values, strict=True):

@@ -50,6 +50,7 @@ class Preview:
             return self._encoded[1]
 
     def _encode(self, message: Any) -> bytes:
+        """Turn an image message into a small JPEG to look at. Depth is shown in colours."""
         source, _, stored = getattr(message, "format", "").lower().partition(";")
         is_as_seen = not (self._stream.encoding or "bayer" in source or " rgb" in stored)
         if source and is_as_seen and bytes(message.data[:2]) == b"\xff\xd8":

@@ -80,6 +80,7 @@ class Vitals:
         self._disk = Light(text="Disk unknown", tone="muted")
 
     def hear(self, status: Diagnostic, at_s: float) -> None:
+        """Take in one diagnostic status of a clock, a driver, the synchronizer or the recorder."""
         record = status.record()
         if isinstance(record, ClockReport):
             self._clocks[record.host] = at_s, record
@@ -171,6 +172,7 @@ class Vitals:
         return is_checked and latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
 
     def _health(self, name: str, now_s: float) -> StreamView:
+        """Describe one stream for the console: ok, slow, late or silent, with its rate and skew."""
         stream, heard = self._rig.streams[name], self._streams[name]
         if not self.has_recorder(now_s):
             return StreamView(name=name, text="unknown", tone="muted")
@@ -194,6 +196,7 @@ class Vitals:
         )
 
     def lights(self, now_s: float) -> Iterator[Light]:
+        """Yield the status lights for arms, control, clocks, the disk and the rig's fitness."""
         for name in self.followers:
             armed = self._streams[name].is_armed
             yield Light(text=f"{name} {'' if armed else 'not '}armed", tone=_tone(armed, "warn"))
@@ -211,6 +214,7 @@ class Vitals:
         yield self._fitness(now_s)
 
     def _fitness(self, now_s: float) -> Light:
+        """Return the light that says whether the rig is fit to record."""
         if not self.has_recorder(now_s):
             return Light(text="Fitness unknown", tone="muted")
         expected = [name for name in self._rig.streams if name not in self._policies]
@@ -231,6 +235,7 @@ class Vitals:
         return stream.driver is not None and now_s - heard.driver_well_s > NODE_SILENT_S
 
     def _hear_recorder(self, status: Diagnostic, at_s: float) -> None:
+        """Update each stream's message count, silence and rate from the recorder's status."""
         self._recorder_heard_s = at_s
         for name, stream in self._streams.items():
             before, stream.heard = stream.heard, int(status.values.get(f"{name}.heard", 0))

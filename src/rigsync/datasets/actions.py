@@ -81,6 +81,7 @@ def build_action(
 def _joint_state(
     rig: Rig, name: str, now: dict[str, Values], followers: Followers, absolute: list[str]
 ) -> Values:
+    """Return the state to subtract from each joint of a delta action. Absolute joints get zero."""
     stream, state = rig.streams[name], np.zeros_like(now[name])
     for column, joint in enumerate(stream.joints):
         if joint not in absolute:
@@ -95,6 +96,7 @@ def _joint_state(
 
 
 def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[str, int]:
+    """Return the stream and column of the state that one column of an action is measured from."""
     stream = rig.streams[name]
     state = followers.get((name, column)) if stream.space else (name, column)
     if state is None:
@@ -107,6 +109,7 @@ def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[s
 def _pose_change(
     rig: Rig, name: str, target: Values, now: dict[str, Values], followers: Followers
 ) -> Values:
+    """Return the translation and rotation from the present pose to `target`, for each step."""
     source, _ = _state_of(rig, name, 0, followers)
     if rig.streams[source].frame != rig.streams[name].frame:
         raise UsageError(f"'{name}' and '{source}' differ in 'frame'", "A delta needs one frame.")

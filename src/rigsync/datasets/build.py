@@ -89,6 +89,7 @@ def build_episodes(
 
 
 def _check_rate(recording: Recording) -> None:
+    """Reject a recording whose lead camera is so far off its rate that time would bend."""
     rig, steps_ns = recording.rig, recording.alignment.steps_ns
     if rig.lead and time_error(steps_ns, rig.fps) > MAX_TIME_ERROR:
         rate_hz = 1e9 / np.median(np.diff(recording.series[rig.lead].stamps_ns))
@@ -98,6 +99,7 @@ def _check_rate(recording: Recording) -> None:
 
 
 def _without_idle_ends(recording: Recording) -> Alignment:
+    """Return the steps without the stillness at either end, if the rig file has `trim_idle_s`."""
     rig, whole = recording.rig, recording.alignment
     if rig.trim_idle_s is None or not len(whole.steps_ns):
         return whole
@@ -115,6 +117,7 @@ def _without_idle_ends(recording: Recording) -> Alignment:
 def _observations(
     recording: Recording, part: Alignment, values: dict[str, Values]
 ) -> dict[str, Vector]:
+    """Join the values of the streams into the dataset's observation features, by feature."""
     rig, vectors = recording.rig, {}
     values = values | {
         name: recording.series[name].windows(part.matches[name].closest)
@@ -148,6 +151,7 @@ def _subtasks(demonstration: Demonstration, part: Alignment) -> Subtasks:
 
 
 def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
+    """Build the `sync.` features: each stream's stamp, skew and validity at every step."""
     names = tuple(n for n in part.matches if recording.rig.streams[n].kind is not Kind.TEXT)
     matches = [part.matches[name] for name in names]
     stamps = [recording.series[name].stamps_ns[part.matches[name].closest] for name in names]
@@ -165,6 +169,7 @@ def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
 def _cameras(
     recording: Recording, part: Alignment, watch: Watcher | None
 ) -> dict[str, CameraTrack]:
+    """Describe each camera's images at the steps. They are read only when they are written."""
     cameras = {}
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
@@ -193,6 +198,7 @@ def _images(
     watch: Watcher | None,
     first: int = 0,
 ) -> Iterator[Image]:
+    """Yield a camera's fitted image for each step from `first`, and show it to `watch`."""
     indices, absent = indices[first:], absent[first:]
     stream, images = recording.rig.streams[name], recording.images(name, indices)
     for index, is_absent, image in zip(indices, absent, images, strict=True):
@@ -245,6 +251,7 @@ def _unevenness(rig: Rig) -> Iterator[str]:
 def _provenance(
     demonstration: Demonstration, recording: Recording, part: Alignment
 ) -> dict[str, Any]:
+    """Gather what traces an episode back to its bag, rig file, latencies and transforms."""
     streams, path = {}, recording.bag.path
     notes = [note.replace(str(path), path.name) for note in recording.notes]  # It may name a user.
     for name, match in part.matches.items():

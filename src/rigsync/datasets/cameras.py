@@ -61,6 +61,7 @@ def write_cameras(
 
 
 def _checked_images(name: str, episode: Episode) -> Iterator[Image]:
+    """Yield a camera's images, and raise an error if their size, kind or number is wrong."""
     camera, count = episode.cameras[name], 0
     for count, image in enumerate(camera.pictures(), 1):
         width, height = image.size

@@ -176,6 +176,7 @@ class Dataset:
                 entry.source = new
 
     def _load(self) -> None:
+        """Read the manifest, if there is one, and refuse another format or changed shared files."""
         self._manifest = load_index(self.root) if (self.root / MANIFEST).exists() else None
         self.format = self.format or (self._manifest.format if self._manifest else DEFAULT_FORMAT)
         if self._manifest is None:
@@ -236,6 +237,7 @@ class Dataset:
                     self._load()
 
     def _check_fit(self, layout: Layout, parts: list[Part]) -> None:
+        """Raise an error if any of these episodes has other features than the dataset."""
         for part in parts:
             if differences := layout.differences(part.layout):
                 listed = "; ".join(

@@ -69,6 +69,7 @@ class Change:
         return path
 
     def commit(self) -> None:
+        """Make the staged moves happen, so that a crash leaves either all of them or none."""
         sources = [source for moves in self._moves.values() for source, _ in moves]
         journal = {
             phase: [[str(path.relative_to(self.root)) for path in move] for move in moves]

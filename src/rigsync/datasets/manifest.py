@@ -183,6 +183,7 @@ def provenance_path(index: int) -> str:
 
 
 def load_index(root: Path) -> Manifest:
+    """Read a dataset's manifest, without the provenance files of its episodes."""
     path = root / MANIFEST
     if not path.is_file():
         raise UsageError(f"{root} has no {MANIFEST}", "Name a dataset that rigsync wrote.")
@@ -220,6 +221,7 @@ def damaged(path: Path) -> DataError:
 
 
 def _differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:
+    """Yield a phrase for each place where two nested dicts differ."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         for key in ours | theirs:
             path = f"{name} {key}".strip()

@@ -113,6 +113,7 @@ class Privacy:
         return bool(self.values and self._word.search(text))
 
     def _record(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Return the part of an episode's record that may be shared, with identities hidden."""
         kept = {key: record[key] for key in _PUBLIC_RECORD}
         kept["episode_id"] = self.alias(record["episode_id"])
         kept |= {"rollout": self._scrubbed(record["rollout"])} if record["rollout"] else {}
@@ -137,6 +138,7 @@ class Privacy:
         return info and self._scrubbed(info) | {"camera_name": self.hidden(info["camera_name"])}
 
     def _scrubbed(self, data: Any) -> Any:
+        """Replace every text in nested data that holds a dropped identity by `unknown`."""
         if isinstance(data, dict):
             return {key: self._scrubbed(value) for key, value in data.items()}
         if isinstance(data, list):

@@ -85,6 +85,7 @@ def _upload(client: HfApi, repository: str, root: Path, may_replace: bool) -> No
 
 
 def _upload_manifest(client: HfApi, repository: str, root: Path) -> None:
+    """Upload the manifest, in a commit of its own."""
     client.upload_file(
         path_or_fileobj=root / MANIFEST,
         path_in_repo=MANIFEST,

@@ -137,6 +137,7 @@ def _stream_vectors(
 
 
 def _whole_column(source: DatasetEpisode, key: str, values: NDArray[Any]) -> Vector:
+    """Return a column of the source dataset as a feature, with the names and shape that it had."""
     description, width = source.dataset.description, values.shape[1]
     names = declared_names(key, description, width) or dimension_names(key, description, width)
     shape = tuple(description.features.get(key, {}).get("shape") or ())

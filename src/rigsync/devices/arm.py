@@ -115,6 +115,7 @@ class Arm(Device[OptionsT]):
         """Raise the rig file's error for what this kind of arm cannot do."""
 
     def _check_follows(self) -> None:
+        """Refuse a rig file under which this arm could not safely follow its command stream."""
         stream, name, rig = self.stream, self.settings.follows, self.rig_file.rig
         error = partial(self.rig_error, "driver.follows")
         if name is None:

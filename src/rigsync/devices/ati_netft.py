@@ -130,6 +130,7 @@ class NetFt(Device[NetFtOptions]):
         return values
 
     def _read_settings(self) -> NetFtSettings:
+        """Ask the sensor for its settings, and refuse a rate other than the rig file's."""
         if self.settings.ip is None:
             remedy = "Add its address under 'driver' as 'ip', and start the rig again."
             raise DeviceError(f"The sensor of '{self.name}' has no address", remedy)
@@ -171,6 +172,10 @@ class NetFt(Device[NetFtOptions]):
         return arrival_ns
 
     def _release(self, heard_until_ns: int, epoch_ns: int) -> list[Sample]:
+        """Return the waiting packets as stamped samples, in order.
+
+        Wait briefly for a missing one.
+        """
         samples: list[Sample] = []
         for number in sorted(self._waiting):
             arrival_ns, (_, ticks, self._status, *counts) = self._waiting[number]

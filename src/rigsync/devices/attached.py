@@ -26,6 +26,7 @@ class Attached:
 
 
 def cameras() -> list[Attached]:
+    """List the cameras on this machine, each with the rig-file line that would use it."""
     devices: list[Attached] = []
     modes: dict[Path, tuple[str, str]] = {}
     has_realsense = False
@@ -57,6 +58,7 @@ def cameras() -> list[Attached]:
 
 
 def serial_ports() -> list[Attached]:
+    """List the USB serial ports on this machine, each with the rig-file line that would use it."""
     ports = _files("ttyACM*") + _files("ttyUSB*")
     devices = []
     for port in ports:

@@ -79,6 +79,7 @@ def colour_frame(
     lens: Intrinsics | None,
     quality: int = JPEG_QUALITY,
 ) -> CameraFrame:
+    """Wrap BGR pixels as a camera's frame, encoded as JPEG or as raw RGB."""
     import cv2  # It is slow to load, and V4L2 cameras never come here.
 
     if encoding == "jpeg":

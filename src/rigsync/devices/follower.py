@@ -134,6 +134,7 @@ class Follower(ABC):
         return abs(self.now_ns() - stamp_ns) < FRESH_NS
 
     def _hindrance(self) -> str:
+        """Return why the arm may not follow commands now, or an empty text if it may."""
         if self.veto:
             return self.veto
         if not self._is_fresh(self._stepped_ns):
@@ -143,6 +144,7 @@ class Follower(ABC):
         return ""
 
     def _advance(self, index: int, position: float, elapsed_s: float) -> float:
+        """Return a joint's next goal towards its target, within the speed and step limits."""
         goal, target, limits = self._goals[index], self._targets[index], self._limits
         if abs(target - goal) <= CAUGHT_UP_DEG:
             self._approaching.discard(index)

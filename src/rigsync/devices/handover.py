@@ -90,6 +90,7 @@ class Handover(Device[Options]):
         return all(math.isfinite(command.positions.get(j, math.nan)) for j in self.stream.joints)
 
     def _passed(self, commands: list[HeardJoints]) -> list[Sample]:
+        """Turn commands into samples of this stream, without any that come out of order."""
         samples: list[Sample] = []
         for stamp_ns, positions, frame, _ in commands:
             # Just after a switch, a command may be older than the other's last.

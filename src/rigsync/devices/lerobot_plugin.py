@@ -105,6 +105,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             return Probe(f"LeRobot's {type(self._make()).__name__}")
 
     def _check_stream(self) -> None:
+        """Refuse a rig file with no plug-in, with cameras in it, or with unknown units."""
         config, error = self.settings.config, self.rig_error
         if "type" not in config:
             raise error("driver.config", "it names no plug-in", "Add 'type', such as so101_leader.")
@@ -116,6 +117,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
                 raise error("units", cause, suggest(unit, list(_DEG_PER_UNIT)))
 
     def _read_values(self) -> list[float]:
+        """Read the plug-in's joint values, and raise an error if any motor did not answer."""
         with self._wording():
             self._replies.mark()
             is_robot = self.stream.kind is Kind.JOINTS
@@ -126,6 +128,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             return [float(features[key]) for key in self._keys]
 
     def _read_image(self) -> list[Sample]:
+        """Read one frame from the plug-in's camera, stamped on arrival."""
         with self._wording():
             rgb = self._plugin.read()  # It waits for the next frame.
         stamp_ns = self.host.now()[0]
@@ -138,6 +141,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             self._plugin.send_action(dict(zip(self._keys, values, strict=True)))
 
     def _find_keys(self, plugin: Any) -> list[str]:
+        """Return the plug-in's feature name for each of the stream's joints."""
         is_robot = self.stream.kind is Kind.JOINTS
         features = list(plugin.observation_features if is_robot else plugin.action_features)
         keys = [f"{n}.pos" if f"{n}.pos" in features else n for n in self.stream.fields]
@@ -152,6 +156,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         return keys
 
     def _make(self) -> Any:
+        """Build the LeRobot robot, teleoperator or camera that the rig file configures."""
         family, class_name = _FAMILIES[self.stream.kind]
         try:
             import draccus

@@ -97,6 +97,7 @@ class DeviceLink:
         )
 
     def _fail(self, error: DeviceError) -> None:
+        """Close a failed device, and retry later unless only an operator may reconnect it."""
         self.device.close()
         self._disconnects += self._has_worked and not self.error
         self.is_open = False

@@ -150,6 +150,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
         return Probe(f"{self._model} {serial}")
 
     def _choose(self, name: str, sensors: list[Any]) -> tuple[int, Any]:
+        """Return the sensor's index and the stream profile with a stream's size and rate."""
         rs, settings, stream = sdk(), self.options[name], self.streams[name]
         is_depth = stream.kind is Kind.DEPTH
         kind = (rs.stream.depth, rs.format.z16) if is_depth else (rs.stream.color, rs.format.bgr8)
@@ -182,6 +183,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
             raise
 
     def _set_controls(self, name: str, sensor: Any) -> None:
+        """Set a sensor's exposure and other controls as the rig file gives them."""
         options = sdk().option
         for key, (control, automatic) in _CONTROLS.items():
             if (value := getattr(self.options[name], key)) is None:
@@ -201,6 +203,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
             sensor.set_option(option, round(value * steps))
 
     def _start(self, sensor: Any, profiles: list[Any]) -> None:
+        """Start a sensor at a constant frame rate, and queue each frame with its arrival time."""
         sensor.open(profiles)
         self._sensors.append(sensor)
         # Left on, this lets the colour sensor drop its rate in dim light.
@@ -212,6 +215,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
         sensor.start(lambda frame: arrivals.put((frame, *host.now())))
 
     def _stamp(self, name: str, frame: Any, arrival_ns: int, epoch_ns: int) -> int:
+        """Return a frame's stamp: mid-exposure if that is known, else readout, else arrival."""
         keys = sdk().frame_metadata_value
         readout_us, middle_us = (
             frame.get_frame_metadata(key) if frame.supports_frame_metadata(key) else None
@@ -234,6 +238,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
 
 
 def _factory_lens(profile: Any) -> Intrinsics | None:
+    """Return the intrinsics that the camera stores, or None if it has none or is a fisheye."""
     try:
         lens = profile.as_video_stream_profile().get_intrinsics()
     except RuntimeError:  # Some sizes are not calibrated.

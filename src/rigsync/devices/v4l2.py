@@ -112,6 +112,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return Probe(description)
 
     def _identify(self, file: v.VideoFile) -> None:
+        """Make sure that the device gives images, and find out where its stamps come from."""
         capability = file.call(v.VIDIOC_QUERYCAP, v.Capability())
         self._card = capability.card.decode(errors="replace")
         if not v.can_capture(capability):
@@ -126,6 +127,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         self.stamp_source = StampSource.DEVICE if is_on else StampSource.KERNEL
 
     def _set_format(self, file: v.VideoFile) -> None:
+        """Set the pixel format and size, and refuse any other that the camera offers."""
         name, width, height = self.settings.format, self.settings.width, self.settings.height
         pix = file.call(v.VIDIOC_S_FMT, v.capture_format(name, width, height)).fmt.pix
         # A driver never refuses: it answers with the nearest that it has.
@@ -137,6 +139,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         self._lens = self.lens(self.name, width, height)
 
     def _set_rate(self, file: v.VideoFile) -> None:
+        """Set the frame rate, and refuse another that the camera offers in its place."""
         rate_hz = self.rates_hz[self.name]
         parm = v.StreamParm(v.V4L2_BUF_TYPE_VIDEO_CAPTURE)
         period = parm.parm.capture.timeperframe
@@ -153,6 +156,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
                 raise self._lacks(f"{rate_hz:g} Hz in this format and size", f"{given_hz:g} Hz")
 
     def _queue_buffers(self, file: v.VideoFile) -> list[mmap.mmap]:
+        """Map the kernel's capture buffers into memory, and queue them all."""
         request = v.RequestBuffers(BUFFERS, v.V4L2_BUF_TYPE_VIDEO_CAPTURE, v.V4L2_MEMORY_MMAP)
         maps = []
         for index in range(file.call(v.VIDIOC_REQBUFS, request).count):
@@ -161,6 +165,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return maps
 
     def _set_controls(self, file: v.VideoFile) -> None:
+        """Fix the frame rate, and set the controls that the rig file gives, such as exposure."""
         # Left on, this lets a camera drop its rate in dim light.
         with contextlib.suppress(OSError):
             file.call(v.VIDIOC_S_CTRL, v.V4l2Control(v.V4L2_CID_EXPOSURE_AUTO_PRIORITY, 0))
@@ -182,6 +187,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
                 raise DeviceError(cause, "Remove it from the rig file.") from None
 
     def _stamp(self, buffer: v.Buffer) -> int:
+        """Return a buffer's capture time on the rig's clock, or now if that is not plausible."""
         now_ns, epoch_ns = self.host.now()
         stamp_ns: int = buffer.timestamp.tv_sec * 10**9 + buffer.timestamp.tv_usec * 1000
         if buffer.flags & v.V4L2_BUF_FLAG_TIMESTAMP_MASK == v.V4L2_BUF_FLAG_TIMESTAMP_MONOTONIC:
@@ -212,6 +218,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return DeviceError(f"{self._card} has no {wanted}; the nearest is {nearest}", remedy)
 
     def _worded(self, error: OSError) -> DeviceError:
+        """Turn an error of the video device into one with a cause and a remedy."""
         if error.errno == errno.ENOSPC:
             remedy = (
                 "Move it to another USB controller, as `lsusb -t` lists them. A hub does not help, "

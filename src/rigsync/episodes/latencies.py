@@ -200,6 +200,7 @@ def _from_motion(estimate: Estimate, is_shared: bool, is_camera: bool) -> Latenc
 
 
 def _newest_result(entries: Sequence[Entry], key: str) -> _Kept | None:
+    """Return the last latency that today's method stored for the stream with this key, if any."""
     for entry in reversed(entries):
         if entry["kind"] != "latency" or entry.get("method") != METHOD:
             continue

@@ -103,6 +103,7 @@ def end_process_if_joined(exit_code: int) -> None:
 
 
 def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) -> Any:
+    """Run one task on a Ray node, once that is known to have our version and the shared paths."""
     function, version, folder, shared = common
     node = f"The Ray node {socket.gethostname()}"
     if version != __version__:
@@ -118,6 +119,7 @@ def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) 
 
 
 def _result(item: Any, reference: Any) -> Any:
+    """Wait for a Ray task's result, and raise its error as if it had run here."""
     import ray
     from ray.exceptions import RayError, RayTaskError
 

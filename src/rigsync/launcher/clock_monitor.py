@@ -24,6 +24,7 @@ class ClockMonitor:
             )
 
     def report(self) -> ClockReport:
+        """Read this host's clock discipline now, and report its state, offset and steps."""
         reading = ClockReading()
         state, message = ClockState.OWN_CLOCK, "one host on its own clock"
         if self._reader:

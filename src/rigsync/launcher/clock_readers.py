@@ -39,6 +39,7 @@ class PtpReader:
         self._left_over: str | None = "0"  # An offset that this master did not give.
 
     def read(self) -> ClockReading:
+        """Ask ptp4l for its master and its offset."""
         address = self._socket or next(filter(os.path.exists, PTP_SOCKETS), PTP_SOCKETS[-1])
         # pmc's own socket would go to /var/run, where only root may write.
         with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
@@ -51,6 +52,7 @@ class PtpReader:
             raise DataError(cause, "Start it, and let this user write to that socket.") from None
 
     def _interpret(self, sets: dict[str, list[dict[str, str]]], now_s: float) -> ClockReading:
+        """Turn the data sets that `pmc` printed into a reading of the master and the offset."""
         status, scale = sets["TIME_STATUS_NP"][0], sets["TIME_PROPERTIES_DATA_SET"][0]
         links = {link.get("portIdentity"): link for link in sets.get("PORT_PROPERTIES_NP", [])}
         ports = {port["portState"]: port for port in sets["PORT_DATA_SET"]}
@@ -84,6 +86,7 @@ class ChronyReader:
         self._where = ("-h", settings.socket) if settings.socket else ()
 
     def read(self) -> ClockReading:
+        """Ask chronyd for its source and its offset."""
         text = _ask("chronyc", "-n", "-c", "-m", *self._where, "tracking", "sources")
         try:
             tracking, *sources = (line.split(",") for line in text.splitlines())
@@ -143,6 +146,7 @@ def _guessed_link(port_identity: str) -> dict[str, str]:
 def _from_hardware(
     port: dict[str, str], links: dict[str | None, dict[str, str]], scale: dict[str, str]
 ) -> int | None:
+    """Return the system clock's offset in ns from a port's hardware clock, if it has one."""
     link = links.get(port["portIdentity"]) or _guessed_link(port["portIdentity"])
     if link["timestamping"] == "SOFTWARE":
         return None  # ptp4l then steers the system clock itself.

@@ -14,6 +14,7 @@ from rigsync.spec.errors import RigsyncError
 
 
 def main(rig: str, data: str, isolate: str) -> None:
+    """Print a rig's plan as JSON, and hold its claims until standard input closes."""
     try:
         with plan_rig(Path(rig), Path(data), isolate=isolate.lower() != "false") as plan:
             print(plan.as_json(), flush=True)

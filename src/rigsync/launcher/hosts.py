@@ -46,6 +46,7 @@ def claim_part(namespace: str) -> Iterator[None]:
 
 
 def _is_ours(address: str) -> bool:
+    """Tell whether an IP address is one of this machine's."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         try:
             probe.bind((address, 0))  # Sends nothing.

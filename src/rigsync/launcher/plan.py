@@ -153,6 +153,7 @@ def _refuse_a_second_taker(rig: Rig, environment: dict[str, str]) -> None:
 
 
 def _check_topics(rig_file: RigFile) -> None:
+    """Refuse any topic in the rig file that is no valid ROS topic name."""
     # A bag from elsewhere may name its topics freely, so the rig file itself allows more.
     rig = rig_file.rig
     topics: list[tuple[Location, str]]

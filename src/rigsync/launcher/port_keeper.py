@@ -149,6 +149,7 @@ def _is_mapped_in_other_namespace(port: Path) -> bool:
 
 
 def _is_dead(thread_id: int) -> bool:
+    """Tell whether a thread has ended or is ending."""
     try:
         after_name = Path(f"/proc/{thread_id}/stat").read_text().rpartition(")")[2]
     except OSError:

@@ -109,6 +109,7 @@ class Survey:
 
 
 def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]:
+    """Turn what was heard of a rig into preflight's checks, each a pass, a warning or a failure."""
     rig, checks = rig_file.rig, []
     if isinstance(survey.router, RigsyncError):
         return [PreflightCheck("router", "Zenoh", "fail", str(survey.router))]
@@ -166,6 +167,7 @@ def _until_error(verdicts: Iterator[Judgement]) -> Iterator[Judgement]:
 
 
 def _device(name: str, survey: Survey) -> Iterator[Judgement]:
+    """Judge whether a stream's device is connected and its driver reports."""
     probe, status = survey.probes.get(name, Probe()), survey.drivers.get(name)
     if isinstance(probe, RigsyncError):
         raise probe
@@ -179,6 +181,7 @@ def _device(name: str, survey: Survey) -> Iterator[Judgement]:
 
 
 def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Judgement]:
+    """Judge whether a stream arrives, from one publisher, at its rate and with usable content."""
     if heard.publishers > 1 and not is_shared:
         cause = f"{heard.publishers} nodes publish {stream.topic}"
         if _has_one_sender(stream, heard):
@@ -259,6 +262,7 @@ def _live(stream: Stream, heard: HeardStream, max_wait_ms: float) -> Iterator[Ju
 
 
 def _without_value(stream: Stream, message: Any) -> str:
+    """List the stream's fields for which a message has no finite value."""
     known = {
         stream.fields[column]
         for reading in read_values(stream, message)
@@ -269,6 +273,7 @@ def _without_value(stream: Stream, message: Any) -> str:
 
 
 def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator[Judgement]:
+    """Judge whether a stream's stamps rise, and lie on this host's clock."""
     # A latched command may be hours old.
     if not heard.stamps_ns or stream.on_change or stream.stamps is Stamps.RECEIVED:
         return
@@ -290,6 +295,7 @@ def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator
 
 
 def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judgement]:
+    """Judge whether a stream's latency and calibrations are known and recent."""
     stream = rig_file.rig.streams[name]
     if stream.calibration and stream.calibration.date:
         yield _recent("The latency", stream.calibration.date, "Run `rigsync calibrate --write`.")
@@ -318,6 +324,7 @@ def _recent(what: str, date: datetime.date, remedy: str) -> Judgement:
 
 
 def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Judgement]:
+    """Judge whether a fixed camera still shows its reference image."""
     stream = rig_file.rig.streams[name]
     if stream.kind is not Kind.CAMERA or stream.mount is not Mount.FIXED or heard.newest is None:
         return
@@ -341,6 +348,7 @@ def _clock(report: ClockReport | None) -> Judgement:
 
 
 def _disk(rig_file: RigFile, survey: Survey, data: Path) -> Judgement:
+    """Judge how many minutes of recording the free disk space allows."""
     free_bytes = shutil.disk_usage(next(p for p in (data, *data.parents) if p.exists())).free
     topics = {absolute(s.topic): survey.streams[n] for n, s in rig_file.rig.streams.items()}
     bytes_per_s = sum(heard.size_bytes / max(heard.span_s, 1.0) for heard in topics.values())

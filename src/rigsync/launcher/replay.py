@@ -53,6 +53,7 @@ class Replay:
         self.comparison = LiveVersusOffline(len(self._rows))
 
     def moments(self) -> Iterator[Moment]:
+        """Play the bag through the live synchronizer, and yield each tick's messages and steps."""
         rig, (start_ns, stop_ns) = self.recording.rig, self.recording.span_ns
         synchronizer = Synchronizer(rig, offline_stamps(self.recording))
         synchronizer.aligner.anchor(start_ns)
@@ -95,6 +96,7 @@ class Replay:
             yield channel, times[0], times[1] if known else 0, fetch(place), place
 
     def _compare(self, step: SyncedStep, now_ns: int) -> None:
+        """Compare a live step with the offline one of the same time, and note any difference."""
         self.comparison.delays_ms.append((now_ns - step.time_ns) / 1e6)
         row = self._rows.pop(step.time_ns, None)
         if row is None:

@@ -81,6 +81,7 @@ def announce(address: RigAddress) -> Iterator[None]:
 
 
 def running_rigs() -> list[RigAddress]:
+    """List this user's rigs that are running on this machine."""
     rigs = []
     for path in sorted(run_folder().glob("*.json")):
         with contextlib.suppress(FileNotFoundError), path.open("rb") as entry:
@@ -111,6 +112,7 @@ def find_rig(wanted: str | None = None) -> RigAddress:
 
 
 def run_folder() -> Path:
+    """Return the private folder in which running rigs leave their addresses."""
     # Not XDG_RUNTIME_DIR or TMPDIR: they differ between a desktop, SSH and a service.
     folder = Path(os.environ.get("RIGSYNC_RUN_DIR") or f"/tmp/rigsync-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

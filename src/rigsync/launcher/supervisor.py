@@ -50,6 +50,7 @@ class Supervisor:
             thread.join()
 
     def _keep_running(self, node: NodePlan) -> None:
+        """Run a node until the rig stops, and restart it with growing delays if it ends."""
         failures = 0
         while not self._stopping.is_set():
             started_s = time.monotonic()
@@ -69,6 +70,7 @@ class Supervisor:
             self._stopping.wait(delay_s)
 
     def _spawn(self, node: NodePlan) -> subprocess.Popen[bytes]:
+        """Start a node as a process in a session of its own."""
         command = [sys.executable, "-m", "rigsync.nodes", *node.arguments]
         command += ["--parent", str(os.getpid())]
         command += ["--ros-args", "-r", f"__ns:={self._plan.namespace}"]
@@ -85,6 +87,7 @@ class Supervisor:
         )
 
     def _end(self, node: NodePlan, process: subprocess.Popen[bytes]) -> None:
+        """Ask a node to end, give it time, and then kill whatever is left of its process group."""
         process.terminate()
         grace_s = RECORDER_GRACE_S if node.name == "recorder" else GRACE_S
         try:

@@ -215,6 +215,7 @@ def showing_results(
 
 
 def _describe(result: BagResult) -> str:
+    """Say what became of one source, and of the episodes that it had in the dataset."""
     steps = sum(part.entry.steps for part in result.parts)
     detail = f": {result.error}" if result.error else f", {steps} steps" if steps else ""
     line = f"{result.bag}: {result.status.replace('_', ' ')}{detail}"

@@ -60,6 +60,7 @@ class Images:
         return np.asarray(self[:], dtype)
 
     def _at(self, step: int) -> NDArray[Any]:
+        """Decode the image of one step, as RGB or as depth in millimetres."""
         if step != self._next:
             self._images = self._track.pictures(step)
         self._next = -1  # in case that decoding fails
@@ -187,6 +188,7 @@ class Walk:
     def _episodes_of(
         self, demonstration: Demonstration, position: Position
     ) -> Sequence[AlignedEpisode | Excluded]:
+        """Align a demonstration into episodes, or return why it is excluded."""
         try:
             if refusal := exclusion(demonstration, checked_trail(demonstration), self._selection):
                 may_look = refusal.reason is not ExclusionReason.WITHDRAWN

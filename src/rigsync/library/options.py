@@ -80,6 +80,7 @@ def listed(given: Any) -> list[str]:
 
 
 def selection_of(where: Words, outcomes: Words, tags: Words, allow: Words) -> Selection:
+    """Parse `--where`, `--outcome`, `--tag` and `--allow`."""
     return Selection(
         where=tuple(listed(where)),
         outcomes=tuple(sorted({*USUAL_OUTCOMES, *words_of("--outcome", outcomes, list(Outcome))})),
@@ -104,6 +105,7 @@ def word_of(option: str, given: str, valid: Collection[str]) -> Any:
 
 
 def _wordings(texts: list[str]) -> dict[str, str]:
+    """Parse each `--reword OLD=NEW` into the new text, by the plain wording of the old."""
     wordings = {}
     for old, _, new in (text.partition("=") for text in texts):
         if not new.strip():

@@ -45,6 +45,8 @@ def progress(title: str, total: int) -> Iterator[Callable[[float], None]]:
 
 
 def with_progress(title: str, executor: Executor) -> Executor:
+    """Wrap an executor so that it shows its progress under a title."""
+
     def run(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         items = list(items)
         with progress(title, len(items)) as tell:

@@ -65,6 +65,7 @@ def _reason(exclusion: ExclusionReason | None, findings: Sequence[Finding] = ())
 def _write(
     path: Path, listed: Sequence[Listed], overview: Overview, has_images: bool = True
 ) -> None:
+    """Write the HTML report to a file, unless that holds the same already."""
     page = report_page(
         listed, overview.comparison, overview.latencies.sessions, has_images
     ).encode()

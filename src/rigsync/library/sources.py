@@ -78,6 +78,7 @@ def refuse_cuts(options: Options) -> None:
 
 
 def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]) -> Found:
+    """Find the recordings in these paths that match the filters, or have an id in `also`."""
     sources = _of_folders(list(map(Path, texts)), options.sidecars)
     if not (where := options.selection.where):
         return sources

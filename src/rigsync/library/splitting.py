@@ -63,6 +63,7 @@ def convert_splits(
 
 
 def _merged(results: list[BagResult]) -> BagResult:
+    """Merge one source's results from all splits into one."""
     order = ["failed", "converted", "unchanged", "left_out"]
     first = min(
         results,

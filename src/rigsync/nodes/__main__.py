@@ -28,6 +28,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main() -> None:
+    """Run the one node that the command line names, and exit with its error's code."""
     parser = argparse.ArgumentParser(prog="python -m rigsync.nodes", allow_abbrev=False)
     parser.add_argument("name", choices=NODES)
     source = parser.add_mutually_exclusive_group(required=True)
@@ -57,6 +58,7 @@ def main() -> None:
 
 
 def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.Event) -> None:
+    """Start rclpy, make the node, and run it until `stopping` is set."""
     import rclpy
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
@@ -95,6 +97,7 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
 
 
 def _played(path: Path, kind: str) -> Recording:
+    """Open the one bag that a synchronizer is to follow while it is played."""
     from rigsync.bags.bag import Bag
     from rigsync.bags.discovery import find_bags
     from rigsync.episodes.recording import Recording

@@ -44,6 +44,7 @@ class JointsListener:
         return heard, ""
 
     def _veto(self) -> str:
+        """Return why the commands on this topic must not move an arm, or an empty text."""
         if self._topic.startswith(REPLAY_NAMESPACE + "/"):
             return "its commands come from a replay"
         if self._node.count_publishers(self._topic) > 1:
@@ -125,6 +126,7 @@ class Arming(Switch):
         return self._follower.arm()
 
     def _listen(self) -> None:
+        """Pass new commands to the follower, and disarm it if they come from the wrong source."""
         follower = self._follower
         commands, follower.veto = self._commands()
         if follower.veto:

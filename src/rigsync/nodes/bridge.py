@@ -11,6 +11,7 @@ from rigsync.spec.errors import DataError
 
 
 def to_rgb(image: Any) -> NDArray[np.uint8]:
+    """Convert an Image message to RGB pixels with cv_bridge, for encodings that we do not know."""
     cause = f"the encoding '{image.encoding}' is not known"
     try:
         from cv_bridge import CvBridge, CvBridgeError

@@ -147,6 +147,10 @@ class RigClient:
         return names
 
     def _switch_on(self, names: list[str], failure: str) -> list[str]:
+        """Arm these drivers.
+
+        If one refuses, disarm them all and raise an error that starts with `failure`.
+        """
         for name in names:
             if refusal := self._set_armed(name, True):
                 with contextlib.suppress(DataError):
@@ -155,6 +159,7 @@ class RigClient:
         return list(names)
 
     def _switch_off(self, names: list[str]) -> list[str]:
+        """Disarm these drivers all at once, and raise an error if one does not confirm."""
         # Asked at once first, so that a silent driver does not keep the others moving.
         for name in names:
             self._arm_client(name).call_async(SetBool.Request(data=False))
@@ -233,6 +238,7 @@ class RigClient:
         return None
 
     def _call(self, client: Any, request: Any, timeout_s: float) -> Any:
+        """Call a ROS service, and return its response, or None if none comes in time."""
         future, give_up_s = client.call_async(request), time.monotonic() + timeout_s
         while time.monotonic() < give_up_s:
             self._executor.spin_until_future_complete(future, timeout_sec=0.25)

@@ -13,6 +13,7 @@ REPORT_PERIOD_S = 0.25  # Within the default post-roll, so that a last fault rea
 
 
 def run(shell: Shell) -> None:
+    """Run the clock node: report this host's clock state on `/diagnostics` until the rig stops."""
     monitor, history = ClockMonitor(shell.rig.clock, this_host(shell.rig)), ClockHistory()
     while not shell.stopping.is_set():
         shell.beat()

@@ -42,6 +42,7 @@ SURVEY_REST_S = 4.0
 
 
 def run(shell: Shell) -> None:
+    """Run the console node: take the operator's input, and publish and serve the view."""
     settings, inputs = shell.rig.console, queue.SimpleQueue[Input]()
     previews = {
         name: Preview(stream, 1 / settings.preview_hz, to_rgb)
@@ -81,6 +82,8 @@ def run(shell: Shell) -> None:
 
 @contextlib.contextmanager
 def _controller(shell: Shell) -> Iterator[ConsoleController]:
+    """Make the console's controller, with its clients of the recorder and the arms."""
+
     def require_rig() -> None:
         if shell.stopping.is_set():
             raise DataError("The rig is shutting down", "Start it again.")
@@ -184,6 +187,7 @@ class _ConsoleTopics:
         self._joy = RawSubscription(node, absolute(joy_topic)) if joy_topic else None
 
     def listen(self) -> list[Input]:
+        """Pass new statuses to the controller, and return the operator's new inputs."""
         for array in self._diagnostics.messages():
             for status in statuses_of(array):
                 self._controller.vitals.hear(status, time.monotonic())

@@ -40,6 +40,7 @@ class _StoppedError(Exception):
 
 
 def run(shell: Shell) -> None:
+    """Run the converter node: check each finished bag, and keep the rig's dataset up to date."""
     _give_way()
     watch = BagWatch(shell.data / "bags")
     measured = MeasuredLatencies(shell.rig_file, shell.data)
@@ -76,6 +77,7 @@ def run(shell: Shell) -> None:
 def _take_in(
     shell: Shell, paths: list[Path], program: Program | None, measured: MeasuredLatencies
 ) -> DatasetResult:
+    """Check new bags, convert them, and pass the measured latencies on to the running rig."""
     # The operator is waiting for this, so it comes first and leaves latency for later.
     _judge(shell, [path for path in paths if not _has_verdict(path)])
     bags, dataset = list(map(Bag, paths)), shell.data / "dataset"
@@ -105,6 +107,7 @@ def _pass_on(measured: MeasuredLatencies, paths: list[Path]) -> None:
 
 
 def _tell(shell: Shell, result: BagResult, total_episodes: int, logged: deque[str]) -> None:
+    """Report what became of one bag on `/diagnostics`, and log it once."""
     done = (
         f"{result.change} in the dataset: {result.why}" if result.change else "added to the dataset"
     )
@@ -122,6 +125,7 @@ def _tell(shell: Shell, result: BagResult, total_episodes: int, logged: deque[st
 
 
 def _give_way() -> None:
+    """Lower this process's priority, so that recording always comes first."""
     os.nice(19)
     # Desktop kernels share the CPU evenly between sessions, and `up` gives each node its own.
     # A tenth of a driver's share still brings the operator a verdict on a busy machine.
@@ -144,6 +148,7 @@ def _is_due(bag: Path) -> bool:
 
 
 def _judge(shell: Shell, bags: list[Path]) -> None:
+    """Check these bags, and report each verdict."""
     for checked in check(list(map(Bag, bags)), _READING, latency=False):
         verdict = checked.verdict
         level = {Standing.NEEDS_REVIEW: WARN, Standing.EXCLUDED: ERROR}.get(verdict.standing, OK)

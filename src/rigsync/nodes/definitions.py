@@ -45,6 +45,7 @@ def _installed_text(name: str) -> str:
 
 
 def _msg_type(idl_type: str) -> str:
+    """Spell a field's type as a `.msg` file does, given its spelling in IDL."""
     if match := re.fullmatch(r"sequence<(.+?)(?:, (\d+))?>", idl_type):
         bound = f"<={match[2]}" if match[2] else ""
         return f"{_msg_type(match[1])}[{bound}]"

@@ -30,6 +30,7 @@ ON_CHANGE_RATE_HZ = 100.0  # Sizes the queue of a stream that declares no rate.
 
 
 def run(shell: Shell) -> None:
+    """Run a driver node: read its device and publish the samples until the rig stops."""
     device = make_devices(shell.rig_file).get(shell.stream)
     if device is None:
         cause = f"'{shell.stream}' comes from the same device as an earlier stream"
@@ -72,6 +73,7 @@ class _Outlet:
         self._last_sample_s = time.monotonic()
 
     def publish(self, sample: Sample) -> None:
+        """Publish one sample, and with a camera's frame its CameraInfo."""
         if isinstance(sample, CameraFrame):
             self._send(self._topic, _image(sample), sample.stamp_ns)
             if sample.intrinsics is not None:
@@ -82,6 +84,7 @@ class _Outlet:
         self._last_sample_s = time.monotonic()
 
     def report(self) -> None:
+        """Publish the driver's status on `/diagnostics`, with any faults since the last report."""
         status, rate_hz = self._link.status(self._name), self._stream.rate_hz
         counts = status.model_dump(include={"lost", *StampFaults.model_fields} - {"disarms"})
         rises = {key: count - self._reported.get(key, 0) for key, count in counts.items()}
@@ -96,6 +99,7 @@ class _Outlet:
         self._shell.report(self._name, level, message or "running", values)
 
     def _fill(self, values: list[float]) -> Any:
+        """Put values into the stream's reusable message, and return it."""
         if self._stream.kind is Kind.WRENCH:
             force, torque = self._numbers.wrench.force, self._numbers.wrench.torque
             force.x, force.y, force.z, torque.x, torque.y, torque.z = values
@@ -104,6 +108,7 @@ class _Outlet:
         return self._numbers
 
     def _send(self, topic: str, message: Any, stamp_ns: int, frame: str = "") -> None:
+        """Stamp a message and publish it, creating the topic's publisher at first use."""
         if topic not in self._publishers:
             # A late subscriber needs the command in force, and a burst needs the full depth.
             rate_hz = self._stream.rate_hz or ON_CHANGE_RATE_HZ
@@ -118,6 +123,7 @@ class _Outlet:
 
 
 def _image(frame: CameraFrame) -> Any:
+    """Wrap a camera's frame as an Image or a CompressedImage message."""
     if frame.encoding == "jpeg":
         message = CompressedImage(format="jpeg")
     else:
@@ -128,6 +134,7 @@ def _image(frame: CameraFrame) -> Any:
 
 
 def _camera_info(frame: CameraFrame, lens: Intrinsics) -> Any:
+    """Build the CameraInfo message of a frame with this lens."""
     return CameraInfo(
         height=frame.height,
         width=frame.width,

@@ -58,6 +58,7 @@ def record_all_topics(path: Path, seconds: float, isolate: bool) -> None:
 
 
 def _messages(node: Any, seconds: float) -> Iterator[tuple[RawSubscription, RawMessage]]:
+    """Yield every message on the robot's topics, for `seconds` from the first one."""
     topics: dict[str, RawSubscription] = {}
     end_s, next_look_s, has_heard = time.monotonic() + DISCOVERY_S, 0.0, False
     while (now_s := time.monotonic()) < end_s:

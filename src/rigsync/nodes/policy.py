@@ -145,6 +145,7 @@ class PolicyLink:
         return self.step
 
     def _next_step(self) -> SyncedStep:
+        """Wait for the newest step that has every stream, and raise an error if none comes."""
         give_up_s = time.monotonic() + PATIENCE_S
         with self._changed:
             while not self._changed.wait_for(lambda: self._newest or self._failure, 0.5):
@@ -159,6 +160,7 @@ class PolicyLink:
         return step
 
     def _run(self) -> None:
+        """Align what arrives into steps, and publish due commands, until the link is closed."""
         synchronizer, due_s = Synchronizer(self.observer.rig), time.monotonic()
         try:
             while not self._is_closed:
@@ -177,6 +179,7 @@ class PolicyLink:
             self._failure = error
 
     def _publish(self, states: dict[str, Any]) -> None:
+        """Publish the commands that the schedule of actions has for now."""
         now_ns = time.time_ns()
         for name, positions in self._schedule.commands(now_ns, states).items():
             message = JointState(name=list(positions), position=list(positions.values()))

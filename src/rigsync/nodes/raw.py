@@ -185,6 +185,7 @@ class RawSubscription:
             self._node.destroy_subscription(self._subscriptions.popitem()[1])
 
     def _is_new(self, message: RawMessage) -> bool:
+        """Tell whether a message has not already come through another subscription."""
         # A publisher also matches the weaker subscriptions that its neighbours needed.
         while self._recent:
             self._seen[self._recent.popleft()] = None
@@ -196,6 +197,7 @@ class RawSubscription:
         return True
 
     def _follow_graph(self) -> None:
+        """Look at the topic's publishers, and subscribe with each QoS among them."""
         publishers = self._node.get_publishers_info_by_topic(self.topic)
         problem = ""
         for publisher in publishers:
@@ -218,6 +220,7 @@ class RawSubscription:
         ]
 
     def _subscribe(self, type_name: str, reliable: bool, latched: bool) -> None:
+        """Subscribe to the topic's serialized messages with this QoS, and count losses if asked."""
         message_type = message_class(type_name)
         profile = qos(self._rate_hz, latched=latched, reliable=reliable)
         subscription = self._subscriptions[reliable, latched] = self._node.create_subscription(

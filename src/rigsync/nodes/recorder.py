@@ -57,6 +57,7 @@ TRIGGERS = {
 
 
 def run(shell: Shell) -> None:
+    """Run the recorder node: feed it the topics and serve its commands until the rig stops."""
     with claim_folder(shell.data, "recorder"):
         guards = guards_in_force(shell.node)
         period_s = DRAIN_PERIOD_S if guards.receive_time == "arrival" else QUICK_DRAIN_PERIOD_S
@@ -95,6 +96,7 @@ class _Feed:
         self._publishers: list[Any] = []
 
     def drain(self) -> list[RawMessage]:
+        """Return the topic's new messages, and tell the source of any change in its publishers."""
         messages = self._subscription.drain()
         if messages and not messages[-1].sequence:
             self.source.lost_events = self._subscription.lost_count()
@@ -111,6 +113,7 @@ class _Feed:
         return messages
 
     def _channel(self) -> RecordedTopic:
+        """Describe the topic for the bag: its type, its definition and its publishers' QoS."""
         offers = tuple(Offer(*offer_of(publisher)) for publisher in self._publishers)
         type_name = self._subscription.type_name
         type_hash = type_hash_of(self._publishers[0])
@@ -138,6 +141,7 @@ class _StatusPublisher:
         self._next_status_s = self._next_report_s = 0.0
 
     def tick(self) -> None:
+        """Publish the recorder's status and its diagnostics, each when it is due."""
         now_s = time.monotonic()
         if now_s >= self._next_status_s:
             self._next_status_s = now_s + STATUS_PERIOD_S
@@ -154,6 +158,7 @@ class _StatusPublisher:
             self._shell.report("recorder", level, text, values)
 
     def announce(self) -> None:
+        """Publish the recorder's status if it has changed, and log what is new in it."""
         with self._lock:
             status, last = self._recorder.status(), self.last
             if status == last:

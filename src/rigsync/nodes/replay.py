@@ -119,6 +119,7 @@ class _Player:
         self._executor.add_node(shell.node)
 
     def advertise(self, channel: Channel) -> None:
+        """Create the publisher under `/replay` for a channel of the bag, if a stream uses it."""
         streams = self._shell.rig.streams
         names = [name for name in streams if absolute(streams[name].topic) == channel.topic]
         if not names or channel.topic in self._publishers:
@@ -134,6 +135,7 @@ class _Player:
             self._steps.advertise(name, kind)
 
     def play(self, moments: Iterable[Moment], rate: float) -> None:
+        """Publish each moment's messages and steps on time, at `rate` times the recorded speed."""
         due_s = time.monotonic()
         for moment in moments:
             due_s += DRAIN_PERIOD_NS / 1e9 / rate

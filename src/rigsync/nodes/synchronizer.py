@@ -33,6 +33,7 @@ _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 
 
 def run(shell: Shell) -> None:
+    """Run the synchronizer node: publish each aligned step until the rig stops."""
     if shell.node.get_parameter("use_sim_time").value:
         follow_player(shell, prefix="")
         return
@@ -96,6 +97,7 @@ class Inputs:
         ]
 
     def drain(self) -> Iterator[tuple[str, Channel, list[RawMessage]]]:
+        """Yield the name, channel and new messages of each stream that has any."""
         for name, subscription in self._subscriptions:
             arrived = subscription.drain()
             if subscription.type_name and subscription not in self._channels:
@@ -153,6 +155,7 @@ def _type_of(stream: Stream) -> Any:
 
 
 def _message(stream: Stream, time_ns: int, value: Any) -> Any:
+    """Build the message that carries a stream's value at a step, stamped with the step's time."""
     sec, nanosec = divmod(time_ns, 10**9)
     if stream.is_image:
         # An image begins with its stamp, so it need not be decoded to be stamped anew.
@@ -173,6 +176,7 @@ def _message(stream: Stream, time_ns: int, value: Any) -> Any:
 
 
 def _report(shell: Shell, step: SyncedStep, start_ns: int) -> None:
+    """Publish each stream's validity and skew at one step on `/diagnostics`."""
     values: dict[str, object] = {"step_ns": step.time_ns, "start_ns": start_ns}
     for name in (*step.values, *step.missed):
         values[f"{name}.valid"] = "false" if name in step.missed else "true"

@@ -116,6 +116,7 @@ def exclusion(demonstration: Demonstration, trail: Trail, selection: Selection) 
 
 
 def _check_source(measures_movement: bool, source: Source) -> list[Checked]:
+    """Check each episode of one recording. One that cannot be read gets a verdict that says so."""
     try:
         with source.bag.opened() as bag:
             demonstrations = load(bag, source.options)

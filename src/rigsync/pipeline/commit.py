@@ -179,6 +179,10 @@ class Update:
             self._commit([result for result in changes if result.parts])
 
     def _commit(self, batch: list[BagResult]) -> None:
+        """Put a batch of written sources into the dataset in one step.
+
+        If that fails, all of them fail.
+        """
         sources = dict(self._recipe.sources)
         try:
             self._keep_held_out_apart(batch)
@@ -202,6 +206,7 @@ class Update:
         return None if self._is_release else self._recipe.stored()
 
     def _remove_partial_copies(self) -> None:
+        """Remove the episodes that were made from bags before all of those had been copied."""
         completed = {
             source: result
             for result in self._results

@@ -102,6 +102,7 @@ def _as_template_needs(options: Options, template: Template) -> Options:
 
 
 def _add_notes(result: BagResult, comparison: Comparison) -> None:
+    """Add the notes from comparing the episodes to a source's result."""
     compared = [
         episode_id for episode_id in result.episode_ids if episode_id in comparison.findings
     ]
@@ -113,6 +114,7 @@ def _add_notes(result: BagResult, comparison: Comparison) -> None:
 
 
 def _require_writable(out: Path, bags: Sequence[Bag], options: Options) -> None:
+    """Refuse an output that belongs to a release, or lies in a dataset that is being read."""
     settings = load_provenance(out, 0).get("settings", ()) if (out / MANIFEST).is_file() else ()
     is_release = "release" in settings or (out.resolve().parent / RELEASE_LABEL).is_file()
     if is_release and not options.release:

@@ -64,6 +64,7 @@ def _inferred_recipe(dataset: Dataset) -> Recipe:
 
 
 def _inferred_reading(provenance: dict[str, Any]) -> SourceRecipe:
+    """Work out from an episode's provenance how its source was read."""
     record, former_task = provenance["record"], provenance.get("reworded_from")
     labels = {key: record[key] for key in ("outcome", "operator_id", "recorded_on")}
     return SourceRecipe(

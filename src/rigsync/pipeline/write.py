@@ -193,6 +193,10 @@ def _write_demonstration(
     result: BagResult,
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
+    """Check, align and stage one demonstration, and add it to `result`.
+
+    The gate may raise an error.
+    """
     options = job.options
     trail = _trail(demonstration, options)
     _admit(demonstration, trail, options)
@@ -326,6 +330,7 @@ def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Epis
 
 @contextlib.contextmanager
 def _failure_into(result: BagResult) -> Iterator[None]:
+    """Record an error as this source's failure, unless it would hit every other source too."""
     try:
         yield
     except StoreError:  # It would be the same for every other source.

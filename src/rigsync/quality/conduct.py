@@ -18,6 +18,7 @@ from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 
 
 def record(episode: Evidence) -> Iterator[Finding]:
+    """Find an episode that never ended, was interrupted, or lacks a required field."""
     if not episode.is_ours:
         raise NotApplicable(Skip.FOREIGN)
     stored = episode.record
@@ -52,6 +53,7 @@ def recording(episode: Evidence) -> Iterator[Finding]:
 
 
 def task(episode: Evidence) -> Iterator[Finding]:
+    """Find an episode that has no task, or one in another wording than the protocol's."""
     stored, tasks = episode.record, episode.rig.tasks
     if stored.instruction.strip() in ("", UNKNOWN):
         if not episode.is_ours:
@@ -65,6 +67,7 @@ def task(episode: Evidence) -> Iterator[Finding]:
 
 
 def duration(episode: Evidence) -> Iterator[Finding]:
+    """Find an episode that is too short, or ran into its time limit."""
     lasted_s, limits = seconds(episode.span_ns), episode.limits
     if lasted_s < limits.min_duration_s or len(episode.alignment.steps_ns) < 2:
         measured = lasted_s, limits.min_duration_s, "s"
@@ -81,6 +84,7 @@ def duration(episode: Evidence) -> Iterator[Finding]:
 
 
 def idle(episode: Evidence) -> Iterator[Finding]:
+    """Find long stretches in which nothing moves."""
     if episode.is_moving is None:
         raise NotApplicable(Skip.NO_MOTION)
     limit_s = episode.limits.max_idle_s

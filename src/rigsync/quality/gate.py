@@ -36,6 +36,7 @@ def refusals(
 
 
 def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) -> Iterator[Refusal]:
+    """Yield the reasons that the program file gives against an episode, such as a withdrawal."""
     if record.program and record.program.id != (program and program.id):
         yield Refusal(ExclusionReason.NO_PROGRAM, record.program.id)
     if program is None:
@@ -56,6 +57,7 @@ def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) ->
 
 
 def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]:
+    """Yield the reasons that an episode's own record gives against it, such as a discard."""
     if record.discarded:
         yield Refusal(ExclusionReason.DISCARDED)
     if record.start_ns is not None and not record.checksums:  # The sidecar holds them.
@@ -70,6 +72,7 @@ def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]
 
 
 def _of_verdicts(record: EpisodeRecord, trail: Trail) -> Iterator[Refusal]:
+    """Yield the reasons that the reviewers' and the checks' verdicts give against an episode."""
     verdict = trail.verdict
     if verdict is None:
         yield Refusal(ExclusionReason.UNCHECKED)

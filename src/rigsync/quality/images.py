@@ -38,6 +38,7 @@ class ImageLog:
         self._is_video, self._last = is_video, (-2, np.empty(0))
 
     def add(self, index: int, image: Image) -> None:
+        """Note an image's exposure or depth holes, and how it differs from the last one."""
         frame = image.preview()
         step = max(1, frame.width // 40)
         if self._range_mm is not None:
@@ -117,6 +118,7 @@ def image_findings(episode: Evidence, name: str, log: ImageLog) -> Iterator[Find
 
 
 def _frozen(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> Iterator[Finding]:
+    """Find stretches in which a camera's image stays the same, worse if the robot moves."""
     limit_s, steps_ns = episode.limits.max_frozen_s, episode.alignment.steps_ns
     for rows, (_, last_ns) in stretches(is_same, times_ns[1:]):
         span = int(times_ns[rows.start]), last_ns

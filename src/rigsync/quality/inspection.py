@@ -94,6 +94,7 @@ class Inspection:
         )
 
     def _look_at(self, name: str) -> None:
+        """Decode each of a camera's images within the episode into its log, or note the error."""
         assert self._recording and self._evidence
         series, log = self._recording.series[name], self.logs[name]
         bag, fallback = self._recording.bag, self._recording.fallback

@@ -38,6 +38,7 @@ _CUT = "If another demonstration begins there, convert that episode with --cut a
 
 
 def not_finite(episode: Evidence) -> Iterator[Finding]:
+    """Find samples that hold NaN or infinity."""
     for name, samples in episode.samples.items():
         bad = (samples.present & ~np.isfinite(samples.values)).any(axis=1)
         bad &= episode.inside(name, samples.stamps_ns)
@@ -67,6 +68,7 @@ def absurd_value(episode: Evidence) -> Iterator[Finding]:
 
 
 def out_of_range(episode: Evidence) -> Iterator[Finding]:
+    """Find values outside the limits that the rig file gives."""
     if not episode.limits.limits:
         raise NotApplicable(Skip.NO_LIMITS)
     for name, stamps_ns, values in episode.numbers(*set(Kind) - {Kind.CAMERA, Kind.DEPTH}):
@@ -143,6 +145,7 @@ def dead_dimension(episode: Evidence) -> Iterator[Finding]:
 
 
 def jump(episode: Evidence) -> Iterator[Finding]:
+    """Find joints and poses that leap from one sample to the next."""
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.POSE):
         stream, names = episode.rig.streams[name], episode.rig.dimension_names(name)
         values = values[:, :3] if stream.kind is Kind.POSE else values
@@ -196,6 +199,7 @@ def _is_same_rotation(values: Values) -> Flags:
 
 
 def force(episode: Evidence) -> Iterator[Finding]:
+    """Find forces and torques that pass their limit, or spike within one sample."""
     limits = episode.limits
     if not episode.rig.of_kind(Kind.WRENCH):
         raise NotApplicable(Skip.NO_FORCE_SENSOR)
@@ -278,6 +282,7 @@ def action_is_state(episode: Evidence) -> Iterator[Finding]:
 
 
 def empty_grasp(episode: Evidence) -> Iterator[Finding]:
+    """Find a gripper that closes all the way, as it does on nothing."""
     if not episode.limits.closed_at:
         raise NotApplicable(Skip.NO_CLOSED_AT)
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.GRIPPER):

@@ -35,6 +35,7 @@ _MAX_BEHIND_NS = 300_000_000
 
 
 def zero_stamps(episode: Evidence) -> Iterator[Finding]:
+    """Find messages whose header stamp is zero."""
     for name, samples in _own(episode):
         for rows, span in stretches(samples.header_ns == 0, samples.stamps_ns, join_s=5):
             count = (samples.header_ns[rows] == 0).sum()
@@ -91,6 +92,7 @@ def clock_jump(episode: Evidence) -> Iterator[Finding]:
 
 
 def clock_drift(episode: Evidence) -> Iterator[Finding]:
+    """Find streams whose stamps steadily gain or lose against their arrival times."""
     limit_ms = episode.limits.max_clock_change_ms
     for name, samples in _steady(episode):
         delays_ms = (samples.received_ns - samples.stamps_ns) / 1e6
@@ -106,6 +108,7 @@ def clock_drift(episode: Evidence) -> Iterator[Finding]:
 
 
 def stamp_order(episode: Evidence) -> Iterator[Finding]:
+    """Find stamps that repeat or run backward."""
     for name, samples in _own(episode):
         if (video := episode.series[name].video) and video.reordered:
             continue  # B-frames are sent after images that they come before.
@@ -156,6 +159,7 @@ def coverage(episode: Evidence) -> Iterator[Finding]:
 
 
 def gap(episode: Evidence) -> Iterator[Finding]:
+    """Find holes in a stream that are longer than its tolerance."""
     rig, steps_ns = episode.rig, episode.alignment.steps_ns
     for name, series in episode.series.items():
         stream, sampler = series.stream, Sampler.of(rig, name)
@@ -193,6 +197,7 @@ def gap(episode: Evidence) -> Iterator[Finding]:
 
 
 def rate(episode: Evidence) -> Iterator[Finding]:
+    """Find streams that run at another rate than the rig file declares."""
     limit = episode.limits.max_rate_error_share
     for name, stamps_ns in _paced(episode):
         declared_hz = episode.rig.streams[name].rate_hz or 0
@@ -227,6 +232,7 @@ def loss(episode: Evidence) -> Iterator[Finding]:
 
 
 def skew(episode: Evidence) -> Iterator[Finding]:
+    """Find streams that have no sample within tolerance at too many steps."""
     limit, steps_ns = episode.limits.max_loss_share, episode.alignment.steps_ns
     for name, match in episode.alignment.matches.items():
         missed = steps_ns[~match.valid]
@@ -241,6 +247,7 @@ def skew(episode: Evidence) -> Iterator[Finding]:
 
 
 def clock_lock(episode: Evidence) -> Iterator[Finding]:
+    """Find hosts whose clock lost its lock or stepped during the episode."""
     if not episode.record.clocks:
         raise NotApplicable(Skip.NO_CLOCK_STATE)
     for host, clock in episode.record.clocks.items():

@@ -42,6 +42,7 @@ class Verdict(Model):
 
     @classmethod
     def of_rules(cls, episode_id: str, assessment: Assessment, basis: str) -> Verdict:
+        """Make the verdict of the checks from what they found."""
         return cls(
             episode_id=episode_id,
             standing=assessment.standing,

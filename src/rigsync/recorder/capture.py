@@ -47,6 +47,7 @@ class Capture:
         return bool(self._writer and self._writer.is_out_of_space)
 
     def add(self, source: Source, channel: RecordedTopic, messages: list[RawMessage]) -> None:
+        """Count a topic's new messages and their losses, and queue them to be written."""
         tally = self.tallies[source.live_topic]
         tally.reliable = all(offer.reliable for offer in channel.offers)
         if messages[-1].sequence:
@@ -80,6 +81,10 @@ class Capture:
         self._finishing.set()
 
     def _run(self, rig_text: str) -> None:
+        """Open the bag, write the queue into it until the episode ends, and finish it.
+
+        Keep any error.
+        """
         try:
             with contextlib.closing(BagWriter(self.folder, rig_text, self.record)) as writer:
                 self._writer = writer
@@ -96,6 +101,7 @@ class Capture:
             self.closed.set()
 
     def _write_until_finished(self, writer: BagWriter) -> None:
+        """Write and flush the queue at short intervals, until the end or an error."""
         is_last, due_s = False, time.monotonic()
         while not (is_last or self.error):
             is_last = self._finishing.wait(due_s - time.monotonic())

@@ -28,6 +28,7 @@ class DiskWatch:
         threading.Thread(target=_keep_looking, args=(weakref.ref(self),), daemon=True).start()
 
     def look(self) -> None:
+        """Look at the free disk space, and at whether the rig file has been edited."""
         # A folder that cannot be asked cannot be written either, and that has its own error.
         with contextlib.suppress(OSError):
             self._free_gb = shutil.disk_usage(self._data).free / 1e9

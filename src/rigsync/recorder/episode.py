@@ -77,6 +77,10 @@ class OpenEpisode:
         self._give_up_s = self._ends_s
 
     def tick(self, now_s: float, is_catching_up: bool) -> None:
+        """Finish the bag once its post-roll is in.
+
+        Until then, store the record whenever it changes.
+        """
         if is_catching_up and self._ends_s < self._give_up_s < self._ends_s + LONGEST_WAIT_S:
             self._give_up_s = max(self._give_up_s, now_s + NOTE_PERIOD_S)  # It was we who lagged.
         if self.is_finishing:
@@ -111,6 +115,7 @@ class OpenEpisode:
                 tally.overdue = max(0, overdue - owed)
 
     def _faults(self) -> dict[str, dict[str, Any]]:
+        """Return each stream's losses and stamp faults so far."""
         tallies = {
             n: self.capture.tallies[stream.live_topic] for n, stream in self._streams.items()
         }
@@ -122,6 +127,7 @@ class OpenEpisode:
     def _record(
         self, faults: dict[str, dict[str, Any]], counted: bool, **changes: Any
     ) -> EpisodeRecord:
+        """Return the episode's record as it stands. With `counted`, it has the message counts."""
         record, streams = self.capture.record, {}
         for name, source in self._streams.items():
             kept = self.capture.tallies[source.live_topic].kept if counted else None

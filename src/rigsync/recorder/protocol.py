@@ -60,6 +60,7 @@ class SeatProtocol:
         return [flag.message for flag in self._flags(shift, today)]
 
     def _find_flags(self, shift: Shift | None, day: datetime.date) -> list[Flag]:
+        """Return the flags that the program would raise against this shift on this day."""
         if self.program is None:
             return []
         known = shift.model_dump() if shift else {}

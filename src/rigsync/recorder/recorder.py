@@ -131,6 +131,7 @@ class Recorder:
             self._save()
 
     def status(self) -> Status:
+        """Return the recorder's state and episode, with its problems, warnings and alarms."""
         with self._lock:
             problems, warnings = assess(self._rig, self.streams, time.monotonic(), self._pre_roll_s)
             clock_problems, clock_warnings = self._time.assess()
@@ -167,6 +168,10 @@ class Recorder:
             return self.status()
 
     def start(self, **shift: str) -> Status:
+        """Start an episode, with these changes to the shift.
+
+        Raise an error if the rig is not ready.
+        """
         with self._one_command:
             new_shift = self._protocol.completed(changed_shift(self._logbook.shift, shift))
             if self._episode:
@@ -187,6 +192,7 @@ class Recorder:
             return self.status()
 
     def stop(self, **ending: str) -> Status:
+        """End the open episode with this outcome, and return once its bag is on disk."""
         self._await_recovery()
         with self._one_command:
             given_ending = checked(Ending, ending)
@@ -209,6 +215,7 @@ class Recorder:
             return self.status()
 
     def discard(self) -> Status:
+        """Discard the open episode, or else the last one. Its bag is kept."""
         self._await_recovery()
         with self._one_command:
             was_open = self._close({"discarded": True})
@@ -222,6 +229,8 @@ class Recorder:
             return self.status()
 
     def _recover(self, tell: Callable[[str], object]) -> None:
+        """Finish the bags that a crash left open, pausing while an episode is recorded."""
+
         def pause() -> None:
             while self._episode:
                 time.sleep(10 * POLL_S)
@@ -255,6 +264,7 @@ class Recorder:
             self._logbook = logbook
 
     def _require_ready(self) -> None:
+        """Wait briefly for the streams and clocks, and raise an error if one stays unfit."""
         self._disk.look()
         for problem in self._disk.problems:
             remedy = "Free some space, or lower 'reserve_gb' under 'recording'."
@@ -270,6 +280,7 @@ class Recorder:
             time.sleep(POLL_S)
 
     def _open(self, shift: Shift, take: int) -> Capture:
+        """Open a new episode's bag, and put the pre-roll into it."""
         with self._lock:
             if self._shutting_down:
                 raise DataError("The recorder is ending", "Try again once it is back.")
@@ -326,6 +337,7 @@ class Recorder:
         episode.interrupt(reason, self._mishap)
 
     def _retire(self, capture: Capture) -> None:
+        """Become idle after an episode's bag has closed, and keep its record or its error."""
         if capture.error:
             self._mishap = (
                 f"{capture.folder} could not be written and is unfinished: {capture.error}"

@@ -76,6 +76,7 @@ def _is_finished(folder: Path) -> bool:
 
 
 def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
+    """Rewrite an unfinished bag as a finished one. Return None if it needs no recovery."""
     folder = files[0].parent
     with locked_folder(folder, wait=False):
         if _is_finished(folder):
@@ -119,6 +120,7 @@ def _copy(file: McapFile, writer: BagWriter, pause: Callable[[], object]) -> boo
 
 
 def _closed(record: EpisodeRecord, rig: Rig, writer: BagWriter, is_sound: bool) -> EpisodeRecord:
+    """Return a recovered episode's record, marked as interrupted unless it had ended."""
     if is_sound and record.stop_ns is not None:
         return record  # The stop had reached the file, so the operator's outcome stands.
     counts: Counter[str] = writer.counts

@@ -14,6 +14,7 @@ class ControlLog:
         self._checkpoints: dict[str, int] = {}  # each with the stamp of its first command
 
     def hear(self, commands: list[RawMessage]) -> None:
+        """Note from these commands when control passed between a person and a policy."""
         for command in commands:
             if by_policy := command.frame.startswith(POLICY_FRAME):
                 name = command.frame.removeprefix(POLICY_FRAME)

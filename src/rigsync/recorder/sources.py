@@ -58,6 +58,7 @@ class Source:
         return max(0, self.newest.sent_ns - self.newest.stamp_ns)
 
     def hear(self, messages: list[RawMessage], now_s: float) -> None:
+        """Count new messages, and keep them for the pre-roll."""
         self.publishers.hear(messages, now_s)
         self.newest = messages[-1]
         self._recent.append((now_s, messages))

@@ -46,6 +46,7 @@ class TimeWatch:
         self._add(report, self._histories[report.host].follow(report, time_ns))
 
     def hear_driver(self, stream: str, status: DriverStatus) -> None:
+        """Add the stamp faults that a driver has counted since its last status."""
         before, self._drivers[stream] = self._drivers.get(stream), status
         for key in StampFaults.model_fields:
             # Counts run from the driver's start.
@@ -108,6 +109,7 @@ class TimeWatch:
         return {"stamp_source": source, "stamp_faults": dict(self._faults[name])}
 
     def _add(self, report: ClockReport, events: list[ClockEvent]) -> None:
+        """Add a host's clock report to what the episode's record says of that clock."""
         so_far = self.clocks.get(report.host)
         so_far = so_far or ClockRecord(source=report.source, worst_state=report.state)
         offsets_ns = [abs(ns) for ns in (so_far.max_offset_ns, report.offset_ns) if ns is not None]

@@ -48,6 +48,7 @@ class Checker:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        """Keep checking in a thread for as long as the context lasts."""
         thread = threading.Thread(target=self._run, daemon=True)
         thread.start()
         try:
@@ -58,6 +59,7 @@ class Checker:
             thread.join()
 
     def _run(self) -> None:
+        """Check the urgent episodes and then those that are due, and rest when there is none."""
         due: list[str] = []
         while not self._stop.is_set():
             if self._urgent or due:
@@ -80,6 +82,7 @@ class Checker:
         return due
 
     def _check(self, episode_id: str) -> None:
+        """Measure and check one episode if it is due, and store the verdict or note the failure."""
         try:
             self._measure(episode_id)
             demonstration = self._collection.open(episode_id)
@@ -107,6 +110,7 @@ class Checker:
 
 
 def _rules_on(demonstration: Demonstration) -> Verdict:
+    """Run the checks on a demonstration, at low priority if this is a worker process."""
     if multiprocessing.parent_process():
         # The pages come first, and Ctrl-C is the server's to handle.
         os.nice(max(_NICENESS - os.nice(0), 0))

@@ -83,6 +83,7 @@ def _tidy(key: str, value: Any) -> Any:
 
 
 def _check_trim(demonstration: Demonstration, record: EpisodeRecord) -> None:
+    """Refuse a trim that keeps too few steps."""
     recording = playable(demonstration.untrimmed)
     times_s = (recording.alignment.steps_ns - recording.origin_ns) / 1e9
     start_s, end_s = record.trim_s

@@ -73,6 +73,7 @@ def _text(estimate: Estimate) -> str:
 
 
 def _draw_costs(panel: Any, evidence: Sequence[Evidence], runs: Sequence[Run]) -> None:
+    """Plot how well each delay fits, for every episode and for their mean."""
     curved = [episode for episode in evidence if episode.costs]
     for episode in curved[:: len(curved) // _MAX_CURVES + 1]:
         panel.plot(GRID_MS, episode.costs, color=OUTSIDE, alpha=0.35, linewidth=0.7)
@@ -89,6 +90,7 @@ def _draw_costs(panel: Any, evidence: Sequence[Evidence], runs: Sequence[Run]) -
 
 
 def _draw_episodes(panel: Any, evidence: Sequence[Evidence], runs: Sequence[Run]) -> None:
+    """Plot each episode's own estimate of the latency, over the interval of the pooled one."""
     figures_ms = [run.estimate.latency_ms for run in runs if run.estimate.latency_ms is not None]
     low_ms = min(figures_ms, default=GRID_MS[0]) - _MARGIN_MS
     high_ms = max(figures_ms, default=GRID_MS[-1]) + _MARGIN_MS

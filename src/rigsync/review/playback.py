@@ -96,6 +96,7 @@ class EpisodePlayer:
         ]
 
     def _lines(self) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
+        """Yield a line for each dimension, with the stream and unit of the plot for it."""
         recording = self._recording
         rig, alignment = recording.rig, recording.alignment
         for name, values in values_at(recording.series, alignment).items():
@@ -136,6 +137,7 @@ class JpegReader:
             return image.jpeg or self._encode(image)
 
     def _encode(self, image: Image) -> bytes:
+        """Encode an image as a JPEG to look at. Depth is shown in colours."""
         import cv2  # It is slow to load, and JPEG cameras never come here.
 
         pixels: Any

@@ -71,6 +71,7 @@ def plot_motion(recording: Recording) -> bytes:
 
 
 def _motions(recording: Recording, most_s: float = math.inf) -> dict[str, Motion]:
+    """Return how each camera's image and the joints move, wherever that can be read."""
     shown = {}
     for name in recording.rig.of_kind(Kind.CAMERA):
         with contextlib.suppress(DataError):  # Timing is worth seeing even if an image is damaged.
@@ -85,6 +86,7 @@ class _Panels:
         self._end_ns = max(int(series.stamps_ns[-1]) for series in recording.series.values())
 
     def stream(self, name: str, panels: list[Any]) -> None:
+        """Draw one stream's values, intervals, delivery delays and skews into four panels."""
         recording = self._recording
         panels[0].set_ylabel(name, fontweight="bold")
         for panel in panels:
@@ -106,6 +108,7 @@ class _Panels:
             self._shade(panel, steps_ns, ~match.valid, 1 / recording.rig.fps)
 
     def motion(self, name: str, motion: Motion, panels: list[Any]) -> None:
+        """Draw a camera's image motion over the joints', before and after correction."""
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
         # Where the speed changes most, and the image agrees that it does.
@@ -128,6 +131,7 @@ class _Panels:
         panels[0].legend(loc="upper right", fontsize=8)
 
     def clock(self, panel: Any) -> None:
+        """Draw each host's clock offset, and shade the times when it was unsound."""
         self._frame(panel)
         panel.set_ylabel("clock, µs", fontweight="bold")
         logs, host_states = read_clock_log(self._recording.bag), []

@@ -68,6 +68,7 @@ def report_page(
 
 
 def _timing(sessions: Sequence[Session]) -> str:
+    """Return the report's section on camera latency as HTML, or nothing if none was measured."""
     if not any(session.runs for session in sessions):
         return ""
     from rigsync.review.latency_plot import cameras_of, plot_latencies  # Matplotlib loads slowly.
@@ -83,6 +84,7 @@ def _timing(sessions: Sequence[Session]) -> str:
 
 
 def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -> str:
+    """Return the report's table of the worst episodes as HTML."""
     ranked = [episode for episode in kept if episode.episode_id in comparison.ranks]
     ranked.sort(key=lambda episode: comparison.ranks[episode.episode_id].place)
     rows = []
@@ -98,6 +100,7 @@ def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -
 
 
 def _distributions(profiles: Sequence[Profile]) -> str:
+    """Return histograms of the episodes' lengths and of each joint's values, as HTML."""
     if not profiles:
         return ""
     figures = [_histogram("Length, s", [profile.length_s for profile in profiles])]
@@ -108,6 +111,7 @@ def _distributions(profiles: Sequence[Profile]) -> str:
 
 
 def _histogram(title: str, values: Sequence[float]) -> str:
+    """Return a histogram as an HTML figure."""
     counts, _ = np.histogram(np.round(values, 6), _BINS)
     bars = "".join(
         f'<rect x="{10 * number}" y="{60 - height:.0f}" width="9" height="{height:.0f}"/>'

@@ -45,6 +45,7 @@ def show(demonstration: Demonstration, findings: Sequence[Finding]) -> None:
 
 
 def save(demonstration: Demonstration, findings: Sequence[Finding], path: Path) -> None:
+    """Write a demonstration's raw and aligned streams, and its findings, to a Rerun file."""
     recording = playable(demonstration.whole)
     with rr.RecordingStream("rigsync", send_properties=False) as out:
         out.save(path, _blueprint(recording))
@@ -81,6 +82,7 @@ class _Log:
                 self.text(name, (step_ns - self._recording.origin_ns) / 1e9, text)
 
     def numbers(self, name: str, aligned: Values) -> None:
+        """Log a stream's raw samples as lines, and its values at the steps as points."""
         series, valid = self._recording.series[name], self._matches[name].valid
         names = list(series.stream.fields)
         self._out.log(f"raw/{name}", rr.SeriesLines(names=names), static=True)
@@ -89,6 +91,7 @@ class _Log:
         self._scalars(f"aligned/{name}", self._steps_ns[valid], aligned[valid])
 
     def images(self, name: str) -> None:
+        """Log a camera's images both at their own stamps and at the steps that use them."""
         match, reader = self._matches[name], JpegReader(self._recording, name)
         steps_of: dict[int, list[int]] = {}
         for index, step_ns in zip(match.closest.tolist(), self._steps_ns.tolist(), strict=True):
@@ -110,6 +113,7 @@ class _Log:
 
 
 def _blueprint(recording: Recording) -> layout.Blueprint:
+    """Return the Rerun viewer's layout: images and findings left, and plots right."""
     cameras = list(recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH))
     numbers = [n for n, s in recording.rig.streams.items() if n not in cameras and s.fields]
     images = [

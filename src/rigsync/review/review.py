@@ -228,6 +228,7 @@ class Review:
         self._golden_entries.pop(episode_id, None)
 
     def _blind(self, summary: Listing, reviewer: str) -> Listing:
+        """Return a golden episode's summary as this reviewer may see it."""
         if summary.problem:
             return summary
         # Kept, since a store would be asked for each golden episode at every look at the list.
@@ -239,6 +240,10 @@ class Review:
         return blind_summary(summary, blind_entries(known[1], reviewer))
 
     def _entries(self, episode_id: str, reviewer: str, seen: int | None = None) -> list[Entry]:
+        """Return the entries that a reviewer may see.
+
+        Refuse if a person changed any since revision `seen`.
+        """
         stored = self.collection.open(episode_id).entries
         is_golden = episode_id in self.golden
         entries = blind_entries(stored, reviewer) if is_golden else open_entries(stored)

@@ -55,6 +55,7 @@ class CameraCalibration(Model):
 
     @model_validator(mode="after")
     def _check(self) -> CameraCalibration:
+        """Refuse a camera matrix or distortion coefficients of the wrong form."""
         matrix, remedy = self.camera_matrix.data, "Calibrate the camera again."
         if len(matrix) != 9 or min(matrix[0], matrix[4]) <= 0:
             raise problem("camera_matrix", "it needs 9 numbers, with fx and fy above 0", remedy)

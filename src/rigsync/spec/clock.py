@@ -51,6 +51,7 @@ class ClockSettings(Model):
 
     @model_validator(mode="after")
     def _check(self) -> ClockSettings:
+        """Refuse keys that the chosen clock source has no use for."""
         if self.source is ClockSource.HOST and (self.require_lock or self.socket):
             key = "require_lock" if self.require_lock else "socket"
             cause = f"a host on its own clock has no use for '{key}'"

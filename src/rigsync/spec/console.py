@@ -65,6 +65,7 @@ class ConsoleSettings(Model):
 
     @model_validator(mode="after")
     def _check_keys(self) -> ConsoleSettings:
+        """Refuse unknown actions and keys, and a key that two actions need at once."""
         holders: dict[str, list[str]] = {}
         for reason in self.reasons:
             if reason in ACTION_KEYS or len(reason) == 1 or self.reasons.count(reason) > 1:

@@ -37,6 +37,7 @@ class LabelRow:
 
 
 def read_labels(path: Path) -> list[LabelRow]:
+    """Read a labels CSV. Each row names a bag, perhaps with times, a task and an outcome."""
     rows, decimal_comma = _table(path)
     day_first = _day_first([row.get("date", "") for _, row in rows])
     parsers: dict[str, Callable[[str], Any]] = {
@@ -149,6 +150,7 @@ def _column(title: str) -> str:
 
 
 def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the cells of each row of a CSV that is not empty."""
     reader = csv.reader(
         io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
@@ -163,6 +165,7 @@ def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple
 
 
 def _check_header(where: str, names: list[str]) -> None:
+    """Refuse a column that seems misspelt, or is given twice."""
     for name in filter(None, names):
         remedy = suggest(name, list(COLUMNS), cutoff=0.8)
         if name not in COLUMNS and remedy.startswith("Did"):
@@ -177,6 +180,7 @@ def _check_header(where: str, names: list[str]) -> None:
 def _records(
     path: Path, rows: Iterator[tuple[int, list[str]]], names: list[str], header: list[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each row's line number and its known cells by column, without comments and headers."""
     for line, cells in rows:
         # A row that is numbered "#3" is no comment.
         is_prose = not any(cells[1:]) or (cells[0][:2] == "# " and len(cells) != len(names))
@@ -211,6 +215,10 @@ def _day_first(dates: list[str]) -> bool | None:
 
 
 def _date(text: str, day_first: bool | None) -> datetime.date:
+    """Parse a date.
+
+    `day_first` is what the file's other dates show, or None if they do not tell.
+    """
     remedy = "Write dates as YYYY-MM-DD."
     if not (match := re.fullmatch(_DATE, text)) or 4 not in (len(match[1]), len(match[4])):
         raise ValueError(remedy)

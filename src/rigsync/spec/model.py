@@ -23,6 +23,10 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, data: Any) -> Any:
+        """Refuse an unknown key and suggest the nearest one.
+
+        A key with no value counts as absent.
+        """
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
             valid = [field.alias or name for name, field in cls.model_fields.items()]
             for key in data:
@@ -69,6 +73,8 @@ def plain_text(text: str) -> str:
 
 
 def _matching(pattern: str, expected: str) -> AfterValidator:
+    """Return a validator that refuses any text which does not match `pattern`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise problem((), f"'{text}' is not valid here", f"Use {expected}.")

@@ -101,6 +101,7 @@ class Deviation(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Deviation:
+        """Refuse a deviation that ends before it starts, or picks episodes in two ways."""
         if self.until and self.until < self.date:
             raise problem("until", "it ends before it starts", "Correct 'date' or 'until'.")
         if self.episodes and (self.sites or self.rigs or self.operators or self.tasks):
@@ -126,6 +127,7 @@ class Program(Model):
 
     @model_validator(mode="after")
     def _check_kits(self) -> Program:
+        """Refuse a kit's serial that is listed twice, is unknown, or is given to two seats."""
         serials: list[str] = []
         for name, kit in self.kits.items():
             for serial in kit.serials:
@@ -145,6 +147,7 @@ class Program(Model):
 
     @model_validator(mode="after")
     def _check_references(self) -> Program:
+        """Refuse names of sites, rigs, operators and tasks that the program does not list."""
         known = {
             "site": list(self.sites),
             "rig": [rig for site in self.sites.values() for rig in site.rigs],

@@ -111,6 +111,7 @@ def shared_flags(seats_by_claim: Mapping[str, Collection[str]]) -> list[Flag]:
 
 
 def _seat(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
+    """Yield a flag for each way in which an episode's site, rig or kit departs from the program."""
     site, serial = program.sites.get(record.site_id), record.kit_serial
     if site is None:
         yield Flag("site", f"site {record.site_id} is not in the program")
@@ -143,6 +144,7 @@ def _seat(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
 
 
 def _conduct(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
+    """Yield a flag wherever an episode's protocol, task or operator is not the program's."""
     day, used = _day(record), record.protocol_version
     due = program.protocol_on(day or datetime.date.max)
     if program.protocols and used not in program.protocols:

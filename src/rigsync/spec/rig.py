@@ -86,6 +86,7 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Rig:
+        """Refuse a lead, rate, reference or action that does not fit the rig's streams."""
         cameras = [name for name, stream in self.streams.items() if stream.is_image]
         if self.lead is not None:
             if self.lead not in cameras:
@@ -121,6 +122,7 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check_features(self) -> Rig:
+        """Refuse a command that follows no state, and a feature name that is taken."""
         states = list(self.of_kind(*STATE_KINDS))
         for name, stream in self.streams.items():
             if stream.follows not in (None, *states):
@@ -135,6 +137,7 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check_handovers(self) -> Rig:
+        """Refuse a handover with unfit sources, and make the policy's stream optional."""
         plain = [n for n, s in self.of_kind(Kind.COMMAND).items() if not s.policy]
         for name, stream in self.handovers.items():
             for key, source in ("policy", stream.policy), ("person", stream.person):
@@ -151,6 +154,7 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check_hosts(self) -> Rig:
+        """Refuse unknown hosts, unusable addresses, and hosts with no common clock."""
         for name, stream in self.streams.items():
             if stream.host is not None and stream.host not in self.hosts:
                 remedy = f"List it under 'hosts'. {suggest(stream.host, list(self.hosts))}"

@@ -104,6 +104,7 @@ class Stream(Model):
 
     @model_validator(mode="after")
     def _check_keys_fit_the_kind(self) -> Stream:
+        """Refuse any key that this kind of stream has no use for."""
         is_vector, is_pose = self.kind is Kind.VECTOR, self.preset is PRESETS["pose"]
         for key, fits, what in (
             ("child_frame", is_pose, "a pose"),
@@ -131,6 +132,7 @@ class Stream(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Stream:
+        """Refuse a stream whose space, joints, rule, names and units do not fit together."""
         if self.kind is Kind.COMMAND and self.space is None:
             spaces = ", ".join(Space)
             raise problem((), "a command needs a 'space'", f"Add 'space:' with one of: {spaces}.")

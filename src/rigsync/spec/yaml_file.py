@@ -119,6 +119,7 @@ class YamlFile:
         )
 
     def _limit_nesting(self) -> None:
+        """Refuse a file that is nested too deeply, before it is parsed in full."""
         # The composer recurses, so the depth is counted on the event stream first.
         depth = 0
         for event in yaml.parse(self.text, yaml.SafeLoader):
@@ -128,6 +129,7 @@ class YamlFile:
                 raise self.error((), f"nested deeper than {MAX_DEPTH} levels", "Flatten it.")
 
     def _plain(self, node: yaml.Node, at: Location, depth: int = 0) -> Any:
+        """Turn a YAML node into dicts, lists and texts, with merge keys applied."""
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
             cause = f"expands past {MAX_VALUES} values or {MAX_DEPTH} levels"

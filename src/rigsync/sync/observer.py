@@ -135,6 +135,7 @@ class Observer:
         return features
 
     def _observed(self) -> Rig:
+        """Return the dataset's observed streams as a rig, timed for the rig at hand."""
         trained, seat = self._trained, self._seat
         kinds = {name: trained.streams[name].kind for name in self._latencies_ms}
         names = [name for name, kind in kinds.items() if kind not in (Kind.COMMAND, Kind.TEXT)]

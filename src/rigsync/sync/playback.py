@@ -65,6 +65,7 @@ class Playback:
         return [*finished, *self._steps(ticks[0][1] if ticks else 0)]
 
     def _restart(self, played_ns: int) -> None:
+        """Start aligning anew from this point of the bag, as after a seek."""
         self._synchronizer = Synchronizer(self._rig, self._known)
         index = bisect_left(self._steps_ns, played_ns)
         self._first_ns = self._steps_ns[index] if index < len(self._steps_ns) else played_ns
@@ -74,6 +75,7 @@ class Playback:
             self._feed(name, channel, [message])
 
     def _feed(self, name: str, channel: Channel, messages: Sequence[RawMessage]) -> None:
+        """Give the synchronizer these messages, timed by their place in the played bag."""
         if self._synchronizer:
             # A message without a stamp gets the player's time, as near as its ticks tell it.
             times_ns = [self._played_ns(message.sent_ns) for message in messages]

@@ -41,6 +41,7 @@ class LiveStamps:
         return self._exposure_ns(stamp_ns) if self._is_steadied else stamp_ns
 
     def _exposure_ns(self, stamp_ns: int) -> int:
+        """Move a frame's arrival stamp back onto the steady grid of its camera's exposures."""
         if self._recent and stamp_ns <= self._recent[-1]:
             return self._last_ns if stamp_ns == self._recent[-1] else self._start_anew(stamp_ns)
         self._recent.append(stamp_ns)

@@ -116,6 +116,7 @@ class Synchronizer:
                 self._add(name, stamp_ns, received_ns, item)
 
     def _add(self, name: str, stamp_ns: int, received_ns: int, item: Any) -> None:
+        """Correct a sample's stamp and the sign of its quaternion, and give it to the aligner."""
         stamp_ns = self._restamps[name](stamp_ns, received_ns)
         if self.until_ns is not None and stamp_ns > self.until_ns:
             return
@@ -126,6 +127,7 @@ class Synchronizer:
         self.aligner.add(name, stamp_ns, item)
 
     def _value(self, name: str, pick: LiveSample[Any]) -> Any:
+        """Return a stream's value at a step: its text, its window, or its interpolated numbers."""
         if self.rig.streams[name].kind is Kind.TEXT:
             return list(self._readers[name].texts)[int(pick.before[0])]
         if self.rig.streams[name].window > 1:
@@ -136,6 +138,7 @@ class Synchronizer:
         return blend(self.rig.streams[name], *rows)[0]
 
     def _explain(self, name: str, usable: object, whole: object, ours: bool) -> None:
+        """Note why a stream's latest messages gave no usable sample, or clear that note."""
         stream, seen = self.rig.streams[name], self._readers[name].joints_seen
         if usable:
             self._problems.pop(name, None)

@@ -114,6 +114,7 @@ class DeviceClock:
         return now - self._late_since[0] > STEADY_NS
 
     def _learn(self, x: float, now: int, refit: bool) -> None:
+        """Add a sample's device time `x` and its arrival `now`, and refit if that is due."""
         block = self._blocks[-1]
         if x - block.start >= BLOCK_NS and block.count >= BLOCK_SAMPLES:
             self._blocks.append(block := _ArrivalBlock(x))
@@ -125,6 +126,7 @@ class DeviceClock:
             self._fit(x)
 
     def _fit(self, x: float) -> None:
+        """Fit the line from device time to host time that lies just under all recent arrivals."""
         hull: list[_Point] = []
         for block in self._blocks:
             for point in block.hull:

@@ -80,6 +80,7 @@ def steady_stamps(stamps_ns: Times) -> Times | None:
 
 
 def _pieces(times_s: Floats, first: int, end: int) -> list[tuple[int, int, _Grid]]:
+    """Split these arrival times into runs that each fit one steady grid: (first, end, grid)."""
     if end - first < _MIN_FRAMES:
         return []
     if end - first <= _MAX_FRAMES and (grid := _fit(times_s[first:end])):
@@ -94,6 +95,7 @@ def _pieces(times_s: Floats, first: int, end: int) -> list[tuple[int, int, _Grid
 
 
 def _fit(times_s: Floats) -> _Grid | None:
+    """Fit a steady grid of exposures just before these arrival times, if one fits."""
     elapsed_s, usual_s = times_s - times_s[0], float(np.median(np.diff(times_s)))
     if elapsed_s[-1] > 4 * usual_s * len(times_s):
         return None

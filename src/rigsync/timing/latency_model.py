@@ -175,6 +175,7 @@ class Levels:
         return _scaled(_of_changes(self._joints.at(self._times_s - delay_s) * weights))
 
     def _cost(self, covariance: Floats, noise_level: float) -> float:
+        """Return the Gaussian process's negative log likelihood for these parameters."""
         # One factorisation of the bordered matrix also solves for the features.
         count, features = len(covariance), self._features
         border = [features.T, 1e12 * np.eye(features.shape[1])]

@@ -36,6 +36,7 @@ class Track:
         return np.asarray(spans > np.maximum(10 * noise, 1e-3 * spans.max() + 1e-9))
 
     def at(self, times_ns: Times) -> Values:
+        """Return the track's values at these times: interpolated, but held across long pauses."""
         later = np.searchsorted(self.times_ns, times_ns, "right")
         before, after = np.maximum(later - 1, 0), np.minimum(later, len(self.times_ns) - 1)
         width_ns = self.times_ns[after] - self.times_ns[before]
@@ -64,6 +65,7 @@ class Likeness:
 
 
 def likeness(first: Track, second: Track) -> Likeness:
+    """Find which columns of two tracks move alike, and by how much the first leads the second."""
     named = np.array([[a == b for b in second.names or ()] for a in first.names or ()], bool)
     by_name = {a: b for a, b in np.argwhere(named).tolist()}  # noqa: C416
     start_ns, stop_ns = max(first.times_ns[0], second.times_ns[0]), second.times_ns[-1]

@@ -78,6 +78,7 @@ class _RecentSamples(Generic[T]):
         return self.sampler.settled_at(step_ns, near[-1] if near else None)
 
     def pick(self, step_ns: int, lost: bool) -> LiveSample[T] | str:
+        """Return the stream's sample for a step, or a phrase that says why it has none."""
         near = self.around(step_ns)
         stamps, items = self.stamps[near], self.items[near]
         if not stamps:
@@ -173,6 +174,7 @@ class LiveAligner(Generic[T]):
         return max(newest_ns, now_ns - self._max_wait_ns - 1)
 
     def _decide(self, step_ns: int, lead_lost: bool) -> LiveStep[T]:
+        """Sample every stream at one step, and forget the samples that no later step can need."""
         self._decided_ns = step_ns
         step: LiveStep[T] = LiveStep(step_ns, {}, {})
         for name, buffer in self._buffers.items():
@@ -190,6 +192,7 @@ class LiveAligner(Generic[T]):
         return step
 
     def _restart(self, now_ns: int) -> None:
+        """Begin the steps anew from now, and drop all samples if time has gone backward."""
         if now_ns < self._decided_ns:
             for buffer in self._buffers.values():
                 buffer.drop(len(buffer.stamps))

@@ -49,6 +49,7 @@ class Sampler:
 
     @classmethod
     def of(cls, rig: Rig, name: str) -> Sampler:
+        """Make a stream's sampler, with the rule, tolerance and offset of the rig file."""
         stream = rig.streams[name]
         is_command = stream.kind is Kind.COMMAND
         is_held = is_command or stream.kind is Kind.TEXT or stream.window > 1
@@ -106,6 +107,7 @@ class Sampler:
 
 
 def _tolerance_ns(stream: Stream, rule: Rule, fps: int) -> int:
+    """Return a stream's tolerance: the rig file's, or the default for its rule and rate."""
     if stream.tolerance_ms is not None:
         return round(stream.tolerance_ms * 1e6)
     if stream.on_change and rule is Rule.HOLD:
@@ -151,6 +153,7 @@ def measured_rate_hz(stamps_ns: Times) -> float:
 
 
 def _slerp(start: Values, end: Values, share: Values) -> Values:
+    """Interpolate between rows of unit quaternions, the short way round."""
     cosine = np.sum(start * end, axis=1, keepdims=True)
     # q and -q are one rotation; take the short way.
     end = np.where(cosine < 0, -end, end)

@@ -51,6 +51,7 @@ class Stepper:
         self._on_frames |= not step.lead_lost
 
     def _next_period(self, stamps: Sequence[int], latency_ns: int) -> Step:
+        """Return the next step on the lead frame one interval on, or mark that frame as lost."""
         previous_ns = self.start_ns if self._previous_ns is None else self._previous_ns
         due_ns = previous_ns + self._interval_ns
         half_period_ns = self._interval_ns // (2 * self._stride)
@@ -62,6 +63,7 @@ class Stepper:
         return Step(due_ns, True, latest)
 
     def _nearest_tick(self, stamps: Sequence[int], lead: Sampler, tick_ns: int) -> Step:
+        """Return the step on the lead frame nearest to a tick, or mark that frame as lost."""
         wanted = tick_ns + lead.offset_ns
         index = bisect_left(stamps, wanted)
         previous_ns = self._previous_ns

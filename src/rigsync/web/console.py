@@ -42,6 +42,7 @@ class Views:
 def console_app(
     views: Views, take: Callable[[Input], None], previews: Mapping[str, Preview]
 ) -> FastAPI:
+    """Build the app that serves the console page, its view, its input and the camera previews."""
     app = make_app("console.html")
 
     @app.get("/api/view")

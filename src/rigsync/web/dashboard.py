@@ -17,6 +17,7 @@ Where = Annotated[tuple[str, ...], Query()]
 
 
 def dashboard_router(collection: Collection) -> APIRouter:
+    """Build the routes of the dashboard page and of its report."""
     router = APIRouter()
 
     @router.get("/dashboard")

@@ -116,6 +116,7 @@ def required_token(host: str) -> str:
 
 
 def _listen(host: str, port: int, tries: int) -> socket.socket:
+    """Open a listening socket on `port`, or on the first free one of `tries` from there on."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
@@ -156,6 +157,7 @@ class _Guard:
         await handler(scope, receive, send_with_headers)
 
     def _intercept(self, request: Request) -> Response | None:
+        """Return a refusal or a sign-in redirect for a request, or None to let it through."""
         headers = request.headers
         host = headers.get("host", "").lower()
         # Any port will do, since an SSH tunnel may change it.

@@ -83,6 +83,7 @@ def unpack_file(path: Path, folder: Path) -> Path:
 
 
 def _unzstd(data: bytes, limit: int) -> bytes:
+    """Decompress zstd data, and stop soon after `limit` bytes, so that the caller can refuse it."""
     # In blocks, so that memory follows the data and not a length field.
     reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
     blocks, size = [], 0

@@ -86,6 +86,8 @@ class McapFile:
             yield from self._by_channel(waiting)
 
     def fetcher(self) -> Callable[[Place], bytes]:
+        """Return a function that reads one message's bytes again, by its place in the file."""
+
         @functools.lru_cache(maxsize=CACHED_CHUNKS)
         def block_at(position: int) -> bytes:
             with self.path.open("rb") as file:
@@ -170,6 +172,7 @@ class McapFile:
         return offsets if (is_sound & is_next).all() else None
 
     def _declare(self, opcode: int, body: bytes, schemas: dict[int, tuple[str, str]]) -> None:
+        """Note the schema or the channel that one MCAP record declares."""
         number, schema = struct.unpack_from("<HH", body)
         if opcode == Opcode.SCHEMA:
             name, _, definition = take_fields(body, 2, 3)[0]
@@ -182,6 +185,7 @@ class McapFile:
             self.channels = list(self._by_id.values())
 
     def _message(self, position: int, block: bytes, offset: int) -> Message:
+        """Parse the message record at `offset` in a block, which lies at `position` in the file."""
         try:
             channel, _, received_ns, published_ns = _MESSAGE.unpack_from(block, offset + 9)
             if (received_ns | published_ns) >> 62:
@@ -192,6 +196,7 @@ class McapFile:
             raise self._damaged(position, error) from None
 
     def _by_channel(self, blocks: list[_Block]) -> Iterator[tuple[Channel, Batch]]:
+        """Sort the messages of these blocks into one batch for each channel."""
         positions, contents, offsets = zip(*blocks, strict=True)
         data, counts = b"".join(contents), list(map(len, offsets))
         places = np.column_stack([np.repeat(positions, counts), np.concatenate(offsets)])

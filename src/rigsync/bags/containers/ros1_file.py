@@ -60,6 +60,8 @@ class Ros1File:
         return batched(self.messages())
 
     def fetcher(self) -> Callable[[Place], bytes]:
+        """Return a function that reads one message's bytes again, by its place in the file."""
+
         @functools.lru_cache(maxsize=CACHED_CHUNKS)
         def block_at(position: int) -> bytes:
             with self.path.open("rb") as file:
@@ -72,6 +74,10 @@ class Ros1File:
         return {}
 
     def _chunks(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the position and the decompressed content of each chunk.
+
+        Warn if the file is cut off.
+        """
         size, index_at = self.path.stat().st_size, 0
         with self.path.open("rb") as file:
             position = file.seek(len(MAGIC))
@@ -94,6 +100,7 @@ class Ros1File:
 
 
 def _field(file: BinaryIO) -> bytes:
+    """Read one length-prefixed field, or raise `EOFError` if the file ends inside it."""
     head = file.read(4)
     length = int.from_bytes(head, "little")
     start = file.tell()

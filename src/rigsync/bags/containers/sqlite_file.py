@@ -59,6 +59,8 @@ class SqliteFile:
         return batched(self.messages())
 
     def fetcher(self) -> Callable[[Place], bytes]:
+        """Return a function that reads one message's bytes again, by its row in the database."""
+
         def fetch(place: Place) -> bytes:
             with contextlib.closing(self._connect()) as database:
                 query = database.execute("SELECT data FROM messages WHERE id = ?", place[:1])
@@ -84,6 +86,7 @@ class SqliteFile:
         return self.path.stat().st_size < (page_bytes if page_bytes > 1 else 65536) * pages
 
     def _read_channels(self, database: sqlite3.Connection) -> dict[int, Channel]:
+        """Read the database's topics with their message definitions, by topic id."""
         # A view under one of these names could run for ever.
         tables = {
             row[0] for row in database.execute("SELECT name FROM sqlite_master WHERE rootpage")

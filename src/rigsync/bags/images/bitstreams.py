@@ -30,6 +30,10 @@ class PacketHead(NamedTuple):
 
 
 def _h264(data: bytes, parameters: Parameters) -> PacketHead | None:
+    """Describe an H.264 packet, or return None if it has no frame.
+
+    Keep its SPS and PPS in `parameters`.
+    """
     units = [unit for unit in data.split(_START)[1:] if unit]
     parameters |= {unit[0] & 31: unit for unit in units if unit[0] & 31 in (_SPS, _PPS)}
     unit = next((unit for unit in units if unit[0] & 31 in (_SLICE, _KEY_SLICE)), None)

@@ -93,6 +93,7 @@ def image_reader(
 def _message_reader(
     bag: Bag, series: Series, fallback: Fallback | None, halvings: int, defer: bool
 ) -> Callable[[int], Image]:
+    """Return a function that gives a camera's image at an index, from the bag's messages."""
     message = _messages(bag, series.stream, series.values)
     if series.video is None:
         decoder = ImageDecoder(series.stream, fallback, halvings)
@@ -112,6 +113,7 @@ class _Video:
         self._examples: dict[bytes, tuple[int, int, bool]] = {}
 
     def frame(self, number: int, coarse: bool = False) -> av.VideoFrame:
+        """Decode one frame of the video, going on from the last one where that is quicker."""
         last, self._last = self._last, None  # After an error, the next call starts afresh.
         if not (last and self._index.keyframe_before(number) - 1 <= last[0] <= number):
             self._frames, last = decode_video(self._packet, self._index, number), None
@@ -121,6 +123,7 @@ class _Video:
         return last[1]
 
     def deferred(self, number: int) -> Image:
+        """Return an image that is decoded only when needed, with its packet for copying."""
         start = self._index.keyframe_before(number)
         parameters = self._index.keyframes[start]
         if parameters not in self._examples:
@@ -139,6 +142,7 @@ class _Video:
 
 
 def _messages(bag: Bag, stream: Stream, places: NDArray[Any]) -> Callable[[int], Any]:
+    """Return a function that fetches and decodes the message at one row of `places`."""
     sources, decoder_of = [], cache(Decoder)
     for container in bag.containers:
         fetch = container.fetcher()

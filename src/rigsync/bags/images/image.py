@@ -126,6 +126,7 @@ class ImageDecoder:
         return Image(pixels.frame_of(image[..., :3], width, layout))
 
     def _raw(self, message: Any) -> av.VideoFrame:
+        """Decode an uncompressed Image message. An unknown encoding goes to the fallback."""
         encoding = self._encoding or message.encoding
         if pixels.is_known(encoding):
             return pixels.raw_frame(message, encoding, self._is_depth, self._mm_per_unit)
@@ -136,8 +137,9 @@ class ImageDecoder:
         return pixels.frame_of(self._fallback(message), message.width, "rgb24")
 
     def _depth(self, data: bytes, source: str, stored: str) -> av.VideoFrame:
+        """Decode a compressed depth image, PNG or RVL, into millimetres."""
         has_header = "rvl" in stored or data.find(_PNG_START) == _DEPTH_HEADER.size
-        header = data[: _DEPTH_HEADER.size * has_header]
+        header = data[: _DEPTH_HEADER.size] if has_header else b""
         codes: Any
         if "rvl" in stored:
             codes = decode_rvl(data[len(header) :])
@@ -153,6 +155,10 @@ class ImageDecoder:
         return pixels.depth_frame(codes, self._mm_per_unit)
 
     def _still(self, data: bytes, label: str, coarse: bool = False) -> av.VideoFrame:
+        """Decode a JPEG, PNG, WebP or TIFF.
+
+        With `coarse`, a JPEG comes at an eighth of its size.
+        """
         name = next((name for start, name in _STILLS.items() if data.startswith(start)), None)
         if name is None:
             cause = f"its '{label}' data is no JPEG, PNG, WebP or TIFF"

@@ -98,6 +98,7 @@ def raw_frame(
 
 
 def _two_planes(message: Any, encoding: str) -> av.VideoFrame:
+    """Decode an Image message whose luma plane is followed by interleaved chroma, as in NV12."""
     height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
     check_size(width, height)
     shared = _TWO_PLANES[encoding]
@@ -144,6 +145,7 @@ def depth_frame(depths: NDArray[Any], mm_per_unit: float | None = None) -> av.Vi
 
 
 def demosaic(mosaic: NDArray[Any], encoding: str) -> av.VideoFrame:
+    """Turn the pixels of a Bayer sensor into an RGB frame."""
     import cv2  # It is slow to load, and most rigs never come here.
 
     if min(mosaic.shape) < 3:

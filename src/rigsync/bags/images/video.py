@@ -118,6 +118,7 @@ def decode_video(
 def _index(
     index: VideoIndex, packet: Callable[[int], bytes], stamps_ns: Times, order: Sequence[int]
 ) -> VideoIndex:
+    """Find a video's keyframes and decodable frames, from its packets taken in `order`."""
     parameters, seen, read_head = dict[int, bytes](), set[int](), CODECS[index.codec][1]
     is_numbered, sorted_ns = index.codec == "h264", np.unique(stamps_ns)
     periods = _MAX_NUMBERED_GAP_PERIODS if is_numbered else _MAX_GAP_PERIODS

@@ -94,6 +94,7 @@ class Decoder:
                 yield row[None], self._walk(messages[row], (1,))[0]
 
     def _walk(self, data: bytes, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
+        """Decode a message by the first layout that fits. Return it and its byte layout."""
         for types in self._layouts:
             try:
                 cursor = _Cursor(types, data, rows, self._ros1)
@@ -146,6 +147,7 @@ class _Cursor:
         return SimpleNamespace(**{name: self._field(*shape) for name, shape in fields})
 
     def _field(self, node: Nodetype, detail: Any) -> Any:
+        """Read the next field: a nested message, a text, a number, or an array of those."""
         if node == _NAME:
             return self.message(detail)
         if node == _BASE:
@@ -160,6 +162,7 @@ class _Cursor:
         return [self._field(item_node, item) for _ in range(count)]
 
     def _numbers(self, kind: str, count: int | None) -> Any:
+        """Read the next number, or `count` of them, for every message that is decoded at once."""
         if count is None and not self.rows:
             scalar = _SCALARS[self.order, kind]
             return scalar.unpack_from(self.data, self._advance(scalar.size, 1))[0]
@@ -183,6 +186,7 @@ class _Cursor:
         return self.data[start : self.at].removesuffix(b"\0").decode(errors="replace")
 
     def _advance(self, item_bytes: int, count: int) -> int:
+        """Move past any padding and `count` items, and return the offset at which they begin."""
         padding = 0 if self.ros1 or not count else -(self.at - 4) % item_bytes
         start = self.at + padding
         self.at = start + item_bytes * count

@@ -46,6 +46,7 @@ def stacked(messages: Sequence[Any]) -> Iterator[tuple[NDArray[np.intp], Any]]:
 
 
 def _from_protobuf(value: Any) -> Any:
+    """Turn a protobuf message into plain dicts and lists."""
     if hasattr(value, "DESCRIPTOR"):
         # An absent part reads as zeros, except one that could nest for ever.
         return {
@@ -63,6 +64,7 @@ def _from_protobuf(value: Any) -> Any:
 
 
 def _shaped(value: Any) -> Any:
+    """Give decoded JSON the shape of a ROS message: attributes, NumPy arrays and times."""
     if isinstance(value, dict):
         for sec, nanosec in _TIME_KEYS:
             if value.keys() == {sec, nanosec}:
@@ -87,6 +89,7 @@ def _layout(value: Any) -> object:
 
 
 def _stack(values: Sequence[Any]) -> Any:
+    """Merge messages of one shape into one whose numbers have a row for each message."""
     first = values[0]
     if isinstance(first, SimpleNamespace):
         return SimpleNamespace(**{k: _stack([getattr(v, k) for v in values]) for k in vars(first)})

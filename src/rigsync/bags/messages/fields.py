@@ -77,6 +77,7 @@ def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> lis
 
 
 def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[FieldValues]:
+    """Take a stream's numbers out of a message. A trajectory gives a reading for each point."""
     names, columns = joint_names(message), [_follow(stream, message, p) for p in stream.field]
     if columns and all(
         isinstance(item, np.ndarray | array.array | int | float) for item in columns
@@ -114,6 +115,7 @@ def _as_encoded(stream: Stream, numbers: NDArray[np.float64]) -> NDArray[np.floa
 
 
 def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return the positions, velocities or efforts in a message of any of the usual joint types."""
     field = joint_field(stream)
     # A controller's state has both the command and the state, under a new and an old name.
     roles = ("reference", "desired") if stream.kind is Kind.COMMAND else ("feedback", "actual")
@@ -129,6 +131,7 @@ def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArr
 def _trajectory(
     stream: Stream, points: list[Any], names: list[str] | None, rows: tuple[int, ...]
 ) -> list[FieldValues]:
+    """Turn the points of a trajectory into readings, each with the delay at which it applies."""
     if len(points) > 1 and stream.points is None:
         raise UsageError(
             f"The trajectories on {stream.topic} have several points",
@@ -149,6 +152,7 @@ def _trajectory(
 
 
 def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None) -> FieldValues:
+    """Select a stream's own joints from a message's numbers: by name, or else by position."""
     width, count = len(stream.fields), numbers.shape[-1]
     if not names or (stream.is_vector and not stream.joints):
         if count not in (0, width):
@@ -167,6 +171,7 @@ def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None)
 
 
 def _follow(stream: Stream, value: Any, path: str) -> Any:
+    """Return the part of a message that a path such as `pose.position[2]` names."""
     for name, index in re.findall(r"(\w+)(?:\[(\d+)\])?", path):
         if not hasattr(value, name):
             fields = [key for key in dir(value) if key[0] != "_"]

@@ -70,6 +70,7 @@ class FrameTree:
         self._taken_ns = 0
 
     def add(self, message: Any, received_ns: Times, is_fixed: bool) -> None:
+        """Remember the transforms in a message. `is_fixed` says that they are static."""
         try:
             transforms = list(transforms_in(message))
         except AttributeError:
@@ -88,6 +89,7 @@ class FrameTree:
 
     @property
     def problem(self) -> UsageError | None:
+        """Return why no moving chain of transforms joins the stream's two frames, if none does."""
         frames = sorted({*self._links, *(link.parent for link in self._links.values())})
         for name in self._ends:
             if name not in frames:
@@ -117,6 +119,7 @@ class FrameTree:
         return poses
 
     def _poses(self) -> tuple[Times, Values]:
+        """Return the times and poses of the child frame that are new since the last call."""
         base, tip = map(self._up_from, self._ends)
         histories = {name: self._links[name].history() for name in set(base) ^ set(tip)}
         moving = [t for name, (t, _) in histories.items() if not self._links[name].is_fixed]

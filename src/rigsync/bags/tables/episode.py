@@ -218,6 +218,8 @@ def roles_in(dataset: InputDataset, episode: Path) -> Roles:
 
 @lru_cache(maxsize=16)
 def _shared_roles(dataset: InputDataset) -> Roles | None:
+    """Work out from a dataset's first episodes which columns are state, action and time."""
+
     def readable(episode: Path) -> Table | None:
         with contextlib.suppress(DataError):
             return dataset.read(episode)

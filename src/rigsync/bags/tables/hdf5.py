@@ -306,6 +306,7 @@ def _holds_image_files(array: h5py.Dataset) -> bool:
 
 
 def _stated_task(path: Path) -> str:
+    """Return the task that an HDF5 file's attributes state, or an empty text."""
     with _opened(path) as file:
         values = [file.attrs.get(name) for name in _TASK_ATTRIBUTES]
     texts = (

@@ -80,6 +80,7 @@ def ancestry(episode: Path, table: Table) -> Ancestry | None:
 
 
 def _manifest_entry(episode: Path, table: Table) -> dict[str, Any]:
+    """Return what the manifest says of an episode, if rigsync wrote its dataset."""
     manifest = episode.parent / "provenance/manifest.json"
     if not manifest.is_file():
         return {}
@@ -103,6 +104,7 @@ def _json_object(path: Path) -> dict[str, Any]:
 
 
 def _motion_digest(table: Table) -> str:
+    """Digest an episode's states and actions. If none of them moves, digest all of its content."""
     hashed, moves = hashlib.sha256(), False
     for key in sorted(filter(is_state_or_action, table.columns)):
         if (values := table.columns[key]).dtype != object:

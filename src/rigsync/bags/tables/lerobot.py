@@ -168,6 +168,7 @@ class LeRobotDataset(InputDataset):
         return {number for number in unlisted if _number_in(here[number]) not in absent}
 
     def _table(self, number: int, path: Path, rows: pa.Table) -> Table:
+        """Turn the Parquet rows of one episode into a table of columns and cameras."""
         if "frame_index" in rows.column_names and (np.diff(_flat(rows["frame_index"])) < 0).any():
             rows = rows.take(np.argsort(_flat(rows["frame_index"]), kind="stable"))
         listed = self._entry_for(number, rows)
@@ -240,6 +241,7 @@ class LeRobotDataset(InputDataset):
         return columns
 
     def _splits_of(self, number: int) -> list[str]:
+        """Return the names of the splits in `info.json` that hold this episode."""
         splits = self._info.get("splits")
         return [
             name
@@ -259,6 +261,7 @@ class LeRobotDataset(InputDataset):
         return [key for key in values if _fits_one_column(values[key])]
 
     def _extra_files(self) -> dict[str, Path]:
+        """Return the files that a copy carries along, such as the licence, by new name."""
         meta = self.path / "meta"
         files = {
             f"meta/{name}": path
@@ -291,6 +294,7 @@ class LeRobotDataset(InputDataset):
             return {int(entry.get("episode_index", n)): entry for n, entry in enumerate(entries)}
 
     def _read_tasks(self) -> dict[int, str]:
+        """Read the dataset's task texts, by their index."""
         table, entries = self.path / "meta/tasks.parquet", []
         if not table.is_file() or self.version != "v3.0":
             entries = _json_lines(self.path / "meta/tasks.jsonl")
@@ -304,6 +308,7 @@ class LeRobotDataset(InputDataset):
 
 
 def _json_lines(path: Path) -> list[Listed]:
+    """Read a JSON Lines file. One that is absent has no entries."""
     entries = []
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
         try:

@@ -125,6 +125,7 @@ class LeRobotFiles:
         return by_episode
 
     def _episodes_in(self, path: Path) -> list[int]:
+        """Return the episode numbers in a Parquet file, or those expected in a damaged one."""
         try:
             with pq.ParquetFile(path) as file:
                 column = file.read(["episode_index"], use_threads=False)["episode_index"]
@@ -139,6 +140,7 @@ class LeRobotFiles:
         return sorted(path for path in paths if not path.name.startswith(".") and _is_here(path))
 
     def _named(self, template: str, prefix: str, number: int, key: str = "") -> Path:
+        """Fill in one of the path templates of `info.json` for an episode and a camera."""
         listed = self._listed.get(number, {})
         chunk = number // (self._info.get("chunks_size") or 1000)
         values = {
@@ -160,6 +162,7 @@ class LeRobotFiles:
         return str(self._info.get(template) or _USUAL_TEMPLATES[template]).replace("\\", "/")
 
     def _keys_of(self, template: str) -> list[str]:
+        """Return the placeholders of a path template, and refuse one that is not known."""
         parts = string.Formatter().parse(self._template(template))
         keys = [key for _, key, _, _ in parts if key is not None]
         for key in keys:

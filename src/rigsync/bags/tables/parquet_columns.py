@@ -105,6 +105,7 @@ class ImageColumn(Camera):
         return read
 
     def _file_at(self, row: int) -> bytes:
+        """Return the bytes of one row's image file, whether they lie in the table or beside it."""
         image = self.column[row].as_py() or {}
         if data := image.get("bytes"):
             return bytes(data)
@@ -115,6 +116,7 @@ class ImageColumn(Camera):
 
 
 def _depths_in(data: bytes) -> NDArray[Any]:
+    """Decode a depth image file into an array of its stored values."""
     import cv2  # It is slow to load. FFmpeg does not read the float TIFF that LeRobot writes.
 
     depths = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)

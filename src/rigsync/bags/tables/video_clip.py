@@ -120,6 +120,7 @@ class VideoClip(Camera):
             raise RejectedError(*unreadable(self.path, "video", error).args) from error
 
     def _index(self, file: Any, stream: Any) -> _Frames:
+        """List the frames of the video file that belong to this clip, without decoding any."""
         tick_s = float(stream.time_base)
         half_frame_s = 0.5 / float(stream.average_rate or stream.guessed_rate or 30)
         first_s = (stream.start_time or 0) * tick_s + self.start_s
@@ -161,6 +162,7 @@ class _Decoder:
         self._last: av.VideoFrame | None = None
 
     def frame(self, tick: int, coarse: bool = False) -> av.VideoFrame:
+        """Decode the frame with this presentation time, seeking only if it is not on the way."""
         # After an error there is no last frame, so the next call starts afresh.
         frame, self._last = self._last, None
         try:
@@ -203,6 +205,7 @@ class _Packets:
         self._last: tuple[int, bytes] | None = None
 
     def at(self, tick: int) -> bytes | None:
+        """Return the H.264 packet with this presentation time or the next, or None past the end."""
         if self._last is None or self._last[0] > tick:
             self._packets = self._from(tick)
         elif self._last[0] == tick:
@@ -211,6 +214,7 @@ class _Packets:
         return self._last[1] if self._last else None
 
     def _from(self, tick: int) -> Iterator[tuple[int, bytes]]:
+        """Yield each packet's time and Annex B bytes, from the keyframe before `tick`."""
         self._file.seek(tick, stream=self._stream)
         to_annex_b = av.BitStreamFilterContext("h264_mp4toannexb", self._stream)
         for packet in self._file.demux(self._stream):

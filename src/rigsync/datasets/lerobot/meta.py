@@ -53,6 +53,7 @@ def numbering_types(layout: Layout) -> dict[str, str]:
 
 
 def _camera(camera: CameraLayout, layout: Layout, source: dict[str, Any]) -> dict[str, Any]:
+    """Describe a camera as a feature of `info.json`, keeping what its `source` dataset stated."""
     channels = 1 if camera.is_depth else 3
     shape, names = [camera.height, camera.width, channels], ["height", "width", "channels"]
     stated = list(source.get("shape") or ())

@@ -32,6 +32,7 @@ def stills_column(
 
 
 def _lossless_file(image: Image, is_depth: bool, mm_per_unit: int) -> bytes:
+    """Encode an image without loss: colour as PNG, and depth as TIFF."""
     import cv2  # It is slow to load, and most copies never come here.
 
     if not is_depth:

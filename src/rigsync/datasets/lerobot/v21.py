@@ -91,6 +91,7 @@ class LeRobotV21(LeRobot):
         return files | {LEROBOT_INFO: change.new_json(self._info(manifest))}
 
     def _info(self, manifest: Manifest) -> dict[str, Any]:
+        """Return the content of `info.json`, in the terms of version 2.1."""
         episodes, cameras = len(manifest.episodes), video_keys(manifest.layout)
         info = self.info(
             manifest,
@@ -120,6 +121,7 @@ def _lines(change: Change, rows: Iterable[Any], kept_stats: int = 0) -> Path:
 
 
 def _modality(layout: Layout) -> dict[str, ByFeature]:
+    """Return the content of `modality.json`, by which GR00T finds states, actions and videos."""
     observed = (key for key in layout.vectors if key.startswith("observation."))
     return {
         "state": {name: group for key in observed for name, group in _groups(layout, key).items()},

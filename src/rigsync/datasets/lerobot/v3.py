@@ -150,6 +150,7 @@ def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> di
 
 
 def _episode_row(added: Numbered) -> dict[str, Any]:
+    """Return an episode's row of `meta/episodes`: where its files lie, and its statistics."""
     part, index, start = added.part, added.index, added.start
     entry = part.entry
     video = _place(index) | {"from_timestamp": 0.0, "to_timestamp": entry.steps / part.layout.fps}

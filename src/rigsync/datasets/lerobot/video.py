@@ -87,6 +87,7 @@ def encode_video(
 
 
 def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
+    """Refuse an image size that the codec cannot encode."""
     height, width = camera.height, camera.width
     codec = DEPTH_ENCODER["codec"] if camera.is_depth else codec
     least, most = _SIDES[codec]
@@ -98,6 +99,7 @@ def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
 
 
 def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> Any:
+    """Add a camera's video stream to a file, and start its encoder."""
     library = _library(encoder)[0]
     try:
         # VAAPI takes only images that lie on the device, and PyAV sends them there.
@@ -184,6 +186,7 @@ def _copy(
 
 
 def _set_up(codec: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> None:
+    """Give an encoder its options, image size, pixel format and frame rate."""
     options = {key: str(value) for key, value in encoder.items() if key not in ("codec", "library")}
     codec.options = options | _library(encoder)[1]
     codec.height, codec.width = camera.height, camera.width
@@ -204,6 +207,7 @@ def _packets(
 
 
 def _colours(images: Iterator[Image], levels: LevelCounts) -> Iterator[av.VideoFrame]:
+    """Yield each image in the encoder's pixel format, and count its levels for the statistics."""
     reformatter = VideoReformatter()
     for image in images:
         target = pixel_format(image.frame.height, image.frame.width, is_depth=False)
@@ -215,6 +219,7 @@ def _colours(images: Iterator[Image], levels: LevelCounts) -> Iterator[av.VideoF
 def _depths(
     name: str, camera: CameraTrack, images: Iterator[Image], levels: LevelCounts
 ) -> Iterator[av.VideoFrame]:
+    """Yield each depth image in LeRobot's 12-bit code, and count its depths for the statistics."""
     for image in images:
         millimetres: Any = image.frame.to_ndarray()
         is_far = millimetres > _MAX_DEPTH_MM

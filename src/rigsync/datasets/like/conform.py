@@ -91,6 +91,7 @@ def _own_feature(episode: Episode, key: str) -> str:
 def _conformed_vector(
     episode: Episode, recording: Recording, template: Template, key: str, transforms: list[str]
 ) -> Vector:
+    """Give one feature the template's dimensions and units, and note that in `transforms`."""
     own_key, wanted = _own_feature(episode, key), template.vectors[key].dimensions
     rig, vector = recording.rig, episode.vectors[own_key]
     sizes = sizes_in(recording.bag, own_key, vector)

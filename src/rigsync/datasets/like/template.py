@@ -94,6 +94,7 @@ def _largest(values: NDArray[Any]) -> list[float]:
 
 
 def _first_aligned(episodes: list[DatasetEpisode]) -> tuple[DatasetEpisode, Episode]:
+    """Return the first of these episodes that can be read, both as a source and aligned."""
     errors = []
     for source in episodes:
         try:
@@ -105,6 +106,7 @@ def _first_aligned(episodes: list[DatasetEpisode]) -> tuple[DatasetEpisode, Epis
 
 
 def _training_dataset(path: Path) -> Path | None:
+    """Return the dataset that a checkpoint was trained on, or None if the path is no checkpoint."""
     folders = path, path / "pretrained_model", path / "checkpoints/last/pretrained_model"
     file = next(filter(Path.is_file, (folder / "train_config.json" for folder in folders)), None)
     if file is None:

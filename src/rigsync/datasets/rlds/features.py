@@ -51,6 +51,7 @@ def image_path(layout: Layout, stream: str) -> str:
 
 
 def features(layout: Layout) -> Node:
+    """Describe the dataset's features as TensorFlow Datasets does in `features.json`."""
     leaves = {}
     for key, vector in layout.vectors.items():
         about = ", ".join(f"{n} ({u})" for n, u in zip(vector.names, vector.units, strict=True))
@@ -81,6 +82,7 @@ def features(layout: Layout) -> Node:
 
 
 def _nested(leaves: dict[str, Node]) -> Node:
+    """Turn features that are named by paths into nested feature dicts."""
     groups: dict[str, dict[str, Node]] = {}
     for path, leaf in leaves.items():
         name, _, rest = path.partition("/")

@@ -53,6 +53,7 @@ def size_of(message: Message) -> int:
 
 
 def write_record(path: Path, message: Message) -> None:
+    """Write a TFRecord file that holds one record."""
     length, checksum = struct.pack("<Q", size_of(message)), 0
     with path.open("wb") as file:
         file.write(length + _masked(google_crc32c.value(length)))
@@ -63,6 +64,7 @@ def write_record(path: Path, message: Message) -> None:
 
 
 def _blocks(message: Message) -> Iterator[bytes]:
+    """Yield a message's bytes in blocks, reading those of its pieces that are files."""
     for piece in message:
         if isinstance(piece, bytes):
             yield piece
@@ -85,6 +87,7 @@ def _head(number: int, size: int) -> bytes:
 
 
 def _varint(value: int) -> bytes:
+    """Encode a number as a protobuf varint."""
     digits = bytearray()
     while value > 0x7F:
         digits.append(value & 0x7F | 0x80)

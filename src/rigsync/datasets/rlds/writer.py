@@ -116,6 +116,7 @@ def _bytes_of_first(root: Path, episodes: int) -> int:
 
 
 def _spool(images: Iterator[Image], camera: CameraTrack, path: Path) -> Summary:
+    """Write a camera's compressed images to a temporary file, and return their statistics."""
     levels, to_yuv, to_bgr = LevelCounts(camera.is_depth), VideoReformatter(), VideoReformatter()
     with path.open("wb") as file:
         for step, image in enumerate(images):
@@ -177,6 +178,7 @@ def _metadata(manifest: Manifest, total: dict[str, Summary]) -> dict[str, Any]:
 
 
 def _info(layout: Layout, episodes: int, size: int) -> dict[str, Any]:
+    """Return the content of `dataset_info.json`."""
     split = {
         "name": "train",
         "numBytes": str(size),

@@ -162,6 +162,7 @@ class ServoArm(Arm[ServoOptions]):
             self._verify()
 
     def _find_baud(self) -> None:
+        """Find the baud rate at which the servos answer, and refuse one that is too slow."""
         bus, baud = self._bus, self.settings.baud
         bauds = [baud] if baud else USUAL_BAUDS
         for tried_baud in bauds:
@@ -189,6 +190,7 @@ class ServoArm(Arm[ServoOptions]):
         return list(zip(self._joints, self._bus.insist(self._ids, register)[0], strict=True))
 
     def _check_stream(self) -> None:
+        """Refuse a rig file whose space, units or calibration do not suit servos."""
         stream, own, error = self.stream, self.settings, self.rig_error
         if stream.space not in (None, Space.JOINT_POSITION):
             raise error("space", "a leader gives positions", "Use 'joint_position'.")

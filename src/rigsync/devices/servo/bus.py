@@ -159,6 +159,7 @@ class Bus(ABC):
 
     @contextlib.contextmanager
     def _wording(self) -> Iterator[None]:
+        """Turn the errors of the serial port into a `DeviceError` with a remedy."""
         try:
             yield
         except OSError as error:

@@ -107,6 +107,7 @@ def calibration_path(name: str) -> Path:
 
 
 def read_calibration(path: Path) -> dict[str, Servo]:
+    """Read a calibration file of LeRobot's, by joint name."""
     try:
         return TypeAdapter(dict[str, Servo]).validate_json(read_text(path))
     except UsageError as error:

@@ -38,6 +38,7 @@ class ServoFollower(Follower):
         return [j.counts(v) / COUNTS_PER_DEG for j, v in zip(self.joints, values, strict=True)]
 
     def _switch_on(self) -> list[float]:
+        """Switch the torque on so that the arm holds still, and return the goals in degrees."""
         self._verify()
         goals, self._entering = {}, set()
         for joint, torque, old, position in self._state():
@@ -56,12 +57,13 @@ class ServoFollower(Follower):
             goals[servo.id] = round(servo.within(_resting(old, position) if torque else position))
         # A servo takes no goal outside its range, so it must slow that first move down itself.
         slow = max(1, int(self._limits.approach_deg_s / self._bus.speed_unit_deg_s))
-        self._set("speed", {id_: slow * (id_ in self._entering) for id_ in goals})
+        self._set("speed", {id_: slow if id_ in self._entering else 0 for id_ in goals})
         self._set("goal", goals)
         self._set("torque", dict.fromkeys(goals, 1))
         return [goal / COUNTS_PER_DEG for goal in goals.values()]
 
     def _move(self, goals: list[float], positions: list[float]) -> list[float]:
+        """Send these goals in degrees, kept within each joint's range, and return what was sent."""
         counts = {}
         for joint, goal, position in zip(self.joints, goals, positions, strict=True):
             id_ = joint.servo.id
@@ -75,6 +77,7 @@ class ServoFollower(Follower):
         return [goal / COUNTS_PER_DEG for goal in counts.values()]
 
     def _rest(self, positions: list[float]) -> bool:
+        """Make each powered joint hold where it now is, and tell whether the bus took that."""
         try:
             goals = {
                 joint.servo.id: round(joint.servo.within(position))

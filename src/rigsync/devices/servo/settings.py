@@ -65,6 +65,7 @@ def refuse_unlisted_shadows(bus: Bus, joints: Sequence[Joint]) -> None:
 
 
 def _needs(bus: Bus, joint: Joint, has: Mapping[str, int]) -> Iterator[Need]:
+    """Yield the range that each of a servo's settings must lie in, and the reason for it."""
     is_gripper, squeezes = "gripper" in joint.name.lower(), "it would squeeze until it overloads"
     no_positions, gain = "it takes no positions", "it would sag or shake"
     if isinstance(bus, DynamixelBus):

@@ -101,6 +101,7 @@ class SimDevice(Device[SimOptionsT]):
         self._planter = self.settings.fault and self._planter_for(self.settings.fault)
 
     def _planter_for(self, fault: PlantedFault) -> FaultPlanter:
+        """Return what plants a simulated fault, or refuse a fault that this stream cannot have."""
         if fault.kind in (OF_NUMBERS if self.stream.is_image else OF_IMAGES):
             cause = f"a {self.stream.kind} stream cannot be {fault.kind}"
             remedy = "Pick another fault, or another stream."

@@ -65,6 +65,7 @@ class SimCamera(SimDevice[CameraOptions]):
         return self.renderer
 
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[CameraFrame]:
+        """Render the frame of each exposure, with its true time drawn into it."""
         encoding, lens = self.settings.encoding, self.renderer.intrinsics
         poses = self._sight.scripted(event_ns)
         for event, stamp, joints in zip(event_ns.tolist(), stamp_ns.tolist(), poses, strict=True):

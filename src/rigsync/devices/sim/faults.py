@@ -73,6 +73,7 @@ class FaultPlanter:
         self._held: list[Sample] = []
 
     def plant(self, samples: Iterable[Due]) -> Iterator[Due]:
+        """Yield each sample with its due time, and with the fault applied while that lasts."""
         fault = self._fault
         for due_ns, sample in samples:
             held, self._held = self._held, []
@@ -85,6 +86,7 @@ class FaultPlanter:
             yield from ((due_ns, sample) for sample in sent + held)
 
     def _struck(self, sample: Sample, since_s: float) -> list[Sample]:
+        """Return what the fault leaves of one sample: nothing, a changed one, or several."""
         fault, is_nth = self._fault, self._count % self._fault.every_nth == 0
         match fault.kind:
             case FaultKind.SILENT:
@@ -92,7 +94,7 @@ class FaultPlanter:
             case FaultKind.LOSS:
                 return [] if is_nth else [sample]
             case FaultKind.DUPLICATES:
-                return [sample] * (1 + is_nth)
+                return [sample, sample] if is_nth else [sample]
             case FaultKind.BACKWARD:
                 self._held = [sample] if is_nth else []
                 return [] if is_nth else [sample]
@@ -116,6 +118,7 @@ def _spoilt_reading(reading: Measurement, fault: PlantedFault, progress: float) 
 
 
 def _spoilt_image(frame: CameraFrame, kind: FaultKind) -> CameraFrame:
+    """Return a frame with a simulated fault, such as a cut-off JPEG or a black image."""
     if kind in (FaultKind.CUT_SHORT, FaultKind.CORRUPT):
         end_marker = frame.data[-2:] if kind is FaultKind.CORRUPT else b""
         return replace(frame, data=frame.data[:100] + end_marker)

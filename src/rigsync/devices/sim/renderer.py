@@ -92,6 +92,7 @@ class Renderer:
         return np.asarray(image, np.uint8)
 
     def _shadows(self, camera: Floats, corners: Floats) -> Pixels:
+        """Draw the shadows that the solids cast on the table, as an image of their own."""
         shadows = np.zeros((*self._size[::-1], 3), np.uint8)
         points, in_front = self._project(
             camera, corners - corners[:, 2:] * _TO_LIGHT / _TO_LIGHT[2]
@@ -102,6 +103,7 @@ class Renderer:
         return shadows
 
     def _draw_solids(self, image: Pixels, camera: Floats, corners: Floats) -> None:
+        """Draw the shaded faces of the solids into an image, the farthest first."""
         points, in_front = self._project(camera, corners)
         eye = np.linalg.solve(camera[:, :3], -camera[:, 3])
         centres = (np.add.reduceat(corners, self._starts) / self._counts[:, None])[self._owners]

@@ -36,6 +36,7 @@ def picture_to_state_ms(images: Iterable[Pixels], states: ArrayLike, seed: int =
 
 
 def _error_ms(world: World, exposure_ns: int, state: Floats) -> float:
+    """Return how long after an exposure the arm had this state. NaN if it is too still to tell."""
     path = world.joints(exposure_ns + _SEARCH_MS * 1_000_000)
     legs, step_ms = np.diff(path, axis=0), _SEARCH_MS[1] - _SEARCH_MS[0]
     lengths = np.linalg.norm(legs, axis=1)

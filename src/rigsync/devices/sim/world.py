@@ -98,6 +98,7 @@ class World:
         return reach * REACH_NS + late_ns.astype(np.int64)
 
     def _goal(self, reach: Ints) -> Floats:
+        """Return the random joint values at which each of these reaches ends."""
         pan, radius, height, pitch, yaw, roll, grip, touch = self.random("goal", reach, 8).T
         # Never two touches running, which would drag the fingers through the table.
         in_air = (reach % 2 == 0) | (touch < 0.25)

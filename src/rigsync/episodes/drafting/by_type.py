@@ -39,6 +39,7 @@ def guess_by_type(topic: Topic) -> list[Guess]:
 
 
 def _numbers(topic: Topic) -> Iterator[Guess]:
+    """Yield the streams of numbers that a topic may hold, judging by its type and name."""
     name, first, lower = topic.name, topic.examples[0], topic.name.lower()
     preset = next((key for key, preset in PRESETS.items() if topic.type in preset.types), None)
     if topic.type in TF_TYPES:
@@ -173,6 +174,7 @@ def _vector(topic: Topic, array: str, bytes_each: int = 1) -> Guess:
 
 
 def _image(topic: Topic) -> Guess:
+    """Guess the stream of an image topic: colour or depth, its encoding, and its mount."""
     if not topic.examples:
         return Guess(topic.name, {"kind": "camera"})
     message = topic.examples[0]

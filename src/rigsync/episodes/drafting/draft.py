@@ -58,6 +58,7 @@ def drafted_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
 
 
 def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
+    """Draft a rig file for a foreign bag from its topics and from how their values move."""
     topics = {topic.name: topic for topic in survey(bag, definitions)}
     guesses = [guess for topic in topics.values() for guess in guess_by_type(topic)]
     used = [guess for guess in guesses if not guess.unused]
@@ -165,6 +166,7 @@ def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
 
 
 def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -> bool | None:
+    """Tell whether a camera's middle image has any colour. None if it cannot be read."""
     if not guess.is_image:
         return False
     try:
@@ -223,6 +225,7 @@ def _ask_about_unused_joints(camera: Guess, topics: list[Topic], guesses: list[G
 
 
 def _set_action(top: Guess, pairs: list[Pair]) -> None:
+    """Say in the draft which state each command drives, and which states stand in for a command."""
     for pair in pairs:
         if pair.state and pair.command:
             pair.command.keys["follows"] = pair.state.name

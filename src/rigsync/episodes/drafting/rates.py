@@ -54,6 +54,7 @@ def choose_steps(top: Guess, streams: list[Guess]) -> None:
 
 
 def _follow(top: Guess, lead: Guess) -> None:
+    """Choose `fps` from the lead camera's rate, and let it lead if that divides evenly."""
     rate_hz = lead.keys["rate_hz"]
     strides = sorted(
         range(1, math.ceil(rate_hz / 10) + 1), key=lambda n: abs(math.log(rate_hz / n / USUAL_FPS))

@@ -132,6 +132,7 @@ class Roles:
         return -signal.width, is_unnamed, behind, is_state, -rate, letters
 
     def _repeats(self, copy: MovingStream, original: MovingStream) -> bool:
+        """Tell whether one signal only repeats another, as a relayed topic does."""
         like = self._like(copy, original)
         if copy.guess.sounds_like_command != original.guess.sounds_like_command:
             # Only the motion can say that a name lies.
@@ -152,6 +153,7 @@ class Roles:
         return not like.lag_s or bool(is_exact and abs(like.lag_s) < _SLOWEST_RELAY_S)
 
     def _is_command(self, signal: MovingStream, kept: list[MovingStream]) -> bool:
+        """Tell whether a signal is a command: by its type, its moving first, or its name."""
         if signal.guess.role:
             return signal.guess.role == "command"
         states = [candidate for candidate in kept if candidate.guess.role != "command"]
@@ -203,6 +205,7 @@ class Roles:
     def _command(
         self, signal: MovingStream, columns: list[int], state_names: list[str] | None
     ) -> Guess:
+        """Return the guess that makes these columns of a signal a command, with its reason."""
         space = (
             "pose" if signal.family == "pose" else signal.guess.keys.get("space", "joint_position")
         )
@@ -239,6 +242,7 @@ class Roles:
         return guess
 
     def _ask_about_still_twins(self, pairs: list[Pair]) -> None:
+        """Mark two topics with the same joints as undecided, if neither of them moves."""
         lone = [p.state for p in pairs if p.state and not p.command and "joints" in p.state.keys]
         tracks = {state.guess.topic: state for state in self._states}
         for a, b in pairwise(lone):
@@ -254,6 +258,7 @@ class Roles:
 
 
 def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
+    """Compare two signals: which of their columns move alike, and which one leads."""
     spaces = first.guess.keys.get("space"), second.guess.keys.get("space")
     if first.family != second.family or (spaces[1] and spaces[0] != spaces[1]):
         return Likeness({})
@@ -342,6 +347,7 @@ def _mimics_a_finger(state: MovingStream, column: int, owners: dict[Cell, Cell])
 
 
 def _piece(signal: MovingStream, columns: list[int], keys: dict[str, Any]) -> Guess:
+    """Return the guess for some of a signal's columns, with these further rig-file keys."""
     whole = signal.guess
     guess = replace(whole, keys=whole.keys | keys, why=dict(whole.why))
     if "joints" in whole.keys:

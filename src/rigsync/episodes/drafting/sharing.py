@@ -56,6 +56,7 @@ def by_rig(bags: Sequence[Bag]) -> list[list[Bag]]:
 
 
 def needs_draft(handle: Bag) -> bool:
+    """Tell whether a bag can be read, and has neither a rig file of its own nor a draft."""
     if handle.known_id or handle.draft:
         return False
     try:
@@ -76,6 +77,7 @@ def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
 
 
 def _topics(handle: Bag) -> Topics:
+    """Return the topics that have messages in a bag, or none if it cannot be read."""
     try:
         with handle.opened() as bag:
             return frozenset(

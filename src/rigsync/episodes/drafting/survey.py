@@ -85,6 +85,7 @@ def is_prefixed(joint: str, plain: str) -> bool:
 
 
 def survey(bag: Bag, definitions: str | None = None) -> list[Topic]:
+    """Count the messages of each topic, and decode a few of them as examples."""
     topics: dict[str, Topic] = {}
     for container in bag.containers:
         for channel, _, _, data, _ in container.messages():

@@ -31,6 +31,7 @@ def name_streams(guesses: list[Guess]) -> None:
 
 
 def rig_text(top: Guess, streams: list[Guess], left_out: dict[str, str]) -> str:
+    """Write a draft as the text of a rig file, with the reason for each guess in a comment."""
     lines = [
         "# Drafted by rigsync. Check each guess, and pass this file back with --rig.",
         "schema: 1",
@@ -48,6 +49,8 @@ def rig_text(top: Guess, streams: list[Guess], left_out: dict[str, str]) -> str:
 
 
 def summary(streams: list[Guess], pairs: list[Pair], left_out: dict[str, str]) -> list[str]:
+    """Return lines that tell the user what a draft takes as cameras, state and action."""
+
     def describe(guess: Guess) -> str:
         joints = guess.keys.get("joints", ())
         what = f"{len(joints)} joints" if len(joints) > 1 else "".join(joints)

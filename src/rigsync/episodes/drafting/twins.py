@@ -54,6 +54,7 @@ def drop_twins(
 
 
 def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, Samples]) -> bool:
+    """Tell whether two streams carry the same data, as a camera's raw and compressed topics do."""
     if a.is_image and _base(a) == _base(b):
         return True
     if a.kind != b.kind or not {a.name, b.name} <= samples.keys():

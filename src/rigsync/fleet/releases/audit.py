@@ -55,6 +55,7 @@ class ColdBag:
 
 
 def compare(old: Release, new: Release) -> ReleaseChanges:
+    """Find what changed from one release to another, and which of that breaks a trained policy."""
     olds, news = (
         {episode.episode_id: episode for episode in release.episodes} for release in (old, new)
     )
@@ -173,6 +174,7 @@ def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
 
 
 def _settings(release: Release) -> dict[str, object]:
+    """Return a release's settings as one flat dict, with keys such as `conversion.codec`."""
     parts = release.model_dump(mode="json", include={"selection", "splits", "conversion"})
     flat = {
         f"{part}.{key}": value

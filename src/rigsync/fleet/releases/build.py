@@ -96,6 +96,7 @@ def build_release(
 
 
 def builds_of(store: Store, name: str) -> list[Build]:
+    """Return the store's record of each time that a release was converted to a dataset."""
     builds = []
     for file in store.names(f"releases/{name}/builds"):
         key = f"releases/{name}/builds/{file}"
@@ -116,6 +117,7 @@ def verify_sources(store: Store, release: Release, executor: Executor = map) -> 
 
 
 def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
+    """Yield each way in which the datasets in `out` differ from a recorded build of the release."""
     label = _label_in(out)
     if label != _label(release, label.format):
         cause = f"{out} holds release {label.release} of {label.made}"
@@ -133,6 +135,7 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
 
 
 def _source_problem(store: Store, pinned: Pinned) -> str | None:
+    """Return what is missing or damaged of a released episode in the store, or None."""
     try:
         PinnedBag(store, pinned).require_stored()
         for name, sha256 in pinned.files.items():
@@ -177,6 +180,7 @@ def _keep_order(folder: Path, sources: list[str], settings: Options) -> None:
 
 
 def _checksums(out: Path, release: Release) -> dict[str, str]:
+    """Return the checksum of each data file in a release's datasets, by its relative path."""
     cards = {out / split / CARD for split in release.by_split}
     paths = sorted(path for split in release.by_split for path in (out / split).rglob("*"))
     names = {path: path.relative_to(out).as_posix() for path in paths if path not in cards}

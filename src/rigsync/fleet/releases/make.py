@@ -163,6 +163,7 @@ def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
 def _judge(
     bag: StoredBag, plan: ReleaseRequest, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
+    """Pin an episode for a release, with its split, or say why it is left out."""
     stored, record, how = bag.stored, bag.stored.record, plan.conversion
     trail = trail_of(demonstration := Demonstration(Recording(bag), record))
     for reason, detail in _objections(record, trail, plan.selection, splits, program):
@@ -201,6 +202,7 @@ def _objections(
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
+    """Yield a code and a sentence for each reason against an episode in a release."""
     for refusal in refusals(record, trail, program, chosen.allowing(ExclusionReason.HELD_OUT)):
         yield _REASONS.get(refusal.reason, refusal.reason.value), refusal.error().cause
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
@@ -237,6 +239,7 @@ def _require_one_shape(candidates: list[_Candidate]) -> None:
 
 
 def _require_version(before: Release, release: Release) -> None:
+    """Refuse a version number that rises less than the changes since `before` call for."""
     series, (major, minor, _) = parse_name(before.name)
     change = compare(before, release)
     needed: tuple[int, ...]

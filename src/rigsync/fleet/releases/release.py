@@ -101,6 +101,7 @@ class Release(Model):
 
     @property
     def privacy(self) -> Privacy:
+        """Return what hides the identities that this release drops."""
         fields = self.conversion.drop
         values = {episode.origin[field] for episode in self.episodes for field in fields} - {
             UNKNOWN,
@@ -109,6 +110,7 @@ class Release(Model):
         return Privacy(fields, tuple(sorted(values)), self.salt)
 
     def settings(self, format: str, fallback: Fallback | None = None) -> Options:
+        """Return the options with which this release is converted to a format."""
         how = self.conversion
         return Options(
             format=format,
@@ -157,6 +159,7 @@ def save_release(store: Store, release: Release) -> None:
 
 
 def load_release(store: Store, name: str) -> Release:
+    """Read a release from a store, and refuse one that has been changed since it was made."""
     parse_name(name)
     try:
         file = _File.model_validate(json.loads(store.read(_key(name))))

@@ -79,6 +79,7 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
 
 
 def _index(manifest: Manifest, episode: str) -> int:
+    """Return the index of the episode that is named by its index or by its id."""
     ids = [entry.id for entry in manifest.episodes]
     if episode.isdecimal() and int(episode) < len(ids):
         return int(episode)
@@ -91,6 +92,7 @@ def _index(manifest: Manifest, episode: str) -> int:
 def _columns(
     root: Path, manifest: Manifest, index: int, frame: int, provenance: dict[str, Any]
 ) -> tuple[list[Any], ...]:
+    """Return every stream's stamp, skew and validity at one frame of an episode."""
     if "stamps_ns" in provenance:
         stamps_ns = provenance["stamps_ns"][frame]
         return stamps_ns, [None] * len(stamps_ns), [None] * len(stamps_ns)
@@ -104,6 +106,7 @@ def _columns(
 
 
 def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
+    """Find a frame's bag in a store by its checksums. Return its origin and the bag's rig file."""
     store, name, wanted = Store(source), origin.source_id, set(origin.files.values())
     store.require_header()
     # A release may have hidden the id, but never the checksums.
@@ -122,6 +125,7 @@ def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None
 
 
 def _in_folder(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
+    """Find a frame's bag in a folder by its checksums. Return its origin and the bag's rig file."""
     wanted = set(origin.files.values())
     bags = [Bag(path) for path in find_bags([Path(source)])]
     for bag in sorted(bags, key=lambda bag: {file.name for file in bag.files} != set(origin.files)):

@@ -82,6 +82,7 @@ def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
 
 
 def quota_alerts(quotas: list[Row]) -> Iterator[Alert]:
+    """Yield an alert for each quota that is behind."""
     for row in quotas:
         if row["state"] == "behind":
             scope = " ".join(filter(None, (row["site"], row["task"]))) or "the program"

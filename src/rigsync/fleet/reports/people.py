@@ -59,6 +59,7 @@ def lengths(facts: pa.Table) -> Iterator[Row]:
 
 
 def length_alerts(rows: list[Row]) -> Iterator[Alert]:
+    """Yield an alert for each operator whose episodes are slow, uneven or near the time limit."""
     wording = {
         "slow": "takes {team_ratio:.2f} times as long as the team",
         "uneven": "varies in length with a coefficient of {variation:.2f}",

@@ -43,6 +43,7 @@ class Assumptions(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Assumptions:
+        """Refuse shifts that do not fit a day, or more recorded hours than a shift has."""
         if self.shifts * self.shift_hours > 24:
             cause = f"{self.shifts} shifts of {self.shift_hours:g} hours do not fit into a day"
             raise problem((), cause, "Lower 'shifts' or 'shift_hours'.")
@@ -56,6 +57,7 @@ class Assumptions(Model):
 
 
 def plan(given: Assumptions) -> dict[str, float]:
+    """Work out the hours, storage, staff and cost that a collection program's assumptions give."""
     rig_shifts = given.rigs * given.shifts
     recorded_a_day = rig_shifts * given.hours_to_record
     usable_a_month = recorded_a_day * given.usable_share * given.days_a_month

@@ -47,6 +47,7 @@ def cameras(days: list[Row]) -> Iterator[Row]:
 
 
 def camera_alerts(series: list[Row]) -> Iterator[Alert]:
+    """Yield an alert for each camera whose latency or position is off."""
     wording = {
         "latency_ms": "has a latency of {value:.0f} ms where {expected:.0f} is assumed",
         "shift_px": "is {value:.1f} px from its reference image",

@@ -107,6 +107,7 @@ class Catalog(Collection):
         return [StoredBag(self.store, n, session_of.get(n, ()), self.program) for n in ids]
 
     def _read_program(self, db: sqlite3.Connection) -> None:
+        """Load the store's newest program file, and apply it to every episode if it has changed."""
         version = max(program_versions(self.store), default=0)
         if version != (self.program.version if self.program else 0):
             self.program = stored_program(self.store, version) if version else None
@@ -126,6 +127,7 @@ class Catalog(Collection):
             _commit(db, "program", version)
 
     def _read_log(self, db: sqlite3.Connection) -> None:
+        """Copy the new notices from the store's log. Each names an episode that has changed."""
         first = _state(db, "page")
         for page in self.store.pages():
             if int(page) >= first:
@@ -136,6 +138,7 @@ class Catalog(Collection):
     def _read_episodes(
         self, db: sqlite3.Connection, progress: Callable[[int, int], None] | None
     ) -> None:
+        """Read each episode that has an open notice into the tables, committing in batches."""
         waiting = "SELECT DISTINCT episode_id FROM notices WHERE NOT done"
         due = [row[0] for row in db.execute(waiting)]
         with ThreadPoolExecutor(_READERS) as pool:
@@ -151,6 +154,7 @@ class Catalog(Collection):
         db.commit()
 
     def _stored(self, episode_id: str) -> Stored | DataError | None:
+        """Read an episode from the store. Return its error, or None if it is yet to come."""
         try:
             return self.store.episode(episode_id)
         except UnknownEpisodeError:
@@ -165,6 +169,7 @@ class Catalog(Collection):
         stored: Stored | DataError | None,
         revision: int,
     ) -> None:
+        """Replace an episode's rows, and close the notices that they answer."""
         forget(db, episode_id)
         if stored is None:
             return

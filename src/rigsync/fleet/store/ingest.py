@@ -114,6 +114,10 @@ class Ingest:
                 yield result
 
     def _attempt(self, program: Program | None, handle: Bag) -> tuple[Upload, float]:
+        """Ingest one bag.
+
+        Return the result, a failure included, and the time to look at it again.
+        """
         self._store.require()
         try:
             with handle.opened() as bag:
@@ -122,6 +126,10 @@ class Ingest:
             return Upload(handle.path, "failed", problem=str(error)), time.time() + _RETRY_S
 
     def _ingest(self, bag: Bag, program: Program | None) -> tuple[Upload, float]:
+        """Send a bag, and prune it if it is due.
+
+        Return the result, and the time to look at it again.
+        """
         path = bag.path
         if (record := bag.record) is None:
             return self._send_foreign(bag), float("inf")
@@ -157,6 +165,7 @@ class Ingest:
         return self._send(bag, record, demonstration.whole.rig_file.text, self._verify)
 
     def _send(self, bag: Bag, record: EpisodeRecord, rig_text: str, verify: bool) -> Upload:
+        """Upload whichever of a bag's files and sidecar entries the store lacks."""
         episode_id, entries = record.episode_id, bag.entries
         folder = bag.path if bag.path.is_dir() else bag.path.parent
         stored, sent_bytes = self._stored(record), 0
@@ -185,6 +194,7 @@ class Ingest:
         return Upload(bag.path, state, episode_id, sent_bytes)
 
     def _stored(self, record: EpisodeRecord) -> Stored | None:
+        """Return the store's copy of an episode, if any. Refuse another one with its id."""
         try:
             stored = self._store.episode(record.episode_id)
         except UnknownEpisodeError:
@@ -230,6 +240,7 @@ class Ingest:
 
 
 def _sidecar_state(path: Path) -> object:
+    """Return something that changes whenever a bag's sidecar does."""
     try:
         sidecar = path / SIDECAR_NAME
         status = (sidecar if sidecar.exists() else path).stat()

@@ -113,6 +113,7 @@ class Objects:
 
     @cached_property
     def _place(self) -> tuple[Any, str]:
+        """Return the fsspec file system of the URL, and the root path within it."""
         import fsspec
 
         options: dict[str, Any] = {"use_listings_cache": False}
@@ -143,6 +144,7 @@ class Objects:
         return f"{self._place[1]}/{key}".rstrip("/")
 
     def _put(self, key: str, content: bytes | Path, pace: Pace | None, resume: bool) -> None:
+        """Write a new object in the way that suits its file system, or raise `FileExistsError`."""
         path = self._path(key)
         if self.exists(key):  # Not every server honours a conditional write.
             raise FileExistsError(key)
@@ -162,6 +164,7 @@ class Objects:
             raise
 
     def _put_object(self, path: str, content: Iterable[bytes], size: int) -> None:
+        """Write an object through fsspec, and leave nothing of it if that fails."""
         mode = "xb" if {"s3", "gcs"} & set(self._fs.protocol) else "wb"
         file = self._fs.open(path, mode, block_size=block_bytes(size))
         try:
@@ -190,6 +193,7 @@ class Objects:
         return self._trying(f"read {key}".strip(), call, is_reading=True)
 
     def _trying(self, what: str, call: Callable[[], T], is_reading: bool = False) -> T:
+        """Make a call to the store, and repeat it with growing waits while its error may pass."""
         deadline_s, wait_s = None, _FIRST_WAIT_S
         while True:
             try:

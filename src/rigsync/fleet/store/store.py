@@ -248,6 +248,7 @@ class Store(Objects):
         return max(map(int, self.pages()), default=0)
 
     def _parsed(self, key: str, model: type[_M]) -> _M:
+        """Read a JSON object of the store as this model, and refuse one whose digest is wrong."""
         try:
             content = dict(json.loads(self.read(key)))
             if content.pop("digest", None) == digest(content):

@@ -26,6 +26,10 @@ def block_bytes(size: int) -> int:
 
 
 def pieces(content: bytes | Path, pace: Pace | None, start: int = 0) -> Iterator[bytes]:
+    """Yield bytes, or a file from `start` on, in pieces.
+
+    `pace` hears the size of each, and may wait.
+    """
     if isinstance(content, bytes):
         yield content[start:]
         return

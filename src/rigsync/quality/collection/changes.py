@@ -30,6 +30,7 @@ _DRIFT_CORRELATION = 0.9
 
 
 def swapped_cameras(profiles: Sequence[Profile]) -> Found:
+    """Find episodes in which two cameras show each other's usual view."""
     for first, second in combinations(profiles[0].views, 2):
         pairs = np.array([[p.views[first].pixels, p.views[second].pixels] for p in profiles])
         typical = _typical(pairs)
@@ -42,6 +43,7 @@ def swapped_cameras(profiles: Sequence[Profile]) -> Found:
 
 
 def moved_cameras(profiles: Sequence[Profile]) -> Found:
+    """Find episodes in which a fixed camera's view is shifted from its usual one."""
     for camera in profiles[0].views:
         if np.median([p.views[camera].change for p in profiles]) > _DISTINCT_LEVELS / 2:
             continue  # It rides on the robot.
@@ -60,6 +62,7 @@ def moved_cameras(profiles: Sequence[Profile]) -> Found:
 
 
 def changed_units(profiles: Sequence[Profile]) -> Found:
+    """Find episodes whose joint values are so far off that their unit must differ."""
     for stream, names in joints_by_stream(profiles[0]).items():
         lows, highs = (figures(profiles, names, field) for field in ("low", "high"))
         sizes, spans = np.maximum(-lows, highs).max(axis=1), (highs - lows).max(axis=1)
@@ -76,6 +79,7 @@ def changed_units(profiles: Sequence[Profile]) -> Found:
 
 
 def changed_zeros(profiles: Sequence[Profile]) -> Found:
+    """Find episodes in which a joint is offset throughout, as after a new calibration."""
     for stream, names in joints_by_stream(profiles[0]).items():
         lows, highs, firsts, lasts = (
             figures(profiles, names, field) for field in ("low", "high", "first", "last")
@@ -97,6 +101,7 @@ def changed_zeros(profiles: Sequence[Profile]) -> Found:
 
 
 def duplicates(profiles: Sequence[Profile]) -> Found:
+    """Find episodes that move exactly as an earlier one does."""
     first_with: dict[str, Profile] = {}
     for profile in profiles:
         first = first_with.setdefault(profile.motion, profile)
@@ -128,6 +133,7 @@ def drift(profiles: Sequence[Profile]) -> Found:
 
 
 def dead_dimensions(profiles: Sequence[Profile]) -> Found:
+    """Find the dimensions that no episode moves."""
     for stream, names in profiles[0].constant.items():
         dead = [name for name in names if all(name in p.constant.get(stream, ()) for p in profiles)]
         if dead:

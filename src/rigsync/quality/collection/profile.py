@@ -103,6 +103,7 @@ def profile_of(demonstration: Demonstration) -> Profile:
 
 
 def _measure(demonstration: Demonstration) -> Profile:
+    """Measure the figures by which a demonstration is compared with others."""
     recording = demonstration.recording()
     rig, at_steps = recording.rig, values_at(recording.series, recording.alignment)
     states = [n for n in rig.of_kind(Kind.JOINTS, Kind.GRIPPER, Kind.POSE) if n in at_steps]
@@ -137,6 +138,7 @@ def _paused_s(motion: Values, fps: int) -> float:
 def _joints(
     recording: Recording, states: list[str], at_steps: dict[str, Values]
 ) -> Iterator[tuple[str, Joint]]:
+    """Yield each joint's name with its range, shaking, jerk, tracking error and grasps."""
     rig = recording.rig
     commands = {state: command for command, state in recording.followers.items()}
     for stream in states:
@@ -165,6 +167,7 @@ def _joints(
 
 
 def _shake(values: Values, fps: int) -> float:
+    """Return the root mean square of what is left of a signal once its slow motion is removed."""
     half = max(round(_SMOOTHING_S * fps / 2), 1)
     if len(values) <= 4 * half:
         return 0.0

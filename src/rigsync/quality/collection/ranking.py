@@ -94,6 +94,7 @@ def _of_time(profiles: Sequence[Profile]) -> Iterator[Measure]:
 
 
 def _of_joints(profiles: Sequence[Profile]) -> Iterator[Measure]:
+    """Yield the measures of each joint and gripper, over all these episodes."""
     for names in joints_by_stream(profiles[0]).values():
         for name, scale in zip(names, joint_scales(profiles, names), strict=True):
             for field, wording, least_share, bad_sign in (
@@ -115,6 +116,7 @@ def _of_joints(profiles: Sequence[Profile]) -> Iterator[Measure]:
 
 
 def _of_cameras(profiles: Sequence[Profile]) -> Iterator[Measure]:
+    """Yield the sharpness and brightness of each camera, over all these episodes."""
     for camera in profiles[0].views:
         views = [profile.views[camera] for profile in profiles]
         sharpness = np.array([view.sharpness for view in views])
