@@ -1,8 +1,11 @@
 """The dashboard in a real browser."""
 
+import re
+
 import pytest
 
 from made_fleet import Fleet, latency
+from rigsync.bags.sidecar import new_entry
 from rigsync.review.background_checks import Checker
 from rigsync.review.review import Review
 
@@ -143,3 +146,67 @@ def test_policies_are_shown_once_there_are_rollouts(page, served):
     expect(page.locator("#checkpoints td").nth(2)).to_have_text("75% (30% to 95%)")
     page.get_by_role("link", name="act-10k").click()
     expect(page.locator("#rows li")).to_have_count(4)
+
+
+def test_alerts_name_a_losing_seat_and_a_silent_site_and_lead_to_them(page, served):
+    fleet, address = served
+    fleet.program()
+    fleet.add()
+    lost = [fleet.add(day=day, standing="excluded", check="gap") for day in range(1, 6)]
+    fleet.add("south-1", day=5, standing=None)
+    page.add_init_script("localStorage.setItem('rigsync-reviewer', 'lead')")
+    page.goto(address)
+    alerts = page.locator("#alerts")
+    expect(alerts).to_contain_text("north/north-1 has lost all 5 episodes since 2026-05-02")
+    expect(alerts).to_contain_text("south has sent no episode since 2026-05-06")
+    assert not re.search("lags|dominates", alerts.inner_text())  # South only awaits its checks.
+    alerts.get_by_role("link", name="north/north-1").click()
+    expect(page.locator("#rows li")).to_have_count(len(lost) + 1)
+
+
+def test_no_figure_gives_away_a_blind_verdict_and_each_row_opens_what_it_counts(page, served):
+    fleet, address = served
+    fleet.program(golden=["e0"])
+    fleet.judge(fleet.add(), "reviewer-a", "excluded", kind="golden", why="dropped it")
+    fleet.add(length_s=3600, entries=[new_entry("record", changes={"trim_s": [None, 1800.5]})])
+    fleet.add(discarded=True)
+    page.add_init_script("localStorage.setItem('rigsync-reviewer', 'reviewer-b')")
+    for panel, name, count in ("reasons", "trimmed", 1), ("lengths", "op-01", 2):
+        page.goto(address)
+        expect(page.locator("#reasons td:first-child")).to_have_text(["discarded", "trimmed"])
+        expect(page.locator("#reasons td").last).to_have_text("0.50")
+        expect(page.locator("#reviewers td a, #golden_sites td a")).to_have_count(0)
+        page.locator(f"#{panel}").get_by_role("link", name=name).click()
+        expect(page.locator("#rows li")).to_have_count(count)
+
+
+def test_old_figures_go_at_once_on_a_new_filter_and_on_coming_back(page, served):
+    fleet, address = served
+    name, _ = fleet.add(length_s=3600), fleet.add("south-1", length_s=3600)
+    page.goto(address)
+    expect(usable := page.locator("#totals strong").first).to_have_text("2.00")
+    fleet.judge(name, "reviewer-a", "excluded")
+    # Playwright turns the browser's page cache off, so this stands for its Back button.
+    page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))")
+    expect(usable).to_have_text("1.00")
+    held = []
+    page.route("**/api/report?*", lambda route: held.append(route))
+    page.select_option("[name=site]", "north")
+    expect(usable).to_be_hidden()
+    expect(page.locator("#loading")).to_be_visible()
+
+
+def test_it_stays_readable_with_one_old_bag_in_a_narrow_window_behind_a_token(
+    page, tmp_path, monkeypatch, request
+):
+    monkeypatch.setenv("RIGSYNC_TOKEN", token := "t" * 16)
+    fleet, address = request.getfixturevalue("served")
+    for day in -900, 0, 1, 2:
+        fleet.add(day=day)
+    page.set_viewport_size({"width": 800, "height": 900})
+    page.goto(f"{address}?token={token}&site=north")
+    expect(page).to_have_url(f"{address}?site=north")
+    expect(page.locator("#days")).to_contain_text("Nov 13, 2023")
+    assert page.locator("#days rect").last.bounding_box()["width"] > 20
+    panels = page.locator("#report > section:visible").all()
+    assert len({panel.bounding_box()["width"] for panel in panels}) == 1

@@ -218,6 +218,8 @@ class FolderCollection(Collection):
             content.lengths_s[episode_id] = length_s(demonstration)
         tables = rows_of(demonstration, program, content.lengths_s[episode_id])
         tables["episodes"][0]["size_bytes"] = size_bytes
+        if self._watched and self._watched in (folder := demonstration.bag.path.parent).parents:
+            tables["episodes"][0]["folder"] = str(folder.relative_to(self._watched))
         if rank := self._ranks.get(episode_id):
             tables["episodes"][0] |= {"rank": rank.place, "rank_reasons": "; ".join(rank.reasons)}
         return tables

@@ -26,6 +26,7 @@ class Listing:
         problem: Why it cannot be opened at all.
         is_unfit: A person accepted it, but it cannot be converted.
         name: That of a foreign bag or of a part. rigsync's own bags go by their ids.
+        folder: Where its bag lies below a folder that is served, to tell equal names apart.
         rank: Its place in the ranking, where 1 is the worst, once the collection is ranked.
     """
 
@@ -39,6 +40,7 @@ class Listing:
     problem: str = ""
     is_unfit: bool = False
     name: str = ""
+    folder: str = ""
     instruction: str = UNKNOWN
     operator_id: str = UNKNOWN
     rig_id: str = UNKNOWN
@@ -67,6 +69,7 @@ class Listing:
             left_out=row["left_out"] or "",
             problem=f"{row['episode_id']}: {row['refusal']}" if is_incomplete else "",
             is_unfit=ExclusionReason.UNFIT in reasons,
+            folder=row["folder"] or "",
             date=row["day"],
             tags=tuple(json.loads(row["tags"])),
             discarded=bool(row["discarded"]),

@@ -20,7 +20,7 @@ TABLES = {
         text="site_id rig_id operator_id session_id scene_id task_id instruction kit_serial"
         " protocol_version embodiment software_version outcome reason notes day configuration"
         " standing verdict_by verdict_why rejected_for left_out refusal fate name timing"
-        " checkpoint rank_reasons",
+        " checkpoint rank_reasons folder",
         number="take control_rate_hz start_ns stop_ns discarded duration_s kept_s time_limit_s"
         " size_bytes ingested_ns is_due revision takeovers rank",
         lists="tags reviewers claims flags bars",

@@ -43,8 +43,7 @@ def as_in_source(episode: Episode, recording: Recording, part: Alignment) -> Epi
     if not isinstance(source, DatasetEpisode):
         return episode
     table, description = source.table, source.dataset.description
-    camera = rig.lead or next(iter(episode.cameras), None)  # Labels stay with its frames.
-    rows = source.rows_at(part.steps_ns + (rig.streams[camera].latency_ns if camera else 0))
+    rows = source.rows_of_steps(rig, part.steps_ns)
     vectors = _stream_vectors(source, recording, part)
     is_action_rebuilt = bool(rig.action.model_dump(exclude_defaults=True))
     if is_action_rebuilt and "action" in episode.vectors:

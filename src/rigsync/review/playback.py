@@ -7,17 +7,22 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rigsync.bags.images.footage import image_reader
 from rigsync.bags.images.image import Image, fit
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.series import values_at
+from rigsync.bags.tables.episode import DatasetEpisode
+from rigsync.bags.tables.table import SUBTASK_COLUMN
+from rigsync.datasets.episode import runs_of
 from rigsync.episodes.recording import Recording
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.vocabulary import UNKNOWN, Kind, OnGap
 from rigsync.timing.sampling import Values
 
 _JPEG_QUALITY = 88
+_MAX_LINES = 64  # A wider column, such as an embedding, makes no readable plot.
 
 
 def playable(whole: Recording) -> Recording:
@@ -33,11 +38,17 @@ def playable(whole: Recording) -> Recording:
     return whole
 
 
+def latency_texts(recording: Recording) -> dict[str, str]:
+    """Describe each camera's latency. When these change, so does what a player shows."""
+    return {name: str(latency) for name, latency in recording.camera_latencies.items()}
+
+
 class EpisodePlayer:
     """The untrimmed episode, so that a trim can be taken back. Any thread may call."""
 
     def __init__(self, whole: Recording) -> None:
         self.rig = whole.rig
+        self.latencies = latency_texts(whole)
         self._recording = recording = playable(whole)
         self._cameras = {
             name: JpegReader(recording, name)
@@ -61,10 +72,8 @@ class EpisodePlayer:
                 for name in self._cameras
             ],
             "plots": self._plots(),
-            "latencies": {
-                name: str(camera_latency)
-                for name, camera_latency in recording.camera_latencies.items()
-            },
+            "latencies": self.latencies,
+            "source_subtasks": self._source_subtasks(),
             # No verdict gets an episode past these: they have to be trimmed away.
             "gaps": [vars(gap) for gap in gaps],
         }
@@ -89,11 +98,38 @@ class EpisodePlayer:
         plots: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key, line in self._lines():
             plots.setdefault(key, []).append(line)
+        for label, values in self._source_labels().items():
+            if values.dtype != object and values.shape[1] <= _MAX_LINES:
+                plots[label, ""] = [
+                    {"name": str(n), "command": False, "values": _numbers(line, np.isfinite(line))}
+                    for n, line in enumerate(values.T.astype(float))
+                ]
         order = [name for name, stream in self.rig.streams.items() if stream.is_vector]
         return [
             {"stream": name, "unit": "" if unit in (UNKNOWN, "1") else unit, "lines": lines}
             for (name, unit), lines in sorted(plots.items(), key=lambda item: item[0][0] in order)
         ]
+
+    def _source_labels(self) -> dict[str, NDArray[Any]]:
+        """Return a dataset's columns that are no stream, such as a reward, at each step."""
+        recording, source = self._recording, self._recording.bag
+        if not isinstance(source, DatasetEpisode):
+            return {}
+        rows = source.rows_of_steps(recording.rig, recording.alignment.steps_ns)
+        return {
+            key: column[rows]
+            for key, column in source.table.columns.items()
+            if key not in source.roles.keys.values()
+        }
+
+    def _source_subtasks(self) -> list[dict[str, Any]]:
+        """Return the subtasks that a dataset came with, in the form of a record's."""
+        if (texts := self._source_labels().get(SUBTASK_COLUMN)) is None:
+            return []
+        # A little before the step, since a number in a browser cannot hold a nanosecond.
+        starts_ns = self._recording.alignment.steps_ns - 100_000
+        runs = runs_of(texts[:, 0].tolist())
+        return [{"start_ns": int(starts_ns[n]), "text": text} for n, text in runs if n or text]
 
     def _lines(self) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
         """Yield a line for each dimension, with the stream and unit of the plot for it."""

@@ -16,7 +16,7 @@ from rigsync.collection.rows import episode_row
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.quality.inspection import rules_on, trail_of
 from rigsync.quality.programs import program_over
-from rigsync.quality.trail import REMARKS, Verdict
+from rigsync.quality.trail import REMARKS, Verdict, verdicts_in
 from rigsync.review.blind import (
     BLIND_KINDS,
     blind_columns,
@@ -59,16 +59,29 @@ class ReviewerView(NamedTuple):
         return _revision_of(self.entries)
 
     @property
-    def rejection(self) -> Verdict | None:
-        """Return a person's rejection, if one is in force."""
-        person = trail_of(self.demonstration, self.entries).person
-        return person if person and person.standing is Standing.EXCLUDED else None
+    def rejections(self) -> list[Verdict]:
+        """Return each person's rejection that is in force, the newest last."""
+        decisive = trail_of(self.demonstration, self.entries).person
+        if not (decisive and decisive.standing is Standing.EXCLUDED):
+            return []
+        by_name: dict[str, Verdict] = {}
+        for verdict in [*verdicts_in(self.entries, self.summary.episode_id), decisive]:
+            if verdict.by == "person" and verdict.standing is Standing.EXCLUDED:
+                by_name.pop(verdict.name, None)
+                by_name[verdict.name] = verdict
+            elif verdict.by == "person":
+                by_name.clear()
+        return list(by_name.values())
 
     def refuse_overruling(self, reviewer: str) -> None:
-        if (rejection := self.rejection) and rejection.name != reviewer:
-            why = rejection.why or "no reason given"
-            cause = f"{rejection.name} has rejected {rejection.episode_id}: {why}"
-            raise DataError(cause, "Accept it again on the page, or add --overrule.")
+        """Raise an error if anyone but `reviewer` has rejected the episode."""
+        causes = [
+            f"{verdict.name} has rejected {verdict.episode_id}: {verdict.why or 'no reason given'}"
+            for verdict in self.rejections
+            if verdict.name != reviewer
+        ]
+        if causes:
+            raise DataError("; ".join(causes), "Accept it again on the page, or add --overrule.")
 
 
 class Review:
@@ -151,7 +164,8 @@ class Review:
         """
         self._entries(episode_id, reviewer, seen)
         view = self.view(episode_id, reviewer)
-        trail, rejection = trail_of(view.demonstration, view.entries), view.rejection
+        trail = trail_of(view.demonstration, view.entries)
+        rejection = view.rejections[-1] if view.rejections else None
         rules = trail.rules
         if accept and not overrule:
             view.refuse_overruling(reviewer)

@@ -32,11 +32,13 @@ def dashboard_router(collection: Collection) -> APIRouter:
 
     @router.get("/api/report")
     def whole(where: Where = ()) -> Response:
-        return JSONResponse(report(collection.refresh(), where))
+        return JSONResponse(report(collection.refresh(), where, is_blind=True))
 
     @router.get("/api/report/{table}.csv")
     def one_table(table: str, where: Where = ()) -> Response:
-        text = as_csv(known_table(table), report(collection.refresh(), where)["tables"][table])
+        text = as_csv(
+            known_table(table), report(collection.refresh(), where, is_blind=True)["tables"][table]
+        )
         headers = {"content-disposition": f'attachment; filename="{table}.csv"'}
         # Without the byte-order mark, Excel misreads all that is not ASCII.
         return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)

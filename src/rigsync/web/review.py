@@ -23,7 +23,7 @@ from rigsync.fleet.reports.report import episodes_behind
 from rigsync.quality.inspection import trail_of
 from rigsync.review.background_checks import Checker
 from rigsync.review.corrections import CORRECTABLE
-from rigsync.review.playback import EpisodePlayer
+from rigsync.review.playback import EpisodePlayer, latency_texts
 from rigsync.review.review import Review, in_order, state_of
 from rigsync.spec.model import Model
 from rigsync.spec.vocabulary import Outcome, Reason, Standing, Tag
@@ -162,7 +162,8 @@ def review_app(review: Review, checker: Checker, has_dashboard: bool = False) ->
         return row(view.summary, reviewer) | {
             "record": view.record.model_dump(mode="json", include=set(CORRECTABLE)),
             "revision": view.revision,
-            "rejection": view.rejection and _event(view.rejection.model_dump()),
+            "rejections": [_event(rejection.model_dump()) for rejection in view.rejections],
+            "latencies": latency_texts(view.demonstration.whole),
             "checking": is_checking,
             "check_failure": failure,
             "findings": rules.findings if rules else [],
@@ -237,7 +238,8 @@ class _Playbacks:
         playback = self._open.get(episode_id)
         if playback is None or refresh:
             demonstration = self._collection.open(episode_id)
-            if playback is None or playback.rig != demonstration.whole.rig:
+            timing = demonstration.whole.rig, latency_texts(demonstration.whole)
+            if playback is None or (playback.rig, playback.latencies) != timing:
                 demonstration.bag.fetch()  # Here, it holds no lock that others need.
                 playback = EpisodePlayer(demonstration.untrimmed)
         with self._lock:

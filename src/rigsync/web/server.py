@@ -29,6 +29,7 @@ except ImportError as error:
 
 STATIC = Path(__file__).parent / "static"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_PAGES = ("/", "/dashboard")  # A link to one of these may carry the token.
 TOKEN_VARIABLE = "RIGSYNC_TOKEN"
 HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' blob: data:; "
@@ -171,9 +172,10 @@ class _Guard:
             return _refusal(403, "Another site sent this request", "Use this server's own page.")
         if not self._token:
             return None
-        if request.scope["path"] == "/" and self._is_token(request.query_params.get("token", "")):
+        path = request.scope["path"]
+        if path in _PAGES and self._is_token(request.query_params.get("token", "")):
             rest = urlencode([p for p in request.query_params.multi_items() if p[0] != "token"])
-            welcome = RedirectResponse(f"/?{rest}" if rest else "/", 303)
+            welcome = RedirectResponse(f"{path}?{rest}" if rest else path, 303)
             welcome.set_cookie(self._cookie, self._token, httponly=True)
             return welcome
         bearer = headers.get("authorization", "").removeprefix("Bearer ")

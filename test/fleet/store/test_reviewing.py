@@ -1,5 +1,7 @@
 """Reviewing the episodes of a store, from more than one server."""
 
+from dataclasses import replace
+
 import pytest
 
 from plain_bags import plain_bag
@@ -31,7 +33,8 @@ def test_it_lists_and_opens_what_the_folder_would(store, tmp_path):
     list(check([Bag(bag)], Options(), latency=False))
     collection, local = serve(store, data), FolderCollection.watching(data, Options())
     (summary,) = collection.listings()
-    assert [summary] == local.listings() and summary.standing and not summary.is_due
+    assert [summary] == [replace(row, folder="") for row in local.listings()]
+    assert summary.standing and not summary.is_due
     assert collection.listings()[0] is summary
     assert collection.open("e1").fingerprint == local.open("e1").fingerprint
     Review(collection).correct("e1", "reviewer-a", {"instruction": "wave"})

@@ -141,6 +141,12 @@ class DatasetEpisode(Bag):
         middles_ns = self.stamps_ns[:-1] + np.diff(self.stamps_ns) // 2
         return np.searchsorted(middles_ns, times_ns)
 
+    def rows_of_steps(self, rig: Rig, steps_ns: Times) -> NDArray[np.intp]:
+        """Return the row whose labels each step takes. Labels stay with the lead's frames."""
+        cameras = (name for name, stream in rig.streams.items() if stream.is_image)
+        camera = rig.lead or next(cameras, None)
+        return self.rows_at(steps_ns + (rig.streams[camera].latency_ns if camera else 0))
+
     def key_of(self, stream: Stream) -> str:
         """Return the dataset's own name for a stream's column or camera."""
         return self.roles.keys[absolute(stream.topic)]

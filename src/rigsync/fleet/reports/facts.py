@@ -22,6 +22,7 @@ DIMENSIONS = {
     "protocol": "protocol_version",
 }
 _TEXTS = DIMENSIONS | {"fate": "fate", "flags": "flags", "claims": "claims"}
+TRIMMED = "trimmed"  # It is no fate, but stands beside them as a reason for lost hours.
 NUMBERS = {
     "raw_s": "coalesce(duration_s, 0)",
     "kept_s": "coalesce(kept_s, 0)",
@@ -37,16 +38,27 @@ _SOURCE = f"""episodes LEFT JOIN listed ON listed_id = CASE task_id WHEN '{UNKNO
 
 
 def read_facts(
-    collection: Collection, condition: str, parameters: Sequence[Any], with_ids: bool = False
+    collection: Collection,
+    condition: str,
+    parameters: Sequence[Any],
+    with_ids: bool = False,
+    is_blind: bool = False,
 ) -> pa.Table:
-    """Read the facts of every episode. `is_chosen` marks those that meet the condition."""
+    """Read the facts of every episode. `is_chosen` marks those that meet the condition.
+
+    With `is_blind`, golden episodes count as pending, so that no figure gives away their verdicts.
+    """
     texts = _TEXTS | ({"episode_id": "episode_id"} if with_ids else {})
+    if is_blind:
+        texts["fate"] = f"CASE WHEN episode_id IN golden THEN '{PENDING_FATE}' ELSE fate END"
     columns = texts | NUMBERS | {"is_chosen": condition}
     tasks = collection.program.tasks.items() if collection.program else ()
     with collection.connect() as db:
         db.execute("CREATE TEMP TABLE listed (listed_id TEXT PRIMARY KEY, wording, listed_limit_s)")
         listed = [(name, task.instruction, task.checks.time_limit_s) for name, task in tasks]
         db.executemany("INSERT INTO listed VALUES (?, ?, ?)", listed)
+        db.execute("CREATE TEMP TABLE golden (golden_id TEXT PRIMARY KEY)")
+        db.executemany("INSERT INTO golden VALUES (?)", [[name] for name in collection.golden])
         db.row_factory = None
         query = f"SELECT {', '.join(columns.values())} FROM {_SOURCE}"
         rows = db.execute(query, parameters).fetchall()
@@ -80,6 +92,12 @@ def of_fate(facts: pa.Table, fate: str, others: bool = False) -> pa.Table:
     """Return the lengths of the episodes with this fate, or of all `others`."""
     test = pc.not_equal if others else pc.equal
     return facts.select(["raw_s", "kept_s"]).filter(test(facts["fate"], fate))
+
+
+def trimmed(facts: pa.Table) -> pa.Table:
+    """Return the usable episodes of which a reviewer's trim has cut something off."""
+    usable = having(facts, "fate", USABLE_FATE)
+    return usable.filter(pc.less(usable["kept_s"], usable["raw_s"]))
 
 
 def losses(facts: pa.Table) -> list[tuple[str, int]]:

@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 from rigsync.collection.collection import Collection
 from rigsync.collection.tables import Row
 from rigsync.collection.where import where_sql
-from rigsync.fleet.reports import output, people, rollouts, seats
-from rigsync.fleet.reports.facts import DIMENSIONS, having, read_facts
+from rigsync.fleet.reports import output, people, rollouts, seats, sites
+from rigsync.fleet.reports.facts import DIMENSIONS, TRIMMED, having, read_facts, trimmed
 from rigsync.fleet.reports.table import TABLES, Alert, tidy
 from rigsync.spec.model import require_known
 
@@ -26,14 +26,20 @@ class StoreReport(TypedDict):
 
 
 def report(
-    collection: Collection, where: Sequence[str] = (), today: datetime.date | None = None
+    collection: Collection,
+    where: Sequence[str] = (),
+    today: datetime.date | None = None,
+    is_blind: bool = False,
 ) -> StoreReport:
-    """Report on the episodes that match every filter."""
+    """Report on the episodes that match every filter.
+
+    With `is_blind` it is fit for reviewers to see: golden episodes count as pending.
+    """
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
     program, filtered = collection.program, where_sql(where)
     with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
         camera_days = pool.submit(seats.camera_days, collection, *filtered)
-        every = read_facts(collection, *filtered)
+        every = read_facts(collection, *filtered, is_blind=is_blind)
     total = output.output(chosen := having(every, "is_chosen"))
     quotas = [output.quota_row(every, quota, today) for quota in program.quotas] if program else []
     tables = {
@@ -53,8 +59,9 @@ def report(
     alerts = [
         *(Alert("unreadable", name, why) for name, why in collection.problems().items()),
         *seats.camera_alerts(tables["cameras"]),
-        *output.site_alerts(tables["site"], tables["rig"]),
-        *(output.silent_sites(every, program) if program else ()),
+        *sites.losing_seats(chosen),
+        *sites.site_alerts(tables["site"], tables["rig"]),
+        *(sites.silent_sites(every, program, today) if program else ()),
         *output.quota_alerts(quotas),
         *people.length_alerts(tables["lengths"]),
         *disagreements,
@@ -76,12 +83,17 @@ def report(
 
 
 def episodes_behind(collection: Collection, where: Sequence[str], row: Sequence[str]) -> set[str]:
-    """Return the ids that a row of that report counts. Each part of `row` is as in `site=north`."""
-    every = read_facts(collection, *where_sql(where), with_ids=True)
+    """Return the ids that a row of the blind report counts. A part of `row` is as `site=north`."""
+    every = read_facts(collection, *where_sql(where), with_ids=True, is_blind=True)
     chosen = having(every, "is_chosen")
     for key, _, value in (part.partition("=") for part in row):
-        require_known([key], [*DIMENSIONS, "fate", "flag"], "The report has no rows by")
-        chosen = (
-            seats.flagged(every, chosen, value) if key == "flag" else having(chosen, key, value)
-        )
+        require_known([key], [*DIMENSIONS, "fate", "flag", "only"], "The report has no rows by")
+        if key == "flag":
+            chosen = seats.flagged(every, chosen, value)
+        elif key == "only":  # The table of lengths counts only attempts.
+            chosen = having(chosen, "is_attempt")
+        elif (key, value) == ("fate", TRIMMED):
+            chosen = trimmed(chosen)
+        else:
+            chosen = having(chosen, key, value)
     return set(chosen["episode_id"].to_pylist())

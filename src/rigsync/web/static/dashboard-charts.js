@@ -1,7 +1,8 @@
-// The dashboard's two charts. Days are to scale, so a day without data shows as a gap.
+// The dashboard's two charts. A day without data shows as a gap, but a long gap is shortened.
 
 const DAY_MS = 86_400_000;
-const CHARACTER = 7.5, DATE = 48, TOP = 10, BOTTOM = 22;
+const LONGEST_GAP_DAYS = 7;
+const CHARACTER = 7.5, DATE = 48, DATE_WITH_YEAR = 84, TOP = 10, BOTTOM = 22;
 
 function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -16,22 +17,31 @@ function axes(rows, low, high, width, height, lines) {
   const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((s) => s >= rough);
   const bottom = Math.floor(low / step);
   const steps = Math.max(Math.ceil(high / step) - bottom, 1);
-  const first = Date.parse(rows[0].day);
-  const days = (Date.parse(rows.at(-1).day) - first) / DAY_MS + 1;
+  const places = new Map(); // in days from the left
+  rows.forEach(({ day }, n) => {
+    const before = rows[n - 1]?.day;
+    places.set(day, before ? places.get(before) + Math.min((Date.parse(day) - Date.parse(before)) / DAY_MS, LONGEST_GAP_DAYS) : 0);
+  });
+  const days = places.get(rows.at(-1).day) + 1;
   const values = Array.from({ length: steps + 1 }, (_, n) => Number(((bottom + n) * step).toPrecision(6)));
   const left = 8 + CHARACTER * Math.max(2, ...values.map((value) => String(value).length));
   const slot = (width - left - 14) / days;
-  const x = (day) => left + ((Date.parse(day) - first) / DAY_MS + 0.5) * slot;
+  const x = (day) => left + (places.get(day) + 0.5) * slot;
   const y = (value) => TOP + (1 - (value / step - bottom) / steps) * (height - TOP - BOTTOM);
   const grid = [];
   for (const value of values) {
     grid.push(svg("line", { class: "grid", x1: left, x2: width, y1: y(value), y2: y(value) }));
     grid.push(svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, String(value)));
   }
-  for (let n = 0; n < days; n += Math.ceil(70 / slot)) {
-    const day = new Date(first + n * DAY_MS);
-    const text = day.toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
-    grid.push(svg("text", { x: Math.min(x(day.toISOString()), width - DATE / 2), y: height - 5, "text-anchor": "middle" }, text));
+  const hasYears = rows[0].day.slice(0, 4) !== rows.at(-1).day.slice(0, 4);
+  const labelWidth = hasYears ? DATE_WITH_YEAR : DATE;
+  let freeFrom = -Infinity;
+  for (const { day } of rows) {
+    const middle = Math.min(Math.max(x(day), labelWidth / 2), width - labelWidth / 2);
+    if (middle < freeFrom) continue;
+    freeFrom = middle + labelWidth + 20;
+    const text = new Date(day).toLocaleDateString("en", { year: hasYears ? "numeric" : undefined, month: "short", day: "numeric", timeZone: "UTC" });
+    grid.push(svg("text", { x: middle, y: height - 5, "text-anchor": "middle" }, text));
   }
   const draw = (label, ...marks) =>
     svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label }, grid, ...marks);

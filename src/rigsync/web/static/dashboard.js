@@ -52,7 +52,7 @@ function episodesAt(parts, where = filters().api) {
   return `/?${new URLSearchParams([["verdict", ""], ...where, ...row])}`;
 }
 
-/** `columns` are [title, key, how to show a value and its row]. A click on a title sorts, and one on a row's name opens `linkOf(row)`. */
+/** `columns` are [title, key, how to show a value and its row]. A click on a title sorts, and one on a row's name opens `linkOf(row)`, if that is given. */
 function table(name, columns, linkOf, ifEmpty) {
   const [by, sign] = sorting[name] ?? [null, 0];
   const rank = (row) => row[by] ?? -Infinity;
@@ -69,7 +69,7 @@ function table(name, columns, linkOf, ifEmpty) {
   });
   const body = rows.map((row) =>
     h("tr", {}, columns.map(([, key, as = String], n) =>
-      h("td", { class: align(key) }, n ? as(row[key], row) : h("a", { href: linkOf(row) }, as(row[key], row))))));
+      h("td", { class: align(key) }, n || !linkOf ? as(row[key], row) : h("a", { href: linkOf(row) }, as(row[key], row))))));
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
 
@@ -84,10 +84,21 @@ function showTotals(total) {
     tile("Ingest delay", delay(total.ingest_median_min), `median; 95% within ${delay(total.ingest_p95_min)}`));
 }
 
+/** To the episodes that an alert is about, or else to the table that has its figures. */
+function alertLink({ kind, subject, message }) {
+  if (kind === "unreadable") return "/?verdict=unreadable";
+  if (kind === "quota") return "#quotas";
+  if (kind === "agreement") return "#reviewers";
+  if (kind === "program") return episodesAt({ flag: report.tables.flags.find((row) => message.startsWith(`${row.message} (`)).message });
+  if (kind === "length") return episodesAt({ operator: subject, only: "attempts" });
+  if (kind === "camera") return episodesAt({ rig: subject.split(" ")[0] });
+  return episodesAt({ [kind === "losing" ? "rig" : "site"]: subject });
+}
+
 function showAlerts(alerts) {
   const items = alerts.map(({ kind, subject, message }) =>
-    h("li", {}, badge(["camera", "unreadable", "program"].includes(kind) ? "bad" : "warn", kind),
-      h("span", {}, h("b", {}, subject), ["program", "unreadable"].includes(kind) ? ": " : " ", unbroken(message))));
+    h("li", {}, badge(["camera", "losing", "unreadable", "program"].includes(kind) ? "bad" : "warn", kind),
+      h("span", {}, h("a", { href: alertLink({ kind, subject, message }) }, subject), ["program", "unreadable"].includes(kind) ? ": " : " ", unbroken(message))));
   const body = items.length ? h("ul", { class: "scroll" }, items) : note("Nothing needs attention.");
   section("alerts", "Needs attention", "alerts", body);
 }
@@ -148,7 +159,7 @@ function showLengths(rows) {
     ["CV", "variation", fixed(2)],
     ["To team", "team_ratio", (ratio) => (ratio == null ? "–" : `${fixed(2)(ratio)}×`)],
     ["Flags", "flags", (text) => text.split(", ").filter(Boolean).map((flag) => badge("warn", flag))],
-  ], ({ operator }) => episodesAt({ operator }), "No episodes."));
+  ], ({ operator }) => episodesAt({ operator, only: "attempts" }), "No episodes."));
 }
 
 function showCameras(series, days) {
@@ -176,16 +187,17 @@ function showCheckpoints(rows) {
     rate("Success", "success"),
     rate("Unaided", "unaided"),
     rate("Taken over", "intervention"),
-  ], (row) => episodesAt({}, [...filters().api, ["where", `checkpoint=${row.checkpoint}`]]), ""));
+  ], (row) => episodesAt({}, [...filters().api, ["where", `checkpoint=${JSON.stringify(row.checkpoint)}`]]), ""));
 }
 
+/** Its rows have no links, since a list of the golden episodes would give them away. */
 function showAgreement(name, key, title) {
   section(name, title, name, table(name, [
     [capital(key), key],
     ["Golden", "golden", count],
     ["Judged", "judged", count],
     ["Agreement", "agreement", (share, row) => metered(isNamed(row[key], "agreement") ? "warn" : "good", share)],
-  ], (row) => episodesAt({}, [["where", `${key}=${row[key]}`]]), "No golden episode has been judged."));
+  ], null, "No golden episode has been judged."));
 }
 
 function show() {
@@ -223,7 +235,7 @@ function offerSites(names, chosen = form.site.value) {
 async function load() {
   const turn = ++asked;
   history.replaceState(null, "", `?${filters().page}`);
-  const answer = await Promise.all([api(`/api/report?${filters().api}`), api("/api/columns")]).catch((error) => error);
+  const answer = await Promise.all([api(`/api/report?${filters().api}`, undefined, { cache: "no-store" }), api("/api/columns")]).catch((error) => error);
   if (turn !== asked) return;
   $("loading").hidden = true;
   $("error").hidden = !(answer instanceof Error);
@@ -234,9 +246,17 @@ async function load() {
   show();
 }
 
+/** The figures on the page may be of another filter, or from before a verdict, so they go first. */
+function reload() {
+  $("report").hidden = $("error").hidden = true;
+  $("loading").hidden = false;
+  load();
+}
+
 const given = new URLSearchParams(location.search);
 offerSites([], given.get("site") ?? "");
 for (const name of ["since", "until"]) form[name].value = given.get(name) ?? "";
-form.addEventListener("change", load);
+form.addEventListener("change", reload);
+addEventListener("pageshow", (event) => event.persisted && reload());
 setInterval(() => document.hidden || load(), REFRESH_MS);
 load();

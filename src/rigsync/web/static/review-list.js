@@ -153,7 +153,7 @@ export class List {
     const hasTask = isKnown(row.instruction);
     const when = row.start_ns ? moment(row.start_ns / 1e6) : row.date;
     // A foreign bag's rig is a made-up one.
-    const facts = row.name ? [hasTask ? row.name : "No task", when, row.operator_id] : [when, row.operator_id, row.rig_id];
+    const facts = row.name ? [when, row.operator_id] : [when, row.operator_id, row.rig_id];
     const remarks = [
       ...row.open_by.map((name) => `open: ${name}`),
       row.duration_s && `${row.duration_s.toFixed(0)} s`,
@@ -171,7 +171,8 @@ export class List {
       h(
         "div",
         { class: "grow" },
-        h("p", { class: "one-line" }, row.problem || (hasTask ? row.instruction : row.name || "No task")),
+        h("p", { class: "one-line" }, row.problem || (hasTask ? row.instruction : "No task")),
+        row.name !== "" && h("p", { class: "muted name" }, row.folder && `${row.folder}/`, row.name),
         line(facts),
         h("div", { class: "state" }, badge(row.state), line(remarks)),
         row.rank_reasons && h("p", { class: "warn one-line", title: row.rank_reasons }, row.rank_reasons),

@@ -6,7 +6,6 @@ import { label } from "./review-words.js";
 const COLOURS = ["#62a8ff", "#f2bd55", "#4cd08d", "#ff8f8f", "#c59bff", "#55d4e0", "#ff9f5a", "#f58ad0"];
 const MARGIN_PX = 5;
 const MARK_ROW_PX = 21;
-const MAX_MARK_ROWS = 3;
 
 let times = [];
 let plots = [];
@@ -62,7 +61,7 @@ export function showMarks(findings, onPick) {
   const marks = findings.map((finding) => {
     const [from, to] = [share(finding.start_s), share(finding.end_s ?? finding.start_s)];
     const free = rowEnds.findIndex((end) => end < from);
-    const row = free < 0 ? Math.min(rowEnds.length, MAX_MARK_ROWS - 1) : free;
+    const row = free < 0 ? rowEnds.length : free;
     rowEnds[row] = Math.max(rowEnds[row] ?? 0, to, from + 0.012);
     const style = {
       left: `min(${percent(from)}, 100% - 8px)`,

@@ -12,8 +12,12 @@ export const STATES = {
   unreadable: "bad",
 };
 
+// People call the instruction the task, as the filters and `--task` do.
+const LABELS = { instruction: "Task", task_id: "Task id" };
+
 /** "operator_id" becomes "Operator". */
 export function label(word) {
+  if (Object.hasOwn(LABELS, word)) return LABELS[word];
   const text = word.replace(/_(id|s)$/, "").replaceAll("_", " ");
   return text[0].toUpperCase() + text.slice(1);
 }

@@ -70,7 +70,22 @@ async function refresh(own, isPoll = false) {
 function adopt(own, episode) {
   if (episode.revision < own.episode?.revision || JSON.stringify(episode) === JSON.stringify(own.episode)) return;
   own.episode = episode;
-  if (own === current && own.isShown) show(own);
+  if (own !== current || !own.isShown) return;
+  show(own);
+  const isRetimed = own.player && JSON.stringify(episode.latencies) !== JSON.stringify(own.player.timeline.latencies);
+  if (isRetimed) attempt(() => retime(own));
+}
+
+/** A latency that was measured meanwhile moves the steps. The cursor stays on its frame. */
+async function retime(own) {
+  const timeline = await api(`${own.address}/timeline`);
+  if (own !== current) return;
+  const old = own.player;
+  old.close();
+  own.player = new Player(own.address, timeline);
+  const shift = (old.timeline.lead_latency_ms - timeline.lead_latency_ms) / 1000;
+  await own.player.seek(own.player.stepAt(old.times[old.position] + shift));
+  if (own === current) show(own);
 }
 
 function show({ episode, player }) {
@@ -104,7 +119,7 @@ function nextFinding(by) {
 function write(own, route, bodyOf) {
   const send = async () => {
     if (!list.reviewer) throw new Error("Verdicts and corrections are signed. Sign in first, at the top right.");
-    const body = { ...bodyOf(own.episode), reviewer: list.reviewer, seen: own.episode.revision };
+    const body = { seen: own.episode.revision, ...bodyOf(own.episode), reviewer: list.reviewer };
     try {
       adopt(own, await api(`${own.address}/${route}`, body));
     } catch (error) {
@@ -133,8 +148,12 @@ function trim(side) {
   return correct(({ record }) => ({ changes: { trim_s: record.trim_s.with(side, time) } }));
 }
 
+/** A dataset's own subtasks hold until a reviewer changes them. */
+const subtasksInForce = ({ subtasks }, { timeline }) => (subtasks.length ? subtasks : timeline.source_subtasks);
+
 /** Each with the first step at or after its start. */
-function subtasksOf({ subtasks }, { times, timeline }) {
+function subtasksOf(record, { times, timeline }) {
+  const subtasks = subtasksInForce(record, { timeline });
   const stepOf = (startNs) => times.findIndex((time) => time >= (startNs - timeline.origin_ns) / 1e9 - 1e-5);
   return subtasks.map((each) => ({ ...each, step: stepOf(each.start_ns) })).filter(({ step }) => step >= 0);
 }
@@ -142,7 +161,8 @@ function subtasksOf({ subtasks }, { times, timeline }) {
 function changeSubtasks(own, isDropped, added = []) {
   return correct(({ record }) => {
     const dropped = subtasksOf(record, own.player).filter(isDropped).map((each) => each.start_ns);
-    return { changes: { subtasks: [...record.subtasks.filter((each) => !dropped.includes(each.start_ns)), ...added] } };
+    const kept = subtasksInForce(record, own.player).filter((subtask) => !dropped.includes(subtask.start_ns));
+    return { changes: { subtasks: [...kept, ...added] } };
   }, own);
 }
 
@@ -177,11 +197,13 @@ function reject() {
 
 function accept() {
   const own = current;
-  const { rejection } = own.episode;
+  const { rejections, revision } = own.episode;
   if (own.judging) return;
-  if (!rejection || rejection.name === list.reviewer) return judge(own, { accept: true });
-  const explanation = h("p", {}, `${rejection.name} rejected it: ${rejection.why || "no reason given"}`);
-  ask("Overrule a rejection?", explanation, "Accept all the same", () => judge(own, { accept: true, overrule: true }));
+  const others = rejections.filter(({ name }) => name !== list.reviewer);
+  if (!others.length) return judge(own, { accept: true });
+  const explanation = others.map(({ name, why }) => h("p", {}, `${name} rejected it: ${why || "no reason given"}`));
+  // It overrules what the dialog shows, and nothing that came after it opened.
+  ask("Overrule a rejection?", explanation, "Accept all the same", () => judge(own, { accept: true, overrule: true, seen: revision }));
   $("dialog").querySelector(".accent").focus();
 }
 
@@ -254,7 +276,7 @@ const ACTIONS = [
   { keys: ["a"], buttons: ["accept"], needs: "isShown", text: "Accept, and go on", run: accept },
   { keys: ["r"], buttons: ["reject"], needs: "isShown", text: "Reject with a reason, and go on", run: reject },
   { keys: ["o"], needs: "isShown", text: "Correct the outcome", run: () => edit("Correct the outcome", ["outcome", "reason"]) },
-  { keys: ["i"], needs: "isShown", text: "Correct the instruction", run: () => edit("Correct the instruction", ["instruction"]) },
+  { keys: ["i"], needs: "isShown", text: "Correct the task", run: () => edit("Correct the task", ["instruction"]) },
   { keys: ["n"], needs: "isShown", text: "Write a note", run: () => edit("Write a note", ["notes"]) },
   { keys: ["e"], buttons: ["edit"], needs: "isShown", text: "Correct any field", run: () => edit("Correct the record", typedFields(vocabulary.fields)) },
   { keys: tags.map((_, n) => String(n + 1)), needs: "isShown", text: "Add or remove a tag", run: (n) => toggleTag(tags[n]) },
