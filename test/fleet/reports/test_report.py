@@ -63,6 +63,7 @@ def test_every_episode_is_usable_pending_or_lost_for_one_reason(fleet):
         "program: withdrawn": (1,),
         "reviewer: blurred": (1,),
         "tagged practice": (1,),
+        "trimmed": (1,),
     }
     # 0.025 of north's 0.08 hours are usable, and 0.02 are neither gained nor lost yet.
     assert by(report, "site", "yield", "share") == {"north": (0.416667, 1), "south": (0, 0)}
