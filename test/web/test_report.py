@@ -30,6 +30,7 @@ def test_the_report_needs_nothing_else_and_shows_no_rejected_frame(page, source,
     (rejected,) = page.locator("tr", has_text="episode_000001").all()
     assert "A reviewer rejected it" in rejected.inner_text() and not rejected.locator("img").count()
     assert page.locator("td img").evaluate_all("all => all.map(i => i.naturalWidth)") == [160] * 4
+    assert "Unverified: " in page.locator("tr", has_text="top").first.inner_text()
     assert page.locator("figure svg").count() == 4
     assert not any(word in report.read_text() for word in ("op-07", "op-09", str(tmp_path)))
 

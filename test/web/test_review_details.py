@@ -68,8 +68,10 @@ def test_an_open_episode_takes_up_a_new_latency_and_equal_names_differ(page, tmp
         names = sorted(page.locator("#rows .name").all_inner_texts())
         assert names == ["monday/take", "tuesday/take"]
         expect(page.locator("#timing summary")).to_contain_text("unverified")
-        rigsync("check", tmp_path, "--workers", 1)
+        rigsync("check", tmp_path, "--workers", 1, "--report", report := tmp_path / "report.html")
         expect(page.locator("#timing summary")).to_contain_text("measured")
+        page.goto(report.as_uri())
+    assert page.get_by_alt_text("each delay fits").evaluate("plot => plot.naturalWidth") > 1000
 
 
 def test_a_datasets_subtasks_are_shown_and_stay_when_one_is_added(page, tmp_path):

@@ -115,6 +115,16 @@ class Latencies:
                     yield bag, "latency", result
 
 
+def cameras_of(sessions: Sequence[Session]) -> list[tuple[Session, str]]:
+    """List each camera of each session that the motion could time."""
+    return [
+        (session, name)
+        for session in sessions
+        for name, stream in session.episodes[-1].member.rig.streams.items()
+        if stream.is_image and name in session.runs
+    ]
+
+
 def measure_latencies(
     bags: Sequence[tuple[Bag, Reading]], executor: Executor = map, anew: bool = False
 ) -> Latencies:

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rigsync.calibration.sessions import Session
+from rigsync.calibration.sessions import Session, cameras_of
 from rigsync.episodes.latencies import moving_streams, unless_early
 from rigsync.spec.errors import DataError
 from rigsync.timing.estimate import Estimate
@@ -41,16 +41,6 @@ def plot_latencies(sessions: Sequence[Session], title: str, out: Path | IO[bytes
     for (session, name), panels in zip(rows, grid, strict=True):
         draw_evidence(session, name, *panels)
     figure.savefig(out, dpi=100)
-
-
-def cameras_of(sessions: Sequence[Session]) -> list[tuple[Session, str]]:
-    """List each camera of each session that the motion could time."""
-    return [
-        (session, name)
-        for session in sessions
-        for name, stream in session.episodes[-1].member.rig.streams.items()
-        if stream.is_image and name in session.runs
-    ]
 
 
 def draw_evidence(session: Session, name: str, cost_panel: Any, episode_panel: Any) -> None:

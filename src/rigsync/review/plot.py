@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 
 from rigsync.bags.clock_log import read_clock_log
 from rigsync.calibration.motion import Motion, camera_motion
-from rigsync.calibration.sessions import Session
+from rigsync.calibration.sessions import Session, cameras_of
 from rigsync.episodes.recording import Recording
-from rigsync.review.latency_plot import ALARM, INK, JOINTS, OUTSIDE, cameras_of, draw_evidence
+from rigsync.review.latency_plot import ALARM, INK, JOINTS, OUTSIDE, draw_evidence
 from rigsync.spec.errors import DataError
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.align import runs

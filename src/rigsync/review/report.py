@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rigsync.calibration.sessions import Session
+from rigsync.calibration.sessions import Session, cameras_of
 from rigsync.quality.collection.comparison import Comparison
 from rigsync.quality.collection.profile import Profile
 
@@ -68,13 +68,18 @@ def report_page(
 
 
 def _timing(sessions: Sequence[Session]) -> str:
-    """Return the report's section on camera latency as HTML, or nothing if none was measured."""
-    if not any(session.runs for session in sessions):
-        return ""
-    from rigsync.review.latency_plot import cameras_of, plot_latencies  # Matplotlib loads slowly.
+    """Return the report's section on camera latency as HTML: a plot, or why there is none."""
+    cameras = cameras_of(sessions)
+    if all(episode.doubt for session, name in cameras for episode in session.evidence[name]):
+        # A plot would be empty, and would take longer than converting a few short episodes.
+        results = {
+            (escape(name), escape(f"Unverified: {run.estimate.reason}"))
+            for session, name in cameras
+            for run in session.runs[name]
+        }
+        return _table(("Camera", "Latency"), sorted(results))
+    from rigsync.review.latency_plot import plot_latencies  # Matplotlib loads slowly.
 
-    if not cameras_of(sessions):
-        return ""
     plot_latencies(sessions, "Camera latency", image := io.BytesIO())
     return (
         "<p>A delay of 0 pairs images and joints as they were recorded. "
