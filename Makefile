@@ -17,7 +17,7 @@ unexport _ROS_WHEELS_BOOTSTRAP_COMPLETE
 # uv installs no bytecode, so without a cache every node would compile its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo test test-slow lint format dev constraints
+.PHONY: bench demo test test-slow lint format manual dev constraints
 
 demo: .venv/.runtime
 	$(BIN)/rigsync demo --out demo
@@ -43,12 +43,17 @@ format: dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
+# A link that leads nowhere is an error.
+manual: .venv/.runtime
+	$(INSTALL) --group manual
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
+
 dev: .venv/.dev
 
 # Keeps the pins that still fit. UPGRADE=--upgrade moves them all.
 constraints: | $(BIN)/uv
-	$(COMPILE) $(UPGRADE) pyproject.toml --extra ros --group dev --universal --python-version 3.10 \
-		--output-file constraints.txt
+	$(COMPILE) $(UPGRADE) pyproject.toml --extra ros --group dev --group manual --universal \
+		--python-version 3.10 --output-file constraints.txt
 	$(COMPILE) $(UPGRADE) pyproject.toml --constraints .ci/rig-limits.txt --python-version 3.12 \
 		--extra dynamixel --extra feetech --extra realsense --extra web \
 		--python-platform x86_64-manylinux_2_39 --output-file constraints-jazzy.txt
