@@ -14,7 +14,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rigsync.bags.containers.compression import scratch_folder
 from rigsync.bags.containers.container import Channel, Container
@@ -36,13 +36,21 @@ from rigsync.bags.sidecar_places import SidecarPlaces, write_to
 from rigsync.spec.errors import DataError
 from rigsync.spec.program import Program
 from rigsync.spec.record import EpisodeRecord
-from rigsync.spec.vocabulary import UNKNOWN
+from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 if TYPE_CHECKING:
     from rigsync.bags.samples import BagSamples, Samples
     from rigsync.bags.series import Series
     from rigsync.bags.tables.identity import Ancestry
     from rigsync.spec.rig import Rig
+    from rigsync.timing.estimate import Estimate
+
+
+class ClockOffset(NamedTuple):
+    """How far a device's own clock was ahead of the recording's, and how that was found."""
+
+    estimate: Estimate
+    method: LatencyFrom
 
 
 class Bag:
@@ -107,6 +115,19 @@ class Bag:
             if len(listed) > len(self.files):
                 warnings.append(f"{metadata} lists {len(listed)} files; {len(self.files)} are here")
         return warnings
+
+    @property
+    def is_of_videos(self) -> bool:
+        """Tell whether it is a take of video files, which show people and time their exposures."""
+        return False
+
+    def clock_offsets(self, rig: Rig) -> dict[str, ClockOffset]:
+        """Return the offsets that reading has taken off the stamps, by stream."""
+        return {}
+
+    def file_named(self, name: str) -> Path:
+        """Return the file that has this name among its `checksums`."""
+        return self.folder / name
 
     def fetch(self) -> list[Path]:
         """Make sure that its files are on this host, and return them."""

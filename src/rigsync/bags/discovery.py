@@ -29,7 +29,7 @@ _OTHER_FORMATS = {
     r"\.lance$": "a Lance dataset",
     r"\.zarr(\.zip)?$|^\.z(group|array)$|^zarr\.json$": "a Zarr store",
     r"\.parquet$": "Parquet files without LeRobot's meta/info.json",
-    r"\.(mp4|mov|mkv|avi|webm)$": "video files alone",
+    r"\.(avi|webm)$": "AVI or WebM videos",
     r"\.(npz|npy|pkl|pickle)$": "NumPy or pickle files",
 }
 _MAX_FOLDERS_TO_IDENTIFY = 200
@@ -79,22 +79,25 @@ def bag_files(folder: Path) -> list[Path]:
 
 def files_under(folder: Path) -> Iterator[Path]:
     """List the files under a folder in natural order, following symbolic links."""
-    for root, _, names in _walk(folder):
+    for root, _, names in walk(folder):
         yield from (root / name for name in sorted(names, key=natural_order) if name[0] != ".")
 
 
 def refuse_other_formats(path: Path) -> None:
     """Name the format of a file or folder that is sound, but of a kind that we do not read."""
     names = [path.resolve().name]
-    for _, folders, files in islice(_walk(path), _MAX_FOLDERS_TO_IDENTIFY):
+    for _, folders, files in islice(walk(path), _MAX_FOLDERS_TO_IDENTIFY):
         names += [*folders, *files]
     for pattern, what in _OTHER_FORMATS.items():
         if any(re.search(pattern, name.lower()) for name in names):
-            remedy = "It reads ROS bags, LeRobot datasets, and HDF5 as ALOHA or robomimic write it."
+            remedy = (
+                "It reads ROS bags, LeRobot datasets, HDF5 as ALOHA or robomimic write it, and "
+                "MP4, MOV or MKV videos."
+            )
             raise UsageError(f"{path} holds {what}, which rigsync does not read", remedy)
 
 
-def _walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
     """Walk as `os.walk` does, in natural order. A folder that several links lead to comes once."""
     seen = {folder.resolve()}
     for root, folders, names in os.walk(folder, followlinks=True):
@@ -110,7 +113,7 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
 
 
 def _bags_under(folder: Path) -> Iterator[Path]:
-    for root, folders, names in _walk(folder):
+    for root, folders, names in walk(folder):
         files = bag_files(root)
         marked = SIDECAR_NAME in names or METADATA_NAME in names
         if (files and (marked or _is_split(files))) or (METADATA_NAME in names and not folders):

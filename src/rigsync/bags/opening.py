@@ -1,18 +1,21 @@
-"""Whatever a user can name as a source of episodes: bags, folders of them, and datasets."""
+"""Whatever a user can name as a source of episodes: bags, folders, datasets and videos."""
 
 from __future__ import annotations
 
 import contextlib
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import files_under, find_bags, refuse_other_formats
+from rigsync.bags.discovery import bag_files, files_under, find_bags, refuse_other_formats
 from rigsync.bags.hub import fetched
+from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.upgrade import adopt_decisions
+from rigsync.bags.videos.takes import TAKE_SUFFIX, Take, is_video, survey, take_at
 from rigsync.spec.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -42,10 +45,27 @@ def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
         from rigsync.bags.tables.episode import DatasetEpisode
 
         bag: Bag = DatasetEpisode(path, sidecars)
+    elif take := take_named(path):
+        from rigsync.bags.videos.episode import VideoEpisode
+
+        bag = VideoEpisode(take, sidecars)
     else:
         bag = Bag(path, sidecars)
     adopt_decisions(bag)
     return bag
+
+
+def find_takes(path: Path) -> list[Path]:
+    """List the takes of videos that a path holds, or the one that it names."""
+    if not path.is_dir():
+        take = take_at(path)
+        return [take.path] if take else []
+    return [path / take.path.relative_to(path.absolute()) for take in survey(path).takes.values()]
+
+
+def is_virtual(path: Path) -> bool:
+    """Tell whether a path names an episode that need not be a file or a folder of its own."""
+    return path.suffix == TAKE_SUFFIX or is_of_dataset(path)
 
 
 def is_lerobot(folder: Path) -> bool:
@@ -88,6 +108,14 @@ def _open_dataset(root: Path, resolved: Path, states: tuple[int, ...]) -> InputD
     return open_hdf5(root)
 
 
+def take_named(path: Path) -> Take | None:
+    """Return the take of videos that an episode's path stands for, under that same path."""
+    if path.is_dir() and ((path / METADATA_NAME).exists() or bag_files(path)):
+        return None
+    take = take_at(path)
+    return replace(take, path=path) if take else None
+
+
 def _is_hdf5(path: Path) -> bool:
     return path.suffix.lower() in HDF5_SUFFIXES and path.is_file()
 
@@ -99,12 +127,16 @@ def _episodes_in(path: Path) -> list[Path]:
         return _episodes_in_hdf5(path)
     if is_of_dataset(path):
         return [path]
+    if (is_video(path) or path.suffix == TAKE_SUFFIX) and (takes := find_takes(path)):
+        return takes
     try:
         return find_bags([path])
     except UsageError:
         if files := list(filter(_is_hdf5, files_under(path))):
             return [episode for file in files for episode in _episodes_in_hdf5(file)]
         above = [folder for folder in path.resolve().parents if is_lerobot(folder)]
+        if not above and (takes := find_takes(path)):
+            return takes
         for dataset in above or datasets_under(path):
             remedy = f"Name the dataset itself: {dataset}."
             raise UsageError(f"{path} holds no bag, and is no dataset", remedy) from None

@@ -39,6 +39,7 @@ class Series:
 
     For a video, `values` has the place of every packet, and `video` says which to decode.
     With `may_leap`, a column may be a switch, a quaternion or an angle that wraps, for all we know.
+    Where its faces are blurred, `unblurred` is the series as it was recorded.
     """
 
     stream: Stream
@@ -49,6 +50,12 @@ class Series:
     footage: Footage | None = None
     repeats: Repeats | None = None
     may_leap: bool = False
+    unblurred: Series | None = None
+
+    @property
+    def for_measuring(self) -> Series:
+        """Return it without any blur, for a reader that takes only numbers from the images."""
+        return self.unblurred or self
 
     @property
     def delivered_ns(self) -> Times:

@@ -11,7 +11,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from rigsync.bags.images.footage import image_reader
+from rigsync.bags.images.footage import image_reader, read_images
 from rigsync.episodes.latencies import imu_columns, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.spec.stream import POSE_FIELDS
@@ -198,8 +198,8 @@ def read_changes(recording: Recording, name: str) -> Signal:
 
 def _small_images(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
     """Decode these rows as BGR, at most `WIDTH` across."""
-    series = recording.series[name]
-    (first,) = recording.images(name, rows[:1])
+    series = recording.series[name].for_measuring
+    (first,) = read_images(recording.bag, name, series, rows[:1], recording.fallback)
     width, height = first.size
     size = min(width, WIDTH), max(round(height * min(WIDTH / width, 1)), 1)
     # FFmpeg decodes a JPEG more slowly at half its size than whole.

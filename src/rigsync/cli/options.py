@@ -54,6 +54,12 @@ Definitions = Annotated[
 Wordings = Annotated[
     list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
 ]
+KeepFaces = Annotated[
+    bool, typer.Option("--keep-faces", help="Do not blur the faces in video files.")
+]
+BlurFaces = Annotated[
+    bool, typer.Option("--blur-faces", help="Blur faces in bags and datasets too.")
+]
 
 
 def _source_options(
@@ -74,10 +80,14 @@ def _source_options(
     ] = None,
     cut: Annotated[
         str | None,
-        typer.Option(help="Cut into episodes: idle, a marker /topic, or seconds: 0-12,15.5-30."),
+        typer.Option(
+            help="Cut into episodes: idle, claps, a marker /topic, or seconds: 0-12,15-30."
+        ),
     ] = None,
     reword: Wordings = None,
     sidecars: Sidecars = None,
+    keep_faces: KeepFaces = False,
+    blur_faces: BlurFaces = False,
 ) -> None:
     """Declare the library's `SourceKeywords` as the command line spells them."""
 
@@ -89,7 +99,7 @@ _PANELS = {
     "Cutting and naming": ("cut", "task", "reword", "labels"),
     "What to write": (
         *("out", "format", "like", "split", "codec", "sync_columns", "identities"),
-        *("forget", "dry_run", "report"),
+        *("keep_faces", "blur_faces", "forget", "dry_run", "report"),
     ),
     "Where to work": ("workers", "ray"),
 }

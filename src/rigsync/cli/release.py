@@ -12,7 +12,17 @@ from typing import Annotated, Any, get_args
 import typer
 
 from rigsync.cli.convert import Allow, Codec, Format, Outcomes, SyncColumns, Tags
-from rigsync.cli.options import AsJson, Changes, Ray, Where, Wordings, Workers, show
+from rigsync.cli.options import (
+    AsJson,
+    BlurFaces,
+    Changes,
+    KeepFaces,
+    Ray,
+    Where,
+    Wordings,
+    Workers,
+    show,
+)
 from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.privacy import FIELDS
 from rigsync.fleet.releases.audit import (
@@ -78,6 +88,8 @@ def make(
     ] = None,
     changes: Changes = None,
     wordings: Wordings = None,
+    keep_faces: KeepFaces = False,
+    blur_faces: BlurFaces = False,
     codec: Codec = "h264",
     sync_columns: SyncColumns = True,
     dry_run: Annotated[
@@ -88,7 +100,9 @@ def make(
     as_json: AsJson = False,
 ) -> None:
     """Check what is unchecked, and save a release. It can never be changed."""
-    reading = options_of({"set": changes, "reword": wordings})
+    reading = options_of(
+        {"set": changes, "reword": wordings, "keep_faces": keep_faces, "blur_faces": blur_faces}
+    )
     by = word_of("--split-by", split_by, get_args(SplitBy))
     if by != "episode" and not split:
         raise UsageError(f"--split-by {by} has nothing to split", "Add, say, --split val=0.1.")

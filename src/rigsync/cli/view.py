@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import Changes, RigOverride, Where
+from rigsync.cli.options import BlurFaces, Changes, KeepFaces, RigOverride, Where
 from rigsync.library.options import options_of
 from rigsync.library.sources import find
 from rigsync.pipeline.check import checked_trail, exclusion
@@ -26,6 +26,8 @@ def command(
     where: Where = None,
     rig: RigOverride = None,
     changes: Changes = None,
+    keep_faces: KeepFaces = False,
+    blur_faces: BlurFaces = False,
     save: Annotated[Path | None, typer.Option(help="Write this .rrd, and open no viewer.")] = None,
 ) -> None:
     """Open an episode in Rerun, with its raw and aligned streams and its findings."""
@@ -33,7 +35,15 @@ def command(
 
     if save and (save.suffix != ".rrd" or not save.parent.is_dir()):
         raise UsageError(f"Cannot save to {save}", "Name an .rrd file in a folder that exists.")
-    options = options_of({"where": where, "rig": rig, "set": changes})
+    options = options_of(
+        {
+            "where": where,
+            "rig": rig,
+            "set": changes,
+            "keep_faces": keep_faces,
+            "blur_faces": blur_faces,
+        }
+    )
     bags = find(source, options).bags
     if episode >= len(bags):
         cause = f"{without_secrets(source)} has no episode {episode}"

@@ -47,6 +47,7 @@ def build_episodes(
     transforms = [
         *demonstration.transforms,
         *_transforms(rig),
+        *_faces(recording),
         *(["Split at gaps"] if gaps else []),
     ]
     if cuts:
@@ -226,8 +227,18 @@ def _transforms(rig: Rig) -> Iterator[str]:
         yield "Action made relative to the state"
     if rig.action_shift_ms:
         yield f"Commands taken {rig.action_shift_ms:g} ms after each step"
+    if rig.cut_claps:
+        yield "Cut to the time between the claps"
     if rig.trim_idle_s is not None:
         yield f"Idle start and end trimmed to {rig.trim_idle_s:g} s"
+
+
+def _faces(recording: Recording) -> Iterator[str]:
+    """Say what was done about faces, wherever people are to be expected."""
+    if recording.blurs_faces:
+        yield "Faces blurred by a detector, which can miss some"
+    elif recording.bag.is_of_videos:
+        yield "Faces NOT blurred (--keep-faces): people may be recognisable"
 
 
 def _unevenness(rig: Rig) -> Iterator[str]:

@@ -15,6 +15,7 @@ from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 CARD = "README.md"
 
 _MAX_ROWS = 30
+_NO_ACTION = "There is no action: this dataset holds only what was observed, and the task."
 _GOT = {LatencyFrom.UNVERIFIED: "timing unverified", LatencyFrom.STAMPS: "as stamped"}
 
 
@@ -50,6 +51,7 @@ def card(manifest: Manifest, usage: str) -> str:
         (stream, ", ".join(f"{key}: {json.dumps(value)}" for key, value in meaning.items()))
         for stream, meaning in layout.action.items()
     ]
+    has_action = any("action" in key.lower() for key in layout.vectors)
     sections = {
         "Opening it": usage,
         "Tasks": _counts("Task", (entry.task for entry in entries)),
@@ -58,7 +60,7 @@ def card(manifest: Manifest, usage: str) -> str:
         "Cameras": _table(("Camera", "Mount", "Size", "Holds"), cameras),
         "Timing": _timing(timing_of(entries)),
         "Features": _table(("Feature", "Dimensions and units"), dimensions),
-        "Action": _table(("Stream", "Meaning"), action),
+        "Action": _table(("Stream", "Meaning"), action) if has_action else _NO_ACTION,
         "Transforms": _counts("Transform", (t for entry in entries for t in entry.transforms)),
         "Provenance": (
             f"`{MANIFEST}` lists every episode. `provenance/episodes/` holds each one's bag "

@@ -51,7 +51,7 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
             continue
         # An interpolated value, or a command that still holds, is that of the step itself.
         skews_ns = match.skew_ns[match.valid] * (stream.rule is Rule.NEAREST)
-        timing[name] = recording.latencies[name].facts | {
+        timing[name] = recording.latencies_and_offsets[name].facts | {
             "skew_ms": round(float(np.percentile(np.abs([0, *skews_ns]), 99)) / 1e6, 2),
             "invalid_share": round(float((~match.valid).mean()), 6),
         }
@@ -69,14 +69,14 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
         timings, steps = [entry.timing[name] for entry in group], [entry.steps for entry in group]
         latencies_ms = [own["latency_ms"] for own in timings]
         widths_ms = [own["uncertainty_ms"] for own in timings if "uncertainty_ms" in own]
-        is_from_motion = origin in (LatencyFrom.MEASURED, LatencyFrom.SHARED)
+        has_interval = LatencyFrom(origin).is_estimate
         summary = StreamTiming(
             stream=name,
             is_camera=name in group[0].mounts,
             latency_from=LatencyFrom(origin),
             episodes=len(group),
             latency_ms=(min(latencies_ms), max(latencies_ms)),
-            uncertainty_ms=max(widths_ms, default=None) if is_from_motion else None,
+            uncertainty_ms=max(widths_ms, default=None) if has_interval else None,
             skew_ms=max(own["skew_ms"] for own in timings),
             invalid_share=float(
                 np.average([own["invalid_share"] for own in timings], weights=steps)

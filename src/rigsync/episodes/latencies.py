@@ -43,12 +43,12 @@ class Latency:
     def __str__(self) -> str:
         estimate = self.found
         seen = estimate.reason or f"{estimate.latency_ms:.1f} +/- {estimate.uncertainty_ms:.1f} ms"
-        if self.is_from_motion:
+        if self.origin.is_estimate:
             kept = "" if self.latency_ms == estimate.latency_ms else ", so its stamps stand"
             return f"{seen}, {self.origin}{kept}"
         if self.origin is LatencyFrom.UNVERIFIED:
             return f"timing unverified ({seen})"
-        checked = "" if estimate.doubt else f" (measured: {seen})"
+        checked = "" if estimate.doubt or not estimate.uncertainty_ms else f" (measured: {seen})"
         return f"{self.latency_ms:g} ms, {self.origin}{checked}"
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.images.exposures import on_exposures
+from rigsync.bags.images.faces import with_faces_blurred
 from rigsync.bags.images.footage import read_images
 from rigsync.bags.images.image import Fallback, Image
 from rigsync.bags.one_clock import ClockError, OneClock, on_one_clock
@@ -25,7 +26,7 @@ from rigsync.spec.record import StreamRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.stream import absolute
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import Faces, Kind
 from rigsync.timing.align import Alignment, align, shared_span
 from rigsync.timing.sampling import Flags, Times
 
@@ -130,6 +131,27 @@ class Recording:
         return {n: self.latencies[n] for n, stream in self.rig.streams.items() if stream.is_image}
 
     @property
+    def camera_timings(self) -> dict[str, Latency]:
+        """Return the cameras' `latencies_and_offsets`, which may take reading the recording."""
+        return {
+            n: own for n, own in self.latencies_and_offsets.items() if n in self.camera_latencies
+        }
+
+    @property
+    def latencies_and_offsets(self) -> dict[str, Latency]:
+        """Return all that is taken off each stream's own times, with the offset of its clock."""
+        every = dict(self.latencies)
+        for name, (offset, method) in self.bag.clock_offsets(self.rig).items():
+            estimate = offset.moved(every[name].latency_ms)
+            every[name] = Latency(estimate.latency_ms or 0.0, method, estimate)
+        return every
+
+    @property
+    def blurs_faces(self) -> bool:
+        """Tell whether the faces in its images are blurred, as they are by default in videos."""
+        return self.rig.faces is Faces.BLUR if self.rig.faces else self.bag.is_of_videos
+
+    @property
     def lead_latency_ms(self) -> float:
         return self.rig.streams[self.rig.lead].latency_ms if self.rig.lead else 0.0
 
@@ -145,6 +167,8 @@ class Recording:
 
     @cached_property
     def _read(self) -> BagSamples:
+        if self.rig.cut_claps and not self.bag.is_of_videos:
+            raise UsageError(f"{self.bag} has no sound to find claps in", "Cut it by times.")
         return self.bag.read_samples(self.rig)
 
     @property
@@ -181,6 +205,9 @@ class Recording:
             for name, series in every.items()
             if len(series.stamps_ns)
         }
+        if self.blurs_faces:
+            cameras = (name for name in self.rig.of_kind(Kind.CAMERA) if name in usable)
+            usable |= {name: with_faces_blurred(usable[name]) for name in cameras}
         if not self.bag.is_foreign:  # It must align offline as it did live.
             return usable
         fresh = {name: without_stale_readings(name, series) for name, series in usable.items()}

@@ -17,6 +17,7 @@ from rigsync.spec.options import USUAL_OUTCOMES, Bounds, Options, Selection, pla
 from rigsync.spec.refusal import ALLOWABLE
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.vocabulary import Outcome, Tag
+from rigsync.spec.yaml_file import BLUR_FACES, CUT_CLAPS, KEEP_FACES
 
 Place = str | os.PathLike[str]
 Words = str | Sequence[str] | None
@@ -35,6 +36,8 @@ class SourceKeywords(TypedDict, total=False):
     labels: Place | None
     cut: str | None
     sidecars: Place | None
+    keep_faces: bool
+    blur_faces: bool
 
 
 def options_of(
@@ -49,6 +52,13 @@ def options_of(
     changes = listed(given.get("set"))
     changes += [f"streams.{name}=null" for name in listed(given.get("without"))]
     rig, task, cut = path_of(given.get("rig")), given.get("task"), given.get("cut")
+    if given.get("keep_faces") and given.get("blur_faces"):
+        raise UsageError("--keep-faces contradicts --blur-faces", "Leave out one of them.")
+    if given.get("keep_faces") or given.get("blur_faces"):
+        changes.append(KEEP_FACES if given.get("keep_faces") else BLUR_FACES)
+    if cut == "claps":
+        changes.append(CUT_CLAPS)
+        cut = None
     is_topic = bool(cut and re.match(r"[/A-Za-z]", cut))
     options = Options(
         selection=selection_of(given.get("where"), outcome, tag, allow),

@@ -109,6 +109,11 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
         else:
             own.append(open_bag(path, sidecars))
     _describe_datasets(own)
+    if any(bag.is_of_videos for bag in own):
+        from rigsync.bags.videos.summary import describe_takes  # It loads PyAV.
+
+        for line in describe_takes(paths, own):
+            print(line, file=sys.stderr)
     given = {path.resolve() for path in paths}
     for dataset in (dataset for path in paths if path.is_dir() for dataset in datasets_under(path)):
         if dataset.resolve() not in given:

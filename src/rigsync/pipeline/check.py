@@ -95,7 +95,7 @@ def check_episode(demonstration: Demonstration) -> Checked:
         )
     except UsageError:  # The checks can do without a program file that cannot be read.
         refusal = Refusal(ExclusionReason.NO_PROGRAM)
-    latencies = demonstration.whole.camera_latencies
+    latencies = demonstration.whole.camera_timings
     return Checked(bag.path, verdict, trail.person, latencies, refusal.reason if refusal else None)
 
 

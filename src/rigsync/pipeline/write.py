@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from rigsync import __version__
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.bags.sidecar import cached_sha256, digest, sha256_of
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
@@ -304,7 +304,7 @@ def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: 
 
 
 def _bag_files(bag: Bag) -> list[SourceFile]:
-    return [SourceFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
+    return [SourceFile(h, f.stat().st_size, cached_sha256(f)) for f, h in bag.heads.items()]
 
 
 def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Episode:

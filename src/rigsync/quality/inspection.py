@@ -95,7 +95,7 @@ class Inspection:
 
     def _look_at(self, name: str) -> None:
         assert self._recording and self._evidence
-        series, log = self._recording.series[name], self.logs[name]
+        series, log = self._recording.series[name].for_measuring, self.logs[name]
         bag, fallback = self._recording.bag, self._recording.fallback
         image_at = image_reader(bag, series, fallback, halvings=3, defer=True)
         for index in np.flatnonzero(self._evidence.inside(name, series.stamps_ns)).tolist():

@@ -12,7 +12,7 @@ from typing import Any
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import bag_files
-from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
+from rigsync.bags.opening import find_episodes, is_virtual, open_bag
 from rigsync.bags.sidecar import SIDECAR_NAME, Entry, digest, new_entry
 from rigsync.bags.tables.episode import DatasetEpisode
 from rigsync.episodes.demonstrations import Demonstration, planned_demonstrations
@@ -187,7 +187,7 @@ class FolderLibrary(Library):
         if episode_id not in self._paths:
             self.summaries()
         path = self._paths.get(episode_id)
-        if path is None or not (path.exists() or is_of_dataset(path)):
+        if path is None or not (path.exists() or is_virtual(path)):
             raise UnknownEpisodeError(f"There is no episode '{episode_id}'")
         shelved = self._shelve(path)
         if problem := shelved.summary.problem:

@@ -63,7 +63,7 @@ class EpisodePlayer:
             "plots": self._plots(),
             "latencies": {
                 name: str(camera_latency)
-                for name, camera_latency in recording.camera_latencies.items()
+                for name, camera_latency in recording.camera_timings.items()
             },
             # No verdict gets an episode past these: they have to be trimmed away.
             "gaps": [vars(gap) for gap in gaps],

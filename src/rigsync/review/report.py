@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rigsync.bags.images.face_detector import require_detector
 from rigsync.calibration.sessions import Session
 from rigsync.quality.collection.comparison import Comparison
 from rigsync.quality.collection.profile import Profile
@@ -88,6 +89,8 @@ def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -
     rows = []
     for episode in ranked[:_MOST_RANKED]:
         views = comparison.profiles[episode.episode_id].views if has_images else {}
+        if not all(view.preview for view in views.values()):
+            require_detector()
         reasons = comparison.ranks[episode.episode_id].reasons or ("nothing stands out",)
         images = "".join(_image("jpeg", view.preview, camera) for camera, view in views.items())
         rows.append((escape(episode.name), images, "<br>".join(map(escape, reasons))))

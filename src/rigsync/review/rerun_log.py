@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rigsync.bags.images.face_detector import require_detector
 from rigsync.bags.series import values_at
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.recording import Recording
@@ -46,6 +47,8 @@ def show(demonstration: Demonstration, findings: Sequence[Finding]) -> None:
 
 def save(demonstration: Demonstration, findings: Sequence[Finding], path: Path) -> None:
     recording = playable(demonstration.whole)
+    if recording.blurs_faces:
+        require_detector()  # Before a file is begun.
     with rr.RecordingStream("rigsync", send_properties=False) as out:
         out.save(path, _blueprint(recording))
         out.send_recording_name(

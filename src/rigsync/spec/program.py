@@ -15,6 +15,7 @@ from rigsync.spec.model import FirstVersion, Id, Model, Several, problem, sugges
 from rigsync.spec.record import EpisodeRecord
 from rigsync.spec.rig import Rig
 from rigsync.spec.rig_file import RigFile
+from rigsync.spec.videos import VideoSettings
 from rigsync.spec.yaml_file import YamlFile, read_text
 
 
@@ -123,6 +124,7 @@ class Program(Model):
     quotas: tuple[Quota, ...] = ()
     deviations: dict[Id, Deviation] = {}
     golden: Several[Id] = ()
+    videos: VideoSettings = VideoSettings()
 
     @model_validator(mode="after")
     def _check_kits(self) -> Program:

@@ -19,6 +19,10 @@ from rigsync.spec.secrets import without_secrets
 from rigsync.spec.stream import Calibration
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
 
+DAY_NS = 86_400 * 10**9
+# Videos whose names give no date are stamped from this midnight on, which is in 2001.
+UNDATED_NS = 11_574 * DAY_NS
+
 
 class Shift(Model):
     """What is set once a shift and holds for every episode until it is changed."""
@@ -185,7 +189,7 @@ class EpisodeRecord(Shift):
     @property
     def date(self) -> str:
         """Return the UTC day of the start, as YYYY-MM-DD."""
-        if self.start_ns is None:
+        if self.start_ns is None or 0 <= self.start_ns - UNDATED_NS < DAY_NS:
             return str(self.recorded_on or UNKNOWN)
         start = datetime.datetime.fromtimestamp(self.start_ns // 10**9, datetime.timezone.utc)
         return start.date().isoformat()

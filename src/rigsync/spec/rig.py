@@ -16,6 +16,7 @@ from rigsync.spec.stream import STATE_KINDS, Milliseconds, Stream
 from rigsync.spec.vocabulary import (
     UNKNOWN,
     DeltaFrame,
+    Faces,
     Kind,
     OnGap,
     Rotation,
@@ -72,6 +73,8 @@ class Rig(Model):
     scale: dict[str, float] = {}
     offset: dict[str, float] = {}
     trim_idle_s: float | None = Field(default=None, ge=0, le=3600)
+    cut_claps: bool = False
+    faces: Faces | None = None  # Without it, they are blurred in video files and kept elsewhere.
     max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)

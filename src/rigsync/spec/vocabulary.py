@@ -46,6 +46,13 @@ class OnGap(Word):
     SPLIT = "split"
 
 
+class Faces(Word):
+    """What happens to the faces in the images that leave rigsync."""
+
+    BLUR = "blur"
+    KEEP = "keep"
+
+
 class Space(Word):
     """What a command stream's numbers mean."""
 
@@ -162,3 +169,12 @@ class LatencyFrom(Word):
     UNVERIFIED = "unverified"
     REFERENCE = "reference"
     STAMPS = "stamps"
+    # These three tie the own clock of a camera or a log to the others of its take.
+    SOUND = "sound"
+    FLASH = "flash"
+    MOTION = "motion"
+
+    @property
+    def is_estimate(self) -> bool:
+        """Tell whether the latency was found from the recording, and so has an interval."""
+        return self.value in ("measured", "shared", "sound", "flash", "motion")

@@ -19,6 +19,9 @@ MAX_VALUES = 100_000
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
+# The changes to a rig file that have an option of their own.
+KEEP_FACES, BLUR_FACES, CUT_CLAPS = "faces=keep", "faces=blur", "cut_claps=true"
+_AS_FLAGS = {KEEP_FACES: "--keep-faces", BLUR_FACES: "--blur-faces", CUT_CLAPS: "--cut claps"}
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
@@ -41,6 +44,8 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 def as_typed(setting: str) -> str:
     """Return the option that makes this change."""
+    if setting in _AS_FLAGS:
+        return _AS_FLAGS[setting]
     stream = left_out_stream(setting)
     return f"--without {stream}" if stream else f"--set {setting}"
 

@@ -26,7 +26,7 @@ _CELLS = 20, 15
 
 def on_exposures(bag: Bag, name: str, series: Series) -> Series:
     """Our own drivers stamp by the device's clock. Most others stamp a frame as it arrives."""
-    if not series.stream.is_image or series.stream.driver:
+    if not series.stream.is_image or series.stream.driver or bag.is_of_videos:
         return series
     if bag.holds_latest_frames:
         return _as_first_seen(bag, name, series) if series.stream.kind is Kind.CAMERA else series

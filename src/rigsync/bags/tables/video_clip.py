@@ -80,7 +80,7 @@ class VideoClip(Camera):
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
         ticks = self._frames.ticks[self._frame_of_row].tolist()
-        decoder = _Decoder(self.path, self._frames.ticks[self._frames.is_keyframe])
+        decoder = ClipDecoder(self.path, self._frames.ticks[self._frames.is_keyframe])
         if scale := self.depth_scale:
             return lambda row: Image(_depth_frame(decoder.frame(ticks[row]), scale))
         if not defer or self.video.codec != "h264" or not self.video.keyframes:
@@ -145,7 +145,7 @@ class VideoClip(Camera):
         )
 
 
-class _Decoder:
+class ClipDecoder:
     """Decodes onwards from the last frame, or from a keyframe where that is nearer."""
 
     def __init__(self, path: Path, keyframe_ticks: NDArray[np.int64]) -> None:
@@ -159,10 +159,13 @@ class _Decoder:
         self._keyframe_ticks = keyframe_ticks
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._last: av.VideoFrame | None = None
+        self._last_tick = 0
 
     def frame(self, tick: int, coarse: bool = False) -> av.VideoFrame:
         # After an error there is no last frame, so the next call starts afresh.
         frame, self._last = self._last, None
+        if frame is not None:
+            frame.pts = self._last_tick  # An encoder has numbered it anew.
         try:
             if frame is None or not self._is_on_the_way(frame.pts or 0, tick):
                 frame = self._first_frame_before(tick)
@@ -172,7 +175,7 @@ class _Decoder:
             frame = None
         if frame is None or frame.pts != tick or frame.is_corrupt:
             raise DataError("its video is damaged", "Copy or download the video again.")
-        self._last = frame
+        self._last, self._last_tick = frame, tick
         return frame
 
     def _is_on_the_way(self, last_tick: int, tick: int) -> bool:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rigsync.bags.bag import Bag
-from rigsync.bags.discovery import find_bags
+from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
 from rigsync.episodes.recording import own_rig_file
@@ -123,8 +122,11 @@ def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None
 
 def _in_folder(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
     wanted = set(origin.files.values())
-    bags = [Bag(path) for path in find_bags([Path(source)])]
-    for bag in sorted(bags, key=lambda bag: {file.name for file in bag.files} != set(origin.files)):
+    bags = list(map(open_bag, find_episodes([Path(source)])))
+    for bag in sorted(
+        bags,
+        key=lambda bag: bag.is_of_videos or {file.name for file in bag.files} != set(origin.files),
+    ):
         with contextlib.suppress(DataError):  # Another bag's damage is not the point.
             could_be = not bag.record or wanted <= set(bag.record.checksums.values())
             if could_be and wanted == set(bag.checksums.values()):

@@ -15,7 +15,11 @@ from typing import Literal
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
+from rigsync.bags.opening import find_takes, open_bag, take_named
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
+from rigsync.bags.sidecar_places import REVIEW_FOLDER
+from rigsync.bags.videos.summary import describe_takes
+from rigsync.bags.videos.takes import is_video
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.executors import Executor
@@ -95,7 +99,9 @@ class Ingest:
         """
         bags: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
-            bags = find_bags([self._source])
+            bags = [] if is_video(self._source) else find_bags([self._source])
+        takes = [] if bags else find_takes(self._source)
+        bags += takes
         states = {path: _sidecar_state(path) for path in bags}
         self._seen = {
             path: (state, until_s)
@@ -105,8 +111,10 @@ class Ingest:
         self._shared.clear()
         due = [path for path in bags if path not in self._seen]
         program = newest_program(self._store) if due else None
-        handles = list(map(Bag, due))
-        if not self._reading.rig_file:
+        handles = list(map(open_bag if takes else Bag, due))
+        if takes:
+            self.drafted = list(describe_takes([self._source], handles))
+        elif not self._reading.rig_file:
             self.drafted = share_drafts(handles)
         for result, until_s in executor(partial(self._attempt, program), handles):
             if result.state != "failed" or result.bag.exists():  # Another may have pruned it.
@@ -158,17 +166,16 @@ class Ingest:
 
     def _send(self, bag: Bag, record: EpisodeRecord, rig_text: str, verify: bool) -> Upload:
         episode_id, entries = record.episode_id, bag.entries
-        folder = bag.path if bag.path.is_dir() else bag.path.parent
         stored, sent_bytes = self._stored(record), 0
         lines = (bag.rig_text or "").splitlines()
         if stored is None and not self._allow_secrets and any(map(has_secret, lines)):
             cause = "An earlier rigsync left a password of its rig file in this bag"
             raise DataError(cause, "Change that password, and add --allow-secrets.")
         if stored is None or verify:
-            sent_bytes = sum(self._send_file(folder, record, name) for name in record.checksums)
+            sent_bytes = sum(self._send_file(bag, record, name) for name in record.checksums)
         if stored is None:
             files = {
-                name: StoredFile(sha256=sha256, bytes=(folder / name).stat().st_size)
+                name: StoredFile(sha256=sha256, bytes=bag.file_named(name).stat().st_size)
                 for name, sha256 in record.checksums.items()
             }
             marker = {
@@ -194,9 +201,9 @@ class Ingest:
             raise DataError(cause, "Send this one to another store.")
         return stored
 
-    def _send_file(self, folder: Path, record: EpisodeRecord, name: str) -> int:
+    def _send_file(self, bag: Bag, record: EpisodeRecord, name: str) -> int:
         """Returns the bytes sent. A copy that reads back wrong stays, and the next goes beside."""
-        file, sha256, store = folder / name, record.checksums[name], self._store
+        file, sha256, store = bag.file_named(name), record.checksums[name], self._store
         if store.has_sound_copy(record.episode_id, name, sha256, pace=self._pace):
             return 0
         if Path(name).name != name or not file.is_file() or sha256_of(file) != sha256:
@@ -231,6 +238,13 @@ class Ingest:
 
 def _sidecar_state(path: Path) -> object:
     try:
+        if not (path / SIDECAR_NAME).exists() and (take := take_named(path)):
+            files = [
+                *(member.path for member in take.members),
+                *path.parent.glob(f"{REVIEW_FOLDER}/*"),
+                *path.glob(f"{REVIEW_FOLDER}/*"),
+            ]
+            return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         sidecar = path / SIDECAR_NAME
         status = (sidecar if sidecar.exists() else path).stat()
     except OSError:

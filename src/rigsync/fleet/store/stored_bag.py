@@ -5,15 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rigsync.bags.bag import Bag
+from rigsync.bags.bag import Bag, ClockOffset
+from rigsync.bags.containers.container import Container
 from rigsync.bags.discovery import bag_files
 from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import Entry
+from rigsync.bags.videos.takes import folder_take, is_video
 from rigsync.fleet.store.store import Store, Stored
 from rigsync.spec.program import Program
-from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.record import DAY_NS, EpisodeRecord
+
+if TYPE_CHECKING:
+    from rigsync.bags.samples import BagSamples, Samples
+    from rigsync.bags.series import Series
+    from rigsync.spec.rig import Rig
 
 
 class StoredBag(Bag):
@@ -40,7 +47,39 @@ class StoredBag(Bag):
 
     @property
     def files(self) -> list[Path]:
-        return bag_files(self.store.fetch(self.id, self.scratch, self.stored))
+        folder = self.store.fetch(self.id, self.scratch, self.stored)
+        return (
+            [folder / name for name in self.checksums] if self.is_of_videos else bag_files(folder)
+        )
+
+    @property
+    def is_of_videos(self) -> bool:
+        return any(is_video(Path(name)) for name in self.stored.checksums)
+
+    @cached_property
+    def containers(self) -> list[Container]:
+        return [] if self.is_of_videos else super().containers
+
+    def read_samples(self, rig: Rig) -> BagSamples:
+        return self._take.read_samples(rig) if self.is_of_videos else super().read_samples(rig)
+
+    def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
+        if self.is_of_videos:
+            return self._take.read_series(rig, name, samples)
+        return super().read_series(rig, name, samples)
+
+    def clock_offsets(self, rig: Rig) -> dict[str, ClockOffset]:
+        return self._take.clock_offsets(rig) if self.is_of_videos else {}
+
+    @cached_property
+    def _take(self) -> Bag:
+        """Fetch its videos, and read them on the same clock as when they were ingested."""
+        from rigsync.bags.videos.episode import VideoEpisode  # It loads PyAV.
+
+        midnight_ns = (self.recorded.start_ns or 0) // DAY_NS * DAY_NS
+        take = VideoEpisode(folder_take(self.path, self.files), start_ns=midnight_ns)
+        take.checksums = self.checksums
+        return take
 
     @cached_property
     def checksums(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, ValidationError
 
+from rigsync.bags.images.face_detector import has_detector
 from rigsync.bags.images.footage import image_reader
 from rigsync.bags.images.image import fit
 from rigsync.bags.series import values_at
@@ -94,7 +95,7 @@ class Profile(Model):
 def profile_of(demonstration: Demonstration) -> Profile:
     """Return a demonstration's profile, from the cache unless it is new or has changed."""
     key = digest(rules_in_use(), demonstration.bag.content_key, demonstration.fingerprint)
-    name = f"profiles/{key}"
+    name = f"profiles/{key}" if has_detector() else f"profiles/{key}-no-detector"
     with contextlib.suppress(ValidationError):
         return Profile.model_validate_json(read_cache(name) or b"")
     profile = _measure(demonstration)
@@ -184,28 +185,35 @@ def _root_mean_square(values: Values) -> float:
     return float(np.sqrt(np.mean(np.square(values)))) if len(values) else 0.0
 
 
-def _view(recording: Recording, camera: str) -> View:
-    """Look at the first, the middle and the last step. Their median shows what stays in place."""
+def _preview(recording: Recording, camera: str, index: int) -> bytes:
+    """Return the JPEG that reports show, or nothing if its faces cannot be blurred."""
     import cv2  # It is slow to load, and a profile is mostly in the cache.
 
+    if recording.blurs_faces and not has_detector():
+        return b""
+    series = recording.series[camera]
+    image = fit(image_reader(recording.bag, series, recording.fallback)(index), series.stream)
+    pixels = image.frame.reformat(*_PREVIEW_SIZE, "rgb24", interpolation="AREA").to_ndarray()
+    return cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
+
+
+def _view(recording: Recording, camera: str) -> View:
+    """Look at the first, the middle and the last step. Their median shows what stays in place."""
     indices = recording.alignment.matches[camera].closest
     series, (width, height) = recording.series[camera], _PREVIEW_SIZE
-    image_at = image_reader(recording.bag, series, recording.fallback)
-    previews, thumbnails, sharpnesses = [], [], []
+    image_at = image_reader(recording.bag, series.for_measuring, recording.fallback)
+    thumbnails, sharpnesses = [], []
     for index in indices[[0, len(indices) // 2, -1]].tolist():
         cropped = fit(image_at(index), series.stream)  # A crop may be there to hide someone.
         frame = cropped.frame.reformat(width, height, "rgb24", interpolation="AREA")
-        previews.append(frame.to_ndarray())
-        grey = previews[-1].mean(axis=2)
+        grey = frame.to_ndarray().mean(axis=2)
         curvature = np.abs(np.diff(grey, 2)).mean() + np.abs(np.diff(grey, 2, axis=0)).mean()
         sharpnesses.append(curvature / (grey.std() + 1))
         small = frame.reformat(THUMBNAIL_SHAPE[1], THUMBNAIL_SHAPE[0], interpolation="AREA")
         thumbnails.append(small.to_ndarray().astype(int))
     return View(
         thumbnail=np.median(thumbnails, axis=0).astype(np.uint8).tobytes(),
-        preview=cv2.imencode(".jpg", previews[1][..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[
-            1
-        ].tobytes(),
+        preview=_preview(recording, camera, int(indices[len(indices) // 2])),
         change=float(np.median(np.abs(thumbnails[1] - thumbnails[0]))),
         sharpness=float(np.median(sharpnesses)),
     )

@@ -1,0 +1,279 @@
+"""A take of videos and logs as a source of streams."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rigsync.bags.bag import Bag, ClockOffset
+from rigsync.bags.containers.container import Container
+from rigsync.bags.images.image import Fallback, Image
+from rigsync.bags.images.video import VideoIndex
+from rigsync.bags.samples import BagSamples, Samples
+from rigsync.bags.series import Series, to_series
+from rigsync.bags.sidecar import cached_sha256, digest
+from rigsync.bags.videos.clip import Clip
+from rigsync.bags.videos.log import Log, read_log
+from rigsync.bags.videos.rig import rig_text, stream_name
+from rigsync.bags.videos.takes import Take, is_video
+from rigsync.bags.videos.ties import METHOD, Ties, log_key, tie_devices
+from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
+from rigsync.spec.home import read_cache, write_cache
+from rigsync.spec.model import suggest
+from rigsync.spec.record import DAY_NS, UNDATED_NS, EpisodeRecord
+from rigsync.spec.revisions import READING
+from rigsync.spec.rig import Rig
+from rigsync.spec.stream import Stream
+from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
+from rigsync.timing.estimate import Doubt, Estimate, Floats
+
+_CLAP_MARGIN_S = 0.5  # The hands come together, and part again, within this time of the clap.
+_MAX_CLAP_SHARE = 1 / 3  # A sound further than this into the take belongs to the task.
+_ID_FIELDS = ("site", "session", "operator", "rig", "scene", "task")
+
+
+class _Track(NamedTuple):
+    """What one topic holds, on its device's own clock. For a camera, `values` number its frames."""
+
+    device: str
+    times_s: Floats
+    values: NDArray[Any]
+
+
+class VideoEpisode(Bag):
+    """One take. Its stamps are on its first camera's clock, and begin at `start_ns`.
+
+    That is the midnight before the day in its name: no file says reliably when it was recorded.
+    """
+
+    def __init__(
+        self, take: Take, sidecars: Path | None = None, start_ns: int | None = None
+    ) -> None:
+        super().__init__(take.path, sidecars)
+        self.take = take
+        self.program = take.program
+        self._start_ns = _midnight_ns(take.fields.get("date")) if start_ns is None else start_ns
+        self._known_ties: dict[str, Ties] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what was read, so that a copy stays a small handle."""
+        return {k: v for k, v in vars(self).items() if k not in ("clips", "logs", "_tracks")}
+
+    @property
+    def is_of_videos(self) -> bool:
+        return True
+
+    @cached_property
+    def clips(self) -> dict[str, Clip]:
+        return {name: Clip(paths) for name, paths in self.take.cameras.items()}
+
+    @cached_property
+    def logs(self) -> dict[str, Log]:
+        return {device: read_log(paths) for device, paths in self.take.logs.items()}
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self.take.plain_names.values())
+
+    def file_named(self, name: str) -> Path:
+        return self.take.plain_names[name]
+
+    @cached_property
+    def containers(self) -> list[Container]:
+        return []
+
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        return {name: cached_sha256(path) for name, path in self.take.plain_names.items()}
+
+    @property
+    def id(self) -> str:
+        """Return a digest of its videos, which a new name or a log that is saved again leaves."""
+        videos = (checksum for name, checksum in self.checksums.items() if is_video(Path(name)))
+        return f"take-{digest(*sorted(videos))}"
+
+    @property
+    def content_key(self) -> str:
+        return digest(METHOD, self.checksums)
+
+    @property
+    def rig_text(self) -> str:
+        return rig_text(self.clips, self.logs)
+
+    @property
+    def warnings(self) -> list[str]:
+        clips = self.clips.items()
+        cut = [name for name, clip in clips if any(c.is_cut_short for c in clip.chapters)]
+        return [f"The video of '{name}' ends before its file says that it does" for name in cut]
+
+    def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
+        fields = self.take.fields
+        named: dict[str, Any] = {f"{key}_id": fields[key] for key in _ID_FIELDS if key in fields}
+        if record.operator_id != UNKNOWN:  # A label gave it.
+            named.pop("operator_id", None)
+        number = re.fullmatch(r"\D*0*([1-9]\d{0,8})", fields.get("take", ""))
+        named["take"] = int(number[1]) if number else None
+        named["recorded_on"] = record.recorded_on or fields.get("date")
+        if program := self.program:
+            named["program"] = {"id": program.id, "version": program.version}
+            if record.instruction == UNKNOWN and fields.get("task") in program.tasks:
+                named["instruction"] = program.tasks[fields["task"]].instruction
+        try:
+            record = record.changed(**named)
+        except ValueError:
+            remedy = "Keep each part of the names to letters, digits, '.' and '-'."
+            raise DataError(f"The file names of {self} cannot go into its record", remedy) from None
+        return super().corrected(record)
+
+    def count(self) -> dict[tuple[str, str], int]:
+        return {
+            (f"/{name}", "video" if track.device in self.clips else "log"): len(track.times_s)
+            for name, track in self._tracks.items()
+        }
+
+    def clock_offsets(self, rig: Rig) -> dict[str, ClockOffset]:
+        ties, offsets = self._ties(rig), {}
+        for name, stream in rig.streams.items():
+            track = self._tracks.get(_track_name(stream))
+            if track and (tie := ties.tied.get(track.device)):
+                estimate = Estimate.within(
+                    tie.fit.offset_s * 1e3, tie.fit.uncertainty_s * 1e3, np.inf
+                )
+                offsets[name] = ClockOffset(estimate, tie.method)
+            else:
+                offsets[name] = ClockOffset(Estimate(doubt=Doubt.NO_EVENT), LatencyFrom.UNVERIFIED)
+        return offsets
+
+    def read_samples(self, rig: Rig) -> BagSamples:
+        ties = self._ties(rig)
+        first_s = min(
+            float(ties.tied[track.device].fit.to_reference(track.times_s[0]))
+            for track in self._tracks.values()
+            if track.device in ties.tied
+        )
+        streams, misfits = {}, dict[str, RigsyncError]()
+        for name, stream in rig.streams.items():
+            try:
+                track = self._tied_track(name, stream, ties)
+            except (RejectedError, UsageError) as error:
+                if stream.required:
+                    misfits[name] = error
+                continue
+            times_s = ties.tied[track.device].fit.to_reference(track.times_s)
+            stamps_ns = self._start_ns + np.rint((times_s - first_s) * 1e9).astype(np.int64)
+            present = np.ones(track.values.shape, bool)
+            samples = Samples(stamps_ns, stamps_ns, stamps_ns, 0 * stamps_ns, track.values, present)
+            if rig.cut_claps:
+                start_s, end_s = self._between_claps(ties)
+                samples = samples[(times_s >= start_s) & (times_s <= end_s)]
+            if len(samples):
+                streams[name] = samples
+        return BagSamples(streams, self._start_ns, misfits, {}, {})
+
+    def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
+        series = to_series(rig, name, samples)
+        device = self._tracks[_track_name(series.stream)].device
+        notes = list(series.notes)
+        fit, method, how = self._ties(rig).tied[device]
+        if method is not LatencyFrom.REFERENCE:
+            notes.append(
+                f"{name}: offset {fit.offset_s * 1e3:.1f} +/- {fit.uncertainty_s * 1e3:.1f} ms, "
+                f"drift {fit.drift * 1e6:.0f} ppm, {how}"
+            )
+        elif not rig.action_streams:
+            notes.append("there is no action, since no gripper's pose or width was logged")
+        if not (clip := self.clips.get(device)):
+            return replace(series, notes=tuple(notes))
+        if not clip.is_steady:
+            notes.append(f"{name}: its frame rate varies, so each step takes its nearest frame")
+        if clip.chapters[0].is_hdr:
+            notes.append(f"{name}: HDR is reduced to 8 bits without tone mapping, and looks pale")
+        # It lists no keyframes, so no packet of the camera's, nor anything in one, is ever copied.
+        video = VideoIndex("", list(range(len(series.stamps_ns))))
+        return replace(series, notes=tuple(notes), video=video, footage=partial(_reader, clip))
+
+    @cached_property
+    def _tracks(self) -> dict[str, _Track]:
+        tracks = {
+            name: _Track(name, clip.times_s, np.arange(len(clip.times_s))[:, None])
+            for name, clip in self.clips.items()
+        }
+        for device, log in self.logs.items():
+            for reading, stream in log.streams.items():
+                if (name := stream_name(device, reading)) in tracks:
+                    raise DataError(f"{self} has two streams named '{name}'", "Rename the camera.")
+                tracks[name] = _Track(log_key(device), stream.times_s, stream.values)
+        return tracks
+
+    def _ties(self, rig: Rig) -> Ties:
+        """Tie the devices that a rig uses. That takes decoding, so the result is cached."""
+        names = map(_track_name, rig.streams.values())
+        used = {self._tracks[name].device for name in names if name in self._tracks}
+        clips = {name: clip for name, clip in self.clips.items() if name in used} or self.clips
+        logs = {device: log for device, log in self.logs.items() if log_key(device) in used}
+        name = f"video-ties/{digest(READING, self.content_key, list(clips), list(logs))}"
+        if name not in self._known_ties:
+            if not (content := read_cache(name)):
+                content = tie_devices(clips, logs).model_dump_json().encode()
+                write_cache(name, content)
+            self._known_ties[name] = Ties.model_validate_json(content)
+        return self._known_ties[name]
+
+    def _tied_track(self, name: str, stream: Stream, ties: Ties) -> _Track:
+        if not (track := self._tracks.get(_track_name(stream))):
+            cause = f"{self} has no {stream.topic} for the stream '{name}'"
+            raise UsageError(cause, suggest(_track_name(stream), list(self._tracks)))
+        is_camera = track.device in self.clips
+        width = 0 if is_camera else track.values.shape[1]
+        if stream.is_image != is_camera or len(stream.fields) != width:
+            raise UsageError(f"{stream.topic} of {self} is no {stream.kind}", "Correct its 'kind'.")
+        if reason := ties.untied.get(track.device):
+            advice = (
+                "Clap at the start and at the end while every camera runs, and keep the files of "
+                "different takes apart"
+                if is_camera
+                else "Move the gripper briskly and unevenly while a camera on it runs"
+            )
+            cause = f"Nothing ties '{name}' to the clock of '{next(iter(ties.tied))}': {reason}"
+            raise RejectedError(cause, f"{advice}. To do without it, add --without {name}.")
+        return track
+
+    def _between_claps(self, ties: Ties) -> tuple[float, float]:
+        """Return the times just after the first clap and just before the last."""
+        spans = [
+            ties.tied[name].fit.to_reference(clip.times_s[[0, -1]])
+            for name, clip in self.clips.items()
+            if name in ties.tied
+        ]
+        start_s, end_s = max(span[0] for span in spans), min(span[1] for span in spans)
+        reach_s, claps_s = _MAX_CLAP_SHARE * (end_s - start_s), ties.claps_s
+        if not (claps_s and claps_s[0] < start_s + reach_s and claps_s[-1] > end_s - reach_s):
+            cause = "It lacks a clap near its start or its end to cut at"
+            raise RejectedError(cause, "Give times with --cut, or trim it in review.")
+        return claps_s[0] + _CLAP_MARGIN_S, claps_s[-1] - _CLAP_MARGIN_S
+
+
+def _track_name(stream: Stream) -> str:
+    return stream.topic.lstrip("/")
+
+
+def _midnight_ns(day: str | None) -> int:
+    if day is None:
+        return UNDATED_NS
+    days = (datetime.date.fromisoformat(day) - datetime.date(1970, 1, 1)).days
+    return days * DAY_NS if 0 < days < np.iinfo(np.int64).max // DAY_NS else UNDATED_NS
+
+
+def _reader(
+    clip: Clip, series: Series, fallback: Fallback | None, halvings: int, defer: bool
+) -> Callable[[int], Image]:
+    frame_at = clip.frames()
+    return lambda index: Image(frame_at(int(series.values[index, 0])))

@@ -1,0 +1,290 @@
+"""Group video files and logs into takes, by their names or by their folders. No video is opened."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rigsync.bags.discovery import natural_order, walk
+from rigsync.bags.videos.csv_table import has_time_column
+from rigsync.spec.errors import DataError
+from rigsync.spec.program import Program
+from rigsync.spec.videos import (
+    CHAPTER_MARK,
+    LOG_SUFFIX,
+    USUAL_PATTERN,
+    VIDEO_SUFFIXES,
+    name_fields,
+    without_camera,
+)
+
+TAKE_SUFFIX = ".take"  # Of the name by which a take goes that has no folder of its own.
+PROGRAM_NAME = "program.yaml"
+_ONLY_LOG = "log"
+_UNREAD_SUFFIXES = (".avi", ".webm", ".m4v", ".mts", ".insv", ".360", ".xlsx", ".tsv")
+# GoPro puts the chapter before the recording's number. Older ones name the first chapter GOPR.
+_GOPRO = r"(?:G[HXP](?P<chapter>\d\d)|GOPR)(?P<recording>\d{4})"
+_OF_ONE_FILE = ("camera", "chapter", "marked_chapter")
+
+
+class Member(NamedTuple):
+    """One file of a take. `chapter` is None where its name gives none."""
+
+    path: Path
+    device: str
+    chapter: int | None = None
+
+
+@dataclass(frozen=True)
+class Take:
+    """The files of one demonstration, and the `fields` that their names give."""
+
+    path: Path
+    members: tuple[Member, ...]
+    fields: Mapping[str, str] = field(default_factory=dict)
+    program: Program | None = None
+
+    @property
+    def cameras(self) -> dict[str, list[Path]]:
+        """Return each camera's chapters in order. The head camera comes first."""
+        names = {member.device for member in self.members if is_video(member.path)}
+        ordered = sorted(names, key=lambda name: ("head" not in name, natural_order(name)))
+        return {name: self._chapters(name, VIDEO_SUFFIXES) for name in ordered}
+
+    @property
+    def logs(self) -> dict[str, list[Path]]:
+        """Return each logging device's files in order."""
+        names = {member.device for member in self.members if not is_video(member.path)}
+        return {name: self._chapters(name, (LOG_SUFFIX,)) for name in sorted(names)}
+
+    @property
+    def plain_names(self) -> dict[str, Path]:
+        """Name each file by its device alone. The real names may hold a site or an operator."""
+        names = {}
+        for device, paths in [*self.cameras.items(), *self.logs.items()]:
+            for chapter, path in enumerate(paths, 1):
+                mark = f"_ch{chapter}" if len(paths) > 1 else ""
+                names[f"{device}{mark}{path.suffix.lower()}"] = path
+        return names
+
+    def _chapters(self, device: str, suffixes: tuple[str, ...]) -> list[Path]:
+        chapters = sorted(
+            (1 if member.chapter is None else member.chapter, member.path)
+            for member in self.members
+            if member.device == device and member.path.suffix.lower() in suffixes
+        )
+        for expected, (number, path) in enumerate(chapters, min(chapters[0][0], 1)):
+            if number > expected:
+                cause = f"Chapter {expected} of '{device}' is missing before {path}"
+                raise DataError(cause, "Copy every file of the take.")
+            if number < expected:
+                cause = f"{path} and another file are the same part of '{device}'"
+                raise DataError(cause, "Keep one, or end their names with _ch1 and _ch2.")
+        return [path for _, path in chapters]
+
+
+class Survey(NamedTuple):
+    """The takes under a folder, by their resolved paths, and the files that fit none."""
+
+    takes: dict[Path, Take]
+    strays: list[Path]
+    watched_ns: dict[Path, int | None]  # It holds while these were last modified then.
+
+
+_surveys: dict[Path, Survey] = {}
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def survey(folder: Path) -> Survey:
+    """Find the takes under a folder. The result is kept until a file comes or goes."""
+    known = _surveys.get(folder.absolute())
+    is_fresh = known and all(_modified_ns(path) == ns for path, ns in known.watched_ns.items())
+    if known is None or not is_fresh:
+        known = _surveys[folder.absolute()] = _survey(folder.absolute())
+    return known
+
+
+def take_at(path: Path) -> Take | None:
+    """Return the take that a folder, a video file or a name ending in `.take` stands for."""
+    if path.is_dir() or path.suffix == TAKE_SUFFIX:
+        return survey(path if path.is_dir() else path.parent).takes.get(path.resolve())
+    if not (is_video(path) and path.is_file()):
+        return None
+    for take in survey(path.parent).takes.values():
+        if take.path.suffix == TAKE_SUFFIX and path.absolute() in (m.path for m in take.members):
+            return take
+    log = path.with_suffix(LOG_SUFFIX)
+    members = [Member(path, "camera"), *([Member(log, _ONLY_LOG)] if log.is_file() else [])]
+    return Take(path, tuple(members), program=_program_over(path.absolute().parent, {}))
+
+
+def folder_take(folder: Path, files: Iterable[Path]) -> Take:
+    """Make one take of these files, in which each is named after its camera or its log."""
+    members = []
+    for path in files:
+        marked = re.fullmatch(f"(.+?){CHAPTER_MARK}", path.stem, re.IGNORECASE)
+        if gopro := re.fullmatch(_GOPRO, path.stem):
+            members.append(Member(path, f"gopro_{gopro['recording']}", _gopro_chapter(path)))
+        elif marked:
+            members.append(Member(path, _device_name(marked[1]), int(marked[2])))
+        else:
+            members.append(Member(path, _device_name(path.stem)))
+    # The number changes with each take, and all episodes of a dataset need the same names.
+    gopros = {member.device for member in members if re.fullmatch(_GOPRO, member.path.stem)}
+    if len(gopros) == 1:
+        members = [m._replace(device="gopro") if m.device in gopros else m for m in members]
+    return Take(folder, tuple(members))
+
+
+def _survey(root: Path) -> Survey:
+    watched_ns: dict[Path, int | None] = {}
+    named: dict[tuple[tuple[str, str], ...], list[Member]] = defaultdict(list)
+    unnamed: dict[Path, list[Path]] = defaultdict(list)
+    programs, files = {}, []
+    for folder, folders, names in walk(root):
+        watched_ns[folder] = _modified_ns(folder)
+        if _is_dataset(folders):
+            folders.clear()
+            continue
+        for name in sorted(names, key=natural_order):
+            path, suffix = folder / name, Path(name).suffix.lower()
+            if name[0] == "." or suffix not in (*VIDEO_SUFFIXES, LOG_SUFFIX, *_UNREAD_SUFFIXES):
+                continue
+            files.append(path)
+            if suffix in _UNREAD_SUFFIXES:
+                continue
+            if folder not in programs:
+                programs[folder] = _program_over(folder, watched_ns)
+            if fields := _fields_of(path, _pattern(programs[folder])):
+                key = tuple(sorted(item for item in fields.items() if item[0] not in _OF_ONE_FILE))
+                named[key].append(_member(path, fields))
+            else:
+                unnamed[folder].append(path)
+    takes = _named_takes(named, programs)
+    takes += _folder_takes(unnamed, programs, has_named_takes=bool(takes))
+    takes.sort(key=lambda take: natural_order(str(take.path)))
+    used = {member.path for take in takes for member in take.members}
+    strays = [path for path in files if path not in used]
+    return Survey({take.path.resolve(): take for take in takes}, strays, watched_ns)
+
+
+def _named_takes(
+    named: Mapping[tuple[tuple[str, str], ...], list[Member]],
+    programs: Mapping[Path, Program | None],
+) -> list[Take]:
+    """Make a take of the files whose names agree, even if each camera's card has its own folder."""
+    takes, uses = [], Counter[Path]()
+    for key, members in sorted(named.items()):
+        by_folder: dict[Path, list[Member]] = defaultdict(list)
+        for member in members:
+            by_folder[member.path.parent].append(member)
+        parts = {(member.device, member.chapter, is_video(member.path)) for member in members}
+        has_copies = len(parts) < len(members)
+        for group in by_folder.values() if has_copies else [members]:
+            if not any(is_video(member.path) for member in group):
+                continue
+            fields = dict(key)
+            # Datasets and reports show this name, so it leaves the operator out.
+            shown = ("site", "date", "session", "rig", "scene", "task", "take")
+            name = "_".join(fields[part] for part in shown if part in fields)
+            folder = Path(os.path.commonpath([member.path.parent for member in group]))
+            uses[folder / name] += 1
+            name += f"~{uses[folder / name]}" if uses[folder / name] > 1 else ""
+            program = programs[group[0].path.parent]
+            takes.append(Take(folder / f"{name}{TAKE_SUFFIX}", tuple(group), fields, program))
+    return takes
+
+
+def _folder_takes(
+    unnamed: Mapping[Path, list[Path]],
+    programs: Mapping[Path, Program | None],
+    has_named_takes: bool,
+) -> list[Take]:
+    """Make a take of each innermost folder with videos.
+
+    Where other files follow the pattern, only a folder that follows it too is a take.
+    """
+    folders = [folder for folder, files in unnamed.items() if any(map(is_video, files))]
+    outer = {parent for folder in folders for parent in folder.parents}
+    takes = []
+    for folder in folders:
+        pattern = without_camera(_pattern(programs[folder]))
+        fields = _valid(name_fields(pattern, os.path.normpath(folder)))
+        if folder not in outer and (fields or not has_named_takes):
+            files = [path for path in unnamed[folder] if is_video(path) or has_time_column(path)]
+            take = folder_take(folder, files)
+            takes.append(replace(take, fields=fields or {}, program=programs[folder]))
+    return takes
+
+
+def _fields_of(path: Path, pattern: str) -> dict[str, str] | None:
+    stem = os.path.normpath(path.with_suffix(""))
+    fields = name_fields(pattern, stem)
+    if fields is None and not is_video(path):
+        fields = name_fields(without_camera(pattern), stem)
+    return _valid(fields)
+
+
+def _valid(fields: dict[str, str] | None) -> dict[str, str] | None:
+    """Return the fields with the date as YYYY-MM-DD, or None if that is no day of the calendar."""
+    if not fields or "date" not in fields:
+        return fields
+    try:
+        day = datetime.datetime.strptime(fields["date"].replace("-", ""), "%Y%m%d").date()
+    except ValueError:
+        return None
+    return fields | {"date": day.isoformat()}
+
+
+def _member(path: Path, fields: Mapping[str, str]) -> Member:
+    number = fields.get("chapter") or fields.get("marked_chapter")
+    chapter = int(number) if number else _gopro_chapter(path)
+    return Member(path, _device_name(fields.get("camera", _ONLY_LOG)), chapter)
+
+
+def _gopro_chapter(path: Path) -> int | None:
+    if not (gopro := re.fullmatch(_GOPRO, path.stem)):
+        return None
+    number = int(gopro["chapter"] or 0)
+    return number + 1 if path.stem.startswith(("GOPR", "GP")) else number
+
+
+def _device_name(text: str) -> str:
+    """Turn a part of a file name into the name of a stream."""
+    name = "_".join(re.findall("[a-z0-9]+", text.lower()))[:48].rstrip("_")
+    return name if name[:1].isalpha() else f"camera_{name}".rstrip("_")
+
+
+def _pattern(program: Program | None) -> str:
+    return program.videos.pattern if program else USUAL_PATTERN
+
+
+def _program_over(folder: Path, watched_ns: dict[Path, int | None]) -> Program | None:
+    """Load the nearest program file in or above a folder, and note each place that was tried."""
+    for place in (parent / PROGRAM_NAME for parent in (folder / PROGRAM_NAME).resolve().parents):
+        watched_ns[place] = _modified_ns(place)
+        if place.is_file():
+            return Program.load(place)
+    return None
+
+
+def _is_dataset(folders: list[str]) -> bool:
+    """Tell by its subfolders whether a folder is a dataset, whose videos are no takes."""
+    has_tables = any(name in ("data", "meta") or name.endswith(".zarr") for name in folders)
+    return "provenance" in folders or ("videos" in folders and has_tables)
+
+
+def _modified_ns(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None

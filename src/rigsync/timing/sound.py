@@ -1,0 +1,201 @@
+"""Tie two cameras' clocks together by the sound that both recorded.
+
+Cross-correlating their onsets proposes offsets. Each is then tried on the waveforms, by the
+generalised cross-correlation with phase transform (GCC-PHAT), which keeps echoes apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rigsync.timing.clock_fit import (
+    MAX_DRIFT,
+    ClockFit,
+    Coincidence,
+    NoTieError,
+    Span,
+    correlate,
+    fit_clock,
+    one_pairing,
+    overlap,
+)
+from rigsync.timing.estimate import Floats
+
+RATE_HZ = 8000  # One sample is an eighth of the millisecond that is aimed at.
+_HOP = 80  # Samples for each value of the onsets.
+_HOP_S = _HOP / RATE_HZ
+_BLOCK = 4096 * _HOP  # Samples that are held at once.
+_QUIETEST = 1e-8  # The energy of 16-bit dither, so that digital silence has a logarithm.
+_BAND_HZ = 200, 3600  # Above wind and mains hum, and below the resampler's roll-off.
+_BEFORE_S, _AFTER_S = 0.1, 0.4  # The window around an onset.
+_SLACK_S = 0.05  # How far the onsets may misplace an offset.
+_END_S = 90.0  # Cameras are started, and the clap is made, within this time.
+_PROPOSALS = 4  # From each stretch that is correlated.
+_MAX_WINDOWS = 24
+# Unrelated noise peaks at under 5 standard deviations among the 20,000 lags of the widest search.
+_MIN_PEAK_DEVIATIONS = 7.0
+_AROUND_PEAK = 200  # Samples on either side of a peak that show the noise beneath it.
+_PATH_TOLERANCE_S = 0.02  # Sounds from different places disagree by this, which is 7 m of path.
+_ERROR_S = 0.0003  # Of one window. Matroska rounds its times to a millisecond.
+_MIN_CLAP_RISE = 2.3  # 10 dB, as a natural logarithm of energy.
+_CLAP_SHARE = 0.7  # Of the largest rise. Two claps of one person differ by less.
+
+
+@dataclass(frozen=True)
+class Sound:
+    """One channel at `RATE_HZ`, from time 0. `read(first, count)` gives samples within it."""
+
+    samples: int
+    read: Callable[[int, int], Floats]
+
+    @property
+    def span(self) -> Span:
+        return 0.0, self.samples / RATE_HZ
+
+    @cached_property
+    def onsets(self) -> Floats:
+        """Return how far the log energy of each hop rises above that of the moments before."""
+        energies = []
+        for first in range(0, self.samples, _BLOCK):
+            block = self.window(first, _BLOCK)
+            energies.append(np.square(np.diff(block.reshape(-1, _HOP))).mean(axis=1))
+        energy = np.concatenate(energies)[: self.samples // _HOP]
+        levels = np.log(energy + np.median(energy) + _QUIETEST)
+        # A codec starts with silence, and that must not pass for a clap at the start of each file.
+        earlier = np.concatenate([np.full(10, np.inf), levels[5:-2]])[: len(levels) + 3]
+        before = sliding_window_view(earlier, 4).max(axis=1)
+        return np.asarray(np.maximum(levels - before, 0))
+
+    def window(self, first: int, count: int) -> Floats:
+        """Return `count` samples from `first` on, with silence outside the recording."""
+        samples = np.zeros(count)
+        start, end = max(first, 0), min(first + count, self.samples)
+        if start < end:
+            samples[start - first : end - first] = self.read(start, end - start)
+        return samples
+
+
+def claps_s(sound: Sound, span: Span) -> list[float]:
+    """Return the times of the loudest sudden sounds within `span`, earliest first."""
+    first, end = (max(round(time_s / _HOP_S), 0) for time_s in span)
+    onsets = sound.onsets[first:end]
+    is_clap = onsets >= max(_MIN_CLAP_RISE, _CLAP_SHARE * onsets.max(initial=0))
+    times_s = (first + np.flatnonzero(is_clap)) * _HOP_S
+    return list(map(float, times_s[np.diff(times_s, prepend=-np.inf) > _BEFORE_S]))
+
+
+def fit_by_sound(reference: Sound, device: Sound) -> ClockFit:
+    """Find the offset of a device's clock from the sound, and its drift from the two ends.
+
+    Raises:
+        NoTieError: If they share no sound, or it fits at several offsets.
+    """
+    reach_s = _SLACK_S + MAX_DRIFT * min(reference.span[1], device.span[1])
+    by_place = {}  # Two proposals may lead to the same coincidence.
+    for offset_s in _proposals(reference, device, reach_s):
+        for event in _coincidences(reference, device, offset_s, reach_s):
+            by_place[round(event.time_s / _AFTER_S), round(event.offset_s / _SLACK_S)] = event
+    if not by_place:
+        raise NoTieError("has nothing in common")
+    events = one_pairing(list(by_place.values()), _PATH_TOLERANCE_S, reference.span, device.span)
+    if len(events) == 1 and not _is_loudest_in_both(events[0], reference, device):
+        raise NoTieError("has too little in common")
+    span = overlap(reference.span, device.span, events[0].offset_s)
+    fit = fit_clock(_ends(events), _ERROR_S, span)
+    times_s, offsets_s, _ = np.array(events).T
+    scatter_s = np.quantile(np.abs(times_s + offsets_s - fit.to_device(times_s)), 0.95)
+    return replace(fit, uncertainty_s=max(fit.uncertainty_s, float(scatter_s)))
+
+
+def _proposals(reference: Sound, device: Sound, reach_s: float) -> list[float]:
+    """Propose offsets from the whole take, and from each end, where drift has not blurred them."""
+    ours, theirs, end = reference.onsets**2, device.onsets**2, round(_END_S / _HOP_S)
+    stretches = [(0, 0, max(len(ours), len(theirs)))]
+    if stretches[0][2] > end:
+        stretches += [(0, 0, end), (max(len(ours) - end, 0), max(len(theirs) - end, 0), end)]
+    offsets_s: list[float] = []
+    for our_first, their_first, count in stretches:
+        part = ours[our_first:][:count]
+        scores = correlate(part, theirs[their_first:][:count])
+        lags_s = (np.arange(len(scores)) + 1 - len(part) + their_first - our_first) * _HOP_S
+        for _ in range(_PROPOSALS):
+            lag_s = float(lags_s[scores.argmax()])
+            scores[np.abs(lags_s - lag_s) < 2 * reach_s] = -np.inf
+            if all(abs(lag_s - known_s) > _SLACK_S for known_s in offsets_s):
+                offsets_s.append(lag_s)
+    return offsets_s
+
+
+def _coincidences(
+    reference: Sound, device: Sound, offset_s: float, reach_s: float
+) -> Iterator[Coincidence]:
+    """Compare the waveforms at the largest shared onset of each stretch of the overlap."""
+    shift, reach = round(offset_s / _HOP_S), round(reach_s / _HOP_S)
+    first, end = max(0, -shift), min(len(reference.onsets), len(device.onsets) - shift)
+    if end <= first:
+        return
+    nearby = sliding_window_view(np.pad(device.onsets, reach), 2 * reach + 1)
+    shared = np.minimum(
+        reference.onsets[first:end], nearby[first + shift : end + shift].max(axis=1)
+    )
+    count = int(np.clip(len(shared) * _HOP_S, 1, _MAX_WINDOWS))
+    last_s = -np.inf
+    for start, stop in pairwise(np.linspace(0, len(shared), count + 1).astype(int).tolist()):
+        hop = start + int(shared[start:stop].argmax())
+        time_s = (first + hop) * _HOP_S
+        # A window that holds the edge of a louder sound would count that sound a second time.
+        around = shared[max(hop - round(_AFTER_S / _HOP_S), 0) : hop + round(_AFTER_S / _HOP_S)]
+        if shared[hop] < around.max() or time_s - last_s < _AFTER_S:
+            continue
+        last_s = time_s
+        if (lag_s := _phat_lag_s(reference, device, time_s, offset_s, reach_s)) is not None:
+            yield Coincidence(time_s, lag_s, float(shared[hop]))
+
+
+def _phat_lag_s(
+    reference: Sound, device: Sound, time_s: float, offset_s: float, reach_s: float
+) -> float | None:
+    """Return the offset at which the sound around `time_s` matches, or None if none stands out."""
+    first, count = round((time_s - _BEFORE_S) * RATE_HZ), round((_BEFORE_S + _AFTER_S) * RATE_HZ)
+    reach = round(reach_s * RATE_HZ)
+    least_lag = round(offset_s * RATE_HZ) - reach
+    ours = _tapered(reference.window(first, count))
+    theirs = _tapered(device.window(first + least_lag, count + 2 * reach))
+    size = 1 << len(theirs).bit_length()
+    cross = np.fft.rfft(theirs, size) * np.fft.rfft(ours, size).conj()
+    frequencies_hz = np.fft.rfftfreq(size, 1 / RATE_HZ)
+    cross[(frequencies_hz < _BAND_HZ[0]) | (frequencies_hz > _BAND_HZ[1])] = 0
+    # The magnitude, since microphones differ in polarity.
+    scores = np.abs(np.fft.irfft(cross / np.maximum(np.abs(cross), 1e-12)))
+    lag = int(scores[: 2 * reach + 1].argmax())
+    around = scores.take(np.arange(lag - _AROUND_PEAK, lag + _AROUND_PEAK), mode="wrap")
+    deviation = np.median(around) / 0.6745  # The median magnitude of a standard normal.
+    return (least_lag + lag) / RATE_HZ if scores[lag] > _MIN_PEAK_DEVIATIONS * deviation else None
+
+
+def _tapered(samples: Floats) -> Floats:
+    """Fade both ends, whose edges would otherwise match each other."""
+    ramp = np.hanning(2 * _HOP)
+    samples[:_HOP] *= ramp[:_HOP]
+    samples[-_HOP:] *= ramp[_HOP:]
+    return samples
+
+
+def _ends(events: list[Coincidence]) -> list[Coincidence]:
+    """Pick the first and the last clap; or the first and last sound, if those lie much wider."""
+    loudest = max(event.strength for event in events)
+    claps = [event for event in events if event.strength >= _CLAP_SHARE * loudest]
+    is_wide = 2 * (claps[-1].time_s - claps[0].time_s) >= events[-1].time_s - events[0].time_s
+    return sorted({claps[0], claps[-1]} if is_wide else {events[0], events[-1]})
+
+
+def _is_loudest_in_both(event: Coincidence, reference: Sound, device: Sound) -> bool:
+    ours_s, theirs_s = (int(sound.onsets.argmax()) * _HOP_S for sound in (reference, device))
+    apart_s = max(abs(ours_s - event.time_s), abs(theirs_s - event.time_s - event.offset_s))
+    return apart_s < _BEFORE_S
