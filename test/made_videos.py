@@ -17,6 +17,7 @@ from matplotlib import cbook
 WIDTH, HEIGHT = 128, 96
 FACE = np.s_[22:46, 88:108]  # From the brows to the chin, where a frame shows a face.
 CODE_BITS = 16
+LOW_PASS = np.sinc(np.arange(-32, 33) / 7) * np.hanning(65) / 5  # To 3.4 kHz, so that none aliases.
 SECRET = "+48.8577+002.2950/"
 
 needs_detector = pytest.mark.skipif(
@@ -79,7 +80,7 @@ class World:
         knocks = [(time_s, 0.1) for time_s in random.uniform(0, self.seconds, self.knocks)]
         for time_s, level in [*((time_s, 0.5) for time_s in self.claps_s), *knocks]:
             burst = random.normal(size=2400) * np.exp(-np.arange(2400) / 400)
-            self._sounds.append((time_s, level * np.convolve(burst, np.hanning(7) / 3, "same")))
+            self._sounds.append((time_s, level * np.convolve(burst, LOW_PASS, "same")))
 
     def hand_m(self, times_s):
         """Where the hand is, as (times, x and y)."""

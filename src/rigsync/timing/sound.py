@@ -1,7 +1,7 @@
 """Tie two cameras' clocks together by the sound that both recorded.
 
-Cross-correlating their onsets proposes offsets. Each is then tried on the waveforms, by the
-generalised cross-correlation with phase transform (GCC-PHAT), which keeps echoes apart.
+Cross-correlating their onsets proposes offsets. Each is then tried on the waveforms: a clap by its
+direct sound, and anything else by generalised cross-correlation with phase transform (GCC-PHAT).
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -40,6 +40,12 @@ _PROPOSALS = 4  # From each stretch that is correlated.
 _MAX_WINDOWS = 24
 # Unrelated noise peaks at under 5 standard deviations among the 20,000 lags of the widest search.
 _MIN_PEAK_DEVIATIONS = 7.0
+_MIN_DIRECT_DEVIATIONS = 4.0  # The same among the 17 lags around a leading edge.
+_EDGE_SHARE = 0.3  # Of a sound's peak, where it is taken to begin.
+_EDGE_ERROR = 8  # Samples by which two microphones' leading edges may differ.
+_DIRECT_SAMPLES = 96  # 12 ms, in which a clap has died away and few echoes have come.
+_MIN_DIRECT_CORRELATION = 0.6  # Two unrelated bursts of noise seldom reach 0.5.
+_UPSAMPLING = 4  # Half a sample's shift would hide much of a correlation.
 _AROUND_PEAK = 200  # Samples on either side of a peak that show the noise beneath it.
 _PATH_TOLERANCE_S = 0.02  # Sounds from different places disagree by this, which is 7 m of path.
 _ERROR_S = 0.0003  # Of one window. Matroska rounds its times to a millisecond.
@@ -103,10 +109,19 @@ def fit_by_sound(reference: Sound, device: Sound) -> ClockFit:
             by_place[round(event.time_s / _AFTER_S), round(event.offset_s / _SLACK_S)] = event
     if not by_place:
         raise NoTieError("has nothing in common")
-    events = one_pairing(list(by_place.values()), _PATH_TOLERANCE_S, reference.span, device.span)
-    if len(events) == 1 and not _is_loudest_in_both(events[0], reference, device):
+    heard, spans = list(by_place.values()), (reference.span, device.span)
+    events = one_pairing(heard, _PATH_TOLERANCE_S, *spans)
+    span = overlap(*spans, events[0].offset_s)
+    ours_s, theirs_s = _unexplained_claps_s(reference, device, events, span)
+    for our_s, their_s in product(ours_s, theirs_s):
+        if (lag_s := _direct_lag_s(reference, device, our_s, their_s)) is not None:
+            heard.append(Coincidence(our_s, lag_s, max(event.strength for event in events)))
+    events = one_pairing(heard, _PATH_TOLERANCE_S, *spans)
+    # The claps of two takes can be alike, so one alone counts only if nothing speaks against it.
+    is_brief = 2 * (span[1] - span[0]) < min(reference.span[1], device.span[1])
+    is_doubtful = ours_s or theirs_s or is_brief or events[0].strength < _MIN_CLAP_RISE
+    if len(events) == 1 and is_doubtful:
         raise NoTieError("has too little in common")
-    span = overlap(reference.span, device.span, events[0].offset_s)
     fit = fit_clock(_ends(events), _ERROR_S, span)
     times_s, offsets_s, _ = np.array(events).T
     scatter_s = np.quantile(np.abs(times_s + offsets_s - fit.to_device(times_s)), 0.95)
@@ -154,8 +169,32 @@ def _coincidences(
         if shared[hop] < around.max() or time_s - last_s < _AFTER_S:
             continue
         last_s = time_s
-        if (lag_s := _phat_lag_s(reference, device, time_s, offset_s, reach_s)) is not None:
+        lag_s = None
+        if shared[hop] >= _MIN_CLAP_RISE:
+            their_hop = first + shift + hop - reach + int(nearby[first + shift + hop].argmax())
+            lag_s = _direct_lag_s(reference, device, time_s, their_hop * _HOP_S)
+        if lag_s is None:
+            lag_s = _phat_lag_s(reference, device, time_s, offset_s, reach_s)
+        if lag_s is not None:
             yield Coincidence(time_s, lag_s, float(shared[hop]))
+
+
+def _direct_lag_s(reference: Sound, device: Sound, ours_s: float, theirs_s: float) -> float | None:
+    """Return the offset at which the first milliseconds of two claps match, before most echoes."""
+    starts, pieces = [], []
+    for sound, onset_s in (reference, ours_s), (device, theirs_s):
+        first = round((onset_s - _BEFORE_S) * RATE_HZ)
+        starts.append(first + _arrival(sound.window(first, RATE_HZ // 4)) - _EDGE_ERROR)
+        piece = np.diff(sound.window(starts[-1], _DIRECT_SAMPLES + 1))
+        pieces.append(np.fft.rfft(piece / (np.linalg.norm(piece) + 1e-12), 2 * _DIRECT_SAMPLES))
+    scores = _UPSAMPLING * np.fft.irfft(
+        pieces[1] * pieces[0].conj(), 2 * _DIRECT_SAMPLES * _UPSAMPLING
+    )
+    lags = np.arange(-_EDGE_ERROR * _UPSAMPLING, _EDGE_ERROR * _UPSAMPLING + 1)
+    lag = int(lags[np.abs(scores[lags]).argmax()])
+    if abs(scores[lag]) < _MIN_DIRECT_CORRELATION:
+        return None
+    return (starts[1] - starts[0] + lag / _UPSAMPLING) / RATE_HZ
 
 
 def _phat_lag_s(
@@ -176,7 +215,20 @@ def _phat_lag_s(
     lag = int(scores[: 2 * reach + 1].argmax())
     around = scores.take(np.arange(lag - _AROUND_PEAK, lag + _AROUND_PEAK), mode="wrap")
     deviation = np.median(around) / 0.6745  # The median magnitude of a standard normal.
-    return (least_lag + lag) / RATE_HZ if scores[lag] > _MIN_PEAK_DEVIATIONS * deviation else None
+    if scores[lag] <= _MIN_PEAK_DEVIATIONS * deviation:
+        return None
+    # An echo can match better than the direct sound, but never arrives before it.
+    direct = lag + _arrival(theirs[lag:]) - _arrival(ours)
+    nearby = np.clip(np.arange(direct - _EDGE_ERROR, direct + _EDGE_ERROR + 1), 0, 2 * reach)
+    if scores[nearby].max() > _MIN_DIRECT_DEVIATIONS * deviation:
+        lag = int(nearby[scores[nearby].argmax()])
+    return (least_lag + lag) / RATE_HZ
+
+
+def _arrival(window: Floats) -> int:
+    """Return the sample at which the sound that a window was placed around begins."""
+    sizes = np.abs(np.diff(window[: round((_BEFORE_S + _SLACK_S) * RATE_HZ)]))
+    return int(np.argmax(sizes >= _EDGE_SHARE * sizes.max()))
 
 
 def _tapered(samples: Floats) -> Floats:
@@ -195,7 +247,14 @@ def _ends(events: list[Coincidence]) -> list[Coincidence]:
     return sorted({claps[0], claps[-1]} if is_wide else {events[0], events[-1]})
 
 
-def _is_loudest_in_both(event: Coincidence, reference: Sound, device: Sound) -> bool:
-    ours_s, theirs_s = (int(sound.onsets.argmax()) * _HOP_S for sound in (reference, device))
-    apart_s = max(abs(ours_s - event.time_s), abs(theirs_s - event.time_s - event.offset_s))
-    return apart_s < _BEFORE_S
+def _unexplained_claps_s(
+    reference: Sound, device: Sound, events: list[Coincidence], span: Span
+) -> list[list[float]]:
+    """Return for each of the two its outermost claps within `span` that lie beyond the events."""
+    unexplained = []
+    for sound, shift_s in (reference, 0.0), (device, events[0].offset_s):
+        claps = claps_s(sound, (span[0] + shift_s, span[1] + shift_s))
+        early = [at_s for at_s in claps[:1] if at_s - shift_s < events[0].time_s - _AFTER_S]
+        late = [at_s for at_s in claps[-1:] if at_s - shift_s > events[-1].time_s + _AFTER_S]
+        unexplained.append(early + late)
+    return unexplained

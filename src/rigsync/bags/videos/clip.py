@@ -81,8 +81,8 @@ class Clip:
     def rate_hz(self) -> float:
         """Return the rate that the camera was set to. 29.97 counts as 30."""
         periods_s = np.diff(self.times_s)
-        brisk_s = np.quantile(periods_s, 0.25)  # In dim light a phone only ever slows down.
-        rate_hz = 1 / periods_s[np.abs(periods_s / brisk_s - 1) < 0.4].mean()
+        brisk_s = np.quantile(periods_s, 0.25, method="lower")  # Dim light only slows a phone.
+        rate_hz = 1 / periods_s[np.abs(periods_s / brisk_s - 1) < 0.15].mean()
         usual_hz = min(_USUAL_RATES_HZ, key=lambda usual_hz: abs(usual_hz / rate_hz - 1))
         return float(usual_hz if abs(usual_hz / rate_hz - 1) < _RATE_SPREAD else round(rate_hz, 1))
 

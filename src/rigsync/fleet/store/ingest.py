@@ -117,7 +117,7 @@ class Ingest:
         elif not self._reading.rig_file:
             self.drafted = share_drafts(handles)
         for result, until_s in executor(partial(self._attempt, program), handles):
-            if result.state != "failed" or result.bag.exists():  # Another may have pruned it.
+            if result.state != "failed" or takes or result.bag.exists():  # Another may prune a bag.
                 self._seen[result.bag] = states[result.bag], until_s
                 yield result
 
