@@ -59,11 +59,12 @@ def command(
 
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:
+    """Return the yield and the gigabytes an hour that a store's episodes have had."""
     # Imported here, since a plan without a store needs none of it.
     from rigsync.fleet.reports.report import report
-    from rigsync.library.sources import index_of
+    from rigsync.library.sources import collection_of
 
-    total = report(index_of(store), where)["total"]
+    total = report(collection_of(store), where)["total"]
     if not total["usable_hours"]:
         cause = f"None of the {total['episodes']} episodes is usable, so there is no yield"
         raise DataError(cause, "See why with `rigsync report`, or plan without the store.")

@@ -94,6 +94,7 @@ class Inspection:
         )
 
     def _look_at(self, name: str) -> None:
+        """Decode each of a camera's images within the episode into its log, or note the error."""
         assert self._recording and self._evidence
         series, log = self._recording.series[name].for_measuring, self.logs[name]
         bag, fallback = self._recording.bag, self._recording.fallback
@@ -173,10 +174,8 @@ def basis_of(demonstration: Demonstration) -> str:
 
 def trail_of(demonstration: Demonstration, entries: list[Entry] | None = None) -> Trail:
     """Return a demonstration's current verdicts, from its sidecar or from these `entries`."""
-    first = demonstration.bag.recorded or demonstration.record.model_copy(
-        update={"episode_id": demonstration.bag.id}
-    )
-    entries = demonstration.bag.entries if entries is None else entries
+    first = demonstration.bag.recorded or demonstration.record
+    entries = demonstration.entries if entries is None else entries
     trail = Trail.of(first, entries, demonstration.record.episode_id, basis_of(demonstration))
     return trail._replace(inherited=tuple(inherited_refusals(demonstration.bag)))
 

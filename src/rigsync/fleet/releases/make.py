@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from rigsync import __version__
 from rigsync.bags.images.image import Fallback
 from rigsync.bags.sidecar import digest, now
+from rigsync.collection.rows import kept_s, length_s
 from rigsync.datasets.privacy import FIELDS, REVIEWER
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
@@ -27,7 +28,6 @@ from rigsync.fleet.releases.release import (
     release_names,
 )
 from rigsync.fleet.store.catalog import Catalog
-from rigsync.fleet.store.rows import kept_s
 from rigsync.fleet.store.store import Store
 from rigsync.fleet.store.stored_bag import StoredBag
 from rigsync.pipeline.check import check
@@ -36,7 +36,6 @@ from rigsync.pipeline.plan import plan as plan_sources
 from rigsync.quality.gate import refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.trail import Trail
-from rigsync.review.library import length_s
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.options import Options, Selection, plain_wording
@@ -164,6 +163,7 @@ def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
 def _judge(
     bag: StoredBag, plan: ReleaseRequest, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
+    """Pin an episode for a release, with its split, or say why it is left out."""
     stored, record, how = bag.stored, bag.stored.record, plan.conversion
     trail = trail_of(demonstration := Demonstration(Recording(bag), record))
     for reason, detail in _objections(record, trail, plan.selection, splits, program):
@@ -202,6 +202,7 @@ def _objections(
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
+    """Yield a code and a sentence for each reason against an episode in a release."""
     for refusal in refusals(record, trail, program, chosen.allowing(ExclusionReason.HELD_OUT)):
         yield _REASONS.get(refusal.reason, refusal.reason.value), refusal.error().cause
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
@@ -238,6 +239,7 @@ def _require_one_shape(candidates: list[_Candidate]) -> None:
 
 
 def _require_version(before: Release, release: Release) -> None:
+    """Refuse a version number that rises less than the changes since `before` call for."""
     series, (major, minor, _) = parse_name(before.name)
     change = compare(before, release)
     needed: tuple[int, ...]

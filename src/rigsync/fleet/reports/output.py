@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rigsync.collection.tables import USABLE_FATE, Row
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.facts import NUMBERS, groups, having, hours, losses, of_fate, share
 from rigsync.fleet.reports.table import Alert
-from rigsync.fleet.store.tables import USABLE_FATE, Row
 from rigsync.spec.program import Program, Quota
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -82,6 +82,7 @@ def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
 
 
 def quota_alerts(quotas: list[Row]) -> Iterator[Alert]:
+    """Yield an alert for each quota that is behind."""
     for row in quotas:
         if row["state"] == "behind":
             scope = " ".join(filter(None, (row["site"], row["task"]))) or "the program"
