@@ -16,6 +16,7 @@ from matplotlib import cbook
 
 WIDTH, HEIGHT = 128, 96
 FACE = np.s_[22:46, 88:108]  # From the brows to the chin, where a frame shows a face.
+SHARP, BLURRED = 0.8, 0.3  # Of `face_likeness`
 CODE_BITS = 16
 LOW_PASS = np.sinc(np.arange(-32, 33) / 7) * np.hanning(65) / 5  # To 3.4 kHz, so that none aliases.
 SECRET = "+48.8577+002.2950/"

@@ -1,11 +1,13 @@
-"""The three tutorials, each by its own blocks of commands; and the links of the manual."""
+"""The tutorials, each by its own blocks of commands; and the links of the manual."""
 
 import json
 import re
 
 import pytest
 
+from converting import images
 from guides import ROOT, blocks_of, run_script
+from made_videos import BLURRED, World, face_likeness, needs_detector, two_cameras
 from other_datasets import latest_rows, write_lerobot_v2
 from rigsync.datasets.manifest import read_manifest
 from simulated import START_NS, simulate
@@ -38,6 +40,20 @@ def test_i_have_a_dataset(tmp_path):
     output = run_script(blocks_of("start-dataset.md"), tmp_path)
     assert latency_ms(output)[0] > 40
     assert abs(latency_ms(output, r"  top: (\S+) \+/- (\S+) ms\n")[0]) < 5
+
+
+@needs_detector
+@pytest.mark.slow
+def test_i_have_videos(tmp_path):
+    two_cameras(tmp_path / "clips", world=World(seconds=3.6, claps_s=(0.8, 3.2)))
+    output = run_script(blocks_of("start-videos.md"), tmp_path)
+    assert latency_ms(output, r"side: (\S+) \+/- (\S+) ms, sound")[0] == pytest.approx(
+        -413.7, abs=1
+    )
+    frames = images(tmp_path / "towels", "side")
+    assert (
+        len(frames) == pytest.approx(30 * 1.4, abs=2) and max(map(face_likeness, frames)) < BLURRED
+    )
 
 
 @pytest.mark.slow

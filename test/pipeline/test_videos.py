@@ -12,7 +12,9 @@ import pytest
 
 from converting import columns, images, rigsync
 from made_videos import (
+    BLURRED,
     SECRET,
+    SHARP,
     SIDE,
     World,
     face_likeness,
@@ -26,11 +28,12 @@ from made_videos import (
 from other_datasets import write_lerobot_v2
 from rigsync.bags.images import face_detector, faces
 from rigsync.bags.opening import open_bag
+from rigsync.collection.folder import FolderCollection
 from rigsync.datasets.manifest import read_manifest
 from rigsync.episodes.recording import Recording
 from rigsync.review.playback import EpisodePlayer
+from rigsync.spec.options import Options
 
-SHARP, BLURRED = 0.8, 0.3  # Of `face_likeness`
 PROGRAM = """
 schema: 1
 id: towels
@@ -203,6 +206,18 @@ def test_a_chapter_that_arrives_later_replaces_the_episode(tmp_path):
     glimpse(tmp_path / "in/side_ch2.mp4", seed=1)
     convert(tmp_path / "in", tmp_path / "out")
     assert [episode["steps"] for episode in read_manifest(tmp_path / "out")["episodes"]] == [24]
+
+
+def test_a_watched_folder_follows_its_takes_and_keeps_their_verdicts(tmp_path):
+    glimpse(tmp_path / "n_2026-03-02_s_side_1.mp4")
+    collection = FolderCollection.watching(tmp_path, Options(task="fold")).refresh()
+    (short,) = collection.ids()
+    glimpse(tmp_path / "n_2026-03-02_s_side_1_ch2.mp4", seed=1)
+    (whole,) = collection.refresh().ids()
+    assert whole != short and len(collection.open(whole).whole.series["side"].stamps_ns) == 24
+    assert rigsync("review", tmp_path, whole, "--reject", "dropped it").code == 0
+    result = rigsync("convert", tmp_path, "--task", "fold", "--out", tmp_path / "out")
+    assert result.code == 1 and "dropped it" in result.err
 
 
 @needs_detector

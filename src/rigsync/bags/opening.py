@@ -45,7 +45,7 @@ def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
         from rigsync.bags.tables.episode import DatasetEpisode
 
         bag: Bag = DatasetEpisode(path, sidecars)
-    elif take := take_named(path):
+    elif take := _take_named(path):
         from rigsync.bags.videos.episode import VideoEpisode
 
         bag = VideoEpisode(take, sidecars)
@@ -108,12 +108,21 @@ def _open_dataset(root: Path, resolved: Path, states: tuple[int, ...]) -> InputD
     return open_hdf5(root)
 
 
-def take_named(path: Path) -> Take | None:
+def _take_named(path: Path) -> Take | None:
     """Return the take of videos that an episode's path stands for, under that same path."""
     if path.is_dir() and ((path / METADATA_NAME).exists() or bag_files(path)):
         return None
     take = take_at(path)
     return replace(take, path=path) if take else None
+
+
+def state_of_take(path: Path) -> object:
+    """Return something that changes whenever a take's files do, or None if it is no take."""
+    with contextlib.suppress(OSError, UsageError):
+        if take := _take_named(path):
+            statuses = {member.path: member.path.stat() for member in take.members}
+            return [(file, status.st_size, status.st_mtime_ns) for file, status in statuses.items()]
+    return None
 
 
 def _is_hdf5(path: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from rigsync.cli.options import Changes, Cut, OneSource, RigOverride, Sidecars
+from rigsync.cli.options import Changes, Cut, KeepFaces, OneSource, RigOverride, Sidecars
 from rigsync.collection.folder import FolderCollection
 from rigsync.episodes.executors import local_executor
 from rigsync.fleet.store.catalog import Catalog
@@ -30,6 +30,7 @@ def command(
     changes: Changes = None,
     cut: Cut = None,
     sidecars: Sidecars = None,
+    keep_faces: KeepFaces = False,
     sample: Annotated[
         float, typer.Option(min=0, max=1, help="The share of passed episodes to queue too.")
     ] = 0.1,
@@ -46,7 +47,9 @@ def command(
     from rigsync.web.review import review_app
 
     hint = "?token=TOKEN (that of $RIGSYNC_TOKEN)" if required_token(host) else ""
-    options = options_of({"rig": rig, "set": changes, "cut": cut, "sidecars": sidecars})
+    options = options_of(
+        {"rig": rig, "set": changes, "cut": cut, "sidecars": sidecars, "keep_faces": keep_faces}
+    )
     collection: Catalog | FolderCollection
     if is_store(source):
         refuse_cuts(options)

@@ -13,7 +13,7 @@ from typing import Any
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.compression import scratch_folder
 from rigsync.bags.discovery import bag_files
-from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
+from rigsync.bags.opening import find_episodes, is_virtual, open_bag, state_of_take
 from rigsync.bags.sidecar import SIDECAR_NAME, new_entry
 from rigsync.collection.collection import Collection, create_tables, forget, insert
 from rigsync.collection.rows import length_s, rows_of
@@ -162,7 +162,7 @@ class FolderCollection(Collection):
         if episode_id not in self._paths:
             self.listings()
         path = self._paths.get(episode_id)
-        if path is None or not (path.exists() or is_of_dataset(path) or path in self._given):
+        if path is None or not (path.exists() or is_virtual(path) or path in self._given):
             raise UnknownEpisodeError(f"There is no episode '{episode_id}'")
         reading = self._update(path)
         if reading.problem:
@@ -178,6 +178,13 @@ class FolderCollection(Collection):
             content = known.content if known and known.content.files == files else _Content(files)
             if known and content is known.content and not is_stale and self._is_current(known):
                 return known
+            if (
+                known
+                and files
+                and content is not known.content
+                and self._handles[path].is_of_videos
+            ):
+                self._handles[path] = self._new_handle(path)  # It may have gained a camera.
             reading = self._read(path, content)
             if self._store(path, reading, known):
                 return reading
@@ -265,9 +272,9 @@ def as_remembered(bags: list[Bag], dataset: Path, options: Options) -> list[Bag]
 def _state_of_bag(path: Path) -> object:
     """Return something that changes whenever a bag's files do, or None if it has none."""
     if not path.is_dir():
-        return _state(path)
+        return state_of_take(path) or _state(path)
     try:
-        return list(map(_state, bag_files(path))) or None
+        return list(map(_state, bag_files(path))) or state_of_take(path)
     except OSError:
         return None
 

@@ -88,7 +88,9 @@ def episode_row(
         "verdict_why": verdict.why if verdict else "",
         "rejected_for": worst.check if worst and worst.severity != "note" else None,
         "name": _name(demonstration),
-        "timing": timing_word(latency.origin for latency in whole.camera_latencies.values()),
+        "timing": LatencyFrom.MEASURED.value
+        if demonstration.bag.is_of_videos
+        else timing_word(latency.origin for latency in whole.camera_latencies.values()),
         "time_limit_s": whole.rig.thresholds(record.task_id, record.instruction).time_limit_s,
         "is_due": trail.is_due and not is_rejected,
         "tags": json.dumps([tag.value for tag in record.tags]),

@@ -15,7 +15,7 @@ from typing import Literal
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.discovery import find_bags
-from rigsync.bags.opening import find_takes, open_bag, take_named
+from rigsync.bags.opening import find_takes, open_bag, state_of_take
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.bags.videos.summary import describe_takes
@@ -249,13 +249,9 @@ class Ingest:
 def _sidecar_state(path: Path) -> object:
     """Return something that changes whenever a bag's sidecar does."""
     try:
-        if not (path / SIDECAR_NAME).exists() and (take := take_named(path)):
-            files = [
-                *(member.path for member in take.members),
-                *path.parent.glob(f"{REVIEW_FOLDER}/*"),
-                *path.glob(f"{REVIEW_FOLDER}/*"),
-            ]
-            return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        if not (path / SIDECAR_NAME).exists() and (files := state_of_take(path)):
+            decisions = (path if path.is_dir() else path.parent).glob(f"{REVIEW_FOLDER}/*")
+            return files, sum(file.stat().st_size for file in decisions)
         sidecar = path / SIDECAR_NAME
         status = (sidecar if sidecar.exists() else path).stat()
     except OSError:
