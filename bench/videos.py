@@ -85,9 +85,9 @@ def faces(scratch):
     for size in (640, 480), FULL_HD:
         frame = av.VideoFrame.from_ndarray(cv2.resize(portrait(), size), "rgb24")
         frame, began_s = frame.reformat(format="yuv420p"), time.process_time()
-        for _ in range(20):
-            find_faces(frame)
-        cost_ms = (time.process_time() - began_s) / 20 * 1e3
+        for number in range(18):
+            find_faces(frame, looks_closely=number % 6 == 0)  # As often as at 30 fps.
+        cost_ms = (time.process_time() - began_s) / 18 * 1e3
         yield Row("Finding the faces in a {}x{} frame".format(*size), f"{cost_ms:.0f} ms CPU")
 
 
@@ -101,7 +101,7 @@ def _count_found(crops, side_px):
             face = cv2.resize((255 * crop).astype(np.uint8), (side_px,) * 2, interpolation=2)
             canvas[top : top + side_px, left : left + side_px] = face
             middles.append(np.add((left, top), side_px / 2) / FULL_HD)
-        boxes = find_faces(av.VideoFrame.from_ndarray(canvas, "gray"))
+        boxes = find_faces(av.VideoFrame.from_ndarray(canvas, "gray"), looks_closely=True)
         count += sum(
             any(box.left < x < box.right and box.top < y < box.bottom for box in boxes)
             for x, y in middles

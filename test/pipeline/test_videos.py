@@ -41,7 +41,10 @@ version: 1
 videos: {pattern: "{site}_{date}_{operator}_{camera}_{take}"}
 sites:
   north: {pilot_approved: 2026-01-05, rights: [{document: n.pdf, signed: 2026-01-05}]}
-  south: {pilot_approved: 2026-01-05, rights: [{document: s.pdf, signed: 2026-01-05}], held_out: true}
+  south:
+    held_out: true
+    pilot_approved: 2026-01-05
+    rights: [{document: s.pdf, signed: 2026-01-05}]
 operators:
   annabel: {consent: 2026-01-05}
   bartholomew: {consent: 2026-01-05}
@@ -119,7 +122,7 @@ def test_a_moving_face_stays_blurred_while_the_detector_misses_it(tmp_path, monk
     frames = [np.roll(World().frame(0, has_face=True), -2 * step, axis=1) for step in range(24)]
     path = write_video(tmp_path / "a.mp4", frames, np.arange(24) / 30)
 
-    def with_misses(frame, reformatter):
+    def with_misses(frame, looks_closely):
         is_missed = frame.time < 0.1 or 0.2 < frame.time < 0.65
         return [] if is_missed else face_detector.find_faces(frame)
 
@@ -130,9 +133,20 @@ def test_a_moving_face_stays_blurred_while_the_detector_misses_it(tmp_path, monk
 
 
 @needs_detector
+def test_a_face_too_small_for_the_usual_pass_is_blurred_between_close_looks(tmp_path):
+    frame = np.full((96, 1920, 3), 110, np.uint8)
+    frame[:, :128] = World().frame(0, has_face=True)
+    path = write_video(tmp_path / "a.mp4", [frame] * 5, np.arange(5) / 30)
+    assert not face_detector.find_faces(av.VideoFrame.from_ndarray(frame, "rgb24"))
+    (image,) = Recording(open_bag(path)).images("camera", [4])
+    assert face_likeness(image.frame.to_ndarray(format="rgb24")[:, :128]) < BLURRED
+
+
+@needs_detector
 def test_a_rig_file_of_ones_own_and_the_review_page_keep_the_blur(tmp_path):
     path = glimpse(tmp_path / "a.mp4")
-    rig = "schema: 1\nrig: {id: a, robot: b}\nfps: 30\nstreams:\n  side: {topic: /camera, kind: camera}"
+    rig = "schema: 1\nrig: {id: a, robot: b}\nfps: 30\n"
+    rig += "streams: {side: {topic: /camera, kind: camera}}"
     (tmp_path / "rig.yaml").write_text(rig)
     convert(path, tmp_path / "out", "--rig", tmp_path / "rig.yaml")
     assert likenesses(tmp_path / "out").max() < BLURRED
@@ -198,6 +212,12 @@ def test_a_log_is_timed_against_its_camera_and_gives_the_next_pose_as_the_action
     film(video, World(4, seconds=12), is_handheld=True, sound_late_s=None)
     result = rigsync("check", tmp_path / "in")
     assert result.code == 1 and "Nothing ties 'gripper_pose'" in result.out
+
+
+def test_a_pattern_that_would_be_ignored_is_refused(clips, tmp_path):
+    (program := tmp_path / "other.yaml").write_text(PROGRAM)
+    result = rigsync("convert", clips, "--program", program, "--out", tmp_path / "out")
+    assert result.code == 2 and "as program.yaml" in result.err
 
 
 def test_a_chapter_that_arrives_later_replaces_the_episode(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.videos.takes import require_same_pattern
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import by_rig, needs_draft, share_drafts
 from rigsync.episodes.executors import Executor
@@ -46,6 +47,8 @@ def plan(
     if options.program:
         program = use_program(options.program)
         for bag in bags:
+            if not bag.known_id and bag.is_of_videos:
+                require_same_pattern(bag.program, program)
             bag.program = bag.program or program
     _draft(bags, options, executor, recipe, kept_draft)
     _require_streams(bags, options)

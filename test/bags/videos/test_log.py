@@ -64,7 +64,8 @@ def test_an_imu_is_put_into_si_and_each_column_is_accounted_for(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (PLAIN.replace("100.10", "oops"), "line 7: 'oops' is no number"),
+        (PLAIN.replace("100.10", "oops"), "line 7: 'oops' is no plain number"),
+        (PLAIN.replace("100.10", "#DIV/0!"), "line 7: '#DIV/0!'"),
         (PLAIN.replace("0.0250", "0,0250"), "line 7: it has 10 cells"),
         (PLAIN.replace("0.0250", '"1,250"'), "both 100.00 and 1,250"),
         (PLAIN + "\n".join(ROWS), "line 22: its time goes back"),

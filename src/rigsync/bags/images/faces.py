@@ -13,7 +13,6 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.images.face_detector import Box, find_faces, require_detector
@@ -22,7 +21,8 @@ from rigsync.bags.images.pixels import frame_of
 from rigsync.bags.series import Series
 from rigsync.spec.errors import DataError
 
-CARRY_S = 0.3  # A face stays blurred this long before and after it is seen, to bridge a blink.
+_CARRY_S = 0.3  # A face stays blurred this long before and after it is seen, to bridge misses.
+_CLOSE_LOOK_S = 0.2  # Small faces are sought this often, so that each frame has three such looks.
 _MARGIN = 0.3  # Of a face's size, on each side, which takes in the hair and the ears.
 _GROWTH_PER_S = 2.0  # Of a face's size. A face that was not seen may have moved meanwhile.
 _CELLS = 4  # A blurred box keeps this many values along each side.
@@ -42,19 +42,20 @@ def _reader(
     assert unblurred.footage
     image_at = unblurred.footage(unblurred, fallback, halvings, False)
     # The detector runs ahead on a reader of its own, which spares holding the frames between.
-    ahead, reformatter = unblurred.footage(unblurred, fallback, 0, False), VideoReformatter()
+    ahead = unblurred.footage(unblurred, fallback, 0, False)
     times_s = (unblurred.stamps_ns - unblurred.stamps_ns[0]) / 1e9
+    looks_closely = np.diff(times_s // _CLOSE_LOOK_S, prepend=-1) > 0
 
     @lru_cache(maxsize=1024)
     def faces_in(index: int) -> list[Box] | None:
         try:
-            return find_faces(ahead(index).frame, reformatter)
+            return find_faces(ahead(index).frame, looks_closely[index])
         except DataError:
             return None
 
     def blurred(index: int) -> Image:
         frame = image_at(index).frame
-        first, end = np.searchsorted(times_s, times_s[index] + np.array([-CARRY_S, CARRY_S]))
+        first, end = np.searchsorted(times_s, times_s[index] + np.array([-_CARRY_S, _CARRY_S]))
         faces = {row: faces_in(row) for row in range(first, end)}
         if faces[index] is None:
             raise DataError("it cannot be searched for faces", "Copy the recording again.")

@@ -29,6 +29,7 @@ _TIME_NAMES = (
     r"\w+_time(_?stamp)?|time(stamp)?_\w+",
 )
 _UNIT_SUFFIX = r"(.+?)_([mun]?s|secs?|[mc]?m|deg|rad|g|dps|(?:deg|rad)_?s|m_?s2|mps2)"
+_BLANK_OR_COMMENT = r"$|#(?!N/A|DIV/|VALUE|REF|NUM|NAME|NULL)"  # Those are a spreadsheet's errors.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none", "-", "--"}
 
 
@@ -100,7 +101,7 @@ def read_table(path: Path, header: Header, columns: list[int]) -> Table:
     with _opened(path) as file:
         rows = _rows(islice(file, header.lines, None), header.delimiter)
         for line, row in enumerate(rows, header.lines + 1):
-            is_comment = "".join(row).lstrip()[:1] in ("", "#") and "#N/A" not in row
+            is_comment = re.match(_BLANK_OR_COMMENT, "".join(row).strip())
             if is_comment or row[header.time :][:1] == [header.titles[header.time].text]:
                 continue
             try:
@@ -145,7 +146,7 @@ class _Cells:
         try:
             number = float(text.replace(",", "."))
         except ValueError:
-            raise ValueError(f"'{text}' is no number") from None
+            raise ValueError(f"'{text}' is no plain number, as in -1234.5") from None
         if "." in text or "," in text:
             self.marks.setdefault("." if "." in text else ",", text)
         return number

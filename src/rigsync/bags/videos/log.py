@@ -201,7 +201,7 @@ def _scale(path: Path, title: Title, units: dict[str, float]) -> float:
         if re.fullmatch(expression, title.unit):
             return scale
     remedy = "Use s, ms, us or ns; m, cm or mm; rad or deg; rad/s or deg/s; m/s^2 or g."
-    raise DataError(f"{path}: the unit of '{title.text}' is not known", remedy)
+    raise DataError(f"{path}: the unit of '{title.text}' is not known ({title.unit})", remedy)
 
 
 def _streams(

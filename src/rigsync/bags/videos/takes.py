@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rigsync.bags.discovery import natural_order, walk
 from rigsync.bags.videos.csv_table import has_time_column
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.program import Program
 from rigsync.spec.videos import (
     CHAPTER_MARK,
@@ -125,6 +125,13 @@ def take_at(path: Path) -> Take | None:
     log = path.with_suffix(LOG_SUFFIX)
     members = [Member(path, "camera"), *([Member(log, _ONLY_LOG)] if log.is_file() else [])]
     return Take(path, tuple(members), program=_program_over(path.absolute().parent, {}))
+
+
+def require_same_pattern(beside: Program | None, given: Program | None) -> None:
+    """Refuse a program whose pattern did not group the videos, as it does not lie `beside` them."""
+    if _pattern(given) not in (USUAL_PATTERN, _pattern(beside)):
+        remedy = f"Put a copy of it in or above their folder, as {PROGRAM_NAME}."
+        raise UsageError("The program's pattern for videos is not the one in use here", remedy)
 
 
 def folder_take(folder: Path, files: Iterable[Path]) -> Take:

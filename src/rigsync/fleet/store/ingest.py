@@ -19,7 +19,7 @@ from rigsync.bags.opening import find_takes, open_bag, state_of_take
 from rigsync.bags.sidecar import SIDECAR_NAME, read_entries, sha256_of
 from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.bags.videos.summary import describe_takes
-from rigsync.bags.videos.takes import is_video
+from rigsync.bags.videos.takes import is_video, require_same_pattern
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import share_drafts
 from rigsync.episodes.executors import Executor
@@ -139,6 +139,8 @@ class Ingest:
         Return the result, and the time to look at it again.
         """
         path = bag.path
+        if bag.is_of_videos:
+            require_same_pattern(bag.program, program)
         if (record := bag.record) is None:
             return self._send_foreign(bag), float("inf")
         if not record.checksums:
