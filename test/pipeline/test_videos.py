@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from converting import columns, images, rigsync
+from hub import running_hub
 from made_videos import (
     BLURRED,
     SECRET,
@@ -265,3 +266,18 @@ def test_two_sites_go_through_ingest_to_a_release_with_one_held_out(tmp_path):
     assert rigsync("trace", out / "train", 0, 5, "--source", store).code == 0
     report = rigsync("report", store, "--table", "site", "--json")
     assert report.code == 0 and "south" in json.dumps(report.json)
+
+
+@needs_detector
+@pytest.mark.slow
+def test_a_push_sends_no_face(tmp_path):
+    pytest.importorskip("huggingface_hub", reason="needs the extra 'hub'")
+    glimpse(tmp_path / "in/side.mp4")
+    convert(tmp_path / "in", tmp_path / "out")
+    with running_hub(tmp_path / "home") as hub:
+        result = hub.rigsync("push", tmp_path / "out", "lab/towels", "--source", tmp_path / "in")
+        assert result.code == 0, result.err
+        for name, content in hub.repositories["lab/towels"].commits[-1].items():
+            (path := tmp_path / "pushed" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    assert likenesses(tmp_path / "pushed").max() < BLURRED
