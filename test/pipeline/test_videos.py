@@ -136,11 +136,12 @@ def test_a_moving_face_stays_blurred_while_the_detector_misses_it(tmp_path, monk
 @needs_detector
 def test_a_face_too_small_for_the_usual_pass_is_blurred_between_close_looks(tmp_path):
     frame = np.full((96, 1920, 3), 110, np.uint8)
-    frame[:, :128] = World().frame(0, has_face=True)
+    frame[:48, :64] = cv2.resize(World().frame(0, has_face=True), (64, 48), interpolation=3)
     path = write_video(tmp_path / "a.mp4", [frame] * 5, np.arange(5) / 30)
     assert not face_detector.find_faces(av.VideoFrame.from_ndarray(frame, "rgb24"))
     (image,) = Recording(open_bag(path)).images("camera", [4])
-    assert face_likeness(image.frame.to_ndarray(format="rgb24")[:, :128]) < BLURRED
+    assert face_likeness(frame[:48, :64]) > 2 * BLURRED
+    assert face_likeness(image.frame.to_ndarray(format="rgb24")[:48, :64]) < BLURRED
 
 
 @needs_detector

@@ -140,7 +140,11 @@ class VideoEpisode(Bag):
         }
 
     def clock_offsets(self, rig: Rig) -> dict[str, ClockOffset]:
-        ties, offsets = self._ties(rig), {}
+        try:
+            ties, offsets = self._ties(rig), {}
+        except DataError:  # The checks name the damage.
+            unknown = ClockOffset(Estimate(doubt=Doubt.UNREADABLE), LatencyFrom.UNVERIFIED)
+            return dict.fromkeys(rig.streams, unknown)
         for name, stream in rig.streams.items():
             track = self._tracks.get(_track_name(stream))
             if track and (tie := ties.tied.get(track.device)):
