@@ -97,6 +97,13 @@ def test_a_visible_clap_shows_a_camera_whose_sound_is_off_its_video(tmp_path, la
     assert abs(timing.latency_ms + 1e3 * SIDE.start_s) < timing.found.uncertainty_ms < 25
 
 
+def test_a_latency_corrects_the_time_that_sound_takes_to_a_far_camera(tmp_path):
+    film(tmp_path / "head.mp4", World(7))
+    film(tmp_path / "side.mp4", World(7), SIDE, sound_late_s=0.009)
+    timing = recording_of(tmp_path, "streams.side.latency_ms=-9").camera_timings["side"]
+    assert timing.latency_ms == pytest.approx(-1e3 * SIDE.start_s, abs=1)
+
+
 def test_a_camera_that_nothing_ties_holds_its_take_back_until_it_is_left_out(tmp_path):
     film(tmp_path / "head.mp4", World(8))
     film(tmp_path / "side.mp4", World(9, claps_s=(1.5, 3.0)), Device(0.0001))
