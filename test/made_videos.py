@@ -128,8 +128,8 @@ def write_video(path, frames, times_s, sound=None, codec="libx264", turn=0, **se
     with av.open(str(path), "w", options=settings.pop("muxer", {})) as file:
         file.metadata.update(location=SECRET, comment=SECRET, creation_time="2020-01-01T00:00:00Z")
         video = file.add_stream(codec, 30, options=settings.pop("options", {"preset": "veryfast"}))
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt = settings.pop("pix_fmt", "yuv420p")
+        video.codec_context.height, video.codec_context.width = frames[0].shape[:2]
+        video.codec_context.pix_fmt = layout = settings.pop("pix_fmt", "yuv420p")
         video.time_base = video.codec_context.time_base = Fraction(1, 90_000)
         video.codec_context.thread_count = 1
         is_hd = settings.pop("is_bt709", False)
@@ -139,11 +139,11 @@ def write_video(path, frames, times_s, sound=None, codec="libx264", turn=0, **se
             video.set_display_rotation(turn)
         audio = None if sound is None else file.add_stream("aac", 48_000, layout="mono")
         if audio:
-            audio.options = {"aac_coder": "fast"}
+            audio.codec_context.options = {"aac_coder": "fast"}
         for pixels, time_s in zip(frames, times_s, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             matrix = "ITU709" if is_hd else "ITU601"
-            frame = frame.reformat(format=video.pix_fmt, dst_colorspace=matrix, threads=1)
+            frame = frame.reformat(format=layout, dst_colorspace=matrix, threads=1)
             frame.pts, frame.time_base = round(time_s * 90_000), Fraction(1, 90_000)
             file.mux(video.encode(frame))
         file.mux(video.encode())

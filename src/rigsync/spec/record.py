@@ -20,8 +20,8 @@ from rigsync.spec.stream import Calibration
 from rigsync.spec.vocabulary import UNKNOWN, Kind, Mount, Outcome, Reason, Space, StampSource, Tag
 
 DAY_NS = 86_400 * 10**9
-# Videos whose names give no date are stamped from this midnight on, which is in 2001.
-UNDATED_NS = 11_574 * DAY_NS
+# Videos whose names give no date are stamped from this midnight on, in 1971.
+UNDATED_NS = 365 * DAY_NS
 
 
 class Shift(Model):

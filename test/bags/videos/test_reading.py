@@ -38,7 +38,9 @@ def stamp_errors_ms(recording, name):
 @pytest.mark.parametrize("turn", [90, 180, 270])
 def test_a_turned_video_stands_as_opencv_plays_it(tmp_path, turn):
     path = write_video(tmp_path / "a.mp4", [CHART] * 3, np.arange(3) / 30, turn=turn)
-    played = cv2.VideoCapture(str(path)).read()[1]
+    player = cv2.VideoCapture(str(path))
+    player.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # Some releases have it off.
+    played = player.read()[1]
     frame = Clip([path]).frames()(1).to_ndarray(format="bgr24")
     assert played.shape == ((64, 96, 3) if turn == 180 else (96, 64, 3))
     assert np.abs(frame.astype(int) - played).mean() < 3
