@@ -180,6 +180,11 @@ class ClipDecoder:
         self._last, self._last_tick = frame, tick
         return frame
 
+    def close(self) -> None:
+        """Free its frames now. PyAV's reference cycles would keep them until Python collects."""
+        self._frames, self._last = iter(()), None
+        self._file.close()
+
     def _is_on_the_way(self, last_tick: int, tick: int) -> bool:
         passed = np.searchsorted(self._keyframe_ticks, [last_tick, tick], side="right")
         return bool(last_tick <= tick and passed[1] - passed[0] <= 1)

@@ -98,13 +98,16 @@ class Clip:
         """Return a function, for one thread, from a frame's number to the frame as it is stored."""
         firsts = np.cumsum([0, *(len(chapter.ticks) for chapter in self.chapters)])
 
-        @lru_cache(maxsize=1)
-        def decoder(number: int) -> ClipDecoder:
-            return ClipDecoder(self.paths[number], self.chapters[number].keyframe_ticks)
+        decoders: dict[int, ClipDecoder] = {}  # Only that of the last chapter read is open.
 
         def frame(row: int) -> av.VideoFrame:
             number = int(np.searchsorted(firsts, row, side="right")) - 1
-            return decoder(number).frame(int(self.chapters[number].ticks[row - firsts[number]]))
+            chapter = self.chapters[number]
+            if number not in decoders:
+                if decoders:
+                    decoders.popitem()[1].close()
+                decoders[number] = ClipDecoder(self.paths[number], chapter.keyframe_ticks)
+            return decoders[number].frame(int(chapter.ticks[row - firsts[number]]))
 
         return frame
 
