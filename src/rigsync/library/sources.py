@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.opening import dataset_of, datasets_under, find_episodes, is_of_dataset, open_bag
+from rigsync.bags.opening import (
+    dataset_of,
+    datasets_under,
+    find_episodes,
+    find_takes,
+    is_lerobot,
+    is_of_dataset,
+    open_bag,
+)
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.bags.sidecar_places import results_folder
 from rigsync.collection.collection import Collection
@@ -127,6 +135,8 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
 
         for line in describe_takes(paths, own):
             print(line, file=sys.stderr)
+    elif own:
+        _name_takes_beside_bags(paths)
     given = {path.resolve() for path in paths}
     for dataset in (dataset for path in paths if path.is_dir() for dataset in datasets_under(path)):
         if dataset.resolve() not in given:
@@ -141,6 +151,15 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
             kept.mkdir(parents=True, exist_ok=True)
     more = [sidecars, *([kept] if has_foreign and kept.exists() else [])]
     return Found([*in_stores, *own], [*paths, *filter(None, more), *stored])
+
+
+def _name_takes_beside_bags(paths: list[Path]) -> None:
+    """Say so if folders that are read for their bags also hold takes of videos."""
+    for folder in (path for path in paths if path.is_dir() and not is_lerobot(path)):
+        with contextlib.suppress(UsageError, OSError):  # Nobody has asked for them to be read.
+            if takes := find_takes(folder):
+                cause = f"videos beside the bags, such as {takes[0]}"
+                print(f"left out: {cause}. Give them a folder of their own.", file=sys.stderr)
 
 
 def _describe_datasets(bags: Sequence[Bag]) -> None:

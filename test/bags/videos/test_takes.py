@@ -2,6 +2,7 @@
 
 import pytest
 
+from converting import rigsync
 from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.bags.videos.takes import survey
 from rigsync.spec.errors import DataError, UsageError
@@ -83,3 +84,9 @@ def test_a_wrong_pattern_is_refused_with_its_line(tmp_path):
 def test_the_videos_of_a_dataset_are_no_takes(tmp_path):
     (take,) = takes_of(tmp_path, "a.mp4", "out/videos/top/file-000.mp4", "out/data/x.parquet")
     assert list(take.cameras) == ["a"]
+
+
+def test_videos_beside_bags_are_named_as_left_out(tmp_path):
+    for name in "take.mcap", "north_2026-03-02_s1_head_1.mp4":
+        (tmp_path / name).touch()
+    assert "left out: videos beside the bags" in rigsync("list", tmp_path).err
