@@ -69,3 +69,18 @@ def test_the_page_plays_one_part(recording, tmp_path):
     with served(FolderCollection.watching(tmp_path, options)) as address:
         times_s = call(address, "api/episodes/long-1400ms/timeline").json["times_s"]
     assert (times_s[0], times_s[-1]) == pytest.approx((1.4, 2.4), abs=0.04)
+
+
+def test_accepting_the_whole_or_a_shorter_cut_overrules_no_rejection_of_a_part(source):
+    (whole,) = rigsync("list", *source, "--json").json["episodes"]
+    rigsync("review", *source, *CUT, 1, "--reject", "dropped it")
+    assert rigsync("review", *source, "--cut", "0.2-0.9", 1, "--accept").code == 0
+    assert rigsync("review", *source, whole["episode"], "--accept").code == 0
+    parts = rigsync("list", *source, *CUT, "--json").json["episodes"]
+    assert [part["standing"] for part in parts] == ["excluded", "passed", "passed"]
+
+
+def test_a_rank_that_cannot_be_had_is_refused(source, tmp_path):
+    assert "Ranking needs 4 episodes" in rigsync("list", *source, "--worst-first").err
+    run = rigsync("convert", *source, *CUT, "--where", "rank>1", "--out", tmp_path / "out")
+    assert run.code == 2 and "cannot rank their parts" in run.err

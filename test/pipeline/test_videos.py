@@ -159,6 +159,8 @@ def test_a_rig_file_of_ones_own_and_the_review_page_keep_the_blur(tmp_path):
 @needs_detector
 def test_blur_faces_reaches_video_that_would_be_copied_and_is_remembered(tmp_path):
     convert(glimpse(tmp_path / "a.mp4"), tmp_path / "sharp", "--keep-faces")
+    convert(tmp_path / "sharp", tmp_path / "copy", "--allow", "review")
+    assert "Faces NOT blurred" in (tmp_path / "copy/README.md").read_text()
     frames = images(tmp_path / "sharp", "camera")
     joints = np.sin(np.arange(len(frames))[:, None] / 5 + np.arange(7)).astype(np.float32)
     source = write_lerobot_v2(tmp_path / "theirs", [(frames, joints, joints + 0.1)])

@@ -28,6 +28,7 @@ from rigsync.pipeline.load import load
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source
 from rigsync.pipeline.recipe import recipe_in
+from rigsync.quality.collection.comparison import MIN_EPISODES
 from rigsync.quality.collection.ranking import Rank
 from rigsync.quality.programs import program_over, program_places
 from rigsync.spec.errors import (
@@ -135,6 +136,9 @@ class FolderCollection(Collection):
         self._ranks = compare(sources, executor).ranks
         for path in paths:
             self._update(path, is_stale=True)
+        if not self._ranks:
+            cause = f"Ranking needs {MIN_EPISODES} episodes of one rig, and {self.name} has fewer"
+            raise UsageError(cause, "Leave the rank out, or give more episodes.")
 
     def matching_paths(self, where: Sequence[str], also: Iterable[str] = ()) -> set[Path]:
         """Return the paths of the bags that match every filter, or whose id is in `also`.

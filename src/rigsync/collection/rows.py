@@ -88,9 +88,7 @@ def episode_row(
         "verdict_why": verdict.why if verdict else "",
         "rejected_for": worst.check if worst and worst.severity != "note" else None,
         "name": _name(demonstration),
-        "timing": LatencyFrom.MEASURED.value
-        if demonstration.bag.is_of_videos
-        else timing_word(latency.origin for latency in whole.camera_latencies.values()),
+        "timing": _timing(demonstration, trail),
         "time_limit_s": whole.rig.thresholds(record.task_id, record.instruction).time_limit_s,
         "is_due": trail.is_due and not is_rejected,
         "tags": json.dumps([tag.value for tag in record.tags]),
@@ -132,6 +130,18 @@ def _name(demonstration: Demonstration) -> str:
     if demonstration.part_number:
         return f"{name}#{demonstration.part_number}"
     return name if bag.is_foreign else ""
+
+
+def _timing(demonstration: Demonstration, trail: Trail) -> str | None:
+    """Return how sure an episode's timing is, without reading it."""
+    if not demonstration.bag.is_of_videos:
+        latencies = demonstration.whole.camera_latencies.values()
+        return timing_word(latency.origin for latency in latencies)
+    # The checks tie a take's devices together, and report one that nothing ties as missing.
+    is_tied = trail.rules and not any(
+        finding.check in ("missing_stream", "unreadable") for finding in trail.rules.findings
+    )
+    return (LatencyFrom.MEASURED if is_tied else LatencyFrom.UNVERIFIED).value
 
 
 def timing_word(origins: Iterable[str]) -> str | None:

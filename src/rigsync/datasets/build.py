@@ -245,6 +245,8 @@ def _faces(recording: Recording) -> Iterator[str]:
         yield "Faces blurred by a detector, which can miss some"
     elif recording.bag.is_of_videos:
         yield "Faces NOT blurred (--keep-faces): people may be recognisable"
+    elif ancestry := recording.bag.ancestry:  # A copy shows the faces as its source did.
+        yield from (text for text in ancestry.transforms if text.startswith("Faces "))
 
 
 def _unevenness(rig: Rig) -> Iterator[str]:

@@ -47,7 +47,8 @@ class Demonstration:
     @property
     def entries(self) -> list[Entry]:
         """Return those of its bag's sidecar entries that count for it, oldest first."""
-        return entries_about(self.bag.entries, self.bag.id, self.record.episode_id, self.trimmed)
+        bag, episode_id = self.bag, self.record.episode_id
+        return entries_about(bag.entries, bag.id, episode_id, self.bounds, self.trimmed)
 
     @property
     def record_for_gate(self) -> EpisodeRecord:

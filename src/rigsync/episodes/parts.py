@@ -72,23 +72,32 @@ def corrections_of_part(entries: list[Entry], episode_id: str) -> list[Entry]:
 
 
 def entries_about(
-    entries: list[Entry], bag_id: str, episode_id: str, bounds: Bounds
+    entries: list[Entry], bag_id: str, episode_id: str, bounds: Bounds, trimmed: Bounds
 ) -> list[Entry]:
     """Return those of a recording's entries that count for one episode of it, under that one's id.
 
-    A person's verdict on the whole recording counts for each part. A part's rejection counts for
-    any episode that holds the middle of that part, so another cut does not bring it back.
+    A part's rejection counts for any episode that keeps the middle of that part, so another cut
+    does not bring it back. A verdict on the whole recording counts for each part, but accepting the
+    whole overrules no verdict on a part.
     """
-    last_verdicts = {entry["episode_id"]: entry for entry in entries if "bounds_s" in entry}
+    on_parts = [entry for entry in entries if "bounds_s" in entry]
+    last_verdicts = {tuple(entry["bounds_s"]): entry for entry in on_parts}
+    counted = [entry for entry in on_parts if tuple(entry["bounds_s"]) == bounds]
+    counted += [entry for entry in last_verdicts.values() if _rejects(entry, trimmed)]
     about = []
     for entry in entries:
         subject = entry.get("episode_id", episode_id)
-        if subject == episode_id:
-            about.append(entry | {"kind": "record"} if entry["kind"] == PART_RECORD else entry)
-        elif entry.get("by") == "person" and (
-            subject == bag_id or (entry is last_verdicts.get(subject) and _rejects(entry, bounds))
-        ):
-            about.append(entry | {"episode_id": episode_id})
+        if "bounds_s" in entry:
+            counts = entry in counted
+        elif subject == bag_id != episode_id:
+            is_rejection = entry.get("standing") == Standing.EXCLUDED
+            counts = entry.get("by") == "person" and (is_rejection or not counted)
+        else:
+            counts = subject == episode_id
+        if counts and entry["kind"] == PART_RECORD:
+            about.append(entry | {"kind": "record"})
+        elif counts:
+            about.append(entry if subject == episode_id else entry | {"episode_id": episode_id})
     return about
 
 

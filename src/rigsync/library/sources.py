@@ -24,6 +24,7 @@ from rigsync.bags.opening import (
 from rigsync.bags.sidecar import SIDECAR_NAME, digest
 from rigsync.bags.sidecar_places import results_folder
 from rigsync.collection.collection import Collection
+from rigsync.collection.where import needs_rank
 from rigsync.episodes.executors import Executor, local_executor
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.catalog import Catalog
@@ -93,6 +94,9 @@ def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]
     if options.labels_file:
         remedy = "Filter the CSV instead, and add --forget if the dataset remembers a filter."
         raise UsageError("--where does not see what --labels says", remedy)
+    if needs_rank(where) and (options.marker_topic or options.times):
+        remedy = "Reject the worst parts with `rigsync review --cut HOW --where 'rank<=N'`."
+        raise UsageError("--where picks whole recordings here, and cannot rank their parts", remedy)
     # A filter sees the recordings as they are, and not as this call relabels or cuts them.
     as_they_are = Options(rig=options.rig, fallback=options.fallback, dry_run=is_dry_run())
     collection = _folder_collection(", ".join(texts), sources.bags, as_they_are)

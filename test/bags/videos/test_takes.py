@@ -5,7 +5,9 @@ import pytest
 from converting import rigsync
 from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.bags.videos.takes import survey
+from rigsync.quality.trail import verdicts_in
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.record import EpisodeRecord
 
 PROGRAM = "schema: 1\nid: p\nversion: 1\nsites: {north: }\nvideos: {pattern: '%s'}\n"
 
@@ -90,3 +92,45 @@ def test_videos_beside_bags_are_named_as_left_out(tmp_path):
     for name in "take.mcap", "north_2026-03-02_s1_head_1.mp4":
         (tmp_path / name).touch()
     assert "left out: videos beside the bags" in rigsync("list", tmp_path).err
+
+
+def test_a_backup_a_padded_number_and_a_csv_of_labels_neither_split_nor_spoil_a_take(tmp_path):
+    stem = "n_2026-03-02_s"
+    (take,) = takes_of(
+        tmp_path,
+        *(f"backup/{stem}_ego_2.mp4", f"a/{stem}_ego_2.mp4", f"b/{stem}_overhead_02.mov"),
+        f"b/{stem}_labels_2.csv",
+    )
+    assert list(names_in(take)) == ["ego.mp4", "overhead.mov"]
+    assert len(survey(tmp_path).strays) == 2
+
+
+def test_folders_that_are_named_after_cameras_make_one_take(tmp_path):
+    names = "1/head/GX010042.MP4", "1/Side Cam/GX010007.MP4", "1/imu.csv", "fold/a.mp4", "lay/a.mp4"
+    joined, *others = takes_of(tmp_path, *names)
+    assert list(names_in(joined)) == ["head.mp4", "side_cam.mp4", "imu.csv"] and len(others) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "standings"),
+    [
+        ("verdict", {"standing": "excluded"}, ["excluded"]),
+        ("verdict", {"standing": "passed"}, []),
+        ("record", {"changes": {"trim_s": [1, 2]}}, ["needs_review"]),
+    ],
+)
+def test_what_was_decided_outlasts_a_further_camera(tmp_path, kind, content, standings):
+    def with_camera(name):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"n_2026-03-02_s_{name}_1.mp4").write_text(name)
+        (path,) = find_episodes([tmp_path])
+        return open_bag(path)
+
+    first = with_camera("head")
+    first.append("record", by="person", name="a", changes={"instruction": "fold"})
+    first.append(kind, by="person", name="a", episode_id=first.id, **content)
+    second = with_camera("side")
+    assert second.id != first.id
+    assert [verdict.standing for verdict in verdicts_in(second.entries, second.id)] == standings
+    record = second.corrected(EpisodeRecord(episode_id=second.id))
+    assert (record.instruction, record.trim_s) == ("fold", (None, None))

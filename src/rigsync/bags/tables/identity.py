@@ -28,6 +28,7 @@ class Ancestry(NamedTuple):
     program_file: str | None  # its name alone
     is_released: bool
     is_held_out: bool
+    transforms: list[str]
 
 
 def episode_id(dataset: InputDataset, episode: Path, table: Table) -> str:
@@ -74,6 +75,7 @@ def ancestry(episode: Path, table: Table) -> Ancestry | None:
         record=provenance.get("record", {}),
         program_file=Path(program[1]).name if program else None,
         is_released=is_released,
+        transforms=provenance.get("transforms", []),
         is_held_out=bool(entry.get("is_held_out"))
         or (is_released and root.resolve().name == _HELD_OUT_SPLIT),
     )

@@ -19,8 +19,10 @@ from rigsync.bags.images.image import Fallback, Image
 from rigsync.bags.images.video import VideoIndex
 from rigsync.bags.samples import BagSamples, Samples
 from rigsync.bags.series import Series, to_series
-from rigsync.bags.sidecar import cached_sha256, digest
+from rigsync.bags.sidecar import Entry, cached_sha256, digest, new_entry
+from rigsync.bags.sidecar_places import SidecarPlaces
 from rigsync.bags.videos.clip import Clip
+from rigsync.bags.videos.decisions import inherited_decisions
 from rigsync.bags.videos.log import Log, read_log
 from rigsync.bags.videos.rig import rig_text, stream_name
 from rigsync.bags.videos.takes import Take, is_video
@@ -103,6 +105,28 @@ class VideoEpisode(Bag):
     @property
     def content_key(self) -> str:
         return digest(METHOD, self.checksums)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*inherited_decisions(self._places_of_videos, self.id), *super().entries]
+
+    def append(self, kind: str, /, **content: Any) -> None:
+        super().append(kind, **content)
+        if content.get("by") == "person":
+            entry = new_entry(kind, **content, take_id=self.id)
+            for places in self._places_of_videos:
+                places.write(entry)
+
+    @cached_property
+    def _places_of_videos(self) -> list[SidecarPlaces]:
+        """Return where the decisions lie that are filed under each of its videos."""
+        names = {
+            path: f"video-{self.checksums[name][:16]}"
+            for name, path in self.take.plain_names.items()
+            if is_video(path)
+        }
+        shared = self._shared_sidecars
+        return [SidecarPlaces.of(path.parent, name, name, shared) for path, name in names.items()]
 
     @property
     def rig_text(self) -> str:

@@ -12,6 +12,7 @@ import yaml
 
 from rigsync.bags.videos.clip import Clip
 from rigsync.bags.videos.log import Log, LogStream, Reading
+from rigsync.bags.videos.takes import is_head_camera
 from rigsync.bags.videos.ties import HANDHELD_NAME
 from rigsync.spec.rig import RATE_MATCH
 from rigsync.spec.vocabulary import UNKNOWN
@@ -61,7 +62,9 @@ def rig_text(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> str:
 
 
 def _camera(name: str, clip: Clip) -> dict[str, Any]:
-    mount = "head" if "head" in name else "wrist" if re.search(HANDHELD_NAME, name) else UNKNOWN
+    mount = "wrist" if re.search(HANDHELD_NAME, name) else UNKNOWN
+    if is_head_camera(name):
+        mount = "head"
     stream = {"kind": "camera", "rate_hz": clip.rate_hz, "mount": mount}
     if not clip.is_steady:
         stream["tolerance_ms"] = max(_VARIABLE_RATE_TOLERANCE_MS, round(750 / clip.rate_hz))

@@ -30,6 +30,7 @@ _ONLY_LOG = "log"
 _UNREAD_SUFFIXES = (".avi", ".webm", ".m4v", ".mts", ".insv", ".360", ".xlsx", ".tsv")
 # GoPro puts the chapter before the recording's number. Older ones name the first chapter GOPR.
 _GOPRO = r"(?:G[HXP](?P<chapter>\d\d)|GOPR)(?P<recording>\d{4})"
+_CAMERA_FOLDER = r"(?:over|fore)?head|ego|side|top|front|back|left|right|wrist|tripod|cam(?:era)?"
 _OF_ONE_FILE = ("camera", "chapter", "marked_chapter")
 
 
@@ -54,7 +55,7 @@ class Take:
     def cameras(self) -> dict[str, list[Path]]:
         """Return each camera's chapters in order. The head camera comes first."""
         names = {member.device for member in self.members if is_video(member.path)}
-        ordered = sorted(names, key=lambda name: ("head" not in name, natural_order(name)))
+        ordered = sorted(names, key=lambda name: (not is_head_camera(name), natural_order(name)))
         return {name: self._chapters(name, VIDEO_SUFFIXES) for name in ordered}
 
     @property
@@ -102,6 +103,11 @@ _surveys: dict[Path, Survey] = {}
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_head_camera(name: str) -> bool:
+    """Tell whether a camera's name says that it is worn on the head, as `overhead` does not."""
+    return bool(re.search("(?:^|_)(?:head|forehead|ego)", name))
 
 
 def survey(folder: Path) -> Survey:
@@ -167,7 +173,9 @@ def _survey(root: Path) -> Survey:
             if name[0] == "." or suffix not in (*VIDEO_SUFFIXES, LOG_SUFFIX, *_UNREAD_SUFFIXES):
                 continue
             files.append(path)
-            if suffix in _UNREAD_SUFFIXES:
+            if suffix == LOG_SUFFIX:
+                watched_ns[path] = _modified_ns(path)  # It may still be on its way.
+            if suffix in _UNREAD_SUFFIXES or (suffix == LOG_SUFFIX and not has_time_column(path)):
                 continue
             if folder not in programs:
                 programs[folder] = _program_over(folder, watched_ns)
@@ -191,12 +199,7 @@ def _named_takes(
     """Make a take of the files whose names agree, even if each camera's card has its own folder."""
     takes, uses = [], Counter[Path]()
     for key, members in sorted(named.items()):
-        by_folder: dict[Path, list[Member]] = defaultdict(list)
-        for member in members:
-            by_folder[member.path.parent].append(member)
-        parts = {(member.device, member.chapter, is_video(member.path)) for member in members}
-        has_copies = len(parts) < len(members)
-        for group in by_folder.values() if has_copies else [members]:
+        for group in _without_mixing_copies(members):
             if not any(is_video(member.path) for member in group):
                 continue
             fields = dict(key)
@@ -209,6 +212,22 @@ def _named_takes(
             program = programs[group[0].path.parent]
             takes.append(Take(folder / f"{name}{TAKE_SUFFIX}", tuple(group), fields, program))
     return takes
+
+
+def _without_mixing_copies(members: list[Member]) -> list[list[Member]]:
+    """Group the files whose names agree: by folder if each has every camera, and else as one.
+
+    A further file of the same name and size is a backup, and joins no take.
+    """
+    by_folder: dict[Path, list[Member]] = defaultdict(list)
+    for member in members:
+        by_folder[member.path.parent].append(member)
+    cameras = {frozenset(m.device for m in own if is_video(m.path)) for own in by_folder.values()}
+    parts = {(member.device, member.chapter, is_video(member.path)) for member in members}
+    if len(parts) < len(members) and len(cameras) == 1:
+        return list(by_folder.values())
+    distinct = {(member.path.name, member.path.stat().st_size): member for member in members}
+    return [list(distinct.values())]
 
 
 def _folder_takes(
@@ -227,9 +246,35 @@ def _folder_takes(
         pattern = without_camera(_pattern(programs[folder]))
         fields = _valid(name_fields(pattern, os.path.normpath(folder)))
         if folder not in outer and (fields or not has_named_takes):
-            files = [path for path in unnamed[folder] if is_video(path) or has_time_column(path)]
-            take = folder_take(folder, files)
+            take = folder_take(folder, unnamed[folder])
             takes.append(replace(take, fields=fields or {}, program=programs[folder]))
+    return _with_camera_folders_joined(takes, unnamed)
+
+
+def _with_camera_folders_joined(
+    takes: list[Take], unnamed: Mapping[Path, list[Path]]
+) -> list[Take]:
+    """Make one take of neighbouring folders that each hold one camera, and are named after it."""
+    cameras_in: dict[Path, list[Take]] = defaultdict(list)
+    for take in takes:
+        devices = {member.device for member in take.members if is_video(member.path)}
+        is_named = re.search(
+            rf"(?:^|_)(?:{_CAMERA_FOLDER})(?:$|[_\d])", _device_name(take.path.name)
+        )
+        if len(devices) == 1 and is_named:
+            cameras_in[take.path.parent].append(take)
+    for folder, cameras in cameras_in.items():
+        if len(cameras) > 1:
+            members = [
+                member._replace(device=_device_name(camera.path.name))
+                for camera in cameras
+                for member in camera.members
+            ]
+            members += folder_take(folder, unnamed.get(folder, ())).members
+            program = cameras[0].program
+            fields = _valid(name_fields(without_camera(_pattern(program)), str(folder)))
+            takes = [take for take in takes if take not in cameras]
+            takes.append(Take(folder, tuple(members), fields or {}, program))
     return takes
 
 
@@ -238,6 +283,8 @@ def _fields_of(path: Path, pattern: str) -> dict[str, str] | None:
     fields = name_fields(pattern, stem)
     if fields is None and not is_video(path):
         fields = name_fields(without_camera(pattern), stem)
+    if fields:  # One device may count 2 where another counts 02.
+        fields["take"] = re.sub(r"(?<!\d)0+(?=\d)", "", fields["take"])
     return _valid(fields)
 
 
