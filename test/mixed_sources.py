@@ -1,5 +1,7 @@
 """A lab's data of one robot: bags in radians, and an older dataset in degrees."""
 
+import copy
+
 import numpy as np
 
 from simulated import simulate
@@ -15,6 +17,26 @@ def write_bags(folder, count=2):
         take = simulate(2, seed=seed, streams=["top", "arm", "leader"])
         take.record(folder, instruction="Stack the cups.", episode_id=f"e{seed}")
     return list(take.rig_file.rig.streams["arm"].joints)
+
+
+def write_long(path, moving_s=2.0, resting_s=2.5):
+    """Write one foreign MCAP file in which the arm moves, rests, and goes back the same way."""
+    take = simulate(moving_s, seed=7, streams=["top", "arm", "leader"])
+    noise = np.random.default_rng(0)
+    messages = []
+    for stream in "top", "arm", "leader":
+        forth = take.of(stream)
+        rest = [forth[-1]] * round(len(forth) * resting_s / moving_s)
+        for number, model in enumerate([*forth, *rest, *reversed(forth)]):
+            message = copy.deepcopy(model)
+            message.stamp_ns = take.start_ns + round(number * moving_s / len(forth) * 1e9)
+            message.log_ns = message.stamp_ns + 1_000_000
+            if stream == "arm":
+                message.data.position += noise.normal(0, 1e-5, len(message.data.position))
+            messages.append(message)
+    take.messages = messages
+    (file,) = take.write(path.with_suffix(".folder")).glob("*.mcap")
+    return file.rename(path)
 
 
 def write_old(root, joints, largest=150.0, gripper=0.04, count=2):

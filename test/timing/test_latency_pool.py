@@ -83,6 +83,11 @@ def test_a_rolling_shutter_is_corrected_if_seen_and_allowed_for_if_not():
     assert seen.latency_ms == pytest.approx(60, abs=0.1) and seen.uncertainty_ms < 2
 
 
+def test_an_impossible_readout_time_moves_no_latency():
+    wild = evidence(66, 1.25, 12, height=-0.04, readout_ms=77.0, readout_error_ms=25.0)
+    assert estimate_of([wild]).latency_ms == 66
+
+
 @pytest.mark.slow
 def test_drawn_sessions_end_nearer_the_truth_and_their_intervals_hold_it():
     outcomes = [outcome(seed, most_episodes=8) for seed in range(600, 618)]

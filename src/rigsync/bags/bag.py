@@ -14,7 +14,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rigsync.bags.containers.compression import scratch_folder
 from rigsync.bags.containers.container import Channel, Container
@@ -45,6 +45,13 @@ if TYPE_CHECKING:
     from rigsync.spec.rig import Rig
 
 
+class ScanPlan(NamedTuple):
+    """Where the jobs of one call keep a bag's scan, and a topic that it is to read as well."""
+
+    folder: Path
+    marker_topic: str | None
+
+
 class Bag:
     """One recording: a bag folder or a single file. It is only ever read, and only on demand.
 
@@ -55,6 +62,7 @@ class Bag:
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
     program: Program | None = None  # if the source or the user gives one
+    scan_plan: ScanPlan | None = None  # while several stages share one scan of it
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path
@@ -114,9 +122,9 @@ class Bag:
 
     def read_samples(self, rig: Rig) -> BagSamples:
         """Read the stamps and numbers of a rig's streams, as they arrived. Images stay on disk."""
-        from rigsync.bags.samples import read_samples  # It loads PyAV, which a report never needs.
+        from rigsync.bags.scans import samples_of  # It loads PyAV, which a report never needs.
 
-        return read_samples(self, rig)
+        return samples_of(self, rig)
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
         """Put one stream's usable samples in order, ready for alignment."""

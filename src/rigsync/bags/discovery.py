@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rigsync.bags.containers import mcap_file, ros1_file, sqlite_file
 from rigsync.bags.containers.compression import ZSTD_MAGIC, scratch_folder, unpack_file
-from rigsync.bags.containers.container import Container, damaged
+from rigsync.bags.containers.container import Container, damaged, outline_of
 from rigsync.bags.metadata import METADATA_NAME
 from rigsync.bags.sidecar import SIDECAR_NAME
 from rigsync.spec.errors import DataError, UsageError
@@ -126,8 +126,8 @@ def _is_split(files: list[Path]) -> bool:
         return False
     scratch = partial(scratch_folder, set[None]())  # Its folders last until this returns.
     try:
-        first, second = (open_container(file, scratch).messages() for file in files[:2])
-        seam_ns = next(second)[1] - max(message[1] for message in first)
+        first, second = (open_container(file, scratch) for file in files[:2])
+        seam_ns = next(second.messages())[1] - outline_of(first).last_received_ns
     except (DataError, OSError, StopIteration, ValueError):
         return False
     return abs(seam_ns) < _MAX_SEAM_NS

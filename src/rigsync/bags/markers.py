@@ -9,6 +9,7 @@ from statistics import median
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.messages.decoder import Decoder
+from rigsync.bags.scans import messages_on
 from rigsync.spec.errors import UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.stream import absolute
@@ -50,9 +51,7 @@ def read_markers(bag: Bag, topic: str) -> list[Marked]:
     """
     marks = [
         (received_ns, getattr(Decoder(channel).one(data), "data", None), channel.type)
-        for container in bag.containers
-        for channel, received_ns, _, data, _ in container.messages()
-        if channel.topic == absolute(topic)
+        for channel, received_ns, data in messages_on(bag, absolute(topic))
     ]
     if not marks:
         topics = sorted({channel.topic for channel in bag.channels} - {absolute(topic)})

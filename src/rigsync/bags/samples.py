@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.containers.container import Batch, Channel
+from rigsync.bags.containers.container import Batch, Channel, Container
 from rigsync.bags.images.image import is_whole
 from rigsync.bags.messages.decoder import Decoder
 from rigsync.bags.messages.fields import (
@@ -207,8 +207,15 @@ class BagSamples(NamedTuple):
     restarts_s: dict[str, float]  # by stream, how far the recorder's own clock went back
 
 
-def read_samples(bag: Bag, rig: Rig) -> BagSamples:
-    """Read the samples of every stream that has any message, in one pass over the bag."""
+def read_samples(
+    bag: Bag,
+    rig: Rig,
+    batches_of: Callable[[Container], Iterable[tuple[Channel, Batch]]] | None = None,
+) -> BagSamples:
+    """Read the samples of every stream that has any message, in one scan of the bag.
+
+    `batches_of` gives the messages of each file, for a caller that watches them or has them.
+    """
     readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
     streams_of = defaultdict(list)
     for name, stream in rig.streams.items():
@@ -232,7 +239,7 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
     for container in bag.containers:
         waiting: dict[Channel, list[Batch]] = defaultdict(list)
         counts: Counter[Channel] = Counter()
-        for channel, batch in container.batches():
+        for channel, batch in batches_of(container) if batches_of else container.batches():
             first_ns = min(first_ns, int(batch.times_ns[:, 0].min()))
             if channel.topic in streams_of:
                 waiting[channel].append(batch)
@@ -260,14 +267,14 @@ def read_samples(bag: Bag, rig: Rig) -> BagSamples:
         for name in streams_of[topic]
     }
     streams = {
-        name: _timed_by_one_host(stream_samples)
+        name: timed_by_one_host(stream_samples)
         for name, stream_samples in joined.items()
         if len(stream_samples)
     }
     return BagSamples(streams, first_ns, misfits, texts, restarts_s)
 
 
-def _timed_by_one_host(samples: Samples) -> Samples:
+def timed_by_one_host(samples: Samples) -> Samples:
     """Time unstamped messages by their arrival, if they were published on another clock.
 
     Under simulated time the recorder logs by the simulator, while publishers use the wall clock.

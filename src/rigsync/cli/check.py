@@ -41,13 +41,16 @@ def command(
     **keywords: Any,
 ) -> None:
     """Find what is wrong with episodes, and rank them. Exit 1 if any is rejected."""
-    episodes = check(paths, latency=latency, report=report, workers=workers, ray=ray, **keywords)
+    episodes = check(
+        paths, latency=latency, report=report, workers=workers, ray=ray, verbose=verbose, **keywords
+    )
     counts = Counter(checked.verdict.standing.printed for checked in episodes)
     if verbose or len(episodes) <= FEW_EPISODES:
         lines = list(map(_describe, episodes))
     else:
         lines = _causes(episodes, "reject") + _causes(episodes, "review")
-    lines += [*_causes(episodes, "note"), *_latencies(episodes), *_worst(episodes, verbose)]
+    lines += [*_causes(episodes, "note"), *_latencies(episodes)]
+    lines += [*_shared_deviations(episodes), *_worst(episodes, verbose)]
     if verbose:
         lines += _why_skipped(episodes)
     if len(episodes) > 1:
@@ -82,6 +85,15 @@ def _causes(episodes: list[Checked], severity: Severity) -> list[str]:
             if finding.severity == severity:
                 causes.add(checked.bag.name, str(finding), finding.remedy)
     return causes.lines()
+
+
+def _shared_deviations(episodes: list[Checked]) -> list[str]:
+    """Say once how a whole group of episodes differs from the rest."""
+    groups = Notes("a group differs")
+    for checked in episodes:
+        for reason in checked.rank.shared if checked.rank else ():
+            groups.add(checked.bag.name, reason)
+    return groups.lines()
 
 
 def _worst(episodes: list[Checked], verbose: bool) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rigsync.bags.opening import is_of_dataset
 from rigsync.cli.options import (
     AsJson,
     BagsOrStore,
@@ -22,6 +23,7 @@ from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.timing import timing_line
 from rigsync.library.converting import convert
+from rigsync.library.notes import counted
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.spec.errors import UsageError
 from rigsync.spec.refusal import ALLOWABLE
@@ -86,7 +88,7 @@ def command(
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Write a dataset from bags or a store, or bring one up to date."""
+    """Write a dataset from bags, datasets or a store, or bring one up to date."""
     report = convert(
         paths, out, format=format, outcome=outcome, tag=tag, allow=allow, program=program,
         codec=codec, sync_columns=sync_columns, identities=identities, forget=forget,
@@ -107,11 +109,19 @@ def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
     done = ", ".join(f"{count} {change}" for change, count in counts.items())
     if not (report.total_episodes or done):
         return "No episode qualified, so no dataset was written."
-    count = f"{report.total_episodes} episode{'s' if report.total_episodes != 1 else ''}"
+    count = counted(report.total_episodes, "episode")
     holds = f"{out} {'would hold' if dry_run else 'holds'} {count}, {report.total_frames} steps."
     if not done:
         return f"{holds} Nothing changed."
-    return f"{holds} {'Bags to be' if dry_run else 'Bags'}: {done}."
+    return f"{holds} {_name_of_sources(report)}{' to be' if dry_run else ''}: {done}."
+
+
+def _name_of_sources(report: DatasetResult) -> str:
+    """Call the sources what the user gave: bags, a dataset's episodes, or both."""
+    are_episodes = [is_of_dataset(result.bag) for result in report.results]
+    if all(are_episodes):
+        return "Episodes"
+    return "Bags and episodes" if any(are_episodes) else "Bags"
 
 
 def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:

@@ -12,7 +12,7 @@ from rigsync.cli.options import AsJson, OneSource, Where
 from rigsync.cli.tables import as_table, cell, terminal
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.report import StoreReport, report
-from rigsync.fleet.reports.table import TABLES, as_csv, known_table
+from rigsync.fleet.reports.table import TABLES, as_csv, is_only_unknown, known_table
 from rigsync.library.sources import index_of
 from rigsync.spec.errors import UsageError
 
@@ -55,7 +55,7 @@ def _show(made: StoreReport, is_overview: bool) -> None:
         "To review: {review_backlog}. Unchecked: {unchecked}.".format_map(total)
     )
     for name, rows in made["tables"].items():
-        if is_overview and (not rows or name == "camera_days"):
+        if is_overview and (not rows or name == "camera_days" or is_only_unknown(name, rows)):
             continue
         shown = rows
         if is_overview and name != "alerts":

@@ -8,13 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rigsync.datasets.manifest import MANIFEST, EpisodeEntry, Manifest
+from rigsync.datasets.manifest import MANIFEST, EpisodeEntry, LeftOut, Manifest
 from rigsync.datasets.timing import StreamTiming, advice, timing_of
 from rigsync.spec.vocabulary import UNKNOWN, LatencyFrom
 
 CARD = "README.md"
 
 _MAX_ROWS = 30
+_MAX_NAMES = 10  # of the sources that are left out for one reason
 _GOT = {LatencyFrom.UNVERIFIED: "timing unverified", LatencyFrom.STAMPS: "as stamped"}
 
 
@@ -60,6 +61,7 @@ def card(manifest: Manifest, usage: str) -> str:
         "Features": _table(("Feature", "Dimensions and units"), dimensions),
         "Action": _table(("Stream", "Meaning"), action),
         "Transforms": _counts("Transform", (t for entry in entries for t in entry.transforms)),
+        "Left out": _left_out(list(manifest.left_out.values())),
         "Provenance": (
             f"`{MANIFEST}` lists every episode. `provenance/episodes/` holds each one's bag "
             "checksums, record, rig file and settings.\n\n"
@@ -92,6 +94,20 @@ def _timing(timing: list[StreamTiming]) -> str:
         "one camera, so any other camera stays up to half a frame off. "
         + " ".join(map(_cell, advice(timing)))
     ).rstrip() * bool(rows)
+
+
+def _left_out(sources: Sequence[LeftOut]) -> str:
+    """Count the episodes that stay out for each reason, and name the sources that have a name."""
+    counts = Counter(reason for source in sources for reason in source.reasons)
+    rows = []
+    for reason, count in sorted(counts.items(), key=lambda row: (-row[1], row[0])):
+        names = sorted(
+            source.name for source in sources if source.name and reason in source.reasons
+        )
+        more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+        rows.append((reason, count, ", ".join(names[:_MAX_NAMES]) + more))
+    columns = 3 if any(source.name for source in sources) else 2
+    return _table(("Why", "Episodes", "From")[:columns], [row[:columns] for row in rows])
 
 
 def _subtasks(entry: EpisodeEntry) -> list[str]:

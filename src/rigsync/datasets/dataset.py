@@ -28,6 +28,7 @@ from rigsync.datasets.manifest import (
     MANIFEST,
     EpisodeEntry,
     Layout,
+    LeftOut,
     Manifest,
     load_index,
     provenance_path,
@@ -162,6 +163,19 @@ class Dataset:
         self.put(dict.fromkeys(sources, ("", ())))
 
     @property
+    def left_out(self) -> dict[str, LeftOut]:
+        return self._manifest.left_out if self._manifest else {}
+
+    def set_left_out(self, left_out: dict[str, LeftOut]) -> None:
+        """Store in the manifest and the card which sources stay out, if there is a dataset."""
+        if self._manifest and left_out != self.left_out and not self._dry_run:
+            manifest = self._manifest.model_copy(update={"left_out": left_out})
+            with _file_errors(self.root):
+                self._describe(change := Change(self.root), manifest)
+                change.commit()
+            self._manifest = manifest
+
+    @property
     def entries(self) -> list[EpisodeEntry]:
         return self._manifest.episodes if self._manifest else []
 
@@ -202,7 +216,7 @@ class Dataset:
             if self._manifest and self._manifest.recipe != recipe and not self._dry_run:
                 self._manifest.recipe = recipe
                 with _file_errors(self.root):
-                    write_durably(self.root / MANIFEST, _text(self._manifest))
+                    write_durably(self.root / MANIFEST, self._manifest.text)
             return
         manifest = None
         if keep or parts:
@@ -215,6 +229,7 @@ class Dataset:
                 keep, parts = 0, [*map(self._stored, range(keep)), *parts]
             manifest = Manifest(format=self.format, layout=layout, recipe=recipe, episodes=episodes)
             manifest.copied_files = list(self._manifest.copied_files) if self._manifest else []
+            manifest.left_out = self.left_out
         if self._dry_run:
             self._manifest = manifest
             return
@@ -287,16 +302,21 @@ class Dataset:
                 if arriving[path] != part.files[role] or role not in part.entry.files:
                     part.entry.files[role] = _size_and_sum(arriving[path])
         manifest.checksums = {path: sha256_of(file) for path, file in shared.items()}
+        shared[_TOTAL_SUMMARY] = change.new_file()
+        save_summaries(shared[_TOTAL_SUMMARY], total)
+        for path, file in shared.items():
+            change.replace(file, path)
+        self._describe(change, manifest)
+
+    def _describe(self, change: Change, manifest: Manifest) -> None:
+        """Write the card, unless a user has edited it, and last of all the manifest."""
         text = card(manifest, self._writer.usage(manifest.layout))
         (draft := change.new_file()).write_text(text, encoding="utf-8")
         manifest.card_checksum = sha256_of(draft)
         if self._may_write_card():
-            shared[CARD] = draft
-        shared |= {_TOTAL_SUMMARY: change.new_file(), MANIFEST: change.new_file()}
-        save_summaries(shared[_TOTAL_SUMMARY], total)
-        shared[MANIFEST].write_text(_text(manifest), encoding="utf-8")
-        for path, file in shared.items():
-            change.replace(file, path)
+            change.replace(draft, CARD)
+        (index := change.new_file()).write_text(manifest.text, encoding="utf-8")
+        change.replace(index, MANIFEST)
 
     def _may_write_card(self) -> bool:
         path, ours = self.root / CARD, self._manifest and self._manifest.card_checksum
@@ -332,10 +352,6 @@ def listed_files(root: Path, manifest: Manifest) -> set[str]:
 def _own_files(index: int) -> dict[str, str]:
     summary = f"provenance/summaries/{index // 1000:03d}/{index:06d}.npz"
     return {"provenance": provenance_path(index), "summary": summary}
-
-
-def _text(manifest: Manifest) -> str:
-    return manifest.model_dump_json(indent=2) + "\n"
 
 
 def _size_and_sum(path: Path) -> tuple[int, str]:

@@ -161,11 +161,19 @@ class EpisodeEntry(BaseModel):
         )
 
 
+class LeftOut(BaseModel):
+    """Why a source, or each of its parts, stays out. It is named only where that may be told."""
+
+    reasons: list[str]
+    name: str = ""
+
+
 class Manifest(BaseModel):
     """The index of a dataset: its format, layout, remembered options and episodes.
 
     `checksums` covers the files that a change overwrites, to notice others' edits first. The card
     has its own, because users may edit it. `copied_files` came with a source dataset.
+    `left_out` is by a digest of each source's name.
     """
 
     version: int = VERSION
@@ -175,7 +183,14 @@ class Manifest(BaseModel):
     card_checksum: str = ""
     copied_files: list[str] = []
     recipe: dict[str, Any] | None = None
+    left_out: dict[str, LeftOut] = {}
     episodes: list[EpisodeEntry]
+
+    @property
+    def text(self) -> str:
+        """Return its file. An empty `left_out` is omitted, so that old releases rebuild exactly."""
+        omitted = None if self.left_out else {"left_out"}
+        return self.model_dump_json(indent=2, exclude=omitted) + "\n"
 
 
 def provenance_path(index: int) -> str:

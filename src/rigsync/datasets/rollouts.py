@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from rigsync.bags.samples import read_samples
 from rigsync.bags.series import to_series
 from rigsync.datasets.episode import Vector
 from rigsync.episodes.recording import Recording
@@ -45,7 +44,7 @@ class Offers:
         whole = recording.rig_file.rig
         streams = {n: s for n, s in whole.streams.items() if n not in whole.executed.streams}
         self._rig = whole.model_copy(update={"streams": streams})
-        samples = read_samples(recording.bag, self._rig).streams if streams else {}
+        samples = recording.bag.read_samples(self._rig).streams if streams else {}
         self._series = {
             name: to_series(self._rig, name, stream_samples)
             for name, stream_samples in samples.items()

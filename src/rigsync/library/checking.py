@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
+from rigsync.library.describing import introduce_bags
 from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
 from rigsync.library.progress import with_progress
 from rigsync.library.reports import write_check_report
@@ -28,6 +30,7 @@ def check(
     workers: int | None = 1,
     ray: str | None = None,
     on_result: Callable[[stage.Checked], object] = lambda checked: None,
+    verbose: bool = False,
     **keywords: Unpack[SourceKeywords],
 ) -> list[stage.Checked]:
     """Find what is wrong with each episode, and keep the verdicts.
@@ -39,6 +42,7 @@ def check(
         workers: How many processes to use. None takes one for every two cores.
         ray: The address of a Ray cluster to work on.
         on_result: Called with each episode's result as soon as it is known.
+        verbose: Print what a drafted rig file takes, and what it leaves out.
         keywords: The options of `rigsync check`, such as `rig`, `set` and `where`.
 
     Returns:
@@ -50,7 +54,9 @@ def check(
     options = options_of(keywords)
     if (report_path := path_of(report)) and report_path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report cannot be written to {report}", "End its name with .html.")
-    sources, results, overview = find(source, options), [], Overview()
+    sources = find(source, options)
+    overview = Overview(partial(introduce_bags, verbose))
+    results = []
     with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
         showing = with_progress("Checking", executor)
         for checked in stage.check(sources.bags, options, showing, latency, overview):

@@ -6,6 +6,7 @@ import contextlib
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +15,13 @@ from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
 from rigsync.datasets.journal import STAGING
 from rigsync.datasets.like.template import template_of
 from rigsync.fleet.scratch import runner_for
+from rigsync.library.describing import introduce_bags
 from rigsync.library.notes import FEW_EPISODES, Notes
 from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
 from rigsync.library.progress import progress
 from rigsync.library.reports import write_dataset_report
 from rigsync.library.sources import Found, executor_of, find
-from rigsync.library.splitting import convert_splits, splits_for
+from rigsync.library.splitting import outputs_of, splits_for, sum_of_splits
 from rigsync.pipeline import convert as pipeline
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.overview import Overview
@@ -29,7 +31,6 @@ from rigsync.spec import home
 from rigsync.spec.errors import UsageError
 from rigsync.spec.options import Options
 from rigsync.spec.refusal import ExclusionReason
-from rigsync.spec.splits import TRAIN, Split
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -100,14 +101,16 @@ def convert(
         raise UsageError(cause, "Check the path, or leave it out.")
     with home.dry_run(dry_run):
         splits = splits_for(out, split)
-        roots = [out / name for name in (TRAIN, *splits.shares)] if splits else [out]
+        outputs = outputs_of(out, splits)
+        roots = list(outputs)
         sources, is_new = _find_sources(source, roots, options)
         if like := like or (_first_dataset_among_bags(sources.bags) if is_new else None):
             options = options.changed(template=template_of(Path(like).expanduser()))
         if is_new and not format and (version := _older_lerobot_among(sources.bags)):
             remedy = "To write v2.1, which openpi and GR00T read, add --format lerobot-v2.1."
             print(f"{out} will be LeRobot v3.0; its source is {version}. {remedy}", file=sys.stderr)
-        overview, total = Overview(), len(sources.bags)
+        overview = Overview(partial(introduce_bags, True))
+        total = len(sources.bags)
         shared = (
             sources.paths if sources.catalog else [*sources.paths, *(r / STAGING for r in roots)]
         )
@@ -119,18 +122,16 @@ def convert(
             execution = pipeline.Execution(
                 executor, runner, show, advance if executor is map else None
             )
-
-            def convert_into(root: Path, part: Split | None = None) -> DatasetResult:
-                own = options.changed(split=part)
-                return pipeline.convert(sources.bags, root, own, execution, overview=overview)
-
-            report = convert_splits(out, splits, convert_into) if splits else convert_into(out)
+            reports = pipeline.convert_together(
+                sources.bags, outputs, options, execution, overview=overview
+            )
+            report = sum_of_splits(reports) if splits else reports[out]
     if not dry_run:
         write_dataset_report(out, report, overview)
     for ids, what in (report.damaged, "damaged files"), (report.stale, "an older rigsync's work"):
         if ids:
             held_text = f"{out} holds {what} in {len(ids)} of its episodes, such as {ids[0]}"
-            print(f"warning: {held_text}. Give their bags, to have them redone.", file=sys.stderr)
+            print(f"warning: {held_text}. Convert their sources to redo them.", file=sys.stderr)
     for episode_id in report.removed:
         print(f"removed: {episode_id}, which its source dataset no longer has", file=sys.stderr)
     return report

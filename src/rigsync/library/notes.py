@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from rigsync.spec.vocabulary import UNKNOWN
+
 # Up to this many episodes each get lines of their own. More are summed up by cause.
 FEW_EPISODES = 8
 _MOST_NAMED = 3
@@ -44,6 +46,16 @@ class Notes:
                 lines.append(f"{' ' * len(self._label)}  {cause.remedy}")
                 remedies.add(cause.remedy)
         return lines
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in `1 bag` or `3 bags`."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def of_robot(robot: str) -> str:
+    """Return the words that name a robot after a count, or none if the robot is unknown."""
+    return "" if robot == UNKNOWN else f" of {robot}"
 
 
 def _named(episodes: list[str]) -> str:

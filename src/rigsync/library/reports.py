@@ -12,15 +12,8 @@ from rigsync.pipeline.recipe import recipe_in
 from rigsync.quality.finding import Finding
 from rigsync.review.report import REPORT_NAME, Listed, report_page
 from rigsync.spec.errors import UsageError
-from rigsync.spec.refusal import ExclusionReason
+from rigsync.spec.refusal import ExclusionReason, public_wording
 from rigsync.spec.vocabulary import UNKNOWN
-
-# A reviewer's words and an error's paths can name people, so only the kind of reason is given.
-_REASONS = {
-    ExclusionReason.REVIEWER: "A reviewer rejected it",
-    ExclusionReason.REVIEW: "It waits for a reviewer",
-    ExclusionReason.CHECK: "It fails a check",
-}
 
 
 def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overview) -> None:
@@ -46,7 +39,7 @@ def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -
     for source in result.results:
         listed += [Listed(episode_id, source.bag.name) for episode_id in source.episode_ids]
         if source.error:
-            reason = _reason(source.bar) or "It cannot be converted"
+            reason = public_wording(source.bar or ExclusionReason.UNFIT)
             listed.append(Listed(UNKNOWN, source.bag.name, reason))
     # Thumbnails are of the sources, and would show a camera that --like has left out.
     roots = [out / name for name in result.splits] or [out]
@@ -57,9 +50,8 @@ def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -
 def _reason(exclusion: ExclusionReason | None, findings: Sequence[Finding] = ()) -> str:
     if exclusion is None:
         return ""
-    reason = _REASONS.get(exclusion, f"It is excluded as '{exclusion}'")
-    checks = dict.fromkeys(finding.check for finding in findings if finding.severity != "note")
-    return f"{reason}: {', '.join(checks)}" if checks else reason
+    checks = (finding.check for finding in findings if finding.severity != "note")
+    return public_wording(exclusion, checks)
 
 
 def _write(

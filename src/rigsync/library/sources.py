@@ -20,6 +20,7 @@ from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.catalog import Catalog
 from rigsync.fleet.store.index import Index
 from rigsync.fleet.store.store import Store, is_store
+from rigsync.library.notes import counted, of_robot
 from rigsync.library.options import Place, listed
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.home import is_dry_run, remember
@@ -133,8 +134,11 @@ def _describe_datasets(bags: Sequence[Bag]) -> None:
 
         with contextlib.suppress(DataError):  # Its episodes report that.
             dataset = dataset_of(bag.path)
-            lines = (*roles_in(dataset, bag.path).notes, *dataset.notes)
-            print(f"{dataset.path}: {dataset.format}", *lines, sep="\n  ", file=sys.stderr)
+            roles = roles_in(dataset, bag.path)
+            episodes = counted(len(dataset.episodes), "episode")
+            what = f"{episodes}{of_robot(dataset.description.robot)} at {roles.rate_hz:.3g} fps"
+            lines = (f"{dataset.path}: {dataset.format}, {what}", *roles.notes, *dataset.notes)
+            print(*lines, sep="\n  ", file=sys.stderr)
 
 
 def use_sidecars(folder: Path) -> None:

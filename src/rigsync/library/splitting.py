@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,14 +33,16 @@ def splits_for(out: Path, given: Words) -> Splits | None:
     return splits
 
 
-def convert_splits(
-    out: Path, splits: Splits, convert_one: Callable[[Path, Split], DatasetResult]
-) -> DatasetResult:
-    """Convert each split into its folder, and sum up. A source gets its most telling result."""
-    reports = {
-        name: convert_one(out / name, Split(splits=splits, name=name))
-        for name in (TRAIN, *splits.shares)
-    }
+def outputs_of(out: Path, splits: Splits | None) -> dict[Path, Split | None]:
+    """Return the folder of each dataset that is written, with its split."""
+    if splits is None:
+        return {out: None}
+    return {out / name: Split(splits=splits, name=name) for name in (TRAIN, *splits.shares)}
+
+
+def sum_of_splits(by_folder: Mapping[Path, DatasetResult]) -> DatasetResult:
+    """Sum up the results of all splits. A source gets its most telling result."""
+    reports = {folder.name: report for folder, report in by_folder.items()}
     total = sum(report.total_episodes for report in reports.values())
     for name in (name for name, report in reports.items() if not report.total_episodes):
         why = "Each episode's id decides its split, so that it stays there as others are added."
@@ -49,7 +51,7 @@ def convert_splits(
     by_source: dict[Path, list[BagResult]] = {}
     for result in (result for report in reports.values() for result in report.results):
         by_source.setdefault(result.bag, []).append(result)
-    roots = [out / name for name in reports if (out / name / MANIFEST).is_file()]
+    roots = [folder for folder in by_folder if (folder / MANIFEST).is_file()]
     return DatasetResult(
         results=list(map(_merged, by_source.values())),
         total_episodes=total,

@@ -16,7 +16,7 @@ from rigsync.pipeline.compare import compare
 from rigsync.pipeline.load import load
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.overview import Overview
-from rigsync.pipeline.plan import Source, plan
+from rigsync.pipeline.plan import Source, one_scan_each, plan
 from rigsync.quality.cameras import measure_movement
 from rigsync.quality.collection.comparison import REPLACED_CHECK
 from rigsync.quality.collection.ranking import Rank
@@ -65,17 +65,18 @@ def check(
 
     With `latency` true it is measured anew, and with `latency` false not at all.
     """
-    sources = plan(bags, options, executor)
     overview = overview or Overview()
-    if latency is not False:
-        overview.latencies = measure(sources, executor, anew=bool(latency))
-    overview.comparison = comparison = compare(sources, executor)
-    for results in executor(partial(_check_source, latency is not False), sources):
-        for checked in results:
-            if rank := comparison.ranks.get(episode_id := checked.rules.episode_id):
-                yield replace(checked, rank=rank, compared=comparison.notes(episode_id))
-            else:
-                yield checked
+    sources = plan(bags, options, executor, on_planned=overview.on_planned)
+    with one_scan_each(sources):
+        if latency is not False:
+            overview.latencies = measure(sources, executor, anew=bool(latency))
+        overview.comparison = comparison = compare(sources, executor)
+        for results in executor(partial(_check_source, latency is not False), sources):
+            for checked in results:
+                if rank := comparison.ranks.get(episode_id := checked.rules.episode_id):
+                    yield replace(checked, rank=rank, compared=comparison.notes(episode_id))
+                else:
+                    yield checked
 
 
 def check_episode(demonstration: Demonstration) -> Checked:

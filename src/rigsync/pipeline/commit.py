@@ -15,6 +15,7 @@ from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.timing import StreamTiming, timing_of
 from rigsync.episodes.demonstrations import planned_demonstrations
+from rigsync.pipeline.left_out import left_out_after
 from rigsync.pipeline.plan import Source
 from rigsync.pipeline.recipe import Recipe, SourceRecipe
 from rigsync.pipeline.write import REVISION, BagResult, Job, Known, is_held_out, source_name
@@ -145,6 +146,7 @@ class Update:
             removed = self._remove_what_left_its_source()
             if any(result.status != "failed" for result in self._results):
                 self._dataset.put({}, self._stored_recipe())
+                self._list_left_out()
         dataset = self._dataset
         done = {result.source for result in self._results if result.status != "failed"}
         untouched = [entry for entry in dataset.entries if entry.source not in done]
@@ -157,6 +159,11 @@ class Update:
             timing=timing_of(dataset.entries),
             removed=removed,
         )
+
+    def _list_left_out(self) -> None:
+        if not self._is_release:  # It has an account of its own.
+            before = self._dataset.left_out
+            self._dataset.set_left_out(left_out_after(before, self._results, not self._privacy))
 
     def _commit_whole(self, changes: list[BagResult]) -> bool:
         """Commit all of `changes` or none, and tell which."""

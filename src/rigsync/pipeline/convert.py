@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,14 +19,16 @@ from rigsync.pipeline.commit import DatasetResult, Update
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.overview import Overview
-from rigsync.pipeline.plan import Source, commonest_rig_first, plan
+from rigsync.pipeline.plan import Source, commonest_rig_first, one_scan_each, plan
 from rigsync.pipeline.recipe import Recipe, recipe_in
+from rigsync.pipeline.tasks import with_one_spelling
 from rigsync.pipeline.upgrade import upgrade_dataset
 from rigsync.pipeline.write import BagResult, Job, Progress, write
 from rigsync.quality.collection.comparison import REPLACED_CHECK, Comparison
 from rigsync.spec.errors import UsageError
 from rigsync.spec.home import dry_run
 from rigsync.spec.options import Options
+from rigsync.spec.splits import Split
 from rigsync.spec.template import Template
 
 RELEASE_LABEL = "release.json"
@@ -58,30 +61,65 @@ def convert(
 
     A release gives its own `privacy`.
     """
+    outputs = {out: options.split}
+    return convert_together(bags, outputs, options, execution, privacy, overview)[out]
+
+
+def convert_together(
+    bags: Sequence[Bag],
+    outputs: Mapping[Path, Split | None],
+    options: Options,
+    execution: Execution | None = None,
+    privacy: Privacy | None = None,
+    overview: Overview | None = None,
+) -> dict[Path, DatasetResult]:
+    """Convert into each folder the episodes of its split. Only writing is done for each of them."""
     execution, overview = execution or Execution(), overview or Overview()
-    draft = (out.parent if options.split else out) / DRAFT_NAME  # All splits are read alike.
-    _require_writable(out, bags, options)
-    with dry_run(options.dry_run), Dataset(out, options.format, options.dry_run) as dataset:
-        recipe = Recipe() if options.release else upgrade_dataset(dataset, recipe_in(out)[1], bags)
+    executor = execution.executor
+    first, split = next(iter(outputs.items()))
+    draft = (first.parent if split else first) / DRAFT_NAME  # All splits are read alike.
+    for out in outputs:
+        _require_writable(out, bags, options)
+    with ExitStack() as stack:
+        stack.enter_context(dry_run(options.dry_run))
+        datasets = {
+            out: stack.enter_context(Dataset(out, options.format, options.dry_run))
+            for out in outputs
+        }
+        recipes = {
+            out: Recipe() if options.release else upgrade_dataset(dataset, recipe_in(out)[1], bags)
+            for out, dataset in datasets.items()
+        }
+        recipe = Recipe.shared_by([recipes[out] for out in outputs if datasets[out].entries])
         if template := recipe.with_options(options).template:
             options = _as_template_needs(options, template)
-        sources = plan(bags, options, execution.executor, recipe, draft)
+
+        sources = plan(bags, options, executor, recipe, draft, overview.on_planned)
         sources = commonest_rig_first(sources)
+        stack.enter_context(one_scan_each(sources))
         if not options.release:  # A release has pinned what was measured and judged.
-            overview.latencies = measure(sources, execution.executor)
-            overview.comparison = compare(sources, execution.executor)
+            overview.latencies = measure(sources, executor)
+            overview.comparison = compare(sources, executor)
+            kept_tasks = [*template.tasks] if template else []
+            kept_tasks += [entry.task for dataset in datasets.values() for entry in dataset.entries]
+            sources = with_one_spelling(sources, kept_tasks, overview.comparison, executor)
 
         # Workers load, align, check and write each recording, and this process commits them.
-        update = Update(dataset, recipe, sources, options, privacy, execution.on_result)
-        run = execution.runner or on_shared_disk(execution.executor)
-        jobs = list(map(update.job, sources))
-        for result in run(partial(write, execution.progress), jobs, dataset.staging):
-            _add_notes(result, overview.comparison)
-            update.commit(result)
-        report = update.finish()
-    if not options.dry_run:
-        _keep_draft(sources, report, draft)
-    return report
+        run = execution.runner or on_shared_disk(executor)
+        reports = {}
+        for out, dataset in datasets.items():
+            # A split that was empty until now starts from what the others remember.
+            own_recipe = recipes[out] if dataset.entries else recipe.model_copy(deep=True)
+            own_options = options.changed(split=outputs[out])
+            update = Update(dataset, own_recipe, sources, own_options, privacy, execution.on_result)
+            jobs = list(map(update.job, sources))
+            for result in run(partial(write, execution.progress), jobs, dataset.staging):
+                _add_notes(result, overview.comparison)
+                update.commit(result)
+            reports[out] = update.finish()
+            if not options.dry_run:
+                _keep_draft(sources, reports[out], draft)
+    return reports
 
 
 def on_shared_disk(executor: Executor = map) -> Runner:

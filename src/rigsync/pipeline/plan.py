@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.scans import sharing_scans
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import by_rig, needs_draft, share_drafts
 from rigsync.episodes.executors import Executor
@@ -38,29 +39,44 @@ def plan(
     executor: Executor = map,
     recipe: Recipe | None = None,
     kept_draft: Path | None = None,
+    on_planned: Callable[[Sequence[Source], Sequence[str]], None] | None = None,
 ) -> list[Source]:
     """Give each recording its rig file, its labels and its program, in the order given.
 
     `recipe` is what the output dataset remembers, and `kept_draft` the draft that it may hold.
+    `on_planned` is given the result, and the lines that sum up any new draft.
     """
     if options.program:
         program = use_program(options.program)
         for bag in bags:
             bag.program = bag.program or program
-    _draft(bags, options, executor, recipe, kept_draft)
+    draft_summary = _draft(bags, options, executor, recipe, kept_draft)
     _require_streams(bags, options)
     labels = {}
     if file := options.labels_file:
         labels = labels_by_bag(read_labels(file), file.parent, [bag.path for bag in bags])
     sources = [Source(b, options.changed(labels=tuple(labels.get(b.path, ())))) for b in bags]
-    if recipe is None:
-        return sources
+    if recipe is not None:
+        sources = _as_remembered(sources, recipe, executor)
+    if on_planned:
+        on_planned(sources, draft_summary)
+    return sources
+
+
+def _as_remembered(sources: list[Source], recipe: Recipe, executor: Executor) -> list[Source]:
+    """Complete each source's options by those that the dataset remembers for it."""
+    bags = [source.bag for source in sources]
     # A recipe knows recordings by their content, which takes a pass over a foreign bag's bytes.
     identities = executor(identify, bags) if recipe.readings else [Identity()] * len(bags)
     return [
         Source(source.bag, recipe.options_for(identity, source.options))
         for source, identity in zip(sources, identities, strict=True)
     ]
+
+
+def one_scan_each(sources: Sequence[Source]) -> contextlib.AbstractContextManager[None]:
+    """Let the stages that run within this block share one scan of each recording."""
+    return sharing_scans((source.bag, source.options.marker_topic) for source in sources)
 
 
 def commonest_rig_first(sources: list[Source]) -> list[Source]:
@@ -81,21 +97,20 @@ def _draft(
     executor: Executor,
     recipe: Recipe | None,
     kept_draft: Path | None,
-) -> None:
-    """Give foreign bags the draft that is kept, or else a new one for each rig among them."""
+) -> list[str]:
+    """Give foreign bags the draft that is kept, or else a new one for each rig, and sum that up."""
     if options.rig and options.definitions:
         raise UsageError("--definitions is for drafts", "Give the stream 'definitions: PATH'.")
     if options.rig:
-        return
+        return []
     if kept_draft and kept_draft.is_file():
         text = RigFile.load(kept_draft).text
         for bag in filter(needs_draft, bags):
             bag.draft = text
-        print(f"Reading foreign bags by {kept_draft}", file=sys.stderr)
     elif options.definitions or options.forget or not (recipe and recipe.has_rig_for_foreign_bags):
         definitions = str(options.definitions.resolve()) if options.definitions else None
-        for line in share_drafts(bags, executor, definitions):
-            print(line, file=sys.stderr)
+        return share_drafts(bags, executor, definitions)
+    return []
 
 
 def _require_streams(bags: Sequence[Bag], options: Options) -> None:

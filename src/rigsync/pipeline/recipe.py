@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -154,6 +155,18 @@ class Recipe(Model):
     split: Split | None = None
     readings: dict[str, SourceRecipe] = {}
     sources: dict[str, str] = {}
+
+    @classmethod
+    def shared_by(cls, recipes: Sequence[Recipe]) -> Recipe:
+        """Join the recipes of a folder's splits into one, of no split. The first one leads."""
+        readings: dict[str, SourceRecipe] = {}
+        sources: dict[str, str] = {}
+        for recipe in reversed(recipes):
+            readings |= recipe.readings
+            sources = {name: token for name, token in sources.items() if name not in recipe.sources}
+            sources |= recipe.sources
+        joined = {"readings": readings, "sources": sources, "split": None}
+        return recipes[0].model_copy(update=joined) if recipes else cls()
 
     @property
     def has_rig_for_foreign_bags(self) -> bool:

@@ -30,6 +30,7 @@ from rigsync.episodes.demonstrations import (
 from rigsync.pipeline.check import exclusion
 from rigsync.pipeline.load import align, require_intact
 from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.pipeline.tasks import respelt
 from rigsync.quality.collection.comparison import stored_comparison
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
@@ -97,6 +98,7 @@ class BagResult:
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset
+    refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
 
     def fail(self, error: RigsyncError) -> None:
         self.status = "failed"
@@ -165,6 +167,7 @@ def _write_demonstrations(
     )
     if whole and whole.reason not in _OF_ONE_PART:
         reasons.append((whole.reason, whole.error()))
+        result.refusals.append(whole)
     demonstrations = [] if reasons else marked_demonstrations(demonstrations, options.marker_topic)
     for number, demonstration in enumerate(demonstrations):
         counter = partial(
@@ -175,8 +178,10 @@ def _write_demonstrations(
             continue
         except _ExcludedError as excluded:
             reasons.append((excluded.refusal.reason, excluded.refusal.error()))
+            result.refusals.append(excluded.refusal)
         except RejectedError as error:
             reasons.append((None, error))
+            result.refusals.append(Refusal(ExclusionReason.UNFIT))
         if len(demonstrations) > 1 and reasons[-1][0] is not ExclusionReason.OTHER_SPLIT:
             result.notes.append(
                 f"the part from {demonstration.bounds[0] or 0:.1f} s: {reasons[-1][1]}"
@@ -321,6 +326,7 @@ def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Epis
         episode = conform(episode, demonstration.whole, job.options.template)
     elif rig.rename or rig.scale or rig.offset:
         raise UsageError("'rename', 'scale' and 'offset' are for --like", "Add it, or remove them.")
+    episode = respelt(episode, job.options.spellings)
     return (
         job.privacy.episode(episode, demonstration.whole.rig_file.rig) if job.privacy else episode
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rigsync.episodes.drafting.survey import GRIPPER
+from rigsync.episodes.drafting.survey import GRIPPER_OR_DIGIT
 from rigsync.quality.finding import (
     Evidence,
     Finding,
@@ -321,4 +321,4 @@ def _was_commanded_to_move(episode: Evidence, name: str, span: tuple[int, int]) 
 
 def _is_gripper(rig: Rig, name: str, column: int) -> bool:
     stream = rig.streams[name]
-    return stream.kind is Kind.GRIPPER or bool(GRIPPER.search(stream.fields[column]))
+    return stream.kind is Kind.GRIPPER or bool(GRIPPER_OR_DIGIT.search(stream.fields[column]))

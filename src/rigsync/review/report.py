@@ -88,7 +88,9 @@ def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -
     rows = []
     for episode in ranked[:_MOST_RANKED]:
         views = comparison.profiles[episode.episode_id].views if has_images else {}
-        reasons = comparison.ranks[episode.episode_id].reasons or ("nothing stands out",)
+        rank = comparison.ranks[episode.episode_id]
+        shared = (f"like many others: {reason}" for reason in rank.shared)
+        reasons = (*rank.reasons, *shared) or ("nothing stands out",)
         images = "".join(_image("jpeg", view.preview, camera) for camera, view in views.items())
         rows.append((escape(episode.name), images, "<br>".join(map(escape, reasons))))
     if not rows:

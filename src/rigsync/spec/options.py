@@ -5,7 +5,7 @@ The command line, the library and a dataset's recipe all hold this one type.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ class Options(Model):
     identities: bool | None = None
     template: Template | None = None  # of the dataset that --like names
     split: Split | None = None
+    spellings: dict[str, str] = {}  # from a task to the spelling that other episodes give it
     release: str = ""
     forget: bool = False
     dry_run: bool = False
@@ -84,6 +85,11 @@ class Options(Model):
 def plain_wording(task: str) -> str:
     """Return a task's text without what makes no difference: case, spaces and a full stop."""
     return " ".join(task.casefold().split()).rstrip(".")
+
+
+def first_spellings(tasks: Sequence[str]) -> dict[str, str]:
+    """Return the first spelling of each task, by its plain wording."""
+    return {plain_wording(task): task for task in reversed(tasks)}
 
 
 @lru_cache(maxsize=16)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rigsync.spec.errors import RejectedError
@@ -110,6 +111,22 @@ _WORDING = {
         'Give one with --task "pick up the cube", or with --labels.',
     ),
 }
+
+
+# A reviewer's words and an error's paths can name people, so others get only the kind of reason.
+_PUBLIC_WORDING = {
+    ExclusionReason.REVIEWER: "A reviewer rejected it",
+    ExclusionReason.REVIEW: "It waits for a reviewer",
+    ExclusionReason.CHECK: "It fails a check",
+    ExclusionReason.UNFIT: "It cannot be converted",
+}
+
+
+def public_wording(reason: ExclusionReason, checks: Iterable[str] = ()) -> str:
+    """Word an exclusion for a page that others read, with the names of the checks behind it."""
+    wording = _PUBLIC_WORDING.get(reason, f"It is excluded as '{reason}'")
+    names = ", ".join(dict.fromkeys(checks))
+    return f"{wording}: {names}" if names else wording
 
 
 class Refusal(NamedTuple):

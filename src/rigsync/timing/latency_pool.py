@@ -207,7 +207,9 @@ def _to_middle_row(evidence: Sequence[Evidence], weights: Floats) -> tuple[float
     ]
     if readouts:
         seen = _robust_mean(readouts)
-        squares = ((_READOUTS_MS - seen.delay_ms) / seen.error_ms) ** 2
+        # A figure beyond any real readout shows a poor fit, so it counts only as the longest.
+        seen_ms = min(seen.delay_ms, _READOUTS_MS[-1])
+        squares = ((_READOUTS_MS - seen_ms) / seen.error_ms) ** 2
         likelihood = np.exp((squares.min() - squares) / 2)
     posterior = _READOUT_PRIOR * likelihood / (_READOUT_PRIOR @ likelihood)
     readout_ms = float(posterior @ _READOUTS_MS) if posterior[0] < 0.3 else 0.0

@@ -70,4 +70,8 @@ def repeated_frames(changes: Values, rate_hz: float, is_lossy: bool) -> Repeated
     in_motion = (is_repeat | (changes > least_levels)).sum()
     if is_repeat.sum() < max(_MIN_CASES, _MIN_SHARE * in_motion):
         return None
-    return RepeatedFrames(np.append(False, is_repeat), float(is_repeat.sum() / in_motion))
+    # A repeat shows only between two clear changes, so only frames that lie so can be counted.
+    is_clear = (changes > least_levels) & ~is_repeat
+    new_frames = (is_clear[:-1] & (is_clear | is_repeat)[1:]).sum()
+    share = is_repeat.sum() / (is_repeat.sum() + new_frames)
+    return RepeatedFrames(np.append(False, is_repeat), float(share))

@@ -72,6 +72,13 @@ class Batch(NamedTuple):
         return cls(np.concatenate(times_ns), joined, np.concatenate(places))
 
 
+class Outline(NamedTuple):
+    """The topics of a file that have a message, and when its last message was received."""
+
+    topics: frozenset[str]
+    last_received_ns: int
+
+
 class Container(Protocol):
     """One file. `channels` and `warnings` are complete once `messages` has been read through."""
 
@@ -92,6 +99,21 @@ class Container(Protocol):
 
     def metadata(self) -> dict[str, dict[str, str]]:
         """Return the named records of the file; the last of a name wins."""
+
+    def indexed_outline(self) -> Outline | None:
+        """Return what the file's index says, or None if it has no sound one."""
+
+
+def outline_of(container: Container) -> Outline:
+    """Outline a file by its index. One that lacks an index is scanned."""
+    if outline := container.indexed_outline():
+        return outline
+    topics = set()
+    last_received_ns = 0
+    for channel, batch in container.batches():
+        topics.add(channel.topic)
+        last_received_ns = max(last_received_ns, int(batch.times_ns[:, 0].max()))
+    return Outline(frozenset(topics), last_received_ns)
 
 
 def batched(messages: Iterable[Message]) -> Iterator[tuple[Channel, Batch]]:

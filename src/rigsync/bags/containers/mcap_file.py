@@ -7,6 +7,7 @@ say where a message lay. The tests hold this reader to that library.
 from __future__ import annotations
 
 import functools
+import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -31,11 +32,13 @@ from rigsync.bags.containers.container import (
     Channel,
     EvenPayloads,
     Message,
+    Outline,
     Place,
     batched,
     damaged,
     take_fields,
 )
+from rigsync.spec.errors import DataError
 from rigsync.spec.stream import absolute
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -46,6 +49,9 @@ _MESSAGE_HEAD = np.dtype(
 )
 _INDEX = struct.Struct("<BQHI")
 _CHUNK = struct.Struct("<QQQI")
+_FOOTER = struct.Struct("<BQQQI8s")  # With the magic that ends the file.
+# Of the statistics: the count of all messages, and the last receive time. Counts by channel follow.
+_STATISTICS = struct.Struct("<Q26xQ")
 _MAX_EVEN_BYTES = 4096
 _MALFORMED = (struct.error, ValueError, KeyError, *ERRORS)
 
@@ -108,6 +114,36 @@ class McapFile:
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
         return records
+
+    def indexed_outline(self) -> Outline | None:
+        try:
+            return self._summary_outline()
+        except (DataError, *_MALFORMED):
+            return None
+
+    def _summary_outline(self) -> Outline | None:
+        """Read the channels and the statistics in the summary that the footer points to."""
+        with self.path.open("rb") as file:
+            file.seek(-_FOOTER.size, os.SEEK_END)
+            opcode, _, summary_at, _, _, magic = _FOOTER.unpack(file.read())
+        if (opcode, magic) != (Opcode.FOOTER, MAGIC) or not 0 < summary_at < 1 << 62:
+            return None
+        topics = {}
+        counts: dict[int, int] = {}
+        total = last_received_ns = 0
+        for _, record in self._records((Opcode.CHANNEL, Opcode.STATISTICS), summary_at):
+            body = record[_RECORD.size :]
+            if record[0] == Opcode.CHANNEL:
+                (topic,), _ = take_fields(body, 4, 1)
+                topics[int.from_bytes(body[:2], "little")] = absolute(topic.decode())
+            else:
+                total, last_received_ns = _STATISTICS.unpack_from(body)
+                (pairs,), _ = take_fields(body, _STATISTICS.size, 1)
+                counts = dict(struct.iter_unpack("<HQ", pairs))
+        if not total or sum(counts.values()) != total:
+            return None
+        used = frozenset(topics[number] for number, count in counts.items() if count)
+        return Outline(used, last_received_ns)
 
     def _blocks(self) -> Iterator[_Block]:
         """Yield the blocks that hold messages, and take in their schemas and channels too."""
@@ -221,11 +257,13 @@ class McapFile:
                 payloads = [data[first:end] for first, end in spans]
             yield self._by_id[channel], Batch(heads["times"][rows], payloads, places[rows])
 
-    def _records(self, opcodes: tuple[Opcode, ...]) -> Iterator[tuple[int, bytes]]:
+    def _records(
+        self, opcodes: tuple[Opcode, ...], start: int = len(MAGIC)
+    ) -> Iterator[tuple[int, bytes]]:
         """Yield the position and bytes of each whole top-level record of these kinds."""
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
-            position = self.read_bytes = file.seek(len(MAGIC))
+            position = self.read_bytes = file.seek(start)
             while len(head := file.read(_RECORD.size)) == _RECORD.size:
                 opcode, length = _RECORD.unpack(head)
                 end = position + _RECORD.size + length

@@ -15,6 +15,7 @@ from rigsync.bags.containers.container import (
     Batch,
     Channel,
     Message,
+    Outline,
     Place,
     batched,
     damaged,
@@ -23,7 +24,7 @@ from rigsync.bags.containers.container import (
 from rigsync.spec.stream import absolute
 
 MAGIC = b"#ROSBAG V2.0\n"
-_MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\2", b"\3", b"\5", b"\7"
+_MESSAGE, _BAG_HEADER, _CHUNK, _CHUNK_INFO, _CONNECTION = b"\2", b"\3", b"\5", b"\6", b"\7"
 
 Header = dict[bytes, bytes]
 
@@ -44,9 +45,8 @@ class Ros1File:
                     (raw_header, data), end = take_fields(block, offset, 2)
                     header = _header(raw_header)
                     if header[b"op"] == _MESSAGE:
-                        sec, nanosec = struct.unpack("<II", header[b"time"])
                         channel = channels[header[b"conn"]]
-                        yield channel, sec * 10**9 + nanosec, 0, data, (position, offset)
+                        yield channel, _time_ns(header[b"time"]), 0, data, (position, offset)
                     elif header[b"op"] != _CONNECTION:
                         raise ValueError("a chunk holds a record of another kind")
                     elif header[b"conn"] not in channels:
@@ -70,6 +70,34 @@ class Ros1File:
 
     def metadata(self) -> dict[str, dict[str, str]]:
         return {}
+
+    def indexed_outline(self) -> Outline | None:
+        try:
+            return self._index_outline()
+        except (struct.error, ValueError, KeyError, OverflowError, *ERRORS):
+            return None
+
+    def _index_outline(self) -> Outline | None:
+        """Read the connections and the chunks' counts that follow the last chunk."""
+        topics = {}
+        used: set[bytes] = set()
+        last_received_ns = 0
+        with self.path.open("rb") as file:
+            file.seek(len(MAGIC))
+            bag_header = _header(_field(file))
+            if not (index_at := int.from_bytes(bag_header[b"index_pos"], "little")):
+                return None
+            file.seek(index_at)
+            counts = bag_header[b"conn_count"], bag_header[b"chunk_count"]
+            for _ in range(sum(int.from_bytes(count, "little") for count in counts)):
+                header = _header(_field(file))
+                data = _field(file)
+                if header[b"op"] == _CHUNK_INFO:
+                    used.update(conn for conn, count in struct.iter_unpack("<4sI", data) if count)
+                    last_received_ns = max(last_received_ns, _time_ns(header[b"end_time"]))
+                else:
+                    topics[header[b"conn"]] = absolute(header[b"topic"].decode())
+        return Outline(frozenset(topics[conn] for conn in used), last_received_ns) if used else None
 
     def _chunks(self) -> Iterator[tuple[int, bytes]]:
         size, index_at = self.path.stat().st_size, 0
@@ -102,6 +130,11 @@ def _field(file: BinaryIO) -> bytes:
     check_size(length)
     file.seek(start)
     return file.read(length)
+
+
+def _time_ns(field: bytes) -> int:
+    sec, nanosec = struct.unpack("<II", field)
+    return int(sec * 10**9 + nanosec)
 
 
 def _header(data: bytes) -> Header:

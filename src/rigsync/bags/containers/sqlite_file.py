@@ -14,6 +14,7 @@ from rigsync.bags.containers.container import (
     Batch,
     Channel,
     Message,
+    Outline,
     Place,
     batched,
     damaged,
@@ -68,6 +69,18 @@ class SqliteFile:
 
     def metadata(self) -> dict[str, dict[str, str]]:
         return {}
+
+    def indexed_outline(self) -> Outline | None:
+        """Ask the database, which answers without reading the messages' bytes."""
+        query = "SELECT topic_id, max(timestamp) FROM messages GROUP BY topic_id"
+        try:
+            with contextlib.closing(self._connect()) as database:
+                channels = self._read_channels(database)
+                lasts_ns = dict(database.execute(query).fetchall())
+            topics = frozenset(channels[number].topic for number in lasts_ns)
+            return Outline(topics, int(max(lasts_ns.values())))
+        except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError):
+            return None
 
     def _connect(self) -> sqlite3.Connection:
         # Immutable: no lock, journal or other file appears beside the bag.

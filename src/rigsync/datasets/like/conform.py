@@ -15,7 +15,7 @@ from rigsync.datasets.like.template import sizes_in
 from rigsync.datasets.like.units import arm_unit, factor_between
 from rigsync.episodes.recording import Recording
 from rigsync.spec.errors import DataError
-from rigsync.spec.options import plain_wording
+from rigsync.spec.options import first_spellings, plain_wording
 from rigsync.spec.rig import STATE_FEATURE
 from rigsync.spec.stream import Stream
 from rigsync.spec.template import Dimension, Template
@@ -55,7 +55,7 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
         transforms.append(f"Left out, to be like the other dataset: {', '.join(dropped)}")
     if episode.origin and (marks := set(episode.origin.splits) - {"train"}):
         transforms.append(f"No longer marked as {', '.join(sorted(marks))}, as its source was")
-    spellings = {plain_wording(task): task for task in reversed(template.tasks)}
+    spellings = first_spellings(template.tasks)
     step_tasks = episode.origin.task_columns.get("task_index", ()) if episode.origin else ()
     timing = episode.provenance["timing"]
     return replace(

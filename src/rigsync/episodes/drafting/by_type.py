@@ -13,13 +13,19 @@ from rigsync.bags.images import pixels
 from rigsync.bags.images.image import ImageDecoder
 from rigsync.bags.messages.fields import joint_names
 from rigsync.bags.messages.frames import TF_TYPES, transforms_in
-from rigsync.episodes.drafting.survey import GRIPPER, Guess, Topic, element_path, is_prefixed
+from rigsync.episodes.drafting.survey import (
+    GRIPPER,
+    IMAGE_TYPES,
+    Guess,
+    Topic,
+    element_path,
+    is_prefixed,
+)
 from rigsync.spec.errors import DataError
 from rigsync.spec.kinds import PRESETS
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 
-_IMAGES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
 _POSITION = re.compile(r"(joint_?|present_|actual_|target_|goal_)?(q|qpos|pos|positions?|angles?)")
 _USUAL_ARRAYS = ("position", "positions", "velocity", "velocities", "effort", "data")
 _MAX_JOINTS = 64
@@ -29,7 +35,7 @@ _MAX_FRAMES_LISTED = 20
 def guess_by_type(topic: Topic) -> list[Guess]:
     """Guess a topic's streams from its type. A guess that is no stream says why in `unused`."""
     guesses: list[Guess] = []
-    if topic.type in _IMAGES:
+    if topic.type in IMAGE_TYPES:
         guesses = [_image(topic)]  # Even one that cannot be read: a camera is never passed over.
     elif topic.examples:
         with contextlib.suppress(AttributeError, TypeError):  # A namesake of a type that we know.

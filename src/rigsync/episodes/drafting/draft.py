@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import tempfile
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -14,12 +15,13 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.images.footage import read_images, read_series
 from rigsync.bags.messages.definitions import layouts_of
 from rigsync.bags.one_clock import FUTURE_NS, ClockError, on_one_clock, stamp_leads_ns
-from rigsync.bags.samples import Samples, read_samples
+from rigsync.bags.samples import Samples
 from rigsync.bags.series import Series, to_series
 from rigsync.episodes.drafting.by_type import guess_by_type
 from rigsync.episodes.drafting.depth import judge_depth
 from rigsync.episodes.drafting.rates import choose_steps, set_rate
 from rigsync.episodes.drafting.roles import MovingStream, Pair, Roles
+from rigsync.episodes.drafting.spool import Spool
 from rigsync.episodes.drafting.survey import Guess, Topic, survey
 from rigsync.episodes.drafting.text import name_streams, rig_text, summary
 from rigsync.episodes.drafting.twins import drop_twins
@@ -58,7 +60,13 @@ def drafted_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
 
 
 def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
-    topics = {topic.name: topic for topic in survey(bag, definitions)}
+    """Draft a rig file from one scan of a bag. `definitions` is where its .msg files lie."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        return _draft(bag, Spool(bag, file), definitions)
+
+
+def _draft(bag: Bag, spool: Spool, definitions: str | None) -> Draft:
+    topics = {topic.name: topic for topic in survey(bag, spool.scan(), definitions)}
     guesses = [guess for topic in topics.values() for guess in guess_by_type(topic)]
     used = [guess for guess in guesses if not guess.unused]
     for guess in used if definitions else ():
@@ -66,7 +74,7 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
         if not channel.definition and not layouts_of(channel.type, "", None):
             guess.keys["definitions"] = definitions
     name_streams(used)
-    rig, samples = _read(bag, [guess for guess in used if topics[guess.topic].examples])
+    rig, samples = _read(spool, [guess for guess in used if topics[guess.topic].examples])
 
     moving = [g for g in used if g.kind in ("joints", "pose", "command")]
     others = [guess for guess in used if guess not in moving]
@@ -127,7 +135,7 @@ def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
     return DataError(cause, "Write a rig file that names its numbers by 'field', and give --rig.")
 
 
-def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
+def _read(spool: Spool, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
     """Read the guessed streams on one clock.
 
     Stamps that cannot be right are replaced in the guess.
@@ -142,7 +150,8 @@ def _read(bag: Bag, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
             streams[guess.name] = Stream.model_validate(keys)
         return Rig.model_construct(fps=1, streams=streams)
 
-    by_name, samples = {guess.name: guess for guess in guesses}, read_samples(bag, rig()).streams
+    by_name = {guess.name: guess for guess in guesses}
+    samples = spool.samples(rig())
     for name, stream_samples in samples.items():
         if stream_samples.has_stuck_stamps:
             by_name[name].set("stamps", "received", "its stamps repeat while its content changes")

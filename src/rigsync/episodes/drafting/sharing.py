@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.containers.container import outline_of
 from rigsync.episodes.drafting.draft import Draft, draft_rig
 from rigsync.episodes.executors import Executor
 from rigsync.spec.errors import DataError
@@ -78,9 +79,8 @@ def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
 def _topics(handle: Bag) -> Topics:
     try:
         with handle.opened() as bag:
-            return frozenset(
-                c.topic for container in bag.containers for c, _ in container.batches()
-            )
+            outlines = map(outline_of, bag.containers)
+            return frozenset(topic for outline in outlines for topic in outline.topics)
     except (DataError, OSError):
         return frozenset()
 

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.containers.container import Channel
+from rigsync.bags.containers.container import Batch, Channel
 from rigsync.bags.messages.decoder import Decoder
 from rigsync.spec.errors import DataError
 
+IMAGE_TYPES = ("Image", "RawImage", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
 _EXAMPLES = 64
+_EXAMPLE_STRIDE = 97  # A prime meets every one of several publishers that take turns.
+_LARGE_MESSAGE_BYTES = 8192
 _COMMAND = re.compile(
     r"command|cmd|lead|master|target|goal|desired|action|teleop|setpoint|gello|reference"
 )
 GRIPPER = re.compile("grip|finger|jaw", re.IGNORECASE)
+# A hand's digits open and close as a gripper does: at once, and only as far as an object lets them.
+GRIPPER_OR_DIGIT = re.compile(
+    rf"{GRIPPER.pattern}|thumb|pinky|hand[._]?(index|middle|ring|little|\d)"
+    "|(index|middle|ring)_(proximal|intermediate|distal)",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -34,7 +44,19 @@ class Topic:
     @property
     def type(self) -> str:
         """Return its message type without the package."""
-        return re.split("[/.]", self.channel.type)[-1]
+        return short_type(self.channel)
+
+    def add(self, channel: Channel, batch: Batch, definitions: str | None) -> None:
+        """Count a batch of its messages, and decode those that are to be examples."""
+        numbers = range(self.count + 1, self.count + 1 + len(batch.payloads))
+        self.count += len(numbers)
+        rows = [row for row, n in enumerate(numbers) if n <= _EXAMPLES or n % _EXAMPLE_STRIDE == 0]
+        for data in map(batch.payloads.__getitem__, rows):
+            if not self.problem and not (self.examples and len(data) > _LARGE_MESSAGE_BYTES):
+                try:
+                    self.examples.append(Decoder(channel, definitions).one(data))
+                except DataError as error:
+                    self.problem = str(error)
 
 
 @dataclass(eq=False)
@@ -74,6 +96,11 @@ class Guess:
         return self.role == "command" if self.role else bool(_COMMAND.search(self.topic.lower()))
 
 
+def short_type(channel: Channel) -> str:
+    """Return a channel's message type without the package."""
+    return re.split("[/.]", channel.type)[-1]
+
+
 def element_path(array: str, index: int) -> str:
     """Return the field path of one joint in a guess's `array`."""
     return array.replace("[]", f"[{index}]") if "[]" in array else f"{array}[{index}]"
@@ -84,19 +111,13 @@ def is_prefixed(joint: str, plain: str) -> bool:
     return joint.endswith(plain) and joint[: -len(plain)][-1:] in ("_", "/", ".", ":", "-")
 
 
-def survey(bag: Bag, definitions: str | None = None) -> list[Topic]:
+def survey(
+    bag: Bag, batches: Iterable[tuple[Channel, Batch]], definitions: str | None = None
+) -> list[Topic]:
+    """List a bag's topics by name, each with examples from `batches`, which are its messages."""
     topics: dict[str, Topic] = {}
-    for container in bag.containers:
-        for channel, _, _, data, _ in container.messages():
-            topic = topics.get(channel.topic) or topics.setdefault(channel.topic, Topic(channel))
-            topic.count += 1
-            # A prime stride meets every one of several publishers that take turns.
-            wanted = topic.count <= _EXAMPLES or topic.count % 97 == 0
-            if wanted and not topic.problem and not (topic.examples and len(data) > 8192):
-                try:
-                    topic.examples.append(Decoder(channel, definitions).one(data))
-                except DataError as error:
-                    topic.problem = str(error)
+    for channel, batch in batches:
+        topics.setdefault(channel.topic, Topic(channel)).add(channel, batch, definitions)
     for channel in bag.channels:
         topics.setdefault(channel.topic, Topic(channel))
     return sorted(topics.values(), key=lambda topic: topic.name)

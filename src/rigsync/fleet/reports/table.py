@@ -12,6 +12,7 @@ from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.facts import DIMENSIONS
 from rigsync.fleet.store.tables import Row
 from rigsync.spec.model import require_known
+from rigsync.spec.vocabulary import UNKNOWN
 
 RATES = [r + end for r in ("success", "unaided", "intervention") for end in ("", "_low", "_high")]
 _COLUMNS = {
@@ -41,6 +42,14 @@ class Alert(NamedTuple):
 def known_table(name: str) -> str:
     require_known([name], TABLES, "The report has no table")
     return name
+
+
+def is_only_unknown(table: str, rows: list[Row]) -> bool:
+    """Tell whether a table's one row is of no known site, operator or the like, and so no news."""
+    if len(rows) != 1:
+        return False
+    name = str(rows[0][TABLES[table][0]])
+    return set(name.split("/")) == {UNKNOWN}  # A rig is named after its site too.
 
 
 def tidy(row: Row, columns: Iterable[str]) -> Row:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +14,7 @@ from rigsync.bags.images.image import fit
 from rigsync.bags.series import values_at
 from rigsync.bags.sidecar import digest
 from rigsync.episodes.demonstrations import Demonstration
+from rigsync.episodes.drafting.survey import GRIPPER_OR_DIGIT
 from rigsync.episodes.recording import Recording
 from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError
@@ -31,7 +31,6 @@ _SAMPLES = 20
 # Deliberate motion is slower than this, so what smoothing takes away is shaking.
 _SMOOTHING_S = 0.3
 _SHORTEST_PAUSE_S = 0.5
-_GRIPPER_NAME = re.compile("grip|finger|hand|thumb|jaw", re.IGNORECASE)
 
 
 class Joint(Model):
@@ -148,9 +147,10 @@ def _joints(
             command = commands.get((stream, column))
             wanted = at_steps[command[0]][:, command[1]] if command else values
             is_switch = len(np.unique(values)) == 2
+            is_of_hand = bool(GRIPPER_OR_DIGIT.search(name)) or "hand" in name.lower()
             joint = Joint(
                 stream=stream,
-                is_gripper=kind is Kind.GRIPPER or is_switch or bool(_GRIPPER_NAME.search(name)),
+                is_gripper=kind is Kind.GRIPPER or is_switch or is_of_hand,
                 first=values[0],
                 last=values[-1],
                 low=values.min(),

@@ -17,20 +17,30 @@ from rigsync.quality.collection.profile import Profile
 
 # In robust standard deviations. Dozens of measures are taken, so a lower limit would name anyone.
 NOTABLE_SCORE = 4.0
+# So many episodes with one deviation are no outliers. In the G1 dataset, 21 of 93 share one.
+_MIN_GROUP_EPISODES = 5
+_MIN_GROUP_SHARE = 0.1
+# It ranks a group's episodes after all that stand out by themselves, and before the rest.
+_SHARED_SCORE = 3.9
 
 
 @dataclass(frozen=True)
 class Rank:
-    """`place` 1 is the worst. `score` is its largest deviation, and `reasons` the notable ones."""
+    """`place` 1 is the worst. `score` is its largest deviation, and `reasons` the notable ones.
+
+    `shared` are the deviations that it has in common with a large group of episodes.
+    """
 
     place: int
     score: float
     reasons: tuple[str, ...]
+    shared: tuple[str, ...] = ()
 
 
 class Deviation(NamedTuple):
     score: float
     reason: str
+    is_shared: bool = False
 
 
 class Measure(NamedTuple):
@@ -49,38 +59,61 @@ class Measure(NamedTuple):
 
 def deviations(profiles: Sequence[Profile]) -> list[list[Deviation]]:
     """Return each episode's largest deviation of every kind, the largest first."""
-    largest: list[dict[str, Deviation]] = [{} for _ in profiles]
+    largest: list[dict[tuple[str, bool], Deviation]] = [{} for _ in profiles]
     for measure in (*_of_time(profiles), *_of_joints(profiles), *_of_cameras(profiles)):
-        typical = float(np.median(measure.values))
-        offsets = measure.values - typical
-        # Two thirds of a normal distribution lie within one deviation. A wider share than the
-        # usual half keeps a whole second session from standing out episode by episode.
-        deviation = np.quantile(np.abs(offsets), 2 / 3, method="nearest")
-        spread = max(deviation, measure.least_spread, 1e-9)
-        scores = (offsets * measure.bad_sign if measure.bad_sign else np.abs(offsets)) / spread
-        for own, value, score in zip(largest, measure.values, scores.tolist(), strict=True):
-            if measure.kind not in own or score > own[measure.kind].score:
-                wording = measure.wording.replace("#", _figure(value), 1)
-                reason = f"{wording} (usual {_figure(typical)})"
-                own[measure.kind] = Deviation(score, reason)
+        for number, deviation in _deviations_in(measure):
+            key = measure.kind, deviation.is_shared
+            if key not in largest[number] or deviation.score > largest[number][key].score:
+                largest[number][key] = deviation
     return [sorted(own.values(), reverse=True) for own in largest]
 
 
 def ranked(by_episode: dict[str, list[Deviation]]) -> dict[str, Rank]:
     """Order episodes, which may be of several tasks, by their largest deviation."""
     worst_first = sorted(by_episode, key=lambda episode_id: -by_episode[episode_id][0].score)
-    return {
-        episode_id: Rank(
-            place,
-            round(by_episode[episode_id][0].score, 1),
-            tuple(
-                deviation.reason
-                for deviation in by_episode[episode_id]
-                if deviation.score >= NOTABLE_SCORE
-            ),
-        )
-        for place, episode_id in enumerate(worst_first, 1)
-    }
+    ranks = {}
+    for place, episode_id in enumerate(worst_first, 1):
+        own = by_episode[episode_id]
+        reasons = tuple(deviation.reason for deviation in own if deviation.score >= NOTABLE_SCORE)
+        shared = tuple(deviation.reason for deviation in own if deviation.is_shared)
+        ranks[episode_id] = Rank(place, round(own[0].score, 1), reasons, shared)
+    return ranks
+
+
+def _deviations_in(measure: Measure) -> Iterator[tuple[int, Deviation]]:
+    """Yield the episodes' deviations in one measure, each with its episode's number.
+
+    Where many episodes deviate to one side, as after a change of the rig or of the operator, they
+    share that deviation, and each stands out only as far as it does from that group.
+    """
+    values = measure.values
+    typical = float(np.median(values))
+    scores = _scores(measure, values)
+    is_notable = scores >= NOTABLE_SCORE
+
+    def reason(value: float) -> str:
+        return f"{measure.wording.replace('#', _figure(value), 1)} (usual {_figure(typical)})"
+
+    for is_on_side in values > typical, values < typical:
+        group = np.flatnonzero(is_notable & is_on_side)
+        if len(group) >= max(_MIN_GROUP_EPISODES, _MIN_GROUP_SHARE * len(values)):
+            shared = Deviation(_SHARED_SCORE, reason(float(np.median(values[group]))), True)
+            yield from ((number, shared) for number in group.tolist())
+            scores[group] = _scores(measure, values[group])
+    for number, score in enumerate(scores.tolist()):
+        yield number, Deviation(score, reason(values[number]))
+
+
+def _scores(measure: Measure, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return how much worse than their median these values are, in robust standard deviations."""
+    offsets = values - np.median(values)
+    # Two thirds of a normal distribution lie within one deviation. A wider share than the
+    # usual half keeps a whole second session from standing out episode by episode.
+    deviation = np.quantile(np.abs(offsets), 2 / 3, method="nearest")
+    spread = max(deviation, measure.least_spread, 1e-9)
+    return np.asarray(
+        (offsets * measure.bad_sign if measure.bad_sign else np.abs(offsets)) / spread
+    )
 
 
 def _figure(value: float) -> str:
@@ -107,11 +140,19 @@ def _of_joints(profiles: Sequence[Profile]) -> Iterator[Measure]:
                 # Of a measure that cannot be negative, half as much again is not yet notable.
                 least = max(least_share * scale, np.median(values) / 6 if bad_sign else 0)
                 yield Measure(field, f"{wording} {name}", values, least, bad_sign)
-    for name in (name for name, joint in profiles[0].joints.items() if joint.is_gripper):
-        spans = np.subtract(*(figures(profiles, [name], end)[:, 0] for end in ("high", "low")))
-        # The noise of a gripper that is not used goes to and fro too.
-        grasps = figures(profiles, [name], "grasps")[:, 0] * (spans > spans.max() / 3)
-        yield Measure("grasps", f"# grasps with {name}", grasps, max(np.median(grasps) / 4, 0.45))
+    yield from _of_grasps(profiles)
+
+
+def _of_grasps(profiles: Sequence[Profile]) -> Iterator[Measure]:
+    streams = {name: joint.stream for name, joint in profiles[0].joints.items() if joint.is_gripper}
+    for stream in dict.fromkeys(streams.values()):
+        names = [name for name in streams if streams[name] == stream]
+        spans = figures(profiles, names, "high") - figures(profiles, names, "low")
+        # The noise of a gripper or a finger that is not used goes to and fro too.
+        grasps = np.where(spans > spans.max() / 3, figures(profiles, names, "grasps"), 0)
+        for name, counts in zip(names, grasps.T, strict=True):
+            least = max(float(np.median(counts)) / 4, 0.45)
+            yield Measure("grasps", f"# grasps with {name}", counts, least)
 
 
 def _of_cameras(profiles: Sequence[Profile]) -> Iterator[Measure]:

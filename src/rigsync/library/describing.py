@@ -1,0 +1,44 @@
+"""Say in one line what the data is, before the work on it begins."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+
+from rigsync.bags.opening import is_of_dataset
+from rigsync.episodes.recording import Recording
+from rigsync.library.notes import counted, of_robot
+from rigsync.pipeline.plan import Source
+from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.rig import Rig
+
+
+def introduce_bags(
+    shows_draft: bool, sources: Sequence[Source], draft_summary: Sequence[str]
+) -> None:
+    """Print what the bags among the sources are. A dataset is described when it is found.
+
+    With `shows_draft`, the summary of a new draft follows.
+    """
+    if not (bags := [source for source in sources if not is_of_dataset(source.bag.path)]):
+        return
+    line = counted(len(bags), "bag")
+    if rig := _rig_of(bags[0]):
+        cameras = [name for name, stream in rig.streams.items() if stream.is_image]
+        rest = [name for name in rig.streams if name not in cameras]
+        line += f"{of_robot(rig.rig.robot)} at {rig.fps} fps"
+        line += f"; cameras: {', '.join(cameras) or 'none'}"
+        line += f"; other streams: {', '.join(rest) or 'none'}"
+    if draft_summary and not shows_draft:
+        line += "; read by a drafted rig file, which --verbose shows"
+    print(line, *(draft_summary if shows_draft else ()), sep="\n", file=sys.stderr)
+
+
+def _rig_of(source: Source) -> Rig | None:
+    """Return the rig that a bag is read by. If it has none, its own job will say why."""
+    options = source.options
+    with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
+        if options.rig or bag.rig_text or bag.draft:
+            return Recording(bag, options.rig_file, options.changes).rig_file.rig
+    return None

@@ -1,0 +1,39 @@
+"""What a dataset tells others of the episodes that it leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from rigsync.bags.sidecar import digest
+from rigsync.datasets.manifest import LeftOut
+from rigsync.pipeline.write import BagResult
+from rigsync.spec.refusal import ExclusionReason, Refusal, public_wording
+
+_BY_A_CHECK = ExclusionReason.CHECK, ExclusionReason.REVIEW
+# These speak of the episode. Any other reason may speak of a person, whom a name would give away.
+_NAMEABLE = (*_BY_A_CHECK, ExclusionReason.REVIEWER, ExclusionReason.UNFIT, ExclusionReason.OUTCOME)
+
+
+def left_out_after(
+    before: Mapping[str, LeftOut], results: Iterable[BagResult], has_identities: bool
+) -> dict[str, LeftOut]:
+    """Update the list by a conversion's results. A file's name is told only with identities."""
+    left_out = dict(before)
+    for result in results:
+        if not result.source or result.status in ("failed", "unchanged"):
+            continue
+        key = digest(result.source)
+        refusals = [own for own in result.refusals if own.reason is not ExclusionReason.OTHER_SPLIT]
+        if refusals:
+            name = result.bag.name if all(own.reason in _NAMEABLE for own in refusals) else ""
+            left_out[key] = LeftOut(reasons=list(map(_wording, refusals)), name=name)
+        else:
+            left_out.pop(key, None)
+    if has_identities:
+        return left_out
+    return {key: LeftOut(reasons=source.reasons) for key, source in left_out.items()}
+
+
+def _wording(refusal: Refusal) -> str:
+    is_by_check = refusal.reason in _BY_A_CHECK and refusal.subject
+    return public_wording(refusal.reason, [refusal.subject] if is_by_check else [])
