@@ -70,6 +70,10 @@ def main(names):
         return 2
     # Without cached bytecode, every timed process would first compile its libraries.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Each case gets an empty cache, but for the tools that it only borrows from the user's.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("RIGSYNC_LOADERS", str(cache / "rigsync/loaders"))
+    os.environ.setdefault("UV_CACHE_DIR", str(cache / "uv"))
     began, described, broken = time.monotonic(), machine(), False
     show("Case", "rigsync", "Baseline", "Ratio", "Target", "Met")
     print("|---" * 6 + "|")
@@ -78,7 +82,7 @@ def main(names):
             module, function = CASES[name].split(":")
             with tempfile.TemporaryDirectory(dir=shared) as scratch:
                 # What is measured and judged of a foreign bag is kept there.
-                os.environ["XDG_DATA_HOME"] = scratch
+                os.environ["XDG_DATA_HOME"] = os.environ["XDG_CACHE_HOME"] = scratch
                 try:
                     for row in getattr(importlib.import_module(module), function)(Path(scratch)):
                         show_row(row)

@@ -74,7 +74,7 @@ def default(scratch):
 
 def _measuring_cpu_s(bag):
     """What the first check of a bag costs more than the second, which finds the result kept."""
-    home = {"XDG_DATA_HOME": str(bag.with_name("unmeasured"))}
+    home = {"XDG_CACHE_HOME": str(bag.with_name("unmeasured"))}
     first, second = (run(RIGSYNC, "check", bag, env=home).cpu_s for _ in range(2))
     return first - second
 

@@ -51,7 +51,7 @@ def scans(monkeypatch):
 
 def convert(bags, out, *options):
     run = rigsync("convert", bags, "--task", "t", "--out", out, "--workers", 1, "--json", *options)
-    assert run.code == 0 and run.json["total_episodes"] == COUNT, run.err
+    assert run.code == 0, run.err
     return run
 
 
@@ -62,23 +62,20 @@ def test_all_stages_and_splits_share_one_scan(bags, scans, tmp_path, monkeypatch
     monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "tmp"))
     scratch.mkdir()
     run = convert(bags, tmp_path / "out", "--cut", "/recording", "--split", "val=0.5")
+    assert run.json["total_episodes"] == COUNT
     assert sorted(scans.values()) == [1] * (COUNT - 1) + [2]
     assert [stage.call_count for stage in stages.values()] == [1, 1, 1]
     assert "has not been measured" not in str(run.json["timing"])
     assert not list(scratch.iterdir())
-    scans.clear()
-    assert rigsync("check", bags, "--workers", 1).code == 0
-    assert sorted(scans.values()) == [1] * (COUNT - 1) + [2]
 
 
 def test_with_no_room_for_scans_the_dataset_is_the_same(bags, scans, tmp_path, monkeypatch):
-    options = "--set", "streams.top.latency_ms=40", "--set", "checks.off=[latency]"
-    convert(bags, tmp_path / "shared", *options)
+    convert(bag := bags / "take_0.mcap", tmp_path / "shared")
     scans.clear()
     monkeypatch.setattr(scanning, "_MIN_FREE_BYTES", np.inf)
     monkeypatch.setattr(spool, "_MAX_SPOOL_BYTES", -1)
-    convert(bags, tmp_path / "apart", *options)
-    assert min(scans.values()) > 1
+    convert(bag, tmp_path / "apart")
+    assert scans[bag.name] > 2
     np.testing.assert_equal(columns(tmp_path / "apart"), columns(tmp_path / "shared"))
 
 

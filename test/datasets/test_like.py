@@ -12,7 +12,7 @@ from rigsync.datasets.like.matching import match_cameras, match_joints
 from rigsync.datasets.like.units import arm_unit, factor_between
 from rigsync.spec.errors import DataError
 from rigsync.spec.template import Dimension
-from tiny_datasets import STATE, frames_of, info_of, tasks_of
+from tiny_datasets import STATE, episode, frames_of, info_of, tasks_of, write_dataset
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +73,40 @@ def test_a_given_scale_is_applied_and_a_checkpoint_names_the_dataset(bags, tmp_p
     np.testing.assert_allclose(written, first[STATE][:, place] * 80 + 5, atol=1e-3)
 
 
+def test_a_real_arms_bag_takes_the_form_of_a_dataset_in_degrees(shared, tmp_path):
+    bag = shared / "data/interbotix/waist_diagnostics.bag"
+    names = ["wrist_rotate.pos", "wrist_angle.pos", "elbow.pos", "shoulder.pos", "waist.pos"]
+    rows = np.sin(np.outer(np.arange(43) / 30, np.linspace(2, 3, 5))).astype(np.float32) * 150
+    old = episode(0, keys=(FRONT, STATE, "action")) | {STATE: rows[:40], "action": rows[3:]}
+    del old[FRONT]
+    features = {key: {"names": names} for key in (STATE, "action")}
+    like = write_dataset(tmp_path / "old", [old], features=features)
+    run = rigsync("convert", bag, "--like", like, "--task", "t", "--out", tmp_path / "out")
+    assert run.code == 0, run.err
+    # The waist has a command of its own, so the draft puts it first.
+    waist_rad = next(library.read(bag))[STATE][:, 0]
+    assert np.ptp(waist_rad) > 1
+    written = columns(tmp_path / "out")[STATE]
+    np.testing.assert_allclose(written[:, -1], np.degrees(waist_rad), atol=1e-3)
+
+
+def test_a_real_force_sensor_keeps_its_wrench(shared, tmp_path):
+    bag = shared / "data/jsk-wrench/wrench_sensing_drill_vibration.bag"
+    library.convert(bag, tmp_path / "old", task="t")
+    library.convert(bag, tmp_path / "out", task="t", like=tmp_path / "old")
+    old, new = (columns(tmp_path / name)["observation.wrench"] for name in ("old", "out"))
+    np.testing.assert_array_equal(new, old)
+
+
 @pytest.mark.parametrize(
     ("wanted", "own", "indices"),
     [
         (["main_elbow", "main_gripper"], ["arm.gripper", "arm.elbow_joint"], [1, 0]),
         (["motor_0", "motor_1", "gripper"], ["a.finger", "a.joint2", "a.joint1"], [2, 1, 0]),
         (["joint_0", "joint_1"], ["joint_1", "joint_2"], [0, 1]),
+        (["kLeftElbow", "kRightElbow"], ["a.right_elbow_joint", "a.left_elbow_joint"], [1, 0]),
+        (["left_waist", "right_waist"], ["puppet_right.waist", "puppet_left.waist"], [1, 0]),
+        (["left_waist"], ["puppet_right.waist"], None),
         (["left_joint1", "left_joint2"], ["right_arm.joint1", "right_arm.joint2"], None),
         (["action_0", "action_1"], ["a.joint1", "a.joint2"], None),
         (["state_0", "state_1"], ["a.elbow", "a.pan"], None),

@@ -98,7 +98,8 @@ def _conformed_vector(
         Dimension(name=name, unit=unit, size=size)
         for name, unit, size in zip(vector.names, vector.units, sizes, strict=True)
     ]
-    indices = match_joints([d.name for d in wanted], [rig.rename.get(d.name, d.name) for d in own])
+    renamed = [rig.rename.get(dimension.name, dimension.name) for dimension in own]
+    indices = match_joints([dimension.name for dimension in wanted], renamed, f"joint in {key}")
     arm_units = arm_unit([own[index] for index in indices]), arm_unit(wanted)
     columns, changes = [], []
     for index, target in zip(indices, wanted, strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from rigsync.episodes.drafting.survey import GRIPPER
 from rigsync.spec.errors import DataError
@@ -31,8 +31,8 @@ def match_cameras(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
     return _match("camera", wanted, own, (str, _telling_words, role))
 
 
-def match_joints(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
-    """Return the index in `own` of each wanted dimension.
+def match_joints(wanted: Sequence[str], own: Sequence[str], what: str = "joint") -> list[int]:
+    """Return the index in `own` of each wanted dimension. An error calls them `what`.
 
     Order alone is never trusted, since ROS drivers list joints in any order. Numbered joints are
     paired by their rank, so that `joint1` to `joint6` meet `motor_0` to `motor_5`.
@@ -44,12 +44,15 @@ def match_joints(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
         own = [by_rank[n] if n in by_rank and _may_pair(n, by_rank[n]) else n for n in own]
 
     def without_stream(name: str) -> object:
-        return _sides(name), _telling_words(name.removesuffix(".pos").rpartition(".")[2])
+        # One side may name the arm in the joint, as `left_waist`, and the other in its stream.
+        joint = name.removesuffix(".pos").rpartition(".")[2]
+        sides = _sides(name)
+        return sides, _telling_words(joint, sides if len(sides) == 1 else ())
 
     def gripper(name: str) -> object:
         return (_sides(name), "gripper") if is_gripper(name) else name
 
-    return _match("joint", wanted, own, (str, without_stream, gripper))
+    return _match(what, wanted, own, (str, without_stream, gripper))
 
 
 def _ranks(names: Sequence[str]) -> list[str]:
@@ -69,9 +72,9 @@ def _sides(name: str) -> frozenset[str]:
     return frozenset(_words(name)) & {"left", "right"}
 
 
-def _telling_words(name: str) -> object:
+def _telling_words(name: str, ignored: Collection[str] = ()) -> object:
     """Return a name's words, unless they are a bare number, which may count from 0 or from 1."""
-    words = _words(name)
+    words = tuple(word for word in _words(name) if word not in ignored)
     return name if all(word.isdigit() for word in words) else words
 
 
@@ -97,4 +100,6 @@ def _match(
 
 
 def _words(name: str) -> tuple[str, ...]:
-    return tuple(word for word in re.findall(r"[a-z]+|\d+", name.lower()) if word not in _FILLERS)
+    """Split a name into words, in snake case or camel case. Unitree's begin as in `kLeftElbow`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"\bk(?=[A-Z])", "", name))
+    return tuple(word for word in re.findall(r"[a-z]+|\d+", spaced.lower()) if word not in _FILLERS)

@@ -25,6 +25,7 @@ from rigsync.spec.options import Options
 from rigsync.spec.template import Dimension, Template, TemplateCamera, TemplateVector
 
 _SAMPLED_EPISODES = 20
+_WRENCH_FEATURE = "observation.wrench"
 
 
 def template_of(path: Path) -> Template:
@@ -38,7 +39,9 @@ def template_of(path: Path) -> Template:
     declared = load_index(root).layout.vectors if (root / MANIFEST).is_file() else {}
     vectors = {}
     for key, vector in episode.vectors.items():
-        if key in source.roles.keys.values() and is_state_or_action(key):
+        # Values cannot tell a force's unit, so a wrench counts only where that is declared.
+        is_wrench = key == _WRENCH_FEATURE and key in declared
+        if key in source.roles.keys.values() and (is_state_or_action(key) or is_wrench):
             units = declared[key].units if key in declared else vector.units
             dimensions = zip(vector.names, units, sizes_in(source, key, vector), strict=True)
             vectors[key] = TemplateVector(

@@ -46,10 +46,8 @@ def known_table(name: str) -> str:
 
 def is_only_unknown(table: str, rows: list[Row]) -> bool:
     """Tell whether a table's one row is of no known site, operator or the like, and so no news."""
-    if len(rows) != 1:
-        return False
-    name = str(rows[0][TABLES[table][0]])
-    return set(name.split("/")) == {UNKNOWN}  # A rig is named after its site too.
+    # A rig's name begins with its site, and a configuration's with its robot.
+    return len(rows) == 1 and re.split("[/ ]", str(rows[0][TABLES[table][0]]))[0] == UNKNOWN
 
 
 def tidy(row: Row, columns: Iterable[str]) -> Row:
