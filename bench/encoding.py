@@ -45,7 +45,7 @@ def convert(scratch):
         ratio = ours.wall_s / theirs.wall_s
         yield Row(case, told, baseline, f"{ratio:.2f} times", "within 1.25 times", ratio <= 1.25)
         untold = folder / "bag", "--rig", folder / "untold.yaml", "--task", "reach"
-        first_time = {"XDG_DATA_HOME": str(scratch / "home")}
+        first_time = {"XDG_CACHE_HOME": str(scratch / "home")}
         cost = run(RIGSYNC, "convert", *untold, "--out", scratch / "untold", env=first_time)
         ratio, case = cost.wall_s / theirs.wall_s, "The same with latency unknown"
         yield Row(case, str(cost), baseline, f"{ratio:.2f} times", "1.3 times", ratio <= 1.3)

@@ -102,6 +102,7 @@ def command(
 
 
 def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
+    """Say in one line what the dataset holds, and what this conversion changed."""
     counts: Counter[str] = Counter(
         r.change or "added" for r in report.results if r.change or r.parts
     )
@@ -125,6 +126,7 @@ def _name_of_sources(report: DatasetResult) -> str:
 
 
 def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
+    """Return a conversion's results as `--json` prints them."""
     bags = [
         {
             "bag": str(result.bag),

@@ -80,6 +80,7 @@ def listed(given: Any) -> list[str]:
 
 
 def selection_of(where: Words, outcomes: Words, tags: Words, allow: Words) -> Selection:
+    """Parse `--where`, `--outcome`, `--tag` and `--allow`."""
     return Selection(
         where=tuple(listed(where)),
         outcomes=tuple(sorted({*USUAL_OUTCOMES, *words_of("--outcome", outcomes, list(Outcome))})),
@@ -104,6 +105,7 @@ def word_of(option: str, given: str, valid: Collection[str]) -> Any:
 
 
 def _wordings(texts: list[str]) -> dict[str, str]:
+    """Parse each `--reword OLD=NEW` into the new text, by the plain wording of the old."""
     wordings = {}
     for old, _, new in (text.partition("=") for text in texts):
         if not new.strip():
@@ -117,6 +119,15 @@ def _task(text: str) -> str:
         return plain_text(text)
     except ValueError as error:
         raise UsageError(f"{text!r} is no task", str(error)) from None
+
+
+def trim_of(text: str) -> Bounds:
+    """Parse the seconds that a trim keeps. Either end may be left open, and `-` undoes a trim."""
+    try:
+        start_s, end_s = (seconds(time) if time.strip() else None for time in text.split("-"))
+    except ValueError:
+        raise UsageError(f"--trim '{text}' is no range", "Write 2.5-14, 2.5- or -14.") from None
+    return start_s, end_s
 
 
 def _times(text: str) -> tuple[Bounds, ...]:

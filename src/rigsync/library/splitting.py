@@ -65,6 +65,7 @@ def sum_of_splits(by_folder: Mapping[Path, DatasetResult]) -> DatasetResult:
 
 
 def _merged(results: list[BagResult]) -> BagResult:
+    """Merge one source's results from all splits into one."""
     order = ["failed", "converted", "unchanged", "left_out"]
     first = min(
         results,

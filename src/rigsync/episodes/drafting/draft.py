@@ -66,6 +66,7 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
 
 
 def _draft(bag: Bag, spool: Spool, definitions: str | None) -> Draft:
+    """Draft a rig file for a foreign bag from its topics and from how their values move."""
     topics = {topic.name: topic for topic in survey(bag, spool.scan(), definitions)}
     guesses = [guess for topic in topics.values() for guess in guess_by_type(topic)]
     used = [guess for guess in guesses if not guess.unused]
@@ -174,6 +175,7 @@ def _read(spool: Spool, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
 
 
 def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -> bool | None:
+    """Tell whether a camera's middle image has any colour. None if it cannot be read."""
     if not guess.is_image:
         return False
     try:
@@ -232,6 +234,7 @@ def _ask_about_unused_joints(camera: Guess, topics: list[Topic], guesses: list[G
 
 
 def _set_action(top: Guess, pairs: list[Pair]) -> None:
+    """Say in the draft which state each command drives, and which states stand in for a command."""
     for pair in pairs:
         if pair.state and pair.command:
             pair.command.keys["follows"] = pair.state.name
