@@ -108,8 +108,8 @@ def test_a_wrong_lead_rate_does_not_bend_time(tmp_path, take):
 )
 def test_a_rig_file_that_does_not_fit_the_bag(tmp_path, take, old, new, expected):
     run = convert(take, tmp_path, rig=take.rig_file.text.replace(old, new))
-    assert (run.code, run.err.count("\n")) == (2, 1)
-    assert expected in run.err
+    opening, error = run.err.splitlines()
+    assert run.code == 2 and opening.startswith("1 bag") and expected in error
     assert not (tmp_path / "out").exists()
 
 

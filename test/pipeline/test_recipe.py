@@ -149,10 +149,11 @@ def test_crops_do_not_mix(tmp_path):
 @pytest.mark.parametrize("content", [None, b""])
 def test_an_episode_with_a_lost_file_is_redone(tmp_path, pattern, content):
     record("a"), record("b")
+    failure = record("c", outcome="failure")
     convert()
     before, (path,) = checksums(tmp_path / "out"), (tmp_path / "out").glob(pattern)
     path.unlink() if content is None else path.write_bytes(content)
-    alone = convert("--json", bags=record("c", outcome="failure"))
+    alone = convert("--json", bags=failure)
     assert (alone.code, len(alone.json["damaged"])) == (1, 1)
     assert "missing or damaged" in convert().err
     assert checksums(tmp_path / "out") == before

@@ -14,7 +14,7 @@ import typer
 from rigsync.bags.opening import find_episodes, open_bag
 from rigsync.cli.options import Definitions
 from rigsync.episodes.drafting.draft import draft_rig
-from rigsync.pipeline.plan import plan
+from rigsync.pipeline.plan import plan, show_draft
 from rigsync.spec.errors import DataError
 from rigsync.spec.options import Options
 
@@ -57,7 +57,7 @@ def command(
 def _print_draft(path: Path, definitions: Path | None) -> None:
     """Print the rig file that is drafted for most of the bags in a path."""
     bags = list(map(open_bag, find_episodes([path])))
-    plan(bags, Options(definitions=definitions))
+    plan(bags, Options(definitions=definitions), on_planned=show_draft)
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]
     text = max(dict.fromkeys(texts), key=texts.count) or draft_rig(bags[0]).text
     print(text, end="")

@@ -29,9 +29,10 @@ def left_out_after(
             left_out[key] = LeftOut(reasons=list(map(_wording, refusals)), name=name)
         else:
             left_out.pop(key, None)
-    if has_identities:
-        return left_out
-    return {key: LeftOut(reasons=source.reasons) for key, source in left_out.items()}
+    return {
+        key: source if has_identities else LeftOut(reasons=source.reasons)
+        for key, source in sorted(left_out.items())
+    }
 
 
 def _wording(refusal: Refusal) -> str:

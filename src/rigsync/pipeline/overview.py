@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rigsync.calibration.sessions import Latencies
-from rigsync.pipeline.plan import Source
+from rigsync.pipeline.plan import OnPlanned, show_draft
 from rigsync.quality.collection.comparison import Comparison
-
-
-def _show_draft(sources: Sequence[Source], draft_summary: Sequence[str]) -> None:
-    for line in draft_summary:
-        print(line, file=sys.stderr)
 
 
 @dataclass
@@ -23,6 +16,6 @@ class Overview:
     `on_planned` hears of the sources before any is measured, and of what was drafted for them.
     """
 
-    on_planned: Callable[[Sequence[Source], Sequence[str]], None] = _show_draft
+    on_planned: OnPlanned = show_draft
     latencies: Latencies = field(default_factory=Latencies)
     comparison: Comparison = field(default_factory=Comparison)

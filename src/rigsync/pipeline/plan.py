@@ -33,18 +33,27 @@ class Source(NamedTuple):
         return str(self.bag)
 
 
+# Is given the planned sources, and the lines that sum up any new draft.
+OnPlanned = Callable[[Sequence[Source], Sequence[str]], None]
+
+
+def show_draft(sources: Sequence[Source], draft_summary: Sequence[str]) -> None:
+    """Print what a new draft takes and leaves out."""
+    for line in draft_summary:
+        print(line, file=sys.stderr)
+
+
 def plan(
     bags: Sequence[Bag],
     options: Options,
     executor: Executor = map,
     recipe: Recipe | None = None,
     kept_draft: Path | None = None,
-    on_planned: Callable[[Sequence[Source], Sequence[str]], None] | None = None,
+    on_planned: OnPlanned | None = None,
 ) -> list[Source]:
     """Give each recording its rig file, its labels and its program, in the order given.
 
     `recipe` is what the output dataset remembers, and `kept_draft` the draft that it may hold.
-    `on_planned` is given the result, and the lines that sum up any new draft.
     """
     if options.program:
         program = use_program(options.program)
