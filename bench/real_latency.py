@@ -31,7 +31,7 @@ from rigsync.timing.latency_pool import estimate_of
 
 ADDED_MS = 37
 PLANTED_MS = {"cam0": 63, "cam1": 21}
-FIRST_SEED = int(os.environ.get("BENCH_SEED", "1000"))
+FIRST_SEED = int(os.environ.get("BENCH_SEED", "7000"))  # Lower seeds guided the method.
 SESSIONS = 200
 
 

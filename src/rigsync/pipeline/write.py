@@ -15,12 +15,12 @@ from typing import Literal, NamedTuple
 
 from rigsync import __version__
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import digest, sha256_of
+from rigsync.bags.sidecar import digest
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.like.conform import conform
-from rigsync.datasets.manifest import EpisodeEntry, SourceFile
+from rigsync.datasets.manifest import EpisodeEntry
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.demonstrations import (
     Demonstration,
@@ -30,6 +30,7 @@ from rigsync.episodes.demonstrations import (
 from rigsync.episodes.parts import has_decisions_on_parts
 from rigsync.pipeline.check import exclusion
 from rigsync.pipeline.load import align, require_intact
+from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
 from rigsync.pipeline.recipe import SourceRecipe
 from rigsync.pipeline.tasks import respelt
 from rigsync.quality.collection.comparison import stored_comparison
@@ -133,7 +134,7 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             result.episode_ids = list(known.episode_ids)
             return result
         if not bag.recorded:
-            result.completes = [s for s, old in job.known.items() if _is_part_of(old.entry, bag)]
+            result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
         _write_demonstrations(demonstrations, job, progress, staging, result)
         if result.bar in (
             ExclusionReason.NO_SIDECAR,
@@ -231,7 +232,7 @@ def _write_demonstration(
         "revision": REVISION,
         "needs_review": verdict.standing is Standing.NEEDS_REVIEW,
         "is_held_out": is_held_out(demonstration),
-        "bag_files": [] if demonstration.bag.recorded else _bag_files(demonstration.bag),
+        "bag_files": [] if demonstration.bag.recorded else bag_files_of(demonstration.bag),
     }
     result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
     result.episode_ids.append(demonstration.record.episode_id)
@@ -285,19 +286,6 @@ def _is_unchanged(
     return not known.entry.needs_review or is_allowed or bool(trail_of(demonstration).person)
 
 
-def _is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
-    """Tell whether an episode was made from this bag before all of it had been copied."""
-    if not (entry and entry.bag_files):
-        return False
-    return all(
-        any(
-            head == old.head and sha256_of(file, old.size) == old.sha256
-            for file, head in bag.heads.items()
-        )
-        for old in entry.bag_files
-    )
-
-
 def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: Options) -> Trail:
     """Admit a demonstration by what the checks found, and keep that for lists that have nothing."""
     is_plain = demonstration.bounds == (None, None) and not demonstration.whole.rig_file.changes
@@ -308,10 +296,6 @@ def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: 
     trail = trail._replace(rules=rules)
     _admit(demonstration, trail, options)
     return trail
-
-
-def _bag_files(bag: Bag) -> list[SourceFile]:
-    return [SourceFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
 
 
 def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Episode:
