@@ -136,11 +136,8 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
         if not bag.recorded:
             result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
         _write_demonstrations(demonstrations, job, progress, staging, result)
-        if result.bar in (
-            ExclusionReason.NO_SIDECAR,
-            ExclusionReason.UNFINISHED,
-        ):  # It cannot speak for the whole bag.
-            result.source = ""
+        if result.bar in (ExclusionReason.NO_SIDECAR, ExclusionReason.UNFINISHED):
+            result.source = ""  # It cannot speak for the whole bag.
         elif known.entry:
             _note_change(result, known, result.recipe.flags_unlike(known.recipe))
     return result
