@@ -16,6 +16,7 @@ CARD = "README.md"
 
 _MAX_ROWS = 30
 _MAX_NAMES = 10  # of the sources that are left out for one reason
+_NO_ACTION = "There is no action: this dataset holds only what was observed, and the task."
 _GOT = {LatencyFrom.UNVERIFIED: "timing unverified", LatencyFrom.STAMPS: "as stamped"}
 
 
@@ -51,6 +52,7 @@ def card(manifest: Manifest, usage: str) -> str:
         (stream, ", ".join(f"{key}: {json.dumps(value)}" for key, value in meaning.items()))
         for stream, meaning in layout.action.items()
     ]
+    has_action = any("action" in key.lower() for key in layout.vectors)
     sections = {
         "Opening it": usage,
         "Tasks": _counts("Task", (entry.task for entry in entries)),
@@ -59,7 +61,7 @@ def card(manifest: Manifest, usage: str) -> str:
         "Cameras": _table(("Camera", "Mount", "Size", "Holds"), cameras),
         "Timing": _timing(timing_of(entries)),
         "Features": _table(("Feature", "Dimensions and units"), dimensions),
-        "Action": _table(("Stream", "Meaning"), action),
+        "Action": _table(("Stream", "Meaning"), action) if has_action else _NO_ACTION,
         "Transforms": _counts("Transform", (t for entry in entries for t in entry.transforms)),
         "Left out": _left_out(list(manifest.left_out.values())),
         "Provenance": (

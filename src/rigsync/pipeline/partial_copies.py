@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import sha256_of
+from rigsync.bags.sidecar import cached_sha256, sha256_of
 from rigsync.datasets.manifest import EpisodeEntry, SourceFile
 
 
 def bag_files_of(bag: Bag) -> list[SourceFile]:
     """Describe a bag's files, so that a longer copy of them can be recognised later."""
-    return [SourceFile(h, f.stat().st_size, bag.checksums[f.name]) for f, h in bag.heads.items()]
+    return [SourceFile(h, f.stat().st_size, cached_sha256(f)) for f, h in bag.heads.items()]
 
 
 def is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:

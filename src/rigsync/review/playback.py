@@ -40,7 +40,7 @@ def playable(whole: Recording) -> Recording:
 
 def latency_texts(recording: Recording) -> dict[str, str]:
     """Describe each camera's latency. When these change, so does what a player shows."""
-    return {name: str(latency) for name, latency in recording.camera_latencies.items()}
+    return {name: str(latency) for name, latency in recording.camera_timings.items()}
 
 
 class EpisodePlayer:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rigsync.bags.images.face_detector import require_detector
 from rigsync.calibration.sessions import Session, cameras_of
 from rigsync.quality.collection.comparison import Comparison
 from rigsync.quality.collection.profile import Profile
@@ -95,6 +96,8 @@ def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -
     rows = []
     for episode in ranked[:_MOST_RANKED]:
         views = comparison.profiles[episode.episode_id].views if has_images else {}
+        if not all(view.preview for view in views.values()):
+            require_detector()
         rank = comparison.ranks[episode.episode_id]
         shared = (f"like many others: {reason}" for reason in rank.shared)
         reasons = (*rank.reasons, *shared) or ("nothing stands out",)
