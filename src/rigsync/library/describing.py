@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Sequence
 
+from rigsync.bags.bag import Bag
 from rigsync.bags.opening import is_of_dataset
 from rigsync.episodes.recording import Recording
 from rigsync.library.notes import counted, of_robot
@@ -17,11 +18,12 @@ from rigsync.spec.rig import Rig
 def introduce_bags(
     shows_draft: bool, sources: Sequence[Source], draft_summary: Sequence[str]
 ) -> None:
-    """Print what the bags among the sources are. A dataset is described when it is found.
+    """Print what the bags among the sources are.
 
     With `shows_draft`, the summary of a new draft follows.
     """
-    if not (bags := [source for source in sources if not is_of_dataset(source.bag.path)]):
+    bags = [source for source in sources if not _is_described_when_found(source.bag)]
+    if not bags:
         return
     line = counted(len(bags), "bag")
     if rig := _rig_of(bags[0]):
@@ -33,6 +35,11 @@ def introduce_bags(
     if draft_summary and not shows_draft:
         line += "; read by a drafted rig file, which --verbose shows"
     print(line, *(draft_summary if shows_draft else ()), sep="\n", file=sys.stderr)
+
+
+def _is_described_when_found(bag: Bag) -> bool:
+    """Tell whether a source is of a dataset or of local video files, which have their own lines."""
+    return is_of_dataset(bag.path) or (not bag.known_id and bag.is_of_videos)
 
 
 def _rig_of(source: Source) -> Rig | None:
