@@ -53,6 +53,13 @@ class ClockOffset(NamedTuple):
     method: LatencyFrom
 
 
+class ScanPlan(NamedTuple):
+    """Where the jobs of one call keep a bag's scan, and a topic that it is to read as well."""
+
+    folder: Path
+    marker_topic: str | None
+
+
 class Bag:
     """One recording: a bag folder or a single file. It is only ever read, and only on demand.
 
@@ -63,6 +70,7 @@ class Bag:
     known_id: str | None = None  # if the source can tell the id without reading anything
     draft: str | None = None  # of a rig file, if it holds none and shares one with other bags
     program: Program | None = None  # if the source or the user gives one
+    scan_plan: ScanPlan | None = None  # while several stages share one scan of it
 
     def __init__(self, path: Path, sidecars: Path | None = None) -> None:
         self.path = path
@@ -136,9 +144,9 @@ class Bag:
 
     def read_samples(self, rig: Rig) -> BagSamples:
         """Read the stamps and numbers of a rig's streams, as they arrived. Images stay on disk."""
-        from rigsync.bags.samples import read_samples  # It loads PyAV, which a report never needs.
+        from rigsync.bags.scans import samples_of  # It loads PyAV, which a report never needs.
 
-        return read_samples(self, rig)
+        return samples_of(self, rig)
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
         """Put one stream's usable samples in order, ready for alignment."""

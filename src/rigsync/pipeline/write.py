@@ -15,12 +15,12 @@ from typing import Literal, NamedTuple
 
 from rigsync import __version__
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import cached_sha256, digest, sha256_of
+from rigsync.bags.sidecar import digest
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.like.conform import conform
-from rigsync.datasets.manifest import EpisodeEntry, SourceFile
+from rigsync.datasets.manifest import EpisodeEntry
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.demonstrations import (
     Demonstration,
@@ -30,7 +30,9 @@ from rigsync.episodes.demonstrations import (
 from rigsync.episodes.parts import has_decisions_on_parts
 from rigsync.pipeline.check import exclusion
 from rigsync.pipeline.load import align, require_intact
+from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
 from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.pipeline.tasks import respelt
 from rigsync.quality.collection.comparison import stored_comparison
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
@@ -98,6 +100,7 @@ class BagResult:
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset
+    refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
 
     def fail(self, error: RigsyncError) -> None:
         self.status = "failed"
@@ -131,13 +134,10 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             result.episode_ids = list(known.episode_ids)
             return result
         if not bag.recorded:
-            result.completes = [s for s, old in job.known.items() if _is_part_of(old.entry, bag)]
+            result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
         _write_demonstrations(demonstrations, job, progress, staging, result)
-        if result.bar in (
-            ExclusionReason.NO_SIDECAR,
-            ExclusionReason.UNFINISHED,
-        ):  # It cannot speak for the whole bag.
-            result.source = ""
+        if result.bar in (ExclusionReason.NO_SIDECAR, ExclusionReason.UNFINISHED):
+            result.source = ""  # It cannot speak for the whole bag.
         elif known.entry:
             _note_change(result, known, result.recipe.flags_unlike(known.recipe))
     return result
@@ -163,6 +163,7 @@ def _write_demonstrations(
         whole = _refusal(demonstrations[0], _trail(demonstrations[0], options), options)
         if whole and whole.reason not in _OF_ONE_PART:
             reasons.append((whole.reason, whole.error()))
+            result.refusals.append(whole)
     demonstrations = [] if reasons else marked_demonstrations(demonstrations, options.marker_topic)
     for number, demonstration in enumerate(demonstrations):
         counter = partial(
@@ -173,8 +174,10 @@ def _write_demonstrations(
             continue
         except _ExcludedError as excluded:
             reasons.append((excluded.refusal.reason, excluded.refusal.error()))
+            result.refusals.append(excluded.refusal)
         except RejectedError as error:
             reasons.append((None, error))
+            result.refusals.append(Refusal(ExclusionReason.UNFIT))
         if len(demonstrations) > 1 and reasons[-1][0] is not ExclusionReason.OTHER_SPLIT:
             result.notes.append(
                 f"the part from {demonstration.bounds[0] or 0:.1f} s: {reasons[-1][1]}"
@@ -226,7 +229,7 @@ def _write_demonstration(
         "revision": REVISION,
         "needs_review": verdict.standing is Standing.NEEDS_REVIEW,
         "is_held_out": is_held_out(demonstration),
-        "bag_files": [] if demonstration.bag.recorded else _bag_files(demonstration.bag),
+        "bag_files": [] if demonstration.bag.recorded else bag_files_of(demonstration.bag),
     }
     result.parts += [replace(part, entry=part.entry.model_copy(update=facts)) for part in parts]
     result.episode_ids.append(demonstration.record.episode_id)
@@ -280,19 +283,6 @@ def _is_unchanged(
     return not known.entry.needs_review or is_allowed or bool(trail_of(demonstration).person)
 
 
-def _is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
-    """Tell whether an episode was made from this bag before all of it had been copied."""
-    if not (entry and entry.bag_files):
-        return False
-    return all(
-        any(
-            head == old.head and sha256_of(file, old.size) == old.sha256
-            for file, head in bag.heads.items()
-        )
-        for old in entry.bag_files
-    )
-
-
 def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: Options) -> Trail:
     """Admit a demonstration by what the checks found, and keep that for lists that have nothing."""
     is_plain = demonstration.bounds == (None, None) and not demonstration.whole.rig_file.changes
@@ -303,10 +293,6 @@ def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: 
     trail = trail._replace(rules=rules)
     _admit(demonstration, trail, options)
     return trail
-
-
-def _bag_files(bag: Bag) -> list[SourceFile]:
-    return [SourceFile(h, f.stat().st_size, cached_sha256(f)) for f, h in bag.heads.items()]
 
 
 def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Episode:
@@ -323,6 +309,7 @@ def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Epis
         episode = conform(episode, demonstration.whole, job.options.template)
     elif rig.rename or rig.scale or rig.offset:
         raise UsageError("'rename', 'scale' and 'offset' are for --like", "Add it, or remove them.")
+    episode = respelt(episode, job.options.spellings)
     return (
         job.privacy.episode(episode, demonstration.whole.rig_file.rig) if job.privacy else episode
     )

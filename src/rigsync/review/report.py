@@ -98,7 +98,9 @@ def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -
         views = comparison.profiles[episode.episode_id].views if has_images else {}
         if not all(view.preview for view in views.values()):
             require_detector()
-        reasons = comparison.ranks[episode.episode_id].reasons or ("nothing stands out",)
+        rank = comparison.ranks[episode.episode_id]
+        shared = (f"like many others: {reason}" for reason in rank.shared)
+        reasons = (*rank.reasons, *shared) or ("nothing stands out",)
         images = "".join(_image("jpeg", view.preview, camera) for camera, view in views.items())
         rows.append((escape(episode.name), images, "<br>".join(map(escape, reasons))))
     if not rows:

@@ -15,7 +15,7 @@ from rigsync.datasets.like.template import sizes_in
 from rigsync.datasets.like.units import arm_unit, factor_between
 from rigsync.episodes.recording import Recording
 from rigsync.spec.errors import DataError
-from rigsync.spec.options import plain_wording
+from rigsync.spec.options import first_spellings, plain_wording
 from rigsync.spec.rig import STATE_FEATURE
 from rigsync.spec.stream import Stream
 from rigsync.spec.template import Dimension, Template
@@ -55,7 +55,7 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
         transforms.append(f"Left out, to be like the other dataset: {', '.join(dropped)}")
     if episode.origin and (marks := set(episode.origin.splits) - {"train"}):
         transforms.append(f"No longer marked as {', '.join(sorted(marks))}, as its source was")
-    spellings = {plain_wording(task): task for task in reversed(template.tasks)}
+    spellings = first_spellings(template.tasks)
     step_tasks = episode.origin.task_columns.get("task_index", ()) if episode.origin else ()
     timing = episode.provenance["timing"]
     return replace(
@@ -99,7 +99,8 @@ def _conformed_vector(
         Dimension(name=name, unit=unit, size=size)
         for name, unit, size in zip(vector.names, vector.units, sizes, strict=True)
     ]
-    indices = match_joints([d.name for d in wanted], [rig.rename.get(d.name, d.name) for d in own])
+    renamed = [rig.rename.get(dimension.name, dimension.name) for dimension in own]
+    indices = match_joints([dimension.name for dimension in wanted], renamed, f"joint in {key}")
     arm_units = arm_unit([own[index] for index in indices]), arm_unit(wanted)
     columns, changes = [], []
     for index, target in zip(indices, wanted, strict=True):

@@ -12,6 +12,7 @@ from rigsync.collection.tables import Row
 from rigsync.fleet.reports.columns import COLUMNS
 from rigsync.fleet.reports.facts import DIMENSIONS
 from rigsync.spec.model import require_known
+from rigsync.spec.vocabulary import UNKNOWN
 
 RATES = [r + end for r in ("success", "unaided", "intervention") for end in ("", "_low", "_high")]
 _COLUMNS = {
@@ -41,6 +42,12 @@ class Alert(NamedTuple):
 def known_table(name: str) -> str:
     require_known([name], TABLES, "The report has no table")
     return name
+
+
+def is_only_unknown(table: str, rows: list[Row]) -> bool:
+    """Tell whether a table's one row is of no known site, operator or the like, and so no news."""
+    # A rig's name begins with its site, and a configuration's with its robot.
+    return len(rows) == 1 and re.split("[/ ]", str(rows[0][TABLES[table][0]]))[0] == UNKNOWN
 
 
 def tidy(row: Row, columns: Iterable[str]) -> Row:
