@@ -20,6 +20,7 @@ class _Cause:
     example: str
     remedy: str
     episodes: dict[str, None] = field(default_factory=dict)
+    has_other_figures: bool = False
 
 
 class Notes:
@@ -35,13 +36,15 @@ class Notes:
     def add(self, episode: str, note: str, remedy: str = "") -> None:
         finding = re.match(_FINDING, note)
         key = finding[0] if finding else re.sub(_NUMBER, "#", note.replace(episode, ""))
-        self._causes.setdefault(key, _Cause(note, remedy)).episodes[episode] = None
+        cause = self._causes.setdefault(key, _Cause(note, remedy))
+        cause.episodes[episode] = None
+        cause.has_other_figures |= note != cause.example
 
     def lines(self) -> list[str]:
         """Return each cause once, the commonest first, with its count and its first example."""
         lines, remedies = [], set()
         for cause in sorted(self._causes.values(), key=lambda cause: -len(cause.episodes)):
-            lines.append(f"{self._label}: {cause.example} ({_named(list(cause.episodes))})")
+            lines.append(f"{self._label}: {cause.example} ({_named(cause)})")
             if cause.remedy and cause.remedy not in remedies:
                 lines.append(f"{' ' * len(self._label)}  {cause.remedy}")
                 remedies.add(cause.remedy)
@@ -58,7 +61,11 @@ def of_robot(robot: str) -> str:
     return "" if robot == UNKNOWN else f" of {robot}"
 
 
-def _named(episodes: list[str]) -> str:
-    if len(episodes) <= _MOST_NAMED:
-        return ", ".join(episodes)
-    return f"{len(episodes)} episodes, such as {episodes[0]}"
+def _named(cause: _Cause) -> str:
+    """Name the episodes that have a cause, so that its example is taken for the first one's."""
+    first, *others = cause.episodes
+    if len(cause.episodes) > _MOST_NAMED:
+        return f"{len(cause.episodes)} episodes, such as {first}"
+    if others and cause.has_other_figures:
+        return f"{first}; with other figures, {', '.join(others)}"
+    return ", ".join(cause.episodes)
