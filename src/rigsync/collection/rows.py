@@ -141,7 +141,7 @@ def _timing(demonstration: Demonstration, trail: Trail) -> str | None:
     is_tied = trail.rules and not any(
         finding.check in ("missing_stream", "unreadable") for finding in trail.rules.findings
     )
-    return (LatencyFrom.MEASURED if is_tied else LatencyFrom.UNVERIFIED).value
+    return LatencyFrom.MEASURED.value if is_tied else LatencyFrom.UNVERIFIED.value
 
 
 def timing_word(origins: Iterable[str]) -> str | None:
