@@ -10,6 +10,7 @@ from converting import columns, images, rigsync
 from made_sessions import latency_entry
 from rigsync.bags.bag import Bag
 from rigsync.calibration.sessions import measure_latencies
+from rigsync.cli.push import _of_conversion
 from rigsync.collection.folder import FolderCollection
 from rigsync.datasets.manifest import read_manifest
 from rigsync.devices.sim.score import picture_to_state_ms
@@ -158,6 +159,27 @@ def test_bags_added_one_at_a_time_are_timed_as_all_at_once(long_take, tmp_path):
     assert timing(tmp_path / "singly out") == timing(tmp_path / "together out")
     for found, true_ms in zip(timing(tmp_path / "singly out"), (42, 120), strict=True):
         assert abs(found["latency_ms"] - true_ms) <= found["uncertainty_ms"] < 10
+
+
+def test_a_short_foreign_bag_that_is_added_alone_is_timed_with_those_before(long_take, tmp_path):
+    convert(long_take.write(tmp_path / "bags/first"), out := tmp_path / "out", "--task", "reach")
+    convert(take(3, at_s=20).write(tmp_path / "bags/second"), out)
+    first, second = timing(out)
+    assert second["latency_from"] != "unverified"
+    assert second["latency_ms"] == pytest.approx(first["latency_ms"], abs=first["uncertainty_ms"])
+
+
+def test_a_dataset_is_up_to_date_for_a_push_if_a_rejected_bag_helped_to_time_it(
+    long_take, tmp_path
+):
+    long_take.write(tmp_path / "bags/first")
+    take(3, at_s=20).write(tmp_path / "bags/second")
+    rigsync("review", bags := tmp_path / "bags", "first", "--reject", "dropped it")
+    convert(bags, out := tmp_path / "out", "--task", "reach")
+    assert [entry["latency_from"] != "unverified" for entry in timing(out)] == [True]
+    assert list(_of_conversion(out, [str(bags)])) == []
+    rigsync("review", bags, "second", "--reject", "dropped it too")
+    assert "dropped it too" in next(_of_conversion(out, [str(bags)]))
 
 
 @pytest.mark.parametrize(

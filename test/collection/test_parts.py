@@ -44,6 +44,12 @@ def test_a_decision_on_one_part_reaches_that_part_alone(source, tmp_path):
     assert converted(source, tmp_path / "out", *CUT) == [before[0], ("2600ms", "wave", 15)]
 
 
+def test_a_correction_stays_with_a_part_whose_cuts_move(source):
+    rigsync("review", *source, *CUT, 2, "--outcome", "failure")
+    parts = rigsync("list", *source, "--cut", "0.2-1.3,1.35-2.5", "--json").json["episodes"]
+    assert [part["outcome"] == "failure" for part in parts] == [False, True]
+
+
 def test_another_cut_does_not_bring_a_rejected_part_back(source, tmp_path):
     rigsync("review", *source, *CUT, 2, "--reject", "dropped it")
     recut = converted(source, tmp_path / "out", "--cut", "0.2-2.2,2.3-3.6")

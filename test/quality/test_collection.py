@@ -198,3 +198,9 @@ def test_many_episodes_are_summed_up_by_cause(tmp_path):
     verbose = rigsync(*options, "--verbose").out
     assert verbose.count("cameras_swapped") == 4 and "Skipped " in verbose
     assert json.dumps(checked(root)).count("cameras_swapped") == 4
+
+
+def test_rejected_episodes_do_not_outvote_the_good_ones(tmp_path):
+    root = collection(tmp_path, unit_change, range(6))
+    assert rigsync("review", root, *range(6), "--reject", "in degrees").code == 0
+    assert [each["verdict"] for each in checked(root)[6:]] == ["pass"] * 4

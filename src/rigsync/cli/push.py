@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ import typer
 from rigsync.bags.bag import Bag
 from rigsync.bags.hub import hub_address
 from rigsync.cli.options import AsJson, show
+from rigsync.collection.folder import as_remembered
 from rigsync.datasets.folder import claim
 from rigsync.datasets.manifest import load_index, load_provenance
 from rigsync.datasets.push import push
@@ -23,6 +25,7 @@ from rigsync.library.options import options_of
 from rigsync.library.sources import catalog_of, find
 from rigsync.pipeline.convert import convert
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.options import Options
 from rigsync.spec.secrets import without_secrets
 from rigsync.spec.vocabulary import UNKNOWN
 
@@ -81,7 +84,8 @@ def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
     options = options_of().changed(dry_run=True)
     bags: dict[tuple[str, bool], Bag] = {}
     earlier_datasets = set()
-    for handle in (bag for source in sources for bag in find(source, options).bags):
+    given = [bag for source in sources for bag in find(source, options).bags]
+    for handle in given:
         with contextlib.suppress(DataError, OSError), handle.opened() as bag:
             key = bag.id, bag.holds_latest_frames
             if key in held and bags.setdefault(key, handle) is handle and _names_anyone(bag):
@@ -95,10 +99,25 @@ def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
             cause = f"{root} was made from {dataset}, which rigsync made from other recordings"
             raise UsageError(cause, "Give their folder, or the store, with a further --source.")
         _require_up_to_date(dataset, others)
-    report = convert(list(bags.values()), root, options)
-    for result in report.results:
-        if result.status != "unchanged":
-            yield f"{result.bag}: {result.error.cause if result.error else result.why}"
+    changes = _changes(list(bags.values()), bags.values(), root, options)
+    if changes and len(given) > len(bags):
+        # Its latencies may have been pooled with those of bags that it does not hold.
+        changes = _changes(as_remembered(given, root, options), bags.values(), root, options)
+    yield from changes
+
+
+def _changes(bags: list[Bag], held: Iterable[Bag], root: Path, options: Options) -> list[str]:
+    """Say what a dry run on `bags` would change about the episodes of the `held` ones."""
+    fresh = [copy.copy(bag) for bag in bags]
+    for bag in fresh:
+        bag.unsaved = []  # What another dry run has measured must not count.
+    paths = {bag.path for bag in held}
+    results = {result.bag: result for result in convert(fresh, root, options).results}
+    return [
+        f"{path}: {result.error.cause if result.error else result.why}"
+        for path, result in results.items()
+        if path in paths and result.status != "unchanged"
+    ]
 
 
 def _names_anyone(bag: Bag) -> bool:

@@ -193,7 +193,7 @@ def _cut(
     if bounds == (None, None):
         return uncut
     episode_id = f"{uncut.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"
-    corrections = corrections_of_part(uncut.bag.entries, episode_id)
+    corrections = corrections_of_part(uncut.bag.entries, bounds)
     record = uncut.record.changed(episode_id=episode_id)
     record = apply_changes(record, corrections, f"The sidecar of {uncut.bag}")
     record = _on_reviewed_frames(record, corrections, uncut.whole)

@@ -51,7 +51,7 @@ def as_entry_on_part(
 ) -> tuple[str, dict[str, Any]]:
     """Return the kind and content under which an entry is stored if it concerns one part alone."""
     if kind == "record":
-        return PART_RECORD, content | {"episode_id": episode_id}
+        return PART_RECORD, content | {"episode_id": episode_id, "part_s": list(bounds)}
     if content.get("by") == "person":
         return kind, content | {"bounds_s": list(bounds)}
     return kind, content
@@ -62,13 +62,9 @@ def has_decisions_on_parts(entries: list[Entry]) -> bool:
     return any(entry["kind"] == PART_RECORD or "bounds_s" in entry for entry in entries)
 
 
-def corrections_of_part(entries: list[Entry], episode_id: str) -> list[Entry]:
-    """Return the corrections of one part, in the form of those of a whole recording."""
-    return [
-        entry | {"kind": "record"}
-        for entry in entries
-        if entry["kind"] == PART_RECORD and entry["episode_id"] == episode_id
-    ]
+def corrections_of_part(entries: list[Entry], bounds: Bounds) -> list[Entry]:
+    """Return the corrections of the part with these bounds, in the form of a whole recording's."""
+    return [entry | {"kind": "record"} for entry in entries if _corrects(entry, bounds)]
 
 
 def entries_about(
@@ -87,7 +83,9 @@ def entries_about(
     about = []
     for entry in entries:
         subject = entry.get("episode_id", episode_id)
-        if "bounds_s" in entry:
+        if entry["kind"] == PART_RECORD:
+            counts = episode_id != bag_id and _corrects(entry, bounds)
+        elif "bounds_s" in entry:
             counts = entry in counted
         elif subject == bag_id != episode_id:
             is_rejection = entry.get("standing") == Standing.EXCLUDED
@@ -101,11 +99,22 @@ def entries_about(
     return about
 
 
+def _corrects(entry: Entry, bounds: Bounds) -> bool:
+    """Tell whether an entry corrects the part with these bounds, even if its cuts have moved."""
+    if entry["kind"] != PART_RECORD:
+        return False
+    return _holds_middle(bounds, entry["part_s"]) and _holds_middle(entry["part_s"], bounds)
+
+
 def _rejects(verdict: Entry, bounds: Bounds) -> bool:
     """Tell whether a verdict rejects a part whose middle lies within these bounds."""
-    first_s, last_s = verdict["bounds_s"]
+    return verdict["standing"] == Standing.EXCLUDED and _holds_middle(bounds, verdict["bounds_s"])
+
+
+def _holds_middle(bounds: Bounds, part: Bounds) -> bool:
+    """Tell whether the middle of a part lies within these bounds."""
+    first_s, last_s = part
     # Where a part runs on to the end of its recording, its start has to stand for it.
     middle_s = (first_s or 0) if last_s is None else ((first_s or 0) + last_s) / 2
     start_s, end_s = bounds
-    is_within = (start_s or 0) <= middle_s < (math.inf if end_s is None else end_s)
-    return is_within and verdict["standing"] == Standing.EXCLUDED
+    return (start_s or 0) <= middle_s < (math.inf if end_s is None else end_s)

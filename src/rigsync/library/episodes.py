@@ -22,9 +22,10 @@ from rigsync.datasets.episode import camera_key
 from rigsync.episodes.demonstrations import Demonstration
 from rigsync.library.options import Place
 from rigsync.library.sources import find
+from rigsync.pipeline.align import align
 from rigsync.pipeline.check import checked_trail, exclusion
 from rigsync.pipeline.compare import compare
-from rigsync.pipeline.load import align, load, require_intact
+from rigsync.pipeline.load import load, require_intact
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.plan import Source, plan
 from rigsync.spec.errors import DataError

@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from rigsync.bags.sidecar import digest
+from rigsync.datasets.manifest import MANIFEST, load_index
 from rigsync.pipeline.check import Checked
 from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.convert import REPORT_NAME
+from rigsync.pipeline.left_out import may_name
 from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.recipe import recipe_in
 from rigsync.quality.finding import Finding
-from rigsync.review.report import REPORT_NAME, Listed, report_page
+from rigsync.review.report import Listed, report_page
 from rigsync.spec.errors import UsageError
 from rigsync.spec.refusal import ExclusionReason, public_wording
 from rigsync.spec.vocabulary import UNKNOWN
 
 
 def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overview) -> None:
+    """Write the report on checked episodes, or raise a `UsageError` if that file cannot be."""
     listed = [
         Listed(
-            episode.rules.episode_id, episode.bag.name, _reason(episode.exclusion, episode.findings)
+            episode.rules.episode_id,
+            _name(episode.bag, episode.exclusion),
+            _reason(episode.exclusion, episode.findings),
         )
         for episode in episodes
     ]
@@ -27,24 +34,30 @@ def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overvi
 
 
 def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -> None:
-    """Report on this call's episodes. With too few to compare, only an outdated report is removed.
-
-    An earlier report may show an episode that has since been rejected or withdrawn.
-    """
+    """Write the report on this call's episodes into `out`, unless they are too few to compare."""
     if not (overview.comparison.ranks and result.total_episodes):
-        if result.removed or any(source.change for source in result.results):
-            (out / REPORT_NAME).unlink(missing_ok=True)
         return
+    roots = [out / name for name in result.splits] or [out]
+    manifests = [load_index(root) for root in roots if (root / MANIFEST).is_file()]
     listed = []
     for source in result.results:
         listed += [Listed(episode_id, source.bag.name) for episode_id in source.episode_ids]
         if source.error:
             reason = public_wording(source.bar or ExclusionReason.UNFIT)
-            listed.append(Listed(UNKNOWN, source.bag.name, reason))
+            listed.append(Listed(UNKNOWN, _name(source.bag, source.bar), reason))
+            continue
+        for parts in filter(None, (m.left_out.get(digest(source.source)) for m in manifests)):
+            listed += [
+                Listed(UNKNOWN, f"A part of {source.bag.name}", why) for why in parts.reasons
+            ]
     # Thumbnails are of the sources, and would show a camera that --like has left out.
-    roots = [out / name for name in result.splits] or [out]
     has_images = not any(recipe_in(root)[1].template for root in roots)
     _write(out / REPORT_NAME, listed, overview, has_images)
+
+
+def _name(bag: Path, exclusion: ExclusionReason | None) -> str:
+    """Return a recording's name, unless that could tell who has withdrawn or lacks consent."""
+    return bag.name if exclusion is None or may_name(exclusion) else "An episode"
 
 
 def _reason(exclusion: ExclusionReason | None, findings: Sequence[Finding] = ()) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from rigsync.bags.bag import Bag
@@ -20,7 +21,13 @@ from rigsync.quality.collection.comparison import (
 )
 from rigsync.quality.collection.profile import Profile, profile_of
 from rigsync.quality.finding import Finding
+from rigsync.quality.gate import USABLE, refusals
+from rigsync.quality.inspection import trail_of
+from rigsync.quality.programs import program_over
 from rigsync.spec.errors import DataError, UsageError
+from rigsync.spec.refusal import ExclusionReason
+
+_BY_PEOPLE = ExclusionReason.REVIEWER, ExclusionReason.DISCARDED, ExclusionReason.WITHDRAWN
 
 
 class _Profiled(NamedTuple):
@@ -63,15 +70,23 @@ def _set_aside_earlier_comparisons(handle: Bag) -> None:
 def _profile_source(source: Source) -> list[_Profiled]:
     """Profile each demonstration of one recording.
 
-    An episode that cannot be read is left out, for the later stages to report.
+    One that people have ruled out says nothing of what is usual, and gets no profile. Nor does one
+    that cannot be read, which the later stages report.
     """
     profiled = []
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
-        for demonstration in load(bag, source.options):
+        for demonstration in filterfalse(_is_ruled_out, load(bag, source.options)):
             with contextlib.suppress(DataError):
                 profile = profile_of(demonstration).model_copy(update={"name": bag.path.name})
                 profiled.append(_Profiled(profile, stored_comparison(demonstration)))
     return profiled
+
+
+def _is_ruled_out(demonstration: Demonstration) -> bool:
+    """Tell whether a demonstration was rejected by a person, discarded or withdrawn."""
+    record, trail = demonstration.record_for_gate, trail_of(demonstration)
+    against = refusals(record, trail, program_over(demonstration), USABLE)
+    return any(refusal.reason in _BY_PEOPLE for refusal in against)
 
 
 def _store(bag: Bag, episode_id: str, doubts: list[Finding], is_lasting: bool) -> None:

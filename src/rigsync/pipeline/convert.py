@@ -17,6 +17,7 @@ from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.executors import Executor
 from rigsync.pipeline.commit import DatasetResult, Update
 from rigsync.pipeline.compare import compare
+from rigsync.pipeline.earlier import converted_neighbours
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.plan import Source, commonest_rig_first, one_scan_each, plan
@@ -33,6 +34,7 @@ from rigsync.spec.template import Template
 
 RELEASE_LABEL = "release.json"
 DRAFT_NAME = "rig.yaml"
+REPORT_NAME = "report.html"
 
 Work = Callable[[Path, Job], BagResult]
 # Runs the work on each job, and sees that the files which it writes end up in the staging folder.
@@ -98,10 +100,13 @@ def convert_together(
         sources = commonest_rig_first(sources)
         stack.enter_context(one_scan_each(sources))
         if not options.release:  # A release has pinned what was measured and judged.
-            overview.latencies = measure(sources, executor)
+            entries = [entry for dataset in datasets.values() for entry in dataset.entries]
+            as_before = Options(fallback=options.fallback, dry_run=options.dry_run)
+            earlier = plan(converted_neighbours(bags, entries), as_before, executor, recipe, draft)
+            overview.latencies = measure([*sources, *earlier], executor)
             overview.comparison = compare(sources, executor)
             kept_tasks = [*template.tasks] if template else []
-            kept_tasks += [entry.task for dataset in datasets.values() for entry in dataset.entries]
+            kept_tasks += [entry.task for entry in entries]
             sources = with_one_spelling(sources, kept_tasks, overview.comparison, executor)
 
         # Workers load, align, check and write each recording, and this process commits them.
@@ -119,6 +124,7 @@ def convert_together(
             reports[out] = update.finish()
             if not options.dry_run:
                 _keep_draft(sources, reports[out], draft)
+                _remove_outdated_report(reports[out], draft.with_name(REPORT_NAME))
     return reports
 
 
@@ -162,6 +168,12 @@ def _require_writable(out: Path, bags: Sequence[Bag], options: Options) -> None:
         if source == out.resolve() or (is_lerobot(source) and source in out.resolve().parents):
             cause = f"{out} would be written into the input, which never changes"
             raise UsageError(cause, "Choose another --out.")
+
+
+def _remove_outdated_report(result: DatasetResult, path: Path) -> None:
+    """Delete a report that may show an episode which has since been rejected or withdrawn."""
+    if result.removed or any(source.change for source in result.results):
+        path.unlink(missing_ok=True)
 
 
 def _keep_draft(sources: Sequence[Source], report: DatasetResult, path: Path) -> None:

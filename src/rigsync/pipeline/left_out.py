@@ -14,6 +14,11 @@ _BY_A_CHECK = ExclusionReason.CHECK, ExclusionReason.REVIEW
 _NAMEABLE = (*_BY_A_CHECK, ExclusionReason.REVIEWER, ExclusionReason.UNFIT, ExclusionReason.OUTCOME)
 
 
+def may_name(reason: ExclusionReason) -> bool:
+    """Tell whether others may learn which recording was left out for this reason."""
+    return reason in _NAMEABLE
+
+
 def left_out_after(
     before: Mapping[str, LeftOut], results: Iterable[BagResult], has_identities: bool
 ) -> dict[str, LeftOut]:
@@ -25,7 +30,7 @@ def left_out_after(
         key = digest(result.source)
         refusals = [own for own in result.refusals if own.reason is not ExclusionReason.OTHER_SPLIT]
         if refusals:
-            name = result.bag.name if all(own.reason in _NAMEABLE for own in refusals) else ""
+            name = result.bag.name if all(may_name(own.reason) for own in refusals) else ""
             left_out[key] = LeftOut(reasons=list(map(_wording, refusals)), name=name)
         else:
             left_out.pop(key, None)

@@ -1,13 +1,8 @@
-"""Stages 4 and 5: load a recording's streams, cut them, and align them into episodes."""
+"""Stage 4: open a recording's streams, and cut it into demonstrations."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from rigsync.bags.bag import Bag
-from rigsync.datasets.build import build_episodes
-from rigsync.datasets.dataset import check_rows
-from rigsync.datasets.episode import Episode
 from rigsync.episodes.demonstrations import (
     Demonstration,
     PartFinder,
@@ -15,7 +10,6 @@ from rigsync.episodes.demonstrations import (
     planned_demonstrations,
 )
 from rigsync.episodes.parts import find_parts
-from rigsync.quality.inspection import Watcher
 from rigsync.spec.errors import DataError
 from rigsync.spec.options import Options
 
@@ -33,18 +27,3 @@ def require_intact(demonstration: Demonstration) -> None:
     for name in demonstration.bag.changed_files():
         raise DataError(f"{name} has changed since it was recorded", "Restore it from a copy.")
     demonstration.recording().require_span()
-
-
-def align(
-    demonstration: Demonstration,
-    settings: dict[str, Any] | None = None,
-    watch: Watcher | None = None,
-) -> list[Episode]:
-    """Sample every stream at the steps. A demonstration gives several episodes if it is split.
-
-    `settings` go into the provenance, and `watch` is shown each image once it has been decoded.
-    """
-    episodes = build_episodes(demonstration, demonstration.recording(), settings or {}, watch)
-    for episode in episodes:
-        check_rows(episode)
-    return episodes

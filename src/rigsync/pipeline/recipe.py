@@ -30,7 +30,7 @@ from rigsync.spec.yaml_file import as_typed
 
 _SEALED = "private:"
 _PRIVATE_FILTER = re.compile(
-    r"\s*(operator|kit|reviewer|session|notes|cl|verdict_why|streams)", re.I
+    r"\s*(operator|kit|reviewer|session|notes|cl|verdict_why|streams|name|folder|refusal)", re.I
 )
 # The options that are remembered for each source, and how a user gives each.
 _READING_FLAGS = {

@@ -15,7 +15,6 @@ from typing import Literal, NamedTuple
 
 from rigsync import __version__
 from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import digest
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat, Part
@@ -28,23 +27,27 @@ from rigsync.episodes.demonstrations import (
     planned_demonstrations,
 )
 from rigsync.episodes.parts import has_decisions_on_parts
-from rigsync.pipeline.check import exclusion
-from rigsync.pipeline.load import align, require_intact
+from rigsync.pipeline.align import align
+from rigsync.pipeline.fingerprint import (
+    REVISION,
+    current_trail,
+    fingerprint_of,
+    refusal_of,
+    settings_of,
+    source_name,
+)
+from rigsync.pipeline.load import require_intact
 from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
 from rigsync.pipeline.recipe import SourceRecipe
 from rigsync.pipeline.tasks import respelt
-from rigsync.quality.collection.comparison import stored_comparison
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
-from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
 from rigsync.spec.options import Options
 from rigsync.spec.refusal import ExclusionReason, Refusal
-from rigsync.spec.revisions import READING, WRITING
 from rigsync.spec.vocabulary import UNKNOWN, Standing
 
-REVISION = f"{READING}.{WRITING}"
 # Called with the share of the current source that is done, when the work runs in this process.
 Progress = Callable[[float], None]
 # These speak of one demonstration. Any other reason excludes every part of its recording.
@@ -128,7 +131,7 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
         result.recipe = SourceRecipe.of(job.options, bag)
         known = job.known.get(result.source, Known(result.recipe))
         demonstrations = planned_demonstrations(bag, job.options)
-        result.fingerprint = _fingerprint(demonstrations, job)
+        result.fingerprint = fingerprint_of(demonstrations, job.options, job.privacy)
         if _is_unchanged(known, demonstrations[0], result.fingerprint, job.options):
             result.status = "unchanged"
             result.episode_ids = list(known.episode_ids)
@@ -143,11 +146,6 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
     return result
 
 
-def source_name(episode_id: str, privacy: Privacy | None) -> str:
-    """Return the name by which a dataset knows a recording."""
-    return privacy.alias(episode_id) if privacy else episode_id
-
-
 def _write_demonstrations(
     demonstrations: list[Demonstration],
     job: Job,
@@ -160,7 +158,7 @@ def _write_demonstrations(
     reasons: list[tuple[ExclusionReason | None, RigsyncError]] = []
     # A reason against the whole recording comes first, since its markers may give no part at all.
     if options.marker_topic and not has_decisions_on_parts(demonstrations[0].bag.entries):
-        whole = _refusal(demonstrations[0], _trail(demonstrations[0], options), options)
+        whole = refusal_of(demonstrations[0], current_trail(demonstrations[0], options), options)
         if whole and whole.reason not in _OF_ONE_PART:
             reasons.append((whole.reason, whole.error()))
             result.refusals.append(whole)
@@ -201,16 +199,16 @@ def _write_demonstration(
     The gate may raise an error.
     """
     options = job.options
-    trail = _trail(demonstration, options)
+    trail = current_trail(demonstration, options)
     _admit(demonstration, trail, options)
     require_intact(demonstration)
 
     # The checks that need no image run first, so that nothing is encoded in vain.
     inspection = None if trail.verdict else Inspection(demonstration)
-    if inspection and _refusal(demonstration, trail._replace(rules=inspection.so_far), options):
+    if inspection and refusal_of(demonstration, trail._replace(rules=inspection.so_far), options):
         _judge(demonstration, trail, inspection.so_far, options)
     watch = inspection.watch if inspection else watcher_after(trail.verdict)
-    episodes = align(demonstration, _settings(options) | {"software_version": __version__}, watch)
+    episodes = align(demonstration, settings_of(options) | {"software_version": __version__}, watch)
 
     assert options.format and options.codec
     on_step = counter(sum(episode.steps for episode in episodes))
@@ -329,63 +327,8 @@ def _failure_into(result: BagResult) -> Iterator[None]:
         result.fail(DataError(cause, "Check its permissions."))
 
 
-def _settings(options: Options) -> dict[str, object]:
-    """Return the options that decide an episode's files, apart from how it is read."""
-    always = {
-        "format": options.format,
-        "codec": options.codec,
-        "sync_columns": options.sync_columns,
-    }
-    like = options.template and digest(options.template.model_dump(exclude={"tasks"}))
-    if_given = {"release": options.release, "identities": options.identities, "like": like}
-    return always | {key: value for key, value in if_given.items() if value}
-
-
-def _fingerprint(demonstrations: list[Demonstration], job: Job) -> str:
-    """Digest all that a source's episodes depend on, including whether the gate admits each."""
-    options = job.options
-    parts = [
-        (
-            t.fingerprint,
-            not _refusal(t, _trail(t, options), options),
-            *map(str, stored_comparison(t)),
-        )
-        for t in demonstrations
-    ]
-    markers = None
-    if options.marker_topic:  # Which parts they give is not known yet, so any verdict may matter.
-        verdicts = [entry for entry in demonstrations[0].bag.entries if entry.get("by") == "person"]
-        selection = options.selection.model_dump(mode="json", exclude={"where"})
-        program = program_over(demonstrations[0])
-        version = program and program.version
-        markers = [options.marker_topic, selection, verdicts, version, options.wordings]
-    rules = None if options.release else rules_in_use()
-    return source_name(digest(REVISION, rules, parts, _settings(options), markers), job.privacy)
-
-
-def _trail(demonstration: Demonstration, options: Options) -> Trail:
-    """Return a demonstration's verdicts, without that of the checks if it is out of date."""
-    trail = trail_of(demonstration)
-    return trail._replace(rules=None) if trail.is_due and not options.release else trail
-
-
-def _refusal(demonstration: Demonstration, trail: Trail, options: Options) -> Refusal | None:
-    """Ask the gate. Having no verdict is no reason, since it is checked while it is written."""
-    if options.release:
-        return None
-    if (
-        options.split
-        and (name := options.split.splits.of(demonstration.record)) != options.split.name
-    ):
-        # Markers have yet to cut it, and each part has a split of its own.
-        is_uncut = options.marker_topic and demonstration.bounds == (None, None)
-        if not is_uncut:
-            return Refusal(ExclusionReason.OTHER_SPLIT, str(name))
-    return exclusion(demonstration, trail, options.selection.allowing(ExclusionReason.UNCHECKED))
-
-
 def _admit(demonstration: Demonstration, trail: Trail, options: Options) -> None:
-    if refusal := _refusal(demonstration, trail, options):
+    if refusal := refusal_of(demonstration, trail, options):
         if refusal.reason is ExclusionReason.NO_TASK:
             raise UsageError(*refusal.error().args)
         raise _ExcludedError(refusal)

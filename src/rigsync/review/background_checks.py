@@ -35,7 +35,7 @@ class Checker:
         self._collection = collection
         self._executor = executor
         self._sweeps = sweeps
-        self._ranked: set[tuple[str, str, float | None]] = set()
+        self._ranked: set[tuple[object, ...]] = set()
         self._urgent: deque[str] = deque()
         self._wake, self._stop = threading.Event(), threading.Event()
         self._measured: set[str] = set()
@@ -75,7 +75,7 @@ class Checker:
         """Return the episodes that wait for a check. Once there is none, rank them all."""
         listings = [listing for listing in self._collection.listings() if not listing.problem]
         due = [s.episode_id for s in listings if s.is_due and s.episode_id not in self.failures]
-        to_rank = {(s.episode_id, s.instruction, s.duration_s) for s in listings}
+        to_rank = {(s.episode_id, s.instruction, s.duration_s, s.left_out) for s in listings}
         if not due and to_rank != self._ranked:
             self._ranked = to_rank
             self._collection.rank(self._executor)

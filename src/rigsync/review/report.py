@@ -16,7 +16,6 @@ from rigsync.calibration.sessions import Session, cameras_of
 from rigsync.quality.collection.comparison import Comparison
 from rigsync.quality.collection.profile import Profile
 
-REPORT_NAME = "report.html"
 _MOST_RANKED = 50
 _BINS = 20
 _STYLE = """

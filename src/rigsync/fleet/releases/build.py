@@ -20,7 +20,8 @@ from rigsync.fleet.scratch import runner_for
 from rigsync.fleet.store.store import Store
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.convert import RELEASE_LABEL, Execution, convert
-from rigsync.pipeline.write import REVISION, BagResult, source_name
+from rigsync.pipeline.fingerprint import REVISION, source_name
+from rigsync.pipeline.write import BagResult
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Model, require_known
 from rigsync.spec.options import Options
