@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import new_entry
+from rigsync.episodes.demonstrations import Demonstration
 from rigsync.episodes.executors import Executor
 from rigsync.pipeline.load import load
 from rigsync.pipeline.plan import Source

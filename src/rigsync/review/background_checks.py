@@ -35,7 +35,7 @@ class Checker:
         self._collection = collection
         self._executor = executor
         self._sweeps = sweeps
-        self._ranked: set[tuple[object, ...]] = set()
+        self._ranked: set[tuple[str, str, float | None, str]] = set()
         self._urgent: deque[str] = deque()
         self._wake, self._stop = threading.Event(), threading.Event()
         self._measured: set[str] = set()
