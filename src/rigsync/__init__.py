@@ -70,6 +70,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    """Import a name of the API when it is first used."""
     if name not in _HOMES:
         raise AttributeError(f"module 'rigsync' has no attribute '{name}'")
     return getattr(importlib.import_module(f"rigsync.{_HOMES[name]}"), name)

@@ -70,7 +70,7 @@ def test_the_mcap_file_has_the_ros2_profile_and_indexes_by_receive_time(bag):
     with (bag / "e.mcap").open("rb") as file:
         reader = make_reader(file)
         assert reader.get_header().profile == "ros2"
-        assert all(chunk.message_collection_offsets for chunk in reader.get_summary().chunk_indexes)
+        assert all(chunk.message_index_offsets for chunk in reader.get_summary().chunk_indexes)
         (_, _, earlier), (schema, channel, later) = reader.iter_messages()
     assert (earlier.log_time, later.log_time) == (20, 30)
     assert (schema.name, schema.encoding) == ("std_msgs/msg/Bool", "ros2msg")

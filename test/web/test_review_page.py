@@ -420,7 +420,7 @@ def test_a_foreign_bag_has_its_name_and_length(page, tmp_path):
     simulate(3, size=(64, 48)).write(tmp_path / "monday_01")
     with served(tmp_path) as address:
         visit(page, address, "monday_01")
-        expect(page.locator("#rows li")).to_have_text(re.compile(r"^monday_01No taskUnchecked3 s$"))
+        expect(page.locator("#rows li")).to_have_text(re.compile(r"^No taskmonday_01Unchecked3 s$"))
 
 
 def test_a_trim_hides_no_number_and_a_lost_verdict_is_told(page, data):

@@ -94,16 +94,19 @@ class Bag:
 
     @functools.cached_property
     def scratch(self) -> Path:
+        """Return a temporary folder for whatever has to be unpacked or fetched."""
         return scratch_folder(self)
 
     @property
     def files(self) -> list[Path]:
+        """Return the paths of the files that hold its data."""
         if self._files is None:
             self._files = bag_files(self.path) if self.path.is_dir() else [self.path]
         return self._files
 
     @functools.cached_property
     def containers(self) -> list[Container]:
+        """Open a reader for each of its files, or raise a `DataError` if it has none."""
         if not self.files:
             raise DataError(f"{self.path} holds no bag file", "Copy the whole bag folder.")
         return [open_container(file, lambda: self.scratch) for file in self.files]
@@ -277,4 +280,5 @@ class Bag:
 
     @functools.cached_property
     def _metadata(self) -> dict[str, dict[str, str]]:
+        """Return the named metadata records of all its files."""
         return {k: v for container in self.containers for k, v in container.metadata().items()}

@@ -138,9 +138,11 @@ def _is_split(files: list[Path]) -> bool:
 
 
 def _start(path: Path) -> bytes:
+    """Return a file's first bytes, by which its format is known."""
     with path.open("rb") as file:
         return file.read(16)
 
 
 def natural_order(name: str) -> list[str]:
+    """Return a sort key under which `take_2` comes before `take_10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

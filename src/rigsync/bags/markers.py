@@ -110,6 +110,7 @@ def _instructed(marks: list[tuple[int, str]]) -> list[Marked]:
 
 
 def _judge(episode: Marked, words: set[str]) -> None:
+    """Set an episode's outcome, or mark it as discarded, by the words of a marker."""
     episode.outcome = next((outcome for outcome in Outcome if outcome in words), episode.outcome)
     episode.discarded |= "discard" in words
 

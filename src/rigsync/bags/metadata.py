@@ -61,6 +61,7 @@ class RecordedTopic:
 
 
 def _forever() -> dict[str, int]:
+    """Return the duration that stands for no limit in a QoS profile."""
     return {"sec": 9223372036, "nsec": 854775807}
 
 

@@ -47,6 +47,7 @@ class ClockMap:
     target_ns: Times | None = None
 
     def __call__(self, times_ns: Times) -> Times:
+        """Map times from the source clock to the target clock."""
         if self.source_ns is None or self.target_ns is None:
             return times_ns
         origin_ns, offsets_ns = self.source_ns[0], self.target_ns - self.source_ns
@@ -142,6 +143,7 @@ def _strays(samples: Samples) -> NDArray[np.bool_]:
 
 
 def _refuse_restart(name: str, samples: Samples) -> None:
+    """Raise a `ClockError` if a stream's stamps go back and start again."""
     if fall_s := restart_s(samples.header_ns[samples.header_ns > 0]):
         remedy = "Give each such stream 'stamps: received', or record one bag for each run."
         raise ClockError(f"The clock of '{name}' goes back by {fall_s:.2f} s", remedy, (name,))

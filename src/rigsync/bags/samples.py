@@ -58,6 +58,7 @@ class Samples:
         return len(self.header_ns)
 
     def __getitem__(self, rows: Any) -> Samples:
+        """Return the samples at these rows."""
         return Samples(*(column[rows] for column in vars(self).values()))
 
     @classmethod
@@ -84,6 +85,7 @@ class Samples:
 
     @property
     def has_stuck_stamps(self) -> bool:
+        """Tell whether many of its messages repeat a stamp although their content changes."""
         return bool(self.restamped.sum() > max(2, 0.05 * len(self)))
 
     def as_received(self) -> Samples:
@@ -107,6 +109,7 @@ class _Gathered:
         self._last: Samples | None = None
 
     def add(self, part: Samples) -> None:
+        """Append samples to those gathered so far."""
         self._last = part[:0]
         for column, more in zip(self._columns, vars(part).values(), strict=True):
             column += more.tobytes()
@@ -193,6 +196,7 @@ class SampleReader:
 
 
 def _checksum(image: Any) -> int:
+    """Return a cheap checksum of an image message, by which repeated content is known."""
     data = getattr(image, "data", None)
     return (
         zlib.crc32(data[:: len(data) // 2048 | 1].tobytes()) if isinstance(data, np.ndarray) else 0

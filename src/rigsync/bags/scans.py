@@ -119,6 +119,7 @@ def _scan(bag: Bag, rig: Rig, marker_topic: str | None) -> _Scan:
 
 
 def _unbatched(channel: Channel, batch: Batch) -> Iterator[TopicMessage]:
+    """Yield a batch's messages one by one."""
     for row, received_ns in enumerate(batch.times_ns[:, 0].tolist()):
         yield TopicMessage(channel, received_ns, batch.payloads[row])
 
@@ -134,6 +135,7 @@ def _path_of(bag: Bag, subject: object) -> Path | None:
 
 
 def _load(bag: Bag, subject: object) -> Any:
+    """Return what an earlier scan saved of a bag under this subject, or None."""
     with contextlib.suppress(OSError):
         if path := _path_of(bag, subject):
             with path.open("rb") as file:

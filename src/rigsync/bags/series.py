@@ -75,6 +75,7 @@ class Series:
 
     @property
     def at_rest(self) -> Flags | None:
+        """Tell for each sample of a velocity command whether it is zero. Others give None."""
         return at_rest(self.stream, self.values)
 
     def windows(self, last_rows: NDArray[np.intp]) -> Values:
@@ -183,6 +184,7 @@ def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, V
 
 
 def _is_flawless(samples: Samples) -> bool:
+    """Tell whether the stamps rise, and every value is present and finite."""
     is_rising = (samples.stamps_ns[1:] > samples.stamps_ns[:-1]).all()
     with np.errstate(all="ignore"):
         return bool(is_rising and samples.present.all() and np.isfinite(samples.values.sum()))
@@ -200,6 +202,7 @@ def _points_that_applied(samples: Samples) -> Samples:
 
 
 def _published_together(present: NDArray[np.bool_]) -> list[list[int]]:
+    """Group the columns that always come in the same messages."""
     groups: dict[bytes, list[int]] = {}
     for column in range(present.shape[1]):
         groups.setdefault(present[:, column].tobytes(), []).append(column)

@@ -27,10 +27,12 @@ RECORD_METADATA = "rigsync.record"
 
 
 def now() -> str:
+    """Return the present time in UTC, as ISO 8601 text."""
     return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
 
 
 def new_entry(kind: str, **content: Any) -> Entry:
+    """Make a sidecar entry of this kind, with the format's version and the time."""
     return {"version": VERSION, "time": now(), "kind": kind, **content}
 
 
@@ -103,6 +105,7 @@ def cached_sha256(path: Path) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _sha256_in_state(path: Path, state: tuple[int, ...]) -> str:
+    """Return a file's checksum from the cache, or compute and cache it."""
     name = f"checksums/{digest(str(path), state)}"
     if len(checksum := (read_cache(name) or b"").decode(errors="replace")) != 64:
         checksum = sha256_of(path)

@@ -73,10 +73,12 @@ class SidecarPlaces(NamedTuple):
 
 
 def spare_folder() -> Path:
+    """Return the folder in the user's home for decisions on read-only data."""
     return home() / "sidecars"
 
 
 def results_folder() -> Path:
+    """Return the cache's folder for what was measured of foreign recordings."""
     return cache() / "results"
 
 

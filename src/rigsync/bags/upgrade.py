@@ -38,6 +38,7 @@ def former_id(episode: Bag) -> str:
 
 
 def _renamed(entries: list[Entry], episode_id: str) -> list[Entry]:
+    """Return the decisions among these entries, under the episode's new id."""
     return [
         entry | {"episode_id": episode_id} if "episode_id" in entry else entry
         for entry in entries

@@ -52,6 +52,7 @@ def write_durably(path: Path, text: str) -> None:
 
 
 def mark_discarded(folder: Path) -> None:
+    """Note in a bag's sidecar that its episode is discarded."""
     append_entry(folder / SIDECAR_NAME, "record", changes={"discarded": True})
 
 
@@ -73,6 +74,7 @@ class _BagFile(io.FileIO):
     """
 
     def __init__(self, path: Path) -> None:
+        """Create the file, and reserve disk space with which it can always be finished."""
         super().__init__(path, "w")
         self.digest = hashlib.sha256()
         self.is_out_of_space = False
@@ -82,6 +84,7 @@ class _BagFile(io.FileIO):
             os.posix_fallocate(spare.fileno(), 0, SPARE_BYTES)
 
     def write(self, data: Any, /) -> int:
+        """Write and checksum bytes. On a full disk, free the reserve and note that."""
         self.digest.update(data)
         rest = memoryview(data)
         while rest:
@@ -95,6 +98,7 @@ class _BagFile(io.FileIO):
         return len(data)
 
     def close(self) -> None:
+        """Free the reserve, and close the file."""
         self.spare.close()
         super().close()
 
@@ -109,6 +113,7 @@ class BagWriter:
     def __init__(
         self, folder: Path, rig_text: str, record: EpisodeRecord, replaces: Path | None = None
     ) -> None:
+        """Create a bag's folder and file, and write the rig file and the record into it."""
         self.counts: Counter[str] = Counter()  # by topic
         self.first_ns = self.last_ns = record.start_ns or 0
         self._folder, self._replaces = folder, replaces

@@ -44,6 +44,7 @@ class Lens:
 
 
 def pattern(square_px: int) -> Array:
+    """Draw the calibration board, with squares of this many pixels."""
     return np.asarray(_board().generateImage((SQUARES[0] * square_px, SQUARES[1] * square_px)))
 
 
@@ -128,10 +129,12 @@ def _most_different(views: list[View], size: tuple[int, int]) -> list[View]:
 
 
 def _calibrate(views: list[View], size: tuple[int, int]) -> Any:
+    """Run OpenCV's camera calibration on these views of the board."""
     points = [view.squares for view in views], [view.pixels for view in views]
     return cv2.calibrateCameraExtended(*points, size, np.eye(3), np.zeros(5))
 
 
 def _board() -> Any:
+    """Return the ChArUco board that rigsync prints."""
     markers = cv2.aruco.getPredefinedDictionary(cv2.aruco.DICT_4X4_50)
     return cv2.aruco.CharucoBoard(SQUARES, 1.0, 0.7, markers)

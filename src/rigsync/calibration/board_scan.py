@@ -119,6 +119,7 @@ def _known_lens(rig_file: RigFile, name: str, size: tuple[int, int]) -> board.Le
 
 
 def _matrix(rows: board.Array) -> Matrix:
+    """Turn an array into the matrix form of a ROS calibration file."""
     return Matrix(
         rows=rows.shape[0], cols=rows.shape[1], data=tuple(rows.ravel().round(7).tolist())
     )

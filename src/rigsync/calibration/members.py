@@ -190,6 +190,7 @@ def _span(recording: Recording) -> tuple[int, float]:
 
 
 def _motion_in(entry: Entry) -> Motion:
+    """Read an episode's evidence back from its sidecar entry."""
     evidence = {key: _from_json(own) for key, own in entry["evidence"].items()}
     return Motion(entry["most_s"], evidence, entry["leads_ms"])
 
@@ -209,6 +210,7 @@ def _as_json(evidence: Evidence) -> dict[str, Any]:
 
 
 def _from_json(content: dict[str, Any]) -> Evidence:
+    """Read one stream's evidence back from its stored form."""
     if "doubt" in content:
         return Evidence(doubt=Doubt[content["doubt"]])
     return replace(Evidence(**content), costs=tuple(content["costs"]))

@@ -61,6 +61,7 @@ class _CommandsByJob(TyperGroup):
     """Lists the commands under a heading for each job."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """List the commands in `--help`, under a heading for each job."""
         width = max(map(len, COMMANDS))
         for job, commands in COMMANDS_BY_JOB.items():
             with formatter.section(job):
@@ -68,6 +69,7 @@ class _CommandsByJob(TyperGroup):
 
 
 def _show_version(wanted: bool) -> None:
+    """Print the version and exit, if `--version` was given."""
     if wanted:
         print(__version__)
         raise typer.Exit
@@ -106,6 +108,7 @@ def build(arguments: list[str]) -> typer.Typer:
 
 
 def _misplaced() -> None:
+    """Raise a `UsageError`, since a command that runs this was not named first."""
     raise UsageError("The command does not come first", "Write its name right after `rigsync`.")
 
 

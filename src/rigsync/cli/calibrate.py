@@ -62,6 +62,7 @@ def command(
 
 
 def _text(estimate: Estimate) -> str:
+    """Spell a latency with its interval, or say why there is none."""
     if estimate.latency_ms is None:
         return f"cannot tell: {estimate.reason}"
     return f"{estimate.latency_ms:.1f} +/- {estimate.uncertainty_ms:.1f} ms"
@@ -83,6 +84,7 @@ def _lines(report: LatencyReport) -> list[str]:
 
 
 def _figures(estimate: Estimate, key: str = "latency_ms") -> dict[str, object]:
+    """Return an estimate as `--json` prints it, with its value under `key`."""
     return {
         key: estimate.latency_ms,
         "uncertainty_ms": estimate.uncertainty_ms,

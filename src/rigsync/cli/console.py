@@ -124,6 +124,7 @@ class Keyboard:
         return f"{options}\n{name.capitalize()} ({now}, Esc leaves): {self._answer}_".lstrip()
 
     def _watch_for_disarm(self, key: str, name: str, view: ConsoleView) -> None:
+        """Schedule a disarm if its key is typed alone, and not as a letter of a word."""
         now_s, control = self._clock(), view.controls.get("disarm")
         is_disarm = control and name.lower() in control.keys and not self._is_pasting
         if is_disarm and not key.isprintable():

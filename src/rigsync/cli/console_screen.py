@@ -16,6 +16,7 @@ _ALARM = "bold white on red"
 
 
 def screen(view: ConsoleView | None, is_gone: bool, prompt: str) -> RenderableType:
+    """Build the terminal console's whole screen, or the line that says why there is none."""
     if view is None:
         return _text("Waiting for the rig's console node. Ctrl-C leaves.")
     if is_gone:
@@ -78,6 +79,7 @@ def _health(view: ConsoleView) -> Iterator[RenderableType]:
 
 
 def _light(light: Light) -> Text:
+    """Return a status light's text in its colour."""
     return _text(light.text, _STYLES[light.tone])
 
 

@@ -152,6 +152,7 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
 
 
 def _exit_code(report: DatasetResult) -> int:
+    """Return 2 if the call was wrong for every source, 1 if the data was, and else 0."""
     if all(isinstance(result.error, UsageError) for result in report.results):
         return 2
     statuses = {result.status for result in report.results}

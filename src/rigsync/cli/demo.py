@@ -78,5 +78,6 @@ def _record(out: Path) -> list[Path]:
 
 
 def _summary(errors_ms: Values) -> str:
+    """Spell the median and the 99th percentile of timing errors."""
     median_ms, p99_ms = np.percentile(errors_ms, [50, 99])
     return f"median {median_ms:.2f} ms, 99th percentile {p99_ms:.2f} ms"

@@ -111,14 +111,17 @@ def _ask(wanted: str | None, command: str, **arguments: str) -> StatusJson:
 
 
 def _given(**values: str | None) -> dict[str, str]:
+    """Return those of the keywords that are not None."""
     return {key: value for key, value in values.items() if value is not None}
 
 
 def _shift_text(now: StatusJson) -> str:
+    """Spell the shift in a recorder's status, a field to a line."""
     return "\n".join(f"{key}: {value}" for key, value in now["shift"].items())
 
 
 def _show(now: StatusJson, as_json: bool, text: str) -> None:
+    """Print a status's warnings, and then `text` or the status as JSON."""
     for warning in *now["problems"], *now["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
     show(as_json, now, [text])

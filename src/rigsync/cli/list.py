@@ -110,6 +110,7 @@ def _converted(root: Path) -> list[Row]:
 
 
 def _by_task(episodes: list[Row]) -> list[Row]:
+    """Count the good, pending and left-out episodes of each task."""
     tasks: dict[str, Row] = {}
     for episode in episodes:
         row = tasks.setdefault(episode["task"], {"good": 0, "pending": 0, "left_out": 0})

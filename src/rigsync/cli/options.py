@@ -105,6 +105,7 @@ _PANELS = {
 
 
 def _in_its_panel(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Return a command's parameter with the `--help` panel that it belongs in."""
     panel = next((title for title, names in _PANELS.items() if parameter.name in names), None)
     if panel is None:
         return parameter

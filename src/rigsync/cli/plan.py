@@ -75,4 +75,5 @@ def _measured(store: str, where: list[str]) -> dict[str, float]:
 
 
 def _number(value: float) -> str:
+    """Spell a number with up to two decimals, or four if it is below 1."""
     return f"{value:,.{2 if abs(value) >= 1 else 4}f}".rstrip("0").rstrip(".")

@@ -60,6 +60,7 @@ def command(
 
 
 def _named(sources: list[str]) -> str:
+    """Spell the sources for a message, without any passwords."""
     return " ".join(map(without_secrets, sources))
 
 
@@ -129,6 +130,7 @@ def _names_anyone(bag: Bag) -> bool:
 
 
 def _of_release(root: Path, name: str, url: str) -> Iterator[str]:
+    """Yield each reason why a release's dataset may no longer be pushed."""
     catalog = catalog_of(url)
     release = load_release(catalog.store, name)
     yield from excluded_since(release, root.resolve().name, catalog)

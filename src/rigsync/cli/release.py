@@ -67,6 +67,7 @@ _STATES = {
 
 
 def _repeated(metavar: str, text: str) -> Any:
+    """Declare an option that may be given several times."""
     return typer.Option(metavar=metavar, help=f"{text} May be repeated.")
 
 
@@ -251,6 +252,7 @@ def cold(
 
 
 def _summary(release: Release) -> dict[str, object]:
+    """Return a release's name, date, and episodes and hours by split."""
     splits = {
         split: {"episodes": len(episodes), "hours": sum(e.duration_s for e in episodes) / 3600}
         for split, episodes in release.by_split.items()
@@ -259,11 +261,13 @@ def _summary(release: Release) -> dict[str, object]:
 
 
 def _sizes(release: Release) -> str:
+    """Say how many episodes each split of a release has, and the hours in all."""
     splits = ", ".join(f"{len(episodes)} {split}" for split, episodes in release.by_split.items())
     hours = sum(episode.duration_s for episode in release.episodes) / 3600
     return f"{splits} ({hours:.3g} hours)" if splits else "no episode qualifies"
 
 
 def _listed(title: str, items: list[str]) -> list[str]:
+    """Return a title with the first few items under it, and the number of the rest."""
     more = [f"... --json has {len(items) - _SHOWN} more"] if len(items) > _SHOWN else []
     return [title, *(f"  {item}" for item in items[:_SHOWN] + more)]

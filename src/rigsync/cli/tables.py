@@ -23,6 +23,7 @@ _SHORT = {"length_s": "length, s"} | {
 
 
 def terminal() -> Console:
+    """Return a Rich console that prints text as it is, and wide when piped."""
     return Console(width=None if sys.stdout.isatty() else 200, markup=False, highlight=False)
 
 

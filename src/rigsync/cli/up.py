@@ -59,4 +59,5 @@ def command(
 
 
 def _say(text: str) -> None:
+    """Print a line at once."""
     print(text, flush=True)

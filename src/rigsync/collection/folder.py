@@ -50,6 +50,7 @@ class _Content:
     lengths_s: dict[str, float | None] = field(default_factory=dict)  # by episode
 
     def find_parts(self, whole: Recording, topic: str) -> list[Part]:
+        """Find the recording's parts at the first call, and remember them."""
         if self.parts is None:
             self.parts = find_parts(whole, topic)
         return self.parts
@@ -76,6 +77,7 @@ class FolderCollection(Collection):
     def __init__(
         self, name: str, options: Options, bags: Sequence[Bag] = (), watched: Path | None = None
     ) -> None:
+        """Create its empty tables in a temporary folder. No bag is read yet."""
         super().__init__(name, scratch_folder(self) / "index.sqlite", options)
         self._given = {bag.path: bag for bag in bags}
         self._watched = watched
@@ -130,6 +132,7 @@ class FolderCollection(Collection):
         self._update(bag.path, is_stale=True)
 
     def rank(self, executor: Executor = map) -> None:
+        """Measure and rank its episodes, or raise a `UsageError` if they are too few."""
         paths = dict.fromkeys(self._paths.copy().values())
         sources = [Source(self._copy_of(path), self.options) for path in paths]
         measure(sources, executor)
@@ -149,6 +152,7 @@ class FolderCollection(Collection):
         return {path for path, reading in self._readings.items() if reading.bag_id in wanted}
 
     def _new_handle(self, path: Path) -> Bag:
+        """Return a handle for a bag, of which no other job has a share."""
         if path not in self._given:
             return open_bag(path, self.options.sidecars)
         handle = copy.copy(self._given[path])  # The job that follows may have a draft of its own.
@@ -156,6 +160,7 @@ class FolderCollection(Collection):
         return handle
 
     def _copy_of(self, path: Path) -> Bag:
+        """Return a fresh handle of a bag, and refuse one whose sidecar is a link."""
         # Links to bags are followed, but a linked sidecar would have us write to any file at all.
         if (sidecar := (path if path.is_dir() else path.parent) / SIDECAR_NAME).is_symlink():
             raise DataError(f"{sidecar} is a link that leads outside its bag", "Copy it there.")
@@ -194,6 +199,7 @@ class FolderCollection(Collection):
                 return reading
 
     def _is_current(self, reading: _Reading) -> bool:
+        """Tell whether a bag's sidecars and program files are as they were when it was read."""
         # A copy takes the place of its original once that has gone.
         is_orphan = any(episode_id not in self._paths for episode_id in reading.episodes)
         return not is_orphan and all(_state(f) == state for f, state in reading.watched.items())
@@ -286,6 +292,7 @@ def _state_of_bag(path: Path) -> object:
 
 
 def _state(file: Path) -> object:
+    """Return something that changes whenever a file does, or None if it is absent."""
     try:
         status = file.stat()
     except OSError:

@@ -111,6 +111,7 @@ def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Progra
 
 
 def _fate(record: EpisodeRecord, against: list[Refusal]) -> str:
+    """Name the cause under which a report counts a lost episode, or `pending`."""
     first = min(against, key=lambda refusal: list(_FATES).index(refusal.reason))
     reason = "" if record.reason in (Reason.NONE, Reason.UNKNOWN) else f": {record.reason}"
     why = first.detail.strip()[:40].lower().rstrip(".")
@@ -178,6 +179,7 @@ def kept_s(demonstration: Demonstration, duration_s: float) -> float:
 
 
 def _configuration(record: EpisodeRecord) -> str:
+    """Describe an episode's robot, rate, cameras and action spaces in one text."""
     cameras = "+".join(f"{name}:{mount}" for name, mount in sorted(record.camera_layout.items()))
     spaces = "+".join(sorted({str(space) for space in record.action_space.values()}))
     rate = f"{record.control_rate_hz} Hz" if record.control_rate_hz else ""

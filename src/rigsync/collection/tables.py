@@ -10,6 +10,7 @@ USABLE_FATE, PENDING_FATE = "usable", "pending"
 
 
 def _columns(text: str = "", number: str = "", lists: str = "") -> dict[str, str]:
+    """Return the SQL type of each column, given their names by type. All have `episode_id`."""
     kinds = {"TEXT": f"episode_id {text}", "NUMERIC": number, "JSON TEXT": lists}
     return {name: kind for kind, names in kinds.items() for name in names.split()}
 

@@ -113,6 +113,7 @@ def _field(key: str) -> tuple[str, Any, bool]:
 
 
 def _names(kind: Any) -> Iterable[str]:
+    """Return the field names of a pydantic model, or none for any other type."""
     return kind.model_fields if _is_a(kind, BaseModel) else ()
 
 
@@ -127,6 +128,7 @@ def _bare(annotation: Any) -> Any:
 
 
 def _is_a(kind: Any, base: type) -> bool:
+    """Tell whether a type annotation is a plain subclass of `base`."""
     return isinstance(kind, type) and not typing.get_origin(kind) and issubclass(kind, base)
 
 

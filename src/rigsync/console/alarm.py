@@ -15,6 +15,7 @@ class Alarm:
 
     @property
     def is_sounding(self) -> bool:
+        """Tell whether any fault has not been muted."""
         return not self._muted >= set(self.faults)
 
     def begin(self, faults: Mapping[str, AlarmCause]) -> None:
@@ -23,12 +24,14 @@ class Alarm:
         self._tolerated = {key for key, fault in faults.items() if fault.is_minor}
 
     def watch(self, faults: Mapping[str, AlarmCause]) -> None:
+        """Replace the passing faults by these. Those that latch stay until they are cleared."""
         self._tolerated &= set(faults)
         self.faults = {key: fault for key, fault in self.faults.items() if fault.latches}
         self.faults |= {key: fault for key, fault in faults.items() if key not in self._tolerated}
         self._muted &= set(self.faults)
 
     def add(self, key: str, text: str) -> None:
+        """Add a fault, which stays until it is cleared."""
         self.faults[key] = AlarmCause(text)
 
     def mute(self) -> None:
@@ -36,4 +39,5 @@ class Alarm:
         self._muted = set(self.faults)
 
     def clear(self) -> None:
+        """Forget all faults."""
         self.faults, self._muted = {}, set()

@@ -42,6 +42,7 @@ class Ended:
         self._undoing: dict[str, Any] = {}  # of the last correction
 
     def refresh(self) -> None:
+        """Read the episode's corrections and verdict again, if its sidecar has grown."""
         # A sidecar that cannot be read leaves the episode without a verdict, which is shown.
         with contextlib.suppress(OSError, RigsyncError):
             if (size := self.sidecar.stat().st_size) != self._size:
@@ -54,6 +55,7 @@ class Ended:
         return self.record.discarded or bool(self._undoing)
 
     def correct(self, **changes: str) -> None:
+        """Store these changes to the episode's record, and remember how to undo them."""
         self._undoing = self.record.model_dump(mode="json", include=set(changes))
         self._append(changes)
 
@@ -66,6 +68,7 @@ class Ended:
             self._undoing = {}
 
     def _append(self, changes: dict[str, Any]) -> None:
+        """Add changes to the episode's sidecar, and take them up."""
         append_entry(self.sidecar, "record", changes=changes)
         self.refresh()
 
@@ -124,6 +127,7 @@ class Block(Model):
             return cls()
 
     def save(self, data: Path) -> None:
+        """Write the block into the data folder, so that it outlasts a restart."""
         write_durably(data / BLOCK_NAME, self.model_dump_json(indent=2) + "\n")
 
     def of(self, shift: Shift) -> Block:
@@ -139,10 +143,12 @@ class Block(Model):
         return block.model_copy(update={"parked": tuple(others[-MAX_PARKED:])})
 
     def following(self, last_episode_id: str) -> Block:
+        """Return the next block, empty, which starts after this episode."""
         fresh = {"number": self.number + 1, "outcomes": {}, "closed_after": last_episode_id}
         return self.model_copy(update=fresh)
 
     def has_closed(self, episode_id: str) -> bool:
+        """Tell whether this block or a parked one began right after this episode."""
         return any(block.closed_after == episode_id for block in (self, *self.parked))
 
     def with_episode(self, ended: Ended) -> Block:

@@ -174,6 +174,7 @@ class ConsoleController:
         )
 
     def _last_view(self) -> LastView | None:
+        """Describe the episode that ended last, if there is one."""
         if not self._ended:
             return None
         last = self._ended[-1]
@@ -220,6 +221,7 @@ class ConsoleController:
         return text, tone, hint
 
     def _obstacle(self) -> str:
+        """Return why no episode can start now, or an empty text."""
         if not self._has_recorder():
             return "The recorder does not answer."
         if self._status.problems:
@@ -358,6 +360,7 @@ class ConsoleController:
             self._calls.append(self._arm_lane.submit(self._arms.arm))
 
     def _send(self, command: Callable[..., object], **arguments: str) -> None:
+        """Send a command to the recorder in the background."""
         self._command = self._lane.submit(command, **arguments)
         self._calls.append(self._command)
         if self._status.state != "idle":
@@ -373,12 +376,14 @@ class ConsoleController:
         self._keep(block)
 
     def _keep(self, block: Block) -> None:
+        """Make this the current block, and save it in the background if it has changed."""
         if block != self._block:
             self._block = block
             # Behind the commands, because an fsync may take longer than an alarm can wait.
             self._calls.append(self._lane.submit(block.save, self._data))
 
     def _awaits_verdict(self) -> bool:
+        """Tell whether the last episode's verdict is still worth waiting for."""
         if not self._ended or self._clock() - self._ended_s >= self._settings.verdict_wait_s:
             return False
         return self._ended[-1].verdict is None and not self._ended[-1].record.discarded
@@ -387,6 +392,7 @@ class ConsoleController:
         return self.vitals.has_recorder(self._clock())
 
     def _reset_left_s(self) -> float:
+        """Return the seconds that remain to reset the scene. It is negative afterwards."""
         return self._ended_s + self._settings.reset_s - self._clock()
 
     def _moment(self, time_ns: int | None) -> float:
@@ -394,8 +400,10 @@ class ConsoleController:
         return self._clock() - max(0, time.time_ns() - (time_ns or 0)) / 1e9
 
     def _tell(self, text: str, for_s: float = NOTICE_S) -> None:
+        """Show the operator a notice for some seconds."""
         self._notice = text, self._clock() + for_s
 
 
 def _label(action: str) -> str:
+    """Spell an action for a button."""
     return action.replace("_", " ").capitalize()

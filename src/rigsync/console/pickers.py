@@ -32,6 +32,7 @@ class ShiftChoices:
         }
 
     def task(self, shift: Shift) -> Task | None:
+        """Return the rig's or the program's definition of the shift's task, if it has one."""
         return self._rig.tasks.get(self._task_id(shift))
 
     def time_limit_s(self, shift: Shift) -> float | None:
@@ -66,6 +67,7 @@ class ShiftChoices:
         return self.bars_of(self._blank.model_copy(update=known))
 
     def bars_of(self, record: EpisodeRecord) -> list[Flag]:
+        """Return the program's flags that keep an episode out of releases."""
         return release_exclusions(self._program, record) if self._program else []
 
     def changes(self, picked: Input) -> dict[str, str]:
@@ -82,4 +84,5 @@ class ShiftChoices:
         return {key: value or UNKNOWN for key, value in changes.items()}
 
     def _task_id(self, shift: Shift) -> str:
+        """Return the id of the shift's task, or an empty text if it is not a listed one."""
         return find_task(self._rig.tasks, shift.task_id, shift.instruction) or ""

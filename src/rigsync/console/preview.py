@@ -33,9 +33,11 @@ class Preview:
 
     @property
     def is_watched(self) -> bool:
+        """Tell whether a page has lately asked for this preview."""
         return time.monotonic() - self._asked_s < WATCHED_FOR_S
 
     def show(self, message: Any) -> None:
+        """Take a camera's newest message, which is encoded only when it is asked for."""
         self._newest = time.monotonic(), message
 
     def jpeg(self) -> bytes | None:

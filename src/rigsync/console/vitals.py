@@ -56,6 +56,7 @@ class _StreamVitals:
 
     @property
     def rate_hz(self) -> float | None:
+        """Return the stream's recent message rate, or None until it can be told."""
         if len(self.counts) < 2:
             return None
         (first_s, first), (last_s, last) = self.counts[0], self.counts[-1]
@@ -117,6 +118,7 @@ class Vitals:
         ]
 
     def has_recorder(self, now_s: float) -> bool:
+        """Tell whether the recorder has been heard lately."""
         return now_s - self._recorder_heard_s <= RECORDER_GONE_S
 
     def faults(self, now_s: float) -> dict[str, AlarmCause]:
@@ -142,9 +144,11 @@ class Vitals:
         return faults
 
     def is_armed(self) -> bool:
+        """Tell whether every follower is armed."""
         return all(self._streams[n].is_armed for n in self.followers)
 
     def streams(self, now_s: float) -> Iterator[StreamView]:
+        """Yield each stream's health for the console, and each camera's latency."""
         for name, stream in self._rig.streams.items():
             timing = self._timing(name) if stream.is_image else None
             yield self._health(name, now_s).model_copy(update={"timing": timing})
@@ -160,6 +164,7 @@ class Vitals:
         )
 
     def _timing(self, name: str) -> Light:
+        """Return the light that shows a camera's latency, and how it is known."""
         latency = self.latencies[name]
         if latency.origin is LatencyFrom.UNVERIFIED:
             return Light(text="unverified", tone="warn")
@@ -167,6 +172,7 @@ class Vitals:
         return Light(text=text, tone=_tone(not self._is_off(name), "bad"))
 
     def _is_off(self, name: str) -> bool:
+        """Tell whether a camera's given latency disagrees with the measured one."""
         latency, allowed_ms = self.latencies[name], self._rig.checks.max_latency_error_ms
         is_checked = "latency" not in self._rig.checks.off
         return is_checked and latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
@@ -228,6 +234,7 @@ class Vitals:
         return Light(text="Fit", tone="good")
 
     def _is_silent(self, name: str, now_s: float) -> bool:
+        """Tell whether a stream has stopped, or the driver of one that is sent on change."""
         stream, heard = self._rig.streams[name], self._streams[name]
         if not stream.on_change:
             return heard.silent_s > silence_limit_s(stream.rate_hz, SILENT_S)
@@ -255,11 +262,13 @@ class Vitals:
 
 
 def _is_slow(rate_hz: float, declared_hz: float | None) -> bool:
+    """Tell whether a measured rate is clearly below the declared one."""
     # A count over one period is off by up to one message.
     return rate_hz + 1 / FIGURES_PERIOD_S < SLOW_SHARE * (declared_hz or 0)
 
 
 def _control_light(handover: DriverStatus) -> Light:
+    """Return the light that says who controls the arm: a person, a policy or nobody."""
     if handover.control is Control.POLICY:
         return Light(text=f"Control: {handover.checkpoint}", tone="accent")
     return Light(
@@ -268,6 +277,7 @@ def _control_light(handover: DriverStatus) -> Light:
 
 
 def _disk_light(data: Path) -> Light:
+    """Return the light that shows the data folder's free space."""
     try:
         free = shutil.disk_usage(data).free
     except OSError as error:
@@ -276,4 +286,5 @@ def _disk_light(data: Path) -> Light:
 
 
 def _tone(is_well: bool, otherwise: Tone) -> Tone:
+    """Return the tone `good` if all is well, and else the one given."""
     return "good" if is_well else otherwise

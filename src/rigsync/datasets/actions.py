@@ -123,6 +123,7 @@ def _pose_change(
 
 
 def _unit(name: str, poses: Values) -> Values:
+    """Return poses with unit quaternions, and refuse quaternions that are far from that."""
     length = np.linalg.norm(poses[:, POSE_FIELDS.index("qx") :], axis=1, keepdims=True)
     if np.abs(length - 1).max() > 0.05:
         raise DataError(f"'{name}' holds quaternions that are no rotations", "Check its publisher.")

@@ -137,6 +137,7 @@ def _observations(
 
 
 def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
+    """Return each text stream's value at every step, by feature."""
     return {
         feature: recording.texts(name, part)
         for feature, (name, *_) in recording.rig.features.items()
@@ -145,6 +146,7 @@ def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
 
 
 def _subtasks(demonstration: Demonstration, part: Alignment) -> Subtasks:
+    """Return the first step and the text of each of a demonstration's subtasks."""
     texts = ["", *(subtask.text for subtask in demonstration.record.subtasks)]
     starts_ns = np.array([subtask.start_ns for subtask in demonstration.record.subtasks], np.int64)
     begun = np.searchsorted(starts_ns, part.steps_ns, side="right")

@@ -117,6 +117,7 @@ def _limited(full: av.VideoFrame) -> av.VideoFrame:
 
 
 def _pixels(plane: Any) -> NDArray[np.uint8]:
+    """View one plane of a frame as an array of pixels, without its padding."""
     return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
@@ -138,6 +139,7 @@ class LevelCounts:
             counts += images * np.bincount(levels.astype(np.uint8), minlength=256)
 
     def add_depth(self, millimetres: NDArray[Any]) -> None:
+        """Count a sample of a depth image's values."""
         np.add.at(self._counts[:, 0], millimetres[self._grid(*millimetres.shape)].ravel(), 1)
 
     def summary(self) -> Summary:
@@ -145,6 +147,7 @@ class LevelCounts:
         return Summary.of(np.indices(self._counts.shape)[0], self._counts)
 
     def _grid(self, height: int, width: int) -> tuple[slice, slice]:
+        """Return the rows and columns to sample from the next image. They shift each time."""
         stride, step = max(1, min(height, width) // _SAMPLES_ACROSS), self._images
         self._images += 1
         row, column = step % stride, (step + step // stride) % stride

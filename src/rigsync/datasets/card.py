@@ -77,6 +77,7 @@ def card(manifest: Manifest, usage: str) -> str:
 
 
 def _timing(timing: list[StreamTiming]) -> str:
+    """Return the card's section on timing, as Markdown."""
     titles = "Stream", "Latency, ms", "Got", "95% interval, ms", "Skew left, ms", "Invalid steps"
     rows = [
         (
@@ -113,10 +114,12 @@ def _left_out(sources: Sequence[LeftOut]) -> str:
 
 
 def _subtasks(entry: EpisodeEntry) -> list[str]:
+    """Return an episode's subtask texts, once each."""
     return list(dict.fromkeys(text for _, text in entry.subtasks if text != entry.task))
 
 
 def _counts(title: str, values: Iterable[str]) -> str:
+    """Return a Markdown table of how often each value occurs, the commonest first."""
     counts = Counter(values).most_common()
     more = len(counts) - _MAX_ROWS
     rest = f"\n\nThe manifest lists {more} more." if more > 0 else ""
@@ -124,6 +127,7 @@ def _counts(title: str, values: Iterable[str]) -> str:
 
 
 def _table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Return a Markdown table, or nothing if it has no rows."""
     lines = [titles, ["---"] * len(titles), *rows] if rows else []
     return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
 

@@ -81,6 +81,7 @@ class Dataset:
     """
 
     def __init__(self, root: Path | str, format: str | None = None, dry_run: bool = False) -> None:
+        """Name a dataset's folder, and refuse an unknown format. Entering it opens it."""
         require_known([format] if format else [], FORMATS, "There is no format")
         self.root = Path(root).resolve()
         self.format = format or ""
@@ -89,6 +90,7 @@ class Dataset:
         self._manifest: Manifest | None = None
 
     def __enter__(self) -> Dataset:
+        """Lock the folder, finish any interrupted change, and read the manifest."""
         with ExitStack() as stack:
             stack.enter_context(claim(self.root))
             self._load()
@@ -97,6 +99,7 @@ class Dataset:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Clear the staging folder, and unlock the dataset."""
         with _file_errors(self.root):
             self._claim.close()
 
@@ -164,6 +167,7 @@ class Dataset:
 
     @property
     def left_out(self) -> dict[str, LeftOut]:
+        """Return why sources were left out, by a digest of each one's name."""
         return self._manifest.left_out if self._manifest else {}
 
     def set_left_out(self, left_out: dict[str, LeftOut]) -> None:
@@ -321,19 +325,23 @@ class Dataset:
         change.replace(index, MANIFEST)
 
     def _may_write_card(self) -> bool:
+        """Tell whether the card is absent or still as rigsync wrote it."""
         path, ours = self.root / CARD, self._manifest and self._manifest.card_checksum
         return not path.exists() or sha256_of(path) == ours
 
     def _stored(self, index: int) -> Part:
+        """Return an episode that is in the dataset, with the paths of its files."""
         assert self._manifest is not None
         layout = self._manifest.layout
         paths = self._files(layout, index)
         return Part(self.entries[index], layout, {r: self.root / p for r, p in paths.items()})
 
     def _files(self, layout: Layout, index: int) -> dict[str, str]:
+        """Return the relative path of each of an episode's files, by its role."""
         return self._writer.episode_files(layout, index) | _own_files(index)
 
     def _discard(self, folders: Iterable[Path]) -> None:
+        """Finish any interrupted change, and delete these staging folders."""
         with _file_errors(self.root):
             finish_change(self.root)  # An interrupted change still needs its files.
         for folder in folders:
@@ -352,15 +360,18 @@ def listed_files(root: Path, manifest: Manifest) -> set[str]:
 
 
 def _own_files(index: int) -> dict[str, str]:
+    """Return the paths of an episode's provenance and statistics, which every format has."""
     summary = f"provenance/summaries/{index // 1000:03d}/{index:06d}.npz"
     return {"provenance": provenance_path(index), "summary": summary}
 
 
 def _size_and_sum(path: Path) -> tuple[int, str]:
+    """Return a file's size and the start of its checksum."""
     return path.stat().st_size, sha256_of(path)[:16]
 
 
 def _merge(paths: list[Path]) -> dict[str, Summary]:
+    """Add up the statistics in these files, by feature."""
     total = load_summaries(paths[0])
     for summaries in map(load_summaries, paths[1:]):
         total = {key: total[key] + summaries[key] for key in total}
@@ -387,6 +398,7 @@ def check_rows(episode: Episode) -> None:
 
 @contextmanager
 def _file_errors(root: Path) -> Iterator[None]:
+    """Turn a failure to read or write a dataset's files into a `DataError`."""
     try:
         yield
     except (OSError, pa.ArrowInvalid, zipfile.BadZipFile) as error:

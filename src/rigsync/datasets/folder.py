@@ -44,6 +44,7 @@ def claim(root: Path) -> Iterator[None]:
 
 
 def _refuse_foreign(root: Path) -> None:
+    """Refuse a folder that holds other files and is no dataset of rigsync's."""
     # An edited card, a drafted rig file and a report outlast a dataset's last episode.
     spared = {STAGING, "lost+found", "README.md", "rig.yaml", "report.html", REVIEW_FOLDER}
     names = sorted({path.name for path in root.iterdir()} - spared)
@@ -53,6 +54,7 @@ def _refuse_foreign(root: Path) -> None:
 
 
 def _clear_staging(root: Path) -> None:
+    """Finish any interrupted change, and delete the staging folder."""
     finish_change(root)  # Until it is finished, staging holds files of the dataset.
     shutil.rmtree(root / STAGING, ignore_errors=True)
 

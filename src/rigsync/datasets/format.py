@@ -47,6 +47,7 @@ class DatasetFormat:
     suffix = ""
 
     def write(self, episode: Episode, path: Path) -> None:
+        """Write one episode to a file at `path`. A simple format implements only this."""
         raise NotImplementedError
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
@@ -79,6 +80,7 @@ class DatasetFormat:
         self.withdraw_episodes(change, manifest, keep)
 
     def withdraw_episodes(self, change: Change, manifest: Manifest, keep: int) -> None:
+        """Plan to take out the files of every episode from number `keep` on, the last first."""
         for index in reversed(range(keep, len(manifest.episodes))):
             for path in self.episode_files(manifest.layout, index).values():
                 change.withdraw(path)

@@ -26,6 +26,7 @@ class Change:
     """Renames, in the order of the calls. Every `path` is relative to `root`."""
 
     def __init__(self, root: Path) -> None:
+        """Begin a change to the dataset in `root`, with a scratch folder of its own."""
         self.root = root
         self.scratch = Path(tempfile.mkdtemp(prefix="change-", dir=root / STAGING))
         self._moves: dict[str, list[tuple[Path, Path]]] = {phase: [] for phase in _PHASES}
@@ -64,6 +65,7 @@ class Change:
         return self.scratch / str(self._names)
 
     def new_json(self, content: object) -> Path:
+        """Write JSON to a new scratch file, and return its path."""
         path = self.new_file()
         path.write_text(json.dumps(content, indent=2) + "\n")
         return path
@@ -104,10 +106,12 @@ def finish_change(root: Path) -> None:
 
 
 def _journal(root: Path, phase: str) -> Path:
+    """Return the path of the journal that says a change is in this phase."""
     return root / STAGING / f"{phase}.json"
 
 
 def _flush(paths: set[Path]) -> None:
+    """Make whichever of these files and folders exist durable."""
     for path in paths:
         if path.exists():
             sync_folder(path)  # It serves for a file too.

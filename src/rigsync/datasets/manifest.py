@@ -53,6 +53,7 @@ class Layout(BaseModel):
 
     @classmethod
     def of(cls, episode: Episode, encoder: dict[str, Any]) -> Layout:
+        """Return the layout of a dataset that would hold this episode."""
         vectors = {
             key: VectorLayout(
                 dtype=v.values.dtype.name,
@@ -148,6 +149,7 @@ class EpisodeEntry(BaseModel):
 
     @classmethod
     def of(cls, episode: Episode) -> EpisodeEntry:
+        """Return what the manifest lists of an episode."""
         return cls(
             id=episode.id,
             task=episode.task,
@@ -215,6 +217,7 @@ def load_index(root: Path) -> Manifest:
 
 
 def load_provenance(root: Path | str, index: int) -> dict[str, Any]:
+    """Read an episode's provenance, or raise a `DataError` if it is missing or damaged."""
     path = Path(root, provenance_path(index))
     try:
         return dict(json.loads(path.read_bytes()))
@@ -231,6 +234,7 @@ def read_manifest(root: Path | str) -> dict[str, Any]:
 
 
 def damaged(path: Path) -> DataError:
+    """Return the error for a dataset file that is missing or damaged."""
     remedy = "Restore it, or convert the bags into a new folder."
     return DataError(f"{path} is missing or damaged", remedy)
 

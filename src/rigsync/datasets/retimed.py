@@ -152,11 +152,13 @@ def _own_stream(source: DatasetEpisode, stream: Stream) -> Stream:
 
 
 def _is_reshaped(source: DatasetEpisode, stream: Stream) -> bool:
+    """Tell whether the rig file renames, picks or windows a stream's dimensions."""
     own = _own_stream(source, stream)
     return bool(stream.names) or stream.window > 1 or stream.fields != own.fields
 
 
 def _given_feature(source: DatasetEpisode, recording: Recording, name: str) -> str | None:
+    """Return the feature into which the rig file moves a stream, or None if it stays."""
     stream = recording.rig.streams[name]
     if stream.feature == _own_stream(source, stream).feature:
         return None

@@ -40,6 +40,7 @@ class Offers:
     """The policy's and the person's commands, whether or not they were executed."""
 
     def __init__(self, recording: Recording) -> None:
+        """Read the commands that a policy and a person sent during a rollout."""
         self._recording, self._handovers = recording, recording.rig.handovers
         whole = recording.rig_file.rig
         streams = {n: s for n, s in whole.streams.items() if n not in whole.executed.streams}
@@ -72,6 +73,7 @@ class Offers:
         return vectors | {"rollout.valid": flags}
 
     def _at(self, name: str | None, steps: Alignment, executed: Values) -> tuple[Values, Flags]:
+        """Return a source's command at each step, and where it had one. Else it is `executed`."""
         series = self._series.get(name or "")
         if not (name and series and len(series.stamps_ns)):
             return executed, np.zeros(len(executed), bool)

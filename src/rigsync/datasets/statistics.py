@@ -44,6 +44,7 @@ class Summary:
         return cls(low, high, mean, squares, _histogram(values, weights, low, high))
 
     def __add__(self, other: Summary) -> Summary:
+        """Return the statistics of both sets of values together."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         mine, theirs = self.bins.sum(axis=0), other.bins.sum(axis=0)
         share, shift = theirs / (mine + theirs), other.mean - self.mean
@@ -91,6 +92,7 @@ def _grid(low: Floats, high: Floats) -> tuple[Floats, Floats]:
 
 
 def _histogram(values: Floats, weights: NDArray[Any], low: Floats, high: Floats) -> Floats:
+    """Count each column's weighted values into bins between `low` and `high`."""
     origin, width = _grid(low, high)
     numbers = np.clip(np.floor(values / width) - origin, 0, _BINS).astype(np.intp)
     columns = zip(numbers.T, weights.T, strict=True)
@@ -107,5 +109,6 @@ def save_summaries(path: Path, summaries: dict[str, Summary]) -> None:
 
 
 def load_summaries(path: Path) -> dict[str, Summary]:
+    """Read the statistics of each feature from a file."""
     with path.open("rb") as file, np.load(file) as arrays:
         return {key: Summary(a[0], a[1], a[2], a[3], a[4:]) for key, a in arrays.items()}

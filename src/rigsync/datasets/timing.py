@@ -37,6 +37,7 @@ class StreamTiming:
 
     @property
     def latency(self) -> str:
+        """Spell the stream's latency in ms, or its range over the episodes."""
         return " to ".join(dict.fromkeys(f"{value_ms:.1f}" for value_ms in self.latency_ms))
 
 

@@ -48,6 +48,7 @@ class Arm(Device[OptionsT]):
     follower: Follower | None = None
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
+        """Check the arm's part of the rig file, and set its limits. Nothing is opened yet."""
         super().__init__(rig_file, options)
         for other in list(options)[1:]:
             cause = f"'{self.name}' is on this port already"

@@ -59,6 +59,7 @@ class NetFt(Device[NetFtOptions]):
     stamp_source = StampSource.DEVICE
 
     def __init__(self, rig_file: RigFile, options: dict[str, NetFtOptions]) -> None:
+        """Take the sensor's settings, and refuse a second stream from the same sensor."""
         super().__init__(rig_file, options)
         for other in list(options)[1:]:
             cause = f"'{self.name}' reads this sensor"
@@ -145,6 +146,7 @@ class NetFt(Device[NetFtOptions]):
         return settings
 
     def _unreachable(self, error: OSError) -> DeviceError:
+        """Return the error for a sensor that does not answer."""
         cause = f"The sensor at {self.settings.ip} does not answer ({error.strerror or error})"
         return DeviceError(cause, "Check its cable and power, and that this host is on its subnet.")
 

@@ -58,10 +58,12 @@ def read_settings(ip: str, port: int) -> NetFtSettings:
 
 
 def _letters(unit: str) -> str:
+    """Return a unit's letters in lower case, to compare its spellings."""
     return re.sub("[^a-z]", "", unit.lower())
 
 
 def _positive(text: str) -> float:
+    """Parse a finite number above zero, or raise a `ValueError`."""
     if not 0 < (number := float(text)) < math.inf:
         raise ValueError(text)
     return number

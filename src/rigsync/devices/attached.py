@@ -68,10 +68,12 @@ def serial_ports() -> list[Attached]:
 
 
 def _files(pattern: str) -> list[Path]:
+    """List the device files that match a pattern, in natural order."""
     return sorted(DEV.glob(pattern), key=lambda path: (len(path.name), path.name))
 
 
 def _mode(file: v.VideoFile) -> str:
+    """Return rig-file keys for a format and size that the camera offers, or nothing."""
     for name, code in v.FORMATS.items():
         pix = file.call(v.VIDIOC_TRY_FMT, v.capture_format(name, 640, 480)).fmt.pix
         if pix.pixelformat == code:

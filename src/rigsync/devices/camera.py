@@ -24,6 +24,7 @@ class CameraDevice(Device[OptionsT]):
     kinds: ClassVar[tuple[Kind, ...]] = (Kind.CAMERA,)
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
+        """Note each stream's rate, and refuse two streams of one kind from this camera."""
         super().__init__(rig_file, options)
         self._heard_s: dict[str, float] = {}
         self._numbers: dict[str, int] = {}
@@ -36,6 +37,7 @@ class CameraDevice(Device[OptionsT]):
 
     @cached_property
     def _calibrations(self) -> dict[str, CameraCalibration | None]:
+        """Load each stream's lens calibration, where it has one."""
         return {name: load_calibration(self.rig_file, name) for name in self.streams}
 
     def begin(self) -> None:

@@ -80,6 +80,7 @@ def _grey(image: Path | Pixels) -> Pixels:
 
 
 def _features(grey: Pixels, scale: float) -> tuple[Pixels, Any]:
+    """Return the SIFT points of a shrunken image, and their descriptors."""
     small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     # Local equalisation evens out lamps and shadows.
     even = cv2.createCLAHE(3.0, (8, 8)).apply(small)

@@ -100,6 +100,7 @@ Sample = Measurement | CameraFrame
 
 
 def silence() -> tuple[list[HeardJoints], str]:
+    """Stand in for an input that nothing feeds: no commands, and no veto."""
     return [], ""
 
 

@@ -51,6 +51,7 @@ class Follower(ABC):
         self._command_ns = self._stepped_ns = 0
 
     def connect(self) -> None:
+        """Start afresh and disarmed, after the arm has been connected."""
         self.disarm("the arm was connected again")
         self._goals, self._targets, self._command_ns, self._stepped_ns = [], [], 0, 0
         self._may_write, self._is_resting = not self._limits.forbidden(), False
@@ -131,6 +132,7 @@ class Follower(ABC):
         """Give each joint that is under power its `resting_goal`. False asks for another try."""
 
     def _is_fresh(self, stamp_ns: int) -> bool:
+        """Tell whether a time lies close enough to now to act on."""
         return abs(self.now_ns() - stamp_ns) < FRESH_NS
 
     def _hindrance(self) -> str:
@@ -164,4 +166,5 @@ def resting_goal(goal_deg: float, position_deg: float) -> float:
 
 
 def _towards(start: float, end: float, most: float) -> float:
+    """Move from `start` towards `end`, by no more than `most`."""
     return min(max(end, start - most), start + most)

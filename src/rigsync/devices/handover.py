@@ -29,6 +29,7 @@ class Handover(Device[Options]):
     stamp_source = StampSource.HOST
 
     def __init__(self, rig_file: RigFile, options: dict[str, Options]) -> None:
+        """Start with the person in control, and refuse a stream that names no policy."""
         super().__init__(rig_file, options)
         if self.stream.policy is None:
             remedy = "Add 'policy: STREAM' and 'person: STREAM' beside 'driver'."
@@ -78,15 +79,18 @@ class Handover(Device[Options]):
         return {"control": self._control, "checkpoint": checkpoint, "warning": self._warning}
 
     def _drop(self, why: str) -> None:
+        """Leave nobody in control, and note why for the diagnostics."""
         self._warning = f"the {self._control} lost control ({why}): take over, or hand over"
         self._control = Control.NOBODY
 
     def _silence(self, limit_ns: int) -> str:
+        """Say that the policy has sent no command within this time, or return nothing."""
         if self._offer and abs(time.time_ns() - self._offer.stamp_ns) < limit_ns:
             return ""
         return f"'{self._policy}' has no valid command under {limit_ns // 10**6} ms old"
 
     def _is_whole(self, command: HeardJoints) -> bool:
+        """Tell whether a command has a finite position for every joint."""
         return all(math.isfinite(command.positions.get(j, math.nan)) for j in self.stream.joints)
 
     def _passed(self, commands: list[HeardJoints]) -> list[Sample]:

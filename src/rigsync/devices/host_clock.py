@@ -27,9 +27,11 @@ class HostClock:
 
 
 def _bracket() -> tuple[int, int, int]:
+    """Read the wall clock between two readings of the monotonic clock."""
     return time.monotonic_ns(), time.time_ns(), time.monotonic_ns()
 
 
 def _epoch_ns() -> int:
+    """Return the wall clock minus the monotonic clock, from the tightest of some readings."""
     before_ns, now_ns, after_ns = min((_bracket() for _ in range(9)), key=lambda b: b[2] - b[0])
     return now_ns - (before_ns + after_ns) // 2

@@ -54,6 +54,7 @@ class ReplyWatch:
 
 
 def _caching_buses(owner: Any, depth: int) -> list[Any]:
+    """Find the motor buses in a LeRobot object that hide a lost reply behind the last state."""
     if hasattr(owner, "_last_known_states"):
         return [owner]
     parts = getattr(owner, "__dict__", {}).values() if depth else ()

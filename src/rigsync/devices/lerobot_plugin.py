@@ -137,6 +137,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         return [colour_frame(self.name, stamp_ns, bgr, self.settings.encoding, None)]
 
     def _send(self, values: list[float]) -> None:
+        """Send these positions to the robot as its action."""
         with self._wording():
             self._plugin.send_action(dict(zip(self._keys, values, strict=True)))
 
@@ -217,6 +218,7 @@ class _PluginFollower(Follower):
         self.step(self._positions if is_read else None)
 
     def _degrees(self, values: list[float]) -> list[float]:
+        """Convert positions from the plug-in's units to degrees."""
         return [value * scale for value, scale in zip(values, self._deg_per_unit, strict=True)]
 
     def _switch_on(self) -> list[float]:

@@ -109,6 +109,7 @@ class DeviceLink:
         self.error, self._retry_s = error, time.monotonic() + RETRY_S
 
     def _count_time(self) -> None:
+        """Add to the time offline, if the device has failed after working."""
         now_s = time.monotonic()
         if self.error and self._has_worked:
             self._offline_s += now_s - self._counted_s

@@ -213,6 +213,7 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return CameraFrame(self.name, stamp_ns, data, "yuv422_yuy2", *size, self._lens)
 
     def _lacks(self, wanted: str, nearest: str) -> DeviceError:
+        """Make the error for a camera that lacks a wanted mode, naming its nearest one."""
         path = self.settings.device
         remedy = f"Ask for that, or list its modes with: v4l2-ctl -d {path} --list-formats-ext"
         return DeviceError(f"{self._card} has no {wanted}; the nearest is {nearest}", remedy)
@@ -229,4 +230,5 @@ class V4l2Camera(CameraDevice[V4l2Options]):
 
 
 def _buffer(index: int = 0) -> v.Buffer:
+    """Describe one memory-mapped V4L2 capture buffer, for an ioctl."""
     return v.Buffer(index=index, type=v.V4L2_BUF_TYPE_VIDEO_CAPTURE, memory=v.V4L2_MEMORY_MMAP)

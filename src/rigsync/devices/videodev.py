@@ -34,6 +34,7 @@ V4L2_EXPOSURE_MANUAL = 1
 
 
 def _words(names: str) -> list[tuple[str, type[u32]]]:
+    """Declare a ctypes field of 32 unsigned bits for each name in the text."""
     return [(name, u32) for name in names.split()]
 
 
@@ -139,18 +140,22 @@ class VideoFile:
     """An open /dev/video*. Every system call of the driver goes through here."""
 
     def __init__(self, path: Path) -> None:
+        """Open a video device for non-blocking reads and writes."""
         self._descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
         self._maps: list[mmap.mmap] = []
 
     def call(self, request: int, argument: ArgumentT) -> ArgumentT:
+        """Make an ioctl, and return its argument as the kernel has filled it."""
         fcntl.ioctl(self._descriptor, request, argument)
         return argument
 
     def map(self, buffer: Buffer) -> mmap.mmap:
+        """Map a capture buffer into memory until the file is closed, and return it."""
         self._maps.append(mmap.mmap(self._descriptor, buffer.length, offset=buffer.m.offset))
         return self._maps[-1]
 
     def wait(self, timeout_s: float) -> bool:
+        """Wait for a frame, and tell whether one is ready before the timeout."""
         return bool(select.select([self._descriptor], [], [], timeout_s)[0])
 
     def close(self) -> None:
@@ -170,5 +175,6 @@ def can_capture(capability: Capability) -> bool:
 
 
 def capture_format(name: str, width: int, height: int) -> V4l2Format:
+    """Fill the V4L2 structure that asks for a pixel format and an image size."""
     pix = _Pix(width, height, FORMATS[name], V4L2_FIELD_NONE)
     return V4l2Format(V4L2_BUF_TYPE_VIDEO_CAPTURE, _Fmt(pix=pix))

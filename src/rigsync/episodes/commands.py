@@ -125,4 +125,5 @@ def _preceded(name: str, own: Series, stamps_ns: Times, values: Values, what: st
 
 
 def _track(series: Series) -> Track:
+    """Return a stream's values and names, with its latency taken off its stamps."""
     return Track(series.stamps_ns - series.stream.latency_ns, series.values, series.stream.fields)

@@ -42,6 +42,7 @@ class Demonstration:
 
     @property
     def bag(self) -> Bag:
+        """Return the bag that holds the demonstration."""
         return self.whole.bag
 
     @property

@@ -38,6 +38,8 @@ def local_executor(workers: int | None, bags: int) -> Iterator[Executor]:
 
 
 def _end_with_parent() -> None:
+    """Start a thread that ends this worker process as soon as its parent has ended."""
+
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()

@@ -41,6 +41,7 @@ class Latency:
     found: Estimate = _UNMEASURED
 
     def __str__(self) -> str:
+        """Say the latency in words, with its uncertainty and where it came from."""
         estimate = self.found
         seen = estimate.reason or f"{estimate.latency_ms:.1f} +/- {estimate.uncertainty_ms:.1f} ms"
         if self.origin.is_estimate:

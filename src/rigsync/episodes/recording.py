@@ -51,6 +51,10 @@ class Recording:
         changes: Sequence[str] = (),
         fallback: Fallback | None = None,
     ) -> None:
+        """Choose the rig for a bag: the given one, else the bag's own, else a draft.
+
+        `changes` are then applied to it. Drafting may scan the bag.
+        """
         self._is_override = rig_file is not None
         if rig_file is None and bag.rig_text is None:
             rig_file = drafted_rig_file(bag.draft or draft_rig(bag).text, tuple(changes))
@@ -124,10 +128,12 @@ class Recording:
 
     @cached_property
     def latencies(self) -> dict[str, Latency]:
+        """Return each stream's latency and its origin, from the rig and the bag's sidecar."""
         return latencies(self.given_rig, self.bag.entries)
 
     @property
     def camera_latencies(self) -> dict[str, Latency]:
+        """Return the latencies of the colour and depth cameras alone."""
         return {n: self.latencies[n] for n, stream in self.rig.streams.items() if stream.is_image}
 
     @property
@@ -153,6 +159,7 @@ class Recording:
 
     @property
     def lead_latency_ms(self) -> float:
+        """Return the latency of the camera that sets the steps, or 0 if none does."""
         return self.rig.streams[self.rig.lead].latency_ms if self.rig.lead else 0.0
 
     @cached_property
@@ -167,6 +174,7 @@ class Recording:
 
     @cached_property
     def _read(self) -> BagSamples:
+        """Read the bag's samples. Refuse to cut at claps if the source is no video take."""
         if self.rig.cut_claps and not self.bag.is_of_videos:
             raise UsageError(f"{self.bag} has no sound to find claps in", "Cut it by times.")
         return self.bag.read_samples(self.rig)
@@ -215,6 +223,7 @@ class Recording:
 
     @cached_property
     def followers(self) -> Followers:
+        """Find which state columns follow which command columns."""
         return followers(self.rig, self.series)
 
     def texts(self, name: str, steps: Alignment) -> list[str]:
@@ -321,13 +330,16 @@ class Recording:
 
     @property
     def _calibrated(self) -> dict[str, StreamRecord]:
+        """Return the recorded streams that had a calibration and that the rig still names."""
         stored = self.bag.record.streams if self.bag.record else {}
         return {n: s for n, s in stored.items() if s.calibration and n in self.rig_file.rig.streams}
 
     @property
     def _at_rest(self) -> dict[str, Flags | None]:
+        """Return, for each stream, what its series knows of being at rest."""
         return {name: series.at_rest for name, series in self.series.items()}
 
     @property
     def _stamps_ns(self) -> dict[str, Times]:
+        """Return, for each stream, the stamps of the samples that were delivered."""
         return {name: series.delivered_ns for name, series in self.series.items()}

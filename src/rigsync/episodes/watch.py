@@ -35,4 +35,5 @@ class BagWatch:
         return sorted(bag for bag, size in self._seen.items() if size != self._done.get(bag, 0))
 
     def mark_done(self) -> None:
+        """Remember the bags last seen as handled, so that only later changes count."""
         self._done = self._seen

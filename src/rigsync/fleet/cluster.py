@@ -34,6 +34,7 @@ class Cluster:
         self._shared = [path.absolute() for path in shared]
 
     def __enter__(self) -> Cluster:
+        """Join the Ray cluster, or raise a `UsageError` if Ray or the cluster is missing."""
         self._knock()
         try:
             import ray
@@ -52,11 +53,13 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Leave the Ray cluster."""
         self._joined.close()
 
     def __call__(
         self, function: Callable[[Any], Any], items: Iterable[Any]
     ) -> Generator[Any, None, None]:
+        """Run a function on each item as Ray tasks, and yield the results in order."""
         import ray
 
         task = ray.remote(_run).options(name="rigsync", num_cpus=1, max_retries=RETRIES)
@@ -74,6 +77,7 @@ class Cluster:
                 ray.cancel(reference, force=True)
 
     def _window(self) -> int:
+        """Return how many tasks may be under way: the limit, or a number by CPU count."""
         import ray
 
         cpus = ray.cluster_resources().get("CPU", 0)
@@ -136,5 +140,6 @@ def _result(item: Any, reference: Any) -> Any:
 
 
 def _gist(error: Exception) -> str:
+    """Return the type and the first 300 characters of a Ray task's error, on one line."""
     cause = getattr(error, "cause", None) or error
     return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"

@@ -36,6 +36,7 @@ class Scratch(Objects):
     """The scratch of one run. Each attempt at a task gets new keys, so none is written twice."""
 
     def __init__(self, store: Objects) -> None:
+        """Open the same store, with a new folder name for this run's temporary files."""
         vars(self).update(store.__getstate__())
         self._run = f"scratch/{uuid.uuid4().hex}"
 
@@ -51,11 +52,13 @@ class Scratch(Objects):
             self._delete(self._run)  # Also what a worker left when it died.
 
     def _work_far(self, work: Work, job: Job) -> tuple[BagResult, list[Parcel]]:
+        """Run a job on a worker, upload its parts, and return the result and their parcels."""
         with tempfile.TemporaryDirectory(prefix="rigsync-") as staging:
             result = work(Path(staging), job)
             return replace(result, parts=[]), list(map(self._send, result.parts))
 
     def _send(self, part: Part) -> Parcel:
+        """Upload a part's files to a new scratch folder, and return where, with checksums."""
         folder = f"{self._run}/{uuid.uuid4().hex}"
         for file in part.files.values():
             self.put(f"{folder}/{file.name}", file)
@@ -74,6 +77,7 @@ class Scratch(Objects):
         return replace(parcel.part, files=files)
 
     def _delete(self, folder: str) -> None:
+        """Delete a scratch folder in the store, ignoring any failure."""
         # Credentials that may not delete are good practice; a lifecycle rule then does this.
         with contextlib.suppress(Exception):
             self._fs.rm(self._path(folder), recursive=True)

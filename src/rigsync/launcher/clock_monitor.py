@@ -13,6 +13,7 @@ from rigsync.timing.clock_health import ClockJudge, ClockReading
 
 class ClockMonitor:
     def __init__(self, settings: ClockSettings, host: str | None = None) -> None:
+        """Prepare to watch this host's clock, with a PTP or chrony reader if one is set."""
         self._host = host or socket.gethostname()
         self.host_clock = HostClock()
         self._source = settings.source

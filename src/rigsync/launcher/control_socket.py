@@ -67,11 +67,13 @@ def answering(
 
 
 def unanswered(address: RigAddress) -> DataError:
+    """Make the error for a rig whose recorder does not answer."""
     cause = f"The recorder of rig {address.rig_id} does not answer"
     return DataError(cause, "Look at the rig's output for the reason.")
 
 
 def unconfirmed(command: str) -> DataError:
+    """Make the error for a command that the recorder did not confirm."""
     cause = f"The recorder did not confirm '{command}'"
     return DataError(cause, "See what happened with: rigsync episode status")
 

@@ -44,4 +44,5 @@ def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Va
 
 
 def _sizes(errors_ms: Values) -> Values:
+    """Return the absolute values of the errors, without NaNs."""
     return np.abs(errors_ms[~np.isnan(errors_ms)])

@@ -16,6 +16,7 @@ def use_one_heap() -> None:
 
 
 def trim_heap() -> None:
+    """Collect garbage, and give free memory back to the system where libc can."""
     gc.collect()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

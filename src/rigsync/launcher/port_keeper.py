@@ -49,6 +49,7 @@ class Port:
     """One port's shared memory. A layout that is not recognised raises a `ValueError`."""
 
     def __init__(self, path: Path) -> None:
+        """Map a Fast DDS shared memory port file. Refuse one with an unknown layout."""
         with path.open("r+b") as file:
             self._memory = mmap.mmap(file.fileno(), 0)
         name = path.name.partition("_")[0].encode() + b"\0"
@@ -94,9 +95,11 @@ class Port:
             _libc.sem_post(self._pointer(lists - (SEMAPHORES - first) * SEMAPHORE_BYTES))
 
     def _is_mutex(self, offset: int) -> bool:
+        """Tell whether the bytes at this offset look like a mutex shared by processes."""
         return bool(MUTEX.unpack_from(self._memory, offset)[-1] == PROCESS_SHARED)
 
     def _pointer(self, offset: int) -> object:
+        """Return a C pointer to this offset of the mapped file."""
         return ctypes.byref(ctypes.c_char.from_buffer(self._memory, offset))
 
 

@@ -87,6 +87,7 @@ class HeardStream:
 
     @property
     def span_s(self) -> float:
+        """Return the seconds from the first message heard to the last, or 0 for none."""
         return (self.arrivals_ns[-1] - self.arrivals_ns[0]) / 1e9 if self.arrivals_ns else 0.0
 
 
@@ -102,6 +103,7 @@ class Survey:
     router: str | RigsyncError = ""  # where Zenoh's router answered, or why it did not
 
     def is_away(self, name: str) -> bool:
+        """Tell whether a stream's driver or probe has reported its device as failing."""
         status = self.drivers.get(name)
         return bool(status and status.device_error) or isinstance(
             self.probes.get(name), RigsyncError
@@ -146,6 +148,7 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
 
 
 def _middleware(guards: Guards) -> Judgement:
+    """Give a preflight verdict on the ROS middleware: a warning if other hosts are heard."""
     losses = f"Losses are counted from {guards.loss_from.replace('_', ' ')}"
     if guards.named_hosts_only:
         return "pass", losses
@@ -153,6 +156,7 @@ def _middleware(guards: Guards) -> Judgement:
 
 
 def _program(rig_file: RigFile) -> Iterator[Judgement]:
+    """Yield preflight verdicts on whether the rig is set up as its program file says."""
     seat = SeatProtocol(rig_file)
     yield from (("warn", warning) for warning in seat.warnings())
     if seat.program and not seat.warnings():
@@ -160,6 +164,7 @@ def _program(rig_file: RigFile) -> Iterator[Judgement]:
 
 
 def _until_error(verdicts: Iterator[Judgement]) -> Iterator[Judgement]:
+    """Pass verdicts on, and turn a rigsync error into a last, failing one."""
     try:
         yield from verdicts
     except RigsyncError as error:
@@ -225,6 +230,7 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
 
 
 def _has_one_sender(stream: Stream, heard: HeardStream) -> bool:
+    """Tell whether a stream seems to have one publisher, by its turns or else its rate."""
     if heard.last_raw is None:
         return stream.driver is not None  # Nothing but its own driver reaches that topic.
     if heard.last_raw.sequence or heard.last_raw.publisher:
@@ -317,6 +323,7 @@ def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judge
 
 
 def _recent(what: str, date: datetime.date, remedy: str) -> Judgement:
+    """Give a preflight verdict on something's age: a warning if it is too old."""
     days = (datetime.date.today() - date).days
     if days > RECENT_DAYS:
         return "warn", f"{what} is {days} days old. {remedy}"
@@ -342,6 +349,7 @@ def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Judgeme
 
 
 def _clock(report: ClockReport | None) -> Judgement:
+    """Give a preflight verdict on a host's clock, which fails without a sound report."""
     if report is None:
         return "fail", "Its clock node does not report. Start that host's part of the rig."
     return "pass" if report.state.is_sound else "fail", f"{report.state}: {report.message}"

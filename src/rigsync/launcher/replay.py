@@ -48,6 +48,7 @@ class Replay:
     """Iterate `moments` to the end; `comparison` is then complete."""
 
     def __init__(self, recording: Recording) -> None:
+        """Prepare to compare live steps with the offline alignment of this recording."""
         self.recording = recording
         self._rows = {t: row for row, t in enumerate(recording.alignment.steps_ns.tolist())}
         self.comparison = LiveVersusOffline(len(self._rows))
@@ -111,10 +112,12 @@ class Replay:
                 self._differ(step.time_ns, name, f"live {live}{self._lateness(name, needed_ns)}")
 
     def _lateness(self, name: str, stamp_ns: int) -> str:
+        """Say how long after its stamp a sample arrived, or '' if it was not recorded."""
         samples = self.recording.samples[name]
         late_ms = (samples.received_ns[samples.stamps_ns == stamp_ns][:1] - stamp_ns) / 1e6
         return "".join(f"; the sample arrived {ms:.0f} ms after its stamp" for ms in late_ms)
 
     def _differ(self, step_ns: int, stream: str | None, message: str) -> None:
+        """Note a difference between the live and the offline alignment at a step."""
         at_s = round((step_ns - self.recording.origin_ns) / 1e9, 3)
         self.comparison.differences.append(Difference(at_s, stream, message))

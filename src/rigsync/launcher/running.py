@@ -28,15 +28,18 @@ class RigAddress:
     has_recorder: bool = True  # on this host
 
     def as_json(self) -> str:
+        """Return the address as JSON text."""
         return json.dumps(asdict(self), default=str)
 
     @classmethod
     def of_json(cls, text: bytes) -> RigAddress:
+        """Parse an address from JSON, ignoring keys that this version does not know."""
         known = {field.name for field in fields(cls)}
         keys = {key: value for key, value in json.loads(text).items() if key in known}
         return cls(rig_path=Path(keys.pop("rig_path")), data=Path(keys.pop("data")), **keys)
 
     def require_running(self) -> None:
+        """Raise a `DataError` if the rig is no longer running."""
         if all(rig.namespace != self.namespace for rig in running_rigs()):
             raise DataError(f"Rig {self.rig_id} has stopped", "Start it again.")
 

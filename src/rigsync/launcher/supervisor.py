@@ -28,6 +28,7 @@ class Supervisor:
     def __init__(
         self, plan: LaunchPlan, nodes: Iterable[NodePlan], log: IO[str] | None = None
     ) -> None:
+        """Prepare a thread for each node, which will start it and restart it if it dies."""
         self.nodes = tuple(nodes)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.exit_codes: dict[str, int] = {}  # of nodes that ended by themselves
@@ -45,6 +46,7 @@ class Supervisor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Stop every node, and wait until all have ended."""
         self._stopping.set()
         for thread in self._threads:
             thread.join()
@@ -100,5 +102,6 @@ class Supervisor:
         process.wait()
 
     def _say(self, text: str) -> None:
+        """Print a warning to the log or to standard error, ignoring a closed stream."""
         with contextlib.suppress(OSError):  # a closed terminal must not stop the supervision
             print(f"warning: {text}", file=self._log or sys.stderr, flush=True)

@@ -163,6 +163,7 @@ def _first_dataset_among_bags(bags: Sequence[Bag]) -> Path | None:
 
 
 def _older_lerobot_among(bags: Sequence[Bag]) -> str | None:
+    """Return the format of the first source that is a LeRobot v2 dataset, or None."""
     firsts = {bag.path.parent: bag.path for bag in bags if is_of_dataset(bag.path)}
     formats = (dataset_of(path).format for root, path in firsts.items() if is_lerobot(root))
     return next((format for format in formats if " v2." in format), None)

@@ -58,6 +58,7 @@ class Images:
         return np.array(images).reshape(*chosen.shape, *self.shape[1:])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        """Decode every image, and return them as one array."""
         return np.asarray(self[:], dtype)
 
     def _at(self, step: int) -> NDArray[Any]:
@@ -79,6 +80,7 @@ class AlignedEpisode(Mapping[str, Any]):
     """
 
     def __init__(self, episode: built.Episode, position: Position) -> None:
+        """Expose an aligned episode's steps as arrays and images, by feature name."""
         self.position = position
         self.id, self.task, self.outcome = episode.id, episode.task, episode.outcome
         self.fps, self.steps = episode.fps, episode.steps
@@ -100,6 +102,7 @@ class AlignedEpisode(Mapping[str, Any]):
             self._features["subtask"] = built.instructions(self.task, episode.subtasks, self.steps)
 
     def __getitem__(self, feature: str) -> Any:
+        """Return the array or the lazily decoded images of a feature."""
         return self._features[feature]
 
     def __iter__(self) -> Iterator[str]:
@@ -139,6 +142,7 @@ class Position:
 
 @functools.lru_cache(maxsize=_MOST_OPEN_EPISODES)
 def _opened(position: Position, process: int, thread: int) -> AlignedEpisode:
+    """Open an episode. The process and thread only key the cache, so none shares one."""
     return position.open()
 
 
@@ -165,12 +169,14 @@ class Walk:
     """Runs the pipeline up to alignment. Iterating gives each episode, admitted or not."""
 
     def __init__(self, source: Place | Sequence[Place], options: Options) -> None:
+        """Find the source's bags, measure their latencies and compare their episodes."""
         self._selection = options.selection.allowing(ExclusionReason.NO_TASK)
         self._sources = plan(find(source, options).bags, options)
         measure(self._sources)
         self.comparison = compare(self._sources)
 
     def __iter__(self) -> Iterator[AlignedEpisode | Excluded]:
+        """Yield each episode, or why it is left out. A second copy of a bag is left out."""
         first_with: dict[str, Path] = {}
         for source in self._sources:
             bag = copy.copy(source.bag)

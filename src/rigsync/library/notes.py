@@ -34,6 +34,7 @@ class Notes:
         self._causes: dict[str, _Cause] = {}
 
     def add(self, episode: str, note: str, remedy: str = "") -> None:
+        """Count an episode under a note's cause. Notes that differ only in figures share one."""
         finding = re.match(_FINDING, note)
         key = finding[0] if finding else re.sub(_NUMBER, "#", note.replace(episode, ""))
         cause = self._causes.setdefault(key, _Cause(note, remedy))

@@ -76,6 +76,7 @@ def options_of(
 
 
 def path_of(given: Place | None) -> Path | None:
+    """Return a path with '~' expanded, or None if none is given."""
     return Path(given).expanduser() if given else None
 
 
@@ -125,6 +126,7 @@ def _wordings(texts: list[str]) -> dict[str, str]:
 
 
 def _task(text: str) -> str:
+    """Return a task as plain text, or raise a `UsageError` if it is not usable."""
     try:
         return plain_text(text)
     except ValueError as error:

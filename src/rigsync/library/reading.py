@@ -57,6 +57,7 @@ class Episodes(Sequence[AlignedEpisode]):
     def __getitem__(self, index: slice) -> Episodes: ...
 
     def __getitem__(self, index: int | slice) -> AlignedEpisode | Episodes:
+        """Open and return the episode at an index. A slice gives a smaller collection."""
         if isinstance(index, slice):
             return Episodes(self._listed[index], self.excluded)
         return self._listed[index].position.open()
@@ -107,6 +108,11 @@ class Steps(Sequence[Mapping[str, Any]]):
         return int(self._starts[-1])
 
     def __getitem__(self, index: Any) -> Any:
+        """Return one step's features and task, counting through all episodes.
+
+        With an action window, 'action' holds the next actions, padded with the episode's last. A
+        slice gives a list.
+        """
         index = range(len(self))[index]
         if isinstance(index, range):
             return [self[number] for number in index]

@@ -61,6 +61,7 @@ def _name(bag: Path, exclusion: ExclusionReason | None) -> str:
 
 
 def _reason(exclusion: ExclusionReason | None, findings: Sequence[Finding] = ()) -> str:
+    """Say why an episode is left out, in words safe to publish, or '' if it is not."""
     if exclusion is None:
         return ""
     checks = (finding.check for finding in findings if finding.severity != "note")

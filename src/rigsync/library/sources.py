@@ -109,6 +109,7 @@ def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]
 
 
 def _folder_collection(name: str, bags: Sequence[Bag], options: Options) -> FolderCollection:
+    """Index these bags as a collection, and bring the index up to date."""
     # It loads PyAV, which the report on a store never needs.
     from rigsync.collection.folder import FolderCollection
 
@@ -116,6 +117,7 @@ def _folder_collection(name: str, bags: Sequence[Bag], options: Options) -> Fold
 
 
 def _warn_of(collection: Collection) -> None:
+    """Print a warning for each bag that a filter cannot judge since it is unreadable."""
     for name, problem in collection.problems().items():
         print(f"warning: --where cannot tell whether {name} fits: {problem}", file=sys.stderr)
 
@@ -196,6 +198,7 @@ def catalog_of(url: str, options: Options | None = None) -> Catalog:
 
 
 def paths_of(store: Store) -> list[Path]:
+    """Return the store's folder in a list, or an empty list for a remote store."""
     return [Path(store.name)] if store.is_folder else []
 
 

@@ -24,12 +24,14 @@ class JointsListener:
     """A device's `Listener` on one stream."""
 
     def __init__(self, shell: Shell, stream: str) -> None:
+        """Subscribe to the joint messages of one stream."""
         topic, self._node = shell.topic(stream), shell.node
         self._subscription = RawSubscription(shell.node, topic, shell.rig.streams[stream].rate_hz)
         self._topic = shell.node.resolve_topic_name(topic)  # after any remapping
         self._last: RawMessage | None = None
 
     def __call__(self) -> tuple[list[HeardJoints], str]:
+        """Return the joint messages since the last call, and any reason not to trust them."""
         messages, heard = self._subscription.drain(), []
         if veto := self._veto():
             return [], veto
@@ -61,6 +63,7 @@ class Switch:
     """
 
     def __init__(self, shell: Shell, switch: Callable[[bool], str], service: str = "") -> None:
+        """Offer a SetBool service whose requests are passed to `switch`."""
         self._switch = switch
         self._answers = ("accepted", "ignored") if service else ("armed", "disarmed")
         self._service: Any = shell.node.create_service(
@@ -85,6 +88,11 @@ class Reconnecting(Switch):
     """Lets an operator reconnect a device that `connects_on_request`."""
 
     def __init__(self, shell: Shell, link: DeviceLink) -> None:
+        """Offer the reconnect service.
+
+        After a driver's restart, wait for an operator. A marker file in the data folder tells a
+        restart from a first start.
+        """
         super().__init__(shell, self._reconnect, reconnect_service(shell.stream))
         self._link = link
         # `up` and launch restart a driver that ends, which is no operator's request either.
@@ -95,6 +103,7 @@ class Reconnecting(Switch):
         marker.touch()
 
     def _reconnect(self, is_asked: bool) -> str:
+        """Reconnect the device if asked, and return no refusal."""
         if is_asked:
             self._link.reconnect()
         return ""
@@ -102,6 +111,7 @@ class Reconnecting(Switch):
 
 class Arming(Switch):
     def __init__(self, shell: Shell, follower: Follower, command_stream: str) -> None:
+        """Offer the service that arms a follower, and feed the follower its commands."""
         super().__init__(shell, self._set_armed)
         self._log, self._follower = shell.log, follower
         self._commands = JointsListener(shell, command_stream)
@@ -111,6 +121,7 @@ class Arming(Switch):
         shell.log.info("Not armed. With 'drive: true', `rigsync arm` lets it follow")
 
     def serve(self) -> bool:
+        """Answer arming requests, log a change of the armed state, and tell if there was one."""
         super().serve()
         follower = self._follower
         changed, self._was_armed = follower.armed != self._was_armed, follower.armed
@@ -119,6 +130,7 @@ class Arming(Switch):
         return changed
 
     def _set_armed(self, armed: bool) -> str:
+        """Arm or disarm the follower, and return why it refused, or ''."""
         if not armed:
             self._follower.disarm("an operator disarmed it", by_operator=True)
             return ""

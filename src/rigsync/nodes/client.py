@@ -77,12 +77,14 @@ class RigClient:
         self._executor.add_node(self.node)
 
     def close(self) -> None:
+        """Destroy the client's node, and shut its ROS context down if it made it."""
         self._executor.shutdown()
         self.node.destroy_node()
         if self._owns_context:
             self._context.try_shutdown()
 
     def status(self) -> Status:
+        """Return the recorder's status, or raise a `DataError` if it does not answer in time."""
         give_up_s = time.monotonic() + CONNECT_S
         while (status := self._try_status()) is None:
             if time.monotonic() > give_up_s:
@@ -90,6 +92,7 @@ class RigClient:
         return status
 
     def command(self, command: str, arguments: Mapping[str, str]) -> Status:
+        """Send the recorder a command, and return its status. Raise if it does not confirm."""
         # DDS can lose the first reply to a new client. Asking for the status is safe to repeat.
         self.status()
         response = self._call(self._client, _request({"command": command, **arguments}), COMMAND_S)
@@ -98,30 +101,39 @@ class RigClient:
         return read_answer(response.result.successful, response.result.reason)
 
     def set_shift(self, **shift: str) -> Status:
+        """Set the operator, task or other labels of later episodes, and return the status."""
         return self.command("shift", shift)
 
     def start(self, **shift: str) -> Status:
+        """Start an episode, with any changed labels, and return the recorder's status."""
         return self.command("start", shift)
 
     def stop(self, **ending: str) -> Status:
+        """End the episode with its outcome or other labels, and return the recorder's status."""
         return self.command("stop", ending)
 
     def subtask(self, **mark: str) -> Status:
+        """Mark the start of a subtask in the episode, and return the recorder's status."""
         return self.command("subtask", mark)
 
     def discard(self) -> Status:
+        """Mark the current or the last episode as discarded, and return the status."""
         return self.command("discard", {})
 
     def arm(self) -> list[str]:
+        """Arm every driven follower, so that it moves. Raise if one refuses."""
         return self._switch_on(self._followers, "Cannot arm")
 
     def disarm(self) -> list[str]:
+        """Disarm every driven follower."""
         return self._switch_off(self._followers)
 
     def hand_over(self) -> list[str]:
+        """Give control to the policy. Raise if that is refused."""
         return self._switch_on(self._handovers, "Cannot give the policy")
 
     def take_over(self) -> list[str]:
+        """Take control from the policy, and give it to the person."""
         return self._switch_off(self._handovers)
 
     def reconnect(self) -> list[str]:
@@ -190,16 +202,19 @@ class RigClient:
         publisher.publish(String(data=given.model_dump_json(exclude_defaults=True)))
 
     def console_listens(self) -> bool:
+        """Tell whether an operator console is subscribed to this client's inputs."""
         return bool(self._console[0].get_subscription_count())
 
     @functools.cached_property
     def _console(self) -> tuple[Any, deque[Any]]:
+        """Make the publisher of console inputs, and a queue that holds its newest view."""
         views: deque[Any] = deque(maxlen=1)
         self.node.create_subscription(String, VIEW_TOPIC, lambda v: views.append(v), LAST_ONLY)
         return self.node.create_publisher(String, INPUT_TOPIC, qos(10)), views
 
     @functools.cached_property
     def _followers(self) -> list[str]:
+        """Name the arms that the rig drives, or raise a `UsageError` if there are none."""
         if names := driven_arms(rig_file_of(self._address).rig):
             return names
         remedy = "Give a follower 'drive: true' in the rig file, and start the rig again."
@@ -207,11 +222,13 @@ class RigClient:
 
     @functools.cached_property
     def _handovers(self) -> list[str]:
+        """Name the streams that a policy can command, or raise a `UsageError` if none."""
         if names := list(rig_file_of(self._address).rig.handovers):
             return names
         raise UsageError(f"Rig {self._address.rig_id} takes no policy", NO_HANDOVER)
 
     def _arm_client(self, name: str) -> Any:
+        """Return the client of a stream's arming service, making it on first use."""
         if name not in self._arm_clients:
             self._arm_clients[name] = self.node.create_client(SetBool, arm_service(name))
         return self._arm_clients[name]
@@ -225,6 +242,7 @@ class RigClient:
         return "its driver does not answer"
 
     def _try_status(self) -> Status | None:
+        """Ask the recorder for its status once, and return None if it does not answer."""
         response = self._try(self._client, _request({"command": "status"}))
         return response and read_answer(response.result.successful, response.result.reason)
 
@@ -252,6 +270,7 @@ class RigClient:
 
 
 def _request(arguments: Mapping[str, str]) -> Any:
+    """Pack text arguments as the ROS parameter request that the recorder takes."""
     parameters: list[Any] = [Parameter(key, value=plain(text)) for key, text in arguments.items()]
     return SetParametersAtomically.Request(parameters=[p.to_parameter_msg() for p in parameters])
 
@@ -265,6 +284,7 @@ class RunningRig(RigClient):
         self.supervisor = supervisor
 
     def close(self) -> None:
+        """Close the client, and delete shared memory files that dead nodes left behind."""
         super().close()
         clear_dead_memory()
 
@@ -286,6 +306,7 @@ class RunningRig(RigClient):
         return list(status.problems) if status else ["the recorder does not answer"]
 
     def wait_until_ready(self, timeout_s: float = 60.0) -> None:
+        """Block until the rig can record, or raise a `DataError` that says what is missing."""
         give_up_s = time.monotonic() + timeout_s
         while problems := self.waiting_for():
             if time.monotonic() > give_up_s:

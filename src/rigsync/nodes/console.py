@@ -177,6 +177,7 @@ class _ConsoleTopics:
     """The topics that the controller listens to."""
 
     def __init__(self, shell: Shell, controller: ConsoleController) -> None:
+        """Subscribe to the status, diagnostics, inputs and gamepad that the console follows."""
         self._shell, self._controller, self._buttons = shell, controller, Buttons()
         self.is_idle = False  # and able to start: what refuses a start is shown already
         node, joy_topic = shell.node, shell.rig.console.joy_topic
@@ -212,11 +213,13 @@ class _PreviewFeed(RawSubscription):
     """Subscribed only while someone watches."""
 
     def __init__(self, shell: Shell, name: str, preview: Preview) -> None:
+        """Subscribe to a camera for its preview, at the console's preview rate."""
         super().__init__(shell.node, shell.topic(name), rate_hz=0.5)  # the shortest queue
         self._preview, self._period_s = preview, 1 / shell.rig.console.preview_hz
         self._due_s = 0.0
 
     def tick(self) -> None:
+        """Show the newest frame if one is due. Pause the subscription while nobody watches."""
         if not self._preview.is_watched:
             self.pause()
         elif (arrived := self.drain()) and time.monotonic() >= self._due_s:

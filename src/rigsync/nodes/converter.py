@@ -95,6 +95,7 @@ def _take_in(
 
 
 def _stop_if_asked(shell: Shell) -> None:
+    """Raise an internal error that ends the work if the node is shutting down."""
     if shell.stopping.is_set():
         raise _StoppedError
 
@@ -135,6 +136,7 @@ def _give_way() -> None:
 
 
 def _has_verdict(bag: Path) -> bool:
+    """Tell whether a bag's sidecar holds a verdict. An unreadable one holds none."""
     try:
         return any(entry["kind"] == "verdict" for entry in read_entries(bag / SIDECAR_NAME))
     except RigsyncError:
@@ -142,6 +144,7 @@ def _has_verdict(bag: Path) -> bool:
 
 
 def _is_due(bag: Path) -> bool:
+    """Tell whether a bag's first episode waits to be checked. An unreadable bag does not."""
     with contextlib.suppress(RigsyncError, OSError):
         return trail_of(planned_demonstrations(Bag(bag), _READING)[0]).is_due
     return False

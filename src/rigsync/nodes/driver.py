@@ -61,6 +61,7 @@ class _Outlet:
     """One stream's topics. Each is advertised with its first sample, which decides its type."""
 
     def __init__(self, shell: Shell, name: str, link: DeviceLink) -> None:
+        """Prepare to publish one stream of a device, and to count its samples."""
         self._shell, self._name, self._stream = shell, name, shell.rig.streams[name]
         self._link = link
         self._topic = shell.topic(name)

@@ -50,6 +50,7 @@ class PolicyLink:
         rig: str | None = None,
         blend_ms: float = BLEND_MS,
     ) -> None:
+        """Connect a policy to a running rig, aligning its inputs as the dataset's were."""
         self._address = address = find_rig(rig)
         self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
         self._schedule = ActionSchedule(self.observer, blend_ms)
@@ -83,6 +84,7 @@ class PolicyLink:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Stop the link's thread, and close its connection to the rig."""
         self._is_closed = True
         self._thread.join()
         self._client.close()
@@ -140,6 +142,7 @@ class PolicyLink:
         return self._schedule.remaining(self._last_step().time_ns - half_step_ns)
 
     def _last_step(self) -> SyncedStep:
+        """Return the newest observation's step, or raise a `UsageError` if none has come."""
         if self.step is None:
             raise UsageError("There is no observation yet", "Iterate the link first.")
         return self.step

@@ -142,6 +142,7 @@ def listen(
 
 
 def _is_awaited(rig: Rig, name: str, results: Survey) -> bool:
+    """Tell whether preflight should go on waiting to hear from a stream."""
     heard = results.streams[name]
     if results.is_away(name) or any(name == handover.policy for handover in rig.handovers.values()):
         return False

@@ -44,6 +44,7 @@ def queue_depth(rate_hz: float | None) -> int:
 
 
 def qos(rate_hz: float | None, *, latched: bool = False, reliable: bool = True) -> QoSProfile:
+    """Make a ROS quality-of-service profile, with a queue deep enough for this rate."""
     return QoSProfile(
         depth=queue_depth(rate_hz),
         reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
@@ -102,6 +103,7 @@ class RawSubscription:
     def __init__(
         self, node: Node, topic: str, rate_hz: float | None = None, counts_losses: bool = False
     ) -> None:
+        """Prepare to take a topic's serialized messages, whatever its type proves to be."""
         self.topic = topic
         self.type_name = ""
         self.message_class: Any = None
@@ -165,6 +167,7 @@ class RawSubscription:
         return [self.decode(raw) for raw in self.drain()]
 
     def decode(self, raw: RawMessage) -> Any:
+        """Deserialize a raw message into the topic's ROS message class."""
         return deserialize_message(raw.data, self.message_class)
 
     def lost_count(self) -> int | None:

@@ -88,6 +88,7 @@ class _Feed:
     """Keeps a `Source` current with its topic."""
 
     def __init__(self, node: Node, source: Source, is_others: bool) -> None:
+        """Subscribe to a topic that is to be recorded, counting lost messages."""
         self.source, self._is_others = source, is_others
         rate_hz = source.rate_hz
         if rate_hz and source.keeps_last:
@@ -123,6 +124,7 @@ class _Feed:
 
 
 def _pass_statuses(messages: list[RawMessage], recorder: Recorder) -> None:
+    """Pass the recorder the diagnostics of drivers, clocks and the converter."""
     for message in messages:
         # Most of the topic is the synchronizer's, which is not worth decoding.
         if any(word in message.data for word in (b"stamp_source", b"grandmaster", b"converter")):
@@ -134,6 +136,7 @@ class _StatusPublisher:
     """Publishes the status when it changes, and the recorder's health at a steady rate."""
 
     def __init__(self, shell: Shell, recorder: Recorder) -> None:
+        """Make the latched publisher of the recorder's status."""
         self._shell, self._recorder = shell, recorder
         self._publisher = shell.publisher(String, STATUS_TOPIC, latched=True)
         self.last = Status(state="idle", problems=("not started",))
@@ -221,6 +224,7 @@ def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
 
 
 def _text_of(value: Any) -> str:
+    """Return a ROS parameter's value as text, or '' if it is not set."""
     # `ros2 service call` is shorter when `type: 4` may be left out.
     if value.type == ParameterType.PARAMETER_NOT_SET:
         return str(value.string_value)

@@ -58,6 +58,7 @@ def play(recording: Recording, moments: Iterable[Moment], rate: float, start_s: 
 
 
 def _suits_rosbag2(bag: Bag) -> bool:
+    """Tell whether rosbag2 is installed and can play this bag."""
     has_metadata = bag.path.is_file() or (bag.path / "metadata.yaml").exists()
     is_ros2 = all(file.suffix in (".mcap", ".db3") for file in bag.files) and all(
         channel.encoding == "cdr" for channel in bag.channels
@@ -111,6 +112,7 @@ def _resume_when_heard(shell: Shell) -> None:
 
 class _Player:
     def __init__(self, shell: Shell) -> None:
+        """Prepare to publish a bag's messages and steps, and offer a 'pause' service."""
         self._shell, self._paused = shell, False
         self._steps = StepPublisher(shell)
         self._publishers: dict[str, Any] = {}
@@ -154,5 +156,6 @@ class _Player:
             publisher.wait_for_all_acked(Duration(seconds=1))
 
     def _pause(self, request: Any, response: Any) -> Any:
+        """Handle the 'pause' service: pause or resume playing, and report success."""
         self._paused, response.success = request.data, True
         return response

@@ -40,6 +40,7 @@ class Shell:
     recording: Recording | None = None  # the one that is being played
 
     def __post_init__(self) -> None:
+        """Set the node's rig and logger, and make its publisher of diagnostics."""
         self.rig = self.recording.rig if self.recording else self.rig_file.rig
         self.log = self.node.get_logger()
         self._born_s, self._beaten_s = time.monotonic(), 0.0
@@ -95,4 +96,5 @@ def statuses_of(array: Any) -> Iterator[Diagnostic]:
 
 
 def _text(value: object) -> str:
+    """Return a value as text, with booleans in lower case."""
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -84,6 +84,7 @@ class Inputs:
         on_type: Callable[[str, Any], None] = lambda *_: None,
         prefix: str = "",
     ) -> None:
+        """Subscribe to every topic of the rig's streams."""
         self._on_type = on_type
         self._channels: dict[RawSubscription, Channel] = {}
         self._subscriptions = [
@@ -147,6 +148,7 @@ class StepPublisher:
 
 
 def _type_of(stream: Stream) -> Any:
+    """Choose the ROS message class in which a stream's aligned values are published."""
     if stream.kind is Kind.TEXT:
         return String
     return _STAMPED.get(

@@ -45,10 +45,12 @@ class Checked:
 
     @property
     def verdict(self) -> Verdict:
+        """Return a person's verdict if there is one, or else that of the checks."""
         return self.person or self.rules
 
     @property
     def findings(self) -> Sequence[Finding]:
+        """Return the checks' findings, with the fresh comparison in place of a stored one."""
         if self.compared is None:
             return self.rules.findings
         return [*(f for f in self.rules.findings if f.check != REPLACED_CHECK), *self.compared]

@@ -62,6 +62,7 @@ class Update:
         privacy: Privacy | None,
         on_result: Callable[[BagResult], None],
     ) -> None:
+        """Prepare to bring a dataset up to date with these sources, by its stored recipe."""
         self._dataset = dataset
         self._on_result = on_result
         self._is_release = bool(options.release)
@@ -162,6 +163,7 @@ class Update:
         )
 
     def _list_left_out(self) -> None:
+        """Write to the dataset which episodes are left out and why, unless it is a release."""
         if not self._is_release:  # It has an account of its own.
             before = self._dataset.left_out
             self._dataset.set_left_out(left_out_after(before, self._results, not self._privacy))
@@ -206,11 +208,13 @@ class Update:
             self._on_result(result)
 
     def _remember(self, results: list[BagResult]) -> None:
+        """Note in the recipe how each source that did not fail was read."""
         for result in results:
             if result.source and result.recipe and result.status != "failed":
                 self._recipe.note(result.source, result.recipe)
 
     def _stored_recipe(self) -> dict[str, object] | None:
+        """Return the recipe to store in the dataset, or None for a release."""
         return None if self._is_release else self._recipe.stored()
 
     def _remove_partial_copies(self) -> None:
@@ -271,6 +275,7 @@ class Update:
         return False
 
     def _keep_held_out_apart(self, batch: list[BagResult]) -> None:
+        """Raise a `DataError` rather than add training episodes to a held-out dataset."""
         if self._is_release or ExclusionReason.HELD_OUT in self._recipe.selection.allow:
             return
         given = {result.source for result in batch}

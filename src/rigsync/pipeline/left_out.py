@@ -41,5 +41,6 @@ def left_out_after(
 
 
 def _wording(refusal: Refusal) -> str:
+    """Say why an episode is left out, in words that are safe to publish."""
     is_by_check = refusal.reason in _BY_A_CHECK and refusal.subject
     return public_wording(refusal.reason, [refusal.subject] if is_by_check else [])

@@ -76,6 +76,7 @@ class SourceRecipe(Options):
 
     @classmethod
     def of(cls, options: Options, bag: Bag) -> SourceRecipe:
+        """Describe how a bag is read under these options, for storing with a dataset."""
         draft = digest(bag.draft) if bag.draft and not options.rig else ""
         reading = {key: getattr(options, key) for key in _READING_FLAGS}
         return cls().as_stored(**reading, like=likeness(bag), draft=draft)
@@ -170,6 +171,7 @@ class Recipe(Model):
 
     @property
     def has_rig_for_foreign_bags(self) -> bool:
+        """Tell whether a stored reading gives a rig file that is not tied to similar bags."""
         return any(reading.rig and not reading.like for reading in self.readings.values())
 
     def with_options(self, options: Options) -> Recipe:

@@ -106,6 +106,7 @@ class BagResult:
     refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
 
     def fail(self, error: RigsyncError) -> None:
+        """Mark the bag as failed with this error, and forget what it had produced."""
         self.status = "failed"
         self.error = error
         self.parts = []
@@ -275,6 +276,7 @@ def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> N
 def _is_unchanged(
     known: Known, demonstration: Demonstration, fingerprint: str, options: Options
 ) -> bool:
+    """Tell whether the dataset already holds this episode, intact and still allowed."""
     if not known.entry or known.is_damaged or known.entry.fingerprint != fingerprint:
         return False
     is_allowed = ExclusionReason.REVIEW in options.selection.allow
@@ -328,6 +330,7 @@ def _failure_into(result: BagResult) -> Iterator[None]:
 
 
 def _admit(demonstration: Demonstration, trail: Trail, options: Options) -> None:
+    """Raise if the episode must be left out. A missing task is a `UsageError`."""
     if refusal := refusal_of(demonstration, trail, options):
         if refusal.reason is ExclusionReason.NO_TASK:
             raise UsageError(*refusal.error().args)

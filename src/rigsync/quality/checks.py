@@ -78,6 +78,7 @@ class Assessment:
 
     @property
     def standing(self) -> Standing:
+        """Return good, review or rejected, by the severity of the worst finding."""
         worst = worst_of(self.findings)
         return _STANDINGS[worst.severity if worst else "note"]
 

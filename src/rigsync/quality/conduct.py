@@ -94,4 +94,5 @@ def idle(episode: Evidence) -> Iterator[Finding]:
 
 
 def _plain(check: str, severity: Severity, message: str, remedy: str) -> Finding:
+    """Make a finding about a whole episode."""
     return Finding(check=check, severity=severity, message=message, remedy=remedy)

@@ -154,10 +154,12 @@ class Evidence:
 
     @cached_property
     def followers(self) -> Followers:
+        """Find which state columns follow which command columns."""
         return followers(self.rig, self.series)
 
     @cached_property
     def at_steps(self) -> dict[str, Values]:
+        """Return each numeric stream's values at the aligned steps."""
         return values_at(self.series, self.alignment)
 
     @cached_property
@@ -198,4 +200,5 @@ def stretches(
 
 
 def seconds(span_ns: Span) -> float:
+    """Return the length of a span in seconds."""
     return (span_ns[1] - span_ns[0]) / 1e9

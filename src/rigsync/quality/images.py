@@ -30,6 +30,7 @@ class ImageLog:
     """What one camera's images looked like, by index in its series."""
 
     def __init__(self, limits: Thresholds, is_depth: bool, is_video: bool = False) -> None:
+        """Start an empty log of what one camera's decoded images showed."""
         self._range_mm = np.multiply(limits.depth_range_m, 1000) if is_depth else None
         self.seen: dict[int, tuple[Any, ...]] = {}
         self.errors: dict[int, DataError] = {}
@@ -150,6 +151,7 @@ def _held(episode: Evidence, times_ns: Times, changes: Values) -> Flags:
 
 
 def _moving_at(episode: Evidence, times_ns: Times) -> Flags:
+    """Tell for each time whether the robot was moving. Without joints it never was."""
     if episode.is_moving is None or not len(episode.is_moving):
         return np.zeros(len(times_ns), bool)
     return episode.is_moving[np.searchsorted(episode.alignment.steps_ns[:-1], times_ns)]

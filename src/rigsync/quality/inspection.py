@@ -36,6 +36,7 @@ class Inspection:
     """
 
     def __init__(self, demonstration: Demonstration) -> None:
+        """Start checking an episode, with the checks that need no decoded images."""
         self.demonstration = demonstration
         self.limits = demonstration.whole.rig.thresholds(
             demonstration.record.task_id, demonstration.record.instruction
@@ -108,6 +109,7 @@ class Inspection:
                     return
 
     def _checksums(self) -> Iterator[Finding]:
+        """Yield a finding for each file that has changed. Skip a bag with no checksums."""
         if not self.demonstration.record.checksums:
             raise NotApplicable(Skip.NO_CHECKSUMS)
         for name in self.demonstration.bag.changed_files():
@@ -181,6 +183,7 @@ def trail_of(demonstration: Demonstration, entries: list[Entry] | None = None) -
 
 
 def _clock_error(recording: Recording) -> ClockError | None:
+    """Return the error if a recording's streams are not on one clock, or else None."""
     try:
         recording.require_one_clock()
     except ClockError as error:
@@ -195,4 +198,5 @@ def _fault(
     stream: str | None = None,
     severity: Severity = "reject",
 ) -> Finding:
+    """Make a finding, by default one that rejects the episode as damaged."""
     return Finding(check=check, severity=severity, stream=stream, message=message, remedy=remedy)

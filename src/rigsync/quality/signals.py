@@ -315,6 +315,7 @@ def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
 
 
 def _was_commanded_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bool:
+    """Tell whether the arm, not counting its gripper, was told to move during a span."""
     steps_ns = episode.alignment.steps_ns
     during = (steps_ns > span[0]) & (steps_ns < span[1] - _MAX_LAG_S * 1e9)
     arm = [
@@ -325,5 +326,6 @@ def _was_commanded_to_move(episode: Evidence, name: str, span: tuple[int, int]) 
 
 
 def _is_gripper(rig: Rig, name: str, column: int) -> bool:
+    """Tell whether a stream's column is a gripper or a finger, by its kind or name."""
     stream = rig.streams[name]
     return stream.kind is Kind.GRIPPER or bool(GRIPPER_OR_DIGIT.search(stream.fields[column]))

@@ -300,6 +300,7 @@ def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:
 
 
 def _steady(episode: Evidence) -> Iterator[tuple[str, Samples]]:
+    """Yield each stream that has a rate and enough header stamps, with those samples."""
     for name, samples in _own(episode):
         stamped = samples[samples.header_ns > 0]
         if episode.rig.streams[name].rate_hz and len(np.unique(stamped.stamps_ns)) > _MIN_SAMPLES:
@@ -307,6 +308,7 @@ def _steady(episode: Evidence) -> Iterator[tuple[str, Samples]]:
 
 
 def _paced(episode: Evidence) -> Iterator[tuple[str, Times]]:
+    """Yield each stream that has a rate and enough samples, with its distinct stamps."""
     for name, samples in _own(episode):
         stamps_ns = np.unique(samples.stamps_ns)
         if episode.rig.streams[name].rate_hz and len(stamps_ns) > _MIN_SAMPLES:

@@ -61,6 +61,7 @@ class Verdict(Model):
 
     @property
     def worst(self) -> Finding | None:
+        """Return the gravest of its findings, or None if it has none."""
         return worst_of(self.findings)
 
 

@@ -27,6 +27,7 @@ class Capture:
     """`add` never waits for the disk. Past `QUEUE_BYTES` it drops messages, and counts them."""
 
     def __init__(self, folder: Path, rig_text: str, record: EpisodeRecord) -> None:
+        """Start the thread that writes an episode's bag into this folder."""
         self.folder = folder
         self.record = record
         self.tallies: dict[str, Tally] = defaultdict(Tally)  # by live topic

@@ -56,11 +56,13 @@ def claim_domain(seed: str) -> Iterator[int]:
 
 
 def _users_domain() -> int:
+    """Return the number in ROS_DOMAIN_ID, or 0 if it holds none."""
     text = os.environ.get("ROS_DOMAIN_ID", "")
     return int(text) if text.isdecimal() else 0
 
 
 def _dds_listens_on(domain_id: int) -> bool:
+    """Tell whether a UDP socket of this host is bound to a DDS port of this domain."""
     first_port = 7400 + 250 * domain_id
     try:
         sockets = Path("/proc/net/udp").read_text().splitlines()[1:]

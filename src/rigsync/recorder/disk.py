@@ -20,6 +20,7 @@ FLOOR_SHARE = 0.25
 
 class DiskWatch:
     def __init__(self, data: Path, rig_file: RigFile) -> None:
+        """Check the free space and the rig file now, and start a thread that goes on doing so."""
         self.warnings: list[str] = []
         self._data, self._reserve_gb = data, rig_file.rig.recording.reserve_gb
         self._rig_path, self._rig_text = Path(rig_file.origin), rig_file.text
@@ -55,6 +56,7 @@ class DiskWatch:
 
 
 def _keep_looking(reference: weakref.ref[DiskWatch]) -> None:
+    """Have a disk watch look again at intervals, until it is garbage collected."""
     while watch := reference():
         watch.look()
         del watch

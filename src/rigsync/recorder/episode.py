@@ -26,6 +26,7 @@ class OpenEpisode:
     def __init__(
         self, capture: Capture, streams: Mapping[str, Source], watch: TimeWatch, post_roll_s: float
     ) -> None:
+        """Start following an episode that is being recorded."""
         self.capture = capture
         self.ending: dict[str, Any] = {}  # changes to the record; empty until it is to stop
         self.is_finishing = False
@@ -38,6 +39,7 @@ class OpenEpisode:
 
     @property
     def lossy_streams(self) -> list[str]:
+        """Name the streams that have dropped messages in this episode."""
         tallies = self.capture.tallies
         return [
             name for name, stream in self._streams.items() if tallies[stream.live_topic].dropped
@@ -99,13 +101,16 @@ class OpenEpisode:
 
     @property
     def _rollout(self) -> Rollout | None:
+        """Return who had control and when, up to the episode's stop or else to now."""
         return self.control.rollout(self.ending.get("stop_ns") or time.time_ns())
 
     def _has_waited_enough(self, now_s: float) -> bool:
+        """Tell whether every stream has caught up with the stop, or the wait is over."""
         behind = (source.is_behind(self._needed_ns) for source in self._streams.values())
         return now_s >= self._give_up_s or not any(behind)
 
     def _count_missing_tails(self) -> None:
+        """Count, into each stream's tally, the last messages that never arrived."""
         for source in self._streams.values():
             tally, owed = self.capture.tallies[source.live_topic], source.owed(self._needed_ns)
             tally.undelivered = owed

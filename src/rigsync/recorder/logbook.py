@@ -27,6 +27,7 @@ class Logbook(Model):
 
     @classmethod
     def load(cls, data: Path) -> Logbook:
+        """Read a data folder's logbook, or give an empty one. Refuse one that is unreadable."""
         path = data / LOGBOOK_NAME
         try:
             return cls.model_validate_json(path.read_bytes())
@@ -38,6 +39,7 @@ class Logbook(Model):
             raise UsageError(cause, remedy) from None
 
     def save(self, data: Path) -> None:
+        """Write the logbook into a data folder, so that it survives a crash."""
         write_durably(data / LOGBOOK_NAME, self.model_dump_json(indent=2) + "\n")
 
     def next_take(self, data: Path, session_id: str) -> int:

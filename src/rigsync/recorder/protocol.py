@@ -16,6 +16,7 @@ from rigsync.spec.vocabulary import UNKNOWN
 
 class SeatProtocol:
     def __init__(self, rig_file: RigFile) -> None:
+        """Load the program file that a rig names, if any, and take its tasks or the rig's."""
         self.program = load_program(rig_file)
         self._rig = rig_file.rig
         self._tasks = (self.program or self._rig).tasks
@@ -35,10 +36,12 @@ class SeatProtocol:
         return shift
 
     def subtasks(self, shift: Shift) -> tuple[str, ...]:
+        """Return the subtasks of the shift's task, or none if the task is unknown."""
         task_id = find_task(self._tasks, shift.task_id, shift.instruction)
         return self._tasks[task_id].subtasks if task_id else ()
 
     def refuse_withdrawn(self, shift: Shift) -> None:
+        """Raise a `UsageError` if the shift's operator or site has withdrawn consent."""
         site_id = self._rig.rig.site
         withdrawn = withdrawals(self.program, site_id, shift.operator_id) if self.program else {}
         for flag in withdrawn.values():
@@ -46,6 +49,7 @@ class SeatProtocol:
             raise UsageError(f"Cannot start: {flag.message}", remedy)
 
     def for_record(self, shift: Shift) -> ProgramRecord | None:
+        """Return the program's id, version and this task for a bag, or None with no program."""
         if self.program is None:
             return None
         task_id = find_task(self._tasks, shift.task_id, shift.instruction)

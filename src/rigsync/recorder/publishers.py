@@ -29,6 +29,7 @@ class PublisherWatch:
     """
 
     def __init__(self, rate_hz: float | None) -> None:
+        """Start watching a topic for publishers that restart or that mix."""
         self._listed: set[bytes] = set()
         self._pause_s = silence_limit_s(rate_hz, SHORTEST_RESTART_S) if rate_hz else math.inf
         self._crashed: set[bytes] = set()
@@ -80,5 +81,6 @@ class PublisherWatch:
         return len(self._turns_s) == MIXED_TURNS and now_s - self._turns_s[0] < MIXED_WINDOW_S
 
     def _is_too_fast(self) -> bool:
+        """Tell whether recent messages came much faster than one publisher would send."""
         sent_ns = self._sent_ns
         return len(sent_ns) == sent_ns.maxlen and sent_ns[-1] - sent_ns[0] < MIXED_WINDOW_S * 1e9

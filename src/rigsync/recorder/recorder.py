@@ -46,6 +46,7 @@ class Recorder:
     def __init__(
         self, rig_file: RigFile, data: Path, namespace: str = "", guards: Guards | None = None
     ) -> None:
+        """Prepare to record a rig into a data folder, going on from its logbook."""
         self._guards = guards
         self._rig_text, self._rig, self._data = rig_file.text, rig_file.rig, data
         self._cameras = load_calibrations(rig_file)
@@ -75,6 +76,7 @@ class Recorder:
         self._one_command = threading.Lock()
 
     def hear(self, source: Source, messages: list[RawMessage]) -> None:
+        """Take in a topic's new messages, and record them if an episode is open."""
         with self._lock:
             source.hear(messages, time.monotonic())
             self._keep(source, messages)
@@ -163,6 +165,7 @@ class Recorder:
             )
 
     def set_shift(self, **shift: str) -> Status:
+        """Change and save the labels that later episodes get, and return the status."""
         with self._one_command:
             self._save(shift=self._protocol.completed(changed_shift(self._logbook.shift, shift)))
             return self.status()
@@ -208,6 +211,7 @@ class Recorder:
             return self.status()
 
     def subtask(self, **mark: str) -> Status:
+        """Mark the start of a subtask, and return the status. Refuse if none is recording."""
         with self._lock:
             if (episode := self._episode) is None or episode.ending:
                 raise UsageError("No episode is being recorded", "Start one first.")
@@ -255,9 +259,11 @@ class Recorder:
             self._recovery.join(RECOVERY_WAIT_S)
 
     def _folder(self, record: EpisodeRecord) -> Path:
+        """Return the folder of an episode's bag."""
         return self._data / BAGS_FOLDER / record.folder
 
     def _save(self, **changes: Any) -> None:
+        """Update the logbook with these changes and the last episode, and save it if changed."""
         logbook = self._logbook.model_copy(update={"last_episode": self._last, **changes})
         if logbook != self._logbook:
             logbook.save(self._data)
@@ -307,6 +313,7 @@ class Recorder:
             return capture
 
     def _keep(self, source: Source, messages: list[RawMessage]) -> None:
+        """Add messages to the open episode's bag, and note any handover of control."""
         if self._episode and not self._episode.is_finishing and source.channel and messages:
             self._episode.capture.add(source, source.channel, messages)
             if source is self._handover:
@@ -325,6 +332,7 @@ class Recorder:
         return ours
 
     def _await_close(self, capture: Capture) -> None:
+        """Block until an episode's bag is closed. Raise a `DataError` if writing failed."""
         while (episode := self._episode) and episode.capture is capture:
             time.sleep(POLL_S)
         if capture.error:
@@ -332,6 +340,7 @@ class Recorder:
             raise DataError(self._mishap, remedy)
 
     def _interrupt(self, episode: OpenEpisode, reason: Reason, why: str) -> None:
+        """End an episode as interrupted and remember why, unless it is ending already."""
         if not episode.ending:
             self._mishap = f"The episode was interrupted: {why}"
         episode.interrupt(reason, self._mishap)

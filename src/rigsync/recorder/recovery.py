@@ -36,9 +36,11 @@ class Recovery:
 
     @property
     def status(self) -> str:
+        """Return 'recovered', 'failed', or 'open' for a bag that is still being written."""
         return "recovered" if self.record else "failed" if self.error else "open"
 
     def __str__(self) -> str:
+        """Say what became of the bag, and how many bytes could not be read."""
         if self.record:
             lasted_s = ((self.record.stop_ns or 0) - (self.record.start_ns or 0)) / 1e9
             text = f"{self.bag} was recovered: {lasted_s:.1f} s, {self.record.outcome}"
@@ -72,6 +74,7 @@ def recover(top: Path, pause: Callable[[], object] = lambda: None) -> Iterator[R
 
 
 def _is_finished(folder: Path) -> bool:
+    """Tell whether a bag's sidecar holds the checksums that closing it writes."""
     return any("checksums" in e.get("changes", ()) for e in read_entries(folder / SIDECAR_NAME))
 
 

@@ -45,6 +45,7 @@ class Source:
     _held: dict[bytes, RawMessage] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        """Start watching the topic's publishers."""
         self.publishers = PublisherWatch(self.rate_hz)
 
     @property
@@ -110,9 +111,11 @@ class Source:
 
     @property
     def _is_ours(self) -> bool:
+        """Tell whether a rigsync driver has reported publishing on this topic."""
         return self.published[1] > 0
 
     def _hold(self, message: RawMessage) -> None:
+        """Keep each publisher's newest message, forgetting the oldest publishers."""
         # Each publisher of a latched topic has a last word. Where the middleware does not name
         # publishers, as many messages are kept as there are publishers.
         key = message.publisher or message.publish_ns.to_bytes(8, "big")

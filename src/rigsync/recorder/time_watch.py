@@ -35,6 +35,7 @@ class TimeWatch:
         self._faults: dict[str, Counter[str]] = defaultdict(Counter)
 
     def begin(self) -> None:
+        """Reset the clock records for a new episode, starting from each host's last report."""
         self.clocks = {}
         self._faults.clear()
         for history in self._histories.values():
@@ -42,6 +43,7 @@ class TimeWatch:
                 self._add(history.last, [])
 
     def hear_clock(self, report: ClockReport, time_ns: int, now_s: float) -> None:
+        """Take in a host's clock report, and note what changed for the episode's record."""
         self._heard_s[report.host] = now_s
         self._add(report, self._histories[report.host].follow(report, time_ns))
 
@@ -124,4 +126,5 @@ class TimeWatch:
 
 
 def _reason(report: ClockReport) -> str:
+    """Say what is wrong with a clock: its state, or its message if that is unknown."""
     return report.message.rstrip(".") if report.state is ClockState.UNKNOWN else str(report.state)

@@ -32,6 +32,7 @@ class Checker:
     def __init__(
         self, collection: Collection, executor: Executor = map, sweeps: bool = True
     ) -> None:
+        """Prepare to check a collection's episodes in the background, without starting."""
         self._collection = collection
         self._executor = executor
         self._sweeps = sweeps
@@ -42,6 +43,7 @@ class Checker:
         self.failures: dict[str, str] = {}
 
     def hurry(self, episode_id: str) -> None:
+        """Queue an episode to be checked before the rest, unless its check has failed before."""
         if episode_id not in self._urgent and episode_id not in self.failures:
             self._urgent.append(episode_id)
             self._wake.set()

@@ -59,6 +59,7 @@ def draw_evidence(session: Session, name: str, cost_panel: Any, episode_panel: A
 
 
 def _text(estimate: Estimate) -> str:
+    """Say an estimated latency with its uncertainty, or why there is none."""
     return estimate.reason or f"{estimate.latency_ms:.1f} ± {estimate.uncertainty_ms:.1f} ms"
 
 

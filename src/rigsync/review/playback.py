@@ -47,6 +47,7 @@ class EpisodePlayer:
     """The untrimmed episode, so that a trim can be taken back. Any thread may call."""
 
     def __init__(self, whole: Recording) -> None:
+        """Prepare an episode for playing in the review page, with a reader for each camera."""
         self.rig = whole.rig
         self.latencies = latency_texts(whole)
         self._recording = recording = playable(whole)
@@ -79,6 +80,7 @@ class EpisodePlayer:
         }
 
     def jpeg(self, name: str, step: int) -> bytes:
+        """Return a camera's JPEG at a step. Refuse a camera or step that the episode lacks."""
         alignment = self._recording.alignment
         if name not in self._cameras or not 0 <= step < len(alignment.steps_ns):
             remedy = f"Its cameras are {list(self._cameras)}, with {len(alignment.steps_ns)} steps."
@@ -86,6 +88,7 @@ class EpisodePlayer:
         return self._cameras[name].jpeg(int(alignment.matches[name].closest[step]))
 
     def motion_png(self) -> bytes:
+        """Draw the episode's motion, and return it as a PNG."""
         from rigsync.review.plot import plot_motion  # Matplotlib is slow to load.
 
         return plot_motion(self._recording)
@@ -160,6 +163,7 @@ class EpisodePlayer:
 
 class JpegReader:
     def __init__(self, recording: Recording, name: str) -> None:
+        """Prepare to read one camera's images from a recording."""
         series = recording.series[name]
         self._stream = series.stream
         self._read = image_reader(recording.bag, series, recording.fallback, defer=True)
@@ -167,6 +171,7 @@ class JpegReader:
         self._depth_mm: tuple[float, float] | None = None
 
     def jpeg(self, index: int) -> bytes:
+        """Return the image at this index as a JPEG, cropped and sized as for a dataset."""
         with self._lock:
             image = fit(self._read(index), self._stream)
             image.preview()  # A browser would show a damaged JPEG as if nothing were wrong.
@@ -192,5 +197,6 @@ class JpegReader:
 
 
 def _numbers(values: Values, valid: Any) -> list[float | None]:
+    """Return the values rounded to five decimals, with None for each invalid one."""
     rounded = np.round(values, 5).tolist()
     return [value if good else None for value, good in zip(rounded, valid.tolist(), strict=True)]

@@ -144,9 +144,11 @@ class _Panels:
             _say(panel, "no offset was measured" if logs else "the bag holds no clock state")
 
     def _seconds(self, times_ns: Any) -> Any:
+        """Convert times to seconds since the start of the recording."""
         return (times_ns - self._recording.origin_ns) / 1e9
 
     def _frame(self, panel: Any) -> None:
+        """Set a panel's time axis and grid, and shade what lies outside the episode."""
         start_s, stop_s, end_s = map(self._seconds, (*self._recording.span_ns, self._end_ns))
         for edges in (0, max(start_s, 0)), (stop_s, max(end_s, stop_s)):
             panel.axvspan(*edges, color=OUTSIDE, alpha=0.15, linewidth=0)
@@ -154,17 +156,20 @@ class _Panels:
         panel.grid(alpha=0.25)
 
     def _dots(self, panel: Any, times_ns: Any, values: Any, **style: Any) -> None:
+        """Plot values as dots over time, without those from before the recording began."""
         style = {"color": INK, "markersize": 2, "rasterized": True} | style
         # A command that was held for an hour would flatten everything else.
         inside = times_ns > self._recording.origin_ns - 10**9
         panel.plot(self._seconds(times_ns[inside]), values[inside], ".", **style)
 
     def _shade(self, panel: Any, times_ns: Any, flags: Any, period_s: float) -> None:
+        """Shade the spans of a panel in which the flags are true."""
         for first, end in runs(flags):
             start_s, last_s = self._seconds(times_ns[[first, end - 1]])
             panel.axvspan(start_s, last_s + period_s, color=ALARM, alpha=0.25)
 
 
 def _say(panel: Any, text: str) -> None:
+    """Write a message in the middle of a plot panel, and remove its y ticks."""
     panel.text(0.5, 0.5, text, ha="center", va="center", color=OUTSIDE, transform=panel.transAxes)
     panel.set_yticks([])

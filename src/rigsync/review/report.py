@@ -133,10 +133,12 @@ def _histogram(title: str, values: Sequence[float]) -> str:
 
 
 def _table(titles: Sequence[str], rows_of_html: Iterable[Sequence[str]]) -> str:
+    """Make an HTML table of cells that are HTML already, or '' if there are no rows."""
     rows = "".join(f"<tr><td>{'<td>'.join(cells)}" for cells in rows_of_html)
     return f"<table><tr><th>{'<th>'.join(titles)}{rows}</table>" if rows else ""
 
 
 def _image(format: str, content: bytes, description: str) -> str:
+    """Make an HTML image tag that holds the image's bytes inline."""
     address = f"data:image/{format};base64,{base64.b64encode(content).decode()}"
     return f'<img alt="{escape(description)}" src="{address}">'

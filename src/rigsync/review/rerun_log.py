@@ -75,10 +75,12 @@ class _Log:
         self._steps_ns, self._matches = recording.alignment.steps_ns, recording.alignment.matches
 
     def text(self, entity: str, at_s: float, text: str, level: str = "INFO") -> None:
+        """Log a line of text to Rerun, at a time of the episode."""
         self._out.set_time(_TIME, duration=at_s)
         self._out.log(f"notes/{entity}", rr.TextLog(text, level=level))
 
     def texts(self, name: str) -> None:
+        """Log a text stream to Rerun at each step where its text changes."""
         said = self._recording.texts(name, self._recording.alignment)
         for step_ns, before, text in zip(self._steps_ns, ["", *said], said, strict=False):
             if text != before:
@@ -110,6 +112,7 @@ class _Log:
         self._scalars(f"skew_ms/{name}", self._steps_ns, match.skew_ns[:, None] / 1e6)
 
     def _scalars(self, entity: str, times_ns: Times, rows: Values) -> None:
+        """Log rows of numbers to Rerun as time series."""
         elapsed = (times_ns - self._recording.origin_ns).astype("timedelta64[ns]")
         columns = rr.Scalars.columns(scalars=rows.ravel()).partition([rows.shape[1]] * len(rows))
         self._out.send_columns(entity, [rr.TimeColumn(_TIME, duration=elapsed)], columns)

@@ -91,6 +91,7 @@ class Review:
     """
 
     def __init__(self, collection: Collection, sample_share: float = 0.1) -> None:
+        """Prepare to review a collection, of which a fixed share is sampled for a look."""
         self.collection = collection
         self._golden_entries: dict[str, tuple[Listing, list[Entry]]] = {}
         self._writing = threading.Lock()
@@ -101,6 +102,7 @@ class Review:
 
     @property
     def golden(self) -> frozenset[str]:
+        """Return the episodes that have a reference verdict, against which reviewers are scored."""
         return self.collection.golden
 
     def summaries(self, reviewer: str) -> list[Listing]:
@@ -235,6 +237,7 @@ class Review:
         return len(planned)
 
     def _append(self, episode_id: str, kind: str, reviewer: str, **content: Any) -> None:
+        """Store a reviewer's entry for an episode, apart from the rest if the review is blind."""
         if kind == "verdict":
             content["episode_id"] = episode_id
         stored_as = BLIND_KINDS[kind] if episode_id in self.golden else kind
@@ -269,8 +272,10 @@ class Review:
 
 
 def _is_correction(entry: Entry) -> bool:
+    """Tell whether a sidecar entry is a person's correction of the episode's record."""
     return entry["kind"] == "record" and entry.get("by") == "person"
 
 
 def _revision_of(entries: list[Entry]) -> int:
+    """Count the sidecar entries that people made, which serves as a revision number."""
     return sum(entry.get("by") == "person" for entry in entries)

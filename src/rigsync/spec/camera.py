@@ -51,6 +51,7 @@ class CameraCalibration(Model):
     @field_validator("camera_name", mode="before")
     @classmethod
     def _may_be_blank(cls, value: Any) -> Any:
+        """Treat a blank value as 'unknown'."""
         return value or UNKNOWN
 
     @model_validator(mode="after")
@@ -65,15 +66,18 @@ class CameraCalibration(Model):
 
     @property
     def size(self) -> tuple[int, int]:
+        """Return the calibrated image's width and height in pixels."""
         return self.image_width, self.image_height
 
     @classmethod
     def load(cls, path: Path) -> CameraCalibration:
+        """Read and validate a camera calibration file in YAML."""
         file = YamlFile(read_text(path), str(path))
         return file.validate(cls, file.data)
 
 
 def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
+    """Return the path of a camera's calibration file, or None if the rig names none."""
     name = rig_file.rig.streams[stream].camera_info
     return rig_file.beside(name) if name else None
 
@@ -88,4 +92,5 @@ def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None
 
 
 def load_calibrations(rig_file: RigFile) -> dict[str, CameraCalibration | None]:
+    """Load each stream's camera calibration, by name, with None where it has none."""
     return {name: load_calibration(rig_file, name) for name in rig_file.rig.streams}

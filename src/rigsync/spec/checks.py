@@ -92,6 +92,7 @@ class Task(Model):
 
     @field_serializer("checks")
     def _only_its_own(self, checks: Thresholds) -> dict[str, Any]:
+        """Serialize only the check limits that the task itself has set."""
         # A stored default would come back as a key that replaces the rig's.
         return checks.model_dump(mode="json", exclude_unset=True)
 

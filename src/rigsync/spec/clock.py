@@ -33,10 +33,12 @@ class ClockState(Word):
 
     @property
     def rank(self) -> int:
+        """Return the state's place in the list of states, from the best to the worst."""
         return list(ClockState).index(self)
 
     @property
     def is_sound(self) -> bool:
+        """Tell whether stamps from a clock in this state can be trusted."""
         return self.rank <= ClockState.OWN_CLOCK.rank
 
 

@@ -58,6 +58,7 @@ class ConsoleSettings(Model):
     @field_validator("keys", mode="before")
     @classmethod
     def _one_key_is_a_list(cls, value: Any) -> Any:
+        """Turn each action's key or keys into a list of lower-case text."""
         if not isinstance(value, dict):
             return value
         lists = {a: keys if isinstance(keys, list | tuple) else [keys] for a, keys in value.items()}

@@ -48,6 +48,7 @@ class DriverStatus(StampFaults):
 
     @property
     def awaits_arming(self) -> bool:
+        """Tell whether the driver can move an arm but has not been armed."""
         return bool(self.drive and not self.armed)
 
 
@@ -61,6 +62,7 @@ class Diagnostic(NamedTuple):
     age_s: float = 0.0
 
     def record(self) -> DriverStatus | ClockReport | None:
+        """Parse it as a driver's status or a clock report, or return None if it is neither."""
         if "stamp_source" not in self.values:
             return ClockReport.of_status(self.name, self.message, self.values)
         try:

@@ -24,6 +24,7 @@ _DRY_RUN = "RIGSYNC_DRY_RUN"
 
 
 def home() -> Path:
+    """Return the folder of rigsync's own data for this user, under XDG_DATA_HOME."""
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "rigsync")
 
 
@@ -33,6 +34,7 @@ def cache() -> Path:
 
 
 def read_cache(name: str) -> bytes | None:
+    """Return the bytes of a file in rigsync's cache, or None if it cannot be read."""
     with contextlib.suppress(OSError):
         return (cache() / name).read_bytes()
     return None
@@ -64,14 +66,17 @@ def dry_run(is_on: bool = True) -> Iterator[None]:
 
 
 def is_dry_run() -> bool:
+    """Tell whether a dry run is under way, by an environment variable that workers inherit."""
     return _DRY_RUN in os.environ
 
 
 def own_key() -> str:
+    """Return this user's secret key for pseudonyms, which is stored on first use."""
     return _kept(home() / "key", _RUN_KEY)
 
 
 def pseudonym(text: str, key: str) -> str:
+    """Return 20 hex digits that stand for a text, and that only the key can reproduce."""
     return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()[:20]
 
 
@@ -88,6 +93,7 @@ def seal(text: str) -> str:
 
 
 def unseal(token: str) -> str | None:
+    """Return the private text that this user stored under a token, or None."""
     return _read(home() / "private" / token) if token.isalnum() else None
 
 
@@ -113,6 +119,7 @@ def _kept(path: Path, text: str) -> str:
 
 
 def _read(path: Path) -> str | None:
+    """Return a file's text, or None if it cannot be read."""
     try:
         return path.read_text("utf-8")
     except OSError:

@@ -20,20 +20,24 @@ class Preset(NamedTuple):
 
     @property
     def quaternion(self) -> slice | None:
+        """Return the columns that hold its quaternion, or None if it has none."""
         names = [dimension.name for dimension in self.dimensions]
         return slice(names.index("qx"), names.index("qw") + 1) if "qx" in names else None
 
 
 def _axes(prefix: str, path: str, unit: str) -> tuple[Dimension, ...]:
+    """Describe the x, y and z fields of a message, and w too for a quaternion."""
     axes = "xyzw" if prefix == "q" else "xyz"
     return tuple(Dimension(prefix + axis, f"{path}.{axis}", unit) for axis in axes)
 
 
 def _pose(at: str = "") -> tuple[Dimension, ...]:
+    """Describe the seven position and orientation fields of a pose in a message."""
     return _axes("", f"{at}position", "m") + _axes("q", f"{at}orientation", "1")
 
 
 def _twist(at: str = "") -> tuple[Dimension, ...]:
+    """Describe the six linear and angular fields of a twist in a message."""
     return _axes("v", f"{at}linear", "m/s") + _axes("w", f"{at}angular", "rad/s")
 
 

@@ -193,6 +193,7 @@ def _records(
 
 
 def _outcome(text: str) -> Outcome:
+    """Parse an outcome, or raise a `ValueError` that suggests a known one."""
     try:
         return Outcome(text)
     except ValueError:
@@ -200,6 +201,7 @@ def _outcome(text: str) -> Outcome:
 
 
 def _operator(text: str) -> str:
+    """Turn a name into an id, with '_' for spaces, or raise a `ValueError`."""
     try:
         return TypeAdapter(Id).validate_python(text.replace(" ", "_"))
     except ValueError:

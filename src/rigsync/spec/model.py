@@ -84,10 +84,12 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
 
 
 def _words(value: Any) -> Any:
+    """Split text at commas into a list, and leave any other value as it is."""
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
 
 def _first_version(value: Any) -> int:
+    """Accept format version 1, as a number or as text, and refuse any other."""
     if str(value).strip() != "1":
         remedy = "This rigsync reads version 1: correct the number, or upgrade rigsync."
         raise problem((), f"version {value} is not known", remedy)

@@ -35,6 +35,7 @@ class Selection(Model):
     allow: tuple[ExclusionReason, ...] = ()
 
     def allowing(self, *reasons: ExclusionReason) -> Selection:
+        """Return a copy that also admits episodes left out for these reasons."""
         return self.model_copy(update={"allow": tuple(sorted({*self.allow, *reasons}))})
 
 
@@ -73,12 +74,15 @@ class Options(Model):
 
     @property
     def rig_file(self) -> RigFile | None:
+        """Return the given rig file, parsed, or None if none was given."""
         return _rig_file(*self.rig) if self.rig else None
 
     def with_rig(self, rig_file: RigFile | None) -> Options:
+        """Return a copy of the options with this rig file, or with none."""
         return self.changed(rig=rig_file and (rig_file.text, rig_file.origin))
 
     def changed(self, **fields: Any) -> Options:
+        """Return a copy of the options with these fields changed, without validating them."""
         return self.model_copy(update=fields)
 
 
@@ -94,4 +98,5 @@ def first_spellings(tasks: Sequence[str]) -> dict[str, str]:
 
 @lru_cache(maxsize=16)
 def _rig_file(text: str, origin: str) -> RigFile:
+    """Parse the text of a stored rig file."""
     return RigFile(text, origin, is_stored=True)

@@ -19,6 +19,7 @@ class Plugins(Mapping[str, T]):
         self._group = group
 
     def __getitem__(self, name: str) -> T:
+        """Import and return the plugin of this name. Refuse one that is ambiguous or broken."""
         targets = sorted({point.value for point in self._points[name]})
         if len(targets) > 1:
             cause = f"'{name}' in {self._group} is both {' and '.join(targets)}"
@@ -36,6 +37,7 @@ class Plugins(Mapping[str, T]):
         return {name: getattr(self._points[name][0].dist, "version", "") for name in self}
 
     def __contains__(self, name: object) -> bool:
+        """Tell whether a plugin of this name is installed, without loading it."""
         return name in self._points
 
     def __iter__(self) -> Iterator[str]:
@@ -46,6 +48,7 @@ class Plugins(Mapping[str, T]):
 
     @cached_property
     def _points(self) -> dict[str, list[EntryPoint]]:
+        """Return the installed entry points of the plugin group, by name."""
         points: dict[str, list[EntryPoint]] = {}
         for point in entry_points(group=self._group):
             points.setdefault(point.name, []).append(point)

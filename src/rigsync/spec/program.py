@@ -20,6 +20,7 @@ from rigsync.spec.yaml_file import YamlFile, read_text
 
 
 def _iso_day(value: Any) -> Any:
+    """Pass a value on, but refuse text that is not a date written as YYYY-MM-DD."""
     # Left alone, pydantic would take a number for seconds since 1970.
     if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d([ T]00:00(:00)?)?", value):
         raise problem((), f"'{value}' is no date", "Write it as YYYY-MM-DD.")
@@ -44,6 +45,7 @@ class Rights(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Rights:
+        """Refuse rights that end before they were signed."""
         if self.until and self.until < self.signed:
             raise problem("until", "it ends before it is signed", "Correct 'signed' or 'until'.")
         return self
@@ -82,6 +84,7 @@ class Quota(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Quota:
+        """Refuse a quota unless it gives exactly one of hours and episodes."""
         if (self.hours is None) == (self.episodes is None):
             raise problem((), "a quota has one target", "Give either 'hours' or 'episodes'.")
         return self
@@ -176,15 +179,18 @@ class Program(Model):
 
     @classmethod
     def parse(cls, text: str, origin: str = "The program file", is_stored: bool = False) -> Program:
+        """Parse and validate the YAML text of a program file."""
         file = YamlFile(text, origin, is_stored)
         return file.validate(cls, file.data)
 
     @classmethod
     def load(cls, path: Path) -> Program:
+        """Read and validate a program file."""
         return cls.parse(read_text(path), str(path))
 
     @property
     def held_out_sites(self) -> frozenset[str]:
+        """Return the names of the sites that are kept out of training."""
         return frozenset(name for name, site in self.sites.items() if site.held_out)
 
     def holds_out(self, site_id: str) -> bool:
@@ -192,11 +198,13 @@ class Program(Model):
         return site_id.casefold() in map(str.casefold, self.held_out_sites)
 
     def protocol_on(self, day: datetime.date) -> str | None:
+        """Return the protocol version in force on a day, or None if none had begun."""
         begun = [(since, version) for version, since in self.protocols.items() if since <= day]
         return max(begun)[1] if begun else None
 
 
 def program_path(rig_file: RigFile) -> Path | None:
+    """Return the path of the program file that a rig names, or None."""
     return rig_file.beside(rig_file.rig.program) if rig_file.rig.program else None
 
 

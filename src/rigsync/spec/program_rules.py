@@ -86,6 +86,7 @@ def deviations(program: Program, record: EpisodeRecord) -> list[str]:
 
 
 def seat_of(record: EpisodeRecord) -> str:
+    """Name the place where an episode was recorded, as 'site/rig'."""
     return f"{record.site_id}/{record.rig_id}"
 
 
@@ -165,20 +166,24 @@ def _conduct(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
 
 
 def _deviation(program: Program, name: str) -> Flag:
+    """Make the flag for a deviation that the program file declares."""
     return Flag("deviation", f"deviation {name}: {program.deviations[name].what}")
 
 
 def _day(record: EpisodeRecord) -> datetime.date | None:
+    """Return the date of an episode, or None if it is unknown."""
     return None if record.date == UNKNOWN else datetime.date.fromisoformat(record.date)
 
 
 def _within(
     day: datetime.date | None, first: datetime.date | None, last: datetime.date | None = None
 ) -> bool:
+    """Tell whether a known day lies from a known first day to the last, if there is one."""
     return day is not None and first is not None and first <= day <= (last or day)
 
 
 def _plain(setting: str) -> float | str:
+    """Make a setting comparable: a number if it is one, or else text without case."""
     try:
         return float(setting)
     except ValueError:

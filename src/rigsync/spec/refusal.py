@@ -141,4 +141,5 @@ class Refusal(NamedTuple):
         return str(self.error())
 
     def error(self) -> RejectedError:
+        """Make the error that says why the episode is refused, and how to admit it."""
         return RejectedError(*(t.format(**self._asdict()).strip() for t in _WORDING[self.reason]))

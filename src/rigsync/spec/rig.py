@@ -179,6 +179,7 @@ class Rig(Model):
         return next(iter(self.hosts), None)
 
     def host_of(self, name: str) -> str | None:
+        """Return the host on which a stream's driver runs: its own, or the main one."""
         return self.streams[name].host or self.main_host
 
     def of_kind(self, *kinds: Kind) -> dict[str, Stream]:
@@ -217,6 +218,7 @@ class Rig(Model):
 
     @property
     def action_streams(self) -> tuple[str, ...]:
+        """Name the streams of the action: those chosen, or else all executed commands."""
         chosen = self.action.streams
         return tuple(self.executed.of_kind(Kind.COMMAND)) if chosen is None else chosen
 

@@ -19,6 +19,7 @@ class RigFile(YamlFile):
         changes: Sequence[str] = (),
         is_stored: bool = False,
     ) -> None:
+        """Parse and validate a rig file's text, with `changes` applied to its keys."""
         super().__init__(text, origin, is_stored)
         self.folder = Path(origin).parent
         self.changes = tuple(changes)
@@ -62,4 +63,5 @@ class RigFile(YamlFile):
 
     @classmethod
     def load(cls, path: Path) -> RigFile:
+        """Read and validate a rig file."""
         return cls(read_text(path), str(path))

@@ -24,6 +24,7 @@ class Splits(Model):
     held_out_sites: tuple[str, ...] = ()
 
     def holds_out(self, site_id: str) -> bool:
+        """Tell whether a site is kept out of training, ignoring letter case."""
         return site_id.casefold() in map(str.casefold, self.held_out_sites)
 
     def of(self, record: EpisodeRecord) -> str | None:

@@ -91,6 +91,7 @@ class Stream(Model):
     @field_validator("driver", mode="before")
     @classmethod
     def _one_word_is_a_driver(cls, value: Any) -> Any:
+        """Read a bare word as a driver of that type with no options."""
         return {"type": value} if isinstance(value, str) else value
 
     @model_validator(mode="before")
@@ -155,6 +156,7 @@ class Stream(Model):
 
     @property
     def is_image(self) -> bool:
+        """Tell whether the stream is a colour or depth camera."""
         return self.kind in (Kind.CAMERA, Kind.DEPTH)
 
     @property
@@ -164,6 +166,7 @@ class Stream(Model):
 
     @property
     def preset(self) -> Preset | None:
+        """Return the standard fields of its kind or space, or None if it has none."""
         return PRESETS.get(self.space or self.kind)
 
     @property
@@ -234,4 +237,5 @@ class Stream(Model):
 
     @property
     def latency_ns(self) -> int:
+        """Return its latency in whole nanoseconds."""
         return round(self.latency_ms * 1e6)

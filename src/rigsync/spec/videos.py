@@ -32,6 +32,7 @@ class VideoSettings(Model):
     @field_validator("pattern")
     @classmethod
     def _check(cls, pattern: str) -> str:
+        """Validate a pattern for the names of video files, which needs a camera and a take."""
         fields = re.findall(_PLACEHOLDER, pattern)
         for field in fields:
             if field not in _FIELDS:

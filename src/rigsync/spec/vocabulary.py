@@ -12,6 +12,8 @@ class Word(str, Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> Word | None:
+        """Find a member whatever its letter case, and with '-' or ' ' for '_'."""
+
         def plain(text: object) -> str:
             return str(text).strip().lower().replace("-", "_").replace(" ", "_")
 

@@ -65,6 +65,7 @@ class YamlFile:
     """
 
     def __init__(self, text: str, origin: str, is_stored: bool = False) -> None:
+        """Parse YAML and keep its line numbers. Raise a `UsageError` unless it is a mapping."""
         self._is_stored = is_stored
         # Pasted text brings no-break spaces, which nobody can see, or type to match them.
         self.text = text.replace("\xa0", " ")

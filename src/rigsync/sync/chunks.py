@@ -43,6 +43,7 @@ class ActionSchedule:
     """
 
     def __init__(self, observer: Observer, blend_ms: float) -> None:
+        """Start an empty schedule of actions. Refuse a negative or infinite blend time."""
         if not 0 <= blend_ms < math.inf:
             raise UsageError(f"blend_ms is {blend_ms}", "Give 0 or more.")
         self._observer, self._blend_ns = observer, round(blend_ms * 1e6)
@@ -121,6 +122,7 @@ class ActionSchedule:
         return chunk.rows[self._first_row_from(chunk, from_ns) :].copy()
 
     def _first_row_from(self, chunk: _Chunk, time_ns: int) -> int:
+        """Return the index of a chunk's first action that is due at or after a time."""
         return max(0, math.ceil((time_ns - chunk.step.time_ns) / self._step_ns))
 
     def _in_force(self, now_ns: int) -> list[_Chunk]:
@@ -148,4 +150,5 @@ class ActionSchedule:
 
 
 def _has_expired(chunk: _Chunk, now_ns: int) -> bool:
+    """Tell whether a chunk's last action was due too long ago to be held any longer."""
     return now_ns - chunk.last_due_ns >= HOLD_NS

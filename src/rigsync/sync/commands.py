@@ -41,6 +41,7 @@ def command_of(
 
 
 def _state_of(rig: Rig, name: str, column: int) -> tuple[str, int]:
+    """Find the one state that a delta command is relative to, or raise a `UsageError`."""
     if len(states := rig.states_for(name, column)) != 1:
         cause = f"The action of '{name}' is a delta, and {len(states)} states could be its base"
         raise UsageError(cause, "Name one with 'follows' in this seat's rig file.")
@@ -56,11 +57,13 @@ def _unit(rotation: Values) -> Values:
 
 
 def _of_rotation_vector(vector: Values) -> Values:
+    """Convert rows of rotation vectors to quaternions, as x, y, z, w."""
     half = np.linalg.norm(vector, axis=1, keepdims=True) / 2
     return np.hstack([vector / 2 * np.sinc(half / np.pi), np.cos(half)])
 
 
 def _of_roll_pitch_yaw(angles: Values) -> Values:
+    """Convert one row of roll, pitch and yaw in radians to a quaternion."""
     roll, pitch, yaw = _of_rotation_vector(np.diag(angles[0]))[:, None]
     return rotations.multiply(yaw, rotations.multiply(pitch, roll))
 

@@ -37,6 +37,10 @@ class AlignedSynchronizer:
         on_missed: Callable[[SyncedStep], object] | None = None,
         clock: Callable[[], int] = time.time_ns,
     ) -> None:
+        """Connect message filters to a rig's streams, to align their messages live.
+
+        Refuse an input that the rig does not name.
+        """
         self._observer = rig if isinstance(rig, Observer) else None
         rig = rig.rig if isinstance(rig, Observer) else rig
         rig = rig if isinstance(rig, Rig) else RigFile.load(Path(rig)).rig
@@ -93,6 +97,7 @@ class AlignedSynchronizer:
             self._delivering.release()
 
     def _add(self, name: str, is_static: bool, message: Any) -> None:
+        """Take in a stream's message, and pass on any steps that it completes."""
         with self._adding:
             self._synchronizer.add_decoded(name, message, self._clock(), is_static)
         self.poll()

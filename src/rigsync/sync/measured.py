@@ -34,6 +34,7 @@ class MeasuredLatencies:
     """The converter keeps them in the data folder. They last until the rig file changes."""
 
     def __init__(self, rig_file: RigFile, data: Path | None) -> None:
+        """Load the latencies that were measured for this rig in its data folder."""
         self._given, self._path = rig_file.rig, data and data / LATENCIES_NAME
         self._text = yaml_without_secrets(rig_file.text)  # as bags hold it
         self._kept = _Kept(rig=digest(self._text))
@@ -43,6 +44,7 @@ class MeasuredLatencies:
 
     @property
     def rig(self) -> Rig:
+        """Return the rig with each stream's latency as it is now known."""
         known = self.latencies.items()
         return self._given.with_keys(
             {n: {"latency_ms": latency.latency_ms} for n, latency in known}
@@ -75,4 +77,5 @@ class MeasuredLatencies:
             write_durably(self._path, self._kept.model_dump_json(indent=2) + "\n")
 
     def _take(self, kept: _Kept) -> None:
+        """Adopt these stored measurements, and work the latencies out from them."""
         self._kept, self.latencies = kept, latencies(self._given, list(kept.entries.values()))

@@ -43,6 +43,10 @@ class Observer:
     def __init__(
         self, dataset: Path | str, rig: Path | str | None = None, data: Path | str | None = None
     ) -> None:
+        """Prepare to build live observations as a dataset's were built.
+
+        Refuse a dataset whose episodes differ in their crops, or that was made with --like.
+        """
         manifest = load_index(Path(dataset))
         provenance = load_provenance(dataset, len(manifest.episodes) - 1)
         if any(entry.crops != manifest.episodes[0].crops for entry in manifest.episodes):
@@ -159,6 +163,7 @@ class Observer:
 
 
 def require_units(name: str, here: Stream, trained: Stream) -> None:
+    """Raise a `UsageError` if a stream's units here differ from those in training."""
     units = dict(zip(here.fields, here.field_units, strict=True))
     for field, unit in zip(trained.fields, trained.field_units, strict=True):
         if units.get(field, unit) != unit:
@@ -167,6 +172,10 @@ def require_units(name: str, here: Stream, trained: Stream) -> None:
 
 
 def _at_seat(trained: Stream, seat: Rig, name: str) -> dict[str, Any]:
+    """Return the keys of a stream that belong to this rig and not to the dataset.
+
+    Refuse a rig that lacks the stream, or that has it in other units.
+    """
     if name not in seat.streams:
         raise UsageError(f"The rig file has no stream '{name}', which training had", "Add it.")
     require_units(name, seat.streams[name], trained)

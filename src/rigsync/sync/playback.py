@@ -24,6 +24,7 @@ class Playback:
     """If the bag is known, its `recording` says where to start counting, and how stamps move."""
 
     def __init__(self, rig: Rig, recording: Recording | None = None) -> None:
+        """Prepare to align a bag's messages while it plays, on the bag's own clock."""
         self._rig = rig
         self._steps_ns: list[int] = recording.alignment.steps_ns.tolist() if recording else []
         self._known = offline_stamps(recording) if recording else None
@@ -52,12 +53,14 @@ class Playback:
         self._since_tick = [pending for pending in self._since_tick if pending[2].sent_ns > wall_ns]
 
     def add(self, name: str, channel: Channel, messages: Sequence[RawMessage]) -> None:
+        """Feed a stream's messages in, and keep the latest in case playing starts anew."""
         # They may be the first after a jump that the clock has yet to show.
         self._since_tick += [(name, channel, message) for message in messages]
         del self._since_tick[:-10_000]
         self._feed(name, channel, messages)
 
     def poll(self, wall_ns: int) -> list[SyncedStep]:
+        """Return the steps that are complete by now, allowing messages time to arrive."""
         ticks = self._ticks
         while len(ticks) > 1 and ticks[1][0] <= wall_ns - PATIENCE_NS:
             ticks.popleft()
@@ -85,10 +88,12 @@ class Playback:
             )
 
     def _played_ns(self, wall_ns: int) -> int:
+        """Return the bag's time that had been played at this wall time."""
         earlier = (played_ns for at_ns, played_ns in reversed(self._ticks) if at_ns <= wall_ns)
         return next(earlier, self._ticks[0][1])
 
     def _steps(self, played_ns: int) -> Iterator[SyncedStep]:
+        """Yield the steps complete at this time of the bag, up to the recording's last."""
         if self._synchronizer and self._is_playing and played_ns >= self._first_ns:
             for step in self._synchronizer.poll(played_ns):
                 if not self._steps_ns or step.time_ns <= self._steps_ns[-1]:

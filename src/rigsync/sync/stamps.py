@@ -34,6 +34,7 @@ class LiveStamps:
         self._frames = self._last_ns = 0
 
     def __call__(self, stamp_ns: int, received_ns: int) -> int:
+        """Correct a live stamp for the device's clock and for jitter, where those are set."""
         if self._clock:
             moved_ns = self._clock.stamp(stamp_ns, received_ns)
             exact_ns = conventional_offset_ns(np.array([moved_ns - stamp_ns]))
@@ -62,6 +63,7 @@ class LiveStamps:
         return moved_ns
 
     def _start_anew(self, stamp_ns: int) -> int:
+        """Forget the recent stamps if time went back by over a second, and return the stamp."""
         if self._recent[-1] - stamp_ns > 10**9:  # The clock was set back.
             self._recent.clear()
             self._grid, self._last_ns = None, 0

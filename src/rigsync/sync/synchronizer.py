@@ -103,6 +103,7 @@ class Synchronizer:
             )
 
     def _poses(self, name: str) -> Samples:
+        """Return the new poses of a transform stream, and note any problem of its tree."""
         reader = self._readers[name]
         self._problems.pop(name, None)
         if reader.tree and (problem := reader.tree.problem):
@@ -110,6 +111,7 @@ class Synchronizer:
         return reader.poses()
 
     def _add_all(self, name: str, samples: Samples, items: Any, usable: Any) -> None:
+        """Add each usable sample of a stream to the aligner."""
         times_ns = samples.stamps_ns.tolist(), samples.received_ns.tolist()
         for stamp_ns, received_ns, item, ok in zip(*times_ns, items, usable, strict=True):
             if ok:

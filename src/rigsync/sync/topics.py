@@ -28,6 +28,7 @@ class RawMessage(NamedTuple):
 
     @property
     def sent_ns(self) -> int:
+        """Return when the message was published or, if that is unknown, received."""
         return self.publish_ns or self.receive_ns
 
     @property

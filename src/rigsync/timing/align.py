@@ -31,6 +31,7 @@ class Alignment:
     matches: dict[str, Match]
 
     def __getitem__(self, steps: slice) -> Alignment:
+        """Return the alignment of only these steps."""
         return Alignment(self.steps_ns[steps], {n: m[steps] for n, m in self.matches.items()})
 
     def gaps(self, rig: Rig) -> list[Gap]:

@@ -39,9 +39,11 @@ class ClockFit:
     uncertainty_s: float = 0.0
 
     def to_reference(self, device_s: ArrayLike) -> Floats:
+        """Convert times on the device's clock to the reference clock, in seconds."""
         return np.asarray(np.subtract(device_s, self.offset_s) / (1 + self.drift))
 
     def to_device(self, reference_s: ArrayLike) -> Floats:
+        """Convert times on the reference clock to the device's clock, in seconds."""
         return np.asarray(self.offset_s + np.multiply(reference_s, 1 + self.drift))
 
     def through(self, middle: ClockFit) -> ClockFit:

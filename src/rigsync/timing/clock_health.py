@@ -22,6 +22,7 @@ class ClockReading:
 
     @property
     def system_offset_ns(self) -> int | None:
+        """Return the system clock's offset, counting the network card's, or None if unknown."""
         return None if self.offset_ns is None else self.offset_ns + (self.hardware_offset_ns or 0)
 
 
@@ -57,11 +58,13 @@ class ClockJudge:
 
 
 def _is_tai_utc(offset_ns: int) -> bool:
+    """Tell whether an offset is about the difference between TAI and UTC."""
     # Older set-ups assume 35 or 36 s, and a clock that was set by hand is not exact.
     return abs(abs(offset_ns) - TAI_UTC_NS) < 2_500_000_000
 
 
 def _describe_step(step_ns: int) -> str:
+    """Say how far a clock was stepped, with a hint if it looks like TAI against UTC."""
     hint = ", as between TAI and UTC" if _is_tai_utc(step_ns) else ""
     return f"the clock was stepped by {step_ns / 1e9:+.6f} s{hint}"
 

@@ -95,6 +95,7 @@ class DeviceClock:
         self._blocks.append(_ArrivalBlock(0.0))
 
     def _line(self, x: float) -> float:
+        """Map a device time to host time, by the fitted drift and offset."""
         return x + self._slope * x + self._intercept
 
     def _advance(self, ticks: int, now: int, slack: float) -> int:
@@ -109,6 +110,7 @@ class DeviceClock:
         return advance + max(0, int((room + min(slack, turn / 2)) // turn)) * self._wrap
 
     def _stays_late(self, now: int, late: float) -> bool:
+        """Track how late samples arrive, and tell whether that has held steady for long."""
         if self._late_since is None or abs(late - self._late_since[1]) > JUMP_NS:
             self._late_since = now, late
         return now - self._late_since[0] > STEADY_NS

@@ -45,6 +45,7 @@ class Estimate:
 
     @property
     def reason(self) -> str | None:
+        """Say why the estimate cannot be trusted, or return None if it can."""
         return self.doubt.value if self.doubt else None
 
     def moved(self, by_ms: float) -> Estimate:

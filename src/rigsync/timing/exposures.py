@@ -37,9 +37,11 @@ class _Grid(NamedTuple):
         return np.asarray(np.minimum.accumulate(latest[::-1])[::-1] + np.arange(len(times_s)))
 
     def delays_s(self, times_s: Floats) -> Floats:
+        """Return how far each time lies after its tick on the camera's regular grid."""
         return times_s - self.zero_s - self.ticks(times_s) * self.period_s
 
     def phases_s(self, times_s: Floats) -> Floats:
+        """Return where each time falls in a period that starts a little before a tick."""
         return (times_s - self.zero_s + _EARLY * self.period_s) % self.period_s
 
 

@@ -106,10 +106,12 @@ def _sums(pairs: Sequence[Sequence[Floats]]) -> Floats | None:
 
 
 def _correlation(sums: Floats) -> Floats:
+    """Return the correlation from the sum of products and the two sums of squares."""
     return np.asarray(sums[0] / np.sqrt(np.maximum(sums[1] * sums[2], 1e-300)))
 
 
 def _peak_s(match: Floats) -> float:
+    """Return the lag in seconds at which a correlation peaks, between its samples."""
     at = int(np.clip(match.argmax(), 1, len(match) - 2))
     before, top, after = match[at - 1 : at + 2]
     between = (after - before) / 2 / max(2 * top - before - after, 1e-12)

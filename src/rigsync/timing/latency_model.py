@@ -45,6 +45,7 @@ class Corners:
     """
 
     def __init__(self, joints: Joints, times_s: Floats, places: Floats) -> None:
+        """Prepare to explain tracked image points by the joints, and by time alone."""
         self._joints = joints
         self._times_s = times_s
         self._whiten = _whitening(len(times_s) - 1)
@@ -91,6 +92,7 @@ class Levels:
     """
 
     def __init__(self, joints: Joints, times_s: Floats, levels: Floats) -> None:
+        """Prepare to explain the brightness of image cells by the joints' motion."""
         self._joints = joints
         self._times_s = times_s
         self._ranks = np.zeros(len(joints.spread))
@@ -155,6 +157,7 @@ class Levels:
 
     @functools.cached_property
     def _whitenings(self) -> list[Floats]:
+        """Return matrices that decorrelate the noise: for all frames, and without each block."""
         rows = np.arange(len(self._noise))
         totals = self._without(self._noise, [rows[:0], *np.array_split(rows, BLOCKS)])
         return [np.linalg.inv(np.linalg.cholesky(t + 1e-6 * np.eye(len(t)))) for t, _ in totals]
@@ -172,6 +175,7 @@ class Levels:
         return refits
 
     def _covariance(self, delay_s: float, weights: Floats) -> Floats:
+        """Return the scaled covariance of the weighted joints' changes at a trial delay."""
         return _scaled(_of_changes(self._joints.at(self._times_s - delay_s) * weights))
 
     def _cost(self, covariance: Floats, noise_level: float) -> float:
@@ -210,6 +214,7 @@ def _of_changes(inputs: Floats) -> Floats:
 
 
 def _scaled(covariance: Floats) -> Floats:
+    """Divide each covariance matrix by the mean of its diagonal."""
     mean = np.trace(covariance, axis1=-2, axis2=-1) / covariance.shape[-1]
     return np.asarray(covariance / (mean[..., None, None] + 1e-9))
 
@@ -222,4 +227,5 @@ def _noise(steps: int, drift: float) -> Floats:
 
 @functools.lru_cache(maxsize=32)
 def _whitening(steps: int) -> Floats:
+    """Return the matrix that decorrelates the noise of so many changes between frames."""
     return np.linalg.inv(np.linalg.cholesky(_noise(steps, drift=0.2)))

@@ -243,6 +243,7 @@ def _segments(episodes: Sequence[Evidence], telling: list[int]) -> list[list[int
 
 
 def _is_decisive(episode: Evidence) -> bool:
+    """Tell whether one episode alone gives a latency with a small enough uncertainty."""
     return (estimate_of([episode]).uncertainty_ms or math.inf) <= _DECISIVE_MS
 
 

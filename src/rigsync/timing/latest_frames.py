@@ -68,6 +68,7 @@ def exposures_ns(stamps_ns: Times, late: list[tuple[int, int]]) -> Times:
 
 
 def _around(values: Floats, reach: int) -> Floats:
+    """Return a window of `reach` values to each side of each value, mirrored at the ends."""
     return sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1)
 
 

@@ -45,6 +45,7 @@ class Track:
         return np.asarray(self.values[before] * (1 - share) + self.values[after] * share)
 
     def integral(self) -> Track:
+        """Return the running integral of the values over time, with long gaps shortened."""
         seconds = np.minimum(np.diff(self.times_ns, prepend=self.times_ns[0]), _HELD_NS) / 1e9
         return Track(self.times_ns, np.cumsum(self.values * seconds[:, None], axis=0), self.names)
 
@@ -105,6 +106,7 @@ def likeness(first: Track, second: Track) -> Likeness:
 
 
 def _misfits(first: Values, second: Values) -> Values:
+    """Return how badly each pair of columns agrees: as they are, and after a linear fit."""
     a, b = first - first.mean(axis=0), second - second.mean(axis=0)
     own, variances, shared = a.var(axis=0)[:, None], b.var(axis=0), a.T @ b / len(a)
     apart = (first.mean(axis=0)[:, None] - second.mean(axis=0)) ** 2

@@ -55,6 +55,7 @@ class _RecentSamples(Generic[T]):
         self.items: list[T] = []
 
     def add(self, stamp_ns: int, item: T) -> None:
+        """Insert a sample in stamp order unless its stamp is known, and drop any excess."""
         index = bisect_left(self.stamps, stamp_ns)
         if self.stamps[index : index + 1] != [stamp_ns]:
             self.stamps.insert(index, stamp_ns)
@@ -62,6 +63,7 @@ class _RecentSamples(Generic[T]):
             self.drop(len(self.stamps) - self.capacity)
 
     def drop(self, count: int) -> None:
+        """Forget the oldest `count` samples."""
         if count > 0:
             del self.stamps[:count], self.items[:count]
 
@@ -71,6 +73,7 @@ class _RecentSamples(Generic[T]):
         return slice(max(index - self.sampler.window, 0), index + 1)
 
     def settled_at(self, step_ns: int) -> int:
+        """Return the time up to which samples must be known before a step's value is final."""
         wanted = step_ns + self.sampler.offset_ns
         near = self.stamps[self.around(step_ns)]
         if near and near[-1] > wanted:
@@ -109,6 +112,7 @@ class LiveAligner(Generic[T]):
     """`add` samples as they arrive, each stream in order, and `poll` with the rig clock."""
 
     def __init__(self, rig: Rig) -> None:
+        """Prepare a bounded buffer of recent samples for each of the rig's streams."""
         self.rig = rig
         self._max_wait_ns = round(rig.max_wait_ms * 1e6)
         samplers = {name: Sampler.of(rig, name) for name in rig.streams}
@@ -169,6 +173,7 @@ class LiveAligner(Generic[T]):
                 yield self._decide(step.time_ns, step.lead_lost)
 
     def _known_until(self, buffer: _RecentSamples[T], now_ns: int) -> int:
+        """Return the time up to which a stream is taken as complete, by news or by timeout."""
         # A stream whose clock is far ahead must not pull the steps into the future.
         newest_ns = min(buffer.stamps[-1], now_ns + SECOND_NS) if buffer.stamps else 0
         return max(newest_ns, now_ns - self._max_wait_ns - 1)

@@ -14,10 +14,12 @@ def multiply(left: Values, right: Values) -> Values:
 
 
 def inverse(rotation: Values) -> Values:
+    """Invert rows of unit quaternions, given as x, y, z, w."""
     return np.hstack([-rotation[:, :3], rotation[:, 3:]])
 
 
 def rotate(rotation: Values, vectors: Values) -> Values:
+    """Rotate each row of vectors by its quaternion."""
     pure = np.hstack([vectors, np.zeros((len(vectors), 1))])
     return multiply(multiply(rotation, pure), inverse(rotation))[:, :3]
 

@@ -34,6 +34,7 @@ class Match:
     valid: NDArray[np.bool_]
 
     def __getitem__(self, steps: slice) -> Match:
+        """Return the match of only these steps."""
         return Match(*(column[steps] for column in vars(self).values()))
 
 

@@ -47,10 +47,12 @@ class Curve:
 
     @property
     def span(self) -> Span:
+        """Return its first and last time, in seconds."""
         return float(self.times_s[0]), float(self.times_s[-1])
 
     @property
     def period_s(self) -> float:
+        """Return the median time between its samples, in seconds."""
         return float(np.median(np.diff(self.times_s)))
 
 

@@ -62,6 +62,7 @@ class Sound:
 
     @property
     def span(self) -> Span:
+        """Return the sound's start and end, in seconds from its start."""
         return 0.0, self.samples / RATE_HZ
 
     @cached_property

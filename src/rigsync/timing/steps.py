@@ -24,6 +24,7 @@ class Stepper:
     """Walks the steps from `start_ns` on: `peek` at the next one, then `take` it."""
 
     def __init__(self, rig: Rig, start_ns: int) -> None:
+        """Prepare to choose step times from a start, on the lead camera's frames if any."""
         self.start_ns = start_ns
         self._fps = rig.fps
         self._interval_ns = round(SECOND_NS / rig.fps)
@@ -46,6 +47,7 @@ class Stepper:
         return self._nearest_tick(lead_stamps_ns, self._lead, tick_ns)
 
     def take(self, step: Step) -> None:
+        """Accept a proposed step, so that the next one follows it."""
         self._tick += 1
         self._previous_ns = step.time_ns
         self._on_frames |= not step.lead_lost

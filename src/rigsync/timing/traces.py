@@ -34,6 +34,7 @@ class Joints:
     def __init__(
         self, events_ns: Times, values: Floats, groups: Sequence[Sequence[int]] = ()
     ) -> None:
+        """Hold joint values on a time axis that starts at 0, with stale repeats replaced."""
         self.origin_ns = int(events_ns[0])
         self.times_s = (events_ns - self.origin_ns) / 1e9
         self.values = np.column_stack([_without_stale(self.times_s, joint) for joint in values.T])
@@ -108,6 +109,7 @@ class Trace:
 
     @property
     def times_s(self) -> Floats:
+        """Return the frames' stamps in seconds, on the joints' time axis."""
         return (self.stamps_ns - self.joints.origin_ns) / 1e9
 
     def known(self, earliest_s: float, latest_s: float) -> Flags:

@@ -29,11 +29,13 @@ class Views:
         self._serial, self._text = 0, "null"
 
     def show(self, text: str) -> None:
+        """Publish a new view as JSON text, and wake all who wait for one."""
         with self._changed:
             self._serial, self._text = self._serial + 1, text
             self._changed.notify_all()
 
     def after(self, serial: int) -> str:
+        """Wait briefly for a view other than number `serial`, and return the newest as JSON."""
         with self._changed:
             self._changed.wait_for(lambda: self._serial != serial, WAIT_S)
             return f'{{"serial": {self._serial}, "view": {self._text}}}'

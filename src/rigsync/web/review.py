@@ -215,10 +215,12 @@ def _chosen(review: Review, summaries: list[Listing], page: ListRequest) -> list
 
 
 def _commonest(values: Iterable[str]) -> list[str]:
+    """Return the commonest values, up to a limit, in sorted order."""
     return sorted(value for value, _ in Counter(values).most_common(_MAX_CHOICES))
 
 
 def _event(entry: Entry) -> Entry:
+    """Keep the keys of a sidecar entry that the page's history shows."""
     return {key: entry.get(key) for key in ("time", "by", "name", "standing", "why", "changes")}
 
 

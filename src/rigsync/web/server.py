@@ -132,6 +132,7 @@ def _listen(host: str, port: int, tries: int) -> socket.socket:
 
 
 def _refusal(status: int, cause: str, remedy: str) -> Response:
+    """Make an HTTP error response with a cause and a remedy, as JSON."""
     return JSONResponse({"error": cause, "remedy": remedy}, status)
 
 
@@ -139,6 +140,7 @@ class _Guard:
     """Keeps out other sites that the same browser has open, and whoever lacks the token."""
 
     def __init__(self, app: ASGIApp, host: str, port: int, token: str) -> None:
+        """Wrap a web app, noting the host names and the token that it will accept."""
         self._app, self._token = app, token
         self._cookie = f"rigsync-{port}"  # browsers share cookies between a host's ports
         self._names = {*LOOPBACK, host.lower()}
@@ -184,4 +186,5 @@ class _Guard:
         return _refusal(401, "The token is missing or wrong", "Open the address with ?token=TOKEN")
 
     def _is_token(self, offered: str) -> bool:
+        """Tell, in constant time, whether the offered text is the server's token."""
         return secrets.compare_digest(offered.encode(errors="replace"), self._token.encode())

@@ -22,6 +22,7 @@ _BLOCK_BYTES = 1 << 22
 
 
 def check_size(size: int) -> None:
+    """Raise a `ValueError` for a record that is too large to read into memory."""
     if size > MAX_RECORD_BYTES:
         raise ValueError(f"a record of {size} bytes is past the {MAX_RECORD_BYTES >> 20} MiB limit")
 

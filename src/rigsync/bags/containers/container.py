@@ -59,12 +59,14 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, messages: Sequence[Message]) -> Batch:
+        """Gather messages of one channel into a batch."""
         times_ns = np.array([message[1:3] for message in messages], np.int64)
         places = np.array([message[4] for message in messages], np.int64)
         return cls(times_ns, [message[3] for message in messages], places)
 
     @classmethod
     def join(cls, batches: Sequence[Batch]) -> Batch:
+        """Join batches of one channel into one, in order."""
         times_ns, payloads, places = zip(*batches, strict=True)
         blocks = [payload.rows for payload in payloads if isinstance(payload, EvenPayloads)]
         is_even = len(blocks) == len(batches) and len({block.shape[1] for block in blocks}) == 1

@@ -149,6 +149,8 @@ class McapFile:
 
     def _blocks(self) -> Iterator[_Block]:
         """Yield the blocks that hold messages, and take in their schemas and channels too."""
+        # Channels are told apart by identity, and a saved scan may have left copies in the list.
+        self.channels = list(self._by_id.values())
         schemas: dict[int, tuple[str, str]] = {0: ("", "")}
         message_op, unpack, count = int(Opcode.MESSAGE), _RECORD.unpack_from, 0
         least = _MESSAGE.size
@@ -288,11 +290,13 @@ class McapFile:
         self.warnings = [f"{self.path.name} is cut off at byte {position}; the rest was read"]
 
     def _damaged(self, position: int, error: Exception) -> Exception:
+        """Return the error for a record at this byte position that cannot be parsed."""
         what = f"id {error} was never declared" if isinstance(error, KeyError) else error
         return damaged(self.path, f"{what} (record at byte {position})")
 
 
 def _payload(block: bytes, offset: int) -> bytes:
+    """Return the serialized message in the MCAP record at `offset`, decompressed if need be."""
     return plain_message(block[offset + 31 : offset + 9 + _RECORD.unpack_from(block, offset)[1]])
 
 
@@ -305,6 +309,7 @@ def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]
 
 
 def _ends_properly(file: BinaryIO, size: int) -> bool:
+    """Tell whether a file ends with MCAP's closing magic, as a finished one does."""
     file.seek(max(size - len(MAGIC), len(MAGIC)))
     return file.read() == MAGIC
 
@@ -325,5 +330,6 @@ def _expand(record: bytes) -> bytes:
 
 
 def _mapping(pairs: bytes) -> dict[str, str]:
+    """Parse an MCAP map of texts."""
     words = [word.decode() for word in take_fields(pairs)[0]]
     return dict(zip(words[::2], words[1::2], strict=True))

@@ -140,19 +140,23 @@ def _field(file: BinaryIO) -> bytes:
 
 
 def _time_ns(field: bytes) -> int:
+    """Parse a ROS 1 time of eight bytes into nanoseconds."""
     sec, nanosec = struct.unpack("<II", field)
     return int(sec * 10**9 + nanosec)
 
 
 def _header(data: bytes) -> Header:
+    """Parse a ROS 1 record header into its fields, by name."""
     return dict(field.partition(b"=")[::2] for field in take_fields(data)[0])
 
 
 def _expand(header: Header, data: bytes) -> bytes:
+    """Decompress a chunk by the method that its header names."""
     return expand(data, header[b"compression"], *struct.unpack("<I", header[b"size"]))
 
 
 def _channel(header: Header, details: Header) -> Channel:
+    """Make a channel from a ROS 1 connection record."""
     kind = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", details[b"type"].decode())
     definition = details[b"message_definition"].decode(errors="replace")
     return Channel(absolute(header[b"topic"].decode()), kind, "ros1", definition)

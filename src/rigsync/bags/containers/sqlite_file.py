@@ -29,6 +29,7 @@ _MESSAGES = f"""
 
 class SqliteFile:
     def __init__(self, path: Path) -> None:
+        """Take a database's path. One with a write-ahead log is copied, so as not to change it."""
         self.path = self._database = path
         self.channels: list[Channel] = []
         self.warnings: list[str] = []
@@ -85,6 +86,7 @@ class SqliteFile:
             return None
 
     def _connect(self) -> sqlite3.Connection:
+        """Open the database so that nothing is written beside it."""
         # Immutable: no lock, journal or other file appears beside the bag.
         mode = "?immutable=1" if self._database == self.path else ""
         database = sqlite3.connect(self._database.resolve().as_uri() + mode, uri=True)
@@ -93,6 +95,7 @@ class SqliteFile:
         return database
 
     def _is_cut_off(self) -> bool:
+        """Tell whether the file is shorter than its header says."""
         with self.path.open("rb") as file:
             header = file.read(32)
         page_bytes, pages = int.from_bytes(header[16:18], "big"), int.from_bytes(header[28:], "big")

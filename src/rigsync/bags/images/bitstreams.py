@@ -80,6 +80,7 @@ def _av1(data: bytes, parameters: Parameters) -> PacketHead | None:
 
 
 def _vp9(data: bytes, parameters: Parameters) -> PacketHead:
+    """Tell from a VP9 packet's first byte whether it is a keyframe."""
     is_profile_3 = data[0] >> 4 & 3 == 3
     return PacketHead(data[0] >> 2 - is_profile_3 & 3 == 0)
 
@@ -96,14 +97,17 @@ CODECS: dict[str, tuple[str, Callable[[bytes, Parameters], PacketHead | None]]] 
 
 class _Bits:
     def __init__(self, unit: bytes) -> None:
+        """Prepare to read the first bits of an H.264 unit, without its escape bytes."""
         data = unit[1:600].replace(b"\0\0\3", b"\0\0")
         self._bits, self._at = f"{int.from_bytes(data, 'big'):0{8 * len(data)}b}", 0
 
     def fixed(self, count: int) -> int:
+        """Read the next `count` bits as a number."""
         self._at += count
         return int(self._bits[self._at - count : self._at], 2)
 
     def golomb(self) -> int:
+        """Read the next unsigned Exp-Golomb number."""
         zeros = self._bits.index("1", self._at) - self._at
         return self.fixed(2 * zeros + 1) - 1
 

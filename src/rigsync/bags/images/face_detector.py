@@ -45,10 +45,12 @@ class Box(NamedTuple):
         return max(self.right - self.left, 0) * max(self.bottom - self.top, 0)
 
     def grown(self, share: float) -> Box:
+        """Return the box with this share of its size added on every side."""
         across, down = share * (self.right - self.left), share * (self.bottom - self.top)
         return Box(self.left - across, self.top - down, self.right + across, self.bottom + down)
 
     def is_like(self, box: Box) -> bool:
+        """Tell whether two boxes overlap enough to be of the same face."""
         shared = Box(*map(max, self[:2], box[:2]), *map(min, self[2:], box[2:])).area
         return shared > _SAME_FACE_OVERLAP * (self.area + box.area - shared)
 
@@ -76,6 +78,7 @@ def find_faces(frame: av.VideoFrame, looks_closely: bool = False) -> list[Box]:
 
 
 def _detect(frame: av.VideoFrame, side_px: int) -> list[Box]:
+    """Find the faces in a frame that is shrunk to at most `side_px` a side."""
     scale = min(side_px / max(frame.width, frame.height), 1)
     width, height = max(round(frame.width * scale), 1), max(round(frame.height * scale), 1)
     shrink = VideoReformatter().reformat

@@ -38,6 +38,7 @@ def with_faces_blurred(series: Series) -> Series:
 def _reader(
     unblurred: Series, series: Series, fallback: Fallback | None, halvings: int, defer: bool
 ) -> Callable[[int], Image]:
+    """Return a function that gives the image at an index, with its faces blurred."""
     require_detector()
     assert unblurred.footage
     image_at = unblurred.footage(unblurred, fallback, halvings, False)
@@ -91,6 +92,7 @@ def _blur(frame: av.VideoFrame, boxes: list[Box]) -> av.VideoFrame:
 
 
 def _plane(plane: Any) -> NDArray[np.uint8]:
+    """View one plane of a frame as an array of pixels, without its padding."""
     return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 

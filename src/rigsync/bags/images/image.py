@@ -58,6 +58,7 @@ class Image:
 
     @property
     def frame(self) -> av.VideoFrame:
+        """Return its pixels as a PyAV frame, and decode them now if that was put off."""
         # Not a cached_property: before Python 3.12, its one lock would make cameras take turns.
         if isinstance(self.source, Deferred):
             self.source = self.source.decode(False)

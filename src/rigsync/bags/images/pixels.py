@@ -59,6 +59,7 @@ def has_usual_colours(frame: av.VideoFrame) -> bool:
 
 
 def check_size(width: int, height: int) -> None:
+    """Raise a `DataError` for an image that is empty, or too large to decode safely."""
     if min(width, height) < 1 or width * height > MAX_PIXELS or max(width, height) > 16384:
         cause = f"{width}x{height} is empty, or past the limit of {MAX_PIXELS >> 20} megapixels"
         raise DataError(cause, "Correct the node that publishes it.")

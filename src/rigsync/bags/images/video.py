@@ -71,6 +71,7 @@ class VideoIndex:
 
     @cached_property
     def _starts(self) -> list[int]:
+        """Return the numbers of the keyframes, in order."""
         return list(self.keyframes)
 
 

@@ -43,6 +43,7 @@ class Decoder:
     """Decodes the messages of one channel. `definitions` is where the user's .msg files lie."""
 
     def __init__(self, channel: Channel, definitions: str | None = None) -> None:
+        """Prepare to decode a channel's messages, or raise a `DataError` if that cannot be."""
         self.channel = channel
         self._ros1 = channel.encoding == "ros1"
         self._type = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", channel.type)
@@ -111,6 +112,7 @@ class Decoder:
         raise problem
 
     def _misread(self, error: Exception) -> DataError:
+        """Return the error for a message that does not fit its type."""
         cause = f"A message on {self.channel.topic} is no {self.channel.type}: {error!s:.80}"
         return DataError(cause, "The bag is damaged, or its publisher used another type.")
 
@@ -131,6 +133,7 @@ class _Cursor:
     """Walks the first message of `data`, and views the same bytes of every other row."""
 
     def __init__(self, types: dict[str, Any], data: bytes, rows: tuple[int, ...], ros1: bool):
+        """Start at the first field of one serialized message, or of `rows` of equal size."""
         self.types, self.data, self.rows, self.ros1 = types, data, rows, ros1
         self.size = len(data) // (rows[0] if rows else 1)
         if not ros1 and (self.size < 4 or data[:2] not in (b"\0\0", b"\0\1")):
@@ -141,6 +144,7 @@ class _Cursor:
         self.layout: list[int] = [] if ros1 else [0, 1]
 
     def message(self, kind: str) -> SimpleNamespace:
+        """Read the next nested message of this type."""
         fields = self.types[kind][1]
         if self.ros1:
             fields = [field for field in fields if not field[0].startswith("structure_needs")]
@@ -173,6 +177,7 @@ class _Cursor:
         return np.ndarray(shape, dtype, self.data, start, strides)
 
     def _length(self) -> int:
+        """Read the length that precedes a text or a sequence."""
         start = self._advance(4, 1)
         if self.rows:
             self.layout += range(start, self.at)
@@ -180,6 +185,7 @@ class _Cursor:
         return length
 
     def _text(self) -> str:
+        """Read the next text."""
         start = self._advance(1, self._length())
         if self.rows:
             self.layout += range(start, self.at)

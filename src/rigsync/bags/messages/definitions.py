@@ -18,6 +18,7 @@ _HEADER, _POINT = "std_msgs/Header header", "trajectory_msgs/JointTrajectoryPoin
 
 
 def _controller_state(*points: str) -> str:
+    """Write the definition of a controller's state message that has these trajectory points."""
     return ";".join([_HEADER, "string[] joint_names", *(f"{_POINT} {name}" for name in points)])
 
 
@@ -43,6 +44,7 @@ _KNOWN = {
 
 class _WithStandard(Types):
     def __missing__(self, kind: str) -> Any:
+        """Take a type that the bag does not define from the standard ones."""
         return _standard_types()[kind]  # They are slow to load, and most bags define their own.
 
 
@@ -84,4 +86,5 @@ def _from_files(kind: str, root: Path) -> Types:
 
 @functools.cache
 def _standard_types() -> Types:
+    """Return the field definitions of ROS 2's standard message types."""
     return dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)

@@ -81,6 +81,7 @@ def _shaped(value: Any) -> Any:
 
 
 def _layout(value: Any) -> object:
+    """Return a message's structure: its fields, texts and array shapes, without its numbers."""
     if isinstance(value, SimpleNamespace):
         return tuple((key, _layout(item)) for key, item in vars(value).items())
     if isinstance(value, list):

@@ -56,6 +56,7 @@ def joint_names(message: Any) -> list[str] | None:
 
 
 def read_text(stream: Stream, message: Any) -> str:
+    """Return the text in a message, or raise a `UsageError` if the stream's field is none."""
     text = _follow(stream, message, stream.field[0] if stream.field else "data")
     if not isinstance(text, str):
         cause = f"The messages on {stream.topic} hold no text"
@@ -189,6 +190,7 @@ def _follow(stream: Stream, value: Any, path: str) -> Any:
 
 
 def _numbers(value: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return a field as floats, with a last axis for its dimensions."""
     if isinstance(value, str):
         raise TypeError
     with np.errstate(invalid="ignore"):
@@ -197,4 +199,5 @@ def _numbers(value: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
 
 
 def _nanoseconds(time: Any) -> Any:
+    """Turn a ROS time or duration into nanoseconds."""
     return np.asarray(time.sec, np.int64) * 10**9 + time.nanosec

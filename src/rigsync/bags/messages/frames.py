@@ -49,11 +49,13 @@ class _Link:
     poses: list[Values] = field(default_factory=list)
 
     def history(self) -> tuple[Times, Values]:
+        """Return this transform's times and poses in order. A static one has only its last."""
         times_ns, poses = np.vstack(self.times_ns), np.vstack(self.poses)
         rows = [-1] if self.is_fixed else np.unique(times_ns[:, 0], return_index=True)[1]
         return times_ns[rows], poses[rows]
 
     def forget(self) -> None:
+        """Drop all but the recent transforms, to bound the memory of a live tree."""
         times_ns, poses = self.history()
         first = max(int(np.searchsorted(times_ns[:, 0], times_ns[-1, 0] - _KEPT_NS)) - 1, 0)
         self.times_ns, self.poses = [times_ns[first:]], [poses[first:]]
@@ -143,6 +145,7 @@ class FrameTree:
         return times_ns[valid], rotations.relative(*ends)[valid]
 
     def _up_from(self, frame: str) -> list[str]:
+        """Return a frame and all its ancestors, up to the root."""
         chain = [frame]
         while (link := self._links.get(chain[-1])) and link.parent not in chain:
             chain.append(link.parent)

@@ -46,6 +46,7 @@ class DatasetEpisode(Bag):
 
     @property
     def number(self) -> int:
+        """Return the last number in its name, or 0."""
         return int(["0", *re.findall(r"\d{1,9}", self.path.stem)][-1])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,14 +55,17 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def dataset(self) -> InputDataset:
+        """Return the dataset that it belongs to."""
         return dataset_of(self.path)
 
     @cached_property
     def table(self) -> Table:
+        """Read its rows."""
         return self.dataset.read(self.path)
 
     @cached_property
     def roles(self) -> Roles:
+        """Return which of its dataset's columns are state, action and cameras."""
         return roles_in(self.dataset, self.path)
 
     @property
@@ -86,6 +90,7 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def _id(self) -> str:
+        """Work out its id once, from its content."""
         return episode_id(self.dataset, self.path, self.table)
 
     @property
@@ -94,6 +99,7 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def _content_key(self) -> str:
+        """Digest its content once."""
         return content_key(self.table)
 
     @property
@@ -117,6 +123,7 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def _ancestry(self) -> Ancestry | None:
+        """Read its provenance once, if rigsync wrote its dataset."""
         return ancestry(self.path, self.table)
 
     @property
@@ -163,6 +170,7 @@ class DatasetEpisode(Bag):
         return [names.index(joint) for joint in stream.joints] or list(range(len(names)))
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
+        """Return `record` with the dataset's task and origin, and the sidecar's corrections."""
         if record.instruction == UNKNOWN:
             record = record.changed(instruction=self.task)
         if self.ancestry:  # A withdrawal must be able to find the episode in any later copy.
@@ -239,5 +247,6 @@ def _shared_roles(dataset: InputDataset) -> Roles | None:
 def _reader(
     camera: Camera, series: Series, fallback: Fallback | None, halvings: int, defer: bool
 ) -> Callable[[int], Image]:
+    """Return a function that gives a dataset camera's image at an index of its series."""
     image_at = camera.reader(series.stream, halvings, defer)
     return lambda index: image_at(int(series.values[index, 0]))

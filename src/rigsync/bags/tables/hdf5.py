@@ -126,6 +126,7 @@ class AlohaFolder(InputDataset):
 
     @property
     def _task(self) -> str:
+        """Return the folder's name as a task, for files that state none."""
         return self.path.resolve().name.replace("_", " ")
 
 
@@ -136,6 +137,7 @@ class RobomimicFile(InputDataset):
     usual_fps = 20  # robosuite's control rate
 
     def __init__(self, path: Path) -> None:
+        """Read which demonstrations, features, splits and settings the file has."""
         self.path = path
         with _opened(path) as file:
             self._demos = _demos_in(file)
@@ -202,6 +204,7 @@ class RobomimicFile(InputDataset):
 
     @property
     def _task(self) -> str:
+        """Return the task that the file states, or else its environment's or its own name."""
         stated = "".join(self._stated_task or "").strip('"')
         return stated or str(self._settings.get("env_name") or self.path.stem.replace("_", " "))
 
@@ -246,6 +249,7 @@ class ImageArray(Camera):
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
+    """Open an HDF5 file to read, and turn its errors into a `DataError`."""
     with reading(path, "HDF5 file"), h5py.File(path, "r") as file:
         yield file
 
@@ -291,6 +295,7 @@ def _read_arrays(path: Path, group: h5py.Group, counted: str, file_format: str) 
 
 
 def _is_camera(name: str, array: h5py.Dataset) -> bool:
+    """Tell by its name and shape whether an HDF5 array holds images."""
     if name.startswith("observations/images") or _holds_image_files(array):
         return True
     is_image_sized = array.ndim in (3, 4) and sorted(array.shape[1:])[-2] >= 16
@@ -322,6 +327,7 @@ def _aloha_folder(folder: Path, modified_ns: int, layout: _Layout) -> AlohaFolde
 
 
 def _layout(group: h5py.Group) -> _Layout:
+    """Return an episode's frame rate, and the name and shape of each of its arrays."""
     arrays = _arrays_in(group).items()
     shapes = ((name, () if _is_camera(name, array) else array.shape[1:]) for name, array in arrays)
     return _Layout(_stated_fps(dict(group.attrs)), tuple(shapes))
@@ -333,11 +339,13 @@ def _features(layout: _Layout, key_of: Callable[[str], str]) -> dict[str, dict[s
 
 
 def _aloha_key(name: str) -> str:
+    """Return the LeRobot feature name for an array of an ALOHA file."""
     key = re.sub(r"^obs(ervations)?/", "observation/", name).replace("/", ".")
     return {"observation.qpos": _STATE, "observation.qvel": "observation.velocity"}.get(key, key)
 
 
 def _robomimic_key(name: str) -> str:
+    """Return the LeRobot feature name for an array of a robomimic file."""
     key = re.sub(r"^obs\.", "observation.", name.replace("/", "."))
     return {"actions": "action", "rewards": "next.reward", "dones": "next.done"}.get(key, key)
 
@@ -354,12 +362,14 @@ def _state_parts(names: list[str]) -> list[str]:
 
 
 def _demos_in(file: h5py.File) -> list[str]:
+    """List the demonstrations in a robomimic file, in natural order."""
     demos = file["data"].items()
     names = [name for name, demo in demos if isinstance(demo, h5py.Group) and demo.get("obs")]
     return sorted(names, key=natural_order)
 
 
 def _stated_fps(settings: dict[str, Any]) -> float | None:
+    """Return the frame rate that a file's attributes give, if any."""
     rates = (settings.get(name) for name in _RATE_ATTRIBUTES)
     return next(
         (float(r) for r in rates if isinstance(r, int | float | np.number) and r >= 1), None

@@ -93,6 +93,7 @@ def _manifest_entry(episode: Path, table: Table) -> dict[str, Any]:
 
 @lru_cache(maxsize=4)
 def _manifest_entries(manifest: Path, modified_ns: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Index a manifest's episodes by id, and by name. `modified_ns` keeps the cache fresh."""
     entries = [e | {"index": n} for n, e in enumerate(_json_object(manifest).get("episodes", ()))]
     return {e.get("id"): e for e in entries}, {f"episode_{e['index']:06d}": e for e in entries}
 
@@ -117,6 +118,7 @@ def _motion_digest(table: Table) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def _digest_of(dataset: InputDataset, episode: Path) -> str | None:
+    """Digest an episode's states and actions, or return None if it cannot be read."""
     with contextlib.suppress(DataError):
         return _motion_digest(dataset.read(episode))
     return None

@@ -54,6 +54,7 @@ class LeRobotDataset(InputDataset):
     usual_fps = 30
 
     def __init__(self, root: Path) -> None:
+        """Read a dataset's metadata, or raise a `DataError` if it is damaged or too new."""
         self.path = root
         with reading(root / LEROBOT_INFO, "JSON object"):
             self._info = dict(json.loads((root / LEROBOT_INFO).read_bytes()))
@@ -117,6 +118,7 @@ class LeRobotDataset(InputDataset):
 
     @cached_property
     def _numbers_by_length(self) -> dict[int | None, list[int]]:
+        """Group the episodes' numbers by the lengths that the episode list gives them."""
         numbers = defaultdict(list)
         for number in sorted(self._files.data):
             numbers[self._listed.get(number, {}).get("length")].append(number)
@@ -148,6 +150,7 @@ class LeRobotDataset(InputDataset):
         return notes
 
     def _absence(self, what: str, numbers: list[int], paths: list[Path]) -> list[str]:
+        """Return a note that `what` is absent for these episodes, or none if there are none."""
         if not numbers:
             return []
         count = "1 episode" if len(numbers) == 1 else f"{len(numbers)} episodes"
@@ -283,6 +286,7 @@ class LeRobotDataset(InputDataset):
         }
 
     def _read_episode_list(self) -> dict[int, Listed]:
+        """Read the metadata of each episode, by its number."""
         entries = []
         for path in sorted(self.path.glob("meta/episodes/*/*.parquet")):
             with reading(path, "Parquet file"):
@@ -326,6 +330,7 @@ def _flat(column: pa.ChunkedArray) -> NDArray[Any]:
 
 
 def _number_in(path: Path) -> int | None:
+    """Return the episode number in a Parquet file's first row, or None."""
     try:
         return int(_flat(read_parquet(path, columns=["episode_index"])["episode_index"])[0])
     except (DataError, LookupError):
@@ -333,11 +338,13 @@ def _number_in(path: Path) -> int | None:
 
 
 def _texts(given: object) -> list[str]:
+    """Return the texts in a value that may be one text or a list."""
     texts = given if isinstance(given, list) else [given]
     return [text for text in texts if isinstance(text, str)]
 
 
 def _fits_one_column(values: list[Any]) -> bool:
+    """Tell whether Parquet can hold these values as one column."""
     try:
         return "struct<>" not in str(pa.array(values).type)  # Parquet has no empty struct.
     except (ValueError, TypeError, OverflowError):
@@ -345,11 +352,13 @@ def _fits_one_column(values: list[Any]) -> bool:
 
 
 def _lfs_hint(paths: list[Path]) -> str:
+    """Return a sentence on Git LFS if these files are only its pointers, or else nothing."""
     is_evident = any(map(is_lfs_pointer, paths[:10]))
     return ". Git LFS pointers stand in their place: run `git lfs pull`" if is_evident else ""
 
 
 def _is_depth(feature: dict[str, Any]) -> bool:
+    """Tell whether `info.json` declares a video feature to be depth."""
     info = (feature.get("video_info") or {}) | (feature.get("info") or {})
     return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
 
@@ -361,6 +370,7 @@ def _scale(feature: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _subtasks(marks: list[dict[str, Any]], times_s: NDArray[Any]) -> NDArray[Any]:
+    """Return the text of the subtask in force at each of these times, as one column."""
     subtasks = sorted((m["timestamp"], m["content"]) for m in marks if m["style"] == "subtask")
     begun = np.searchsorted([time_s for time_s, _ in subtasks], times_s, side="right")
     return np.array(["", *(text for _, text in subtasks)], object)[begun, None]

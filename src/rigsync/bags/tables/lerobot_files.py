@@ -75,6 +75,7 @@ class LeRobotFiles:
         return self._named("video_path", f"videos/{key}", number, key)
 
     def expected_data(self, number: int) -> Path:
+        """Return the path at which the metadata puts an episode's rows."""
         return self._named("data_path", "data", number)
 
     def _shared_videos(self, key: str, files: list[Path]) -> dict[int, VideoPlace]:
@@ -135,6 +136,7 @@ class LeRobotFiles:
             return [number for number in self._listed if self.expected_data(number) == path]
 
     def _files_under(self, template: str, suffixes: tuple[str, ...]) -> list[Path]:
+        """List the files with these suffixes in the folder that a path template begins with."""
         folder = self._inside(self._template(template).partition("{")[0].rpartition("/")[0])
         paths = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
         return sorted(path for path in paths if not path.name.startswith(".") and _is_here(path))
@@ -153,12 +155,14 @@ class LeRobotFiles:
         return self._inside(self._template(template).format(**filling))
 
     def _inside(self, relative: str) -> Path:
+        """Return a path in the dataset, and refuse one that leads out of it."""
         if Path(relative).is_absolute() or ".." in Path(relative).parts:
             cause = f"{self._root}/meta/info.json names {relative}, outside the dataset"
             raise DataError(cause, "Correct it.")
         return self._root / relative
 
     def _template(self, template: str) -> str:
+        """Return a path template of `info.json`, or the usual one if it has none."""
         return str(self._info.get(template) or _USUAL_TEMPLATES[template]).replace("\\", "/")
 
     def _keys_of(self, template: str) -> list[str]:
@@ -191,4 +195,5 @@ def _is_here(path: Path) -> bool:
 
 
 def _first_given(value: float | None, otherwise: float) -> float:
+    """Return `value`, unless it is None."""
     return otherwise if value is None else value

@@ -216,6 +216,7 @@ def _state_keys(columns: dict[str, NDArray[Any]]) -> list[str]:
 
 
 def _moving_dimensions(values: NDArray[Any]) -> int:
+    """Count the columns that take enough different values to be joints in motion."""
     ordered = np.sort(values[:: len(values) // 2000 + 1, :_MAX_JOINTS], axis=0)
     return int(((ordered[1:] > ordered[:-1]).sum(axis=0) >= _MIN_LEVELS).sum())
 
@@ -241,6 +242,7 @@ def _wrapping(names: list[str], values: NDArray[Any]) -> dict[str, list[str]]:
 
 
 def _stream_name(wanted: str, taken: Collection[str]) -> str:
+    """Turn a feature's name into a valid stream name that is not yet taken."""
     name = "_".join(re.findall("[A-Za-z0-9]+", wanted))[-56:].lstrip("_")
     name = name if name[:1].isalpha() else f"camera_{name}".rstrip("_")
     numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))

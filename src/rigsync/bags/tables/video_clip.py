@@ -113,6 +113,7 @@ class VideoClip(Camera):
 
     @cached_property
     def _frames(self) -> _Frames:
+        """Index the clip's frames, or raise a `RejectedError` if its video cannot be read."""
         try:
             with av.open(str(self.path)) as file:
                 return self._index(file, file.streams.video[0])
@@ -150,6 +151,7 @@ class ClipDecoder:
     """Decodes onwards from the last frame, or from a keyframe where that is nearer."""
 
     def __init__(self, path: Path, keyframe_ticks: NDArray[np.int64]) -> None:
+        """Open a video file for decoding on one thread, strictly."""
         self._file = av.open(str(path))
         self._stream = self._file.streams.video[0]
         self._stream.codec_context.thread_count = 1
@@ -186,6 +188,7 @@ class ClipDecoder:
         self._file.close()
 
     def _is_on_the_way(self, last_tick: int, tick: int) -> bool:
+        """Tell whether decoding on from the last frame reaches `tick` sooner than a seek."""
         passed = np.searchsorted(self._keyframe_ticks, [last_tick, tick], side="right")
         return bool(last_tick <= tick and passed[1] - passed[0] <= 1)
 
@@ -205,6 +208,7 @@ class _Packets:
     """Reads H.264 that has no B-frames, with the parameter sets before each keyframe."""
 
     def __init__(self, path: Path) -> None:
+        """Open an H.264 file whose packets are to be copied."""
         self._file = av.open(str(path))
         self._stream = self._file.streams.video[0]
         # Decoders garble a video that switches between that profile and our encoder's.

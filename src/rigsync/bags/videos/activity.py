@@ -52,6 +52,7 @@ def activity_between(clip: Clip, start_s: float, end_s: float) -> Activity:
 
 
 def _measure(clip: Clip, rows: Iterable[int]) -> Floats:
+    """Return each frame's mean brightness, and its mean change from the frame before."""
     frame_at, shrink = clip.stored_frames(), VideoReformatter().reformat
     figures, last = [], None
     for row in rows:

@@ -71,6 +71,7 @@ class _Run:
         self._resampler = av.AudioResampler("flt", "mono", RATE_HZ)
 
     def add(self, frame: av.AudioFrame) -> None:
+        """Take in a frame of sound, and write it to the spool once enough has gathered."""
         self.end_s += frame.samples / frame.sample_rate
         frame.pts = None
         self._waiting.write(frame)
@@ -78,11 +79,13 @@ class _Run:
             self._write(self._waiting.read())
 
     def finish(self) -> None:
+        """Write what is left of the sound to the spool."""
         if self._waiting.samples:
             self._write(self._waiting.read())
         self._write(None)
 
     def _write(self, frame: av.AudioFrame | None) -> None:
+        """Resample sound to mono, and write it at its place in the spool. None flushes."""
         for resampled in self._resampler.resample(frame):
             self._spool.seek(max(self._next, 0) * _SAMPLE.itemsize)
             self._spool.write(resampled.to_ndarray()[0, max(-self._next, 0) :].tobytes())

@@ -44,6 +44,7 @@ class Chapter(NamedTuple):
 
     @property
     def times_s(self) -> Floats:
+        """Return each frame's time from the chapter's first."""
         return np.asarray((self.ticks - self.ticks[0]) * self.tick_s)
 
     @property
@@ -64,6 +65,7 @@ class Clip:
 
     @cached_property
     def chapters(self) -> list[Chapter]:
+        """Index each of the camera's files, in order."""
         return list(map(_chapter, self.paths, self.checksums))
 
     @cached_property
@@ -146,6 +148,7 @@ def _filters(frame: av.VideoFrame) -> list[str]:
 
 
 def _graph(frame: av.VideoFrame, filters: list[str]) -> av.filter.Graph:
+    """Build an FFmpeg filter graph that applies these filters to frames like this one."""
     graph = av.filter.Graph()
     graph.threads = 1
     source = (
@@ -177,6 +180,7 @@ def _chapter(path: Path, checksum: str) -> Chapter:
 
 
 def _index(file: Any, stream: Any) -> Chapter:
+    """List a video file's frames and keyframes, without decoding any."""
     ticks, keyframe_ticks, packets = [], [], 0
     for packet in file.demux(stream):
         if packet.pts is None or not packet.size or packet.is_corrupt:

@@ -131,6 +131,7 @@ class _Cells:
         self._was_full = False
 
     def read(self, row: list[str], wanted: list[int], width: int) -> list[float]:
+        """Parse the wanted cells of a row, the time first, or raise a `ValueError`."""
         if any(cell.strip() for cell in row[width:]):
             raise ValueError(f"it has {len(row)} cells under {width} titles")
         if len(row) <= max(wanted) and self._was_full and row[-1].strip():
@@ -140,6 +141,7 @@ class _Cells:
         return [self._time(row[wanted[0]]), *(self._number(row[column]) for column in wanted[1:])]
 
     def _number(self, cell: str) -> float:
+        """Parse a number with a point or a comma. An empty cell gives NaN."""
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         if text.lower() in _NO_VALUE:
             return math.nan
@@ -152,6 +154,7 @@ class _Cells:
         return number
 
     def _time(self, cell: str) -> float:
+        """Parse a time that is a number, or a clock time with or without its date."""
         if ":" not in cell:
             if math.isfinite(time := self._number(cell)):
                 return time
@@ -179,6 +182,7 @@ def _opened(path: Path) -> Iterator[TextIO]:
 
 
 def _rows(lines: Iterator[str] | list[str], delimiter: str) -> Iterator[list[str]]:
+    """Parse lines as CSV."""
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
@@ -194,6 +198,7 @@ def _title(text: str) -> Title:
 
 
 def _time_column(titles: list[Title]) -> int | None:
+    """Return the index of the column that holds the time, or None."""
     for names in _TIME_NAMES:
         for column, title in enumerate(titles):
             if re.fullmatch(names, title.name):

@@ -75,10 +75,12 @@ class VideoEpisode(Bag):
 
     @cached_property
     def clips(self) -> dict[str, Clip]:
+        """Return each camera's video, by its name."""
         return {name: Clip(paths) for name, paths in self.take.cameras.items()}
 
     @cached_property
     def logs(self) -> dict[str, Log]:
+        """Read each device's log, by its name."""
         return {device: read_log(paths) for device, paths in self.take.logs.items()}
 
     @property
@@ -111,6 +113,7 @@ class VideoEpisode(Bag):
         return [*inherited_decisions(self._places_of_videos, self.id), *super().entries]
 
     def append(self, kind: str, /, **content: Any) -> None:
+        """Add an entry to its sidecar, and file a person's under each of its videos too."""
         super().append(kind, **content)
         if content.get("by") == "person":
             entry = new_entry(kind, **content, take_id=self.id)
@@ -139,6 +142,7 @@ class VideoEpisode(Bag):
         return [f"The video of '{name}' ends before its file says that it does" for name in cut]
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
+        """Return `record` with what the file names say, and the sidecar's corrections."""
         fields = self.take.fields
         named: dict[str, Any] = {f"{key}_id": fields[key] for key in _ID_FIELDS if key in fields}
         if record.operator_id != UNKNOWN:  # A label gave it.
@@ -158,6 +162,7 @@ class VideoEpisode(Bag):
         return super().corrected(record)
 
     def count(self) -> dict[tuple[str, str], int]:
+        """Return how many frames or log rows each stream has, by its topic and kind."""
         return {
             (f"/{name}", "video" if track.device in self.clips else "log"): len(track.times_s)
             for name, track in self._tracks.items()
@@ -230,6 +235,7 @@ class VideoEpisode(Bag):
 
     @cached_property
     def _tracks(self) -> dict[str, _Track]:
+        """Return the times and values of each camera and each logged reading, by name."""
         tracks = {
             name: _Track(name, clip.times_s, np.arange(len(clip.times_s))[:, None])
             for name, clip in self.clips.items()
@@ -256,6 +262,7 @@ class VideoEpisode(Bag):
         return self._known_ties[name]
 
     def _tied_track(self, name: str, stream: Stream, ties: Ties) -> _Track:
+        """Return a stream's track, or raise an error if it is absent or tied to no clock."""
         if not (track := self._tracks.get(_track_name(stream))):
             cause = f"{self} has no {stream.topic} for the stream '{name}'"
             raise UsageError(cause, suggest(_track_name(stream), list(self._tracks)))
@@ -290,10 +297,12 @@ class VideoEpisode(Bag):
 
 
 def _track_name(stream: Stream) -> str:
+    """Return the name of the camera or the logged reading that a stream's topic stands for."""
     return stream.topic.lstrip("/")
 
 
 def _midnight_ns(day: str | None) -> int:
+    """Return the start of a day in UTC, or a stand-in time if it is unknown."""
     if day is None:
         return UNDATED_NS
     days = (datetime.date.fromisoformat(day) - datetime.date(1970, 1, 1)).days
@@ -303,5 +312,6 @@ def _midnight_ns(day: str | None) -> int:
 def _reader(
     clip: Clip, series: Series, fallback: Fallback | None, halvings: int, defer: bool
 ) -> Callable[[int], Image]:
+    """Return a function that gives a clip's image at an index of its series."""
     frame_at = clip.frames()
     return lambda index: Image(frame_at(int(series.values[index, 0])))

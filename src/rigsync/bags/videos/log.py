@@ -84,6 +84,7 @@ def read_log(paths: Sequence[Path]) -> Log:
 
 @lru_cache(maxsize=4)
 def _read_log(paths: tuple[Path, ...], checksums: tuple[str, ...]) -> Log:
+    """Read a device's CSV files into streams in SI units, or raise a `DataError`."""
     path, headers = paths[0], list(map(read_header, paths))
     header = headers[0]
     if any(later.titles != header.titles for later in headers):
@@ -197,6 +198,7 @@ def _in_si(
 
 
 def _scale(path: Path, title: Title, units: dict[str, float]) -> float:
+    """Return the factor from a column's unit to SI, and refuse an unknown unit."""
     for expression, scale in units.items():
         if re.fullmatch(expression, title.unit):
             return scale

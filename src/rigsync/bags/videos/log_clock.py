@@ -78,6 +78,7 @@ def fit_log(clip: Clip, log: Log) -> tuple[ClockFit, bool]:
 
 
 def _windows(span: Span) -> list[Span]:
+    """Return the whole span if it is short, or else a window at each end of it."""
     if span[1] - span[0] <= 2 * _WINDOW_S:
         return [span]
     return [(span[0], span[0] + _WINDOW_S), (span[1] - _WINDOW_S, span[1])]

@@ -28,6 +28,7 @@ _IMU_AXES: dict[Reading, list[str]] = {
 
 
 def stream_name(device: str, reading: Reading) -> str:
+    """Return the name of the stream for one reading of a logging device."""
     return f"{device}_{reading}"
 
 
@@ -62,6 +63,7 @@ def rig_text(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> str:
 
 
 def _camera(name: str, clip: Clip) -> dict[str, Any]:
+    """Return the rig-file keys of a camera's stream."""
     mount = "wrist" if re.search(HANDHELD_NAME, name) else UNKNOWN
     if is_head_camera(name):
         mount = "head"
@@ -72,6 +74,7 @@ def _camera(name: str, clip: Clip) -> dict[str, Any]:
 
 
 def _logged(name: str, reading: Reading, stream: LogStream) -> dict[str, Any]:
+    """Return the rig-file keys of a logged reading's stream."""
     periods_s = np.diff(np.unique(stream.times_s))
     rate_hz = 1 / periods_s[periods_s < 3 * np.median(periods_s)].mean()
     keys = {"rate_hz": float(f"{rate_hz:.3g}"), "units": list(stream.units)}

@@ -75,6 +75,7 @@ class Take:
         return names
 
     def _chapters(self, device: str, suffixes: tuple[str, ...]) -> list[Path]:
+        """Return one device's files in order, and refuse a missing or doubled chapter."""
         chapters = sorted(
             (1 if member.chapter is None else member.chapter, member.path)
             for member in self.members
@@ -159,6 +160,7 @@ def folder_take(folder: Path, files: Iterable[Path]) -> Take:
 
 
 def _survey(root: Path) -> Survey:
+    """Walk a folder, and group its videos and logs into takes."""
     watched_ns: dict[Path, int | None] = {}
     named: dict[tuple[tuple[str, str], ...], list[Member]] = defaultdict(list)
     unnamed: dict[Path, list[Path]] = defaultdict(list)
@@ -279,6 +281,7 @@ def _with_camera_folders_joined(
 
 
 def _fields_of(path: Path, pattern: str) -> dict[str, str] | None:
+    """Return the fields in a file's name, or None if it does not fit the pattern."""
     stem = os.path.normpath(path.with_suffix(""))
     fields = name_fields(pattern, stem)
     if fields is None and not is_video(path):
@@ -300,12 +303,14 @@ def _valid(fields: dict[str, str] | None) -> dict[str, str] | None:
 
 
 def _member(path: Path, fields: Mapping[str, str]) -> Member:
+    """Describe a file of a take by its device and its chapter."""
     number = fields.get("chapter") or fields.get("marked_chapter")
     chapter = int(number) if number else _gopro_chapter(path)
     return Member(path, _device_name(fields.get("camera", _ONLY_LOG)), chapter)
 
 
 def _gopro_chapter(path: Path) -> int | None:
+    """Return the chapter that a GoPro's file name gives, or None for another name."""
     if not (gopro := re.fullmatch(_GOPRO, path.stem)):
         return None
     number = int(gopro["chapter"] or 0)
@@ -319,6 +324,7 @@ def _device_name(text: str) -> str:
 
 
 def _pattern(program: Program | None) -> str:
+    """Return the pattern of file names that a program sets, or else the usual one."""
     return program.videos.pattern if program else USUAL_PATTERN
 
 
@@ -338,6 +344,7 @@ def _is_dataset(folders: list[str]) -> bool:
 
 
 def _modified_ns(path: Path) -> int | None:
+    """Return when a file was last changed, or None if it is absent."""
     try:
         return path.stat().st_mtime_ns
     except OSError:

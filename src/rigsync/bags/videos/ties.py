@@ -105,6 +105,7 @@ def tie_devices(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> Ties:
 
 
 def _chained(tie: Tie, base: Tie) -> Tie:
+    """Carry a tie on to the reference clock, or raise a `NoTieError` if it gets too vague."""
     fit = tie.fit.through(base.fit)
     if fit.uncertainty_s > _MAX_UNCERTAINTY_S:
         raise NoTieError(f"fixes it only to +/- {fit.uncertainty_s * 1e3:.0f} ms over the take")
@@ -138,6 +139,7 @@ def _by_sound(
 
 
 def _changes(clip: Clip, fit: ClockFit, around_s: float) -> Signal:
+    """Return how much a clip's frames change around one time, on the reference clock."""
     start_s, end_s = fit.to_device([around_s - _AROUND_CLAP_S, around_s + _AROUND_CLAP_S])
     activity = activity_between(clip, start_s, end_s)
     times_ns = np.rint(fit.to_reference(activity.times_s) * 1e9).astype(np.int64)
@@ -145,11 +147,13 @@ def _changes(clip: Clip, fit: ClockFit, around_s: float) -> Signal:
 
 
 def _by_flash(clips: Mapping[str, Clip], base: str, name: str) -> Tie:
+    """Tie a camera to `base` by a flash that both see, or raise a `NoTieError`."""
     fit = fit_by_flash(activity_of(clips[base]).brightness, activity_of(clips[name]).brightness)
     return Tie(fit, LatencyFrom.FLASH, f"by a flash, against {base}")
 
 
 def _by_motion(clips: Mapping[str, Clip], base: str, name: str) -> Tie:
+    """Tie a camera to `base` by the motion that both see, or raise a `NoTieError`."""
     fit = fit_by_motion(activity_of(clips[base]).speed, activity_of(clips[name]).speed)
     return Tie(fit, LatencyFrom.MOTION, f"by the shared motion, against {base}")
 
@@ -175,6 +179,7 @@ def _tie_log(device: str, log: Log, clips: Mapping[str, Clip], tied: Mapping[str
 def _claps_s(
     clips: Mapping[str, Clip], sounds: Mapping[str, Sound | None], tied: Mapping[str, Tie]
 ) -> list[float]:
+    """Return the times of the claps on the reference clock, from the first camera with sound."""
     spans = [tie.fit.to_reference(clips[name].times_s[[0, -1]]) for name, tie in tied.items()]
     shared_s = max(span[0] for span in spans), min(span[1] for span in spans)
     for name, tie in tied.items():

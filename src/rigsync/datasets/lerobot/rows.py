@@ -44,6 +44,7 @@ class LeRobot(DatasetFormat):
     subtask_types: dict[str, str]  # of its `subtask_columns`
 
     def place(self, index: int) -> dict[str, int]:
+        """Return the values that put this episode's files into the path templates."""
         raise NotImplementedError
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
@@ -81,6 +82,7 @@ class LeRobot(DatasetFormat):
         }
 
     def features(self, layout: Layout) -> ByFeature:
+        """Return the features as `info.json` declares them."""
         return features(layout, self.subtask_types if layout.has_subtasks else None)
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
@@ -184,6 +186,7 @@ def _splits(entries: list[EpisodeEntry]) -> dict[str, str]:
 
 
 def total_stats(manifest: Manifest, total: dict[str, Summary]) -> ByFeature:
+    """Return the statistics of the whole dataset, as `stats.json` holds them."""
     tasks, entries = task_numbers(manifest), manifest.episodes
     lengths = [entry.steps for entry in entries]
     numbering = numbering_stats(range(len(entries)), [tasks[e.task] for e in entries], lengths, 0)
@@ -196,6 +199,7 @@ def read_parquet(path: Path) -> pa.Table:
 
 
 def new_parquet(change: Change, table: pa.Table, **options: bool) -> Path:
+    """Write a table to a new scratch file of a change, and return its path."""
     path = change.new_file()
     pq.write_table(table.combine_chunks(), path, row_group_size=len(table), **options)
     return path

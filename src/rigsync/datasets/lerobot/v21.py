@@ -106,6 +106,7 @@ class LeRobotV21(LeRobot):
 
 
 def _without_quantiles(stats: ByFeature) -> ByFeature:
+    """Return statistics without their quantiles."""
     return {key: {n: v for n, v in s.items() if n not in QUANTILES} for key, s in stats.items()}
 
 

@@ -124,10 +124,12 @@ class LeRobotV3(LeRobot):
 
 
 def _place(number: int) -> dict[str, int]:
+    """Return the chunk and the file in which the file with this number lies."""
     return {"chunk_index": number // FILES_PER_CHUNK, "file_index": number % FILES_PER_CHUNK}
 
 
 def _table_path(index: int) -> str:
+    """Return the path of the `meta/episodes` table that lists this episode."""
     return _EPISODES.format(**_place(index // EPISODES_PER_TABLE))
 
 

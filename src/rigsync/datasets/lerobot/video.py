@@ -143,6 +143,7 @@ def _thread_ids() -> set[int]:
 
 
 def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """Return the FFmpeg encoder's name and its fixed options."""
     return _LIBRARIES[encoder.get("library", encoder["codec"])]
 
 
@@ -199,6 +200,7 @@ def _set_up(codec: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) 
 def _packets(
     encoder: Any, frames: Iterator[av.VideoFrame], tick: Fraction
 ) -> Iterator[av.Packet[Any]]:
+    """Encode frames at one tick each, and yield all packets."""
     for step, frame in enumerate(frames):
         frame.pts, frame.time_base = step, tick
         frame.pict_type = PictureType.NONE  # A decoded JPEG would force a keyframe.

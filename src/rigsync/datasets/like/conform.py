@@ -129,4 +129,5 @@ def _conformed_vector(
 
 
 def _resized(track: CameraTrack, stream: Stream, first: int = 0) -> Iterator[Image]:
+    """Yield a camera's images from step `first` on, at the stream's size."""
     return (fit(image, stream) for image in track.pictures(first))

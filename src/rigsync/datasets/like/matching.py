@@ -69,6 +69,7 @@ def _may_pair(first: str, second: str) -> bool:
 
 
 def _sides(name: str) -> frozenset[str]:
+    """Return whichever of `left` and `right` a name holds."""
     return frozenset(_words(name)) & {"left", "right"}
 
 

@@ -92,6 +92,7 @@ def _dataset_sizes(dataset: InputDataset, key: str) -> list[float]:
 
 
 def _largest(values: NDArray[Any]) -> list[float]:
+    """Return the largest finite magnitude in each column, to three digits."""
     finite = np.where(np.isfinite(values), np.abs(values), 0)
     return [float(f"{size:.3g}") for size in finite.max(axis=0)]
 

@@ -57,6 +57,7 @@ def factor_between(own: Dimension, wanted: Dimension, arm_units: tuple[str, str]
 
 
 def _unit_of(dimension: Dimension, unit_of_arm: str) -> str:
+    """Return a dimension's declared unit, or else the one that its arm's values suggest."""
     if dimension.unit != UNKNOWN:
         return dimension.unit
     is_small = unit_of_arm == _MIXED and dimension.size < _RADIANS_BELOW
@@ -69,4 +70,5 @@ def _is_position(name: str) -> bool:
 
 
 def _remedy(name: str) -> str:
+    """Say how to give a dimension a scale and an offset."""
     return f"Say how to convert it: --set 'scale={{{name}: FACTOR}}', and likewise 'offset'."

@@ -43,10 +43,12 @@ def _is_on_wrist(name: str, mount: str) -> bool:
 
 
 def vector_path(key: str) -> str:
+    """Return a vector feature's path within an RLDS episode."""
     return "steps/" + key.replace(".", "/")
 
 
 def image_path(layout: Layout, stream: str) -> str:
+    """Return a camera's path within an RLDS episode."""
     return f"steps/observation/{layout.encoder['fields'][stream]}"
 
 
@@ -92,8 +94,10 @@ def _nested(leaves: dict[str, Node]) -> Node:
 
 
 def _node(kind: str, **body: Any) -> Node:
+    """Return one node of `features.json`, for a feature class of TensorFlow Datasets."""
     return {"pythonClassName": f"tensorflow_datasets.core.features.{kind}", **body}
 
 
 def _shape(*sizes: int) -> Node:
+    """Return a shape as `features.json` spells it."""
     return {"dimensions": list(map(str, sizes))}

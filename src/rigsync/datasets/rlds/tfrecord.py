@@ -28,10 +28,12 @@ def bytes_entry(value: bytes) -> bytes:
 
 
 def spooled(entries: Path) -> Message:
+    """Encode a `tf.train.Feature` whose list of bytes lies ready in a file."""
     return _field(_BYTES_LIST, [entries])
 
 
 def texts(values: Iterable[str]) -> Message:
+    """Encode texts as a `tf.train.Feature` with a list of bytes."""
     return _field(_BYTES_LIST, [b"".join(bytes_entry(value.encode()) for value in values)])
 
 
@@ -44,11 +46,13 @@ def numbers(values: NDArray[Any]) -> Message:
 
 
 def example(features: dict[str, Message]) -> Message:
+    """Encode features, by name, as a `tf.train.Example`."""
     entries = (_field(1, [key.encode()]) + _field(2, value) for key, value in features.items())
     return _field(1, [piece for entry in entries for piece in _field(1, entry)])
 
 
 def size_of(message: Message) -> int:
+    """Return a message's length in bytes, including its pieces that are files."""
     return sum(len(p) if isinstance(p, bytes) else p.stat().st_size for p in message)
 
 
@@ -75,14 +79,17 @@ def _blocks(message: Message) -> Iterator[bytes]:
 
 
 def _masked(checksum: int) -> bytes:
+    """Return a CRC in the masked form that TFRecord stores."""
     return struct.pack("<I", ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _field(number: int, content: Message) -> Message:
+    """Encode a length-delimited protobuf field."""
     return [_head(number, size_of(content)), *content]
 
 
 def _head(number: int, size: int) -> bytes:
+    """Encode the tag and the length of a length-delimited protobuf field."""
     return bytes([number << 3 | 2]) + _varint(size)
 
 
@@ -113,6 +120,7 @@ def read_numbers(path: Path, wanted: dict[bytes, str]) -> dict[str, list[Any]]:
 
 
 def _read_fields(data: mmap.mmap, span: slice) -> Iterator[tuple[int, slice]]:
+    """Yield the number and the span of each length-delimited protobuf field in `span`."""
     at = span.start
     while at < span.stop:
         size, start = _read_varint(data, at + 1)
@@ -121,10 +129,12 @@ def _read_fields(data: mmap.mmap, span: slice) -> Iterator[tuple[int, slice]]:
 
 
 def _floats(data: bytes) -> list[float]:
+    """Decode packed 32-bit floats."""
     return [value for (value,) in struct.iter_unpack("<f", data)]
 
 
 def _integers(data: bytes) -> list[int]:
+    """Decode packed signed varints."""
     values, at = [], 0
     while at < len(data):
         value, at = _read_varint(data, at)
@@ -133,6 +143,7 @@ def _integers(data: bytes) -> list[int]:
 
 
 def _read_varint(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:
+    """Decode the varint at an offset, and return it with the offset after it."""
     value = shift = 0
     while data[at] & 0x80:
         value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1

@@ -108,10 +108,12 @@ class Rlds(DatasetFormat):
 
 
 def _shard(index: int) -> str:
+    """Return the name of an episode's TFRecord file."""
     return f"{NAME}-train.tfrecord-{index:05d}"
 
 
 def _bytes_of_first(root: Path, episodes: int) -> int:
+    """Return the bytes of records in the dataset's first episodes."""
     return sum((root / _shard(n)).stat().st_size - _FRAMING_BYTES for n in range(episodes))
 
 
@@ -134,6 +136,7 @@ def _spool(images: Iterator[Image], camera: CameraTrack, path: Path) -> Summary:
 
 
 def _compress(suffix: str, pixels: Any) -> bytes:
+    """Encode pixels as a JPEG or a PNG, by the suffix."""
     import cv2  # It is slow to load, and JPEG cameras never come here.
 
     options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []

@@ -47,6 +47,7 @@ class ServoArm(Arm[ServoOptions]):
     follower: ServoFollower | None = None
 
     def __init__(self, rig_file: RigFile, options: dict[str, ServoOptions]) -> None:
+        """Prepare the bus, unopened, and a follower if the arm follows a command stream."""
         super().__init__(rig_file, options)
         self._bus = self.bus_type(self.settings.port)
         self._polled = ["position", "tick"] if "tick" in self._bus.registers else ["position"]
@@ -108,6 +109,7 @@ class ServoArm(Arm[ServoOptions]):
 
     @property
     def _ids(self) -> list[int]:
+        """Return the bus id of each joint's main servo, in the joints' order."""
         return [joint.servo.id for joint in self._joints]
 
     def _unwrapped(self, counts: list[int]) -> list[float]:
@@ -122,10 +124,12 @@ class ServoArm(Arm[ServoOptions]):
         return self._last_counts
 
     def _faults(self) -> list[str]:
+        """Return a sentence for each servo that last reported a hardware fault."""
         faults = [(j.name, self._bus.faults.get(id_)) for j in self._joints for id_ in j.servo.ids]
         return [f"{name} reports: {fault}" for name, fault in faults if fault]
 
     def _verify(self) -> None:
+        """Raise a `DeviceError` unless the servos' settings are safe and as expected."""
         settings.verify(self._bus, self._joints, self.settings.expect)
 
     def _connect(self) -> None:
@@ -187,6 +191,7 @@ class ServoArm(Arm[ServoOptions]):
         return bool(self.settings.servos) or (is_range and "drive_mode" not in self._bus.registers)
 
     def _each(self, register: str) -> list[tuple[Joint, int]]:
+        """Read one register of every joint's servo, and pair each joint with its value."""
         return list(zip(self._joints, self._bus.insist(self._ids, register)[0], strict=True))
 
     def _check_stream(self) -> None:

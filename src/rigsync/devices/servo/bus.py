@@ -29,12 +29,14 @@ class Register(NamedTuple):
     sign_bit: int | None = None
 
     def decode(self, data: bytes) -> int:
+        """Return the register's bytes as an integer, in the servo's own sign convention."""
         if self.sign_bit is None:
             return int.from_bytes(data, "little", signed=self.size == 4)
         sign, magnitude = divmod(int.from_bytes(data, "little"), 1 << self.sign_bit)
         return -magnitude if sign else magnitude
 
     def encode(self, value: int) -> bytes:
+        """Return an integer as the register's bytes, in the servo's own sign convention."""
         if self.sign_bit is not None and value < 0:
             value = -value | 1 << self.sign_bit
         return value.to_bytes(self.size, "little", signed=value < 0)
@@ -66,6 +68,10 @@ class Bus(ABC):
         self._packets: Any = None
 
     def open(self, baud: int) -> None:
+        """Load the maker's SDK and open the serial port for this process alone.
+
+        Raise a `DeviceError` if the SDK or the port is missing, busy or lacks the baud rate.
+        """
         try:
             sdk = importlib.import_module(self.module)
         except ImportError as error:
@@ -92,6 +98,7 @@ class Bus(ABC):
                 self._port.ser.set_low_latency_mode(True)
 
     def close(self) -> None:
+        """Release the serial port, ignoring errors of a device that is gone."""
         with contextlib.suppress(OSError):
             self._held.close()
 
@@ -136,6 +143,7 @@ class Bus(ABC):
             self._broadcast(register.address, register.size, data)
 
     def _span(self, names: Sequence[str]) -> tuple[int, int]:
+        """Return the first address and the byte count that cover these registers."""
         wanted = [self.registers[name] for name in names]
         start = min(register.address for register in wanted)
         return start, max(register.address + register.size for register in wanted) - start

@@ -39,19 +39,23 @@ class Servo(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Servo:
+        """Refuse a servo whose range of counts is empty."""
         if self.range_min >= self.range_max:
             raise problem((), "the range is empty", "Make range_min less than range_max.")
         return self
 
     @property
     def ids(self) -> tuple[int, ...]:
+        """Return its bus id, and that of the second motor of its joint if it has one."""
         return (self.id,) if self.shadow is None else (self.id, self.shadow)
 
     @property
     def middle(self) -> float:
+        """Return the middle of its range, in encoder counts."""
         return (self.range_min + self.range_max) / 2
 
     def within(self, counts: float) -> float:
+        """Clamp encoder counts to its range."""
         return min(max(counts, self.range_min), self.range_max)
 
 
@@ -65,6 +69,7 @@ class Joint:
     mirrored: bool
 
     def value(self, counts: float) -> float:
+        """Convert encoder counts to the joint's unit. A share of the range is clamped."""
         if self.unit in _COUNTS_PER_UNIT:
             return (counts - self._zero) / self._counts_per_unit
         (first, last), servo = self._ends, self.servo
@@ -82,14 +87,17 @@ class Joint:
 
     @property
     def _zero(self) -> float:
+        """Return the encoder count of angle zero, which by default is the range's middle."""
         return self.servo.middle if self.servo.zero is None else self.servo.zero
 
     @property
     def _counts_per_unit(self) -> float:
+        """Return the encoder counts in one unit of angle, negative for a mirrored joint."""
         return _COUNTS_PER_UNIT[self.unit] * (-1 if self.mirrored else 1)
 
     @property
     def _ends(self) -> tuple[float, float]:
+        """Return the joint's values at the servo's lowest and highest counts."""
         low, high = _RANGES[self.unit]
         return (high, low) if self.mirrored else (low, high)
 

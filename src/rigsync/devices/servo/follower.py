@@ -92,6 +92,7 @@ class ServoFollower(Follower):
         return True
 
     def _state(self) -> list[tuple[Joint, int, int, int]]:
+        """Read each joint's torque switch, goal and position, and return them with the joint."""
         ids = [joint.servo.id for joint in self.joints]
         torques, goals, positions = self._bus.insist(ids, "torque", "goal", "position")
         return list(zip(self.joints, torques, goals, positions, strict=True))
@@ -108,8 +109,10 @@ class ServoFollower(Follower):
 
 
 def _outside_deg(joint: Joint, counts: float) -> float:
+    """Return how many degrees these encoder counts lie outside the joint's range."""
     return abs(joint.servo.within(counts) - counts) / COUNTS_PER_DEG
 
 
 def _resting(goal: int, position: int) -> int:
+    """Return the goal at which a disarmed joint is to rest, with all in encoder counts."""
     return round(resting_goal(goal / COUNTS_PER_DEG, position / COUNTS_PER_DEG) * COUNTS_PER_DEG)

@@ -90,6 +90,7 @@ def _needs(bus: Bus, joint: Joint, has: Mapping[str, int]) -> Iterator[Need]:
 
 
 def _shadow_needs(main_id: int, main: Mapping[str, int]) -> Iterator[Need]:
+    """Yield the settings that a joint's second motor needs so as not to fight the first."""
     fights = "the joint's two motors would fight"
     yield _exactly("secondary_id", main_id, fights)
     yield _exactly("drive_mode", main["drive_mode"] ^ 1, fights)  # They face each other.
@@ -98,10 +99,12 @@ def _shadow_needs(main_id: int, main: Mapping[str, int]) -> Iterator[Need]:
 
 
 def _exactly(register: str, value: int, harm: str) -> Need:
+    """Describe a register that must hold one value, and the harm if it does not."""
     return Need(register, value, value, value, harm)
 
 
 def _require(bus: Bus, name: str, id_: int, has: Mapping[str, int], needs: list[Need]) -> None:
+    """Raise a `DeviceError`, with the fix, for the first register that is out of range."""
     for register, low, high, fix, harm in needs:
         if not low <= has[register] <= high:
             where = f"address {bus.registers[register].address} of servo {id_}"

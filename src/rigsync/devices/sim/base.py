@@ -91,6 +91,10 @@ class SimDevice(Device[SimOptionsT]):
     stamp_source = StampSource.DEVICE
 
     def __init__(self, rig_file: RigFile, options: dict[str, SimOptionsT]) -> None:
+        """Draw the device's clock drift and prepare any planted fault.
+
+        Refuse a jitter so large that stamps would come out of order.
+        """
         super().__init__(rig_file, options)
         self.world = replace(world_of(rig_file), arm=self.settings.arm - 1)
         self.drift = _MAX_DRIFT * (2 * self._constant("drift") - 1)
@@ -120,6 +124,7 @@ class SimDevice(Device[SimOptionsT]):
     def _samples(
         self, start_ns: int, stop_ns: int, clock: DeviceClock
     ) -> Iterator[tuple[int, Sample]]:
+        """Simulate the samples of a span, each with when it is due, and plant any fault."""
         event_ns, ticks, due_ns = self._timing(start_ns, stop_ns)
         stamp_ns = np.array(list(map(clock.stamp, ticks, due_ns)), np.int64)
         samples = zip(due_ns, self._measure(event_ns, stamp_ns), strict=True)
@@ -186,9 +191,11 @@ class SimDevice(Device[SimOptionsT]):
         return (index * self.period_ns + phase_ns) // 1000 * 1000
 
     def _constant(self, purpose: str) -> float:
+        """Return a number from 0 to 1 that is fixed by the seed, the device and the purpose."""
         return float(self.world.random(f"{self.name} {purpose}", np.zeros(1, np.int64)).item())
 
     def _is_sent(self, index: Ints) -> NDArray[np.bool_]:
+        """Tell for each poll whether the device sends a sample. By default it always does."""
         return np.ones(len(index), bool)
 
     @abstractmethod

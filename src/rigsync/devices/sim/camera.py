@@ -41,6 +41,7 @@ class SimCamera(SimDevice[CameraOptions]):
 
     @cached_property
     def renderer(self) -> Renderer:
+        """Make the renderer for this camera's size, mount and the arms that it sees."""
         wrist = self.world.arm if self.stream.mount is Mount.WRIST else None
         size, sight = (self.settings.width, self.settings.height), self._sight
         return Renderer(*size, wrist, sight.arms, list(sight.followers.values()))

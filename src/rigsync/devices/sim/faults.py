@@ -59,6 +59,7 @@ class PlantedFault(Model):
 
     @model_validator(mode="after")
     def _has_a_span(self) -> PlantedFault:
+        """Refuse a fault whose span is empty or longer than its period."""
         if not self.start_s < self.end_s <= self.every_s:
             raise problem("end_s", "the fault has no span", "Keep start_s < end_s <= every_s.")
         return self
@@ -111,6 +112,7 @@ class FaultPlanter:
 
 
 def _spoilt_reading(reading: Measurement, fault: PlantedFault, progress: float) -> Measurement:
+    """Return a copy of a reading with the fault added to one of its numbers."""
     shares = {FaultKind.NAN: math.nan, FaultKind.SWELL: math.sin(math.pi * progress)}
     values = list(reading.values)
     values[fault.dimension] += fault.size * shares.get(fault.kind, 1.0)

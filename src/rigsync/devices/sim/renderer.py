@@ -45,6 +45,7 @@ class Renderer:
     def __init__(
         self, width: int, height: int, wrist: int | None, arms: int = 1, marked: Sequence[int] = ()
     ) -> None:
+        """Lay out the simulated scene and a camera that looks at it, fixed or on a wrist."""
         self._size, self._wrist, on_wrist = (width, height), wrist, wrist is not None
         self._arms = [*range(arms), *marked]
         parts = [(*ARM, *PROPS), *[ARM] * (arms - 1), *[(MARKER,)] * len(marked)]
@@ -87,6 +88,7 @@ class Renderer:
         return image
 
     def _draw_table(self, camera: Floats) -> Pixels:
+        """Draw the table top in perspective, as the background of an image."""
         warp = camera @ self._table_to_world
         image = cv2.warpPerspective(self._table, warp, self._size, borderValue=FLOOR)
         return np.asarray(image, np.uint8)

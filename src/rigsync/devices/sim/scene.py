@@ -39,6 +39,7 @@ class Prism:
 
     @property
     def faces(self) -> list[list[int]]:
+        """Return the corner indices of each face: the sides, and then the two ends."""
         n = len(self.corners) // 2
         sides = [[i, (i + 1) % n, n + (i + 1) % n, n + i] for i in range(n)]
         return [*sides, list(range(n)), list(range(n, 2 * n))]
@@ -47,16 +48,19 @@ class Prism:
 def _prism(
     body: int, start: Triple, axis: int, length_m: float, outline: Floats, colour: Triple
 ) -> Prism:
+    """Make a solid by extruding a flat outline along an axis from a start point."""
     ends = [np.insert(outline, axis, along_m, axis=1) for along_m in (0.0, length_m)]
     return Prism(body, np.vstack(ends) + start, colour)
 
 
 def _disc(radius_m: float) -> Floats:
+    """Return the corners of a polygon that stands in for a circle around the origin."""
     angles = np.linspace(0, 2 * np.pi, 14, endpoint=False)
     return np.column_stack([radius_m * np.cos(angles), radius_m * np.sin(angles)])
 
 
 def _box(width_m: float, depth_m: float) -> Floats:
+    """Return the four corners of a rectangle centred on the origin."""
     x, y = width_m / 2, depth_m / 2
     return np.array([[-x, -y], [x, -y], [x, y], [-x, y]])
 

@@ -31,6 +31,7 @@ class _Sensor(SimDevice[SimOptions]):
             yield Measurement(self.name, stamp, values)
 
     def _noise(self, event_ns: Ints, columns: int) -> Floats:
+        """Return seeded noise from -1 to 1, with a row for each time."""
         return 2 * self.world.random(f"{self.name} noise", event_ns // 1000, columns) - 1
 
     @abstractmethod

@@ -19,6 +19,7 @@ _KEPT = 2000  # samples of a follower
 
 class Sight:
     def __init__(self, rig_file: RigFile) -> None:
+        """Find the simulated arms that a camera sees, and the followers that it must hear."""
         devices, world = simulated(rig_file), world_of(rig_file)
         count = max(options.arm for options in devices.values())
         self._worlds = [replace(world, arm=arm) for arm in range(count)]
@@ -28,9 +29,11 @@ class Sight:
 
     @property
     def arms(self) -> int:
+        """Return how many simulated arms the scene has."""
         return len(self._worlds)
 
     def knows(self, time_ns: int) -> bool:
+        """Tell whether every follower has reported its joints up to this time."""
         return all(heard and heard[-1].stamp_ns >= time_ns for heard in self.heard.values())
 
     def scripted(self, time_ns: Ints) -> Floats:

@@ -15,6 +15,7 @@ _DARK, _LIGHT = 40, 215
 
 
 def write_time_code(image: Pixels, exposure_ns: int) -> None:
+    """Paint the exposure time and a checksum into an image's lower left corner, in place."""
     payload = (exposure_ns // 1000).to_bytes(_TIME_BYTES, "big")
     bits = np.unpackbits(np.frombuffer(payload + _checksum(payload), np.uint8))
     area, cell = _area(image)
@@ -36,9 +37,11 @@ def read_time_code(image: Pixels) -> int | None:
 
 
 def _area(image: Pixels) -> tuple[Pixels, int]:
+    """Return a view of the pixels that hold the time code, and a cell's side in pixels."""
     cell = max(3, image.shape[1] // 106)
     return image[-_ROWS * cell :, : _COLUMNS * cell], cell
 
 
 def _checksum(payload: bytes) -> bytes:
+    """Return two bytes of the payload's CRC-32."""
     return zlib.crc32(payload).to_bytes(4, "big")[:2]

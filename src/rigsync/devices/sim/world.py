@@ -94,6 +94,7 @@ class World:
         return np.hstack([force, np.cross([HAND_M, 0, 0], force)])
 
     def _reach_start_ns(self, reach: Ints) -> Ints:
+        """Return when each numbered reaching motion starts, after a seeded random delay."""
         late_ns = self.random("start", reach)[:, 0] * 0.45 * REACH_NS
         return reach * REACH_NS + late_ns.astype(np.int64)
 

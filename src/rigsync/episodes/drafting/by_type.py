@@ -172,6 +172,7 @@ def _motor_arrays(messages: list[Any], prefix: str = "") -> dict[str, int]:
 
 
 def _vector(topic: Topic, array: str, bytes_each: int = 1) -> Guess:
+    """Guess a vector stream from an array field, unused if its length varies."""
     sizes = {int(np.size(getattr(message, array))) // bytes_each for message in topic.examples}
     guess = Guess(topic.name, {}, role="state").set("kind", "vector", "from the topic's name")
     guess.keys |= {"field": array, "width": max(sizes)}
@@ -198,6 +199,8 @@ def _image(topic: Topic) -> Guess:
 
 
 def _is_in_millimetres(message: Any) -> bool:
+    """Tell whether a depth image has ten times the valid pixels in millimetres as in metres."""
+
     def valid_pixels(mm_per_unit: float) -> int:
         stream = Stream(topic="/", kind=Kind.DEPTH, mm_per_unit=mm_per_unit)
         return int(np.count_nonzero(ImageDecoder(stream).decode(message).frame.to_ndarray()))

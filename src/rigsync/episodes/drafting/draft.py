@@ -129,6 +129,7 @@ def _draft(bag: Bag, spool: Spool, definitions: str | None) -> Draft:
 
 
 def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
+    """Make the error for a bag in which no stream could be guessed, saying what it holds."""
     if bag.warnings and not left_out:
         return DataError(f"No message can be read: {bag.warnings[0]}", "Copy the whole bag again.")
     held = "; ".join(f"{topic} ({why})" for topic, why in list(left_out.items())[:5])

@@ -25,13 +25,16 @@ class MovingStream:
 
     @property
     def family(self) -> str:
+        """Return the stream's kind, or 'twist' for any stream of velocities in space."""
         return "twist" if self.guess.keys.get("space") == "twist" else self.guess.kind
 
     @property
     def width(self) -> int:
+        """Return how many numbers each sample has."""
         return int(self.track.values.shape[1])
 
     def is_gripper(self, column: int) -> bool:
+        """Tell whether a column's name, or the topic of a lone column, suggests a gripper."""
         alone = self.guess.topic * (self.width == 1)
         return bool(GRIPPER.search(alone + (self.track.names or [""] * self.width)[column]))
 
@@ -53,6 +56,7 @@ class Pair:
 
     @property
     def action(self) -> Guess | None:
+        """Return the stream that gives the action: the state if derived, else the command."""
         return self.state if self.is_derived else self.command
 
 
@@ -60,6 +64,10 @@ class Roles:
     """Making it tells the commands from the states. What is neither gets `unused`."""
 
     def __init__(self, signals: list[MovingStream]) -> None:
+        """Guess which of a bag's streams are commands and which states follow them.
+
+        Streams that repeat another, or that are too doubtful, are marked unused in their guesses.
+        """
         self._like = functools.cache(_likeness)
         self._all = signals
         kept: list[MovingStream] = []
@@ -118,6 +126,7 @@ class Roles:
         return sorted(pairs, key=lambda pair: not pair.action) + extra
 
     def _alike(self, signal: MovingStream, others: list[MovingStream]) -> list[Likeness]:
+        """Return the comparisons in which another stream moves as this one does."""
         likenesses = (
             self._like(signal, candidate) for candidate in others if candidate is not signal
         )
@@ -364,9 +373,11 @@ def _piece(signal: MovingStream, columns: list[int], keys: dict[str, Any]) -> Gu
 
 
 def _sides(signal: MovingStream, column: int | None = None) -> set[str]:
+    """Return which of 'left' and 'right' stand in a stream's topic or its joint's name."""
     joint = signal.track.names[column] if signal.track.names and column is not None else ""
     return set(re.findall("left|right", (signal.guess.topic + joint).lower()))
 
 
 def _is_for_a_base(signal: MovingStream) -> bool:
+    """Tell whether a stream's topic name suggests that it drives a mobile base."""
     return bool(re.search("cmd_vel|base|drive", signal.guess.topic))

@@ -66,6 +66,10 @@ class Spool:
         return {name: samples[name] for name in rig.streams if name in samples}
 
     def _hold(self, container: Container, channel: Channel, batch: Batch) -> None:
+        """Keep a batch for later: images as samples, and the rest in the temporary file.
+
+        A topic whose messages are too large, or that meets a full file, is marked as lost.
+        """
         if short_type(channel) in IMAGE_TYPES:
             reader = SampleReader(Stream.model_construct(topic=channel.topic, kind=Kind.CAMERA))
             index = self._bag.channels.index(channel)

@@ -39,6 +39,7 @@ class Topic:
 
     @property
     def name(self) -> str:
+        """Return the topic's name."""
         return self.channel.topic
 
     @property
@@ -80,19 +81,23 @@ class Guess:
     detail: str = ""
 
     def set(self, key: str, value: Any, why: str) -> Guess:
+        """Set one rig file key of the guess, with the reason for it, and return the guess."""
         self.keys[key], self.why[key] = value, why
         return self
 
     @property
     def kind(self) -> str:
+        """Return the guessed kind of stream, such as 'camera'."""
         return str(self.keys["kind"])
 
     @property
     def is_image(self) -> bool:
+        """Tell whether the guess is a colour or depth camera."""
         return self.kind in ("camera", "depth")
 
     @property
     def sounds_like_command(self) -> bool:
+        """Tell whether its known role, or else its topic's name, suggests a command."""
         return self.role == "command" if self.role else bool(_COMMAND.search(self.topic.lower()))
 
 

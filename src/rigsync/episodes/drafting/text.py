@@ -91,6 +91,7 @@ def summary(streams: list[Guess], pairs: list[Pair], left_out: dict[str, str]) -
 
 
 def _lines(guess: Guess, indent: str) -> list[str]:
+    """Return a guessed stream's keys as YAML lines, each with its reason as a comment."""
     notes = {key: _one_line(f"  # guess: {why}") for key, why in guess.why.items()}
     return [
         f"{indent}{key}: {_flow(value)}{notes.get(key, '')}" for key, value in guess.keys.items()
@@ -98,6 +99,7 @@ def _lines(guess: Guess, indent: str) -> list[str]:
 
 
 def _flow(value: Any) -> str:
+    """Write a value as YAML on one line. A guessed stream is written as its name."""
     value = value.name if isinstance(value, Guess) else value
     return yaml.safe_dump([value], default_flow_style=True, width=1 << 20).strip()[1:-1]
 

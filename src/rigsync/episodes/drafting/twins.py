@@ -17,6 +17,7 @@ _TRANSPORT = re.compile(r"/(compressed|compressedDepth|ffmpeg|foxglove|theora|zs
 
 
 def telling_words(topic: str) -> list[str]:
+    """Return the words of a topic's name that tell it from others, without common filler."""
     return [word for word in re.findall(r"[a-z0-9]+", topic.lower()) if not _FILLER.fullmatch(word)]
 
 
@@ -77,4 +78,5 @@ def _are_twins(a: Guess, b: Guess, topics: dict[str, Topic], samples: dict[str, 
 
 
 def _base(guess: Guess) -> str:
+    """Return a guess's topic without its image transport suffix, such as '/compressed'."""
     return _TRANSPORT.sub("", guess.topic)

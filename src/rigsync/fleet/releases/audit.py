@@ -136,6 +136,7 @@ def excluded_since(release: Release, split: str, catalog: Catalog) -> Iterator[s
 
 
 def _trained_on(release: Release, program: Program | None) -> list[str]:
+    """Return the sites that the program holds out but that this release trains on."""
     trained = {
         episode.origin["site_id"] for episode in release.episodes if episode.split != HELD_OUT
     }
@@ -185,5 +186,6 @@ def _settings(release: Release) -> dict[str, object]:
 
 
 def _differing(old: Pinned, new: Pinned) -> list[str]:
+    """Name the parts in which two releases' records of one episode differ."""
     parts = ("files", "origin", "labels", "verdict", "calibration")
     return [part for part in parts if getattr(old, part) != getattr(new, part)]

@@ -148,11 +148,13 @@ def _source_problem(store: Store, pinned: Pinned) -> str | None:
 
 
 def _label(release: Release, format: str) -> ReleaseLabel:
+    """Make the label of a release's folder: its name, format and episodes by split."""
     counts = {split: len(episodes) for split, episodes in release.by_split.items()}
     return ReleaseLabel(release=release.name, made=release.made, format=format, episodes=counts)
 
 
 def _label_in(out: Path) -> ReleaseLabel:
+    """Read the label of a release's folder, or raise a `UsageError` if it has none."""
     try:
         return ReleaseLabel.model_validate_json((out / RELEASE_LABEL).read_bytes())
     except (OSError, ValueError):
@@ -194,6 +196,7 @@ def _checksums(out: Path, release: Release) -> dict[str, str]:
 
 
 def _nearest(files: dict[str, str], builds: list[Build]) -> list[str]:
+    """Name the files that differ from the most similar of the recorded builds."""
     differences = (
         sorted(name for name in files | build.files if files.get(name) != build.files.get(name))
         for build in builds

@@ -140,6 +140,7 @@ def draft_release(
 
 
 def due_ids(catalog: Catalog, plan: ReleaseRequest) -> list[str]:
+    """Return the selected episodes that still wait for a check or a review."""
     return catalog.ids([*plan.selection.where, "is_due=true", "discarded=false"])
 
 
@@ -151,6 +152,7 @@ def _release_before(store: Store, name: str) -> Release | None:
 
 
 def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
+    """Add the program's held-out sites to the splits. Refuse a site that is unknown."""
     program = catalog.program
     known = {row[0] for row in catalog.query("SELECT DISTINCT site_id FROM episodes")}
     known |= set(program.sites if program else ())
@@ -231,6 +233,7 @@ def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...
 
 
 def _require_one_shape(candidates: list[_Candidate]) -> None:
+    """Raise a `UsageError` if the episodes differ too much to share a dataset."""
     examples = {candidate.shape: candidate.pinned.episode_id for candidate in candidates}
     if len(examples) > 1:
         kinds = "; ".join(f"{name} is {shape}" for shape, name in list(examples.items())[:2])

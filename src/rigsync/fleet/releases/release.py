@@ -54,6 +54,10 @@ class PinnedBag(StoredBag):
 
     @cached_property
     def stored(self) -> Stored:
+        """Return the episode with only the sidecar entries that the release pinned.
+
+        Raise a `DataError` if its files have changed or an entry is gone.
+        """
         now, pinned = self.store.episode(self.id), self._pinned
         entries = {digest(entry): entry for entry in now.entries}
         if now.checksums != pinned.files or not entries.keys() >= set(pinned.entries):
@@ -94,6 +98,7 @@ class Release(Model):
 
     @property
     def by_split(self) -> dict[str, list[Pinned]]:
+        """Group its episodes by the name of their split."""
         groups: dict[str, list[Pinned]] = {}
         for episode in self.episodes:
             groups.setdefault(episode.split, []).append(episode)
@@ -146,11 +151,13 @@ def release_names(store: Store) -> list[str]:
 
 
 def refuse_taken(store: Store, name: str) -> None:
+    """Raise a `UsageError` if the store already has a release of this name."""
     if store.exists(_key(name)):
         raise _taken(store, name)
 
 
 def save_release(store: Store, release: Release) -> None:
+    """Store a release with its checksum and read it back. Refuse a name that is taken."""
     content = release.model_dump(mode="json")
     text = _File(sha256=_sha256(content), release=content).model_dump_json(indent=1)
     if not store.put(_key(release.name), text.encode()):
@@ -175,14 +182,17 @@ def load_release(store: Store, name: str) -> Release:
 
 
 def _taken(store: Store, name: str) -> UsageError:
+    """Make the error for a release name that the store already has."""
     return UsageError(
         f"{store.name} has a release {name}, which never changes", "Raise the version."
     )
 
 
 def _sha256(content: dict[str, Any]) -> str:
+    """Return the SHA-256 of a value as JSON with sorted keys."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _key(name: str) -> str:
+    """Return where in a store the release of this name lies."""
     return f"releases/{name}/release.json"

@@ -140,5 +140,6 @@ def _in_folder(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | Non
 
 
 def _not_in(source: str) -> DataError:
+    """Make the error for a source that lacks the bag from which an episode came."""
     cause = f"{source} has no bag with the checksums that this episode was made from"
     return DataError(cause, "Name the store or the folder that the dataset came from.")

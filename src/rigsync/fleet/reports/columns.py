@@ -23,6 +23,7 @@ class Column(NamedTuple):
 
 
 def _usable_hours(facts: pa.Table) -> float:
+    """Add up the hours that were kept of the usable episodes."""
     return hours(of_fate(facts, USABLE_FATE), "kept_s")
 
 
@@ -32,6 +33,7 @@ def _yield(facts: pa.Table) -> float | None:
 
 
 def _leading_reasons(facts: pa.Table) -> str:
+    """List the three commonest reasons for which episodes were lost, with counts."""
     return ", ".join(f"{name} ({n})" for name, n in losses(facts)[:3])
 
 

@@ -69,6 +69,7 @@ def read_facts(
 
 
 def having(facts: pa.Table, column: str, value: object = 1) -> pa.Table:
+    """Keep the rows in which a column equals a value."""
     return facts.filter(pc.equal(facts[column], value))
 
 
@@ -81,10 +82,12 @@ def groups(facts: pa.Table, key: str) -> Iterator[tuple[str, pa.Table]]:
 
 
 def total(facts: pa.Table, column: str) -> float:
+    """Add up a column, giving 0 for no rows."""
     return float(pc.sum(facts[column], min_count=0).as_py())
 
 
 def hours(facts: pa.Table, column: str = "raw_s") -> float:
+    """Add up a column of seconds, and return hours."""
     return total(facts, column) / 3600
 
 
@@ -108,6 +111,7 @@ def losses(facts: pa.Table) -> list[tuple[str, int]]:
 
 
 def share(part: float, whole: float) -> float | None:
+    """Return part divided by whole, or None if the whole is 0."""
     return part / whole if whole else None
 
 

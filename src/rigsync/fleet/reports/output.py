@@ -29,12 +29,14 @@ PACE_DAYS = 14
 
 
 def output(facts: pa.Table) -> Row:
+    """Compute every figure of the output table for these episodes."""
     return {name: column.of(facts) for name, column in COLUMNS.items() if column.of}
 
 
 def output_by(
     facts: pa.Table, dimension: str, quotas: list[Row], all_hours: float
 ) -> Iterator[Row]:
+    """Yield a row of output figures for each site, task or other group of episodes."""
     counterpart = {"site": "task", "task": "site"}.get(dimension)
     own = {q[dimension]: q["progress"] for q in quotas if counterpart and q[counterpart] is None}
     for name, among in groups(facts.select([dimension, "fate", *NUMBERS]), dimension):
@@ -43,6 +45,7 @@ def output_by(
 
 
 def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
+    """Yield the episodes and hours lost to each reason, and then those lost to trims."""
     for name, count in losses(facts):
         lost = hours(of_fate(facts, name))
         yield {"reason": name, "episodes": count, "hours": lost, "share": share(lost, raw_hours)}

@@ -117,6 +117,7 @@ def agreement(collection: Collection) -> tuple[list[Row], list[Row], list[Alert]
 
 
 def _agreement(key: str, name: str, golden: int, agreed: list[bool | None]) -> Row:
+    """Make a table row of how often someone's verdicts agreed with the reference ones."""
     compared = [agrees for agrees in agreed if agrees is not None]
     counts = {"golden": golden, "judged": len(agreed), "compared": len(compared)}
     return {key: name, **counts, "agreement": share(sum(compared), len(compared))}

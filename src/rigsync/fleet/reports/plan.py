@@ -39,6 +39,7 @@ class Assumptions(Model):
 
     @property
     def hours_to_record(self) -> float:
+        """Return the hours to record: the usable target over the yield, or else as given."""
         return self.usable_hours / self.usable_share if self.usable_hours else self.recorded_hours
 
     @model_validator(mode="after")
@@ -92,5 +93,6 @@ def plan(given: Assumptions) -> dict[str, float]:
 
 
 def _people(needed: float) -> int:
+    """Round a need for people up to a whole number, at least one."""
     # 50 * 1.1 is a little over 55 in binary, and that must not hire a person.
     return max(1, math.ceil(round(needed, 6)))

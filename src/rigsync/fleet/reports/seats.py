@@ -59,6 +59,7 @@ def camera_alerts(series: list[Row]) -> Iterator[Alert]:
 
 
 def flags(every: pa.Table) -> list[Row]:
+    """Return a row for each flag that the chosen episodes raised, commonest first."""
     counts: Counter[Flag] = Counter()
     for kind, raised in _raised(every):
         counts.update(dict.fromkeys(raised, int(kind["is_chosen_sum"])))

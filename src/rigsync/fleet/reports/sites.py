@@ -80,4 +80,5 @@ def silent_sites(every: pa.Table, program: Program, today: datetime.date) -> Ite
 
 
 def _has_yield(row: Row) -> bool:
+    """Tell whether a row has a yield that rests on enough episodes."""
     return row["episodes"] >= MIN_EPISODES and row["yield"] is not None

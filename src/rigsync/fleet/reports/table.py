@@ -40,6 +40,7 @@ class Alert(NamedTuple):
 
 
 def known_table(name: str) -> str:
+    """Return the name if the report has such a table, or else raise a `UsageError`."""
     require_known([name], TABLES, "The report has no table")
     return name
 
@@ -51,10 +52,12 @@ def is_only_unknown(table: str, rows: list[Row]) -> bool:
 
 
 def tidy(row: Row, columns: Iterable[str]) -> Row:
+    """Keep these columns of a row, with floats rounded to six decimals."""
     return {c: round(row[c], 6) if isinstance(row[c], float) else row[c] for c in columns}
 
 
 def as_csv(table: str, rows: list[Row]) -> str:
+    """Write a table's rows as CSV, with text made safe from spreadsheet formulas."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(TABLES[table])

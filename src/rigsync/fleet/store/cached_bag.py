@@ -20,6 +20,10 @@ class CachedBag(StoredBag):
 
     @property
     def files(self) -> list[Path]:
+        """Fetch the episode's files into the cache if needed, and return their paths.
+
+        Fetching a new episode may evict the ones that were used longest ago.
+        """
         self.scratch.mkdir(parents=True, exist_ok=True)
         with (self.scratch / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -44,4 +48,5 @@ class CachedBag(StoredBag):
 
 
 def _size(folder: Path) -> int:
+    """Add up the bytes of the files that lie directly in a folder."""
     return sum(entry.stat().st_size for entry in os.scandir(folder))

@@ -45,6 +45,7 @@ FROM episodes ORDER BY start_ns, episode_id
 
 
 def cache_folder(store: Store) -> Path:
+    """Return the folder in the user's cache that belongs to this store."""
     return cache() / digest(store.name, store.id)
 
 
@@ -57,6 +58,7 @@ class Catalog(Collection):
     shortest_rest_s = 2.0  # Each refresh is a request to the store.
 
     def __init__(self, store: Store, options: Options | None = None) -> None:
+        """Open the local index of a store's episodes, which lies in the user's cache."""
         # Another version of rigsync may fill the columns otherwise, so it gets a file of its own.
         name = f"catalog-{digest(TABLES, __version__, rules_in_use())}.sqlite"
         super().__init__(store.name, cache_folder(store) / name, options or Options())
@@ -80,6 +82,7 @@ class Catalog(Collection):
         return self
 
     def bag(self, episode_id: str) -> StoredBag:
+        """Return a stored episode as a bag with cached files. Refuse an unknown id."""
         from rigsync.fleet.store.cached_bag import CachedBag  # See `_rows`.
 
         bag = CachedBag(self.store, episode_id, program=self.program)
@@ -88,10 +91,12 @@ class Catalog(Collection):
         return bag
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        """Add an entry to an episode's sidecar in the store, and mark the index as stale."""
         self.store.append(episode_id, kind, **content)
         self._mark_stale()
 
     def rank(self, executor: Executor = map) -> None:
+        """Raise a `UsageError`, since the episodes of a store are not ranked."""
         cause = "A store's episodes are not ranked, since they come from many rigs"
         raise UsageError(cause, "Rank one rig's data folder, or a dataset.")
 
@@ -210,10 +215,12 @@ class Catalog(Collection):
 
 
 def _state(db: sqlite3.Connection, key: str) -> int:
+    """Read a number from the catalog's state table, or 0 if it is not there."""
     row = db.execute("SELECT value FROM state WHERE key = ?", [key]).fetchone()
     return int(row[0]) if row else 0
 
 
 def _commit(db: sqlite3.Connection, key: str, value: int) -> None:
+    """Write a number to the catalog's state table, and commit the transaction."""
     db.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", [key, value])
     db.commit()

@@ -57,6 +57,7 @@ class Throttle:
         self._bytes_per_s, self._free_s = bytes_per_s, time.monotonic()
 
     def __call__(self, size: int) -> None:
+        """Sleep as long as it takes to keep `size` more bytes within the rate."""
         self._free_s = max(self._free_s, time.monotonic() - _BURST_S) + size / self._bytes_per_s
         time.sleep(max(self._free_s - time.monotonic(), 0))
 
@@ -78,6 +79,10 @@ class Ingest:
         reading: Options | None = None,
         allow_secrets: bool = False,
     ) -> None:
+        """Prepare to upload the bags of a folder to a store.
+
+        Raise a `UsageError` if the folder is missing, or if either lies inside the other.
+        """
         if not source.exists():
             raise UsageError(f"{source} does not exist", "Give a rig's data folder, or a bag.")
         self._reading = reading or Options()

@@ -50,6 +50,7 @@ class Objects:
     """
 
     def __init__(self, url: str | Path, patience_s: float = 10.0) -> None:
+        """Note a store's folder or URL without connecting, and refuse an unusable one."""
         url = str(url).removeprefix("file://")
         self.is_folder = "://" not in url
         self._url = str(Path(url).expanduser().resolve()) if self.is_folder else url.rstrip("/")
@@ -62,6 +63,7 @@ class Objects:
         return self.name
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle it without its open file system, which each process makes anew."""
         return {key: value for key, value in vars(self).items() if key != "_place"}
 
     def put(
@@ -78,9 +80,11 @@ class Objects:
         return True
 
     def read(self, key: str) -> bytes:
+        """Return an object's bytes, with retries. Raise `MissingObjectError` if it is absent."""
         return bytes(self._reading(key, partial(self._fs.cat_file, self._path(key))))
 
     def exists(self, key: str) -> bool:
+        """Tell whether the store holds an object under this key."""
         try:
             self._reading(key, partial(self._fs.info, self._path(key)))
         except MissingObjectError:
@@ -136,9 +140,11 @@ class Objects:
 
     @property
     def _fs(self) -> Any:
+        """Return the store's fsspec file system."""
         return self._place[0]
 
     def _path(self, key: str) -> str:
+        """Return a key's full path. Refuse a key with an empty, '.' or '..' part."""
         if key and {"", ".", ".."} & set(key.split("/")):
             raise UsageError(f"'{key}' cannot name anything in a store", "Use a plain name.")
         return f"{self._place[1]}/{key}".rstrip("/")
@@ -190,6 +196,7 @@ class Objects:
         self._fs.mv(hidden, path)
 
     def _reading(self, key: str, call: Callable[[], T]) -> T:
+        """Make a call that reads an object, with retries, and return its result."""
         return self._trying(f"read {key}".strip(), call, is_reading=True)
 
     def _trying(self, what: str, call: Callable[[], T], is_reading: bool = False) -> T:
@@ -216,15 +223,18 @@ class Objects:
             wait_s = min(2 * wait_s, _MAX_WAIT_S)
 
     def _failure(self, what: str, error: Exception) -> StoreError:
+        """Make the error for something that the store could not do."""
         remedy = "Check its address, its credentials and its free space, and try again."
         return StoreError(self._cause(what, error), remedy)
 
     def _cause(self, what: str, error: object) -> str:
+        """Say what the store could not do and why, with any credentials removed."""
         message = without_credentials(str(error) or repr(error), self._url)
         return f"The store {self.name} cannot {what} ({message})"
 
 
 def _is_lasting(error: Exception) -> bool:
+    """Tell whether an error of a store is one that trying again cannot cure."""
     return (
         isinstance(error, PermissionError | FileNotFoundError | NotImplementedError)
         or getattr(error, "errno", None) in _LASTING

@@ -18,16 +18,19 @@ from rigsync.spec.yaml_file import read_text
 
 
 def program_versions(store: Store) -> list[int]:
+    """Return the version numbers of the program files in a store, in rising order."""
     stems = (name.removesuffix(".yaml") for name in store.names("programs"))
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
 def stored_program(store: Store, version: int) -> Program:
+    """Read and parse one version of the program file from a store."""
     text = store.read(_key(version)).decode(errors="replace")
     return Program.parse(text, f"{store.name}/{_key(version)}", is_stored=True)
 
 
 def newest_program(store: Store) -> Program | None:
+    """Return the store's program file of the highest version, or None if it has none."""
     versions = program_versions(store)
     return stored_program(store, versions[-1]) if versions else None
 
@@ -59,4 +62,5 @@ def register_claims(store: Store, record: EpisodeRecord) -> list[Flag]:
 
 
 def _key(version: int) -> str:
+    """Return where in a store this version of the program file lies."""
     return f"programs/{version}.yaml"

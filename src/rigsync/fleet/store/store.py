@@ -68,6 +68,7 @@ class _Later(BaseModel):
 
     @property
     def order(self) -> tuple[object, ...]:
+        """Return the entry's sort key: uploaded ones first, then by place and by time."""
         # What was decided in the store comes last, so no upload can override it.
         return self.origin == "store", self.place, str(self.entry.get("time")), digest(self.entry)
 
@@ -82,10 +83,12 @@ class Stored:
 
     @property
     def checksums(self) -> dict[str, str]:
+        """Return the SHA-256 of each of the episode's files, by name."""
         return {name: file.sha256 for name, file in self.marker.files.items()}
 
     @cached_property
     def recorded(self) -> EpisodeRecord:
+        """Parse the episode's record as it was when uploaded."""
         origin = f"Episode {self.marker.record.get('episode_id')}"
         return EpisodeRecord.parse(json.dumps(self.marker.record), origin)
 
@@ -135,6 +138,7 @@ class Store(Objects):
         return self
 
     def episode(self, episode_id: str) -> Stored:
+        """Read an episode's marker and its sidecar entries, in order. Refuse an unknown id."""
         folder = f"episodes/{episode_id}"
         try:
             _ID.validate_python(episode_id)
@@ -223,6 +227,7 @@ class Store(Objects):
         return [(episode_id, name) for episode_id, _, name in parts if name]
 
     def _add(self, episode_id: str, later: _Later) -> None:
+        """Store a sidecar entry under its digest, and announce it in the store's change log."""
         name = digest(later.entry)
         key = f"episodes/{episode_id}/entries/{name}.json"
         self._announced(episode_id, name, key, sealed(later))
@@ -245,6 +250,7 @@ class Store(Objects):
         return is_new
 
     def _last_page(self) -> int:
+        """Return the number of the newest page of the change log, or 0 if there is none."""
         return max(map(int, self.pages()), default=0)
 
     def _parsed(self, key: str, model: type[_M]) -> _M:
@@ -258,5 +264,6 @@ class Store(Objects):
         raise self._damaged(key)
 
     def _damaged(self, key: str) -> DataError:
+        """Make the error for an object of the store that cannot be parsed."""
         remedy = "If a newer rigsync wrote it, upgrade; otherwise delete it and ingest again."
         return DataError(f"{self.name}/{key} cannot be read", remedy)

@@ -39,6 +39,7 @@ class StoredBag(Bag):
 
     @cached_property
     def stored(self) -> Stored:
+        """Read the episode's marker and sidecar entries from the store."""
         return self.store.episode(self.id)
 
     def require_stored(self) -> Stored:
@@ -47,6 +48,7 @@ class StoredBag(Bag):
 
     @property
     def files(self) -> list[Path]:
+        """Download the episode's files to the scratch folder, and return their paths."""
         folder = self.store.fetch(self.id, self.scratch, self.stored)
         return (
             [folder / name for name in self.checksums] if self.is_of_videos else bag_files(folder)
@@ -99,8 +101,10 @@ class StoredBag(Bag):
         return [*self.stored.entries, *self.unsaved]
 
     def append(self, kind: str, /, **content: Any) -> None:
+        """Add an entry to the episode's sidecar in the store."""
         self.store.append(self.id, kind, **content)
         vars(self).pop("stored", None)
 
     def peers(self) -> list[Bag]:
+        """Return the other bags of its session."""
         return [StoredBag(self.store, name) for name in self._session if name != self.id]

@@ -22,6 +22,7 @@ _MAX_BLOCKS = 9000  # S3 takes 10,000 to an object.
 
 
 def block_bytes(size: int) -> int:
+    """Return the block size for an upload, grown so that the blocks stay few enough."""
     return max(BLOCK_BYTES, size // _MAX_BLOCKS)
 
 
@@ -107,6 +108,7 @@ def s3_code(error: Exception) -> str | None:
 
 
 def _begin(s3: Any, bucket: str, key: str) -> dict[str, str]:
+    """Start an S3 multipart upload, and return the arguments that name it."""
     begun = s3.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
     return {"Bucket": bucket, "Key": key, "UploadId": begun["UploadId"]}
 

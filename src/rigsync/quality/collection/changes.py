@@ -185,6 +185,7 @@ def _typical(images: Pixels) -> Pixels:
 
 
 def _distances(images: Pixels, reference: Pixels) -> NDArray[np.float32]:
+    """Return each image's mean absolute pixel difference from a reference image."""
     return np.asarray(np.abs(images - reference).reshape(len(images), -1).mean(axis=1))
 
 
@@ -197,10 +198,12 @@ def _shifted(images: Pixels, down: int, right: int) -> Pixels:
 
 
 def _correlation(order: NDArray[np.float64], values: Sequence[float]) -> float:
+    """Return the absolute Pearson correlation of values with their order."""
     return abs(float(np.corrcoef(order, values)[0, 1]))
 
 
 def _finding(
     check: str, severity: Severity, stream: str | None, message: str, remedy: str
 ) -> Finding:
+    """Make a finding about one stream."""
     return Finding(check=check, severity=severity, stream=stream, message=message, remedy=remedy)

@@ -28,11 +28,13 @@ class Comparison:
     profiles: dict[str, Profile] = field(default_factory=dict)
 
     def notes(self, episode_id: str) -> list[Finding]:
+        """Return an episode's findings that are only notes."""
         return [
             finding for finding in self.findings.get(episode_id, ()) if finding.severity == "note"
         ]
 
     def doubts(self, episode_id: str) -> list[Finding]:
+        """Return an episode's findings that are graver than notes."""
         return [
             finding for finding in self.findings.get(episode_id, ()) if finding.severity != "note"
         ]
@@ -64,6 +66,7 @@ def stored_comparison(demonstration: Demonstration) -> list[Finding]:
 
 
 def _groups(profiles: Iterable[Profile], key: Callable[[Profile], Hashable]) -> list[list[Profile]]:
+    """Group episodes' profiles by a key, keeping the groups large enough to compare."""
     groups = defaultdict(list)
     for profile in profiles:
         groups[key(profile)].append(profile)

@@ -70,6 +70,7 @@ class View(Model):
 
     @property
     def pixels(self) -> NDArray[np.float32]:
+        """Return the camera's thumbnail as an array of floats."""
         return np.frombuffer(self.thumbnail, np.uint8).reshape(THUMBNAIL_SHAPE).astype(np.float32)
 
 
@@ -179,12 +180,14 @@ def _shake(values: Values, fps: int) -> float:
 
 
 def _grasps(values: Values) -> int:
+    """Count a gripper's grasps, as pairs of swings between its low and high values."""
     low, high = values.min() + np.ptp(values) * np.array([0.3, 0.7])
     is_high = values[(values < low) | (values > high)] > high
     return (int(np.count_nonzero(np.diff(is_high))) + 1) // 2
 
 
 def _root_mean_square(values: Values) -> float:
+    """Return the root mean square of the values, or 0 for none."""
     return float(np.sqrt(np.mean(np.square(values)))) if len(values) else 0.0
 
 

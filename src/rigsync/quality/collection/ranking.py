@@ -117,10 +117,12 @@ def _scores(measure: Measure, values: NDArray[np.float64]) -> NDArray[np.float64
 
 
 def _figure(value: float) -> str:
+    """Write a number with three significant digits and no exponent."""
     return np.format_float_positional(value, precision=3, fractional=False, trim="-")
 
 
 def _of_time(profiles: Sequence[Profile]) -> Iterator[Measure]:
+    """Yield the episodes' lengths and pauses, as measures by which to rank them."""
     lengths_s = np.array([profile.length_s for profile in profiles])
     yield Measure("length", "lasts # s", lengths_s, float(np.median(lengths_s)) / 10, bad_sign=0)
     yield Measure("pauses", "pauses for # s", np.array([p.paused_s for p in profiles]), 0.4)
@@ -145,6 +147,7 @@ def _of_joints(profiles: Sequence[Profile]) -> Iterator[Measure]:
 
 
 def _of_grasps(profiles: Sequence[Profile]) -> Iterator[Measure]:
+    """Yield the episodes' counts of grasps by gripper, as measures by which to rank them."""
     streams = {name: joint.stream for name, joint in profiles[0].joints.items() if joint.is_gripper}
     for stream in dict.fromkeys(streams.values()):
         names = [name for name in streams if streams[name] == stream]
