@@ -253,7 +253,10 @@ class Bag:
         return [*(histories[0] if histories else ()), *self.unsaved]
 
     def append(self, kind: str, /, **content: Any) -> None:
-        """Add an entry to its sidecar, durably."""
+        """Add an entry to its sidecar, durably.
+
+        Raise a `DataError` if the bag is still being recorded.
+        """
         if self.record and not self.record.checksums:  # A sidecar would pass it off as finished.
             remedy = "Stop it, or run `rigsync recover`."
             raise DataError(f"The recording of {self} has not ended", remedy)

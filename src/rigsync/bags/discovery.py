@@ -36,7 +36,10 @@ _MAX_FOLDERS_TO_IDENTIFY = 200
 
 
 def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
-    """Open a bag's file by its content. A compressed one is first unpacked into `scratch()`."""
+    """Open a bag's file by its content. A compressed one is first unpacked into `scratch()`.
+
+    Raise a `DataError` if it is no bag, or only a Git LFS pointer.
+    """
     if _start(path).startswith(ZSTD_MAGIC):
         path = unpack_file(path, scratch())
     for magic, container in _CONTAINERS.items():
@@ -49,7 +52,10 @@ def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
 
 
 def find_bags(paths: Iterable[Path]) -> list[Path]:
-    """Every bag in `paths`, once each: bag files, bag folders, and folders of bags."""
+    """Find every bag in `paths`, once each: bag files, bag folders, and folders of those.
+
+    Raise a `UsageError` if a path is missing or holds no bag.
+    """
     by_place: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
@@ -84,7 +90,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 def refuse_other_formats(path: Path) -> None:
-    """Name the format of a file or folder that is sound, but of a kind that we do not read."""
+    """Raise a `UsageError` that names the format, if it is a known one that we do not read."""
     names = [path.resolve().name]
     for _, folders, files in islice(walk(path), _MAX_FOLDERS_TO_IDENTIFY):
         names += [*folders, *files]

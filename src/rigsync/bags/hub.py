@@ -25,7 +25,10 @@ def is_on_hub(path: object) -> bool:
 
 
 def hub_address(text: str) -> tuple[str, str | None, str]:
-    """Return the repository, the revision, and the folder in it."""
+    """Split an hf:// address into the repository, the revision, and the folder in it.
+
+    Raise a `UsageError` if it names no dataset.
+    """
     match = _ADDRESS.fullmatch(text if is_on_hub(text) else f"hf://{text}")
     if not match or ".." in text.split("/"):
         raise UsageError(f"{text} names no dataset on the Hub", "Write hf://datasets/USER/NAME.")

@@ -48,6 +48,8 @@ def read_markers(bag: Bag, topic: str) -> list[Marked]:
 
     A Bool or a String starts and stops episodes. A number starts one each time it changes, and any
     other message each time it comes. A String may also hold each episode's instruction.
+
+    Raise a `UsageError` if the topic has no message.
     """
     marks = [
         (received_ns, getattr(Decoder(channel).one(data), "data", None), channel.type)
@@ -121,7 +123,10 @@ def _word_meanings(text: str) -> set[str]:
 
 
 def _meanings(topic: str, value: object) -> set[str]:
-    """Every word must be known: "no success" is not a success."""
+    """Return what a marker's text means, such as a start, a stop or an outcome.
+
+    Raise a `UsageError` unless every word is known, since "no success" is not a success.
+    """
     if not isinstance(value, str):
         return {"start"}
     meanings = _word_meanings(value)

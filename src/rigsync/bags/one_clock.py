@@ -150,7 +150,10 @@ def _refuse_restart(name: str, samples: Samples) -> None:
 
 
 def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
-    """Return the clock that most streams agree on; in a tie, the one nearer the recorder's."""
+    """Return the clock that most streams agree on; in a tie, the one nearer the recorder's.
+
+    Raise a `ClockError` if a stream is on another clock.
+    """
     steady = {
         n: stream_samples for n, stream_samples in stamped.items() if not rig.streams[n].on_change
     } or stamped

@@ -63,7 +63,10 @@ def sharing_scans(bags: Iterable[tuple[Bag, str | None]]) -> Iterator[None]:
 
 
 def samples_of(bag: Bag, rig: Rig) -> BagSamples:
-    """Return the samples of a rig's streams, from an earlier scan if there is one."""
+    """Return the samples of a rig's streams, from an earlier scan if there is one.
+
+    Raise a `DataError` if the bag is damaged.
+    """
     if bag.scan_plan is None:
         return read_samples(bag, rig)
     streams = {n: s.model_dump(mode="json", exclude=_TIMING_KEYS) for n, s in rig.streams.items()}

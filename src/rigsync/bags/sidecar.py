@@ -57,7 +57,10 @@ def write_entry(sidecar: Path, entry: Entry) -> None:
 
 
 def read_entries(sidecar: Path) -> list[Entry]:
-    """Every entry that was written whole, oldest first."""
+    """Return every entry of a sidecar that was written whole, oldest first.
+
+    Raise a `DataError` for a line that is no known entry.
+    """
     if not sidecar.is_file():
         return []
     lines = sidecar.read_bytes().split(b"\n")
@@ -80,7 +83,10 @@ def read_entries(sidecar: Path) -> list[Entry]:
 
 
 def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -> EpisodeRecord:
-    """Return `record` with the changes that a sidecar's entries make to it."""
+    """Return `record` with the changes that a sidecar's entries make to it.
+
+    Raise a `DataError` if the result is not a valid record.
+    """
     for entry in entries:
         if entry["kind"] == "record":
             try:

@@ -37,7 +37,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_durably(path: Path, text: str) -> None:
-    """Readers see the old file or the whole new one, whenever the writer dies."""
+    """Write a file so that readers see the old one or the whole new one, even after a crash."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("w", encoding="utf-8") as file:

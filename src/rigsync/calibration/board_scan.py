@@ -36,6 +36,8 @@ def scan_camera(recording: Recording, name: str, square_mm: float) -> Scanned:
     """Calibrate a camera from a recording of the board.
 
     The lens comes from the whole recording; the pose and the reference from its last image.
+
+    Raise a `DataError` if the bag does not show the board well enough.
     """
     stamps_ns = recording.series[name].stamps_ns
     # Two cameras end within a frame or so of each other, and so see the board in one place.

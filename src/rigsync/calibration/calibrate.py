@@ -53,7 +53,10 @@ class LatencyReport:
 def calibrate(
     bags: Sequence[Bag], rig_file: RigFile | None = None, executor: Executor = map
 ) -> LatencyReport:
-    """Pool `bags`, all of one rig. What it believes of its cameras' latencies plays no part."""
+    """Pool `bags`, all of one rig. What it believes of its cameras' latencies plays no part.
+
+    Raise an error if no bag can be read, or if they are of several rigs.
+    """
     reading = Options().with_rig(rig_file)
     failures: dict[Path, Failure] = {}
     episodes, signals = [], []
@@ -101,7 +104,10 @@ def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
 
 
 def _basis(rig: Rig) -> str:
-    """Name the stream that the others are compared with."""
+    """Name the stream that the others are compared with.
+
+    Raise a `UsageError` if the rig has neither joints nor a camera.
+    """
     cameras = [name for name, stream in rig.streams.items() if stream.is_image]
     chosen = [name for name in (rig.reference, rig.lead) if name and name in cameras]
     candidates = [*moving_streams(rig), *chosen, *cameras]

@@ -126,7 +126,10 @@ def read_motion(job: tuple[Bag, Options, float]) -> Motion | Failure:
 
 
 def _member(recording: Recording, reading: Options) -> Member:
-    """Describe a recording for pooling: its session, its time, and its stored evidence."""
+    """Describe a recording for pooling: its session, its time, and its stored evidence.
+
+    Raise a `DataError` if it is still being recorded.
+    """
     bag = recording.bag
     record = bag.record
     if record and not record.checksums:
@@ -178,7 +181,10 @@ def _inputs(rig: Rig) -> str:
 
 
 def _span(recording: Recording) -> tuple[int, float]:
-    """Return the first stamp and the length of the joints, on which no latency has a bearing."""
+    """Return the first stamp and the length of the joints, on which no latency has a bearing.
+
+    Raise an error if the joints have no usable sample.
+    """
     for error in recording.misfits.values():
         raise error
     names = moving_streams(recording.rig) or list(recording.rig.streams)

@@ -159,7 +159,10 @@ def _chosen(picker: Picker, answer: str) -> str:
 
 @contextlib.contextmanager
 def _typing() -> Iterator[Callable[[], str]]:
-    """Yields a function that returns what was typed, after at most `POLL_S`."""
+    """Yields a function that returns what was typed, after at most `POLL_S`.
+
+    The function raises `EOFError` when the terminal has closed.
+    """
     terminal = sys.stdin.fileno()
     before, decoder = termios.tcgetattr(terminal), codecs.getincrementaldecoder("utf-8")("ignore")
 

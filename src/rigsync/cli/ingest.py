@@ -97,6 +97,8 @@ def _prepare(store: Store, program: Path | None, prunes: bool) -> None:
     """Create the store if need be, and send it the program file.
 
     Pruning needs a store that exists.
+
+    Raise a `UsageError` rather than create a store for a run that prunes.
     """
     # A misspelt name, or the folder under a lost mount, must never get a bag's only copy.
     if prunes and not store.exists(STORE_NAME):

@@ -132,7 +132,10 @@ def show(as_json: bool, content: object, lines: Iterable[str]) -> None:
 
 
 def one_recording(path: Path, rig: Path | None, changes: Sequence[str] = ()) -> Recording:
-    """Open the one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first."""
+    """Open the one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first.
+
+    Raise a `UsageError` if the path holds several bags.
+    """
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag
     from rigsync.library.options import options_of

@@ -59,7 +59,10 @@ def command(
 
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:
-    """Return the yield and the gigabytes an hour that a store's episodes have had."""
+    """Return the yield and the gigabytes an hour that a store's episodes have had.
+
+    Raise a `DataError` if no episode is usable.
+    """
     # Imported here, since a plan without a store needs none of it.
     from rigsync.fleet.reports.report import report
     from rigsync.library.sources import collection_of

@@ -48,7 +48,10 @@ def command(
 
 
 def _running(rig: Path, data: Path | None) -> RigAddress | None:
-    """Whatever `data` says, a rig that runs from this file has the devices."""
+    """Return the rig that is running from this rig file, whatever its data folder, or None.
+
+    Raise a `UsageError` if several are.
+    """
     rigs = [running for running in running_rigs() if running.rig_path == rig.resolve()]
     rigs = [rig for rig in rigs if data and rig.data == data.resolve()] or rigs
     if len(rigs) > 1:

@@ -79,7 +79,10 @@ def _require_up_to_date(root: Path, sources: list[str]) -> None:
 
 
 def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
-    """Yield whatever converting its sources again would change."""
+    """Yield whatever converting its sources again would change.
+
+    Raise a `UsageError` if a source that it was made from is not among those given.
+    """
     # A copy keeps an episode's id, so a dataset's episode and its bag may both be given.
     held = {(entry.source, bool(entry.origin)) for entry in load_index(root).episodes}
     options = options_of().changed(dry_run=True)

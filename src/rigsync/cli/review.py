@@ -90,7 +90,10 @@ def command(
 
 
 def _chosen(collection: Collection, names: list[str], where: list[str]) -> list[str]:
-    """Return the ids of the episodes that are named among those that match, or of all of those."""
+    """Return the ids of the episodes that are named among those that match, or of all of those.
+
+    Raise an `UnknownEpisodeError` if a name fits no episode or several.
+    """
     rows = collection.select(where, "episode_id, take, name")
     if not (rows or names):
         raise UnknownEpisodeError(f"{collection.name} has no such episode", "Widen --where.")

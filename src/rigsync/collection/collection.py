@@ -132,7 +132,10 @@ class Collection(ABC):
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
-        """Open a connection, for several statements or for temporary tables."""
+        """Open a connection, for several statements or for temporary tables.
+
+        Raise a `DataError` if the database fails.
+        """
         try:
             with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as db:
                 db.row_factory = sqlite3.Row

@@ -167,7 +167,10 @@ class FolderCollection(Collection):
         return copy.copy(self._handles[path])
 
     def _find(self, episode_id: str) -> Path:
-        """Return the path of an episode's bag, and make sure that it still holds that episode."""
+        """Return the path of an episode's bag, and make sure that it still holds that episode.
+
+        Raise an error if the episode is unknown, or its bag is unreadable or has changed.
+        """
         if episode_id not in self._paths:
             self.listings()
         path = self._paths.get(episode_id)

@@ -28,7 +28,10 @@ _TRUTH = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
 
 
 def where_sql(filters: Iterable[str]) -> tuple[str, list[Any]]:
-    """Return a condition that holds where all of `filters` do, and its parameters."""
+    """Return a condition that holds where all of `filters` do, and its parameters.
+
+    Raise a `UsageError` for a filter that cannot be used.
+    """
     conditions, parameters = ["1"], []
     for text in filters:
         try:
@@ -82,7 +85,10 @@ def _condition(text: str) -> tuple[str, list[Any]]:
 
 
 def _field(key: str) -> tuple[str, Any, bool]:
-    """Return its SQL, the type of its values, and whether it holds a list of them."""
+    """Return its SQL, the type of its values, and whether it holds a list of them.
+
+    Raise a `ValueError` for a key that is unknown, or that names a group of fields.
+    """
     first = key.partition(".")[0]
     if first not in EpisodeRecord.model_fields:
         if key not in _COLUMNS:

@@ -71,7 +71,10 @@ class ShiftChoices:
         return release_exclusions(self._program, record) if self._program else []
 
     def changes(self, picked: Input) -> dict[str, str]:
-        """Return the fields of `Shift` that `picked` sets."""
+        """Return the fields of `Shift` that `picked` sets.
+
+        Raise a `UsageError` for a value that is not among the offered choices.
+        """
         changes = {}
         for name, options in self._options.items():
             if (value := getattr(picked, name)) is None:

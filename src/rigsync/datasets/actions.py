@@ -81,7 +81,10 @@ def build_action(
 def _joint_state(
     rig: Rig, name: str, now: dict[str, Values], followers: Followers, absolute: list[str]
 ) -> Values:
-    """Return the state to subtract from each joint of a delta action. Absolute joints get zero."""
+    """Return the state to subtract from each joint of a delta action. Absolute joints get zero.
+
+    Raise a `UsageError` if a state's unit differs from its command's.
+    """
     stream, state = rig.streams[name], np.zeros_like(now[name])
     for column, joint in enumerate(stream.joints):
         if joint not in absolute:
@@ -96,7 +99,10 @@ def _joint_state(
 
 
 def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[str, int]:
-    """Return the stream and column of the state that one column of an action is measured from."""
+    """Return the stream and column of the state that one column of an action is measured from.
+
+    Raise a `UsageError` unless exactly one state fits.
+    """
     stream = rig.streams[name]
     state = followers.get((name, column)) if stream.space else (name, column)
     if state is None:
@@ -109,7 +115,10 @@ def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[s
 def _pose_change(
     rig: Rig, name: str, target: Values, now: dict[str, Values], followers: Followers
 ) -> Values:
-    """Return the translation and rotation from the present pose to `target`, for each step."""
+    """Return the translation and rotation from the present pose to `target`, for each step.
+
+    Raise a `UsageError` if the command and the state are in different frames.
+    """
     source, _ = _state_of(rig, name, 0, followers)
     if rig.streams[source].frame != rig.streams[name].frame:
         raise UsageError(f"'{name}' and '{source}' differ in 'frame'", "A delta needs one frame.")

@@ -34,7 +34,10 @@ MIN_STEPS = 2
 def build_episodes(
     demonstration: Demonstration, recording: Recording, settings: Any, watch: Watcher | None = None
 ) -> list[Episode]:
-    """Build a demonstration's episode, or one for each stretch between gaps if it is split."""
+    """Build a demonstration's episode, or one for each stretch between gaps if it is split.
+
+    Raise a `RejectedError` if a gap is not allowed, or too few steps are usable.
+    """
     rig, whole = recording.rig, _without_idle_ends(recording)
     _check_rate(recording)
     gaps = whole.gaps(rig)
@@ -100,7 +103,10 @@ def _check_rate(recording: Recording) -> None:
 
 
 def _without_idle_ends(recording: Recording) -> Alignment:
-    """Return the steps without the stillness at either end, if the rig file has `trim_idle_s`."""
+    """Return the steps without the stillness at either end, if the rig file has `trim_idle_s`.
+
+    Raise a `RejectedError` if nothing moves at all.
+    """
     rig, whole = recording.rig, recording.alignment
     if rig.trim_idle_s is None or not len(whole.steps_ns):
         return whole

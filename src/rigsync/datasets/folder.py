@@ -17,7 +17,10 @@ from rigsync.spec.errors import UsageError
 
 @contextmanager
 def claim(root: Path) -> Iterator[None]:
-    """Lock `root`, which is new, empty or ours, and give it an empty staging folder."""
+    """Lock `root`, which is new, empty or ours, and give it an empty staging folder.
+
+    Raise a `UsageError` if it cannot be written, or another rigsync is writing to it.
+    """
     with ExitStack() as stack:
         try:
             for folder in reversed([root, *root.parents]):

@@ -39,7 +39,10 @@ class Change:
         self._moves["withdraw"].append((self.root / path, aside))
 
     def add(self, source: Path, path: str) -> None:
-        """Put a staged or withdrawn file where there is none."""
+        """Put a staged or withdrawn file where there is none.
+
+        Raise an error if the file is missing, or if something else is in the way.
+        """
         target = self.root / path
         if not source.is_file():
             raise FileNotFoundError(f"{source} is missing")

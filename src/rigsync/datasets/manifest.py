@@ -200,7 +200,10 @@ def provenance_path(index: int) -> str:
 
 
 def load_index(root: Path) -> Manifest:
-    """Read a dataset's manifest, without the provenance files of its episodes."""
+    """Read a dataset's manifest, without the provenance files of its episodes.
+
+    Raise an error if it is missing, damaged or of a newer version.
+    """
     path = root / MANIFEST
     if not path.is_file():
         raise UsageError(f"{root} has no {MANIFEST}", "Name a dataset that rigsync wrote.")

@@ -21,7 +21,11 @@ _OF_AN_EMPTY_REPOSITORY = {".gitattributes", "README.md"}
 
 
 def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str:
-    """Returns its address. What it replaces leaves the repository's history too."""
+    """Returns its address. What it replaces leaves the repository's history too.
+
+    Raise a `UsageError` if the repository is public, or would lose episodes, unless that is
+    allowed.
+    """
     manifest = load_index(root)
     with hub(repository) as client:
         url = client.create_repo(repository, repo_type="dataset", private=True, exist_ok=True)
@@ -95,7 +99,10 @@ def _upload_manifest(client: HfApi, repository: str, root: Path) -> None:
 
 
 def _episodes_in(client: HfApi, repository: str) -> set[tuple[str, str]] | None:
-    """Their ids and fingerprints, or None if it is empty."""
+    """Return the ids and fingerprints of a Hub repository's episodes, or None if it is empty.
+
+    Raise a `UsageError` if it holds something other than a rigsync dataset.
+    """
     names = set(client.list_repo_files(repository, repo_type="dataset"))
     if names <= _OF_AN_EMPTY_REPOSITORY:
         return None

@@ -26,6 +26,8 @@ def uncorrected(recording: Recording, steps: Alignment) -> list[Gap]:
     """Return the steps of a rollout that `only_corrections` leaves out.
 
     A demonstration stays whole.
+
+    Raise a `RejectedError` if no person ever took over.
     """
     record = recording.bag.record
     if not (recording.rig.only_corrections and record and record.rollout):

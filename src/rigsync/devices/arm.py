@@ -48,7 +48,10 @@ class Arm(Device[OptionsT]):
     follower: Follower | None = None
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
-        """Check the arm's part of the rig file, and set its limits. Nothing is opened yet."""
+        """Check the arm's part of the rig file, and set its limits. Nothing is opened yet.
+
+        Raise a `UsageError` if another stream uses the same port.
+        """
         super().__init__(rig_file, options)
         for other in list(options)[1:]:
             cause = f"'{self.name}' is on this port already"

@@ -151,7 +151,10 @@ class NetFt(Device[NetFtOptions]):
         return DeviceError(cause, "Check its cable and power, and that this host is on its subnet.")
 
     def _receive(self, udp: socket.socket) -> int | None:
-        """Queue one datagram's records. Returns the kernel's time of its arrival."""
+        """Queue one datagram's records. Returns the kernel's time of its arrival.
+
+        Raise a `DeviceError` if the sensor cannot be reached.
+        """
         try:
             data, extras, *_ = udp.recvmsg(2048, socket.CMSG_SPACE(_TIMESPEC.size))
         except BlockingIOError:
@@ -201,6 +204,8 @@ class NetFt(Device[NetFtOptions]):
         """Check that the sensor's counter runs at the rate that is assumed.
 
         An Axia's counter has a rate that can be set, and a wrong one would spoil every stamp.
+
+        Raise a `DeviceError` if it does not.
         """
         self._first = self._first or (ticks, steady_ns)
         span_ns = steady_ns - self._first[1]

@@ -51,7 +51,7 @@ class CameraDevice(Device[OptionsT]):
         self._numbers[stream], self._heard_s[stream] = number, time.monotonic()
 
     def require_frames(self) -> None:
-        """Call when nothing is waiting to be read."""
+        """Raise a `DeviceError` if a camera has sent no frame for too long."""
         for name, heard_s in self._heard_s.items():
             limit_s = silence_limit_s(self.rates_hz[name], SILENT_S)
             if time.monotonic() - heard_s > limit_s:
@@ -59,7 +59,10 @@ class CameraDevice(Device[OptionsT]):
                 raise DeviceError(f"The camera '{name}' sent no frame for {limit_s:g} s", remedy)
 
     def lens(self, stream: str, width: int, height: int) -> Intrinsics | None:
-        """Return the intrinsics from the stream's calibration file, if it has one."""
+        """Return the intrinsics from the stream's calibration file, if it has one.
+
+        Raise an error if the file is for another image size or distortion model.
+        """
         if (calibration := self._calibrations[stream]) is None:
             return None
         if calibration.distortion_model != "plumb_bob":

@@ -69,7 +69,10 @@ def camera_moved(reference: Path | Pixels, image: Pixels) -> Movement:
 
 
 def _grey(image: Path | Pixels) -> Pixels:
-    """Return an image, given as pixels or as a file, in grey."""
+    """Return an image, given as pixels or as a file, in grey.
+
+    Raise a `DataError` if the file is no image.
+    """
     if not isinstance(image, Path):
         return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     data = np.frombuffer(image.read_bytes(), np.uint8)

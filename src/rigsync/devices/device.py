@@ -188,7 +188,10 @@ class Device(ABC, Generic[OptionsT]):
         return self.rig_file.error(at, cause, remedy)
 
     def declared_rate_hz(self, stream: str) -> float:
-        """Return a stream's `rate_hz`, for a device that has to be given its rate."""
+        """Return a stream's `rate_hz`, for a device that has to be given its rate.
+
+        Raise a `UsageError` if the rig file gives none.
+        """
         if (rate_hz := self.streams[stream].rate_hz) is None:
             raise self.rig_error("", "this device needs a rate", "Add 'rate_hz'.", stream)
         return rate_hz

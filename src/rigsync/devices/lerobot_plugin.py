@@ -142,7 +142,10 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             self._plugin.send_action(dict(zip(self._keys, values, strict=True)))
 
     def _find_keys(self, plugin: Any) -> list[str]:
-        """Return the plug-in's feature name for each of the stream's joints."""
+        """Return the plug-in's feature name for each of the stream's joints.
+
+        Raise a `DeviceError` if the plug-in lacks a joint, or cannot be driven by positions.
+        """
         is_robot = self.stream.kind is Kind.JOINTS
         features = list(plugin.observation_features if is_robot else plugin.action_features)
         keys = [f"{n}.pos" if f"{n}.pos" in features else n for n in self.stream.fields]
@@ -157,7 +160,10 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         return keys
 
     def _make(self) -> Any:
-        """Build the LeRobot robot, teleoperator or camera that the rig file configures."""
+        """Build the LeRobot robot, teleoperator or camera that the rig file configures.
+
+        Raise an error if LeRobot or the type is missing, or if the robot may drop its torque.
+        """
         family, class_name = _FAMILIES[self.stream.kind]
         try:
             import draccus

@@ -79,7 +79,10 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         return {"warning": "the file has ended; 'loop: true' repeats it"} if self._has_ended else {}
 
     def _start(self) -> None:
-        """Open the camera, file or URL, and ask a camera for the size and rate of the rig file."""
+        """Open the camera, file or URL, and ask a camera for the size and rate of the rig file.
+
+        Raise a `DeviceError` if it cannot be opened.
+        """
         source = self.settings.source
         if self._path:
             try:  # OpenCV would not say what is wrong.

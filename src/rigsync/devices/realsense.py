@@ -53,7 +53,10 @@ class RealSenseOptions(Options):
 
 
 def sdk() -> Any:
-    """Loaded late, so that a host without the camera can check the rig file."""
+    """Import pyrealsense2 on first use, so that a host without it can check the rig file.
+
+    Raise a `UsageError` if it is not installed.
+    """
     try:
         import pyrealsense2
     except ImportError as error:
@@ -150,7 +153,10 @@ class RealSense(CameraDevice[RealSenseOptions]):
         return Probe(f"{self._model} {serial}")
 
     def _choose(self, name: str, sensors: list[Any]) -> tuple[int, Any]:
-        """Return the sensor's index and the stream profile with a stream's size and rate."""
+        """Return the sensor's index and the stream profile with a stream's size and rate.
+
+        Raise a `DeviceError` if the camera has no such mode.
+        """
         rs, settings, stream = sdk(), self.options[name], self.streams[name]
         is_depth = stream.kind is Kind.DEPTH
         kind = (rs.stream.depth, rs.format.z16) if is_depth else (rs.stream.color, rs.format.bgr8)
@@ -183,7 +189,10 @@ class RealSense(CameraDevice[RealSenseOptions]):
             raise
 
     def _set_controls(self, name: str, sensor: Any) -> None:
-        """Set a sensor's exposure and other controls as the rig file gives them."""
+        """Set a sensor's exposure and other controls as the rig file gives them.
+
+        Raise a `DeviceError` if the sensor lacks a control, or a value is out of range.
+        """
         options = sdk().option
         for key, (control, automatic) in _CONTROLS.items():
             if (value := getattr(self.options[name], key)) is None:

@@ -14,7 +14,10 @@ DRIVERS = Plugins[type[Device[Any]]]("rigsync.drivers")
 
 
 def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
-    """Every device, unopened, by the name of its first stream. Each needs one process."""
+    """Every device, unopened, by the name of its first stream. Each needs one process.
+
+    Raise a `UsageError` for an unknown or unsuitable driver.
+    """
     groups: dict[tuple[type[Device[Any]], str], dict[str, Options]] = {}
     for name, stream in rig_file.rig.streams.items():
         if stream.driver is None:

@@ -112,7 +112,10 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return Probe(description)
 
     def _identify(self, file: v.VideoFile) -> None:
-        """Make sure that the device gives images, and find out where its stamps come from."""
+        """Make sure that the device gives images, and find out where its stamps come from.
+
+        Raise a `DeviceError` if it gives none.
+        """
         capability = file.call(v.VIDIOC_QUERYCAP, v.Capability())
         self._card = capability.card.decode(errors="replace")
         if not v.can_capture(capability):
@@ -165,7 +168,10 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return maps
 
     def _set_controls(self, file: v.VideoFile) -> None:
-        """Fix the frame rate, and set the controls that the rig file gives, such as exposure."""
+        """Fix the frame rate, and set the controls that the rig file gives, such as exposure.
+
+        Raise a `DeviceError` if the camera lacks a control, or a value is out of range.
+        """
         # Left on, this lets a camera drop its rate in dim light.
         with contextlib.suppress(OSError):
             file.call(v.VIDIOC_S_CTRL, v.V4l2Control(v.V4L2_CID_EXPOSURE_AUTO_PRIORITY, 0))

@@ -62,7 +62,10 @@ class Demonstration:
         return self.whole.between(*self.bounds)
 
     def recording(self) -> Recording:
-        """Return the part of the recording that this demonstration covers, after any trim."""
+        """Return the part of the recording that this demonstration covers, after any trim.
+
+        Raise a `RejectedError` if it is to end well after the bag does.
+        """
         part, end_s = self.whole.between(*self.trimmed), self.bounds[1]
         if end_s and self.marker_topic is None:
             last_s = (self.whole.span_ns[1] - self.whole.origin_ns) / 1e9

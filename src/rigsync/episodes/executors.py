@@ -22,6 +22,8 @@ def local_executor(workers: int | None, bags: int) -> Iterator[Executor]:
     """Give an executor of local processes.
 
     By default one process for every two cores, since each encodes its cameras in parallel.
+
+    Raise a `RigsyncError` if a worker is killed.
     """
     workers = min(workers or (os.cpu_count() or 1) // 2, bags)
     if workers <= 1:

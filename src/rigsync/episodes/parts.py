@@ -32,7 +32,10 @@ class Part(NamedTuple):
 
 
 def find_parts(whole: Recording, topic: str) -> list[Part]:
-    """Find the parts that a marker topic delimits, or with `idle` those between the rests."""
+    """Find the parts that a marker topic delimits, or with `idle` those between the rests.
+
+    Raise a `RejectedError` if no marker starts an episode.
+    """
     if topic == CUT_AT_RESTS:
         return [Part(bounds) for bounds in demonstrations_in(whole)]
     parts = []

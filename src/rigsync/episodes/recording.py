@@ -68,7 +68,10 @@ class Recording:
         self._is_cut = False
 
     def between(self, start_s: float | None, end_s: float | None) -> Recording:
-        """Return the part between these seconds from the first message. Nothing is read again."""
+        """Return the part between these seconds from the first message. Nothing is read again.
+
+        Raise a `RejectedError` if the bag ends before the part starts.
+        """
         if start_s is None and end_s is None:
             return self
         first_ns, last_ns = self.span_ns
@@ -241,7 +244,10 @@ class Recording:
 
     @cached_property
     def span_ns(self) -> tuple[int, int]:
-        """Return the episode's start and stop: as recorded, or else the span that streams share."""
+        """Return the episode's start and stop: as recorded, or else the span that streams share.
+
+        Raise an error if a required stream has no sample, or the streams share no span.
+        """
         for error in self.misfits.values():
             raise error
         for name, stream in self.rig.streams.items():
@@ -262,7 +268,10 @@ class Recording:
 
     @cached_property
     def alignment(self) -> Alignment:
-        """Return the steps, and the samples of each stream that belong to each step."""
+        """Return the steps, and the samples of each stream that belong to each step.
+
+        Raise a `RejectedError` if the samples are spread over an implausibly long time.
+        """
         hours = (self.span_ns[1] - self.span_ns[0]) / 3600e9
         count = sum(map(len, self._stamps_ns.values()))
         if hours * 3600 * self.rig.fps > max(MAX_EMPTY_STEPS, 20 * count):

@@ -23,7 +23,10 @@ _MARGIN_S = 0.5
 
 
 def demonstrations_in(recording: Recording) -> list[Bounds]:
-    """Return the start and end of each demonstration, in seconds from the first message."""
+    """Return the start and end of each demonstration, in seconds from the first message.
+
+    Raise a `RejectedError` if there are no joints, or no motion.
+    """
     kinds = Kind.JOINTS, Kind.POSE, Kind.GRIPPER
     states = [recording.series[n] for n in recording.rig.of_kind(*kinds) if n in recording.series]
     if not states:

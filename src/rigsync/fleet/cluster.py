@@ -84,7 +84,10 @@ class Cluster:
         return self._limit or max(_TASKS_A_CPU * int(cpus), _MIN_TASKS)
 
     def _knock(self) -> None:
-        """Ray waits for minutes at an address where nothing listens."""
+        """Check quickly that something listens at the address, since Ray would wait for minutes.
+
+        Raise a `UsageError` if nothing does, or if the address is malformed.
+        """
         if self._address == "auto":
             return
         host, _, port = self._address.removeprefix("ray://").rpartition(":")
@@ -107,7 +110,10 @@ def end_process_if_joined(exit_code: int) -> None:
 
 
 def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) -> Any:
-    """Run one task on a Ray node, once that is known to have our version and the shared paths."""
+    """Run one task on a Ray node, once that is known to have our version and the shared paths.
+
+    Raise a `UsageError` if the node's version differs, or it cannot see a path.
+    """
     function, version, folder, shared = common
     node = f"The Ray node {socket.gethostname()}"
     if version != __version__:

@@ -65,7 +65,10 @@ class Scratch(Objects):
         return Parcel(part, folder, {role: sha256_of(file) for role, file in part.files.items()})
 
     def _receive(self, parcel: Parcel, staging: Path) -> Part:
-        """Move a worker's episode from the scratch store to `staging`, and verify it."""
+        """Move a worker's episode from the scratch store to `staging`, and verify it.
+
+        Raise a `StoreError` if a checksum differs.
+        """
         here = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
         files = {role: here / file.name for role, file in parcel.part.files.items()}
         for role, file in files.items():

@@ -39,7 +39,10 @@ class PtpReader:
         self._left_over: str | None = "0"  # An offset that this master did not give.
 
     def read(self) -> ClockReading:
-        """Ask ptp4l for its master and its offset."""
+        """Ask ptp4l for its master and its offset.
+
+        Raise a `DataError` if it does not answer.
+        """
         address = self._socket or next(filter(os.path.exists, PTP_SOCKETS), PTP_SOCKETS[-1])
         # pmc's own socket would go to /var/run, where only root may write.
         with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
@@ -86,7 +89,10 @@ class ChronyReader:
         self._where = ("-h", settings.socket) if settings.socket else ()
 
     def read(self) -> ClockReading:
-        """Ask chronyd for its source and its offset."""
+        """Ask chronyd for its source and its offset.
+
+        Raise a `DataError` if it does not answer.
+        """
         text = _ask("chronyc", "-n", "-c", "-m", *self._where, "tracking", "sources")
         try:
             tracking, *sources = (line.split(",") for line in text.splitlines())
@@ -111,7 +117,10 @@ def hardware_clock_of(interface: str) -> Path | None:
 
 
 def hardware_clock_ahead_ns(interface: str) -> int:
-    """Return a network card's PTP clock minus the system clock."""
+    """Return a network card's PTP clock minus the system clock.
+
+    Raise a `DataError` if that clock cannot be read.
+    """
     try:
         descriptor = os.open(hardware_clock_of(interface) or "", os.O_RDONLY)
         try:
@@ -133,7 +142,10 @@ def hardware_clock_ahead_ns(interface: str) -> int:
 
 
 def _guessed_link(port_identity: str) -> dict[str, str]:
-    """linuxptp 4.0 keeps it from its read-only socket. The identity is the card's address."""
+    """linuxptp 4.0 keeps it from its read-only socket. The identity is the card's address.
+
+    Raise a `DataError` if no network card fits.
+    """
     digits = port_identity[:6] + port_identity[12:18]
     for path in sorted(INTERFACES.glob("*/address")):
         if path.read_text().strip().replace(":", "") == digits:
@@ -171,7 +183,10 @@ def _pmc_sets(text: str) -> dict[str, list[dict[str, str]]]:
 
 
 def _ask(program: str, *arguments: str) -> str:
-    """Return what the program printed. Its exit code tells nothing: pmc gives 0 with no daemon."""
+    """Return what the program printed. Its exit code tells nothing: pmc gives 0 with no daemon.
+
+    Raise a `DataError` if the program is not installed.
+    """
     path = shutil.which(program) or shutil.which(program, path="/usr/local/sbin:/usr/sbin")
     if path is None:
         package = "linuxptp" if program == "pmc" else "chrony"

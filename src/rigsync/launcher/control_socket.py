@@ -21,7 +21,10 @@ _MAX_REQUEST_BYTES = 1 << 20
 
 
 def ask(address: RigAddress, command: str, arguments: Mapping[str, str]) -> str:
-    """Send a command, once only, and return the status as JSON when it has been carried out."""
+    """Send a command, once only, and return the status as JSON when it has been carried out.
+
+    Raise the recorder's error if it refuses, and a `DataError` if it does not answer.
+    """
     request = json.dumps({"command": command} | {k: plain(v) for k, v in arguments.items()})
     with socket.socket(socket.AF_UNIX) as link, _path(address.namespace) as path:
         give_up_s = time.monotonic() + CONNECT_S
@@ -79,7 +82,7 @@ def unconfirmed(command: str) -> DataError:
 
 
 def plain(value: object) -> str:
-    """ROS strings end at a NUL and must be UTF-8, which a terminal's input need not be."""
+    """Return the text, or raise a `UsageError` if it has a NUL or is not UTF-8, as ROS needs."""
     text = str(value)
     if "\0" in text or text.encode(errors="replace").decode() != text:
         raise UsageError(f"{text!r:.60} is not plain text", "Type it as UTF-8.")

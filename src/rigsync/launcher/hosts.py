@@ -14,7 +14,10 @@ _OF_THE_DRIVER = {"topic", "kind", "host", "rate_hz", "joints", "frame", "driver
 
 
 def this_host(rig: Rig) -> str | None:
-    """Return the name under `hosts` whose address is this machine's; None for a rig on one host."""
+    """Return the name under `hosts` whose address is this machine's; None for a rig on one host.
+
+    Raise a `UsageError` unless exactly one of several hosts is this machine.
+    """
     mine = [name for name, address in rig.hosts.items() if _is_ours(str(address))]
     if rig.hosts and len(mine) != 1:
         listed = ", ".join(f"{name}: {address}" for name, address in rig.hosts.items())
@@ -32,9 +35,11 @@ def fingerprint(rig: Rig) -> object:
 
 @contextlib.contextmanager
 def claim_part(namespace: str) -> Iterator[None]:
-    """Claim this host's part of a rig meanwhile.
+    """Hold a lock on this host's part of a rig until the block ends.
 
     A second copy on the same hosts would have the same namespace, whatever its data folder.
+
+    Raise a `UsageError` if another process holds it.
     """
     with socket.socket(socket.AF_UNIX) as claim:
         try:

@@ -49,6 +49,8 @@ def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[La
     """Check the rig file, and hold the data folder and a domain for as long as the rig runs.
 
     Of a rig that spans hosts, the plan is this host's part.
+
+    Raise a `UsageError` if the rig file is unsound, or the folder is in use.
     """
     rig_file = RigFile.load(rig_path)
     devices = make_devices(rig_file)  # checks the drivers' options, and touches no hardware

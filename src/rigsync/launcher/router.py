@@ -34,7 +34,10 @@ def require_router(environment: Mapping[str, str]) -> str:
 
 
 def _endpoints_text(environment: Mapping[str, str]) -> str:
-    """Return the session's `connect/endpoints`, as the user wrote them."""
+    """Return the session's `connect/endpoints`, as the user wrote them.
+
+    Raise a `DataError` if the settings file cannot be read.
+    """
     overrides = environment.get("ZENOH_CONFIG_OVERRIDE", "")
     if override := re.search(r"connect/endpoints=([^;]*)", overrides):
         return override[1]

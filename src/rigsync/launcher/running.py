@@ -96,7 +96,10 @@ def running_rigs() -> list[RigAddress]:
 
 
 def find_rig(wanted: str | None = None) -> RigAddress:
-    """Return the only running rig, or the one whose file, id or data folder is `wanted`."""
+    """Return the only running rig, or the one whose file, id or data folder is `wanted`.
+
+    Raise a `UsageError` if none fits, or several do.
+    """
     rigs = running_rigs()
     if not rigs:
         remedy = "Start one, as this user, with: rigsync up --rig FILE --data DIR"
@@ -115,7 +118,10 @@ def find_rig(wanted: str | None = None) -> RigAddress:
 
 
 def run_folder() -> Path:
-    """Return the private folder in which running rigs leave their addresses."""
+    """Return the private folder in which running rigs leave their addresses.
+
+    Raise a `UsageError` if another user owns it.
+    """
     # Not XDG_RUNTIME_DIR or TMPDIR: they differ between a desktop, SSH and a service.
     folder = Path(os.environ.get("RIGSYNC_RUN_DIR") or f"/tmp/rigsync-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

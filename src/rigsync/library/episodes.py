@@ -128,7 +128,10 @@ class Position:
     piece: int = 0
 
     def open(self) -> AlignedEpisode:
-        """Read the episode anew, whatever the gate says of it."""
+        """Read the episode anew, whatever the gate says of it.
+
+        Raise a `DataError` if the source no longer holds it.
+        """
         # Images are read later, so what the copy unpacks lasts as long as they do.
         for demonstration in load(copy.copy(self.source.bag), self.source.options):
             if demonstration.record.episode_id == self.episode_id:

@@ -46,7 +46,10 @@ def options_of(
     tag: Words = None,
     allow: Words = None,
 ) -> Options:
-    """Check and parse the options that say which episodes to take and how to read them."""
+    """Check and parse the options that say which episodes to take and how to read them.
+
+    Raise a `UsageError` for an option that is not valid, or that contradicts another.
+    """
     given = keywords or {}
     require_known(given, SourceKeywords.__annotations__, "There is no option")
     changes = listed(given.get("set"))
@@ -109,14 +112,20 @@ def words_of(option: str, given: Words, valid: Collection[str]) -> tuple[Any, ..
 
 
 def word_of(option: str, given: str, valid: Collection[str]) -> Any:
-    """Return the one word of an option that takes only one."""
+    """Return the one word of an option that takes only one.
+
+    Raise a `UsageError` if several are given, or an unknown one.
+    """
     if len(words := words_of(option, given, valid)) > 1:
         raise UsageError(f"{option} takes one word", "Choose one.")
     return words[0]
 
 
 def _wordings(texts: list[str]) -> dict[str, str]:
-    """Parse each `--reword OLD=NEW` into the new text, by the plain wording of the old."""
+    """Parse each `--reword OLD=NEW` into the new text, by the plain wording of the old.
+
+    Raise a `UsageError` if the new wording is empty.
+    """
     wordings = {}
     for old, _, new in (text.partition("=") for text in texts):
         if not new.strip():
@@ -134,7 +143,10 @@ def _task(text: str) -> str:
 
 
 def trim_of(text: str) -> Bounds:
-    """Parse the seconds that a trim keeps. Either end may be left open, and `-` undoes a trim."""
+    """Parse the seconds that a trim keeps. Either end may be left open, and `-` undoes a trim.
+
+    Raise a `UsageError` if the text is no range.
+    """
     try:
         start_s, end_s = (seconds(time) if time.strip() else None for time in text.split("-"))
     except ValueError:
@@ -143,7 +155,10 @@ def trim_of(text: str) -> Bounds:
 
 
 def _times(text: str) -> tuple[Bounds, ...]:
-    """Parse ranges, or else the times at which one episode ends and the next begins."""
+    """Parse ranges, or else the times at which one episode ends and the next begins.
+
+    Raise a `UsageError` if they are malformed or overlap.
+    """
     try:
         items = [[seconds(t) if t.strip() else None for t in i.split("-")] for i in text.split(",")]
         if all(len(item) == 1 for item in items):

@@ -71,7 +71,10 @@ def _reason(exclusion: ExclusionReason | None, findings: Sequence[Finding] = ())
 def _write(
     path: Path, listed: Sequence[Listed], overview: Overview, has_images: bool = True
 ) -> None:
-    """Write the HTML report to a file, unless that holds the same already."""
+    """Write the HTML report to a file, unless that holds the same already.
+
+    Raise a `UsageError` if the file cannot be written.
+    """
     page = report_page(
         listed, overview.comparison, overview.latencies.sessions, has_images
     ).encode()

@@ -49,7 +49,10 @@ class Found:
 
 
 def find(source: Place | Sequence[Place], options: Options, also: Sequence[str] = ()) -> Found:
-    """Select the recordings that match the options' filters, and `also` those with these ids."""
+    """Select the recordings that match the options' filters, and `also` those with these ids.
+
+    Raise an error if nothing matches, or if sources and options do not go together.
+    """
     texts = [os.path.expanduser(text) for text in listed(source)]  # noqa: PTH111  A Path spoils URLs.
     if not any(map(is_store, texts)):
         return _matching_in_folders(texts, options, also)
@@ -88,7 +91,10 @@ def refuse_cuts(options: Options) -> None:
 
 
 def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]) -> Found:
-    """Find the recordings in these paths that match the filters, or have an id in `also`."""
+    """Find the recordings in these paths that match the filters, or have an id in `also`.
+
+    Raise an error if nothing matches, or if the options cannot be used with filters.
+    """
     sources = _of_folders(list(map(Path, texts)), options.sidecars)
     if not (where := options.selection.where):
         return sources

@@ -19,7 +19,10 @@ from rigsync.spec.splits import TRAIN, Split, Splits, parse_shares
 
 
 def splits_for(out: Path, given: Words) -> Splits | None:
-    """Return the splits that are given, or that the folder already has."""
+    """Return the splits that are given, or that the folder already has.
+
+    Raise a `UsageError` if the folder was split in another way.
+    """
     manifests = sorted(out.glob(f"*/{MANIFEST}"))
     recipes = [recipe_in(manifest.parents[1])[1] for manifest in manifests]
     kept = next((recipe.split.splits for recipe in recipes if recipe.split), None)

@@ -58,7 +58,10 @@ def main() -> None:
 
 
 def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.Event) -> None:
-    """Start rclpy, make the node, and run it until `stopping` is set."""
+    """Start rclpy, make the node, and run it until `stopping` is set.
+
+    Raise a `UsageError` if a driver node is given a stream that has no driver.
+    """
     import rclpy
     from rclpy.node import Node
     from rclpy.signals import SignalHandlerOptions
@@ -97,7 +100,10 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
 
 
 def _played(path: Path, kind: str) -> Recording:
-    """Open the one bag that a synchronizer is to follow while it is played."""
+    """Open the one bag that a synchronizer is to follow while it is played.
+
+    Raise a `UsageError` unless the node is a synchronizer and the path holds exactly one bag.
+    """
     from rigsync.bags.bag import Bag
     from rigsync.bags.discovery import find_bags
     from rigsync.episodes.recording import Recording

@@ -11,7 +11,10 @@ from rigsync.spec.errors import DataError
 
 
 def to_rgb(image: Any) -> NDArray[np.uint8]:
-    """Convert an Image message to RGB pixels with cv_bridge, for encodings that we do not know."""
+    """Convert an Image message to RGB pixels with cv_bridge, for encodings that we do not know.
+
+    Raise a `DataError` if cv_bridge is missing, or does not know the encoding either.
+    """
     cause = f"the encoding '{image.encoding}' is not known"
     try:
         from cv_bridge import CvBridge, CvBridgeError

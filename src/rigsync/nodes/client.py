@@ -137,7 +137,10 @@ class RigClient:
         return self._switch_off(self._handovers)
 
     def reconnect(self) -> list[str]:
-        """Let each robot that waits for an operator connect again, and return their streams."""
+        """Let each robot that waits for an operator connect again, and return their streams.
+
+        Raise an error if the rig has no such robot, or if one cannot reconnect.
+        """
         devices = make_devices(rig_file_of(self._address))
         names = [name for name, device in devices.items() if device.connects_on_request]
         if not names:

@@ -30,7 +30,10 @@ ON_CHANGE_RATE_HZ = 100.0  # Sizes the queue of a stream that declares no rate.
 
 
 def run(shell: Shell) -> None:
-    """Run a driver node: read its device and publish the samples until the rig stops."""
+    """Run a driver node: read its device and publish the samples until the rig stops.
+
+    Raise a `UsageError` if an earlier stream's node already runs the device.
+    """
     device = make_devices(shell.rig_file).get(shell.stream)
     if device is None:
         cause = f"'{shell.stream}' comes from the same device as an earlier stream"

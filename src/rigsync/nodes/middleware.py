@@ -22,7 +22,10 @@ TRIAL_REST_S = 0.02
 
 
 def load_middleware(name: str) -> None:
-    """Make this process use that middleware. Only the first one that is loaded counts."""
+    """Make this process use that middleware. Only the first one that is loaded counts.
+
+    Raise a `UsageError` if it cannot be loaded, or if another is loaded already.
+    """
     with ros_environment({"RMW_IMPLEMENTATION": name}):
         # rclpy would crash on the null pointer of a library that is not there.
         try:
@@ -42,7 +45,10 @@ def guards_in_force(node: Node, environment: Mapping[str, str] = os.environ) -> 
 
 
 def abilities_of(node: Node) -> set[Ability]:
-    """Send a message to ourselves, and see what comes with it. Nothing may spin `node`."""
+    """Send a message to ourselves, and see what comes with it. Nothing may spin `node`.
+
+    Raise a `DataError` if the message never arrives.
+    """
     topic = node.resolve_topic_name(f"~/_trial_{os.getpid()}")
     publisher = node.create_publisher(Empty, topic, qos(1))
     subscription = RawSubscription(node, topic, rate_hz=1, counts_losses=True)

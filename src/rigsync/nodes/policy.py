@@ -192,7 +192,10 @@ class PolicyLink:
 
 
 def _outlet(seat: Rig, name: str, trained: Stream) -> str:
-    """Return the seat's policy stream for a stream of the action, perhaps a leader's."""
+    """Return the seat's policy stream for a stream of the action, perhaps a leader's.
+
+    Raise a `UsageError` unless the action is a joint position with exactly one handover.
+    """
     if trained.space is not Space.JOINT_POSITION and trained.kind is not Kind.JOINTS:
         cause = f"The action of '{name}' is no joint position, which is all that a rig can follow"
         raise UsageError(cause, "Publish the result of `Observer.commands` in your own node.")

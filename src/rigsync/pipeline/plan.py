@@ -110,7 +110,10 @@ def _draft(
     recipe: Recipe | None,
     kept_draft: Path | None,
 ) -> list[str]:
-    """Give foreign bags the draft that is kept, or else a new one for each rig, and sum that up."""
+    """Give foreign bags the draft that is kept, or else a new one for each rig, and sum that up.
+
+    Raise a `UsageError` if message definitions are given together with a rig file.
+    """
     if options.rig and options.definitions:
         raise UsageError("--definitions is for drafts", "Give the stream 'definitions: PATH'.")
     if options.rig:

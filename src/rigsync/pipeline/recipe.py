@@ -270,7 +270,10 @@ class Recipe(Model):
 
 
 def recipe_in(out: Path) -> tuple[Manifest | None, Recipe]:
-    """Return the manifest and the recipe of the dataset in `out`, if there is one."""
+    """Return the manifest and the recipe of the dataset in `out`, if there is one.
+
+    Raise a `DataError` if the stored recipe is damaged.
+    """
     if not (out / MANIFEST).is_file():
         return None, Recipe()
     manifest = load_index(out)

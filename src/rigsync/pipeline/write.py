@@ -296,7 +296,10 @@ def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: 
 
 
 def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Episode:
-    """Take out of an episode what its dataset is not to show."""
+    """Take out of an episode what its dataset is not to show.
+
+    Raise a `UsageError` if the rig file has keys that only --like uses.
+    """
     writer = FORMATS[str(job.options.format)]
     if not job.options.sync_columns or writer.read_sync is DatasetFormat.read_sync:
         stamps = {"stamps_ns": episode.vectors["sync.stamp_ns"].values.tolist()}  # For `trace`.

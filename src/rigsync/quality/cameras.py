@@ -32,7 +32,10 @@ class CameraFigure(NamedTuple):
 
 
 def latency_findings(episode: Evidence, recording: Recording) -> Iterator[Finding]:
-    """Find each given latency that is off the one measured for the episode's session."""
+    """Find each given latency that is off the one measured for the episode's session.
+
+    Raise `NotApplicable` if no latency could be measured.
+    """
     known = {n: latency for n, latency in recording.latencies.items() if n in episode.rig.streams}
     if all(latency.found.doubt for latency in known.values()):
         is_tried = any(latency.found.doubt is not Doubt.UNMEASURED for latency in known.values())

@@ -33,7 +33,10 @@ def record(episode: Evidence) -> Iterator[Finding]:
 
 
 def recording(episode: Evidence) -> Iterator[Finding]:
-    """Find the faults that the recorder and the drivers themselves reported."""
+    """Find the faults that the recorder and the drivers themselves reported.
+
+    Raise `NotApplicable` for a bag that rigsync did not record.
+    """
     if not episode.is_ours:
         raise NotApplicable(Skip.FOREIGN)
     for name, stream in episode.record.streams.items():
@@ -53,7 +56,10 @@ def recording(episode: Evidence) -> Iterator[Finding]:
 
 
 def task(episode: Evidence) -> Iterator[Finding]:
-    """Find an episode that has no task, or one in another wording than the protocol's."""
+    """Find an episode that has no task, or one in another wording than the protocol's.
+
+    Raise `NotApplicable` for a bag that rigsync did not record.
+    """
     stored, tasks = episode.record, episode.rig.tasks
     if stored.instruction.strip() in ("", UNKNOWN):
         if not episode.is_ours:
@@ -84,7 +90,10 @@ def duration(episode: Evidence) -> Iterator[Finding]:
 
 
 def idle(episode: Evidence) -> Iterator[Finding]:
-    """Find long stretches in which nothing moves."""
+    """Find long stretches in which nothing moves.
+
+    Raise `NotApplicable` if no stream shows motion.
+    """
     if episode.is_moving is None:
         raise NotApplicable(Skip.NO_MOTION)
     limit_s = episode.limits.max_idle_s

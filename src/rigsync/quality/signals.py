@@ -68,7 +68,10 @@ def absurd_value(episode: Evidence) -> Iterator[Finding]:
 
 
 def out_of_range(episode: Evidence) -> Iterator[Finding]:
-    """Find values outside the limits that the rig file gives."""
+    """Find values outside the limits that the rig file gives.
+
+    Raise `NotApplicable` if it gives none.
+    """
     if not episode.limits.limits:
         raise NotApplicable(Skip.NO_LIMITS)
     for name, stamps_ns, values in episode.numbers(*set(Kind) - {Kind.CAMERA, Kind.DEPTH}):
@@ -199,7 +202,10 @@ def _is_same_rotation(values: Values) -> Flags:
 
 
 def force(episode: Evidence) -> Iterator[Finding]:
-    """Find forces and torques that pass their limit, or spike within one sample."""
+    """Find forces and torques that pass their limit, or spike within one sample.
+
+    Raise `NotApplicable` if the rig has no force sensor.
+    """
     limits = episode.limits
     if not episode.rig.of_kind(Kind.WRENCH):
         raise NotApplicable(Skip.NO_FORCE_SENSOR)
@@ -223,6 +229,8 @@ def tracking(episode: Evidence) -> Iterator[Finding]:
     """Find joints that do not follow their commands.
 
     The state must lie among its recent commands. A gripper may be held open by an object.
+
+    Raise `NotApplicable` if no joint has a command.
     """
     pairs = list(_commanded(episode))
     if not pairs:
@@ -282,7 +290,10 @@ def action_is_state(episode: Evidence) -> Iterator[Finding]:
 
 
 def empty_grasp(episode: Evidence) -> Iterator[Finding]:
-    """Find a gripper that closes all the way, as it does on nothing."""
+    """Find a gripper that closes all the way, as it does on nothing.
+
+    Raise `NotApplicable` if the rig file does not say where a gripper is closed.
+    """
     if not episode.limits.closed_at:
         raise NotApplicable(Skip.NO_CLOSED_AT)
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.GRIPPER):

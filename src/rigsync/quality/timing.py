@@ -247,7 +247,10 @@ def skew(episode: Evidence) -> Iterator[Finding]:
 
 
 def clock_lock(episode: Evidence) -> Iterator[Finding]:
-    """Find hosts whose clock lost its lock or stepped during the episode."""
+    """Find hosts whose clock lost its lock or stepped during the episode.
+
+    Raise `NotApplicable` if no clock state was recorded.
+    """
     if not episode.record.clocks:
         raise NotApplicable(Skip.NO_CLOCK_STATE)
     for host, clock in episode.record.clocks.items():

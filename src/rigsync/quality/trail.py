@@ -66,7 +66,10 @@ class Verdict(Model):
 
 
 def verdicts_in(entries: list[Entry], episode_id: str) -> list[Verdict]:
-    """Return the verdicts on one episode among a sidecar's entries, oldest first."""
+    """Return the verdicts on one episode among a sidecar's entries, oldest first.
+
+    Raise a `DataError` if one cannot be read.
+    """
     try:
         verdicts = [Verdict.model_validate(e) for e in entries if e["kind"] == "verdict"]
     except ValidationError:

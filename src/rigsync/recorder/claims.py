@@ -18,7 +18,10 @@ DOMAINS = range(20, 102)
 
 @contextlib.contextmanager
 def claim_folder(data: Path, role: str) -> Iterator[None]:
-    """Be the only `role` (a rig, a recorder) that uses the folder `data`."""
+    """Be the only `role` (a rig, a recorder) that uses the folder `data`.
+
+    Raise a `UsageError` if the folder cannot be used, or is taken.
+    """
     try:
         data.mkdir(parents=True, exist_ok=True)
         lock = (data / f".{role}.lock").open("a")
@@ -38,6 +41,8 @@ def claim_folder(data: Path, role: str) -> Iterator[None]:
 def claim_domain(seed: str) -> Iterator[int]:
     """Claim a ROS domain id that nothing on this host uses; the same for the same `seed` if it can
     be.
+
+    Raise a `UsageError` if every id is in use.
     """
     first = zlib.crc32(seed.encode())
     for offset in range(len(DOMAINS)):

@@ -49,6 +49,8 @@ class OpenEpisode:
         """Begin the subtask `text`, or else the next that is `listed`.
 
         The first of those began with the episode, but only a mark shows that anyone kept count.
+
+        Raise a `UsageError` if no text is given and the list has run out.
         """
         record = self.capture.record
         marks = list(record.subtasks)

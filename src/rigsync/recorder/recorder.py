@@ -195,7 +195,10 @@ class Recorder:
             return self.status()
 
     def stop(self, **ending: str) -> Status:
-        """End the open episode with this outcome, and return once its bag is on disk."""
+        """End the open episode with this outcome, and return once its bag is on disk.
+
+        Raise an error if no episode is open, or if the reason is unknown.
+        """
         self._await_recovery()
         with self._one_command:
             given_ending = checked(Ending, ending)
@@ -219,7 +222,10 @@ class Recorder:
             return self.status()
 
     def discard(self) -> Status:
-        """Discard the open episode, or else the last one. Its bag is kept."""
+        """Discard the open episode, or else the last one. Its bag is kept.
+
+        Raise a `UsageError` if there is no episode.
+        """
         self._await_recovery()
         with self._one_command:
             was_open = self._close({"discarded": True})
@@ -286,7 +292,10 @@ class Recorder:
             time.sleep(POLL_S)
 
     def _open(self, shift: Shift, take: int) -> Capture:
-        """Open a new episode's bag, and put the pre-roll into it."""
+        """Open a new episode's bag, and put the pre-roll into it.
+
+        Raise a `DataError` if the recorder is shutting down.
+        """
         with self._lock:
             if self._shutting_down:
                 raise DataError("The recorder is ending", "Try again once it is back.")

@@ -79,7 +79,10 @@ def _is_finished(folder: Path) -> bool:
 
 
 def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
-    """Rewrite an unfinished bag as a finished one. Return None if it needs no recovery."""
+    """Rewrite an unfinished bag as a finished one. Return None if it needs no recovery.
+
+    Raise a `DataError` if it lies among other bags, where it cannot be rewritten.
+    """
     folder = files[0].parent
     with locked_folder(folder, wait=False):
         if _is_finished(folder):

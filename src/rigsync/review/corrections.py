@@ -45,7 +45,10 @@ def differences(
     changes: Mapping[str, Any],
     tags: Mapping[Tag, bool] | None,
 ) -> dict[str, Any]:
-    """Return the changes that change something, checked, and spelt as a record spells them."""
+    """Return the changes that change something, checked, and spelt as a record spells them.
+
+    Raise a `UsageError` for a key that cannot be corrected, or a value that is not valid.
+    """
     for key in changes.keys() - set(CORRECTABLE):
         raise UsageError(f"{key!r} cannot be corrected", suggest(key, list(CORRECTABLE)))
     for key, value in changes.items():
@@ -73,7 +76,10 @@ def differences(
 
 
 def _tidy(key: str, value: Any) -> Any:
-    """Strip stray spaces from a text. One that holds nothing else means the default."""
+    """Strip stray spaces from a text. One that holds nothing else means the default.
+
+    Raise a `UsageError` if it is not plain text.
+    """
     if not isinstance(value, str):
         return value
     try:

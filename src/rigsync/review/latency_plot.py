@@ -27,6 +27,8 @@ def plot_latencies(sessions: Sequence[Session], title: str, out: Path | IO[bytes
     """Write the cost against the delay, beside each episode's own estimate.
 
     The suffix of `out` picks the format, and a stream gets PNG.
+
+    Raise a `DataError` if no camera has anything to be timed against.
     """
     newest = sorted(sessions, key=lambda session: session.episodes[0].member.start_ns)
     rows = cameras_of(newest[-_MAX_SESSIONS:])

@@ -26,7 +26,10 @@ _MAX_LINES = 64  # A wider column, such as an embedding, makes no readable plot.
 
 
 def playable(whole: Recording) -> Recording:
-    """Return the recording without the streams that cannot be aligned, so that it can be shown."""
+    """Return the recording without the streams that cannot be aligned, so that it can be shown.
+
+    Raise a `DataError` if no step is left.
+    """
     try:
         whole.require_one_clock()
     except ClockError as error:

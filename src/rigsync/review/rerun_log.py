@@ -36,6 +36,8 @@ def show(demonstration: Demonstration, findings: Sequence[Finding]) -> None:
     """Show an episode in Rerun until the viewer is closed.
 
     It gets a file, as it may be slow to start.
+
+    Raise a `UsageError` if the viewer fails.
     """
     with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
         save(demonstration, findings, path := Path(folder, "episode.rrd"))

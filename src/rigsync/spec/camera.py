@@ -83,7 +83,10 @@ def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
 
 
 def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None:
-    """Return what the stream's `camera_info` names, if it names anything."""
+    """Return what the stream's `camera_info` names, if it names anything.
+
+    Raise a `UsageError` if that file is missing or not valid.
+    """
     path = calibration_path(rig_file, stream)
     try:
         return CameraCalibration.load(path) if path else None

@@ -37,7 +37,10 @@ class LabelRow:
 
 
 def read_labels(path: Path) -> list[LabelRow]:
-    """Read a labels CSV. Each row names a bag, perhaps with times, a task and an outcome."""
+    """Read a labels CSV. Each row names a bag, perhaps with times, a task and an outcome.
+
+    Raise a `UsageError` that names the line of any row that is not valid.
+    """
     rows, decimal_comma = _table(path)
     day_first = _day_first([row.get("date", "") for _, row in rows])
     parsers: dict[str, Callable[[str], Any]] = {
@@ -76,6 +79,8 @@ def labels_by_bag(
     """Give each bag its rows of a labels file.
 
     A row names its bag by its path from the CSV's `folder`, or by the end of its path.
+
+    Raise a `UsageError` if a row fits no bag or several, or overlaps another row.
     """
     named: dict[str, list[Path]] = {}
     for bag in bags:
@@ -107,7 +112,10 @@ def labels_by_bag(
 
 
 def seconds(text: str, decimal_comma: bool = False) -> float:
-    """Seconds, minutes:seconds, or hours:minutes:seconds."""
+    """Parse a time as seconds, minutes:seconds or hours:minutes:seconds, and return seconds.
+
+    Raise a `ValueError` if it is malformed, ambiguous or implausibly large.
+    """
     text = text.strip().removesuffix("s").strip()
     if "," in text and (decimal_comma or not re.search(r",\d{3}\b", text)):
         text = text.replace(",", ".")
@@ -122,7 +130,10 @@ def seconds(text: str, decimal_comma: bool = False) -> float:
 
 
 def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
-    """Return the filled cells of each row below the header, and whether decimals have commas."""
+    """Return the filled cells of each row below the header, and whether decimals have commas.
+
+    Raise a `UsageError` if no row is a header.
+    """
     text = read_text(path, MAX_BYTES)
     for delimiter in ",;\t|":
         for line, cells in _rows(path, text, delimiter, strict=False):
@@ -150,7 +161,10 @@ def _column(title: str) -> str:
 
 
 def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row of a CSV that is not empty."""
+    """Yield the line number and the cells of each row of a CSV that is not empty.
+
+    Raise a `UsageError` if the CSV is malformed.
+    """
     reader = csv.reader(
         io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
@@ -180,7 +194,10 @@ def _check_header(where: str, names: list[str]) -> None:
 def _records(
     path: Path, rows: Iterator[tuple[int, list[str]]], names: list[str], header: list[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's line number and its known cells by column, without comments and headers."""
+    """Yield each row's line number and its known cells by column, without comments and headers.
+
+    Raise a `UsageError` if a row has more cells than the header.
+    """
     for line, cells in rows:
         # A row that is numbered "#3" is no comment.
         is_prose = not any(cells[1:]) or (cells[0][:2] == "# " and len(cells) != len(names))
@@ -220,6 +237,8 @@ def _date(text: str, day_first: bool | None) -> datetime.date:
     """Parse a date.
 
     `day_first` is what the file's other dates show, or None if they do not tell.
+
+    Raise a `ValueError` if it is none, or if its day and month could be either way round.
     """
     remedy = "Write dates as YYYY-MM-DD."
     if not (match := re.fullmatch(_DATE, text)) or 4 not in (len(match[1]), len(match[4])):

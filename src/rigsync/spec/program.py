@@ -209,7 +209,10 @@ def program_path(rig_file: RigFile) -> Path | None:
 
 
 def load_program(rig_file: RigFile) -> Program | None:
-    """Return what a rig file on disk names under `program`. The copy in a bag never needs it."""
+    """Return what a rig file on disk names under `program`. The copy in a bag never needs it.
+
+    Raise a `UsageError` if that file is missing or not valid.
+    """
     path = program_path(rig_file)
     try:
         return Program.load(path) if path else None

@@ -173,7 +173,10 @@ class EpisodeRecord(Shift):
 
     @classmethod
     def parse(cls, text: str, origin: object) -> EpisodeRecord:
-        """Return a stored record, from its JSON."""
+        """Return a stored record, from its JSON.
+
+        Raise a `DataError` if it is not valid.
+        """
         try:
             return cls.model_validate_json(text)
         except ValidationError as errors:

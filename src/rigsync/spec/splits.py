@@ -52,7 +52,10 @@ class Split(Model):
 
 
 def parse_shares(texts: Iterable[str]) -> dict[str, float]:
-    """Parse shares such as `val=0.1` or `val=10%`."""
+    """Parse shares such as `val=0.1` or `val=10%`.
+
+    Raise a `UsageError` for a share or a name that is not valid, or if none is left to train on.
+    """
     shares: dict[str, float] = {}
     for text in texts:
         match = re.fullmatch(r"([a-z][a-z0-9_]{0,31})=(\d*\.?\d+)(%?)", text.replace(" ", ""))

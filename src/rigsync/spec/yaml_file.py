@@ -25,7 +25,10 @@ _AS_FLAGS = {KEEP_FACES: "--keep-faces", BLUR_FACES: "--blur-faces", CUT_CLAPS: 
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """Return the text of a file in UTF-8 or UTF-16, without its byte-order mark."""
+    """Return the text of a file in UTF-8 or UTF-16, without its byte-order mark.
+
+    Raise a `UsageError` if it is unreadable, too large or not text.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -85,7 +88,10 @@ class YamlFile:
         self.data: dict[str, Any] = self._plain(root, ())
 
     def change(self, setting: str) -> None:
-        """Apply `path.to.key=VALUE` to `data`, but not to `text`."""
+        """Apply `path.to.key=VALUE` to `data`, but not to `text`.
+
+        Raise a `UsageError` if the setting names no key.
+        """
         path, equals, value = setting.partition("=")
         *parents, key = (part.strip() for part in path.split("."))
         holder: Any = self.data
@@ -98,7 +104,10 @@ class YamlFile:
         self.origin += f" with {as_typed(setting)}"
 
     def validate(self, model: type[M], data: object, at: Location = ()) -> M:
-        """Check `data`, which stands at `at` in this file."""
+        """Validate `data`, which stands at `at` in this file, as a model, and return the model.
+
+        Raise a `UsageError` that names the line of the first fault.
+        """
         try:
             return model.model_validate(data, context={"is_typed": not self._is_stored})
         except ValidationError as errors:
@@ -135,7 +144,10 @@ class YamlFile:
                 raise self.error((), f"nested deeper than {MAX_DEPTH} levels", "Flatten it.")
 
     def _plain(self, node: yaml.Node, at: Location, depth: int = 0) -> Any:
-        """Turn a YAML node into dicts, lists and texts, with merge keys applied."""
+        """Turn a YAML node into dicts, lists and texts, with merge keys applied.
+
+        Raise a `UsageError` for a key that is repeated or no plain word, or for too large a file.
+        """
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
             cause = f"expands past {MAX_VALUES} values or {MAX_DEPTH} levels"

@@ -86,7 +86,10 @@ class ActionSchedule:
         return self._first_row_from(chunk, now_ns)
 
     def _begin(self, chunk: _Chunk, fades_in: bool) -> None:
-        """Put a chunk of actions in force, unless a later observation has been answered already."""
+        """Put a chunk of actions in force, unless a later observation has been answered already.
+
+        Raise a `DataError` in that case.
+        """
         with self._adding:
             in_force = self._in_force(chunk.given_ns)
             if in_force and chunk.step.time_ns < in_force[-1].step.time_ns:

@@ -101,6 +101,8 @@ class Observer:
         axis.
 
         They are in the units of the dataset's streams, and a pose has a unit quaternion.
+
+        Raise an error if the action has the wrong shape or is not finite.
         """
         values, names = np.asarray(action, np.float64).squeeze(), self.names.get("action", [])
         if self._action is None or values.size != len(names) or values.ndim > 1:
@@ -123,6 +125,8 @@ class Observer:
 
         Vectors are float32. Images are (height, width, 3) uint8 RGB, and depth is (height, width,
         1) uint16 millimetres.
+
+        Raise a `DataError` if an image's size differs from the dataset's.
         """
         features: dict[str, NDArray[Any]] = {}
         for key, names in self.rig.features.items():

@@ -160,7 +160,10 @@ def _on_ticks(speed: Curve, span: Span) -> Floats:
 
 
 def _correlations(ours: Floats, theirs: Floats, least_ticks: float) -> tuple[Floats, Floats]:
-    """Return the correlation at each lag, 0 where they overlap too little, and the overlaps."""
+    """Return the correlation at each lag, 0 where they overlap too little, and the overlaps.
+
+    Raise a `NoTieError` if a signal is too short or too even.
+    """
     if not (len(ours) and len(theirs)):
         raise NoTieError("is too short or too even to tell")
     our_ones, their_ones = np.ones(len(ours)), np.ones(len(theirs))

@@ -106,7 +106,10 @@ def serving(
 
 
 def required_token(host: str) -> str:
-    """Return the token that guards `host`. Only the loopback address may go without."""
+    """Return the token that guards `host`. Only the loopback address may go without.
+
+    Raise a `UsageError` if a token is needed and missing, or too weak.
+    """
     token = os.environ.get(TOKEN_VARIABLE, "")
     remedy = f"Set {TOKEN_VARIABLE} to 16 or more letters, digits, '-' or '_', and keep it secret."
     if not token and host not in LOOPBACK:
@@ -117,7 +120,10 @@ def required_token(host: str) -> str:
 
 
 def _listen(host: str, port: int, tries: int) -> socket.socket:
-    """Open a listening socket on `port`, or on the first free one of `tries` from there on."""
+    """Open a listening socket on `port`, or on the first free one of `tries` from there on.
+
+    Raise a `UsageError` if none can be opened.
+    """
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)

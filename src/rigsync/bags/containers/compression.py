@@ -28,7 +28,10 @@ def check_size(size: int) -> None:
 
 
 def expand(data: bytes, method: bytes, size: int) -> bytes:
-    """Decompress a chunk, and check that it holds the `size` bytes that it claims."""
+    """Decompress a chunk, and check that it holds the `size` bytes that it claims.
+
+    Raise a `ValueError` if it does not, or if the compression is unknown.
+    """
     check_size(size)
     if method == b"zstd":
         data = _unzstd(data, size)
@@ -67,7 +70,10 @@ def scratch_folder(owner: object) -> Path:
 
 
 def unpack_file(path: Path, folder: Path) -> Path:
-    """Decompress a whole `.zstd` file into `folder`."""
+    """Decompress a whole `.zstd` file into `folder`.
+
+    Raise a `DataError` if it is damaged or would not fit on the disk.
+    """
     plain = folder / path.stem
     room = min(shutil.disk_usage(folder).free * 0.9, MAX_FILE_RATIO * path.stat().st_size)
     with path.open("rb") as source, plain.open("wb") as target:

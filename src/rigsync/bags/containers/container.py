@@ -136,6 +136,8 @@ def damaged(path: Path, what: str) -> DataError:
 def take_fields(data: bytes, at: int = 0, count: int | None = None) -> tuple[list[bytes], int]:
     """Read `count` length-prefixed fields from byte `at`, or all of them, and return where they
     end.
+
+    Raise a `ValueError` if a field runs past the end of the data.
     """
     fields: list[bytes] = []
     while at < len(data) if count is None else len(fields) < count:

@@ -148,7 +148,10 @@ class McapFile:
         return Outline(used, last_received_ns)
 
     def _blocks(self) -> Iterator[_Block]:
-        """Yield the blocks that hold messages, and take in their schemas and channels too."""
+        """Yield the blocks that hold messages, and take in their schemas and channels too.
+
+        Raise a `DataError` at the first damaged record.
+        """
         # Channels are told apart by identity, and a saved scan may have left copies in the list.
         self.channels = list(self._by_id.values())
         schemas: dict[int, tuple[str, str]] = {0: ("", "")}
@@ -223,7 +226,10 @@ class McapFile:
             self.channels = list(self._by_id.values())
 
     def _message(self, position: int, block: bytes, offset: int) -> Message:
-        """Parse the message record at `offset` in a block, which lies at `position` in the file."""
+        """Parse the message record at `offset` in a block, which lies at `position` in the file.
+
+        Raise a `DataError` if it is malformed.
+        """
         try:
             channel, _, received_ns, published_ns = _MESSAGE.unpack_from(block, offset + 9)
             if (received_ns | published_ns) >> 62:
@@ -267,7 +273,10 @@ class McapFile:
     def _records(
         self, opcodes: tuple[Opcode, ...], start: int = len(MAGIC)
     ) -> Iterator[tuple[int, bytes]]:
-        """Yield the position and bytes of each whole top-level record of these kinds."""
+        """Yield the position and bytes of each whole top-level record of these kinds.
+
+        Raise a `DataError` if a record's length is wrong in a file that was not cut off.
+        """
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
             position = self.read_bytes = file.seek(start)
@@ -315,7 +324,10 @@ def _ends_properly(file: BinaryIO, size: int) -> bool:
 
 
 def _expand(record: bytes) -> bytes:
-    """Return the records inside a chunk. Any other record is returned as it is."""
+    """Return the records inside a chunk. Any other record is returned as it is.
+
+    Raise a `ValueError` if the chunk fails its checksum.
+    """
     if record[0] != Opcode.CHUNK:
         return record
     _, _, size, checksum = _CHUNK.unpack_from(record, _RECORD.size)

@@ -105,6 +105,8 @@ class Ros1File:
         """Yield the position and the decompressed content of each chunk.
 
         Warn if the file is cut off.
+
+        Raise a `ValueError` if a record's length is wrong.
         """
         size, index_at = self.path.stat().st_size, 0
         with self.path.open("rb") as file:

@@ -102,7 +102,10 @@ class SqliteFile:
         return self.path.stat().st_size < (page_bytes if page_bytes > 1 else 65536) * pages
 
     def _read_channels(self, database: sqlite3.Connection) -> dict[int, Channel]:
-        """Read the database's topics with their message definitions, by topic id."""
+        """Read the database's topics with their message definitions, by topic id.
+
+        Raise a `ValueError` if the database is not a bag.
+        """
         # A view under one of these names could run for ever.
         tables = {
             row[0] for row in database.execute("SELECT name FROM sqlite_master WHERE rootpage")

@@ -44,6 +44,8 @@ def read_images(
     """Yield the images at `indices` of the series, all of one size. Any thread may call this.
 
     JPEG and video are decoded when a frame is asked for, which that same thread must do.
+
+    Raise a `DataError` if an image cannot be decoded, or if the size changes.
     """
     indices = list(indices)
     image_at = image_reader(bag, series, fallback, defer=True)

@@ -85,6 +85,8 @@ class ImageDecoder:
         """Decode an image message.
 
         With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for.
+
+        Raise a `DataError` if it is no image message, or cannot be decoded.
         """
         if all(hasattr(message, name) for name in ("encoding", "step", "data")):
             return Image(self._raw(message))
@@ -93,7 +95,10 @@ class ImageDecoder:
         return self.from_file(bytes(message.data), message.format, defer)
 
     def from_file(self, data: bytes, label: str, defer: bool = False) -> Image:
-        """Decode a JPEG, PNG, WebP or TIFF. `label` is a CompressedImage's `format`."""
+        """Decode a JPEG, PNG, WebP or TIFF. `label` is a CompressedImage's `format`.
+
+        Raise a `DataError` if it is damaged, or holds depth where colour is expected.
+        """
         # image_transport writes "SOURCE ENCODING; jpeg compressed STORED ENCODING".
         source, _, stored = label.lower().partition(";")
         if self._is_depth:
@@ -113,7 +118,10 @@ class ImageDecoder:
         return Image(frame, data if data.startswith(_JPEG_START) else None)
 
     def from_pixels(self, image: NDArray[Any]) -> Image:
-        """Take height x width depths, greys, or RGB unless the stream's `encoding` is BGR."""
+        """Take height x width depths, greys, or RGB unless the stream's `encoding` is BGR.
+
+        Raise a `DataError` if colour pixels are not 8-bit.
+        """
         height, width = image.shape[:2]
         pixels.check_size(width, height)
         image = image.reshape(height, width, -1)
@@ -127,7 +135,10 @@ class ImageDecoder:
         return Image(pixels.frame_of(image[..., :3], width, layout))
 
     def _raw(self, message: Any) -> av.VideoFrame:
-        """Decode an uncompressed Image message. An unknown encoding goes to the fallback."""
+        """Decode an uncompressed Image message. An unknown encoding goes to the fallback.
+
+        Raise a `DataError` if nothing can decode it.
+        """
         encoding = self._encoding or message.encoding
         if pixels.is_known(encoding):
             return pixels.raw_frame(message, encoding, self._is_depth, self._mm_per_unit)
@@ -138,7 +149,10 @@ class ImageDecoder:
         return pixels.frame_of(self._fallback(message), message.width, "rgb24")
 
     def _depth(self, data: bytes, source: str, stored: str) -> av.VideoFrame:
-        """Decode a compressed depth image, PNG or RVL, into millimetres."""
+        """Decode a compressed depth image, PNG or RVL, into millimetres.
+
+        Raise a `DataError` if it holds no 16-bit depth.
+        """
         has_header = "rvl" in stored or data.find(_PNG_START) == _DEPTH_HEADER.size
         header = data[: _DEPTH_HEADER.size] if has_header else b""
         codes: Any
@@ -159,6 +173,8 @@ class ImageDecoder:
         """Decode a JPEG, PNG, WebP or TIFF.
 
         With `coarse`, a JPEG comes at an eighth of its size.
+
+        Raise a `DataError` if it is none of those, damaged or too large.
         """
         name = next((name for start, name in _STILLS.items() if data.startswith(start)), None)
         if name is None:
@@ -218,7 +234,10 @@ def is_whole(message: Any) -> bool:
 
 
 def fit(image: Image, stream: Stream) -> Image:
-    """Apply the stream's `crop`, then its `size`."""
+    """Apply the stream's `crop`, then its `size`.
+
+    Raise a `UsageError` if the crop reaches outside the image.
+    """
     if not (stream.crop or stream.size):
         return image
     import cv2  # It is slow to load, and most rigs never come here.

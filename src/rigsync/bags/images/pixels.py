@@ -68,7 +68,10 @@ def check_size(width: int, height: int) -> None:
 def raw_frame(
     message: Any, encoding: str, depth: bool, mm_per_unit: float | None = None
 ) -> av.VideoFrame:
-    """Decode an Image message, with any row padding and in either byte order."""
+    """Decode an Image message, with any row padding and in either byte order.
+
+    Raise a `DataError` if the encoding is ambiguous, or does not fit the data.
+    """
     encoding, table = encoding.lower(), _DEPTH if depth else _COLOUR
     if encoding in _TWO_PLANES and not depth:
         return _two_planes(message, encoding)
@@ -99,7 +102,10 @@ def raw_frame(
 
 
 def _two_planes(message: Any, encoding: str) -> av.VideoFrame:
-    """Decode an Image message whose luma plane is followed by interleaved chroma, as in NV12."""
+    """Decode an Image message whose luma plane is followed by interleaved chroma, as in NV12.
+
+    Raise a `DataError` if the data does not fit the image's size.
+    """
     height, width, data = message.height, message.width, np.frombuffer(message.data, np.uint8)
     check_size(width, height)
     shared = _TWO_PLANES[encoding]
@@ -146,7 +152,10 @@ def depth_frame(depths: NDArray[Any], mm_per_unit: float | None = None) -> av.Vi
 
 
 def demosaic(mosaic: NDArray[Any], encoding: str) -> av.VideoFrame:
-    """Turn the pixels of a Bayer sensor into an RGB frame."""
+    """Turn the pixels of a Bayer sensor into an RGB frame.
+
+    Raise a `DataError` if the mosaic is under 3 pixels across.
+    """
     import cv2  # It is slow to load, and most rigs never come here.
 
     if min(mosaic.shape) < 3:

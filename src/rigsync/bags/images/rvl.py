@@ -14,7 +14,10 @@ _SIZE = struct.Struct("<II")
 
 
 def decode_rvl(data: bytes) -> NDArray[np.uint16]:
-    """After the size come, in turn: a count of zeros, a count of others, and their changes."""
+    """After the size come, in turn: a count of zeros, a count of others, and their changes.
+
+    Raise a `DataError` if the data is damaged.
+    """
     try:
         width, height = _SIZE.unpack_from(data)
         check_size(width, height)
@@ -42,6 +45,8 @@ def _numbers(data: bytes) -> NDArray[np.int64]:
     """Decode the variable-length numbers of RVL depth data.
 
     Each is three bits a nibble, lowest first. A nibble's fourth bit says that more follow.
+
+    Raise a `ValueError` if a number is too long.
     """
     words = np.frombuffer(data, "<u4", len(data) // 4).astype(">u4").view(np.uint8)
     nibbles = np.column_stack([words >> 4, words & 15]).ravel()

@@ -66,7 +66,10 @@ class Decoder:
             raise DataError(cause, _GIVE_DEFINITIONS)
 
     def one(self, data: bytes) -> Any:
-        """Decode one message. Its arrays are views of `data`."""
+        """Decode one message. Its arrays are views of `data`.
+
+        Raise a `DataError` if the bytes do not fit the message's type.
+        """
         if self._parse is None:
             return self._walk(data, ())[0]
         try:
@@ -95,7 +98,10 @@ class Decoder:
                 yield row[None], self._walk(messages[row], (1,))[0]
 
     def _walk(self, data: bytes, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
-        """Decode a message by the first layout that fits. Return it and its byte layout."""
+        """Decode a message by the first layout that fits. Return it and its byte layout.
+
+        Raise an error if no layout fits, or if a definition is missing.
+        """
         for types in self._layouts:
             try:
                 cursor = _Cursor(types, data, rows, self._ros1)
@@ -133,7 +139,10 @@ class _Cursor:
     """Walks the first message of `data`, and views the same bytes of every other row."""
 
     def __init__(self, types: dict[str, Any], data: bytes, rows: tuple[int, ...], ros1: bool):
-        """Start at the first field of one serialized message, or of `rows` of equal size."""
+        """Start at the first field of one serialized message, or of `rows` of equal size.
+
+        Raise a `ValueError` if a ROS 2 message lacks its CDR header.
+        """
         self.types, self.data, self.rows, self.ros1 = types, data, rows, ros1
         self.size = len(data) // (rows[0] if rows else 1)
         if not ros1 and (self.size < 4 or data[:2] not in (b"\0\0", b"\0\1")):
@@ -151,7 +160,10 @@ class _Cursor:
         return SimpleNamespace(**{name: self._field(*shape) for name, shape in fields})
 
     def _field(self, node: Nodetype, detail: Any) -> Any:
-        """Read the next field: a nested message, a text, a number, or an array of those."""
+        """Read the next field: a nested message, a text, a number, or an array of those.
+
+        Raise a `ValueError` if the field is longer than the message.
+        """
         if node == _NAME:
             return self.message(detail)
         if node == _BASE:
@@ -192,7 +204,10 @@ class _Cursor:
         return self.data[start : self.at].removesuffix(b"\0").decode(errors="replace")
 
     def _advance(self, item_bytes: int, count: int) -> int:
-        """Move past any padding and `count` items, and return the offset at which they begin."""
+        """Move past any padding and `count` items, and return the offset at which they begin.
+
+        Raise a `ValueError` if that lies past the message's end.
+        """
         padding = 0 if self.ros1 or not count else -(self.at - 4) % item_bytes
         start = self.at + padding
         self.at = start + item_bytes * count

@@ -68,7 +68,10 @@ def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
 
 
 def _from_files(kind: str, root: Path) -> Types:
-    """Read a type's definition from the .msg file of its name, preferring its package's folder."""
+    """Read a type's definition from the .msg file of its name, preferring its package's folder.
+
+    Raise a `UsageError` if the folder holds no .msg file.
+    """
     paths = sorted(root.rglob("*.msg")) if root.is_dir() else [root]
     if not (paths and paths[0].is_file()):
         raise UsageError(f"{root} holds no .msg file", "Correct 'definitions'.")

@@ -68,6 +68,8 @@ def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> lis
     """Read a stream's numbers from a message: once, or once for each point of a trajectory.
 
     A batch of messages has the shape `rows`.
+
+    Raise a `UsageError` if the message does not hold the stream's kind of values.
     """
     try:
         return _read_values(stream, message, rows)
@@ -132,7 +134,10 @@ def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArr
 def _trajectory(
     stream: Stream, points: list[Any], names: list[str] | None, rows: tuple[int, ...]
 ) -> list[FieldValues]:
-    """Turn the points of a trajectory into readings, each with the delay at which it applies."""
+    """Turn the points of a trajectory into readings, each with the delay at which it applies.
+
+    Raise a `UsageError` if there are several and the stream does not say which to take.
+    """
     if len(points) > 1 and stream.points is None:
         raise UsageError(
             f"The trajectories on {stream.topic} have several points",
@@ -153,7 +158,10 @@ def _trajectory(
 
 
 def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None) -> FieldValues:
-    """Select a stream's own joints from a message's numbers: by name, or else by position."""
+    """Select a stream's own joints from a message's numbers: by name, or else by position.
+
+    Raise a `UsageError` if the choice is ambiguous, or the count is wrong.
+    """
     width, count = len(stream.fields), numbers.shape[-1]
     if not names or (stream.is_vector and not stream.joints):
         if count not in (0, width):
@@ -172,7 +180,10 @@ def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None)
 
 
 def _follow(stream: Stream, value: Any, path: str) -> Any:
-    """Return the part of a message that a path such as `pose.position[2]` names."""
+    """Return the part of a message that a path such as `pose.position[2]` names.
+
+    Raise a `UsageError` if the message has no such part.
+    """
     for name, index in re.findall(r"(\w+)(?:\[(\d+)\])?", path):
         if not hasattr(value, name):
             fields = [key for key in dir(value) if key[0] != "_"]
@@ -190,7 +201,10 @@ def _follow(stream: Stream, value: Any, path: str) -> Any:
 
 
 def _numbers(value: Any, rows: tuple[int, ...]) -> NDArray[np.float64]:
-    """Return a field as floats, with a last axis for its dimensions."""
+    """Return a field as floats, with a last axis for its dimensions.
+
+    Raise a `TypeError` for text.
+    """
     if isinstance(value, str):
         raise TypeError
     with np.errstate(invalid="ignore"):

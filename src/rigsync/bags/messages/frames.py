@@ -72,7 +72,10 @@ class FrameTree:
         self._taken_ns = 0
 
     def add(self, message: Any, received_ns: Times, is_fixed: bool) -> None:
-        """Remember the transforms in a message. `is_fixed` says that they are static."""
+        """Remember the transforms in a message. `is_fixed` says that they are static.
+
+        Raise a `UsageError` if the message holds none.
+        """
         try:
             transforms = list(transforms_in(message))
         except AttributeError:

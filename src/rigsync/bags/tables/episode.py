@@ -159,7 +159,10 @@ class DatasetEpisode(Bag):
         return self.roles.keys[absolute(stream.topic)]
 
     def dimensions_of(self, stream: Stream) -> list[int]:
-        """Return the dimensions of its column that a stream takes, which it may pick by name."""
+        """Return the dimensions of its column that a stream takes, which it may pick by name.
+
+        Raise an error if a joint is missing or the count differs.
+        """
         key = self.key_of(stream)
         names = dimension_names(key, self.dataset.description, self.table.columns[key].shape[1])
         for joint in set(stream.joints) - set(names):
@@ -204,7 +207,10 @@ class DatasetEpisode(Bag):
         return replace(series, notes=notes, video=camera.video, footage=partial(_reader, camera))
 
     def _values_of(self, name: str, stream: Stream) -> NDArray[np.float64] | NDArray[np.int64]:
-        """Return a stream's numbers, or for a camera the number of each row."""
+        """Return a stream's numbers, or for a camera the number of each row.
+
+        Raise an error if the episode lacks the column, or its rows are uneven.
+        """
         if absolute(stream.topic) not in self.roles.keys:
             cause = f"{self.path} has no {stream.topic} for the stream '{name}'"
             raise UsageError(cause, suggest(stream.topic, list(self.roles.keys)))

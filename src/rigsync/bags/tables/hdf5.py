@@ -58,7 +58,10 @@ class _Arrays(NamedTuple):
 
 
 def open_hdf5(path: Path) -> InputDataset:
-    """Tell the layout of a file from its content."""
+    """Tell the layout of a file from its content.
+
+    Raise a `DataError` if it is neither ALOHA's nor robomimic's.
+    """
     with _opened(path) as file:
         if isinstance(file.get("data"), h5py.Group) and _demos_in(file):
             return RobomimicFile(path)
@@ -266,7 +269,10 @@ def _arrays_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
 
 
 def _read_arrays(path: Path, group: h5py.Group, counted: str, file_format: str) -> _Arrays:
-    """Read the arrays that have as many rows as the one named `counted`."""
+    """Read the arrays that have as many rows as the one named `counted`.
+
+    Raise a `DataError` if a camera or the action has another number of rows.
+    """
     rows, size_bytes, times_s = len(group[counted]), 0, None
     columns, cameras = {}, dict[str, Camera]()
     for name, array in _arrays_in(group).items():

@@ -312,7 +312,10 @@ class LeRobotDataset(InputDataset):
 
 
 def _json_lines(path: Path) -> list[Listed]:
-    """Read a JSON Lines file. One that is absent has no entries."""
+    """Read a JSON Lines file. One that is absent has no entries.
+
+    Raise a `DataError` if a line is no JSON object.
+    """
     entries = []
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
         try:

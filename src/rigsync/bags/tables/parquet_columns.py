@@ -105,7 +105,10 @@ class ImageColumn(Camera):
         return read
 
     def _file_at(self, row: int) -> bytes:
-        """Return the bytes of one row's image file, whether they lie in the table or beside it."""
+        """Return the bytes of one row's image file, whether they lie in the table or beside it.
+
+        Raise a `DataError` if the file is not inside the dataset.
+        """
         image = self.column[row].as_py() or {}
         if data := image.get("bytes"):
             return bytes(data)
@@ -116,7 +119,10 @@ class ImageColumn(Camera):
 
 
 def _depths_in(data: bytes) -> NDArray[Any]:
-    """Decode a depth image file into an array of its stored values."""
+    """Decode a depth image file into an array of its stored values.
+
+    Raise a `DataError` if it is damaged or holds no depth.
+    """
     import cv2  # It is slow to load. FFmpeg does not read the float TIFF that LeRobot writes.
 
     depths = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)

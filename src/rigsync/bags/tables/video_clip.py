@@ -97,7 +97,10 @@ class VideoClip(Camera):
 
     @cached_property
     def _frame_of_row(self) -> NDArray[np.intp]:
-        """Pair rows and frames in order if they are as many, and else by their times."""
+        """Pair rows and frames in order if they are as many, and else by their times.
+
+        Raise a `RejectedError` if neither way works.
+        """
         frame_times_s, rows = self._frames.times_s, len(self.row_times_s)
         spare = len(frame_times_s) - rows
         if 0 <= spare <= _MAX_SPARE_FRAMES:
@@ -165,7 +168,10 @@ class ClipDecoder:
         self._last_tick = 0
 
     def frame(self, tick: int, coarse: bool = False) -> av.VideoFrame:
-        """Decode the frame with this presentation time, seeking only if it is not on the way."""
+        """Decode the frame with this presentation time, seeking only if it is not on the way.
+
+        Raise a `DataError` if that frame is missing or corrupt.
+        """
         # After an error there is no last frame, so the next call starts afresh.
         frame, self._last = self._last, None
         if frame is not None:

@@ -162,7 +162,10 @@ def _graph(frame: av.VideoFrame, filters: list[str]) -> av.filter.Graph:
 
 @lru_cache(maxsize=64)
 def _chapter(path: Path, checksum: str) -> Chapter:
-    """Index a file's frames. That takes a pass over all of it, so the result is cached."""
+    """Index a file's frames. That takes a pass over all of it, so the result is cached.
+
+    Raise a `DataError` if it is unreadable or has under two frames.
+    """
     name = f"video-frames/{digest(READING, checksum)}"
     if cached := read_cache(name):
         ticks, keyframe_ticks, *facts = np.load(io.BytesIO(cached)).values()

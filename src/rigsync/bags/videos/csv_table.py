@@ -68,7 +68,10 @@ def has_time_column(path: Path) -> bool:
 
 
 def read_header(path: Path) -> Header:
-    """Find the line of titles, below whatever else a logger or a person wrote above it."""
+    """Find the line of titles, below whatever else a logger or a person wrote above it.
+
+    Raise a `DataError` if no line names a time column.
+    """
     with _opened(path) as file:
         lines = list(islice(file, _MAX_TITLE_LINES))
     headers = []
@@ -94,7 +97,10 @@ def read_header(path: Path) -> Header:
 
 
 def read_table(path: Path, header: Header, columns: list[int]) -> Table:
-    """Read the time column, and then these columns. Any other may hold what it likes."""
+    """Read the time column, and then these columns. Any other may hold what it likes.
+
+    Raise a `DataError` if a cell cannot be read, or if decimal marks are mixed.
+    """
     wanted, cells = [header.time, *columns], _Cells()
     values, lines, notes = array("d"), array("d"), []
     unread: DataError | None = None
@@ -141,7 +147,10 @@ class _Cells:
         return [self._time(row[wanted[0]]), *(self._number(row[column]) for column in wanted[1:])]
 
     def _number(self, cell: str) -> float:
-        """Parse a number with a point or a comma. An empty cell gives NaN."""
+        """Parse a number with a point or a comma. An empty cell gives NaN.
+
+        Raise a `ValueError` for any other text.
+        """
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         if text.lower() in _NO_VALUE:
             return math.nan
@@ -154,7 +163,10 @@ class _Cells:
         return number
 
     def _time(self, cell: str) -> float:
-        """Parse a time that is a number, or a clock time with or without its date."""
+        """Parse a time that is a number, or a clock time with or without its date.
+
+        Raise a `ValueError` for any other text.
+        """
         if ":" not in cell:
             if math.isfinite(time := self._number(cell)):
                 return time

@@ -142,7 +142,10 @@ class VideoEpisode(Bag):
         return [f"The video of '{name}' ends before its file says that it does" for name in cut]
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
-        """Return `record` with what the file names say, and the sidecar's corrections."""
+        """Return `record` with what the file names say, and the sidecar's corrections.
+
+        Raise a `DataError` if a name is not valid in a record.
+        """
         fields = self.take.fields
         named: dict[str, Any] = {f"{key}_id": fields[key] for key in _ID_FIELDS if key in fields}
         if record.operator_id != UNKNOWN:  # A label gave it.
@@ -235,7 +238,10 @@ class VideoEpisode(Bag):
 
     @cached_property
     def _tracks(self) -> dict[str, _Track]:
-        """Return the times and values of each camera and each logged reading, by name."""
+        """Return the times and values of each camera and each logged reading, by name.
+
+        Raise a `DataError` if two streams would have one name.
+        """
         tracks = {
             name: _Track(name, clip.times_s, np.arange(len(clip.times_s))[:, None])
             for name, clip in self.clips.items()
@@ -282,7 +288,10 @@ class VideoEpisode(Bag):
         return track
 
     def _between_claps(self, ties: Ties) -> tuple[float, float]:
-        """Return the times just after the first clap and just before the last."""
+        """Return the times just after the first clap and just before the last.
+
+        Raise a `RejectedError` if either clap is missing.
+        """
         spans = [
             ties.tied[name].fit.to_reference(clip.times_s[[0, -1]])
             for name, clip in self.clips.items()

@@ -115,7 +115,10 @@ def _read_log(paths: tuple[Path, ...], checksums: tuple[str, ...]) -> Log:
 
 
 def _find_columns(path: Path, header: Header) -> Iterator[tuple[str, list[int]]]:
-    """Yield each quantity that the titles name, with its columns in the order of its axes."""
+    """Yield each quantity that the titles name, with its columns in the order of its axes.
+
+    Raise a `DataError` if an axis is missing or given twice.
+    """
     present: set[str] = set()
     for name, quantity in _QUANTITIES.items():
         by_axis = [
@@ -138,7 +141,10 @@ def _find_columns(path: Path, header: Header) -> Iterator[tuple[str, list[int]]]
 
 
 def _times_s(path: Path, title: Title, times: Floats, tables: list[Table]) -> tuple[Floats, str]:
-    """Return the seconds from the earliest row, and a note on how they were read."""
+    """Return the seconds from the earliest row, and a note on how they were read.
+
+    Raise a `DataError` if the times go back, or if too few of them differ.
+    """
     steps = np.diff(times)
     if np.count_nonzero(steps) < max(_MIN_ROWS, len(steps) / 2):
         cause = f"{path} has only {len(np.unique(times))} different times in {len(times)} rows"
@@ -162,7 +168,10 @@ def _times_s(path: Path, title: Title, times: Floats, tables: list[Table]) -> tu
 def _in_si(
     path: Path, name: str, titles: list[Title], numbers: Floats, times_s: Floats
 ) -> tuple[Floats, str, str]:
-    """Return a quantity's numbers in SI where that is possible, their unit, and how it is known."""
+    """Return a quantity's numbers in SI where that is possible, their unit, and how it is known.
+
+    Raise a `DataError` if the unit cannot be told, or if quaternions are not of unit length.
+    """
     quantity = _QUANTITIES[name]
     is_whole = np.isfinite(numbers).all(axis=1)
     sizes = np.linalg.norm(numbers[is_whole], axis=1)

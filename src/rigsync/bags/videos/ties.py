@@ -115,7 +115,10 @@ def _chained(tie: Tie, base: Tie) -> Tie:
 def _by_sound(
     clips: Mapping[str, Clip], sounds: Mapping[str, Sound | None], base: str, name: str
 ) -> Tie:
-    """Tie by sound, and check that against the video, since a camera's own two can be apart."""
+    """Tie by sound, and check that against the video, since a camera's own two can be apart.
+
+    Raise a `NoTieError` if either file has no sound.
+    """
     ours, theirs = sounds[base], sounds[name]
     if ours is None or theirs is None:
         raise NoTieError(f"is missing in '{name if ours else base}'")
@@ -159,7 +162,10 @@ def _by_motion(clips: Mapping[str, Clip], base: str, name: str) -> Tie:
 
 
 def _tie_log(device: str, log: Log, clips: Mapping[str, Clip], tied: Mapping[str, Tie]) -> Tie:
-    """Try each camera, those first whose names suggest that they are on the gripper."""
+    """Try each camera, those first whose names suggest that they are on the gripper.
+
+    Raise the first camera's error if none can be tied.
+    """
     from rigsync.bags.videos.log_clock import fit_log  # OpenCV is slow to load.
 
     errors = []

@@ -99,7 +99,10 @@ def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
 
 
 def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> Any:
-    """Add a camera's video stream to a file, and start its encoder."""
+    """Add a camera's video stream to a file, and start its encoder.
+
+    Raise a `UsageError` if this host cannot encode it.
+    """
     library = _library(encoder)[0]
     try:
         # VAAPI takes only images that lie on the device, and PyAV sends them there.
@@ -221,7 +224,10 @@ def _colours(images: Iterator[Image], levels: LevelCounts) -> Iterator[av.VideoF
 def _depths(
     name: str, camera: CameraTrack, images: Iterator[Image], levels: LevelCounts
 ) -> Iterator[av.VideoFrame]:
-    """Yield each depth image in LeRobot's 12-bit code, and count its depths for the statistics."""
+    """Yield each depth image in LeRobot's 12-bit code, and count its depths for the statistics.
+
+    Raise a `DataError` if depths that the stream is meant to see lie beyond the code's range.
+    """
     for image in images:
         millimetres: Any = image.frame.to_ndarray()
         is_far = millimetres > _MAX_DEPTH_MM

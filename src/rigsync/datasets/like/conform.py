@@ -26,6 +26,8 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
     """Give an episode the features, dimension order, units and image sizes of a template.
 
     Each change is added to the transforms in its provenance.
+
+    Raise a `DataError` if the episode cannot be made to fit.
     """
     transforms: list[str] = []
     keys = {key: _own_feature(episode, key) for key in template.vectors}
@@ -80,7 +82,10 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
 
 
 def _own_feature(episode: Episode, key: str) -> str:
-    """Datasets call the state and the action by several names, as openpi's do."""
+    """Datasets call the state and the action by several names, as openpi's do.
+
+    Raise a `DataError` if the episode has no such feature.
+    """
     usual = ("action", "actions") if "action" in key else (STATE_FEATURE, "state")
     for candidate in (key, *usual) if key in usual else (key,):
         if candidate in episode.vectors:

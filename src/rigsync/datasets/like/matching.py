@@ -82,7 +82,10 @@ def _telling_words(name: str, ignored: Collection[str] = ()) -> object:
 def _match(
     what: str, wanted: Sequence[str], own: Sequence[str], keys: Sequence[Callable[[str], object]]
 ) -> list[int]:
-    """Pair names by each key in turn, wherever it fits exactly one unpaired name on each side."""
+    """Pair names by each key in turn, wherever it fits exactly one unpaired name on each side.
+
+    Raise a `DataError` if a wanted name finds no certain partner.
+    """
     pairs: dict[int, int] = {}
     for key_of in keys:
         open_wanted = {n: key_of(name) for n, name in enumerate(wanted) if n not in pairs}

@@ -29,7 +29,10 @@ _WRENCH_FEATURE = "observation.wrench"
 
 
 def template_of(path: Path) -> Template:
-    """Describe a dataset, or the one that a LeRobot checkpoint was trained on."""
+    """Describe a dataset, or the one that a LeRobot checkpoint was trained on.
+
+    Raise a `UsageError` if the path holds no episode.
+    """
     root = _training_dataset(path) or path
     sources = [open_bag(episode) for episode in find_episodes([root])]
     episodes = [source for source in sources if isinstance(source, DatasetEpisode)]
@@ -98,7 +101,10 @@ def _largest(values: NDArray[Any]) -> list[float]:
 
 
 def _first_aligned(episodes: list[DatasetEpisode]) -> tuple[DatasetEpisode, Episode]:
-    """Return the first of these episodes that can be read, both as a source and aligned."""
+    """Return the first of these episodes that can be read, both as a source and aligned.
+
+    Raise a `UsageError` if none can be read.
+    """
     errors = []
     for source in episodes:
         try:
@@ -110,7 +116,10 @@ def _first_aligned(episodes: list[DatasetEpisode]) -> tuple[DatasetEpisode, Epis
 
 
 def _training_dataset(path: Path) -> Path | None:
-    """Return the dataset that a checkpoint was trained on, or None if the path is no checkpoint."""
+    """Return the dataset that a checkpoint was trained on, or None if the path is no checkpoint.
+
+    Raise a `UsageError` if that dataset is not on this machine.
+    """
     folders = path, path / "pretrained_model", path / "checkpoints/last/pretrained_model"
     file = next(filter(Path.is_file, (folder / "train_config.json" for folder in folders)), None)
     if file is None:

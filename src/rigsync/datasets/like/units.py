@@ -34,7 +34,10 @@ def arm_unit(dimensions: Sequence[Dimension]) -> str:
 
 
 def factor_between(own: Dimension, wanted: Dimension, arm_units: tuple[str, str]) -> float:
-    """Return what `own` is multiplied by. `arm_units` stand in for units that are not declared."""
+    """Return what `own` is multiplied by. `arm_units` stand in for units that are not declared.
+
+    Raise a `DataError` if the units cannot be converted, or cannot be told.
+    """
     if (own.name, own.size) == (wanted.name, wanted.size):  # It is of the template's own dataset.
         return 1.0
     if is_gripper(own.name) or is_gripper(wanted.name):

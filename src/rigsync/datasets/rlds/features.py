@@ -25,6 +25,8 @@ _METADATA_TEXTS = ("file_path", "episode_id", "outcome", "embodiment", "provenan
 def image_fields(episode: Episode) -> dict[str, str]:
     """Return each camera's field: Open X's `image` and `wrist_image` if free, else named by its
     stream.
+
+    Raise a `UsageError` if two cameras would share a field.
     """
     fields: dict[str, str] = {}
     for name, camera in episode.cameras.items():

@@ -133,7 +133,10 @@ class ServoArm(Arm[ServoOptions]):
         settings.verify(self._bus, self._joints, self.settings.expect)
 
     def _connect(self) -> None:
-        """Reads only."""
+        """Open the bus and match the calibration's joints to the servos, without writing to them.
+
+        Raise a `DeviceError` if a joint is missing, an id is shared, or a model is unknown.
+        """
         bus, own = self._bus, self.settings
         bus.open(own.baud or USUAL_BAUDS[0])
         path = calibration_path(own.calibration or "")

@@ -115,7 +115,10 @@ def calibration_path(name: str) -> Path:
 
 
 def read_calibration(path: Path) -> dict[str, Servo]:
-    """Read a calibration file of LeRobot's, by joint name."""
+    """Read a calibration file of LeRobot's, by joint name.
+
+    Raise a `DeviceError` if it is no such file.
+    """
     try:
         return TypeAdapter(dict[str, Servo]).validate_json(read_text(path))
     except UsageError as error:

@@ -38,7 +38,10 @@ class ServoFollower(Follower):
         return [j.counts(v) / COUNTS_PER_DEG for j, v in zip(self.joints, values, strict=True)]
 
     def _switch_on(self) -> list[float]:
-        """Switch the torque on so that the arm holds still, and return the goals in degrees."""
+        """Switch the torque on so that the arm holds still, and return the goals in degrees.
+
+        Raise a `DeviceError` if a joint is outside its range or reports a fault.
+        """
         self._verify()
         goals, self._entering = {}, set()
         for joint, torque, old, position in self._state():
@@ -98,7 +101,10 @@ class ServoFollower(Follower):
         return list(zip(self.joints, torques, goals, positions, strict=True))
 
     def _set(self, register: str, values: Mapping[int, int]) -> None:
-        """Write, and read back from each servo and from its shadow."""
+        """Write a register of the joints' servos, and read it back from every motor.
+
+        Raise a `DeviceError` if a motor does not confirm its value.
+        """
         self._bus.write(register, values)
         joints = {id_: j for j in self.joints if j.servo.id in values for id_ in j.servo.ids}
         (read_back,) = self._bus.insist(list(joints), register)

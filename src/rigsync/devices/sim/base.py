@@ -61,6 +61,8 @@ def world_of(rig_file: RigFile) -> World:
     """Return the world that this rig's simulated devices see.
 
     A seed on any of them holds for all.
+
+    Raise a `UsageError` if they give different seeds.
     """
     seed = None
     for name, options in simulated(rig_file).items():
@@ -74,7 +76,10 @@ def world_of(rig_file: RigFile) -> World:
 
 
 def joint_columns(rig_file: RigFile, name: str) -> list[int]:
-    """Return where each of the stream's joints is among `JOINTS`."""
+    """Return where each of the stream's joints is among `JOINTS`.
+
+    Raise a `UsageError` for a joint that the simulated arm lacks.
+    """
     joints = rig_file.rig.streams[name].joints
     for joint in set(joints) - set(JOINTS):
         at, cause = ("streams", name, "joints"), f"the arm has no joint '{joint}'"

@@ -24,6 +24,8 @@ def picture_to_state_ms(images: Iterable[Pixels], states: ArrayLike, seed: int =
     `images` are one camera's decoded frames, (height, width, 3) each, and `states` the rows of
     `observation.state`. The result is NaN where the arm stood too still to tell, and infinite
     where the arm was never in that state within 0.4 s of the image.
+
+    Raise a `DataError` if an image has no readable time code.
     """
     world, errors_ms = World(seed), []
     for step, (image, state) in enumerate(zip(images, np.asarray(states, float), strict=True)):

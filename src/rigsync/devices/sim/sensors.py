@@ -61,7 +61,10 @@ class SimLeader(_Sensor):
     kinds = (Kind.COMMAND,)
 
     def _intervals_ns(self) -> tuple[int, int]:
-        """Return the leader's sampling intervals. One without a rate polls, and sends on change."""
+        """Return the leader's sampling intervals. One without a rate polls, and sends on change.
+
+        Raise a `UsageError` for settings that a simulated leader cannot have.
+        """
         cause = "the simulated leader sends joint positions"
         if self.stream.space is not Space.JOINT_POSITION:
             raise self.rig_error("space", cause, "Use 'space: joint_position'.")

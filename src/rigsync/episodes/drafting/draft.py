@@ -66,7 +66,10 @@ def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
 
 
 def _draft(bag: Bag, spool: Spool, definitions: str | None) -> Draft:
-    """Draft a rig file for a foreign bag from its topics and from how their values move."""
+    """Draft a rig file for a foreign bag from its topics and from how their values move.
+
+    Raise a `DataError` if no stream of numbers or images is found.
+    """
     topics = {topic.name: topic for topic in survey(bag, spool.scan(), definitions)}
     guesses = [guess for topic in topics.values() for guess in guess_by_type(topic)]
     used = [guess for guess in guesses if not guess.unused]

@@ -97,7 +97,10 @@ def build_release(
 
 
 def builds_of(store: Store, name: str) -> list[Build]:
-    """Return the store's record of each time that a release was converted to a dataset."""
+    """Return the store's record of each time that a release was converted to a dataset.
+
+    Raise a `DataError` if a record was changed or is unreadable.
+    """
     builds = []
     for file in store.names(f"releases/{name}/builds"):
         key = f"releases/{name}/builds/{file}"
@@ -118,7 +121,10 @@ def verify_sources(store: Store, release: Release, executor: Executor = map) -> 
 
 
 def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
-    """Yield each way in which the datasets in `out` differ from a recorded build of the release."""
+    """Yield each way in which the datasets in `out` differ from a recorded build of the release.
+
+    Raise a `UsageError` if the folder holds another release.
+    """
     label = _label_in(out)
     if label != _label(release, label.format):
         cause = f"{out} holds release {label.release} of {label.made}"
@@ -163,7 +169,10 @@ def _label_in(out: Path) -> ReleaseLabel:
 
 
 def _claim(out: Path, release: Release, format: str) -> None:
-    """Another release's episodes must not stay behind: they may be withdrawn, or held out."""
+    """Another release's episodes must not stay behind: they may be withdrawn, or held out.
+
+    Raise a `UsageError` if the folder holds another release or format.
+    """
     require_known([format], FORMATS, "There is no format")
     label = _label(release, format)
     if not out.exists() or not {path.name for path in out.iterdir()} - {"lost+found"}:

@@ -87,7 +87,10 @@ def draft_release(
     fallback: Fallback | None = None,
     executor: Executor = map,
 ) -> Release:
-    """Latencies and verdicts that are lacking are found first. The release is not saved."""
+    """Latencies and verdicts that are lacking are found first. The release is not saved.
+
+    Raise an error if a bag is unreadable, or if a dropped name would still show.
+    """
     store, program, chosen = catalog.store, catalog.program, plan.selection
     parse_name(plan.name)
     refuse_taken(store, plan.name)

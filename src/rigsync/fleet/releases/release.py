@@ -136,7 +136,10 @@ class _File(Model):
 
 
 def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
-    """Split a release's name into its series, which may be empty, and its three numbers."""
+    """Split a release's name into its series, which may be empty, and its three numbers.
+
+    Raise a `UsageError` if it is no valid name.
+    """
     if not (match := _NAME.fullmatch(name)):
         remedy = "Write MAJOR.MINOR.PATCH, such as 1.0.0; or with a series, such as cups-1.0.0."
         raise UsageError(f"'{name}' is no name for a release", remedy)

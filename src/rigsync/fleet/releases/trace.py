@@ -46,6 +46,8 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
     """Find the samples that one frame of a dataset was made from.
 
     `episode` is an index or an id. With a `source`, `bag` says where in it the bag lies.
+
+    Raise a `UsageError` if the dataset has no such episode or frame.
     """
     for manifest_path in [] if (root / MANIFEST).exists() else root.glob(f"*/{MANIFEST}"):
         raise UsageError(f"{root} holds datasets", f"Name one, such as {manifest_path.parents[1]}.")
@@ -78,7 +80,10 @@ def trace(root: Path, episode: str, frame: int, source: str | None = None) -> Fr
 
 
 def _index(manifest: Manifest, episode: str) -> int:
-    """Return the index of the episode that is named by its index or by its id."""
+    """Return the index of the episode that is named by its index or by its id.
+
+    Raise a `UsageError` if there is none.
+    """
     ids = [entry.id for entry in manifest.episodes]
     if episode.isdecimal() and int(episode) < len(ids):
         return int(episode)
@@ -91,7 +96,10 @@ def _index(manifest: Manifest, episode: str) -> int:
 def _columns(
     root: Path, manifest: Manifest, index: int, frame: int, provenance: dict[str, Any]
 ) -> tuple[list[Any], ...]:
-    """Return every stream's stamp, skew and validity at one frame of an episode."""
+    """Return every stream's stamp, skew and validity at one frame of an episode.
+
+    Raise a `DataError` if the episode's file is damaged.
+    """
     if "stamps_ns" in provenance:
         stamps_ns = provenance["stamps_ns"][frame]
         return stamps_ns, [None] * len(stamps_ns), [None] * len(stamps_ns)
@@ -105,7 +113,10 @@ def _columns(
 
 
 def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
-    """Find a frame's bag in a store by its checksums. Return its origin and the bag's rig file."""
+    """Find a frame's bag in a store by its checksums. Return its origin and the bag's rig file.
+
+    Raise a `DataError` if no bag has those checksums.
+    """
     store, name, wanted = Store(source), origin.source_id, set(origin.files.values())
     store.require_header()
     # A release may have hidden the id, but never the checksums.
@@ -124,7 +135,10 @@ def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None
 
 
 def _in_folder(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
-    """Find a frame's bag in a folder by its checksums. Return its origin and the bag's rig file."""
+    """Find a frame's bag in a folder by its checksums. Return its origin and the bag's rig file.
+
+    Raise a `DataError` if no bag has those checksums.
+    """
     wanted = set(origin.files.values())
     bags = list(map(open_bag, find_episodes([Path(source)])))
     for bag in sorted(

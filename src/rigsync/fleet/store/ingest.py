@@ -142,6 +142,8 @@ class Ingest:
         """Send a bag, and prune it if it is due.
 
         Return the result, and the time to look at it again.
+
+        Raise a `DataError` if the file has been taken out of its bag folder.
         """
         path = bag.path
         if bag.is_of_videos:
@@ -169,6 +171,8 @@ class Ingest:
     def _send_foreign(self, bag: Bag) -> Upload:
         """Upload a foreign bag, with the record and the rig file that converting it here would give
         it.
+
+        Raise a `DataError` if the bag is not whole.
         """
         (demonstration,) = planned_demonstrations(bag, self._reading)
         start_ns, stop_ns = demonstration.whole.span_ns
@@ -180,7 +184,10 @@ class Ingest:
         return self._send(bag, record, demonstration.whole.rig_file.text, self._verify)
 
     def _send(self, bag: Bag, record: EpisodeRecord, rig_text: str, verify: bool) -> Upload:
-        """Upload whichever of a bag's files and sidecar entries the store lacks."""
+        """Upload whichever of a bag's files and sidecar entries the store lacks.
+
+        Raise a `DataError` if the bag holds a password, unless that is allowed.
+        """
         episode_id, entries = record.episode_id, bag.entries
         stored, sent_bytes = self._stored(record), 0
         lines = (bag.rig_text or "").splitlines()
@@ -219,7 +226,11 @@ class Ingest:
         return stored
 
     def _send_file(self, bag: Bag, record: EpisodeRecord, name: str) -> int:
-        """Returns the bytes sent. A copy that reads back wrong stays, and the next goes beside."""
+        """Returns the bytes sent. A copy that reads back wrong stays, and the next goes beside.
+
+        Raise a `DataError` if the file has changed since it was recorded, or keeps reading back
+        wrong.
+        """
         file, sha256, store = bag.file_named(name), record.checksums[name], self._store
         if store.has_sound_copy(record.episode_id, name, sha256, pace=self._pace):
             return 0

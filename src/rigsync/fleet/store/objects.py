@@ -117,7 +117,10 @@ class Objects:
 
     @cached_property
     def _place(self) -> tuple[Any, str]:
-        """Return the fsspec file system of the URL, and the root path within it."""
+        """Return the fsspec file system of the URL, and the root path within it.
+
+        Raise an error if the store cannot be opened or reached.
+        """
         import fsspec
 
         options: dict[str, Any] = {"use_listings_cache": False}
@@ -184,7 +187,10 @@ class Objects:
             raise
 
     def _put_by_renaming(self, path: str, content: Iterable[bytes]) -> None:
-        """SFTP, SMB and the like show a file while it grows."""
+        """Write an object under another name and rename it, since SFTP and SMB show growing files.
+
+        Raise a `FileExistsError` if the object is there already.
+        """
         folder = path.rpartition("/")[0]
         self._fs.makedirs(folder, exist_ok=True)
         with self._fs.open(hidden := f"{folder}/.{uuid.uuid4().hex}.partial", "wb") as file:

@@ -39,6 +39,9 @@ def keep_program(store: Store, path: Path) -> None:
     """Store a program file's version.
 
     A version means one thing for good, and a store serves one program.
+
+    Raise a `UsageError` if the store belongs to another program, or has other content for that
+    version.
     """
     text = read_text(path)
     program, newest = Program.parse(text, str(path)), newest_program(store)

@@ -115,7 +115,7 @@ class Store(Objects):
 
     @cached_property
     def id(self) -> str:
-        """Asking for it checks that this is a store."""
+        """Return the store's own id, or raise a `UsageError` if this is no rigsync store."""
         if not self.exists(STORE_NAME):
             remedy = "Check its name, or make one with `rigsync ingest SRC STORE`."
             raise UsageError(f"{self.name} is no rigsync store", remedy)
@@ -126,7 +126,7 @@ class Store(Objects):
         return self.id
 
     def require(self) -> None:
-        """Under a lost mount lies an empty folder, which must be neither believed nor filled."""
+        """Raise a `StoreError` if the store's marker is gone, as it is under a lost mount."""
         if not self.exists(STORE_NAME):
             raise StoreError(f"The store {self} is gone", "Mount it again.")
 
@@ -156,7 +156,10 @@ class Store(Objects):
         return Stored(marker, list(entries.values()), stems)
 
     def fetch(self, episode_id: str, folder: Path, stored: Stored | None = None) -> Path:
-        """Fill `folder` with the verified bag. Files that are there are kept."""
+        """Fill `folder` with the verified bag. Files that are there are kept.
+
+        Raise a `DataError` if a file is damaged or missing in the store.
+        """
         stored = stored or self.episode(episode_id)
         folder.mkdir(parents=True, exist_ok=True)
         for name, file in stored.marker.files.items():
@@ -236,6 +239,8 @@ class Store(Objects):
         """Store an object and a notice of it in the log, and tell whether it was new.
 
         The notice goes first, so that no crash leaves an object that catalogs would miss.
+
+        Raise a `DataError` if the object reads back wrong.
         """
         notice = f"{episode_id}@{name}"
         turns_page = int(digest(notice), 16) % _NOTICES_A_PAGE == 0

@@ -46,6 +46,8 @@ def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool)
     """Write a file whole or not at all.
 
     With `resume`, what an earlier try has written is trusted, so the caller must verify.
+
+    Raise a `FileExistsError` if it is there already.
     """
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -104,7 +104,10 @@ def profile_of(demonstration: Demonstration) -> Profile:
 
 
 def _measure(demonstration: Demonstration) -> Profile:
-    """Measure the figures by which a demonstration is compared with others."""
+    """Measure the figures by which a demonstration is compared with others.
+
+    Raise a `DataError` if it has no step.
+    """
     recording = demonstration.recording()
     rig, at_steps = recording.rig, values_at(recording.series, recording.alignment)
     states = [n for n in rig.of_kind(Kind.JOINTS, Kind.GRIPPER, Kind.POSE) if n in at_steps]
