@@ -113,7 +113,7 @@ class Bag:
 
     @property
     def channels(self) -> list[Channel]:
-        """Complete once the messages have been read."""
+        """Return the channels of all its files. The list is complete once they have been read."""
         return [channel for container in self.containers for channel in container.channels]
 
     @property
@@ -167,7 +167,7 @@ class Bag:
 
     @functools.cached_property
     def checksums(self) -> dict[str, str]:
-        """SHA-256 of each file. Ours are always read, to be compared with their record."""
+        """Return the SHA-256 of each file, by name. That of a foreign bag may come from a cache."""
         checksum = sha256_of if self.recorded else cached_sha256
         return {file.name: checksum(file) for file in self.files}
 
@@ -238,7 +238,7 @@ class Bag:
 
     @functools.cached_property
     def sidecars(self) -> list[Path]:
-        """Every file that may hold its entries."""
+        """Return every file that may hold its sidecar entries."""
         return self.sidecar_places.files if self.sidecar_places else [self.folder / SIDECAR_NAME]
 
     @property
@@ -266,7 +266,7 @@ class Bag:
             write_to(self.sidecars[0], new_entry(kind, **content))
 
     def peers(self) -> list[Bag]:
-        """Others that may be of its recording session. A session's takes lie side by side."""
+        """Return the bags beside it that may be of its session. A foreign bag has none."""
         if not self.recorded:
             return []
         sidecars = sorted(self.sidecars[0].parent.parent.glob(f"*/{SIDECAR_NAME}"))

@@ -27,7 +27,7 @@ class ClockLog:
 
     @property
     def offsets_ns(self) -> NDArray[np.float64]:
-        """System clock minus master; NaN where none was measured."""
+        """Return the system clock minus its master at each report, or NaN if not measured."""
         return np.array([report.offset_ns for report in self.reports], np.float64)
 
 

@@ -95,7 +95,10 @@ def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
 
 
 def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
-    """Raises a `ClockError` for streams that are on another clock and not set to be translated."""
+    """Put every stream's stamps on one clock, without stray stamps, and note what was done.
+
+    Raise a `ClockError` for a stream that is on another clock and not set to be translated.
+    """
     notes = []
     for name, stream_samples in samples.items():
         if (stray := _strays(stream_samples)).any() and not rig.streams[name].on_change:
@@ -133,7 +136,7 @@ def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
 
 
 def _strays(samples: Samples) -> NDArray[np.bool_]:
-    """Lone stamps that are nowhere near those that arrived around them."""
+    """Mark each lone stamp that is nowhere near those that arrived around it."""
     stray = np.zeros(len(samples), bool)
     lags_ns = (samples.received_ns - samples.stamps_ns)[samples.header_ns > 0]
     if len(lags_ns) >= 5 and np.ptp(lags_ns) > _STRAY_NS:

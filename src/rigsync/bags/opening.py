@@ -88,7 +88,7 @@ def dataset_of(episode: Path) -> InputDataset:
 
 
 def datasets_under(folder: Path) -> list[Path]:
-    """Other people's, which are read only when they are named. Ours often lie beside their bags."""
+    """Find the LeRobot datasets up to two levels below a folder that rigsync did not write."""
     roots = (info.parents[1] for up in ("*/", "*/*/") for info in folder.glob(up + LEROBOT_INFO))
     return sorted(root for root in roots if not (root / "provenance").is_dir())
 

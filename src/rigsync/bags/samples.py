@@ -149,7 +149,9 @@ class SampleReader:
         return readings
 
     def read(self, channel: Channel, messages: Batch, channel_index: int) -> Samples:
-        """Messages that hold none of the stream's joints are someone else's, and left out.
+        """Decode a batch of one channel's messages into samples of the stream.
+
+        Messages that hold none of the stream's joints are someone else's, and left out.
 
         Transforms give no sample here, but from `poses`.
         """

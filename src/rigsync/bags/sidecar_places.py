@@ -42,7 +42,7 @@ class SidecarPlaces(NamedTuple):
 
     @property
     def files(self) -> list[Path]:
-        """Every file that may hold entries, once each."""
+        """Return every file that may hold sidecar entries, once each."""
         files = [self.decisions, self.results, self.spare, self.shared, *self.remembered]
         return list(dict.fromkeys(file.resolve() for file in files if file))
 

@@ -58,7 +58,10 @@ def mark_discarded(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked_folder(folder: Path, *, wait: bool) -> Iterator[None]:
-    """Whoever writes a bag holds this. Without `wait`, a held lock raises `BlockingIOError`."""
+    """Hold the lock that a bag's writer needs on its folder, until the block ends.
+
+    Without `wait`, a lock that another holds raises `BlockingIOError`.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

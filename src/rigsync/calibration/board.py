@@ -118,7 +118,10 @@ def outline(view: View) -> Array:
 
 
 def _most_different(views: list[View], size: tuple[int, int]) -> list[View]:
-    """Repeats of one view would only make the fit look surer than it is."""
+    """Pick a limited number of the views of the board that differ most from each other.
+
+    Repeats of one view would only make the fit look surer than it is.
+    """
     outlines = np.array([outline(view) for view in views])
     gaps = np.full(len(views), np.inf)
     chosen: list[View] = []

@@ -159,7 +159,7 @@ def _chosen(picker: Picker, answer: str) -> str:
 
 @contextlib.contextmanager
 def _typing() -> Iterator[Callable[[], str]]:
-    """Yields a function that returns what was typed, after at most `POLL_S`.
+    """Read keys unbuffered in this block, by a function that waits at most `POLL_S` for them.
 
     The function raises `EOFError` when the terminal has closed.
     """

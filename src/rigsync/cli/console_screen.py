@@ -84,5 +84,5 @@ def _light(light: Light) -> Text:
 
 
 def _text(words: str, style: str = "") -> Text:
-    """Neither Rich's markup nor a terminal's escape codes mean anything here."""
+    """Make text for the terminal, with control characters blanked and no markup applied."""
     return Text("".join(c if c.isprintable() or c == "\xa0" else " " for c in words), style)

@@ -58,7 +58,7 @@ def command(
 
 
 def _record(out: Path) -> list[Path]:
-    """Three episodes on a rig that knows nothing of its cameras' latencies."""
+    """Record three episodes on a simulated rig with unknown latencies, and return their bags."""
     from rigsync.nodes.client import run_rig
 
     shipped, rig_path, log_path = RigFile.load(RIG_PATH), out / ".demo-rig.yaml", out / "rig.log"

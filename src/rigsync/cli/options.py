@@ -116,7 +116,10 @@ def _in_its_panel(parameter: inspect.Parameter) -> inspect.Parameter:
 
 
 def with_source_options(command: Any) -> Any:
-    """Typer reads a signature, so this puts those options in place of the `**keywords` in it."""
+    """Add the options that choose and read sources to a command, as a decorator.
+
+    Typer reads a signature, so this puts those options in place of the `**keywords` in it.
+    """
     *own, _ = inspect.signature(command, eval_str=True).parameters.values()
     shared = inspect.signature(_source_options, eval_str=True).parameters.values()
     parameters = [_in_its_panel(parameter) for parameter in [*own, *shared]]

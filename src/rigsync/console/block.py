@@ -74,7 +74,10 @@ class Ended:
 
     @property
     def counts(self) -> bool:
-        """Failures count: they are demonstrations too."""
+        """Tell whether the episode counts: it is not rejected, discarded or interrupted.
+
+        A failure counts, since it is a demonstration too.
+        """
         rejected = self.verdict is not None and self.verdict.standing is Standing.EXCLUDED
         return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
 

@@ -110,7 +110,10 @@ class ConsoleController:
             self._tell(str(error))
 
     def tick(self) -> None:
-        """Call several times a second."""
+        """Advance the console: collect finished commands, watch for faults, and apply time limits.
+
+        Call it several times a second.
+        """
         for call in [call for call in self._calls if call.done()]:
             self._calls.remove(call)
             if error := call.exception():
@@ -207,7 +210,10 @@ class ConsoleController:
         return "reset" if self._reset_left_s() > 0 else "ready"
 
     def _headline(self, phase: Phase) -> tuple[str, Tone, str]:
-        """Green promises that a good demonstration will be usable."""
+        """Return the console's headline, colour and hint, which name any obstacle to recording.
+
+        Green promises that a good demonstration will be usable.
+        """
         text, tone, hint = _HEADLINES[phase]
         reasons = self.vitals.unfit[:SHOWN_REASONS]
         if phase == "blocked" and (self._status.problems or not (reasons and self._has_recorder())):

@@ -109,7 +109,7 @@ class Vitals:
 
     @property
     def unfit(self) -> list[str]:
-        """Why a good demonstration would not be usable, although the recorder would take it."""
+        """List why a good demonstration would not be usable, though the recorder would take it."""
         failures = next(filter(None, reversed(self._surveys)), [])
         return failures + [
             f"'{name}' is {latency}: correct or remove its 'latency_ms'."

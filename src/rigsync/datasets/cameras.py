@@ -83,7 +83,7 @@ def _checked_images(name: str, episode: Episode) -> Iterator[Image]:
 def convert_colours(
     reformatter: VideoReformatter, frame: av.VideoFrame, target: str
 ) -> av.VideoFrame:
-    """To `bgr24`, or to the limited-range BT.601 that every decoder assumes of a video."""
+    """Convert a frame to `bgr24`, or to the limited-range BT.601 that video decoders assume."""
     if (frame.format.name, target) == ("yuvj420p", "yuv420p") and frame.colorspace != _BT709:
         return _limited(frame)
     full_range = (
@@ -143,7 +143,7 @@ class LevelCounts:
         np.add.at(self._counts[:, 0], millimetres[self._grid(*millimetres.shape)].ravel(), 1)
 
     def summary(self) -> Summary:
-        """RGB from 0 to 255, or millimetres."""
+        """Return the statistics of the counted pixels, as RGB from 0 to 255 or in millimetres."""
         return Summary.of(np.indices(self._counts.shape)[0], self._counts)
 
     def _grid(self, height: int, width: int) -> tuple[slice, slice]:

@@ -21,7 +21,7 @@ _GOT = {LatencyFrom.UNVERIFIED: "timing unverified", LatencyFrom.STAMPS: "as sta
 
 
 def card(manifest: Manifest, usage: str) -> str:
-    """Markdown, under the header that the Hugging Face Hub reads."""
+    """Return the dataset card as Markdown, under the header that the Hugging Face Hub reads."""
     layout, entries = manifest.layout, manifest.episodes
     steps = sum(entry.steps for entry in entries)
     is_lerobot = manifest.format.startswith("lerobot")
@@ -91,12 +91,18 @@ def _timing(timing: list[StreamTiming]) -> str:
         )
         for row in timing
     ]
-    return _table((*titles, "Episodes"), rows) + (
-        "\n\nEach stream's latency has been taken off its stamps. The skew is the 99th percentile "
-        "of how far a value lies from its step, in the worst episode. Steps fall on the frames of "
-        "one camera, so any other camera stays up to half a frame off. "
-        + " ".join(map(_cell, advice(timing)))
-    ).rstrip() * bool(rows)
+    table = _table((*titles, "Episodes"), rows)
+    if not rows:
+        return table
+    return (
+        table
+        + (
+            "\n\nEach stream's latency has been taken off its stamps. The skew is the 99th percentile "
+            "of how far a value lies from its step, in the worst episode. Steps fall on the frames of "
+            "one camera, so any other camera stays up to half a frame off. "
+            + " ".join(map(_cell, advice(timing)))
+        ).rstrip()
+    )
 
 
 def _left_out(sources: Sequence[LeftOut]) -> str:
@@ -133,6 +139,6 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def _cell(value: object) -> str:
-    """Users' text stays text: no tag, link, image or emphasis."""
+    """Escape a value for a Markdown table, so that it makes no tag, link, image or emphasis."""
     text = html.escape(" ".join(str(value).split()), quote=False)
     return re.sub(r"[\\|`*~$\[\]]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)

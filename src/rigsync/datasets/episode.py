@@ -35,7 +35,10 @@ def runs_of(texts: list[str]) -> Subtasks:
 
 
 def subtasks_in(task: str, texts: list[str]) -> Subtasks:
-    """They cover every step, or none: the task stands where a step has no text."""
+    """Group the steps' texts into subtasks, with the task where a step has no text.
+
+    There are none if no step has a text other than the task.
+    """
     subtasks = [text or task for text in texts]
     return runs_of(subtasks) if set(subtasks) - {task} else ()
 

@@ -55,7 +55,7 @@ class DatasetFormat:
         return {}
 
     def usage(self, layout: Layout) -> str:
-        """Markdown for the dataset card: what the format is, and how to open it."""
+        """Return Markdown for the dataset card: what the format is, and how to open it."""
         return inspect.cleandoc(self.__doc__ or "")
 
     def stage(

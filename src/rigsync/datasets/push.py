@@ -21,10 +21,12 @@ _OF_AN_EMPTY_REPOSITORY = {".gitattributes", "README.md"}
 
 
 def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str:
-    """Returns its address. What it replaces leaves the repository's history too.
+    """Upload a dataset to the Hugging Face Hub, and return its address.
 
     Raise a `UsageError` if the repository is public, or would lose episodes, unless that is
     allowed.
+
+    What it replaces is erased from the repository's history too.
     """
     manifest = load_index(root)
     with hub(repository) as client:

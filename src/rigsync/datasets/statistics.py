@@ -58,7 +58,7 @@ class Summary:
         )
 
     def figures(self) -> dict[str, Floats]:
-        """min, max, mean, std and the quantiles, which interpolate as NumPy's do."""
+        """Return the min, max, mean, std and quantiles of each dimension, by name."""
         below, edges = self.bins.cumsum(axis=0), self._edges()
         count = below[-1]
 

@@ -51,7 +51,7 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
         if (stream := recording.rig.streams[name]).kind is Kind.TEXT:
             continue
         # An interpolated value, or a command that still holds, is that of the step itself.
-        skews_ns = match.skew_ns[match.valid] * (stream.rule is Rule.NEAREST)
+        skews_ns = match.skew_ns[match.valid].tolist() if stream.rule is Rule.NEAREST else []
         timing[name] = recording.latencies_and_offsets[name].facts | {
             "skew_ms": round(float(np.percentile(np.abs([0, *skews_ns]), 99)) / 1e6, 2),
             "invalid_share": round(float((~match.valid).mean()), 6),

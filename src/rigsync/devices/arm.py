@@ -75,13 +75,16 @@ class Arm(Device[OptionsT]):
         }
 
     def _begin(self) -> None:
-        """Call once it is connected."""
+        """Start the reading schedule, and connect any follower. Call it once the arm is open."""
         if self.follower:
             self.follower.connect()
         self._due_s = self._heard_s = time.monotonic()
 
     def _await_turn(self) -> bool:
-        """False if the next reading is not due within `MAX_BLOCK_S`. Missed turns are lost."""
+        """Sleep until the next reading is due, and count any that were missed as lost.
+
+        Return False, after sleeping `MAX_BLOCK_S`, if it is not due by then.
+        """
         wait_s, period_s = self._due_s - time.monotonic(), self._limits.period_s
         time.sleep(min(max(wait_s, 0), MAX_BLOCK_S))
         if wait_s > MAX_BLOCK_S:
@@ -92,7 +95,10 @@ class Arm(Device[OptionsT]):
         return True
 
     def _is_gone(self, has_answered: bool) -> bool:
-        """Call after each reading. True once none has worked for `SILENT_S`."""
+        """Note whether a reading worked, and tell whether none has for `SILENT_S`.
+
+        One that failed is counted as lost.
+        """
         self.lost[self.name] += not has_answered
         if has_answered:
             self._heard_s = time.monotonic()

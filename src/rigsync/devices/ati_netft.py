@@ -69,7 +69,10 @@ class NetFt(Device[NetFtOptions]):
         self._fault, self._fault_s = 0, -SILENT_S
 
     def probe(self) -> Probe:
-        """Asks for no records, because the sensor streams only to whoever asked last."""
+        """Read the sensor's settings page, and describe the sensor.
+
+        Asks for no records, because the sensor streams only to whoever asked last.
+        """
         settings = self._read_settings()
         return Probe(found=f"{settings.product} at {self.settings.ip}, {settings.rate_hz:g} Hz")
 

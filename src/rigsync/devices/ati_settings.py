@@ -36,7 +36,7 @@ class NetFtSettings:
 
 
 def read_settings(ip: str, port: int) -> NetFtSettings:
-    """Raises `OSError` if nothing answers."""
+    """Fetch and parse a Net F/T sensor's settings page. Raise `OSError` if nothing answers."""
     try:
         # Not urllib, which would go through the user's proxy and follow redirects.
         with contextlib.closing(http.client.HTTPConnection(ip, port, TIMEOUT_S)) as connection:

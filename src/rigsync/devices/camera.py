@@ -41,7 +41,7 @@ class CameraDevice(Device[OptionsT]):
         return {name: load_calibration(self.rig_file, name) for name in self.streams}
 
     def begin(self) -> None:
-        """Call when the camera starts streaming."""
+        """Reset the watch for silence and for lost frames, as the camera starts streaming."""
         self._heard_s = dict.fromkeys(self.streams, time.monotonic())
         self._numbers = {}
 

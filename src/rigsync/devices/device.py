@@ -27,7 +27,10 @@ class DeviceError(DataError):
 
     @classmethod
     def of_path(cls, path: object, error: OSError, group: str) -> DeviceError:
-        """Words an error on a device file. `group` usually owns such files: dialout, video."""
+        """Turn an `OSError` on a device file into an error with a remedy.
+
+        `group` usually owns such files: dialout or video.
+        """
         if error.errno == errno.ENOENT:
             return cls(f"{path} is missing", "Plug it in, or find its path with: rigsync devices")
         if error.errno in (errno.EACCES, errno.EPERM):
@@ -164,9 +167,11 @@ class Device(ABC, Generic[OptionsT]):
         """Release the hardware. Safe to call at any time, and twice."""
 
     def diagnostics(self, stream: str) -> dict[str, object]:
-        """Further key-values for a stream's status. Also called while closed; must not block.
+        """Return further values for a stream's status. By default there are none.
 
         Text under the key "warning" makes the status a warning, and becomes its message.
+
+        It is also called while the device is closed, and must not block.
         """
         return {}
 
@@ -183,7 +188,10 @@ class Device(ABC, Generic[OptionsT]):
         return Probe(found=self.settings.address or "")
 
     def rig_error(self, key: str, cause: str, remedy: str, stream: str = "") -> UsageError:
-        """Names the line of a key, such as "driver.port", of this stream or else of the first."""
+        """Make an error that names the rig file's line of a key, such as "driver.port".
+
+        The key is that of `stream`, or else of the device's first stream.
+        """
         at = "streams", stream or self.name, *filter(None, key.split("."))
         return self.rig_file.error(at, cause, remedy)
 

@@ -77,7 +77,7 @@ class Follower(ABC):
         self._approaching = set(range(len(self._limits.joints)))
 
     def arm(self) -> str:
-        """Returns why it refuses, or nothing."""
+        """Switch the torque on and start following. Return why that is refused, or ''."""
         refusal = self._limits.forbidden() or self._hindrance()
         if not refusal and not self._may_write:
             refusal = "the rig file did not say 'drive: true' when the arm was connected"
@@ -99,7 +99,10 @@ class Follower(ABC):
             self._is_resting = False
 
     def step(self, positions: list[float] | None) -> None:
-        """Call once a period with the joints' angles, or with None if they could not be read."""
+        """Take in new commands and move the arm one step, or disarm it if it may not go on.
+
+        Call it once a period with the joints' angles, or with None if they could not be read.
+        """
         self.listen()
         if self.armed and (hindrance := self._hindrance()):
             self.disarm(hindrance)

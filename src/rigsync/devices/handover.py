@@ -41,7 +41,7 @@ class Handover(Device[Options]):
         self._passed_ns = 0
 
     def open(self) -> None:
-        """There is no hardware."""
+        """Do nothing, since a handover has no hardware to open."""
 
     def read(self) -> list[Sample]:
         time.sleep(_POLL_S)
@@ -68,7 +68,7 @@ class Handover(Device[Options]):
         return self._passed(named) if self._control is Control.POLICY else []
 
     def switch(self, to_policy: bool) -> str:
-        """Returns why it refuses, or nothing."""
+        """Give control to the policy or to the person. Return why that is refused, or ''."""
         if to_policy and (refusal := self._silence(FRESH_NS)):
             return refusal
         self._control, self._warning = Control.POLICY if to_policy else Control.PERSON, ""

@@ -100,7 +100,7 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             plugin.disconnect()
 
     def probe(self) -> Probe:
-        """Connecting may switch a robot on, so this only loads the plug-in."""
+        """Load the plug-in and name it, without connecting, which might switch a robot on."""
         with self._wording():
             return Probe(f"LeRobot's {type(self._make()).__name__}")
 

@@ -66,7 +66,7 @@ def sdk() -> Any:
 
 
 def attached(context: Any) -> dict[str, Any]:
-    """Cameras by serial number. One that is busy or forbidden cannot say it, and is left out."""
+    """Return the attached cameras by serial number, without any that is busy or forbidden."""
     serials, devices = {}, context.query_devices()
     for index in range(len(devices)):
         with contextlib.suppress(RuntimeError):
@@ -179,7 +179,10 @@ class RealSense(CameraDevice[RealSenseOptions]):
         return modes[wanted]
 
     def _reset_if_stalled(self) -> None:
-        """Opening a stalled camera again does not wake it."""
+        """Close and reset a camera that has stopped sending frames, and raise its `DeviceError`.
+
+        Opening a stalled camera again does not wake it.
+        """
         try:
             self.require_frames()
         except DeviceError:

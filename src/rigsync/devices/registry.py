@@ -14,7 +14,7 @@ DRIVERS = Plugins[type[Device[Any]]]("rigsync.drivers")
 
 
 def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
-    """Every device, unopened, by the name of its first stream. Each needs one process.
+    """Make every device of a rig, unopened, by the name of its first stream.
 
     Raise a `UsageError` for an unknown or unsuitable driver.
     """

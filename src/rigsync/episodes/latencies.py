@@ -74,7 +74,7 @@ class Latency:
 
     @property
     def doubt(self) -> str | None:
-        """Why it is unverified, if it is."""
+        """Say why the latency is unverified, or return None if it is not."""
         if self.origin is not LatencyFrom.UNVERIFIED:
             return None
         return self.found.reason or Doubt.VAGUE.value

@@ -345,7 +345,7 @@ class Recording:
 
     @property
     def _at_rest(self) -> dict[str, Flags | None]:
-        """Return, for each stream, what its series knows of being at rest."""
+        """Tell which samples of each velocity command are zero. Other streams give None."""
         return {name: series.at_rest for name, series in self.series.items()}
 
     @property

@@ -101,7 +101,10 @@ class Cluster:
 
 
 def end_process_if_joined(exit_code: int) -> None:
-    """Ray leaves threads behind, which can crash the interpreter while it shuts down."""
+    """End this process at once with this code if Ray was loaded, and otherwise do nothing.
+
+    Ray leaves threads behind, which can crash the interpreter while it shuts down.
+    """
     if "ray" in sys.modules:
         gc.collect()  # So that temporary folders go.
         sys.stdout.flush()

@@ -43,7 +43,10 @@ class Scratch(Objects):
     def run(
         self, cluster: Cluster, work: Work, jobs: list[Job], staging: Path
     ) -> Iterator[BagResult]:
-        """Given its cluster, a `convert.Runner`."""
+        """Run the jobs on a cluster, and yield each result with its files moved to `staging`.
+
+        The run's scratch folder in the store is deleted afterwards.
+        """
         try:
             with contextlib.closing(cluster(partial(self._work_far, work), jobs)) as results:
                 for result, parcels in results:

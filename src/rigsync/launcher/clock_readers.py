@@ -108,7 +108,10 @@ class ChronyReader:
 
 
 def hardware_clock_of(interface: str) -> Path | None:
-    """Asked of the driver: a Raspberry Pi 5, for one, lists no clock under its card in /sys."""
+    """Return the path of a network card's PTP clock, or None if it has none.
+
+    Asked of the driver: a Raspberry Pi 5, for one, lists no clock under its card in /sys.
+    """
     info = array.array("i", [ETHTOOL_GET_TS_INFO, *[0] * 10])  # struct ethtool_ts_info
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
         request = struct.pack("16sP16x", interface.encode(), info.buffer_info()[0])
@@ -142,7 +145,9 @@ def hardware_clock_ahead_ns(interface: str) -> int:
 
 
 def _guessed_link(port_identity: str) -> dict[str, str]:
-    """linuxptp 4.0 keeps it from its read-only socket. The identity is the card's address.
+    """Find the network card that ptp4l uses, and its kind of stamps, from the port's identity.
+
+    linuxptp 4.0 keeps it from its read-only socket. The identity is the card's address.
 
     Raise a `DataError` if no network card fits.
     """

@@ -27,7 +27,7 @@ def this_host(rig: Rig) -> str | None:
 
 
 def fingerprint(rig: Rig) -> object:
-    """Equal on two hosts only if their rig files name the same hosts and the same drivers."""
+    """Return a rig's hosts and drivers as a value that two hosts can compare."""
     streams = {name: stream for name, stream in rig.streams.items() if stream.driver}
     drivers = {n: s.model_dump(mode="json", include=_OF_THE_DRIVER) for n, s in streams.items()}
     return [[name, str(address)] for name, address in rig.hosts.items()], drivers

@@ -10,7 +10,10 @@ _M_ARENA_MAX = -8
 
 
 def use_one_heap() -> None:
-    """Call before any thread starts. Else each episode's threads grow another of many heaps."""
+    """Make the C allocator use a single heap, where libc allows it.
+
+    Call before any thread starts. Else each episode's threads grow another of many heaps.
+    """
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -49,7 +49,10 @@ def users_middleware() -> str:
 
 @contextlib.contextmanager
 def environment_of(rig: Rig, namespace: str, isolate: bool) -> Iterator[dict[str, str]]:
-    """Empty means unset. A domain of the rig's own is held until the block ends."""
+    """Give the environment variables for a rig's ROS nodes, until the block ends.
+
+    Empty means unset. A domain of the rig's own is held until the block ends.
+    """
     hosts = list(map(str, rig.hosts.values()))
     if not isolate or others_topics(rig):
         yield users_environment(isolate, hosts)

@@ -55,7 +55,10 @@ def set_variables(environment: MutableMapping[str, str], variables: Mapping[str,
 
 @contextlib.contextmanager
 def ros_environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """ROS reads its network settings from the environment, as a context and its node start."""
+    """Set these environment variables for the block, and restore them afterwards.
+
+    ROS reads its network settings from the environment, as a context and its node start.
+    """
     before = {name: os.environ.get(name, "") for name in variables}
     set_variables(os.environ, variables)
     try:

@@ -153,7 +153,10 @@ def _find_sources(
 
 
 def _first_dataset_among_bags(bags: Sequence[Bag]) -> Path | None:
-    """Bags and a dataset can share one output only if the bags take the dataset's form."""
+    """If bags and datasets are mixed, say so and return the first dataset. Else return None.
+
+    Bags and a dataset can share one output only if the bags take the dataset's form.
+    """
     episodes = [bag.path for bag in bags if is_of_dataset(bag.path)]
     if not 0 < len(episodes) < len(bags):
         return None
@@ -179,11 +182,13 @@ def require_folder(out: Path) -> None:
 def showing_results(
     total: int, fails_alone: bool = False, verbose: bool = False, rounds: int = 1
 ) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
-    """Yields what shows each bag's result, and what shows how far the present bag is.
+    """Give two callbacks for a conversion: one shows each result, and one a bag's progress.
 
     With `fails_alone`, the failure of the only bag is raised, as that of the whole call.
     Many results are summed up by cause at the end, unless `verbose` is set. The bags are gone
     through in as many `rounds` as there are splits.
+
+    Summaries of what failed or was left out are printed when the block ends.
     """
     done, notes = 0, Notes()
     summaries = {word: Notes(word) for word in ("failed", "left out", "removed", "replaced")}

@@ -19,7 +19,7 @@ LINE_EVERY_S = 30.0
 
 @contextlib.contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Call what it gives with how much of `total` is done."""
+    """Show a progress bar in a terminal, and give a function that takes how much is done."""
     console = Console(stderr=True)
     bar = Progress(
         console=console,

@@ -56,7 +56,10 @@ class RigClient:
         name: str = "client",
         require_running: Callable[[], None] | None = None,
     ) -> None:
-        """A node of the rig passes its own `context`, and knows sooner when to stop waiting."""
+        """Make a ROS node that is a client of the rig at this address.
+
+        A node of the rig passes its own `context`, and knows sooner when to stop waiting.
+        """
         self._require_running = require_running or address.require_running
         self._address = address
         self._context, self._owns_context = context or Context(), context is None
@@ -237,7 +240,7 @@ class RigClient:
         return self._arm_clients[name]
 
     def _set_armed(self, name: str, armed: bool) -> str:
-        """Returns the refusal, or nothing. The request is safe to repeat."""
+        """Ask a driver to arm or disarm, with retries. Return why it refused, or ''."""
         client, give_up_s = self._arm_client(name), time.monotonic() + ARM_S
         while time.monotonic() < give_up_s:
             if response := self._try(client, SetBool.Request(data=armed)):

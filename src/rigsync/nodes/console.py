@@ -119,7 +119,7 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
 
 @contextlib.contextmanager
 def _surveys(shell: Shell, is_idle: Callable[[], bool]) -> Iterator[queue.SimpleQueue[list[str]]]:
-    """Preflight's failures, again and again while no episode is open."""
+    """Run preflight in a thread while no episode is open, and give a queue of its failures."""
     results = queue.SimpleQueue[list[str]]()
     node = Node("console_fitness", start_parameter_services=False, enable_rosout=False)
 

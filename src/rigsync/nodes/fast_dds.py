@@ -60,7 +60,7 @@ _PROFILE = """\
 
 
 def traffic_of(rig_file: RigFile, stream_name: str) -> tuple[float, float]:
-    """Bytes and messages a second: a generous guess at what that stream's driver will send."""
+    """Guess generously how many bytes and messages a second a stream's driver will send."""
     device = make_devices(rig_file).get(stream_name) if stream_name else None
     bytes_per_s = messages_per_s = 0.0
     for name, options in device.options.items() if device else ():
@@ -126,7 +126,10 @@ def why_unheard() -> str:
 
 
 def clear_dead_memory() -> None:
-    """Fast DDS never removes what a killed process held. A live one keeps NAME_el locked."""
+    """Delete the shared memory files that dead Fast DDS processes left behind.
+
+    Fast DDS never removes what a killed process held. A live one keeps NAME_el locked.
+    """
     for lock in SHARED_MEMORY.glob("fast*_el"):
         name = lock.name.removesuffix("_el")
         with contextlib.suppress(OSError), lock.open("rb") as file:

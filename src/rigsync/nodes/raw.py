@@ -39,7 +39,7 @@ _new_tuple = tuple.__new__  # twice as fast as a NamedTuple's own constructor
 
 
 def queue_depth(rate_hz: float | None) -> int:
-    """Enough messages to outlast a reader that stalls for `QUEUE_S`."""
+    """Return how many messages outlast a reader that stalls for `QUEUE_S`, and at least 10."""
     return max(10, round(QUEUE_S * (rate_hz or UNKNOWN_RATE_HZ)))
 
 
@@ -66,7 +66,10 @@ def type_hash_of(publisher: Any) -> str:
 
 
 def publish(publisher: Any, message: Any) -> None:
-    """Fast DDS may refuse a message while it sends old ones again to a reader that stalled."""
+    """Publish a message, trying again for a short while before an error is raised.
+
+    Fast DDS may refuse a message while it sends old ones again to a reader that stalled.
+    """
     give_up_s = time.monotonic() + PUBLISH_PATIENCE_S
     while True:
         try:
@@ -124,7 +127,7 @@ class RawSubscription:
         self._received_ns: dict[tuple[bool, bool], int] = {}  # the latest, by subscription
 
     def drain(self) -> list[RawMessage]:
-        """Everything that has arrived since the last call."""
+        """Take and return every message that has arrived since the last call."""
         if time.monotonic() >= self._next_look_s:
             self._follow_graph()
             period_s = SETTLED_GRAPH_PERIOD_S if self.publishers else GRAPH_PERIOD_S

@@ -180,7 +180,10 @@ class _StatusPublisher:
 
 @contextlib.contextmanager
 def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
-    """Commands block until they have happened, so they get a node and a thread of their own."""
+    """Offer the recorder's commands as ROS services until the block ends.
+
+    Commands block until they have happened, so they get a node and a thread of their own.
+    """
 
     def carry_out(arguments: dict[str, str]) -> tuple[bool, str]:
         reply = answer(recorder, arguments)

@@ -94,7 +94,10 @@ def _play_with_rosbag2(shell: Shell, bag: Bag, rate: float, start_s: float) -> N
 
 
 def _resume_when_heard(shell: Shell) -> None:
-    """Finding the player takes seconds, and what it published before then would be lost."""
+    """Resume the paused rosbag2 player once it has been found.
+
+    Finding the player takes seconds, and what it published before then would be lost.
+    """
     from rosbag2_interfaces.srv import Resume
 
     node = Node("resume", namespace=REPLAY_NAMESPACE, start_parameter_services=False)

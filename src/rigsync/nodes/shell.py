@@ -47,9 +47,12 @@ class Shell:
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
 
     def beat(self, may_end: bool = True) -> None:
-        """Call in each round of a steady loop. `up` and launch restart a node that ends.
+        """Show that the node is alive: a node that stops calling this is ended as hung.
 
         A node that hangs or is frozen for `HUNG_S` prints where, and exits.
+
+        With `may_end`, a node that reads others also stops once it is old. `up` and launch restart
+        a node that ends.
         """
         if (now_s := time.monotonic()) - self._beaten_s > 1:  # Each call starts a thread.
             self._beaten_s = now_s
@@ -64,7 +67,7 @@ class Shell:
     def publisher(
         self, message_type: Any, topic: str, rate_hz: float | None = None, *, latched: bool = False
     ) -> Any:
-        """Reliable and `QUEUE_S` deep, or keeping its last message if `latched`.
+        """Make a reliable publisher that is `QUEUE_S` deep, or keeps its last message if latched.
 
         A relative `topic` lies in the rig's namespace.
         """

@@ -61,7 +61,7 @@ def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
 
 
 def _set_aside_earlier_comparisons(handle: Bag) -> None:
-    """For this job, forget what a comparison with other episodes than these once found."""
+    """Forget, for this job alone, what an earlier comparison with other episodes found."""
     with contextlib.suppress(DataError, UsageError, OSError), handle.opened() as bag:
         for entry in bag.entries:
             if entry["kind"] == ENTRY_KIND and entry["findings"]:

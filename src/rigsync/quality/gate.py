@@ -26,7 +26,7 @@ USABLE = Selection(allow=(ExclusionReason.HELD_OUT,))
 def refusals(
     record: EpisodeRecord, trail: Trail, program: Program | None, selection: Selection
 ) -> list[Refusal]:
-    """Every reason against an episode, the gravest first. With none, it goes in."""
+    """List every reason to leave an episode out, the gravest first. With none, it goes in."""
     against = [*_of_program(record, trail, program), *_of_labels(record, selection)]
     against += [*trail.inherited, *_of_verdicts(record, trail)]
     if record.instruction.strip() in ("", UNKNOWN):

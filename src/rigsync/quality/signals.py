@@ -113,7 +113,10 @@ def frozen_reading(episode: Evidence) -> Iterator[Finding]:
 
 
 def second_publisher(episode: Evidence) -> Iterator[Finding]:
-    """Another node's message takes many joints far away, and the next brings them back."""
+    """Find spikes in the joints that suggest a second publisher on their topic.
+
+    Another node's message takes many joints far away, and the next brings them back.
+    """
     for name, stamps_ns, values in episode.numbers(*_STATES):
         steps = short_way(episode.rig.streams[name], np.diff(values, axis=0))
         usual = _JUMP_FACTOR * np.quantile(np.abs(steps), 0.4, axis=0) + 1e-3
@@ -129,7 +132,10 @@ def second_publisher(episode: Evidence) -> Iterator[Finding]:
 
 
 def dead_dimension(episode: Evidence) -> Iterator[Finding]:
-    """Trainers divide by a dimension's range, or by that between its 1% and 99% quantiles."""
+    """Find the dimensions that hardly change in an episode in which the robot moves.
+
+    Trainers divide by a dimension's range, or by that between its 1% and 99% quantiles.
+    """
     if episode.is_moving is None or not episode.is_moving.any():
         return
     remedy = "If no episode moves it, leave it out: trainers divide by its range."

@@ -45,7 +45,10 @@ def zero_stamps(episode: Evidence) -> Iterator[Finding]:
 
 
 def stamp_offset(episode: Evidence) -> Iterator[Finding]:
-    """Stamps that are off the other streams' by less than the second that means another clock."""
+    """Find streams whose stamps are off the others' by less than a second.
+
+    More than that means another clock.
+    """
     # One that changes on the way is a jump or a drift, so both ends must show it.
     every = episode.samples.items()
     # A latency that rigsync measured is never held against the data.
@@ -70,7 +73,7 @@ def stamp_offset(episode: Evidence) -> Iterator[Finding]:
 
 
 def clock_jump(episode: Evidence) -> Iterator[Finding]:
-    """Stamps that leap while arrivals go steadily on. A loss or a stall moves only one of them."""
+    """Find stamps that leap while arrivals go steadily on, as they do when a clock steps."""
     limit_ns = episode.limits.max_clock_change_ms * 1e6
     for name, samples in _steady(episode):
         stored = episode.record.streams.get(name)
@@ -215,7 +218,7 @@ def rate(episode: Evidence) -> Iterator[Finding]:
 
 
 def loss(episode: Evidence) -> Iterator[Finding]:
-    """Samples that go missing a few at a time, each too few for a gap."""
+    """Find streams that lose too many samples, a few at a time, each too few for a gap."""
     limit = episode.limits.max_loss_share
     for name, stamps_ns in _paced(episode):
         periods = np.diff(stamps_ns) / 1e9 * measured_rate_hz(stamps_ns)
@@ -242,7 +245,7 @@ def skew(episode: Evidence) -> Iterator[Finding]:
             what = "the share of steps with no sample within tolerance is"
             remedy = "Raise its rate or its 'tolerance_ms', or lower 'fps'."
             is_needed = episode.rig.streams[name].required and episode.rig.on_gap is OnGap.REJECT
-            severity = _by_share(is_needed * len(missed) / len(steps_ns))
+            severity = _by_share(len(missed) / len(steps_ns) if is_needed else 0.0)
             yield episode.finding("skew", severity, name, span, measured, what, remedy)
 
 
@@ -278,7 +281,10 @@ def _is_from_our_driver(episode: Evidence, name: str) -> bool:
 
 
 def _cause_of_loss(episode: Evidence, name: str) -> str:
-    """Lost frames come at random. A long exposure makes every interval long for a while."""
+    """Return the likely cause of a stream's lost samples: a long exposure, or else load.
+
+    Lost frames come at random. A long exposure makes every interval long for a while.
+    """
     series = episode.series[name]
     if series.stream.kind is not Kind.CAMERA or not series.stream.rate_hz:
         return _LOAD

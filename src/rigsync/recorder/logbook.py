@@ -43,7 +43,7 @@ class Logbook(Model):
         write_durably(data / LOGBOOK_NAME, self.model_dump_json(indent=2) + "\n")
 
     def next_take(self, data: Path, session_id: str) -> int:
-        """Never a number twice in a session, whether its bags or this logbook were moved away."""
+        """Return a session's next take number, above any on disk or in the logbook."""
         folders = (data / BAGS_FOLDER).glob(f"*/*/{session_id}/*/take_*")
         numbers = (folder.name.removeprefix("take_") for folder in folders)
         on_disk = max((int(number) for number in numbers if number.isdecimal()), default=0)

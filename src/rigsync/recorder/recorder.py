@@ -94,7 +94,10 @@ class Recorder:
                 self._dataset_warnings = [trouble] if status.level == ERROR else []
 
     def tick(self) -> None:
-        """Call after each round of `hear`."""
+        """Advance the recorder: watch the clocks, trim the pre-roll, and tend the open episode.
+
+        Call it after each round of `hear`.
+        """
         with self._lock:
             self._stalls.tick(now_s := time.monotonic())
             if not self._stalls.is_catching_up:

@@ -78,7 +78,10 @@ class Source:
                 self._held = {b"": messages[-1]}
 
     def pre_roll(self, from_ns: int) -> list[RawMessage]:
-        """Held messages are logged at `from_ns`, or a player would wait hours after them."""
+        """Return the held and the recent messages with which a new episode's bag begins.
+
+        Held messages are logged at `from_ns`, or a player would wait hours after them.
+        """
         held = [m._replace(receive_ns=max(m.receive_ns, from_ns)) for m in self._held.values()]
         recent = [message for _, messages in self._recent for message in messages]
         if recent:
@@ -126,7 +129,7 @@ class Source:
 
 
 def sources_of(rig: Rig, namespace: str) -> dict[str, Source]:
-    """Everything that the rig records, by live topic."""
+    """Return every topic that the rig records, by its live name."""
     sources: dict[str, Source] = {}
 
     def add(live: str, bag: str, rate_hz: float | None = None, keeps_last: bool = False) -> None:
@@ -145,7 +148,10 @@ def sources_of(rig: Rig, namespace: str) -> dict[str, Source]:
 
 
 def rolls_s(rig: Rig) -> tuple[float, float]:
-    """Pre-roll and post-roll: the rig file's margins, beyond the farthest that a step reaches."""
+    """Return the seconds to record before an episode's start and after its stop.
+
+    They are the rig file's margins, beyond the farthest that a step reaches.
+    """
     streams = rig.streams.values()
     reach_s = (max(abs(stream.latency_ms) for stream in streams) + abs(rig.action_shift_ms)) / 1e3
     period_s = max((1 / s.rate_hz for s in streams if s.rate_hz and s.required), default=0.0)

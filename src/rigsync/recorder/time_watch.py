@@ -104,7 +104,7 @@ class TimeWatch:
         ]
 
     def of_stream(self, name: str) -> dict[str, Any]:
-        """Fields of a `StreamRecord`; none for a stream that no driver of ours reports on."""
+        """Return a stream's stamp source and faults for its record, if our driver told them."""
         if name not in self._drivers:
             return {}
         source = self._drivers[name].stamp_source

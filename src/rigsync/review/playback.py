@@ -60,7 +60,10 @@ class EpisodePlayer:
         }
 
     def timeline(self) -> dict[str, Any]:
-        """Times are seconds from the bag's first message. A step without a sample has None."""
+        """Return the episode's step times, gaps and stream values, for the review page.
+
+        Times are seconds from the bag's first message. A step without a sample has None.
+        """
         recording = self._recording
         alignment = recording.alignment
         # Rounded down, so that a trim at a step's time falls just before that step.

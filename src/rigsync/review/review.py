@@ -106,7 +106,7 @@ class Review:
         return self.collection.golden
 
     def summaries(self, reviewer: str) -> list[Listing]:
-        """Every episode, as `reviewer` may see it."""
+        """List every episode, with reference episodes shown blind to this reviewer."""
         return [
             self._blind(summary, reviewer) if summary.episode_id in self.golden else summary
             for summary in self.collection.listings()
@@ -217,9 +217,11 @@ class Review:
         changes: Mapping[str, Any],
         tags: Mapping[Tag, bool] | None = None,
     ) -> int:
-        """Returns how many records differed. If one refuses the changes, none is changed.
+        """Apply corrections to several episodes' records, and return how many differed.
 
         These are facts and no opinions, so they count for golden episodes too.
+
+        If one refuses the changes, none is changed.
         """
         planned = {}
         for episode_id in episode_ids:

@@ -88,7 +88,7 @@ class ConsoleSettings(Model):
 
     @property
     def key_map(self) -> dict[str, tuple[str, ...]]:
-        """Every action's keys. A key that the rig file uses loses its default meaning."""
+        """Return every action's keys. A key that the rig file uses loses its default meaning."""
         used = {key for keys in self.keys.values() for key in keys}
         numbered = {name: ((str(n),) if n <= 9 else ()) for n, name in enumerate(self.reasons, 1)}
         return {

@@ -28,7 +28,10 @@ def _iso_day(value: Any) -> Any:
 
 
 def _bare_is_empty(value: Any) -> Any:
-    """`op-01:` with nothing after it lists an operator of whom nothing is known yet."""
+    """Read a missing value as an empty mapping.
+
+    `op-01:` with nothing after it lists an operator of whom nothing is known yet.
+    """
     return {} if value is None else value
 
 

@@ -37,7 +37,7 @@ def seat_flags(program: Program, record: EpisodeRecord) -> list[Flag]:
 
 
 def release_exclusions(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """Why it may not be released: withdrawn, rights, pilot, consent, deviation."""
+    """List why an episode may not be released: withdrawal, rights, pilot, consent, deviation."""
     site_id, operator_id, day = record.site_id, record.operator_id, _day(record)
     site, operator = program.sites.get(site_id), program.operators.get(operator_id)
     when = "" if day else " (the day of the recording is unknown)"

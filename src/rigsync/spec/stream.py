@@ -30,7 +30,7 @@ Milliseconds = Annotated[float, Field(ge=-60_000, le=60_000)]
 
 
 def absolute(topic: str) -> str:
-    """Bags and rig files may leave out a topic's leading slash."""
+    """Return a topic with one leading slash, which bags and rig files may leave out."""
     return "/" + topic.lstrip("/")
 
 
@@ -171,7 +171,7 @@ class Stream(Model):
 
     @property
     def on_change(self) -> bool:
-        """Text, and a position command with no rate, hold until replaced and are never silent."""
+        """Tell whether its values hold until replaced, as text and positions with no rate do."""
         return self.kind is Kind.TEXT or (self.space in _POSITION_SPACES and self.rate_hz is None)
 
     @property

@@ -51,7 +51,10 @@ class MeasuredLatencies:
         )
 
     def refresh(self) -> bool:
-        """True if a latency that alignment uses has changed. It is cheap to call often."""
+        """Reload the measured latencies, and tell whether one that alignment uses has changed.
+
+        It is cheap to call often.
+        """
         if not self._path or time.monotonic() < self._look_s:
             return False
         self._look_s, before = time.monotonic() + _LOOK_PERIOD_S, self.rig

@@ -40,7 +40,10 @@ class SyncedStep:
 
 class Synchronizer:
     def __init__(self, rig: Rig, known: Mapping[str, Restamp] | None = None) -> None:
-        """`known` moves the stamps of a bag that is being played."""
+        """Prepare to align a rig's streams as their messages arrive.
+
+        `known` moves the stamps of a bag that is being played.
+        """
         self.rig = rig
         self._restamps = {n: (known or {}).get(n) or LiveStamps(s) for n, s in rig.streams.items()}
         self.aligner: LiveAligner[Any] = LiveAligner(rig)

@@ -39,12 +39,15 @@ class RawMessage(NamedTuple):
 
     @property
     def frame(self) -> str:
-        """Likewise."""
+        """Read the frame id straight from the bytes of a message that begins with a header."""
         (size,) = struct.unpack_from("<I" if self.data[1] else ">I", self.data, 12)
         return self.data[16 : 15 + size].decode(errors="replace")
 
     def is_from_another_than(self, last: RawMessage) -> bool:
-        """Jazzy does not name publishers, but each numbers its messages from one."""
+        """Tell whether another publisher, or a restarted one, sent this than sent `last`.
+
+        Jazzy does not name publishers, but each numbers its messages from one.
+        """
         return self.publisher != last.publisher or 0 < self.sequence <= last.sequence
 
 
@@ -55,7 +58,10 @@ def driven_topics(rig: Rig) -> set[str]:
 
 
 def live_topic(rig: Rig, stream: str, namespace: str) -> str:
-    """Our drivers publish under the rig's namespace. Other nodes' topics stay where they are."""
+    """Return the topic on which a stream is found while the rig runs.
+
+    Our drivers publish under the rig's namespace. Other nodes' topics stay where they are.
+    """
     topic = absolute(rig.streams[stream].topic)
     return namespace.rstrip("/") + topic if topic in driven_topics(rig) else topic
 

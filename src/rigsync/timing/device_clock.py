@@ -99,7 +99,7 @@ class DeviceClock:
         return x + self._slope * x + self._intercept
 
     def _advance(self, ticks: int, now: int, slack: float) -> int:
-        """Ticks since the last sample, with as many whole wraps as fit before this arrival."""
+        """Count the ticks since the last sample, with as many wraps as fit before this arrival."""
         advance = ticks - self._ticks
         if self._wrap is None:
             return advance

@@ -100,7 +100,7 @@ def likeness(first: Track, second: Track) -> Likeness:
         )
         columns = by_name or _completed(pairs, first, second, measure == 0)
         return Likeness(
-            columns, float(lag_s) * bool(is_clear), True, measure == 0, misfit + measure
+            columns, float(lag_s) if is_clear else 0.0, True, measure == 0, misfit + measure
         )
     return Likeness(by_name, misfit=2 + float(coarse[:, 0][:, both_move].mean(axis=1).min()))
 

@@ -25,7 +25,10 @@ def rotate(rotation: Values, vectors: Values) -> Values:
 
 
 def compose(outer: Values, inner: Values) -> Values:
-    """Poses are a position and a rotation. `inner` is given in the frame of `outer`."""
+    """Chain rows of poses, to give the inner pose in the outer one's parent frame.
+
+    Poses are a position and a rotation. `inner` is given in the frame of `outer`.
+    """
     position = outer[:, :3] + rotate(outer[:, 3:], inner[:, :3])
     return np.hstack([position, multiply(outer[:, 3:], inner[:, 3:])])
 
@@ -37,7 +40,9 @@ def relative(base: Values, pose: Values) -> Values:
 
 
 def without_flips(rotation: Values, before: Values | None = None) -> Values:
-    """q and -q are one rotation. Each takes the sign that is nearer the one before it.
+    """Return quaternions with their signs chosen so that they change smoothly.
+
+    q and -q are one rotation. Each takes the sign that is nearer the one before it.
 
     The first has no other to go by, so it takes that of a quaternion which is far from the
     border for every quarter turn. Episodes that begin alike then get the same sign.
@@ -61,7 +66,10 @@ def to_rotation_vector(rotation: Values) -> Values:
 
 
 def to_roll_pitch_yaw(rotation: Values) -> Values:
-    """Turns about the fixed x, y and z axes, in that order, as REP 103 has them."""
+    """Convert rows of quaternions to roll, pitch and yaw, in radians.
+
+    Turns about the fixed x, y and z axes, in that order, as REP 103 has them.
+    """
     x, y, z, w = rotation.T
     roll = np.arctan2(2 * (w * x + y * z), 1 - 2 * (x * x + y * y))
     pitch = np.arcsin(np.clip(2 * (w * y - z * x), -1, 1))

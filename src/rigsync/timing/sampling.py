@@ -121,7 +121,7 @@ def _tolerance_ns(stream: Stream, rule: Rule, fps: int) -> int:
 
 
 def blend(stream: Stream, before: Values, after: Values, weight: Values) -> Values:
-    """Rows that lie `weight` of the way from `before` to `after`."""
+    """Interpolate rows `weight` of the way from `before` to `after`, rotations the short way."""
     share = weight[:, None]
     blended = before + share * short_way(stream, after - before)
     if turn := stream.preset and stream.preset.quaternion:

@@ -22,7 +22,7 @@ class StallWatch:
         self._ticked_s, self._caught_up_s = math.inf, -math.inf
 
     def tick(self, now_s: float) -> None:
-        """Call in each round of the listener's loop, with the monotonic time."""
+        """Note a round of the listener's loop, and whether it is catching up after a stall."""
         if now_s - self._ticked_s > STALL_S:
             self._caught_up_s = now_s + CATCH_UP_S
         self._ticked_s, self.is_catching_up = now_s, now_s < self._caught_up_s

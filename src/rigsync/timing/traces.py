@@ -193,7 +193,10 @@ def _without_stale(times_s: Floats, joint: Floats) -> Floats:
 
 
 def _cubic(known_s: Floats, values: Floats, times_s: Floats) -> Floats:
-    """Catmull-Rom interpolation. Straight lines would favour the delays where samples coincide."""
+    """Interpolate values at these times with cubic curves.
+
+    Catmull-Rom interpolation. Straight lines would favour the delays where samples coincide.
+    """
     last = len(known_s) - 1
     left = np.clip(np.searchsorted(known_s, times_s) - 1, 0, last - 1)
     rows = np.clip(left + np.arange(-1, 3)[:, None], 0, last)

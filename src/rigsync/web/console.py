@@ -69,7 +69,7 @@ def console_app(
 def serving_console(
     settings: ConsoleSettings, take: Callable[[Input], None], previews: Mapping[str, Preview]
 ) -> Iterator[tuple[str, Callable[[str], None]]]:
-    """Yields the address, and the function that takes each view as JSON."""
+    """Serve the console page in this block. Give its address, and a function to show a view."""
     views, hint = Views(), "?token=TOKEN" if required_token(settings.host) else ""
     port, tries = (FIRST_PORT, PORTS) if settings.port is None else (settings.port, 1)
     with serving(console_app(views, take, previews), settings.host, port, tries=tries) as address:

@@ -51,7 +51,10 @@ def expand(data: bytes, method: bytes, size: int) -> bytes:
 
 
 def plain_message(data: bytes) -> bytes:
-    """rosbag2 can compress each message. CDR never begins as zstd does, so the bytes tell."""
+    """Return a message's bytes, decompressed if they are in zstd.
+
+    rosbag2 can compress each message. CDR never begins as zstd does, so the bytes tell.
+    """
     if data[:4] == ZSTD_MAGIC:
         check_size(zstandard.frame_content_size(data))
         data = _unzstd(data, MAX_RECORD_BYTES)

@@ -91,10 +91,10 @@ class Container(Protocol):
     def __init__(self, path: Path) -> None: ...
 
     def messages(self) -> Iterator[Message]:
-        """Every message, in file order."""
+        """Yield every message, in file order."""
 
     def batches(self) -> Iterator[tuple[Channel, Batch]]:
-        """Every message, in file order within each channel."""
+        """Yield every message in batches, in file order within each channel."""
 
     def fetcher(self) -> Callable[[Place], bytes]:
         """Return a function, for one thread, that reads a message again."""

@@ -62,7 +62,10 @@ def _h265(data: bytes, parameters: Parameters) -> PacketHead | None:
 
 
 def _av1(data: bytes, parameters: Parameters) -> PacketHead | None:
-    """Units of type 1 head the sequence, and those of type 3 or 6 a frame (AV1, 5.3 and 5.9)."""
+    """Read the header of an AV1 packet, or return None if the packet holds no frame.
+
+    Units of type 1 head the sequence, and those of type 3 or 6 a frame (AV1, 5.3 and 5.9).
+    """
     at = 0
     while at < len(data):
         first, kind = at, data[at] >> 3 & 15

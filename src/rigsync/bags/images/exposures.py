@@ -25,7 +25,10 @@ _CELLS = 20, 15
 
 
 def on_exposures(bag: Bag, name: str, series: Series) -> Series:
-    """Our own drivers stamp by the device's clock. Most others stamp a frame as it arrives."""
+    """Return a camera's series with the arrival jitter taken out of its stamps, if it can be.
+
+    Our own drivers stamp by the device's clock. Most others stamp a frame as it arrives.
+    """
     if not series.stream.is_image or series.stream.driver or bag.is_of_videos:
         return series
     if bag.holds_latest_frames:

@@ -53,7 +53,7 @@ class Image:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Width and height, without decoding."""
+        """Return the width and the height, without decoding the image."""
         return self.source.width, self.source.height
 
     @property
@@ -221,7 +221,7 @@ def _jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 
 def is_whole(message: Any) -> bool:
-    """False for an empty image, and for a JPEG without its start or end, as USB leaves them."""
+    """Tell whether an image is whole: it is not empty, and a JPEG has its start and its end."""
     data = getattr(message, "data", None)
     if not isinstance(data, np.ndarray):
         return True

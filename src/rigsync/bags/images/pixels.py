@@ -143,7 +143,7 @@ def no_image(width: int, height: int, is_depth: bool) -> av.VideoFrame:
 
 
 def depth_frame(depths: NDArray[Any], mm_per_unit: float | None = None) -> av.VideoFrame:
-    """Millimetres, with 0 for what is invalid or past 65.535 m."""
+    """Make a 16-bit frame of depths in millimetres, with 0 if invalid or past 65.535 m."""
     if depths.dtype.kind == "f" or mm_per_unit not in (None, 1):
         with np.errstate(invalid="ignore", over="ignore"):
             millimetres = np.rint(depths * float(mm_per_unit or 1000))

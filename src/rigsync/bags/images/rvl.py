@@ -14,7 +14,9 @@ _SIZE = struct.Struct("<II")
 
 
 def decode_rvl(data: bytes) -> NDArray[np.uint16]:
-    """After the size come, in turn: a count of zeros, a count of others, and their changes.
+    """Decode a depth image that is compressed with RVL.
+
+    After the size come, in turn: a count of zeros, a count of others, and their changes.
 
     Raise a `DataError` if the data is damaged.
     """

@@ -92,7 +92,7 @@ def index_video(codec: str, packet: Callable[[int], bytes], stamps_ns: Times) ->
 def decode_video(
     packet: Callable[[int], bytes], index: VideoIndex, first: int
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Every image with its number, from the keyframe at or before image `first`.
+    """Yield each image with its number, from the keyframe at or before image `first`.
 
     Raise a `DataError` if the video is damaged.
     """

@@ -80,7 +80,9 @@ def _from_files(kind: str, root: Path) -> Types:
         package, _, name = (type_name := wanted.pop()).split("/")
         named = [path for path in paths if path.stem == name]
         own = [path for path in named if package in path.parts]
-        if type_name in types or not (named := own or named * (type_name not in _standard_types())):
+        if own or type_name in _standard_types():  # Only its own package may redefine a type.
+            named = own
+        if type_name in types or not named:
             continue
         types |= get_types_from_msg("\n".join(read_text(named[0]).splitlines()), type_name)
         wanted += re.findall(r"\w+/msg/\w+", str(types[type_name]))

@@ -111,7 +111,7 @@ def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Fi
 
 
 def _as_encoded(stream: Stream, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Audio comes as bytes, two to a sample."""
+    """Turn the bytes of 16-bit audio into samples from -1 to 1. Leave other numbers alone."""
     if (stream.encoding or "").lower() != "s16le":
         return numbers
     return np.asarray(np.ascontiguousarray(numbers, np.uint8).view("<i2") / 32768)

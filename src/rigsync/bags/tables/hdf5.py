@@ -328,7 +328,10 @@ def _stated_task(path: Path) -> str:
 
 @lru_cache(maxsize=16)
 def _aloha_folder(folder: Path, modified_ns: int, layout: _Layout) -> AlohaFolder:
-    """Files of one layout share one object, so that their rate and roles are found once."""
+    """Return the cached description of a folder of ALOHA files.
+
+    Files of one layout share one object, so that their rate and roles are found once.
+    """
     return AlohaFolder(folder, layout)
 
 

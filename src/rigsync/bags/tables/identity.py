@@ -99,7 +99,10 @@ def _manifest_entries(manifest: Path, modified_ns: int) -> tuple[dict[str, Any],
 
 
 def _json_object(path: Path) -> dict[str, Any]:
-    """Provenance that cannot be read is refused, since it may hold a reason against an episode."""
+    """Read a provenance file as a JSON object.
+
+    Raise a `DataError` if it is missing or damaged, since it may hold a reason against an episode.
+    """
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):

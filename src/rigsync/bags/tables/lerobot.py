@@ -162,7 +162,10 @@ class LeRobotDataset(InputDataset):
 
     @cached_property
     def _unlisted(self) -> set[int]:
-        """Episodes that were deleted from the list. One that was only renamed is not among them."""
+        """Return the numbers of episodes that have data but were deleted from the list.
+
+        One that was only renamed is not among them.
+        """
         here = self._files.data
         unlisted = here.keys() - self._listed.keys() if self._listed else set()
         absent = self._listed.keys() - here.keys()
@@ -328,7 +331,7 @@ def _json_lines(path: Path) -> list[Listed]:
 
 
 def _flat(column: pa.ChunkedArray) -> NDArray[Any]:
-    """Some writers store each single number as a list of one."""
+    """Return one number for each row, though some writers store each as a list of one."""
     return as_rows(column)[:, 0]
 
 

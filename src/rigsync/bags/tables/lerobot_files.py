@@ -178,7 +178,10 @@ class LeRobotFiles:
 
 
 def _meaning(template_key: str) -> str:
-    """Writers name the keys as they like, as in `episode_chunk`, `chunk_index` or `chunk`."""
+    """Tell what a key of a path template stands for: a chunk, file, camera or episode, or ''.
+
+    Writers name the keys as they like, as in `episode_chunk`, `chunk_index` or `chunk`.
+    """
     words = {"chunk": "chunk", "file": "file", "key|cam|video|image": "camera", "ep": "episode"}
     if not template_key.isidentifier():
         return ""

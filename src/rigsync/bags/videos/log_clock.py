@@ -100,8 +100,9 @@ def _places(log: Log) -> Iterator[tuple[Floats, Floats]]:
         if reading in log.streams:
             times_s, values = _usable(log.streams[reading])
             if reading in ("imu", "gyro", "accel"):
-                before, after = 3 * (reading == "accel"), 3 * (reading == "gyro")
-                values = rough_poses(times_s, np.pad(values, [(0, 0), (before, after)]))
+                # An IMU's columns are the gyroscope's three and then the accelerometer's three.
+                padding = {"imu": (0, 0), "gyro": (0, 3), "accel": (3, 0)}[reading]
+                values = rough_poses(times_s, np.pad(values, [(0, 0), padding]))
             yield times_s, values
 
 

@@ -103,7 +103,10 @@ def stats_of(summaries: dict[str, Summary], layout: Layout | None, steps: int) -
 
 
 def mm_per_depth_unit(layout: Layout, name: str) -> int:
-    """Our depth videos are in millimetres. Depth images keep the unit of their source."""
+    """Return the millimetres in one stored unit of a camera's depth: 1, or 1000 for metres.
+
+    Our depth videos are in millimetres. Depth images keep the unit of their source.
+    """
     info = layout.origin.features.get(layout.camera_keys[name], {}).get("info") or {}
     return 1000 if layout.cameras[name].is_stills and info.get("depth_unit") == "m" else 1
 
@@ -111,7 +114,7 @@ def mm_per_depth_unit(layout: Layout, name: str) -> int:
 def numbering_stats(
     episodes: Sequence[int], tasks: Sequence[int], lengths: Sequence[int], start: int
 ) -> ByFeature:
-    """Statistics of the columns that number a run of episodes, whose first row is `start`."""
+    """Compute statistics of the index columns for episodes whose first row is `start`."""
     steps, counts = sum(lengths), np.array(lengths)
     summaries = {
         "episode_index": Summary.of(np.array(episodes), counts),
@@ -124,7 +127,10 @@ def numbering_stats(
 
 
 def tasks_table(tasks: list[str]) -> pa.Table:
-    """Unless pandas is told that `task` is the index, lerobot hands out numbers as tasks."""
+    """Make LeRobot's table of tasks, with pandas metadata that makes `task` the index.
+
+    Unless pandas is told that `task` is the index, lerobot hands out numbers as tasks.
+    """
     types = {"task_index": ("int64", "int64"), "task": ("unicode", "object")}
     columns = [
         {"name": n, "field_name": n, "pandas_type": kind, "numpy_type": dtype, "metadata": None}

@@ -206,7 +206,10 @@ def new_parquet(change: Change, table: pa.Table, **options: bool) -> Path:
 
 
 def _column(values: np.ndarray[Any, Any], shape: tuple[int, ...]) -> pa.Array:
-    """lerobot wants fixed-size lists, but a plain column where there is one dimension."""
+    """Turn an array with a row for each step into an Arrow column, nested as `shape` says.
+
+    lerobot wants fixed-size lists, but a plain column where there is one dimension.
+    """
     column = pa.array(values.ravel())
     width = len(column) // len(values)
     if not shape:

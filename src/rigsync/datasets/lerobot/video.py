@@ -61,7 +61,10 @@ _MAX_DEPTH_MM = round(DEPTH_SCALE["depth_max"] * 1000)
 
 
 def pixel_format(height: int, width: int, is_depth: bool) -> str:
-    """4:2:0 cannot hold an odd size, and cropping or padding would change the image."""
+    """Choose a video's pixel format: 12-bit grey for depth, else 4:2:0, or 4:4:4 if odd-sized.
+
+    4:2:0 cannot hold an odd size, and cropping or padding would change the image.
+    """
     if is_depth:
         return "gray12le"
     return "yuv444p" if height % 2 or width % 2 else "yuv420p"

@@ -82,7 +82,9 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
 
 
 def _own_feature(episode: Episode, key: str) -> str:
-    """Datasets call the state and the action by several names, as openpi's do.
+    """Return the episode's own name for a wanted feature.
+
+    Datasets call the state and the action by several names, as openpi's do.
 
     Raise a `DataError` if the episode has no such feature.
     """

@@ -68,7 +68,7 @@ def _unit_of(dimension: Dimension, unit_of_arm: str) -> str:
 
 
 def _is_position(name: str) -> bool:
-    """Millimetres can be as large as degrees."""
+    """Tell whether a dimension's name ends in x, y or z, as that of a position does."""
     return name.lower().replace("_", ".").rpartition(".")[2] in ("x", "y", "z")
 
 

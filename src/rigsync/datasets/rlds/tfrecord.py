@@ -38,7 +38,7 @@ def texts(values: Iterable[str]) -> Message:
 
 
 def numbers(values: NDArray[Any]) -> Message:
-    """Floats as float32; integers and booleans as int64. Rows are joined."""
+    """Encode an array, flattened, as a TFRecord feature: floats as float32, the rest as int64."""
     if values.dtype.kind == "f":
         return _field(_FLOAT_LIST, _field(1, [values.astype("<f4").tobytes()]))
     unsigned = values.astype(np.int64).ravel().view(np.uint64)

@@ -83,7 +83,10 @@ class ServoArm(Arm[ServoOptions]):
         return [Measurement(self.name, stamp_ns, values)]
 
     def close(self) -> None:
-        """Torque stays on: without it the arm would fall."""
+        """Disarm any follower, leave the arm holding its position, and close the bus.
+
+        Torque stays on: without it the arm would fall.
+        """
         if self.follower and self.follower.armed:
             self.follower.disarm("the arm was disconnected")
             with contextlib.suppress(DeviceError):
@@ -189,7 +192,10 @@ class ServoArm(Arm[ServoOptions]):
             raise DeviceError(cause, remedy)
 
     def _mirrors(self, unit: str) -> bool:
-        """LeRobot mirrors no angle, nor a servo that has a drive mode of its own."""
+        """Tell whether a joint in this unit is to be mirrored when its calibration says so.
+
+        LeRobot mirrors no angle, nor a servo that has a drive mode of its own.
+        """
         is_range = unit.startswith("range")
         return bool(self.settings.servos) or (is_range and "drive_mode" not in self._bus.registers)
 

@@ -149,7 +149,7 @@ class Bus(ABC):
         return start, max(register.address + register.size for register in wanted) - start
 
     def _ask(self, ids: Sequence[int], start: int, size: int, wait_ms: float) -> dict[int, bytes]:
-        """Empty unless every servo replies."""
+        """Read a block of registers from the servos, by id. Return nothing unless all reply."""
         blocks: dict[int, bytes] = {}
         with self._wording():
             # Up to 4.0.4, dynamixel-sdk leaves a late reply there, and takes it for the next.

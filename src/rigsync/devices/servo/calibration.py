@@ -77,7 +77,7 @@ class Joint:
         return first + share * (last - first)
 
     def counts(self, value: float) -> float:
-        """Always within the calibrated range."""
+        """Convert a value in the joint's unit to encoder counts, within the calibrated range."""
         servo = self.servo
         if self.unit in _COUNTS_PER_UNIT:
             return servo.within(self._zero + value * self._counts_per_unit)

@@ -191,7 +191,10 @@ class SimDevice(Device[SimOptionsT]):
         return period_ns, period_ns - 1000
 
     def _event_ns(self, index: Ints) -> Ints:
-        """Whole microseconds, which is what an image's time code holds."""
+        """Return when each numbered sample is taken, at the device's rate and phase.
+
+        Whole microseconds, which is what an image's time code holds.
+        """
         phase_ns = int(self._constant("phase") * self.period_ns)
         return (index * self.period_ns + phase_ns) // 1000 * 1000
 

@@ -123,7 +123,7 @@ class Renderer:
     def _project(
         self, camera: Floats, corners: Floats
     ) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-        """Fixed-point pixels, and for each solid whether all of it is in front of the lens."""
+        """Project corners to fixed-point pixels, and tell which solids are wholly in front."""
         seen = corners @ camera[:, :3].T + camera[:, 3]
         pixels = seen[:, :2] / np.maximum(seen[:, 2:], _NEAR_M)
         in_front = np.minimum.reduceat(seen[:, 2], self._starts) > _NEAR_M

@@ -19,7 +19,7 @@ _MAX_DISTANCE = 1e-3  # From the arm's true path, in joint space.
 
 
 def picture_to_state_ms(images: Iterable[Pixels], states: ArrayLike, seed: int = 0) -> Floats:
-    """For each step, how much later the arm was in its state than its image was exposed.
+    """Measure for each step how much later the arm was in its state than its image was taken.
 
     `images` are one camera's decoded frames, (height, width, 3) each, and `states` the rows of
     `observation.state`. The result is NaN where the arm stood too still to tell, and infinite

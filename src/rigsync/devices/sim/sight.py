@@ -37,7 +37,7 @@ class Sight:
         return all(heard and heard[-1].stamp_ns >= time_ns for heard in self.heard.values())
 
     def scripted(self, time_ns: Ints) -> Floats:
-        """(n, arms, 7)."""
+        """Return the scripted joints of every arm at these times, with shape (n, arms, 7)."""
         return np.stack([world.joints(time_ns) for world in self._worlds], axis=1)
 
     def at(self, time_ns: int, scripted: Floats) -> Floats:

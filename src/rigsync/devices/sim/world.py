@@ -38,7 +38,7 @@ class World:
     arm: int = 0  # Each has an operator of its own.
 
     def random(self, purpose: str, index: Ints, columns: int = 1) -> Floats:
-        """Uniform in [0, 1), (n, columns), and the same whenever an index is asked for again."""
+        """Return numbers from 0 to 1 with shape (n, columns), fixed by seed, purpose and index."""
         key = np.uint64(zlib.crc32(f"{self.seed} {purpose}{'+' * self.arm}".encode()) << 32)
         bits = (index[:, None] * columns + np.arange(columns)).astype(np.uint64)
         bits = bits * np.uint64(0x9E3779B97F4A7C15) + key

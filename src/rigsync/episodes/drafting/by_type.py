@@ -212,7 +212,10 @@ def _is_in_millimetres(message: Any) -> bool:
 
 
 def _frames(topic: Topic) -> Guess:
-    """Nothing in a bag says which of its frames matter, so they are only listed."""
+    """Make an unused guess for a transform topic, which lists the frames that move.
+
+    Nothing in a bag says which of its frames matter, so they are only listed.
+    """
     poses: dict[tuple[str, str], set[bytes]] = {}
     for message in topic.examples:
         for parent, child, _, pose in transforms_in(message):
@@ -227,7 +230,10 @@ def _frames(topic: Topic) -> Guess:
 
 
 def _joint_groups(topic: Topic) -> list[list[str]]:
-    """Joints that are published apart, perhaps at other rates, get a stream each."""
+    """Group a topic's joint names by the messages in which they come.
+
+    Joints that are published apart, perhaps at other rates, get a stream each.
+    """
     groups: list[list[str]] = []
     for message in topic.examples:
         names = joint_names(message) or []

@@ -34,7 +34,10 @@ def set_rate(guess: Guess, series: Series) -> None:
 
 
 def choose_steps(top: Guess, streams: list[Guess]) -> None:
-    """Steps are always evenly spaced: on every nth frame of a camera, or else on ticks."""
+    """Set a draft's frame rate and its lead camera, if one fits, in `top`.
+
+    Steps are always evenly spaced: on every nth frame of a camera, or else on ticks.
+    """
     for guess in streams:
         if guess.is_on_change and guess.kind == "command":
             guess.keys.pop("rate_hz", None)
@@ -72,7 +75,10 @@ def _follow(top: Guess, lead: Guess) -> None:
 
 
 def _round(rate_hz: float) -> float:
-    """Devices are set to round rates, and run a little off them."""
+    """Round a measured rate to a multiple of 5 or a whole number if near, else to 3 digits.
+
+    Devices are set to round rates, and run a little off them.
+    """
     for candidate in (5 * round(rate_hz / 5), round(rate_hz)):
         if abs(candidate - rate_hz) <= RATE_MATCH * rate_hz:
             return min(candidate, 100_000)

@@ -35,8 +35,9 @@ class MovingStream:
 
     def is_gripper(self, column: int) -> bool:
         """Tell whether a column's name, or the topic of a lone column, suggests a gripper."""
-        alone = self.guess.topic * (self.width == 1)
-        return bool(GRIPPER.search(alone + (self.track.names or [""] * self.width)[column]))
+        topic = self.guess.topic if self.width == 1 else ""
+        name = self.track.names[column] if self.track.names else ""
+        return bool(GRIPPER.search(topic + name))
 
     def column(self, column: int) -> Track:
         """Return one column without its name, so that only its motion can pair it."""
@@ -231,7 +232,7 @@ class Roles:
         return guess
 
     def _loose(self, signal: MovingStream, columns: list[int], owners: dict[Cell, Cell]) -> Guess:
-        """Columns of a command that move no state that we can see."""
+        """Guess a command stream for columns that move no state that we can see."""
         guess = self._command(signal, columns, None)
         if signal.family != "joints" or len(columns) < 2:
             return guess
@@ -288,7 +289,10 @@ def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
 
 
 def _likeness_on_one_topic(first: Track, second: Track) -> Likeness:
-    """Groups of joints on one topic are other joints, unless one has the other's names prefixed."""
+    """Compare two groups of joints from one topic, by their names and then by their motion.
+
+    Groups of joints on one topic are other joints, unless one has the other's names prefixed.
+    """
     namesakes = {
         column: other_column
         for column, name in enumerate(first.names or ())

@@ -16,7 +16,10 @@ _CHATTER = ("rosout", "parameter_events", "camera_info", "diagnostics", "/events
 
 
 def name_streams(guesses: list[Guess]) -> None:
-    """After their topics. A second stream of a topic also tells what it holds, if it can."""
+    """Give each guessed stream a unique name, made from its topic.
+
+    A second stream of a topic also tells what it holds, if it can.
+    """
     taken: set[str] = set()
     for guess in guesses:
         words = dict.fromkeys(telling_words(guess.topic))
@@ -105,5 +108,8 @@ def _flow(value: Any) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Names come from the bag, and must neither start a line of YAML nor steer a terminal."""
+    """Replace each character that cannot be printed by a space.
+
+    Names come from the bag, and must neither start a line of YAML nor steer a terminal.
+    """
     return "".join(character if character.isprintable() else " " for character in text)

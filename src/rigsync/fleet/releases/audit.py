@@ -144,7 +144,7 @@ def _trained_on(release: Release, program: Program | None) -> list[str]:
 
 
 def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
-    """Bags that came in `days` ago or more, which no check, reviewer or conversion waits for."""
+    """List the bags at least `days` old for which no check, reviewer or conversion waits."""
     store, needed = catalog.store, set(catalog.golden)
     converted: dict[str, str] = {}
     newest: dict[str, Release] = {}

@@ -169,7 +169,9 @@ def _label_in(out: Path) -> ReleaseLabel:
 
 
 def _claim(out: Path, release: Release, format: str) -> None:
-    """Another release's episodes must not stay behind: they may be withdrawn, or held out.
+    """Label an empty folder as this release's, or make sure that it is so labelled.
+
+    Another release's episodes must not stay behind: they may be withdrawn, or held out.
 
     Raise a `UsageError` if the folder holds another release or format.
     """
@@ -184,7 +186,10 @@ def _claim(out: Path, release: Release, format: str) -> None:
 
 
 def _keep_order(folder: Path, sources: list[str], settings: Options) -> None:
-    """Episodes past a hole or a damaged file are redone, so that indices and bytes never vary."""
+    """Remove a dataset's episodes from the first that is out of order or damaged.
+
+    Episodes past a hole or a damaged file are redone, so that indices and bytes never vary.
+    """
     with Dataset(folder, settings.format) as dataset:
         there, damaged = list(dataset.sources), dataset.damaged_sources(is_thorough=True)
         strays = (n for n, s in enumerate(there) if sources[n : n + 1] != [s] or s in damaged)

@@ -87,7 +87,9 @@ def draft_release(
     fallback: Fallback | None = None,
     executor: Executor = map,
 ) -> Release:
-    """Latencies and verdicts that are lacking are found first. The release is not saved.
+    """Select a store's episodes by a plan, and return them as a release.
+
+    Latencies and verdicts that are lacking are found first. The release is not saved.
 
     Raise an error if a bag is unreadable, or if a dropped name would still show.
     """
@@ -143,7 +145,7 @@ def draft_release(
 
 
 def due_ids(catalog: Catalog, plan: ReleaseRequest) -> list[str]:
-    """Return the selected episodes that still wait for a check or a review."""
+    """Return the ids of the selected episodes that the checks have yet to judge as they are."""
     return catalog.ids([*plan.selection.where, "is_due=true", "discarded=false"])
 
 

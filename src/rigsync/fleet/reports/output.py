@@ -60,7 +60,7 @@ def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
 
 
 def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
-    """Over the whole store, whatever the filter."""
+    """Return a quota's progress as a table row, over the whole store whatever the filter."""
     counted = having(every.select(["fate", "site", "task", "day", "kept_s"]), "fate", USABLE_FATE)
     for dimension in "site", "task":
         if name := getattr(quota, dimension):

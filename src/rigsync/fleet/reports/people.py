@@ -23,7 +23,10 @@ MIN_EPISODES = 5  # Fewer say nothing of a person.
 
 
 def lengths(facts: pa.Table) -> Iterator[Row]:
-    """Variation and the team are taken task by task, so that a mix of tasks flags nobody."""
+    """Yield a row for each operator on how long their episodes are, and how much that varies.
+
+    Variation and the team are taken task by task, so that a mix of tasks flags nobody.
+    """
     attempts = having(facts, "is_attempt").select(["task", "operator", "raw_s", "limit_s"])
     by_task: dict[str, dict[str, Any]] = defaultdict(dict)
     for task, of_task in groups(attempts, "task"):

@@ -226,10 +226,12 @@ class Ingest:
         return stored
 
     def _send_file(self, bag: Bag, record: EpisodeRecord, name: str) -> int:
-        """Returns the bytes sent. A copy that reads back wrong stays, and the next goes beside.
+        """Upload one of a bag's files unless the store has it, and return the bytes sent.
 
         Raise a `DataError` if the file has changed since it was recorded, or keeps reading back
         wrong.
+
+        A copy that reads back wrong stays, and the next goes beside it.
         """
         file, sha256, store = bag.file_named(name), record.checksums[name], self._store
         if store.has_sound_copy(record.episode_id, name, sha256, pace=self._pace):
@@ -249,7 +251,7 @@ class Ingest:
         return sent * file.stat().st_size
 
     def _prune(self, folder: Path, record: EpisodeRecord) -> str:
-        """Returns why not, if the bag stays."""
+        """Delete a local bag if the store holds all of it. Return why it stays, or ''."""
         sent = {*record.checksums, SIDECAR_NAME}
         if others := sorted(file.name for file in folder.iterdir() if file.name not in sent):
             return f"Not pruned, because the store does not take its {others[0]}."

@@ -55,7 +55,10 @@ def keep_program(store: Store, path: Path) -> None:
 
 
 def register_claims(store: Store, record: EpisodeRecord) -> list[Flag]:
-    """Flags for what another seat uses too. A rig can ask this without keeping a catalog."""
+    """Note in the store which devices an episode used, and flag those that another rig uses.
+
+    A rig can do this without keeping a catalog.
+    """
     seats = {}
     for claim in claims(record):
         folder = f"claims/{digest(claim)}"

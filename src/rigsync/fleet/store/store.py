@@ -225,7 +225,10 @@ class Store(Objects):
         return [name for name in self.names("log") if name.isdecimal()]
 
     def notices(self, page: str) -> list[tuple[str, str]]:
-        """Episode ids, each with one of `Stored.names`, which may be yet to come."""
+        """List a page of the change log as episode ids, each with the name of a stored object.
+
+        The object may be yet to come.
+        """
         parts = (name.partition("@") for name in self.names(f"log/{page}"))
         return [(episode_id, name) for episode_id, _, name in parts if name]
 

@@ -85,7 +85,7 @@ class StoredBag(Bag):
 
     @cached_property
     def checksums(self) -> dict[str, str]:
-        """Fetching verifies them."""
+        """Return the stored SHA-256 of each data file. They are verified when it is fetched."""
         return {name: sha for name, sha in self.stored.checksums.items() if name != METADATA_NAME}
 
     @property

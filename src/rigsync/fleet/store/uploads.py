@@ -104,7 +104,7 @@ def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
 
 
 def s3_code(error: Exception) -> str | None:
-    """S3's own word for an error that s3fs has translated."""
+    """Return S3's own code for an error that s3fs has translated, or None."""
     response = getattr(error.__cause__, "response", None)
     return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
 

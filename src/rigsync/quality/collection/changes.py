@@ -164,7 +164,10 @@ def joint_scales(profiles: Sequence[Profile], names: Sequence[str]) -> NDArray[n
 
 
 def joints_by_stream(profile: Profile) -> dict[str, list[str]]:
-    """Grippers are left out, since where they stand depends on what they hold."""
+    """Group the names of an episode's joints by their stream.
+
+    Grippers are left out, since where they stand depends on what they hold.
+    """
     streams: dict[str, list[str]] = {}
     for name, joint in profile.joints.items():
         if not joint.is_gripper:
