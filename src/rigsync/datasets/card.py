@@ -94,15 +94,12 @@ def _timing(timing: list[StreamTiming]) -> str:
     table = _table((*titles, "Episodes"), rows)
     if not rows:
         return table
-    return (
-        table
-        + (
-            "\n\nEach stream's latency has been taken off its stamps. The skew is the 99th percentile "
-            "of how far a value lies from its step, in the worst episode. Steps fall on the frames of "
-            "one camera, so any other camera stays up to half a frame off. "
-            + " ".join(map(_cell, advice(timing)))
-        ).rstrip()
+    explanation = (
+        "Each stream's latency has been taken off its stamps. The skew is the 99th percentile "
+        "of how far a value lies from its step, in the worst episode. Steps fall on the frames of "
+        "one camera, so any other camera stays up to half a frame off."
     )
+    return table + "\n\n" + " ".join([explanation, *map(_cell, advice(timing))])
 
 
 def _left_out(sources: Sequence[LeftOut]) -> str:
