@@ -188,10 +188,11 @@ class ClipDecoder:
         self._last, self._last_tick = frame, tick
         return frame
 
-    def close(self) -> None:
-        """Free its frames now. PyAV's reference cycles would keep them until Python collects."""
+    def __del__(self) -> None:
+        """Free its frames and the file's index now. PyAV's reference cycles would keep them."""
         self._frames, self._last = iter(()), None
-        self._file.close()
+        if hasattr(self, "_file"):  # Opening may have failed.
+            self._file.close()
 
     def _is_on_the_way(self, last_tick: int, tick: int) -> bool:
         """Tell whether decoding on from the last frame reaches `tick` sooner than a seek."""

@@ -106,8 +106,7 @@ class Clip:
             number = int(np.searchsorted(firsts, row, side="right")) - 1
             chapter = self.chapters[number]
             if number not in decoders:
-                if decoders:
-                    decoders.popitem()[1].close()
+                decoders.clear()
                 decoders[number] = ClipDecoder(self.paths[number], chapter.keyframe_ticks)
             return decoders[number].frame(int(chapter.ticks[row - firsts[number]]))
 
