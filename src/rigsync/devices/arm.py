@@ -36,7 +36,7 @@ OptionsT = TypeVar("OptionsT", bound=ArmOptions)
 
 
 def driven_arms(rig: Rig) -> list[str]:
-    """Return the streams that have `drive: true`."""
+    """Return the names of the streams whose driver has `drive: true`, and so may move an arm."""
     drives = {name: getattr(stream.driver, "drive", None) for name, stream in rig.streams.items()}
     return [name for name, it in drives.items() if it and TypeAdapter(bool).validate_python(it)]
 
@@ -50,7 +50,8 @@ class Arm(Device[OptionsT]):
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
         """Check the arm's part of the rig file, and set its limits. Nothing is opened yet.
 
-        Raise a `UsageError` if another stream uses the same port.
+        Raise a `UsageError` if another stream uses the same port, if there is no `rate_hz`, or if
+        the arm could not safely follow the commands that it is given.
         """
         super().__init__(rig_file, options)
         for other in list(options)[1:]:
@@ -64,6 +65,11 @@ class Arm(Device[OptionsT]):
         self._due_s = self._heard_s = 0.0
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return whether the arm may be driven and is armed, and why and how often it was disarmed.
+
+        The keys are `drive`, `armed`, `disarm_reason`, `disarmed_by_operator` and `disarms`. The
+        result is empty for an arm that follows no commands.
+        """
         if (follower := self.follower) is None:
             return {}
         return {
@@ -75,15 +81,19 @@ class Arm(Device[OptionsT]):
         }
 
     def _begin(self) -> None:
-        """Start the reading schedule, and connect any follower. Call it once the arm is open."""
+        """Start the reading schedule, and reset any follower to disarmed.
+
+        Call it once the arm is open.
+        """
         if self.follower:
             self.follower.connect()
         self._due_s = self._heard_s = time.monotonic()
 
     def _await_turn(self) -> bool:
-        """Sleep until the next reading is due, and count any that were missed as lost.
+        """Sleep until the next reading is due, and tell whether to take it now.
 
-        Return False, after sleeping `MAX_BLOCK_S`, if it is not due by then.
+        Readings whose time was missed are counted as lost. Return False, after sleeping
+        `MAX_BLOCK_S`, if the next is not due by then.
         """
         wait_s, period_s = self._due_s - time.monotonic(), self._limits.period_s
         time.sleep(min(max(wait_s, 0), MAX_BLOCK_S))
@@ -105,9 +115,11 @@ class Arm(Device[OptionsT]):
         return time.monotonic() - self._heard_s > SILENT_S
 
     def _forbidden(self) -> str:
-        """Say why the arm must not be driven, or return the empty text.
+        """Say why the arm must not be driven, or return '' if it may be.
 
-        A rig file from a bag, a copy or an override cannot vouch: the one on disk must agree.
+        Both the running rig and its rig file on disk, which is read anew, must say `drive: true`. A
+        rig file from a bag, a copy or an override cannot vouch by itself, and one that cannot be
+        read forbids driving.
         """
         if not self.settings.drive:
             return "the rig was started without 'drive: true'"
@@ -122,10 +134,15 @@ class Arm(Device[OptionsT]):
         return "the rig file on disk does not say 'drive: true'"
 
     def _check_stream(self) -> None:
-        """Raise the rig file's error for what this kind of arm cannot do."""
+        """Check nothing. A subclass raises a `UsageError` here for unsuitable settings."""
 
     def _check_follows(self) -> None:
-        """Refuse a rig file under which this arm could not safely follow its command stream."""
+        """Raise a `UsageError` if this arm could not safely follow the stream named by `follows`.
+
+        That must be a live `joint_position` command with this arm's joints in the same units, and
+        neither stream may be slower than `MIN_FOLLOWER_HZ`. An arm that follows nothing passes,
+        unless it has `drive: true`.
+        """
         stream, name, rig = self.stream, self.settings.follows, self.rig_file.rig
         error = partial(self.rig_error, "driver.follows")
         if name is None:

@@ -50,6 +50,7 @@ class NetFtOptions(Options):
 
     @property
     def address(self) -> str | None:
+        """Return the sensor's address as "ip:port", or None if no `ip` is given."""
         return None if self.ip is None else f"{self.ip}:{self.port}"
 
 
@@ -72,11 +73,18 @@ class NetFt(Device[NetFtOptions]):
         """Read the sensor's settings page, and describe the sensor.
 
         Asks for no records, because the sensor streams only to whoever asked last.
+
+        Raise a `DeviceError` if it does not answer, or its rate is not the rig file's.
         """
         settings = self._read_settings()
         return Probe(found=f"{settings.product} at {self.settings.ip}, {settings.rate_hz:g} Hz")
 
     def open(self) -> None:
+        """Read the sensor's settings over HTTP, and ask it to stream records to us over UDP.
+
+        This takes the stream away from any other client. Raise a `DeviceError` if the sensor has no
+        address, does not answer, or is set to another rate than the rig file's.
+        """
         self._sensor = self._read_settings()
         self._counter_hz = self.settings.counter_hz or self._sensor.counter_hz
         self.clocks.setdefault(self.name, DeviceClock(self._counter_hz, _WRAP))
@@ -96,6 +104,11 @@ class NetFt(Device[NetFtOptions]):
             raise self._unreachable(error) from None
 
     def close(self) -> None:
+        """Tell the sensor to stop streaming, and close the socket if it is open.
+
+        A sensor that has been silent for `SILENT_S` is not told, since it may be streaming to
+        another client by now.
+        """
         udp, self._socket = self._socket, None
         if udp is not None:
             # After a silence the stream may be another client's, which this would stop.
@@ -104,6 +117,14 @@ class NetFt(Device[NetFtOptions]):
                     udp.send(_STOP)
 
     def read(self) -> list[Sample]:
+        """Return the new force and torque samples in order, in N and N m, with `bias` subtracted.
+
+        Wait up to `MAX_BLOCK_S` for one. The result is empty if none is ready, or the sensor is
+        closed.
+
+        Raise a `DeviceError` if the sensor cannot be reached, has been silent for about a second,
+        or counts at an unexpected rate.
+        """
         if (udp := self._socket) is None:
             return []
         select.select([udp], [], [], REORDER_NS / 1e9 if self._waiting else MAX_BLOCK_S)
@@ -121,6 +142,10 @@ class NetFt(Device[NetFtOptions]):
         return samples
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return the last `status_word`, and counts of `faulty_records` and `ignored_records`.
+
+        There is a `warning` too for `SILENT_S` after the sensor has reported a fault.
+        """
         values: dict[str, object] = {
             "status_word": f"{self._status:#010x}",
             "faulty_records": self._faulty,
@@ -134,7 +159,11 @@ class NetFt(Device[NetFtOptions]):
         return values
 
     def _read_settings(self) -> NetFtSettings:
-        """Ask the sensor for its settings, and refuse a rate other than the rig file's."""
+        """Fetch the sensor's rates and scales from its web server.
+
+        Raise a `DeviceError` if it has no address, does not answer, or is set to another rate than
+        the rig file's.
+        """
         if self.settings.ip is None:
             remedy = "Add its address under 'driver' as 'ip', and start the rig again."
             raise DeviceError(f"The sensor of '{self.name}' has no address", remedy)
@@ -154,7 +183,10 @@ class NetFt(Device[NetFtOptions]):
         return DeviceError(cause, "Check its cable and power, and that this host is on its subnet.")
 
     def _receive(self, udp: socket.socket) -> int | None:
-        """Queue one datagram's records. Returns the kernel's time of its arrival.
+        """Queue one datagram's records, and return the kernel's time of its arrival in ns.
+
+        Return None if no datagram is waiting. Malformed datagrams, and records that are repeated or
+        too late, are only counted as ignored.
 
         Raise a `DeviceError` if the sensor cannot be reached.
         """
@@ -180,9 +212,14 @@ class NetFt(Device[NetFtOptions]):
         return arrival_ns
 
     def _release(self, heard_until_ns: int, epoch_ns: int) -> list[Sample]:
-        """Return the waiting packets as stamped samples, in order.
+        """Take the queued records out in order, and return them as stamped samples in N and N m.
 
-        Wait briefly for a missing one.
+        Records behind a missing one stay queued until `heard_until_ns`, the time up to which the
+        socket has been read, is `REORDER_NS` past their arrival. The missing ones then count as
+        lost. Records that report a fault are counted, and returned too. `epoch_ns` is the wall time
+        at which the monotonic clock was zero.
+
+        Raise a `DeviceError` if the sensor's counter runs at an unexpected rate.
         """
         samples: list[Sample] = []
         for number in sorted(self._waiting):
@@ -204,11 +241,13 @@ class NetFt(Device[NetFtOptions]):
         return samples
 
     def _check_counter(self, ticks: int, steady_ns: int) -> None:
-        """Check that the sensor's counter runs at the rate that is assumed.
+        """Check, once after each `open`, that the sensor's counter runs at the assumed rate.
 
-        An Axia's counter has a rate that can be set, and a wrong one would spoil every stamp.
+        Call it for each record, with its counter and its arrival on the monotonic clock. It judges
+        when `COUNTER_CHECK_NS` have passed. An Axia's counter has a rate that can be set, and a
+        wrong one would spoil every stamp.
 
-        Raise a `DeviceError` if it does not.
+        If the rate is wrong, drop the clock that was fitted to it, and raise a `DeviceError`.
         """
         self._first = self._first or (ticks, steady_ns)
         span_ns = steady_ns - self._first[1]

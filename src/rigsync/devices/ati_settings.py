@@ -36,7 +36,11 @@ class NetFtSettings:
 
 
 def read_settings(ip: str, port: int) -> NetFtSettings:
-    """Fetch and parse a Net F/T sensor's settings page. Raise `OSError` if nothing answers."""
+    """Fetch and parse a Net F/T sensor's settings page over HTTP.
+
+    Raise an `OSError` if nothing answers, and a `DeviceError` if the page gives no usable scale and
+    rate.
+    """
     try:
         # Not urllib, which would go through the user's proxy and follow redirects.
         with contextlib.closing(http.client.HTTPConnection(ip, port, TIMEOUT_S)) as connection:

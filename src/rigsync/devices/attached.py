@@ -26,7 +26,11 @@ class Attached:
 
 
 def cameras() -> list[Attached]:
-    """List the cameras on this machine, each with the rig-file line that would use it."""
+    """List the cameras on this machine, each with the rig-file line that would use it.
+
+    A camera that cannot be opened is listed with the error as its description, and an empty line.
+    None is started.
+    """
     devices: list[Attached] = []
     modes: dict[Path, tuple[str, str]] = {}
     has_realsense = False
@@ -68,12 +72,16 @@ def serial_ports() -> list[Attached]:
 
 
 def _files(pattern: str) -> list[Path]:
-    """List the device files that match a pattern, in natural order."""
+    """List the files in /dev that match a glob pattern, with video2 before video10."""
     return sorted(DEV.glob(pattern), key=lambda path: (len(path.name), path.name))
 
 
 def _mode(file: v.VideoFile) -> str:
-    """Return rig-file keys for a format and size that the camera offers, or nothing."""
+    """Return rig-file text for a mode of the camera, as "format: mjpeg, width: 640, height: 480".
+
+    It prefers MJPEG to YUYV, at the size nearest to 640x480, and changes nothing in the camera.
+    Return '' if the camera offers neither.
+    """
     for name, code in v.FORMATS.items():
         pix = file.call(v.VIDIOC_TRY_FMT, v.capture_format(name, 640, 480)).fmt.pix
         if pix.pixelformat == code:
@@ -82,9 +90,11 @@ def _mode(file: v.VideoFile) -> str:
 
 
 def _stable(path: Path, folder: str, alike: list[Path]) -> tuple[str, str]:
-    """Return the name that lasts longest, as YAML, and what to know about it.
+    """Return the most lasting path of a device as YAML, and a caveat to add to its description.
 
-    Twins without serial numbers compete for one by-id link, so neither may rely on it.
+    That is its by-id link under /dev/`folder`, with no caveat, else its by-path link, else `path`
+    itself. The by-id link is used only if every device in `alike`, which includes this one, has its
+    own: twins without serial numbers compete for one link, so neither may rely on it.
     """
     by_id, by_path = (
         {link.resolve(): link for link in sorted((DEV / folder / kind).glob("*"), reverse=True)}

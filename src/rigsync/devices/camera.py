@@ -24,7 +24,11 @@ class CameraDevice(Device[OptionsT]):
     kinds: ClassVar[tuple[Kind, ...]] = (Kind.CAMERA,)
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
-        """Note each stream's rate, and refuse two streams of one kind from this camera."""
+        """Note each stream's rate, without opening the camera.
+
+        Raise a `UsageError` if a stream has no `rate_hz`, or two streams of one kind name this
+        camera.
+        """
         super().__init__(rig_file, options)
         self._heard_s: dict[str, float] = {}
         self._numbers: dict[str, int] = {}
@@ -37,7 +41,7 @@ class CameraDevice(Device[OptionsT]):
 
     @cached_property
     def _calibrations(self) -> dict[str, CameraCalibration | None]:
-        """Load each stream's lens calibration, where it has one."""
+        """Load each stream's lens calibration, by stream. It is None for one that names no file."""
         return {name: load_calibration(self.rig_file, name) for name in self.streams}
 
     def begin(self) -> None:
@@ -46,12 +50,19 @@ class CameraDevice(Device[OptionsT]):
         self._numbers = {}
 
     def count(self, stream: str, number: int) -> None:
-        """Count a frame. A rise of more than one in the camera's frame `number` is a loss."""
+        """Note that a stream has just sent the frame that the camera numbers `number`.
+
+        Any numbers skipped since the last frame are counted as lost, and the watch for silence
+        starts again.
+        """
         self.lost[stream] += max(0, number - self._numbers.get(stream, number) - 1)
         self._numbers[stream], self._heard_s[stream] = number, time.monotonic()
 
     def require_frames(self) -> None:
-        """Raise a `DeviceError` if a camera has sent no frame for too long."""
+        """Raise a `DeviceError` if any of the camera's streams has sent no frame for too long.
+
+        That is `SILENT_S`, or three frame periods if those are longer.
+        """
         for name, heard_s in self._heard_s.items():
             limit_s = silence_limit_s(self.rates_hz[name], SILENT_S)
             if time.monotonic() - heard_s > limit_s:

@@ -39,13 +39,23 @@ class Movement:
 
 
 def reference_path(rig_file: RigFile, stream: str) -> Path | None:
-    """Return the PNG that is named like the stream's `camera_info` file, if there is one."""
+    """Return the path of a camera's reference image, or None if it has none.
+
+    That is the PNG file beside the stream's `camera_info` file, with the same stem.
+    """
     path = calibration_path(rig_file, stream)
     return path.with_suffix(".png") if path and path.with_suffix(".png").is_file() else None
 
 
 def camera_moved(reference: Path | Pixels, image: Pixels) -> Movement:
-    """Compare a grey or RGB uint8 `image` with the reference, which may be a file."""
+    """Find out whether a fixed camera has moved between a reference image and `image`.
+
+    Both are grey or RGB uint8, and the reference may be a file. The result has `moved`, the shift
+    in pixels of `image`, and a message. The first two are None if the sizes differ, or too little
+    of the view matches.
+
+    Raise a `DataError` if the file is no image.
+    """
     before, now = _grey(reference), _grey(image)
     if before.shape != now.shape:
         sizes = [f"{grey.shape[1]}x{grey.shape[0]}" for grey in (now, before)]
@@ -83,7 +93,10 @@ def _grey(image: Path | Pixels) -> Pixels:
 
 
 def _features(grey: Pixels, scale: float) -> tuple[Pixels, Any]:
-    """Return the SIFT points of a shrunken image, and their descriptors."""
+    """Return the SIFT points, (n, 2), and descriptors of a grey image that is resized by `scale`.
+
+    The points are in pixels of the resized image. The descriptors are None if there are no points.
+    """
     small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     # Local equalisation evens out lamps and shadows.
     even = cv2.createCLAHE(3.0, (8, 8)).apply(small)
@@ -92,7 +105,12 @@ def _features(grey: Pixels, scale: float) -> tuple[Pixels, Any]:
 
 
 def _votes(before: tuple[Pixels, Any], now: tuple[Pixels, Any]) -> tuple[Pixels, Pixels]:
-    """Return where the clearest match of each cell was, and where it is."""
+    """Match two images' features, and return the matched points in `before` and in `now`.
+
+    Each argument holds SIFT points and their descriptors. Only the best unambiguous match in each
+    cell of `CELL_PX` is kept, so that a richly textured object cannot outvote the rest. Both
+    results are empty if either image has fewer than `MIN_VOTES` points.
+    """
     (old, old_descriptors), (new, new_descriptors) = before, now
     if min(len(old), len(new)) < MIN_VOTES:
         return old[:0], new[:0]
@@ -104,8 +122,9 @@ def _votes(before: tuple[Pixels, Any], now: tuple[Pixels, Any]) -> tuple[Pixels,
 
 
 def _area(points: Pixels) -> float:
-    """Return the area of the points' convex hull without its corners, which a stray match could
-    widen.
+    """Return the area of the points' convex hull, after the outermost points are left out.
+
+    A stray match could widen the full hull. The area is 0 for fewer than `MIN_VOTES` points.
     """
     if len(points) < MIN_VOTES:
         return 0.0

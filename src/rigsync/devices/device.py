@@ -27,9 +27,10 @@ class DeviceError(DataError):
 
     @classmethod
     def of_path(cls, path: object, error: OSError, group: str) -> DeviceError:
-        """Turn an `OSError` on a device file into an error with a remedy.
+        """Return an error with a remedy for an `OSError` on the device file at `path`.
 
-        `group` usually owns such files: dialout or video.
+        `group` is the Unix group that usually owns such files, dialout or video. A user who lacks
+        permission is told to join it.
         """
         if error.errno == errno.ENOENT:
             return cls(f"{path} is missing", "Plug it in, or find its path with: rigsync devices")
@@ -103,7 +104,7 @@ Sample = Measurement | CameraFrame
 
 
 def silence() -> tuple[list[HeardJoints], str]:
-    """Stand in for an input that nothing feeds: no commands, and no veto."""
+    """Return no joint messages and no reason to distrust them, as an unconnected `Listener`."""
     return [], ""
 
 
@@ -114,7 +115,10 @@ class Options(Model):
 
     @property
     def address(self) -> str | None:
-        """Return a port or serial number. Streams of one type and address share one device."""
+        """Return None. A subclass returns the port or serial number that identifies its device.
+
+        Streams of one type and address share one device. With None, each stream has its own.
+        """
         return None
 
 
@@ -141,6 +145,10 @@ class Device(ABC, Generic[OptionsT]):
     connects_on_request = False
 
     def __init__(self, rig_file: RigFile, options: dict[str, OptionsT]) -> None:
+        """Keep the rig file and the driver's `options`, by stream, without touching hardware.
+
+        The first stream gives the device its `name`, `stream` and `settings`.
+        """
         self.rig_file, self.options = rig_file, options
         self.streams = {name: rig_file.rig.streams[name] for name in options}
         # Of its first stream, which for most devices is the only one.
@@ -158,9 +166,10 @@ class Device(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def read(self) -> list[Sample]:
-        """Return the next samples, oldest first.
+        """Return the samples that have come since the last call, oldest first.
 
-        Returns within about `MAX_BLOCK_S`, empty if need be.
+        Return within about `MAX_BLOCK_S`, with an empty list if need be. Raise a `DeviceError` if
+        the device has failed or is gone.
         """
 
     def close(self) -> None:
@@ -176,10 +185,12 @@ class Device(ABC, Generic[OptionsT]):
         return {}
 
     def probe(self) -> Probe:
-        """Look at the hardware of a closed device, leave it closed, and move nothing.
+        """Open and close the device to see that it works, and return its address as what was found.
 
-        Raises a `DeviceError` if it is not fit to record, for its calibration too. Override this
-        where there is more to tell, or where `open` changes the hardware.
+        Call it on a closed device. It must leave it closed, and move nothing. Override this where
+        there is more to tell, or where `open` changes the hardware.
+
+        Raise a `DeviceError` if the device or its calibration is not fit to record.
         """
         try:
             self.open()

@@ -51,15 +51,22 @@ class Follower(ABC):
         self._command_ns = self._stepped_ns = 0
 
     def connect(self) -> None:
-        """Start afresh and disarmed, after the arm has been connected."""
+        """Start afresh and disarmed, after the arm has been connected.
+
+        Earlier goals and commands are forgotten. If driving is forbidden at this moment, nothing is
+        written to the arm until it is connected again.
+        """
         self.disarm("the arm was connected again")
         self._goals, self._targets, self._command_ns, self._stepped_ns = [], [], 0, 0
         self._may_write, self._is_resting = not self._limits.forbidden(), False
 
     def hear(self, stamp_ns: int, positions: Mapping[str, float]) -> None:
-        """Take a command.
+        """Make a command's positions, by joint name, the targets that later steps move towards.
 
-        A command that lacks a joint, or holds NaN or infinity for one, is ignored whole.
+        A command is silently ignored if it is not stamped within 100 ms of now, is older than a
+        fresh one already taken, lacks a finite value for any joint, or comes before the arm was
+        first read. A joint whose target jumps by over 180 degrees goes there at the slow approach
+        speed.
         """
         values = [positions.get(name, math.nan) for name in self._limits.joints]
         is_overtaken = stamp_ns < self._command_ns and self._is_fresh(self._command_ns)
@@ -73,11 +80,19 @@ class Follower(ABC):
         self._targets, self._command_ns = targets, stamp_ns
 
     def approach(self) -> None:
-        """Go slowly until each joint has caught up with the commands, which may lie far off."""
+        """Limit each joint to the slow approach speed until it has caught up with the commands.
+
+        They may lie far from where the arm is. This call itself moves nothing.
+        """
         self._approaching = set(range(len(self._limits.joints)))
 
     def arm(self) -> str:
-        """Switch the torque on and start following. Return why that is refused, or ''."""
+        """Switch the torque on and start following, slowly at first. Return why not, or ''.
+
+        It refuses if the rig file forbids driving, the commands cannot be trusted, the last command
+        or reading is over 100 ms old, or the arm cannot be switched on. An arm that is armed
+        already is left as it is.
+        """
         refusal = self._limits.forbidden() or self._hindrance()
         if not refusal and not self._may_write:
             refusal = "the rig file did not say 'drive: true' when the arm was connected"
@@ -92,7 +107,10 @@ class Follower(ABC):
         return ""
 
     def disarm(self, reason: str, by_operator: bool = False) -> None:
-        """Disarm the follower. The next step brings the arm to rest."""
+        """Stop following commands, note the reason, and count it. Do nothing if not armed.
+
+        Nothing is sent to the arm now. The next `step` brings it to rest, with its torque on.
+        """
         if self.armed:
             self.armed, self.reason, self.by_operator = False, reason, by_operator
             self.disarms += 1
@@ -101,7 +119,9 @@ class Follower(ABC):
     def step(self, positions: list[float] | None) -> None:
         """Take in new commands and move the arm one step, or disarm it if it may not go on.
 
-        Call it once a period with the joints' angles, or with None if they could not be read.
+        Call it once a period with the joints' measured angles in degrees, or with None if they
+        could not be read, in which case nothing is sent. A disarmed arm is told once to hold still,
+        unless driving it is forbidden.
         """
         self.listen()
         if self.armed and (hindrance := self._hindrance()):
@@ -120,22 +140,31 @@ class Follower(ABC):
 
     @abstractmethod
     def _degrees(self, values: list[float]) -> list[float]:
-        """Convert a command from the stream's units to degrees within the arm's range."""
+        """Convert a command from the stream's units to degrees, within the arm's range if known."""
 
     @abstractmethod
     def _switch_on(self) -> list[float]:
-        """Make the arm hold its place and return its goals, or raise a `DeviceError`."""
+        """Make the arm hold its place, and return its goals in degrees.
+
+        Raise a `DeviceError` if it cannot.
+        """
 
     @abstractmethod
     def _move(self, goals: list[float], positions: list[float]) -> list[float]:
-        """Send these goals, or more careful ones. Returns those that were sent."""
+        """Send these goals in degrees, or more careful ones, and return those that were sent.
+
+        `positions` are the joints' measured angles.
+        """
 
     @abstractmethod
     def _rest(self, positions: list[float]) -> bool:
-        """Give each joint that is under power its `resting_goal`. False asks for another try."""
+        """Make each powered joint hold still near its measured position, as `resting_goal` says.
+
+        Return True when that is done, or False to be called again at the next step.
+        """
 
     def _is_fresh(self, stamp_ns: int) -> bool:
-        """Tell whether a time lies close enough to now to act on."""
+        """Tell whether a time lies within `FRESH_NS` of now, before or after."""
         return abs(self.now_ns() - stamp_ns) < FRESH_NS
 
     def _hindrance(self) -> str:
@@ -149,7 +178,12 @@ class Follower(ABC):
         return ""
 
     def _advance(self, index: int, position: float, elapsed_s: float) -> float:
-        """Return a joint's next goal towards its target, within the speed and step limits."""
+        """Return a joint's next goal in degrees, moved from its last goal towards its target.
+
+        The goal moves no faster than the speed limit allows in `elapsed_s`, and aims no further
+        than `max_step_deg` from the measured `position`. A joint that has caught up with its target
+        is also freed from the slow approach speed.
+        """
         goal, target, limits = self._goals[index], self._targets[index], self._limits
         if abs(target - goal) <= CAUGHT_UP_DEG:
             self._approaching.discard(index)
@@ -161,7 +195,7 @@ class Follower(ABC):
 
 
 def resting_goal(goal_deg: float, position_deg: float) -> float:
-    """Return the goal that brings a joint to rest.
+    """Return the goal that stops a joint: the present one if within `SAG_DEG`, else its position.
 
     A goal that followed the position would let a loaded arm sink, so one that holds is kept.
     """

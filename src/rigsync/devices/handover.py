@@ -44,6 +44,13 @@ class Handover(Device[Options]):
         """Do nothing, since a handover has no hardware to open."""
 
     def read(self) -> list[Sample]:
+        """Return as samples the new commands of whoever has control, the policy or the person.
+
+        They keep their stamps, and a policy's carry its checkpoint in their frame. Incomplete
+        commands are left out. If the source in control changes its publisher or cannot be trusted,
+        or a policy in control is silent for `LAPSE_NS`, nobody has control and nothing is passed on
+        until `switch` is called.
+        """
         time.sleep(_POLL_S)
         offers, veto = self.inputs[self._policy]()
         offers = list(filter(self._is_whole, offers))
@@ -68,13 +75,21 @@ class Handover(Device[Options]):
         return self._passed(named) if self._control is Control.POLICY else []
 
     def switch(self, to_policy: bool) -> str:
-        """Give control to the policy or to the person. Return why that is refused, or ''."""
+        """Give control to the policy or to the person. Return why that is refused, or ''.
+
+        The policy is refused unless it has sent a valid command in the last 100 ms. The person is
+        never refused.
+        """
         if to_policy and (refusal := self._silence(FRESH_NS)):
             return refusal
         self._control, self._warning = Control.POLICY if to_policy else Control.PERSON, ""
         return ""
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return who has `control`, the policy's `checkpoint`, and a `warning` if control was lost.
+
+        The checkpoint is None while the policy is silent, and the warning is otherwise ''.
+        """
         checkpoint = self._offer.frame if self._offer and not self._silence(LAPSE_NS) else None
         return {"control": self._control, "checkpoint": checkpoint, "warning": self._warning}
 
@@ -84,7 +99,7 @@ class Handover(Device[Options]):
         self._control = Control.NOBODY
 
     def _silence(self, limit_ns: int) -> str:
-        """Say that the policy has sent no command within this time, or return nothing."""
+        """Return a message if the policy has no valid command under `limit_ns` old, else ''."""
         if self._offer and abs(time.time_ns() - self._offer.stamp_ns) < limit_ns:
             return ""
         return f"'{self._policy}' has no valid command under {limit_ns // 10**6} ms old"
@@ -94,7 +109,11 @@ class Handover(Device[Options]):
         return all(math.isfinite(command.positions.get(j, math.nan)) for j in self.stream.joints)
 
     def _passed(self, commands: list[HeardJoints]) -> list[Sample]:
-        """Turn commands into samples of this stream, without any that come out of order."""
+        """Turn commands into samples of this stream, and remember the last stamp passed on.
+
+        A command that is no newer than that stamp is left out, unless it is older by `LAPSE_NS` or
+        more, as after the clock was set back.
+        """
         samples: list[Sample] = []
         for stamp_ns, positions, frame, _ in commands:
             # Just after a switch, a command may be older than the other's last.

@@ -16,7 +16,11 @@ class HostClock:
         self._epoch_ns = _epoch_ns()
 
     def now(self) -> tuple[int, int]:
-        """Return the rig time, and the rig time at which the monotonic clock was zero."""
+        """Return the wall time in ns, and the wall time at which the monotonic clock was zero.
+
+        If the wall clock has been stepped since the last call, also add one to `steps`, and keep
+        the step's size in `last_step_ns`.
+        """
         before_ns, now_ns, after_ns = _bracket()
         # Being preempted between the readings widens this range, and so never looks like a step.
         if not before_ns - STEP_NS <= now_ns - self._epoch_ns <= after_ns + STEP_NS:
@@ -27,7 +31,7 @@ class HostClock:
 
 
 def _bracket() -> tuple[int, int, int]:
-    """Read the wall clock between two readings of the monotonic clock."""
+    """Return three readings in ns: the monotonic clock, the wall clock, and the monotonic again."""
     return time.monotonic_ns(), time.time_ns(), time.monotonic_ns()
 
 

@@ -12,9 +12,10 @@ BUS_DEPTH = 2
 
 
 def keep_torque(config: Any, given: Mapping[str, Any]) -> bool:
-    """Tell a robot's configuration, at every level, to leave the torque on when it disconnects.
+    """Change a LeRobot configuration in place, so that torque stays on when it disconnects.
 
-    A value that the rig file gives stands. Returns whether each arm of the robot has the option.
+    Nested configurations are changed too, except where `given`, the rig file's settings, sets the
+    option itself. Return whether each arm of the robot has the option at all, whatever its value.
     """
     values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     if TORQUE_OPTION in values and TORQUE_OPTION not in given:
@@ -44,7 +45,7 @@ class ReplyWatch:
         self._before = [dict(bus._last_known_states) for bus in self._buses]
 
     def silent_motors(self) -> list[str]:
-        """Return the motors that have not answered since `mark`."""
+        """Return the motors that have not answered since `mark`, each as "motor on port"."""
         return [
             f"{motor} on {bus.port}"
             for bus, before in zip(self._buses, self._before, strict=True)
@@ -54,7 +55,11 @@ class ReplyWatch:
 
 
 def _caching_buses(owner: Any, depth: int) -> list[Any]:
-    """Find the motor buses in a LeRobot object that hide a lost reply behind the last state."""
+    """Find the motor buses in a LeRobot object that hide a lost reply behind the last state.
+
+    They are known by their `_last_known_states`, and are looked for in `owner` itself and up to
+    `depth` attributes down.
+    """
     if hasattr(owner, "_last_known_states"):
         return [owner]
     parts = getattr(owner, "__dict__", {}).values() if depth else ()

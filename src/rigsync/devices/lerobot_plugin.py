@@ -38,6 +38,7 @@ class LeRobotOptions(ArmOptions):
 
     @property
     def address(self) -> str | None:
+        """Return the `port` in the plug-in's configuration, or None if it has none."""
         return str(self.config["port"]) if "port" in self.config else None
 
 
@@ -49,6 +50,11 @@ class LeRobotDevice(Arm[LeRobotOptions]):
     _plugin: Any = None
 
     def __init__(self, rig_file: RigFile, options: dict[str, LeRobotOptions]) -> None:
+        """Check the rig file, and make a follower if the arm follows commands. Nothing is opened.
+
+        A robot is marked to reconnect only when an operator asks, since connecting may drop its
+        torque.
+        """
         super().__init__(rig_file, options)
         self._keys: list[str] = []
         self._replies = ReplyWatch(None)
@@ -59,6 +65,12 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             self.follower = _PluginFollower(self._limits, scales, self._send)
 
     def open(self) -> None:
+        """Build the LeRobot plug-in and connect it, which may switch a robot's torque off and on.
+
+        It never calibrates. Raise a `DeviceError` if the plug-in fails, lacks a joint or is not
+        calibrated, and a `UsageError` if LeRobot is missing or the robot may drop its torque
+        unasked.
+        """
         with self._wording():
             self._plugin = plugin = self._make()
             if self.stream.is_image:
@@ -73,6 +85,14 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         self._begin()
 
     def read(self) -> list[Sample]:
+        """Return the next camera frame or reading of the joints, and step any follower.
+
+        A camera blocks until its next frame. For joints the result is empty if no reading is due
+        within `MAX_BLOCK_S`, or if the reading failed, which counts as lost.
+
+        Raise a `DeviceError` if a camera or a command fails, or no reading has worked for half a
+        second.
+        """
         if self.stream.is_image:
             return self._read_image()
         if not self._await_turn():
@@ -91,6 +111,10 @@ class LeRobotDevice(Arm[LeRobotOptions]):
         return [Measurement(self.name, stamp_ns, values)]
 
     def close(self) -> None:
+        """Disarm any follower, try to bring it to rest, and disconnect the plug-in.
+
+        Errors of disconnecting are ignored.
+        """
         if self.follower and self.follower.armed:
             self.follower.disarm("the arm was disconnected")
             with contextlib.suppress(DeviceError):
@@ -105,7 +129,10 @@ class LeRobotDevice(Arm[LeRobotOptions]):
             return Probe(f"LeRobot's {type(self._make()).__name__}")
 
     def _check_stream(self) -> None:
-        """Refuse a rig file with no plug-in, with cameras in it, or with unknown units."""
+        """Raise a `UsageError` if `config` names no plug-in type, or lists cameras.
+
+        An arm that follows commands is also refused if its speed cannot be limited in its units.
+        """
         config, error = self.settings.config, self.rig_error
         if "type" not in config:
             raise error("driver.config", "it names no plug-in", "Add 'type', such as so101_leader.")
@@ -197,7 +224,10 @@ class LeRobotDevice(Arm[LeRobotOptions]):
 
     @contextlib.contextmanager
     def _wording(self) -> Iterator[None]:
-        """Turn any error of a LeRobot plug-in into a `DeviceError`."""
+        """Turn any error in the block into a `DeviceError` that names the plug-in.
+
+        rigsync's own errors pass unchanged.
+        """
         try:
             yield
         except RigsyncError:
@@ -218,23 +248,39 @@ class _PluginFollower(Follower):
         self._positions: list[float] = []
 
     def follow(self, values: list[float] | None) -> None:
-        """Take one control step, with the joints' values or with None if they could not be read."""
+        """Take one control step, given the joints' measured values in the plug-in's units.
+
+        With None, or any value that is not finite, the arm counts as unread and nothing is sent.
+        """
         if is_read := values is not None and all(map(math.isfinite, values)):
             self._positions = self._degrees(values or [])
         self.step(self._positions if is_read else None)
 
     def _degrees(self, values: list[float]) -> list[float]:
-        """Convert positions from the plug-in's units to degrees."""
+        """Convert positions from the plug-in's units to degrees, without clamping them."""
         return [value * scale for value, scale in zip(values, self._deg_per_unit, strict=True)]
 
     def _switch_on(self) -> list[float]:
+        """Return the goals in degrees at which the arm would hold its place. Nothing is sent.
+
+        Each is the joint's last goal if it is still near that, and else its measured position.
+        """
         return list(map(resting_goal, self._goals or self._positions, self._positions))
 
     def _move(self, goals: list[float], positions: list[float]) -> list[float]:
+        """Send these goals in degrees to the robot, in its own units, and return them unchanged.
+
+        No limit is applied here, and `positions` is not used.
+        """
         self._send([goal / scale for goal, scale in zip(goals, self._deg_per_unit, strict=True)])
         return goals
 
     def _rest(self, positions: list[float]) -> bool:
+        """Send goals that hold the arm where it is, and return True.
+
+        Nothing is sent if it has not been armed since it was connected. A failure to send raises a
+        `DeviceError`.
+        """
         if self._goals:
             self._goals = self._move(self._switch_on(), positions)
         return True

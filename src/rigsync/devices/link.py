@@ -34,7 +34,12 @@ class DeviceLink:
         self._last_ns: dict[str, int] = {}
 
     def read(self) -> list[Sample]:
-        """Read samples as `Device.read` does, but return none while the device is away."""
+        """Return the device's next samples, opening it first if it is closed and a try is due.
+
+        A `DeviceError` is not raised: the device is closed, the error is kept for `status`, and the
+        result is empty until the device is back. Samples, backward stamps and reconnections are
+        counted for `status` too.
+        """
         try:
             if not self.is_open:
                 if not self._may_open:
@@ -64,7 +69,10 @@ class DeviceLink:
         return samples
 
     def hold_back(self, cause: str) -> None:
-        """Leave the device closed until `reconnect` is called."""
+        """Keep a closed device from being opened until `reconnect` is called.
+
+        `cause` is reported at once as the device's error, with advice on how to reconnect.
+        """
         self._may_open, self.error = False, DeviceError(cause, ASK_TO_RECONNECT)
         self._tell(str(self.error))
 
@@ -73,7 +81,11 @@ class DeviceLink:
         self._may_open = True
 
     def status(self, stream: str) -> DriverStatus:
-        """Time offline runs from the last sample before a failure."""
+        """Return the driver's report on one stream: its connection, clock, counts and any error.
+
+        It includes the device's own diagnostics. Counts run from the driver's start, and time
+        offline from the last sample before each failure.
+        """
         if self.error:
             self._count_time()
         self._host.now()
@@ -97,7 +109,11 @@ class DeviceLink:
         )
 
     def _fail(self, error: DeviceError) -> None:
-        """Close a failed device, and retry later unless only an operator may reconnect it."""
+        """Close a failed device, keep and report its error, and count the disconnection.
+
+        It is opened again after `RETRY_S`, unless only an operator may reconnect it. An error that
+        repeats on those retries is reported once.
+        """
         self.device.close()
         self._disconnects += self._has_worked and not self.error
         self.is_open = False
@@ -109,7 +125,7 @@ class DeviceLink:
         self.error, self._retry_s = error, time.monotonic() + RETRY_S
 
     def _count_time(self) -> None:
-        """Add to the time offline, if the device has failed after working."""
+        """Add the time since the last call to the time offline, if a working device failed."""
         now_s = time.monotonic()
         if self.error and self._has_worked:
             self._offline_s += now_s - self._counted_s

@@ -41,6 +41,11 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         self._due_s = 0.0
 
     def open(self) -> None:
+        """Open the camera or URL, or start the video file from its beginning.
+
+        It also limits OpenCV to one thread in this process. Raise a `DeviceError` if the source
+        cannot be opened.
+        """
         cv2.setNumThreads(1)  # Worker threads spin between frames, which wastes CPU.
         self._is_file, self._has_ended = bool(self._path and self._path.is_file()), False
         self._start()
@@ -50,6 +55,14 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         self._capture.release()
 
     def read(self) -> list[Sample]:
+        """Return the next frame, stamped when it was grabbed. A camera blocks until it has one.
+
+        A file is played at the stream's `rate_hz`, so the result is empty while no frame is due. At
+        its end it starts again with `loop`, and otherwise stays empty.
+
+        Raise a `DeviceError` if no image comes, or its size is not the rig file's or the
+        calibration's.
+        """
         if self._is_file:
             wait_s = float("inf") if self._has_ended else self._due_s - time.monotonic()
             time.sleep(min(max(wait_s, 0), MAX_BLOCK_S))
@@ -76,10 +89,13 @@ class OpenCvCamera(CameraDevice[OpenCvOptions]):
         return [colour_frame(self.name, stamp_ns, bgr, self.settings.encoding, lens)]
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return a `warning` if the video file has ended, and otherwise nothing."""
         return {"warning": "the file has ended; 'loop: true' repeats it"} if self._has_ended else {}
 
     def _start(self) -> None:
         """Open the camera, file or URL, and ask a camera for the size and rate of the rig file.
+
+        A URL also turns OpenCV's logging off for the whole process, since it would show a password.
 
         Raise a `DeviceError` if it cannot be opened.
         """

@@ -49,6 +49,7 @@ class RealSenseOptions(Options):
 
     @property
     def address(self) -> str:
+        """Return the serial number, by which colour and depth streams share one camera."""
         return self.serial
 
 
@@ -92,6 +93,11 @@ class RealSense(CameraDevice[RealSenseOptions]):
         self._model = ""
 
     def open(self) -> None:
+        """Find the camera by its serial number, set each stream's mode and controls, and start it.
+
+        Raise a `DeviceError` if it is absent or busy, or lacks a mode or a control, and a
+        `UsageError` if pyrealsense2 is missing.
+        """
         rs, serial = sdk(), self.settings.serial
         try:
             self._context = rs.context()
@@ -117,6 +123,7 @@ class RealSense(CameraDevice[RealSenseOptions]):
         self.begin()
 
     def close(self) -> None:
+        """Stop and close the camera's sensors, ignoring errors, and drop any queued frames."""
         while self._sensors:
             sensor = self._sensors.pop()
             for step in sensor.stop, sensor.close:
@@ -125,6 +132,11 @@ class RealSense(CameraDevice[RealSenseOptions]):
         self._arrivals = queue.SimpleQueue()
 
     def read(self) -> list[Sample]:
+        """Return the next colour or depth frame, or nothing if none comes within `MAX_BLOCK_S`.
+
+        Depth is in 16-bit millimetres, with 0 where it is too far for that. If a stream has been
+        silent for some seconds, close the camera, reset its hardware, and raise a `DeviceError`.
+        """
         try:
             frame, *arrival = self._arrivals.get(timeout=MAX_BLOCK_S)
         except queue.Empty:
@@ -143,17 +155,25 @@ class RealSense(CameraDevice[RealSenseOptions]):
         return [CameraFrame(name, stamp_ns, data, "16UC1", pixels.shape[1], pixels.shape[0], lens)]
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return `stamped_at`: mid_exposure, readout, arrival, or '' before the first frame.
+
+        A depth stream also has `depth_scale_m`, and stamps on arrival add a `warning`.
+        """
         values: dict[str, object] = {"stamped_at": self._stamped_at.get(stream, "")}
         if self.streams[stream].kind is Kind.DEPTH:
             values["depth_scale_m"] = f"{self._depth_scale_m:g}"
         return values | ({"warning": _NO_METADATA} if values["stamped_at"] == "arrival" else {})
 
     def probe(self) -> Probe:
+        """Start and stop the camera as a trial, and return its model and serial number."""
         serial = super().probe().found
         return Probe(f"{self._model} {serial}")
 
     def _choose(self, name: str, sensors: list[Any]) -> tuple[int, Any]:
         """Return the sensor's index and the stream profile with a stream's size and rate.
+
+        It also keeps what `read` needs for the stream `name`: its intrinsics, from its calibration
+        file or else the factory's, and its depth scale.
 
         Raise a `DeviceError` if the camera has no such mode.
         """
@@ -192,7 +212,9 @@ class RealSense(CameraDevice[RealSenseOptions]):
             raise
 
     def _set_controls(self, name: str, sensor: Any) -> None:
-        """Set a sensor's exposure and other controls as the rig file gives them.
+        """Set the exposure, gain and white balance that the rig file gives for the stream `name`.
+
+        Each one that is given turns its automatic mode off, and the others are left alone.
 
         Raise a `DeviceError` if the sensor lacks a control, or a value is out of range.
         """
@@ -227,7 +249,12 @@ class RealSense(CameraDevice[RealSenseOptions]):
         sensor.start(lambda frame: arrivals.put((frame, *host.now())))
 
     def _stamp(self, name: str, frame: Any, arrival_ns: int, epoch_ns: int) -> int:
-        """Return a frame's stamp: mid-exposure if that is known, else readout, else arrival."""
+        """Return a frame's stamp: mid-exposure if that is known, else readout, else arrival.
+
+        The stamp is in ns on the host's wall clock. The frame also feeds the fit of the camera's
+        clock to that one, and updates `stamp_source`. `epoch_ns` is the wall time at which the
+        monotonic clock was zero.
+        """
         keys = sdk().frame_metadata_value
         readout_us, middle_us = (
             frame.get_frame_metadata(key) if frame.supports_frame_metadata(key) else None

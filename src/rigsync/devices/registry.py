@@ -14,9 +14,12 @@ DRIVERS = Plugins[type[Device[Any]]]("rigsync.drivers")
 
 
 def make_devices(rig_file: RigFile) -> dict[str, Device[Any]]:
-    """Make every device of a rig, unopened, by the name of its first stream.
+    """Make every device of a rig, on any host, unopened, by the name of its first stream.
 
-    Raise a `UsageError` for an unknown or unsuitable driver.
+    Streams with the same driver, host and address share one device, and those with no driver have
+    none. `${NAME}` in an option is taken from the environment.
+
+    Raise a `UsageError` for an unknown or unsuitable driver, a wrong option or an unset variable.
     """
     groups: dict[tuple[type[Device[Any]], str], dict[str, Options]] = {}
     for name, stream in rig_file.rig.streams.items():

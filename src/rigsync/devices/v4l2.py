@@ -53,6 +53,7 @@ class V4l2Options(Options):
 
     @property
     def address(self) -> str:
+        """Return the path of the video device, as the rig file gives it."""
         return str(self.device)
 
 
@@ -63,6 +64,11 @@ class V4l2Camera(CameraDevice[V4l2Options]):
     _host_stamps = 0
 
     def open(self) -> None:
+        """Open the video device, set its format, rate and controls, and start streaming.
+
+        Raise a `DeviceError` if it is missing or busy, lacks what the rig file asks for, or finds
+        no USB bandwidth.
+        """
         try:
             self._file = file = v.VideoFile(self.settings.device)
             self._identify(file)
@@ -82,6 +88,11 @@ class V4l2Camera(CameraDevice[V4l2Options]):
             file.close()
 
     def read(self) -> list[Sample]:
+        """Return the next frame undecoded, or nothing if none comes within `MAX_BLOCK_S`.
+
+        A damaged frame is left out, and counts as lost, as do skipped sequence numbers. Raise a
+        `DeviceError` if the camera has failed, or has been silent for some seconds.
+        """
         assert self._file is not None
         try:
             if not self._file.wait(MAX_BLOCK_S):
@@ -101,9 +112,18 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return [frame] if frame else []
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return `hardware_stamps` (on, off or unknown) and the count of `host_stamps`.
+
+        Those are the frames that were stamped when read, because their own stamps were not
+        plausible.
+        """
         return {"hardware_stamps": self._hardware_stamps, "host_stamps": self._host_stamps}
 
     def probe(self) -> Probe:
+        """Start and stop the camera, and return its name, path and state of hardware stamps.
+
+        There is a warning if the path is like /dev/video0, whose number may change at a restart.
+        """
         path = super().probe().found
         description = f"{self._card} on {path}, hardware stamps {self._hardware_stamps}"
         if re.fullmatch(r"/dev/video\d+", path):
@@ -112,9 +132,9 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return Probe(description)
 
     def _identify(self, file: v.VideoFile) -> None:
-        """Make sure that the device gives images, and find out where its stamps come from.
+        """Note the camera's name, and set `stamp_source` by whether hardware stamps are on.
 
-        Raise a `DeviceError` if it gives none.
+        Raise a `DeviceError` if the device gives no images.
         """
         capability = file.call(v.VIDIOC_QUERYCAP, v.Capability())
         self._card = capability.card.decode(errors="replace")
@@ -130,7 +150,10 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         self.stamp_source = StampSource.DEVICE if is_on else StampSource.KERNEL
 
     def _set_format(self, file: v.VideoFile) -> None:
-        """Set the pixel format and size, and refuse any other that the camera offers."""
+        """Set the rig file's pixel format and size, and load the lens calibration for that size.
+
+        Raise a `DeviceError` if the camera answers with another format or size.
+        """
         name, width, height = self.settings.format, self.settings.width, self.settings.height
         pix = file.call(v.VIDIOC_S_FMT, v.capture_format(name, width, height)).fmt.pix
         # A driver never refuses: it answers with the nearest that it has.
@@ -142,7 +165,10 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         self._lens = self.lens(self.name, width, height)
 
     def _set_rate(self, file: v.VideoFile) -> None:
-        """Set the frame rate, and refuse another that the camera offers in its place."""
+        """Set the rig file's frame rate, and raise a `DeviceError` if the camera picks another.
+
+        A device whose rate cannot be set, such as a capture card, is accepted unchecked.
+        """
         rate_hz = self.rates_hz[self.name]
         parm = v.StreamParm(v.V4L2_BUF_TYPE_VIDEO_CAPTURE)
         period = parm.parm.capture.timeperframe
@@ -168,7 +194,9 @@ class V4l2Camera(CameraDevice[V4l2Options]):
         return maps
 
     def _set_controls(self, file: v.VideoFile) -> None:
-        """Fix the frame rate, and set the controls that the rig file gives, such as exposure.
+        """Set the rig file's controls, such as exposure, and turn their automatic modes off.
+
+        Where it can, it also keeps the camera from lowering its frame rate in dim light.
 
         Raise a `DeviceError` if the camera lacks a control, or a value is out of range.
         """
@@ -193,7 +221,11 @@ class V4l2Camera(CameraDevice[V4l2Options]):
                 raise DeviceError(cause, "Remove it from the rig file.") from None
 
     def _stamp(self, buffer: v.Buffer) -> int:
-        """Return a buffer's capture time on the rig's clock, or now if that is not plausible."""
+        """Return a buffer's capture time in ns on the wall clock, or now if that is not plausible.
+
+        Falling back to now is counted, and sets `stamp_source` to the host until the camera is
+        opened again.
+        """
         now_ns, epoch_ns = self.host.now()
         stamp_ns: int = buffer.timestamp.tv_sec * 10**9 + buffer.timestamp.tv_usec * 1000
         if buffer.flags & v.V4L2_BUF_FLAG_TIMESTAMP_MASK == v.V4L2_BUF_FLAG_TIMESTAMP_MONOTONIC:

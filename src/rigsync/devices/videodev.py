@@ -150,7 +150,7 @@ class VideoFile:
         return argument
 
     def map(self, buffer: Buffer) -> mmap.mmap:
-        """Map a capture buffer into memory until the file is closed, and return it."""
+        """Map a capture buffer into memory, and return the mapping, which lasts until `close`."""
         self._maps.append(mmap.mmap(self._descriptor, buffer.length, offset=buffer.m.offset))
         return self._maps[-1]
 

@@ -38,6 +38,7 @@ class ServoOptions(ArmOptions):
 
     @property
     def address(self) -> str:
+        """Return the path of the arm's serial port."""
         return self.port
 
 
@@ -57,6 +58,11 @@ class ServoArm(Arm[ServoOptions]):
             self.follower = ServoFollower(self._limits, self._bus, self._verify)
 
     def open(self) -> None:
+        """Open the serial port, check the servos against the calibration, and start disarmed.
+
+        Nothing is written to the servos. Raise a `DeviceError` if they do not answer, do not match,
+        or are not fit to be driven when they are to be.
+        """
         self._connect()
         if self.follower:
             self.follower.joints = self._joints
@@ -66,6 +72,13 @@ class ServoArm(Arm[ServoOptions]):
         self._begin()
 
     def read(self) -> list[Sample]:
+        """Return the next reading of the joints in the stream's units, and step any follower.
+
+        The result is empty if no reading is due within `MAX_BLOCK_S`, or if the servos did not
+        answer, which counts as lost. A leader's angles are kept free of leaps by whole turns.
+
+        Raise a `DeviceError` if the port fails, or a servo has been silent for half a second.
+        """
         if not self._await_turn():
             return []
         state = self._bus.read(self._ids, *self._polled)
@@ -95,6 +108,7 @@ class ServoArm(Arm[ServoOptions]):
         self._bus.close()
 
     def diagnostics(self, stream: str) -> dict[str, object]:
+        """Return any follower's state, the `calibration` used, and faults as a `warning`."""
         calibration, warning = (
             self.settings.calibration or "the rig file",
             "; ".join(self._faults()),
@@ -102,6 +116,11 @@ class ServoArm(Arm[ServoOptions]):
         return super().diagnostics(stream) | {"calibration": calibration, "warning": warning}
 
     def probe(self) -> Probe:
+        """Check the servos against the calibration without writing to them, and close the port.
+
+        Return how many there are, with a warning for each fault that one reports. Raise a
+        `DeviceError` as `open` does.
+        """
         try:
             self._connect()
         finally:
@@ -116,7 +135,7 @@ class ServoArm(Arm[ServoOptions]):
         return [joint.servo.id for joint in self._joints]
 
     def _unwrapped(self, counts: list[int]) -> list[float]:
-        """Return the counts without leaps by whole turns.
+        """Shift each encoder count by whole turns to lie nearest the last, and remember the result.
 
         A servo counts its turns from where it was switched on, or not at all.
         """
@@ -136,9 +155,11 @@ class ServoArm(Arm[ServoOptions]):
         settings.verify(self._bus, self._joints, self.settings.expect)
 
     def _connect(self) -> None:
-        """Open the bus and match the calibration's joints to the servos, without writing to them.
+        """Open the bus, load the calibration and match its joints to the servos, writing nothing.
 
-        Raise a `DeviceError` if a joint is missing, an id is shared, or a model is unknown.
+        Raise a `DeviceError` if a joint is missing, an id is shared, a model is unknown, or the
+        servos hold another calibration than the file. With `drive`, their settings must be safe to
+        drive with too.
         """
         bus, own = self._bus, self.settings
         bus.open(own.baud or USUAL_BAUDS[0])
@@ -172,7 +193,10 @@ class ServoArm(Arm[ServoOptions]):
             self._verify()
 
     def _find_baud(self) -> None:
-        """Find the baud rate at which the servos answer, and refuse one that is too slow."""
+        """Leave the bus open at the given `baud`, or else a usual rate at which servos answer.
+
+        Raise a `DeviceError` if none answers, or the bus is too slow for the stream's `rate_hz`.
+        """
         bus, baud = self._bus, self.settings.baud
         bauds = [baud] if baud else USUAL_BAUDS
         for tried_baud in bauds:
@@ -194,7 +218,8 @@ class ServoArm(Arm[ServoOptions]):
     def _mirrors(self, unit: str) -> bool:
         """Tell whether a joint in this unit is to be mirrored when its calibration says so.
 
-        LeRobot mirrors no angle, nor a servo that has a drive mode of its own.
+        One that is listed under `servos` in the rig file always is. With a calibration file it is
+        as in LeRobot, which mirrors no angle, nor a servo that has a drive mode of its own.
         """
         is_range = unit.startswith("range")
         return bool(self.settings.servos) or (is_range and "drive_mode" not in self._bus.registers)
@@ -204,7 +229,7 @@ class ServoArm(Arm[ServoOptions]):
         return list(zip(self._joints, self._bus.insist(self._ids, register)[0], strict=True))
 
     def _check_stream(self) -> None:
-        """Refuse a rig file whose space, units or calibration do not suit servos."""
+        """Raise a `UsageError` for a space, unit, calibration or `expect` unfit for servos."""
         stream, own, error = self.stream, self.settings, self.rig_error
         if stream.space not in (None, Space.JOINT_POSITION):
             raise error("space", "a leader gives positions", "Use 'joint_position'.")

@@ -103,7 +103,11 @@ class Bus(ABC):
             self._held.close()
 
     def read(self, ids: Sequence[int], *names: str) -> list[list[int]] | None:
-        """Read each register's value in each servo. Return None if three tries fail."""
+        """Read the named registers of these servos, as one list per register in `ids` order.
+
+        Return None if in each of three tries some servo did not reply. Faults that the servos
+        report are noted in `faults`. Raise a `DeviceError` if the port itself fails.
+        """
         (start, size), transfer_ms = self._span(names), self.transfer_ms(len(ids), *names)
         # A reply that is well past its usual time is lost, and waiting longer would disarm the arm.
         patience_ms = min(2 * self._usual_ms + 3, LONGEST_WAIT_MS)
@@ -123,7 +127,10 @@ class Bus(ABC):
         return None
 
     def insist(self, ids: Sequence[int], *names: str) -> list[list[int]]:
-        """Read as `read` does, but raise an error that names the servos that are silent."""
+        """Read the named registers of these servos, as one list per register in `ids` order.
+
+        Where `read` would return None, raise a `DeviceError` that names the silent servos.
+        """
         if values := self.read(ids, *names):
             return values
         silent = [id_ for id_ in ids if not self.read([id_], *names)] or ids
@@ -131,12 +138,12 @@ class Bus(ABC):
         raise DeviceError(cause, "Check the cable that leads to it, its power and its id.")
 
     def transfer_ms(self, servos: int, *names: str) -> float:
-        """Return how long the bytes of one `read` are on the wire."""
+        """Return the ms on the wire of one `read` of the named registers from this many servos."""
         size_bytes = FRAME_BYTES + servos * (FRAME_BYTES + self._span(names)[1])
         return 1e4 * size_bytes / self.baud
 
     def write(self, name: str, values: Mapping[int, int]) -> None:
-        """Write a register of several servos in one broadcast, which none confirms."""
+        """Write the register `name`, with `values` by servo id, in one unconfirmed broadcast."""
         register = self.registers[name]
         data = [byte for id_, value in values.items() for byte in (id_, *register.encode(value))]
         with self._wording():
@@ -149,7 +156,11 @@ class Bus(ABC):
         return start, max(register.address + register.size for register in wanted) - start
 
     def _ask(self, ids: Sequence[int], start: int, size: int, wait_ms: float) -> dict[int, bytes]:
-        """Read a block of registers from the servos, by id. Return nothing unless all reply."""
+        """Request `size` bytes from address `start` of each servo, once, and return them by id.
+
+        The result is empty unless all reply within `wait_ms`. Unread input is thrown away first,
+        and the request's time and the servos' faults are kept in `asked_ns` and `faults`.
+        """
         blocks: dict[int, bytes] = {}
         with self._wording():
             # Up to 4.0.4, dynamixel-sdk leaves a late reply there, and takes it for the next.
@@ -212,15 +223,18 @@ class FeetechBus(Bus):
     _FAULTS = {1: "voltage", 2: "angle sensor", 4: "heat", 8: "current", 32: "overload"}
 
     def _packet_handler(self, sdk: Any) -> Any:
+        """Return the STS protocol handler. Raise a `DeviceError` unless the SDK is Feetech's."""
         if not hasattr(sdk, "sms_sts"):
             cause = "The installed scservo_sdk is not Feetech's own, but the one that LeRobot uses"
             raise DeviceError(cause, "Give rigsync an environment of its own.")
         return sdk.sms_sts(self._port)
 
     def _request(self, address: int, size: int, ids: list[int]) -> None:
+        """Ask these servos for `size` bytes at `address`, without waiting for the replies."""
         self._packets.syncReadTx(address, size, ids, len(ids))
 
     def _reply(self) -> Reply | None:
+        """Receive one servo's id, faults and data. Return None on a timeout or a bad packet."""
         packet, failure = self._packets.rxPacket()
         if failure:
             return None
@@ -228,6 +242,7 @@ class FeetechBus(Bus):
         return Reply(packet[2], fault, bytes(packet[5 : packet[3] + 3]))
 
     def _broadcast(self, address: int, size: int, data: list[int]) -> None:
+        """Send a sync write to `address`. `data` has each servo's id, then its `size` bytes."""
         self._packets.syncWriteTxOnly(address, size, data, len(data))
 
 
@@ -257,12 +272,18 @@ class DynamixelBus(Bus):
     tool = "Dynamixel Wizard"
 
     def _packet_handler(self, sdk: Any) -> Any:
+        """Return the SDK's handler for Dynamixel protocol 2.0."""
         return sdk.PacketHandler(2.0)
 
     def _request(self, address: int, size: int, ids: list[int]) -> None:
+        """Ask these servos for `size` bytes at `address`, without waiting for the replies."""
         self._packets.syncReadTx(self._port, address, size, ids, len(ids), False)
 
     def _reply(self) -> Reply | None:
+        """Receive one servo's id, hardware fault and data.
+
+        Return None for a timeout, a damaged packet, or a request that the servo rejected.
+        """
         packet, failure = self._packets.rxPacket(self._port, False)
         if failure or packet[8] & 0x7F:
             return None
@@ -270,4 +291,5 @@ class DynamixelBus(Bus):
         return Reply(packet[4], fault, bytes(packet[9 : length + 5]))
 
     def _broadcast(self, address: int, size: int, data: list[int]) -> None:
+        """Send a sync write to `address`. `data` has each servo's id, then its `size` bytes."""
         self._packets.syncWriteTxOnly(self._port, address, size, data, len(data))

@@ -69,7 +69,10 @@ class Joint:
     mirrored: bool
 
     def value(self, counts: float) -> float:
-        """Convert encoder counts to the joint's unit. A share of the range is clamped."""
+        """Convert encoder counts to the joint's unit.
+
+        Degrees and radians are not clamped. A unit that is a share of the calibrated range is.
+        """
         if self.unit in _COUNTS_PER_UNIT:
             return (counts - self._zero) / self._counts_per_unit
         (first, last), servo = self._ends, self.servo
@@ -77,7 +80,7 @@ class Joint:
         return first + share * (last - first)
 
     def counts(self, value: float) -> float:
-        """Convert a value in the joint's unit to encoder counts, within the calibrated range."""
+        """Convert a value in the joint's unit to encoder counts, clamped to its range."""
         servo = self.servo
         if self.unit in _COUNTS_PER_UNIT:
             return servo.within(self._zero + value * self._counts_per_unit)
@@ -115,9 +118,9 @@ def calibration_path(name: str) -> Path:
 
 
 def read_calibration(path: Path) -> dict[str, Servo]:
-    """Read a calibration file of LeRobot's, by joint name.
+    """Read a calibration file of LeRobot's, and return each servo's entry by joint name.
 
-    Raise a `DeviceError` if it is no such file.
+    Raise a `DeviceError` if the file is missing, unreadable or not such a calibration.
     """
     try:
         return TypeAdapter(dict[str, Servo]).validate_json(read_text(path))

@@ -23,7 +23,11 @@ class ServoFollower(Follower):
         self._entering: set[int] = set()  # ids of the servos that creep into their range
 
     def follow(self, counts: list[int] | None) -> None:
-        """Take one control step, with the joints' counts or with None if they could not be read."""
+        """Take one control step, given the joints' encoder counts, or None if they were not read.
+
+        While armed, it first reads every servo's torque switch, and disarms if one is off. If that
+        reading fails, nothing is sent in this step.
+        """
         if counts and self.armed:
             owners = {id_: joint.name for joint in self.joints for id_ in joint.servo.ids}
             if torques := self._bus.read(list(owners), "torque"):
@@ -35,12 +39,16 @@ class ServoFollower(Follower):
         self.step([count / COUNTS_PER_DEG for count in counts] if counts else None)
 
     def _degrees(self, values: list[float]) -> list[float]:
+        """Convert a command to degrees from encoder count zero, clamped to each joint's range."""
         return [j.counts(v) / COUNTS_PER_DEG for j, v in zip(self.joints, values, strict=True)]
 
     def _switch_on(self) -> list[float]:
         """Switch the torque on so that the arm holds still, and return the goals in degrees.
 
-        Raise a `DeviceError` if a joint is outside its range or reports a fault.
+        A joint that is a little outside its range creeps into it at the approach speed.
+
+        Raise a `DeviceError` if the servos' settings are unsafe, a joint is over `MAX_OUTSIDE_DEG`
+        outside its range or has switched itself off for a fault, or a write is not confirmed.
         """
         self._verify()
         goals, self._entering = {}, set()
@@ -66,7 +74,12 @@ class ServoFollower(Follower):
         return [goal / COUNTS_PER_DEG for goal in goals.values()]
 
     def _move(self, goals: list[float], positions: list[float]) -> list[float]:
-        """Send these goals in degrees, kept within each joint's range, and return what was sent."""
+        """Send these goals in degrees, kept within each joint's range, and return what was sent.
+
+        A joint that is still creeping into its range ignores its goal, and is sent the nearest
+        point in range to its measured position. Once it is nearly there, its servo's speed limit is
+        lifted.
+        """
         counts = {}
         for joint, goal, position in zip(self.joints, goals, positions, strict=True):
             id_ = joint.servo.id
@@ -80,7 +93,11 @@ class ServoFollower(Follower):
         return [goal / COUNTS_PER_DEG for goal in counts.values()]
 
     def _rest(self, positions: list[float]) -> bool:
-        """Make each powered joint hold where it now is, and tell whether the bus took that."""
+        """Make each powered joint hold where it now is, and return False if the bus failed.
+
+        Positions are read anew, so `positions` is not used. A joint keeps its goal if it is within
+        `SAG_DEG` of it, or is further than that outside its range.
+        """
         try:
             goals = {
                 joint.servo.id: round(joint.servo.within(position))
@@ -95,13 +112,16 @@ class ServoFollower(Follower):
         return True
 
     def _state(self) -> list[tuple[Joint, int, int, int]]:
-        """Read each joint's torque switch, goal and position, and return them with the joint."""
+        """Read and return (joint, torque switch, goal, position) for each joint, in encoder counts.
+
+        Raise a `DeviceError` if a servo is silent.
+        """
         ids = [joint.servo.id for joint in self.joints]
         torques, goals, positions = self._bus.insist(ids, "torque", "goal", "position")
         return list(zip(self.joints, torques, goals, positions, strict=True))
 
     def _set(self, register: str, values: Mapping[int, int]) -> None:
-        """Write a register of the joints' servos, and read it back from every motor.
+        """Write a register, with `values` by servo id, and read it back from each joint's motors.
 
         Raise a `DeviceError` if a motor does not confirm its value.
         """
@@ -120,5 +140,5 @@ def _outside_deg(joint: Joint, counts: float) -> float:
 
 
 def _resting(goal: int, position: int) -> int:
-    """Return the goal at which a disarmed joint is to rest, with all in encoder counts."""
+    """Return `goal` if the joint is within `SAG_DEG` of it, else `position`, in encoder counts."""
     return round(resting_goal(goal / COUNTS_PER_DEG, position / COUNTS_PER_DEG) * COUNTS_PER_DEG)

@@ -30,7 +30,12 @@ class Need(NamedTuple):
 
 
 def verify(bus: Bus, joints: Sequence[Joint], expected: Mapping[str, Mapping[str, int]]) -> None:
-    """Raise a `DeviceError` with the fix. What the rig file has `expected` replaces our need."""
+    """Read the servos' settings, and raise a `DeviceError` with the fix if one is unsafe to drive.
+
+    `expected` gives exact values by joint and then by register, which replace the built-in limits
+    for those registers. A joint's second motor must also match the first in its settings and
+    position. Nothing is written.
+    """
     ids = [id_ for joint in joints for id_ in joint.servo.ids]
     names = ["model", "position", *(name for name in SETTINGS if name in bus.registers)]
     rows = zip(*bus.insist(ids, *names), strict=True)
@@ -52,9 +57,10 @@ def verify(bus: Bus, joints: Sequence[Joint], expected: Mapping[str, Mapping[str
 
 
 def refuse_unlisted_shadows(bus: Bus, joints: Sequence[Joint]) -> None:
-    """Refuse a joint whose second servo the rig file does not list.
+    """Raise a `DeviceError` if a joint has a second servo that the rig file does not list.
 
-    A second servo on a joint has the next id. One that is not listed would go unchecked.
+    Such a servo has the next id, and one that is not listed would go unchecked. Do nothing on a bus
+    whose servos have no secondary id.
     """
     listed = {id_ for joint in joints for id_ in joint.servo.ids}
     for joint in joints if "secondary_id" in bus.registers else ():
@@ -65,7 +71,11 @@ def refuse_unlisted_shadows(bus: Bus, joints: Sequence[Joint]) -> None:
 
 
 def _needs(bus: Bus, joint: Joint, has: Mapping[str, int]) -> Iterator[Need]:
-    """Yield the range that each of a servo's settings must lie in, and the reason for it."""
+    """Yield the range that each of a servo's settings must lie in, with a fix and the harm if not.
+
+    `has` holds the servo's present values by register, since its model and mode decide what it
+    needs.
+    """
     is_gripper, squeezes = "gripper" in joint.name.lower(), "it would squeeze until it overloads"
     no_positions, gain = "it takes no positions", "it would sag or shake"
     if isinstance(bus, DynamixelBus):
@@ -90,7 +100,10 @@ def _needs(bus: Bus, joint: Joint, has: Mapping[str, int]) -> Iterator[Need]:
 
 
 def _shadow_needs(main_id: int, main: Mapping[str, int]) -> Iterator[Need]:
-    """Yield the settings that a joint's second motor needs so as not to fight the first."""
+    """Yield the settings that a joint's second motor needs so as not to fight the first.
+
+    `main` holds the first motor's values by register.
+    """
     fights = "the joint's two motors would fight"
     yield _exactly("secondary_id", main_id, fights)
     yield _exactly("drive_mode", main["drive_mode"] ^ 1, fights)  # They face each other.
@@ -104,7 +117,11 @@ def _exactly(register: str, value: int, harm: str) -> Need:
 
 
 def _require(bus: Bus, name: str, id_: int, has: Mapping[str, int], needs: list[Need]) -> None:
-    """Raise a `DeviceError`, with the fix, for the first register that is out of range."""
+    """Raise a `DeviceError`, with the fix, for the first register that is out of range.
+
+    `has` holds the values that were read from the servo `id_`, and `name` is what the message calls
+    it.
+    """
     for register, low, high, fix, harm in needs:
         if not low <= has[register] <= high:
             where = f"address {bus.registers[register].address} of servo {id_}"

@@ -37,7 +37,11 @@ def link_poses(joints: Floats) -> Floats:
 
 
 def reach_down(radius_m: Floats, height_m: Floats) -> tuple[Floats, Floats, Floats]:
-    """Lift, elbow and wrist pitch that put the fingertips there, pointing straight down."""
+    """Return the lift, elbow and wrist pitch in radians that point the hand straight down.
+
+    The fingertips are then `radius_m` from the base's axis and `height_m` above the table. The
+    angles are NaN for a point out of reach.
+    """
     rise_m = height_m + WRIST_M + FLANGE_M + HAND_M - SHOULDER_M
     spread = radius_m**2 + rise_m**2 - UPPER_ARM_M**2 - FOREARM_M**2
     elbow = np.arccos(spread / (2 * UPPER_ARM_M * FOREARM_M))

@@ -58,11 +58,10 @@ def simulated(rig_file: RigFile) -> dict[str, SimOptions]:
 
 
 def world_of(rig_file: RigFile) -> World:
-    """Return the world that this rig's simulated devices see.
+    """Return the simulated world whose motion all of this rig's simulated devices measure.
 
-    A seed on any of them holds for all.
-
-    Raise a `UsageError` if they give different seeds.
+    A seed on any of them holds for all, and without one it is 0. Raise a `UsageError` if they give
+    different seeds.
     """
     seed = None
     for name, options in simulated(rig_file).items():
@@ -121,22 +120,30 @@ class SimDevice(Device[SimOptionsT]):
         return FaultPlanter(fault)
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[tuple[int, Sample]]:
-        """Yield the samples of the events in [start, stop), each after the time when it is
-        delivered.
+        """Yield (time of delivery in ns, sample) for each event in [`start_ns`, `stop_ns`).
+
+        It does not wait for those times, and the device need not be open. Any planted fault is
+        applied.
         """
         return self._samples(start_ns, stop_ns, self._warm_clock(start_ns))
 
     def _samples(
         self, start_ns: int, stop_ns: int, clock: DeviceClock
     ) -> Iterator[tuple[int, Sample]]:
-        """Simulate the samples of a span, each with when it is due, and plant any fault."""
+        """Yield (time of delivery in ns, sample) for the events of a span, with any planted fault.
+
+        `clock` stamps the samples, and learns from them.
+        """
         event_ns, ticks, due_ns = self._timing(start_ns, stop_ns)
         stamp_ns = np.array(list(map(clock.stamp, ticks, due_ns)), np.int64)
         samples = zip(due_ns, self._measure(event_ns, stamp_ns), strict=True)
         return self._planter.plant(samples) if self._planter else samples
 
     def _warm_clock(self, start_ns: int) -> DeviceClock:
-        """Return a clock that has heard the samples before `start_ns`, and so is exact at once."""
+        """Return a new device clock, already fitted to simulated samples before `start_ns`.
+
+        Its stamps are therefore exact at once.
+        """
         clock = DeviceClock(1e9 / _TICK_NS, _WRAP)
         span_ns = max(_WARM_UP_SAMPLES * self.period_ns, SETTLE_NS * 5 // 4)
         _, ticks, due_ns = self._timing(start_ns - span_ns, start_ns)
@@ -145,7 +152,11 @@ class SimDevice(Device[SimOptionsT]):
         return clock
 
     def _timing(self, start_ns: int, stop_ns: int) -> tuple[Ints, list[int], list[int]]:
-        """Return each event's time, the device's counter then, and its simulated arrival."""
+        """Return the true times, counter values and arrival times of the samples sent in a span.
+
+        The counter is read after the simulated latency and jitter, and drifts and wraps. Times are
+        in ns.
+        """
         index = np.arange(start_ns // self.period_ns - 1, stop_ns // self.period_ns + 1)
         event_ns = self._event_ns(index)
         kept = (start_ns <= event_ns) & (event_ns < stop_ns) & self._is_sent(index)
@@ -159,12 +170,18 @@ class SimDevice(Device[SimOptionsT]):
         return event_ns, ticks.tolist(), due_ns.tolist()
 
     def open(self) -> None:
+        """Start simulating from now with a settled clock, and drop any samples planned earlier."""
         self._planned_ns = time.time_ns()
         self.clocks[self.name] = self._warm_clock(self._planned_ns)
         self._planned: Iterator[tuple[int, Sample]] = iter(())
         self._next: tuple[int, Sample] | None = None
 
     def read(self) -> list[Sample]:
+        """Return the simulated samples whose delivery is due, sleeping up to `MAX_BLOCK_S` for one.
+
+        A camera gives at most one frame a call. If the wall clock is over a minute from the
+        simulation, it starts again from now, and the samples skipped count as lost.
+        """
         behind_ns = time.time_ns() - self._planned_ns
         if abs(behind_ns) > _CLOCK_STEP_NS:
             self.lost[self.name] += max(behind_ns, 0) // self.period_ns
@@ -185,7 +202,7 @@ class SimDevice(Device[SimOptionsT]):
         return samples
 
     def _intervals_ns(self) -> tuple[int, int]:
-        """Return the mean and the shortest time between two events."""
+        """Return the mean and the shortest time between two samples, with any rate error."""
         rate_hz = self.declared_rate_hz(self.name) * (1 + self.settings.rate_error_ppm / 1e6)
         period_ns = round(1e9 / rate_hz)
         return period_ns, period_ns - 1000
@@ -208,4 +225,4 @@ class SimDevice(Device[SimOptionsT]):
 
     @abstractmethod
     def _measure(self, event_ns: Ints, stamp_ns: Ints) -> Iterator[Sample]:
-        """Yield one sample for each event."""
+        """Yield for each event a sample of the world at `event_ns`, which bears its `stamp_ns`."""

@@ -47,6 +47,11 @@ class SimCamera(SimDevice[CameraOptions]):
         return Renderer(*size, wrist, sight.arms, list(sight.followers.values()))
 
     def read(self) -> list[Sample]:
+        """Return the next rendered frame if it is due, and otherwise nothing.
+
+        A frame is held back until every simulated follower has reported its joints for that time,
+        or for at most `_PATIENCE_NS`.
+        """
         for name, listen in self.inputs.items():
             self._sight.heard[name] += listen()[0]
         # An image of a follower cannot be drawn before its joints have said where it was.
@@ -57,6 +62,7 @@ class SimCamera(SimDevice[CameraOptions]):
         return []
 
     def open(self) -> None:
+        """Make the renderer, limit this process's OpenCV to one thread, and start simulating."""
         cv2.setNumThreads(1)  # Worker threads spin between frames, which wastes CPU.
         self._paint_scene()
         super().open()

@@ -74,7 +74,10 @@ class FaultPlanter:
         self._held: list[Sample] = []
 
     def plant(self, samples: Iterable[Due]) -> Iterator[Due]:
-        """Yield each sample with its due time, and with the fault applied while that lasts."""
+        """Yield the (due time, sample) pairs, with the fault applied to those stamped in its span.
+
+        A fault may change, drop or repeat a sample, or hold it back until after the next.
+        """
         fault = self._fault
         for due_ns, sample in samples:
             held, self._held = self._held, []
@@ -87,7 +90,11 @@ class FaultPlanter:
             yield from ((due_ns, sample) for sample in sent + held)
 
     def _struck(self, sample: Sample, since_s: float) -> list[Sample]:
-        """Return what the fault leaves of one sample: nothing, a changed one, or several."""
+        """Return what the fault leaves of one sample: nothing, a changed one, or several.
+
+        `since_s` is the time since the fault's span began. A sample that is to come out of order is
+        kept for `plant` to send later.
+        """
         fault, is_nth = self._fault, self._count % self._fault.every_nth == 0
         match fault.kind:
             case FaultKind.SILENT:
@@ -112,7 +119,11 @@ class FaultPlanter:
 
 
 def _spoilt_reading(reading: Measurement, fault: PlantedFault, progress: float) -> Measurement:
-    """Return a copy of a reading with the fault added to one of its numbers."""
+    """Return a copy of a reading with the fault added to one of its numbers.
+
+    The number becomes NaN, or is offset by the fault's size. A swell rises to that size and falls
+    again as `progress` goes from 0 to 1.
+    """
     shares = {FaultKind.NAN: math.nan, FaultKind.SWELL: math.sin(math.pi * progress)}
     values = list(reading.values)
     values[fault.dimension] += fault.size * shares.get(fault.kind, 1.0)

@@ -24,16 +24,20 @@ class _Servos(Follower):
     goals: list[float]
 
     def _degrees(self, values: list[float]) -> list[float]:
+        """Convert a command from radians to degrees, without clamping it to any range."""
         return list(map(math.degrees, values))
 
     def _switch_on(self) -> list[float]:
+        """Return the present goals in degrees. A simulated arm has no torque to switch on."""
         return self.goals
 
     def _move(self, goals: list[float], positions: list[float]) -> list[float]:
+        """Keep these goals for the simulated joints to approach, and return them unchanged."""
         self.goals = goals
         return goals
 
     def _rest(self, positions: list[float]) -> bool:
+        """Make the joints' present positions their goals, and return True."""
         self.goals = positions
         return True
 
@@ -51,9 +55,14 @@ class SimFollower(Arm[FollowerOptions]):
         self.follower.goals, self._read_ns = self._angles, 0
 
     def open(self) -> None:
+        """Start the reading schedule, disarmed. The simulated joints stay where they were."""
         self._begin()
 
     def read(self) -> list[Sample]:
+        """Move the simulated joints towards their goals, step the follower, and return one sample.
+
+        The angles are in radians. The result is empty if no reading is due within `MAX_BLOCK_S`.
+        """
         if not self._await_turn():
             return []
         before_ns, self._read_ns = self._read_ns, time.time_ns()

@@ -31,7 +31,10 @@ _SUBPIXEL_BITS = 8  # Motion of a fraction of a pixel must show, or latency coul
 
 
 def _look(eye: Triple, target: Triple, up: Triple) -> Floats:
-    """Return the 3x4 matrix into the frame of a camera: x right, y down, z forward."""
+    """Return the 3x4 matrix into the frame of a camera at `eye` that looks at `target`.
+
+    In that frame x is right, y is down and z is forward.
+    """
     forward = np.subtract(target, eye)
     right = np.cross(forward, up)
     axes = np.array([right, np.cross(forward, right), forward], float)
@@ -45,7 +48,12 @@ class Renderer:
     def __init__(
         self, width: int, height: int, wrist: int | None, arms: int = 1, marked: Sequence[int] = ()
     ) -> None:
-        """Lay out the simulated scene and a camera that looks at it, fixed or on a wrist."""
+        """Lay out the simulated scene and a camera that looks at it, fixed or on a wrist.
+
+        `wrist` is the index of the arm that carries the camera, or None for a fixed one. `arms` is
+        how many arms there are, and those in `marked` get a marker that shows where their hand
+        should be.
+        """
         self._size, self._wrist, on_wrist = (width, height), wrist, wrist is not None
         self._arms = [*range(arms), *marked]
         parts = [(*ARM, *PROPS), *[ARM] * (arms - 1), *[(MARKER,)] * len(marked)]
@@ -94,7 +102,7 @@ class Renderer:
         return np.asarray(image, np.uint8)
 
     def _shadows(self, camera: Floats, corners: Floats) -> Pixels:
-        """Draw the shadows that the solids cast on the table, as an image of their own."""
+        """Return an image of the solids' shadows on black, to subtract from the background."""
         shadows = np.zeros((*self._size[::-1], 3), np.uint8)
         points, in_front = self._project(
             camera, corners - corners[:, 2:] * _TO_LIGHT / _TO_LIGHT[2]

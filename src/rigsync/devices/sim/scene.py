@@ -93,7 +93,10 @@ MARKER = _prism(HAND, (HAND_M + 0.02, 0, 0), 0, 0.07, _box(0.07, 0.07), (255, 0,
 
 
 def body_poses(joints: Floats, arm: int) -> Floats:
-    """Return the pose of every body, (9, 4, 4), for one row of that arm's joints."""
+    """Return the world poses, (9, 4, 4), of an arm's six links, two fingers and base.
+
+    `joints` is one row of seven, and `arm` is the index of the arm, which decides where it stands.
+    """
     links = link_poses(joints[None])[0]
     poses = np.concatenate([links, links[[HAND, HAND]], np.eye(4)[None]])
     half_opening = links[HAND, :, 1] * joints[-1] / 2
@@ -104,7 +107,7 @@ def body_poses(joints: Floats, arm: int) -> Floats:
 
 
 def paint_table(pixels_per_m: float) -> tuple[Pixels, Floats]:
-    """Return a wooden top with a cutting mat, and the 4x3 matrix from its pixels to the world."""
+    """Return a BGR image of a table with a cutting mat, and the 4x3 matrix from pixels to world."""
     rng = np.random.default_rng(0)
     size = [round(side_m * pixels_per_m) for side_m in _TABLE_SIZE_M]
 

@@ -38,7 +38,11 @@ def picture_to_state_ms(images: Iterable[Pixels], states: ArrayLike, seed: int =
 
 
 def _error_ms(world: World, exposure_ns: int, state: Floats) -> float:
-    """Return how long after an exposure the arm had this state. NaN if it is too still to tell."""
+    """Return how many ms after an exposure the simulated arm was in `state`, negative if before.
+
+    It is NaN if the arm moved too little to tell, and infinite if it was never in that state within
+    0.4 s.
+    """
     path = world.joints(exposure_ns + _SEARCH_MS * 1_000_000)
     legs, step_ms = np.diff(path, axis=0), _SEARCH_MS[1] - _SEARCH_MS[0]
     lengths = np.linalg.norm(legs, axis=1)

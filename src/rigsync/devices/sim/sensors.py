@@ -43,6 +43,7 @@ class SimArm(_Sensor):
     kinds = (Kind.JOINTS,)
 
     def _values(self, event_ns: Ints) -> Floats:
+        """Return the true positions of the stream's joints at these times, with a little noise."""
         joints = self.world.joints(event_ns) + JOINT_NOISE * self._noise(event_ns, len(JOINTS))
         return joints[:, self._columns]
 
@@ -51,6 +52,7 @@ class SimForceSensor(_Sensor):
     kinds = (Kind.WRENCH,)
 
     def _values(self, event_ns: Ints) -> Floats:
+        """Return the true force and torque at these times, (n, 6), with noise."""
         wrench: Floats = self.world.wrench(event_ns) + WRENCH_NOISE * self._noise(event_ns, 6)
         return wrench
 
@@ -61,9 +63,10 @@ class SimLeader(_Sensor):
     kinds = (Kind.COMMAND,)
 
     def _intervals_ns(self) -> tuple[int, int]:
-        """Return the leader's sampling intervals. One without a rate polls, and sends on change.
+        """Return the mean and the shortest time between two readings of the simulated leader.
 
-        Raise a `UsageError` for settings that a simulated leader cannot have.
+        One without a rate polls unevenly, and sends on change. Raise a `UsageError` for settings
+        that a simulated leader cannot have.
         """
         cause = "the simulated leader sends joint positions"
         if self.stream.space is not Space.JOINT_POSITION:
@@ -75,11 +78,14 @@ class SimLeader(_Sensor):
         return POLL_NS, POLL_NS - POLL_SPREAD_NS
 
     def _event_ns(self, index: Ints) -> Ints:
+        """Return the time of each numbered reading: uneven if sent on change, else at the rate."""
         return self.world.poll_ns(index) if self.stream.on_change else super()._event_ns(index)
 
     def _is_sent(self, index: Ints) -> NDArray[np.bool_]:
+        """Tell for each reading if it is sent: always at a fixed rate, else only if changed."""
         now, before = (self._values(self._event_ns(poll)) for poll in (index, index - 1))
         return np.asarray((now != before).any(axis=1) | (not self.stream.on_change))
 
     def _values(self, event_ns: Ints) -> Floats:
+        """Return the joint positions that the simulated operator wants at these times."""
         return self.world.operator(event_ns)[:, self._columns]

@@ -41,7 +41,13 @@ class Sight:
         return np.stack([world.joints(time_ns) for world in self._worlds], axis=1)
 
     def at(self, time_ns: int, scripted: Floats) -> Floats:
-        """Return each arm's joints; and then for each follower, those of its marker."""
+        """Return the rows of joints to draw at a time: each arm's, then each follower's marker's.
+
+        An arm is as in `scripted`, unless it is a follower: that is interpolated from the joints
+        that it reported, or at rest without any. Its marker shows where the simulated operator
+        wants it `REACTION_NS` later. Reports that are no longer needed are dropped, so times must
+        not go back.
+        """
         joints, wanted = scripted.copy(), np.tile(REST, (len(self.followers), 1))
         for row, (name, arm) in enumerate(self.followers.items()):
             columns, heard, joints[arm] = self._columns[name], self.heard[name], REST

@@ -24,8 +24,10 @@ def write_time_code(image: Pixels, exposure_ns: int) -> None:
 
 
 def read_time_code(image: Pixels) -> int | None:
-    """Return the exposure time in ns of an uncropped (height, width, 3) image; None if
-    unreadable.
+    """Return the exposure time in ns that is painted into a simulated camera's image.
+
+    The image is (height, width, 3), and uncropped. Return None if the code fails its checksum, or
+    the image is too small to hold one.
     """
     area, cell = _area(image)
     if area.shape[:2] != (_ROWS * cell, _COLUMNS * cell):

@@ -47,8 +47,9 @@ class World:
         return (bits >> np.uint64(11)).astype(np.float64) / 2.0**53
 
     def operator(self, time_ns: Ints) -> Floats:
-        """Return the joints that the operator wants, (n, 7): uneven reaches, with a pause after
-        each.
+        """Return the joint positions that the simulated operator wants at these times, (n, 7).
+
+        They make uneven reaches, with a pause after each.
         """
         reach = time_ns // REACH_NS
         reach -= time_ns < self._reach_start_ns(reach)
@@ -59,15 +60,16 @@ class World:
         return self._goal(reach - 1) * (1 - done) + self._goal(reach) * done
 
     def poll_ns(self, poll: Ints) -> Ints:
-        """Return when the leader reads the operator's hand.
+        """Return when the leader takes each of these numbered readings of the operator's hand.
 
         It sends a command if the hand has moved.
         """
         return poll * POLL_NS + (self.random("poll", poll)[:, 0] * POLL_SPREAD_NS).astype(np.int64)
 
     def joints(self, time_ns: Ints) -> Floats:
-        """Return the arm, (n, 7): the sum of its delayed, smooth responses to each change of
-        command.
+        """Return the simulated arm's true joint positions at these times, (n, 7).
+
+        They are the sum of its delayed, smooth responses to each change of command.
         """
         unsettled = (DEAD_TIME_NS + RISE_NS) // POLL_NS + 2
         recent = time_ns[:, None] // POLL_NS + np.arange(-unsettled, 1)
@@ -80,7 +82,7 @@ class World:
         return joints
 
     def wrench(self, time_ns: Ints) -> Floats:
-        """Force and torque at the flange in the hand's frame, (n, 6), with gravity taken out."""
+        """Return force and torque at the flange in the hand's frame, (n, 6), without gravity."""
         step_s = 0.01
         around_ns = time_ns + round(step_s * 1e9) * np.array([[-1], [0], [1]])
         hand = link_poses(self.joints(around_ns.ravel()))[:, -1].reshape(3, -1, 4, 4)
