@@ -28,7 +28,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main() -> None:
-    """Run the one node that the command line names, and exit with its error's code."""
+    """Run the one node that the command line names, until it is signalled or its parent ends.
+
+    On an error, print one line and exit with that error's code, or raise it with `--debug`.
+    """
     parser = argparse.ArgumentParser(prog="python -m rigsync.nodes", allow_abbrev=False)
     parser.add_argument("name", choices=NODES)
     source = parser.add_mutually_exclusive_group(required=True)
@@ -100,9 +103,10 @@ def _run(options: argparse.Namespace, ros_args: list[str], stopping: threading.E
 
 
 def _played(path: Path, kind: str) -> Recording:
-    """Open the one bag that a synchronizer is to follow while it is played.
+    """Open the one bag at `path` as a recording, for a synchronizer to follow while it is played.
 
-    Raise a `UsageError` unless the node is a synchronizer and the path holds exactly one bag.
+    Raise a `UsageError` unless `kind`, the kind of node, is "synchronizer" and the path holds
+    exactly one bag.
     """
     from rigsync.bags.bag import Bag
     from rigsync.bags.discovery import find_bags
@@ -114,7 +118,11 @@ def _played(path: Path, kind: str) -> Recording:
 
 
 def _stop_flag(parent_pid: int) -> threading.Event:
-    """Set by a signal, or when the parent dies: no node outlives its rig."""
+    """Return an event that is set on SIGINT, SIGTERM or SIGHUP, or when the parent process dies.
+
+    It replaces the handlers of those signals, and starts a thread that watches, so that no node
+    outlives its rig.
+    """
     stopping = threading.Event()
     # Setting an Event inside a handler can deadlock with its `wait`. This queue is reentrant.
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()

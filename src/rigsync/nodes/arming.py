@@ -31,7 +31,11 @@ class JointsListener:
         self._last: RawMessage | None = None
 
     def __call__(self) -> tuple[list[HeardJoints], str]:
-        """Return the joint messages since the last call, and any reason not to trust them."""
+        """Return the joint messages since the last call, and any reason not to trust the topic.
+
+        With such a reason, the messages are thrown away and the list is empty. A message whose
+        names and positions differ in number is given with no positions.
+        """
         messages, heard = self._subscription.drain(), []
         if veto := self._veto():
             return [], veto
@@ -46,7 +50,10 @@ class JointsListener:
         return heard, ""
 
     def _veto(self) -> str:
-        """Return why the commands on this topic must not move an arm, or an empty text."""
+        """Return why the commands on this topic must not move an arm, or '' if they may.
+
+        The reasons are a replay, a second publisher, and a type other than JointState.
+        """
         if self._topic.startswith(REPLAY_NAMESPACE + "/"):
             return "its commands come from a replay"
         if self._node.count_publishers(self._topic) > 1:
@@ -63,7 +70,11 @@ class Switch:
     """
 
     def __init__(self, shell: Shell, switch: Callable[[bool], str], service: str = "") -> None:
-        """Offer a SetBool service whose requests are passed to `switch`."""
+        """Offer a SetBool service whose requests are passed to `switch`.
+
+        `switch` returns why it refuses, or ''. Without a `service` name, it is the arming service
+        of the driver's stream. Requests are answered only when `serve` is called.
+        """
         self._switch = switch
         self._answers = ("accepted", "ignored") if service else ("armed", "disarmed")
         self._service: Any = shell.node.create_service(
@@ -71,7 +82,11 @@ class Switch:
         )
 
     def serve(self) -> bool:
-        """Answer the waiting requests. True if there is news to report."""
+        """Pass each waiting request to the switch and answer it. Tell whether there was any.
+
+        A request to switch on that is over 2 s old is refused, since whoever asked may have reached
+        for the arm by now.
+        """
         has_served = False
         while (taken := take_request(self._service))[0] is not None:
             (request, header), has_served = taken, True
@@ -88,10 +103,10 @@ class Reconnecting(Switch):
     """Lets an operator reconnect a device that `connects_on_request`."""
 
     def __init__(self, shell: Shell, link: DeviceLink) -> None:
-        """Offer the reconnect service.
+        """Offer the service by which an operator lets a device connect again.
 
-        After a driver's restart, wait for an operator. A marker file in the data folder tells a
-        restart from a first start.
+        After a restart of the driver, the device stays closed until an operator asks. A marker
+        file, which this leaves in the data folder, tells a restart from a first start.
         """
         super().__init__(shell, self._reconnect, reconnect_service(shell.stream))
         self._link = link
@@ -103,7 +118,7 @@ class Reconnecting(Switch):
         marker.touch()
 
     def _reconnect(self, is_asked: bool) -> str:
-        """Reconnect the device if asked, and return no refusal."""
+        """Allow one more try at opening the device if `is_asked`. Return '', for no refusal."""
         if is_asked:
             self._link.reconnect()
         return ""
@@ -121,7 +136,10 @@ class Arming(Switch):
         shell.log.info("Not armed. With 'drive: true', `rigsync arm` lets it follow")
 
     def serve(self) -> bool:
-        """Answer arming requests, log a change of the armed state, and tell if there was one."""
+        """Answer arming requests, and tell whether the armed state has changed since the last call.
+
+        A change is logged, whether or not a request caused it.
+        """
         super().serve()
         follower = self._follower
         changed, self._was_armed = follower.armed != self._was_armed, follower.armed
@@ -138,7 +156,11 @@ class Arming(Switch):
         return self._follower.arm()
 
     def _listen(self) -> None:
-        """Pass new commands to the follower, and disarm it if they come from the wrong source."""
+        """Pass new commands to the follower, and disarm it if their source cannot be trusted.
+
+        That is so for a replay, a wrong type, and a second or a new publisher. When control passes
+        between a person and a policy, the follower goes slowly until it has caught up.
+        """
         follower = self._follower
         commands, follower.veto = self._commands()
         if follower.veto:

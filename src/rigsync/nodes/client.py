@@ -58,7 +58,10 @@ class RigClient:
     ) -> None:
         """Make a ROS node that is a client of the rig at this address.
 
-        A node of the rig passes its own `context`, and knows sooner when to stop waiting.
+        Without a `context`, it loads the rig's middleware and starts one of its own.
+        `require_running` is called during waits, and raises to end them; by default it checks that
+        the rig is still listed as running. A node of the rig passes both, since it knows sooner
+        when to stop waiting.
         """
         self._require_running = require_running or address.require_running
         self._address = address
@@ -95,7 +98,11 @@ class RigClient:
         return status
 
     def command(self, command: str, arguments: Mapping[str, str]) -> Status:
-        """Send the recorder a command, and return its status. Raise if it does not confirm."""
+        """Send the recorder a command once, and return its status when it has been carried out.
+
+        Raise the recorder's own error if it refuses, and a `DataError` if it does not answer or
+        confirm in time.
+        """
         # DDS can lose the first reply to a new client. Asking for the status is safe to repeat.
         self.status()
         response = self._call(self._client, _request({"command": command, **arguments}), COMMAND_S)
@@ -108,41 +115,72 @@ class RigClient:
         return self.command("shift", shift)
 
     def start(self, **shift: str) -> Status:
-        """Start an episode, with any changed labels, and return the recorder's status."""
+        """Start an episode, and return the recorder's status.
+
+        `shift` changes labels such as `operator_id` or `instruction`, for later episodes too. Raise
+        an error if an episode is open, there is no task, or the rig is not ready.
+        """
         return self.command("start", shift)
 
     def stop(self, **ending: str) -> Status:
-        """End the episode with its outcome or other labels, and return the recorder's status."""
+        """End the open episode, and return the recorder's status once its bag is on disk.
+
+        `ending` may give its `outcome`, `reason` and `notes`. Raise an error if no episode is open.
+        """
         return self.command("stop", ending)
 
     def subtask(self, **mark: str) -> Status:
-        """Mark the start of a subtask in the episode, and return the recorder's status."""
+        """Mark the start of a subtask in the episode, and return the recorder's status.
+
+        Without a `text`, it is the next one that the task lists. Raise an error if no episode is
+        being recorded.
+        """
         return self.command("subtask", mark)
 
     def discard(self) -> Status:
-        """Mark the current or the last episode as discarded, and return the status."""
+        """End the open episode as discarded, or else mark the last one so, and return the status.
+
+        Its bag is kept.
+        """
         return self.command("discard", {})
 
     def arm(self) -> list[str]:
-        """Arm every driven follower, so that it moves. Raise if one refuses."""
+        """Arm every follower that has `drive: true`, so that it moves, and return their streams.
+
+        If one refuses, disarm them all and raise a `DataError`. Raise a `UsageError` if the rig
+        drives no arm.
+        """
         return self._switch_on(self._followers, "Cannot arm")
 
     def disarm(self) -> list[str]:
-        """Disarm every driven follower."""
+        """Make every driven follower hold still with its torque on, and return their streams.
+
+        Raise a `DataError` if a driver does not confirm, and a `UsageError` if the rig drives no
+        arm.
+        """
         return self._switch_off(self._followers)
 
     def hand_over(self) -> list[str]:
-        """Give control to the policy. Raise if that is refused."""
+        """Give the policy control of the arms' commands, and return the streams that were switched.
+
+        If one refuses, as when the policy is silent, give them all to the person and raise a
+        `DataError`. Raise a `UsageError` if the rig takes no policy.
+        """
         return self._switch_on(self._handovers, "Cannot give the policy")
 
     def take_over(self) -> list[str]:
-        """Take control from the policy, and give it to the person."""
+        """Give the person control of the arms' commands, and return the streams that were switched.
+
+        Raise a `DataError` if a driver does not confirm, and a `UsageError` if the rig takes no
+        policy.
+        """
         return self._switch_off(self._handovers)
 
     def reconnect(self) -> list[str]:
-        """Let each robot that waits for an operator connect again, and return their streams.
+        """Allow one more try at connecting to each robot that reconnects only when asked.
 
-        Raise an error if the rig has no such robot, or if one cannot reconnect.
+        Return the streams of all such robots, without waiting until they have connected. Raise a
+        `UsageError` if the rig has none, and a `DataError` if a driver refuses or does not answer.
         """
         devices = make_devices(rig_file_of(self._address))
         names = [name for name, device in devices.items() if device.connects_on_request]
@@ -165,9 +203,9 @@ class RigClient:
         return names
 
     def _switch_on(self, names: list[str], failure: str) -> list[str]:
-        """Arm these drivers.
+        """Arm these followers, or give these handovers to the policy, and return the names.
 
-        If one refuses, disarm them all and raise an error that starts with `failure`.
+        If one refuses, switch them all off, and raise a `DataError` that starts with `failure`.
         """
         for name in names:
             if refusal := self._set_armed(name, True):
@@ -177,7 +215,10 @@ class RigClient:
         return list(names)
 
     def _switch_off(self, names: list[str]) -> list[str]:
-        """Disarm these drivers all at once, and raise an error if one does not confirm."""
+        """Disarm these streams' followers, or give these handovers to the person, all at once.
+
+        Return the names, or raise a `DataError` if a driver does not confirm.
+        """
         # Asked at once first, so that a silent driver does not keep the others moving.
         for name in names:
             self._arm_client(name).call_async(SetBool.Request(data=False))
@@ -187,7 +228,11 @@ class RigClient:
         return list(names)
 
     def console_view(self, timeout_s: float = 0.0) -> ConsoleView | None:
-        """Return the newest view that came since the last call, waiting this long for one."""
+        """Return what the operator's console shows, if it has sent a view since the last call.
+
+        Wait up to `timeout_s` for one, and return None if none comes. Raise a `DataError` instead
+        if the rig has stopped.
+        """
         give_up_s = time.monotonic() + timeout_s
         _, views = self._console
         while not views:
@@ -213,7 +258,10 @@ class RigClient:
 
     @functools.cached_property
     def _console(self) -> tuple[Any, deque[Any]]:
-        """Make the publisher of console inputs, and a queue that holds its newest view."""
+        """Subscribe to the console's views, and return an input publisher and the views' queue.
+
+        The queue holds only the newest.
+        """
         views: deque[Any] = deque(maxlen=1)
         self.node.create_subscription(String, VIEW_TOPIC, lambda v: views.append(v), LAST_ONLY)
         return self.node.create_publisher(String, INPUT_TOPIC, qos(10)), views
@@ -240,7 +288,10 @@ class RigClient:
         return self._arm_clients[name]
 
     def _set_armed(self, name: str, armed: bool) -> str:
-        """Ask a driver to arm or disarm, with retries. Return why it refused, or ''."""
+        """Ask a driver to arm or disarm, with retries. Return why it refused, or ''.
+
+        A driver that is silent for `ARM_S` counts as refusing.
+        """
         client, give_up_s = self._arm_client(name), time.monotonic() + ARM_S
         while time.monotonic() < give_up_s:
             if response := self._try(client, SetBool.Request(data=armed)):
@@ -253,8 +304,10 @@ class RigClient:
         return response and read_answer(response.result.successful, response.result.reason)
 
     def _try(self, client: Any, request: Any) -> Any:
-        """Return the response to a request that is safe to repeat, or None if it is worth
-        repeating.
+        """Try once a service request that is safe to repeat, and return the response.
+
+        Return None if the service is not there yet, or does not answer within `RETRY_S`. Raise a
+        `DataError` if the rig has stopped.
         """
         if client.wait_for_service(timeout_sec=0.2):
             return self._call(client, request, RETRY_S)
@@ -262,7 +315,11 @@ class RigClient:
         return None
 
     def _call(self, client: Any, request: Any, timeout_s: float) -> Any:
-        """Call a ROS service, and return its response, or None if none comes in time."""
+        """Call a ROS service, and return its response, or None if none comes in time.
+
+        The wait is cut short if the service disappears. Raise a `DataError` if the rig stops
+        meanwhile.
+        """
         future, give_up_s = client.call_async(request), time.monotonic() + timeout_s
         while time.monotonic() < give_up_s:
             self._executor.spin_until_future_complete(future, timeout_sec=0.25)
@@ -276,7 +333,10 @@ class RigClient:
 
 
 def _request(arguments: Mapping[str, str]) -> Any:
-    """Pack text arguments as the ROS parameter request that the recorder takes."""
+    """Pack text arguments as the ROS parameter request that the recorder takes.
+
+    Raise a `UsageError` for a value that has a NUL or is not UTF-8.
+    """
     parameters: list[Any] = [Parameter(key, value=plain(text)) for key, text in arguments.items()]
     return SetParametersAtomically.Request(parameters=[p.to_parameter_msg() for p in parameters])
 
@@ -295,7 +355,11 @@ class RunningRig(RigClient):
         clear_dead_memory()
 
     def waiting_for(self) -> list[str]:
-        """Return what still keeps the rig from being ready. Raises if a node refuses to run."""
+        """Return a phrase for each thing that keeps the rig from being ready, or none if it is.
+
+        They name the nodes that are not up or, once all are, the recorder's problems. Raise a
+        `UsageError` if a node has refused to run.
+        """
         for name, code in list(self.supervisor.exit_codes.items()):
             if code == UsageError.exit_code:
                 raise UsageError(f"The node {name} refused to run", "See its message above.")
@@ -331,10 +395,12 @@ def run_rig(
     ready: bool = True,
     log: IO[str] | None = None,
 ) -> Iterator[RunningRig]:
-    """Start a rig, wait until it is `ready`, and end all its processes on the way out.
+    """Start a rig that records into `data`, give a client of it, and end its processes afterwards.
 
-    `nodes` limits the kinds that start, such as ("driver", "recorder"). Their output goes to the
-    file `log`, or else to standard error.
+    With `ready`, first wait until it can record, or raise a `DataError` after a minute. `nodes`
+    limits the kinds that start, such as ("driver", "recorder"). Their output goes to the file
+    `log`, or else to standard error. Without `isolate`, the rig uses the caller's ROS network
+    settings as they are.
     """
     with plan_rig(rig_path, data, isolate=isolate) as plan:
         chosen = [node for node in plan.nodes if nodes is None or node.arguments[0] in nodes]

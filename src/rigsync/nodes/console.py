@@ -82,7 +82,10 @@ def run(shell: Shell) -> None:
 
 @contextlib.contextmanager
 def _controller(shell: Shell) -> Iterator[ConsoleController]:
-    """Make the console's controller, with its clients of the recorder and the arms."""
+    """Make the console's controller, with its clients of the recorder and the arms.
+
+    Leaving the block also tells the whole node to stop, which ends the calls that still wait.
+    """
 
     def require_rig() -> None:
         if shell.stopping.is_set():
@@ -119,7 +122,11 @@ def _controller(shell: Shell) -> Iterator[ConsoleController]:
 
 @contextlib.contextmanager
 def _surveys(shell: Shell, is_idle: Callable[[], bool]) -> Iterator[queue.SimpleQueue[list[str]]]:
-    """Run preflight in a thread while no episode is open, and give a queue of its failures."""
+    """Repeat the preflight checks in a thread while `is_idle()`, and give a queue of the results.
+
+    Each result lists one run's failures, and is empty for a clean run. A run that an episode cuts
+    short gives none. Leaving the block also tells the whole node to stop.
+    """
     results = queue.SimpleQueue[list[str]]()
     node = Node("console_fitness", start_parameter_services=False, enable_rosout=False)
 
@@ -157,9 +164,10 @@ def _serve_page(
     take: Callable[[Input], None],
     previews: Mapping[str, Preview],
 ) -> tuple[str, Callable[[str], None]]:
-    """Serve the console's page, and return its address and a function that shows a view.
+    """Serve the console's page until `stack` closes, and return its URL and a view sender.
 
-    The rig runs without a page too.
+    `take` gets the page's inputs. The rig runs without a page too: if it cannot be served, log a
+    warning, and return the reason in place of the URL, with a sender that does nothing.
     """
     try:
         from rigsync.web.console import serving_console
@@ -188,7 +196,11 @@ class _ConsoleTopics:
         self._joy = RawSubscription(node, absolute(joy_topic)) if joy_topic else None
 
     def listen(self) -> list[Input]:
-        """Pass new statuses to the controller, and return the operator's new inputs."""
+        """Pass new statuses and diagnostics to the controller, and return new operator inputs.
+
+        Those come from the input topic and the gamepad, and a malformed one is only logged.
+        `is_idle` is brought up to date too.
+        """
         for array in self._diagnostics.messages():
             for status in statuses_of(array):
                 self._controller.vitals.hear(status, time.monotonic())
@@ -213,7 +225,7 @@ class _PreviewFeed(RawSubscription):
     """Subscribed only while someone watches."""
 
     def __init__(self, shell: Shell, name: str, preview: Preview) -> None:
-        """Subscribe to a camera for its preview, at the console's preview rate."""
+        """Prepare to feed a camera's preview at the console's rate, without subscribing yet."""
         super().__init__(shell.node, shell.topic(name), rate_hz=0.5)  # the shortest queue
         self._preview, self._period_s = preview, 1 / shell.rig.console.preview_hz
         self._due_s = 0.0

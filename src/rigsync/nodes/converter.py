@@ -40,7 +40,11 @@ class _StoppedError(Exception):
 
 
 def run(shell: Shell) -> None:
-    """Run the converter node: check each finished bag, and keep the rig's dataset up to date."""
+    """Run the converter node: check each finished bag, and keep the rig's dataset up to date.
+
+    It lowers this process's priority first. An edit of the program file has every bag looked at
+    again, and an error is reported and tried again later rather than raised.
+    """
     _give_way()
     watch = BagWatch(shell.data / "bags")
     measured = MeasuredLatencies(shell.rig_file, shell.data)
@@ -77,7 +81,11 @@ def run(shell: Shell) -> None:
 def _take_in(
     shell: Shell, paths: list[Path], program: Program | None, measured: MeasuredLatencies
 ) -> DatasetResult:
-    """Check new bags, convert them, and pass the measured latencies on to the running rig."""
+    """Check these bags, convert them into the rig's dataset, and return the conversion's result.
+
+    It also saves the measured latencies for the running rig, and notes in each bag whether a fixed
+    camera has moved. Raise a `_StoppedError` if the node is told to stop meanwhile.
+    """
     # The operator is waiting for this, so it comes first and leaves latency for later.
     _judge(shell, [path for path in paths if not _has_verdict(path)])
     bags, dataset = list(map(Bag, paths)), shell.data / "dataset"
@@ -101,14 +109,20 @@ def _stop_if_asked(shell: Shell) -> None:
 
 
 def _pass_on(measured: MeasuredLatencies, paths: list[Path]) -> None:
-    """Pass on the latencies of the newest episode, whose result holds now."""
+    """Save the latencies measured on the newest of these bags, for live alignment to use.
+
+    Errors of reading or writing are ignored, since the conversion has reported them.
+    """
     with contextlib.suppress(RigsyncError, OSError):  # The conversion has reported it.
         bag = Bag(max(paths, key=lambda path: (path / METADATA_NAME).stat().st_mtime_ns))
         measured.keep(bag.rig_text, bag.entries)
 
 
 def _tell(shell: Shell, result: BagResult, total_episodes: int, logged: deque[str]) -> None:
-    """Report what became of one bag on `/diagnostics`, and log it once."""
+    """Report what became of one bag on `/diagnostics`, and log it unless that text is in `logged`.
+
+    A text that is logged is added to `logged`.
+    """
     done = (
         f"{result.change} in the dataset: {result.why}" if result.change else "added to the dataset"
     )
@@ -151,7 +165,10 @@ def _is_due(bag: Path) -> bool:
 
 
 def _judge(shell: Shell, bags: list[Path]) -> None:
-    """Check these bags, and report each verdict."""
+    """Run the quality checks on these bags, and store, log and report each episode's verdict.
+
+    Latencies are not measured. Raise a `_StoppedError` if the node is told to stop meanwhile.
+    """
     for checked in check(list(map(Bag, bags)), _READING, latency=False):
         verdict = checked.verdict
         level = {Standing.NEEDS_REVIEW: WARN, Standing.EXCLUDED: ERROR}.get(verdict.standing, OK)

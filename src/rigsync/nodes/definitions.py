@@ -15,7 +15,10 @@ _IDL_TO_MSG = {"boolean": "bool", "octet": "byte", "float": "float32", "double":
 
 @functools.cache
 def definition_of(type_name: str) -> str:
-    """Return the type's own text, then that of each type it contains."""
+    """Return the ros2msg definition of a message type, followed by those of the types in it.
+
+    A type whose .msg file is not installed is described from its Python class.
+    """
     package, *_, name = type_name.split("/")
     names = [f"{package}/{name}"]
     sections: list[str] = []

@@ -32,6 +32,10 @@ ON_CHANGE_RATE_HZ = 100.0  # Sizes the queue of a stream that declares no rate.
 def run(shell: Shell) -> None:
     """Run a driver node: read its device and publish the samples until the rig stops.
 
+    It also offers the services that arm a follower, switch a handover and reconnect a robot, and
+    reports on `/diagnostics`. A device that fails is opened again, by itself or when an operator
+    asks.
+
     Raise a `UsageError` if an earlier stream's node already runs the device.
     """
     device = make_devices(shell.rig_file).get(shell.stream)
@@ -77,7 +81,7 @@ class _Outlet:
         self._last_sample_s = time.monotonic()
 
     def publish(self, sample: Sample) -> None:
-        """Publish one sample, and with a camera's frame its CameraInfo."""
+        """Publish one sample, and with a camera's frame its CameraInfo if the lens is known."""
         if isinstance(sample, CameraFrame):
             self._send(self._topic, _image(sample), sample.stamp_ns)
             if sample.intrinsics is not None:
@@ -88,7 +92,11 @@ class _Outlet:
         self._last_sample_s = time.monotonic()
 
     def report(self) -> None:
-        """Publish the driver's status on `/diagnostics`, with any faults since the last report."""
+        """Publish the stream's status on `/diagnostics`, with any faults since the last report.
+
+        It is an error if the device has failed or the stream is silent, and a warning for new
+        faults, the device's own warnings, or a driven arm that is not armed.
+        """
         status, rate_hz = self._link.status(self._name), self._stream.rate_hz
         counts = status.model_dump(include={"lost", *StampFaults.model_fields} - {"disarms"})
         rises = {key: count - self._reported.get(key, 0) for key, count in counts.items()}
@@ -112,7 +120,10 @@ class _Outlet:
         return self._numbers
 
     def _send(self, topic: str, message: Any, stamp_ns: int, frame: str = "") -> None:
-        """Stamp a message and publish it, creating the topic's publisher at first use."""
+        """Stamp a message and publish it, creating the topic's publisher at first use.
+
+        Its frame id is `frame`, or else the stream's.
+        """
         if topic not in self._publishers:
             # A late subscriber needs the command in force, and a burst needs the full depth.
             rate_hz = self._stream.rate_hz or ON_CHANGE_RATE_HZ

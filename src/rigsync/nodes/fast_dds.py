@@ -60,7 +60,11 @@ _PROFILE = """\
 
 
 def traffic_of(rig_file: RigFile, stream_name: str) -> tuple[float, float]:
-    """Guess generously how many bytes and messages a second a stream's driver will send."""
+    """Guess generously how many bytes and messages a second a stream's driver will send.
+
+    All streams of its device count. Both are 0 unless `stream_name` is the first stream of a
+    device.
+    """
     device = make_devices(rig_file).get(stream_name) if stream_name else None
     bytes_per_s = messages_per_s = 0.0
     for name, options in device.options.items() if device else ():
@@ -74,7 +78,11 @@ def traffic_of(rig_file: RigFile, stream_name: str) -> tuple[float, float]:
 
 
 def users_profile() -> str:
-    """Return the file of the user's own settings, which Fast DDS would read in place of ours."""
+    """Return the path of the user's own Fast DDS profile, or '' if there is none.
+
+    It is named by an environment variable, or lies in the working folder. Fast DDS would read it in
+    place of ours.
+    """
     named = [os.environ.get(name, "") for name in PROFILE_VARIABLES.values()]
     return next(filter(None, [*named, *map(str, Path().glob("DEFAULT_FAST*_PROFILES.xml"))]), "")
 
@@ -83,7 +91,13 @@ def users_profile() -> str:
 def roomy_transport(
     bytes_per_s: float = 0, messages_per_s: float = 0, *, is_reader: bool = False
 ) -> Iterator[None]:
-    """Make the first node inside, after `rclpy.init`. A profile of the user's own stands."""
+    """Give a ROS node that is made in the block enough shared memory to outlast a stalled reader.
+
+    Enter it after `rclpy.init`, and make the process's first node inside. The rates are what that
+    node will send, and `is_reader` is for one that subscribes to the streams. It works through a
+    temporary Fast DDS profile, and sets none if the user has their own or /dev/shm is nearly full.
+    Either way it first deletes the shared memory that dead processes left.
+    """
     loaded = Path("/proc/self/maps").read_text(errors="replace")
     variables = [name for library, name in PROFILE_VARIABLES.items() if library in loaded]
     clear_dead_memory()
@@ -115,7 +129,11 @@ def roomy_transport(
 
 
 def why_unheard() -> str:
-    """Return the end of a sentence about another node's topic on which nothing has arrived."""
+    """Return a hint, starting with "; ", on why another node's topic may be silent here.
+
+    It blames another user's Fast DDS shared memory if there is any, and otherwise the discovery
+    settings.
+    """
     for lock in SHARED_MEMORY.glob("fast*_el"):
         with contextlib.suppress(OSError):
             if (user := lock.stat().st_uid) != os.getuid():

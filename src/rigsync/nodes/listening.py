@@ -28,12 +28,13 @@ _NOT_THE_ROBOTS = re.compile(r"/(rosout|parameter_events|(replay|rig_\w+_[0-9a-f
 
 
 def record_all_topics(path: Path, seconds: float, isolate: bool) -> None:
-    """Write an MCAP file of all that is published, for `seconds` from the first message on.
+    """Record a running robot's topics into an MCAP file, for `seconds` from the first message on.
 
-    It hears the machines that a rig of other nodes' topics would.
+    ROS's own topics, and those of rigsync's rigs and replays, are left out. With `isolate`, it
+    hears only this machine and ROS_STATIC_PEERS, as a rig of other nodes' topics would.
 
-    Raises:
-        DataError: Nothing was heard.
+    Raise a `DataError` if nothing is heard within `DISCOVERY_S`. The file is then left empty of
+    messages.
     """
     environment = users_environment(isolate)
     address = RigAddress(
@@ -58,7 +59,11 @@ def record_all_topics(path: Path, seconds: float, isolate: bool) -> None:
 
 
 def _messages(node: Any, seconds: float) -> Iterator[tuple[RawSubscription, RawMessage]]:
-    """Yield every message on the robot's topics, for `seconds` from the first one."""
+    """Yield (subscription, message) for the robot's topics, for `seconds` from the first message.
+
+    It ends with nothing if none comes within `DISCOVERY_S`. ROS's own topics and rigsync's are left
+    out.
+    """
     topics: dict[str, RawSubscription] = {}
     end_s, next_look_s, has_heard = time.monotonic() + DISCOVERY_S, 0.0, False
     while (now_s := time.monotonic()) < end_s:

@@ -40,12 +40,19 @@ def load_middleware(name: str) -> None:
 
 
 def guards_in_force(node: Node, environment: Mapping[str, str] = os.environ) -> Guards:
-    """Return the guards that this node's middleware allows, under these ROS variables."""
+    """Return how losses, second publishers and arrival times can be told on this node's middleware.
+
+    It finds out by sending the node a trial message, so nothing may spin `node`. `environment`
+    holds the ROS variables, which tell whether other machines are shut out. Raise a `DataError` if
+    the message never arrives.
+    """
     return guards_of(get_rmw_implementation_identifier(), abilities_of(node), environment)
 
 
 def abilities_of(node: Node) -> set[Ability]:
-    """Send a message to ourselves, and see what comes with it. Nothing may spin `node`.
+    """Return what the middleware can tell of messages, such as sequence numbers and arrival times.
+
+    It finds out by sending the node a trial message on a private topic, so nothing may spin `node`.
 
     Raise a `DataError` if the message never arrives.
     """

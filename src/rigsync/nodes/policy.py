@@ -50,7 +50,14 @@ class PolicyLink:
         rig: str | None = None,
         blend_ms: float = BLEND_MS,
     ) -> None:
-        """Connect a policy to a running rig, aligning its inputs as the dataset's were."""
+        """Connect a policy to a running rig, aligning its inputs as the dataset's were.
+
+        `dataset` is the one that it was trained on, and `checkpoint` names it in the records. `rig`
+        picks among running rigs by id, rig file or data folder. A thread starts at once, and runs
+        until the `with` block ends.
+
+        Raise a `UsageError` if no such rig runs, or it cannot take the dataset's action.
+        """
         self._address = address = find_rig(rig)
         self.observer = Observer(dataset, address.data / SNAPSHOT_NAME, address.data)
         self._schedule = ActionSchedule(self.observer, blend_ms)
@@ -90,9 +97,10 @@ class PolicyLink:
         self._client.close()
 
     def __iter__(self) -> Iterator[dict[str, NDArray[Any]]]:
-        """Yield each step's observation.
+        """Keep yielding the newest observation, by the dataset's feature names, and set `step`.
 
-        It raises once the rig has stopped, or gives no whole step.
+        Steps that lack a stream, or that passed while the caller was busy, are skipped. Raise a
+        `DataError` once the rig has stopped, or gives no whole step for `PATIENCE_S`.
         """
         while True:
             self.step = step = self._next_step()
@@ -142,13 +150,17 @@ class PolicyLink:
         return self._schedule.remaining(self._last_step().time_ns - half_step_ns)
 
     def _last_step(self) -> SyncedStep:
-        """Return the newest observation's step, or raise a `UsageError` if none has come."""
+        """Return the step of the last observation yielded, or raise a `UsageError` if none."""
         if self.step is None:
             raise UsageError("There is no observation yet", "Iterate the link first.")
         return self.step
 
     def _next_step(self) -> SyncedStep:
-        """Wait for the newest step that has every stream, and raise an error if none comes."""
+        """Take the newest step that has every stream, waiting for one that was not taken before.
+
+        Raise a `DataError` if the rig stops or none comes within `PATIENCE_S`, and any error that
+        ended the link's thread.
+        """
         give_up_s = time.monotonic() + PATIENCE_S
         with self._changed:
             while not self._changed.wait_for(lambda: self._newest or self._failure, 0.5):
@@ -163,7 +175,10 @@ class PolicyLink:
         return step
 
     def _run(self) -> None:
-        """Align what arrives into steps, and publish due commands, until the link is closed."""
+        """Align what arrives into steps, and publish due commands, until the link is closed.
+
+        An error ends it too, and is kept for the policy's thread to raise.
+        """
         synchronizer, due_s = Synchronizer(self.observer.rig), time.monotonic()
         try:
             while not self._is_closed:
@@ -182,7 +197,10 @@ class PolicyLink:
             self._failure = error
 
     def _publish(self, states: dict[str, Any]) -> None:
-        """Publish the commands that the schedule of actions has for now."""
+        """Publish the joint commands that the policy's actions ask for now, if there are any.
+
+        `states` holds each stream's newest values, to which delta actions are added.
+        """
         now_ns = time.time_ns()
         for name, positions in self._schedule.commands(now_ns, states).items():
             message = JointState(name=list(positions), position=list(positions.values()))
@@ -192,9 +210,13 @@ class PolicyLink:
 
 
 def _outlet(seat: Rig, name: str, trained: Stream) -> str:
-    """Return the seat's policy stream for a stream of the action, perhaps a leader's.
+    """Return the name of the live rig's stream on which a policy must send this part of its action.
 
-    Raise a `UsageError` unless the action is a joint position with exactly one handover.
+    `seat` is the live rig, and `trained` is the action's stream `name` as it was in training,
+    perhaps a leader's. The result is the `policy` input of the handover that has the same joints.
+
+    Raise a `UsageError` unless the action is a joint position with exactly one such handover, in
+    the same units.
     """
     if trained.space is not Space.JOINT_POSITION and trained.kind is not Kind.JOINTS:
         cause = f"The action of '{name}' is no joint position, which is all that a rig can follow"

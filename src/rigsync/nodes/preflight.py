@@ -42,7 +42,12 @@ MIN_LISTEN_S = 6.0  # A host that is slow to get this far overruns, or sound str
 
 
 def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Survey:
-    """Probe and listen. Without the Zenoh router that the rig needs, that is all that is learnt."""
+    """Listen to a rig's streams, drivers and clocks for some seconds, and return what was learnt.
+
+    If no rig is `running`, first probe this host's devices, and start their drivers for the purpose
+    with driving off. The time limit counts from `began_s`, on the monotonic clock. If the rig needs
+    a Zenoh router and none answers, the result holds only that error.
+    """
     rig, results = rig_file.rig, Survey()
     middleware = {"RMW_IMPLEMENTATION": middleware_of(rig)}
     environment = running.environment if running else {**os.environ, **middleware}
@@ -64,7 +69,11 @@ def survey(rig_file: RigFile, running: RigAddress | None, began_s: float) -> Sur
 
 
 def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
-    """Probe each stream's device, all at once, so that none can hold up the answer."""
+    """Probe this host's devices, and return for each of their streams the result or the error.
+
+    All are probed at once, so that none can hold up the answer. One that takes over `PROBE_S` gets
+    an error.
+    """
     stuck = DeviceError(f"It does not answer within {PROBE_S:g} s", "Check its cable and power.")
     probes: dict[str, Probe | RigsyncError] = {}
 
@@ -87,7 +96,11 @@ def _probe(rig_file: RigFile) -> dict[str, Probe | RigsyncError]:
 
 @contextlib.contextmanager
 def _started(rig_file: RigFile, results: Survey) -> Iterator[RigAddress]:
-    """Run the clock node and the drivers of the found devices meanwhile, with every `drive` off."""
+    """Run the clock node, and the drivers of the devices that passed their probe, during the block.
+
+    Give the address of that rig, which has every `drive` off and a temporary data folder. If a node
+    ended by itself, the nodes' output is printed afterwards.
+    """
     content = rig_file.rig.model_dump(mode="json", by_alias=True, exclude_unset=True)
     for stream in content["streams"].values():
         (stream.get("driver") or {}).pop("drive", None)
@@ -110,7 +123,11 @@ def _started(rig_file: RigFile, results: Survey) -> Iterator[RigAddress]:
 def listen(
     node: Any, rig: Rig, results: Survey, end_s: float, is_wanted: Callable[[], bool] = lambda: True
 ) -> None:
-    """Listen until `MEASURE_S` after everything that can be expected has been heard."""
+    """Add to `results` what arrives on a rig's streams, and what its drivers and clocks report.
+
+    Return `MEASURE_S` after everything that can be expected has been heard, or sooner at the
+    monotonic time `end_s` or once `is_wanted()` is false.
+    """
     namespace = node.get_namespace()
     statuses = RawSubscription(node, f"{namespace}/{DIAGNOSTICS_TOPIC}")
     topics = {
@@ -142,7 +159,11 @@ def listen(
 
 
 def _is_awaited(rig: Rig, name: str, results: Survey) -> bool:
-    """Tell whether preflight should go on waiting to hear from a stream."""
+    """Tell whether preflight should go on waiting to hear from a stream.
+
+    It waits for a first message or, of a stream that is sent on change, for a publisher. It never
+    waits for a policy, or for a device that has failed.
+    """
     heard = results.streams[name]
     if results.is_away(name) or any(name == handover.policy for handover in rig.handovers.values()):
         return False

@@ -39,7 +39,10 @@ _new_tuple = tuple.__new__  # twice as fast as a NamedTuple's own constructor
 
 
 def queue_depth(rate_hz: float | None) -> int:
-    """Return how many messages outlast a reader that stalls for `QUEUE_S`, and at least 10."""
+    """Return how many messages outlast a reader that stalls for `QUEUE_S`, and at least 10.
+
+    Without a rate, `UNKNOWN_RATE_HZ` is assumed.
+    """
     return max(10, round(QUEUE_S * (rate_hz or UNKNOWN_RATE_HZ)))
 
 
@@ -60,13 +63,16 @@ def offer_of(publisher: Any) -> tuple[bool, bool]:
 
 
 def type_hash_of(publisher: Any) -> str:
-    """Return the type hash of a publisher in the graph, or nothing if it has none."""
+    """Return the type hash of a publisher in the ROS graph.
+
+    It is '' if the publisher has none, or RIGSYNC_WITHOUT switches type hashes off.
+    """
     text = str(getattr(publisher, "topic_type_hash", ""))
     return text if text.startswith("RIHS") and Ability.TYPE_HASHES not in switched_off() else ""
 
 
 def publish(publisher: Any, message: Any) -> None:
-    """Publish a message, trying again for a short while before an error is raised.
+    """Publish a message, blocking and trying again for up to `PUBLISH_PATIENCE_S` before raising.
 
     Fast DDS may refuse a message while it sends old ones again to a reader that stalled.
     """
@@ -82,9 +88,10 @@ def publish(publisher: Any, message: Any) -> None:
 
 
 def take_request(service: Any) -> tuple[Any, Any]:
-    """Return a waiting request and its header, or two Nones.
+    """Take one waiting request off a ROS service, and return it with its header, or two Nones.
 
-    An executor does not tell a request's age.
+    The caller must send the response. The header tells the request's age, which an executor does
+    not.
     """
     with service.handle:
         request, header = service.handle.service_take_request(service.srv_type.Request)
@@ -92,7 +99,7 @@ def take_request(service: Any) -> tuple[Any, Any]:
 
 
 def message_class(type_name: str) -> Any:
-    """Return the class for `pkg/msg/Type` or `pkg/Type`."""
+    """Import and return the ROS message class for `pkg/msg/Type` or `pkg/Type`."""
     package, *_, name = type_name.split("/")
     return getattr(importlib.import_module(f"{package}.msg"), name)
 
@@ -106,7 +113,11 @@ class RawSubscription:
     def __init__(
         self, node: Node, topic: str, rate_hz: float | None = None, counts_losses: bool = False
     ) -> None:
-        """Prepare to take a topic's serialized messages, whatever its type proves to be."""
+        """Prepare to take a topic's serialized messages, whatever its type proves to be.
+
+        Nothing is subscribed until `drain` finds a publisher. `rate_hz` sizes the queue, and
+        `counts_losses` makes `lost_count` work.
+        """
         self.topic = topic
         self.type_name = ""
         self.message_class: Any = None
@@ -127,7 +138,12 @@ class RawSubscription:
         self._received_ns: dict[tuple[bool, bool], int] = {}  # the latest, by subscription
 
     def drain(self) -> list[RawMessage]:
-        """Take and return every message that has arrived since the last call."""
+        """Take and return every message that has arrived since the last call, still serialized.
+
+        It does not block. Now and then it also looks for new publishers and subscribes to them, so
+        nothing arrives before the first call. A message's receive time is the present if the
+        middleware gives none.
+        """
         if time.monotonic() >= self._next_look_s:
             self._follow_graph()
             period_s = SETTLED_GRAPH_PERIOD_S if self.publishers else GRAPH_PERIOD_S
@@ -174,7 +190,11 @@ class RawSubscription:
         return deserialize_message(raw.data, self.message_class)
 
     def lost_count(self) -> int | None:
-        """Return how many messages the middleware says it has lost, or None if it cannot say."""
+        """Return the total of messages that the middleware says it has lost.
+
+        It is None if the middleware cannot say, nothing is subscribed yet, or `counts_losses` is
+        off.
+        """
         for event in self._lost_events:
             # Without news, one middleware repeats its total, and another raises an error.
             with event, contextlib.suppress(_rclpy.RCLError):
@@ -184,14 +204,17 @@ class RawSubscription:
         return min(self._lost_events.values(), default=None)
 
     def pause(self) -> None:
-        """Receive nothing until the next `drain`."""
+        """Unsubscribe, and drop any waiting messages. A later `drain` subscribes again."""
         while self._lost_events:
             self._lost_events.popitem()[0].destroy_when_not_in_use()
         while self._subscriptions:
             self._node.destroy_subscription(self._subscriptions.popitem()[1])
 
     def _is_new(self, message: RawMessage) -> bool:
-        """Tell whether a message has not already come through another subscription."""
+        """Tell whether a message has not come through another subscription yet, and remember it.
+
+        One without a publish time always counts as new.
+        """
         # A publisher also matches the weaker subscriptions that its neighbours needed.
         while self._recent:
             self._seen[self._recent.popleft()] = None
@@ -203,7 +226,11 @@ class RawSubscription:
         return True
 
     def _follow_graph(self) -> None:
-        """Look at the topic's publishers, and subscribe with each QoS among them."""
+        """Update `publishers` from the ROS graph, and subscribe with each new QoS among them.
+
+        The first type that is subscribed stays. A second type, or one that is not installed, is
+        logged and kept in `problem`.
+        """
         publishers = self._node.get_publishers_info_by_topic(self.topic)
         problem = ""
         for publisher in publishers:

@@ -57,7 +57,11 @@ TRIGGERS = {
 
 
 def run(shell: Shell) -> None:
-    """Run the recorder node: feed it the topics and serve its commands until the rig stops."""
+    """Run the recorder node: feed it the topics and serve its commands until the rig stops.
+
+    It also recovers the bags that a crash left open, and ends an open episode as interrupted when
+    it stops. Raise a `UsageError` if another recorder uses the data folder.
+    """
     with claim_folder(shell.data, "recorder"):
         guards = guards_in_force(shell.node)
         period_s = DRAIN_PERIOD_S if guards.receive_time == "arrival" else QUICK_DRAIN_PERIOD_S
@@ -88,7 +92,11 @@ class _Feed:
     """Keeps a `Source` current with its topic."""
 
     def __init__(self, node: Node, source: Source, is_others: bool) -> None:
-        """Subscribe to a topic that is to be recorded, counting lost messages."""
+        """Subscribe to a topic that is to be recorded, counting lost messages.
+
+        `is_others` says that a node outside the rig publishes it, so that silence gets a hint on
+        discovery.
+        """
         self.source, self._is_others = source, is_others
         rate_hz = source.rate_hz
         if rate_hz and source.keeps_last:
@@ -97,7 +105,10 @@ class _Feed:
         self._publishers: list[Any] = []
 
     def drain(self) -> list[RawMessage]:
-        """Return the topic's new messages, and tell the source of any change in its publishers."""
+        """Return the topic's new messages, and update the source's type, publishers and loss count.
+
+        The messages themselves are not given to the source.
+        """
         messages = self._subscription.drain()
         if messages and not messages[-1].sequence:
             self.source.lost_events = self._subscription.lost_count()
@@ -144,7 +155,7 @@ class _StatusPublisher:
         self._next_status_s = self._next_report_s = 0.0
 
     def tick(self) -> None:
-        """Publish the recorder's status and its diagnostics, each when it is due."""
+        """Publish the recorder's status if changed, and its diagnostics, each when it is due."""
         now_s = time.monotonic()
         if now_s >= self._next_status_s:
             self._next_status_s = now_s + STATUS_PERIOD_S
@@ -180,7 +191,7 @@ class _StatusPublisher:
 
 @contextlib.contextmanager
 def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
-    """Offer the recorder's commands as ROS services until the block ends.
+    """Offer the recorder's commands as ROS services, and on a local socket, until the block ends.
 
     Commands block until they have happened, so they get a node and a thread of their own.
     """
@@ -227,7 +238,7 @@ def _serving(recorder: Recorder, publisher: _StatusPublisher) -> Iterator[None]:
 
 
 def _text_of(value: Any) -> str:
-    """Return a ROS parameter's value as text, or '' if it is not set."""
+    """Return a ROS parameter's value as text. If its type is not set, return its `string_value`."""
     # `ros2 service call` is shorter when `type: 4` may be left out.
     if value.type == ParameterType.PARAMETER_NOT_SET:
         return str(value.string_value)

@@ -38,7 +38,12 @@ CLOCK_HZ = 200.0
 
 
 def play(recording: Recording, moments: Iterable[Moment], rate: float, start_s: float) -> None:
-    """Publish from `start_s` on, `rate` times as fast as it was recorded. Uses up `moments`."""
+    """Publish a recording's streams and aligned steps under /replay/, and return at its end.
+
+    It plays from `start_s` on, `rate` times as fast as it was recorded, and starts and shuts down
+    rclpy itself. rosbag2 plays the bag where it can, and otherwise `moments` are published. Either
+    way `moments` is iterated to its end.
+    """
     # No arguments reach ROS, so no remapping can lead a topic out of the namespace.
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
@@ -67,7 +72,9 @@ def _suits_rosbag2(bag: Bag) -> bool:
 
 
 def _play_with_rosbag2(shell: Shell, bag: Bag, rate: float, start_s: float) -> None:
-    """Play a bag with rosbag2.
+    """Play the rig's topics of a bag under /replay/ with rosbag2, and publish their aligned steps.
+
+    It blocks until the end, and then sets `shell.stopping`.
 
     The player's own keys and services pause, seek and change the rate.
     """
@@ -94,7 +101,7 @@ def _play_with_rosbag2(shell: Shell, bag: Bag, rate: float, start_s: float) -> N
 
 
 def _resume_when_heard(shell: Shell) -> None:
-    """Resume the paused rosbag2 player once it has been found.
+    """Resume the paused rosbag2 player once its clock has a subscriber, unless told to stop.
 
     Finding the player takes seconds, and what it published before then would be lost.
     """
@@ -124,7 +131,11 @@ class _Player:
         self._executor.add_node(shell.node)
 
     def advertise(self, channel: Channel) -> None:
-        """Create the publisher under `/replay` for a channel of the bag, if a stream uses it."""
+        """Create the publishers under /replay for a bag's channel and its streams' aligned values.
+
+        Do nothing if no stream uses the channel, or it is advertised already. If this ROS 2 cannot
+        publish its messages, log a warning and play without them.
+        """
         streams = self._shell.rig.streams
         names = [name for name in streams if absolute(streams[name].topic) == channel.topic]
         if not names or channel.topic in self._publishers:

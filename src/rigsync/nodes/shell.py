@@ -47,12 +47,13 @@ class Shell:
         self._diagnostics = self.publisher(DiagnosticArray, DIAGNOSTICS_TOPIC, rate_hz=100)
 
     def beat(self, may_end: bool = True) -> None:
-        """Show that the node is alive: a node that stops calling this is ended as hung.
+        """Show that the node is alive, by restarting a watchdog that would end the process.
 
-        A node that hangs or is frozen for `HUNG_S` prints where, and exits.
+        Once this has been called, a node that hangs or is frozen for `HUNG_S` without calling it
+        again prints where, and exits.
 
-        With `may_end`, a node that reads others also stops once it is old. `up` and launch restart
-        a node that ends.
+        With `may_end`, a node that reads the streams is also told to stop once it is
+        `READER_LIFE_S` old. `up` and launch restart a node that ends.
         """
         if (now_s := time.monotonic()) - self._beaten_s > 1:  # Each call starts a thread.
             self._beaten_s = now_s
@@ -67,9 +68,10 @@ class Shell:
     def publisher(
         self, message_type: Any, topic: str, rate_hz: float | None = None, *, latched: bool = False
     ) -> Any:
-        """Make a reliable publisher that is `QUEUE_S` deep, or keeps its last message if latched.
+        """Make a reliable publisher that queues `QUEUE_S` seconds of messages at `rate_hz`.
 
-        A relative `topic` lies in the rig's namespace.
+        A `latched` one keeps only its last message instead, and gives it to late subscribers. A
+        relative `topic` lies in the rig's namespace.
         """
         profile = LAST_ONLY if latched else qos(rate_hz)
         return self.node.create_publisher(message_type, topic, profile)
@@ -91,7 +93,7 @@ class Shell:
 
 
 def statuses_of(array: Any) -> Iterator[Diagnostic]:
-    """Yield the statuses that `Shell.report` published."""
+    """Yield each status of a DiagnosticArray message, with its values as a dict and its age."""
     age_s = (time.time_ns() - array.header.stamp.sec * 10**9 - array.header.stamp.nanosec) / 1e9
     for status in array.status:
         values = {pair.key: pair.value for pair in status.values}

@@ -33,7 +33,11 @@ _STAMPED = {"pose": PoseStamped, "twist": TwistStamped, "wrench": WrenchStamped}
 
 
 def run(shell: Shell) -> None:
-    """Run the synchronizer node: publish each aligned step until the rig stops."""
+    """Run the synchronizer node: publish each aligned step until the rig stops.
+
+    Steps are counted anew from each episode's start, and newly measured latencies are taken up.
+    With `use_sim_time`, it follows a bag player's clock instead.
+    """
     if shell.node.get_parameter("use_sim_time").value:
         follow_player(shell, prefix="")
         return
@@ -55,7 +59,10 @@ def run(shell: Shell) -> None:
 
 
 def follow_player(shell: Shell, prefix: str) -> None:
-    """Take the time from a bag player, whose topics and `/clock` lie under `prefix`."""
+    """Align the messages of a bag player on its clock, and publish the steps until told to stop.
+
+    The player's topics and `/clock` lie under `prefix`.
+    """
     rig, outputs = shell.rig.executed, StepPublisher(shell)
     playback, clock = Playback(rig, shell.recording), RawSubscription(shell.node, f"{prefix}/clock")
     inputs = Inputs(shell.node, rig, shell.topic, outputs.advertise, prefix)
@@ -84,7 +91,12 @@ class Inputs:
         on_type: Callable[[str, Any], None] = lambda *_: None,
         prefix: str = "",
     ) -> None:
-        """Subscribe to every topic of the rig's streams."""
+        """Subscribe to every topic of the rig's streams.
+
+        `topic_of` gives a stream's main topic, unless there is a `prefix` to put before each of the
+        rig file's topics. `on_type` is called with a stream's name and message class, once that is
+        known.
+        """
         self._on_type = on_type
         self._channels: dict[RawSubscription, Channel] = {}
         self._subscriptions = [
@@ -98,7 +110,10 @@ class Inputs:
         ]
 
     def drain(self) -> Iterator[tuple[str, Channel, list[RawMessage]]]:
-        """Yield the name, channel and new messages of each stream that has any."""
+        """Take the waiting messages, and yield (stream, channel, messages) for each topic with any.
+
+        `on_type` is called for a topic whose type has just become known.
+        """
         for name, subscription in self._subscriptions:
             arrived = subscription.drain()
             if subscription.type_name and subscription not in self._channels:
@@ -111,7 +126,7 @@ class Inputs:
                 yield name, self._channels[subscription], arrived
 
     def steps(self, synchronizer: Synchronizer) -> Iterator[SyncedStep]:
-        """Give it what has arrived, and take the steps that this makes final."""
+        """Feed the synchronizer what has arrived, and return the steps that are now complete."""
         now_ns = time.time_ns()  # Before draining: all that had arrived by then is in hand after.
         for name, channel, arrived in self.drain():
             messages = [(channel, m.receive_ns, m.publish_ns, m.data, (0, 0)) for m in arrived]
@@ -125,9 +140,10 @@ class StepPublisher:
         self._publishers: dict[str, Any] = {}
 
     def advertise(self, name: str, source_type: Any) -> None:
-        """Create a stream's synchronised topic.
+        """Create the publisher of `synced/<name>`, unless it exists.
 
-        An image keeps `source_type`, so without one it cannot be published.
+        An image keeps `source_type`, its own message class, so without one nothing is created. For
+        other streams the class follows from their kind.
         """
         stream = self._shell.rig.streams[name]
         kind = source_type if stream.is_image else _type_of(stream)
@@ -136,7 +152,7 @@ class StepPublisher:
             self._publishers[name] = self._shell.publisher(kind, f"synced/{name}", fps)
 
     def publish(self, step: SyncedStep, start_ns: int = 0) -> None:
-        """Publish one step.
+        """Publish a step on each advertised topic, and its skews and misses on `/diagnostics`.
 
         `start_ns` is that of the episode from which frames are counted, if there is one.
         """
@@ -157,7 +173,11 @@ def _type_of(stream: Stream) -> Any:
 
 
 def _message(stream: Stream, time_ns: int, value: Any) -> Any:
-    """Build the message that carries a stream's value at a step, stamped with the step's time."""
+    """Build the message that carries a stream's value at a step, stamped with the step's time.
+
+    An image is given and returned as serialized bytes, with only its stamp replaced. A text has no
+    stamp.
+    """
     sec, nanosec = divmod(time_ns, 10**9)
     if stream.is_image:
         # An image begins with its stamp, so it need not be decoded to be stamped anew.
