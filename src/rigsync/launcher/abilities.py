@@ -24,7 +24,10 @@ class Ability(Word):
 
 
 def switched_off() -> set[Ability]:
-    """Return the abilities that the environment tells us to do without."""
+    """Return the middleware abilities that RIGSYNC_WITHOUT names, so that fallbacks can be tested.
+
+    Raise a `UsageError` for an unknown name.
+    """
     names = os.environ.get(WITHOUT_VARIABLE, "").replace(",", " ").split()
     require_known(names, list(map(str, Ability)), f"{WITHOUT_VARIABLE} names no ability")
     return set(map(Ability, names))
@@ -34,6 +37,9 @@ def has_discovery_range() -> bool:
     """Tell whether rcl reads ROS_AUTOMATIC_DISCOVERY_RANGE and ROS_STATIC_PEERS.
 
     The library itself is asked, because a rig is planned before any node exists.
+
+    Return True if it cannot be loaded, as with ROS from wheels, and False if RIGSYNC_WITHOUT
+    switches this ability off.
     """
     if Ability.DISCOVERY_RANGE in switched_off():
         return False
@@ -51,7 +57,11 @@ def uses_router(environment: Mapping[str, str]) -> bool:
 def guards_of(
     middleware: str, abilities: Collection[Ability], environment: Mapping[str, str]
 ) -> Guards:
-    """Return the guards of a recorder that has these abilities and these ROS variables."""
+    """Return the safeguards that a recorder has with these middleware abilities and ROS variables.
+
+    They say how it detects lost messages and a second publisher, whether receive times are those of
+    arrival, whether it has type hashes, and whether only named hosts are heard.
+    """
     is_numbered = Ability.SEQUENCE_NUMBERS in abilities
     names_publishers = is_numbered or Ability.PUBLISHER_IDS in abilities
     without_numbers = "events_and_stamps" if Ability.LOST_EVENTS in abilities else "stamps"

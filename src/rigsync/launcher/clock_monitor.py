@@ -25,7 +25,11 @@ class ClockMonitor:
             )
 
     def report(self) -> ClockReport:
-        """Read this host's clock discipline now, and report its state, offset and steps."""
+        """Read this host's clock discipline now, and report its state, offset and steps.
+
+        If the time daemon cannot be asked, the state is unknown and the error is the message. A
+        host that is set to its own clock asks no daemon.
+        """
         reading = ClockReading()
         state, message = ClockState.OWN_CLOCK, "one host on its own clock"
         if self._reader:

@@ -55,7 +55,12 @@ class PtpReader:
             raise DataError(cause, "Start it, and let this user write to that socket.") from None
 
     def _interpret(self, sets: dict[str, list[dict[str, str]]], now_s: float) -> ClockReading:
-        """Turn the data sets that `pmc` printed into a reading of the master and the offset."""
+        """Turn the data sets that `pmc` printed into a reading of the master and the offset.
+
+        The reading is empty if no port follows or is a master, or if the master's sync messages
+        have stopped. It has no offset until the present master has given one. Telling that takes
+        earlier calls, which are remembered with their monotonic time `now_s`.
+        """
         status, scale = sets["TIME_STATUS_NP"][0], sets["TIME_PROPERTIES_DATA_SET"][0]
         links = {link.get("portIdentity"): link for link in sets.get("PORT_PROPERTIES_NP", [])}
         ports = {port["portState"]: port for port in sets["PORT_DATA_SET"]}
@@ -89,9 +94,10 @@ class ChronyReader:
         self._where = ("-h", settings.socket) if settings.socket else ()
 
     def read(self) -> ClockReading:
-        """Ask chronyd for its source and its offset.
+        """Ask chronyd for its selected source, and for how far this host's clock is ahead of it.
 
-        Raise a `DataError` if it does not answer.
+        The reading is empty if no reachable source is selected. A host that serves its own time is
+        the master, with no offset. Raise a `DataError` if chronyd does not answer.
         """
         text = _ask("chronyc", "-n", "-c", "-m", *self._where, "tracking", "sources")
         try:
@@ -145,9 +151,10 @@ def hardware_clock_ahead_ns(interface: str) -> int:
 
 
 def _guessed_link(port_identity: str) -> dict[str, str]:
-    """Find the network card that ptp4l uses, and its kind of stamps, from the port's identity.
+    """Find the network card that ptp4l uses, from the MAC address in its port's identity.
 
-    linuxptp 4.0 keeps it from its read-only socket. The identity is the card's address.
+    Return its name as `interface`, and as `timestamping` HARDWARE if it has a PTP clock, else
+    SOFTWARE. This is a guess, since linuxptp 4.0 does not tell on its read-only socket.
 
     Raise a `DataError` if no network card fits.
     """
@@ -163,7 +170,12 @@ def _guessed_link(port_identity: str) -> dict[str, str]:
 def _from_hardware(
     port: dict[str, str], links: dict[str | None, dict[str, str]], scale: dict[str, str]
 ) -> int | None:
-    """Return the system clock's offset in ns from a port's hardware clock, if it has one."""
+    """Return the system clock minus a PTP port's hardware clock in ns, both taken as UTC.
+
+    Return None if the port stamps in software. `links` holds pmc's port properties by port
+    identity, and `scale` its time properties. Raise a `DataError` if the card cannot be found or
+    its clock read.
+    """
     link = links.get(port["portIdentity"]) or _guessed_link(port["portIdentity"])
     if link["timestamping"] == "SOFTWARE":
         return None  # ptp4l then steers the system clock itself.
@@ -173,9 +185,9 @@ def _from_hardware(
 
 
 def _pmc_sets(text: str) -> dict[str, list[dict[str, str]]]:
-    """Return the fields of each response, by the name of its data set.
+    """Parse what `pmc` printed into a list of responses for each data set, by its name.
 
-    Each port answers for itself.
+    Each response is a dict of its fields. There may be several, since each port answers for itself.
     """
     sets: dict[str, list[dict[str, str]]] = {}
     fields: dict[str, str] = {}
@@ -188,9 +200,10 @@ def _pmc_sets(text: str) -> dict[str, list[dict[str, str]]]:
 
 
 def _ask(program: str, *arguments: str) -> str:
-    """Return what the program printed. Its exit code tells nothing: pmc gives 0 with no daemon.
+    """Run a program, and return its standard output, or '' if it takes longer than `ANSWER_S`.
 
-    Raise a `DataError` if the program is not installed.
+    Its exit code is ignored, since it tells nothing: pmc gives 0 with no daemon. Raise a
+    `DataError` if the program is not installed.
     """
     path = shutil.which(program) or shutil.which(program, path="/usr/local/sbin:/usr/sbin")
     if path is None:

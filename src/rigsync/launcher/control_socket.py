@@ -21,7 +21,10 @@ _MAX_REQUEST_BYTES = 1 << 20
 
 
 def ask(address: RigAddress, command: str, arguments: Mapping[str, str]) -> str:
-    """Send a command, once only, and return the status as JSON when it has been carried out.
+    """Send a rig's recorder a command over its local socket, and return its status as JSON text.
+
+    Wait up to `CONNECT_S` for the socket, and then until the command has been carried out. It is
+    never sent twice.
 
     Raise the recorder's error if it refuses, and a `DataError` if it does not answer.
     """
@@ -48,7 +51,11 @@ def ask(address: RigAddress, command: str, arguments: Mapping[str, str]) -> str:
 def answering(
     namespace: str, carry_out: Callable[[dict[str, str]], tuple[bool, str]]
 ) -> Iterator[None]:
-    """Answer commands on the rig's socket meanwhile. Its folder lets only this user in."""
+    """Answer commands on the rig's Unix socket, in threads, until the block ends.
+
+    `carry_out` gets each request, and returns whether it succeeded and the reply's text. An old
+    socket file is replaced. Its folder lets only this user in.
+    """
 
     class Handler(socketserver.StreamRequestHandler):
         timeout = 5
@@ -82,7 +89,7 @@ def unconfirmed(command: str) -> DataError:
 
 
 def plain(value: object) -> str:
-    """Return the text, or raise a `UsageError` if it has a NUL or is not UTF-8, as ROS needs."""
+    """Return a value as text for ROS. Raise a `UsageError` if it has a NUL or is not UTF-8."""
     text = str(value)
     if "\0" in text or text.encode(errors="replace").decode() != text:
         raise UsageError(f"{text!r:.60} is not plain text", "Type it as UTF-8.")
@@ -91,7 +98,7 @@ def plain(value: object) -> str:
 
 @contextlib.contextmanager
 def _path(namespace: str) -> Iterator[Path]:
-    """Give the path of a rig's socket.
+    """Give a path to the control socket of the rig in this namespace, valid only inside the block.
 
     A socket's path may have only 107 bytes, so it goes by way of the open folder.
     """

@@ -19,9 +19,11 @@ from rigsync.timing.sampling import Values
 
 
 def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: int = 0) -> Values:
-    """Return the time between each step's image and its state.
+    """Return the absolute ms between each step's image and state, in a simulated rig's dataset.
 
-    Steps at rest cannot tell: left out.
+    The steps of these episodes are put together, without those at which the arm is too still to
+    tell. The error is infinite for a state that the arm never had near that time. `seed` is the
+    simulation's.
     """
     layout, errors_ms = load_index(root).layout, []
     for index in episodes:
@@ -36,7 +38,11 @@ def dataset_errors_ms(root: Path, episodes: Iterable[int], camera: str, seed: in
 
 
 def recording_errors_ms(recording: Recording, camera: str, every: int = 5) -> Values:
-    """Return the time between image and state for every nth step of a recording."""
+    """Return the absolute ms between image and state at every nth step of a simulated recording.
+
+    Steps at which the arm is too still to tell are left out. The state must be the stream "arm",
+    and the simulation's seed 0.
+    """
     steps = recording.alignment[::every]
     images = recording.images(camera, steps.matches[camera].closest.tolist())
     frames = (image.frame.to_ndarray(format="rgb24").astype(np.uint8) for image in images)

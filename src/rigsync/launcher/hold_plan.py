@@ -14,7 +14,11 @@ from rigsync.spec.errors import RigsyncError
 
 
 def main(rig: str, data: str, isolate: str) -> None:
-    """Print a rig's plan as JSON, and hold its claims until standard input closes."""
+    """Print a rig's plan as JSON, and lock its data folder and ROS domain until stdin closes.
+
+    No node is started. `isolate` is on unless it is "false". On an error, print it as JSON under
+    "error", and exit with its code.
+    """
     try:
         with plan_rig(Path(rig), Path(data), isolate=isolate.lower() != "false") as plan:
             print(plan.as_json(), flush=True)

@@ -14,9 +14,9 @@ _OF_THE_DRIVER = {"topic", "kind", "host", "rate_hz", "joints", "frame", "driver
 
 
 def this_host(rig: Rig) -> str | None:
-    """Return the name under `hosts` whose address is this machine's; None for a rig on one host.
+    """Return the name under `hosts` whose address is this machine's, or None if none are listed.
 
-    Raise a `UsageError` unless exactly one of several hosts is this machine.
+    Raise a `UsageError` if hosts are listed, and not exactly one is this machine.
     """
     mine = [name for name, address in rig.hosts.items() if _is_ours(str(address))]
     if rig.hosts and len(mine) != 1:

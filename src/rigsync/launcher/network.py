@@ -38,20 +38,26 @@ CYCLONE_SETTINGS = (
 
 
 def middleware_of(rig: Rig, isolate: bool = True) -> str:
-    """Return the middleware that the rig will run on."""
+    """Return the name of the ROS middleware (RMW) that the rig will run on.
+
+    That is Fast DDS for an isolated rig that takes no other node's topics, and otherwise the user's
+    own.
+    """
     return FAST_DDS if isolate and not others_topics(rig) else users_middleware()
 
 
 def users_middleware() -> str:
-    """Return the middleware of the user's own nodes."""
+    """Return the middleware of the user's own nodes: RMW_IMPLEMENTATION, or else Fast DDS."""
     return os.environ.get("RMW_IMPLEMENTATION") or FAST_DDS
 
 
 @contextlib.contextmanager
 def environment_of(rig: Rig, namespace: str, isolate: bool) -> Iterator[dict[str, str]]:
-    """Give the environment variables for a rig's ROS nodes, until the block ends.
+    """Give the environment variables for a rig's nodes, without setting them. Empty means unset.
 
-    Empty means unset. A domain of the rig's own is held until the block ends.
+    With `isolate`, a rig that takes no other node's topics gets Fast DDS and a domain of its own,
+    and hears only its hosts. On one host, that domain is reserved until the block ends. Any other
+    rig joins the user's ROS network, as `users_environment` says.
     """
     hosts = list(map(str, rig.hosts.values()))
     if not isolate or others_topics(rig):
@@ -68,7 +74,10 @@ def environment_of(rig: Rig, namespace: str, isolate: bool) -> Iterator[dict[str
 
 
 def users_environment(isolate: bool, hosts: Sequence[str] = ()) -> dict[str, str]:
-    """Return the variables with which to join the user's own nodes. Empty means unset.
+    """Return the environment variables with which to join the user's own nodes. Empty means unset.
+
+    With `isolate`, discovery is limited to this machine, `hosts` and ROS_STATIC_PEERS, unless a
+    discovery server is set.
 
     Raises:
         DataError: They need a Zenoh router, and none answers.
@@ -90,7 +99,11 @@ def users_environment(isolate: bool, hosts: Sequence[str] = ()) -> dict[str, str
 
 
 def _hearing_only(peers: Sequence[str]) -> dict[str, str]:
-    """Return the variables that limit discovery to this machine and to `peers`."""
+    """Return the variables that limit discovery to this machine and to `peers`.
+
+    A ROS without a discovery range cannot name peers, so with any `peers` it hears its whole
+    network.
+    """
     variables = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_STATIC_PEERS": ";".join(peers)}
     if not has_discovery_range():  # It hears either this machine alone or its whole network.
         variables["ROS_LOCALHOST_ONLY"] = "" if peers else "1"
@@ -107,6 +120,9 @@ def where_others_are_heard() -> str:
 
 
 def others_topics(rig: Rig) -> set[str]:
-    """Return what the rig takes from nodes that are not its own."""
+    """Return the absolute names of the topics that the rig takes from nodes that are not its own.
+
+    Streams, extra topics and the console's gamepad all count.
+    """
     topics = [stream.topic for stream in rig.streams.values()] + list(rig.recording.extra_topics)
     return set(map(absolute, filter(None, [*topics, rig.console.joy_topic]))) - driven_topics(rig)

@@ -46,11 +46,15 @@ class LaunchPlan(RigAddress):
 
 @contextlib.contextmanager
 def plan_rig(rig_path: Path, data: Path, *, isolate: bool = True) -> Iterator[LaunchPlan]:
-    """Check the rig file, and hold the data folder and a domain for as long as the rig runs.
+    """Check the rig file, and give the plan of this host's nodes, without starting them.
 
-    Of a rig that spans hosts, the plan is this host's part.
+    Until the block ends, the data folder and any ROS domain of the rig's own are locked, a snapshot
+    of the rig file lies in the folder, the rig is listed as running, and a thread frees the Fast
+    DDS locks that killed processes leave. Without `isolate`, the rig uses the caller's ROS network
+    settings.
 
-    Raise a `UsageError` if the rig file is unsound, or the folder is in use.
+    Raise a `UsageError` if the rig file is unsound, the folder is in use, or a running rig records
+    the same topics of other nodes.
     """
     rig_file = RigFile.load(rig_path)
     devices = make_devices(rig_file)  # checks the drivers' options, and touches no hardware
@@ -109,7 +113,7 @@ def rig_file_of(running: RigAddress) -> RigFile:
 
 
 def node_name(kind: str, rig: Rig) -> str:
-    """Return the name of a node.
+    """Return the ROS name of a node: its kind, or `clock_<host>` for a clock in a rig with hosts.
 
     Each host has a clock node, and ROS wants their names to differ.
     """
@@ -131,9 +135,10 @@ def namespace_of(rig: Rig, data: Path) -> str:
 
 
 def _refuse_a_second_taker(rig: Rig, environment: dict[str, str]) -> None:
-    """Refuse to start if a running rig records the same foreign topics.
+    """Raise a `UsageError` if a running rig in this ROS domain records the same outside topic.
 
-    With one of two arms switched off, both rigs would record the other.
+    With one of two arms switched off, both rigs would record the other. A topic that either lists
+    under `shared_topics` is allowed.
     """
 
     def taken(rig: Rig) -> set[str]:

@@ -105,7 +105,11 @@ class Port:
 
 @contextlib.contextmanager
 def keeping_ports() -> Iterator[None]:
-    """Look after every port that this user may write to, in a thread, until the block ends."""
+    """Free the Fast DDS shared memory locks that killed processes leave, until the block ends.
+
+    A thread does so for every port that this user may write to, of any process, and wakes listeners
+    that may have missed their wake-up.
+    """
     done = threading.Event()
 
     def keep() -> None:
@@ -130,7 +134,11 @@ def keeping_ports() -> Iterator[None]:
 
 
 def _present_ports(known: dict[int, Port]) -> dict[int, Port]:
-    """Return the ports by inode, since a port that is made anew keeps its name."""
+    """Map this machine's Fast DDS shared memory ports, and return them by inode.
+
+    Those in `known` are reused, and any that cannot be opened or understood are left out. The key
+    is the inode because a port that is made anew keeps its name.
+    """
     ports = {}
     for path in SHARED_MEMORY.glob("fast*_port*"):
         if re.fullmatch(r"fast(dds|rtps)_port\d+", path.name):

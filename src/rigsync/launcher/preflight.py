@@ -71,7 +71,11 @@ class HeardStream:
     last_raw: RawMessage | None = None
 
     def add(self, stream: Stream, message: Any, raw: RawMessage) -> None:
-        """Take one message, both decoded and as it came."""
+        """Count one message, given both decoded and raw, and keep its times and some of the images.
+
+        A message that names joints, but none of the stream's, adds only to the size and the changes
+        of publisher, and sets `problem`.
+        """
         self.size_bytes += len(raw.data)
         self.turns += bool(self.last_raw and raw.is_from_another_than(self.last_raw))
         self.last_raw = raw
@@ -111,7 +115,12 @@ class Survey:
 
 
 def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]:
-    """Turn what was heard of a rig into preflight's checks, each a pass, a warning or a failure."""
+    """Turn what was heard of a rig into preflight's checks, each a pass, a warning or a failure.
+
+    `data` is the folder whose free space is checked. A failure of a stream that is not required is
+    only a warning, and a silent policy is not checked. If no Zenoh router answered, that is the
+    only result.
+    """
     rig, checks = rig_file.rig, []
     if isinstance(survey.router, RigsyncError):
         return [PreflightCheck("router", "Zenoh", "fail", str(survey.router))]
@@ -148,7 +157,10 @@ def judge(rig_file: RigFile, survey: Survey, data: Path) -> list[PreflightCheck]
 
 
 def _middleware(guards: Guards) -> Judgement:
-    """Give a preflight verdict on the ROS middleware: a warning if other hosts are heard."""
+    """Give a preflight verdict on the ROS middleware: a warning if unnamed hosts can be heard.
+
+    The message also says how lost messages are counted.
+    """
     losses = f"Losses are counted from {guards.loss_from.replace('_', ' ')}"
     if guards.named_hosts_only:
         return "pass", losses
@@ -156,7 +168,10 @@ def _middleware(guards: Guards) -> Judgement:
 
 
 def _program(rig_file: RigFile) -> Iterator[Judgement]:
-    """Yield preflight verdicts on whether the rig is set up as its program file says."""
+    """Yield preflight verdicts on whether the rig is set up as its program file says.
+
+    Each mismatch is a warning. Nothing is yielded for a rig with no program file.
+    """
     seat = SeatProtocol(rig_file)
     yield from (("warn", warning) for warning in seat.warnings())
     if seat.program and not seat.warnings():
@@ -172,7 +187,10 @@ def _until_error(verdicts: Iterator[Judgement]) -> Iterator[Judgement]:
 
 
 def _device(name: str, survey: Survey) -> Iterator[Judgement]:
-    """Judge whether a stream's device is connected and its driver reports."""
+    """Yield preflight verdicts on whether a stream's driver reports and its device is connected.
+
+    The device's own warnings follow a pass. If probing the device failed, raise that error.
+    """
     probe, status = survey.probes.get(name, Probe()), survey.drivers.get(name)
     if isinstance(probe, RigsyncError):
         raise probe
@@ -186,7 +204,11 @@ def _device(name: str, survey: Survey) -> Iterator[Judgement]:
 
 
 def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Judgement]:
-    """Judge whether a stream arrives, from one publisher, at its rate and with usable content."""
+    """Yield verdicts on whether a stream arrives, from one publisher, at its rate and with values.
+
+    With `is_shared`, several publishers are allowed. An image that cannot be decoded raises its
+    error.
+    """
     if heard.publishers > 1 and not is_shared:
         cause = f"{heard.publishers} nodes publish {stream.topic}"
         if _has_one_sender(stream, heard):
@@ -230,7 +252,12 @@ def _stream(stream: Stream, heard: HeardStream, is_shared: bool) -> Iterator[Jud
 
 
 def _has_one_sender(stream: Stream, heard: HeardStream) -> bool:
-    """Tell whether a stream seems to have one publisher, by its turns or else its rate."""
+    """Tell whether only one of a topic's publishers seems to be sending.
+
+    It goes by how often the publisher changed or, where messages do not tell that, by whether the
+    rate is no more than the declared one. If nothing was heard, it is true only of a stream with a
+    rigsync driver.
+    """
     if heard.last_raw is None:
         return stream.driver is not None  # Nothing but its own driver reaches that topic.
     if heard.last_raw.sequence or heard.last_raw.publisher:
@@ -241,7 +268,12 @@ def _has_one_sender(stream: Stream, heard: HeardStream) -> bool:
 
 
 def _live(stream: Stream, heard: HeardStream, max_wait_ms: float) -> Iterator[Judgement]:
-    """Judge whether the live steps will get the samples that the offline ones do."""
+    """Yield verdicts on whether a stream's samples arrive within `max_wait_ms` of their stamps.
+
+    Later ones would be missing from the live steps, though the offline ones have them. There is a
+    warning too for points that lie in the future. Lateness is not judged if the stream is sent on
+    change, has no usable stamps, or was heard only briefly.
+    """
     if heard.newest is None:
         return
     if not stream.is_image and any(r.delay_ns for r in read_values(stream, heard.newest)):
@@ -268,7 +300,7 @@ def _live(stream: Stream, heard: HeardStream, max_wait_ms: float) -> Iterator[Ju
 
 
 def _without_value(stream: Stream, message: Any) -> str:
-    """List the stream's fields for which a message has no finite value."""
+    """Name the stream's fields for which a message has no finite value, joined by commas, or ''."""
     known = {
         stream.fields[column]
         for reading in read_values(stream, message)
@@ -279,7 +311,11 @@ def _without_value(stream: Stream, message: Any) -> str:
 
 
 def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator[Judgement]:
-    """Judge whether a stream's stamps rise, and lie on this host's clock."""
+    """Yield a verdict on whether a stream's stamps rise, and lie on this host's clock.
+
+    `tolerance_ms` is how far the hosts' clocks may differ. Nothing is yielded if the stream was not
+    heard, is sent on change, or is timed by its arrival.
+    """
     # A latched command may be hours old.
     if not heard.stamps_ns or stream.on_change or stream.stamps is Stamps.RECEIVED:
         return
@@ -301,7 +337,11 @@ def _stamps(stream: Stream, heard: HeardStream, tolerance_ms: float) -> Iterator
 
 
 def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judgement]:
-    """Judge whether a stream's latency and calibrations are known and recent."""
+    """Yield verdicts on whether a stream's latency, lens and servo calibrations are recent.
+
+    One that is over `RECENT_DAYS` old is a warning, as is a camera's latency that can be neither
+    looked up nor measured. What a stream does not have gives no verdict.
+    """
     stream = rig_file.rig.streams[name]
     if stream.calibration and stream.calibration.date:
         yield _recent("The latency", stream.calibration.date, "Run `rigsync calibrate --write`.")
@@ -323,7 +363,7 @@ def _calibration(rig_file: RigFile, name: str, survey: Survey) -> Iterator[Judge
 
 
 def _recent(what: str, date: datetime.date, remedy: str) -> Judgement:
-    """Give a preflight verdict on something's age: a warning if it is too old."""
+    """Give a preflight verdict on a date: a warning with `remedy` if over `RECENT_DAYS` ago."""
     days = (datetime.date.today() - date).days
     if days > RECENT_DAYS:
         return "warn", f"{what} is {days} days old. {remedy}"
@@ -331,7 +371,11 @@ def _recent(what: str, date: datetime.date, remedy: str) -> Judgement:
 
 
 def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Judgement]:
-    """Judge whether a fixed camera still shows its reference image."""
+    """Yield a verdict on whether a fixed camera has moved since its reference image was taken.
+
+    It is a warning if there is no reference, or the images cannot tell. Other streams, and a camera
+    that was not heard, give none.
+    """
     stream = rig_file.rig.streams[name]
     if stream.kind is not Kind.CAMERA or stream.mount is not Mount.FIXED or heard.newest is None:
         return
@@ -349,14 +393,17 @@ def _moved(rig_file: RigFile, name: str, heard: HeardStream) -> Iterator[Judgeme
 
 
 def _clock(report: ClockReport | None) -> Judgement:
-    """Give a preflight verdict on a host's clock, which fails without a sound report."""
+    """Give a preflight verdict on a host's clock, which fails unless it is reported sound."""
     if report is None:
         return "fail", "Its clock node does not report. Start that host's part of the rig."
     return "pass" if report.state.is_sound else "fail", f"{report.state}: {report.message}"
 
 
 def _disk(rig_file: RigFile, survey: Survey, data: Path) -> Judgement:
-    """Judge how many minutes of recording the free disk space allows."""
+    """Give a preflight verdict on how many minutes of recording fit on the disk of `data`.
+
+    It fails under `DISK_FAIL_MIN`, and warns under `DISK_WARN_MIN` or if no stream was heard.
+    """
     free_bytes = shutil.disk_usage(next(p for p in (data, *data.parents) if p.exists())).free
     topics = {absolute(s.topic): survey.streams[n] for n, s in rig_file.rig.streams.items()}
     bytes_per_s = sum(heard.size_bytes / max(heard.span_s, 1.0) for heard in topics.values())

@@ -54,7 +54,11 @@ class Replay:
         self.comparison = LiveVersusOffline(len(self._rows))
 
     def moments(self) -> Iterator[Moment]:
-        """Play the bag through the live synchronizer, and yield each tick's messages and steps."""
+        """Play the bag through the live synchronizer, and yield each tick's messages and steps.
+
+        It does not wait in real time. Each step is compared with the offline one on the way, so
+        `comparison` is complete once this has been iterated to its end. Use it once only.
+        """
         rig, (start_ns, stop_ns) = self.recording.rig, self.recording.span_ns
         synchronizer = Synchronizer(rig, offline_stamps(self.recording))
         synchronizer.aligner.anchor(start_ns)
@@ -82,7 +86,10 @@ class Replay:
         self.comparison.differences.sort(key=lambda difference: difference.at_s)
 
     def _arrivals(self, topics: set[str]) -> Iterator[Message]:
-        """Yield the messages in the order received, which need not be the order in the file."""
+        """Yield these topics' messages in the order received, which need not be the file's.
+
+        Their receive and publish times are moved onto the recording's common clock.
+        """
         index = []
         for container in self.recording.bag.containers:
             fetch = container.fetcher()
@@ -97,7 +104,11 @@ class Replay:
             yield channel, times[0], times[1] if known else 0, fetch(place), place
 
     def _compare(self, step: SyncedStep, now_ns: int) -> None:
-        """Compare a live step with the offline one of the same time, and note any difference."""
+        """Note a live step's delay, and each stream whose sample differs from the offline step's.
+
+        The offline step of the same time is ticked off. If there is none, that is noted as a
+        difference.
+        """
         self.comparison.delays_ms.append((now_ns - step.time_ns) / 1e6)
         row = self._rows.pop(step.time_ns, None)
         if row is None:
@@ -112,7 +123,10 @@ class Replay:
                 self._differ(step.time_ns, name, f"live {live}{self._lateness(name, needed_ns)}")
 
     def _lateness(self, name: str, stamp_ns: int) -> str:
-        """Say how long after its stamp a sample arrived, or '' if it was not recorded."""
+        """Return a clause, starting with "; ", on how long after `stamp_ns` that sample arrived.
+
+        It is '' if the stream has no sample with that stamp.
+        """
         samples = self.recording.samples[name]
         late_ms = (samples.received_ns[samples.stamps_ns == stamp_ns][:1] - stamp_ns) / 1e6
         return "".join(f"; the sample arrived {ms:.0f} ms after its stamp" for ms in late_ms)

@@ -14,9 +14,10 @@ CONNECT_S = 1.0
 
 
 def require_router(environment: Mapping[str, str]) -> str:
-    """Return the endpoint at which a router answers, or raise a `DataError`.
+    """Return "host:port" of the first configured Zenoh router that accepts a TCP connection.
 
-    The result is empty if the session's settings name no TCP endpoint, as with multicast scouting.
+    Raise a `DataError` if none does. Return '' without trying if the session's settings name no TCP
+    endpoint, as with multicast scouting.
     """
     listed = re.findall(r"tcp/(\[[\w:]+\]|[\w.-]+):(\d+)", _endpoints_text(environment))
     endpoints = [(host.strip("[]"), port) for host, port in listed]
@@ -34,7 +35,10 @@ def require_router(environment: Mapping[str, str]) -> str:
 
 
 def _endpoints_text(environment: Mapping[str, str]) -> str:
-    """Return the session's `connect/endpoints`, as the user wrote them.
+    """Return the text that lists the Zenoh session's `connect/endpoints`, as the user wrote it.
+
+    ZENOH_CONFIG_OVERRIDE comes first, and then the settings file, which gives '' if it lists none.
+    With neither, it is the usual router on localhost.
 
     Raise a `DataError` if the settings file cannot be read.
     """

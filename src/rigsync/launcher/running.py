@@ -69,7 +69,7 @@ def ros_environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def announce(address: RigAddress) -> Iterator[None]:
-    """List a rig as running meanwhile.
+    """List a rig as running until the block ends, in a file by which other commands find it.
 
     An entry counts while it is locked, so a rig that is killed drops off the list.
     """
@@ -121,7 +121,9 @@ def find_rig(wanted: str | None = None) -> RigAddress:
 
 
 def run_folder() -> Path:
-    """Return the private folder in which running rigs leave their addresses.
+    """Return the private folder in which running rigs leave their addresses, making it if need be.
+
+    It is RIGSYNC_RUN_DIR, or else /tmp/rigsync-<uid>.
 
     Raise a `UsageError` if another user owns it.
     """

@@ -41,18 +41,23 @@ class Supervisor:
         ]
 
     def __enter__(self) -> Supervisor:
+        """Start every node in the background, without waiting until it is up."""
         for thread in self._threads:
             thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Stop every node, and wait until all have ended."""
+        """Stop every node, killing any that takes too long, and wait until all have ended."""
         self._stopping.set()
         for thread in self._threads:
             thread.join()
 
     def _keep_running(self, node: NodePlan) -> None:
-        """Run a node until the rig stops, and restart it with growing delays if it ends."""
+        """Run a node until the rig stops, and restart it with growing delays if it ends.
+
+        Each such end is logged, and its code is kept in `exit_codes`. The delay starts short again
+        after a healthy run, and for a recorder that was killed or ended cleanly.
+        """
         failures = 0
         while not self._stopping.is_set():
             started_s = time.monotonic()
