@@ -48,7 +48,11 @@ class Capture:
         return bool(self._writer and self._writer.is_out_of_space)
 
     def add(self, source: Source, channel: RecordedTopic, messages: list[RawMessage]) -> None:
-        """Count a topic's new messages and their losses, and queue them to be written."""
+        """Count a topic's new messages, at least one, and its losses, and queue them for the bag.
+
+        It never waits for the disk. If the queue would pass `QUEUE_BYTES`, the whole batch is
+        dropped and counted as refused.
+        """
         tally = self.tallies[source.live_topic]
         tally.reliable = all(offer.reliable for offer in channel.offers)
         if messages[-1].sequence:
@@ -70,11 +74,11 @@ class Capture:
         self._queue.append((channel, messages, size))
 
     def note(self, record: EpisodeRecord) -> None:
-        """Store the record as it stands, so that a crash does not forget a fault."""
+        """Queue the record as it stands for the bag, so that a crash does not forget a fault."""
         self._queue.append(record)
 
     def finish(self, record: EpisodeRecord) -> None:
-        """Have the bag finished with this record.
+        """Ask the writing thread to finish the bag with this record, and return at once.
 
         `closed` is set once the bag is durable, or `error` says why it is not.
         """
@@ -84,7 +88,8 @@ class Capture:
     def _run(self, rig_text: str) -> None:
         """Open the bag, write the queue into it until the episode ends, and finish it.
 
-        Keep any error.
+        An error is kept in `error` and not raised, and the bag is then left unfinished. Either way
+        `opened` and `closed` are set at the end.
         """
         try:
             with contextlib.closing(BagWriter(self.folder, rig_text, self.record)) as writer:

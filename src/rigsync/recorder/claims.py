@@ -18,9 +18,10 @@ DOMAINS = range(20, 102)
 
 @contextlib.contextmanager
 def claim_folder(data: Path, role: str) -> Iterator[None]:
-    """Be the only `role` (a rig, a recorder) that uses the folder `data`.
+    """Lock the folder `data` for one `role`, such as "rig" or "recorder", until the block ends.
 
-    Raise a `UsageError` if the folder cannot be used, or is taken.
+    The folder is made if need be, and other roles are not shut out. Raise a `UsageError` at once if
+    it cannot be used, or the role is taken.
     """
     try:
         data.mkdir(parents=True, exist_ok=True)
@@ -39,8 +40,10 @@ def claim_folder(data: Path, role: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def claim_domain(seed: str) -> Iterator[int]:
-    """Claim a ROS domain id that nothing on this host uses; the same for the same `seed` if it can
-    be.
+    """Give a ROS domain id that nothing on this host uses, and reserve it until the block ends.
+
+    The same `seed` gives the same id, if that is free. The user's own ROS_DOMAIN_ID is never taken,
+    and only other rigs heed the reservation.
 
     Raise a `UsageError` if every id is in use.
     """
@@ -67,7 +70,10 @@ def _users_domain() -> int:
 
 
 def _dds_listens_on(domain_id: int) -> bool:
-    """Tell whether a UDP socket of this host is bound to a DDS port of this domain."""
+    """Tell whether a UDP socket of this host is bound to a DDS port of this domain.
+
+    Return False if the kernel's list of sockets cannot be read.
+    """
     first_port = 7400 + 250 * domain_id
     try:
         sockets = Path("/proc/net/udp").read_text().splitlines()[1:]

@@ -55,19 +55,34 @@ class RigControl(Protocol):
     def status(self) -> Status: ...
 
     def set_shift(self, **shift: str) -> Status:
-        """Change fields of `Shift`. They hold until they are changed again."""
+        """Change the labels of later episodes, such as operator and task, and return the status.
+
+        The keys are the fields of `Shift`. They hold until they are changed again.
+        """
 
     def start(self, **shift: str) -> Status:
-        """Open an episode, after changing these fields of `Shift`."""
+        """Start recording an episode, and return the status.
+
+        `shift` first changes labels as `set_shift` does, for later episodes too.
+        """
 
     def stop(self, **ending: str) -> Status:
-        """Close the open episode with these fields of `Ending`. It is then on disk."""
+        """End the open episode, and return the status once it is on disk.
+
+        `ending` may give its `outcome`, `reason` and `notes`.
+        """
 
     def subtask(self, **mark: str) -> Status:
-        """Begin a subtask of the open episode, with these fields of `Mark`."""
+        """Mark that a subtask of the open episode begins now, and return the status.
+
+        Without a `text`, it is the next one that the task lists.
+        """
 
     def discard(self) -> Status:
-        """Mark the open episode, or else the last one, as discarded."""
+        """End the open episode as discarded, or else mark the last one so, and return the status.
+
+        Its bag is kept.
+        """
 
 
 class ArmControl(Protocol):
@@ -77,16 +92,22 @@ class ArmControl(Protocol):
     """
 
     def arm(self) -> list[str]:
-        """Arm every follower that has `drive: true`. If one refuses, all end up disarmed."""
+        """Arm every follower that has `drive: true`, so that it moves, and return their streams.
+
+        If one refuses, all end up disarmed, and an error is raised.
+        """
 
     def disarm(self) -> list[str]:
-        """Make them hold still, with torque on."""
+        """Make every driven follower hold still with its torque on, and return their streams."""
 
     def hand_over(self) -> list[str]:
-        """Give the policy control of every handover. If one refuses, the person has all."""
+        """Give the policy control of the arms' commands, and return the streams that were switched.
+
+        If one refuses, the person gets them all, and an error is raised.
+        """
 
     def take_over(self) -> list[str]:
-        """Give the person control."""
+        """Give the person control of the arms' commands, and return the streams switched."""
 
 
 def checked(model: type[M], values: Mapping[str, object]) -> M:
@@ -103,7 +124,11 @@ def checked(model: type[M], values: Mapping[str, object]) -> M:
 
 
 def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
-    """Carry out `request["command"]`. Returns success, and the status or the error as JSON."""
+    """Carry out `request["command"]` on the recorder, with the other keys as its arguments.
+
+    Return True and the status as JSON, or False and JSON with `error`, `remedy` and `exit_code`. An
+    unknown command, a bad argument, a refusal and a disk error are all returned so, and not raised.
+    """
     with_arguments: dict[str, tuple[type[Model], Callable[..., Status]]] = {
         "start": (Shift, control.start),
         "stop": (Ending, control.stop),
@@ -131,7 +156,7 @@ def answer(control: RigControl, request: Mapping[str, str]) -> tuple[bool, str]:
 
 
 def read_answer(success: bool, text: str) -> Status:
-    """Return the status that `answer` sent, or raise its error."""
+    """Parse a recorder's JSON reply: return the status on `success`, else raise the error in it."""
     if success:
         return Status.model_validate_json(text)
     raise error_of(json.loads(text))

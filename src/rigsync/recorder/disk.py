@@ -29,7 +29,10 @@ class DiskWatch:
         threading.Thread(target=_keep_looking, args=(weakref.ref(self),), daemon=True).start()
 
     def look(self) -> None:
-        """Look at the free disk space, and at whether the rig file has been edited."""
+        """Measure the free disk space, and set `warnings` if the rig file has been edited.
+
+        Whichever cannot be read keeps its last value.
+        """
         # A folder that cannot be asked cannot be written either, and that has its own error.
         with contextlib.suppress(OSError):
             self._free_gb = shutil.disk_usage(self._data).free / 1e9
@@ -41,7 +44,7 @@ class DiskWatch:
 
     @property
     def problems(self) -> list[str]:
-        """Return what refuses a start.
+        """Return a message if free space is below the reserve, which refuses a start, else none.
 
         It holds no changing figure, so that the status is steady.
         """
@@ -51,7 +54,7 @@ class DiskWatch:
 
     @property
     def is_full(self) -> bool:
-        """Tell whether an open episode must end."""
+        """Tell whether free space is under `FLOOR_SHARE` of the reserve, so recording must end."""
         return self._free_gb < FLOOR_SHARE * self._reserve_gb
 
 

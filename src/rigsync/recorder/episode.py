@@ -39,16 +39,18 @@ class OpenEpisode:
 
     @property
     def lossy_streams(self) -> list[str]:
-        """Name the streams that have dropped messages in this episode."""
+        """Name the streams of which the recorder itself has dropped messages in this episode."""
         tallies = self.capture.tallies
         return [
             name for name, stream in self._streams.items() if tallies[stream.live_topic].dropped
         ]
 
     def mark(self, text: str, listed: Sequence[str]) -> None:
-        """Begin the subtask `text`, or else the next that is `listed`.
+        """Add to the record that the subtask `text`, or else the next one `listed`, begins now.
 
-        The first of those began with the episode, but only a mark shows that anyone kept count.
+        The first listed subtask began with the episode, but only a mark shows that anyone kept
+        count. So a first mark without text adds both that one, at the episode's start, and the
+        second.
 
         Raise a `UsageError` if no text is given and the list has run out.
         """
@@ -62,14 +64,22 @@ class OpenEpisode:
         self.capture.record = record.changed(subtasks=[*marks, checked(Subtask, mark)])
 
     def stop(self, changes: dict[str, Any]) -> None:
-        """End now, once the post-roll is in."""
+        """Set the episode's stop to now, with `changes` for its record, and return at once.
+
+        Recording goes on for the post-roll, the margin after the stop. `tick` then finishes the
+        bag.
+        """
         self.ending = {"stop_ns": time.time_ns(), **changes}
         self._needed_ns = self.ending["stop_ns"] + round(self._post_roll_s * 1e9)
         self._ends_s = time.monotonic() + self._post_roll_s
         self._give_up_s = self._ends_s + CATCH_UP_S
 
     def interrupt(self, reason: Reason, notes: str = "") -> None:
-        """End without waiting for streams that lag. A stop that is under way keeps its outcome."""
+        """Have `tick` end the episode as interrupted, without waiting for streams that lag.
+
+        Its stop is dated one post-roll back, since drivers may be stopping too. A stop that is
+        under way keeps its time, its outcome and its post-roll.
+        """
         if not self.ending:
             # Drivers may be stopping too, so the post-roll is taken from what is already there.
             self._needed_ns = time.time_ns() - round(self._post_roll_s * 1e9)
@@ -81,9 +91,10 @@ class OpenEpisode:
         self._give_up_s = self._ends_s
 
     def tick(self, now_s: float, is_catching_up: bool) -> None:
-        """Finish the bag once its post-roll is in.
+        """Have the bag finished once the episode has stopped and its post-roll has been recorded.
 
-        Until then, store the record whenever it changes.
+        Streams that lag get a little longer, and more while the recorder itself `is_catching_up`
+        after a stall. Until then, store the record in the bag whenever it changes.
         """
         if is_catching_up and self._ends_s < self._give_up_s < self._ends_s + LONGEST_WAIT_S:
             self._give_up_s = max(self._give_up_s, now_s + NOTE_PERIOD_S)  # It was we who lagged.
@@ -103,7 +114,7 @@ class OpenEpisode:
 
     @property
     def _rollout(self) -> Rollout | None:
-        """Return who had control and when, up to the episode's stop or else to now."""
+        """Return when a policy had control up to the stop, or to now. It is None if none had."""
         return self.control.rollout(self.ending.get("stop_ns") or time.time_ns())
 
     def _has_waited_enough(self, now_s: float) -> bool:
@@ -122,7 +133,11 @@ class OpenEpisode:
                 tally.overdue = max(0, overdue - owed)
 
     def _faults(self) -> dict[str, dict[str, Any]]:
-        """Return each stream's losses and stamp faults so far."""
+        """Return by stream its `lost` and `dropped` counts so far, and what its driver reported.
+
+        `dropped` is the part that is the recorder's own fault, and `lost` is None if it cannot be
+        told. Only a stream with a rigsync driver has `stamp_source` and `stamp_faults`.
+        """
         tallies = {
             n: self.capture.tallies[stream.live_topic] for n, stream in self._streams.items()
         }
@@ -134,7 +149,11 @@ class OpenEpisode:
     def _record(
         self, faults: dict[str, dict[str, Any]], counted: bool, **changes: Any
     ) -> EpisodeRecord:
-        """Return the episode's record as it stands. With `counted`, it has the message counts."""
+        """Return a copy of the record with these faults, the clocks, the rollout and `changes`.
+
+        `faults` is by stream. Each stream's message count is filled in with `counted`, and is
+        otherwise None.
+        """
         record, streams = self.capture.record, {}
         for name, source in self._streams.items():
             kept = self.capture.tallies[source.live_topic].kept if counted else None

@@ -27,7 +27,10 @@ class Logbook(Model):
 
     @classmethod
     def load(cls, data: Path) -> Logbook:
-        """Read a data folder's logbook, or give an empty one. Refuse one that is unreadable."""
+        """Read the labels, take numbers and last episode that a data folder remembers.
+
+        Return an empty logbook if there is no file. Raise a `UsageError` if it is not valid.
+        """
         path = data / LOGBOOK_NAME
         try:
             return cls.model_validate_json(path.read_bytes())
@@ -43,7 +46,10 @@ class Logbook(Model):
         write_durably(data / LOGBOOK_NAME, self.model_dump_json(indent=2) + "\n")
 
     def next_take(self, data: Path, session_id: str) -> int:
-        """Return a session's next take number, above any on disk or in the logbook."""
+        """Return the number of a session's next episode, above any on disk or in the logbook.
+
+        Numbers start at 1. This call does not reserve it.
+        """
         folders = (data / BAGS_FOLDER).glob(f"*/*/{session_id}/*/take_*")
         numbers = (folder.name.removeprefix("take_") for folder in folders)
         on_disk = max((int(number) for number in numbers if number.isdecimal()), default=0)
@@ -51,9 +57,10 @@ class Logbook(Model):
 
 
 def changed_shift(shift: Shift, changes: Mapping[str, str]) -> Shift:
-    """Return a shift with these changes.
+    """Return a copy of the episode labels in `shift` with these changes, stripped of outer spaces.
 
-    A task's id and instruction belong together: replacing only one forgets the other.
+    A task's id and instruction belong together: replacing only one makes the other unknown. Raise a
+    `UsageError` for an unknown key or an invalid value.
     """
     old = shift.model_dump()
     new = old | {key: value.strip() for key, value in changes.items()}

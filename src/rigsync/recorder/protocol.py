@@ -24,9 +24,9 @@ class SeatProtocol:
         self._flags = functools.lru_cache(1)(self._find_flags)
 
     def completed(self, shift: Shift) -> Shift:
-        """Fill in a shift's task.
+        """Return the labels with a listed task's instruction or id filled in from the other.
 
-        A known task's id gives its wording, and its wording gives its id.
+        They are returned unchanged if both are given, or the task is not listed.
         """
         task_id = find_task(self._tasks, shift.task_id, shift.instruction)
         if task_id and shift.instruction == UNKNOWN:
@@ -41,7 +41,10 @@ class SeatProtocol:
         return self._tasks[task_id].subtasks if task_id else ()
 
     def refuse_withdrawn(self, shift: Shift) -> None:
-        """Raise a `UsageError` if the shift's operator or site has withdrawn consent."""
+        """Raise a `UsageError` if this operator or the rig's site has withdrawn consent.
+
+        Do nothing if the rig has no program file.
+        """
         site_id = self._rig.rig.site
         withdrawn = withdrawals(self.program, site_id, shift.operator_id) if self.program else {}
         for flag in withdrawn.values():
@@ -57,14 +60,20 @@ class SeatProtocol:
         return ProgramRecord(id=self.program.id, version=self.program.version, tasks=tasks)
 
     def warnings(self, shift: Shift | None = None) -> list[str]:
-        """Return what an episode that started now would be flagged for; with no shift, the seat
-        alone.
+        """Return a message for each rule of the program that an episode started now would break.
+
+        Without a `shift`, which names the operator and the task, only the rig and its site are
+        judged. The list is empty if the rig has no program file.
         """
         today = datetime.datetime.now(datetime.timezone.utc).date()
         return [flag.message for flag in self._flags(shift, today)]
 
     def _find_flags(self, shift: Shift | None, day: datetime.date) -> list[Flag]:
-        """Return the flags that the program would raise against this shift on this day."""
+        """Return the program's objections to an episode on `day` with the labels in `shift`.
+
+        With None for `shift`, only the rig and its site are judged. A task that is not yet picked
+        is no objection, and without a program there are none.
+        """
         if self.program is None:
             return []
         known = shift.model_dump() if shift else {}

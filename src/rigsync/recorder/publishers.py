@@ -46,7 +46,7 @@ class PublisherWatch:
         return len(self._listed)
 
     def hear(self, messages: list[RawMessage], now_s: float) -> None:
-        """Take the messages that have just arrived, of which there is at least one."""
+        """Note any pause or change of publisher in the new messages, which must not be empty."""
         # By their own times, since a listener that stalled has heard nothing either.
         if self._newest and (messages[0].sent_ns - self._newest.sent_ns) / 1e9 > self._pause_s:
             has_successor = self._excused_s > self._heard_s  # It was listed before it sent.
@@ -60,7 +60,11 @@ class PublisherWatch:
         self._heard_s = now_s
 
     def see(self, ids: Iterable[bytes], now_s: float) -> None:
-        """Take the ids of the publishers that the graph lists."""
+        """Note the ids of the publishers that the ROS graph lists now.
+
+        If a new one appears after the topic fell silent, the earlier ones are taken to have
+        crashed, and for a while do not count as second publishers.
+        """
         listed = set(ids)
         was_silent = now_s - self._heard_s > self._pause_s or now_s - self._resumed_s < GRAPH_LAG_S
         if listed - self._listed and was_silent:
@@ -72,7 +76,12 @@ class PublisherWatch:
         self._crashed = self._crashed & listed
 
     def is_mixed(self, now_s: float) -> bool:
-        """Tell whether several publishers are sending here at once."""
+        """Tell whether several publishers are sending here at once.
+
+        It is false until the graph lists two and a message has come. Where messages tell their
+        publisher, they must have taken turns lately. Otherwise each listed publisher counts, unless
+        it seems to have just crashed.
+        """
         if self.listed < 2 or self._newest is None:
             return False
         if not (self._newest.sequence or self._newest.publisher):

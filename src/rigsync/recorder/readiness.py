@@ -13,7 +13,11 @@ MAX_LAG_S = 1.0
 
 
 def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list[str]:
-    """Return a sentence for each stream whose topic may be carrying another rig's data too."""
+    """Return a sentence for each stream on whose topic several publishers are sending at once.
+
+    It may be carrying another rig's data too. Topics under `shared_topics` are left out, and
+    `sources` are by stream.
+    """
     shared = set(map(absolute, rig.recording.shared_topics))
     return [
         f"'{name}' has {source.publishers.listed} publishers on {source.bag_topic} (give each rig "
@@ -26,8 +30,11 @@ def mixed_streams(rig: Rig, sources: Mapping[str, Source], now_s: float) -> list
 def assess(
     rig: Rig, sources: Mapping[str, Source], now_s: float, pre_roll_s: float
 ) -> tuple[list[str], list[str]]:
-    """Return the problems that refuse a start, and the warnings that do not.
+    """Return the streams' problems that refuse a start, and the warnings that do not.
 
+    Several publishers on a topic are always a problem. A stream that is silent or lags is one if it
+    is required, and else a warning. A required stream must also have been heard for `pre_roll_s`.
+    One that is sent on change only warns, if it was never heard, and a policy's silence is ignored.
     `sources` are by stream.
     """
     problems, warnings = mixed_streams(rig, sources, now_s), []

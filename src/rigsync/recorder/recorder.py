@@ -76,13 +76,13 @@ class Recorder:
         self._one_command = threading.Lock()
 
     def hear(self, source: Source, messages: list[RawMessage]) -> None:
-        """Take in a topic's new messages, and record them if an episode is open."""
+        """Keep a topic's new messages for the pre-roll, and record them if an episode is open."""
         with self._lock:
             source.hear(messages, time.monotonic())
             self._keep(source, messages)
 
     def hear_status(self, status: Diagnostic, at_ns: int) -> None:
-        """Take note of one status from the rig's `diagnostics`."""
+        """Note a status of a clock, a driver or the converter, and ignore any other."""
         with self._lock:
             if isinstance(record := status.record(), ClockReport):
                 self._time.hear_clock(record, at_ns, time.monotonic())
@@ -96,7 +96,8 @@ class Recorder:
     def tick(self) -> None:
         """Advance the recorder: watch the clocks, trim the pre-roll, and tend the open episode.
 
-        Call it after each round of `hear`.
+        It interrupts the episode if the disk is full or a stream has two publishers sending, and
+        becomes idle once the bag has closed. Call it after each round of `hear`.
         """
         with self._lock:
             self._stalls.tick(now_s := time.monotonic())
@@ -117,13 +118,19 @@ class Recorder:
             episode.tick(now_s, self._stalls.is_catching_up)
 
     def recover(self, tell: Callable[[str], object]) -> None:
-        """Finish, in the background, the bags that an earlier run left open."""
+        """Finish, in the background, the bags that an earlier run left open.
+
+        `tell` is called with a sentence on each.
+        """
         # A recovery that the end of this process cuts short is done again at the next start.
         self._recovery = threading.Thread(target=self._recover, args=(tell,), daemon=True)
         self._recovery.start()
 
     def shut_down(self) -> bool:
-        """Refuse further starts and interrupt an open episode. True once nothing is open."""
+        """Refuse further starts, interrupt any open episode, and tell whether none is open now.
+
+        It does not wait: go on calling `tick` and this until it returns True.
+        """
         with self._lock:
             self._shutting_down = True
             if self._episode:
@@ -131,7 +138,10 @@ class Recorder:
             return self._episode is None
 
     def save(self) -> None:
-        """Remember the last episode, so that it can be discarded after a restart."""
+        """Write the logbook with the last episode, so that it can be discarded after a restart.
+
+        A failure to write is ignored.
+        """
         with self._one_command, contextlib.suppress(OSError):
             self._save()
 
@@ -174,9 +184,13 @@ class Recorder:
             return self.status()
 
     def start(self, **shift: str) -> Status:
-        """Start an episode, with these changes to the shift.
+        """Start an episode with its pre-roll, and return the status once its bag is open.
 
-        Raise an error if the rig is not ready.
+        `shift` changes labels such as operator and task, which are saved for later episodes too.
+
+        Raise a `UsageError` if an episode is open, there is no task, or the operator or site has
+        withdrawn. Raise a `DataError` if the rig is not ready after a short wait, or the bag cannot
+        be opened.
         """
         with self._one_command:
             new_shift = self._protocol.completed(changed_shift(self._logbook.shift, shift))
@@ -198,9 +212,10 @@ class Recorder:
             return self.status()
 
     def stop(self, **ending: str) -> Status:
-        """End the open episode with this outcome, and return once its bag is on disk.
+        """End the open episode, and return the status once its bag is on disk.
 
-        Raise an error if no episode is open, or if the reason is unknown.
+        `ending` may give its `outcome`, `reason` and `notes`. Raise an error if no episode is open,
+        it has been interrupted already, the reason is unknown, or the bag cannot be written.
         """
         self._await_recovery()
         with self._one_command:
@@ -217,7 +232,11 @@ class Recorder:
             return self.status()
 
     def subtask(self, **mark: str) -> Status:
-        """Mark the start of a subtask, and return the status. Refuse if none is recording."""
+        """Mark that a subtask begins now, and return the status.
+
+        Without a `text`, it is the next one that the task lists. Raise a `UsageError` if there is
+        none, or no episode is being recorded.
+        """
         with self._lock:
             if (episode := self._episode) is None or episode.ending:
                 raise UsageError("No episode is being recorded", "Start one first.")
@@ -225,7 +244,9 @@ class Recorder:
             return self.status()
 
     def discard(self) -> Status:
-        """Discard the open episode, or else the last one. Its bag is kept.
+        """End the open episode as discarded, or else mark the last one so, and return the status.
+
+        Its bag is kept.
 
         Raise a `UsageError` if there is no episode.
         """
@@ -242,7 +263,11 @@ class Recorder:
             return self.status()
 
     def _recover(self, tell: Callable[[str], object]) -> None:
-        """Finish the bags that a crash left open, pausing while an episode is recorded."""
+        """Finish the bags that a crash left open, pausing while an episode is recorded.
+
+        `tell` is called with a sentence on each. If one is the session's latest episode, it becomes
+        the last episode and raises an alarm. A bag that cannot be recovered raises an alarm too.
+        """
 
         def pause() -> None:
             while self._episode:
@@ -260,7 +285,7 @@ class Recorder:
             tell(str(result))
 
     def _await_recovery(self) -> None:
-        """Wait for the recovery of an interrupted episode.
+        """Wait up to `RECOVERY_WAIT_S` for crash recovery, unless an open or last episode is known.
 
         A stop or a discard may be meant for the episode that is being recovered.
         """
@@ -279,7 +304,10 @@ class Recorder:
             self._logbook = logbook
 
     def _require_ready(self) -> None:
-        """Wait briefly for the streams and clocks, and raise an error if one stays unfit."""
+        """Wait briefly for the streams and clocks, and raise a `DataError` if a problem remains.
+
+        Too little disk space raises one at once.
+        """
         self._disk.look()
         for problem in self._disk.problems:
             remedy = "Free some space, or lower 'reserve_gb' under 'recording'."
@@ -295,7 +323,9 @@ class Recorder:
             time.sleep(POLL_S)
 
     def _open(self, shift: Shift, take: int) -> Capture:
-        """Open a new episode's bag, and put the pre-roll into it.
+        """Begin an episode with its pre-roll, clear the last one's alarms, and return its capture.
+
+        The bag is opened in the background. `take` is the episode's number in its session.
 
         Raise a `DataError` if the recorder is shutting down.
         """
@@ -325,14 +355,22 @@ class Recorder:
             return capture
 
     def _keep(self, source: Source, messages: list[RawMessage]) -> None:
-        """Add messages to the open episode's bag, and note any handover of control."""
+        """Add messages to the open episode's bag, and note any handover of control.
+
+        Do nothing if no episode is open, its bag is being finished, or the topic's type is not yet
+        known.
+        """
         if self._episode and not self._episode.is_finishing and source.channel and messages:
             self._episode.capture.add(source, source.channel, messages)
             if source is self._handover:
                 self._episode.control.hear(messages)
 
     def _close(self, changes: dict[str, Any]) -> bool:
-        """Wait until nothing is open. False unless it was this call that ended an episode."""
+        """Stop the open episode with these changes to its record, and wait until its bag is closed.
+
+        Return False, with the changes unused, if no episode was open or it was ending already.
+        Raise a `DataError` if the bag could not be written.
+        """
         with self._lock:
             if (episode := self._episode) is None:
                 return False
@@ -352,7 +390,10 @@ class Recorder:
             raise DataError(self._mishap, remedy)
 
     def _interrupt(self, episode: OpenEpisode, reason: Reason, why: str) -> None:
-        """End an episode as interrupted and remember why, unless it is ending already."""
+        """Have an episode end as interrupted, and keep `why` as the alarm.
+
+        One that is ending already keeps its outcome, and only stops waiting for streams that lag.
+        """
         if not episode.ending:
             self._mishap = f"The episode was interrupted: {why}"
         episode.interrupt(reason, self._mishap)

@@ -52,7 +52,12 @@ class Recovery:
 
 
 def recover(top: Path, pause: Callable[[], object] = lambda: None) -> Iterator[Recovery]:
-    """Finish each of our unfinished bags under `top`. `pause` is called often, and may raise."""
+    """Finish each unfinished bag that rigsync recorded under `top`, and yield what became of it.
+
+    A bag is rewritten, and its original file kept beside it. One that cannot be recovered, or is
+    still being written, is yielded as such, while finished and foreign bags yield nothing. `pause`
+    is called often, and may block or raise.
+    """
     for root, folders, names in os.walk(top):
         pause()
         folders[:] = sorted(name for name in folders if name[0] != ".")
@@ -79,9 +84,13 @@ def _is_finished(folder: Path) -> bool:
 
 
 def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
-    """Rewrite an unfinished bag as a finished one. Return None if it needs no recovery.
+    """Rewrite an unfinished bag as a finished one, and keep the original file beside it.
 
-    Raise a `DataError` if it lies among other bags, where it cannot be rewritten.
+    `files` are the MCAP files of one folder. Return None if the bag is finished, or rigsync did not
+    record it.
+
+    Raise a `DataError` if it lies among other bags, where it cannot be rewritten, and a
+    `BlockingIOError` if it is still being written.
     """
     folder = files[0].parent
     with locked_folder(folder, wait=False):
@@ -109,7 +118,11 @@ def _recover(files: list[Path], pause: Callable[[], object]) -> Recovery | None:
 
 
 def _copy(file: McapFile, writer: BagWriter, pause: Callable[[], object]) -> bool:
-    """Copy up to the first chunk that is cut off, or else damaged, which returns False."""
+    """Copy an MCAP file's messages to `writer`, up to the first chunk that is cut off or damaged.
+
+    Return False if damage ended the copy, and True otherwise, even if the file was cut off. `pause`
+    is called before each message.
+    """
 
     @functools.cache
     def topic_of(channel: Channel) -> RecordedTopic:
@@ -126,7 +139,12 @@ def _copy(file: McapFile, writer: BagWriter, pause: Callable[[], object]) -> boo
 
 
 def _closed(record: EpisodeRecord, rig: Rig, writer: BagWriter, is_sound: bool) -> EpisodeRecord:
-    """Return a recovered episode's record, marked as interrupted unless it had ended."""
+    """Return the record for a recovered episode: unchanged if it had stopped and `is_sound`.
+
+    `is_sound` says that the copy met no damage. Any other episode is marked as interrupted, with
+    the message counts of `writer`, and a stop at least one post-roll before its last message, but
+    not before its start.
+    """
     if is_sound and record.stop_ns is not None:
         return record  # The stop had reached the file, so the operator's outcome stands.
     counts: Counter[str] = writer.counts

@@ -14,7 +14,11 @@ class ControlLog:
         self._checkpoints: dict[str, int] = {}  # each with the stamp of its first command
 
     def hear(self, commands: list[RawMessage]) -> None:
-        """Note from these commands when control passed between a person and a policy."""
+        """Note from these commands when control passed between a person and a policy.
+
+        The policies' checkpoints are noted too. A person's command from before the episode's start
+        wipes what was noted until then.
+        """
         for command in commands:
             if by_policy := command.frame.startswith(POLICY_FRAME):
                 name = command.frame.removeprefix(POLICY_FRAME)
@@ -25,9 +29,10 @@ class ControlLog:
                 self._switches_ns, self._checkpoints = [], {}
 
     def rollout(self, stop_ns: int) -> Rollout | None:
-        """Return the episode's rollout, or None for a demonstration.
+        """Return which policies had control, when it changed hands, and the number of takeovers.
 
-        Whoever takes over after the stop only resets the scene.
+        Return None if no policy had control before `stop_ns`, as in a demonstration. A takeover
+        after the stop is not counted, since it only resets the scene.
         """
         names = [name for name, first_ns in self._checkpoints.items() if first_ns < stop_ns]
         if not names:

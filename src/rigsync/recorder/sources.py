@@ -50,9 +50,10 @@ class Source:
 
     @property
     def lag_ns(self) -> int:
-        """Return how old our driver's last sample was when sent.
+        """Return how old the newest sample was when rigsync's own driver sent it.
 
-        Others' stamps may be on any clock.
+        It is 0 for another node's topic, whose stamps may be on any clock, and for one with no rate
+        or no message.
         """
         if not (self.newest and self.rate_hz and self._is_ours):
             return 0
@@ -68,7 +69,11 @@ class Source:
         self.last_heard_s = now_s
 
     def forget(self, before_s: float) -> None:
-        """Drop what is older, but for the messages that still hold."""
+        """Drop the messages that were heard before the monotonic time `before_s` from the pre-roll.
+
+        Those that stay in force are held back: each publisher's last on a latched topic, or else
+        the very last with `keeps_last`.
+        """
         while self._recent and self._recent[0][0] < before_s:
             _, messages = self._recent.popleft()
             if self.channel and any(offer.latched for offer in self.channel.offers):
@@ -78,9 +83,11 @@ class Source:
                 self._held = {b"": messages[-1]}
 
     def pre_roll(self, from_ns: int) -> list[RawMessage]:
-        """Return the held and the recent messages with which a new episode's bag begins.
+        """Return the messages that a new episode's bag begins with: held ones, then recent ones.
 
-        Held messages are logged at `from_ns`, or a player would wait hours after them.
+        Held messages are old ones that are still in force, such as a latched topic's last. Their
+        receive time is moved up to `from_ns`, or a player would wait hours after them. Nothing is
+        filtered by `from_ns`, or removed.
         """
         held = [m._replace(receive_ns=max(m.receive_ns, from_ns)) for m in self._held.values()]
         recent = [message for _, messages in self._recent for message in messages]
@@ -89,10 +96,11 @@ class Source:
         return held + recent
 
     def owed(self, until_ns: int) -> int:
-        """Return how many messages our driver has sent that are not here, unless all up to then
-        are.
+        """Return how many messages rigsync's driver says it has sent after the last that arrived.
 
-        Gaps in sequence numbers cannot show a missing tail. A driver's count is its last number.
+        It is 0 if everything up to `until_ns`, or up to the driver's report, has arrived, or if
+        messages are not numbered. Gaps in sequence numbers cannot show a missing tail, but a
+        driver's count is its last number.
         """
         (count, said_ns), newest = self.published, self.newest
         if newest is None or not newest.sequence or newest.sent_ns >= min(until_ns, said_ns):
@@ -100,13 +108,21 @@ class Source:
         return max(0, count - newest.sequence)
 
     def is_behind(self, until_ns: int) -> bool:
-        """Tell whether messages from before then may still come."""
+        """Tell whether messages from before `until_ns` may still come.
+
+        A stream with a rate and a publisher is behind until its newest message reaches that time.
+        Any other is behind only if its driver has reported messages that have not arrived.
+        """
         if self.rate_hz and self.publishers.listed and self.newest:
             return self.newest.sent_ns - self.lag_ns < until_ns
         return self.owed(until_ns) > 0
 
     def overdue(self, from_ns: int, until_ns: int) -> int:
-        """Return how many messages the declared rate promised in that time, after the last one."""
+        """Return how many messages the declared rate promised after the last one, up to `until_ns`.
+
+        Time before `from_ns` does not count. It is 0 for a topic that has no rate, or was never
+        heard.
+        """
         if not (self.rate_hz and self.newest):
             return 0
         last_ns = self.newest.stamp_ns if self._is_ours else self.newest.receive_ns
@@ -129,7 +145,11 @@ class Source:
 
 
 def sources_of(rig: Rig, namespace: str) -> dict[str, Source]:
-    """Return every topic that the rig records, by its live name."""
+    """Return a new `Source` for every topic that the rig records, by its name on the running rig.
+
+    Besides the streams, those are the cameras' CameraInfo, diagnostics, /tf, /tf_static and the
+    extra topics.
+    """
     sources: dict[str, Source] = {}
 
     def add(live: str, bag: str, rate_hz: float | None = None, keeps_last: bool = False) -> None:
@@ -150,7 +170,9 @@ def sources_of(rig: Rig, namespace: str) -> dict[str, Source]:
 def rolls_s(rig: Rig) -> tuple[float, float]:
     """Return the seconds to record before an episode's start and after its stop.
 
-    They are the rig file's margins, beyond the farthest that a step reaches.
+    They are the rig file's margins, plus the farthest that a step reaches: the largest latency, the
+    action's shift and one period of the slowest required stream. While a camera's latency is
+    unknown, the second is long enough for any that may be measured later.
     """
     streams = rig.streams.values()
     reach_s = (max(abs(stream.latency_ms) for stream in streams) + abs(rig.action_shift_ms)) / 1e3

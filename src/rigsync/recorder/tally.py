@@ -30,13 +30,17 @@ class Tally:
 
     @property
     def dropped(self) -> int:
-        """Return the losses that are the recorder's own."""
+        """Count the lost messages that are the recorder's own fault.
+
+        They are those that overflowed its queue to the disk, those sent but still missing at the
+        end, and gaps in a reliable topic after the episode's start.
+        """
         gaps = max(0, self._gaps - self._early_gaps) if self.reliable and self._countable else 0
         return self.refused + self.undelivered + gaps
 
     @property
     def lost(self) -> int | None:
-        """Count the lost messages.
+        """Count all lost messages of the topic, whether or not the recorder is to blame.
 
         Return None if the middleware cannot tell and no loss is known.
         """
@@ -55,7 +59,11 @@ class Tally:
         self._early_gaps = self._gaps
 
     def follow(self, messages: list[RawMessage], publishers: int) -> None:
-        """Count the gaps in the messages' sequence numbers."""
+        """Add the gaps in these messages' sequence numbers, for each publisher, to the losses.
+
+        A message that only comes late is taken off again. `publishers` is how many the topic has:
+        with several that messages do not name, gaps can no longer be counted.
+        """
         for _, _, _, sequence, publisher in messages:
             if publishers > 1 and not publisher:
                 self._countable = False
@@ -70,7 +78,10 @@ class Tally:
     def estimate(
         self, stamps_ns: list[int], rate_hz: float | None, lost_events: int | None
     ) -> None:
-        """Count losses from the middleware's running total of them, and from the stamps.
+        """Update the losses of a topic whose messages are not numbered, given its new stamps.
+
+        `lost_events` is the middleware's running total of losses, and gaps in the stamps are
+        counted at `rate_hz`. Either is skipped if it is None.
 
         The total misses what overflowed our own queue. The stamps cannot tell a lost message from
         one that was never sent, so what only they show is not held against the recorder.

@@ -35,7 +35,10 @@ class TimeWatch:
         self._faults: dict[str, Counter[str]] = defaultdict(Counter)
 
     def begin(self) -> None:
-        """Reset the clock records for a new episode, starting from each host's last report."""
+        """Reset the clock records for a new episode, starting from each host's last report.
+
+        The streams' counts of stamp faults start again from zero too.
+        """
         self.clocks = {}
         self._faults.clear()
         for history in self._histories.values():
@@ -48,7 +51,7 @@ class TimeWatch:
         self._add(report, self._histories[report.host].follow(report, time_ns))
 
     def hear_driver(self, stream: str, status: DriverStatus) -> None:
-        """Add the stamp faults that a driver has counted since its last status."""
+        """Keep a driver's status, and add the stamp faults counted since its last one."""
         before, self._drivers[stream] = self._drivers.get(stream), status
         for key in StampFaults.model_fields:
             # Counts run from the driver's start.
@@ -58,7 +61,7 @@ class TimeWatch:
             self._faults[stream][key] += max(0, getattr(status, key) - earlier)
 
     def tick(self, time_ns: int, now_s: float) -> None:
-        """Mark the clocks whose nodes have fallen silent.
+        """Mark as unknown the clock of each host that has not reported for `SILENT_AFTER_S`.
 
         A clock node that falls silent no longer vouches for its host.
         """
@@ -70,7 +73,12 @@ class TimeWatch:
                 self._add(report, history.follow(report, time_ns))
 
     def assess(self) -> tuple[list[str], list[str]]:
-        """Return the problems that refuse a start, and the warnings that do not."""
+        """Return the clock problems that refuse a start, and the warnings that do not.
+
+        A host's clock that is unlocked or unheard is a problem if the rig requires a lock or spans
+        hosts, and otherwise a warning. A driver that is still fitting its device's clock is a
+        warning.
+        """
         reports = [history.last for history in self._histories.values() if history.last]
         # The sentence holds no figures, so that the status changes only with the state.
         doubts = [
@@ -94,7 +102,7 @@ class TimeWatch:
         return (doubts, settling) if is_required else ([], doubts + settling)
 
     def device_warnings(self) -> list[str]:
-        """Say which devices are away, with the remedy, and which followers are not armed."""
+        """Describe each failed device, unarmed follower, and handover that nobody controls."""
         return [
             f"'{name}' is not armed ({status.disarm_reason})"
             if status.awaits_arming and not status.device_error
@@ -104,7 +112,10 @@ class TimeWatch:
         ]
 
     def of_stream(self, name: str) -> dict[str, Any]:
-        """Return a stream's stamp source and faults for its record, if our driver told them."""
+        """Return a stream's `stamp_source` and its `stamp_faults` in this episode, for its record.
+
+        The result is empty if no rigsync driver has reported on the stream.
+        """
         if name not in self._drivers:
             return {}
         source = self._drivers[name].stamp_source
@@ -126,5 +137,5 @@ class TimeWatch:
 
 
 def _reason(report: ClockReport) -> str:
-    """Say what is wrong with a clock: its state, or its message if that is unknown."""
+    """Return a clock's state as text or, if the state is unknown, the report's message."""
     return report.message.rstrip(".") if report.state is ClockState.UNKNOWN else str(report.state)
