@@ -19,12 +19,16 @@ class Alarm:
         return not self._muted >= set(self.faults)
 
     def begin(self, faults: Mapping[str, AlarmCause]) -> None:
-        """Note that an episode starts, and tolerate the minor faults that it starts with."""
+        """Clear the alarm for a new episode, and ignore its present minor faults until gone."""
         self.clear()
         self._tolerated = {key for key, fault in faults.items() if fault.is_minor}
 
     def watch(self, faults: Mapping[str, AlarmCause]) -> None:
-        """Replace the passing faults by these. Those that latch stay until they are cleared."""
+        """Update the alarm with the faults that are present now, by key.
+
+        A fault that has gone is dropped, unless it latches: then it stays until `clear`. A minor
+        fault that has lasted since the episode's start is ignored.
+        """
         self._tolerated &= set(faults)
         self.faults = {key: fault for key, fault in self.faults.items() if fault.latches}
         self.faults |= {key: fault for key, fault in faults.items() if key not in self._tolerated}

@@ -42,7 +42,10 @@ class Ended:
         self._undoing: dict[str, Any] = {}  # of the last correction
 
     def refresh(self) -> None:
-        """Read the episode's corrections and verdict again, if its sidecar has grown."""
+        """Read the episode's corrections and verdict again, if its sidecar has grown.
+
+        If the file cannot be read, what was known stays, and nothing is raised.
+        """
         # A sidecar that cannot be read leaves the episode without a verdict, which is shown.
         with contextlib.suppress(OSError, RigsyncError):
             if (size := self.sidecar.stat().st_size) != self._size:
@@ -52,10 +55,14 @@ class Ended:
 
     @property
     def can_undo(self) -> bool:
+        """Tell whether the episode is discarded, or has a correction that can be taken back."""
         return self.record.discarded or bool(self._undoing)
 
     def correct(self, **changes: str) -> None:
-        """Store these changes to the episode's record, and remember how to undo them."""
+        """Append changes of the episode's record to its sidecar, and remember how to undo them.
+
+        Only the last correction can be undone.
+        """
         self._undoing = self.record.model_dump(mode="json", include=set(changes))
         self._append(changes)
 
@@ -68,7 +75,7 @@ class Ended:
             self._undoing = {}
 
     def _append(self, changes: dict[str, Any]) -> None:
-        """Add changes to the episode's sidecar, and take them up."""
+        """Append changes of the episode's record to its sidecar file, and read the record again."""
         append_entry(self.sidecar, "record", changes=changes)
         self.refresh()
 
@@ -82,7 +89,12 @@ class Ended:
         return not (rejected or self.record.discarded or self.record.outcome is Outcome.INTERRUPTED)
 
     def view(self, is_awaited: bool, exclusions: Sequence[Flag]) -> LastView:
-        """Describe this episode and its verdict for the console."""
+        """Describe this episode and its verdict for the console.
+
+        Without a verdict it shows "Checking" if one `is_awaited`. `exclusions` are the program's
+        reasons to keep the episode out of releases, and the first is shown unless it is rejected
+        anyway.
+        """
         record, verdict = self.record, self.verdict
         words = [f"Take {record.take}", str(record.outcome)]
         if record.reason not in (Reason.NONE, Reason.UNKNOWN):
@@ -120,9 +132,9 @@ class Block(Model):
 
     @classmethod
     def load(cls, data: Path) -> Block:
-        """Read the current block of takes.
+        """Read the current block, the batch of episodes being counted, from the data folder.
 
-        Only a count is lost with this file, so a damaged one starts a new block.
+        Only a count is lost with this file, so a missing or damaged one gives a new, empty block.
         """
         try:
             return cls.model_validate_json((data / BLOCK_NAME).read_bytes())
@@ -134,9 +146,10 @@ class Block(Model):
         write_durably(data / BLOCK_NAME, self.model_dump_json(indent=2) + "\n")
 
     def of(self, shift: Shift) -> Block:
-        """Return the block that belongs to a shift, and park this one if it does not.
+        """Return the block of episodes for this session, operator, scene and task.
 
-        A block has one session, operator, scene and task.
+        That is this block if they are its own. Otherwise it is the earlier block that had them, or
+        a new one, and this block is kept in its `parked` list to go on later.
         """
         if shift == self.shift:
             return self
@@ -151,11 +164,16 @@ class Block(Model):
         return self.model_copy(update=fresh)
 
     def has_closed(self, episode_id: str) -> bool:
-        """Tell whether this block or a parked one began right after this episode."""
+        """Tell whether this episode was the last of a block that the operator has since closed."""
         return any(block.closed_after == episode_id for block in (self, *self.parked))
 
     def with_episode(self, ended: Ended) -> Block:
-        """Return the block with this episode counted, or taken out if it no longer counts."""
+        """Return a copy of the block with this episode's outcome counted, or taken out.
+
+        An episode that is rejected, discarded or interrupted is taken out, of the parked blocks
+        too. The last episode of a closed block changes nothing. A new episode with another session,
+        operator, scene or task is counted in the block for those, which is returned instead.
+        """
         record = ended.record
         if not ended.counts:
             rest = {k: v for k, v in self.outcomes.items() if k != record.episode_id}

@@ -58,6 +58,11 @@ class ConsoleController:
         lanes: tuple[Executor, Executor],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        """Prepare the console of a rig, going on from the block of episodes saved in `data`.
+
+        `controls` command the recorder and the arms, and `lanes` are the one-thread executors on
+        which their calls run, in the same order.
+        """
         self.vitals = Vitals(rig, data)
         self.page = ""
         self._rig, self._settings, self._data, self._clock = rig, rig.console, data, clock
@@ -83,7 +88,10 @@ class ConsoleController:
         self._notice = "", -math.inf
 
     def follow(self, status: Status) -> None:
-        """Take a status of the recorder."""
+        """Update the console from a status of the recorder, noting an episode's start or end.
+
+        A start resets the alarm. New alarms of the recorder, and an interrupted episode, raise it.
+        """
         before, self._status, record = self._status, status, status.episode
         self.vitals.problems = status.problems
         if status.state == "idle":
@@ -97,7 +105,11 @@ class ConsoleController:
             self._alarm.add("recording", "; ".join(status.alarms))
 
     def take(self, given: Input) -> None:
-        """Act on a key or a choice of the operator's. A refusal becomes the view's notice."""
+        """Act on a key of the operator's, or on a pick of task, operator or scene.
+
+        Picks are refused while an episode is open. A refusal or an error is not raised, but becomes
+        the view's notice.
+        """
         try:
             if given.key:
                 self._press(given.key.lower(), given.released, given.time_s or self._clock())
@@ -110,9 +122,10 @@ class ConsoleController:
             self._tell(str(error))
 
     def tick(self) -> None:
-        """Advance the console: collect finished commands, watch for faults, and apply time limits.
+        """Advance the console: collect finished commands, watch for faults, and count episodes.
 
-        Call it several times a second.
+        It also carries out a key that was pressed during saving, and stops an episode as a failure
+        at its task's time limit. Call it several times a second.
         """
         for call in [call for call in self._calls if call.done()]:
             self._calls.remove(call)
@@ -184,7 +197,11 @@ class ConsoleController:
         return last.view(self._awaits_verdict(), self._choices.bars_of(last.record))
 
     def _close(self, record: EpisodeRecord | None, bag: Path | None) -> None:
-        """Note that the open episode has ended, and sound the alarm if it was interrupted."""
+        """Note that the recorder is idle, given its last episode's record and bag, if any.
+
+        A new episode is followed for its verdict, and counted in the block. If the one that was
+        open was interrupted or has vanished, sound the alarm.
+        """
         open_id, self._open_id = self._open_id, ""
         self._alarm.watch({})
         closed = record if record and record.episode_id == open_id else None
@@ -235,7 +252,7 @@ class ConsoleController:
         return self._choices.obstacle(self._status.shift)
 
     def _offered(self) -> set[str]:
-        """Return the actions that the operator may take now."""
+        """Return the actions that the operator may take now, such as "start" or "mute"."""
         offered = {"mute"} if self._alarm.faults else set()
         offered |= {"disarm", "hand_over", "take_over"}
         if not self.vitals.is_armed():
@@ -259,8 +276,9 @@ class ConsoleController:
         return task.subtasks if task else (), max(len(record.subtasks) if record else 0, 1)
 
     def _corrections(self) -> set[str]:
-        """Return what can be done to the last episode, which is the only one that the recorder
-        knows.
+        """Return the actions that can change the last episode: undo, redo, outcomes and reasons.
+
+        That is the only episode that the recorder knows. There are none once its block is closed.
         """
         if not (self._ended and self._status.episode):
             return set()
@@ -277,9 +295,11 @@ class ConsoleController:
         return actions
 
     def _press(self, key: str, released: bool, time_s: float) -> None:
-        """Act on a key, if it is no repeat and its action is on offer.
+        """Carry out a key's first action that is on offer. `key` may also be an action's name.
 
-        While saving, keep it for later.
+        Releases, bounces and repeats are ignored, except that disarm and take over act on every
+        press. While an episode is being saved, most actions are kept for afterwards. A refused
+        start or redo shows a notice.
         """
         actions = [action for action, keys in self._keys.items() if key in (action, *keys)]
         if not actions:
@@ -303,7 +323,11 @@ class ConsoleController:
             self._tell("Nothing was discarded. That block is closed.")
 
     def _release_held(self) -> None:
-        """Carry out the next action that was pressed while an episode was being saved."""
+        """Carry out the next action that was pressed while an episode was being saved.
+
+        Do nothing until the saving is over. The action is dropped if it is no longer on offer, and
+        all are if the stop failed.
+        """
         if self._held and self._phase() != "saving" and self._command not in self._calls:
             action = self._held.pop(0)
             if self._status.state != "idle":  # The stop failed, and the notice says so.
@@ -315,7 +339,12 @@ class ConsoleController:
                     self._tell(str(error))
 
     def _act(self, action: str) -> None:
-        """Carry out one of the operator's actions, such as start, success or disarm."""
+        """Carry out one of the operator's actions, such as start, success or disarm.
+
+        Commands to the recorder and the arms run in the background. An outcome, or a reason for
+        failure, ends the open episode, or else corrects the last one. "redo" discards an episode,
+        and starts none. Starting or ending an episode mutes the alarm.
+        """
         is_open = self._status.state != "idle"
         if action == "mute":
             self._alarm.mute()
@@ -346,7 +375,10 @@ class ConsoleController:
             self._correct(self._ended[-1], action)
 
     def _correct(self, last: Ended, action: str) -> None:
-        """Change the outcome or reason of the last episode, or undo such a change."""
+        """Apply `action` to the last episode: "undo", a new outcome, or else a new reason.
+
+        A new outcome resets the reason. The change is written to the episode's sidecar.
+        """
         if action == "undo":
             last.undo()
         elif action in OUTCOMES:
@@ -357,7 +389,10 @@ class ConsoleController:
             last.correct(reason=action)
 
     def _arm(self) -> None:
-        """Arm the followers on the second press, so that a stray key cannot move a robot."""
+        """Warn on a first press, and arm the followers on a second within `CONFIRM_S`.
+
+        A stray key therefore cannot move a robot.
+        """
         if self._clock() - self._arm_asked_s > CONFIRM_S:
             self._arm_asked_s = self._clock()
             self._tell("The follower will move. Stand clear, and press Arm again.", CONFIRM_S)
@@ -366,14 +401,17 @@ class ConsoleController:
             self._calls.append(self._arm_lane.submit(self._arms.arm))
 
     def _send(self, command: Callable[..., object], **arguments: str) -> None:
-        """Send a command to the recorder in the background."""
+        """Send a command to the recorder in the background, and remember it as the one under way.
+
+        If an episode is open, the command is taken to end it, and the console shows it as saving.
+        """
         self._command = self._lane.submit(command, **arguments)
         self._calls.append(self._command)
         if self._status.state != "idle":
             self._ending = self._command
 
     def _count(self) -> None:
-        """Bring the block's count up to date with the episodes that have ended."""
+        """Reread the recent episodes' verdicts, and update and save the block's count."""
         block = self._block
         for ended in self._ended:
             ended.refresh()
@@ -389,7 +427,10 @@ class ConsoleController:
             self._calls.append(self._lane.submit(block.save, self._data))
 
     def _awaits_verdict(self) -> bool:
-        """Tell whether the last episode's verdict is still worth waiting for."""
+        """Tell whether the last episode lacks a verdict, is not discarded, and ended recently.
+
+        Recently means within the console's `verdict_wait_s`.
+        """
         if not self._ended or self._clock() - self._ended_s >= self._settings.verdict_wait_s:
             return False
         return self._ended[-1].verdict is None and not self._ended[-1].record.discarded

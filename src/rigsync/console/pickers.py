@@ -17,6 +17,11 @@ from rigsync.spec.vocabulary import UNKNOWN
 
 class ShiftChoices:
     def __init__(self, rig: Rig, program: Program | None) -> None:
+        """Gather the tasks, operators and scenes that the console offers.
+
+        A program's tasks replace the rig's. If it lists operators, only those who have not
+        withdrawn are offered.
+        """
         self._rig = rig.model_copy(update={"tasks": program.tasks}) if program else rig
         self._program, self._blank = program, EpisodeRecord.of_rig(rig, episode_id="next")
         operators = list(rig.console.operators)
@@ -36,6 +41,7 @@ class ShiftChoices:
         return self._rig.tasks.get(self._task_id(shift))
 
     def time_limit_s(self, shift: Shift) -> float | None:
+        """Return the seconds that an episode of this task may last, or None for no limit."""
         return self._rig.thresholds(shift.task_id, shift.instruction).time_limit_s
 
     def pickers(self, shift: Shift) -> dict[str, Picker]:
@@ -50,7 +56,10 @@ class ShiftChoices:
         return pickers
 
     def obstacle(self, shift: Shift) -> str:
-        """Return what must be picked before an episode is worth recording."""
+        """Return a sentence on the task or operator that must be picked before recording, or ''.
+
+        An operator who has no consent in force, or has withdrawn, must be replaced.
+        """
         if shift.instruction == UNKNOWN:
             return "Pick a task."
         if shift.operator_id == UNKNOWN and (self._program or self._options["operator"]):
@@ -61,17 +70,23 @@ class ShiftChoices:
         return f"Pick another operator: {personal[0].message}." if personal else ""
 
     def exclusions(self, shift: Shift) -> list[Flag]:
-        """Return what would keep an episode that started now out of every release."""
+        """Return the program's reasons to keep an episode with these labels out of every release.
+
+        It is judged as if recorded today. The list is empty if there is no program.
+        """
         today = datetime.datetime.now(datetime.timezone.utc).date()
         known = {"episode_id": "next", "recorded_on": today, **shift.model_dump()}
         return self.bars_of(self._blank.model_copy(update=known))
 
     def bars_of(self, record: EpisodeRecord) -> list[Flag]:
-        """Return the program's flags that keep an episode out of releases."""
+        """Return the program's reasons to keep an episode out of releases, if there are any."""
         return release_exclusions(self._program, record) if self._program else []
 
     def changes(self, picked: Input) -> dict[str, str]:
-        """Return the fields of `Shift` that `picked` sets.
+        """Return the episode labels that an operator's picks set, as keywords for `set_shift`.
+
+        A task sets both `task_id` and `instruction`. Where no choices are listed any text is taken,
+        and a task then has an unknown id. An empty value becomes unknown.
 
         Raise a `UsageError` for a value that is not among the offered choices.
         """

@@ -18,9 +18,11 @@ class Debouncer:
         self._moved_s: dict[str, float] = {}
 
     def counts(self, key: str, released: bool, now_s: float) -> bool:
-        """Tell whether a key event is a new press, and not a bounce or a repeat.
+        """Note a key event, and tell whether it is a new press and not a release, bounce or repeat.
 
-        The clocks of two fronts may differ either way.
+        A press counts if the key has been quiet for `QUIET_S`, and was last counted
+        `FIRST_REPEAT_S` ago or more. Times are compared in either direction, since the clocks of a
+        page and a terminal may differ either way.
         """
         quiet_s = abs(now_s - self._moved_s.get(key, -math.inf))
         self._moved_s[key] = now_s

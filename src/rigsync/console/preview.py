@@ -41,7 +41,11 @@ class Preview:
         self._newest = time.monotonic(), message
 
     def jpeg(self) -> bytes | None:
-        """Return the newest image as a JPEG, or None if it is old and would hide a dead camera."""
+        """Return the newest image as a JPEG, or None if it is old and would hide a dead camera.
+
+        Asking also marks the preview as watched, which is what makes images arrive. So the first
+        call after a pause returns None.
+        """
         self._asked_s = time.monotonic()
         shown_s, message = self._newest
         if self._asked_s - shown_s > self._stale_s:
@@ -52,7 +56,11 @@ class Preview:
             return self._encoded[1]
 
     def _encode(self, message: Any) -> bytes:
-        """Turn an image message into a small JPEG to look at. Depth is shown in colours."""
+        """Turn an image message into a JPEG to look at, at most `MAX_WIDTH` wide if it is decoded.
+
+        A message that is a plain JPEG already is returned as it is, at its full size. Depth is
+        shown in colours.
+        """
         source, _, stored = getattr(message, "format", "").lower().partition(";")
         is_as_seen = not (self._stream.encoding or "bayer" in source or " rgb" in stored)
         if source and is_as_seen and bytes(message.data[:2]) == b"\xff\xd8":

@@ -99,17 +99,24 @@ class Vitals:
             self._hear_recorder(status, at_s)
 
     def hear_survey(self, failures: list[str]) -> None:
-        """Take note of the checks that preflight would fail now."""
+        """Keep the failures of one run of the preflight checks, which are none for a clean run.
+
+        Only the last `CLEAN_SURVEYS` runs are remembered.
+        """
         self._surveys.append(failures)
 
     @property
     def is_proven(self) -> bool:
-        """Tell whether enough surveys in a row have found no fault."""
+        """Tell whether the last `CLEAN_SURVEYS` runs of the preflight checks all found no fault."""
         return len(self._surveys) == CLEAN_SURVEYS and not any(self._surveys)
 
     @property
     def unfit(self) -> list[str]:
-        """List why a good demonstration would not be usable, though the recorder would take it."""
+        """List why a good demonstration would not be usable, though the recorder would take it.
+
+        The reasons are the failures of the latest recent preflight run that had any, and each given
+        latency that measurement contradicts.
+        """
         failures = next(filter(None, reversed(self._surveys)), [])
         return failures + [
             f"'{name}' is {latency}: correct or remove its 'latency_ms'."
@@ -122,7 +129,12 @@ class Vitals:
         return now_s - self._recorder_heard_s <= RECORDER_GONE_S
 
     def faults(self, now_s: float) -> dict[str, AlarmCause]:
-        """Return what is wrong now, by a key that stays the same while it lasts."""
+        """Return the present causes for alarm, each by a key that stays the same while it lasts.
+
+        They are a stopped stream, a handover that nobody controls, a follower that is disarmed
+        other than by the operator, and an unsound clock. If the recorder is silent, that is the
+        only one.
+        """
         if now_s - self._recorder_heard_s > NODE_SILENT_S:
             # After a mere stall nothing is lost, and otherwise the recorder will say what is.
             return {"recorder": AlarmCause("The recorder does not answer", latches=False)}
@@ -144,7 +156,7 @@ class Vitals:
         return faults
 
     def is_armed(self) -> bool:
-        """Tell whether every follower is armed."""
+        """Tell whether every driven follower is armed, which is also true if there are none."""
         return all(self._streams[n].is_armed for n in self.followers)
 
     def streams(self, now_s: float) -> Iterator[StreamView]:
@@ -172,13 +184,21 @@ class Vitals:
         return Light(text=text, tone=_tone(not self._is_off(name), "bad"))
 
     def _is_off(self, name: str) -> bool:
-        """Tell whether a camera's given latency disagrees with the measured one."""
+        """Tell whether a camera's given latency disagrees with the measured one.
+
+        It is false if the rig file gives no latency, none was measured, or the latency check is
+        off.
+        """
         latency, allowed_ms = self.latencies[name], self._rig.checks.max_latency_error_ms
         is_checked = "latency" not in self._rig.checks.off
         return is_checked and latency.origin is LatencyFrom.GIVEN and latency.is_off(allowed_ms)
 
     def _health(self, name: str, now_s: float) -> StreamView:
-        """Describe one stream for the console: ok, slow, late or silent, with its rate and skew."""
+        """Describe one stream for the console: ok, slow, late or silent, with its rate and skew.
+
+        Late means that a recent live step missed it. A silent policy is shown as off, and every
+        stream as unknown while the recorder is not heard.
+        """
         stream, heard = self._rig.streams[name], self._streams[name]
         if not self.has_recorder(now_s):
             return StreamView(name=name, text="unknown", tone="muted")
@@ -234,7 +254,11 @@ class Vitals:
         return Light(text="Fit", tone="good")
 
     def _is_silent(self, name: str, now_s: float) -> bool:
-        """Tell whether a stream has stopped, or the driver of one that is sent on change."""
+        """Tell whether a stream has stopped, by the recorder's last report.
+
+        One that is sent on change may only be pausing. It counts as stopped if its driver has
+        reported an error or stopped reporting, and never if no driver was heard.
+        """
         stream, heard = self._rig.streams[name], self._streams[name]
         if not stream.on_change:
             return heard.silent_s > silence_limit_s(stream.rate_hz, SILENT_S)
@@ -242,7 +266,11 @@ class Vitals:
         return stream.driver is not None and now_s - heard.driver_well_s > NODE_SILENT_S
 
     def _hear_recorder(self, status: Diagnostic, at_s: float) -> None:
-        """Update each stream's message count, silence and rate from the recorder's status."""
+        """Note that the recorder is alive, and take each stream's count and silence from it.
+
+        Once in each `FIGURES_PERIOD_S`, also renew the rates, skews and free disk space that are
+        shown.
+        """
         self._recorder_heard_s = at_s
         for name, stream in self._streams.items():
             before, stream.heard = stream.heard, int(status.values.get(f"{name}.heard", 0))
