@@ -52,7 +52,10 @@ class ActionSchedule:
         self._adding = threading.Lock()
 
     def add(self, action: ArrayLike, step: SyncedStep, now_ns: int) -> int:
-        """Take the answer to `step`, and return how many of its rows are already past.
+        """Schedule a policy's action for the observation `step`, and return how many rows are past.
+
+        A single action replaces all that was scheduled, and gives 0. A chunk fades in over the
+        running one, with row k due k steps after the observation.
 
         Args:
             action: One action, which holds at once, or a chunk of the shape (rows, dimensions).
@@ -86,9 +89,10 @@ class ActionSchedule:
         return self._first_row_from(chunk, now_ns)
 
     def _begin(self, chunk: _Chunk, fades_in: bool) -> None:
-        """Put a chunk of actions in force, unless a later observation has been answered already.
+        """Put a chunk of actions in force, blending it into the running ones if it `fades_in`.
 
-        Raise a `DataError` in that case.
+        Otherwise it replaces them at once. Raise a `DataError` if a chunk in force answers a later
+        observation.
         """
         with self._adding:
             in_force = self._in_force(chunk.given_ns)
@@ -98,9 +102,11 @@ class ActionSchedule:
             self._chunks = (*in_force, chunk) if fades_in else (chunk,)
 
     def commands(self, now_ns: int, states: Mapping[str, Any]) -> Commands:
-        """Return the commands for this moment, given the newest state of each stream.
+        """Return the absolute commands for this moment, by stream and then by joint.
 
-        There are none once the last row has been held for `HOLD_NS`.
+        They are interpolated between rows, and blended between chunks. `states` holds each stream's
+        newest values, which a chunk keeps as the base of its deltas until its last row is due. The
+        result is empty before the first action, and once the last row has been held for `HOLD_NS`.
         """
         commands: Commands = {}
         for chunk in self._in_force(now_ns):
@@ -125,25 +131,37 @@ class ActionSchedule:
         return chunk.rows[self._first_row_from(chunk, from_ns) :].copy()
 
     def _first_row_from(self, chunk: _Chunk, time_ns: int) -> int:
-        """Return the index of a chunk's first action that is due at or after a time."""
+        """Return the index of a chunk's first action that is due at or after a time.
+
+        It lies beyond the last row if all are past.
+        """
         return max(0, math.ceil((time_ns - chunk.step.time_ns) / self._step_ns))
 
     def _in_force(self, now_ns: int) -> list[_Chunk]:
-        """Return the newest chunk that has fully faded in, and those after it."""
+        """Return the newest chunk that has fully faded in, and those after it.
+
+        The list is empty if the newest of all has been held past its last row for `HOLD_NS`.
+        """
         chunks: list[_Chunk] = []
         for chunk in self._chunks:
             chunks = [chunk] if self._share(chunk, now_ns) == 1 else [*chunks, chunk]
         return [] if chunks and _has_expired(chunks[-1], now_ns) else chunks
 
     def _share(self, chunk: _Chunk, now_ns: int) -> float:
-        """Return how far a chunk has faded in, by a smoothstep, which adds no jump in velocity."""
+        """Return how far a chunk has faded in, from 0 to 1.
+
+        It follows a smoothstep, which adds no jump in velocity.
+        """
         if now_ns >= chunk.given_ns + self._blend_ns or not self._blend_ns:
             return 1.0
         progress = max(now_ns - chunk.given_ns, 0) / self._blend_ns
         return progress**2 * (3 - 2 * progress)
 
     def _between(self, before: Commands, after: Commands, weight: float) -> Commands:
-        """Interpolate as a dataset does, so the short way round for a continuous joint."""
+        """Interpolate commands, from `before` at a `weight` of 0 to `after` at 1.
+
+        It is done as in a dataset, so the short way round for a continuous joint.
+        """
         commands = {}
         for name, stream in self._observer.commanded.items():
             start, end = (np.array([list(action[name].values())]) for action in (before, after))

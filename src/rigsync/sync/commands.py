@@ -17,9 +17,13 @@ from rigsync.timing.sampling import Values
 def command_of(
     rig: Rig, name: str, about: Mapping[str, Any], action: Values, states: Mapping[str, Values]
 ) -> Values:
-    """Return one stream's part of an action, as that stream's fields.
+    """Turn one stream's part of a dataset's action into an absolute command, in its fields' order.
 
-    `about` is from the manifest.
+    `about` is the manifest's description of that part: its space, its form of rotation, and whether
+    it is a delta. A delta is applied to the matching state in `states`, which is by stream. A pose
+    comes back as a position and a quaternion.
+
+    Raise a `UsageError` unless exactly one state can be a delta's base.
     """
     if about["space"] == Space.POSE:
         shift, turn = action[None, :3], _QUATERNIONS[Rotation(about["rotation"])](action[None, 3:])
@@ -41,7 +45,10 @@ def command_of(
 
 
 def _state_of(rig: Rig, name: str, column: int) -> tuple[str, int]:
-    """Find the one state that a delta command is relative to, or raise a `UsageError`."""
+    """Return the state stream, and the index in it, that a column of a delta command counts from.
+
+    Raise a `UsageError` unless there is exactly one.
+    """
     if len(states := rig.states_for(name, column)) != 1:
         cause = f"The action of '{name}' is a delta, and {len(states)} states could be its base"
         raise UsageError(cause, "Name one with 'follows' in this seat's rig file.")

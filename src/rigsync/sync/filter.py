@@ -37,9 +37,13 @@ class AlignedSynchronizer:
         on_missed: Callable[[SyncedStep], object] | None = None,
         clock: Callable[[], int] = time.time_ns,
     ) -> None:
-        """Connect message filters to a rig's streams, to align their messages live.
+        """Register with each of `inputs`, by stream name, to align their messages live.
 
-        Refuse an input that the rig does not name.
+        Streams without an input are not waited for. `on_missed` gets the steps that lack a required
+        stream, and `clock` gives the time in ns.
+
+        Raise a `UsageError` for an input that the rig does not name, or if the camera on whose
+        frames the steps fall has none.
         """
         self._observer = rig if isinstance(rig, Observer) else None
         rig = rig.rig if isinstance(rig, Observer) else rig
@@ -63,14 +67,18 @@ class AlignedSynchronizer:
             source.registerCallback(partial(self._add, statics.get(name, name), name in statics))
 
     def registerCallback(self, callback: Callable[..., object], *args: object) -> int:  # noqa: N802
-        """Call `callback(step, *args)` at each step."""
+        """Have `callback(step, *args)` called at each step that has every required stream.
+
+        Return the callback's index among those registered.
+        """
         self._callbacks.append((callback, args))
         return len(self._callbacks) - 1
 
     def poll(self) -> None:
-        """Deliver the steps that are due. Every message does this too.
+        """Pass each due step to the callbacks, or to `on_missed` if it lacks a required stream.
 
-        Call it from a timer so that `on_missed` is heard even when all inputs fall silent.
+        Every message does this too. Call it from a timer so that `on_missed` is heard even when all
+        inputs fall silent. It does nothing while another call is delivering.
         """
         # While a slow callback runs, other threads go on adding, and steps stay in order.
         if not self._delivering.acquire(blocking=False):

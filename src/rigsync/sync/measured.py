@@ -34,7 +34,11 @@ class MeasuredLatencies:
     """The converter keeps them in the data folder. They last until the rig file changes."""
 
     def __init__(self, rig_file: RigFile, data: Path | None) -> None:
-        """Load the latencies that were measured for this rig in its data folder."""
+        """Load the latencies that were measured for this rig in its data folder.
+
+        With no folder, no file in it, or a file for another text of the rig file, only the rig
+        file's own latencies are known.
+        """
         self._given, self._path = rig_file.rig, data and data / LATENCIES_NAME
         self._text = yaml_without_secrets(rig_file.text)  # as bags hold it
         self._kept = _Kept(rig=digest(self._text))
@@ -53,7 +57,8 @@ class MeasuredLatencies:
     def refresh(self) -> bool:
         """Reload the measured latencies, and tell whether one that alignment uses has changed.
 
-        It is cheap to call often.
+        It is cheap to call often, since it looks at the file at most twice a second. A file that is
+        missing, damaged or for another rig file is ignored.
         """
         if not self._path or time.monotonic() < self._look_s:
             return False
@@ -67,7 +72,12 @@ class MeasuredLatencies:
         return self.rig != before
 
     def keep(self, rig_text: str | None, entries: Sequence[Entry]) -> None:
-        """Take a bag's result. An older bag, or one that cannot tell, changes nothing."""
+        """Adopt the latencies in a bag's sidecar `entries`, and save them in the data folder.
+
+        Nothing changes if `rig_text`, the bag's rig file, is not this rig's, or there is no data
+        folder. A stream's result is not replaced by that of an older bag, or of one that could not
+        measure it.
+        """
         own = dict(self._kept.entries)
         for entry in entries if rig_text == self._text else ():
             for name, key in entry.get("keys", {}).items() if entry["kind"] == "latency" else ():

@@ -45,7 +45,11 @@ class Observer:
     ) -> None:
         """Prepare to build live observations as a dataset's were built.
 
-        Refuse a dataset whose episodes differ in their crops, or that was made with --like.
+        `rig` is the file of the rig at hand, and `data` its data folder with the latencies that it
+        measured. Without them, topics and latencies are those of the dataset's last episode.
+
+        Raise an error if the dataset's episodes differ in their crops, it was made with --like, or
+        it has lost its rig file or needed topics; or if `rig` lacks a stream or has other units.
         """
         manifest = load_index(Path(dataset))
         provenance = load_provenance(dataset, len(manifest.episodes) - 1)
@@ -91,16 +95,19 @@ class Observer:
         return {name: self._trained.streams[name] for name in self._meaning}
 
     def refresh(self) -> bool:
-        """Take up in `rig` what the seat has measured since. True if that has changed it."""
+        """Update `rig` with any newly measured latencies, and tell whether they have changed.
+
+        It is always False unless the observer was given a rig file and a data folder.
+        """
         if is_changed := bool(self._seat and self._seat.refresh()):
             self.rig = self._observed()
         return is_changed
 
     def commands(self, action: ArrayLike, step: SyncedStep) -> dict[str, dict[str, float]]:
-        """Return a policy's answer to `step` as absolute commands, by stream and then by joint or
-        axis.
+        """Turn one action of a policy into absolute commands, by stream and then by joint or axis.
 
-        They are in the units of the dataset's streams, and a pose has a unit quaternion.
+        A delta is applied to the state in `step`, the observation that the action answers. The
+        commands are in the units of the dataset's streams, and a pose has a unit quaternion.
 
         Raise an error if the action has the wrong shape or is not finite.
         """
@@ -143,7 +150,13 @@ class Observer:
         return features
 
     def _observed(self) -> Rig:
-        """Return the dataset's observed streams as a rig, timed for the rig at hand."""
+        """Return the dataset's observed streams as a rig, timed for the rig at hand.
+
+        Commands and texts are left out, and every other stream is required. Without a rig file at
+        hand, topics and latencies are those of training. With one, a stream still keeps the latency
+        of training, shifted as the joints' is, if that rig has not verified its own, or has
+        measured one that training lacked.
+        """
         trained, seat = self._trained, self._seat
         kinds = {name: trained.streams[name].kind for name in self._latencies_ms}
         names = [name for name, kind in kinds.items() if kind not in (Kind.COMMAND, Kind.TEXT)]
@@ -176,9 +189,10 @@ def require_units(name: str, here: Stream, trained: Stream) -> None:
 
 
 def _at_seat(trained: Stream, seat: Rig, name: str) -> dict[str, Any]:
-    """Return the keys of a stream that belong to this rig and not to the dataset.
+    """Return the settings of the stream `name` that are taken from the live rig, `seat`.
 
-    Refuse a rig that lacks the stream, or that has it in other units.
+    They are its `topic`, `rate_hz`, `latency_ms`, `stamps` and `driver`. Raise a `UsageError` if
+    that rig lacks the stream, or has it in other units than `trained`.
     """
     if name not in seat.streams:
         raise UsageError(f"The rig file has no stream '{name}', which training had", "Add it.")

@@ -37,7 +37,11 @@ class Playback:
         self._finished: list[SyncedStep] = []
 
     def tick(self, wall_ns: int, played_ns: int) -> None:
-        """Note that the player published the time `played_ns` at `wall_ns`."""
+        """Note that the player published the time `played_ns` at `wall_ns`.
+
+        If that time has gone back, or forward by over `JUMP_NS`, it is taken as a seek: the steps
+        that were complete are kept for `poll`, and alignment starts anew.
+        """
         last_ns = self._ticks[-1][1] if self._ticks else 0
         has_jumped = not 0 <= played_ns - last_ns <= JUMP_NS
         if has_jumped:
@@ -60,7 +64,11 @@ class Playback:
         self._feed(name, channel, messages)
 
     def poll(self, wall_ns: int) -> list[SyncedStep]:
-        """Return the steps that are complete by now, allowing messages time to arrive."""
+        """Take and return the new steps that are complete at the wall time `wall_ns`.
+
+        The player's clock is read as it was `PATIENCE_NS` earlier, to allow messages time to
+        arrive.
+        """
         ticks = self._ticks
         while len(ticks) > 1 and ticks[1][0] <= wall_ns - PATIENCE_NS:
             ticks.popleft()
@@ -68,7 +76,11 @@ class Playback:
         return [*finished, *self._steps(ticks[0][1] if ticks else 0)]
 
     def _restart(self, played_ns: int) -> None:
-        """Start aligning anew from this point of the bag, as after a seek."""
+        """Start aligning anew from this point of the bag, as after a seek.
+
+        Steps begin at the recording's next one, if that is known. The messages since the last clock
+        tick are fed in again.
+        """
         self._synchronizer = Synchronizer(self._rig, self._known)
         index = bisect_left(self._steps_ns, played_ns)
         self._first_ns = self._steps_ns[index] if index < len(self._steps_ns) else played_ns
@@ -78,7 +90,10 @@ class Playback:
             self._feed(name, channel, [message])
 
     def _feed(self, name: str, channel: Channel, messages: Sequence[RawMessage]) -> None:
-        """Give the synchronizer these messages, timed by their place in the played bag."""
+        """Give the synchronizer these messages, timed by their place in the played bag.
+
+        Do nothing before the player's clock has first been heard.
+        """
         if self._synchronizer:
             # A message without a stamp gets the player's time, as near as its ticks tell it.
             times_ns = [self._played_ns(message.sent_ns) for message in messages]
@@ -88,12 +103,18 @@ class Playback:
             )
 
     def _played_ns(self, wall_ns: int) -> int:
-        """Return the bag's time that had been played at this wall time."""
+        """Return the bag's time at the player's last clock tick up to this wall time.
+
+        If every tick that is kept is later, it is the oldest one's.
+        """
         earlier = (played_ns for at_ns, played_ns in reversed(self._ticks) if at_ns <= wall_ns)
         return next(earlier, self._ticks[0][1])
 
     def _steps(self, played_ns: int) -> Iterator[SyncedStep]:
-        """Yield the steps complete at this time of the bag, up to the recording's last."""
+        """Yield the steps complete at this time of the bag, up to the recording's last.
+
+        Nothing is yielded until messages are being played, and the first step's time has come.
+        """
         if self._synchronizer and self._is_playing and played_ns >= self._first_ns:
             for step in self._synchronizer.poll(played_ns):
                 if not self._steps_ns or step.time_ns <= self._steps_ns[-1]:

@@ -34,7 +34,12 @@ class LiveStamps:
         self._frames = self._last_ns = 0
 
     def __call__(self, stamp_ns: int, received_ns: int) -> int:
-        """Correct a live stamp for the device's clock and for jitter, where those are set."""
+        """Return the stamp that live alignment is to use for a sample, and learn from it.
+
+        With `stamps: translate`, it is moved from the device's clock onto that of `received_ns`.
+        The frames of a camera without a rigsync driver are also moved onto a steady grid of
+        exposures. Any other stamp is unchanged.
+        """
         if self._clock:
             moved_ns = self._clock.stamp(stamp_ns, received_ns)
             exact_ns = conventional_offset_ns(np.array([moved_ns - stamp_ns]))
@@ -42,7 +47,12 @@ class LiveStamps:
         return self._exposure_ns(stamp_ns) if self._is_steadied else stamp_ns
 
     def _exposure_ns(self, stamp_ns: int) -> int:
-        """Move a frame's arrival stamp back onto the steady grid of its camera's exposures."""
+        """Move a frame's arrival stamp back onto the steady grid of its camera's exposures.
+
+        The grid is fitted to the recent stamps, to which this one is added. The stamp is returned
+        unchanged while there is no grid, if it goes backward, or if it would land on the last
+        frame's exposure. A repeated stamp gets the last result.
+        """
         if self._recent and stamp_ns <= self._recent[-1]:
             return self._last_ns if stamp_ns == self._recent[-1] else self._start_anew(stamp_ns)
         self._recent.append(stamp_ns)
@@ -71,7 +81,11 @@ class LiveStamps:
 
 
 def offline_stamps(recording: Recording) -> dict[str, Restamp]:
-    """Return what gives a played bag's samples the very stamps that its dataset has."""
+    """Return for each stream a function that gives a played bag's samples their offline stamps.
+
+    Each takes a sample's stamp and its arrival, which it ignores, and returns the very stamp that
+    the bag's dataset has.
+    """
 
     def restamp(name: str) -> Restamp:
         stream, samples, maps = recording.rig.streams[name], recording.clock.samples[name], []

@@ -42,7 +42,8 @@ class Synchronizer:
     def __init__(self, rig: Rig, known: Mapping[str, Restamp] | None = None) -> None:
         """Prepare to align a rig's streams as their messages arrive.
 
-        `known` moves the stamps of a bag that is being played.
+        `known` gives, by stream, a function that corrects the stamps of a bag that is being played.
+        Other streams' stamps are corrected from their past alone.
         """
         self.rig = rig
         self._restamps = {n: (known or {}).get(n) or LiveStamps(s) for n, s in rig.streams.items()}
@@ -53,9 +54,11 @@ class Synchronizer:
         self._last_rotations: dict[str, Any] = {}
 
     def add(self, name: str, channel: Channel, messages: Sequence[Message]) -> None:
-        """Add a stream's messages.
+        """Read a stream's serialized messages, and keep their samples for alignment.
 
-        A message that cannot be used shows as the reason for the steps that it misses.
+        Samples that are incomplete or not finite are left out, and so is a whole batch that cannot
+        be read or has points in the future. Nothing is raised: the cause shows as the reason for
+        the steps that the stream misses.
         """
         stream, reader = self.rig.streams[name], self._readers[name]
         try:
@@ -73,7 +76,13 @@ class Synchronizer:
         self._explain(name, usable.any(), samples.present.all(), len(samples) > 0)
 
     def add_decoded(self, name: str, message: Any, now_ns: int, is_static: bool = False) -> None:
-        """Take one message from rclpy. A topic of the wrong type raises a `UsageError`."""
+        """Keep one decoded ROS message of a stream, which arrived at `now_ns`, for alignment.
+
+        A message without a stamp is timed by its arrival, and `is_static` marks one from
+        /tf_static. One that is incomplete or not finite, or is not a single present point, is left
+        out, and shows as the reason for missed steps. Raise a `UsageError` for a message of the
+        wrong type.
+        """
         stream, item = self.rig.streams[name], message
         if tree := self._readers[name].tree:
             tree.add(message, np.array([now_ns]), is_static)
@@ -95,7 +104,11 @@ class Synchronizer:
         self._add(name, stamp_ns if stamp_ns > 0 else now_ns, now_ns, item)
 
     def poll(self, now_ns: int) -> Iterator[SyncedStep]:
-        """Yield the steps that have become final."""
+        """Yield, once each, the steps that no later message can change by the time `now_ns`.
+
+        A step waits up to the rig's `max_wait_ms` for a stream, and then lists it under `missed`
+        with the reason.
+        """
         for step in self.aligner.poll(now_ns):
             yield SyncedStep(
                 step.time_ns,
@@ -121,7 +134,11 @@ class Synchronizer:
                 self._add(name, stamp_ns, received_ns, item)
 
     def _add(self, name: str, stamp_ns: int, received_ns: int, item: Any) -> None:
-        """Correct a sample's stamp and the sign of its quaternion, and give it to the aligner."""
+        """Correct a sample's stamp and the sign of its quaternion, and give it to the aligner.
+
+        The quaternion is flipped in place where needed to follow on from the last. A sample stamped
+        after `until_ns` is dropped.
+        """
         stamp_ns = self._restamps[name](stamp_ns, received_ns)
         if self.until_ns is not None and stamp_ns > self.until_ns:
             return
@@ -132,7 +149,7 @@ class Synchronizer:
         self.aligner.add(name, stamp_ns, item)
 
     def _value(self, name: str, pick: LiveSample[Any]) -> Any:
-        """Return a stream's value at a step: its text, its window, or its interpolated numbers."""
+        """Return a stream's value at a step: its text, image, window or interpolated numbers."""
         if self.rig.streams[name].kind is Kind.TEXT:
             return list(self._readers[name].texts)[int(pick.before[0])]
         if self.rig.streams[name].window > 1:
@@ -143,7 +160,12 @@ class Synchronizer:
         return blend(self.rig.streams[name], *rows)[0]
 
     def _explain(self, name: str, usable: object, whole: object, ours: bool) -> None:
-        """Note why a stream's latest messages gave no usable sample, or clear that note."""
+        """Note why a stream's latest messages gave no usable sample, or clear that note.
+
+        `usable` says that some sample could be used, `whole` that none lacked a part, and `ours`
+        that the messages held anything of this stream. The note becomes the reason for the steps
+        that it misses.
+        """
         stream, seen = self.rig.streams[name], self._readers[name].joints_seen
         if usable:
             self._problems.pop(name, None)

@@ -33,7 +33,7 @@ class RawMessage(NamedTuple):
 
     @property
     def stamp_ns(self) -> int:
-        """Return the header's stamp, of a message that begins with a header."""
+        """Return the stamp of a message that begins with a header, or `sent_ns` if it is 0."""
         sec, nanosec = struct.unpack_from("<iI" if self.data[1] else ">iI", self.data, 4)
         return int(sec * 10**9 + nanosec) or self.sent_ns
 
@@ -47,12 +47,17 @@ class RawMessage(NamedTuple):
         """Tell whether another publisher, or a restarted one, sent this than sent `last`.
 
         Jazzy does not name publishers, but each numbers its messages from one.
+
+        It is false where the middleware gives neither names nor numbers.
         """
         return self.publisher != last.publisher or 0 < self.sequence <= last.sequence
 
 
 def driven_topics(rig: Rig) -> set[str]:
-    """Return the topics of this rig's own drivers and policies, as bags name them."""
+    """Return the topics that this rig's own drivers and policies publish, without its namespace.
+
+    That is how bags name them.
+    """
     policies = [stream.policy for stream in rig.handovers.values()]
     return {absolute(s.topic) for name, s in rig.streams.items() if s.driver or name in policies}
 
@@ -67,17 +72,26 @@ def live_topic(rig: Rig, stream: str, namespace: str) -> str:
 
 
 def arm_service(stream: str) -> str:
-    """Return where a follower is armed or a handover switched, relative to the rig's namespace."""
+    """Return the name of the service that arms a stream's follower, or switches its handover.
+
+    It is relative to the rig's namespace.
+    """
     return f"arm/{stream}"
 
 
 def reconnect_service(stream: str) -> str:
-    """Return where an operator lets a robot connect again, relative to the rig's namespace."""
+    """Return the name of the service by which an operator lets a stream's robot connect again.
+
+    It is relative to the rig's namespace.
+    """
     return f"reconnect/{stream}"
 
 
 def camera_info_topic(image_topic: str) -> str:
-    """Return the sibling that image_transport pairs with an image topic."""
+    """Return the CameraInfo topic that image_transport pairs with an image topic.
+
+    Both /cam/image and /cam/image/compressed give /cam/camera_info.
+    """
     parts = image_topic.split("/")
     if parts[-1] in _TRANSPORTS and len(parts) > 2:
         parts.pop()
