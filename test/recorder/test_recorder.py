@@ -304,6 +304,13 @@ def test_without_numbers_losses_are_counted_from_events_and_times(
     assert (tally.lost, tally.dropped) == (lost, dropped)
 
 
+def test_a_loss_stays_counted_across_a_time_without_a_rate():
+    tally = Tally(reliable=True)
+    for sent_ms, rate_hz in ([10, 20, 50], 100), ([60], None), ([70, 80], 100):
+        tally.estimate([ms * 10**6 for ms in sent_ms], rate_hz, None)
+    assert tally.lost == 2
+
+
 def test_a_stalled_disk_drops_and_counts_what_the_queue_cannot_hold(tmp_path, monkeypatch):
     disk, write = threading.Event(), BagWriter.write
     monkeypatch.setattr(BagWriter, "write", lambda *given: disk.wait() and write(*given))

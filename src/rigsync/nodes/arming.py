@@ -69,6 +69,8 @@ class Switch:
     `switch` takes the request, and returns why it refuses, or nothing.
     """
 
+    answers = ("accepted", "ignored")  # to a request to switch on, and to one to switch off
+
     def __init__(self, shell: Shell, switch: Callable[[bool], str], service: str = "") -> None:
         """Offer a SetBool service whose requests are passed to `switch`.
 
@@ -76,7 +78,6 @@ class Switch:
         of the driver's stream. Requests are answered only when `serve` is called.
         """
         self._switch = switch
-        self._answers = ("accepted", "ignored") if service else ("armed", "disarmed")
         self._service: Any = shell.node.create_service(
             SetBool, service or arm_service(shell.stream), lambda _, response: response
         )
@@ -94,9 +95,15 @@ class Switch:
                 refusal = "the request is over 2 s old, or its host's clock is wrong"
             else:
                 refusal = self._switch(request.data)
-            text = refusal or self._answers[0 if request.data else 1]
+            text = refusal or self.answers[0 if request.data else 1]
             self._service.send_response(SetBool.Response(success=not refusal, message=text), header)
         return has_served
+
+
+class HandingOver(Switch):
+    """Passes control between a policy and a person. The arm stays armed either way."""
+
+    answers = ("the policy has control", "the person has control")
 
 
 class Reconnecting(Switch):
@@ -125,6 +132,8 @@ class Reconnecting(Switch):
 
 
 class Arming(Switch):
+    answers = ("armed", "disarmed")
+
     def __init__(self, shell: Shell, follower: Follower, command_stream: str) -> None:
         """Offer the service that arms a follower, and feed the follower its commands."""
         super().__init__(shell, self._set_armed)

@@ -15,7 +15,7 @@ from rigsync.devices.device import CameraFrame, Intrinsics, Sample
 from rigsync.devices.handover import Handover
 from rigsync.devices.link import DeviceLink
 from rigsync.devices.registry import make_devices
-from rigsync.nodes.arming import Arming, JointsListener, Reconnecting, Switch
+from rigsync.nodes.arming import Arming, HandingOver, JointsListener, Reconnecting, Switch
 from rigsync.nodes.raw import CAMERA_INFO_QUEUES, publish, qos
 from rigsync.nodes.shell import Shell
 from rigsync.spec.diagnostics import ERROR, OK, WARN
@@ -45,7 +45,9 @@ def run(shell: Shell) -> None:
     link = DeviceLink(device, shell.log.warning)
     outlets = {name: _Outlet(shell, name, link) for name in device.streams}
     device.inputs = {name: JointsListener(shell, name) for name in device.inputs}
-    arming = Switch(shell, device.switch) if isinstance(device, Handover) else None
+    arming: Switch | None = None
+    if isinstance(device, Handover):
+        arming = HandingOver(shell, device.switch)
     if isinstance(device, Arm) and device.follower and device.settings.follows:
         arming = Arming(shell, device.follower, device.settings.follows)
     reconnecting = Reconnecting(shell, link) if device.connects_on_request else None

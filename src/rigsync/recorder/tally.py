@@ -98,7 +98,7 @@ class Tally:
             periods = (stamp_ns - (self._last_stamp_ns or stamp_ns)) * rate_hz / 1e9
             if periods > LONG_PERIODS:
                 skipped += round(periods) - 1
-            elif periods < SHORT_PERIODS and skipped:
+            elif periods < SHORT_PERIODS and skipped and self._last_stamp_ns:
                 skipped -= 1
             self._last_stamp_ns = stamp_ns
         self._skipped_periods = skipped
