@@ -30,7 +30,8 @@ def check_size(size: int) -> None:
 def expand(data: bytes, method: bytes, size: int) -> bytes:
     """Decompress a chunk, and check that it holds the `size` bytes that it claims.
 
-    Raise a `ValueError` if it does not, or if the compression is unknown.
+    `method` is zstd, lz4, bz2, or none or empty for data that is not compressed. Raise a
+    `ValueError` if the size is wrong or over 512 MiB, or if the method is unknown.
     """
     check_size(size)
     if method == b"zstd":
@@ -53,7 +54,8 @@ def expand(data: bytes, method: bytes, size: int) -> bytes:
 def plain_message(data: bytes) -> bytes:
     """Return a message's bytes, decompressed if they are in zstd.
 
-    rosbag2 can compress each message. CDR never begins as zstd does, so the bytes tell.
+    rosbag2 can compress each message. CDR never begins as zstd does, so the bytes tell. Raise a
+    `ValueError` if it expands to over 512 MiB.
     """
     if data[:4] == ZSTD_MAGIC:
         check_size(zstandard.frame_content_size(data))
@@ -63,9 +65,9 @@ def plain_message(data: bytes) -> bytes:
 
 
 def scratch_folder(owner: object) -> Path:
-    """Return a temporary folder that lasts as long as `owner`.
+    """Create a new temporary folder, which is deleted when `owner` is garbage collected.
 
-    Nothing is ever written beside a bag.
+    It serves so that nothing is ever written beside a bag.
     """
     folder = tempfile.mkdtemp(prefix="rigsync-")
     weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
@@ -73,9 +75,10 @@ def scratch_folder(owner: object) -> Path:
 
 
 def unpack_file(path: Path, folder: Path) -> Path:
-    """Decompress a whole `.zstd` file into `folder`.
+    """Decompress a whole `.zstd` file into `folder`, and return the new file's path.
 
-    Raise a `DataError` if it is damaged or would not fit on the disk.
+    Raise a `DataError` if it is damaged, would take over 90% of the free space, or would grow over
+    10,000-fold.
     """
     plain = folder / path.stem
     room = min(shutil.disk_usage(folder).free * 0.9, MAX_FILE_RATIO * path.stat().st_size)

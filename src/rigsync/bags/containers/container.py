@@ -47,6 +47,7 @@ class EvenPayloads(Sequence[bytes]):
         return len(self.rows)
 
     def __getitem__(self, row: Any) -> Any:
+        """Return one message's payload as bytes. A slice gives its payloads joined, not a list."""
         return self.rows[row].tobytes()
 
 
@@ -91,23 +92,34 @@ class Container(Protocol):
     def __init__(self, path: Path) -> None: ...
 
     def messages(self) -> Iterator[Message]:
-        """Yield every message, in file order."""
+        """Yield every message, in file order.
+
+        Each is (channel, receive time, publish time or 0, serialized bytes, place in the file),
+        with times in ns. Raise a `DataError` if the file is damaged. One that is only cut off is
+        read up to the cut, and gets a warning.
+        """
 
     def batches(self) -> Iterator[tuple[Channel, Batch]]:
         """Yield every message in batches, in file order within each channel."""
 
     def fetcher(self) -> Callable[[Place], bytes]:
-        """Return a function, for one thread, that reads a message again."""
+        """Return a function, for one thread, that reads a message's bytes again by its place."""
 
     def metadata(self) -> dict[str, dict[str, str]]:
-        """Return the named records of the file; the last of a name wins."""
+        """Return the file's metadata records as key-value maps by name; the last of a name wins."""
 
     def indexed_outline(self) -> Outline | None:
-        """Return what the file's index says, or None if it has no sound one."""
+        """Return the topics that have messages and the last receive time, from the file's index.
+
+        Return None if it has no sound index.
+        """
 
 
 def outline_of(container: Container) -> Outline:
-    """Outline a file by its index. One that lacks an index is scanned."""
+    """Return the topics of a bag file that have messages, and its last receive time.
+
+    They come from its index. A file that lacks one is scanned.
+    """
     if outline := container.indexed_outline():
         return outline
     topics = set()
@@ -119,7 +131,10 @@ def outline_of(container: Container) -> Outline:
 
 
 def batched(messages: Iterable[Message]) -> Iterator[tuple[Channel, Batch]]:
-    """Group messages into batches by channel, for a container that has no quicker way."""
+    """Group messages into batches of about 1 MiB by channel, in order within each channel.
+
+    It serves a container that has no quicker way.
+    """
     waiting: dict[Channel, list[Message]] = defaultdict(list)
     for message in messages:
         (own := waiting[message[0]]).append(message)
@@ -130,14 +145,15 @@ def batched(messages: Iterable[Message]) -> Iterator[tuple[Channel, Batch]]:
 
 
 def damaged(path: Path, what: str) -> DataError:
+    """Return, without raising it, the error that says that a file is damaged, and how."""
     return DataError(f"{path} is damaged: {what}", "Copy it again from where it was recorded.")
 
 
 def take_fields(data: bytes, at: int = 0, count: int | None = None) -> tuple[list[bytes], int]:
-    """Read `count` length-prefixed fields from byte `at`, or all of them, and return where they
-    end.
+    """Read `count` fields from byte `at`, or all the rest. Return them and the offset of their end.
 
-    Raise a `ValueError` if a field runs past the end of the data.
+    Each field is preceded by its length, as four little-endian bytes. Raise a `ValueError` if a
+    field runs past the end of the data, and a `struct.error` if its length does.
     """
     fields: list[bytes] = []
     while at < len(data) if count is None else len(fields) < count:

@@ -69,6 +69,11 @@ class McapFile:
         self._by_id: dict[int, Channel] = {}
 
     def messages(self) -> Iterator[Message]:
+        """Yield every message in file order, and fill in `channels` and `warnings` on the way.
+
+        Each is (channel, receive time, publish time, serialized bytes, place in the file). A file
+        that is cut off is read up to the cut. Other damage raises a `DataError`.
+        """
         for position, block, offsets in self._blocks():
             for offset in offsets.tolist():
                 yield self._message(position, block, offset)
@@ -108,6 +113,10 @@ class McapFile:
         return fetch
 
     def metadata(self) -> dict[str, dict[str, str]]:
+        """Return the file's metadata records as key-value maps by name; the last of a name wins.
+
+        Raise a `DataError` if one is malformed.
+        """
         records = {}
         for position, record in self._records((Opcode.METADATA,)):
             try:
@@ -124,7 +133,10 @@ class McapFile:
             return None
 
     def _summary_outline(self) -> Outline | None:
-        """Read the channels and the statistics in the summary that the footer points to."""
+        """Return the topics that have messages and the last receive time, from the file's summary.
+
+        Return None if there is no footer or summary, or if its counts are zero or do not add up.
+        """
         with self.path.open("rb") as file:
             file.seek(-_FOOTER.size, os.SEEK_END)
             opcode, _, summary_at, _, _, magic = _FOOTER.unpack(file.read())
@@ -148,7 +160,10 @@ class McapFile:
         return Outline(used, last_received_ns)
 
     def _blocks(self) -> Iterator[_Block]:
-        """Yield the blocks that hold messages, and take in their schemas and channels too.
+        """Yield the position, expanded bytes and message offsets of each chunk or lone message.
+
+        This also fills in `channels`, and sets `warnings` if the file is cut off or has another
+        number of messages than it states.
 
         Raise a `DataError` at the first damaged record.
         """
@@ -190,8 +205,9 @@ class McapFile:
                 yield position, block, starts
 
     def _listed(self, position: int, block: bytes) -> NDArray[np.int64] | None:
-        """Return the offsets in the indexes after a chunk, if its messages really lie there end to
-        end.
+        """Return the offsets of a chunk's messages, from the index records at `position` after it.
+
+        Return None unless those messages really fill the expanded chunk `block` from end to end.
 
         That saves stepping from each message to the next, which is most of the work at 1 kHz.
         """
@@ -213,7 +229,10 @@ class McapFile:
         return offsets if (is_sound & is_next).all() else None
 
     def _declare(self, opcode: int, body: bytes, schemas: dict[int, tuple[str, str]]) -> None:
-        """Note the schema or the channel that one MCAP record declares."""
+        """Add a schema record to `schemas`, or a channel record to the file's `channels`.
+
+        A channel whose id is already known is ignored.
+        """
         number, schema = struct.unpack_from("<HH", body)
         if opcode == Opcode.SCHEMA:
             name, _, definition = take_fields(body, 2, 3)[0]
@@ -273,9 +292,10 @@ class McapFile:
     def _records(
         self, opcodes: tuple[Opcode, ...], start: int = len(MAGIC)
     ) -> Iterator[tuple[int, bytes]]:
-        """Yield the position and bytes of each whole top-level record of these kinds.
+        """Yield the position and bytes of each whole top-level record of these kinds, from `start`.
 
-        Raise a `DataError` if a record's length is wrong in a file that was not cut off.
+        A file that is cut off ends early, and sets `warnings`. Raise a `DataError` if a record is
+        too large, or if its length is wrong in a file that was not cut off.
         """
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
@@ -310,7 +330,7 @@ def _payload(block: bytes, offset: int) -> bytes:
 
 
 def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return the values that begin at these bytes."""
+    """Return one value of `dtype` for each byte offset in `starts`, read from `data`."""
     size = dtype.itemsize
     everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
     values: NDArray[Any] = everywhere[starts].view(dtype)

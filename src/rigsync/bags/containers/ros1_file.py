@@ -36,6 +36,12 @@ class Ros1File:
         self.warnings: list[str] = []
 
     def messages(self) -> Iterator[Message]:
+        """Yield every message in file order, and fill in `channels` and `warnings` on the way.
+
+        Each is (channel, receive time, 0, serialized bytes, place in the file), as ROS 1 keeps no
+        publish time. A file that is cut off is read up to its last whole chunk. Other damage raises
+        a `DataError`.
+        """
         channels: dict[bytes, Channel] = {}
         position = 0
         try:
@@ -71,6 +77,7 @@ class Ros1File:
         return lambda place: take_fields(block_at(place[0]), place[1], 2)[0][1]
 
     def metadata(self) -> dict[str, dict[str, str]]:
+        """Return an empty dict, since a ROS 1 bag has no named metadata records."""
         return {}
 
     def indexed_outline(self) -> Outline | None:
@@ -80,7 +87,10 @@ class Ros1File:
             return None
 
     def _index_outline(self) -> Outline | None:
-        """Read the connections and the chunks' counts that follow the last chunk."""
+        """Return the topics that have messages and the last receive time, from the bag's index.
+
+        Return None if it has no index, or the index counts no message.
+        """
         topics = {}
         used: set[bytes] = set()
         last_received_ns = 0
@@ -104,9 +114,8 @@ class Ros1File:
     def _chunks(self) -> Iterator[tuple[int, bytes]]:
         """Yield the position and the decompressed content of each chunk.
 
-        Warn if the file is cut off.
-
-        Raise a `ValueError` if a record's length is wrong.
+        A file that is cut off ends early, and sets `warnings`. Raise a `ValueError` if a record's
+        length is wrong.
         """
         size, index_at = self.path.stat().st_size, 0
         with self.path.open("rb") as file:

@@ -29,7 +29,11 @@ _MESSAGES = f"""
 
 class SqliteFile:
     def __init__(self, path: Path) -> None:
-        """Take a database's path. One with a write-ahead log is copied, so as not to change it."""
+        """Prepare to read a rosbag2 database, without opening it.
+
+        One with a write-ahead log is copied to a temporary folder, so that reading cannot change
+        it.
+        """
         self.path = self._database = path
         self.channels: list[Channel] = []
         self.warnings: list[str] = []
@@ -41,6 +45,12 @@ class SqliteFile:
             shutil.copyfile(log, folder / log.name)
 
     def messages(self) -> Iterator[Message]:
+        """Yield every message in row order, and fill in `channels` and `warnings` on the way.
+
+        Each is (channel, receive time, 0, serialized bytes, place in the file); no publish time is
+        read. A file that is cut off is read as far as it can be. Raise a `DataError` if that gives
+        no message, or for any other damage.
+        """
         count, cut_off = 0, self._is_cut_off()
         try:
             with contextlib.closing(self._connect()) as database:
@@ -71,10 +81,15 @@ class SqliteFile:
         return fetch
 
     def metadata(self) -> dict[str, dict[str, str]]:
+        """Return an empty dict, since named metadata records are read only from MCAP files."""
         return {}
 
     def indexed_outline(self) -> Outline | None:
-        """Ask the database, which answers without reading the messages' bytes."""
+        """Return the topics that have messages and the last receive time, by one SQL query.
+
+        That reads no message's bytes. Return None if the database has no message, or cannot be
+        read.
+        """
         query = "SELECT topic_id, max(timestamp) FROM messages GROUP BY topic_id"
         try:
             with contextlib.closing(self._connect()) as database:
@@ -102,7 +117,7 @@ class SqliteFile:
         return self.path.stat().st_size < (page_bytes if page_bytes > 1 else 65536) * pages
 
     def _read_channels(self, database: sqlite3.Connection) -> dict[int, Channel]:
-        """Read the database's topics with their message definitions, by topic id.
+        """Read the database's topics as channels, by topic id, and store them in `channels` too.
 
         Raise a `ValueError` if the database is not a bag.
         """
