@@ -32,7 +32,8 @@ class PacketHead(NamedTuple):
 def _h264(data: bytes, parameters: Parameters) -> PacketHead | None:
     """Describe an H.264 packet, or return None if it has no frame.
 
-    Keep its SPS and PPS in `parameters`.
+    Store any SPS and PPS that it holds in `parameters`. Raise a `KeyError` for a frame that comes
+    before those have been seen.
     """
     units = [unit for unit in data.split(_START)[1:] if unit]
     parameters |= {unit[0] & 31: unit for unit in units if unit[0] & 31 in (_SPS, _PPS)}
@@ -48,9 +49,10 @@ def _h264(data: bytes, parameters: Parameters) -> PacketHead | None:
 
 
 def _h265(data: bytes, parameters: Parameters) -> PacketHead | None:
-    """Read the header of an H.265 packet.
+    """Describe an H.265 packet, or return None if it has no frame.
 
-    The unit types are those of ITU-T H.265, table 7-1.
+    Store any VPS, SPS and PPS that it holds in `parameters`. Raise a `KeyError` for a frame that
+    comes before those have been seen. The unit types are those of ITU-T H.265, table 7-1.
     """
     units = [(unit[0] >> 1 & 63, unit) for unit in data.split(_START)[1:] if unit]
     parameters |= {kind: unit for kind, unit in units if 32 <= kind <= 34}
@@ -63,6 +65,9 @@ def _h265(data: bytes, parameters: Parameters) -> PacketHead | None:
 
 def _av1(data: bytes, parameters: Parameters) -> PacketHead | None:
     """Read the header of an AV1 packet, or return None if the packet holds no frame.
+
+    Store any sequence header that it holds in `parameters`. Raise a `KeyError` for a frame that
+    comes before one has been seen.
 
     Units of type 1 head the sequence, and those of type 3 or 6 a frame (AV1, 5.3 and 5.9).
     """
@@ -83,7 +88,7 @@ def _av1(data: bytes, parameters: Parameters) -> PacketHead | None:
 
 
 def _vp9(data: bytes, parameters: Parameters) -> PacketHead:
-    """Tell from a VP9 packet's first byte whether it is a keyframe."""
+    """Describe a VP9 packet, of which only `is_key` is read. `parameters` is not used."""
     is_profile_3 = data[0] >> 4 & 3 == 3
     return PacketHead(data[0] >> 2 - is_profile_3 & 3 == 0)
 

@@ -25,9 +25,12 @@ _CELLS = 20, 15
 
 
 def on_exposures(bag: Bag, name: str, series: Series) -> Series:
-    """Return a camera's series with the arrival jitter taken out of its stamps, if it can be.
+    """Return a camera's series with its stamps moved to when the frames were exposed, if possible.
 
-    Our own drivers stamp by the device's clock. Most others stamp a frame as it arrives.
+    Our own drivers stamp by the device's clock, so their series are returned unchanged, as are
+    video files and streams without images. Most others stamp a frame as it arrives, and that jitter
+    is taken out. In a dataset, frames that the recording loop took twice are retimed or dropped,
+    which takes decoding them all. A constant latency remains. `name` serves for the notes.
     """
     if not series.stream.is_image or series.stream.driver or bag.is_of_videos:
         return series
@@ -43,7 +46,12 @@ def on_exposures(bag: Bag, name: str, series: Series) -> Series:
 
 
 def _as_first_seen(bag: Bag, name: str, series: Series) -> Series:
-    """Time the frames of a loop that took its camera's latest one, whether that was new or not."""
+    """Time the frames of a loop that took its camera's latest one, whether that was new or not.
+
+    Where frames were taken twice and as many were missed, the stamps are moved and a note is added.
+    Where the camera was slower than the loop, the repeated frames are dropped and listed in
+    `repeats`. Otherwise the series is returned as it is.
+    """
     changes, rate_hz = _frame_changes(bag, series), series.stream.rate_hz or 0
     if rate_hz >= MIN_RATE_HZ and (late := late_rows(changes)):
         note = f"{name}: {len(late)} images were taken twice, and as many were missed"

@@ -30,7 +30,10 @@ _PLANAR_FORMATS = ("gray", *(f"yuv{j}{s}p" for j in ("", "j") for s in (420, 422
 
 
 def with_faces_blurred(series: Series) -> Series:
-    """Return a camera's series such that every reader of it gets its faces blurred."""
+    """Return a copy of a camera's series whose images have their faces blurred as they are read.
+
+    Nothing is detected until then. The original stays available as `unblurred`.
+    """
     video = series.video and replace(series.video, keyframes={})  # No packet may be copied.
     return replace(series, video=video, footage=partial(_reader, series), unblurred=series)
 
@@ -38,7 +41,12 @@ def with_faces_blurred(series: Series) -> Series:
 def _reader(
     unblurred: Series, series: Series, fallback: Fallback | None, halvings: int, defer: bool
 ) -> Callable[[int], Image]:
-    """Return a function that gives the image at an index, with its faces blurred."""
+    """Return a function that gives the image at an index of `unblurred`, with its faces blurred.
+
+    Faces seen within 0.3 s of a frame are blurred in it too. `series` and `defer` are ignored.
+    Raise a `UsageError` if the detector is not installed. The function raises a `DataError` for a
+    frame that cannot be searched.
+    """
     require_detector()
     assert unblurred.footage
     image_at = unblurred.footage(unblurred, fallback, halvings, False)
@@ -70,7 +78,11 @@ def _reader(
 
 
 def _lost_faces(faces: dict[int, list[Box] | None], index: int) -> Iterator[tuple[int, Box]]:
-    """Yield each face nearby at the last frame that shows it on the way to frame `index`."""
+    """Yield (frame, box) for each face in the nearby frames that is lost on the way to `index`.
+
+    `faces` has the boxes of consecutive frames, by number. A face is lost where the next frame
+    towards `index`, from either side, has no box like it.
+    """
     for row, boxes in faces.items():
         if row != index:
             nearer = faces[row + 1 if row < index else row - 1] or ()
@@ -78,7 +90,10 @@ def _lost_faces(faces: dict[int, list[Box] | None], index: int) -> Iterator[tupl
 
 
 def _blur(frame: av.VideoFrame, boxes: list[Box]) -> av.VideoFrame:
-    """Return a blurred copy. A decoder still needs the frame itself, to predict the next."""
+    """Return a copy of a frame with the boxes blurred, in RGB unless it is planar YUV or grey.
+
+    A decoder still needs the frame itself, to predict the next.
+    """
     if frame.format.name not in _PLANAR_FORMATS:
         pixels = np.array(frame.to_ndarray(format="rgb24"))
         _blur_pixels(pixels, boxes)
@@ -97,7 +112,10 @@ def _plane(plane: Any) -> NDArray[np.uint8]:
 
 
 def _blur_pixels(pixels: NDArray[Any], boxes: list[Box]) -> None:
-    """Shrink each box to a few cells and stretch it back, which no deconvolution can undo."""
+    """Blur each box of `pixels` in place.
+
+    It is shrunk to a few cells and stretched back, which no deconvolution can undo.
+    """
     import cv2  # It is slow to load, and most rigs never come here.
 
     height, width = pixels.shape[:2]

@@ -24,7 +24,10 @@ from rigsync.spec.stream import Stream
 
 
 def read_series(bag: Bag, rig: Rig, name: str, samples: Samples) -> Series:
-    """Build a stream's series as `to_series` does, but of a video keep only decodable frames."""
+    """Sort a stream's usable samples by stamp, and give a camera's series a reader of its images.
+
+    Of a video topic, only the frames that can be decoded are kept, and a note counts the others.
+    """
     stream = rig.streams[name]
     if not stream.is_image:
         return to_series(rig, name, samples)
@@ -43,9 +46,11 @@ def read_images(
 ) -> Iterator[Image]:
     """Yield the images at `indices` of the series, all of one size. Any thread may call this.
 
-    JPEG and video are decoded when a frame is asked for, which that same thread must do.
+    JPEG and video are decoded when a frame is asked for, which that same thread must do. `fallback`
+    converts raw encodings that are not known, and `name` serves for the errors.
 
-    Raise a `DataError` if an image cannot be decoded, or if the size changes.
+    Raise a `DataError` if an image cannot be decoded, or if the size changes. For any but the first
+    image it is a `RejectedError`, since only this episode is then at fault.
     """
     indices = list(indices)
     image_at = image_reader(bag, series, fallback, defer=True)
@@ -87,7 +92,12 @@ def image_reader(
     halvings: int = 0,
     defer: bool = False,
 ) -> Callable[[int], Image]:
-    """Return a function, for one thread, from an index of the series to its image."""
+    """Return a function, for one thread, from an index of a camera's series to its image.
+
+    `fallback` converts raw encodings that are not known. A JPEG's size is halved `halvings` times.
+    With `defer`, decoding may wait until the frame is asked for. `bag` is not used: the series
+    knows its source.
+    """
     assert series.footage
     return series.footage(series, fallback, halvings, defer)
 
@@ -115,7 +125,10 @@ class _Video:
         self._examples: dict[bytes, tuple[int, int, bool]] = {}
 
     def frame(self, number: int, coarse: bool = False) -> av.VideoFrame:
-        """Decode one frame of the video, going on from the last one where that is quicker."""
+        """Decode one frame of the video, going on from the last one where that is quicker.
+
+        `coarse` is ignored. Raise a `DataError` if the video is damaged.
+        """
         last, self._last = self._last, None  # After an error, the next call starts afresh.
         if not (last and self._index.keyframe_before(number) - 1 <= last[0] <= number):
             self._frames, last = decode_video(self._packet, self._index, number), None
@@ -125,7 +138,11 @@ class _Video:
         return last[1]
 
     def deferred(self, number: int) -> Image:
-        """Return an image that is decoded only when needed, with its packet for copying."""
+        """Return an image that is decoded only when needed, with its packet if that may be copied.
+
+        Only H.264 in the usual colours may. The first frame with new codec parameters is decoded at
+        once, to learn the size.
+        """
         start = self._index.keyframe_before(number)
         parameters = self._index.keyframes[start]
         if parameters not in self._examples:

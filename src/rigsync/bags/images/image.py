@@ -65,7 +65,10 @@ class Image:
         return self.source
 
     def preview(self) -> av.VideoFrame:
-        """Return the frame at whichever size costs least. It finds the same damage."""
+        """Return the frame at whichever size costs least: an undecoded JPEG comes at an eighth.
+
+        Damage raises the same `DataError` as a full decoding would. The result is not kept.
+        """
         return self.source.decode(True) if isinstance(self.source, Deferred) else self.source
 
 
@@ -82,7 +85,7 @@ class ImageDecoder:
         self._jpeg_codecs: dict[int, Any] = {}
 
     def decode(self, message: Any, defer: bool = False) -> Image:
-        """Decode an image message.
+        """Decode a raw or compressed ROS image message. Depth comes out in millimetres.
 
         With `defer`, a JPEG is decoded, and found damaged, only when its frame is asked for.
 
@@ -95,7 +98,10 @@ class ImageDecoder:
         return self.from_file(bytes(message.data), message.format, defer)
 
     def from_file(self, data: bytes, label: str, defer: bool = False) -> Image:
-        """Decode a JPEG, PNG, WebP or TIFF. `label` is a CompressedImage's `format`.
+        """Decode the bytes of a JPEG, PNG, WebP or TIFF, or of compressed depth for a depth stream.
+
+        `label` is a CompressedImage's `format`, which may call for demosaicing or for exchanging
+        red and blue. With `defer`, a plain JPEG is decoded only when its frame is asked for.
 
         Raise a `DataError` if it is damaged, or holds depth where colour is expected.
         """
@@ -118,9 +124,11 @@ class ImageDecoder:
         return Image(frame, data if data.startswith(_JPEG_START) else None)
 
     def from_pixels(self, image: NDArray[Any]) -> Image:
-        """Take height x width depths, greys, or RGB unless the stream's `encoding` is BGR.
+        """Make an image from a height x width array of depths, greys or colours.
 
-        Raise a `DataError` if colour pixels are not 8-bit.
+        Colours are RGB unless the stream's `encoding` is BGR, and alpha is dropped. Depths are
+        converted to millimetres. Raise a `DataError` if other pixels are not 8-bit, or if the image
+        is empty or too large.
         """
         height, width = image.shape[:2]
         pixels.check_size(width, height)
@@ -208,7 +216,10 @@ class ImageDecoder:
 
 
 def _jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """Return the width and height that a JPEG of a usual kind states."""
+    """Return the width and height that a JPEG's header states, without decoding it.
+
+    Return None for other data, an unusual kind of JPEG, or a size that is zero or over the limit.
+    """
     at = 2 if data.startswith(_JPEG_START) else len(data)
     while at + 9 <= len(data) and data[at] == 0xFF:
         marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)
@@ -221,7 +232,10 @@ def _jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 
 def is_whole(message: Any) -> bool:
-    """Tell whether an image is whole: it is not empty, and a JPEG has its start and its end."""
+    """Tell whether an image message is not empty and, if it is a JPEG, has its start and its end.
+
+    Nothing is decoded. A message whose `data` is no NumPy array counts as whole.
+    """
     data = getattr(message, "data", None)
     if not isinstance(data, np.ndarray):
         return True
@@ -234,7 +248,10 @@ def is_whole(message: Any) -> bool:
 
 
 def fit(image: Image, stream: Stream) -> Image:
-    """Apply the stream's `crop`, then its `size`.
+    """Return the image cut to the stream's `crop`, and then resized to its `size`.
+
+    With neither, it is the same image. Otherwise it is a new one in RGB or depth, without the
+    original's JPEG or packet.
 
     Raise a `UsageError` if the crop reaches outside the image.
     """

@@ -41,11 +41,12 @@ _DEPTH = {"16uc1": ("u2", 1, ""), "mono16": ("u2", 1, ""), "32fc1": ("f4", 1, ""
 
 
 def is_known(encoding: str) -> bool:
-    """Tell whether `raw_frame` decodes it, or can say what is missing."""
+    """Tell whether `raw_frame` decodes this ROS image encoding, or can say what is missing."""
     return encoding.lower() in {*_COLOUR, *_TWO_PLANES, *_DEPTH, "8uc3", "8uc4"}
 
 
 def is_depth(encoding: str) -> bool:
+    """Tell whether a ROS image encoding can only mean depth: 16UC1 or 32FC1, but not mono16."""
     return encoding.lower() in ("16uc1", "32fc1")
 
 
@@ -68,9 +69,12 @@ def check_size(width: int, height: int) -> None:
 def raw_frame(
     message: Any, encoding: str, depth: bool, mm_per_unit: float | None = None
 ) -> av.VideoFrame:
-    """Decode an Image message, with any row padding and in either byte order.
+    """Decode a raw Image message as `encoding`, with any row padding and in either byte order.
 
-    Raise a `DataError` if the encoding is ambiguous, or does not fit the data.
+    `encoding` overrides the message's own. With `depth`, the frame is in 16-bit millimetres, scaled
+    as `depth_frame` does. A Bayer mosaic comes out as RGB.
+
+    Raise a `DataError` if the encoding is ambiguous, or does not fit `depth` or the data.
     """
     encoding, table = encoding.lower(), _DEPTH if depth else _COLOUR
     if encoding in _TWO_PLANES and not depth:
@@ -123,7 +127,10 @@ def _two_planes(message: Any, encoding: str) -> av.VideoFrame:
 
 
 def frame_of(rows: NDArray[Any], width: int, layout: str) -> av.VideoFrame:
-    """Return a frame of one packed plane."""
+    """Copy rows of pixels into a new frame, `width` pixels wide, of a packed FFmpeg format.
+
+    `layout` names that format, such as "rgb24", and the pixels must already be in it.
+    """
     frame = av.VideoFrame(width, len(rows), layout)
     plane, rows = frame.planes[0], rows.reshape(len(rows), -1)
     target = np.frombuffer(memoryview(plane), rows.dtype.newbyteorder("<")).reshape(len(rows), -1)
@@ -143,7 +150,11 @@ def no_image(width: int, height: int, is_depth: bool) -> av.VideoFrame:
 
 
 def depth_frame(depths: NDArray[Any], mm_per_unit: float | None = None) -> av.VideoFrame:
-    """Make a 16-bit frame of depths in millimetres, with 0 if invalid or past 65.535 m."""
+    """Make a 16-bit frame of depths in millimetres, with 0 if invalid or past 65.535 m.
+
+    Without `mm_per_unit`, floats are taken as metres. Integers are then taken as millimetres, and
+    copied as they are.
+    """
     if depths.dtype.kind == "f" or mm_per_unit not in (None, 1):
         with np.errstate(invalid="ignore", over="ignore"):
             millimetres = np.rint(depths * float(mm_per_unit or 1000))

@@ -29,8 +29,9 @@ MAX_COPIED_GROUP = 60
 
 
 def video_codec(message: Any) -> str | None:
-    """Return the codec of a CompressedVideo, an FFMPEGPacket, or a CompressedImage that holds
-    video.
+    """Return the name of FFmpeg's decoder for a video message, or None if it names no known codec.
+
+    It may be a CompressedVideo, an FFMPEGPacket, or a CompressedImage that holds video.
     """
     label = str(getattr(message, "format", None) or getattr(message, "encoding", "")).lower()
     return next((name for name, (names, _) in CODECS.items() if re.search(names, label)), None)
@@ -51,13 +52,15 @@ class VideoIndex:
     undecodable: int = 0
 
     def keyframe_before(self, number: int) -> int:
-        """Return where decoding must begin for this image."""
+        """Return the number of the last keyframe at or before this image, where decoding begins."""
         return self._starts[bisect_right(self._starts, number) - 1]
 
     def copyable(self, numbers: Sequence[int]) -> list[bool]:
-        """Flag the frames whose packets can be copied: those that follow a keyframe in order.
+        """Flag which of these frames, written in this order, can be copied without encoding again.
 
-        None can if most cannot, or with B-frames, which would break lerobot's merge.
+        A frame can if it is a keyframe, or follows one without a break. None can if half or more
+        cannot, if the codec is not H.264, if keyframes lie over 60 frames apart, or with B-frames,
+        which would break lerobot's merge.
         """
         if self.codec != "h264":
             return [False] * len(numbers)
@@ -76,9 +79,10 @@ class VideoIndex:
 
 
 def index_video(codec: str, packet: Callable[[int], bytes], stamps_ns: Times) -> VideoIndex:
-    """Index a video's packets and keyframes.
+    """Find which packets of a video can be decoded, in what order, and which are keyframes.
 
-    `packet(row)` gives the data of the message that has `stamps_ns[row]`.
+    `packet(row)` gives the data of the message that has `stamps_ns[row]`. Frames that depend on a
+    lost packet are left out and counted as `undecodable`. Nothing is decoded.
     """
     # Stamp order mends shuffled arrival, but B-frames must be decoded in the order sent.
     if codec == "h264":
@@ -122,7 +126,10 @@ def decode_video(
 def _index(
     index: VideoIndex, packet: Callable[[int], bytes], stamps_ns: Times, order: Sequence[int]
 ) -> VideoIndex:
-    """Find a video's keyframes and decodable frames, from its packets taken in `order`."""
+    """Fill in and return `index`, with the keyframes and decodable frames of packets in `order`.
+
+    A packet that holds no frame, or repeats a stamp, is skipped without being counted.
+    """
     parameters, seen, read_head = dict[int, bytes](), set[int](), CODECS[index.codec][1]
     is_numbered, sorted_ns = index.codec == "h264", np.unique(stamps_ns)
     periods = _MAX_NUMBERED_GAP_PERIODS if is_numbered else _MAX_GAP_PERIODS
