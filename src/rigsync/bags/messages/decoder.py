@@ -43,7 +43,12 @@ class Decoder:
     """Decodes the messages of one channel. `definitions` is where the user's .msg files lie."""
 
     def __init__(self, channel: Channel, definitions: str | None = None) -> None:
-        """Prepare to decode a channel's messages, or raise a `DataError` if that cannot be."""
+        """Prepare to decode a channel's CDR, ROS 1, protobuf or JSON messages.
+
+        `definitions` is a .msg file or a folder of them, for a ROS type that the bag does not
+        define. Raise a `DataError` for another encoding, or a type that is unknown or cannot be
+        parsed.
+        """
         self.channel = channel
         self._ros1 = channel.encoding == "ros1"
         self._type = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", channel.type)
@@ -66,7 +71,9 @@ class Decoder:
             raise DataError(cause, _GIVE_DEFINITIONS)
 
     def one(self, data: bytes) -> Any:
-        """Decode one message. Its arrays are views of `data`.
+        """Decode one message into an object with its fields as attributes.
+
+        A ROS message's arrays of numbers are views of `data`.
 
         Raise a `DataError` if the bytes do not fit the message's type.
         """
@@ -78,7 +85,11 @@ class Decoder:
             raise self._misread(error) from None
 
     def batches(self, messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], Any]]:
-        """Yield the indices of messages that share a layout, and those messages as one."""
+        """Decode messages in groups that have the same texts and the same array lengths.
+
+        Yield each group's indices, and one message whose numbers have a row for each of them. The
+        groups do not come in order. Raise a `DataError` if a message does not fit its type.
+        """
         if self._parse:
             yield from stacked(list(map(self.one, messages)))
             return
@@ -98,9 +109,13 @@ class Decoder:
                 yield row[None], self._walk(messages[row], (1,))[0]
 
     def _walk(self, data: bytes, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
-        """Decode a message by the first layout that fits. Return it and its byte layout.
+        """Decode `data` by the first of the type's possible definitions that fits.
 
-        Raise an error if no layout fits, or if a definition is missing.
+        `rows` is () for one message, and (n,) for n of equal size. Return the message, and the
+        offsets of the bytes that must be equal in all rows for it to be right: header, lengths and
+        texts.
+
+        Raise a `DataError` if no definition fits, or if one is missing.
         """
         for types in self._layouts:
             try:

@@ -52,8 +52,9 @@ class _WithStandard(Types):
 def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
     """Return the possible definitions of a message type, each with every type that it refers to.
 
-    The result is empty if the type is unknown. `text` is the bag's own definition, and `files` a
-    .msg file or a folder that holds some.
+    The bag's own definition `text` is used if it is not blank. Otherwise `files` is searched, a
+    .msg file or a folder that holds some, and then the built-in types. The result is empty if the
+    type is unknown.
     """
     if text.strip():
         parts = re.split(r"^={80}\nIDL: .*\n", text, flags=re.MULTILINE)
@@ -68,7 +69,9 @@ def layouts_of(kind: str, text: str, files: str | None) -> tuple[Types, ...]:
 
 
 def _from_files(kind: str, root: Path) -> Types:
-    """Read a type's definition from the .msg file of its name, preferring its package's folder.
+    """Read the definitions of a type and those it refers to, from the .msg files at `root`.
+
+    A file in the type's own package is preferred. The result is empty if no file defines the type.
 
     Raise a `UsageError` if the folder holds no .msg file.
     """

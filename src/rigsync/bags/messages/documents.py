@@ -64,7 +64,10 @@ def _from_protobuf(value: Any) -> Any:
 
 
 def _shaped(value: Any) -> Any:
-    """Give decoded JSON the shape of a ROS message: attributes, NumPy arrays and times."""
+    """Give decoded JSON the shape of a ROS message: attributes, NumPy arrays and times.
+
+    A list of numbers becomes a float array, null becomes NaN, and an image's base64 is decoded.
+    """
     if isinstance(value, dict):
         for sec, nanosec in _TIME_KEYS:
             if value.keys() == {sec, nanosec}:

@@ -28,8 +28,10 @@ class FieldValues(NamedTuple):
 
 
 def header_stamp_ns(message: Any) -> Any:
-    """Return the header stamp, or Foxglove's `timestamp`; -1 if the message is not meant to have
-    one.
+    """Return a message's header stamp, or Foxglove's `timestamp`, in ns; for a batch, an array.
+
+    Return -1 if it has no such field, and for a trajectory stamped zero, which means "now". Any
+    other stamp that is zero or negative gives 0.
     """
     time = getattr(
         getattr(message, "header", message), "stamp", getattr(message, "timestamp", None)
@@ -42,12 +44,12 @@ def header_stamp_ns(message: Any) -> Any:
 
 
 def joint_field(stream: Stream) -> str:
-    """Return the array of a JointState that holds this stream's numbers."""
+    """Name the JointState array that holds a stream's numbers: position, velocity or effort."""
     return _JOINT_FIELD.get(stream.space or Space.JOINT_POSITION, "position")
 
 
 def joint_names(message: Any) -> list[str] | None:
-    """Return the joints that a message names, if it is of a type that names them."""
+    """Return the joint names in a message, or None if it has none or only blank ones."""
     if isinstance(joints := getattr(message, "joints", None), list):  # Foxglove's JointStates
         return [str(getattr(joint, "name", joint)) for joint in joints]
     lists = (getattr(message, key, None) for key in ("name", "joint_names", "names"))
@@ -56,7 +58,10 @@ def joint_names(message: Any) -> list[str] | None:
 
 
 def read_text(stream: Stream, message: Any) -> str:
-    """Return the text in a message, or raise a `UsageError` if the stream's field is none."""
+    """Return the text in the stream's `field` of a message, which by default is `data`.
+
+    Raise a `UsageError` if that field is missing or holds no text.
+    """
     text = _follow(stream, message, stream.field[0] if stream.field else "data")
     if not isinstance(text, str):
         cause = f"The messages on {stream.topic} hold no text"
@@ -67,7 +72,8 @@ def read_text(stream: Stream, message: Any) -> str:
 def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> list[FieldValues]:
     """Read a stream's numbers from a message: once, or once for each point of a trajectory.
 
-    A batch of messages has the shape `rows`.
+    Each reading says which of the stream's columns it fills, and a trajectory's come last point
+    first. A batch of messages has the shape `rows`.
 
     Raise a `UsageError` if the message does not hold the stream's kind of values.
     """
@@ -80,7 +86,10 @@ def read_values(stream: Stream, message: Any, rows: tuple[int, ...] = ()) -> lis
 
 
 def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[FieldValues]:
-    """Take a stream's numbers out of a message. A trajectory gives a reading for each point."""
+    """Take a stream's numbers out of a message. A trajectory gives a reading for each point.
+
+    A pose whose quaternion is not of unit length, as from a tracker that lost sight, gives NaN.
+    """
     names, columns = joint_names(message), [_follow(stream, message, p) for p in stream.field]
     if columns and all(
         isinstance(item, np.ndarray | array.array | int | float) for item in columns
@@ -111,7 +120,10 @@ def _read_values(stream: Stream, message: Any, rows: tuple[int, ...]) -> list[Fi
 
 
 def _as_encoded(stream: Stream, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Turn the bytes of 16-bit audio into samples from -1 to 1. Leave other numbers alone."""
+    """Turn bytes into audio samples from -1 to 1 if the stream's `encoding` is s16le.
+
+    Otherwise return the numbers as they are.
+    """
     if (stream.encoding or "").lower() != "s16le":
         return numbers
     return np.asarray(np.ascontiguousarray(numbers, np.uint8).view("<i2") / 32768)
@@ -134,7 +146,10 @@ def _joint_numbers(stream: Stream, message: Any, rows: tuple[int, ...]) -> NDArr
 def _trajectory(
     stream: Stream, points: list[Any], names: list[str] | None, rows: tuple[int, ...]
 ) -> list[FieldValues]:
-    """Turn the points of a trajectory into readings, each with the delay at which it applies.
+    """Turn a trajectory's points into readings, last first, each with the delay until it applies.
+
+    With `points: due` that is its own `time_from_start`, and otherwise that of the point before. An
+    empty trajectory gives one reading of NaN if the stream sets `points`, and else none.
 
     Raise a `UsageError` if there are several and the stream does not say which to take.
     """
@@ -160,7 +175,10 @@ def _trajectory(
 def _pick(stream: Stream, numbers: NDArray[np.float64], names: list[str] | None) -> FieldValues:
     """Select a stream's own joints from a message's numbers: by name, or else by position.
 
-    Raise a `UsageError` if the choice is ambiguous, or the count is wrong.
+    Joints that the message does not name are left out of the result's `columns`. If it has another
+    number of values than of names, the values are NaN.
+
+    Raise a `UsageError` if the choice is ambiguous, or if unnamed values have the wrong count.
     """
     width, count = len(stream.fields), numbers.shape[-1]
     if not names or (stream.is_vector and not stream.joints):

@@ -27,9 +27,10 @@ _NUMBERS = operator.attrgetter(
 
 
 def transforms_in(message: Any) -> Iterator[tuple[str, str, Any, Values]]:
-    """Yield the parent, the child, the stamp and the pose of each.
+    """Yield (parent frame, child frame, stamp in ns, pose) for each transform in a message.
 
-    A batch gives a row a message.
+    A pose is x, y, z, qx, qy, qz, qw, and frames lose their leading slash. For a batch, stamps and
+    poses have a row for each message.
     """
     for stamped in getattr(message, "transforms", [message]):
         parent = stamped.header.frame_id if hasattr(stamped, "header") else stamped.parent_frame_id
@@ -49,13 +50,19 @@ class _Link:
     poses: list[Values] = field(default_factory=list)
 
     def history(self) -> tuple[Times, Values]:
-        """Return this transform's times and poses in order. A static one has only its last."""
+        """Return this transform's times and poses, by rising stamp. A static one has only its last.
+
+        A row of times is the stamp and the receive time. Of equal stamps the first counts.
+        """
         times_ns, poses = np.vstack(self.times_ns), np.vstack(self.poses)
         rows = [-1] if self.is_fixed else np.unique(times_ns[:, 0], return_index=True)[1]
         return times_ns[rows], poses[rows]
 
     def forget(self) -> None:
-        """Drop all but the recent transforms, to bound the memory of a live tree."""
+        """Drop the transforms from over a second before the newest, except the last of those.
+
+        That bounds the memory of a live tree.
+        """
         times_ns, poses = self.history()
         first = max(int(np.searchsorted(times_ns[:, 0], times_ns[-1, 0] - _KEPT_NS)) - 1, 0)
         self.times_ns, self.poses = [times_ns[first:]], [poses[first:]]
@@ -73,6 +80,8 @@ class FrameTree:
 
     def add(self, message: Any, received_ns: Times, is_fixed: bool) -> None:
         """Remember the transforms in a message. `is_fixed` says that they are static.
+
+        A transform with no stamp takes `received_ns`.
 
         Raise a `UsageError` if the message holds none.
         """
@@ -94,7 +103,11 @@ class FrameTree:
 
     @property
     def problem(self) -> UsageError | None:
-        """Return why no moving chain of transforms joins the stream's two frames, if none does."""
+        """Return the error that says why the stream's pose cannot be worked out, or None if it can.
+
+        One of its two frames is unknown, no chain of transforms joins them, a frame on the chain
+        has two parents, or the whole chain is static.
+        """
         frames = sorted({*self._links, *(link.parent for link in self._links.values())})
         for name in self._ends:
             if name not in frames:
@@ -113,8 +126,11 @@ class FrameTree:
         return None
 
     def take(self) -> tuple[Times, Values]:
-        """Return the new poses, at each stamp of a moving link, with rows of times as `_Link` has
-        them.
+        """Return the times and poses of the stream's child frame that are new since the last call.
+
+        There is one at each stamp of a moving transform, once all of the chain is known up to then.
+        A row of times is the stamp and the receive time, and a pose is x, y, z, qx, qy, qz, qw.
+        Both are empty while there is a `problem`. Old transforms are forgotten either way.
         """
         poses = np.empty((0, 2), np.int64), np.empty((0, 7))
         if self.problem is None:
@@ -124,7 +140,10 @@ class FrameTree:
         return poses
 
     def _poses(self) -> tuple[Times, Values]:
-        """Return the times and poses of the child frame that are new since the last call."""
+        """Return the times and poses of the child frame that are new since the last call.
+
+        They then count as taken. A pose is left out where a transform has a gap of over 0.5 s.
+        """
         base, tip = map(self._up_from, self._ends)
         histories = {name: self._links[name].history() for name in set(base) ^ set(tip)}
         moving = [t for name, (t, _) in histories.items() if not self._links[name].is_fixed]
