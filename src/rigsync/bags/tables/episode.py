@@ -60,7 +60,7 @@ class DatasetEpisode(Bag):
 
     @cached_property
     def table(self) -> Table:
-        """Read its rows."""
+        """Read the episode's rows from its dataset, once. The frames are not decoded."""
         return self.dataset.read(self.path)
 
     @cached_property
@@ -70,31 +70,37 @@ class DatasetEpisode(Bag):
 
     @property
     def files(self) -> list[Path]:
+        """Return the files that hold its rows and videos, which other episodes may share."""
         return self.table.files
 
     @cached_property
     def containers(self) -> list[Container]:
+        """Return an empty list, since a dataset's episode has no bag files to read."""
         return []
 
     @cached_property
     def checksums(self) -> dict[str, str]:
+        """Return the SHA-256 of each of its files, by path within `folder`. They may be cached."""
         return {str(f.relative_to(self.folder)): cached_sha256(f) for f in self.files}
 
     @cached_property
     def heads(self) -> dict[Path, str]:
+        """Return an empty dict, so that it is never taken for a partial copy of another."""
         return {}  # Episodes share files, so none is a half-copied other.
 
     @property
     def id(self) -> str:
+        """Return the id that rigsync wrote into the episode, or one from its states and actions."""
         return self._id
 
     @cached_property
     def _id(self) -> str:
-        """Work out its id once, from its content."""
+        """Work out its id once: the one that it carries, or one from its states and actions."""
         return episode_id(self.dataset, self.path, self.table)
 
     @property
     def content_key(self) -> str:
+        """Return a digest of its rows, labels and cameras, to cache results under."""
         return self._content_key
 
     @cached_property
@@ -104,13 +110,15 @@ class DatasetEpisode(Bag):
 
     @property
     def folder(self) -> Path:
+        """Return the root of its LeRobot dataset, or the folder that its HDF5 file lies in."""
         return self.path.parent if self.path.parent.is_dir() else self.path.parents[1]
 
     @cached_property
     def sidecar_places(self) -> SidecarPlaces:
-        """Return where its sidecars lie.
+        """Return where later decisions on it and results from it are filed.
 
-        A copy has its original's id, but not its times, so it must not get its trims.
+        An episode that rigsync wrote has its original's id but not its times, so it must not get
+        its trims. Its decisions are therefore filed under `ID.copy`.
         """
         is_copy = carried_id(self.path, self.table)
         name = f"{self.id}.copy" if is_copy else self.id
@@ -119,6 +127,7 @@ class DatasetEpisode(Bag):
 
     @property
     def ancestry(self) -> Ancestry | None:
+        """Return what its dataset's provenance says of it, or None if rigsync did not write it."""
         return self._ancestry
 
     @cached_property
@@ -128,16 +137,20 @@ class DatasetEpisode(Bag):
 
     @property
     def rig_text(self) -> str:
+        """Return a rig file that is inferred from the dataset's columns and cameras."""
         return self.roles.rig_text
 
     @property
     def task(self) -> str:
-        """Return its task as a record holds it."""
+        """Return its task with the white space collapsed, or "(no task)" if that is empty."""
         return " ".join(self.table.task.split()) or NO_TASK
 
     @cached_property
     def stamps_ns(self) -> Times:
-        """Return the time of each row."""
+        """Return a stamp for each row: by its measured time, or else evenly at the dataset's rate.
+
+        Datasets hold no dates, so the start is made up from the episode's number.
+        """
         times_s = self.table.times_s
         if times_s is None or not has_true_times(self.table, self.roles.rate_hz):
             times_s = np.arange(self.table.rows) / self.roles.rate_hz
@@ -149,7 +162,10 @@ class DatasetEpisode(Bag):
         return np.searchsorted(middles_ns, times_ns)
 
     def rows_of_steps(self, rig: Rig, steps_ns: Times) -> NDArray[np.intp]:
-        """Return the row whose labels each step takes. Labels stay with the lead's frames."""
+        """Return, for each step, the row of the dataset whose labels, such as a reward, it takes.
+
+        Labels stay with the frames of the lead camera, or else the first, so its latency is added.
+        """
         cameras = (name for name, stream in rig.streams.items() if stream.is_image)
         camera = rig.lead or next(cameras, None)
         return self.rows_at(steps_ns + (rig.streams[camera].latency_ns if camera else 0))
@@ -159,9 +175,10 @@ class DatasetEpisode(Bag):
         return self.roles.keys[absolute(stream.topic)]
 
     def dimensions_of(self, stream: Stream) -> list[int]:
-        """Return the dimensions of its column that a stream takes, which it may pick by name.
+        """Return the indices that a stream takes of its column: those of its `joints`, or else all.
 
-        Raise an error if a joint is missing or the count differs.
+        Raise a `UsageError` if a joint is missing, and a `RejectedError` if it names none and the
+        column has another width.
         """
         key = self.key_of(stream)
         names = dimension_names(key, self.dataset.description, self.table.columns[key].shape[1])
@@ -173,7 +190,10 @@ class DatasetEpisode(Bag):
         return [names.index(joint) for joint in stream.joints] or list(range(len(names)))
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
-        """Return `record` with the dataset's task and origin, and the sidecar's corrections."""
+        """Return `record` with its unknowns filled in from the dataset, and the sidecar's changes.
+
+        The instruction comes from the task, and the site and the operator from any provenance.
+        """
         if record.instruction == UNKNOWN:
             record = record.changed(instruction=self.task)
         if self.ancestry:  # A withdrawal must be able to find the episode in any later copy.
@@ -183,9 +203,15 @@ class DatasetEpisode(Bag):
         return super().corrected(record)
 
     def count(self) -> dict[tuple[str, str], int]:
+        """Return the number of rows for each (topic, name of the column or camera behind it)."""
         return dict.fromkeys(self.roles.keys.items(), self.table.rows)
 
     def read_samples(self, rig: Rig) -> BagSamples:
+        """Return the rig's streams from the dataset's columns, with one sample for each row.
+
+        A camera's values are row numbers. A stream that the episode cannot supply is left out, and
+        reported in the result's `misfits` if it is required.
+        """
         streams, misfits = {}, dict[str, RigsyncError]()
         for name, stream in rig.streams.items():
             try:
@@ -199,6 +225,11 @@ class DatasetEpisode(Bag):
         return BagSamples(streams, int(self.stamps_ns[0]), misfits, {}, {})
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
+        """Sort a stream's usable samples by stamp, and give a camera's a reader of its frames.
+
+        Numbers are marked `may_leap`, since a dataset does not say which can be interpolated. Raise
+        a `RejectedError` if a camera's frames cannot be paired with the rows.
+        """
         series = to_series(rig, name, samples)
         if not series.stream.is_image:
             return replace(series, may_leap=True)
@@ -209,7 +240,8 @@ class DatasetEpisode(Bag):
     def _values_of(self, name: str, stream: Stream) -> NDArray[np.float64] | NDArray[np.int64]:
         """Return a stream's numbers, or for a camera the number of each row.
 
-        Raise an error if the episode lacks the column, or its rows are uneven.
+        Raise a `UsageError` if the dataset has no such topic or joint. Raise a `RejectedError` if
+        this episode lacks the column, its rows are uneven, or its frames do not pair with the rows.
         """
         if absolute(stream.topic) not in self.roles.keys:
             cause = f"{self.path} has no {stream.topic} for the stream '{name}'"
@@ -230,7 +262,10 @@ class DatasetEpisode(Bag):
 
 
 def roles_in(dataset: InputDataset, episode: Path) -> Roles:
-    """Return the roles that hold for an episode and for the others that are laid out as it is."""
+    """Return which of a dataset's columns are its state, action and cameras, and its rate.
+
+    They are inferred from its first episodes, and from `episode` only if none of those can be read.
+    """
     if roles := _shared_roles(dataset):
         return roles
     return find_roles([dataset.read(episode)], dataset.description, dataset.usual_fps)
@@ -238,7 +273,10 @@ def roles_in(dataset: InputDataset, episode: Path) -> Roles:
 
 @lru_cache(maxsize=16)
 def _shared_roles(dataset: InputDataset) -> Roles | None:
-    """Work out from a dataset's first episodes which columns are state, action and time."""
+    """Infer the roles of a dataset's columns, and its rate, from its first five readable episodes.
+
+    Return None if none of the first twenty can be read.
+    """
 
     def readable(episode: Path) -> Table | None:
         with contextlib.suppress(DataError):

@@ -58,9 +58,11 @@ class _Arrays(NamedTuple):
 
 
 def open_hdf5(path: Path) -> InputDataset:
-    """Tell the layout of a file from its content.
+    """Open the dataset that an HDF5 file belongs to, as the file's content shows.
 
-    Raise a `DataError` if it is neither ALOHA's nor robomimic's.
+    A robomimic file is a dataset by itself. An ALOHA file is one episode of a dataset that holds
+    every file of the same layout in its folder. Raise a `DataError` if it is neither, or is
+    unreadable.
     """
     with _opened(path) as file:
         if isinstance(file.get("data"), h5py.Group) and _demos_in(file):
@@ -79,7 +81,7 @@ class _Layout(NamedTuple):
 
     @property
     def state_name(self) -> str:
-        """Return the array of the joints, or the empty text if there is none."""
+        """Return the name of the array that holds the joint positions, or '' if there is none."""
         names = [name for name, _ in self.shapes if re.fullmatch(_STATE_NAMES, name)]
         return _ALOHA_STATE if _ALOHA_STATE in names else next(iter(names), "")
 
@@ -100,6 +102,10 @@ class AlohaFolder(InputDataset):
 
     @cached_property
     def episodes(self) -> list[Path]:
+        """List the folder's HDF5 files that have this layout, in natural order.
+
+        Files that cannot be read are left out silently.
+        """
         episodes = []
         for path in sorted(self.path.iterdir(), key=lambda path: natural_order(path.name)):
             if path.suffix.lower() in HDF5_SUFFIXES:
@@ -108,6 +114,11 @@ class AlohaFolder(InputDataset):
         return episodes
 
     def read(self, episode: Path) -> Table:
+        """Read one file's rows, under LeRobot's names. Its frames stay on disk.
+
+        If the file states no task, the folder's name stands in. Raise a `DataError` if it is
+        damaged, or if its cameras or its action have another number of rows than its joints.
+        """
         with _opened(episode) as file:
             state_name = self._layout.state_name
             file_format = _SWAPPED_JPEG if state_name == _ALOHA_STATE else "image"
@@ -123,6 +134,7 @@ class AlohaFolder(InputDataset):
 
     @property
     def notes(self) -> list[str]:
+        """Return a note that the folder's name is taken for the task, unless every file has one."""
         if all(map(_stated_task, self.episodes)):
             return []
         return [f"assumed: the task is '{self._task}', after the folder. --task gives another"]
@@ -168,6 +180,11 @@ class RobomimicFile(InputDataset):
         return [self.path / name for name in self._demos]
 
     def read(self, episode: Path) -> Table:
+        """Read the rows of the episode `FILE/demo_N`, under LeRobot's names. Frames stay on disk.
+
+        The observations of the arm and the gripper are joined into `observation.state`. Raise a
+        `DataError` if there is no such episode, or it is damaged.
+        """
         if episode.name not in self._demos:
             cause = f"{self.path} has no {episode.name}"
             raise DataError(cause, f"Name one such as {self.episodes[0]}.")
@@ -230,6 +247,7 @@ class ImageArray(Camera):
         return None if self.file_format else "pixels in the order red, green, blue"
 
     def signature(self) -> str:
+        """Return a digest of up to three of its images. A change to any other goes unnoticed."""
         with _opened(self.path) as file:
             images = file[self.name]
             rows = range(0, len(images), len(images) // 3 + 1)
@@ -258,7 +276,10 @@ def _opened(path: Path) -> Iterator[h5py.File]:
 
 
 def _arrays_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """List a group's arrays, without those that only restate others."""
+    """Return the arrays at any depth in a group, by their paths within it.
+
+    Scalars are left out, and so are the arrays that only restate others, such as `next_obs/`.
+    """
     items: dict[str, Any] = {}
     group.visititems(items.__setitem__)
     return {
@@ -269,9 +290,13 @@ def _arrays_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
 
 
 def _read_arrays(path: Path, group: h5py.Group, counted: str, file_format: str) -> _Arrays:
-    """Read the arrays that have as many rows as the one named `counted`.
+    """Read the arrays that have as many rows as the one named `counted`, as columns and cameras.
 
-    Raise a `DataError` if a camera or the action has another number of rows.
+    The first one that is named like a time gives `times_s`, and is no column. Images stay on disk,
+    and `file_format` labels those that are stored as files.
+
+    Raise a `DataError` if a camera or the action has another number of rows, or if an array is too
+    large. Any other array with another number of rows is skipped.
     """
     rows, size_bytes, times_s = len(group[counted]), 0, None
     columns, cameras = {}, dict[str, Camera]()
@@ -328,22 +353,29 @@ def _stated_task(path: Path) -> str:
 
 @lru_cache(maxsize=16)
 def _aloha_folder(folder: Path, modified_ns: int, layout: _Layout) -> AlohaFolder:
-    """Return the cached description of a folder of ALOHA files.
+    """Return the dataset of a folder's ALOHA files that have this layout, from a cache.
 
-    Files of one layout share one object, so that their rate and roles are found once.
+    Files of one layout share one object, so that their rate and roles are found once. `modified_ns`
+    only keeps the cache fresh.
     """
     return AlohaFolder(folder, layout)
 
 
 def _layout(group: h5py.Group) -> _Layout:
-    """Return an episode's frame rate, and the name and shape of each of its arrays."""
+    """Return an episode's stated frame rate or None, and each array's name and shape of a row.
+
+    A camera's shape is given as ().
+    """
     arrays = _arrays_in(group).items()
     shapes = ((name, () if _is_camera(name, array) else array.shape[1:]) for name, array in arrays)
     return _Layout(_stated_fps(dict(group.attrs)), tuple(shapes))
 
 
 def _features(layout: _Layout, key_of: Callable[[str], str]) -> dict[str, dict[str, Any]]:
-    """Declare the columns that have several dimensions, so that they keep them."""
+    """Return `{key_of(name): {"shape": [...]}}` for each array whose rows have several dimensions.
+
+    Columns are read flat, and this declaration lets them keep their shape.
+    """
     return {key_of(name): {"shape": list(shape)} for name, shape in layout.shapes if len(shape) > 1}
 
 
@@ -386,7 +418,7 @@ def _stated_fps(settings: dict[str, Any]) -> float | None:
 
 
 def _json_in(value: object) -> dict[str, Any]:
-    """Read an attribute that holds a JSON object. Any other gives an empty one."""
+    """Return a dict, or the JSON object that a text holds. Any other value gives an empty dict."""
     with contextlib.suppress(ValueError):
         value = json.loads(value) if isinstance(value, str | bytes) else value
     return value if isinstance(value, dict) else {}

@@ -45,13 +45,19 @@ def episode_id(dataset: InputDataset, episode: Path, table: Table) -> str:
 
 
 def carried_id(episode: Path, table: Table) -> str | None:
-    """Return the id that rigsync gave an episode when it wrote it."""
+    """Return the id that rigsync gave an episode when it wrote it, or None if it has no valid one.
+
+    It is taken from the episode's rows, or else from the dataset's manifest.
+    """
     carried = table.episode_id or _manifest_entry(episode, table).get("id")
     return carried if isinstance(carried, str) and re.fullmatch(_VALID_ID, carried) else None
 
 
 def content_key(table: Table) -> str:
-    """Digest all that an episode holds. Unlike its id, this changes with any of it."""
+    """Digest an episode's times, columns, tasks, splits, details and each camera's `signature`.
+
+    Unlike its id, this changes with any of those.
+    """
     hashed = hashlib.sha256(table.times_s.tobytes() if table.times_s is not None else b"")
     for key, values in table.columns.items():
         hashed.update(key.encode())
@@ -64,7 +70,11 @@ def content_key(table: Table) -> str:
 
 
 def ancestry(episode: Path, table: Table) -> Ancestry | None:
-    """Read an episode's provenance, if rigsync wrote its dataset."""
+    """Read what the provenance of a dataset that rigsync wrote says of an episode.
+
+    Return None if there is no manifest, or it does not list the episode. Raise a `DataError` if the
+    manifest is damaged, or the episode's provenance file is missing or damaged.
+    """
     if not (entry := _manifest_entry(episode, table)):
         return None
     root, index = episode.parent, entry["index"]
@@ -82,7 +92,11 @@ def ancestry(episode: Path, table: Table) -> Ancestry | None:
 
 
 def _manifest_entry(episode: Path, table: Table) -> dict[str, Any]:
-    """Return what the manifest says of an episode, if rigsync wrote its dataset."""
+    """Return an episode's entry in the manifest that rigsync wrote, with its `index`, or {}.
+
+    It is found by the id in the episode's rows. Without an id it is found by number, and must then
+    have as many steps as there are rows.
+    """
     manifest = episode.parent / "provenance/manifest.json"
     if not manifest.is_file():
         return {}

@@ -54,7 +54,10 @@ class LeRobotDataset(InputDataset):
     usual_fps = 30
 
     def __init__(self, root: Path) -> None:
-        """Read a dataset's metadata, or raise a `DataError` if it is damaged or too new."""
+        """Read a LeRobot dataset's metadata.
+
+        Raise a `DataError` if it is damaged, or of a version other than v2.0, v2.1 and v3.0.
+        """
         self.path = root
         with reading(root / LEROBOT_INFO, "JSON object"):
             self._info = dict(json.loads((root / LEROBOT_INFO).read_bytes()))
@@ -84,6 +87,11 @@ class LeRobotDataset(InputDataset):
 
     @cached_property
     def episodes(self) -> list[Path]:
+        """Return the path `ROOT/episode_N` of each episode whose rows are here, in order.
+
+        Those that were deleted from the episode list are left out. Raise a `DataError` if none is
+        left.
+        """
         numbers = sorted(self._files.data.keys() - self._unlisted)
         if not numbers:
             first = self._files.expected_data(min(self._listed, default=0))
@@ -95,6 +103,11 @@ class LeRobotDataset(InputDataset):
         return [self.path / f"episode_{number:06d}" for number in numbers]
 
     def read(self, episode: Path) -> Table:
+        """Read the rows of the episode `ROOT/episode_N`, in frame order. No video is opened.
+
+        Raise a `DataError` if its Parquet file is absent, damaged or too large, or has no row of
+        it.
+        """
         number = int(episode.name.rpartition("_")[2])
         path = self._files.data.get(number) or self._files.expected_data(number)
         is_shared = not self._files.has_file_per_episode
@@ -108,12 +121,17 @@ class LeRobotDataset(InputDataset):
             return self._table(number, path, rows)
 
     def possible_twins(self, episode: Path) -> list[Path]:
+        """List the earlier episodes of the same listed length, which may have the same rows."""
         number = int(episode.name.rpartition("_")[2])
         alike = self._numbers_by_length.get(self._listed.get(number, {}).get("length"), [])
         return [self.path / f"episode_{twin:06d}" for twin in alike if twin < number]
 
     @property
     def is_whole(self) -> bool:
+        """Tell whether it has an episode list, and the rows of every episode in it.
+
+        The videos are not checked.
+        """
         return bool(self._listed) and self._listed.keys() <= self._files.data.keys()
 
     @cached_property
@@ -221,7 +239,11 @@ class LeRobotDataset(InputDataset):
         )
 
     def _entry_for(self, number: int, rows: pa.Table) -> Listed:
-        """Return an episode's line in the list. A renamed file holds its old number inside."""
+        """Return an episode's entry in the episode list, or {} if it has none.
+
+        A renamed file holds its old number inside, so both numbers are tried. An entry whose length
+        fits the rows is preferred.
+        """
         numbers = [number]
         if "episode_index" in rows.column_names:
             numbers.append(int(_flat(rows["episode_index"])[0]))
@@ -232,7 +254,12 @@ class LeRobotDataset(InputDataset):
         return next(iter([*fitting, *entries]), {})
 
     def _task_columns(self, rows: pa.Table, listed_tasks: list[str]) -> dict[str, list[str]]:
-        """Look up `task_index`, and GR00T's `annotation.*` columns, in the task table."""
+        """Return each row's text for `task_index` and GR00T's `annotation.*` columns, by column.
+
+        `task_index` is always there. A row whose task is unknown takes the first of `listed_tasks`,
+        or else the dataset's only task, or else ''. An annotation is included only if all of its
+        values are indices into the task table.
+        """
         only_task = list(self._tasks.values()) if len(self._tasks) == 1 else []
         usual = next(iter([*listed_tasks, *only_task]), "")
         columns = {TASK_COLUMN: [usual] * len(rows)}
@@ -258,7 +285,7 @@ class LeRobotDataset(InputDataset):
 
     @cached_property
     def _detail_keys(self) -> list[str]:
-        """Return the list's further keys that one column of a table can hold."""
+        """Return the episode list's keys that are not LeRobot's own and fit a Parquet column."""
         values = defaultdict(list)
         for entry in self._listed.values():
             for key in entry:
@@ -267,7 +294,11 @@ class LeRobotDataset(InputDataset):
         return [key for key in values if _fits_one_column(values[key])]
 
     def _extra_files(self) -> dict[str, Path]:
-        """Return the files that a copy carries along, such as the licence, by new name."""
+        """Return the files that a converted copy carries along, by their path in the copy.
+
+        They are the licence, the dataset card and whatever in `meta/` is not LeRobot's own. A link
+        that leads out of the dataset is left out.
+        """
         meta = self.path / "meta"
         files = {
             f"meta/{name}": path
@@ -331,7 +362,7 @@ def _json_lines(path: Path) -> list[Listed]:
 
 
 def _flat(column: pa.ChunkedArray) -> NDArray[Any]:
-    """Return one number for each row, though some writers store each as a list of one."""
+    """Return the first value of each row, since some writers store a number as a list of one."""
     return as_rows(column)[:, 0]
 
 
@@ -358,7 +389,7 @@ def _fits_one_column(values: list[Any]) -> bool:
 
 
 def _lfs_hint(paths: list[Path]) -> str:
-    """Return a sentence on Git LFS if these files are only its pointers, or else nothing."""
+    """Return advice for a note if any of the first ten files is a Git LFS pointer, or else ''."""
     is_evident = any(map(is_lfs_pointer, paths[:10]))
     return ". Git LFS pointers stand in their place: run `git lfs pull`" if is_evident else ""
 
@@ -370,13 +401,19 @@ def _is_depth(feature: dict[str, Any]) -> bool:
 
 
 def _scale(feature: dict[str, Any]) -> dict[str, Any] | None:
-    """Return a depth video's quantisation. Without one, it holds colours or shades of grey."""
+    """Return a video feature's `info` if that says how its depth is quantised.
+
+    Otherwise return None: the video then holds colours or shades of grey.
+    """
     info = feature.get("info") or {}
     return info if "video.depth_max" in info else None
 
 
 def _subtasks(marks: list[dict[str, Any]], times_s: NDArray[Any]) -> NDArray[Any]:
-    """Return the text of the subtask in force at each of these times, as one column."""
+    """Return the text of the subtask in force at each of these times, as one column.
+
+    `marks` are LeRobot's language annotations. The text is '' before the first subtask.
+    """
     subtasks = sorted((m["timestamp"], m["content"]) for m in marks if m["style"] == "subtask")
     begun = np.searchsorted([time_s for time_s, _ in subtasks], times_s, side="right")
     return np.array(["", *(text for _, text in subtasks)], object)[begun, None]

@@ -40,11 +40,15 @@ class LeRobotFiles:
 
     @cached_property
     def has_file_per_episode(self) -> bool:
+        """Tell whether the template of the data paths gives each episode its own Parquet file."""
         return "episode" in map(_meaning, self._keys_of("data_path"))
 
     @cached_property
     def data(self) -> dict[int, Path]:
-        """Return the Parquet file of each episode whose rows are here, listed or not."""
+        """Return the Parquet file of each episode whose rows are here, by episode number.
+
+        Episodes that the episode list does not name are included.
+        """
         files = self._files_under("data_path", (".parquet",))
         if self.has_file_per_episode:
             return self._by_number(files, "data_path", "data")
@@ -56,7 +60,10 @@ class LeRobotFiles:
         return by_episode
 
     def videos(self, key: str) -> dict[int, VideoPlace]:
-        """Return where a camera's frames lie, for each episode whose video is here."""
+        """Return the video file and the span of time in it for the camera `key`, by episode number.
+
+        An episode whose video is absent, empty or a Git LFS pointer is left out.
+        """
         if key not in self._videos:
             files = [
                 path
@@ -79,9 +86,10 @@ class LeRobotFiles:
         return self._named("data_path", "data", number)
 
     def _shared_videos(self, key: str, files: list[Path]) -> dict[int, VideoPlace]:
-        """Find each episode's place in the video files that episodes share.
+        """Find each episode's file and span of time in the videos that episodes share, by number.
 
-        Each episode ends where the next one in its file begins, at the latest.
+        Each episode ends where the next one in its file begins, at the latest, and two that begin
+        together both get an empty span. One whose file is not here is left out.
         """
         numbers_in: dict[Path, list[int]] = defaultdict(list)
         for number in self._listed:
@@ -111,9 +119,10 @@ class LeRobotFiles:
     def _by_number(
         self, files: list[Path], template: str, prefix: str, key: str = ""
     ) -> dict[int, Path]:
-        """Find each episode's file.
+        """Return each episode's file by its number: the one that the path template names, if here.
 
-        A file that lies in another chunk, or is padded otherwise, is known by its number.
+        A file that lies in another chunk, or is padded otherwise, is known by the last number in
+        its name, unless several of `files` have that number.
         """
         candidates: dict[int, list[Path]] = defaultdict(list)
         for path in files:
@@ -136,13 +145,21 @@ class LeRobotFiles:
             return [number for number in self._listed if self.expected_data(number) == path]
 
     def _files_under(self, template: str, suffixes: tuple[str, ...]) -> list[Path]:
-        """List the files with these suffixes in the folder that a path template begins with."""
+        """List the files with these suffixes in the folder that a path template begins with.
+
+        `template` is that template's key in `info.json`. The search goes to any depth, and leaves
+        out hidden and empty files and Git LFS pointers.
+        """
         folder = self._inside(self._template(template).partition("{")[0].rpartition("/")[0])
         paths = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
         return sorted(path for path in paths if not path.name.startswith(".") and _is_here(path))
 
     def _named(self, template: str, prefix: str, number: int, key: str = "") -> Path:
-        """Fill in one of the path templates of `info.json` for an episode and a camera."""
+        """Fill in one of the path templates of `info.json` for an episode and a camera.
+
+        `template` is "data_path" or "video_path", and `key` is the camera. `prefix` begins the keys
+        in the episode list that give the chunk and the file, such as `data`.
+        """
         listed = self._listed.get(number, {})
         chunk = number // (self._info.get("chunks_size") or 1000)
         values = {
@@ -155,7 +172,7 @@ class LeRobotFiles:
         return self._inside(self._template(template).format(**filling))
 
     def _inside(self, relative: str) -> Path:
-        """Return a path in the dataset, and refuse one that leads out of it."""
+        """Join a path to the dataset's root. Raise a `DataError` if it is absolute or has `..`."""
         if Path(relative).is_absolute() or ".." in Path(relative).parts:
             cause = f"{self._root}/meta/info.json names {relative}, outside the dataset"
             raise DataError(cause, "Correct it.")
@@ -166,7 +183,10 @@ class LeRobotFiles:
         return str(self._info.get(template) or _USUAL_TEMPLATES[template]).replace("\\", "/")
 
     def _keys_of(self, template: str) -> list[str]:
-        """Return the placeholders of a path template, and refuse one that is not known."""
+        """Return the placeholders in the path template that `info.json` has under this key.
+
+        Raise a `DataError` for one that is not known.
+        """
         parts = string.Formatter().parse(self._template(template))
         keys = [key for _, key, _, _ in parts if key is not None]
         for key in keys:

@@ -22,7 +22,10 @@ from rigsync.spec.stream import Stream
 
 
 def read_parquet(path: Path, **options: Any) -> pa.Table:
-    """Read a table, unless it would grow to far more than its file's size."""
+    """Read a Parquet file, with its text columns dictionary-encoded. `options` go to `read_table`.
+
+    Raise a `DataError` if it is unreadable, or would grow to over 512 MiB and 50 times its size.
+    """
     with reading(path, "Parquet file"):
         about = pq.read_metadata(path)
         groups = map(about.row_group, range(about.num_row_groups))
@@ -42,9 +45,10 @@ def read_parquet(path: Path, **options: Any) -> pa.Table:
 
 
 def as_rows(column: pa.ChunkedArray, declared_dtype: str = "") -> NDArray[Any]:
-    """Return a column as rows x width: numbers where each row has as many, and else text.
+    """Return a column as rows x width: numbers where each row has as many, and else one text a row.
 
-    Numbers take the declared type if it can hold them. Whatever is no plain text becomes JSON.
+    Nested lists are flattened, and whatever is no plain text becomes JSON. Numbers take
+    `declared_dtype` if it is a float type, or holds them exactly.
     """
     values = column.combine_chunks()
     is_ragged = False
@@ -74,6 +78,7 @@ def as_rows(column: pa.ChunkedArray, declared_dtype: str = "") -> NDArray[Any]:
 
 
 def holds_images(column: pa.ChunkedArray) -> bool:
+    """Tell whether a column is a struct with a field `bytes`, as LeRobot stores image files."""
     return bool(pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0)
 
 
@@ -87,6 +92,10 @@ class ImageColumn(Camera):
     mm_per_unit: float | None = None
 
     def signature(self) -> str:
+        """Return a digest of the byte length of each image in the column.
+
+        A change that keeps the lengths, or one to an image file outside the table, goes unnoticed.
+        """
         return digest(pc.binary_length(pc.struct_field(self.column, "bytes")).to_pylist())
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:

@@ -50,7 +50,12 @@ class Roles:
 
 
 def find_roles(samples: Sequence[Table], description: Description, usual_fps: float) -> Roles:
-    """Give each column of `samples`, which are episodes of one dataset, its role."""
+    """Infer a rig file for a dataset from `samples`, which are some of its episodes.
+
+    Cameras and the observed or commanded columns become streams, by their names and motion. Other
+    columns are labels, and get none. `usual_fps` is the rate to assume if the dataset gives neither
+    a rate nor times. The result's `notes` say what was chosen and assumed.
+    """
     rate_hz, fps, notes = _rates(samples, description.fps, usual_fps)
     is_resampled = abs(rate_hz - round(rate_hz / fps) * fps) > RATE_MATCH * rate_hz
     columns = _timed_columns(samples)
@@ -120,9 +125,10 @@ def is_state_or_action(key: str) -> bool:
 
 
 def declared_names(key: str, description: Description, width: int) -> list[str]:
-    """Return the names of a column's dimensions as one list, or none if they do not fit it.
+    """Return the names that a dataset declares for the dimensions of the column `key`, as one list.
 
-    Older datasets group them, as in {"motors": [...]} or [[...]].
+    The list is empty unless there are exactly `width`. Older datasets group them, as in {"motors":
+    [...]} or [[...]].
     """
 
     def flat(names: Any) -> list[str]:
@@ -137,7 +143,11 @@ def declared_names(key: str, description: Description, width: int) -> list[str]:
 
 
 def dimension_names(key: str, description: Description, width: int) -> list[str]:
-    """Return a name for each dimension of a column that a rig file can use: its own, if unique."""
+    """Return a unique name for each of the `width` dimensions of the column `key`.
+
+    They are the declared names if all differ and none is blank. Otherwise all are numbered after
+    the key's last part, as in `state_0`.
+    """
     names = [name.strip() for name in declared_names(key, description, width)]
     if len(set(names) - {""}) == width:
         return names
@@ -145,7 +155,11 @@ def dimension_names(key: str, description: Description, width: int) -> list[str]
 
 
 def has_true_times(table: Table, rate_hz: float | None) -> bool:
-    """Tell whether an episode's times were measured, and not just counted from its rate."""
+    """Tell whether an episode's times were measured, and not just counted from its rate.
+
+    They were if any lies over 1 ms off an even `rate_hz`. With no rate, any times count as
+    measured.
+    """
     if table.times_s is None or rate_hz is None:
         return table.times_s is not None
     return bool(np.abs(table.times_s - np.arange(table.rows) / rate_hz).max() > 0.001)
@@ -154,7 +168,11 @@ def has_true_times(table: Table, rate_hz: float | None) -> bool:
 def _rates(
     samples: Sequence[Table], declared_fps: float | None, usual_fps: float
 ) -> tuple[float, int, list[str]]:
-    """Return the rate of the rows, the whole number of steps a second that fits, and notes."""
+    """Return the rate of the rows, the whole number of steps a second that fits, and notes.
+
+    Measured times outrank `declared_fps`, unless the two agree within 1%. With neither, `usual_fps`
+    is assumed.
+    """
     rates_hz = [
         measured_rate_hz(np.rint(table.times_s * 1e9).astype(np.int64))
         for table in samples
@@ -181,7 +199,11 @@ def _rates(
 
 
 def _timed_columns(samples: Sequence[Table]) -> dict[str, NDArray[Any]]:
-    """Return the columns that were observed or commanded, each with the rows of all samples."""
+    """Return the numeric columns that were observed or commanded, with all samples' rows stacked.
+
+    They are known by their names, or by holding several floats of which some move. Labels such as
+    rewards are left out, and so are columns that are too wide, mostly empty or clock readings.
+    """
     columns = {}
     for key, first in samples[0].columns.items():
         name, width = key.lower(), first.shape[1]
@@ -198,7 +220,11 @@ def _timed_columns(samples: Sequence[Table]) -> dict[str, NDArray[Any]]:
 
 
 def _state_keys(columns: dict[str, NDArray[Any]]) -> list[str]:
-    """Pick the columns that say where the robot is. The one that shows the most motion is first."""
+    """Pick the columns that say where the robot is: by name, or by motion if none so named moves.
+
+    A moving `observation.state` or `state` comes first and grippers last. Otherwise the one with
+    the most moving dimensions is first.
+    """
     candidates = {
         key: _moving_dimensions(values)
         for key, values in columns.items()
@@ -222,7 +248,7 @@ def _moving_dimensions(values: NDArray[Any]) -> int:
 
 
 def _is_near(action: NDArray[Any], state: NDArray[Any]) -> bool:
-    """Tell whether an action is a target for a state, which then stays close to it."""
+    """Tell whether an action stays close to a state of the same shape, as a target for it would."""
     if action.shape != state.shape:
         return False
     return bool(
@@ -231,7 +257,7 @@ def _is_near(action: NDArray[Any], state: NDArray[Any]) -> bool:
 
 
 def _wrapping(names: list[str], values: NDArray[Any]) -> dict[str, list[str]]:
-    """Name the angles that wrap from pi to minus pi."""
+    """Return `{"continuous": [...]}` with the names of the angles that wrap at pi, or else {}."""
     with np.errstate(invalid="ignore"):
         is_turn = np.abs(np.abs(np.diff(values, axis=0)) - 2 * np.pi) < 0.3
         is_angle = ~(np.abs(values) > np.pi + 0.01).any(axis=0)

@@ -38,12 +38,15 @@ class Camera(ABC):
     mm_per_unit: float | None = None
 
     def require_frames(self) -> tuple[str, ...]:
-        """Raise a `RejectedError` unless every row has its frame. Return any notes on that."""
+        """Raise a `RejectedError` unless every row has its frame, and return any notes on that.
+
+        By default there is one image a row, so nothing is checked and there are no notes.
+        """
         return ()
 
     @property
     def assumption(self) -> str | None:
-        """Return what its images are taken to be, where the dataset does not say."""
+        """Say what its images are taken to be where the dataset does not, or else return None."""
         return None
 
     @property
@@ -53,11 +56,15 @@ class Camera(ABC):
 
     @abstractmethod
     def signature(self) -> str:
-        """Return a digest that changes when its frames do, without decoding them."""
+        """Return a cheap digest of its frames, without decoding them. It may miss a change."""
 
     @abstractmethod
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
-        """Return a function, for one thread, from a row to its frame."""
+        """Return a function, for one thread, from a row to its frame.
+
+        A JPEG's size is halved `halvings` times. With `defer`, decoding may wait until the pixels
+        are asked for.
+        """
 
 
 @dataclass(frozen=True)
@@ -121,12 +128,19 @@ class InputDataset(ABC):
         """Read an episode's rows. Its frames stay on disk."""
 
     def possible_twins(self, episode: Path) -> list[Path]:
-        """List the earlier episodes that may have the very same rows as this one."""
+        """List the earlier episodes that may have the very same rows as this one.
+
+        By default that is every earlier one. The list is empty for an episode that it does not
+        have.
+        """
         return self.episodes[: self.episodes.index(episode)] if episode in self.episodes else []
 
     @property
     def is_whole(self) -> bool:
-        """Tell whether it lists its episodes and has them all, so that any other was removed."""
+        """Tell whether it lists its episodes and has them all, so that any other was removed.
+
+        A format that has no list of episodes gives False.
+        """
         return False
 
     @property
@@ -138,7 +152,8 @@ class InputDataset(ABC):
 def elapsed_s(times: NDArray[Any]) -> NDArray[np.float64] | None:
     """Convert a time column in s, ms, µs or ns to seconds from its first row.
 
-    Returns None for a column that does not rise from each row to the next.
+    The unit is guessed: it is the finest in which rows lie at least 1.5 ms apart, or else seconds.
+    Return None for fewer than two rows, or a column that does not rise from each row to the next.
     """
     times = times.reshape(len(times), -1)[:, 0]
     elapsed: NDArray[np.float64] = (times - times[:1]).astype(np.float64)
@@ -150,7 +165,11 @@ def elapsed_s(times: NDArray[Any]) -> NDArray[np.float64] | None:
 
 
 def check_claim(path: Path, size_bytes: int, rows: int = 0) -> None:
-    """Refuse a file before reading it, since a small file can claim any amount."""
+    """Raise a `DataError` if a file states more data than is safe to read.
+
+    That is over a million `rows`, or a `size_bytes` over both 512 MiB and 50 times the file's size.
+    Call it before reading, since a small file can claim any amount.
+    """
     if rows > MAX_ROWS:
         cause = f"{path} claims {rows:,} rows, and an episode may have {MAX_ROWS:,}"
     elif size_bytes > max(MAX_RECORD_BYTES, MAX_RATIO * path.stat().st_size):
@@ -169,7 +188,10 @@ def is_lfs_pointer(path: Path) -> bool:
 
 @contextlib.contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turn any failure to read `path` as a `kind` of file into an error that names the cause."""
+    """Turn an I/O or parsing error in the block into a `DataError` that says what ails `path`.
+
+    `kind` is what the file should be, such as "Parquet file".
+    """
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -177,7 +199,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def unreadable(path: Path, kind: str, error: Exception | None = None) -> DataError:
-    """Say why a file cannot be read, by what the file itself shows."""
+    """Return, without raising it, the error that says why a file cannot be read.
+
+    It is absent, a Git LFS pointer, forbidden by `error`, or else damaged or no `kind` of file.
+    """
     if not path.exists():
         return DataError(f"{path} is absent", "Copy or download it.")
     if is_lfs_pointer(path):
@@ -188,7 +213,10 @@ def unreadable(path: Path, kind: str, error: Exception | None = None) -> DataErr
 
 
 def number_ranges(numbers: list[int], most: int = 6) -> str:
-    """Write rising numbers briefly, as in "3, 6-20, 24"."""
+    """Write rising numbers briefly, as in "3, 6-20, 24".
+
+    With more than `most` + 1 ranges, the first `most` are written and then "...".
+    """
     runs: list[list[int]] = []
     for number in numbers:
         if runs and runs[-1][-1] == number - 1:

@@ -57,6 +57,10 @@ class VideoClip(Camera):
         self.is_depth = self.depth_scale is not None
 
     def require_frames(self) -> tuple[str, ...]:
+        """Raise a `RejectedError` unless the video can be read and each row paired with a frame.
+
+        Return a note if more than two of its frames have no row.
+        """
         frames, rows = len(self._frames.ticks), len(self._frame_of_row)
         if frames > rows + _MAX_SPARE_FRAMES:
             return (f"{self.key}: {rows} of its {frames} frames have a row, by their timestamps",)
@@ -64,6 +68,11 @@ class VideoClip(Camera):
 
     @cached_property
     def video(self) -> VideoIndex:
+        """Return an index of its frames by row.
+
+        It lists no keyframes where packets cannot be copied: with B-frames, depth or skipped
+        frames.
+        """
         frames, numbers = self._frames, self._frame_of_row
         index = VideoIndex(frames.codec, list(range(len(numbers))))
         if not frames.is_reordered and not self.is_depth and (np.diff(numbers) == 1).all():
@@ -73,12 +82,18 @@ class VideoClip(Camera):
         return index
 
     def signature(self) -> str:
+        """Return a digest of its frames' sizes in bytes, or "unreadable" if the video is."""
         try:
             return digest(self._frames.sizes_bytes.tolist())
         except RejectedError:
             return "unreadable"
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
+        """Return a function, for one thread, from a row to its frame. Depth is in millimetres.
+
+        With `defer`, H.264 without B-frames is decoded only when needed, and comes with its packet
+        if that may be copied. `stream` and `halvings` are ignored.
+        """
         ticks = self._frames.ticks[self._frame_of_row].tolist()
         decoder = ClipDecoder(self.path, self._frames.ticks[self._frames.is_keyframe])
         if scale := self.depth_scale:
@@ -97,9 +112,10 @@ class VideoClip(Camera):
 
     @cached_property
     def _frame_of_row(self) -> NDArray[np.intp]:
-        """Pair rows and frames in order if they are as many, and else by their times.
+        """Return the number of each row's frame: in order if up to two are spare, or else by time.
 
-        Raise a `RejectedError` if neither way works.
+        Pairing by time needs more frames than rows, and `may_be_longer`. Raise a `RejectedError` if
+        neither way works.
         """
         frame_times_s, rows = self._frames.times_s, len(self.row_times_s)
         spare = len(frame_times_s) - rows
@@ -154,7 +170,10 @@ class ClipDecoder:
     """Decodes onwards from the last frame, or from a keyframe where that is nearer."""
 
     def __init__(self, path: Path, keyframe_ticks: NDArray[np.int64]) -> None:
-        """Open a video file for decoding on one thread, strictly."""
+        """Open a video file for decoding on one thread, with any damage counting as an error.
+
+        `keyframe_ticks` are the rising presentation times of its keyframes, in its own time base.
+        """
         self._file = av.open(str(path))
         self._stream = self._file.streams.video[0]
         self._stream.codec_context.thread_count = 1
@@ -169,6 +188,8 @@ class ClipDecoder:
 
     def frame(self, tick: int, coarse: bool = False) -> av.VideoFrame:
         """Decode the frame with this presentation time, seeking only if it is not on the way.
+
+        `tick` is in the file's own time base, and `coarse` is ignored.
 
         Raise a `DataError` if that frame is missing or corrupt.
         """
@@ -189,7 +210,10 @@ class ClipDecoder:
         return frame
 
     def close(self) -> None:
-        """Free its frames now. PyAV's reference cycles would keep them until Python collects."""
+        """Close the file, and free its frames now.
+
+        PyAV's reference cycles would keep them until Python collects.
+        """
         self._frames, self._last = iter(()), None
         self._file.close()
 
@@ -199,7 +223,11 @@ class ClipDecoder:
         return bool(last_tick <= tick and passed[1] - passed[0] <= 1)
 
     def _first_frame_before(self, tick: int) -> av.VideoFrame:
-        """Seek further back for as long as B-frames need a keyframe before the one found."""
+        """Seek to a keyframe, and return the first frame from there, which is at or before `tick`.
+
+        This seeks further back for as long as B-frames need a keyframe before the one found. At the
+        start of the file it gives up, and may return a later frame.
+        """
         target, step = tick, 1
         while True:
             self._file.seek(target, stream=self._stream)
@@ -232,7 +260,10 @@ class _Packets:
         return self._last[1] if self._last else None
 
     def _from(self, tick: int) -> Iterator[tuple[int, bytes]]:
-        """Yield each packet's time and Annex B bytes, from the keyframe before `tick`."""
+        """Yield each packet's time and Annex B bytes, from the keyframe before `tick`.
+
+        A damaged packet ends them silently.
+        """
         self._file.seek(tick, stream=self._stream)
         to_annex_b = av.BitStreamFilterContext("h264_mp4toannexb", self._stream)
         for packet in self._file.demux(self._stream):
@@ -244,7 +275,10 @@ class _Packets:
 
 
 def _depth_frame(frame: av.VideoFrame, scale: dict[str, Any]) -> av.VideoFrame:
-    """Undo LeRobot's quantisation of depth to 12 bits."""
+    """Undo LeRobot's quantisation of depth to 12 bits, and return a frame in millimetres.
+
+    `scale` is the feature's `info`. A code of 0 stays 0, which means invalid.
+    """
     near_m, far_m, shift_m = (scale[f"video.{key}"] for key in ("depth_min", "depth_max", "shift"))
     codes = frame.to_ndarray()
     share = codes / _TOP_DEPTH_CODE
