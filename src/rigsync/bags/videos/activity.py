@@ -37,7 +37,10 @@ class Activity(NamedTuple):
 
 
 def activity_of(clip: Clip) -> Activity:
-    """Measure a whole clip. That takes decoding every frame, so it is cached."""
+    """Measure the mean brightness of each frame of a clip, and its change from the frame before.
+
+    That takes decoding every frame, so the result is cached on disk.
+    """
     name = f"video-activity/{digest(READING, clip.checksums)}"
     if not (content := read_cache(name)):
         content = _measure(clip, range(len(clip.times_s))).tobytes()
@@ -46,13 +49,19 @@ def activity_of(clip: Clip) -> Activity:
 
 
 def activity_between(clip: Clip, start_s: float, end_s: float) -> Activity:
-    """Measure the frames between two times on the clip's own clock."""
+    """Measure the brightness and the change of each frame from `start_s` up to `end_s`.
+
+    The times are on the clip's own clock. The first frame's change is 0, and nothing is cached.
+    """
     first, end = np.searchsorted(clip.times_s, [start_s, end_s]).tolist()
     return Activity(clip.times_s[first:end], *_measure(clip, range(first, end)).T)
 
 
 def _measure(clip: Clip, rows: Iterable[int]) -> Floats:
-    """Return each frame's mean brightness, and its mean change from the frame before."""
+    """Return (frames, 2): each frame's mean brightness, and its mean change from the one before.
+
+    Both are in 8-bit levels, and the first frame's change is 0.
+    """
     frame_at, shrink = clip.stored_frames(), VideoReformatter().reformat
     figures, last = [], None
     for row in rows:

@@ -22,9 +22,10 @@ _BATCH_SAMPLES = 1 << 15  # Resampling each packet by itself takes longer than d
 
 @contextlib.contextmanager
 def sound_of(clip: Clip) -> Iterator[Sound | None]:
-    """Decode a clip's sound into a temporary file, so that an hour of it takes no memory.
+    """Yield a clip's sound in mono, timed from its first frame, or None if under a second is there.
 
-    It gives None for a clip with under a second of sound.
+    It is decoded into a temporary file, so that an hour of it takes no memory, and can be read only
+    inside the block. Damaged sound ends at the damage, without an error.
     """
     with tempfile.TemporaryFile(prefix="rigsync-") as spool:
         for path, chapter, start_s in zip(clip.paths, clip.chapters, clip.starts_s, strict=False):
@@ -42,7 +43,11 @@ def sound_of(clip: Clip) -> Iterator[Sound | None]:
 
 
 def _decode(path: Path, shift_s: float, end_s: float, spool: IO[bytes]) -> None:
-    """Write a file's sound into the spool, each unbroken run at its own time plus `shift_s`."""
+    """Write a file's sound into the spool, each unbroken run at its own time plus `shift_s`.
+
+    Only the first track that can be decoded is read, up to the shifted time `end_s`. A file without
+    one writes nothing.
+    """
     run: _Run | None = None
     with av.open(str(path)) as file:
         # An iPhone's spatial sound is a further track, which FFmpeg cannot decode.
@@ -85,7 +90,10 @@ class _Run:
         self._write(None)
 
     def _write(self, frame: av.AudioFrame | None) -> None:
-        """Resample sound to mono, and write it at its place in the spool. None flushes."""
+        """Resample sound to mono, and write it at its place in the spool. None flushes.
+
+        Sound from before time zero is dropped.
+        """
         for resampled in self._resampler.resample(frame):
             self._spool.seek(max(self._next, 0) * _SAMPLE.itemsize)
             self._spool.write(resampled.to_ndarray()[0, max(-self._next, 0) :].tobytes())

@@ -49,7 +49,7 @@ class Chapter(NamedTuple):
 
     @property
     def length_s(self) -> float:
-        """Return the time up to where the next frame would have come."""
+        """Return the file's duration, up to where a further frame would have come."""
         return float(self.times_s[-1] + np.diff(self.times_s[-31:]).mean())
 
 
@@ -81,7 +81,10 @@ class Clip:
 
     @cached_property
     def rate_hz(self) -> float:
-        """Return the rate that the camera was set to. 29.97 counts as 30."""
+        """Estimate from its frames' times the rate that the camera was set to.
+
+        Within 4% of a usual rate it is that rate, so 29.97 counts as 30.
+        """
         periods_s = np.diff(self.times_s)
         brisk_s = np.quantile(periods_s, 0.25, method="lower")  # Dim light only slows a phone.
         rate_hz = 1 / periods_s[np.abs(periods_s / brisk_s - 1) < 0.15].mean()
@@ -114,7 +117,10 @@ class Clip:
         return frame
 
     def frames(self) -> Callable[[int], av.VideoFrame]:
-        """Return a function like `stored_frames`, whose frames are upright and in 8-bit BT.601."""
+        """Return a function, for one thread, from a frame's number to the frame as it is shown.
+
+        The frames are turned upright, and converted to 8-bit BT.601.
+        """
         stored, graphs = self.stored_frames(), dict[object, av.filter.Graph]()
 
         def frame(row: int) -> av.VideoFrame:
@@ -183,7 +189,11 @@ def _chapter(path: Path, checksum: str) -> Chapter:
 
 
 def _index(file: Any, stream: Any) -> Chapter:
-    """List a video file's frames and keyframes, without decoding any."""
+    """List a video file's frames and keyframes, without decoding any.
+
+    Corrupt packets and hidden frames are left out. The result also says whether the file is cut
+    short, and whether it is HDR.
+    """
     ticks, keyframe_ticks, packets = [], [], 0
     for packet in file.demux(stream):
         if packet.pts is None or not packet.size or packet.is_corrupt:

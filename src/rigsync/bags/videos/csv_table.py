@@ -61,16 +61,21 @@ class Table:
 
 
 def has_time_column(path: Path) -> bool:
-    """Tell whether a CSV is a log, and not, say, a list of labels."""
+    """Tell whether a CSV has a time column, and so is a log and not, say, a list of labels.
+
+    A file that cannot be read gives False.
+    """
     with contextlib.suppress(DataError):
         return bool(read_header(path))
     return False
 
 
 def read_header(path: Path) -> Header:
-    """Find the line of titles, below whatever else a logger or a person wrote above it.
+    """Find a CSV's delimiter, column titles and time column, within its first 50 lines.
 
-    Raise a `DataError` if no line names a time column.
+    Whatever a logger or a person wrote above the titles is skipped. A line without numbers just
+    below them gives their units. Raise a `DataError` if the file is unreadable, or if no line names
+    a time column and at least one other.
     """
     with _opened(path) as file:
         lines = list(islice(file, _MAX_TITLE_LINES))
@@ -97,9 +102,10 @@ def read_header(path: Path) -> Header:
 
 
 def read_table(path: Path, header: Header, columns: list[int]) -> Table:
-    """Read the time column, and then these columns. Any other may hold what it likes.
+    """Read the time column and then these `columns` as numbers. Any other may hold what it likes.
 
-    Raise a `DataError` if a cell cannot be read, or if decimal marks are mixed.
+    Blank lines, comments and repeated titles are skipped. An unreadable last line is dropped with a
+    note. Raise a `DataError` if any other cannot be read, or if decimal marks are mixed.
     """
     wanted, cells = [header.time, *columns], _Cells()
     values, lines, notes = array("d"), array("d"), []
@@ -137,7 +143,11 @@ class _Cells:
         self._was_full = False
 
     def read(self, row: list[str], wanted: list[int], width: int) -> list[float]:
-        """Parse the wanted cells of a row, the time first, or raise a `ValueError`."""
+        """Parse the wanted cells of a row, the time first, or raise a `ValueError`.
+
+        `width` is the number of titles. A short row is filled with NaN, unless it seems cut off: it
+        follows a full row, ends in a value and lacks a wanted cell.
+        """
         if any(cell.strip() for cell in row[width:]):
             raise ValueError(f"it has {len(row)} cells under {width} titles")
         if len(row) <= max(wanted) and self._was_full and row[-1].strip():
@@ -147,7 +157,9 @@ class _Cells:
         return [self._time(row[wanted[0]]), *(self._number(row[column]) for column in wanted[1:])]
 
     def _number(self, cell: str) -> float:
-        """Parse a number with a point or a comma. An empty cell gives NaN.
+        """Parse a number with a decimal point or comma, and remember which of them it had.
+
+        An empty cell, or one such as "n/a" or "-", gives NaN.
 
         Raise a `ValueError` for any other text.
         """
@@ -163,7 +175,10 @@ class _Cells:
         return number
 
     def _time(self, cell: str) -> float:
-        """Parse a time that is a number, or a clock time with or without its date.
+        """Parse a time: a number as it is, or a clock time, with or without its date, into seconds.
+
+        A clock time sets `has_clock_times`. Its zone is ignored, and only differences mean
+        anything.
 
         Raise a `ValueError` for any other text.
         """
@@ -183,7 +198,10 @@ class _Cells:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 or UTF-16. Numbers read the same in a legacy encoding, so that is no error."""
+    """Open a text file as UTF-8, 16 or 32, and turn I/O and CSV errors into a `DataError`.
+
+    Numbers read the same in a legacy encoding, so bytes that cannot be decoded are only replaced.
+    """
     try:
         with path.open("rb") as raw:
             encoding = json.detect_encoding(raw.read(4))

@@ -16,10 +16,13 @@ _TIMED_FIELDS = {"trim_s", "subtasks"}
 
 
 def inherited_decisions(videos: Iterable[SidecarPlaces], take_id: str) -> list[Entry]:
-    """Return what still holds of the decisions on other takes of these videos, oldest first.
+    """Return the review decisions that still hold from earlier groupings of these video files.
+
+    A take is one demonstration's set of files, and gets a new id when it gains or loses a video.
+    The result is sidecar entries for `take_id`: the corrections oldest first, and then any verdict.
 
     A rejection and a correction hold. An acceptance does not, since nobody has seen the new files.
-    Whatever depends on times cannot be placed any more, and so holds the take for review.
+    Trims, cuts and subtasks cannot be placed any more, and so give a verdict of `needs_review`.
     """
     filed = (entry for video in videos for file in video.files for entry in read_entries(file))
     earlier = {digest(entry): entry for entry in filed if entry["take_id"] != take_id}

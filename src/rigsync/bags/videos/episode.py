@@ -71,6 +71,7 @@ class VideoEpisode(Bag):
 
     @property
     def is_of_videos(self) -> bool:
+        """Return True, since this is a demonstration recorded as plain video files."""
         return True
 
     @cached_property
@@ -85,35 +86,50 @@ class VideoEpisode(Bag):
 
     @property
     def files(self) -> list[Path]:
+        """Return the paths of its videos, and then of its logs."""
         return list(self.take.plain_names.values())
 
     def file_named(self, name: str) -> Path:
+        """Return the path of the file that `checksums` lists as `name`, or raise a `KeyError`."""
         return self.take.plain_names[name]
 
     @cached_property
     def containers(self) -> list[Container]:
+        """Return an empty list, since videos and logs have no bag files to read messages from."""
         return []
 
     @cached_property
     def checksums(self) -> dict[str, str]:
+        """Return each file's SHA-256, by a name such as `head.mp4` that gives only its device."""
         return {name: cached_sha256(path) for name, path in self.take.plain_names.items()}
 
     @property
     def id(self) -> str:
-        """Return a digest of its videos, which a new name or a log that is saved again leaves."""
+        """Return `take-` and a digest of its videos' content.
+
+        Renaming files, or saving a log again, does not change it.
+        """
         videos = (checksum for name, checksum in self.checksums.items() if is_video(Path(name)))
         return f"take-{digest(*sorted(videos))}"
 
     @property
     def content_key(self) -> str:
+        """Return a digest of its files and the method of syncing them, to cache results under."""
         return digest(METHOD, self.checksums)
 
     @property
     def entries(self) -> list[Entry]:
+        """Return its sidecar entries, after the decisions that it inherits.
+
+        Those were made on its videos while they were grouped differently, and so had another id.
+        """
         return [*inherited_decisions(self._places_of_videos, self.id), *super().entries]
 
     def append(self, kind: str, /, **content: Any) -> None:
-        """Add an entry to its sidecar, and file a person's under each of its videos too."""
+        """Add an entry to its sidecar, and file one with `by="person"` under each video too.
+
+        There it can still be found if the demonstration gains or loses a video, and so its id.
+        """
         super().append(kind, **content)
         if content.get("by") == "person":
             entry = new_entry(kind, **content, take_id=self.id)
@@ -133,16 +149,21 @@ class VideoEpisode(Bag):
 
     @property
     def rig_text(self) -> str:
+        """Return a rig file that is inferred from its videos and logs."""
         return rig_text(self.clips, self.logs)
 
     @property
     def warnings(self) -> list[str]:
+        """Return a warning for each camera that has a video file which is cut short."""
         clips = self.clips.items()
         cut = [name for name, clip in clips if any(c.is_cut_short for c in clip.chapters)]
         return [f"The video of '{name}' ends before its file says that it does" for name in cut]
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
-        """Return `record` with what the file names say, and the sidecar's corrections.
+        """Return `record` with what the file names and the program say, and the sidecar's changes.
+
+        The names override the record's ids and take number, except for an operator that is known.
+        They give the date and the instruction only where the record has none.
 
         Raise a `DataError` if a name is not valid in a record.
         """
@@ -172,6 +193,11 @@ class VideoEpisode(Bag):
         }
 
     def clock_offsets(self, rig: Rig) -> dict[str, ClockOffset]:
+        """Return, by stream, how far its device's clock was ahead of the first camera's.
+
+        Reading has already taken that off the stamps. A stream that cannot be synchronised gets a
+        `doubt` in place of a figure, and if a file is damaged they all do.
+        """
         try:
             ties, offsets = self._ties(rig), {}
         except DataError:  # The checks name the damage.
@@ -189,6 +215,13 @@ class VideoEpisode(Bag):
         return offsets
 
     def read_samples(self, rig: Rig) -> BagSamples:
+        """Return the rig's streams from the videos and logs, stamped on the first camera's clock.
+
+        A camera's values are frame numbers. A stream that is absent or cannot be synchronised is
+        left out, and reported in the result's `misfits` if it is required. With `rig.cut_claps`,
+        only the samples between the first and the last clap are kept, and a missing clap raises a
+        `RejectedError`.
+        """
         ties = self._ties(rig)
         first_s = min(
             float(ties.tied[track.device].fit.to_reference(track.times_s[0]))
@@ -215,6 +248,11 @@ class VideoEpisode(Bag):
         return BagSamples(streams, self._start_ns, misfits, {}, {})
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
+        """Sort a stream's usable samples by stamp, and give a camera's a reader of its frames.
+
+        The result's `notes` also say how its clock was synchronised, and warn of a varying rate or
+        HDR.
+        """
         series = to_series(rig, name, samples)
         device = self._tracks[_track_name(series.stream)].device
         notes = list(series.notes)
@@ -254,7 +292,11 @@ class VideoEpisode(Bag):
         return tracks
 
     def _ties(self, rig: Rig) -> Ties:
-        """Tie the devices that a rig uses. That takes decoding, so the result is cached."""
+        """Find how the clock of each camera and log that a rig uses relates to the first camera's.
+
+        If the rig uses no camera, all are taken. This takes decoding, so the result is cached on
+        disk.
+        """
         names = map(_track_name, rig.streams.values())
         used = {self._tracks[name].device for name in names if name in self._tracks}
         clips = {name: clip for name, clip in self.clips.items() if name in used} or self.clips
@@ -268,7 +310,11 @@ class VideoEpisode(Bag):
         return self._known_ties[name]
 
     def _tied_track(self, name: str, stream: Stream, ties: Ties) -> _Track:
-        """Return a stream's track, or raise an error if it is absent or tied to no clock."""
+        """Return the times and values of the camera or the logged reading behind a stream.
+
+        Raise a `UsageError` if it is absent or of another kind, and a `RejectedError` if its
+        device's clock could not be synchronised.
+        """
         if not (track := self._tracks.get(_track_name(stream))):
             cause = f"{self} has no {stream.topic} for the stream '{name}'"
             raise UsageError(cause, suggest(_track_name(stream), list(self._tracks)))
@@ -288,9 +334,10 @@ class VideoEpisode(Bag):
         return track
 
     def _between_claps(self, ties: Ties) -> tuple[float, float]:
-        """Return the times just after the first clap and just before the last.
+        """Return the times 0.5 s after the first clap and before the last, on the reference clock.
 
-        Raise a `RejectedError` if either clap is missing.
+        Raise a `RejectedError` unless there are claps in both the first and the last third of the
+        time during which all cameras ran.
         """
         spans = [
             ties.tied[name].fit.to_reference(clip.times_s[[0, -1]])
@@ -311,7 +358,7 @@ def _track_name(stream: Stream) -> str:
 
 
 def _midnight_ns(day: str | None) -> int:
-    """Return the start of a day in UTC, or a stand-in time if it is unknown."""
+    """Return the start of a YYYY-MM-DD day in UTC, or `UNDATED_NS` if None or out of range."""
     if day is None:
         return UNDATED_NS
     days = (datetime.date.fromisoformat(day) - datetime.date(1970, 1, 1)).days
@@ -321,6 +368,9 @@ def _midnight_ns(day: str | None) -> int:
 def _reader(
     clip: Clip, series: Series, fallback: Fallback | None, halvings: int, defer: bool
 ) -> Callable[[int], Image]:
-    """Return a function that gives a clip's image at an index of its series."""
+    """Return a function that gives a clip's upright image at an index of its series.
+
+    `fallback`, `halvings` and `defer` are ignored.
+    """
     frame_at = clip.frames()
     return lambda index: Image(frame_at(int(series.values[index, 0])))

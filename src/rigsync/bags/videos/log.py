@@ -78,13 +78,21 @@ class Log:
 
 
 def read_log(paths: Sequence[Path]) -> Log:
-    """Read a device's log, whose chapters must have the same columns and one clock."""
+    """Read a device's CSV files, in order, into streams of poses, IMU readings and gripper widths.
+
+    Values are in SI units, except a width whose unit is no known length, and times count from the
+    earliest row. The files must have the same columns and one clock. Raise a `DataError` if they do
+    not, or if their columns, units or times cannot be understood.
+    """
     return _read_log(tuple(paths), tuple(map(cached_sha256, paths)))
 
 
 @lru_cache(maxsize=4)
 def _read_log(paths: tuple[Path, ...], checksums: tuple[str, ...]) -> Log:
-    """Read a device's CSV files into streams in SI units, or raise a `DataError`."""
+    """Read a device's CSV files into streams in SI units, or raise a `DataError`.
+
+    `checksums` only keep the cache fresh.
+    """
     path, headers = paths[0], list(map(read_header, paths))
     header = headers[0]
     if any(later.titles != header.titles for later in headers):
@@ -117,6 +125,8 @@ def _read_log(paths: tuple[Path, ...], checksums: tuple[str, ...]) -> Log:
 def _find_columns(path: Path, header: Header) -> Iterator[tuple[str, list[int]]]:
     """Yield each quantity that the titles name, with its columns in the order of its axes.
 
+    An orientation counts only beside a position, and angles only if there is no quaternion.
+
     Raise a `DataError` if an axis is missing or given twice.
     """
     present: set[str] = set()
@@ -143,7 +153,8 @@ def _find_columns(path: Path, header: Header) -> Iterator[tuple[str, list[int]]]
 def _times_s(path: Path, title: Title, times: Floats, tables: list[Table]) -> tuple[Floats, str]:
     """Return the seconds from the earliest row, and a note on how they were read.
 
-    Raise a `DataError` if the times go back, or if too few of them differ.
+    A unit that the title does not give is guessed from the steps between rows. Raise a `DataError`
+    if the times go back by over ten steps, if too few of them differ, or if the unit is unknown.
     """
     steps = np.diff(times)
     if np.count_nonzero(steps) < max(_MIN_ROWS, len(steps) / 2):
@@ -169,6 +180,9 @@ def _in_si(
     path: Path, name: str, titles: list[Title], numbers: Floats, times_s: Floats
 ) -> tuple[Floats, str, str]:
     """Return a quantity's numbers in SI where that is possible, their unit, and how it is known.
+
+    Without a stated unit, numbers that are plausible in SI are taken to be so. A width is kept as
+    it is unless its unit is a length. Quaternions are normalised, and those near zero become NaN.
 
     Raise a `DataError` if the unit cannot be told, or if quaternions are not of unit length.
     """
@@ -207,7 +221,10 @@ def _in_si(
 
 
 def _scale(path: Path, title: Title, units: dict[str, float]) -> float:
-    """Return the factor from a column's unit to SI, and refuse an unknown unit."""
+    """Return the factor from a column's unit to SI, or raise a `DataError` if `units` lacks it.
+
+    `units` maps a regular expression for each unit to its factor.
+    """
     for expression, scale in units.items():
         if re.fullmatch(expression, title.unit):
             return scale
@@ -218,7 +235,11 @@ def _scale(path: Path, title: Title, units: dict[str, float]) -> float:
 def _streams(
     times_s: Floats, values: dict[str, Floats], units: dict[str, str]
 ) -> Iterator[tuple[Reading, LogStream]]:
-    """Join quantities into streams. A row whose cells are all empty is no sample of a stream."""
+    """Yield named streams: position with orientation as "pose", gyro with accel as "imu".
+
+    Quantities that have no partner, or never share a row with it, are streams by themselves. A row
+    whose cells are all empty is no sample of a stream.
+    """
     if "angles" in values:
         values = values | {"quaternion": _quaternions(values["angles"])}
     joined: dict[Reading, tuple[str, ...]] = {

@@ -41,7 +41,10 @@ _MAX_CORRECTION_S = 0.1  # The speeds are never further off, so a larger result 
 
 
 def fit_log(clip: Clip, log: Log) -> tuple[ClockFit, bool]:
-    """Fit a log's clock to a camera's, and tell whether the latency method gave the result.
+    """Fit the clock of a motion log to that of the camera which moves with it.
+
+    Return the fit, and whether it comes from the precise method that explains the images by the
+    logged poses. False means that it comes from correlating their speeds alone.
 
     Raises:
         NoTieError: If the camera does not show the motion in the log.
@@ -78,7 +81,7 @@ def fit_log(clip: Clip, log: Log) -> tuple[ClockFit, bool]:
 
 
 def _windows(span: Span) -> list[Span]:
-    """Return the whole span if it is short, or else a window at each end of it."""
+    """Return the whole span if it is at most 60 s long, or else its first and its last 30 s."""
     if span[1] - span[0] <= 2 * _WINDOW_S:
         return [span]
     return [(span[0], span[0] + _WINDOW_S), (span[1] - _WINDOW_S, span[1])]
@@ -95,7 +98,10 @@ def _usable(stream: LogStream) -> tuple[Floats, Floats]:
 
 
 def _places(log: Log) -> Iterator[tuple[Floats, Floats]]:
-    """Yield the times and values of each stream as positions, the most telling first."""
+    """Yield the times and values of each of a log's streams, the most useful for timing first.
+
+    An IMU's readings are integrated into rough poses.
+    """
     for reading in "pose", "imu", "gyro", "position", "accel", "width":
         if reading in log.streams:
             times_s, values = _usable(log.streams[reading])
@@ -107,7 +113,10 @@ def _places(log: Log) -> Iterator[tuple[Floats, Floats]]:
 
 
 def _speeds(log: Log) -> Iterator[Curve]:
-    """Yield each speed that the image could follow: of a shift, of a turn, and of both."""
+    """Yield each speed that the image could follow: of a shift, of a turn, and of both.
+
+    Each stream of the log gives its own, scaled to a mean of 1. A part that never moves gives none.
+    """
     for times_s, values in _places(log):
         ticks_s = np.arange(times_s[0], times_s[-1], _SPEED_STEP_S / 3)
         places = np.column_stack([np.interp(ticks_s, times_s, column) for column in values.T])
@@ -122,7 +131,11 @@ def _speeds(log: Log) -> Iterator[Curve]:
 
 
 def _latency(clip: Clip, log: Log, guess: ClockFit, window: Span) -> Estimate:
-    """Measure how much later the camera shows the motion than the log does under `guess`."""
+    """Measure how much later the camera shows the motion than the log does under `guess`.
+
+    `window` is on the camera's clock. With under 20 frames or log rows in it, the estimate has
+    neither a latency nor a `doubt`.
+    """
     logged_s, values = next(_places(log))
     times_s = guess.to_reference(logged_s)
     is_inside = (times_s >= window[0]) & (times_s <= window[1])

@@ -33,7 +33,11 @@ def stream_name(device: str, reading: Reading) -> str:
 
 
 def rig_text(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> str:
-    """Describe a take's cameras and logs as streams. The action is the gripper's next state."""
+    """Return the YAML of a rig file with a stream for each camera and each logged reading.
+
+    The action is the gripper's next state: its logged pose or position, and its width. The fps is
+    the slowest camera's. Checks that do not apply to such videos are switched off.
+    """
     streams = {name: _camera(name, clip) for name, clip in clips.items()}
     actions = []
     for device, log in logs.items():

@@ -15,7 +15,11 @@ from rigsync.spec.errors import DataError
 
 
 def describe_takes(paths: Sequence[Path], bags: Sequence[Bag]) -> Iterator[str]:
-    """Yield each file in `paths` that fits no take, and the columns of each kind of log once."""
+    """Yield messages for the user on the demonstrations on video among `bags`.
+
+    They name each video or log in the folders of `paths` that belongs to no demonstration, and say
+    once for each set of column titles how such a log is read. A log that is unreadable is skipped.
+    """
     takes = [bag.take for bag in bags if isinstance(bag, VideoEpisode)]
     places = {take.path.resolve() for take in takes}
     for folder in filter(Path.is_dir, paths):

@@ -53,7 +53,10 @@ class Take:
 
     @property
     def cameras(self) -> dict[str, list[Path]]:
-        """Return each camera's chapters in order. The head camera comes first."""
+        """Return each camera's video files in order, by its name. A head camera comes first.
+
+        Raise a `DataError` if a camera's numbered files have a gap, or a number twice.
+        """
         names = {member.device for member in self.members if is_video(member.path)}
         ordered = sorted(names, key=lambda name: (not is_head_camera(name), natural_order(name)))
         return {name: self._chapters(name, VIDEO_SUFFIXES) for name in ordered}
@@ -66,7 +69,10 @@ class Take:
 
     @property
     def plain_names(self) -> dict[str, Path]:
-        """Name each file by its device alone. The real names may hold a site or an operator."""
+        """Return each file's path under a name such as `head_ch2.mp4`, which gives only its device.
+
+        The real names may hold a site or an operator.
+        """
         names = {}
         for device, paths in [*self.cameras.items(), *self.logs.items()]:
             for chapter, path in enumerate(paths, 1):
@@ -75,7 +81,10 @@ class Take:
         return names
 
     def _chapters(self, device: str, suffixes: tuple[str, ...]) -> list[Path]:
-        """Return one device's files in order, and refuse a missing or doubled chapter."""
+        """Return one device's files that have these suffixes, in the order of their chapters.
+
+        Raise a `DataError` if a chapter is missing or doubled.
+        """
         chapters = sorted(
             (1 if member.chapter is None else member.chapter, member.path)
             for member in self.members
@@ -112,7 +121,11 @@ def is_head_camera(name: str) -> bool:
 
 
 def survey(folder: Path) -> Survey:
-    """Find the takes under a folder. The result is kept until a file comes or goes."""
+    """Group the videos and CSV logs under a folder into takes, one for each demonstration.
+
+    The result also lists the files that fit none. It is cached until a file comes or goes, or a log
+    or a program file is modified.
+    """
     known = _surveys.get(folder.absolute())
     is_fresh = known and all(_modified_ns(path) == ns for path, ns in known.watched_ns.items())
     if known is None or not is_fresh:
@@ -121,7 +134,11 @@ def survey(folder: Path) -> Survey:
 
 
 def take_at(path: Path) -> Take | None:
-    """Return the take that a folder, a video file or a name ending in `.take` stands for."""
+    """Return the demonstration that a folder, a video or a name ending in `.take` stands for.
+
+    A video whose name groups it with others gives the whole group. Any other video is one by
+    itself, with the CSV of the same name if there is one. Return None if the path stands for none.
+    """
     if path.is_dir() or path.suffix == TAKE_SUFFIX:
         return survey(path if path.is_dir() else path.parent).takes.get(path.resolve())
     if not (is_video(path) and path.is_file()):
@@ -135,14 +152,21 @@ def take_at(path: Path) -> Take | None:
 
 
 def require_same_pattern(beside: Program | None, given: Program | None) -> None:
-    """Refuse a program whose pattern did not group the videos, as it does not lie `beside` them."""
+    """Raise a `UsageError` if the program `given` sets a file-name pattern that is not in use.
+
+    Videos are grouped by the pattern of the program file that lies `beside` or above them, so
+    `given` must have that pattern or the default one.
+    """
     if _pattern(given) not in (USUAL_PATTERN, _pattern(beside)):
         remedy = f"Put a copy of it in or above their folder, as {PROGRAM_NAME}."
         raise UsageError("The program's pattern for videos is not the one in use here", remedy)
 
 
 def folder_take(folder: Path, files: Iterable[Path]) -> Take:
-    """Make one take of these files, in which each is named after its camera or its log."""
+    """Make one demonstration of these files, each of which is named after its camera or its log.
+
+    An ending such as `_ch2`, or a GoPro's file name, gives the chapter. A lone GoPro is `gopro`.
+    """
     members = []
     for path in files:
         marked = re.fullmatch(f"(.+?){CHAPTER_MARK}", path.stem, re.IGNORECASE)
@@ -160,7 +184,11 @@ def folder_take(folder: Path, files: Iterable[Path]) -> Take:
 
 
 def _survey(root: Path) -> Survey:
-    """Walk a folder, and group its videos and logs into takes."""
+    """Walk a folder, and group its videos and logs into takes, one for each demonstration.
+
+    Datasets and hidden files are skipped. A CSV with no time column, and a video or a table in a
+    format that is not read, are listed among the `strays`.
+    """
     watched_ns: dict[Path, int | None] = {}
     named: dict[tuple[tuple[str, str], ...], list[Member]] = defaultdict(list)
     unnamed: dict[Path, list[Path]] = defaultdict(list)
@@ -198,7 +226,10 @@ def _named_takes(
     named: Mapping[tuple[tuple[str, str], ...], list[Member]],
     programs: Mapping[Path, Program | None],
 ) -> list[Take]:
-    """Make a take of the files whose names agree, even if each camera's card has its own folder."""
+    """Make a take of the files whose names agree, even if each camera's card has its own folder.
+
+    A group without a video gives none. Each take goes by a made-up path that ends in `.take`.
+    """
     takes, uses = [], Counter[Path]()
     for key, members in sorted(named.items()):
         for group in _without_mixing_copies(members):
@@ -217,9 +248,10 @@ def _named_takes(
 
 
 def _without_mixing_copies(members: list[Member]) -> list[list[Member]]:
-    """Group the files whose names agree: by folder if each has every camera, and else as one.
+    """Split files whose names agree by folder, if several folders each hold the same cameras.
 
-    A further file of the same name and size is a backup, and joins no take.
+    Otherwise they are one group. Of files with the same name and size, the last is then kept: the
+    others are backups, and join no take.
     """
     by_folder: dict[Path, list[Member]] = defaultdict(list)
     for member in members:
@@ -256,7 +288,11 @@ def _folder_takes(
 def _with_camera_folders_joined(
     takes: list[Take], unnamed: Mapping[Path, list[Path]]
 ) -> list[Take]:
-    """Make one take of neighbouring folders that each hold one camera, and are named after it."""
+    """Return the takes, with sibling folders that each hold one camera joined into one take.
+
+    Each must be named like a camera, such as `wrist`, and gives its camera that name. The files
+    that `unnamed` lists for the parent folder join too.
+    """
     cameras_in: dict[Path, list[Take]] = defaultdict(list)
     for take in takes:
         devices = {member.device for member in take.members if is_video(member.path)}
@@ -281,7 +317,11 @@ def _with_camera_folders_joined(
 
 
 def _fields_of(path: Path, pattern: str) -> dict[str, str] | None:
-    """Return the fields in a file's name, or None if it does not fit the pattern."""
+    """Return the fields in a file's name, or None if it does not fit the pattern.
+
+    A log's name may lack the camera. The take's number loses its leading zeros. The date is given
+    as YYYY-MM-DD, and one that does not exist does not fit.
+    """
     stem = os.path.normpath(path.with_suffix(""))
     fields = name_fields(pattern, stem)
     if fields is None and not is_video(path):
@@ -292,7 +332,10 @@ def _fields_of(path: Path, pattern: str) -> dict[str, str] | None:
 
 
 def _valid(fields: dict[str, str] | None) -> dict[str, str] | None:
-    """Return the fields with the date as YYYY-MM-DD, or None if that is no day of the calendar."""
+    """Return the fields with the date as YYYY-MM-DD, or None if that is no day of the calendar.
+
+    None, and fields without a date, are returned as they are.
+    """
     if not fields or "date" not in fields:
         return fields
     try:
@@ -329,7 +372,10 @@ def _pattern(program: Program | None) -> str:
 
 
 def _program_over(folder: Path, watched_ns: dict[Path, int | None]) -> Program | None:
-    """Load the nearest program file in or above a folder, and note each place that was tried."""
+    """Load the nearest `program.yaml` in or above a folder, or return None if there is none.
+
+    Each path that was tried is added to `watched_ns`, with its modification time or None.
+    """
     for place in (parent / PROGRAM_NAME for parent in (folder / PROGRAM_NAME).resolve().parents):
         watched_ns[place] = _modified_ns(place)
         if place.is_file():

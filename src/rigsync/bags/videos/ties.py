@@ -54,12 +54,20 @@ class Ties(BaseModel):
 
 
 def log_key(device: str) -> str:
-    """Return what `Ties` calls a log, since its device may have a camera of the same name."""
+    """Return the key of a device's log in `Ties`: its name with `.csv`.
+
+    The device may have a camera of the same name.
+    """
     return f"{device}.csv"
 
 
 def tie_devices(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> Ties:
-    """Tie each camera by sound, else by a flash, else by motion; and each log by its motion."""
+    """Find how the clock of each camera and log relates to that of the first camera in `clips`.
+
+    A camera is matched by sound, else by a flash, else by motion, if need be through another
+    camera. A log is matched by its motion. A device that cannot be is listed in the result's
+    `untied` with the reason, and raises no error.
+    """
     tied = {next(iter(clips)): Tie(ClockFit(), LatencyFrom.REFERENCE)}
     reasons: dict[str, dict[str, str]] = {name: {} for name in [*clips, *map(log_key, logs)]}
     with contextlib.ExitStack() as stack:
@@ -105,7 +113,10 @@ def tie_devices(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> Ties:
 
 
 def _chained(tie: Tie, base: Tie) -> Tie:
-    """Carry a tie on to the reference clock, or raise a `NoTieError` if it gets too vague."""
+    """Turn a clock fit against the camera of `base` into one against the reference camera.
+
+    Raise a `NoTieError` if it is then uncertain by over 50 ms.
+    """
     fit = tie.fit.through(base.fit)
     if fit.uncertainty_s > _MAX_UNCERTAINTY_S:
         raise NoTieError(f"fixes it only to +/- {fit.uncertainty_s * 1e3:.0f} ms over the take")
@@ -115,9 +126,10 @@ def _chained(tie: Tie, base: Tie) -> Tie:
 def _by_sound(
     clips: Mapping[str, Clip], sounds: Mapping[str, Sound | None], base: str, name: str
 ) -> Tie:
-    """Tie by sound, and check that against the video, since a camera's own two can be apart.
+    """Fit the clock of the camera `name` to that of `base`, by the sound that both recorded.
 
-    Raise a `NoTieError` if either file has no sound.
+    A camera's own sound and video can be apart, so a clap that both see overrides the offset if it
+    disagrees. Raise a `NoTieError` if either has no sound, or the two match at no single offset.
     """
     ours, theirs = sounds[base], sounds[name]
     if ours is None or theirs is None:
@@ -150,21 +162,22 @@ def _changes(clip: Clip, fit: ClockFit, around_s: float) -> Signal:
 
 
 def _by_flash(clips: Mapping[str, Clip], base: str, name: str) -> Tie:
-    """Tie a camera to `base` by a flash that both see, or raise a `NoTieError`."""
+    """Fit the clock of camera `name` to that of `base` by a flash, or raise a `NoTieError`."""
     fit = fit_by_flash(activity_of(clips[base]).brightness, activity_of(clips[name]).brightness)
     return Tie(fit, LatencyFrom.FLASH, f"by a flash, against {base}")
 
 
 def _by_motion(clips: Mapping[str, Clip], base: str, name: str) -> Tie:
-    """Tie a camera to `base` by the motion that both see, or raise a `NoTieError`."""
+    """Fit the clock of camera `name` to that of `base` by motion, or raise a `NoTieError`."""
     fit = fit_by_motion(activity_of(clips[base]).speed, activity_of(clips[name]).speed)
     return Tie(fit, LatencyFrom.MOTION, f"by the shared motion, against {base}")
 
 
 def _tie_log(device: str, log: Log, clips: Mapping[str, Clip], tied: Mapping[str, Tie]) -> Tie:
-    """Try each camera, those first whose names suggest that they are on the gripper.
+    """Fit a log's clock to the reference clock, through the first of the `tied` cameras that works.
 
-    Raise the first camera's error if none can be tied.
+    Those whose names suggest that they are on the gripper are tried first. If none shows the log's
+    motion, raise the first one's `NoTieError`.
     """
     from rigsync.bags.videos.log_clock import fit_log  # OpenCV is slow to load.
 
@@ -185,7 +198,10 @@ def _tie_log(device: str, log: Log, clips: Mapping[str, Clip], tied: Mapping[str
 def _claps_s(
     clips: Mapping[str, Clip], sounds: Mapping[str, Sound | None], tied: Mapping[str, Tie]
 ) -> list[float]:
-    """Return the times of the claps on the reference clock, from the first camera with sound."""
+    """Return the times of the claps on the reference clock, from the first camera with sound.
+
+    Only claps while all `tied` cameras ran count. The list is empty if none has sound.
+    """
     spans = [tie.fit.to_reference(clips[name].times_s[[0, -1]]) for name, tie in tied.items()]
     shared_s = max(span[0] for span in spans), min(span[1] for span in spans)
     for name, tie in tied.items():
