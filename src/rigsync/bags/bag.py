@@ -84,8 +84,9 @@ class Bag:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Bag]:
-        """Give a copy of the bag for one job, and delete whatever it unpacked or fetched
-        afterwards.
+        """Yield a shallow copy of the bag with a temporary folder of its own, for one job.
+
+        Whatever the copy unpacks or fetches into that folder is deleted when the block ends.
         """
         with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
             bag = copy.copy(self)
@@ -94,7 +95,10 @@ class Bag:
 
     @functools.cached_property
     def scratch(self) -> Path:
-        """Return a temporary folder for whatever has to be unpacked or fetched."""
+        """Create, once, a temporary folder for whatever has to be unpacked or fetched.
+
+        It is deleted when this object is garbage collected.
+        """
         return scratch_folder(self)
 
     @property
@@ -106,7 +110,10 @@ class Bag:
 
     @functools.cached_property
     def containers(self) -> list[Container]:
-        """Open a reader for each of its files, or raise a `DataError` if it has none."""
+        """Open a reader for each of the bag's files, once. Compressed files are unpacked first.
+
+        Raise a `DataError` if it has no file, or if one is not in a known bag format.
+        """
         if not self.files:
             raise DataError(f"{self.path} holds no bag file", "Copy the whole bag folder.")
         return [open_container(file, lambda: self.scratch) for file in self.files]
@@ -130,35 +137,57 @@ class Bag:
 
     @property
     def is_of_videos(self) -> bool:
-        """Tell whether it is a take of video files, which show people and time their exposures."""
+        """Tell whether it is a demonstration recorded as plain video files. A ROS bag is not.
+
+        Such videos show people, and their frames are already timed by their exposures.
+        """
         return False
 
     def clock_offsets(self, rig: Rig) -> dict[str, ClockOffset]:
-        """Return the offsets that reading has taken off the stamps, by stream."""
+        """Return, by stream name, the clock offset that reading has already taken off the stamps.
+
+        It is empty for a ROS bag. Only video files, each on its own clock, have such offsets.
+        """
         return {}
 
     def file_named(self, name: str) -> Path:
-        """Return the file that has this name among its `checksums`."""
+        """Return the path of the file that `checksums` lists as `name`. It need not exist."""
         return self.folder / name
 
     def fetch(self) -> list[Path]:
-        """Make sure that its files are on this host, and return them."""
+        """Return the paths of its files on this host.
+
+        A local bag has nothing to do. A subclass whose files lie elsewhere downloads them first.
+        """
         return self.files
 
     def read_samples(self, rig: Rig) -> BagSamples:
-        """Read the stamps and numbers of a rig's streams, as they arrived. Images stay on disk."""
+        """Read the stamps and numbers of a rig's streams, as they arrived. Images stay on disk.
+
+        A stream with no message is left out, and one whose topic or joints the bag lacks is
+        reported in the result's `misfits`. Inside `sharing_scans`, an earlier scan is reused.
+
+        Raise a `DataError` if the bag is damaged.
+        """
         from rigsync.bags.scans import samples_of  # It loads PyAV, which a report never needs.
 
         return samples_of(self, rig)
 
     def read_series(self, rig: Rig, name: str, samples: Samples) -> Series:
-        """Put one stream's usable samples in order, ready for alignment."""
+        """Sort the usable samples of the stream `name` by stamp, ready for alignment.
+
+        The result's `notes` count the samples that were dropped. A camera's series can also read
+        its images from the bag.
+        """
         from rigsync.bags.images.footage import read_series
 
         return read_series(self, rig, name, samples)
 
     def count(self) -> dict[tuple[str, str], int]:
-        """Return how many messages each topic and type really has."""
+        """Count the messages by (topic, type), by reading them all and not from any index.
+
+        A topic that is declared but has no message counts 0.
+        """
         read = Counter(message[0] for part in self.containers for message in part.messages())
         counts: Counter[tuple[str, str]] = Counter()
         for channel in self.channels:
@@ -167,36 +196,48 @@ class Bag:
 
     @functools.cached_property
     def checksums(self) -> dict[str, str]:
-        """Return the SHA-256 of each file, by name. That of a foreign bag may come from a cache."""
+        """Return the SHA-256 of each data file as it is on disk, by file name.
+
+        A bag that rigsync recorded is always read. For any other, a checksum may come from a cache.
+        """
         checksum = sha256_of if self.recorded else cached_sha256
         return {file.name: checksum(file) for file in self.files}
 
     @functools.cached_property
     def heads(self) -> dict[Path, str]:
-        """Return a digest of how each file begins, which a copy has before it is whole."""
+        """Return a digest of each file's first 4096 bytes, by path.
+
+        A copy that is still incomplete already has the same digest.
+        """
         return {file: sha256_of(file, 4096)[:16] for file in self.files}
 
     def changed_files(self) -> list[str]:
-        """List the files that no longer have the checksum that the recorder stored."""
+        """List the names of the data files whose checksum is none of those in the bag's record.
+
+        Files that are missing are not listed. The list is empty if no checksums were stored.
+        """
         stored = self.record.checksums if self.record else {}
         return [n for n, sha in self.checksums.items() if stored and sha not in stored.values()]
 
     @property
     def rig_text(self) -> str | None:
-        """Return the rig file that it was recorded with; None for a foreign bag."""
+        """Return the rig file stored in the bag as text, or None if another tool recorded it."""
         return self._metadata.get(RIG_METADATA, {}).get("text")
 
     @functools.cached_property
     def recorded(self) -> EpisodeRecord | None:
-        """Return the episode record as the recorder wrote it; None for a foreign bag."""
+        """Return the episode record stored in the bag, without later corrections.
+
+        Return None if it holds none, as when another tool recorded it.
+        """
         text = self._metadata.get(RECORD_METADATA, {}).get("text")
         return None if text is None else EpisodeRecord.parse(text, self.path)
 
     @property
     def is_foreign(self) -> bool:
-        """Tell whether something else recorded it.
+        """Tell whether a tool other than rigsync recorded the bag.
 
-        In a store, such a bag has a record all the same.
+        In a store, such a bag has a record all the same, whose software version is unknown.
         """
         return self.recorded is None or self.recorded.software_version == UNKNOWN
 
@@ -207,18 +248,24 @@ class Bag:
 
     @property
     def id(self) -> str:
-        """Return its id. A foreign bag's comes from its content, and so survives a move."""
+        """Return the episode id that the source or the bag's record gives.
+
+        Without one it is `bag-` and a digest of the files' content, and so survives a move.
+        """
         own = self.known_id or (self.recorded and self.recorded.episode_id)
         return own or f"bag-{digest(*self.checksums.values())}"
 
     @property
     def content_key(self) -> str:
-        """Return a name that changes whenever its content does, to cache results under."""
+        """Return the key under which results from its content are cached.
+
+        It must change whenever the content does. A bag never changes, so this is its id.
+        """
         return self.id
 
     @property
     def ancestry(self) -> Ancestry | None:
-        """Return what rigsync knew of it, if it is an episode of a dataset that rigsync wrote."""
+        """Return the provenance of an episode of a dataset that rigsync wrote. A bag gives None."""
         return None
 
     @property
@@ -228,9 +275,9 @@ class Bag:
 
     @functools.cached_property
     def sidecar_places(self) -> SidecarPlaces | None:
-        """Return where a foreign bag's sidecars lie.
+        """Return where later decisions and results are filed, for a bag from another tool.
 
-        A bag that rigsync recorded has its own, and gives None.
+        Return None for a bag that rigsync recorded, which has one sidecar file in its own folder.
         """
         if RECORD_METADATA in self._metadata:
             return None
@@ -238,12 +285,16 @@ class Bag:
 
     @functools.cached_property
     def sidecars(self) -> list[Path]:
-        """Return every file that may hold its sidecar entries."""
+        """Return every path that may hold its sidecar entries, whether the file exists or not."""
         return self.sidecar_places.files if self.sidecar_places else [self.folder / SIDECAR_NAME]
 
     @property
     def entries(self) -> list[Entry]:
-        """Return the entries of its sidecar, oldest first."""
+        """Read the entries of all its sidecar files, oldest first, and then those in `unsaved`.
+
+        Entries from several files and from `adopted` are merged by time, without duplicates. Raise
+        a `DataError` if a sidecar is damaged.
+        """
         histories = [
             entries for entries in (*map(read_entries, self.sidecars), self.adopted) if entries
         ]
@@ -253,9 +304,9 @@ class Bag:
         return [*(histories[0] if histories else ()), *self.unsaved]
 
     def append(self, kind: str, /, **content: Any) -> None:
-        """Add an entry to its sidecar, durably.
+        """Add an entry of this `kind` and `content`, with the time, to its sidecar, durably.
 
-        Raise a `DataError` if the bag is still being recorded.
+        Raise a `DataError` if the recording has not been finished, or the file cannot be written.
         """
         if self.record and not self.record.checksums:  # A sidecar would pass it off as finished.
             remedy = "Stop it, or run `rigsync recover`."
@@ -266,7 +317,10 @@ class Bag:
             write_to(self.sidecars[0], new_entry(kind, **content))
 
     def peers(self) -> list[Bag]:
-        """Return the bags beside it that may be of its session. A foreign bag has none."""
+        """Return the other bags that have a sidecar and lie in the same parent folder.
+
+        They may be of the same session, which is not checked. A bag with no record has no peers.
+        """
         if not self.recorded:
             return []
         sidecars = sorted(self.sidecars[0].parent.parent.glob(f"*/{SIDECAR_NAME}"))
@@ -278,7 +332,10 @@ class Bag:
         return list(peers.values())
 
     def corrected(self, record: EpisodeRecord) -> EpisodeRecord:
-        """Return `record` with the sidecar's corrections."""
+        """Return `record` with the corrections in the bag's sidecar applied, oldest first.
+
+        Raise a `DataError` if they make it invalid.
+        """
         return apply_changes(record, self.entries, f"The sidecar of {self}")
 
     @functools.cached_property

@@ -32,7 +32,10 @@ class ClockLog:
 
 
 def read_clock_log(bag: Bag) -> dict[str, ClockLog]:
-    """Read each host's clock reports. A bag that was recorded without a clock node has none."""
+    """Scan a whole bag for the clock reports in its diagnostics, and return them by host name.
+
+    The result is empty for a bag that was recorded without a clock node.
+    """
     times_ns: dict[str, list[int]] = defaultdict(list)
     reports: dict[str, list[ClockReport]] = defaultdict(list)
     decoder = functools.cache(Decoder)

@@ -36,9 +36,12 @@ _MAX_FOLDERS_TO_IDENTIFY = 200
 
 
 def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
-    """Open a bag's file by its content. A compressed one is first unpacked into `scratch()`.
+    """Return a reader for an MCAP, sqlite3 or ROS 1 bag file, chosen by the file's first bytes.
 
-    Raise a `DataError` if it is no bag, or only a Git LFS pointer.
+    A zstd file is first unpacked into the folder that `scratch()` returns.
+
+    Raise a `DataError` if it is no bag, or only a Git LFS pointer, and a `UsageError` if its name
+    shows a dataset format that rigsync does not read.
     """
     if _start(path).startswith(ZSTD_MAGIC):
         path = unpack_file(path, scratch())
@@ -53,6 +56,9 @@ def open_container(path: Path, scratch: Callable[[], Path]) -> Container:
 
 def find_bags(paths: Iterable[Path]) -> list[Path]:
     """Find every bag in `paths`, once each: bag files, bag folders, and folders of those.
+
+    Folders are searched to any depth. A path to `metadata.yaml` stands for its folder, and any
+    other file is taken for a bag without being checked.
 
     Raise a `UsageError` if a path is missing or holds no bag.
     """
@@ -73,9 +79,10 @@ def find_bags(paths: Iterable[Path]) -> list[Path]:
 
 
 def bag_files(folder: Path) -> list[Path]:
-    """List a bag's files.
+    """List the bag files directly in a folder, by their suffixes, in natural order.
 
-    The paths in metadata.yaml are not used, since renaming a bag outdates them.
+    Hidden files are left out, and so is a `.zstd` file whose unpacked copy lies beside it. The
+    paths in metadata.yaml are not used, since renaming a bag outdates them.
     """
     names = {f.name for f in folder.iterdir() if f.name.endswith(_SUFFIXES) and f.is_file()}
     # Playing a compressed bag leaves the unpacked files beside the packed ones.
@@ -84,13 +91,20 @@ def bag_files(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """List the files under a folder in natural order, following symbolic links."""
+    """Yield the files at any depth under a folder in natural order, following symbolic links.
+
+    Hidden files and folders are skipped.
+    """
     for root, _, names in walk(folder):
         yield from (root / name for name in sorted(names, key=natural_order) if name[0] != ".")
 
 
 def refuse_other_formats(path: Path) -> None:
-    """Raise a `UsageError` that names the format, if it is a known one that we do not read."""
+    """Raise a `UsageError` if `path` is or holds a known format that rigsync does not read.
+
+    Formats such as RLDS or Zarr are known by file and folder names alone, in the first 200 folders.
+    The error names the format. If none is found, do nothing.
+    """
     names = [path.resolve().name]
     for _, folders, files in islice(walk(path), _MAX_FOLDERS_TO_IDENTIFY):
         names += [*folders, *files]
@@ -104,7 +118,11 @@ def refuse_other_formats(path: Path) -> None:
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Walk as `os.walk` does, in natural order. A folder that several links lead to comes once."""
+    """Walk as `os.walk` does, following symbolic links, with the folders in natural order.
+
+    Hidden folders and links back up to `folder` or above it are skipped. A folder that several
+    links lead to comes once. File names are neither sorted nor filtered.
+    """
     seen = {folder.resolve()}
     for root, folders, names in os.walk(folder, followlinks=True):
         kept = []
@@ -130,7 +148,11 @@ def _bags_under(folder: Path) -> Iterator[Path]:
 
 
 def _is_split(files: list[Path]) -> bool:
-    """Tell whether NAME_0, NAME_1, ... are one recording. Separate episodes get such names too."""
+    """Tell whether files named NAME_0, NAME_1, ... are the parts of one recording.
+
+    Separate episodes get such names too, so the second file must also begin within 0.5 s of the
+    first one's end. A single file, or one that cannot be read, gives False.
+    """
     stems = {re.sub(r"_\d+(?=\.[a-z])", "/", file.name) for file in files}
     if len(files) < 2 or len(stems) > 1:
         return False

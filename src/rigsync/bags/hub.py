@@ -21,13 +21,15 @@ _ADDRESS = re.compile(r"hf://?(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.
 
 
 def is_on_hub(path: object) -> bool:
+    """Tell whether `path` is written as an hf:// address. The Hub itself is not asked."""
     return str(path).startswith("hf:/")
 
 
 def hub_address(text: str) -> tuple[str, str | None, str]:
-    """Split an hf:// address into the repository, the revision, and the folder in it.
+    """Split a Hugging Face address into the repository, the revision, and the folder in it.
 
-    Raise a `UsageError` if it names no dataset.
+    The `hf://` and `datasets/` prefixes are optional. An absent revision is None, and an absent
+    folder is ''. Raise a `UsageError` if it names no dataset, or holds a `..`.
     """
     match = _ADDRESS.fullmatch(text if is_on_hub(text) else f"hf://{text}")
     if not match or ".." in text.split("/"):
@@ -37,7 +39,11 @@ def hub_address(text: str) -> tuple[str, str | None, str]:
 
 @contextlib.contextmanager
 def hub(repository: str) -> Iterator[HfApi]:
-    """Give the Hub's client, and turn its errors into ours."""
+    """Yield a Hugging Face Hub client, and turn any other error in the block into a `StoreError`.
+
+    rigsync's own errors pass unchanged. `repository` serves only for the message. Raise a
+    `UsageError` if `huggingface_hub` is not installed.
+    """
     try:
         import huggingface_hub
     except ImportError:
@@ -54,7 +60,11 @@ def hub(repository: str) -> Iterator[HfApi]:
 
 
 def fetched(path: Path) -> Path:
-    """Download or update the dataset if `path` names one on the Hub, and return its local path."""
+    """Download or update the dataset that an hf:// `path` names, and return its path in the cache.
+
+    Every file in the cached copy that the Hub does not list is deleted. Any other `path` is
+    returned as it is. Raise a `StoreError` if the Hub fails, even if a copy is cached.
+    """
     if not is_on_hub(path):
         return path
     repository, revision, folder = hub_address(str(path))

@@ -46,10 +46,11 @@ class Marked:
 def read_markers(bag: Bag, topic: str) -> list[Marked]:
     """Find the episodes that a marker topic delimits.
 
-    A Bool or a String starts and stops episodes. A number starts one each time it changes, and any
-    other message each time it comes. A String may also hold each episode's instruction.
+    A Bool or a String starts and stops episodes, and a String may also give an outcome, discard an
+    episode or hold its instruction. A number starts one each time it changes, and any other message
+    each time it comes. Times are receive times, and discarded episodes are returned too.
 
-    Raise a `UsageError` if the topic has no message.
+    Raise a `UsageError` if the topic has no message, or a marker's text is not understood.
     """
     marks = [
         (received_ns, getattr(Decoder(channel).one(data), "data", None), channel.type)
@@ -78,7 +79,11 @@ def read_markers(bag: Bag, topic: str) -> list[Marked]:
 
 
 def _are_instructions(topic: str, values: list[object]) -> bool:
-    """Tell a topic of tasks from one of markers, some of whose words we do not know."""
+    """Tell whether a topic's texts are task instructions, and not start and stop markers.
+
+    They are if none means "start" and some have unknown words, provided that the topic's name
+    suggests tasks or that each of those texts has several words.
+    """
     texts = {value.strip() for value in values if isinstance(value, str)}
     meanings = {text: _word_meanings(text) for text in texts}
     tasks = [text for text, words in meanings.items() if "?" in words]
@@ -88,9 +93,10 @@ def _are_instructions(topic: str, values: list[object]) -> bool:
 
 
 def _instructed(marks: list[tuple[int, str]]) -> list[Marked]:
-    """Start an episode at each new instruction. An empty text or a marker word ends one.
+    """Turn (time, text) pairs into episodes, each of which starts at a new instruction.
 
-    An instruction that is sent over and over starts another episode only after a silence.
+    An empty text or a marker word such as "success" ends one. An instruction that is sent over and
+    over starts another episode only after a silence.
     """
     again_ns = [now - then for (then, old), (now, new) in pairwise(marks) if new == old]
     period_ns = median(again_ns) if again_ns else 0
@@ -112,20 +118,27 @@ def _instructed(marks: list[tuple[int, str]]) -> list[Marked]:
 
 
 def _judge(episode: Marked, words: set[str]) -> None:
-    """Set an episode's outcome, or mark it as discarded, by the words of a marker."""
+    """Set an episode's outcome, or mark it as discarded, in place, by what a marker's words mean.
+
+    Meanings that name no outcome leave the outcome as it was.
+    """
     episode.outcome = next((outcome for outcome in Outcome if outcome in words), episode.outcome)
     episode.discarded |= "discard" in words
 
 
 def _word_meanings(text: str) -> set[str]:
-    """Return what each word of a marker means, with "?" for one that is not known."""
+    """Return the meanings of a marker's words, such as "start" or "success", with "?" if unknown.
+
+    Numbers and filler words such as "episode" add nothing.
+    """
     return {_WORDS.get(word, "?") for word in re.findall(r"[^\W\d_]+", text.lower())} - {""}
 
 
 def _meanings(topic: str, value: object) -> set[str]:
-    """Return what a marker's text means, such as a start, a stop or an outcome.
+    """Return what a marker means, such as "start", "stop" or an outcome. Any non-text is a start.
 
-    Raise a `UsageError` unless every word is known, since "no success" is not a success.
+    Raise a `UsageError` unless every word is known, since "no success" is not a success. Raise it
+    too for a text that means nothing, or names several outcomes.
     """
     if not isinstance(value, str):
         return {"start"}

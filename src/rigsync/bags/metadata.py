@@ -23,7 +23,7 @@ class Offer(NamedTuple):
 
     @classmethod
     def all_of(cls, qos_yaml: str) -> tuple[Offer, ...]:
-        """Parse the QoS offers that `RecordedTopic.qos_yaml` wrote."""
+        """Parse the YAML of `RecordedTopic.qos_yaml` into one offer a publisher; '' gives none."""
         profiles = yaml.safe_load(qos_yaml) or ()
         return tuple(
             cls(profile["reliability"] == 1, profile["durability"] == 1) for profile in profiles
@@ -42,7 +42,10 @@ class RecordedTopic:
 
     @property
     def qos_yaml(self) -> str:
-        """Return its publishers' QoS profiles, as rosbag2 writes them into `metadata.yaml`."""
+        """Return its publishers' QoS profiles, as rosbag2 writes them into `metadata.yaml`.
+
+        Only reliability and durability are the publishers' own. With no publisher, the text is ''.
+        """
         profiles = [
             {
                 "history": 1,
@@ -68,7 +71,11 @@ def _forever() -> dict[str, int]:
 def metadata_yaml(
     file_name: str, counts: Mapping[RecordedTopic, int], first_ns: int, last_ns: int
 ) -> str:
-    """Return the text of metadata.yaml for a bag of one MCAP file."""
+    """Return the text of rosbag2's metadata.yaml for a bag of one MCAP file.
+
+    `counts` has the number of messages on each topic. `first_ns` and `last_ns` are the earliest and
+    the latest receive time.
+    """
 
     def extent() -> dict[str, object]:
         return {

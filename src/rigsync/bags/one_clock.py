@@ -47,7 +47,11 @@ class ClockMap:
     target_ns: Times | None = None
 
     def __call__(self, times_ns: Times) -> Times:
-        """Map times from the source clock to the target clock."""
+        """Map times from the source clock to the target clock.
+
+        The offset is interpolated between the known pairs, and held beyond them. A map with no
+        pairs returns the times as they are.
+        """
         if self.source_ns is None or self.target_ns is None:
             return times_ns
         origin_ns, offsets_ns = self.source_ns[0], self.target_ns - self.source_ns
@@ -67,7 +71,10 @@ class OneClock:
     notes: list[str]
 
     def as_received(self) -> dict[str, Samples]:
-        """Return the samples with their receive times on the rig clock too."""
+        """Return each stream's samples with their receive times moved onto the stamps' clock.
+
+        The stamps themselves stay as they are.
+        """
         return {
             name: replace(
                 stream_samples, received_ns=self.from_received(stream_samples.received_ns)
@@ -77,11 +84,13 @@ class OneClock:
 
 
 def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
-    """Return how far each stamped stream's events lie after their arrival, at its quickest
-    deliveries.
+    """Return, by stream, how far its events lie after their arrival at its quickest deliveries.
 
-    Above zero they lie in the future. A command may be stamped with when it is to start, and a
-    latched one may be of any age, so those are left out.
+    An event's time is its stamp less the stream's latency, and the figure is the 90th percentile.
+    Above zero, the events lie in the future.
+
+    Streams with at most five header stamps are left out. So are trajectories, which may be stamped
+    with when they are to start, and values that hold until replaced, which may be of any age.
     """
     return {
         name: int(
@@ -97,7 +106,11 @@ def stamp_leads_ns(rig: Rig, samples: dict[str, Samples]) -> dict[str, int]:
 def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
     """Put every stream's stamps on one clock, without stray stamps, and note what was done.
 
-    Raise a `ClockError` for a stream that is on another clock and not set to be translated.
+    Streams with `stamps: translate` are moved by their receive times. The result also maps receive
+    times to that clock. The arguments are not changed.
+
+    Raise a `ClockError` for a stream that is on another clock and not set to be translated, or
+    whose clock goes back and starts again.
     """
     notes = []
     for name, stream_samples in samples.items():
@@ -136,7 +149,7 @@ def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
 
 
 def _strays(samples: Samples) -> NDArray[np.bool_]:
-    """Mark each lone stamp that is nowhere near those that arrived around it."""
+    """Flag each lone header stamp that is over a minute off those that arrived around it."""
     stray = np.zeros(len(samples), bool)
     lags_ns = (samples.received_ns - samples.stamps_ns)[samples.header_ns > 0]
     if len(lags_ns) >= 5 and np.ptp(lags_ns) > _STRAY_NS:
@@ -153,9 +166,10 @@ def _refuse_restart(name: str, samples: Samples) -> None:
 
 
 def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
-    """Return the clock that most streams agree on; in a tie, the one nearer the recorder's.
+    """Return the map from receive times to the clock that most streams' stamps agree on.
 
-    Raise a `ClockError` if a stream is on another clock.
+    In a tie, the recorder's own clock is preferred, for which the map changes nothing. Raise a
+    `ClockError` if a stream is more than a second off the chosen clock.
     """
     steady = {
         n: stream_samples for n, stream_samples in stamped.items() if not rig.streams[n].on_change
@@ -219,7 +233,10 @@ def _distance_from_recorder_ns(samples: Samples) -> int:
 
 
 def _runs_unevenly(samples: Samples) -> bool:
-    """Tell whether the middle half of the arrivals strays from a straight line over the stamps."""
+    """Tell whether the stamps' clock changes speed against the receive times, as a simulator's may.
+
+    It does if the middle half of the arrivals scatters by over 5 ms about a straight line.
+    """
     stamps_s = (samples.stamps_ns - samples.stamps_ns[0]) / 1e9
     arrivals_s = (samples.received_ns - samples.received_ns[0]) / 1e9
     if not np.ptp(stamps_s):
@@ -237,7 +254,11 @@ def _translation(stamps_ns: Times, received_ns: Times) -> ClockMap:
 
 
 def conventional_offset_ns(offsets_ns: Times) -> int | None:
-    """Return the exact offset of two clocks that differ by TAI or a time zone, or else None."""
+    """Return the exact offset of two clocks that differ by TAI, a time zone or nothing at all.
+
+    `offsets_ns` are measurements of it. Return None unless all lie within 100 ms of one such value:
+    37 s either way, or a multiple of 15 minutes under 15 hours.
+    """
     whole_s = round(int(offsets_ns.min()) / 1e9)
     is_usual = abs(whole_s) == TAI_OFFSET_S or (
         whole_s % _TIME_ZONE_S == 0 and abs(whole_s) < 54_000
@@ -247,7 +268,10 @@ def conventional_offset_ns(offsets_ns: Times) -> int | None:
 
 
 def _quickest(stamps_ns: Times, received_ns: Times, window_ns: int) -> tuple[Times, Times]:
-    """Return a lower envelope: the least delayed message of each window, and the two ends."""
+    """Return the stamps and receive times of the least delayed message in each window of time.
+
+    They form the lower envelope of the delays, which is extended to the first and the last stamp.
+    """
     order = np.argsort(stamps_ns, kind="stable")
     stamps_ns, lags_ns = stamps_ns[order], (received_ns - stamps_ns)[order]
     elapsed, change = (stamps_ns - stamps_ns[0]).astype(float), (lags_ns - lags_ns[0]).astype(float)

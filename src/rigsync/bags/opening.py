@@ -28,9 +28,10 @@ _WATCHED = ("meta/*", "meta/episodes/*/*", "data/*/", "videos/*/*/")
 
 
 def find_episodes(paths: Iterable[Path]) -> list[Path]:
-    """List every bag and every episode of a dataset in `paths`, once each.
+    """List every bag, dataset episode and demonstration on video in `paths`, once each.
 
-    An episode that is no file of its own goes by a name such as `DATASET/episode_000003`.
+    An episode that is no file of its own goes by a name such as `DATASET/episode_000003`. An hf://
+    address is downloaded first. Raise a `UsageError` if a path is missing or holds no episode.
     """
     episodes: dict[Path, Path] = {}
     for path in paths:
@@ -40,7 +41,11 @@ def find_episodes(paths: Iterable[Path]) -> list[Path]:
 
 
 def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
-    """Return the handle of a bag or of a dataset's episode. `sidecars` is a shared folder."""
+    """Return the handle of a bag, a dataset's episode or a demonstration on video.
+
+    `sidecars` is a shared folder in which decisions and results are also read and written. Any
+    decisions on the recording that lie in the user's home are first copied beside its data.
+    """
     if is_of_dataset(path):
         from rigsync.bags.tables.episode import DatasetEpisode
 
@@ -56,7 +61,11 @@ def open_bag(path: Path, sidecars: Path | None = None) -> Bag:
 
 
 def find_takes(path: Path) -> list[Path]:
-    """List the takes of videos that a path holds, or the one that it names."""
+    """List the demonstrations on video under a folder, or the one that a video belongs to.
+
+    One with no folder of its own may go by a made-up path that ends in `.take`. The list is empty
+    if there is none.
+    """
     if not path.is_dir():
         take = take_at(path)
         return [take.path] if take else []
@@ -73,13 +82,20 @@ def is_lerobot(folder: Path) -> bool:
 
 
 def is_of_dataset(path: Path) -> bool:
-    """Tell whether a path names an episode of a dataset, and not a bag."""
+    """Tell whether a path is an HDF5 file, a name inside one, or a LeRobot dataset's `episode_N`.
+
+    Whether that episode exists is not checked.
+    """
     is_numbered = re.fullmatch(r"episode_\d+", path.name) and is_lerobot(path.parent)
     return bool(is_numbered) or _is_hdf5(path) or _is_hdf5(path.parent)
 
 
 def dataset_of(episode: Path) -> InputDataset:
-    """Open the dataset that holds an episode. It is shared for as long as its files stay."""
+    """Open the LeRobot or HDF5 dataset that holds an episode.
+
+    The same object is returned again until the dataset's files are modified. Raise a `DataError` if
+    it cannot be read.
+    """
     file = next((path for path in (episode, episode.parent) if _is_hdf5(path)), None)
     root = file or episode.parent
     watched = [file] if file else [path for pattern in _WATCHED for path in root.glob(pattern)]
@@ -88,7 +104,7 @@ def dataset_of(episode: Path) -> InputDataset:
 
 
 def datasets_under(folder: Path) -> list[Path]:
-    """Find the LeRobot datasets up to two levels below a folder that rigsync did not write."""
+    """Find the LeRobot datasets one or two levels below a folder, except those rigsync wrote."""
     roots = (info.parents[1] for up in ("*/", "*/*/") for info in folder.glob(up + LEROBOT_INFO))
     return sorted(root for root in roots if not (root / "provenance").is_dir())
 
@@ -109,7 +125,10 @@ def _open_dataset(root: Path, resolved: Path, states: tuple[int, ...]) -> InputD
 
 
 def _take_named(path: Path) -> Take | None:
-    """Return the take of videos that an episode's path stands for, under that same path."""
+    """Return the videos and logs of the demonstration that `path` stands for, under that path.
+
+    Return None if it stands for none, or is a folder that holds a ROS bag.
+    """
     if path.is_dir() and ((path / METADATA_NAME).exists() or bag_files(path)):
         return None
     take = take_at(path)
@@ -117,7 +136,11 @@ def _take_named(path: Path) -> Take | None:
 
 
 def state_of_take(path: Path) -> object:
-    """Return something that changes whenever a take's files do, or None if it is no take."""
+    """Return the path, size and modification time of each file of a demonstration on video.
+
+    The value changes whenever the files do. It is None if `path` is no such demonstration, or if
+    its files cannot be examined.
+    """
     with contextlib.suppress(OSError, UsageError):
         if take := _take_named(path):
             statuses = {member.path: member.path.stat() for member in take.members}
@@ -130,7 +153,11 @@ def _is_hdf5(path: Path) -> bool:
 
 
 def _episodes_in(path: Path) -> list[Path]:
-    """List the episodes that one path names, or raise an error that says what it is instead."""
+    """List the episodes that one path names or holds.
+
+    In a plain folder, bags are sought first, then HDF5 files, then videos, and only the first kind
+    found is listed. With none, raise a `UsageError` that says what the path is instead.
+    """
     if is_lerobot(path):
         return dataset_of(path / "episode_0").episodes
     if _is_hdf5(path):
@@ -155,9 +182,9 @@ def _episodes_in(path: Path) -> list[Path]:
 
 
 def _episodes_in_hdf5(file: Path) -> list[Path]:
-    """List an HDF5 file's episodes.
+    """List the episodes of a robomimic file, or else the file itself as one episode.
 
-    A file that cannot be read counts as one episode, so that it stops no other.
+    A file that cannot be read counts as one episode too, so that it stops no other.
     """
     with contextlib.suppress(DataError):
         if (dataset := dataset_of(file)).path == file:

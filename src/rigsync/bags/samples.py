@@ -63,7 +63,7 @@ class Samples:
 
     @classmethod
     def join(cls, parts: Sequence[Samples]) -> Samples:
-        """Join batches of samples, in the order in which they were received."""
+        """Join one or more batches of samples into one, sorted by receive time."""
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         joined = cls(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
         in_order = (joined.received_ns[1:] >= joined.received_ns[:-1]).all()
@@ -71,9 +71,9 @@ class Samples:
 
     @property
     def restamped(self) -> NDArray[np.bool_]:
-        """Flag the samples that are new, yet carry the stamp of the one before.
+        """Flag the samples whose header stamp equals the one before although their content differs.
 
-        A duplicate is not new.
+        An exact duplicate is not flagged.
         """
         content = self.values[:, -1:] if self.values.dtype.kind == "i" else self.values
         rows = np.flatnonzero(
@@ -85,7 +85,7 @@ class Samples:
 
     @property
     def has_stuck_stamps(self) -> bool:
-        """Tell whether many of its messages repeat a stamp although their content changes."""
+        """Tell whether over 5% of its samples, and over two, repeat a stamp with new content."""
         return bool(self.restamped.sum() > max(2, 0.05 * len(self)))
 
     def as_received(self) -> Samples:
@@ -94,7 +94,7 @@ class Samples:
 
     @property
     def stamp_sources(self) -> dict[str, int]:
-        """Return how many stamps came from each source."""
+        """Count the stamps by source: "header", "published" or "received". Zeros are left out."""
         header = self.header_ns > 0
         published = ~header & (self.stamps_ns != self.received_ns)
         masks = {"header": header, "published": published, "received": ~header & ~published}
@@ -115,7 +115,10 @@ class _Gathered:
             column += more.tobytes()
 
     def samples(self) -> Samples:
-        """Join all that was gathered into one `Samples`."""
+        """Return all that was gathered as one `Samples`, sorted by receive time.
+
+        `add` must have been called before, and must not be after: the result may share the buffers.
+        """
         assert self._last is not None
         stamps, header = self._columns[:2]
         self._columns[1] = stamps if header == stamps else header
@@ -135,7 +138,13 @@ class SampleReader:
         self.tree = FrameTree(stream) if stream.child_frame else None
 
     def values_of(self, message: Any, rows: tuple[int, ...] = ()) -> list[FieldValues]:
-        """Return the readings in a message, and note which joints, frames and texts it named."""
+        """Return the stream's values in a message: one reading, or one for each trajectory point.
+
+        A batch of messages has the shape `rows`. A text is given as its number in `texts`, to which
+        a new one is added. The joints and frames that the message names are remembered too.
+
+        Raise a `UsageError` if the message does not hold the stream's kind of values.
+        """
         if self.stream.kind is Kind.TEXT:
             number = self.texts.setdefault(read_text(self.stream, message), len(self.texts))
             return [FieldValues([0], np.full((*rows, 1), float(number)))]
@@ -151,9 +160,9 @@ class SampleReader:
     def read(self, channel: Channel, messages: Batch, channel_index: int) -> Samples:
         """Decode a batch of one channel's messages into samples of the stream.
 
-        Messages that hold none of the stream's joints are someone else's, and left out.
-
-        Transforms give no sample here, but from `poses`.
+        Messages that hold none of the stream's joints are someone else's, and left out. An image's
+        sample holds only where to find it again, which includes `channel_index`. Transforms are
+        remembered and give no sample here: `poses` returns theirs.
         """
         decoder = Decoder(channel, self.stream.definitions)
         (received_ns, published_ns), payloads = messages.times_ns.T, messages.payloads
@@ -188,7 +197,11 @@ class SampleReader:
         return Samples.join(parts[1:] or parts)
 
     def poses(self) -> Samples:
-        """Return the poses that the transforms read since the last call have settled."""
+        """Return, as samples, the poses from the transforms that `read` took in, each pose once.
+
+        A pose waits until every moving transform of its chain is known up to its stamp. Call this
+        only for a stream that has a `child_frame`.
+        """
         assert self.tree
         times_ns, values = self.tree.take()
         (stamps_ns, received_ns), zeros = times_ns.T, np.zeros(len(values), np.int64)
@@ -198,7 +211,10 @@ class SampleReader:
 
 
 def _checksum(image: Any) -> int:
-    """Return a cheap checksum of an image message, by which repeated content is known."""
+    """Return a CRC of some of an image message's bytes, by which repeated content is known.
+
+    It is 0 if the message's `data` is no NumPy array.
+    """
     data = getattr(image, "data", None)
     return (
         zlib.crc32(data[:: len(data) // 2048 | 1].tobytes()) if isinstance(data, np.ndarray) else 0
@@ -222,7 +238,11 @@ def read_samples(
 ) -> BagSamples:
     """Read the samples of every stream that has any message, in one scan of the bag.
 
-    `batches_of` gives the messages of each file, for a caller that watches them or has them.
+    A stream whose topic or joints the bag lacks is reported in the result's `misfits`. `batches_of`
+    gives the messages of each file, for a caller that watches them or has them.
+
+    Raise a `DataError` if the bag is damaged, and a `UsageError` if a topic does not hold its
+    stream's kind of values.
     """
     readers = {name: SampleReader(stream) for name, stream in rig.streams.items()}
     streams_of = defaultdict(list)
@@ -283,9 +303,11 @@ def read_samples(
 
 
 def timed_by_one_host(samples: Samples) -> Samples:
-    """Time unstamped messages by their arrival, if they were published on another clock.
+    """Time the samples that have no header stamp by their arrival, if published on another clock.
 
-    Under simulated time the recorder logs by the simulator, while publishers use the wall clock.
+    That is assumed if the quickest took over 1 s to arrive, or came over 50 ms early. Otherwise the
+    samples are returned as they are. Under simulated time the recorder logs by the simulator, while
+    publishers use the wall clock.
     """
     is_unstamped = samples.header_ns <= 0
     lags_ns = samples.received_ns[is_unstamped] - samples.stamps_ns[is_unstamped]
@@ -297,7 +319,13 @@ def timed_by_one_host(samples: Samples) -> Samples:
 
 
 def _misfit(bag: Bag, name: str, reader: SampleReader) -> UsageError | None:
-    """Return how a stream does not fit the bag, such as by an absent topic, or None."""
+    """Return, without raising it, the error that says why a stream does not fit the bag, or None.
+
+    The cause may be an absent topic or joint, a broken chain of transforms, or poses in several
+    frames. An absent topic is no error if the stream is optional or the bag was recorded with it,
+    or for a command in another tool's bag that holds until replaced and has a state to stand for
+    it.
+    """
     stream = reader.stream
     topics = sorted({channel.topic for channel in bag.channels})
     # Our own bag lacks a topic only when nothing was published: that is a gap, not a wrong name.

@@ -48,7 +48,9 @@ class _Scan(NamedTuple):
 def sharing_scans(bags: Iterable[tuple[Bag, str | None]]) -> Iterator[None]:
     """Let every job on these bags reuse the first one's scan, until the block ends.
 
-    Each bag comes with the topic of its markers, if it has one, which the same scan then reads.
+    Each bag comes with the topic of its episode markers or None, which the same scan then reads.
+    This sets each bag's `scan_plan`, and clears it and deletes the saved scans at the end. Bags
+    with a `known_id`, such as a store's, are left alone.
     """
     # A store's bag would have to be fetched to tell whether its scan is still good.
     local = [(bag, marker_topic) for bag, marker_topic in bags if bag.known_id is None]
@@ -63,7 +65,10 @@ def sharing_scans(bags: Iterable[tuple[Bag, str | None]]) -> Iterator[None]:
 
 
 def samples_of(bag: Bag, rig: Rig) -> BagSamples:
-    """Return the samples of a rig's streams, from an earlier scan if there is one.
+    """Read the samples of a rig's streams from a bag, or take them from an earlier scan.
+
+    Only a bag inside `sharing_scans` saves and reuses scans. Either way, its `channels` and
+    `warnings` are complete afterwards.
 
     Raise a `DataError` if the bag is damaged.
     """
@@ -85,7 +90,11 @@ def samples_of(bag: Bag, rig: Rig) -> BagSamples:
 
 
 def messages_on(bag: Bag, topic: str) -> list[TopicMessage]:
-    """Return the messages of one small topic, from an earlier scan if that found any."""
+    """Return all messages of one small topic, still serialized, or [] if there are none.
+
+    `topic` needs its leading slash. The whole bag is read, unless an earlier scan inside
+    `sharing_scans` saved the messages.
+    """
     if messages := _load(bag, topic):
         return list(messages)
     messages = [
@@ -100,7 +109,10 @@ def messages_on(bag: Bag, topic: str) -> list[TopicMessage]:
 
 
 def _scan(bag: Bag, rig: Rig, marker_topic: str | None) -> _Scan:
-    """Read a rig's samples, and save the markers that pass by."""
+    """Read a rig's samples, and save the messages on `marker_topic` for later calls.
+
+    If the messages are damaged, the result holds the `DataError` in place of the samples.
+    """
     markers: list[TopicMessage] = []
 
     def batches_of(container: Container) -> Iterator[tuple[Channel, Batch]]:
@@ -128,7 +140,11 @@ def _unbatched(channel: Channel, batch: Batch) -> Iterator[TopicMessage]:
 
 
 def _path_of(bag: Bag, subject: object) -> Path | None:
-    """Name the file for what was read of a bag, if this host has the folder of its scans."""
+    """Return the file in which what was read of a bag is saved under `subject`.
+
+    The name changes when the bag's files do. Return None if the bag shares no scans or their folder
+    is another user's, and raise an `OSError` if this host lacks that folder.
+    """
     # Loading a pickle runs code, so another user's folder of that name must not be trusted.
     if bag.scan_plan is None or bag.scan_plan.folder.lstat().st_uid != os.getuid():
         return None
@@ -147,7 +163,11 @@ def _load(bag: Bag, subject: object) -> Any:
 
 
 def _save(bag: Bag, subject: object, content: object) -> None:
-    """Store a result whole or not at all."""
+    """Pickle what was read of a bag under `subject` for `_load`, whole or not at all.
+
+    Silently do nothing if the bag shares no scans, the subject is already saved, under 1 GiB is
+    free, or writing fails.
+    """
     with contextlib.suppress(OSError):
         path = _path_of(bag, subject)
         if path and shutil.disk_usage(path.parent).free > _MIN_FREE_BYTES:

@@ -65,7 +65,11 @@ class Series:
         return np.union1d(self.stamps_ns, self.repeats.stamps_ns)
 
     def at(self, match: Match) -> Values:
-        """Return its numbers at the steps of a match. No value is blended across a leap."""
+        """Return its values at the steps of a match, interpolated, with a row for each step.
+
+        With `may_leap`, a column that jumps by over half its range between two samples takes the
+        closer sample and is not blended. Steps that are not valid get a value too.
+        """
         before, after = self.values[match.before], self.values[match.after]
         blended = blend(self.stream, before, after, match.weight)
         if not self.may_leap:
@@ -79,15 +83,22 @@ class Series:
         return at_rest(self.stream, self.values)
 
     def windows(self, last_rows: NDArray[np.intp]) -> Values:
-        """Return the window of samples that ends at each of these rows, flattened to one row."""
+        """Return the `stream.window` samples that end at each of these rows, flattened to one row.
+
+        The oldest comes first. A window that would begin before the series repeats its first
+        sample.
+        """
         rows = np.maximum(last_rows[:, None] + np.arange(1 - self.stream.window, 1), 0)
         return np.asarray(self.values[rows]).reshape(len(rows), -1)
 
 
 def to_series(rig: Rig, name: str, samples: Samples) -> Series:
-    """Sort a stream's samples by stamp, and note those that cannot be used.
+    """Sort the samples of the stream `name` by stamp, and drop and note those that cannot be used.
 
-    Of equal stamps the first to arrive counts. A sample that is not finite counts as lost.
+    Of equal stamps the first to arrive counts. A sample that is not finite counts as lost, and so
+    does an image that was cut short. Trajectory points that a later trajectory replaced are
+    dropped, and quaternion signs are made continuous. Joints that come in separate messages are
+    resampled onto all of their stamps, so that every row is full.
     """
     stream = rig.streams[name]
     if samples.delay_ns.any():
@@ -136,9 +147,11 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
 
 
 def on_new_frames(series: Series, match: Match, steps_ns: Times) -> Match:
-    """Point a match of all delivered frames at the new ones, each timed by its first appearance.
+    """Redirect a match of all the frames that a camera delivered to those that were no repeats.
 
-    A step stays valid if the camera delivered anything in time. Its skew tells how old that was.
+    Each step takes the new frame whose first appearance is nearest. It stays valid if the camera
+    delivered anything in time, and its skew tells how old that image was. For a series without
+    `repeats`, return `match` itself.
     """
     if series.repeats is None:
         return match
@@ -149,7 +162,11 @@ def on_new_frames(series: Series, match: Match, steps_ns: Times) -> Match:
 
 
 def without_stale_readings(name: str, series: Series) -> Series:
-    """Interpolate over the values that a driver published again before it had read new ones."""
+    """Return the series with the values interpolated that a driver repeated without reading anew.
+
+    The stamps stay, and a note under `name` is added. A series with no such repeats, or one that is
+    not of the robot's state, is returned as it is.
+    """
     if series.stream.kind not in STATE_KINDS:
         return series
     values, count = series.values, 0
@@ -174,7 +191,10 @@ def without_stale_readings(name: str, series: Series) -> Series:
 
 
 def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, Values]:
-    """Return the values of each numeric stream, with one row for each step."""
+    """Return the values of each aligned numeric stream by name, with one row for each step.
+
+    Images and texts are left out. A step with no sample in tolerance gets the closest one.
+    """
     return {
         name: stream_series.at(match)
         for name, match in alignment.matches.items()
@@ -191,7 +211,10 @@ def _is_flawless(samples: Samples) -> bool:
 
 
 def _points_that_applied(samples: Samples) -> Samples:
-    """Drop the points of each trajectory that a later trajectory replaced."""
+    """Drop the trajectory points that were not yet due when a later trajectory began.
+
+    A message's only point is always kept.
+    """
     sent_ns, message = np.unique(samples.received_ns, return_inverse=True)
     starts_ns = np.full(len(sent_ns) + 1, FOREVER_NS)
     np.minimum.at(starts_ns, message, samples.stamps_ns)

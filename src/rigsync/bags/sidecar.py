@@ -32,17 +32,24 @@ def now() -> str:
 
 
 def new_entry(kind: str, **content: Any) -> Entry:
-    """Make a sidecar entry of this kind, with the format's version and the time."""
+    """Return a sidecar entry: a dict of `version`, `time` (now), `kind` and the `content`."""
     return {"version": VERSION, "time": now(), "kind": kind, **content}
 
 
 def append_entry(sidecar: Path, kind: str, **content: Any) -> None:
-    """Add one line, durably. An entry of kind `record` holds `changes` to the episode record."""
+    """Append an entry of this kind, with the time, to a sidecar file as one JSON line, durably.
+
+    The file is created if need be. An entry of kind `record` holds `changes` to the episode record.
+    """
     write_entry(sidecar, new_entry(kind, **content))
 
 
 def write_entry(sidecar: Path, entry: Entry) -> None:
-    """Add an entry as it is, durably."""
+    """Append an entry to a sidecar file as one JSON line, and sync it to the disk.
+
+    This creates the file but not its folder, and waits for any other writer's lock. A last line
+    that an earlier writer left unfinished is marked, so that readers skip it.
+    """
     line = json.dumps(entry) + "\n"
     with sidecar.open("ab+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -59,7 +66,8 @@ def write_entry(sidecar: Path, entry: Entry) -> None:
 def read_entries(sidecar: Path) -> list[Entry]:
     """Return every entry of a sidecar that was written whole, oldest first.
 
-    Raise a `DataError` for a line that is no known entry.
+    An absent file has none. Raise a `DataError` for any other line that is no entry of this format
+    version.
     """
     if not sidecar.is_file():
         return []
@@ -83,9 +91,9 @@ def read_entries(sidecar: Path) -> list[Entry]:
 
 
 def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -> EpisodeRecord:
-    """Return `record` with the changes that a sidecar's entries make to it.
+    """Return `record` with the `changes` of each entry of kind `record` applied, in order.
 
-    Raise a `DataError` if the result is not a valid record.
+    Raise a `DataError`, which names `origin`, if they do not give a valid record.
     """
     for entry in entries:
         if entry["kind"] == "record":
@@ -98,12 +106,15 @@ def apply_changes(record: EpisodeRecord, entries: list[Entry], origin: object) -
 
 
 def digest(*content: object) -> str:
-    """Return a short name for JSON content."""
+    """Return 16 hex digits of the SHA-256 of the arguments as JSON. The order of keys matters."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
 def cached_sha256(path: Path) -> str:
-    """Return a file's checksum, and read the file only if it has changed since the last call."""
+    """Return a file's SHA-256 in hex, and read the file only if it has changed since it was cached.
+
+    The cache is on disk, so it lasts between runs. A change is known by the inode, size and times.
+    """
     status = path.stat()
     state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return _sha256_in_state(path.resolve(), state)
@@ -111,7 +122,10 @@ def cached_sha256(path: Path) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _sha256_in_state(path: Path, state: tuple[int, ...]) -> str:
-    """Return a file's checksum from the cache, or compute and cache it."""
+    """Return a file's SHA-256 from the cache on disk, or compute and cache it.
+
+    `state` is only a part of the cache's key, and must change whenever the file does.
+    """
     name = f"checksums/{digest(str(path), state)}"
     if len(checksum := (read_cache(name) or b"").decode(errors="replace")) != 64:
         checksum = sha256_of(path)
@@ -120,7 +134,7 @@ def _sha256_in_state(path: Path, state: tuple[int, ...]) -> str:
 
 
 def sha256_of(path: Path, size: int = sys.maxsize) -> str:
-    """Return the checksum that records hold for a file; or that of its first `size` bytes."""
+    """Return the SHA-256 of a file in hex, or that of its first `size` bytes."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(min(1 << 20, size - file.tell())):

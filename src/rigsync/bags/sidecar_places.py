@@ -30,7 +30,11 @@ class SidecarPlaces(NamedTuple):
     def of(
         cls, folder: Path, name: str, content_key: str, shared_folder: Path | None
     ) -> SidecarPlaces:
-        """Find the places of the recording in `folder` whose decisions are filed under `name`."""
+        """Work out the sidecar paths of a recording in `folder`, without creating any file.
+
+        People's decisions are filed under `name`, and computed results under `content_key`. The
+        shared folders that this user named in earlier runs are included, to be read.
+        """
         file = f"{name}.jsonl"
         return cls(
             decisions=folder / REVIEW_FOLDER / file,
@@ -47,7 +51,12 @@ class SidecarPlaces(NamedTuple):
         return list(dict.fromkeys(file.resolve() for file in files if file))
 
     def write(self, entry: Entry) -> None:
-        """Add an entry durably, in the place for its kind."""
+        """Add an entry durably: a person's decision beside the data, and any other to the cache.
+
+        Either also goes to the shared folder, if there is one. A decision that cannot be written
+        beside the data goes to the user's home, with a warning on stderr. Raise a `DataError` if
+        one of the other places cannot be written.
+        """
         if self.shared:
             write_to(self.shared, entry)
         if not is_decision(entry):
@@ -61,7 +70,10 @@ class SidecarPlaces(NamedTuple):
             )
 
     def write_beside_data(self, entry: Entry) -> bool:
-        """Try to add a decision beside the data, and tell whether that worked."""
+        """Try to add a decision beside the data, and tell whether that worked.
+
+        Return False without writing if the file or its folder is a symbolic link.
+        """
         # A folder that came from someone else could link either of these to any file at all.
         if self.decisions.is_symlink() or self.decisions.parent.is_symlink():
             return False
@@ -78,17 +90,23 @@ def spare_folder() -> Path:
 
 
 def results_folder() -> Path:
-    """Return the cache's folder for what was measured of foreign recordings."""
+    """Return the cache's folder for what was measured of recordings that rigsync did not make."""
     return cache() / "results"
 
 
 def is_decision(entry: dict[str, Any]) -> bool:
-    """Tell whether a person made an entry, so that it cannot be worked out again."""
+    """Tell whether a sidecar entry is a person's or changes the episode record.
+
+    Such an entry cannot be worked out again.
+    """
     return entry.get("by") == "person" or entry["kind"] == "record"
 
 
 def write_to(sidecar: Path, entry: Entry) -> None:
-    """Add an entry to a sidecar file, or raise a `DataError` if that cannot be written."""
+    """Add an entry durably to a sidecar file, or raise a `DataError` if that cannot be written.
+
+    Missing folders are created, except for a bag's own `sidecar.jsonl`.
+    """
     try:
         if sidecar.name != SIDECAR_NAME:  # The folder of a bag that was pruned must stay gone.
             sidecar.parent.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,11 @@ from rigsync.spec.home import is_dry_run
 
 
 def adopt_decisions(handle: Bag) -> None:
-    """Copy a recording's decisions from the user's home to where they travel with it.
+    """Copy the review decisions on a recording from the user's home to beside its data.
 
-    The originals stay, since other copies of the recording may need them too.
+    The originals stay, since other copies of the recording may need them too. Those filed under a
+    dataset episode's former id are also added to `handle.adopted`. A bag with its own sidecar is
+    left alone, a dry run writes nothing, and failures to read or write are ignored.
     """
     if (handle.path / SIDECAR_NAME).exists() or not any(spare_folder().glob("*")):
         return
@@ -32,7 +34,7 @@ def adopt_decisions(handle: Bag) -> None:
 
 
 def former_id(episode: Bag) -> str:
-    """Return the id that a dataset's episode had while that came from its number and files."""
+    """Return the id that earlier releases gave a dataset's episode, from its number and files."""
     number = getattr(episode, "number", 0)
     return f"episode-{number}-{digest(*episode.checksums.values())}"
 

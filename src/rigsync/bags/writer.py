@@ -28,7 +28,10 @@ SPARE_BYTES = 32 << 20
 
 
 def sync_folder(folder: Path) -> None:
-    """Make the names in `folder` survive a power cut."""
+    """Sync a folder to the disk, so that the names in it survive a power cut.
+
+    The content of its files is not synced. Given a file, this syncs that file.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -77,7 +80,10 @@ class _BagFile(io.FileIO):
     """
 
     def __init__(self, path: Path) -> None:
-        """Create the file, and reserve disk space with which it can always be finished."""
+        """Create or empty the file, and try to reserve the disk space that finishing it will need.
+
+        If the space cannot be reserved, go on without it.
+        """
         super().__init__(path, "w")
         self.digest = hashlib.sha256()
         self.is_out_of_space = False
@@ -87,7 +93,11 @@ class _BagFile(io.FileIO):
             os.posix_fallocate(spare.fileno(), 0, SPARE_BYTES)
 
     def write(self, data: Any, /) -> int:
-        """Write and checksum bytes. On a full disk, free the reserve and note that."""
+        """Write all of `data`, add it to the running checksum, and return its length.
+
+        The first time that the disk is full, free the reserve, set `is_out_of_space` and go on. The
+        second time, raise the `OSError`.
+        """
         self.digest.update(data)
         rest = memoryview(data)
         while rest:
@@ -116,7 +126,11 @@ class BagWriter:
     def __init__(
         self, folder: Path, rig_text: str, record: EpisodeRecord, replaces: Path | None = None
     ) -> None:
-        """Create a bag's folder and file, and write the rig file and the record into it."""
+        """Create and lock a bag's folder, and start its MCAP file with the rig file and the record.
+
+        The rig file is stored without its secrets. The folder must not exist yet, unless `replaces`
+        names a file in it that is being recovered. The caller must then hold the folder's lock.
+        """
         self.counts: Counter[str] = Counter()  # by topic
         self.first_ns = self.last_ns = record.start_ns or 0
         self._folder, self._replaces = folder, replaces
@@ -146,13 +160,16 @@ class BagWriter:
 
     @property
     def is_out_of_space(self) -> bool:
-        """Tell whether writing goes on only in the spare space."""
+        """Tell whether the disk has run full, so that only the space held in reserve is left."""
         return self._file.is_out_of_space
 
     def write(
         self, channel: RecordedTopic, data: bytes, publish_ns: int, receive_ns: int, sequence: int
     ) -> None:
-        """Append one serialized message to the bag."""
+        """Append one serialized message to the bag, and declare its topic if that is new.
+
+        A `publish_ns` of 0 is stored as `receive_ns`. The message may stay in memory until `flush`.
+        """
         if not self.counts:
             self.first_ns = self.last_ns = receive_ns
         elif receive_ns > self.last_ns:
@@ -169,7 +186,7 @@ class BagWriter:
         )
 
     def note(self, record: EpisodeRecord) -> None:
-        """Store the record as it stands. The last one in a bag counts."""
+        """Write the episode record into the bag's metadata. Readers take the last one written."""
         self._mcap.add_metadata(RECORD_METADATA, {"text": record.model_dump_json()})
 
     def flush(self) -> None:
@@ -189,7 +206,12 @@ class BagWriter:
                 sync_folder(new)
 
     def finish(self, record: EpisodeRecord) -> EpisodeRecord:
-        """Close the bag durably. Returns `record` with its checksums."""
+        """Close the bag durably with this final record, and return the record with its checksums.
+
+        This also writes metadata.yaml, notes a discard and the checksums in the sidecar, and
+        releases the folder's lock. A file that the new one replaces is kept with the suffix
+        `.original`.
+        """
         with self._held:
             self.flush()
             self.note(record)
@@ -216,7 +238,10 @@ class BagWriter:
         return record.changed(checksums=checksums)
 
     def close(self) -> None:
-        """Let go of the bag, finished or not. What was recorded stays."""
+        """Close the file and release the folder's lock, without flushing or finishing the bag.
+
+        What was flushed stays, except that the new file of an unfinished recovery is deleted.
+        """
         self._held.close()
 
     def _register(self, channel: RecordedTopic) -> int:
