@@ -14,7 +14,11 @@ _MAX_FLICKER = 0.3  # A gripper that flips between 0 and 1 is moving.
 
 
 def moving(values: Values, rate_hz: float) -> NDArray[np.bool_]:
-    """Flag each row around which any column changes by more than noise could explain."""
+    """Flag each row around which any column changes by more than noise could explain.
+
+    `values` is (rows, columns) at `rate_hz`, and the change is taken over 0.25 s. With fewer than
+    three rows, none is flagged.
+    """
     if len(values) < 3:
         return np.zeros(len(values), bool)
     rows, half = np.arange(len(values)), max(1, round(WINDOW_S * rate_hz / 2))

@@ -35,7 +35,7 @@ class Alignment:
         return Alignment(self.steps_ns[steps], {n: m[steps] for n, m in self.matches.items()})
 
     def gaps(self, rig: Rig) -> list[Gap]:
-        """Return the runs of missing samples that are too long to fill."""
+        """Return the runs of more than `rig.max_fill_steps` steps that lack a required stream."""
         return [
             Gap(name, first, end)
             for name, match in self.matches.items()
@@ -45,7 +45,7 @@ class Alignment:
         ]
 
     def split(self, gaps: list[Gap]) -> list[Alignment]:
-        """Return the stretches between `gaps`."""
+        """Return an alignment for each run of steps that none of `gaps` covers, in order."""
         usable = np.ones(len(self.steps_ns), bool)
         for gap in gaps:
             usable[gap.first : gap.end] = False
@@ -59,7 +59,12 @@ def align(
     stop_ns: int,
     at_rest: Mapping[str, Flags | None] | None = None,
 ) -> Alignment:
-    """Align over `[start_ns, stop_ns)`. Each stream given has rising stamps, at least one."""
+    """Choose the step times in `[start_ns, stop_ns)`, and match each stream's samples to them.
+
+    Steps fall on the frames of the rig's lead camera, or evenly at its fps if it has none. Each
+    stream given has rising stamps, at least one. `at_rest` flags, by stream, the zero velocity
+    commands, which hold however old they are. A step with no sample is kept, and marked not valid.
+    """
     lead_stamps = stamps_ns[rig.lead].tolist() if rig.lead and rig.lead in stamps_ns else []
     stepper = Stepper(rig, start_ns)
     times, lost = [], []
@@ -81,7 +86,12 @@ def align(
 def shared_span(
     rig: Rig, stamps_ns: Mapping[str, Times], at_rest: Mapping[str, Flags | None] | None = None
 ) -> tuple[int, int]:
-    """Return the `[start, stop)` over which every required stream has samples."""
+    """Return the `[start, stop)` of step times over which every required stream has samples.
+
+    Latencies are taken off the stamps, and only the streams in `stamps_ns` count. One whose values
+    hold until replaced, or whose last sample is flagged in `at_rest`, does not end the span. If all
+    are such, it ends with the latest sample.
+    """
     spans = {
         name: stamps[[min(rig.streams[name].window, len(stamps)) - 1, -1]]
         - Sampler.of(rig, name).offset_ns
@@ -95,7 +105,11 @@ def shared_span(
 
 
 def time_error(steps_ns: Times, fps: int) -> float:
-    """Return by what share, beyond one step, counting steps at `fps` misses the time they took."""
+    """Return by what share, beyond one step, counting steps at `fps` misses the time they took.
+
+    Too many and too few steps both count as positive. The result is slightly negative where they
+    miss by under one step, and 0 for fewer than two steps.
+    """
     elapsed = (steps_ns[-1] - steps_ns[0]) / 1e9 * fps if len(steps_ns) else 0
     return float((abs(len(steps_ns) - 1 - elapsed) - 1) / elapsed) if elapsed else 0.0
 

@@ -22,7 +22,10 @@ class ClockReading:
 
     @property
     def system_offset_ns(self) -> int | None:
-        """Return the system clock's offset, counting the network card's, or None if unknown."""
+        """Return the system clock minus its master, or None if the daemon gives no offset.
+
+        Any offset of the system clock from the network card's hardware clock is included.
+        """
         return None if self.offset_ns is None else self.offset_ns + (self.hardware_offset_ns or 0)
 
 
@@ -32,7 +35,11 @@ class ClockJudge:
         self._followed = UNKNOWN
 
     def judge(self, reading: ClockReading) -> tuple[ClockState, str]:
-        """Return the state, and a sentence for the operator."""
+        """Return the state of the host's clock at this reading, and a sentence for the operator.
+
+        The master that the host follows is remembered. From then on, hearing no master or being the
+        master itself gives `MASTER_LOST`.
+        """
         offset_ns, master = reading.system_offset_ns, reading.grandmaster
         # A follower that may also lead elects itself when its master dies, and then looks healthy.
         if self._followed != UNKNOWN and (reading.is_master or master == UNKNOWN):
@@ -77,7 +84,11 @@ class ClockHistory:
         self._grandmaster = UNKNOWN  # Kept through a gap, since that is when masters change.
 
     def follow(self, report: ClockReport, time_ns: int) -> list[ClockEvent]:
-        """Return what has happened since the report before."""
+        """Remember a host's clock report, and return what has changed since the one before.
+
+        The events, dated `time_ns`, are a new state, a step of the clock and a new master. The
+        first report gives none.
+        """
         last, self.last, events = self.last, report, {}
         if last and report.state is not last.state:
             events[str(report.state)] = report.message

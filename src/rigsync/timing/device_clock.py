@@ -46,13 +46,14 @@ class DeviceClock:
 
     @property
     def drift_ppm(self) -> float:
-        """Return how much faster than `tick_hz` the counter runs."""
+        """Return how much faster than `tick_hz` the counter runs, in parts per million."""
         return (1 / (1 + self._slope) - 1) * 1e6
 
     def stamp(self, ticks: int, arrival_ns: int, epoch_ns: int = 0) -> int:
-        """Return the rig time of a sample.
+        """Return the host time of a sample whose counter read `ticks`, without its arrival jitter.
 
-        Call in order of arrival, with `HostClock.now()`'s two values.
+        Each call also updates the fit of the counter to the host clock, and restarts it if the
+        counter has jumped. Call in order of arrival, with the two values of `HostClock.now()`.
 
         `epoch_ns` changes by as much as the host clock is stepped, so a step costs no accuracy.
         Stamps rise, unless the host clock was set back or the samples themselves are out of order.
@@ -95,11 +96,15 @@ class DeviceClock:
         self._blocks.append(_ArrivalBlock(0.0))
 
     def _line(self, x: float) -> float:
-        """Map a device time to host time, by the fitted drift and offset."""
+        """Map a device time to host time by the fit. Both are in ns since the fit was started."""
         return x + self._slope * x + self._intercept
 
     def _advance(self, ticks: int, now: int, slack: float) -> int:
-        """Count the ticks since the last sample, with as many wraps as fit before this arrival."""
+        """Count the ticks since the last sample, with as many wraps as fit before this arrival.
+
+        The count is negative for a sample that is out of order. `slack` is how early, in ns, a
+        sample may seem to arrive.
+        """
         advance = ticks - self._ticks
         if self._wrap is None:
             return advance
@@ -110,13 +115,16 @@ class DeviceClock:
         return advance + max(0, int((room + min(slack, turn / 2)) // turn)) * self._wrap
 
     def _stays_late(self, now: int, late: float) -> bool:
-        """Track how late samples arrive, and tell whether that has held steady for long."""
+        """Note how late a sample is, and tell whether that has held within 100 ms for over 1 s."""
         if self._late_since is None or abs(late - self._late_since[1]) > JUMP_NS:
             self._late_since = now, late
         return now - self._late_since[0] > STEADY_NS
 
     def _learn(self, x: float, now: int, refit: bool) -> None:
-        """Add a sample's device time `x` and its arrival `now`, and refit if that is due."""
+        """Add a sample's device time `x` and its arrival `now` to the points that are fitted.
+
+        The line is fitted again every 100 ms of device time. `refit` forces that at once.
+        """
         block = self._blocks[-1]
         if x - block.start >= BLOCK_NS and block.count >= BLOCK_SAMPLES:
             self._blocks.append(block := _ArrivalBlock(x))
@@ -128,7 +136,11 @@ class DeviceClock:
             self._fit(x)
 
     def _fit(self, x: float) -> None:
-        """Fit the line from device time to host time that lies just under all recent arrivals."""
+        """Fit the line from device time to host time that lies just under all recent arrivals.
+
+        A slope of over 1% drift is ignored. `x` is noted as the device time of this fit, and
+        `settled` is set once 2 s and ten samples have been seen.
+        """
         hull: list[_Point] = []
         for block in self._blocks:
             for point in block.hull:
@@ -144,7 +156,7 @@ class DeviceClock:
 
 
 def _extend(hull: list[_Point], point: _Point) -> None:
-    """Add a point on the right of a lower convex hull."""
+    """Add a point on the right of a lower convex hull in place, and drop those now inside it."""
     x, y = point
     while len(hull) > 1:
         (x0, y0), (x1, y1) = hull[-2], hull[-1]

@@ -49,18 +49,24 @@ class Estimate:
         return self.doubt.value if self.doubt else None
 
     def moved(self, by_ms: float) -> Estimate:
-        """Return the same estimate with `by_ms` added to its latency."""
+        """Return a copy with `by_ms` added to its latency, or itself if it has no latency."""
         if self.latency_ms is None:
             return self
         return Estimate(round(self.latency_ms + by_ms, 2), self.uncertainty_ms)
 
     def limit_ms(self, allowed_ms: float) -> float:
-        """Return how far another figure may lie from this one before it counts as wrong."""
+        """Return how far another figure may lie from this one before it counts as wrong.
+
+        That is `allowed_ms` or three times its uncertainty, whichever is larger.
+        """
         return max(allowed_ms, 3 * (self.uncertainty_ms or 0))
 
     @classmethod
     def within(cls, delay_ms: float, half_width_ms: float, widest_ms: float) -> Estimate:
-        """Round a delay and its interval. One that is wider than `widest_ms` is no number."""
+        """Make an estimate from a delay and the half-width of its interval, rounded to 0.01 ms.
+
+        If the half-width is NaN or over `widest_ms`, it has no latency, and the doubt `SCANT`.
+        """
         if not half_width_ms <= widest_ms:
             return cls(doubt=Doubt.SCANT)
         delay_ms = round(float(delay_ms), 2) + 0.0  # Adding zero turns -0.0 into 0.0.
@@ -68,13 +74,20 @@ class Estimate:
 
     @classmethod
     def of(cls, delay_s: float, standard_error_s: float, widest_ms: float) -> Estimate:
-        """Make an estimate whose standard error comes from `BLOCKS` parts of the data."""
+        """Make an estimate in ms, with its 95% interval, from a delay and its standard error in s.
+
+        The error is taken to come from `BLOCKS` parts of the data. If the interval's half-width is
+        over `widest_ms`, the estimate has no latency, and the doubt `SCANT`.
+        """
         half_width_ms = student_factor(BLOCKS - 1) * standard_error_s * 1e3
         return cls.within(delay_s * 1e3, half_width_ms, widest_ms)
 
 
 def student_factor(degrees_of_freedom: float) -> float:
-    """Return the standard errors in half of a 95% interval. It is within 2% from 2 degrees on."""
+    """Approximate Student's t for a 95% interval: its half-width, in standard errors.
+
+    It is within 2% from 2 degrees of freedom on.
+    """
     return 1.96 + 2.4 / degrees_of_freedom + 4.6 / degrees_of_freedom**2
 
 

@@ -28,8 +28,9 @@ class _Grid(NamedTuple):
     period_s: float
 
     def ticks(self, times_s: Floats) -> Floats:
-        """Return the last tick before each stamp; or an earlier one, where the next frame needs
-        that.
+        """Return the number of the grid's last tick before each arrival time.
+
+        No two frames share a tick, so a frame takes an earlier one where the next frame needs that.
         """
         latest = np.floor((times_s - self.zero_s) / self.period_s + _EARLY) - np.arange(
             len(times_s)
@@ -46,7 +47,11 @@ class _Grid(NamedTuple):
 
 
 def steady_stamps(stamps_ns: Times) -> Times | None:
-    """Move rising stamps onto their grid. Return None if they are good, or there is none."""
+    """Move a camera's rising arrival stamps back onto the steady grid of its exposures.
+
+    Return None if there are under 40, if they are already steady to about 1.5 ms, or if no grid
+    fits at least half of them. Stamps in a stretch that fits no grid stay as they are.
+    """
     times_s = (stamps_ns - stamps_ns[0]) / 1e9
     if len(times_s) < _MIN_FRAMES or np.quantile(np.abs(np.diff(times_s, 2)), 0.8) < _GOOD_S:
         return None
@@ -82,7 +87,10 @@ def steady_stamps(stamps_ns: Times) -> Times | None:
 
 
 def _pieces(times_s: Floats, first: int, end: int) -> list[tuple[int, int, _Grid]]:
-    """Split these arrival times into runs that each fit one steady grid: (first, end, grid)."""
+    """Find the runs of `times_s[first:end]` that each fit one steady grid: (first, end, grid).
+
+    Stretches that fit none are left out, and so is anything shorter than 40 frames.
+    """
     if end - first < _MIN_FRAMES:
         return []
     if end - first <= _MAX_FRAMES and (grid := _fit(times_s[first:end])):
@@ -97,7 +105,7 @@ def _pieces(times_s: Floats, first: int, end: int) -> list[tuple[int, int, _Grid
 
 
 def _fit(times_s: Floats) -> _Grid | None:
-    """Fit a steady grid of exposures just before these arrival times, if one fits."""
+    """Fit a steady grid of exposures just before these arrival times, or else return None."""
     elapsed_s, usual_s = times_s - times_s[0], float(np.median(np.diff(times_s)))
     if elapsed_s[-1] > 4 * usual_s * len(times_s):
         return None
@@ -131,7 +139,9 @@ def _fit(times_s: Floats) -> _Grid | None:
 
 
 def _under(ticks: Floats, times_s: Floats, period_s: float) -> _Grid:
-    """Return the line under the stamps that is highest in their middle.
+    """Fit the grid that lies under the arrival times and is highest in their middle.
+
+    `ticks` numbers each time's exposure, and the period is sought within 10% of `period_s`.
 
     A few may lie below it: a frame that is nearly a period late can pass for an early one.
     """

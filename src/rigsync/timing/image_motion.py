@@ -30,9 +30,10 @@ _MIN_PATH_PX = 2.0  # A coordinate that travels less shows only noise.
 
 
 def watch(images: Iterable[Pixels], count: int, window: int) -> tuple[Floats, list[Tracks]]:
-    """Reduce `count` BGR images to the levels and the tracks of a `Trace`.
+    """Reduce `count` BGR images to their broad brightness and colour, and to tracked corners.
 
-    The frames are divided evenly into windows of about `window` steps.
+    Return a row of low cosine-transform terms for each image, and the corners' paths in windows of
+    about `window` frames. A window in which nothing moves is left out.
     """
     windows = max(1, round(count / window))
     ends = set(np.linspace(0, count - 1, windows + 1)[1:].round().astype(int).tolist())
@@ -55,13 +56,19 @@ def watch(images: Iterable[Pixels], count: int, window: int) -> tuple[Floats, li
 
 
 def change_levels(images: Iterable[Pixels]) -> Floats:
-    """Return how much each image differs from the one before, in 8-bit levels."""
+    """Return the mean absolute change from each image to the next, in 8-bit levels.
+
+    The images are first shrunk to 40x30. There is one value fewer than images.
+    """
     coarse = (cv2.resize(p, _CELLS, interpolation=cv2.INTER_AREA) for p in images)
     return np.array([np.mean(cv2.absdiff(old, new)) for old, new in itertools.pairwise(coarse)])
 
 
 def flow_sizes(images: Iterable[Pixels]) -> Floats:
-    """Return how many pixels the broad parts of each image have moved from the one before."""
+    """Return the size of the broad optical flow from each BGR image to the next.
+
+    It is in pixels of the images once shrunk to 160x120. There is one value fewer than images.
+    """
     flow: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     flow.setFinestScale(1)
     small = (cv2.resize(p, _FLOW_SIZE, interpolation=cv2.INTER_AREA) for p in images)
@@ -81,6 +88,8 @@ def _waves(image: Any) -> Floats:
 
 def _follow_corners(greys: Sequence[Any]) -> Floats:
     """Track corners by Lucas-Kanade, and return their places as (frames, corners, x and y).
+
+    Corners are sought only where the image changes, and any that is lost on the way is dropped.
 
     It goes from the middle outwards, so that what a corner slips cannot pass for a delay.
     """

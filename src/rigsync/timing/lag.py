@@ -26,8 +26,11 @@ class Signal:
 
 
 def command_lag(pairs: Sequence[tuple[Signal, Signal]], is_velocity: bool = False) -> Estimate:
-    """Estimate the time from sending a target to the joint being there, from (command, joint)
-    pairs.
+    """Estimate the time from sending a target to the joint being there, by correlating speeds.
+
+    Each of `pairs` is a (command, joint position), and all give one estimate. With `is_velocity`
+    the commands are velocities. If nothing moves, the joint does not follow, or no delay within
+    0.5 s stands out, the estimate has a `doubt` and no latency.
     """
     speeds = []
     for command, joint in pairs:
@@ -53,9 +56,11 @@ def command_lag(pairs: Sequence[tuple[Signal, Signal]], is_velocity: bool = Fals
 
 
 def event_offset(pairs: Sequence[tuple[Signal, Signal]]) -> Estimate:
-    """Return how much later a camera stamps sudden events, over each recording's (lead, camera).
+    """Estimate how much later a second camera stamps sudden events, such as a flash, than a first.
 
-    A signal has one value fewer than times: how much the image changed between two frames.
+    Each of `pairs` has the two cameras of one recording. A signal has one value fewer than times:
+    how much the image changed between two frames. If they share no event, or no offset within 0.5 s
+    stands out, the estimate has a `doubt` and no latency.
     """
     bursts, periods_s = [], np.zeros(2)
     for pair in pairs:
@@ -88,7 +93,11 @@ def _sudden(levels: Floats) -> Floats:
 
 
 def _sums(pairs: Sequence[Sequence[Floats]]) -> Floats | None:
-    """Return the sums of the product and of both squares, for each block of time and each lag."""
+    """Return the sums from which pairs of signals are correlated, as (blocks of time, 3, lags).
+
+    The three are of the product, and of each signal's square. Pairs of about a second or less are
+    skipped. Return None if none is left, or if the first or the second signals are zero throughout.
+    """
     pairs = [pair for pair in pairs if len(pair[0]) > 2 * _REACH + BLOCKS]
     total = sum(len(first) - 2 * _REACH for first, _ in pairs)
     sums, done = np.zeros((BLOCKS, 3, 2 * _REACH + 1)), 0

@@ -23,7 +23,10 @@ _VAGUE_MS = 15.0  # With a larger standard error, long windows are tried in plac
 
 
 def episode_evidence(trace: Trace) -> Evidence:
-    """Estimate how much later a sensor's stamps are than the events of the joints."""
+    """Estimate from one episode how much later a sensor's stamps are than the joints' events.
+
+    If the episode cannot tell, as when no joint moves, the result has a `doubt` that says why.
+    """
     if not trace.joints.arms:
         return Evidence(doubt=Doubt.STILL)
     trace = trace.without_repeats()
@@ -34,7 +37,11 @@ def episode_evidence(trace: Trace) -> Evidence:
 
 
 def _by_corners_and_levels(trace: Trace) -> Evidence:
-    """Fit both, and average them where both tell."""
+    """Estimate a sensor's delay from its tracked corners and from its levels, and average the two.
+
+    Levels are forces, or an image's broad brightness and colour. If only one fit succeeds it is
+    returned, and if neither does the result has a `doubt`.
+    """
     corners = by_corners(trace)
     levels = by_levels(trace, _MIN_LEVEL_GAIN if corners.doubt else _CLEAN_LEVEL_GAIN)
     if levels.doubt:

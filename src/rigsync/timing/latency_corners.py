@@ -30,7 +30,11 @@ _PATH_ERROR_FACTOR = 3.0  # Paths are too few for a jackknife, and the likelihoo
 
 
 def by_corners(trace: Trace) -> Evidence:
-    """Fit every tracked corner through short windows."""
+    """Estimate a camera's delay as that at which the joints best explain its tracked corners.
+
+    Every corner is fitted, through short windows. The result has a `doubt` if no window has enough
+    frames, or if the joints explain too little.
+    """
     # At an episode's ends the far delays lack a few joints, which only counts against them.
     windows = _windows(trace, 0, 0)
     if not windows:
@@ -45,9 +49,11 @@ def by_corners(trace: Trace) -> Evidence:
 
 
 def by_paths(trace: Trace) -> Evidence:
-    """Fit the median corner through long windows, to a whole arm or to one of its joints.
+    """Estimate a camera's delay from the path of its median corner through long windows.
 
-    Within a short window, smooth motion at any delay is a mixture of the same joints.
+    The path is fitted to a whole arm or to one of its joints. Within a short window, smooth motion
+    at any delay is a mixture of the same joints. The result has a `doubt` if no path is long
+    enough, or if the joints explain too little.
     """
     trace = replace(trace, tracks=joined(trace.tracks, _MAX_PATH_FRAMES))
     windows = [corners for corners, _ in _windows(trace, -SEARCH_S, SEARCH_S, _MIN_PATH_FRAMES)[:2]]
@@ -74,7 +80,11 @@ def by_paths(trace: Trace) -> Evidence:
 
 
 def _refine_corners(trace: Trace, arms: list[list[int]], costs: Floats, delay_s: float) -> Evidence:
-    """Close in on the best delay by parabolic steps. `costs` are those that the search found."""
+    """Close in on the best delay from `delay_s` by parabolic steps, and fit the rolling shutter.
+
+    `costs` are those that the search found over `GRID_MS`, and only go into the result. If the
+    steps do not converge, the result has the doubt `UNSEEN`.
+    """
     windows = _windows(trace, delay_s - _REACH_S / 2, delay_s + _REACH_S / 2)
     spacing_s = 0.012
     is_last = False
@@ -106,7 +116,10 @@ def _refine_corners(trace: Trace, arms: list[list[int]], costs: Floats, delay_s:
 
 
 def _best_delay(costs: Floats) -> tuple[float, float]:
-    """Return the best delay of (windows, delays) costs and its standard error, in spacings."""
+    """Return the best delay of (windows, delays) costs, and its standard error.
+
+    Both are in spacings of the delays, and the first counts from the middle one.
+    """
     total = costs.sum(axis=0)
     move, curvature = vertex(total)
     # The scatter of a few windows can be small by chance. The likelihood cannot.
@@ -123,7 +136,10 @@ def _best_delay(costs: Floats) -> tuple[float, float]:
 def _windows(
     trace: Trace, earliest_s: float, latest_s: float, min_frames: int = _MIN_WINDOW_FRAMES
 ) -> list[tuple[Corners, Tracks]]:
-    """Model each window of tracks, on the frames that have joints at all of these delays."""
+    """Model each window of tracks, on the frames that have joints at all of these delays.
+
+    Return each model with its tracks. A window with under `min_frames` such frames is left out.
+    """
     is_known = trace.known(earliest_s, latest_s)
     times_s = trace.times_s
     windows = []
@@ -136,7 +152,10 @@ def _windows(
 
 
 def _arms_in_view(windows: Sequence[Corners], arms: list[list[int]]) -> list[list[int]]:
-    """Pick the arms that together explain the most, on a coarse grid of delays."""
+    """Pick the one or two arms that together explain the corners best, on a coarse grid of delays.
+
+    An arm is a list of joint columns. If there are at most two, all are returned untested.
+    """
     if len(arms) <= _MAX_ARMS:
         return arms
     costs = np.concatenate([c.search(GRID_MS[::4] / 1e3, arms) for c in windows], axis=2)

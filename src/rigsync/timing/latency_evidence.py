@@ -41,7 +41,11 @@ class Evidence:
 
 
 def mean_of(fits: Sequence[Evidence], trusts: Sequence[float]) -> Evidence:
-    """Average fits of the same motion, which together are no surer than the surest."""
+    """Average the delays of fits to the same motion, which together are no surer than the surest.
+
+    Each weighs by its entry in `trusts` over its variance, and one with under a sixth of the best
+    weight is ignored. All fields but the delay and its error are those of the weightiest fit.
+    """
     errors_ms = np.array([fit.error_ms for fit in fits])
     votes = trusts / (errors_ms * [student_factor(max(fit.parts - 1, 2)) for fit in fits]) ** 2
     best = fits[int(votes.argmax())]
@@ -54,7 +58,10 @@ def mean_of(fits: Sequence[Evidence], trusts: Sequence[float]) -> Evidence:
 
 
 def lowest_near(cost: Callable[[float], float], at_s: float) -> tuple[float, float]:
-    """Return the lowest cost near `at_s` and its delay, by halving, since the dip is sharp."""
+    """Return (cost, delay in s) at the lowest cost that is found within 45 ms of `at_s`.
+
+    The search halves its steps, since the dip is sharp.
+    """
     lowest = cost(at_s), at_s
     for reach_s in 0.024, 0.012, 0.006, 0.003:
         lowest = min(lowest, *((cost(s), s) for s in (lowest[1] - reach_s, lowest[1] + reach_s)))

@@ -26,8 +26,12 @@ _LEVEL_UNIT_SHARE = 0.15
 
 
 def by_levels(trace: Trace, min_gain: float) -> Evidence:
-    """Fit every second sample, and in a short episode also those between.
+    """Estimate a sensor's delay as that at which the joints best explain its levels.
 
+    Levels are forces, or an image's broad brightness and colour. The result has a `doubt` if there
+    are too few, or if the joints gain less than `min_gain` over time alone, in cost for one step.
+
+    Of many dense samples every second one is fitted, and in a short episode also those between.
     Neighbours share what the model misses, so two sparse fits are truer than one dense one.
     """
     count = len(trace.stamps_ns)
@@ -43,7 +47,11 @@ def by_levels(trace: Trace, min_gain: float) -> Evidence:
 
 
 def _fit_levels(trace: Trace, min_gain: float) -> Evidence:
-    """Search the grid, tune the model at the best delay, and refine that by a block jackknife."""
+    """Estimate a delay from all of a trace's levels, or give the `doubt` that says why not.
+
+    This searches the grid of delays, tunes the model at the best, and refines that with a block
+    jackknife for its error. The joints must gain at least `min_gain` over time alone.
+    """
     stretches = _stretches(trace, 0.0, SEARCH_S, _SEARCH_SAMPLES)[:3]
     if not stretches:
         return Evidence(doubt=Doubt.SCANT if np.ptp(trace.levels, axis=0).any() else Doubt.UNSEEN)
@@ -76,7 +84,10 @@ def _fit_levels(trace: Trace, min_gain: float) -> Evidence:
 
 
 def _gain(stretches: Sequence[Levels], delay_s: float) -> float:
-    """Return what the joints gain over time alone, for one step of one feature."""
+    """Return how much lower the cost is by the joints than by time alone, a step and a feature.
+
+    This also sets each stretch's noise level to the one that fits best at this delay.
+    """
     return sum(s.gain(delay_s) for s in stretches) / sum(s.size for s in stretches)
 
 
@@ -98,7 +109,10 @@ def _close_in(stretches: Sequence[Levels], delay_s: float) -> tuple[float, float
 
 
 def _stretches(trace: Trace, delay_s: float, reach_s: float, most: int) -> list[Levels]:
-    """Model the samples that have joints within `reach_s` of `delay_s`, `most` at a time."""
+    """Model the samples that have joints within `reach_s` of `delay_s`, `most` at a time.
+
+    The list is empty if there are under 24 such samples. A stretch that never changes is left out.
+    """
     rows = np.flatnonzero(trace.known(delay_s - reach_s, delay_s + reach_s))
     if len(rows) < _MIN_LEVEL_SAMPLES:
         return []

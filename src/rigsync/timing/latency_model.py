@@ -54,12 +54,20 @@ class Corners:
         self._by_time = by_time.min(axis=(0, 1))
 
     def search(self, delays_s: Floats, arms: Sequence[list[int]]) -> Floats:
-        """Return the cost for one step, as (arms, delays, coordinates)."""
+        """Return how badly each arm explains each coordinate, as (arms, delays, coordinates).
+
+        An arm is a list of joint columns. A cost is for one step between frames, and is below zero
+        where the joints explain more than time alone does. Only one length scale is tried.
+        """
         tables = [self._table(delays_s, [(arm, _CORNER_SCALES[1])]).min(axis=1) for arm in arms]
         return np.asarray(np.array(tables) / len(self._changes))
 
     def refine(self, delays_s: Floats, arms: Sequence[list[int]]) -> Floats:
-        """Return the cost as (delays, coordinates). It is zero for one that nothing explains."""
+        """Return how badly the joints explain each coordinate, as (delays, coordinates).
+
+        Each coordinate takes the arm, length scale and noise that fit it best. Lower is better, and
+        the cost is zero for one that nothing explains better than time alone.
+        """
         table = self._table(delays_s, list(itertools.product(arms, _CORNER_SCALES)))
         costs = table[:, table.min(axis=0).argmin(axis=0), np.arange(table.shape[2])]
         is_explained = costs.min(axis=0) < 0
@@ -74,7 +82,10 @@ class Corners:
         return np.asarray(costs - self._by_time)
 
     def _costs(self, inputs: Floats) -> Floats:
-        """Fit (trials, times, inputs) to every coordinate, as (trials, noises, coordinates)."""
+        """Fit a Gaussian process of (trials, times, inputs) to every coordinate.
+
+        Return twice the negative log likelihood, as (trials, noise levels, coordinates).
+        """
         variances, modes = np.linalg.eigh(
             _scaled(self._whiten @ _of_changes(inputs) @ self._whiten.T)
         )
@@ -92,7 +103,7 @@ class Levels:
     """
 
     def __init__(self, joints: Joints, times_s: Floats, levels: Floats) -> None:
-        """Prepare to explain the brightness of image cells by the joints' motion."""
+        """Prepare to explain a sensor's (times, readings) forces or brightnesses by the joints."""
         self._joints = joints
         self._times_s = times_s
         self._ranks = np.zeros(len(joints.spread))
@@ -106,18 +117,24 @@ class Levels:
         self._noise_level = 1e-3
 
     def cost(self, delay_s: float) -> float:
-        """Return the cost of all samples at this delay."""
+        """Return how badly the joints explain the samples at this delay. Lower is better.
+
+        The cost is twice the negative log likelihood, up to a constant.
+        """
         return self._cost(self._covariance(delay_s, self._weights), self._noise_level)
 
     def gain(self, delay_s: float) -> float:
-        """Choose the noise, and return how much lower the cost is than with time for the joints."""
+        """Return how much lower the cost is by the joints at this delay than by time alone.
+
+        This also sets the noise level that later costs use, to the one that fits best here.
+        """
         covariance = self._covariance(delay_s, self._weights)
         cost, self._noise_level = min((self._cost(covariance, n), n) for n in _LEVEL_NOISES)
         by_time = (_scaled(_of_changes(self._times_s[:, None] / s)) for s in _TIME_SCALES_S[:3])
         return min(self._cost(rival, n) for rival in by_time for n in _LEVEL_NOISES[::2]) - cost
 
     def tune(self, delay_s: float) -> None:
-        """Choose each joint's length scale by coordinate descent."""
+        """Set each joint's length scale to what fits best at this delay, by coordinate descent."""
 
         def cost_of(weights: Floats) -> float:
             return self._cost(self._covariance(delay_s, weights), 1e-3)
@@ -179,7 +196,7 @@ class Levels:
         return _scaled(_of_changes(self._joints.at(self._times_s - delay_s) * weights))
 
     def _cost(self, covariance: Floats, noise_level: float) -> float:
-        """Return the Gaussian process's negative log likelihood for these parameters."""
+        """Return twice the Gaussian process's negative log likelihood, up to a constant."""
         # One factorisation of the bordered matrix also solves for the features.
         count, features = len(covariance), self._features
         border = [features.T, 1e12 * np.eye(features.shape[1])]
@@ -191,7 +208,11 @@ class Levels:
 
 
 def _cost(unexplained: Floats, steps: int, log_volume: float) -> float:
-    """Score the combinations that the (features, features) scatter leaves least unexplained."""
+    """Return twice the negative log likelihood of the best explained combinations of features.
+
+    `unexplained` is their (features, features) scatter over `steps` changes, of which up to six
+    combinations count. `log_volume` is the log determinant of the model's covariance.
+    """
     best = np.maximum(np.linalg.eigvalsh(unexplained)[:_COMBINATIONS], _TINY)
     return float(steps * np.log(best).sum() + len(best) * log_volume)
 
@@ -206,7 +227,11 @@ def _principal(changes: Floats) -> Floats:
 
 
 def _of_changes(inputs: Floats) -> Floats:
-    """Return the covariance of a smooth function's changes from each row to the next."""
+    """Return the covariance of a smooth function's changes from each row to the next.
+
+    The function is a Gaussian process with a squared-exponential kernel of length 1. `inputs` is
+    (..., rows, dimensions), and the result is (..., rows - 1, rows - 1).
+    """
     inputs = inputs - inputs.mean(axis=-2, keepdims=True)
     half = (inputs**2).sum(axis=-1, keepdims=True) / 2
     closeness = inputs @ inputs.swapaxes(-1, -2) - half - half.swapaxes(-1, -2)

@@ -72,6 +72,9 @@ class _Mean:
 def pool(episodes: Sequence[Evidence], settled_ms: float = 0.0) -> list[Run]:
     """Split episodes, in the order recorded, into runs that each have one latency or one doubt.
 
+    The runs cover every episode, by its index. A doubt is the reason why no latency can be given: a
+    lone outlier gets one, and so do episodes without an estimate between two different latencies.
+
     A figure from a run's first episodes stands if its interval is within `settled_ms` and all of
     them together confirm it. Appending an episode then seldom moves the earlier ones.
     """
@@ -94,12 +97,18 @@ def pool(episodes: Sequence[Evidence], settled_ms: float = 0.0) -> list[Run]:
 
 
 def estimate_of(episodes: Sequence[Evidence]) -> Estimate:
-    """Pool episodes that are known to share one latency."""
+    """Pool one or more episodes that are known to share one latency into one estimate.
+
+    Episodes with a `doubt` are ignored. If the rest cannot tell, the estimate has a `doubt` too.
+    """
     return _run(episodes, range(len(episodes))).estimate
 
 
 def mean_costs(episodes: Sequence[Evidence]) -> Floats | None:
-    """Average the episodes' costs over `GRID_MS`, by how much motion each holds."""
+    """Average how badly each delay of `GRID_MS` fits the episodes, less the lowest such cost.
+
+    Each episode weighs by how much motion it holds. Return None if none has costs.
+    """
     if not (curved := [episode for episode in episodes if episode.costs]):
         return None
     costs = np.average([e.costs for e in curved], axis=0, weights=[e.parts for e in curved])
@@ -107,7 +116,11 @@ def mean_costs(episodes: Sequence[Evidence]) -> Floats | None:
 
 
 def _run(episodes: Sequence[Evidence], numbers: range) -> Run:
-    """Pool these episodes, or say why they cannot tell."""
+    """Pool the episodes at the indices `numbers` into one run with a robust mean latency.
+
+    Its estimate has a `doubt` if none of them has a delay, too few agree, another delay fits as
+    well, or the interval is too wide.
+    """
     telling = [number for number in numbers if not episodes[number].doubt]
     if not telling:
         ((doubt, _),) = Counter(episodes[number].doubt for number in numbers).most_common(1)
@@ -131,7 +144,11 @@ def _run(episodes: Sequence[Evidence], numbers: range) -> Run:
 
 
 def _settled(episodes: Sequence[Evidence], run: Run, settled_ms: float) -> Run:
-    """Give a run the earliest figure of its first episodes that is about as good as its own."""
+    """Return the run with the earliest estimate of its first episodes that is about as good.
+
+    Appending an episode then seldom moves the figure. The run is returned as it is if there is no
+    such estimate, or if its own is missing or uncertain by over `settled_ms`.
+    """
     whole_ms, whole_width_ms = run.estimate.latency_ms, run.estimate.uncertainty_ms
     if whole_ms is None or whole_width_ms is None or whole_width_ms > settled_ms:
         return run
@@ -176,7 +193,10 @@ def _robust_mean(evidence: Sequence[Evidence]) -> _Mean:
 
 
 def _ambiguity(evidence: Sequence[Evidence], delay_ms: float) -> Doubt | None:
-    """Say why the episodes' costs do not single out this delay, if they do not."""
+    """Return why the episodes' costs do not single out this delay, or None if they do or have none.
+
+    It is `PERIODIC` if a distant delay fits nearly as well, and `FAR` at the edge of the search.
+    """
     if (costs := mean_costs(evidence)) is None:
         return None
     # Chance fits to unrelated joints stay under one unit in an episode, and 0.3 over several.
@@ -218,7 +238,10 @@ def _to_middle_row(evidence: Sequence[Evidence], weights: Floats) -> tuple[float
 
 
 def _segments(episodes: Sequence[Evidence], telling: list[int]) -> list[list[int]]:
-    """Group the numbers in `telling` by the likeliest course of the latency, found by Viterbi."""
+    """Split the episode indices in `telling` into consecutive groups that each share a latency.
+
+    The likeliest course of the latency is found by Viterbi.
+    """
     delays_ms = np.array([episodes[number].delay_ms for number in telling])
     errors_ms = np.array([episodes[number].error_ms for number in telling])
     # Differences between neighbours show the scatter, and a change spoils only one of them.
@@ -262,7 +285,10 @@ def _merged(episodes: Sequence[Evidence], groups: list[list[int]]) -> list[list[
 
 
 def _is_stray(episodes: Sequence[Evidence], groups: list[list[int]], number: int) -> bool:
-    """Tell whether a group is one episode amid several others that all share one latency."""
+    """Tell whether group `number` is one episode between two groups that share one latency.
+
+    Those must hold at least four episodes together.
+    """
     if len(groups[number]) > 1 or not 0 < number < len(groups) - 1:
         return False
     around = _merged(episodes, [groups[number - 1], groups[number + 1]])
@@ -270,9 +296,9 @@ def _is_stray(episodes: Sequence[Evidence], groups: list[list[int]], number: int
 
 
 def _without_dissent(episodes: Sequence[Evidence], groups: list[list[int]]) -> list[list[int]]:
-    """Set the last episode apart if it clearly contradicts its run.
+    """Return the groups, with the last episode in one of its own if it clearly contradicts its own.
 
-    It may be the first of a new run, and nothing after it says otherwise.
+    It may be the first with a new latency, and nothing after it says otherwise.
     """
     *earlier, last = groups[-1]
     if not earlier or _ambiguity([episodes[last]], episodes[last].delay_ms):

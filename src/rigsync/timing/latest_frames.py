@@ -24,10 +24,11 @@ _MAX_PHASE = 0.45  # In rows. Under a half, so that each step stays with one row
 
 
 def late_rows(changes: Floats) -> list[tuple[int, int]]:
-    """Return the rows that repeat an image, each with one that skips an image.
+    """Find where a recording loop took one image twice and missed another, as (repeat, skip) rows.
 
-    `changes` lead from each row to the next, in 8-bit levels. A camera that is slower than its loop
-    only repeats, and then there are none.
+    `changes` lead from each row to the next, in 8-bit levels. The list is empty unless at least
+    eight skips are clear and the motion is smooth. A camera that is slower than its loop only
+    repeats, and then there are none either.
     """
     if len(changes) < 2 * _MIN_CLEAR_SKIPS:
         return []
@@ -52,7 +53,11 @@ def late_rows(changes: Floats) -> list[tuple[int, int]]:
 
 
 def exposures_ns(stamps_ns: Times, late: list[tuple[int, int]]) -> Times:
-    """Return the rows' stamps, moved by how much older than usual each image is."""
+    """Return the rows' stamps, moved by how much older than usual each image is.
+
+    `late` has the (repeat, skip) rows from `late_rows`. A repeated image is stamped a few
+    nanoseconds after its first appearance.
+    """
     behind, rows = np.zeros(len(stamps_ns)), np.arange(len(stamps_ns))
     for repeat, skip in late:
         behind[repeat:] += 1
@@ -73,9 +78,10 @@ def _around(values: Floats, reach: int) -> Floats:
 
 
 def _frames_behind(costs: Floats) -> Floats:
-    """Return the cheapest course from 0 to 0, by Viterbi.
+    """Return how many frames behind the camera each row is, from -2 to 2, and 0 at both ends.
 
-    `costs` are of advancing 0, 1 or 2 frames.
+    `costs` has a row for each change between rows: the costs of advancing 0, 1 or 2 frames. The
+    cheapest course is found by Viterbi.
     """
     behind = np.arange(-2, 3)
     advance = 1 - (behind - behind[:, None])

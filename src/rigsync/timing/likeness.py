@@ -36,7 +36,10 @@ class Track:
         return np.asarray(spans > np.maximum(10 * noise, 1e-3 * spans.max() + 1e-9))
 
     def at(self, times_ns: Times) -> Values:
-        """Return the track's values at these times: interpolated, but held across long pauses."""
+        """Return its values at these times: interpolated, but held across 100 ms or more.
+
+        Before its first time and after its last, the values at that end are given.
+        """
         later = np.searchsorted(self.times_ns, times_ns, "right")
         before, after = np.maximum(later - 1, 0), np.minimum(later, len(self.times_ns) - 1)
         width_ns = self.times_ns[after] - self.times_ns[before]
@@ -45,7 +48,7 @@ class Track:
         return np.asarray(self.values[before] * (1 - share) + self.values[after] * share)
 
     def integral(self) -> Track:
-        """Return the running integral of the values over time, with long gaps shortened."""
+        """Return the running integral of the values over seconds. A gap counts as at most 0.1 s."""
         seconds = np.minimum(np.diff(self.times_ns, prepend=self.times_ns[0]), _HELD_NS) / 1e9
         return Track(self.times_ns, np.cumsum(self.values * seconds[:, None], axis=0), self.names)
 
@@ -66,7 +69,11 @@ class Likeness:
 
 
 def likeness(first: Track, second: Track) -> Likeness:
-    """Find which columns of two tracks move alike, and by how much the first leads the second."""
+    """Find which columns of two tracks move alike, and by how much the first leads the second.
+
+    If they share any names, columns are paired by name alone. If they do not overlap in time, or
+    fewer than half of the moving columns match, `is_alike` is false and the lag is 0.
+    """
     named = np.array([[a == b for b in second.names or ()] for a in first.names or ()], bool)
     by_name = {a: b for a, b in np.argwhere(named).tolist()}  # noqa: C416
     start_ns, stop_ns = max(first.times_ns[0], second.times_ns[0]), second.times_ns[-1]
@@ -106,7 +113,10 @@ def likeness(first: Track, second: Track) -> Likeness:
 
 
 def _misfits(first: Values, second: Values) -> Values:
-    """Return how badly each pair of columns agrees: as they are, and after a linear fit."""
+    """Return how badly each pair of columns agrees, as (2, first's columns, second's columns).
+
+    The two are the share of variance that is unexplained as they are, and after a linear fit.
+    """
     a, b = first - first.mean(axis=0), second - second.mean(axis=0)
     own, variances, shared = a.var(axis=0)[:, None], b.var(axis=0), a.T @ b / len(a)
     apart = (first.mean(axis=0)[:, None] - second.mean(axis=0)) ** 2
@@ -115,9 +125,9 @@ def _misfits(first: Values, second: Values) -> Values:
 
 
 def _cheapest_pairs(costs: Values, limit: float) -> dict[int, int]:
-    """Pair rows with columns, each once, cheapest first.
+    """Pair rows with columns, each once, cheapest first, and return each row's column.
 
-    In a tie, those in the same place go first.
+    Only costs under `limit` are paired. In a tie, those in the same place go first.
     """
     rows, columns = np.indices(costs.shape)
     pairs: dict[int, int] = {}
@@ -131,7 +141,12 @@ def _cheapest_pairs(costs: Values, limit: float) -> dict[int, int]:
 def _completed(
     pairs: dict[int, int], first: Track, second: Track, same_values: bool
 ) -> dict[int, int]:
-    """Add the columns that motion cannot pair: by place, by where they stand, or by default."""
+    """Return `pairs`, from the first track's columns to the second's, with more that can be told.
+
+    If several pairs all have one shift in place, every column takes it. Otherwise, with
+    `same_values`, still columns that stand at the same value are paired. A last column left on each
+    side is paired too.
+    """
     widths = first.values.shape[1], second.values.shape[1]
     shifts = {column - row for row, column in pairs.items()}
     if (

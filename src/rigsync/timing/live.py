@@ -55,7 +55,10 @@ class _RecentSamples(Generic[T]):
         self.items: list[T] = []
 
     def add(self, stamp_ns: int, item: T) -> None:
-        """Insert a sample in stamp order unless its stamp is known, and drop any excess."""
+        """Insert a sample in stamp order, unless one with that stamp is already there.
+
+        Beyond the buffer's capacity, the oldest are dropped.
+        """
         index = bisect_left(self.stamps, stamp_ns)
         if self.stamps[index : index + 1] != [stamp_ns]:
             self.stamps.insert(index, stamp_ns)
@@ -68,7 +71,10 @@ class _RecentSamples(Generic[T]):
             del self.stamps[:count], self.items[:count]
 
     def around(self, step_ns: int) -> slice:
-        """Return the last sample at or before the step, its window, and the first after it."""
+        """Return the slice of the samples that a step can use, allowing for the stream's latency.
+
+        They are the last at or before the step, the rest of its window, and the first after it.
+        """
         index = bisect_right(self.stamps, step_ns + self.sampler.offset_ns)
         return slice(max(index - self.sampler.window, 0), index + 1)
 
@@ -81,7 +87,10 @@ class _RecentSamples(Generic[T]):
         return self.sampler.settled_at(step_ns, near[-1] if near else None)
 
     def pick(self, step_ns: int, lost: bool) -> LiveSample[T] | str:
-        """Return the stream's sample for a step, or a phrase that says why it has none."""
+        """Return the stream's sample for a step, or a phrase that says why it has none.
+
+        `lost` says that this is the lead camera and its frame was lost, and forces such a phrase.
+        """
         near = self.around(step_ns)
         stamps, items = self.stamps[near], self.items[near]
         if not stamps:
@@ -134,11 +143,15 @@ class LiveAligner(Generic[T]):
         self._buffers[stream].add(stamp_ns, item)
 
     def newest(self) -> dict[str, T]:
-        """Return the last sample of each stream that has one."""
+        """Return the item with the latest stamp of each stream that has one, by stream name."""
         return {name: buffer.items[-1] for name, buffer in self._buffers.items() if buffer.items}
 
     def anchor(self, start_ns: int) -> None:
-        """Count steps from here, as offline alignment does for an episode that starts here."""
+        """Count steps from `start_ns`, as offline alignment does for an episode that starts there.
+
+        The start may lie in the past. No step is then given before it, or for a time already
+        decided.
+        """
         self._stepper = stepper = Stepper(self.rig, start_ns)
         lead = self._buffers.get(self.rig.lead or "")
         frames_ns = [*self._past_frames_ns, *(lead.stamps if lead else ())]
@@ -155,7 +168,13 @@ class LiveAligner(Generic[T]):
             self.anchor(self._decided_ns + 1)
 
     def poll(self, now_ns: int) -> Iterator[LiveStep[T]]:
-        """Yield the steps that have become final."""
+        """Yield, in order and once each, the steps that have become final by the time `now_ns`.
+
+        A stream is awaited for at most `max_wait_ms`, and is then listed in the step's `missed` if
+        it has no sample. The steps begin anew from `now_ns` if they were never anchored, or if it
+        is several seconds from the last step. If time went back so far, all samples are dropped
+        too.
+        """
         if self._stepper is None or abs(now_ns - self._decided_ns) > self._adrift_ns:
             self._restart(now_ns)
         lead = self._buffers.get(self.rig.lead or "")
@@ -173,7 +192,11 @@ class LiveAligner(Generic[T]):
                 yield self._decide(step.time_ns, step.lead_lost)
 
     def _known_until(self, buffer: _RecentSamples[T], now_ns: int) -> int:
-        """Return the time up to which a stream is taken as complete, by news or by timeout."""
+        """Return the time up to which a stream's samples are taken to have all arrived.
+
+        That is its newest stamp, up to a second ahead of now, or `max_wait_ms` ago if that is
+        later.
+        """
         # A stream whose clock is far ahead must not pull the steps into the future.
         newest_ns = min(buffer.stamps[-1], now_ns + SECOND_NS) if buffer.stamps else 0
         return max(newest_ns, now_ns - self._max_wait_ns - 1)

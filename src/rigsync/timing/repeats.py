@@ -33,7 +33,11 @@ class RepeatedFrames(NamedTuple):
 
 
 def stale_readings(stamps_ns: Times, values: Values) -> Flags:
-    """Flag the samples of one joint that were published again without being read again."""
+    """Flag the samples of one joint that were published again without being read again.
+
+    Such a sample briefly repeats the value before it. None is flagged unless that happens often in
+    the midst of clear motion, since rest repeats itself too.
+    """
     flags = np.zeros(len(values), bool)
     changed = np.flatnonzero(values[1:] != values[:-1]) + 1
     if not _MIN_CASES < len(changed) < (1 - _MIN_SHARE / 2) * len(values):
@@ -53,7 +57,10 @@ def stale_readings(stamps_ns: Times, values: Values) -> Flags:
 
 
 def repeated_frames(changes: Values, rate_hz: float, is_lossy: bool) -> RepeatedFrames | None:
-    """Find the frames that repeat the one before, or return None if the camera keeps up.
+    """Flag the frames that repeat the one before, and give their share of the frames in motion.
+
+    Return None if the camera keeps up: there are under six repeats, or under a tenth of those
+    frames.
 
     `changes` lead from each frame to the next, in 8-bit levels. With `is_lossy` they come from a
     video, whose codec neither repeats a frame exactly nor keeps every slight change.

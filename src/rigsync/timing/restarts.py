@@ -10,9 +10,11 @@ _LEAST_FALL_NS = 250_000_000
 
 
 def restart_s(times_ns: Times) -> float:
-    """Return how far a clock went back and ran over the same times again.
+    """Return by how many seconds a clock went back and ran over the same times again, or else 0.
 
-    Sorting would mix the runs.
+    `times_ns` are in the order of arrival, and sorting them would mix the two runs. The first such
+    fall is given. One of 0.25 s or less does not count, and nor do samples that are only out of
+    order.
     """
     falls_ns = times_ns[:-1] - times_ns[1:]
     for row in np.flatnonzero(falls_ns > _LEAST_FALL_NS)[:10] + 1:

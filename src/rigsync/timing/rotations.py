@@ -8,7 +8,7 @@ from rigsync.timing.sampling import Values
 
 
 def multiply(left: Values, right: Values) -> Values:
-    """Return the rotation `right`, then `left`."""
+    """Multiply rows of x, y, z, w quaternions, which gives the rotation `right` and then `left`."""
     u, a, v, b = left[:, :3], left[:, 3:], right[:, :3], right[:, 3:]
     return np.hstack([a * v + b * u + np.cross(u, v), a * b - np.sum(u * v, 1, keepdims=True)])
 
@@ -27,25 +27,26 @@ def rotate(rotation: Values, vectors: Values) -> Values:
 def compose(outer: Values, inner: Values) -> Values:
     """Chain rows of poses, to give the inner pose in the outer one's parent frame.
 
-    Poses are a position and a rotation. `inner` is given in the frame of `outer`.
+    A pose is x, y, z, qx, qy, qz, qw. `inner` is given in the frame of `outer`.
     """
     position = outer[:, :3] + rotate(outer[:, 3:], inner[:, :3])
     return np.hstack([position, multiply(outer[:, 3:], inner[:, 3:])])
 
 
 def relative(base: Values, pose: Values) -> Values:
-    """Return `pose` in the frame of `base`."""
+    """Return `pose` in the frame of `base`, row by row. A row is x, y, z, qx, qy, qz, qw."""
     back = inverse(base[:, 3:])
     return np.hstack([rotate(back, pose[:, :3] - base[:, :3]), multiply(back, pose[:, 3:])])
 
 
 def without_flips(rotation: Values, before: Values | None = None) -> Values:
-    """Return quaternions with their signs chosen so that they change smoothly.
+    """Return rows of quaternions with their signs chosen so that they change smoothly.
 
-    q and -q are one rotation. Each takes the sign that is nearer the one before it.
+    q and -q are one rotation. Each takes the sign that is nearer the one before it, and the first
+    goes by `before`.
 
-    The first has no other to go by, so it takes that of a quaternion which is far from the
-    border for every quarter turn. Episodes that begin alike then get the same sign.
+    Without `before`, it goes by a fixed quaternion which is far from the border for every quarter
+    turn. Episodes that begin alike then get the same sign.
     """
     previous = np.vstack([[4, 2, 1, 8] if before is None else before, rotation[:-1]])
     signed: Values = rotation * (-1.0) ** np.cumsum((rotation * previous).sum(axis=1) < 0)[:, None]
@@ -58,7 +59,7 @@ def shortest(rotation: Values) -> Values:
 
 
 def to_rotation_vector(rotation: Values) -> Values:
-    """Return the axis times the angle, in radians."""
+    """Convert rows of x, y, z, w quaternions to the axis times the angle, of at most pi radians."""
     rotation = shortest(rotation)
     half = np.arctan2(np.linalg.norm(rotation[:, :3], axis=1, keepdims=True), rotation[:, 3:])
     vector: Values = 2 * rotation[:, :3] / np.sinc(half / np.pi)

@@ -50,7 +50,11 @@ class Sampler:
 
     @classmethod
     def of(cls, rig: Rig, name: str) -> Sampler:
-        """Make a stream's sampler, with the rule, tolerance and offset of the rig file."""
+        """Make a stream's sampler, with the rule, tolerance and offset of the rig file.
+
+        The default rule is nearest for images, hold for commands, texts and windows, and else
+        linear. The offset is the stream's latency, plus `action_shift_ms` for a command.
+        """
         stream = rig.streams[name]
         is_command = stream.kind is Kind.COMMAND
         is_held = is_command or stream.kind is Kind.TEXT or stream.window > 1
@@ -63,9 +67,11 @@ class Sampler:
         )
 
     def match(self, stamps_ns: Times, steps_ns: Times, at_rest: Flags | None = None) -> Match:
-        """Sample at `steps_ns`. The stamps rise strictly, and there is at least one.
+        """Choose, by the rule, the samples that give a value at each step's time plus the offset.
 
-        The samples that are `at_rest` hold however old they are.
+        The stamps rise strictly, and there is at least one. A step that the rule cannot serve
+        within the tolerance is marked not valid, and gets the closest sample. Under the rule
+        `hold`, the samples that are flagged `at_rest` hold however old they are.
         """
         wanted = steps_ns + self.offset_ns
         later = np.searchsorted(stamps_ns, wanted, side="right")
@@ -96,7 +102,7 @@ class Sampler:
     def settled_at(self, step_ns: int, previous_ns: int | None) -> int:
         """Return the stamp up to which the stream must be known before this step's match is final.
 
-        `previous_ns` is the last stamp at or before the wanted one.
+        `previous_ns` is the last stamp at or before the step's time plus the offset, or None.
         """
         wanted = step_ns + self.offset_ns
         if self.rule is Rule.NEAREST:
@@ -130,12 +136,18 @@ def blend(stream: Stream, before: Values, after: Values, weight: Values) -> Valu
 
 
 def at_rest(stream: Stream, values: Values) -> Flags | None:
-    """Flag the rows of a velocity command that are zero. Any other stream gives None."""
+    """Flag the rows of a velocity command that are zero in every column.
+
+    Return None for any other stream.
+    """
     return np.asarray(~values.any(axis=1)) if stream.is_velocity else None
 
 
 def short_way(stream: Stream, change: Values) -> Values:
-    """Bring the changes of continuous joints within half a turn, in place."""
+    """Wrap the changes of a stream's continuous joints to within half a turn, and return `change`.
+
+    That array has a column for each joint, in degrees or radians, and is modified in place.
+    """
     turning = [stream.joints.index(joint) for joint in stream.continuous]
     half_turn = np.array([180 if stream.field_units[i] == "deg" else np.pi for i in turning])
     change[:, turning] = (change[:, turning] + half_turn) % (2 * half_turn) - half_turn
@@ -143,7 +155,10 @@ def short_way(stream: Stream, change: Values) -> Values:
 
 
 def measured_rate_hz(stamps_ns: Times) -> float:
-    """Return the rate that a device runs at, whatever it lost and however it bunched its stamps."""
+    """Return the rate that a device runs at, whatever it lost and however it bunched its stamps.
+
+    It is one over the mean interval of two or more rising stamps, without the intervals of losses.
+    """
     intervals_ns = np.diff(stamps_ns)
     median_ns, mean_ns = np.median(intervals_ns), intervals_ns.mean()
     steady = np.abs(intervals_ns - median_ns) < median_ns / 2

@@ -84,7 +84,10 @@ def fit_by_flash(reference: Curve, device: Curve) -> ClockFit:
 
 
 def motion_peak(reference: Curve, device: Curve) -> Peak:
-    """Find the offset between two speeds by normalised cross-correlation over every lag.
+    """Find how far the device's clock is ahead of the reference's, by correlating two speeds.
+
+    The normalised cross-correlation covers every lag, and at most the middle 120 s of the
+    reference.
 
     Raises:
         NoTieError: If no lag stands out from chance and from the other lags.
@@ -109,7 +112,9 @@ def motion_peak(reference: Curve, device: Curve) -> Peak:
 
 
 def fit_by_motion(reference: Curve, device: Curve) -> ClockFit:
-    """Fit a clock to the offsets that two speeds have in several blocks of the take.
+    """Fit the offset and drift of the device's clock, from where two speeds correlate best.
+
+    The offset is measured in six blocks of the time that both recorded.
 
     Raises:
         NoTieError: If they share no motion, or too few blocks agree.
@@ -138,7 +143,10 @@ def fit_by_motion(reference: Curve, device: Curve) -> ClockFit:
 
 
 def _flashes_s(brightness: Curve) -> list[float]:
-    """Return when the brightness leapt up, to fall again soon after."""
+    """Return when the brightness leapt up, to fall again within a second.
+
+    These are the twelve strongest at most, in order of rising strength and not of time.
+    """
     rises = np.diff(brightness.values)
     middles_s = (brightness.times_s[1:] + brightness.times_s[:-1]) / 2
     is_leap = rises > max(_MIN_FLASH_LEVELS, _FLASH_TO_USUAL * np.median(np.abs(rises)))
@@ -151,7 +159,7 @@ def _flashes_s(brightness: Curve) -> list[float]:
 
 
 def _on_ticks(speed: Curve, span: Span) -> Floats:
-    """Resample the root of a speed within `span`, and take its moving average off."""
+    """Resample the square root of a speed every 10 ms in `span`, less its 2 s moving average."""
     margin = round(_TREND_S / 2 / _TICK_S)
     ticks_s = span[0] + np.arange(-margin, round((span[1] - span[0]) / _TICK_S) + margin) * _TICK_S
     values = np.interp(ticks_s, speed.times_s, np.sqrt(speed.values))
@@ -160,9 +168,10 @@ def _on_ticks(speed: Curve, span: Span) -> Floats:
 
 
 def _correlations(ours: Floats, theirs: Floats, least_ticks: float) -> tuple[Floats, Floats]:
-    """Return the correlation at each lag, 0 where they overlap too little, and the overlaps.
+    """Return two signals' normalised correlation at every lag, and the samples that overlap there.
 
-    Raise a `NoTieError` if a signal is too short or too even.
+    Entry `n` is for `theirs` lagging by `n + 1 - len(ours)`. The correlation is 0 where fewer than
+    `least_ticks` overlap. Raise a `NoTieError` if either signal is empty.
     """
     if not (len(ours) and len(theirs)):
         raise NoTieError("is too short or too even to tell")
@@ -174,7 +183,10 @@ def _correlations(ours: Floats, theirs: Floats, least_ticks: float) -> tuple[Flo
 
 
 def _ticks_per_independent_sample(ours: Floats, theirs: Floats) -> float:
-    """Sum the product of the two autocorrelations, as Bartlett's formula does."""
+    """Return how many samples of two signals count as one independent sample, at least 1.
+
+    By Bartlett's formula, that is the sum of the product of their autocorrelations.
+    """
     lags = min(len(ours), len(theirs), round(2 * _TREND_S / _TICK_S))
     first, second = (
         correlate(values, values)[len(values) - 1 :][:lags] / (values @ values)

@@ -35,9 +35,10 @@ class Stepper:
         self._on_frames = False
 
     def peek(self, lead_stamps_ns: Sequence[int]) -> Step:
-        """Return the next step, given the lead's rising stamps.
+        """Return the next step without advancing, given the lead camera's rising stamps.
 
-        The first may lie before the start.
+        It falls on a lead frame, less the latency, or has `lead_lost` set if there is none in time.
+        With no lead camera, steps fall evenly at the fps. The first step may lie before the start.
         """
         tick_ns = (self._tick * SECOND_NS + self._fps // 2) // self._fps
         if self._lead is None:
@@ -47,13 +48,17 @@ class Stepper:
         return self._nearest_tick(lead_stamps_ns, self._lead, tick_ns)
 
     def take(self, step: Step) -> None:
-        """Accept a proposed step, so that the next one follows it."""
+        """Advance past a step that `peek` returned, so that the next one follows it."""
         self._tick += 1
         self._previous_ns = step.time_ns
         self._on_frames |= not step.lead_lost
 
     def _next_period(self, stamps: Sequence[int], latency_ns: int) -> Step:
-        """Return the next step on the lead frame one interval on, or mark that frame as lost."""
+        """Return the step on the lead camera's frame that comes one step interval after the last.
+
+        If there is none, the step falls when it was due, with `lead_lost` set. Until some step has
+        fallen on a frame, any earlier frame since the last step or the start is taken too.
+        """
         previous_ns = self.start_ns if self._previous_ns is None else self._previous_ns
         due_ns = previous_ns + self._interval_ns
         half_period_ns = self._interval_ns // (2 * self._stride)
@@ -65,7 +70,11 @@ class Stepper:
         return Step(due_ns, True, latest)
 
     def _nearest_tick(self, stamps: Sequence[int], lead: Sampler, tick_ns: int) -> Step:
-        """Return the step on the lead frame nearest to a tick, or mark that frame as lost."""
+        """Return the step on the unused lead frame that is nearest to `tick_ns`, within tolerance.
+
+        If there is none, the step falls one interval after the last, or else on the tick, with
+        `lead_lost` set.
+        """
         wanted = tick_ns + lead.offset_ns
         index = bisect_left(stamps, wanted)
         previous_ns = self._previous_ns
@@ -83,7 +92,10 @@ class Stepper:
 
 
 def stride(rig: Rig) -> int:
-    """Return how many lead frames make one step, or 0 where that is no whole number."""
+    """Return how many of the lead camera's frames make one step.
+
+    Return 0 if that is no whole number to within 1%, or if the rig has no lead with a rate.
+    """
     rate_hz = rig.streams[rig.lead].rate_hz if rig.lead else None
     frames = round((rate_hz or 0) / rig.fps)
     return frames if rate_hz and abs(rate_hz - frames * rig.fps) <= RATE_MATCH * rate_hz else 0

@@ -34,18 +34,25 @@ class Joints:
     def __init__(
         self, events_ns: Times, values: Floats, groups: Sequence[Sequence[int]] = ()
     ) -> None:
-        """Hold joint values on a time axis that starts at 0, with stale repeats replaced."""
+        """Hold (samples, joints) values on a time axis in seconds from the first of `events_ns`.
+
+        A joint that is published more often than it is read is smoothed. `groups` lists the columns
+        that belong together, such as those of one arm, and by default all do.
+        """
         self.origin_ns = int(events_ns[0])
         self.times_s = (events_ns - self.origin_ns) / 1e9
         self.values = np.column_stack([_without_stale(self.times_s, joint) for joint in values.T])
         self._groups = [list(group) for group in groups] or [list(range(values.shape[1]))]
 
     def at(self, times_s: Floats) -> Floats:
-        """Interpolate every joint at these times. The result is (times, joints)."""
+        """Interpolate every joint at these times by cubic curves. The result is (times, joints).
+
+        Times count from the first sample. Outside the samples, the values at that end are given.
+        """
         return _cubic(self.times_s, self.values, times_s)
 
     def cover(self, starts_s: Floats, ends_s: Floats) -> Flags:
-        """Tell which of these spans have samples throughout."""
+        """Tell which of these spans lie within the samples, and meet no gap of over 0.35 s."""
         gaps = np.diff(self.times_s, prepend=-np.inf, append=np.inf) > _LONGEST_GAP_S
         count = np.concatenate([[0], np.cumsum(gaps)])
         first, last = np.searchsorted(self.times_s, [starts_s, ends_s])
@@ -53,7 +60,10 @@ class Joints:
 
     @cached_property
     def spread(self) -> Floats:
-        """Return each joint's standard deviation, which is infinite for one that does not move."""
+        """Return each joint's standard deviation, which is infinite for one that does not move.
+
+        That of a moving joint is raised to at least 0.3 of the median moving joint's.
+        """
         spread = self.values.std(axis=0)
         noise = np.diff(self.values, 2, axis=0).std(axis=0) / np.sqrt(6)
         moves = spread > _MIN_SIGNAL_TO_NOISE * noise + 1e-6
@@ -113,13 +123,17 @@ class Trace:
         return (self.stamps_ns - self.joints.origin_ns) / 1e9
 
     def known(self, earliest_s: float, latest_s: float) -> Flags:
-        """Tell which samples have joints at every delay between these two."""
+        """Flag the samples for which the joints are known at every delay between these two.
+
+        A sample at time t needs them, without a gap, from t - `latest_s` to t - `earliest_s`.
+        """
         return self.joints.cover(self.times_s - latest_s, self.times_s - earliest_s)
 
     def without_repeats(self) -> Trace:
-        """Merge each frame with its repeats, at the mean of their stamps.
+        """Return the trace with each frame and its repeats merged, at the mean of their stamps.
 
         The latency is then the mean age of all frames, which is what a constant shift can remove.
+        If under 6% of the frames are repeats, the trace is returned as it is.
         """
         is_repeat = _is_lull(np.linalg.norm(np.diff(self.levels, axis=0), axis=1))
         for window in self.tracks:  # Flicker, or a clock in view, makes lulls in the levels alone.
@@ -139,7 +153,11 @@ class Trace:
 
 
 def joined(tracks: Sequence[Tracks], most_frames: int) -> list[Tracks]:
-    """Join windows that follow one another into long ones, which hold the median corner's path."""
+    """Join consecutive windows of tracked corners into long ones, with the median corner's path.
+
+    Each has at most `most_frames` frames. A window that joins no other is left out, and so is a
+    path that does not move.
+    """
     groups: list[list[Tracks]] = []
     for window in tracks:
         follows = groups and groups[-1][-1].frames[-1] == window.frames[0]
@@ -177,6 +195,7 @@ def _without_stale(times_s: Floats, joint: Floats) -> Floats:
     """Smooth the staircase of a joint that is published more often than it is read.
 
     Each reading is placed in the middle of its step, so the joint is as late as it was on average.
+    A joint that seldom repeats a value briefly is returned as it is.
     """
     firsts = np.flatnonzero(np.diff(joint, prepend=np.nan) != 0)
     lasts = np.append(firsts[1:], len(joint)) - 1
@@ -193,9 +212,10 @@ def _without_stale(times_s: Floats, joint: Floats) -> Floats:
 
 
 def _cubic(known_s: Floats, values: Floats, times_s: Floats) -> Floats:
-    """Interpolate values at these times with cubic curves.
+    """Interpolate rows of `values`, known at `known_s`, at `times_s` by Catmull-Rom curves.
 
-    Catmull-Rom interpolation. Straight lines would favour the delays where samples coincide.
+    Straight lines would favour the delays where samples coincide. Beyond either end, its value
+    holds.
     """
     last = len(known_s) - 1
     left = np.clip(np.searchsorted(known_s, times_s) - 1, 0, last - 1)
