@@ -128,4 +128,9 @@ def test_bags_and_datasets_are_read_from_the_hub_and_a_foreign_one_goes_back(hub
     commits.append({name: data for name, data in commits[0].items() if "/a/" not in name})
     listed = json.loads(hub.rigsync("list", "hf://datasets/lab/raw", "--json").out)
     assert [each["name"] for each in listed["episodes"]] == ["b"] and not listed["unreadable"]
+
+    (cached,) = tmp_path.glob("**/rigsync/hub/*/lab/raw/day1")
+    assert rigsync("review", cached, "b", "--reject", "dropped the cup").code == 0
+    listed = hub.rigsync("list", "hf://datasets/lab/raw", "--json").out
+    assert "dropped the cup" in listed
     assert "The Hub fails on lab/none" in hub.rigsync("list", "hf://lab/none").err

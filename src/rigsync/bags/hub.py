@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rigsync.bags.sidecar import digest
+from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.spec.errors import RigsyncError, StoreError, UsageError
 from rigsync.spec.home import cache
 from rigsync.spec.secrets import without_credentials
@@ -62,8 +63,9 @@ def hub(repository: str) -> Iterator[HfApi]:
 def fetched(path: Path) -> Path:
     """Download or update the dataset that an hf:// `path` names, and return its path in the cache.
 
-    Every file in the cached copy that the Hub does not list is deleted. Any other `path` is
-    returned as it is. Raise a `StoreError` if the Hub fails, even if a copy is cached.
+    Every file in the cached copy that the Hub does not list is deleted, except people's decisions.
+    Any other `path` is returned as it is. Raise a `StoreError` if the Hub fails, even if a copy is
+    cached.
     """
     if not is_on_hub(path):
         return path
@@ -83,6 +85,7 @@ def fetched(path: Path) -> Path:
         )
     for file in root.rglob("*"):  # What was taken off the Hub may have been withdrawn.
         name = file.relative_to(root).as_posix()
-        if file.is_file() and name not in names and not name.startswith(".cache/"):
+        is_local = name.startswith(".cache/") or REVIEW_FOLDER in name.split("/")
+        if file.is_file() and name not in names and not is_local:
             file.unlink()
     return root / folder

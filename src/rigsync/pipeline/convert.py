@@ -101,8 +101,10 @@ def convert_together(
         stack.enter_context(one_scan_each(sources))
         if not options.release:  # A release has pinned what was measured and judged.
             entries = [entry for dataset in datasets.values() for entry in dataset.entries]
-            as_before = Options(fallback=options.fallback, dry_run=options.dry_run)
-            earlier = plan(converted_neighbours(bags, entries), as_before, executor, recipe, draft)
+            earlier: list[Source] = []
+            if neighbours := converted_neighbours(bags, entries):
+                as_before = Options(fallback=options.fallback, dry_run=options.dry_run)
+                earlier = plan(neighbours, as_before, executor, recipe, draft)
             overview.latencies = measure([*sources, *earlier], executor)
             overview.comparison = compare(sources, executor)
             kept_tasks = [*template.tasks] if template else []

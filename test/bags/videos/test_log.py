@@ -36,6 +36,17 @@ SAVED = {
         "# Timestamp [ns], quat.w, quat.x, quat.y, quat.z, posX_mm, posY_mm, posZ_mm, gripper_cm",
         lambda t: f"{17 * 10**17 + round(t * 1e9)},0.8,0,0,0.6,{250 * t},250,-500,{8 - t}",
     ),
+    "past midnight, and into summer time": "\n".join(
+        [HEADER]
+        + [
+            f"2027-01-18 23:59:{59.8 + t:.2f}+01:00{row[6:]}"
+            for t, row in zip(TIMES_S, ROWS[:10], strict=False)
+        ]
+        + [
+            f"2027-01-19 01:00:{t:05.2f}+02:00{row[6:]}"
+            for t, row in zip(TIMES_S, ROWS[10:], strict=False)
+        ]
+    ),
     "dates and angles": table(
         "time,x,y,z,roll (°),pitch (°),yaw (°),width_m,note",
         lambda t: f"2026-03-02T23:59:{59 + t:.3f}Z,{t / 4},.25,-.5,0,0,73.7398,{0.08 - t / 100},ok",

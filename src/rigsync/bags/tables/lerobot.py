@@ -225,7 +225,7 @@ class LeRobotDataset(InputDataset):
         task_columns = self._task_columns(rows, listed_tasks)
         return Table(
             rows=len(rows),
-            times_s=None if stamps is None else elapsed_s(stamps),
+            times_s=None if stamps is None else elapsed_s(stamps, self._info["fps"]),
             columns=columns,
             cameras=cameras,
             files=files,

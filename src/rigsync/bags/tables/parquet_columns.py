@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -92,11 +93,16 @@ class ImageColumn(Camera):
     mm_per_unit: float | None = None
 
     def signature(self) -> str:
-        """Return a digest of the byte length of each image in the column.
+        """Return a digest of the byte length of each image, in the column or in a file beside it.
 
-        A change that keeps the lengths, or one to an image file outside the table, goes unnoticed.
+        A change that keeps every length goes unnoticed.
         """
-        return digest(pc.binary_length(pc.struct_field(self.column, "bytes")).to_pylist())
+        lengths = pc.binary_length(pc.struct_field(self.column, "bytes")).to_pylist()
+        for row, length in enumerate(lengths):
+            if not length:
+                with contextlib.suppress(DataError):  # Reading the image will report it.
+                    lengths[row] = self._path_at(row).stat().st_size
+        return digest(lengths)
 
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
         decoder = ImageDecoder(stream, halvings=halvings)
@@ -118,13 +124,16 @@ class ImageColumn(Camera):
 
         Raise a `DataError` if the file is not inside the dataset.
         """
-        image = self.column[row].as_py() or {}
-        if data := image.get("bytes"):
+        if data := (self.column[row].as_py() or {}).get("bytes"):
             return bytes(data)
-        relative = Path(image.get("path") or "")
+        return self._path_at(row).read_bytes()
+
+    def _path_at(self, row: int) -> Path:
+        """Return the image file that a row names. Raise a `DataError` if the dataset lacks it."""
+        relative = Path((self.column[row].as_py() or {}).get("path") or "")
         if relative.is_absolute() or ".." in relative.parts or not (self.root / relative).is_file():
             raise DataError("its image is not in the dataset", "Copy or download it again.")
-        return (self.root / relative).read_bytes()
+        return self.root / relative
 
 
 def _depths_in(data: bytes) -> NDArray[Any]:

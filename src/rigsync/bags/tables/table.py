@@ -27,8 +27,8 @@ TASK_COLUMN = "task_index"
 
 MAX_ROWS = 1_000_000
 MAX_RATIO = 50
-# No control loop runs faster, so a shorter period means that the times are in another unit.
-_MIN_PERIOD_S = 0.0015
+# With this guess, the unit of time is found for any rate from 0.7 to 600 Hz.
+_USUAL_RATE_HZ = 20
 
 
 class Camera(ABC):
@@ -149,10 +149,10 @@ class InputDataset(ABC):
         """Return what is absent or had to be assumed, for the dataset as a whole."""
 
 
-def elapsed_s(times: NDArray[Any]) -> NDArray[np.float64] | None:
+def elapsed_s(times: NDArray[Any], rate_hz: float = _USUAL_RATE_HZ) -> NDArray[np.float64] | None:
     """Convert a time column in s, ms, µs or ns to seconds from its first row.
 
-    The unit is guessed: it is the finest in which rows lie at least 1.5 ms apart, or else seconds.
+    The unit is guessed: it is the one in which the rows come at the rate nearest to `rate_hz`.
     Return None for fewer than two rows, or a column that does not rise from each row to the next.
     """
     times = times.reshape(len(times), -1)[:, 0]
@@ -160,7 +160,7 @@ def elapsed_s(times: NDArray[Any]) -> NDArray[np.float64] | None:
     if len(times) < 2 or not (np.diff(elapsed) > 0).all():
         return None
     period = float(np.median(np.diff(elapsed)))
-    units_per_s = next((n for n in (1e9, 1e6, 1e3) if period / n >= _MIN_PERIOD_S), 1.0)
+    units_per_s = min((1e9, 1e6, 1e3, 1.0), key=lambda units: abs(np.log(period / units * rate_hz)))
     return elapsed / units_per_s
 
 

@@ -31,6 +31,7 @@ _TIME_NAMES = (
 _UNIT_SUFFIX = r"(.+?)_([mun]?s|secs?|[mc]?m|deg|rad|g|dps|(?:deg|rad)_?s|m_?s2|mps2)"
 _BLANK_OR_COMMENT = r"$|#(?!N/A|DIV/|VALUE|REF|NUM|NAME|NULL)"  # Those are a spreadsheet's errors.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none", "-", "--"}
+_FIRST_DAY = datetime.date(2020, 1, 1)  # A recent day keeps the seconds small, and so precise.
 
 
 class Title(NamedTuple):
@@ -177,8 +178,7 @@ class _Cells:
     def _time(self, cell: str) -> float:
         """Parse a time: a number as it is, or a clock time, with or without its date, into seconds.
 
-        A clock time sets `has_clock_times`. Its zone is ignored, and only differences mean
-        anything.
+        A clock time sets `has_clock_times`. Only the differences between such times mean anything.
 
         Raise a `ValueError` for any other text.
         """
@@ -188,11 +188,14 @@ class _Cells:
             raise ValueError("it has no time")
         self.has_clock_times = True
         clock = r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[T ])?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)"
-        if not (match := re.fullmatch(clock + r" ?(?:Z|UTC|[-+]\d\d:?\d\d)?", cell.strip())):
+        zone = r" ?(?:Z|UTC|([-+])(\d\d):?(\d\d))?"
+        if not (match := re.fullmatch(clock + zone, cell.strip())):
             raise ValueError(f"'{cell}' is neither seconds nor like 2026-03-01 14:05:09.250")
-        year, month, day, hours, minutes, seconds = match.groups()
-        days = datetime.date(int(year), int(month), int(day)).toordinal() % 10_000 if year else 0
+        year, month, day, hours, minutes, seconds, sign, zone_hours, zone_minutes = match.groups()
+        days = (datetime.date(int(year), int(month), int(day)) - _FIRST_DAY).days if year else 0
         whole_minutes = (days * 24 + int(hours or 0)) * 60 + int(minutes)
+        if sign:
+            whole_minutes -= int(sign + zone_hours) * 60 + int(sign + zone_minutes)
         return whole_minutes * 60 + float(seconds.replace(",", "."))
 
 
