@@ -34,7 +34,11 @@ class Cluster:
         self._shared = [path.absolute() for path in shared]
 
     def __enter__(self) -> Cluster:
-        """Join the Ray cluster, or raise a `UsageError` if Ray or the cluster is missing."""
+        """Join the Ray cluster, or raise a `UsageError` if Ray or the cluster is missing.
+
+        Until the block ends, `sys.stdout` goes to standard error, because Ray reports lost workers
+        there.
+        """
         self._knock()
         try:
             import ray
@@ -53,13 +57,17 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Leave the Ray cluster."""
+        """Leave the Ray cluster, and restore `sys.stdout`."""
         self._joined.close()
 
     def __call__(
         self, function: Callable[[Any], Any], items: Iterable[Any]
     ) -> Generator[Any, None, None]:
-        """Run a function on each item as Ray tasks, and yield the results in order."""
+        """Run a function on each item as Ray tasks, and yield the results in order.
+
+        A task whose worker dies is run again, up to `RETRIES` times. A task's error is raised at
+        its turn. The tasks still under way are cancelled then, or when the generator is closed.
+        """
         import ray
 
         task = ray.remote(_run).options(name="rigsync", num_cpus=1, max_retries=RETRIES)
@@ -77,7 +85,7 @@ class Cluster:
                 ray.cancel(reference, force=True)
 
     def _window(self) -> int:
-        """Return how many tasks may be under way: the limit, or a number by CPU count."""
+        """Return how many tasks may be under way: the limit, or else 4 a CPU and at least 16."""
         import ray
 
         cpus = ray.cluster_resources().get("CPU", 0)
@@ -86,7 +94,8 @@ class Cluster:
     def _knock(self) -> None:
         """Check quickly that something listens at the address, since Ray would wait for minutes.
 
-        Raise a `UsageError` if nothing does, or if the address is malformed.
+        The address "auto" is not checked. Raise a `UsageError` if nothing listens, or if the
+        address is malformed.
         """
         if self._address == "auto":
             return
@@ -101,9 +110,10 @@ class Cluster:
 
 
 def end_process_if_joined(exit_code: int) -> None:
-    """End this process at once with this code if Ray was loaded, and otherwise do nothing.
+    """End this process at once with this code if Ray was imported, and otherwise do nothing.
 
-    Ray leaves threads behind, which can crash the interpreter while it shuts down.
+    Ray leaves threads behind, which can crash the interpreter while it shuts down. Output is
+    flushed first, but exit handlers do not run.
     """
     if "ray" in sys.modules:
         gc.collect()  # So that temporary folders go.
@@ -113,9 +123,11 @@ def end_process_if_joined(exit_code: int) -> None:
 
 
 def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) -> Any:
-    """Run one task on a Ray node, once that is known to have our version and the shared paths.
+    """Call a function on one item on a Ray node, after checking the node's version and paths.
 
-    Raise a `UsageError` if the node's version differs, or it cannot see a path.
+    `common` holds the function, the caller's rigsync version, its working folder and the paths that
+    every node must see. If there are such paths, the process changes into that folder, provided
+    that it exists here. Raise a `UsageError` if the version differs or a path is missing.
     """
     function, version, folder, shared = common
     node = f"The Ray node {socket.gethostname()}"
@@ -132,7 +144,11 @@ def _run(common: tuple[Callable[[Any], Any], str, Path, list[Path]], item: Any) 
 
 
 def _result(item: Any, reference: Any) -> Any:
-    """Wait for a Ray task's result, and raise its error as if it had run here."""
+    """Wait for a Ray task, and return its result.
+
+    A `RigsyncError` or `OSError` of the task is raised as if it had run here. Any other failure, a
+    lost worker included, becomes a `RigsyncError` that names `item`.
+    """
     import ray
     from ray.exceptions import RayError, RayTaskError
 

@@ -55,22 +55,25 @@ class Scratch(Objects):
             self._delete(self._run)  # Also what a worker left when it died.
 
     def _work_far(self, work: Work, job: Job) -> tuple[BagResult, list[Parcel]]:
-        """Run a job on a worker, upload its parts, and return the result and their parcels."""
+        """Run a job on a cluster's node, and upload the episodes that it writes to the store.
+
+        Return the result with its `parts` emptied, and for each part where its files now lie.
+        """
         with tempfile.TemporaryDirectory(prefix="rigsync-") as staging:
             result = work(Path(staging), job)
             return replace(result, parts=[]), list(map(self._send, result.parts))
 
     def _send(self, part: Part) -> Parcel:
-        """Upload a part's files to a new scratch folder, and return where, with checksums."""
+        """Upload a converted episode's files to a new scratch folder. Return it, with checksums."""
         folder = f"{self._run}/{uuid.uuid4().hex}"
         for file in part.files.values():
             self.put(f"{folder}/{file.name}", file)
         return Parcel(part, folder, {role: sha256_of(file) for role, file in part.files.items()})
 
     def _receive(self, parcel: Parcel, staging: Path) -> Part:
-        """Move a worker's episode from the scratch store to `staging`, and verify it.
+        """Download a worker's episode to a new folder in `staging`, and delete it in the store.
 
-        Raise a `StoreError` if a checksum differs.
+        Return the episode with its new local paths. Raise a `StoreError` if a checksum differs.
         """
         here = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
         files = {role: here / file.name for role, file in parcel.part.files.items()}
@@ -90,9 +93,10 @@ class Scratch(Objects):
 
 
 def runner_for(executor: Executor, store: Objects | None) -> Runner:
-    """Return how workers hand back what they write.
+    """Return a function that runs conversion jobs and gets their files into a staging folder.
 
-    A cluster's nodes share no disk with this host, unless the bags lie on one.
+    With a Ray cluster and a store, the files travel through the store, since the nodes may share no
+    disk with this host. Otherwise the workers write to the staging folder themselves.
     """
     if store and isinstance(executor, Cluster):
         return partial(Scratch(store).run, executor)

@@ -55,7 +55,11 @@ class ColdBag:
 
 
 def compare(old: Release, new: Release) -> ReleaseChanges:
-    """Find what changed from one release to another, and which of that breaks a trained policy."""
+    """Return the episodes and settings that differ from the `old` release to the `new` one.
+
+    The result's `breaking` names the changes after which results on the two cannot be compared:
+    other conversion settings, an episode in another split, or a site that is no longer held out.
+    """
     olds, news = (
         {episode.episode_id: episode for episode in release.episodes} for release in (old, new)
     )
@@ -82,7 +86,11 @@ def compare(old: Release, new: Release) -> ReleaseChanges:
 
 
 def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
-    """Count a release's episodes for each site and operator that has withdrawn."""
+    """Count a release's episodes for each site and operator that has withdrawn.
+
+    Keys read like "site north" or "operator op-01", and one with no episode in the release is
+    absent. Without a program file the result is empty.
+    """
     if program is None:
         return {}
     ids = (
@@ -92,16 +100,22 @@ def withdrawn_in(release: Release, program: Program | None) -> dict[str, int]:
 
 
 def warnings_on(release: Release, program: Program | None) -> list[str]:
-    """Return what the program has come to say against it."""
+    """Return a warning for each way in which a release conflicts with this program file.
+
+    A conflict is episodes of a site or operator that has withdrawn, or training on a site that is
+    now held out. Without a program file there is none.
+    """
     withdrawn = withdrawn_in(release, program).items()
     warnings = [f"holds episodes of {who}, now withdrawn: {count}" for who, count in withdrawn]
     return warnings + [f"trains on site {s}, now held out" for s in _trained_on(release, program)]
 
 
 def require_convertible(release: Release, catalog: Catalog) -> None:
-    """Refuse a release that holds episodes which the program now excludes.
+    """Raise a `DataError` if a release conflicts with the store's current program file.
 
-    A release never changes, so one that the program has turned against needs a successor.
+    It does if it holds episodes of a site or operator that has withdrawn, also by a later
+    correction of their ids, or if it trains on a site that is now held out. A release never
+    changes, so the error names a successor to convert or to make.
     """
     program, ids = catalog.program, {episode.episode_id for episode in release.episodes}
     warnings = warnings_on(release, program)
@@ -123,7 +137,12 @@ def require_convertible(release: Release, catalog: Catalog) -> None:
 
 
 def excluded_since(release: Release, split: str, catalog: Catalog) -> Iterator[str]:
-    """Yield what the gate says today against the episodes of one split."""
+    """Yield "ID: cause" for each episode of a release's split that would be excluded today.
+
+    Each is judged by its current record and verdicts and the current program file, and only the
+    gravest cause is given. Being held out is no cause, and an unknown split yields nothing. Raise a
+    `DataError` if any of the release is withdrawn, or it trains on a site that is now held out.
+    """
     require_convertible(release, catalog)
     selection = release.selection.allowing(ExclusionReason.HELD_OUT)
     for pinned in release.by_split.get(split, ()):
@@ -136,7 +155,10 @@ def excluded_since(release: Release, split: str, catalog: Catalog) -> Iterator[s
 
 
 def _trained_on(release: Release, program: Program | None) -> list[str]:
-    """Return the sites that the program holds out but that this release trains on."""
+    """Return the sites that the program holds out, but that a release has in another split.
+
+    Any split but the held-out one counts, a validation split too. Without a program there are none.
+    """
     trained = {
         episode.origin["site_id"] for episode in release.episodes if episode.split != HELD_OUT
     }
@@ -144,7 +166,12 @@ def _trained_on(release: Release, program: Program | None) -> list[str]:
 
 
 def cold_bags(catalog: Catalog, days: float) -> list[ColdBag]:
-    """List the bags at least `days` old for which no check, reviewer or conversion waits."""
+    """List the bags, ingested at least `days` ago, that can move to cold storage. Nothing is moved.
+
+    A bag qualifies if it is withdrawn, discarded or rejected by a person, or if it is in a
+    converted release and awaits no check or review. It never does while it is in the golden set,
+    which all reviewers judge, or in a series' newest release that has yet to be converted.
+    """
     store, needed = catalog.store, set(catalog.golden)
     converted: dict[str, str] = {}
     newest: dict[str, Release] = {}
@@ -186,6 +213,10 @@ def _settings(release: Release) -> dict[str, object]:
 
 
 def _differing(old: Pinned, new: Pinned) -> list[str]:
-    """Name the parts in which two releases' records of one episode differ."""
+    """Name the parts in which two releases' records of one episode differ.
+
+    The parts compared are `files`, `origin`, `labels`, `verdict` and `calibration`, and not the
+    split.
+    """
     parts = ("files", "origin", "labels", "verdict", "calibration")
     return [part for part in parts if getattr(old, part) != getattr(new, part)]

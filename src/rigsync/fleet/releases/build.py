@@ -65,9 +65,13 @@ def build_release(
     executor: Executor = map,
     on_result: Callable[[BagResult], None] = lambda result: None,
 ) -> BuildResult:
-    """Write a release's datasets, or resume that.
+    """Write a release as one dataset for each split under `out`, or resume doing so.
 
-    A whole build is noted in the store, unless it should have matched another.
+    The result's `state` is "incomplete" if an episode failed. Otherwise the files' checksums are
+    compared with the earlier builds in that format: it is "first", "identical", "other_software",
+    or "differs" if the same software gave other bytes. Only "first" and "other_software" are
+    recorded in the store. Raise a `UsageError` if `out` holds anything but this release in this
+    format.
     """
     _claim(out, release, format := str(settings.format))
     reports = {}
@@ -97,9 +101,11 @@ def build_release(
 
 
 def builds_of(store: Store, name: str) -> list[Build]:
-    """Return the store's record of each time that a release was converted to a dataset.
+    """Return the store's records of the datasets that were built from the named release.
 
-    Raise a `DataError` if a record was changed or is unreadable.
+    Each has a format, software versions and file checksums. An identical rebuild adds no record,
+    and a release that was never converted whole has none. Raise a `DataError` if a record was
+    changed or is unreadable.
     """
     builds = []
     for file in store.names(f"releases/{name}/builds"):
@@ -116,14 +122,20 @@ def builds_of(store: Store, name: str) -> list[Build]:
 
 
 def verify_sources(store: Store, release: Release, executor: Executor = map) -> Iterator[str]:
-    """Read every bag back, and yield what is wrong."""
+    """Read a release's bags back from the store, and yield a message for each faulty episode.
+
+    An episode is faulty if a file is damaged or missing, or if a sidecar entry that it had at the
+    release is gone. Only its first fault is named.
+    """
     yield from filter(None, executor(partial(_source_problem, store), release.episodes))
 
 
 def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
-    """Yield each way in which the datasets in `out` differ from a recorded build of the release.
+    """Yield each file in `out` that differs from the most similar recorded build of a release.
 
-    Raise a `UsageError` if the folder holds another release.
+    Dataset cards, hidden files and review folders are ignored. If no build is recorded in the
+    folder's format, one message says so instead. Raise a `UsageError` if the folder holds another
+    release, or none.
     """
     label = _label_in(out)
     if label != _label(release, label.format):
@@ -142,7 +154,10 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
 
 
 def _source_problem(store: Store, pinned: Pinned) -> str | None:
-    """Return what is missing or damaged of a released episode in the store, or None."""
+    """Return the first fault of a released episode in the store, or None if it is intact.
+
+    Each of its files is read back in full and compared with the release's checksum.
+    """
     try:
         PinnedBag(store, pinned).require_stored()
         for name, sha256 in pinned.files.items():
@@ -154,7 +169,7 @@ def _source_problem(store: Store, pinned: Pinned) -> str | None:
 
 
 def _label(release: Release, format: str) -> ReleaseLabel:
-    """Make the label of a release's folder: its name, format and episodes by split."""
+    """Make the label of a release's folder: its name, date, format and episode counts by split."""
     counts = {split: len(episodes) for split, episodes in release.by_split.items()}
     return ReleaseLabel(release=release.name, made=release.made, format=format, episodes=counts)
 
@@ -169,11 +184,11 @@ def _label_in(out: Path) -> ReleaseLabel:
 
 
 def _claim(out: Path, release: Release, format: str) -> None:
-    """Label an empty folder as this release's, or make sure that it is so labelled.
+    """Label a new or empty folder as this release's, or make sure that it is so labelled.
 
-    Another release's episodes must not stay behind: they may be withdrawn, or held out.
-
-    Raise a `UsageError` if the folder holds another release or format.
+    Another release's episodes must not stay behind: they may be withdrawn, or held out. Raise a
+    `UsageError` if the format is unknown, or the folder holds another release, another format or
+    unlabelled files.
     """
     require_known([format], FORMATS, "There is no format")
     label = _label(release, format)
@@ -186,9 +201,10 @@ def _claim(out: Path, release: Release, format: str) -> None:
 
 
 def _keep_order(folder: Path, sources: list[str], settings: Options) -> None:
-    """Remove a dataset's episodes from the first that is out of order or damaged.
+    """Delete a dataset's episodes from the first one that is out of order or damaged to the end.
 
-    Episodes past a hole or a damaged file are redone, so that indices and bytes never vary.
+    `sources` are the ids of its recordings, in the order that it should have. Episodes past a hole
+    or a damaged file are redone, so that indices and bytes never vary.
     """
     with Dataset(folder, settings.format) as dataset:
         there, damaged = list(dataset.sources), dataset.damaged_sources(is_thorough=True)
@@ -197,7 +213,10 @@ def _keep_order(folder: Path, sources: list[str], settings: Options) -> None:
 
 
 def _checksums(out: Path, release: Release) -> dict[str, str]:
-    """Return the checksum of each data file in a release's datasets, by its relative path."""
+    """Return the SHA-256 of each file in a release's datasets, by its path relative to `out`.
+
+    Dataset cards, hidden files and review folders are left out, since users and tools change them.
+    """
     cards = {out / split / CARD for split in release.by_split}
     paths = sorted(path for split in release.by_split for path in (out / split).rglob("*"))
     names = {path: path.relative_to(out).as_posix() for path in paths if path not in cards}
@@ -210,7 +229,11 @@ def _checksums(out: Path, release: Release) -> dict[str, str]:
 
 
 def _nearest(files: dict[str, str], builds: list[Build]) -> list[str]:
-    """Name the files that differ from the most similar of the recorded builds."""
+    """Name the files that differ from the most similar of the recorded builds.
+
+    `files` maps paths to checksums, and a file that only one side has differs too. With no builds
+    the result is empty.
+    """
     differences = (
         sorted(name for name in files | build.files if files.get(name) != build.files.get(name))
         for build in builds

@@ -87,11 +87,13 @@ def draft_release(
     fallback: Fallback | None = None,
     executor: Executor = map,
 ) -> Release:
-    """Select a store's episodes by a plan, and return them as a release.
+    """Select a store's episodes as `plan` asks, and return them as a release that is not yet saved.
 
-    Latencies and verdicts that are lacking are found first. The release is not saved.
-
-    Raise an error if a bag is unreadable, or if a dropped name would still show.
+    Missing latencies and verdicts are worked out first, and those are written to the store.
+    Episodes that do not qualify are in `left_out`, and the release may be empty. `fallback` decodes
+    images of unusual encodings. Raise a `DataError` if a bag cannot be checked. Raise a
+    `UsageError` if the name is invalid, taken or too small a step in version, if the episodes
+    cannot share a dataset, or if a dropped name would still show.
     """
     store, program, chosen = catalog.store, catalog.program, plan.selection
     parse_name(plan.name)
@@ -145,19 +147,25 @@ def draft_release(
 
 
 def due_ids(catalog: Catalog, plan: ReleaseRequest) -> list[str]:
-    """Return the ids of the selected episodes that the checks have yet to judge as they are."""
+    """Return the ids of the selected episodes that the checks have yet to judge as they are.
+
+    Discarded episodes are left out.
+    """
     return catalog.ids([*plan.selection.where, "is_due=true", "discarded=false"])
 
 
 def _release_before(store: Store, name: str) -> Release | None:
-    """Return the next lower version of the same series."""
+    """Load the next lower release of the same series as `name`, or return None if there is none."""
     series, version = parse_name(name)
     names = [n for n in release_names(store) if (series, ()) < parse_name(n) < (series, version)]
     return load_release(store, names[-1]) if names else None
 
 
 def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
-    """Add the program's held-out sites to the splits. Refuse a site that is unknown."""
+    """Return a copy of the splits that also holds out the program file's held-out sites.
+
+    Raise a `UsageError` if `splits` names a site that neither an episode nor the program has.
+    """
     program = catalog.program
     known = {row[0] for row in catalog.query("SELECT DISTINCT site_id FROM episodes")}
     known |= set(program.sites if program else ())
@@ -170,7 +178,12 @@ def _with_held_out(splits: Splits, catalog: Catalog) -> Splits:
 def _judge(
     bag: StoredBag, plan: ReleaseRequest, splits: Splits, program: Program | None
 ) -> _Candidate | LeftOut:
-    """Pin an episode for a release, with its split, or say why it is left out."""
+    """Return a stored episode as a candidate for a release, or the first reason to leave it out.
+
+    A candidate has its split, and a snapshot of its checksums, sidecar, labels, verdict and
+    calibration. Reasons that the plan allows are passed over. No check is run, and nothing is
+    stored.
+    """
     stored, record, how = bag.stored, bag.stored.record, plan.conversion
     trail = trail_of(demonstration := Demonstration(Recording(bag), record))
     for reason, detail in _objections(record, trail, plan.selection, splits, program):
@@ -209,7 +222,12 @@ def _objections(
     splits: Splits,
     program: Program | None,
 ) -> Iterator[tuple[str, str]]:
-    """Yield a code and a sentence for each reason against an episode in a release."""
+    """Yield a code and a sentence for each reason against an episode in a release.
+
+    Beside the usual exclusion reasons, these are that its split cannot be told, or that it may be
+    of a held-out site under another id. Being held out is itself no reason. `trail` holds its
+    verdicts and its former ids.
+    """
     for refusal in refusals(record, trail, program, chosen.allowing(ExclusionReason.HELD_OUT)):
         yield _REASONS.get(refusal.reason, refusal.reason.value), refusal.error().cause
     is_kept_in = bool(splits.held_out_sites) and not splits.holds_out(record.site_id)
@@ -224,8 +242,11 @@ def _objections(
 
 @functools.lru_cache(maxsize=256)
 def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
-    """Return what a rig file decides of a dataset's layout, and the names that it gives to its
-    parts.
+    """Return a text that describes a rig file's dataset layout, and the names that it uses.
+
+    The text gives the robot, the frame rate, and each stream's kind and crop, after the `--set`
+    changes. The names are those of the robot, streams, frames and dimensions, which a dataset would
+    show.
     """
     rig = own_rig_file(rig_text, changes).rig
     streams = ", ".join(
@@ -238,7 +259,7 @@ def _shape(rig_text: str, changes: tuple[str, ...]) -> tuple[str, tuple[str, ...
 
 
 def _require_one_shape(candidates: list[_Candidate]) -> None:
-    """Raise a `UsageError` if the episodes differ too much to share a dataset."""
+    """Raise a `UsageError` unless all episodes have the same robot, frame rate and streams."""
     examples = {candidate.shape: candidate.pinned.episode_id for candidate in candidates}
     if len(examples) > 1:
         kinds = "; ".join(f"{name} is {shape}" for shape, name in list(examples.items())[:2])
@@ -247,7 +268,11 @@ def _require_one_shape(candidates: list[_Candidate]) -> None:
 
 
 def _require_version(before: Release, release: Release) -> None:
-    """Refuse a version number that rises less than the changes since `before` call for."""
+    """Raise a `UsageError` if a release's version rises too little for its changes since `before`.
+
+    A breaking change needs a new major version, or a new minor one below 1.0.0. Added episodes need
+    a new minor version. Any version will do for other changes.
+    """
     series, (major, minor, _) = parse_name(before.name)
     change = compare(before, release)
     needed: tuple[int, ...]

@@ -106,7 +106,11 @@ class Release(Model):
 
     @property
     def privacy(self) -> Privacy:
-        """Return what hides the identities that this release drops."""
+        """Return the rules that hide identities in this release's datasets.
+
+        They give pseudonyms from the release's salt, and remove the fields that it drops and every
+        value that its episodes have in them.
+        """
         fields = self.conversion.drop
         values = {episode.origin[field] for episode in self.episodes for field in fields} - {
             UNKNOWN,
@@ -115,7 +119,11 @@ class Release(Model):
         return Privacy(fields, tuple(sorted(values)), self.salt)
 
     def settings(self, format: str, fallback: Fallback | None = None) -> Options:
-        """Return the options with which this release is converted to a format."""
+        """Return the options with which this release is converted to a format.
+
+        `fallback` decodes images of unusual encodings. The fields to drop are not among the
+        options: `privacy` has them.
+        """
         how = self.conversion
         return Options(
             format=format,
@@ -136,9 +144,10 @@ class _File(Model):
 
 
 def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
-    """Split a release's name into its series, which may be empty, and its three numbers.
+    """Split a release's name into its series and its three numbers.
 
-    Raise a `UsageError` if it is no valid name.
+    The series keeps its hyphen, and may be empty: "cups-1.2.0" gives ("cups-", (1, 2, 0)). Raise a
+    `UsageError` if it is no valid name.
     """
     if not (match := _NAME.fullmatch(name)):
         remedy = "Write MAJOR.MINOR.PATCH, such as 1.0.0; or with a series, such as cups-1.0.0."
@@ -147,7 +156,10 @@ def parse_name(name: str) -> tuple[str, tuple[int, ...]]:
 
 
 def release_names(store: Store) -> list[str]:
-    """List a store's releases by series, oldest first."""
+    """List the names of a store's releases, sorted by series and then by version.
+
+    Raise a `UsageError` if this is no rigsync store.
+    """
     store.require_header()
     names = filter(_NAME.fullmatch, store.names("releases"))
     return sorted((name for name in names if store.exists(_key(name))), key=parse_name)
@@ -169,7 +181,11 @@ def save_release(store: Store, release: Release) -> None:
 
 
 def load_release(store: Store, name: str) -> Release:
-    """Read a release from a store, and refuse one that has been changed since it was made."""
+    """Read the named release from a store, and verify its checksum.
+
+    Raise a `UsageError` if the name is invalid or unknown, and a `DataError` if the release has
+    been changed since it was made or cannot be parsed.
+    """
     parse_name(name)
     try:
         file = _File.model_validate(json.loads(store.read(_key(name))))

@@ -43,11 +43,12 @@ class FrameOrigin:
 
 
 def trace(root: Path, episode: str, frame: int, source: str | None = None) -> FrameOrigin:
-    """Find the samples that one frame of a dataset was made from.
+    """Find the bag, and each stream's topic and stamp, that one frame of a dataset was made from.
 
-    `episode` is an index or an id. With a `source`, `bag` says where in it the bag lies.
-
-    Raise a `UsageError` if the dataset has no such episode or frame.
+    `root` is the dataset's folder, `episode` an index or an id, and `frame` counts from 0 in that
+    episode. With a `source`, a store or a folder of bags, the bag is looked up there by its
+    checksums, and the result's `bag` is its location in place of its name. Raise a `UsageError` if
+    the dataset has no such episode or frame, and a `DataError` if the source lacks the bag.
     """
     for manifest_path in [] if (root / MANIFEST).exists() else root.glob(f"*/{MANIFEST}"):
         raise UsageError(f"{root} holds datasets", f"Name one, such as {manifest_path.parents[1]}.")
@@ -96,9 +97,10 @@ def _index(manifest: Manifest, episode: str) -> int:
 def _columns(
     root: Path, manifest: Manifest, index: int, frame: int, provenance: dict[str, Any]
 ) -> tuple[list[Any], ...]:
-    """Return every stream's stamp, skew and validity at one frame of an episode.
+    """Return three lists, of every stream's stamp in ns, skew in ms and validity at one frame.
 
-    Raise a `DataError` if the episode's file is damaged.
+    For a dataset without `sync.` columns, the stamps come from `provenance`, and each skew and
+    validity is None. Raise a `DataError` if the episode's file is damaged.
     """
     if "stamps_ns" in provenance:
         stamps_ns = provenance["stamps_ns"][frame]
@@ -113,9 +115,10 @@ def _columns(
 
 
 def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
-    """Find a frame's bag in a store by its checksums. Return its origin and the bag's rig file.
+    """Find a frame's bag in the store at `source`, by its id or else through its release.
 
-    Raise a `DataError` if no bag has those checksums.
+    Return `origin` with the bag's real id, location and file names, and the text of its rig file.
+    Raise a `DataError` if the store has no such bag with the same checksums.
     """
     store, name, wanted = Store(source), origin.source_id, set(origin.files.values())
     store.require_header()
@@ -135,9 +138,11 @@ def _in_store(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None
 
 
 def _in_folder(origin: FrameOrigin, source: str) -> tuple[FrameOrigin, str | None]:
-    """Find a frame's bag in a folder by its checksums. Return its origin and the bag's rig file.
+    """Find a frame's bag by its checksums in the folder `source`, passing over damaged bags.
 
-    Raise a `DataError` if no bag has those checksums.
+    Return `origin` with the bag's real id, path and file names, and the text of its rig file, which
+    is None for a bag that rigsync did not record. Raise a `DataError` if no bag has those
+    checksums.
     """
     wanted = set(origin.files.values())
     bags = list(map(open_bag, find_episodes([Path(source)])))

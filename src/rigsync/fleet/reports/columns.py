@@ -23,17 +23,24 @@ class Column(NamedTuple):
 
 
 def _usable_hours(facts: pa.Table) -> float:
-    """Add up the hours that were kept of the usable episodes."""
+    """Add up the hours of the usable episodes, after trims. `facts` has a row an episode."""
     return hours(of_fate(facts, USABLE_FATE), "kept_s")
 
 
 def _yield(facts: pa.Table) -> float | None:
-    """Return the usable share of the hours that have been judged."""
+    """Return the usable hours after trims, as a share of the raw hours that have been judged.
+
+    `facts` has a row an episode. Those that await a check or a review do not count, and the result
+    is None if no hours are left.
+    """
     return share(_usable_hours(facts), hours(of_fate(facts, PENDING_FATE, others=True)))
 
 
 def _leading_reasons(facts: pa.Table) -> str:
-    """List the three commonest reasons for which episodes were lost, with counts."""
+    """Spell the three commonest reasons for excluding episodes, as in "discarded (4), no task (2)".
+
+    `facts` has a row an episode. The text is empty if none was excluded.
+    """
     return ", ".join(f"{name} ({n})" for name, n in losses(facts)[:3])
 
 

@@ -44,9 +44,13 @@ def read_facts(
     with_ids: bool = False,
     is_blind: bool = False,
 ) -> pa.Table:
-    """Read the facts of every episode. `is_chosen` marks those that meet the condition.
+    """Return an Arrow table with a row for every episode, and the columns that reports need.
 
-    With `is_blind`, golden episodes count as pending, so that no figure gives away their verdicts.
+    The SQL `condition` removes no row: `is_chosen` is 1 where it holds. `fate` is "usable",
+    "pending" or the reason for exclusion. The other columns are those of `DIMENSIONS` and
+    `NUMBERS`, `flags`, `claims`, and with `with_ids` also `episode_id`. With `is_blind`, golden
+    episodes, which all reviewers judge independently, count as pending, so that no figure gives
+    away their verdicts.
     """
     texts = _TEXTS | ({"episode_id": "episode_id"} if with_ids else {})
     if is_blind:
@@ -69,12 +73,12 @@ def read_facts(
 
 
 def having(facts: pa.Table, column: str, value: object = 1) -> pa.Table:
-    """Keep the rows in which a column equals a value."""
+    """Return the rows in which a column equals `value`. The default, 1, means true."""
     return facts.filter(pc.equal(facts[column], value))
 
 
 def groups(facts: pa.Table, key: str) -> Iterator[tuple[str, pa.Table]]:
-    """Yield the rows of each value of `key`, sorted by that value."""
+    """Yield each value of the column `key`, in sorted order, with the table of its rows."""
     ordered, at = facts.sort_by(key), 0
     for run in pc.value_counts(ordered[key]).to_pylist():
         yield run["values"], ordered.slice(at, run["counts"])
@@ -92,7 +96,11 @@ def hours(facts: pa.Table, column: str = "raw_s") -> float:
 
 
 def of_fate(facts: pa.Table, fate: str, others: bool = False) -> pa.Table:
-    """Return the lengths of the episodes with this fate, or of all `others`."""
+    """Return the columns `raw_s` and `kept_s` of the episodes whose status is `fate`.
+
+    A status is "usable", "pending" or a reason for exclusion. With `others`, it gives the episodes
+    of every other status instead.
+    """
     test = pc.not_equal if others else pc.equal
     return facts.select(["raw_s", "kept_s"]).filter(test(facts["fate"], fate))
 
@@ -104,7 +112,10 @@ def trimmed(facts: pa.Table) -> pa.Table:
 
 
 def losses(facts: pa.Table) -> list[tuple[str, int]]:
-    """Return each cause with its episodes, the most frequent first."""
+    """Return each reason for exclusion with its number of episodes, the commonest first.
+
+    `facts` has a row an episode. Usable and pending ones are not counted.
+    """
     counts = [tuple(counted.values()) for counted in pc.value_counts(facts["fate"]).to_pylist()]
     lost = (count for count in counts if count[0] not in (USABLE_FATE, PENDING_FATE))
     return sorted(lost, key=lambda pair: (-pair[1], pair[0]))
@@ -116,6 +127,6 @@ def share(part: float, whole: float) -> float | None:
 
 
 def percentile(values: Any, percent: float) -> float | None:
-    """Return a percentile of the values that are known."""
+    """Return a percentile, from 0 to 100, of the values that are not null, or None if none is."""
     value: float | None = pc.quantile(values, percent / 100)[0].as_py()
     return value

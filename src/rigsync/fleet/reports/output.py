@@ -29,14 +29,22 @@ PACE_DAYS = 14
 
 
 def output(facts: pa.Table) -> Row:
-    """Compute every figure of the output table for these episodes."""
+    """Return these episodes' counts, hours, yield, size and upload delays, by column name.
+
+    `facts` has a row an episode. `share` and `quota_progress` are absent, since they depend on
+    other episodes too.
+    """
     return {name: column.of(facts) for name, column in COLUMNS.items() if column.of}
 
 
 def output_by(
     facts: pa.Table, dimension: str, quotas: list[Row], all_hours: float
 ) -> Iterator[Row]:
-    """Yield a row of output figures for each site, task or other group of episodes."""
+    """Yield a row of counts, hours and yield for each value of a `dimension`, such as "site".
+
+    `facts` has a row an episode. A row's `share` is its usable hours over `all_hours`. Its
+    `quota_progress` is that of the quota for just this site or just this task, or else None.
+    """
     counterpart = {"site": "task", "task": "site"}.get(dimension)
     own = {q[dimension]: q["progress"] for q in quotas if counterpart and q[counterpart] is None}
     for name, among in groups(facts.select([dimension, "fate", *NUMBERS]), dimension):
@@ -45,7 +53,11 @@ def output_by(
 
 
 def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
-    """Yield the episodes and hours lost to each reason, and then those lost to trims."""
+    """Yield the episodes and hours lost to each reason, and then those lost to trims.
+
+    `facts` has a row an episode. Each result has `reason`, `episodes`, `hours`, and their `share`
+    of `raw_hours`. There is no row for trims if nothing was trimmed.
+    """
     for name, count in losses(facts):
         lost = hours(of_fate(facts, name))
         yield {"reason": name, "episodes": count, "hours": lost, "share": share(lost, raw_hours)}
@@ -60,7 +72,12 @@ def reasons(facts: pa.Table, raw_hours: float) -> Iterator[Row]:
 
 
 def quota_row(every: pa.Table, quota: Quota, today: datetime.date) -> Row:
-    """Return a quota's progress as a table row, over the whole store whatever the filter."""
+    """Return a quota's progress as a table row, counted over the whole store whatever the filter.
+
+    `every` has a row an episode, and only usable ones count. `expected` is the day on which the
+    quota will be met at the pace of the last 14 days, or None if it is met or no end is in sight.
+    `state` is "met", "behind" if it will miss its due date, or else "open".
+    """
     counted = having(every.select(["fate", "site", "task", "day", "kept_s"]), "fate", USABLE_FATE)
     for dimension in "site", "task":
         if name := getattr(quota, dimension):

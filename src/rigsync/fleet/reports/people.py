@@ -25,7 +25,9 @@ MIN_EPISODES = 5  # Fewer say nothing of a person.
 def lengths(facts: pa.Table) -> Iterator[Row]:
     """Yield a row for each operator on how long their episodes are, and how much that varies.
 
-    Variation and the team are taken task by task, so that a mix of tasks flags nobody.
+    `facts` has a row an episode, and discarded, tagged, interrupted and empty ones are ignored. A
+    row's `flags` names "slow", "uneven" and "near_limit" where they hold over enough episodes.
+    Variation and the ratio to the team are taken task by task, so that a mix of tasks flags nobody.
     """
     attempts = having(facts, "is_attempt").select(["task", "operator", "raw_s", "limit_s"])
     by_task: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -75,10 +77,11 @@ def length_alerts(rows: list[Row]) -> Iterator[Alert]:
 
 
 def agreement(collection: Collection) -> tuple[list[Row], list[Row], list[Alert]]:
-    """Measure how well reviewers agree on the golden set, by reviewer and by site.
+    """Measure how well reviewers agree on the golden episodes, which each judges independently.
 
-    The filter does not apply. A judgement agrees if more than half of those on its episode say the
-    same.
+    Return rows by reviewer, rows by site, and alerts on low agreement and on golden episodes that
+    the store lacks. A verdict agrees if more than half of those on its episode say the same, and an
+    episode's only verdict is not compared. The report's filter does not apply.
     """
     golden = set(collection.program.golden if collection.program else ())
     votes: dict[str, dict[str, str]] = defaultdict(dict)
@@ -120,7 +123,12 @@ def agreement(collection: Collection) -> tuple[list[Row], list[Row], list[Alert]
 
 
 def _agreement(key: str, name: str, golden: int, agreed: list[bool | None]) -> Row:
-    """Make a table row of how often someone's verdicts agreed with the reference ones."""
+    """Make a table row of how often a reviewer's or a site's verdicts were with the majority.
+
+    `key` is the column that gets `name`, and `golden` the number of episodes that there were to
+    judge. `agreed` has an item for each verdict, which is None if there was no other to compare
+    with. The row's `agreement` is None if none was compared.
+    """
     compared = [agrees for agrees in agreed if agrees is not None]
     counts = {"golden": golden, "judged": len(agreed), "compared": len(compared)}
     return {key: name, **counts, "agreement": share(sum(compared), len(compared))}

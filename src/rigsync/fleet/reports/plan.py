@@ -39,7 +39,11 @@ class Assumptions(Model):
 
     @property
     def hours_to_record(self) -> float:
-        """Return the hours to record: the usable target over the yield, or else as given."""
+        """Return the hours that one rig records in one shift.
+
+        That is `usable_hours` over `usable_share` if the former is given, and else
+        `recorded_hours`.
+        """
         return self.usable_hours / self.usable_share if self.usable_hours else self.recorded_hours
 
     @model_validator(mode="after")
@@ -58,7 +62,12 @@ class Assumptions(Model):
 
 
 def plan(given: Assumptions) -> dict[str, float]:
-    """Work out the hours, storage, staff and cost that a collection program's assumptions give."""
+    """Work out the hours, storage, staff and cost that a collection program's assumptions give.
+
+    The figures are for the whole fleet, rounded to four decimals, under keys such as
+    `usable_hours_a_month` and `cost_per_usable_hour`. They include the cost of buying as many hours
+    from a vendor.
+    """
     rig_shifts = given.rigs * given.shifts
     recorded_a_day = rig_shifts * given.hours_to_record
     usable_a_month = recorded_a_day * given.usable_share * given.days_a_month

@@ -31,9 +31,12 @@ def report(
     today: datetime.date | None = None,
     is_blind: bool = False,
 ) -> StoreReport:
-    """Report on the episodes that match every filter.
+    """Return the totals, tables and alerts on the episodes that match every `where` filter.
 
-    With `is_blind` it is fit for reviewers to see: golden episodes count as pending.
+    Quotas, reviewers' agreement, silent sites, unreadable episodes and the list of sites ignore the
+    filters. `today` defaults to the UTC date. With `is_blind` it is fit for reviewers to see:
+    golden episodes, which each judges independently, count as pending. The collection is not
+    refreshed.
     """
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
     program, filtered = collection.program, where_sql(where)
@@ -83,7 +86,13 @@ def report(
 
 
 def episodes_behind(collection: Collection, where: Sequence[str], row: Sequence[str]) -> set[str]:
-    """Return the ids that a row of the blind report counts. A part of `row` is as `site=north`."""
+    """Return the ids of the episodes that one row of the dashboard's report counts.
+
+    They match every `where` filter and every KEY=VALUE of `row`. A key is a dimension, as in
+    `site=north`; or `fate`, with a status or "trimmed"; or `flag`, with its message; or `only`,
+    which keeps real attempts. Any other raises a `UsageError`. Golden episodes count as pending, so
+    that their verdicts stay hidden.
+    """
     every = read_facts(collection, *where_sql(where), with_ids=True, is_blind=True)
     chosen = having(every, "is_chosen")
     for key, _, value in (part.partition("=") for part in row):

@@ -15,9 +15,12 @@ _AMONG = {"success": "judged", "unaided": "judged", "intervention": "rollouts"}
 
 
 def checkpoints(collection: Collection, condition: str, parameters: Sequence[Any]) -> Iterator[Row]:
-    """Yield each checkpoint's rates of success and of takeovers.
+    """Yield a row for each policy checkpoint, over its rollouts that meet the SQL `condition`.
 
-    A rollout that the checks reject counts all the same, or a policy could hide its worst.
+    `success` and `unaided`, which is success without a takeover, are shares of the rollouts with a
+    known outcome. `intervention` is the share of all that had a takeover. Each has a 95% interval
+    under `_low` and `_high`. Discarded, tagged, interrupted and empty rollouts are ignored. One
+    that the checks reject counts all the same, or a policy could hide its worst.
     """
     query = f"""
         SELECT checkpoint, count(*) AS rollouts, sum(outcome != 'unknown') AS judged,
@@ -33,8 +36,10 @@ def checkpoints(collection: Collection, condition: str, parameters: Sequence[Any
 
 
 def _with_interval(count: int, total: int) -> tuple[float | None, ...]:
-    """Return the share, and Wilson's interval, which holds for few rollouts and for shares of 0 or
-    1.
+    """Return `count / total` and the two ends of its 95% Wilson interval.
+
+    That interval holds for few rollouts, and for shares of 0 or 1. All three are None if `total` is
+    0.
     """
     if not total:
         return None, None, None

@@ -21,7 +21,12 @@ _KIND = ["rig", "claims", "flags"]
 
 
 def camera_days(collection: Collection, condition: str, parameters: Sequence[Any]) -> list[Row]:
-    """Return each day's worst measurement: an average would hide a drift that began late."""
+    """Return the worst measurement of each rig, camera, measure and day, sorted in that order.
+
+    A measure is a latency or an image shift. The worst is the furthest from `expected`, with those
+    marked `is_off` first; an average would hide a drift that began late. Only dated episodes that
+    meet the SQL `condition` count.
+    """
     # Beside a single max(), SQLite gives the other columns of the row that has it.
     query = f"""
         SELECT {DIMENSIONS["rig"]} AS rig, camera, measure, day, count(*) AS measurements,
@@ -36,7 +41,11 @@ def camera_days(collection: Collection, condition: str, parameters: Sequence[Any
 
 
 def cameras(days: list[Row]) -> Iterator[Row]:
-    """Yield each series as it stands. `off_since` is the first day of a drift that still lasts."""
+    """Yield the latest row of each rig, camera and measure, from daily rows in that order.
+
+    Each gains `days_off`, the number of days on which it was out of tolerance, and `off_since`, the
+    first day of a drift that still lasts, or None.
+    """
     for _, series in itertools.groupby(days, lambda d: (d["rig"], d["camera"], d["measure"])):
         rows = list(series)
         drift = list(itertools.takewhile(lambda row: row["is_off"], reversed(rows)))
@@ -47,7 +56,7 @@ def cameras(days: list[Row]) -> Iterator[Row]:
 
 
 def camera_alerts(series: list[Row]) -> Iterator[Alert]:
-    """Yield an alert for each camera whose latency or position is off."""
+    """Yield an alert for each camera whose latency or position was off when last measured."""
     wording = {
         "latency_ms": "has a latency of {value:.0f} ms where {expected:.0f} is assumed",
         "shift_px": "is {value:.1f} px from its reference image",
@@ -59,7 +68,12 @@ def camera_alerts(series: list[Row]) -> Iterator[Alert]:
 
 
 def flags(every: pa.Table) -> list[Row]:
-    """Return a row for each flag that the chosen episodes raised, commonest first."""
+    """Return a row for each departure from the program file, the commonest first.
+
+    `every` has a row an episode. A result has the `flag`'s code, its `message` and the number of
+    `episodes` marked `is_chosen` that raise it. The unmarked ones serve to find a kit or a
+    calibration that two rigs share.
+    """
     counts: Counter[Flag] = Counter()
     for kind, raised in _raised(every):
         counts.update(dict.fromkeys(raised, int(kind["is_chosen_sum"])))
@@ -68,14 +82,23 @@ def flags(every: pa.Table) -> list[Row]:
 
 
 def flagged(every: pa.Table, chosen: pa.Table, message: str) -> pa.Table:
-    """Return the episodes of `chosen` that raise the flag with this message."""
+    """Return the rows of `chosen` whose episodes raise the program flag with this message.
+
+    `every` has all episodes, which it takes to find a kit or a calibration that two rigs share.
+    Only the flags of its rows marked `is_chosen` are looked at.
+    """
     kinds = [kind for kind, raised in _raised(every) if message in (f.message for f in raised)]
     keys = pa.Table.from_pylist(kinds, every.select(_KIND).schema)
     return chosen.join(keys, _KIND, join_type="left semi")
 
 
 def _raised(every: pa.Table) -> Iterator[tuple[Row, list[Flag]]]:
-    """Yield each kind of episode with its own flags, and those that it takes two seats to raise."""
+    """Yield each group of like episodes with its flags, which are departures from the program.
+
+    A group shares its rig, its kit and calibration ids, and its stored flags. It gets a further
+    flag for each such id that another rig uses too. Its row counts the episodes that match the
+    filter as `is_chosen_sum`, and a group with none is skipped.
+    """
     kinds = every.group_by(_KIND).aggregate([("is_chosen", "sum")]).to_pylist()
     seats: dict[str, set[str]] = defaultdict(set)
     for kind in kinds:
@@ -87,7 +110,10 @@ def _raised(every: pa.Table) -> Iterator[tuple[Row, list[Flag]]]:
 
 
 def flag_alerts(rows: list[Row]) -> Iterator[Alert]:
-    """Yield an alert for the commonest flag of each kind, except deviations and withdrawals."""
+    """Yield one alert for each flag code, from its first row, which is its commonest message.
+
+    The codes "deviation" and "withdrawn" get no alert.
+    """
     for code in dict.fromkeys(row["flag"] for row in rows):
         first, *rest = (row for row in rows if row["flag"] == code)
         if code not in ("deviation", "withdrawn"):

@@ -26,10 +26,11 @@ SILENT_DAYS = 7  # Longer than a weekend with a holiday.
 
 
 def site_alerts(sites: list[Row], rigs: list[Row]) -> Iterator[Alert]:
-    """Find the sites whose output lags or dominates.
+    """Yield alerts on sites that upload late, dominate the hours, or lag in output or yield.
 
-    Each site is held against the others alone, so that it cannot hide in their average. Hours that
-    await a verdict count as usable, since a site is not to blame for a backlog of checks.
+    `sites` and `rigs` are the report's rows by site and by rig. Each site is held against the
+    others alone, so that it cannot hide in their average. Hours that await a verdict count as
+    usable, since a site is not to blame for a backlog of checks.
     """
     seats = [row["rig"].partition("/")[0] for row in rigs]
     hours = {row["site"]: row["usable_hours"] + row["pending_hours"] for row in sites}
@@ -56,7 +57,11 @@ def site_alerts(sites: list[Row], rigs: list[Row]) -> Iterator[Alert]:
 
 
 def losing_seats(facts: pa.Table) -> Iterator[Alert]:
-    """Find the rigs that have lost every episode that was judged since their last usable one."""
+    """Yield an alert for each rig that has lost five or more episodes since its last usable day.
+
+    `facts` has a row an episode, and a lost one is one that is excluded. Undated episodes, and
+    those that await a verdict, are ignored. The alert names the commonest reason.
+    """
     dated = facts.select(["rig", "day", "fate"]).filter(pc.not_equal(facts["day"], UNKNOWN))
     for rig, own in groups(dated.filter(pc.not_equal(dated["fate"], PENDING_FATE)), "rig"):
         last_usable_day = pc.max(having(own, "fate", USABLE_FATE)["day"]).as_py() or ""
@@ -67,7 +72,11 @@ def losing_seats(facts: pa.Table) -> Iterator[Alert]:
 
 
 def silent_sites(every: pa.Table, program: Program, today: datetime.date) -> Iterator[Alert]:
-    """Find the program's sites that have sent no episode at all, or none for a week."""
+    """Yield an alert for each site of the program with no episode at all, or none for a week.
+
+    `every` has a row an episode, and its day of recording counts, not that of its upload. Sites
+    that have withdrawn, or have only undated episodes, get no alert.
+    """
     last_days = {
         name: max(set(pc.unique(own["day"]).to_pylist()) - {UNKNOWN}, default=None)
         for name, own in groups(every.select(["site", "day"]), "site")

@@ -57,7 +57,7 @@ def tidy(row: Row, columns: Iterable[str]) -> Row:
 
 
 def as_csv(table: str, rows: list[Row]) -> str:
-    """Write a table's rows as CSV, with text made safe from spreadsheet formulas."""
+    """Return the named table's rows as CSV text with a header, safe from spreadsheet formulas."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(TABLES[table])

@@ -35,7 +35,10 @@ class CachedBag(StoredBag):
         return files
 
     def _evict(self) -> None:
-        """Delete cached bags until the cache is small enough, those opened longest ago first."""
+        """Delete cached bags until the cache is small enough, those opened longest ago first.
+
+        A bag that was opened in the last ten minutes stays, even if the cache is then too large.
+        """
         bags = []
         for folder in self.scratch.parent.iterdir():
             with contextlib.suppress(FileNotFoundError):

@@ -45,7 +45,10 @@ FROM episodes ORDER BY start_ns, episode_id
 
 
 def cache_folder(store: Store) -> Path:
-    """Return the folder in the user's cache that belongs to this store."""
+    """Return the folder in the user's cache that belongs to this store.
+
+    The folder is not created. Raise a `UsageError` if this is no rigsync store.
+    """
     return cache() / digest(store.name, store.id)
 
 
@@ -58,16 +61,22 @@ class Catalog(Collection):
     shortest_rest_s = 2.0  # Each refresh is a request to the store.
 
     def __init__(self, store: Store, options: Options | None = None) -> None:
-        """Open the local index of a store's episodes, which lies in the user's cache."""
+        """Prepare the index of a store's episodes, in the user's cache. Call `refresh` next.
+
+        `options` say how an episode is read when it is opened. Raise a `UsageError` if this is no
+        rigsync store.
+        """
         # Another version of rigsync may fill the columns otherwise, so it gets a file of its own.
         name = f"catalog-{digest(TABLES, __version__, rules_in_use())}.sqlite"
         super().__init__(store.name, cache_folder(store) / name, options or Options())
         self.store = store
 
     def refresh(self, progress: Callable[[int, int], None] | None = None) -> Catalog:
-        """Read what the log has gained. A long refresh tells `progress` its episodes done and due.
+        """Bring the index up to date with the store's episodes and program file, and return it.
 
-        One that is interrupted goes on where it was.
+        It waits while another process refreshes, and one that is interrupted goes on where it was.
+        With over 1,000 episodes to read, `progress` is called with the number done and the total.
+        Raise a `StoreError` if the store is gone or cannot be reached.
         """
         self.store.require()
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +91,10 @@ class Catalog(Collection):
         return self
 
     def bag(self, episode_id: str) -> StoredBag:
-        """Return a stored episode as a bag with cached files. Refuse an unknown id."""
+        """Return a stored episode as a bag, whose files go into a local cache when first read.
+
+        Raise an `UnknownEpisodeError` if the store lacks it.
+        """
         from rigsync.fleet.store.cached_bag import CachedBag  # See `_rows`.
 
         bag = CachedBag(self.store, episode_id, program=self.program)
@@ -101,7 +113,10 @@ class Catalog(Collection):
         raise UsageError(cause, "Rank one rig's data folder, or a dataset.")
 
     def bags(self, ids: Sequence[str]) -> list[StoredBag]:
-        """Return these episodes for a job of the pipeline, each with the others of its session."""
+        """Return a bag for each id, in order, without asking the store whether it is there.
+
+        Each knows the other episodes of its recording session, with which its latencies are pooled.
+        """
         from rigsync.fleet.store.stored_bag import StoredBag  # See `_rows`.
 
         sessions: dict[str, list[str]] = {}
@@ -112,7 +127,11 @@ class Catalog(Collection):
         return [StoredBag(self.store, n, session_of.get(n, ()), self.program) for n in ids]
 
     def _read_program(self, db: sqlite3.Connection) -> None:
-        """Load the store's newest program file, and apply it to every episode if it has changed."""
+        """Load the store's newest program file, and apply it to every episode if it has changed.
+
+        Applying it rewrites each episode's flags, exclusion reasons and status in the index, and
+        commits.
+        """
         version = max(program_versions(self.store), default=0)
         if version != (self.program.version if self.program else 0):
             self.program = stored_program(self.store, version) if version else None
@@ -143,7 +162,11 @@ class Catalog(Collection):
     def _read_episodes(
         self, db: sqlite3.Connection, progress: Callable[[int, int], None] | None
     ) -> None:
-        """Read each episode that has an open notice into the tables, committing in batches."""
+        """Index anew each episode that the store's log says has changed, committing in batches.
+
+        `progress` gets the number done and the total, but only if there is more than one batch. Log
+        notices that are dealt with are then deleted from the index, except on the newest page.
+        """
         waiting = "SELECT DISTINCT episode_id FROM notices WHERE NOT done"
         due = [row[0] for row in db.execute(waiting)]
         with ThreadPoolExecutor(_READERS) as pool:
@@ -159,7 +182,10 @@ class Catalog(Collection):
         db.commit()
 
     def _stored(self, episode_id: str) -> Stored | DataError | None:
-        """Read an episode from the store. Return its error, or None if it is yet to come."""
+        """Return an episode's record and sidecar from the store, or the `DataError` in doing so.
+
+        The result is None for an episode that has been announced but is not there yet.
+        """
         try:
             return self.store.episode(episode_id)
         except UnknownEpisodeError:
@@ -174,7 +200,12 @@ class Catalog(Collection):
         stored: Stored | DataError | None,
         revision: int,
     ) -> None:
-        """Replace an episode's rows, and close the notices that they answer."""
+        """Replace an episode's rows in the index, and mark the log's notices of it as done.
+
+        If `stored` is None, the rows are only deleted. If it is an error, or makes no sense, the
+        episode goes into the table `problems`. In both cases its notices stay open, so that the
+        next refresh tries again. Nothing is committed.
+        """
         forget(db, episode_id)
         if stored is None:
             return

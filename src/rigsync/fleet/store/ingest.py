@@ -57,7 +57,10 @@ class Throttle:
         self._bytes_per_s, self._free_s = bytes_per_s, time.monotonic()
 
     def __call__(self, size: int) -> None:
-        """Sleep as long as it takes to keep `size` more bytes within the rate."""
+        """Sleep as long as it takes to keep `size` more bytes within the rate.
+
+        Up to 0.1 s of earlier idle time is credited, so a small piece may pass at once.
+        """
         self._free_s = max(self._free_s, time.monotonic() - _BURST_S) + size / self._bytes_per_s
         time.sleep(max(self._free_s - time.monotonic(), 0))
 
@@ -81,7 +84,11 @@ class Ingest:
     ) -> None:
         """Prepare to upload the bags of a folder to a store.
 
-        Raise a `UsageError` if the folder is missing, or if either lies inside the other.
+        `bytes_per_s` caps the bandwidth. `verify` reads back what was sent earlier, and repairs it.
+        With `prune_after_s`, a verified bag that rigsync recorded is deleted here once it ended
+        that long ago. `reading` gives other bags their rig file and task, and `allow_secrets` sends
+        bags that hold a password too. Raise a `UsageError` if the folder is missing, or if either
+        lies inside the other.
         """
         if not source.exists():
             raise UsageError(f"{source} does not exist", "Give a rig's data folder, or a bag.")
@@ -98,9 +105,11 @@ class Ingest:
         self._shared: dict[tuple[str, ...], list[Flag]] = {}
 
     def run(self, executor: Executor = map) -> Iterator[Upload]:
-        """Upload the bags that have changed since the last call. A `StoreError` ends the pass.
+        """Upload the bags that are new or changed since the last call, and yield a result for each.
 
-        `executor` must work in this process, on one bag at a time.
+        A bag that fails is reported, and tried again after ten minutes or a change. One that is due
+        for pruning is deleted here. Video files are sent only from a source without bags. A
+        `StoreError` ends the pass. `executor` must work in this process, on one bag at a time.
         """
         bags: list[Path] = []
         with contextlib.suppress(UsageError):  # The first episode may be yet to come.
@@ -127,9 +136,10 @@ class Ingest:
                 yield result
 
     def _attempt(self, program: Program | None, handle: Bag) -> tuple[Upload, float]:
-        """Ingest one bag.
+        """Upload one bag, and return the result and the Unix time at which to look at it again.
 
-        Return the result, a failure included, and the time to look at it again.
+        An error of the bag becomes a "failed" result, to be retried in ten minutes. A `StoreError`
+        is raised.
         """
         self._store.require()
         try:
@@ -139,11 +149,13 @@ class Ingest:
             return Upload(handle.path, "failed", problem=str(error)), time.time() + _RETRY_S
 
     def _ingest(self, bag: Bag, program: Program | None) -> tuple[Upload, float]:
-        """Send a bag, and prune it if it is due.
+        """Upload a bag, and delete the local copy if that is due.
 
-        Return the result, and the time to look at it again.
-
-        Raise a `DataError` if the file has been taken out of its bag folder.
+        Return the result, and the Unix time at which to look at it again, or infinity. A bag whose
+        recording has not ended is skipped as "unfinished". Of one that rigsync recorded, the kit
+        and calibration ids are registered in the store, and the result's `flags` say where it
+        departs from the program or shares them with another rig. Other bags are only sent, and
+        never deleted. Raise a `DataError` if the file has been taken out of its bag folder.
         """
         path = bag.path
         if bag.is_of_videos:
@@ -169,10 +181,9 @@ class Ingest:
         return replace(result, pruned=not problem, problem=problem), float("inf")
 
     def _send_foreign(self, bag: Bag) -> Upload:
-        """Upload a foreign bag, with the record and the rig file that converting it here would give
-        it.
+        """Upload a bag that rigsync did not record, with the record and rig file of a conversion.
 
-        Raise a `DataError` if the bag is not whole.
+        Raise a `DataError` if reading it gives any warning, since it may be only partly copied.
         """
         (demonstration,) = planned_demonstrations(bag, self._reading)
         start_ns, stop_ns = demonstration.whole.span_ns
@@ -186,7 +197,10 @@ class Ingest:
     def _send(self, bag: Bag, record: EpisodeRecord, rig_text: str, verify: bool) -> Upload:
         """Upload whichever of a bag's files and sidecar entries the store lacks.
 
-        Raise a `DataError` if the bag holds a password, unless that is allowed.
+        For an episode that the store has, files are checked and sent again only with `verify`. The
+        result's state is "sent", "repaired", "updated" if only entries were added, or "present".
+        Raise a `DataError` if a new bag holds a password and that is not allowed, or if another
+        recording has its id.
         """
         episode_id, entries = record.episode_id, bag.entries
         stored, sent_bytes = self._stored(record), 0
@@ -215,7 +229,10 @@ class Ingest:
         return Upload(bag.path, state, episode_id, sent_bytes)
 
     def _stored(self, record: EpisodeRecord) -> Stored | None:
-        """Return the store's copy of an episode, if any. Refuse another one with its id."""
+        """Return the store's record and sidecar of an episode, or None if it has none.
+
+        Raise a `DataError` if the store has a recording with that id and other checksums.
+        """
         try:
             stored = self._store.episode(record.episode_id)
         except UnknownEpisodeError:
@@ -226,12 +243,11 @@ class Ingest:
         return stored
 
     def _send_file(self, bag: Bag, record: EpisodeRecord, name: str) -> int:
-        """Upload one of a bag's files unless the store has it, and return the bytes sent.
+        """Upload one of a bag's files unless the store has a sound copy, and return the bytes sent.
 
-        Raise a `DataError` if the file has changed since it was recorded, or keeps reading back
+        A copy that reads back wrong stays, and the next goes beside it. Raise a `DataError` if the
+        local file is missing or has changed since it was recorded, or if three copies read back
         wrong.
-
-        A copy that reads back wrong stays, and the next goes beside it.
         """
         file, sha256, store = bag.file_named(name), record.checksums[name], self._store
         if store.has_sound_copy(record.episode_id, name, sha256, pace=self._pace):
@@ -251,7 +267,12 @@ class Ingest:
         return sent * file.stat().st_size
 
     def _prune(self, folder: Path, record: EpisodeRecord) -> str:
-        """Delete a local bag if the store holds all of it. Return why it stays, or ''."""
+        """Upload a bag's last sidecar entries, and delete its local folder.
+
+        The caller must have verified the store's copy of its files. Return '' if it was deleted, or
+        else why it stays, which is that it holds a file that the store does not take. What an
+        interrupted pruning left beside it is deleted too.
+        """
         sent = {*record.checksums, SIDECAR_NAME}
         if others := sorted(file.name for file in folder.iterdir() if file.name not in sent):
             return f"Not pruned, because the store does not take its {others[0]}."
@@ -267,7 +288,10 @@ class Ingest:
 
 
 def _sidecar_state(path: Path) -> object:
-    """Return something that changes whenever a bag's sidecar does."""
+    """Return a value that changes whenever a bag's sidecar does, or None if it cannot be read.
+
+    Without a sidecar it follows the path itself, or an episode's video files and their reviews.
+    """
     try:
         if not (path / SIDECAR_NAME).exists() and (files := state_of_take(path)):
             decisions = (path if path.is_dir() else path.parent).glob(f"{REVIEW_FOLDER}/*")

@@ -50,7 +50,11 @@ class Objects:
     """
 
     def __init__(self, url: str | Path, patience_s: float = 10.0) -> None:
-        """Note a store's folder or URL without connecting, and refuse an unusable one."""
+        """Note a store's folder or URL without connecting, and refuse an unusable one.
+
+        A call that fails is repeated for `patience_s` seconds. A URL with '::' in its path raises a
+        `UsageError`.
+        """
         url = str(url).removeprefix("file://")
         self.is_folder = "://" not in url
         self._url = str(Path(url).expanduser().resolve()) if self.is_folder else url.rstrip("/")
@@ -69,9 +73,12 @@ class Objects:
     def put(
         self, key: str, content: bytes | Path, pace: Pace | None = None, resume: bool = False
     ) -> bool:
-        """Write bytes or a file. False if the key is taken: then nothing has changed.
+        """Write bytes or a file under a new key, and return True; or False if the key is taken.
 
-        `resume` is for a key that only ever gets this content, and that the caller verifies.
+        Nothing is ever overwritten. `pace` is called with the size of each piece of a file, and may
+        sleep. `resume` goes on from a partial write to a folder, so it is for a key that only ever
+        gets this content, and that the caller verifies. Raise a `StoreError` if retries do not
+        help.
         """
         try:
             self._trying(f"write {key}", partial(self._put, key, content, pace, resume))
@@ -92,7 +99,10 @@ class Objects:
         return True
 
     def names(self, folder: str) -> list[str]:
-        """List the objects and folders directly in `folder`, sorted."""
+        """List the names of the objects and folders directly in `folder`, sorted.
+
+        Names that begin with a dot are left out, and a missing folder gives an empty list.
+        """
         try:
             paths = self._reading(folder, partial(self._fs.ls, self._path(folder), detail=False))
         except MissingObjectError:
@@ -101,7 +111,11 @@ class Objects:
         return sorted(name for name in names if name and name[0] != ".")
 
     def sha256(self, key: str, copy_to: Path | None = None, pace: Pace | None = None) -> str:
-        """Return the checksum of the bytes that the store gives back now."""
+        """Read an object back from the store in full, and return its SHA-256 in hex.
+
+        With `copy_to`, the bytes are also written to that file. `pace` is called with the size of
+        each block, and may sleep. Raise `MissingObjectError` if it is absent.
+        """
         digest, path = hashlib.sha256(), self._path(key)
         size = self._reading(key, partial(self._fs.info, path))["size"]
         with copy_to.open("wb") if copy_to else contextlib.nullcontext() as file:
@@ -202,11 +216,20 @@ class Objects:
         self._fs.mv(hidden, path)
 
     def _reading(self, key: str, call: Callable[[], T]) -> T:
-        """Make a call that reads an object, with retries, and return its result."""
+        """Make a call that reads an object, with retries, and return its result.
+
+        `key` only names the object in errors. Raise `MissingObjectError` if it is absent.
+        """
         return self._trying(f"read {key}".strip(), call, is_reading=True)
 
     def _trying(self, what: str, call: Callable[[], T], is_reading: bool = False) -> T:
-        """Make a call to the store, and repeat it with growing waits while its error may pass."""
+        """Return the result of a call to the store, repeating it with growing waits if it fails.
+
+        Raise a `StoreError`, which names the action `what`, once `patience_s` has passed or if the
+        error is a lasting one. An object in cold storage raises a `DataError`, and with
+        `is_reading` a missing one raises `MissingObjectError`. A `RigsyncError` or
+        `FileExistsError` passes through at once.
+        """
         deadline_s, wait_s = None, _FIRST_WAIT_S
         while True:
             try:

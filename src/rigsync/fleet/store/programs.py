@@ -36,12 +36,10 @@ def newest_program(store: Store) -> Program | None:
 
 
 def keep_program(store: Store, path: Path) -> None:
-    """Store a program file's version.
+    """Add a program file to a store under its version number, unless it is there already.
 
-    A version means one thing for good, and a store serves one program.
-
-    Raise a `UsageError` if the store belongs to another program, or has other content for that
-    version.
+    A version means one thing for good, and a store serves one program. So raise a `UsageError` if
+    the store belongs to another program, or has other content for that version.
     """
     text = read_text(path)
     program, newest = Program.parse(text, str(path)), newest_program(store)
@@ -55,9 +53,10 @@ def keep_program(store: Store, path: Path) -> None:
 
 
 def register_claims(store: Store, record: EpisodeRecord) -> list[Flag]:
-    """Note in the store which devices an episode used, and flag those that another rig uses.
+    """Note in the store that an episode's rig uses its kit serial and its calibration ids.
 
-    A rig can do this without keeping a catalog.
+    Return a flag for each of those that another rig has used too. A rig can do this without keeping
+    a catalog.
     """
     seats = {}
     for claim in claims(record):

@@ -99,13 +99,17 @@ class Stored:
 
 
 def sealed(model: BaseModel) -> bytes:
-    """Return its JSON, with a digest that shows a changed digit or word."""
+    """Return a model as JSON bytes, with an added `digest` key by which a reader detects damage."""
     content = model.model_dump()
     return json.dumps(content | {"digest": digest(content)}).encode()
 
 
 def is_store(source: str | Path) -> bool:
-    """Tell whether a command's argument means a store, and not bags."""
+    """Tell whether a command's argument means a store, and not bags.
+
+    Any URL but one of the Hugging Face Hub counts, without being contacted. A folder counts if it
+    holds `rigsync-store.json`.
+    """
     is_url = "://" in str(source) and not is_on_hub(source)
     return is_url or (Path(source) / STORE_NAME).is_file()
 
@@ -126,19 +130,23 @@ class Store(Objects):
         return self.id
 
     def require(self) -> None:
-        """Raise a `StoreError` if the store's marker is gone, as it is under a lost mount."""
+        """Raise a `StoreError` if the store's header file is gone, as it is under a lost mount."""
         if not self.exists(STORE_NAME):
             raise StoreError(f"The store {self} is gone", "Mount it again.")
 
     def create(self) -> Store:
-        """Make the store, unless it is there."""
+        """Write the header that makes this a store, unless it is there, and return the store."""
         if not self.exists(STORE_NAME):
             self.put(STORE_NAME, sealed(_StoreHeader(id=uuid.uuid4().hex)))
         self.require_header()
         return self
 
     def episode(self, episode_id: str) -> Stored:
-        """Read an episode's marker and its sidecar entries, in order. Refuse an unknown id."""
+        """Read an episode's record, rig file, checksums and sidecar entries, but not its bag.
+
+        Entries that were uploaded come first, and then those made in the store. Raise an
+        `UnknownEpisodeError` for an unknown id, and a `DataError` if an object is damaged.
+        """
         folder = f"episodes/{episode_id}"
         try:
             _ID.validate_python(episode_id)
@@ -156,9 +164,11 @@ class Store(Objects):
         return Stored(marker, list(entries.values()), stems)
 
     def fetch(self, episode_id: str, folder: Path, stored: Stored | None = None) -> Path:
-        """Fill `folder` with the verified bag. Files that are there are kept.
+        """Download an episode's files into `folder`, verify them, and return the folder.
 
-        Raise a `DataError` if a file is damaged or missing in the store.
+        Files that are already there are kept unverified. Passing `stored` spares reading the
+        episode's description again. Raise a `DataError` if a file is damaged or missing in the
+        store.
         """
         stored = stored or self.episode(episode_id)
         folder.mkdir(parents=True, exist_ok=True)
@@ -178,21 +188,25 @@ class Store(Objects):
         return folder
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
-        """Add a sidecar entry, after all that are there."""
+        """Add an entry of this `kind` to an episode's sidecar in the store, after all the others.
+
+        Raise an `UnknownEpisodeError` if the store has no such episode.
+        """
         place = len(self.episode(episode_id).entries)
         self._add(episode_id, _Later(origin="store", place=place, entry=new_entry(kind, **content)))
 
     def upload_entries(self, stored: Stored, entries: list[Entry]) -> int:
-        """Add those of a rig's sidecar that the store lacks, and count them."""
+        """Upload those of a rig's sidecar `entries` that `stored` lacks, and return how many."""
         new = [(n, entry) for n, entry in enumerate(entries) if entry not in stored.entries]
         for place, entry in new:
             self._add(stored.record.episode_id, _Later(origin="upload", place=place, entry=entry))
         return len(new)
 
     def copies(self, episode_id: str) -> list[str]:
-        """Return the folders of its bag.
+        """Return the keys of the folders that hold an episode's bag, such as `episodes/ID/bag-1`.
 
-        There is a later one only where an earlier one was damaged.
+        There is a later one only where an earlier one was damaged, and it holds only the files that
+        were sent again.
         """
         folder = f"episodes/{episode_id}"
         return [f"{folder}/{name}" for name in self.names(folder) if name.startswith("bag-")]
@@ -205,7 +219,12 @@ class Store(Objects):
         copy_to: Path | None = None,
         pace: Pace | None = None,
     ) -> bool:
-        """Tell whether one of the copies of a bag's file reads back with that checksum."""
+        """Tell whether one of the copies of a bag's file reads back with that checksum.
+
+        Each is read in full, the last first. With `copy_to` the bytes are also written to that
+        file, and are sound only if the result is True. `pace` is called with each block's size, and
+        may sleep.
+        """
         for copy in reversed(self.copies(episode_id)):
             with contextlib.suppress(MissingObjectError):
                 if self.sha256(f"{copy}/{name}", copy_to, pace) == sha256:
@@ -213,12 +232,16 @@ class Store(Objects):
         return False
 
     def publish(self, episode_id: str, **marker: Any) -> bool:
-        """Make an episode appear, once its files are verified. False if another writer did."""
+        """Write the `episode.json` that makes an episode appear, and announce it in the change log.
+
+        The caller must have uploaded and verified its files. `marker` gives its `record`, `rig`,
+        `files` and `entries`. Return False if another writer has published it already.
+        """
         content = sealed(Marker(ingested=now(), **marker))
         return self._announced(episode_id, MARKER, f"episodes/{episode_id}/{MARKER}.json", content)
 
     def pages(self) -> list[str]:
-        """List the log's pages, oldest first.
+        """List the names of the change log's pages, oldest first.
 
         Once a page has a successor, it gains nothing that matters.
         """
@@ -241,9 +264,8 @@ class Store(Objects):
     def _announced(self, episode_id: str, name: str, key: str, content: bytes) -> bool:
         """Store an object and a notice of it in the log, and tell whether it was new.
 
-        The notice goes first, so that no crash leaves an object that catalogs would miss.
-
-        Raise a `DataError` if the object reads back wrong.
+        The notice goes first, so that no crash leaves an object that catalogs would miss. An object
+        that is there already is kept. Raise a `DataError` if a new one reads back wrong.
         """
         notice = f"{episode_id}@{name}"
         turns_page = int(digest(notice), 16) % _NOTICES_A_PAGE == 0

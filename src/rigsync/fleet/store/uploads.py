@@ -22,14 +22,17 @@ _MAX_BLOCKS = 9000  # S3 takes 10,000 to an object.
 
 
 def block_bytes(size: int) -> int:
-    """Return the block size for an upload, grown so that the blocks stay few enough."""
+    """Return the block size in bytes for an upload of `size` bytes.
+
+    It is 8 MiB, or more where that is needed to stay below S3's limit on the number of parts.
+    """
     return max(BLOCK_BYTES, size // _MAX_BLOCKS)
 
 
 def pieces(content: bytes | Path, pace: Pace | None, start: int = 0) -> Iterator[bytes]:
-    """Yield bytes, or a file from `start` on, in pieces.
+    """Yield a file in pieces of 256 KiB, or bytes in one piece, from the offset `start` on.
 
-    `pace` hears the size of each, and may wait.
+    `pace` is called with the size of each piece of a file, and may sleep. Bytes are not paced.
     """
     if isinstance(content, bytes):
         yield content[start:]
@@ -43,11 +46,11 @@ def pieces(content: bytes | Path, pace: Pace | None, start: int = 0) -> Iterator
 
 
 def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool) -> None:
-    """Write a file whole or not at all.
+    """Write a new file whole or not at all, create its folders, and flush it all to disk.
 
-    With `resume`, what an earlier try has written is trusted, so the caller must verify.
-
-    Raise a `FileExistsError` if it is there already.
+    With `resume`, it goes on from what an earlier try has written and trusts that, so the caller
+    must verify. `pace` is called with the size of each piece of a file, and may sleep. Raise a
+    `FileExistsError` if the file is there already.
     """
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +79,12 @@ def put_file(path: Path, content: bytes | Path, pace: Pace | None, resume: bool)
 
 
 def put_in_parts(s3: Any, path: str, content: Path, pace: Pace | None) -> None:
-    """Upload a file in parts through s3fs. Parts that the server has already are not sent again."""
+    """Upload a file to S3 in parts through s3fs, going on with an unfinished upload if any.
+
+    Parts that the server has with the right MD5 are not sent again. `pace` is called with the size
+    of each that is, and may sleep. The server is asked to refuse if the object exists, which raises
+    an `OSError`.
+    """
     bucket, key, _ = s3.split_path(path)
     # One that met a conflict has all of its parts, and servers list uploads in any order.
     begun = sorted(_unfinished(s3, bucket, key), key=lambda attempt: len(attempt[1]))
@@ -116,7 +124,10 @@ def _begin(s3: Any, bucket: str, key: str) -> dict[str, str]:
 
 
 def _unfinished(s3: Any, bucket: str, key: str) -> Iterator[tuple[dict[str, str], dict[int, str]]]:
-    """Yield each upload of that key, with the tags of its parts."""
+    """Yield each unfinished multipart upload of an S3 key: its arguments, and ETags by part.
+
+    Without the permission to list them, nothing is yielded.
+    """
     with contextlib.suppress(PermissionError):  # Without that right, a file starts again.
         listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
         for attempt in (upload for upload in listed.get("Uploads", []) if upload["Key"] == key):
