@@ -70,18 +70,30 @@ class Collection(ABC):
         """Compare the episodes with each other, and fill in the columns of the ranking."""
 
     def rank_if_asked(self, where: Sequence[str]) -> None:
-        """Rank the episodes if a filter needs that. It takes a look at the images of each."""
+        """Rank the episodes if a filter asks about `rank`, and otherwise do nothing.
+
+        Ranking looks at the images of each episode. It raises a `UsageError` for a store, or for
+        too few episodes.
+        """
         if needs_rank(where):
             self.rank()
 
     def open(self, episode_id: str) -> Demonstration:
-        """Return an episode with every correction so far. No image is read yet."""
+        """Open an episode with every correction so far applied. No image is read yet.
+
+        Raise an `UnknownEpisodeError` if there is none with this id.
+        """
         from rigsync.pipeline.load import load  # It loads PyAV, which a query need not wait for.
 
         return load(self.bag(episode_id), self.options)[0]
 
     def listings(self) -> list[Listing]:
-        """Return every episode in any order, also those that cannot be read. Refresh if due."""
+        """Return a summary of every episode, in any order. Unreadable ones have a `problem`.
+
+        The tables are refreshed first if that is due, so the list may be some seconds old. If a
+        store cannot be reached, the last list is returned and `trouble` says why; without one, the
+        `StoreError` is raised.
+        """
         # While one thread refreshes, the others get what is known, unless that is known to be old.
         if self._refreshing.acquire(blocking=self._next_refresh_s is None):
             try:
@@ -95,7 +107,11 @@ class Collection(ABC):
             return [*self._listings.values(), *unreadable]
 
     def select(self, where: Sequence[str] = (), columns: str = "*") -> list[sqlite3.Row]:
-        """Return the rows of the episodes that match every filter, oldest first."""
+        """Return the rows of the episodes that match every filter, oldest first.
+
+        A filter is as `site=north`, and one that cannot be used raises a `UsageError`. `columns` is
+        SQL. The tables are not refreshed.
+        """
         condition, parameters = where_sql(where)
         # Those with no time of their own stay in the order of their files.
         order = "ORDER BY start_ns, CASE WHEN start_ns IS NULL THEN rowid END, episode_id"
@@ -106,7 +122,10 @@ class Collection(ABC):
         return [row[0] for row in self.select(where, "episode_id")]
 
     def ids_if_changed(self, where: Sequence[str], changes: Mapping[str, Row]) -> set[str]:
-        """Tell which of the episodes in `changes` would match if they had these column values."""
+        """Return the ids in `changes` that would match every filter if they had these values.
+
+        `changes` gives column values by episode id. Nothing is really changed.
+        """
         condition, parameters = where_sql(where)
         with self.connect() as db:
             # A temporary table hides the real one of the same name, for this connection alone.
@@ -122,7 +141,11 @@ class Collection(ABC):
             return {row[0] for row in matching}
 
     def problems(self) -> dict[str, str]:
-        """Return the error of each episode that cannot be read, and so is in no other table."""
+        """Return the error of each episode that cannot be read, and so is in no other table.
+
+        The key is its id in a store, and its bag's path in a folder, where a second copy of a bag
+        is listed too.
+        """
         return {row[0]: row[1] for row in self.query("SELECT * FROM problems ORDER BY episode_id")}
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[sqlite3.Row]:
@@ -132,9 +155,9 @@ class Collection(ABC):
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
-        """Open a connection, for several statements or for temporary tables.
+        """Open an SQLite connection for this block, for several statements or temporary tables.
 
-        Raise a `DataError` if the database fails.
+        It is closed afterwards without a commit. Raise a `DataError` if the database fails.
         """
         try:
             with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as db:
@@ -152,9 +175,11 @@ class Collection(ABC):
             self._next_refresh_s = None
 
     def _refresh_and_rest(self) -> None:
-        """Refresh, and set the time of the next refresh.
+        """Refresh, and set the time of the next refresh, without sleeping.
 
-        A store that is away leaves the list as it was.
+        The wait is ten times what this one took, at least `shortest_rest_s` and at most 30 s. A
+        store that cannot be reached leaves the list as it was, and sets `trouble`; if there is no
+        list yet, its `StoreError` is raised.
         """
         started_s = time.monotonic()
         try:
@@ -169,7 +194,10 @@ class Collection(ABC):
         self._next_refresh_s = time.monotonic() + min(rest_s, _MAX_REST_S)
 
     def _list_changes(self) -> None:
-        """Make listings only of the rows that have changed, since a store may have 100,000."""
+        """Bring the cached listings up to date with the table, and drop those that have gone.
+
+        Only the rows that have changed are read, since a store may have 100,000.
+        """
         with self.connect() as db:
             db.execute("BEGIN")  # All three statements see the same moment.
             since = [self._listed_revision]
@@ -194,7 +222,10 @@ def create_tables(db: sqlite3.Connection) -> None:
 
 
 def insert(db: sqlite3.Connection, tables: dict[str, list[Row]], shared: Row) -> None:
-    """Insert one episode's rows, and add the `shared` values to each."""
+    """Insert one episode's rows, given by table, with the `shared` values added to each.
+
+    A missing column is NULL, and a key that is no column is ignored. Nothing is committed.
+    """
     for table, rows in tables.items():
         columns = TABLES[table]
         values = [list(map((row | shared).get, columns)) for row in rows]

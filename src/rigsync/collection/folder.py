@@ -50,7 +50,10 @@ class _Content:
     lengths_s: dict[str, float | None] = field(default_factory=dict)  # by episode
 
     def find_parts(self, whole: Recording, topic: str) -> list[Part]:
-        """Find the recording's parts at the first call, and remember them."""
+        """Return the parts into which the markers on `topic`, or for "idle" rests, cut a bag.
+
+        They are found at the first call, and later calls return the same whatever their arguments.
+        """
         if self.parts is None:
             self.parts = find_parts(whole, topic)
         return self.parts
@@ -77,7 +80,10 @@ class FolderCollection(Collection):
     def __init__(
         self, name: str, options: Options, bags: Sequence[Bag] = (), watched: Path | None = None
     ) -> None:
-        """Create its empty tables in a temporary folder. No bag is read yet."""
+        """Create empty tables, in a temporary folder, for these bags and those under `watched`.
+
+        No bag is read until `refresh`.
+        """
         super().__init__(name, scratch_folder(self) / "index.sqlite", options)
         self._given = {bag.path: bag for bag in bags}
         self._watched = watched
@@ -92,10 +98,14 @@ class FolderCollection(Collection):
 
     @classmethod
     def watching(cls, folder: Path, options: Options) -> FolderCollection:
-        """Return the collection of whatever a folder holds, now or later."""
+        """Return the collection of whatever a folder holds, now or later. Nothing is read yet."""
         return cls(str(folder), options, watched=folder)
 
     def refresh(self) -> FolderCollection:
+        """Index the bags that are new or changed, drop those that have gone, and return itself.
+
+        A bag that cannot be read goes into `problems`, and an empty watched folder is no error.
+        """
         paths = list(self._given)
         if self._watched:
             with contextlib.suppress(UsageError):  # The first episode may be yet to come.
@@ -111,14 +121,29 @@ class FolderCollection(Collection):
         return self
 
     def bag(self, episode_id: str) -> Bag:
+        """Return a fresh handle of the bag that holds an episode. The parts of a cut bag share it.
+
+        Raise an `UnknownEpisodeError` for an unknown id, and a `DataError` if the bag is
+        unreadable.
+        """
         return self._copy_of(self._find(episode_id))
 
     def open(self, episode_id: str) -> Demonstration:
+        """Open an episode, which may be one part of a cut bag, with every correction so far.
+
+        Raise an `UnknownEpisodeError` for an unknown id, and a `DataError` if the bag is
+        unreadable.
+        """
         path = self._find(episode_id)
         episodes = load(self._copy_of(path), self.options, self._readings[path].content.find_parts)
         return next(episode for episode in episodes if episode.record.episode_id == episode_id)
 
     def append(self, episode_id: str, kind: str, /, **content: Any) -> None:
+        """Add an entry to an episode's sidecar, and update its rows at once.
+
+        If the sidecar cannot be written, an entry made by the checks is kept in memory for as long
+        as this collection lasts. For any other entry, the error is raised.
+        """
         demonstration = self.open(episode_id)
         bag = demonstration.bag
         if demonstration.part_number:
@@ -132,7 +157,11 @@ class FolderCollection(Collection):
         self._update(bag.path, is_stale=True)
 
     def rank(self, executor: Executor = map) -> None:
-        """Measure and rank its episodes, or raise a `UsageError` if they are too few."""
+        """Compare the episodes with each other, and fill in `rank`, where 1 is the worst.
+
+        Latencies are measured first. They, and findings that hold an episode for review, go into
+        the sidecars unless this is a dry run. Raise a `UsageError` if the episodes are too few.
+        """
         paths = dict.fromkeys(self._paths.copy().values())
         sources = [Source(self._copy_of(path), self.options) for path in paths]
         measure(sources, executor)
@@ -169,7 +198,9 @@ class FolderCollection(Collection):
     def _find(self, episode_id: str) -> Path:
         """Return the path of an episode's bag, and make sure that it still holds that episode.
 
-        Raise an error if the episode is unknown, or its bag is unreadable or has changed.
+        The collection is refreshed if the id is new and a refresh is due. Raise an
+        `UnknownEpisodeError` if the episode is unknown or its bag has changed, and a `DataError` if
+        the bag is unreadable.
         """
         if episode_id not in self._paths:
             self.listings()
@@ -184,7 +215,10 @@ class FolderCollection(Collection):
         return path
 
     def _update(self, path: Path, is_stale: bool = False) -> _Reading:
-        """Read a bag again if it has changed, and return what is known of it."""
+        """Return what is known of a bag, after reading it into the tables again if it has changed.
+
+        With `is_stale` it is read again in any case. A bag that cannot be read gets a `problem`.
+        """
         while True:
             known, files = self._readings.get(path), _state_of_bag(path)
             content = known.content if known and known.content.files == files else _Content(files)
@@ -202,13 +236,19 @@ class FolderCollection(Collection):
                 return reading
 
     def _is_current(self, reading: _Reading) -> bool:
-        """Tell whether a bag's sidecars and program files are as they were when it was read."""
+        """Tell whether a bag's sidecars and program files are as they were when it was read.
+
+        It is also false once the bag is a copy whose original has gone.
+        """
         # A copy takes the place of its original once that has gone.
         is_orphan = any(episode_id not in self._paths for episode_id in reading.episodes)
         return not is_orphan and all(_state(f) == state for f, state in reading.watched.items())
 
     def _read(self, path: Path, content: _Content) -> _Reading:
-        """Read a bag's episodes into rows, or note the problem that prevents it."""
+        """Return a bag's rows by episode and table, or else the `problem` that prevents reading it.
+
+        The tables are not changed. Only a `StoreError` is raised.
+        """
         reading = _Reading(content)
         try:
             with self._copy_of(path).opened() as bag:
@@ -230,7 +270,11 @@ class FolderCollection(Collection):
     def _rows(
         self, demonstration: Demonstration, content: _Content, size_bytes: int
     ) -> dict[str, list[Row]]:
-        """Return an episode's rows by table, with its size and its rank."""
+        """Return an episode's rows by table, with its size and its rank.
+
+        `content` caches its length. If its program file has a higher version than the collection's,
+        it becomes the collection's.
+        """
         episode_id, program = demonstration.record.episode_id, program_over(demonstration)
         if program and program.version > (self.program.version if self.program else 0):
             self.program = program
@@ -245,7 +289,11 @@ class FolderCollection(Collection):
         return tables
 
     def _store(self, path: Path, reading: _Reading | None, known: _Reading | None) -> bool:
-        """Replace the rows of a bag, unless another thread has done so since `known` was read."""
+        """Replace a bag's rows in the tables by those of `reading`, or delete them if that is None.
+
+        Return False, and change nothing, if another thread has replaced `known` meanwhile. A bag
+        whose episodes another path already has is listed among the problems, as a copy.
+        """
         with self._writing, self.connect() as db:
             if self._readings.get(path) is not known:
                 return False
@@ -274,7 +322,10 @@ class FolderCollection(Collection):
 
 
 def as_remembered(bags: list[Bag], dataset: Path, options: Options) -> list[Bag]:
-    """Select the bags that a dataset holds, or that match the filter which it remembers."""
+    """Select the bags that a dataset holds, or that match the `--where` filter that it remembers.
+
+    If there is no dataset, or it remembers no filter, all of the bags are returned.
+    """
     manifest, recipe = recipe_in(dataset)
     if not (manifest and (where := recipe.selection.where)):
         return bags
@@ -285,7 +336,7 @@ def as_remembered(bags: list[Bag], dataset: Path, options: Options) -> list[Bag]
 
 
 def _state_of_bag(path: Path) -> object:
-    """Return something that changes whenever a bag's files do, or None if it has none."""
+    """Return a value that changes whenever a bag's data files do, or None if it has none."""
     if not path.is_dir():
         return state_of_take(path) or _state(path)
     try:
@@ -295,7 +346,7 @@ def _state_of_bag(path: Path) -> object:
 
 
 def _state(file: Path) -> object:
-    """Return something that changes whenever a file does, or None if it is absent."""
+    """Return a file's name, link flag, size and modification time, or None if it is absent."""
     try:
         status = file.stat()
     except OSError:

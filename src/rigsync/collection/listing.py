@@ -56,7 +56,11 @@ class Listing:
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Listing:
-        """Make the listing from a row of the table `episodes`."""
+        """Make the listing from a row of the table `episodes`.
+
+        A bag that is unfinished or lacks its sidecar gets a `problem`, and is never due for a
+        check.
+        """
         reasons = set(json.loads(row["bars"]))
         # A verdict would give such a bag a sidecar, and so pass it off as whole.
         is_incomplete = bool(reasons & {ExclusionReason.UNFINISHED, ExclusionReason.NO_SIDECAR})

@@ -49,7 +49,11 @@ _FATES = {
 def rows_of(
     demonstration: Demonstration, program: Program | None, duration_s: float | None
 ) -> dict[str, list[Row]]:
-    """Return an episode's rows by table. Omitted columns are NULL, and the caller adds its id."""
+    """Return an episode's rows for `episodes`, `records`, `measurements` and `judgements`.
+
+    `duration_s` is its length before any trim, or None if that is unknown. Omitted columns are
+    NULL, and the caller adds its id.
+    """
     record, entries = demonstration.record, demonstration.entries
     trail = trail_of(demonstration, entries)
     lengths = {"duration_s": duration_s, "kept_s": duration_s and kept_s(demonstration, duration_s)}
@@ -68,7 +72,11 @@ def rows_of(
 def episode_row(
     demonstration: Demonstration, entries: list[Entry], trail: Trail, program: Program | None
 ) -> Row:
-    """Return a row of the table `episodes`, with None wherever messages would have to be read."""
+    """Return an episode's row of the table `episodes`, without reading its messages.
+
+    `entries` are its sidecar's, and `trail` its current verdicts. Its lengths, size, rank and the
+    like are None, for the caller to fill in.
+    """
     record, verdict, whole = demonstration.record, trail.verdict, demonstration.whole
     worst = trail.rules and trail.rules.worst
     is_rejected = trail.person is not None and trail.person.standing is Standing.EXCLUDED
@@ -98,7 +106,13 @@ def episode_row(
 
 
 def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Program | None) -> Row:
-    """Return the columns that depend on the program file. `trail` may be its stored JSON."""
+    """Return the columns of an episode that depend on the program file.
+
+    `flags` are its departures from the program and `bars` its exclusion reasons, both as JSON.
+    `left_out` is the gravest reason or None, `refusal` its wording, and `fate` is "usable",
+    "pending" or the cause under which reports count it. `trail` holds its verdicts, and may be
+    their stored JSON.
+    """
     trail = _TRAIL.validate_json(trail) if isinstance(trail, bytes) else trail
     against = refusals(record, trail, program, USABLE)
     return {
@@ -111,7 +125,11 @@ def program_columns(record: EpisodeRecord, trail: Trail | bytes, program: Progra
 
 
 def _fate(record: EpisodeRecord, against: list[Refusal]) -> str:
-    """Name the cause under which a report counts a lost episode, or `pending`."""
+    """Name the cause under which reports count an excluded episode, such as "check: gap".
+
+    `against` are its exclusion reasons, and the first in the order of `_FATES` decides. It is
+    "pending" if the episode only awaits a check or a review.
+    """
     first = min(against, key=lambda refusal: list(_FATES).index(refusal.reason))
     reason = "" if record.reason in (Reason.NONE, Reason.UNKNOWN) else f": {record.reason}"
     why = first.detail.strip()[:40].lower().rstrip(".")
@@ -119,13 +137,19 @@ def _fate(record: EpisodeRecord, against: list[Refusal]) -> str:
 
 
 def _votes(entries: list[Entry], episode_id: str) -> list[tuple[str, Verdict]]:
-    """Return each verdict that a person gave, with the kind of its entry."""
+    """Return the verdicts that people gave on an episode, each after the kind of its entry.
+
+    Every open one comes as "verdict", and then each reviewer's last blind one as "golden".
+    """
     votes = [("verdict", v) for v in verdicts_in(entries, episode_id) if v.by == "person"]
     return votes + [("golden", verdict) for verdict in golden_in(entries, episode_id).values()]
 
 
 def _name(demonstration: Demonstration) -> str:
-    """Return the name that people know an episode by, if it has one beside its id."""
+    """Return the file or folder name that people know an episode by, beside its id.
+
+    A part of a cut bag is NAME#NUMBER. A whole bag that rigsync recorded gives ''.
+    """
     bag = demonstration.bag
     name = next(iter(bag.checksums), "") if bag.known_id else bag.path.resolve().name
     if demonstration.part_number:
@@ -134,7 +158,11 @@ def _name(demonstration: Demonstration) -> str:
 
 
 def _timing(demonstration: Demonstration, trail: Trail) -> str | None:
-    """Return how sure an episode's timing is, without reading it."""
+    """Say in a word, such as "measured", how an episode's least certain camera was timed.
+
+    No message is read, and it is None without cameras. An episode of video files is "measured" if
+    the checks have run and tied all its devices together, and else "unverified".
+    """
     if not demonstration.bag.is_of_videos:
         latencies = demonstration.whole.camera_latencies.values()
         return timing_word(latency.origin for latency in latencies)
@@ -146,14 +174,22 @@ def _timing(demonstration: Demonstration, trail: Trail) -> str | None:
 
 
 def timing_word(origins: Iterable[str]) -> str | None:
-    """Return the least certain of the ways in which an episode's cameras got their latencies."""
+    """Return the least certain of the ways in which an episode's cameras got their latencies.
+
+    From least to most certain they are unverified, shared, measured and given. The result is None
+    if `origins` has none of those.
+    """
     present = set(origins)
     order = LatencyFrom.UNVERIFIED, LatencyFrom.SHARED, LatencyFrom.MEASURED, LatencyFrom.GIVEN
     return next((origin.value for origin in order if origin in present), None)
 
 
 def length_s(demonstration: Demonstration) -> float | None:
-    """Return an episode's length before any trim. A foreign bag outside a store is read for it."""
+    """Return an episode's seconds before any trim, or None if they cannot be found.
+
+    The record's start and stop give them. A part of a cut bag, or a bag without a record, is read
+    for it.
+    """
     record, bag = demonstration.record, demonstration.bag
     if record.start_ns and record.stop_ns and not demonstration.part_number:
         return (record.stop_ns - record.start_ns) / 1e9
@@ -167,9 +203,10 @@ def length_s(demonstration: Demonstration) -> float | None:
 
 
 def kept_s(demonstration: Demonstration, duration_s: float) -> float:
-    """Return the seconds that remain after a reviewer's trim.
+    """Return how many of an episode's `duration_s` seconds remain after a reviewer's trim.
 
-    A trim counts from the bag's first message, which comes about a pre-roll before the start.
+    A trim counts from the bag's first message, which comes about a pre-roll before the start. So
+    the result is an estimate, and is never below 0.
     """
     pre_roll_s = 0 if demonstration.bag.is_foreign else demonstration.whole.rig.recording.pre_roll_s
     begins_s = max(pre_roll_s, demonstration.bounds[0] or 0)

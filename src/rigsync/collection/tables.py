@@ -10,7 +10,10 @@ USABLE_FATE, PENDING_FATE = "usable", "pending"
 
 
 def _columns(text: str = "", number: str = "", lists: str = "") -> dict[str, str]:
-    """Return the SQL type of each column, given their names by type. All have `episode_id`."""
+    """Return the SQL type of each column, given their names by type as space-separated words.
+
+    `lists` are stored as JSON. A text column `episode_id` is always added first.
+    """
     kinds = {"TEXT": f"episode_id {text}", "NUMERIC": number, "JSON TEXT": lists}
     return {name: kind for kind, names in kinds.items() for name in names.split()}
 

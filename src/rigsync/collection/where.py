@@ -28,9 +28,10 @@ _TRUTH = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
 
 
 def where_sql(filters: Iterable[str]) -> tuple[str, list[Any]]:
-    """Return a condition that holds where all of `filters` do, and its parameters.
+    """Translate filters such as `site=north` into one SQL condition and its parameters.
 
-    Raise a `UsageError` for a filter that cannot be used.
+    The condition is on the table `episodes`, and holds where all filters do; with none it always
+    holds. Raise a `UsageError` for a filter that cannot be used.
     """
     conditions, parameters = ["1"], []
     for text in filters:
@@ -49,7 +50,12 @@ def needs_rank(filters: Iterable[str]) -> bool:
 
 
 def _condition(text: str) -> tuple[str, list[Any]]:
-    """Translate one filter into an SQL condition and its parameters, or raise a `ValueError`."""
+    """Translate one filter into an SQL condition and its parameters, or raise a `ValueError`.
+
+    With = and !=, commas separate alternatives and * is a wildcard, unless the text is in double
+    quotes. `unknown` matches NULL too, and a list matches if any item does. The key `task` matches
+    a task's id or its instruction.
+    """
     match = re.fullmatch(r"\s*([\w.-]+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", text, re.DOTALL)
     if not match:
         raise ValueError("Write KEY=VALUE, or use one of != < <= > >=, in quotes for the shell.")
@@ -85,9 +91,10 @@ def _condition(text: str) -> tuple[str, list[Any]]:
 
 
 def _field(key: str) -> tuple[str, Any, bool]:
-    """Return its SQL, the type of its values, and whether it holds a list of them.
+    """Return a filter key's SQL expression, the type of its values, and whether it holds a list.
 
-    Raise a `ValueError` for a key that is unknown, or that names a group of fields.
+    A key is a column of `episodes`, or a dotted path into the episode's record. Raise a
+    `ValueError` for a key that is unknown, or that names a group of fields.
     """
     first = key.partition(".")[0]
     if first not in EpisodeRecord.model_fields:
@@ -124,7 +131,10 @@ def _names(kind: Any) -> Iterable[str]:
 
 
 def _bare(annotation: Any) -> Any:
-    """Strip constraints and None from a type annotation. All numbers become `float`."""
+    """Strip constraints and None from a type annotation. `int` becomes `float`.
+
+    A union gives its first member, and a `Literal` the type of its first value.
+    """
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Annotated, typing.Union, types.UnionType):
         return _bare(arguments[0])
@@ -139,7 +149,11 @@ def _is_a(kind: Any, base: type) -> bool:
 
 
 def _value(word: str, kind: Any) -> Any:
-    """Parse one value of a filter as the type of its key, or raise a `ValueError`."""
+    """Parse one value of a filter as the type of its key, or raise a `ValueError`.
+
+    A truth value gives 1 or 0, a date its ISO text, and an enum its value. The word `unknown`, and
+    a date with a *, are returned as they are.
+    """
     if kind is str or word == UNKNOWN or (kind is datetime.date and "*" in word):
         return word
     try:
