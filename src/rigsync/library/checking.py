@@ -37,7 +37,8 @@ def check(
 
     Args:
         source: Bags, folders of bags, datasets, or one store.
-        latency: True to measure latencies anew, and False not to measure them at all.
+        latency: True to measure latencies anew, and False not to measure them at all. By
+            default, what an earlier call has measured is used again.
         report: An HTML file to write, with the timing, the ranking and what is left out.
         workers: How many processes to use. None takes one for every two cores.
         ray: The address of a Ray cluster to work on.

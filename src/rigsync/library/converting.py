@@ -59,12 +59,16 @@ def convert(
 ) -> DatasetResult:
     """Write a dataset, or bring one up to date. One bad recording stops no other.
 
+    An existing dataset remembers the options that it was made with, and loses the episodes of any
+    given source that is now excluded. Progress and warnings are printed on stderr.
+
     Args:
         source: Bags, folders of bags, datasets, or one store.
         out: The dataset's folder: new, empty, or written by rigsync.
         format: "lerobot-v3", "lerobot-v2.1", "rlds" or a plug-in's.
         codec: The codec of colour videos.
         like: A dataset, or a checkpoint, whose features, units and sizes every episode is given.
+            A new dataset made from both bags and datasets takes those of the first dataset.
         split: Shares such as "val=0.1". `out` then gets a dataset for each, and one for `train`.
         outcome: Further outcomes to take, beside success and unknown.
         tag: Tags whose episodes are taken too.
@@ -140,7 +144,12 @@ def convert(
 def _find_sources(
     source: Place | Sequence[Place], roots: Sequence[Path], options: Options
 ) -> tuple[Found, bool]:
-    """Return the recordings to convert, and whether the output is new."""
+    """Return the recordings to convert, and whether none of `roots` holds a dataset yet.
+
+    The filter that the dataset remembers applies, and its remembered options are printed on stderr,
+    unless `options.forget` is set. Recordings that it already holds are included whatever the
+    filter.
+    """
     stored = [recipe_in(root) for root in roots]
     manifests = [manifest for manifest, _ in stored if manifest]
     recipe = next((recipe for manifest, recipe in stored if manifest), stored[0][1])
@@ -153,9 +162,10 @@ def _find_sources(
 
 
 def _first_dataset_among_bags(bags: Sequence[Bag]) -> Path | None:
-    """If bags and datasets are mixed, say so and return the first dataset. Else return None.
+    """Return the folder of the first dataset if bags and datasets are mixed, and else None.
 
-    Bags and a dataset can share one output only if the bags take the dataset's form.
+    It says so on stderr. Bags and a dataset can share one output only if the bags take the
+    dataset's form.
     """
     episodes = [bag.path for bag in bags if is_of_dataset(bag.path)]
     if not 0 < len(episodes) < len(bags):
@@ -173,7 +183,10 @@ def _older_lerobot_among(bags: Sequence[Bag]) -> str | None:
 
 
 def require_folder(out: Path) -> None:
-    """Refuse a URL as the output, since it would silently become a folder named `s3:`."""
+    """Raise a `UsageError` if the output is a URL, which would silently become a folder `s3:`.
+
+    The folder need not exist.
+    """
     if re.fullmatch(r"\w+:", out.parts[0] if out.parts else ""):
         raise UsageError("--out is a URL", "Give a folder on this host, and copy it afterwards.")
 
@@ -182,18 +195,23 @@ def require_folder(out: Path) -> None:
 def showing_results(
     total: int, fails_alone: bool = False, verbose: bool = False, rounds: int = 1
 ) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
-    """Give two callbacks for a conversion: one shows each result, and one a bag's progress.
+    """Show a conversion on stderr in this block, and give the two callbacks that feed it.
 
-    With `fails_alone`, the failure of the only bag is raised, as that of the whole call.
-    Many results are summed up by cause at the end, unless `verbose` is set. The bags are gone
-    through in as many `rounds` as there are splits.
-
-    Summaries of what failed or was left out are printed when the block ends.
+    One takes each bag's result, and the other the share of the current bag that is done. The
+    `total` bags are gone through in as many `rounds` as there are splits. Each gets a line if they
+    are few or `verbose` is set, and otherwise failures and exclusions are summed up by cause when
+    the block ends. With `fails_alone`, the failure of the only bag is raised, as that of the whole
+    call.
     """
     done, notes = 0, Notes()
     summaries = {word: Notes(word) for word in ("failed", "left out", "removed", "replaced")}
 
     def show(result: BagResult) -> None:
+        """Count one bag's result, and print it or keep it for the summary.
+
+        A result that belongs to another split is only counted. With `fails_alone`, the only bag's
+        failure is raised.
+        """
         nonlocal done
         done += 1
         advance(done)

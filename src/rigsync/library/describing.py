@@ -18,9 +18,11 @@ from rigsync.spec.rig import Rig
 def introduce_bags(
     shows_draft: bool, sources: Sequence[Source], draft_summary: Sequence[str]
 ) -> None:
-    """Print what the bags among the sources are.
+    """Print on stderr the number of bags, with the robot, rate and streams of the first.
 
-    With `shows_draft`, the summary of a new draft follows.
+    Datasets and local video files are not counted, and nothing is printed if there is no other
+    source. `draft_summary` describes a newly drafted rig file. It follows with `shows_draft`, and
+    is otherwise only mentioned.
     """
     bags = [source for source in sources if not _is_described_when_found(source.bag)]
     if not bags:
@@ -43,7 +45,10 @@ def _is_described_when_found(bag: Bag) -> bool:
 
 
 def _rig_of(source: Source) -> Rig | None:
-    """Return the rig that a bag is read by. If it has none, its own job will say why."""
+    """Return the rig that a bag is read by, or None if it has no rig file or cannot be read.
+
+    No error is raised, since the bag's own job will say why.
+    """
     options = source.options
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
         if options.rig or bag.rig_text or bag.draft:

@@ -106,13 +106,18 @@ class AlignedEpisode(Mapping[str, Any]):
         return self._features[feature]
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the names of the features, and not over the steps."""
         return iter(self._features)
 
     def __len__(self) -> int:
+        """Return the number of features. The number of steps is `steps`."""
         return len(self._features)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle only where it lies, since its images are still on disk."""
+        """Pickle only where it lies, since its images are still on disk.
+
+        Unpickling reads and aligns the episode again.
+        """
         return Position.open, (self.position,)
 
     def __repr__(self) -> str:
@@ -128,7 +133,7 @@ class Position:
     piece: int = 0
 
     def open(self) -> AlignedEpisode:
-        """Read the episode anew, whatever the gate says of it.
+        """Read and align the episode anew, even if it is excluded from datasets.
 
         Raise a `DataError` if the source no longer holds it.
         """
@@ -139,7 +144,10 @@ class Position:
         raise DataError(f"{self.source} has changed since it was opened", "Open it again.")
 
     def open_once(self) -> AlignedEpisode:
-        """Return the episode as this thread last opened it, since decoders cannot be shared."""
+        """Return the aligned episode from a cache of the last 64, or else open it.
+
+        Each thread and process gets its own, since decoders cannot be shared.
+        """
         return _opened(self, os.getpid(), threading.get_ident())
 
 
@@ -172,14 +180,22 @@ class Walk:
     """Runs the pipeline up to alignment. Iterating gives each episode, admitted or not."""
 
     def __init__(self, source: Place | Sequence[Place], options: Options) -> None:
-        """Find the source's bags, measure their latencies and compare their episodes."""
+        """Find the source's bags, measure their latencies and compare their episodes.
+
+        What is measured goes into their sidecars, unless this is a dry run. An episode without a
+        task will be admitted too.
+        """
         self._selection = options.selection.allowing(ExclusionReason.NO_TASK)
         self._sources = plan(find(source, options).bags, options)
         measure(self._sources)
         self.comparison = compare(self._sources)
 
     def __iter__(self) -> Iterator[AlignedEpisode | Excluded]:
-        """Yield each episode, or why it is left out. A second copy of a bag is left out."""
+        """Yield each episode aligned, or as an `Excluded` that says why it is left out.
+
+        Checks that are out of date are run first. An unreadable bag, and a second copy of a bag,
+        are left out and raise nothing.
+        """
         first_with: dict[str, Path] = {}
         for source in self._sources:
             bag = copy.copy(source.bag)
@@ -198,7 +214,11 @@ class Walk:
     def _episodes_of(
         self, demonstration: Demonstration, position: Position
     ) -> Sequence[AlignedEpisode | Excluded]:
-        """Align a demonstration into episodes, or return why it is excluded."""
+        """Return a demonstration's aligned episodes, or one `Excluded` that says why there is none.
+
+        Gaps may split it into several, and checks that are out of date are run first. An `Excluded`
+        can still be opened, unless the episode is withdrawn or unreadable.
+        """
         try:
             if refusal := exclusion(demonstration, checked_trail(demonstration), self._selection):
                 may_look = refusal.reason is not ExclusionReason.WITHDRAWN

@@ -34,7 +34,11 @@ class Notes:
         self._causes: dict[str, _Cause] = {}
 
     def add(self, episode: str, note: str, remedy: str = "") -> None:
-        """Count an episode under a note's cause. Notes that differ only in figures share one."""
+        """Count an episode under a note's cause. Notes that differ only in figures share one.
+
+        The first note of a cause, and its `remedy`, are kept as the example. Findings of one check
+        in one stream share a cause too.
+        """
         finding = re.match(_FINDING, note)
         key = finding[0] if finding else re.sub(_NUMBER, "#", note.replace(episode, ""))
         cause = self._causes.setdefault(key, _Cause(note, remedy))
@@ -42,7 +46,11 @@ class Notes:
         cause.has_other_figures |= note != cause.example
 
     def lines(self) -> list[str]:
-        """Return each cause once, the commonest first, with its count and its first example."""
+        """Return a line for each cause, the commonest first, with its first example and episodes.
+
+        Up to three episodes are named, and more are counted. A remedy follows on its own line, the
+        first time only.
+        """
         lines, remedies = [], set()
         for cause in sorted(self._causes.values(), key=lambda cause: -len(cause.episodes)):
             lines.append(f"{self._label}: {cause.example} ({_named(cause)})")
@@ -58,12 +66,15 @@ def counted(count: int, noun: str) -> str:
 
 
 def of_robot(robot: str) -> str:
-    """Return the words that name a robot after a count, or none if the robot is unknown."""
+    """Return " of ROBOT", to follow a count such as "3 bags", or '' if the robot is unknown."""
     return "" if robot == UNKNOWN else f" of {robot}"
 
 
 def _named(cause: _Cause) -> str:
-    """Name the episodes that have a cause, so that its example is taken for the first one's."""
+    """Name up to three episodes that share a cause, or else count them and name the first.
+
+    If their figures differ, the wording shows that the cause's example is the first one's.
+    """
     first, *others = cause.episodes
     if len(cause.episodes) > _MOST_NAMED:
         return f"{len(cause.episodes)} episodes, such as {first}"

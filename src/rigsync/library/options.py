@@ -48,7 +48,9 @@ def options_of(
 ) -> Options:
     """Check and parse the options that say which episodes to take and how to read them.
 
-    Raise a `UsageError` for an option that is not valid, or that contradicts another.
+    `keywords` are named as on the command line, and a rig file among them is loaded. `outcome`,
+    `tag` and `allow` each admit further episodes. Raise a `UsageError` for an option that is
+    unknown or not valid, or that contradicts another.
     """
     given = keywords or {}
     require_known(given, SourceKeywords.__annotations__, "There is no option")
@@ -84,7 +86,11 @@ def path_of(given: Place | None) -> Path | None:
 
 
 def listed(given: Any) -> list[str]:
-    """Return one text or path, several, or a mapping of them as a list of texts."""
+    """Return one text or path, several, or a mapping of them as a list of texts.
+
+    A mapping gives KEY=VALUE for each item, with any value that is no text as JSON. None gives an
+    empty list.
+    """
     if isinstance(given, Mapping):
         return [
             f"{key}={value if isinstance(value, str) else json.dumps(value)}"
@@ -94,7 +100,11 @@ def listed(given: Any) -> list[str]:
 
 
 def selection_of(where: Words, outcomes: Words, tags: Words, allow: Words) -> Selection:
-    """Parse `--where`, `--outcome`, `--tag` and `--allow`."""
+    """Parse `--where`, `--outcome`, `--tag` and `--allow` into the choice of episodes to take.
+
+    The outcomes are added to the usual ones, success and unknown. Raise a `UsageError` for an
+    unknown word. The filters are not checked here.
+    """
     return Selection(
         where=tuple(listed(where)),
         outcomes=tuple(sorted({*USUAL_OUTCOMES, *words_of("--outcome", outcomes, list(Outcome))})),
@@ -104,7 +114,11 @@ def selection_of(where: Words, outcomes: Words, tags: Words, allow: Words) -> Se
 
 
 def words_of(option: str, given: Words, valid: Collection[str]) -> tuple[Any, ...]:
-    """Return an option's words, sorted and once each. `a,b` is two, and `site_id` is `site`."""
+    """Return an option's words, sorted and once each. `a,b` is two, and `site_id` is `site`.
+
+    Case is ignored, a hyphen reads as an underscore, and an ending `_serial` is dropped too. Raise
+    a `UsageError`, which names `option`, for a word that is not `valid`.
+    """
     typed = (word.strip().lower() for text in listed(given) for word in text.split(","))
     words = {w.replace("-", "_").removesuffix("_id").removesuffix("_serial") for w in typed}
     require_known(words, valid, f"{option} does not know")
@@ -122,9 +136,10 @@ def word_of(option: str, given: str, valid: Collection[str]) -> Any:
 
 
 def _wordings(texts: list[str]) -> dict[str, str]:
-    """Parse each `--reword OLD=NEW` into the new text, by the plain wording of the old.
+    """Parse each `--reword OLD=NEW` into a mapping from the old text to the new.
 
-    Raise a `UsageError` if the new wording is empty.
+    The key is in lower case, with single spaces and no final full stop. Raise a `UsageError` if the
+    new wording is empty.
     """
     wordings = {}
     for old, _, new in (text.partition("=") for text in texts):
@@ -135,7 +150,7 @@ def _wordings(texts: list[str]) -> dict[str, str]:
 
 
 def _task(text: str) -> str:
-    """Return a task as plain text, or raise a `UsageError` if it is not usable."""
+    """Return a task with single spaces, or raise a `UsageError` if it has a control character."""
     try:
         return plain_text(text)
     except ValueError as error:
@@ -143,9 +158,10 @@ def _task(text: str) -> str:
 
 
 def trim_of(text: str) -> Bounds:
-    """Parse the seconds that a trim keeps. Either end may be left open, and `-` undoes a trim.
+    """Parse a range such as `2.5-14` into the start and the end, in seconds, that a trim keeps.
 
-    Raise a `UsageError` if the text is no range.
+    An end that is left open is None, so `-` undoes a trim. Raise a `UsageError` if the text is no
+    range. The order of the two is not checked.
     """
     try:
         start_s, end_s = (seconds(time) if time.strip() else None for time in text.split("-"))
@@ -155,9 +171,10 @@ def trim_of(text: str) -> Bounds:
 
 
 def _times(text: str) -> tuple[Bounds, ...]:
-    """Parse ranges, or else the times at which one episode ends and the next begins.
+    """Parse `--cut` into each episode's start and end in seconds, where None is the bag's end.
 
-    Raise a `UsageError` if they are malformed or overlap.
+    The text is ranges, as in `0-12,15-30`, or the times at which one episode ends and the next
+    begins, as in `12,30`. Raise a `UsageError` if they are malformed or overlap.
     """
     try:
         items = [[seconds(t) if t.strip() else None for t in i.split("-")] for i in text.split(",")]

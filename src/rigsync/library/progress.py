@@ -19,7 +19,11 @@ LINE_EVERY_S = 30.0
 
 @contextlib.contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Show a progress bar in a terminal, and give a function that takes how much is done."""
+    """Show progress on stderr in this block, and give a function that takes the amount done.
+
+    The amount is out of `total`, and no increment. A terminal gets a bar. Anything else gets a line
+    with the time left, at most every 30 s.
+    """
     console = Console(stderr=True)
     bar = Progress(
         console=console,

@@ -67,7 +67,12 @@ class Episodes(Sequence[AlignedEpisode]):
 
     @property
     def table(self) -> pa.Table:
-        """Return a row for each episode. `rank` 1 is the worst; a handful have no rank."""
+        """Return an Arrow table with a row for each episode.
+
+        Its columns are `id`, `name`, `task`, `outcome`, `steps`, `length_s`, `rank` and
+        `rank_reasons`. `rank` 1 is the worst. It is null if there are too few episodes to compare,
+        or they are a store's.
+        """
         import pyarrow as pa  # It is slow to load.
 
         return pa.Table.from_pylist([listed.row for listed in self._listed], pa.schema(_COLUMNS))
@@ -82,7 +87,8 @@ class Episodes(Sequence[AlignedEpisode]):
         """Return every step of every episode, as a map-style dataset for a `DataLoader`.
 
         Args:
-            action_window: How many actions each step gives, beginning with its own.
+            action_window: How many actions each step gives, beginning with its own. With None,
+                `action` is that of the step alone, and has no axis for the window.
 
         Raises:
             RigsyncError: If the window is below 1.
@@ -105,13 +111,15 @@ class Steps(Sequence[Mapping[str, Any]]):
         self._action_window = action_window
 
     def __len__(self) -> int:
+        """Return the number of steps in all the episodes together."""
         return int(self._starts[-1])
 
     def __getitem__(self, index: Any) -> Any:
-        """Return one step's features and task, counting through all episodes.
+        """Return one step's features, `task` and `episode_index`, counting through all episodes.
 
-        With an action window, 'action' holds the next actions, padded with the episode's last. A
-        slice gives a list.
+        With an action window, `action` has a row for this step and each that follows in the window.
+        Past the episode's end its last action is repeated, which `action_is_pad` marks. A slice
+        gives a list.
         """
         index = range(len(self))[index]
         if isinstance(index, range):
@@ -135,6 +143,8 @@ def open(
     **keywords: Unpack[SourceKeywords],
 ) -> Episodes:
     """Check and align recordings, and return their episodes as a collection. No dataset is written.
+
+    Measured latencies and the checks' verdicts are kept in sidecars, for later calls to use.
 
     Args:
         source: Bags, folders of bags, datasets, or one store.
@@ -178,9 +188,11 @@ def read(
     allow: Words = None,
     **keywords: Unpack[SourceKeywords],
 ) -> Iterator[AlignedEpisode]:
-    """Go through the episodes of `open` once, and name those that are left out on stderr.
+    """Return an iterator over the checked and aligned episodes of bags, datasets or a store.
 
-    It takes the same arguments and raises the same errors, but reads each episode only once.
+    Those that are left out are named on stderr. It takes the arguments of `open` and raises the
+    same errors, but reads each episode only once. Latencies are measured at the call, before the
+    first episode is asked for.
     """
     walk = Walk(source, options_of(keywords, outcome, tag, allow))
 

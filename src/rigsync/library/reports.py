@@ -21,7 +21,7 @@ from rigsync.spec.vocabulary import UNKNOWN
 
 
 def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overview) -> None:
-    """Write the report on checked episodes, or raise a `UsageError` if that file cannot be."""
+    """Write the HTML report on checked episodes, or raise a `UsageError` if that fails."""
     listed = [
         Listed(
             episode.rules.episode_id,
@@ -34,7 +34,11 @@ def write_check_report(path: Path, episodes: Sequence[Checked], overview: Overvi
 
 
 def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -> None:
-    """Write the report on this call's episodes into `out`, unless they are too few to compare."""
+    """Write the HTML report on a conversion's episodes into the dataset's folder `out`.
+
+    Nothing is written if the dataset is empty or the episodes were not ranked, as when they are too
+    few or a store's. A dataset that was made with `--like` gets no thumbnails.
+    """
     if not (overview.comparison.ranks and result.total_episodes):
         return
     roots = [out / name for name in result.splits] or [out]
@@ -56,7 +60,10 @@ def write_dataset_report(out: Path, result: DatasetResult, overview: Overview) -
 
 
 def _name(bag: Path, exclusion: ExclusionReason | None) -> str:
-    """Return a recording's name, unless that could tell who has withdrawn or lacks consent."""
+    """Return a recording's file name, or "An episode" if its exclusion reason is private.
+
+    A name could tell who has withdrawn or lacks consent.
+    """
     return bag.name if exclusion is None or may_name(exclusion) else "An episode"
 
 

@@ -51,7 +51,9 @@ class Found:
 def find(source: Place | Sequence[Place], options: Options, also: Sequence[str] = ()) -> Found:
     """Select the recordings that match the options' filters, and `also` those with these ids.
 
-    Raise an error if nothing matches, or if sources and options do not go together.
+    `source` is bags, folders or datasets, or else one store. Without a filter all are taken,
+    unreadable ones too; with one, those get a warning on stderr. Raise a `DataError` if nothing
+    matches, and a `UsageError` if sources and options do not go together.
     """
     texts = [os.path.expanduser(text) for text in listed(source)]  # noqa: PTH111  A Path spoils URLs.
     if not any(map(is_store, texts)):
@@ -76,7 +78,10 @@ def find(source: Place | Sequence[Place], options: Options, also: Sequence[str] 
 
 
 def collection_of(text: str, options: Options | None = None) -> Collection:
-    """Return the episodes of a store, a folder or a dataset, up to date."""
+    """Return an up-to-date index of the episodes in the store, folder or dataset named by `text`.
+
+    The options' filters are not applied. Raise a `UsageError` if they would cut a store's bags.
+    """
     options = options or Options()
     if is_store(text):
         refuse_cuts(options)
@@ -85,7 +90,10 @@ def collection_of(text: str, options: Options | None = None) -> Collection:
 
 
 def refuse_cuts(options: Options) -> None:
-    """Refuse to list or review the parts of a store's bags, since its catalog has none."""
+    """Raise a `UsageError` if the options cut bags into parts by times or by a marker topic.
+
+    It is called for a store, whose catalog lists only whole bags.
+    """
     if options.marker_topic or options.times:
         raise UsageError("A store lists whole bags", "Review the parts before `rigsync ingest`.")
 
@@ -93,7 +101,9 @@ def refuse_cuts(options: Options) -> None:
 def _matching_in_folders(texts: list[str], options: Options, also: Sequence[str]) -> Found:
     """Find the recordings in these paths that match the filters, or have an id in `also`.
 
-    Raise an error if nothing matches, or if the options cannot be used with filters.
+    Without a filter, all are returned. A filter sees the recordings before any relabelling or cut.
+    Raise a `DataError` if nothing matches, and a `UsageError` if a filter comes with `--labels`, or
+    a filter on rank with a cut.
     """
     sources = _of_folders(list(map(Path, texts)), options.sidecars)
     if not (where := options.selection.where):
@@ -129,10 +139,11 @@ def _warn_of(collection: Collection) -> None:
 
 
 def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
-    """Find the recordings in these paths.
+    """Find the recordings in these paths, and say on stderr what is read and what is left out.
 
     A bag that lies in a store is read as that store's episode, and comes before any copy outside
-    it.
+    it. `sidecars` is a shared folder of verdicts, which is created and remembered for later
+    commands. The folder for results on foreign bags is created too, unless this is a dry run.
     """
     own, stored = [], dict[Path, dict[str, None]]()
     for path in find_episodes(paths):
@@ -167,7 +178,7 @@ def _of_folders(paths: list[Path], sidecars: Path | None) -> Found:
 
 
 def _name_takes_beside_bags(paths: list[Path]) -> None:
-    """Say so if folders that are read for their bags also hold takes of videos."""
+    """Warn on stderr of video files that are left out because their folder also holds bags."""
     for folder in (path for path in paths if path.is_dir() and not is_lerobot(path)):
         with contextlib.suppress(UsageError, OSError):  # Nobody has asked for them to be read.
             if takes := find_takes(folder):
@@ -176,7 +187,10 @@ def _name_takes_beside_bags(paths: list[Path]) -> None:
 
 
 def _describe_datasets(bags: Sequence[Bag]) -> None:
-    """Say once for each dataset how it is read, and what is absent from it."""
+    """Print on stderr, once for each dataset among the bags, its format, size and notes.
+
+    A dataset that cannot be read is passed over, since its episodes report that.
+    """
     # Each episode of a dataset has the same parent, so one stands for them all.
     for bag in {bag.path.parent: bag for bag in reversed(bags) if is_of_dataset(bag.path)}.values():
         from rigsync.bags.tables.episode import roles_in  # It loads PyAV and pyarrow.
@@ -191,13 +205,16 @@ def _describe_datasets(bags: Sequence[Bag]) -> None:
 
 
 def use_sidecars(folder: Path) -> None:
-    """Remember a shared folder of verdicts, so that later commands find it by themselves."""
+    """Create a shared folder of verdicts, and remember it so that later commands find it."""
     folder.mkdir(parents=True, exist_ok=True)
     remember(f"sidecars/folders/{digest(str(folder.resolve()))}", folder)
 
 
 def catalog_of(url: str, options: Options | None = None) -> Catalog:
-    """Return a store's catalog, brought up to date."""
+    """Return the local index of a store's episodes, brought up to date.
+
+    A long refresh prints its progress on stderr. Raise a `UsageError` if `url` is no store.
+    """
     return Catalog(Store(url), options).refresh(
         lambda done, due: print(f"Reading the store: {done} of {due} episodes", file=sys.stderr)
     )
@@ -211,5 +228,10 @@ def paths_of(store: Store) -> list[Path]:
 def executor_of(
     ray: str | None, workers: int | None, tasks: int, paths: Sequence[Path]
 ) -> AbstractContextManager[Executor]:
-    """Return what runs the tasks: local processes, or a Ray cluster that sees `paths`."""
+    """Return a context manager that gives a `map`-like function to run tasks with.
+
+    With a `ray` address, they run on that cluster, whose nodes must see `paths`, at most `workers`
+    at once. Otherwise they run in `workers` local processes, by default half the cores and never
+    more than `tasks`. A single worker is this process itself.
+    """
     return local_executor(workers, tasks) if ray is None else Cluster(ray, workers, paths)

@@ -19,9 +19,10 @@ from rigsync.spec.splits import TRAIN, Split, Splits, parse_shares
 
 
 def splits_for(out: Path, given: Words) -> Splits | None:
-    """Return the splits that are given, or that the folder already has.
+    """Return the splits that are given, as in `val=0.1`, or else those that `out` already has.
 
-    Raise a `UsageError` if the folder was split in another way.
+    The result is None if there are neither. Raise a `UsageError` if splits are given and the folder
+    holds a dataset that is unsplit, or split in another way.
     """
     manifests = sorted(out.glob(f"*/{MANIFEST}"))
     recipes = [recipe_in(manifest.parents[1])[1] for manifest in manifests]
@@ -37,14 +38,22 @@ def splits_for(out: Path, given: Words) -> Splits | None:
 
 
 def outputs_of(out: Path, splits: Splits | None) -> dict[Path, Split | None]:
-    """Return the folder of each dataset that is written, with its split."""
+    """Return the folder of each dataset that is written, with its split.
+
+    Those are `out/train` and a folder for each other split. Without splits it is `out` itself, with
+    None.
+    """
     if splits is None:
         return {out: None}
     return {out / name: Split(splits=splits, name=name) for name in (TRAIN, *splits.shares)}
 
 
 def sum_of_splits(by_folder: Mapping[Path, DatasetResult]) -> DatasetResult:
-    """Sum up the results of all splits. A source gets its most telling result."""
+    """Sum up the conversion results of all splits, and warn on stderr of each that is empty.
+
+    A source gets one result, with the first status that it has of failed, converted, unchanged and
+    left out. Each split's own result stays under `splits`.
+    """
     reports = {folder.name: report for folder, report in by_folder.items()}
     total = sum(report.total_episodes for report in reports.values())
     for name in (name for name, report in reports.items() if not report.total_episodes):
@@ -68,7 +77,11 @@ def sum_of_splits(by_folder: Mapping[Path, DatasetResult]) -> DatasetResult:
 
 
 def _merged(results: list[BagResult]) -> BagResult:
-    """Merge one source's results from all splits into one."""
+    """Merge one source's results from all splits into one, with the episodes of them all.
+
+    The rest comes from the first by status: failed, converted, unchanged, left out. Being left out
+    for belonging to another split comes last.
+    """
     order = ["failed", "converted", "unchanged", "left_out"]
     first = min(
         results,
