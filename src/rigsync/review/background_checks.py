@@ -32,7 +32,11 @@ class Checker:
     def __init__(
         self, collection: Collection, executor: Executor = map, sweeps: bool = True
     ) -> None:
-        """Prepare to check a collection's episodes in the background, without starting."""
+        """Prepare to check a collection's episodes in the background, without starting.
+
+        With `sweeps` it will check and rank every episode, and otherwise only check those given to
+        `hurry`.
+        """
         self._collection = collection
         self._executor = executor
         self._sweeps = sweeps
@@ -50,7 +54,10 @@ class Checker:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Keep checking in a thread for as long as the context lasts."""
+        """Keep checking in a thread for as long as the context lasts.
+
+        Leaving waits for the work that is under way. It cannot be started again afterwards.
+        """
         thread = threading.Thread(target=self._run, daemon=True)
         thread.start()
         try:
@@ -61,7 +68,10 @@ class Checker:
             thread.join()
 
     def _run(self) -> None:
-        """Check the urgent episodes and then those that are due, and rest when there is none."""
+        """Check episodes until told to stop: the urgent ones first, and then those that are due.
+
+        It looks for due ones only if it sweeps, and rests for two seconds when there is none.
+        """
         due: list[str] = []
         while not self._stop.is_set():
             if self._urgent or due:
@@ -74,7 +84,10 @@ class Checker:
                 self._wake.clear()
 
     def _sweep(self) -> list[str]:
-        """Return the episodes that wait for a check. Once there is none, rank them all."""
+        """Return the ids of the episodes that wait for a check, without those whose check failed.
+
+        If there is none, all episodes are ranked, unless they are as they were at the last ranking.
+        """
         listings = [listing for listing in self._collection.listings() if not listing.problem]
         due = [s.episode_id for s in listings if s.is_due and s.episode_id not in self.failures]
         to_rank = {(s.episode_id, s.instruction, s.duration_s, s.left_out) for s in listings}
@@ -84,7 +97,10 @@ class Checker:
         return due
 
     def _check(self, episode_id: str) -> None:
-        """Measure and check one episode if it is due, and store the verdict or note the failure."""
+        """Measure an episode's latencies, and check it and store the verdict if that is due.
+
+        Any error is noted in `failures`, and is not raised.
+        """
         try:
             self._measure(episode_id)
             demonstration = self._collection.open(episode_id)
@@ -95,7 +111,11 @@ class Checker:
             self.failures[episode_id] = str(error) or repr(error)
 
     def _measure(self, episode_id: str) -> None:
-        """Pool the latencies over the episodes that `convert` would pool with this one."""
+        """Measure and save an episode's latencies, unless this checker has done so already.
+
+        They are pooled over the episodes that `convert` would pool with this one. For a bag that
+        rigsync did not record, that means measuring every readable episode of the collection.
+        """
         if episode_id in self._measured:
             return
         bags = {episode_id: self._collection.bag(episode_id)}
@@ -112,7 +132,12 @@ class Checker:
 
 
 def _rules_on(demonstration: Demonstration) -> Verdict:
-    """Run the checks on a demonstration, at low priority if this is a worker process."""
+    """Run the checks on a demonstration, and return their verdict without storing it.
+
+    A bag that cannot be read gets an "unreadable" verdict. An error is raised instead if it cannot
+    be downloaded, or does not fit a drafted rig file. A worker process lowers its priority for
+    good, and ignores Ctrl-C.
+    """
     if multiprocessing.parent_process():
         # The pages come first, and Ctrl-C is the server's to handle.
         os.nice(max(_NICENESS - os.nice(0), 0))

@@ -17,13 +17,15 @@ _OPEN_KINDS = {blind: kind for kind, blind in BLIND_KINDS.items()}
 
 
 def open_entries(entries: list[Entry]) -> list[Entry]:
-    """Return the entries that count for the episode, without the blind ones."""
+    """Return a sidecar's entries without the verdicts and corrections of blind reviews."""
     return [entry for entry in entries if entry["kind"] not in _OPEN_KINDS]
 
 
 def blind_entries(entries: list[Entry], reviewer: str) -> list[Entry]:
-    """Return the entries as if `reviewer` were the first to see the episode, with their own
-    counted.
+    """Return a sidecar's entries as one reviewer may see them in a blind review.
+
+    Other people's verdicts and blind corrections are removed, while the checks' entries and open
+    corrections stay. The reviewer's own blind entries get the ordinary kinds, so that they count.
     """
     return [
         entry | {"kind": _OPEN_KINDS.get(entry["kind"], entry["kind"])}
@@ -33,7 +35,12 @@ def blind_entries(entries: list[Entry], reviewer: str) -> list[Entry]:
 
 
 def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
-    """Return `summary` as it would be under `blind_entries`."""
+    """Return a copy of an episode's listing that gives away no other reviewer's verdict.
+
+    `entries` are those that this reviewer may see, and their corrections and verdict are applied.
+    Exclusion reasons are cleared. Until the reviewer has judged it, the episode shows as passed if
+    the checks passed it, and else as needing review.
+    """
     for entry in entries:
         if entry["kind"] == "record" and entry.get("by") == "person":
             changes = {k: v for k, v in entry["changes"].items() if hasattr(summary, k)}
@@ -50,7 +57,11 @@ def blind_summary(summary: Listing, entries: list[Entry]) -> Listing:
 
 
 def blind_columns(summary: Listing) -> Row:
-    """Return the columns that verdicts and blind corrections decide, from a blind summary."""
+    """Return the values by which filters see an episode that is under blind review.
+
+    They replace columns of its row in `episodes`, and come from `summary`, the listing as one
+    reviewer sees it. The episode always reads as pending, with no exclusion reason.
+    """
     corrected = ("instruction", "operator_id", "rig_id", "site_id", "outcome", "discarded")
     return {name: getattr(summary, name) for name in corrected} | {
         "tags": json.dumps(summary.tags),

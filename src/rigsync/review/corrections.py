@@ -45,9 +45,12 @@ def differences(
     changes: Mapping[str, Any],
     tags: Mapping[Tag, bool] | None,
 ) -> dict[str, Any]:
-    """Return the changes that change something, checked, and spelt as a record spells them.
+    """Validate corrections to the record `old`, and return those that differ, as JSON values.
 
-    Raise a `UsageError` for a key that cannot be corrected, or a value that is not valid.
+    `tags` adds each tag that maps to True and removes each that maps to False. Nothing is stored,
+    and a new trim is checked by reading the demonstration. Raise a `UsageError` for a key that
+    cannot be corrected or a value that is not valid, such as an empty instruction or a new date for
+    an episode that recorded its own.
     """
     for key in changes.keys() - set(CORRECTABLE):
         raise UsageError(f"{key!r} cannot be corrected", suggest(key, list(CORRECTABLE)))
@@ -76,9 +79,10 @@ def differences(
 
 
 def _tidy(key: str, value: Any) -> Any:
-    """Strip stray spaces from a text. One that holds nothing else means the default.
+    """Return a field's text with single spaces, or None, which means the default, if it is blank.
 
-    Raise a `UsageError` if it is not plain text.
+    Notes are only stripped at their ends, and a value that is no text is returned as it is. Raise a
+    `UsageError` if any other text has a control character.
     """
     if not isinstance(value, str):
         return value
@@ -89,7 +93,7 @@ def _tidy(key: str, value: Any) -> Any:
 
 
 def _check_trim(demonstration: Demonstration, record: EpisodeRecord) -> None:
-    """Refuse a trim that keeps too few steps."""
+    """Raise a `UsageError` if the record's trim starts before 0, or keeps fewer than two steps."""
     recording = playable(demonstration.untrimmed)
     times_s = (recording.alignment.steps_ns - recording.origin_ns) / 1e9
     start_s, end_s = record.trim_s

@@ -24,10 +24,10 @@ _MARGIN_MS = 50.0  # Shown around the pooled figures.
 
 
 def plot_latencies(sessions: Sequence[Session], title: str, out: Path | IO[bytes]) -> None:
-    """Write the cost against the delay, beside each episode's own estimate.
+    """Save a figure of the evidence for camera latencies, with a row for each camera and session.
 
-    The suffix of `out` picks the format, and a stream gets PNG.
-
+    A row shows how well each delay fits the motion, beside each episode's own estimate. Only the
+    newest eight sessions are drawn. The suffix of `out` picks the format, and a stream gets PNG.
     Raise a `DataError` if no camera has anything to be timed against.
     """
     newest = sorted(sessions, key=lambda session: session.episodes[0].member.start_ns)
@@ -46,7 +46,11 @@ def plot_latencies(sessions: Sequence[Session], title: str, out: Path | IO[bytes
 
 
 def draw_evidence(session: Session, name: str, cost_panel: Any, episode_panel: Any) -> None:
-    """Draw one camera's costs in the first panel, and its episodes' estimates in the second."""
+    """Draw the evidence for the latency of the camera `name` into two Matplotlib axes.
+
+    The first shows how badly each delay fits, under a title with the pooled result. The second
+    shows each episode's own estimate. All figures include the latency of the joints.
+    """
     rig = session.episodes[-1].member.rig
     joints_latency_ms = rig.streams[moving_streams(rig)[0]].latency_ms
     evidence = [episode.moved(joints_latency_ms) for episode in session.evidence[name]]
@@ -66,7 +70,10 @@ def _text(estimate: Estimate) -> str:
 
 
 def _draw_costs(panel: Any, evidence: Sequence[Evidence], runs: Sequence[Run]) -> None:
-    """Plot how well each delay fits, for every episode and for their mean."""
+    """Plot how badly each delay fits, for up to 100 episodes and for the mean of each run.
+
+    A run is consecutive episodes with one latency, which a vertical line marks.
+    """
     curved = [episode for episode in evidence if episode.costs]
     for episode in curved[:: len(curved) // _MAX_CURVES + 1]:
         panel.plot(GRID_MS, episode.costs, color=OUTSIDE, alpha=0.35, linewidth=0.7)
@@ -83,7 +90,11 @@ def _draw_costs(panel: Any, evidence: Sequence[Evidence], runs: Sequence[Run]) -
 
 
 def _draw_episodes(panel: Any, evidence: Sequence[Evidence], runs: Sequence[Run]) -> None:
-    """Plot each episode's own estimate of the latency, over the interval of the pooled one."""
+    """Plot each episode's own estimate of the latency, over the interval of the pooled one.
+
+    An episode that does not support the pooled figure is red, and one that gives no estimate is not
+    drawn. Outliers are moved to the edge of the panel.
+    """
     figures_ms = [run.estimate.latency_ms for run in runs if run.estimate.latency_ms is not None]
     low_ms = min(figures_ms, default=GRID_MS[0]) - _MARGIN_MS
     high_ms = max(figures_ms, default=GRID_MS[-1]) + _MARGIN_MS

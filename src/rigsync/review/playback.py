@@ -28,7 +28,8 @@ _MAX_LINES = 64  # A wider column, such as an embedding, makes no readable plot.
 def playable(whole: Recording) -> Recording:
     """Return the recording without the streams that cannot be aligned, so that it can be shown.
 
-    Raise a `DataError` if no step is left.
+    Those are the streams that have no samples, or whose stamps are on another clock. Raise a
+    `DataError` if no required stream or no step is left.
     """
     try:
         whole.require_one_clock()
@@ -50,7 +51,10 @@ class EpisodePlayer:
     """The untrimmed episode, so that a trim can be taken back. Any thread may call."""
 
     def __init__(self, whole: Recording) -> None:
-        """Prepare an episode for playing in the review page, with a reader for each camera."""
+        """Prepare an episode for playing in the review page, with a reader for each camera.
+
+        Streams that cannot be aligned are left out. Raise a `DataError` if no step is left.
+        """
         self.rig = whole.rig
         self.latencies = latency_texts(whole)
         self._recording = recording = playable(whole)
@@ -60,9 +64,11 @@ class EpisodePlayer:
         }
 
     def timeline(self) -> dict[str, Any]:
-        """Return the episode's step times, gaps and stream values, for the review page.
+        """Return all that the review page needs to play the episode, as a dict for JSON.
 
-        Times are seconds from the bag's first message. A step without a sample has None.
+        It has the steps' `times_s` from the bag's first message, the `cameras` with their missing
+        steps, the latencies, and `plots` of the stream values, with None where a step has no
+        sample. `gaps` is empty unless the rig rejects an episode for one.
         """
         recording = self._recording
         alignment = recording.alignment
@@ -86,7 +92,11 @@ class EpisodePlayer:
         }
 
     def jpeg(self, name: str, step: int) -> bytes:
-        """Return a camera's JPEG at a step. Refuse a camera or step that the episode lacks."""
+        """Return the image of the camera `name` that is closest to a step, as a JPEG.
+
+        A step in a gap gets the closest image too. Raise a `UsageError` for a camera or a step that
+        the episode lacks.
+        """
         alignment = self._recording.alignment
         if name not in self._cameras or not 0 <= step < len(alignment.steps_ns):
             remedy = f"Its cameras are {list(self._cameras)}, with {len(alignment.steps_ns)} steps."
@@ -94,15 +104,19 @@ class EpisodePlayer:
         return self._cameras[name].jpeg(int(alignment.matches[name].closest[step]))
 
     def motion_png(self) -> bytes:
-        """Draw the episode's motion, and return it as a PNG."""
+        """Return a PNG that lays each camera's image motion over the joints', to judge latency by.
+
+        It covers the 20 s with the most motion.
+        """
         from rigsync.review.plot import plot_motion  # Matplotlib is slow to load.
 
         return plot_motion(self._recording)
 
     def _plots(self) -> list[dict[str, Any]]:
-        """Return a plot for each stream and unit.
+        """Return the data of a plot for each stream and unit, as `stream`, `unit` and `lines`.
 
-        A command is drawn over the state that it drives.
+        A command goes into the plot of the state that it drives. A dataset's other numeric columns
+        get plots too, if they are at most 64 wide.
         """
         plots: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key, line in self._lines():
@@ -120,7 +134,10 @@ class EpisodePlayer:
         ]
 
     def _source_labels(self) -> dict[str, NDArray[Any]]:
-        """Return a dataset's columns that are no stream, such as a reward, at each step."""
+        """Return a dataset's columns that are no stream, such as a reward, at each step.
+
+        They are keyed by column name. A recording that is not of a dataset has none.
+        """
         recording, source = self._recording, self._recording.bag
         if not isinstance(source, DatasetEpisode):
             return {}
@@ -132,7 +149,10 @@ class EpisodePlayer:
         }
 
     def _source_subtasks(self) -> list[dict[str, Any]]:
-        """Return the subtasks that a dataset came with, in the form of a record's."""
+        """Return the subtasks that a dataset came with, each as `start_ns` and `text`.
+
+        The list is empty for a bag, or for a dataset without that column.
+        """
         if (texts := self._source_labels().get(SUBTASK_COLUMN)) is None:
             return []
         # A little before the step, since a number in a browser cannot hold a nanosecond.
@@ -141,7 +161,12 @@ class EpisodePlayer:
         return [{"start_ns": int(starts_ns[n]), "text": text} for n, text in runs if n or text]
 
     def _lines(self) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
-        """Yield a line for each dimension, with the stream and unit of the plot for it."""
+        """Yield the stream and unit of a plot, with a line for it, for each numeric dimension.
+
+        A line has its `name`, whether it is a `command`, and its `values` at the steps. That of a
+        vector stream also has the `low` and `high` between steps. A command's line goes under the
+        stream that it drives.
+        """
         recording = self._recording
         rig, alignment = recording.rig, recording.alignment
         for name, values in values_at(recording.series, alignment).items():
@@ -156,7 +181,10 @@ class EpisodePlayer:
                 yield (owner, unit), {"name": field, "command": stream.kind is Kind.COMMAND, **line}
 
     def _extremes(self, name: str, values: Values) -> dict[str, Values]:
-        """Return the least and the most value from each step to the next, to show brief spikes."""
+        """Return a stream's `low` and `high` from each step to the next, to show brief spikes.
+
+        Both have the shape of `values`, the stream's values at the steps, and include them.
+        """
         series, steps_ns = self._recording.series[name], self._recording.alignment.steps_ns
         events_ns = series.stamps_ns - series.stream.latency_ns
         inside = (events_ns >= steps_ns[0]) & (events_ns < self._recording.span_ns[1])
@@ -177,14 +205,22 @@ class JpegReader:
         self._depth_mm: tuple[float, float] | None = None
 
     def jpeg(self, index: int) -> bytes:
-        """Return the image at this index as a JPEG, cropped and sized as for a dataset."""
+        """Return the image at this index as a JPEG, cropped and sized as for a dataset.
+
+        `index` counts the camera's images, and not the episode's steps. Depth is shown in colours.
+        A damaged image raises a `DataError`.
+        """
         with self._lock:
             image = fit(self._read(index), self._stream)
             image.preview()  # A browser would show a damaged JPEG as if nothing were wrong.
             return image.jpeg or self._encode(image)
 
     def _encode(self, image: Image) -> bytes:
-        """Encode an image as a JPEG to look at. Depth is shown in colours."""
+        """Encode an image as a JPEG to look at. Depth is shown in colours.
+
+        The first depth image that has a reading fixes the colour scale for all later ones. Pixels
+        without a reading are black.
+        """
         import cv2  # It is slow to load, and JPEG cameras never come here.
 
         pixels: Any

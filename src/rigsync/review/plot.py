@@ -28,9 +28,11 @@ _COLUMNS = ("Samples", "Interval, ms", "Delivery delay, ms", "Skew from the step
 
 
 def plot_timing(recording: Recording, out: Path, sessions: Sequence[Session] = ()) -> None:
-    """Draw one episode, and the evidence that `sessions` have for its cameras' latencies.
+    """Save a page of plots on one episode's timing to `out`, whose suffix picks the format.
 
-    The suffix of `out` picks the format.
+    It shows each stream's samples, intervals, delivery delays and skews, each camera's motion
+    against the joints', and the hosts' clocks. With `sessions`, it adds their evidence for each
+    camera's latency.
     """
     cameras = cameras_of(sessions)
     rig, shown = recording.rig, _motions(recording)
@@ -58,7 +60,10 @@ def plot_timing(recording: Recording, out: Path, sessions: Sequence[Session] = (
 
 
 def plot_motion(recording: Recording) -> bytes:
-    """Return a PNG of only the rows that show whether each camera's latency is right."""
+    """Return a PNG that lays each camera's image motion over the joints', to judge latency by.
+
+    It covers the 20 s with the most motion. If no camera can be compared, the image says so.
+    """
     shown, page = _motions(recording, _MOTION_S), _Panels(recording)
     figure = Figure(figsize=(12, 1.8 * max(len(shown), 1)), layout="constrained")
     grid = figure.subplots(max(len(shown), 1), 3, squeeze=False)
@@ -71,7 +76,11 @@ def plot_motion(recording: Recording) -> bytes:
 
 
 def _motions(recording: Recording, most_s: float = math.inf) -> dict[str, Motion]:
-    """Return how each camera's image and the joints move, wherever that can be read."""
+    """Return each colour camera's image speed beside the speed that the joints predict for it.
+
+    The result is keyed by camera name, and covers the `most_s` seconds with the most motion. A
+    camera with damaged or too few images is absent, and without joints all are.
+    """
     shown = {}
     for name in recording.rig.of_kind(Kind.CAMERA):
         with contextlib.suppress(DataError):  # Timing is worth seeing even if an image is damaged.
@@ -86,7 +95,11 @@ class _Panels:
         self._end_ns = max(int(series.stamps_ns[-1]) for series in recording.series.values())
 
     def stream(self, name: str, panels: list[Any]) -> None:
-        """Draw one stream's values, intervals, delivery delays and skews into four panels."""
+        """Draw one stream's values, intervals, delivery delays and skews into four panels.
+
+        Steps that lack a sample are shaded red. A camera's values are its image numbers, and a
+        stream without samples gets only a note.
+        """
         recording = self._recording
         panels[0].set_ylabel(name, fontweight="bold")
         for panel in panels:
@@ -108,7 +121,11 @@ class _Panels:
             self._shade(panel, steps_ns, ~match.valid, 1 / recording.rig.fps)
 
     def motion(self, name: str, motion: Motion, panels: list[Any]) -> None:
-        """Draw a camera's image motion over the joints', before and after correction."""
+        """Draw a camera's image motion over the joints' into three panels.
+
+        The first shows all of it with the latency removed. The others show the second in which the
+        speed changes most, as stamped and as corrected.
+        """
         latency_s = self._recording.rig.streams[name].latency_ms / 1e3
         raw_s = self._seconds(motion.stamps_ns)
         # Where the speed changes most, and the image agrees that it does.
@@ -156,14 +173,17 @@ class _Panels:
         panel.grid(alpha=0.25)
 
     def _dots(self, panel: Any, times_ns: Any, values: Any, **style: Any) -> None:
-        """Plot values as dots over time, without those from before the recording began."""
+        """Plot values as dots over time, without those from over a second before the recording."""
         style = {"color": INK, "markersize": 2, "rasterized": True} | style
         # A command that was held for an hour would flatten everything else.
         inside = times_ns > self._recording.origin_ns - 10**9
         panel.plot(self._seconds(times_ns[inside]), values[inside], ".", **style)
 
     def _shade(self, panel: Any, times_ns: Any, flags: Any, period_s: float) -> None:
-        """Shade the spans of a panel in which the flags are true."""
+        """Shade the spans of a panel in which the flags are true.
+
+        They are red, and each lasts until `period_s` after its last flagged time.
+        """
         for first, end in runs(flags):
             start_s, last_s = self._seconds(times_ns[[first, end - 1]])
             panel.axvspan(start_s, last_s + period_s, color=ALARM, alpha=0.25)

@@ -43,7 +43,11 @@ def report_page(
     sessions: Sequence[Session],
     has_images: bool = True,
 ) -> str:
-    """Return the page. It has no script, and loads nothing."""
+    """Return an HTML report on the episodes' tasks, timing, exclusions, ranking and distributions.
+
+    It has no script, and loads nothing. An episode with a `reason` is only listed as left out, and
+    an empty section is omitted. Without `has_images`, the ranking has no thumbnails.
+    """
     kept = [episode for episode in episodes if not episode.reason]
     profiles = [comparison.profiles[e.episode_id] for e in kept if e.episode_id in comparison.ranks]
     left_out = [
@@ -68,7 +72,10 @@ def report_page(
 
 
 def _timing(sessions: Sequence[Session]) -> str:
-    """Return the report's section on camera latency as HTML: a plot, or why there is none."""
+    """Return the report's section on camera latency as HTML: a plot, or why there is none.
+
+    It is '' if the sessions have no camera to time.
+    """
     cameras = cameras_of(sessions)
     if all(episode.doubt for session, name in cameras for episode in session.evidence[name]):
         # A plot would be empty, and would take longer than converting a few short episodes.
@@ -89,7 +96,11 @@ def _timing(sessions: Sequence[Session]) -> str:
 
 
 def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -> str:
-    """Return the report's table of the worst episodes as HTML."""
+    """Return an HTML table of the 50 worst-ranked episodes, or '' if none has a rank.
+
+    With `has_images` each gets thumbnails. Raise an error if one is lacking because the face
+    detector is not installed.
+    """
     ranked = [episode for episode in kept if episode.episode_id in comparison.ranks]
     ranked.sort(key=lambda episode: comparison.ranks[episode.episode_id].place)
     rows = []
@@ -109,7 +120,10 @@ def _ranking(kept: Sequence[Listed], comparison: Comparison, has_images: bool) -
 
 
 def _distributions(profiles: Sequence[Profile]) -> str:
-    """Return histograms of the episodes' lengths and of each joint's values, as HTML."""
+    """Return histograms of the episodes' lengths and of each joint's values, as HTML.
+
+    It is '' if there are no episodes.
+    """
     if not profiles:
         return ""
     figures = [_histogram("Length, s", [profile.length_s for profile in profiles])]

@@ -33,11 +33,10 @@ _LEVELS = {"note": "INFO", "review": "WARN", "reject": "ERROR"}
 
 
 def show(demonstration: Demonstration, findings: Sequence[Finding]) -> None:
-    """Show an episode in Rerun until the viewer is closed.
+    """Show an episode in a new Rerun viewer, and wait until that is closed.
 
-    It gets a file, as it may be slow to start.
-
-    Raise a `UsageError` if the viewer fails.
+    The viewer is given a temporary file, as it may be slow to start. Raise a `UsageError` if it
+    fails.
     """
     with tempfile.TemporaryDirectory(prefix="rigsync-") as folder:
         save(demonstration, findings, path := Path(folder, "episode.rrd"))
@@ -48,7 +47,11 @@ def show(demonstration: Demonstration, findings: Sequence[Finding]) -> None:
 
 
 def save(demonstration: Demonstration, findings: Sequence[Finding], path: Path) -> None:
-    """Write a demonstration's raw and aligned streams, and its findings, to a Rerun file."""
+    """Write a demonstration's raw and aligned streams, and its findings, to a Rerun file.
+
+    Streams that cannot be aligned, and damaged images, are left out. Raise an error if no step is
+    left, or if faces are to be blurred and the detector is missing.
+    """
     recording = playable(demonstration.whole)
     if recording.blurs_faces:
         require_detector()  # Before a file is begun.
@@ -77,7 +80,7 @@ class _Log:
         self._steps_ns, self._matches = recording.alignment.steps_ns, recording.alignment.matches
 
     def text(self, entity: str, at_s: float, text: str, level: str = "INFO") -> None:
-        """Log a line of text to Rerun, at a time of the episode."""
+        """Log a line of text to Rerun under `notes/ENTITY`, `at_s` from the bag's first message."""
         self._out.set_time(_TIME, duration=at_s)
         self._out.log(f"notes/{entity}", rr.TextLog(text, level=level))
 
@@ -98,7 +101,10 @@ class _Log:
         self._scalars(f"aligned/{name}", self._steps_ns[valid], aligned[valid])
 
     def images(self, name: str) -> None:
-        """Log a camera's images both at their own stamps and at the steps that use them."""
+        """Log a camera's images both at their own stamps and at the steps that use them.
+
+        Its skew at each step is logged too. Damaged images are skipped.
+        """
         match, reader = self._matches[name], JpegReader(self._recording, name)
         steps_of: dict[int, list[int]] = {}
         for index, step_ns in zip(match.closest.tolist(), self._steps_ns.tolist(), strict=True):

@@ -31,7 +31,10 @@ from rigsync.spec.vocabulary import Standing, Tag
 
 
 def in_order(summaries: list[Listing], is_worst_first: bool = False) -> list[Listing]:
-    """Sort episodes with the oldest first, or by their rank. Those without one come last."""
+    """Return the episodes sorted with the oldest first, or with `is_worst_first` by their rank.
+
+    In the second order, those without a rank come last, the oldest first.
+    """
     by_age = sorted(
         summaries, key=lambda s: (s.date, s.start_ns or 0, natural_order(s.name), s.episode_id)
     )
@@ -39,7 +42,11 @@ def in_order(summaries: list[Listing], is_worst_first: bool = False) -> list[Lis
 
 
 def state_of(summary: Listing) -> str:
-    """Return the one word by which lists show where an episode stands."""
+    """Return the one word by which lists show where an episode stands.
+
+    It is "unreadable"; "unfit" if a person accepted it but it cannot be converted; its verdict,
+    such as "passed"; or else "unchecked".
+    """
     if summary.problem:
         return "unreadable"
     return "unfit" if summary.is_unfit else summary.standing or "unchecked"
@@ -55,12 +62,16 @@ class ReviewerView(NamedTuple):
 
     @property
     def revision(self) -> int:
-        """Return how many changes people have made."""
+        """Count the verdicts and corrections by people that this reviewer may see."""
         return _revision_of(self.entries)
 
     @property
     def rejections(self) -> list[Verdict]:
-        """Return each person's rejection that is in force, the newest last."""
+        """Return each person's rejection that is in force, the newest last.
+
+        An acceptance ends all the rejections before it, and only a person's latest is listed. Those
+        by the checks are not.
+        """
         decisive = trail_of(self.demonstration, self.entries).person
         if not (decisive and decisive.standing is Standing.EXCLUDED):
             return []
@@ -74,7 +85,7 @@ class ReviewerView(NamedTuple):
         return list(by_name.values())
 
     def refuse_overruling(self, reviewer: str) -> None:
-        """Raise an error if anyone but `reviewer` has rejected the episode."""
+        """Raise a `DataError` if a rejection by any person but `reviewer` is in force."""
         causes = [
             f"{verdict.name} has rejected {verdict.episode_id}: {verdict.why or 'no reason given'}"
             for verdict in self.rejections
@@ -91,7 +102,11 @@ class Review:
     """
 
     def __init__(self, collection: Collection, sample_share: float = 0.1) -> None:
-        """Prepare to review a collection, of which a fixed share is sampled for a look."""
+        """Prepare to review a collection.
+
+        `sample_share` of the episodes that the checks passed are queued too. Their ids alone decide
+        which.
+        """
         self.collection = collection
         self._golden_entries: dict[str, tuple[Listing, list[Entry]]] = {}
         self._writing = threading.Lock()
@@ -102,18 +117,27 @@ class Review:
 
     @property
     def golden(self) -> frozenset[str]:
-        """Return the episodes that have a reference verdict, against which reviewers are scored."""
+        """Return the ids of the episodes that each reviewer judges without seeing others' work.
+
+        They serve to measure how well reviewers agree. Only a store has any.
+        """
         return self.collection.golden
 
     def summaries(self, reviewer: str) -> list[Listing]:
-        """List every episode, with reference episodes shown blind to this reviewer."""
+        """Return a listing of every episode, in any order, as this reviewer may see it.
+
+        Golden episodes, which everyone judges independently, hide the other reviewers' verdicts.
+        """
         return [
             self._blind(summary, reviewer) if summary.episode_id in self.golden else summary
             for summary in self.collection.listings()
         ]
 
     def view(self, episode_id: str, reviewer: str) -> ReviewerView:
-        """Open an episode, with only those verdicts and corrections that `reviewer` may see."""
+        """Open an episode, with only those verdicts and corrections that `reviewer` may see.
+
+        Only a golden episode, which everyone judges independently, hides those of other reviewers.
+        """
         # Entries first: the record may then be newer than its revision, but never older.
         entries = self._entries(episode_id, reviewer)
         demonstration = self.collection.open(episode_id)
@@ -129,7 +153,10 @@ class Review:
     def is_queued(self, summary: Listing) -> bool:
         """Tell whether an episode waits for this reviewer.
 
-        `summary` is one of `summaries`, and so already speaks for one reviewer.
+        It does if it needs review, or if it is in the sample of passed episodes and nobody has
+        judged it. A discarded one does not, nor ever an unreadable one. A golden episode waits
+        until this reviewer has judged it. `summary` is one of `summaries`, and so already speaks
+        for one reviewer.
         """
         if summary.episode_id in self.golden:
             return not (summary.reviewers or summary.problem)
@@ -160,9 +187,12 @@ class Review:
         seen: int | None = None,
         overrule: bool = False,
     ) -> None:
-        """Store a reviewer's verdict. `seen` is the revision that they had before them.
+        """Store a reviewer's verdict: excluded, or with `accept` passed, or repaired if corrected.
 
-        To accept what another has rejected, they must `overrule` it.
+        A rejection without a `why` takes that of the last rejection, or of the checks. Accepting an
+        episode that the checks rejected before it changed runs them again first. Raise a
+        `DataError` if a person has changed the episode since revision `seen`, or if it would accept
+        what another has rejected without `overrule`.
         """
         self._entries(episode_id, reviewer, seen)
         view = self.view(episode_id, reviewer)
@@ -194,9 +224,13 @@ class Review:
         seen: int | None = None,
         lead_latency_ms: float | None = None,
     ) -> None:
-        """Change an episode's record. `tags` adds or removes those named, and keeps its others.
+        """Store a reviewer's corrections to an episode's record, unless they change nothing.
 
-        `lead_latency_ms` is that of the timeline on which the reviewer placed a trim or subtask.
+        `tags` adds those that map to True, removes those that map to False, and keeps the others.
+        `lead_latency_ms` is that of the timeline on which the reviewer placed a trim or subtask, by
+        default the current one. On a golden episode the correction is blind, and leaves the record
+        as it is for others. Raise a `UsageError` for an invalid change, and a `DataError` if a
+        person has changed the episode since revision `seen`.
         """
         view = self.view(episode_id, reviewer)
         # Checking a trim reads the bag, which others need not wait for.
@@ -217,11 +251,11 @@ class Review:
         changes: Mapping[str, Any],
         tags: Mapping[Tag, bool] | None = None,
     ) -> int:
-        """Apply corrections to several episodes' records, and return how many differed.
+        """Apply the same corrections to several episodes' records, and return how many changed.
 
-        These are facts and no opinions, so they count for golden episodes too.
-
-        If one refuses the changes, none is changed.
+        These are facts and no opinions, so they count openly even for episodes under blind review.
+        If they are invalid for one episode, none is changed. If a write fails, the earlier ones
+        stay, and the `DataError` counts them.
         """
         planned = {}
         for episode_id in episode_ids:
@@ -239,7 +273,11 @@ class Review:
         return len(planned)
 
     def _append(self, episode_id: str, kind: str, reviewer: str, **content: Any) -> None:
-        """Store a reviewer's entry for an episode, apart from the rest if the review is blind."""
+        """Store a reviewer's "verdict" or "record" entry in an episode's sidecar.
+
+        On a golden episode, which everyone judges independently, it gets a kind that hides it from
+        other reviewers.
+        """
         if kind == "verdict":
             content["episode_id"] = episode_id
         stored_as = BLIND_KINDS[kind] if episode_id in self.golden else kind
@@ -247,7 +285,11 @@ class Review:
         self._golden_entries.pop(episode_id, None)
 
     def _blind(self, summary: Listing, reviewer: str) -> Listing:
-        """Return a golden episode's summary as this reviewer may see it."""
+        """Return the listing of an episode under blind review, without other reviewers' verdicts.
+
+        Its sidecar entries are cached until the listing changes. An unreadable episode's listing is
+        returned as it is.
+        """
         if summary.problem:
             return summary
         # Kept, since a store would be asked for each golden episode at every look at the list.
@@ -259,9 +301,10 @@ class Review:
         return blind_summary(summary, blind_entries(known[1], reviewer))
 
     def _entries(self, episode_id: str, reviewer: str, seen: int | None = None) -> list[Entry]:
-        """Return the entries that a reviewer may see.
+        """Return those of an episode's sidecar entries that a reviewer may see.
 
-        Refuse if a person changed any since revision `seen`.
+        `seen` is the number of entries by people that the reviewer had before them. Raise a
+        `DataError` if there are more now.
         """
         stored = self.collection.open(episode_id).entries
         is_golden = episode_id in self.golden
