@@ -17,7 +17,11 @@ Where = Annotated[tuple[str, ...], Query()]
 
 
 def dashboard_router(collection: Collection) -> APIRouter:
-    """Build the routes of the dashboard page and of its report."""
+    """Build the routes of the dashboard page and of its report.
+
+    Each request for the report refreshes the collection. Golden episodes, which reviewers judge
+    independently, count as pending there.
+    """
     router = APIRouter()
 
     @router.get("/dashboard")
@@ -26,16 +30,19 @@ def dashboard_router(collection: Collection) -> APIRouter:
 
     @router.get("/api/columns")
     def columns() -> list[tuple[str, str, str]]:
+        """Return the title, key and format of each column that the dashboard shows."""
         return [
             (column.title, name, column.form) for name, column in COLUMNS.items() if column.title
         ]
 
     @router.get("/api/report")
     def whole(where: Where = ()) -> Response:
+        """Refresh the collection, and return the report as JSON, with blind verdicts hidden."""
         return JSONResponse(report(collection.refresh(), where, is_blind=True))
 
     @router.get("/api/report/{table}.csv")
     def one_table(table: str, where: Where = ()) -> Response:
+        """Refresh the collection, and return one table of the report as a CSV download."""
         text = as_csv(
             known_table(table), report(collection.refresh(), where, is_blind=True)["tables"][table]
         )

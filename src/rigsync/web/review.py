@@ -63,7 +63,10 @@ class ListRequest(Model):
 
     @property
     def filters(self) -> list[str]:
-        """Return the menus and fields that are set, each as a filter of `--where`."""
+        """Return the menus and fields that are set, each as a filter of `--where`.
+
+        `verdict`, `where` and `row` are not among them.
+        """
         texts = {key: getattr(self, key) for key in _MENUS if key != "outcome"}
         quoted = [f"{key}={json.dumps(text)}" for key, text in texts.items() if text is not None]
         others = {"outcome=": self.outcome, "day>=": self.since, "day<=": self.until}
@@ -106,12 +109,18 @@ def review_app(review: Review, checker: Checker, has_dashboard: bool = False) ->
 
     @functools.lru_cache(maxsize=8)
     def behind(where: tuple[str, ...], row: tuple[str, ...], revision: object) -> set[str]:
+        """Return the ids that a row of the dashboard counts. `revision` only keys the cache."""
         return episodes_behind(collection, where, row)
 
     # What each reviewer had open, and when, so that two need not work on one episode.
     visits: dict[str, tuple[str, float]] = {}
 
     def row(summary: Listing, reviewer: str) -> dict[str, Any]:
+        """Return an episode's listing as a dict, with its `state`, `queued` and `open_by`.
+
+        `open_by` names the other reviewers who had it open in the last ten seconds. It is empty for
+        an episode under blind review.
+        """
         others = [
             name
             for name, (episode_id, at_s) in list(visits.items())
@@ -125,11 +134,16 @@ def review_app(review: Review, checker: Checker, has_dashboard: bool = False) ->
 
     @app.get("/api/vocabulary")
     def vocabulary() -> dict[str, Any]:
+        """Return the fields that can be corrected, their choices, the links and the row limit."""
         words = {"outcome": list(Outcome), "reason": list(Reason), "tags": list(Tag)}
         return {"fields": CORRECTABLE, "words": words, "links": links, "max_rows": _MAX_ROWS}
 
     @app.get("/api/episodes")
     def episodes(page: Annotated[ListRequest, Query()]) -> Response:
+        """Return one page of the episodes that the controls ask for, with counts and menu choices.
+
+        The counts and choices follow only `where` and `row`, and not the other controls.
+        """
         every = review.summaries(page.reviewer)
         if page.row:
             revision = collection.query("SELECT max(revision) FROM episodes")[0][0]
@@ -153,6 +167,10 @@ def review_app(review: Review, checker: Checker, has_dashboard: bool = False) ->
 
     @app.get("/api/episodes/{episode_id}")
     def episode(episode_id: str, reviewer: str = "") -> dict[str, Any]:
+        """Return an episode's record, findings and history, as this reviewer may see them.
+
+        It also notes that the reviewer has it open, and queues it for a check if one is due.
+        """
         view = review.view(episode_id, reviewer)
         visits[reviewer] = episode_id, time.monotonic()
         trail = trail_of(view.demonstration, view.entries)
@@ -173,24 +191,29 @@ def review_app(review: Review, checker: Checker, has_dashboard: bool = False) ->
 
     @app.get("/api/episodes/{episode_id}/timeline")
     def timeline(episode_id: str) -> Response:
+        """Return an episode's step times and plots as JSON, under its current latencies."""
         # Built here, since FastAPI's own encoder would visit each of 100,000 numbers.
         return JSONResponse(playbacks.get(episode_id, refresh=True).timeline())
 
     @app.get("/api/episodes/{episode_id}/motion")
     def motion(episode_id: str) -> Response:
+        """Return a PNG that lays each camera's image motion over the joints'."""
         return Response(playbacks.get(episode_id).motion_png(), media_type="image/png")
 
     @app.get("/api/episodes/{episode_id}/images/{camera}/{step}")
     def image(episode_id: str, camera: str, step: int) -> Response:
+        """Return a camera's image at one step of an episode, as a JPEG."""
         return Response(playbacks.get(episode_id).jpeg(camera, step), media_type="image/jpeg")
 
     @app.post("/api/episodes/{episode_id}/verdict")
     def judge(episode_id: str, body: VerdictRequest) -> dict[str, Any]:
+        """Store a reviewer's verdict, and return the episode as it is now."""
         review.judge(episode_id, body.reviewer, body.accept, body.why, body.seen, body.overrule)
         return episode(episode_id, body.reviewer)
 
     @app.post("/api/episodes/{episode_id}/corrections")
     def correct(episode_id: str, body: OneCorrection) -> dict[str, Any]:
+        """Store a reviewer's corrections to one episode, and return the episode as it is now."""
         review.correct(
             episode_id, body.reviewer, body.changes, body.tags, body.seen, body.lead_latency_ms
         )
@@ -198,6 +221,7 @@ def review_app(review: Review, checker: Checker, has_dashboard: bool = False) ->
 
     @app.post("/api/corrections")
     def correct_all(body: BulkCorrection) -> dict[str, int]:
+        """Apply the same corrections to several episodes, and return how many `changed`."""
         count = review.correct_all(body.episode_ids, body.reviewer, body.changes, body.tags)
         return {"changed": count}
 
@@ -215,12 +239,12 @@ def _chosen(review: Review, summaries: list[Listing], page: ListRequest) -> list
 
 
 def _commonest(values: Iterable[str]) -> list[str]:
-    """Return the commonest values, up to a limit, in sorted order."""
+    """Return the 1,000 commonest values, each once, in alphabetical order."""
     return sorted(value for value, _ in Counter(values).most_common(_MAX_CHOICES))
 
 
 def _event(entry: Entry) -> Entry:
-    """Keep the keys of a sidecar entry that the page's history shows."""
+    """Return the fields of a sidecar entry that the page's history shows. Absent ones are None."""
     return {key: entry.get(key) for key in ("time", "by", "name", "standing", "why", "changes")}
 
 
@@ -233,9 +257,10 @@ class _Playbacks:
         self._lock = threading.Lock()
 
     def get(self, episode_id: str, refresh: bool = False) -> EpisodePlayer:
-        """Return an episode's player.
+        """Return an episode's player from a cache of the last eight, or else fetch and open it.
 
-        With `refresh`, a calibration that was applied since takes effect.
+        With `refresh`, a cached one is replaced if its rig or latencies have changed, so that a
+        calibration that was applied since takes effect.
         """
         playback = self._open.get(episode_id)
         if playback is None or refresh:

@@ -43,9 +43,10 @@ HEADERS = {
 
 
 def make_app(page: str) -> FastAPI:
-    """Return an app with `static/<page>` at `/`.
+    """Return an app that serves `static/<page>` at `/`, and the other files under `/static`.
 
-    Its errors read `{"error": ..., "remedy": ...}`.
+    Its errors read `{"error": ..., "remedy": ...}`, with status 400 for a `UsageError` or an
+    invalid request, and 409 for any other `RigsyncError`. It checks no token: `serving` adds that.
     """
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from the network
     app.mount("/static", StaticFiles(directory=STATIC, follow_symlink=True))
@@ -56,16 +57,19 @@ def make_app(page: str) -> FastAPI:
 
     @app.exception_handler(404)
     async def missing(request: Request, _: Exception) -> Response:
+        """Answer an unknown address with a 404: a page for a browser, and JSON for others."""
         if "text/html" in request.headers.get("accept", ""):
             return FileResponse(STATIC / "missing.html", 404)
         return _refusal(404, "There is nothing at this address", "Start from /.")
 
     @app.exception_handler(RigsyncError)
     async def known(_: Request, error: RigsyncError) -> Response:
+        """Answer with the error's cause and remedy: status 400 for a `UsageError`, and else 409."""
         return _refusal(400 if isinstance(error, UsageError) else 409, error.cause, error.remedy)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, errors: RequestValidationError) -> Response:
+        """Answer a malformed request with status 400, naming its first invalid field."""
         first = errors.errors()[0]
         where = ".".join(map(str, first["loc"]))
         return _refusal(400, f"{where} is not valid", f"{first['msg']}.")
@@ -77,10 +81,12 @@ def make_app(page: str) -> FastAPI:
 def serving(
     app: FastAPI, host: str = "127.0.0.1", port: int = 0, *, tries: int = 1
 ) -> Iterator[str]:
-    """Serve `app` from a thread, and yield its address, which ends in "/" and holds no token.
+    """Serve `app` from a thread in this block, and give its address, which ends in "/".
 
-    It takes the first free one of `tries` ports from `port` on, or any if that is 0. A browser
-    brings $RIGSYNC_TOKEN once as `?token=`, a program as a Bearer.
+    It takes the first free one of `tries` ports from `port` on, or any if that is 0. If
+    $RIGSYNC_TOKEN is set, a browser must bring it once as `?token=`, and a program as a Bearer; the
+    address does not hold it. Raise a `UsageError` if no port is free, or if a host other than the
+    loopback address has no token.
     """
     token = required_token(host)
     with _listen(host, port, tries) as listener:
@@ -106,9 +112,10 @@ def serving(
 
 
 def required_token(host: str) -> str:
-    """Return the token that guards `host`. Only the loopback address may go without.
+    """Return the token in $RIGSYNC_TOKEN, or '' if there is none and `host` is the loopback.
 
-    Raise a `UsageError` if a token is needed and missing, or too weak.
+    Raise a `UsageError` if any other host has none, or if a token is not 16 or more letters,
+    digits, '-' or '_'.
     """
     token = os.environ.get(TOKEN_VARIABLE, "")
     remedy = f"Set {TOKEN_VARIABLE} to 16 or more letters, digits, '-' or '_', and keep it secret."
@@ -155,6 +162,8 @@ class _Guard:
             self._names |= {name, f"{name}.local"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Refuse or redirect a request, or else pass it to the app. Add security headers."""
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
@@ -166,7 +175,12 @@ class _Guard:
         await handler(scope, receive, send_with_headers)
 
     def _intercept(self, request: Request) -> Response | None:
-        """Return a refusal or a sign-in redirect for a request, or None to let it through."""
+        """Return a refusal or a sign-in redirect for a request, or None to let it through.
+
+        An unknown host name, or a write from another site, gets 403, and a missing or wrong token
+        401. A page's address with the right `?token=` is redirected to itself without it, and sets
+        a cookie.
+        """
         headers = request.headers
         host = headers.get("host", "").lower()
         # Any port will do, since an SSH tunnel may change it.
