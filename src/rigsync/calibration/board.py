@@ -44,12 +44,12 @@ class Lens:
 
 
 def pattern(square_px: int) -> Array:
-    """Draw the calibration board, with squares of this many pixels."""
+    """Return the ChArUco calibration board as a grey image, with squares of this many pixels."""
     return np.asarray(_board().generateImage((SQUARES[0] * square_px, SQUARES[1] * square_px)))
 
 
 def write_pdf(path: Path) -> None:
-    """Write the calibration board as a page to print at true size."""
+    """Write the calibration board as a PDF, to print at true size on A4 or US Letter."""
     from matplotlib.figure import Figure
 
     page = np.array(_PAGE_MM)
@@ -64,7 +64,10 @@ def write_pdf(path: Path) -> None:
 
 
 def find(grey: Array) -> View | None:
-    """Find the calibration board's corners in a grey image, or return None if too few show."""
+    """Find the calibration board's corners in a grey image, or return None if under ten show.
+
+    The result pairs each corner's place on the board, in squares, with its refined pixel position.
+    """
     corners, ids, _, _ = cv2.aruco.CharucoDetector(_board()).detectBoard(grey)
     if ids is None or len(ids) < MIN_CORNERS:
         return None
@@ -78,7 +81,11 @@ def find(grey: Array) -> View | None:
 
 
 def fit_lens(views: list[View], size: tuple[int, int]) -> Lens | None:
-    """Fit a lens to views of the board. Return None unless they are many and tilted enough."""
+    """Fit a camera matrix and distortion to views of the board, in images of (width, height).
+
+    Near repeats and outliers are dropped. Return None if fewer than eight views differ, if their
+    tilts are too alike, or if the fit fails or is too uncertain.
+    """
     views = _most_different(views, size)
     if len(views) < MIN_VIEWS:
         return None
@@ -96,8 +103,10 @@ def fit_lens(views: list[View], size: tuple[int, int]) -> Lens | None:
 
 
 def fit_pose(view: View, lens: Lens, square_mm: float) -> tuple[Array, Array, float]:
-    """Return the camera's position and quaternion in the board's frame, and the RMS error in
-    pixels.
+    """Return the camera's position and orientation in the board's frame, and the fit's error.
+
+    The position is in metres, the orientation is a quaternion as x, y, z, w, and the error is the
+    RMS in pixels. `square_mm` is the side of a printed square.
     """
     metres, pixels = view.squares.astype(float) * square_mm / 1000, view.pixels.astype(float)
     camera = lens.matrix, lens.distortion
@@ -111,15 +120,19 @@ def fit_pose(view: View, lens: Lens, square_mm: float) -> tuple[Array, Array, fl
 
 
 def outline(view: View) -> Array:
-    """Return where the four outermost corners are, or would be if they are hidden."""
+    """Return the pixel positions of the board's four outermost corners, as eight flat numbers.
+
+    They come from a homography, so hidden corners are given too.
+    """
     homography = cv2.findHomography(view.squares[:, :2], view.pixels)[0]
     ends = [[x, y] for x in (1, SQUARES[0] - 1) for y in (1, SQUARES[1] - 1)]
     return cv2.perspectiveTransform(np.array([ends], float), homography).ravel()
 
 
 def _most_different(views: list[View], size: tuple[int, int]) -> list[View]:
-    """Pick a limited number of the views of the board that differ most from each other.
+    """Pick up to 40 views of the board that differ most from each other.
 
+    A view is left out if its corners lie within 3% of the image's longer side of a chosen one's.
     Repeats of one view would only make the fit look surer than it is.
     """
     outlines = np.array([outline(view) for view in views])
@@ -132,7 +145,7 @@ def _most_different(views: list[View], size: tuple[int, int]) -> list[View]:
 
 
 def _calibrate(views: list[View], size: tuple[int, int]) -> Any:
-    """Run OpenCV's camera calibration on these views of the board."""
+    """Return the result of `cv2.calibrateCameraExtended` on these views of the board."""
     points = [view.squares for view in views], [view.pixels for view in views]
     return cv2.calibrateCameraExtended(*points, size, np.eye(3), np.zeros(5))
 

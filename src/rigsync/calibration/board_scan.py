@@ -33,11 +33,11 @@ class Scanned:
 
 
 def scan_camera(recording: Recording, name: str, square_mm: float) -> Scanned:
-    """Calibrate a camera from a recording of the board.
+    """Calibrate the camera `name` from a recording of the printed board. Nothing is stored.
 
-    The lens comes from the whole recording; the pose and the reference from its last image.
-
-    Raise a `DataError` if the bag does not show the board well enough.
+    The lens comes from up to about 200 images of the whole recording, or is the camera's stored one
+    if they show too few poses. The pose and the reference image come from the last image, in which
+    the board must lie still. Raise a `DataError` if the bag does not show the board well enough.
     """
     stamps_ns = recording.series[name].stamps_ns
     # Two cameras end within a frame or so of each other, and so see the board in one place.
@@ -90,7 +90,11 @@ def scan_camera(recording: Recording, name: str, square_mm: float) -> Scanned:
 
 
 def store(rig_path: Path, name: str, scanned: Scanned) -> Path:
-    """Write new files, then point the rig file at them. Earlier calibrations stay."""
+    """Save a camera's calibration and reference image, and point the rig file at them.
+
+    They go into `calibration/` beside the rig file, where earlier calibrations stay. Return the
+    path of the new YAML file.
+    """
     relative = f"{FOLDER}/{scanned.scan.id}.yaml"
     path, rig_file = rig_path.parent / relative, RigFile.load(rig_path)
     text = RigFile(with_values(rig_file, {("streams", name, "camera_info"): relative})).text
@@ -111,7 +115,10 @@ def store(rig_path: Path, name: str, scanned: Scanned) -> Path:
 
 
 def _known_lens(rig_file: RigFile, name: str, size: tuple[int, int]) -> board.Lens:
-    """Return the camera's stored lens calibration, or raise an error if none fits this size."""
+    """Return the lens of the calibration that the rig file names for a camera.
+
+    Raise a `DataError` if there is none, or it is for another image size or distortion model.
+    """
     known = load_calibration(rig_file, name)
     if known is None or known.size != size or known.distortion_model != "plumb_bob":
         remedy = "Move it slowly over the whole image, tilting it about 30 degrees each way."

@@ -53,9 +53,12 @@ class LatencyReport:
 def calibrate(
     bags: Sequence[Bag], rig_file: RigFile | None = None, executor: Executor = map
 ) -> LatencyReport:
-    """Pool `bags`, all of one rig. What it believes of its cameras' latencies plays no part.
+    """Measure one rig's latencies and command lags, pooled over all `bags`. Nothing is stored.
 
-    Raise an error if no bag can be read, or if they are of several rigs.
+    Cameras are timed against the arm's motion, or without one against each other by flashes or
+    claps. The latencies that the rig file gives its cameras play no part. `rig_file` replaces the
+    bags' own. A bag that cannot be read is listed in `unread`. Raise an error if none can, or if
+    they are of several rigs.
     """
     reading = Options().with_rig(rig_file)
     failures: dict[Path, Failure] = {}
@@ -92,7 +95,7 @@ def calibrate(
 
 
 def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
-    """Read the signals that calibration needs from one bag, or return the error."""
+    """Return a bag's place in its session, and its commands or shared events; or else the error."""
     member = look_at((bag, reading))
     if not isinstance(member, Member):
         return member
@@ -106,7 +109,8 @@ def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
 def _basis(rig: Rig) -> str:
     """Name the stream that the others are compared with.
 
-    Raise a `UsageError` if the rig has neither joints nor a camera.
+    It is the first that says where the rig is, such as the joints. Without one it is a camera: the
+    reference, the lead or else the first. Raise a `UsageError` if the rig has neither.
     """
     cameras = [name for name, stream in rig.streams.items() if stream.is_image]
     chosen = [name for name in (rig.reference, rig.lead) if name and name in cameras]
@@ -119,7 +123,11 @@ def _basis(rig: Rig) -> str:
 def _by_motion(
     episodes: Sequence[Episode], executor: Executor, failures: dict[Path, Failure]
 ) -> dict[str, list[Group]]:
-    """Pool the episodes as one session. Those that cannot be decoded are added to `failures`."""
+    """Time each camera and force sensor against the joints, with the episodes as one session.
+
+    Return, by stream, the groups of consecutive bags that share a latency: several if it changed.
+    Bags that cannot be decoded are added to `failures`.
+    """
     session = measure_session(episodes, executor)
     paths = [episode.bag.path for episode in session.episodes]
     failures |= {paths[number]: error for number, error in session.failures.items()}
@@ -137,7 +145,11 @@ def _by_motion(
 
 
 def _by_events(paths: Sequence[Path], signals: Sequence[Signals]) -> dict[str, list[Group]]:
-    """Pool the flashes or claps that each camera shares with the lead."""
+    """Pool the flashes or claps that each camera shares with the one that it is timed against.
+
+    `signals` has an item for each path. Return, by camera, the groups of consecutive bags that
+    share a latency: several if it changed.
+    """
     groups = {}
     for name in dict.fromkeys(name for own in signals for name in own.events):
         runs = pool([own.events.get(name, Evidence(doubt=Doubt.NO_SAMPLES)) for own in signals])
@@ -147,7 +159,7 @@ def _by_events(paths: Sequence[Path], signals: Sequence[Signals]) -> dict[str, l
 
 
 def _lags(rig: Rig, signals: Sequence[Signals]) -> dict[str, dict[str, Estimate]]:
-    """Measure the lag from each command to the motion of each of its joints."""
+    """Measure the lag from commands to motion over all episodes, by command stream and joint."""
     lags: dict[str, dict[str, Estimate]] = {}
     for name, joint in dict.fromkeys(key for own in signals for key in own.commands):
         pairs = [own.commands[name, joint] for own in signals if (name, joint) in own.commands]
@@ -159,7 +171,11 @@ def _lags(rig: Rig, signals: Sequence[Signals]) -> dict[str, dict[str, Estimate]
 def _against(
     rig: Rig, basis: str, reference: str, streams: dict[str, Estimate]
 ) -> dict[str, Estimate]:
-    """Restate latencies against a reference that was itself measured against `basis`."""
+    """Restate latencies against a reference that was itself measured against `basis`.
+
+    The result gains `basis` and loses `reference`, and each uncertainty includes the reference's.
+    If the reference has no figure, no stream gets one.
+    """
     own = streams.get(reference, Estimate())
     restated = {}
     for name, estimate in ({basis: Estimate(rig.streams[basis].latency_ms, 0.0)} | streams).items():

@@ -39,12 +39,18 @@ class Signals:
 
 
 def motion_evidence(recording: Recording, most_s: float) -> dict[str, Evidence]:
-    """Time each camera and force sensor against the joints' stamps, in the liveliest `most_s`."""
+    """Return one episode's evidence on each camera's and force sensor's delay, by stream name.
+
+    Delays are against the joints' stamps, and come from the `most_s` seconds with the most motion.
+    A stream that cannot be timed, as when it is damaged or the arm is still, has a `doubt` that
+    says why.
+    """
     rig = recording.given_rig
     joints = motion.read_joints(recording, most_s)
     joints_latency_ms = rig.streams[moving_streams(rig)[0]].latency_ms
 
     def evidence_of(name: str) -> Evidence:
+        """Return one stream's delay against the joints' stamps, or the reason why it has none."""
         if joints is None or not motion.has_samples(recording, name):
             return Evidence(doubt=Doubt.NO_SAMPLES)
         if not joints.arms:
@@ -64,7 +70,11 @@ def motion_evidence(recording: Recording, most_s: float) -> dict[str, Evidence]:
 
 
 def read_signals(recording: Recording, basis: str) -> Signals:
-    """Read the commands, or in a rig with only cameras the events that they share with `basis`."""
+    """Read an episode's commands, each paired with the joint that follows it.
+
+    For a rig with only cameras, measure instead how much later each stamps a flash or a clap than
+    the camera `basis`. The result is empty if that one has too few images.
+    """
     if moving_streams(recording.rig):
         return Signals(commands=_commands(recording))
     if not motion.has_samples(recording, basis):
@@ -85,7 +95,7 @@ def read_signals(recording: Recording, basis: str) -> Signals:
 
 @contextlib.contextmanager
 def _single_threaded_libraries() -> Iterator[None]:
-    """Turn off the threads of BLAS and OpenCV, which only spin on work this small."""
+    """Limit BLAS and OpenCV to one thread in this block, as more only spin on work this small."""
     usual = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
@@ -96,7 +106,11 @@ def _single_threaded_libraries() -> Iterator[None]:
 
 
 def _commands(recording: Recording) -> dict[tuple[str, str], Pair]:
-    """Pair each commanded joint with the joint that follows it."""
+    """Return the signals of each commanded joint and of its follower, by command stream and joint.
+
+    Only commands of joint position, joint velocity or a gripper count, and only if both streams
+    have samples.
+    """
     signal_of = cache(partial(motion.read_signal, recording))
     pairs = {}
     for (name, column), (follower, index) in recording.followers.items():

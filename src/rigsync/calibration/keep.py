@@ -14,7 +14,11 @@ from rigsync.spec.yaml_edit import replace_text, with_values
 
 
 def write_rig_file(path: Path, report: LatencyReport) -> list[str]:
-    """Set the latencies that were measured, change nothing else, and name those streams."""
+    """Write the measured latencies into a rig file, and return the names of those streams.
+
+    Each also gets the date, method and uncertainty under `calibration`, and nothing else changes. A
+    stream without a figure is skipped, and with none the file is not touched.
+    """
     values: dict[tuple[str, ...], object] = {}
     for name, (latency_ms, calibration) in (measured := _measured(report)).items():
         values["streams", name, "latency_ms"] = latency_ms
@@ -30,7 +34,12 @@ def apply_to_episodes(
     since: datetime.date = datetime.date.min,
     until: datetime.date = datetime.date.max,
 ) -> list[Path]:
-    """Correct the rig's finished episodes of those UTC days, both included, and list them."""
+    """Add the measured latencies to the sidecars of earlier bags, and return the changed paths.
+
+    Only finished episodes of the report's rig count, if they have its reference stream and are of
+    the UTC days `since` to `until`, both included. Each latency is shifted by the difference
+    between the episode's latency of the reference and the report's.
+    """
     # All are read before any is changed, so that a damaged bag leaves no job half done.
     records = [(bag, bag.record) for bag in bags]
     corrected = []

@@ -77,7 +77,10 @@ class Member:
 
 @contextlib.contextmanager
 def opened(handle: Bag, reading: Options) -> Iterator[Recording]:
-    """Open a bag as one recording. A file that cannot be read raises a `DataError`."""
+    """Open a bag as one uncut recording for this block, under the options `reading`.
+
+    An `OSError`, also one from within the block, is raised as a `DataError`.
+    """
     try:
         with handle.opened() as bag:
             yield planned_demonstrations(bag, reading)[0].whole
@@ -87,7 +90,11 @@ def opened(handle: Bag, reading: Options) -> Iterator[Recording]:
 
 
 def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
-    """Place a bag in its session, without decoding an image."""
+    """Return a bag's recording session, time and stored latency evidence, without decoding images.
+
+    `job` is the bag with its options, or with a function that gives them once it is open. An error
+    in reading it is returned, and not raised.
+    """
     handle, how = job
     try:
         with handle.opened() as bag:
@@ -100,7 +107,12 @@ def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
 
 
 def read_motion(job: tuple[Bag, Options, float]) -> Motion | Failure:
-    """Decode the liveliest seconds of a bag. The result is rounded as a sidecar would keep it."""
+    """Decode a bag, and return its evidence on the latency of each camera and force sensor.
+
+    `job` is the bag, its options, and how many seconds to read, which are those with the most
+    motion. The result is rounded as a sidecar would keep it. An error in reading is returned, and
+    not raised.
+    """
     from rigsync.calibration.evidence import motion_evidence  # OpenCV is slow to load.
 
     bag, reading, most_s = job
@@ -161,7 +173,11 @@ def _member(recording: Recording, reading: Options) -> Member:
 
 
 def _session_of(bag: Bag, start_ns: int) -> str | int:
-    """Return what the episodes of one recording session share."""
+    """Return what the episodes of one recording session share.
+
+    That is a dataset's path, the session's folder for a bag that rigsync recorded, or else the
+    number of the UTC day of `start_ns`.
+    """
     if is_of_dataset(bag.path):  # It holds no dates, and two of one robot may be from two labs.
         return str(dataset_of(bag.path).path.resolve())
     if bag.record and not bag.is_foreign:
@@ -181,9 +197,10 @@ def _inputs(rig: Rig) -> str:
 
 
 def _span(recording: Recording) -> tuple[int, float]:
-    """Return the first stamp and the length of the joints, on which no latency has a bearing.
+    """Return the first stamp in ns and the length in seconds of the fullest stream of joints.
 
-    Raise an error if the joints have no usable sample.
+    No latency has a bearing on these. A rig without joints or the like uses its fullest stream.
+    Raise an error if a stream does not fit the rig file, or none of these has a usable sample.
     """
     for error in recording.misfits.values():
         raise error
@@ -202,7 +219,11 @@ def _motion_in(entry: Entry) -> Motion:
 
 
 def _as_json(evidence: Evidence) -> dict[str, Any]:
-    """Return one episode's evidence in the rounded form in which a sidecar stores it."""
+    """Return one episode's evidence in the rounded form in which a sidecar stores it.
+
+    Evidence that gives no estimate keeps only the reason, and numbers that are not finite are left
+    out.
+    """
     if evidence.doubt:
         return {"doubt": evidence.doubt.name}
     numbers = {key: value for key, value in asdict(evidence).items() if isinstance(value, float)}

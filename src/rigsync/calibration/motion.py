@@ -48,10 +48,11 @@ class Motion:
 def camera_motion(
     recording: Recording, name: str, latency_ms: float | None = None, most_s: float = math.inf
 ) -> Motion | None:
-    """Compare a camera's motion with the joints', at `latency_ms` or else the rig's.
+    """Return how fast a camera's image moves, beside the speed that the joints predict for it.
 
-    The result is None without joints or images. What is expected is a quadratic form in the joints'
-    speeds, which is too stiff to hide a wrong delay.
+    The prediction assumes `latency_ms`, or else the rig's, and covers the `most_s` seconds with the
+    most motion. It is a quadratic form in the joints' speeds, which is too stiff to hide a wrong
+    delay. The result is None without joints, or with too few images.
     """
     joints = read_joints(recording, most_s)
     if joints is None or not has_samples(recording, name):
@@ -84,7 +85,12 @@ def camera_motion(
 
 
 def read_joints(recording: Recording, most_s: float = math.inf) -> Joints | None:
-    """Read all that says where the rig is, for its liveliest `most_s`, at given event times."""
+    """Read all that says where the rig is onto one time base, with its columns grouped by arm.
+
+    That is joints and grippers, or else poses, odometry or an IMU, in the `most_s` seconds with the
+    most motion. Times are stamps less the rig file's latencies. Return None if no such stream has
+    enough samples.
+    """
     names = [name for name in moving_streams(recording.rig) if has_samples(recording, name)]
     if not names:
         return None
@@ -109,7 +115,10 @@ def read_joints(recording: Recording, most_s: float = math.inf) -> Joints | None
 
 
 def _read_places(recording: Recording, name: str) -> Signal:
-    """Read a stream as positions: joints, a pose, or what an IMU's readings add up to."""
+    """Read a stream as positions: joints, a pose, or what an IMU's readings add up to.
+
+    Angles that flip at a half turn are unwrapped, and odometry gives only its pose.
+    """
     stream = recording.rig.streams[name]
     signal = read_signal(recording, name)
     if stream.kind is Kind.ODOMETRY:
@@ -125,7 +134,10 @@ def _read_places(recording: Recording, name: str) -> Signal:
 
 
 def _liveliest(signals: Sequence[Signal], most_s: float) -> Times:
-    """Return the times of the fullest stream, within the `most_s` in which it moves the most."""
+    """Return the times of the signal with the most values, in its `most_s` seconds of most motion.
+
+    A signal that is no longer than that gives all its times.
+    """
     signal = max(signals, key=lambda signal: signal.values.size)
     times_s = (signal.times_ns - signal.times_ns[0]) / 1e9
     if times_s[-1] <= most_s:
@@ -139,12 +151,15 @@ def _liveliest(signals: Sequence[Signal], most_s: float) -> Times:
 
 
 def has_samples(recording: Recording, name: str) -> bool:
-    """Tell whether a stream has enough samples to show motion."""
+    """Tell whether a recording has at least four samples of a stream, enough to show motion."""
     return name in recording.series and len(recording.series[name].stamps_ns) > 3
 
 
 def read_signal(recording: Recording, name: str) -> Signal:
-    """Read a stream's numbers at their given event times, without the jumps of a full turn."""
+    """Read a stream's numbers, at its stamps less the latency that the rig file gives it.
+
+    Joints that are marked as continuous are unwrapped, so that a full turn makes no jump.
+    """
     stream = recording.given_rig.streams[name]
     series = recording.series[name]
     values = series.values.astype(np.float64)
@@ -155,7 +170,11 @@ def read_signal(recording: Recording, name: str) -> Signal:
 
 
 def read_trace(recording: Recording, name: str, joints: Joints) -> Trace | None:
-    """Read what a camera or a force sensor saw while the joints are known."""
+    """Read what a camera or a force sensor saw during the joints' span, to time it against them.
+
+    A camera gives brightness levels and tracked corners at about 15 images a second, and a force
+    sensor short means. Return None if the stream has too few samples there.
+    """
     if not has_samples(recording, name):
         return None
     series = recording.series[name]
@@ -181,7 +200,10 @@ def read_trace(recording: Recording, name: str, joints: Joints) -> Trace | None:
 def _rows_during(
     recording: Recording, name: str, joints: Joints, margin_s: float = 0
 ) -> NDArray[np.intp]:
-    """Return the rows of a stream that lie within the joints' span, without known repeats."""
+    """Return the indices of a stream's samples in the joints' span, widened by `margin_s`.
+
+    An image that is stamped within 1 ms of the one before is a repeat, and is left out.
+    """
     series = recording.series[name]
     times_s = (series.stamps_ns - joints.origin_ns) / 1e9
     is_wanted = (times_s >= -margin_s) & (times_s < joints.times_s[-1] + margin_s)
@@ -197,7 +219,10 @@ def read_changes(recording: Recording, name: str) -> Signal:
 
 
 def _small_images(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
-    """Decode these rows as BGR, at most `WIDTH` across."""
+    """Yield a camera's images at these indices as 8-bit BGR, at most `WIDTH` pixels across.
+
+    Depth becomes grey, at 8 mm a level.
+    """
     series = recording.series[name].for_measuring
     (first,) = read_images(recording.bag, name, series, rows[:1], recording.fallback)
     width, height = first.size

@@ -58,7 +58,13 @@ class Session:
     runs: dict[str, list[Run]]
 
     def result(self, number: int) -> dict[str, Any]:
-        """Return the content of the sidecar entry, of kind `latency`, for one episode."""
+        """Return the content of the sidecar entry, of kind `latency`, for one episode.
+
+        `number` is its index in the session. `streams` gives each timed stream's latency and
+        uncertainty in ms, and the stream that they are against, and `doubts` says why any other has
+        none. `shared` names those whose figure rests on other episodes, and `applied` those with no
+        latency in the rig file.
+        """
         member = self.episodes[number].member
         rig = member.rig
         keys = measurable(rig)
@@ -78,7 +84,11 @@ class Session:
         }
 
     def lead_ms(self, name: str, run: Run) -> float:
-        """Return how far a stream's stamps lie after their arrival, at the start of a run."""
+        """Return how many ms a stream's stamps lie after the arrival of its messages.
+
+        It is negative on a sound clock. The figure is that of the first episode of `run` that has
+        one, or else 0.
+        """
         key = measurable(self.episodes[-1].member.rig)[name]
         motions = (self.motions[number] for number in run.episodes if number in self.motions)
         return next((motion.leads_ms[key] for motion in motions if key in motion.leads_ms), 0.0)
@@ -91,7 +101,11 @@ class Latencies:
     sessions: list[Session] = field(default_factory=list)
 
     def save(self) -> None:
-        """Add what is new to the sidecars. On a read-only disk it lasts for this job."""
+        """Add the new evidence and latencies to the bags' sidecars, those of unnamed peers too.
+
+        Where a sidecar cannot be written, as on a read-only disk, the `Bag` object keeps the entry
+        in memory for this job.
+        """
         for bag, kind, content in self._new_entries():
             try:
                 bag.append(kind, **content)
@@ -116,7 +130,10 @@ class Latencies:
 
 
 def cameras_of(sessions: Sequence[Session]) -> list[tuple[Session, str]]:
-    """List each camera of each session that the motion could time."""
+    """List each session with the name of each of its cameras that has motion to be timed against.
+
+    A camera is listed even if no latency was found for it.
+    """
     return [
         (session, name)
         for session in sessions
@@ -128,11 +145,11 @@ def cameras_of(sessions: Sequence[Session]) -> list[tuple[Session, str]]:
 def measure_latencies(
     bags: Sequence[tuple[Bag, Reading]], executor: Executor = map, anew: bool = False
 ) -> Latencies:
-    """Measure the latencies of these bags, each pooled over its session.
+    """Measure these bags' latencies, each pooled over its recording session. Nothing is stored.
 
     A session that rigsync recorded includes its bags that are not named here. With `anew`, the
-    named bags are decoded even if their evidence is kept. A bag that cannot be read is left out,
-    for its own job to report.
+    named bags are decoded even if their evidence is kept. A bag with nothing to measure or check is
+    left out, and so is one that cannot be read, for its own job to report.
     """
     sessions: dict[str, list[Episode]] = defaultdict(list)
     for (bag, _), member in zip(bags, executor(look_at, bags), strict=True):
@@ -145,7 +162,12 @@ def measure_latencies(
 
 
 def measure_session(episodes: Sequence[Episode], executor: Executor, anew: bool = False) -> Session:
-    """Pool episodes of one rig, and decode those whose evidence is not kept."""
+    """Pool the latency evidence of one rig's episodes, and decode those that have none stored.
+
+    With `anew`, all but the unnamed peers are decoded again. Very short episodes and sessions are
+    not read, and an episode that cannot be decoded goes into the result's `failures`. Nothing is
+    stored.
+    """
     episodes = sorted(episodes, key=lambda episode: episode.member.start_ns)
     limits_s = _seconds_to_read([episode.member.seconds for episode in episodes])
     motions = {}
@@ -175,7 +197,11 @@ def measure_session(episodes: Sequence[Episode], executor: Executor, anew: bool 
 
 
 def _seconds_to_read(lengths_s: Sequence[float]) -> dict[int, float]:
-    """Say how much to read of each episode that is worth reading, by its number."""
+    """Return the most seconds to decode of each episode, by its index in `lengths_s`.
+
+    It is 60 until 300 s have been read, and then 6. Episodes under 1.5 s are absent, and so are all
+    if they total under 8 s.
+    """
     if sum(lengths_s) < MIN_SESSION_S:
         return {}
     limits_s = {}
@@ -195,7 +221,10 @@ def _is_wanted(member: Member) -> bool:
 
 
 def _peers(named: Sequence[Episode], executor: Executor) -> list[Episode]:
-    """Find the other bags of a session that rigsync recorded."""
+    """Return the other bags of the recording session of `named`, each marked as a peer.
+
+    Only a session that rigsync recorded, or a store's, has any. Unreadable ones are left out.
+    """
     paths = {episode.bag.path.resolve() for episode in named}
     first = named[0]
     others = [bag for bag in first.bag.peers() if bag.path.resolve() not in paths]
