@@ -85,7 +85,11 @@ def _root(
 
 
 def build(arguments: list[str]) -> typer.Typer:
-    """Build the application. Only the subcommand that is called is imported, to start quickly."""
+    """Build the Typer application for these command-line arguments, without running it.
+
+    Only the subcommand that is named first is imported, to start quickly. If there is none, the
+    application can only list the commands and show the version.
+    """
     called = arguments[0] if arguments[:1] and arguments[0] in COMMANDS else None
     app = typer.Typer(
         cls=None if called else _CommandsByJob,
@@ -113,7 +117,10 @@ def _misplaced() -> None:
 
 
 def _as_process(arguments: list[str]) -> typer.Typer:
-    """Build the application and set up the process, where nothing else runs in it."""
+    """Build the application, and set up a process in which nothing else runs.
+
+    Standard output becomes UTF-8, and what has been imported is frozen for the garbage collector.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # No locale may refuse a task's or a file's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Modules last as long as the process, so the collector need never look through them.
@@ -125,7 +132,11 @@ def _as_process(arguments: list[str]) -> typer.Typer:
 
 
 def main(argv: list[str] | None = None) -> None:
-    """Run the command line. Exit 1 means a problem in the data, and 2 a wrong call."""
+    """Run the command line in `argv`, or else in `sys.argv`, and end by raising `SystemExit`.
+
+    Exit 1 means a problem in the data, and 2 a wrong call. Without `argv`, a process that has used
+    Ray is ended at once.
+    """
     try:
         _run(argv)
     except SystemExit as end:
@@ -135,7 +146,11 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _run(argv: list[str] | None) -> None:
-    """Run a command line, and turn any error into one message and an exit code."""
+    """Run a command line, and turn any error into one message on stderr and an exit code.
+
+    With `--json` the error is also printed as JSON, and with `--debug` it is raised instead. None
+    means the process's own arguments.
+    """
     given = sys.argv[1:] if argv is None else argv
     arguments = [argument for argument in given if argument != "--debug"]
     try:

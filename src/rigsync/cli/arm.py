@@ -29,7 +29,11 @@ def command(
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
-    """Let the follower arms follow their leaders. --off is not an emergency stop."""
+    """Let the follower arms follow their leaders. --off is not an emergency stop.
+
+    It acts on the rig that runs on this host.
+    Give at most one of --off, --to and --reconnect.
+    """
     if sum(map(bool, (off, to, reconnect))) > 1:
         raise UsageError("--off, --to and --reconnect are different commands", "Give one.")
     address = find_rig(rig)

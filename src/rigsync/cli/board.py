@@ -36,7 +36,11 @@ def scan(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure each camera's lens and pose from a recording, and renew its reference image."""
+    """Measure each camera's lens and pose from a recording, and renew its reference image.
+
+    The results go into calibration/ beside the rig file, which is changed.
+    Exit 1 if a camera fails; the others are saved all the same.
+    """
     if square_mm is not None and not 1 <= square_mm <= 1000:
         raise UsageError(f"--square-mm {square_mm:g} is no square's side", "Give 1 to 1000 mm.")
     recording = one_recording(path, rig)

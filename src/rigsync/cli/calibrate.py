@@ -37,7 +37,11 @@ def command(
     workers: Workers = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure each camera's latency from ordinary recordings."""
+    """Measure each camera's latency from ordinary recordings.
+
+    Nothing is changed without --write or --apply-to.
+    Exit 1 if a bag cannot be read; the others still give a result.
+    """
     first, last = (since or datetime.datetime.min).date(), (until or datetime.datetime.max).date()
     if write and rig is None:
         raise UsageError("--write needs a rig file to change", "Name it with --rig.")

@@ -40,7 +40,10 @@ def command(
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Find what is wrong with episodes, and rank them. Exit 1 if any is rejected."""
+    """Find what is wrong with episodes, and rank them. Exit 1 if any is rejected.
+
+    Verdicts and measured latencies are kept, for later commands to use.
+    """
     episodes = check(
         paths, latency=latency, report=report, workers=workers, ray=ray, verbose=verbose, **keywords
     )
@@ -60,7 +63,7 @@ def command(
 
 
 def _describe(checked: Checked) -> str:
-    """Describe one episode's verdict and its graver findings for the terminal."""
+    """Describe one episode's verdict for the terminal, with each finding graver than a note."""
     word, remark = checked.verdict.standing.printed.upper(), ""
     if checked.person:
         remark = f", by {checked.person.name}: {checked.person.why}"
@@ -74,7 +77,11 @@ def _describe(checked: Checked) -> str:
 
 
 def _causes(episodes: list[Checked], severity: Severity) -> list[str]:
-    """Give each cause once. A person's verdict stands in place of what the checks held."""
+    """Return lines that give each cause of this severity once, with the episodes that have it.
+
+    A person's verdict stands in place of the checks' findings. Notes are still listed, unless the
+    person rejected the episode.
+    """
     causes = Notes(severity)
     for checked in episodes:
         if person := checked.person:
@@ -89,7 +96,7 @@ def _causes(episodes: list[Checked], severity: Severity) -> list[str]:
 
 
 def _shared_deviations(episodes: list[Checked]) -> list[str]:
-    """Say once how a whole group of episodes differs from the rest."""
+    """Return a line for each way in which a whole group of episodes differs from the rest."""
     groups = Notes("a group differs")
     for checked in episodes:
         for reason in checked.rank.shared if checked.rank else ():
@@ -98,7 +105,10 @@ def _shared_deviations(episodes: list[Checked]) -> list[str]:
 
 
 def _worst(episodes: list[Checked], verbose: bool) -> list[str]:
-    """Name the episodes that stand out and are not rejected yet, the worst first."""
+    """Return a title and a line for each episode that stands out but is not rejected, worst first.
+
+    Only five are listed unless `verbose` is set. If none stands out, there is no title either.
+    """
     ranks = [
         (checked.rank.place, f"  {checked.bag.name}: {'; '.join(checked.rank.reasons[:2])}")
         for checked in episodes
@@ -111,7 +121,10 @@ def _worst(episodes: list[Checked], verbose: bool) -> list[str]:
 
 
 def _latencies(episodes: list[Checked]) -> list[str]:
-    """Give each figure once, with the number of episodes that share it."""
+    """Return a sorted line for each distinct latency of a stream.
+
+    A line counts the episodes that share it, unless all do.
+    """
     counts = Counter(
         f"latency of {name}: {latency}"
         for checked in episodes
@@ -124,7 +137,7 @@ def _latencies(episodes: list[Checked]) -> list[str]:
 
 
 def _why_skipped(episodes: list[Checked]) -> list[str]:
-    """Say why checks were skipped, once for all episodes."""
+    """Return a line for each reason why checks were skipped, with the names of those checks."""
     names: dict[str, set[str]] = {}
     for checked in episodes:
         for name, why in checked.rules.skipped.items():

@@ -96,7 +96,12 @@ class Keyboard:
         self._disarm_s = math.inf  # when a disarm key that no word follows acts
 
     def type(self, text: str, view: ConsoleView) -> None:
-        """Answer the open question with typed text, or else send its keys to the console."""
+        """Handle the text that was typed since the last poll, which may be empty.
+
+        Keys go to the rig's console, except that Tab opens the questions on the task and ids, and
+        then text answers those. Pasted text never presses a key. A disarm key that was typed alone
+        during a question is sent once its wait is over, so call this at every poll.
+        """
         for key in _KEY.findall(text):
             name = _NAMES.get(key, key)
             if key in (PASTE_START, PASTE_END):
@@ -124,7 +129,12 @@ class Keyboard:
         return f"{options}\n{name.capitalize()} ({now}, Esc leaves): {self._answer}_".lstrip()
 
     def _watch_for_disarm(self, key: str, name: str, view: ConsoleView) -> None:
-        """Schedule a disarm if its key is typed alone, and not as a letter of a word."""
+        """Schedule a disarm if its key is typed alone, and not as a letter of a word.
+
+        A printable key acts only if no other comes within 0.4 s before or after it, so any other
+        printable key cancels a waiting disarm. An unprintable one is due at once. Pasted text never
+        disarms.
+        """
         now_s, control = self._clock(), view.controls.get("disarm")
         is_disarm = control and name.lower() in control.keys and not self._is_pasting
         if is_disarm and not key.isprintable():
@@ -135,7 +145,11 @@ class Keyboard:
             self._word_s, self._disarm_s = now_s, math.inf
 
     def _edit(self, key: str, name: str, view: ConsoleView) -> None:
-        """Apply one key to the answer that is being typed, and send the answer on Enter."""
+        """Apply one key to the answer that is being typed, and send the answer on Enter.
+
+        Tab acts as Enter, and both go on to the next question. An empty answer sends nothing, and
+        Escape closes all the questions.
+        """
         if name == "escape":
             self._asking = []
         elif name in ("enter", "tab"):
@@ -149,9 +163,9 @@ class Keyboard:
 
 
 def _chosen(picker: Picker, answer: str) -> str:
-    """Return the option that the operator typed, by its value or its number.
+    """Return the value of the option that the operator typed, by its value or its number from 1.
 
-    An option's value wins over its place in the list.
+    An option's value wins over its place in the list. Any other answer is returned as it is.
     """
     numbered = {str(n): value for n, (value, _) in enumerate(picker.options, 1)}
     return answer if answer in numbered.values() else numbered.get(answer, answer)
@@ -161,7 +175,8 @@ def _chosen(picker: Picker, answer: str) -> str:
 def _typing() -> Iterator[Callable[[], str]]:
     """Read keys unbuffered in this block, by a function that waits at most `POLL_S` for them.
 
-    The function raises `EOFError` when the terminal has closed.
+    The function returns '' if none came, and raises `EOFError` when the terminal has closed. Pasted
+    text arrives between markers. The terminal's settings are restored afterwards.
     """
     terminal = sys.stdin.fileno()
     before, decoder = termios.tcgetattr(terminal), codecs.getincrementaldecoder("utf-8")("ignore")

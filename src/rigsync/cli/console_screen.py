@@ -16,7 +16,11 @@ _ALARM = "bold white on red"
 
 
 def screen(view: ConsoleView | None, is_gone: bool, prompt: str) -> RenderableType:
-    """Build the terminal console's whole screen, or the line that says why there is none."""
+    """Build the terminal console's whole screen, or the line that says why there is none.
+
+    That line shows if there is no `view` yet, or if the console node `is_gone`. `prompt` is the
+    question that is being asked, or ''.
+    """
     if view is None:
         return _text("Waiting for the rig's console node. Ctrl-C leaves.")
     if is_gone:

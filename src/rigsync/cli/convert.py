@@ -88,7 +88,11 @@ def command(
     as_json: AsJson = False,
     **keywords: Any,
 ) -> None:
-    """Write a dataset from bags, datasets or a store, or bring one up to date."""
+    """Write a dataset from bags, datasets or a store, or bring one up to date.
+
+    The dataset remembers its options, and one bad source stops no other.
+    Exit 1 if a source fails, all are left out, or the dataset is damaged.
+    """
     report = convert(
         paths, out, format=format, outcome=outcome, tag=tag, allow=allow, program=program,
         codec=codec, sync_columns=sync_columns, identities=identities, forget=forget,
@@ -152,7 +156,11 @@ def _as_json(report: DatasetResult, out: Path) -> dict[str, object]:
 
 
 def _exit_code(report: DatasetResult) -> int:
-    """Return 2 if the call was wrong for every source, 1 if the data was, and else 0."""
+    """Return a conversion's exit code: 2 if every source gave a `UsageError`, or there was none.
+
+    Otherwise it is 1 if a source failed, all were left out or the dataset has damaged files, and
+    else 0.
+    """
     if all(isinstance(result.error, UsageError) for result in report.results):
         return 2
     statuses = {result.status for result in report.results}

@@ -31,7 +31,10 @@ LEAD = "top"
 def command(
     out: Annotated[Path, typer.Option(help="Gets bags/, dataset/ and timing.png.")] = Path("demo"),
 ) -> None:
-    """Record on a simulated rig through real ROS 2 nodes, and write a well-timed dataset."""
+    """Record on a simulated rig through real ROS 2 nodes, and write a well-timed dataset.
+
+    It records three episodes, which are added to those of an earlier run.
+    """
     dataset, image = out / "dataset", out / "timing.png"
     with Dataset(dataset, "lerobot-v3") as existing:  # It refuses a folder of something else.
         earlier = existing.total_episodes
@@ -58,7 +61,10 @@ def command(
 
 
 def _record(out: Path) -> list[Path]:
-    """Record three episodes on a simulated rig with unknown latencies, and return their bags."""
+    """Record three episodes on a simulated rig with unknown latencies, and return their bags.
+
+    Each lasts five seconds. The bags, the rig file and `rig.log` are written to `out`.
+    """
     from rigsync.nodes.client import run_rig
 
     shipped, rig_path, log_path = RigFile.load(RIG_PATH), out / ".demo-rig.yaml", out / "rig.log"

@@ -35,6 +35,10 @@ def start_or_shift(
     rig: Which = None,
     as_json: AsJson = False,
 ) -> None:
+    """Set the task and ids that are given on the running rig, and as `start` begin an episode.
+
+    Those that are not given keep their values.
+    """
     changes = _given(
         instruction=task, task_id=task_id, operator_id=operator, scene_id=scene, session_id=session
     )
@@ -101,7 +105,11 @@ def status(rig: Which = None, as_json: AsJson = False) -> None:
 
 
 def _ask(wanted: str | None, command: str, **arguments: str) -> StatusJson:
-    """Send a command to a running rig's recorder, and return the status that it answers with."""
+    """Send a command to a running rig's recorder, and return the status that it answers with.
+
+    `wanted` picks the rig by its id, file or data folder, and None means the only one. ROS carries
+    the command if the recorder is on another host.
+    """
     if (address := find_rig(wanted)).has_recorder:
         return dict(json.loads(ask(address, command, arguments)))
     from rigsync.nodes.client import RigClient
@@ -116,12 +124,12 @@ def _given(**values: str | None) -> dict[str, str]:
 
 
 def _shift_text(now: StatusJson) -> str:
-    """Spell the shift in a recorder's status, a field to a line."""
+    """Spell the task and ids that a recorder's status has for the next episodes, one to a line."""
     return "\n".join(f"{key}: {value}" for key, value in now["shift"].items())
 
 
 def _show(now: StatusJson, as_json: bool, text: str) -> None:
-    """Print a status's warnings, and then `text` or the status as JSON."""
+    """Print a status's problems and warnings on stderr, and then `text` or the status as JSON."""
     for warning in *now["problems"], *now["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
     show(as_json, now, [text])

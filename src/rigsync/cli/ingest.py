@@ -56,7 +56,11 @@ def command(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Send finished episodes, and their later verdicts, to a store."""
+    """Send finished episodes, and their later verdicts, to a store.
+
+    The store is created if need be, except with --prune-after-days.
+    Without --watch, exit 1 if a bag fails; the others are still sent.
+    """
     if not all(math.isfinite(number or 0) for number in (max_mbit_s, prune_after_days)):
         raise UsageError("A rate or an age is no number", "Give one, or leave the option out.")
     if watch and as_json:
@@ -94,11 +98,10 @@ def command(
 
 
 def _prepare(store: Store, program: Path | None, prunes: bool) -> None:
-    """Create the store if need be, and send it the program file.
+    """Create the store if need be, and add the program file to it if one is given.
 
-    Pruning needs a store that exists.
-
-    Raise a `UsageError` rather than create a store for a run that prunes.
+    For a run that `prunes`, which deletes local bags, raise a `UsageError` rather than create a
+    store.
     """
     # A misspelt name, or the folder under a lost mount, must never get a bag's only copy.
     if prunes and not store.exists(STORE_NAME):
@@ -110,9 +113,10 @@ def _prepare(store: Store, program: Path | None, prunes: bool) -> None:
 
 
 def _watch(ingest: Ingest, store: Store, program: Path | None, prepare: Callable[[], None]) -> None:
-    """Upload new bags until the process is stopped.
+    """Upload new and changed bags until the process is stopped, and print what becomes of each.
 
-    It outlasts any outage, and takes up each new version of the program file.
+    `prepare` is called until it first succeeds. It outlasts any outage of the store, with a
+    warning, and takes up each new version of the program file.
     """
     is_ready, seen_ns, rest_s = False, None, _MIN_REST_S
     while True:
@@ -147,7 +151,10 @@ def _reload(store: Store, program: Path) -> None:
 
 
 def _tell(result: Upload) -> None:
-    """Print what became of one bag, unless the store already had it."""
+    """Print what became of one bag, with its flags and its problem.
+
+    Nothing is printed if the store already had it, unless it was pruned or has a problem.
+    """
     if result.state == "present" and not (result.pruned or result.problem):
         return
     size = f" ({result.sent_bytes / 1e6:.1f} MB)" if result.sent_bytes else ""

@@ -34,7 +34,10 @@ def command(
         bool, typer.Option(help="Without a bag, hear only this machine and ROS_STATIC_PEERS.")
     ] = True,
 ) -> None:
-    """Print a draft rig file: for a bag as `convert` would, or else for the running robot."""
+    """Print a draft rig file: for a bag as `convert` would, or else for the running robot.
+
+    For a bag that rigsync recorded, it prints the rig file stored in it.
+    """
     if path:
         _print_draft(path, definitions)
         return
@@ -55,7 +58,11 @@ def command(
 
 
 def _print_draft(path: Path, definitions: Path | None) -> None:
-    """Print the rig file that is drafted for most of the bags in a path."""
+    """Print the rig file that is drafted for most of the bags in a path.
+
+    If no bag needs a draft, the first one's stored rig file is printed. Notes on the draft go to
+    stderr.
+    """
     bags = list(map(open_bag, find_episodes([path])))
     plan(bags, Options(definitions=definitions), on_planned=show_draft)
     texts = [bag.draft for bag in bags if bag.draft] or [bags[0].rig_text or ""]

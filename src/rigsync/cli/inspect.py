@@ -10,7 +10,10 @@ from rigsync.cli.options import AsJson, OneBag, show
 
 
 def command(path: OneBag, as_json: AsJson = False) -> None:
-    """List a bag's topics, with counts as really read, and its episode record."""
+    """List a bag's topics, with counts as really read, and its episode record.
+
+    For a folder of several bags, the counts are summed and no record is shown.
+    """
     bags = [open_bag(episode) for episode in find_episodes([path])]
     counts: Counter[tuple[str, str]] = Counter()
     for bag in bags:

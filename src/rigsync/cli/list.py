@@ -73,7 +73,11 @@ def command(
 
 
 def _listed(collection: Collection, where: list[str], is_worst_first: bool) -> list[Row]:
-    """Return the rows to show. They have a rank only if the order or a filter needs one."""
+    """Return a row for each episode that matches the filters, the oldest or the worst first.
+
+    The collection is ranked, and rows have `rank` and `rank_reasons`, only if the order or a filter
+    needs that.
+    """
     columns = _COLUMNS
     if is_worst_first or needs_rank(where):
         with executor_of(None, None, len(collection.ids()), []) as executor:
@@ -110,7 +114,7 @@ def _converted(root: Path) -> list[Row]:
 
 
 def _by_task(episodes: list[Row]) -> list[Row]:
-    """Count the good, pending and left-out episodes of each task."""
+    """Return a sorted row for each task, with its counts `good`, `pending` and `left_out`."""
     tasks: dict[str, Row] = {}
     for episode in episodes:
         row = tasks.setdefault(episode["task"], {"good": 0, "pending": 0, "left_out": 0})

@@ -105,7 +105,10 @@ _PANELS = {
 
 
 def _in_its_panel(parameter: inspect.Parameter) -> inspect.Parameter:
-    """Return a command's parameter with the `--help` panel that it belongs in."""
+    """Return a command's parameter with the `--help` panel that it belongs in.
+
+    One that belongs in no panel is returned as it is.
+    """
     panel = next((title for title, names in _PANELS.items() if parameter.name in names), None)
     if panel is None:
         return parameter
@@ -135,9 +138,10 @@ def show(as_json: bool, content: object, lines: Iterable[str]) -> None:
 
 
 def one_recording(path: Path, rig: Path | None, changes: Sequence[str] = ()) -> Recording:
-    """Open the one bag at `path`, under the rig file `rig` or its own. Of a dataset, its first.
+    """Open the one bag at `path` as a recording, or a dataset's first episode.
 
-    Raise a `UsageError` if the path holds several bags.
+    It is read by the rig file `rig`, or else by its own or a drafted one, with the KEY=VALUE
+    `changes` applied. Raise a `UsageError` if the path holds several bags.
     """
     # Imported here because `rigsync episode` shares this file, and must start at once.
     from rigsync.bags.opening import find_episodes, is_of_dataset, open_bag

@@ -59,9 +59,9 @@ def command(
 
 
 def _measured(store: str, where: list[str]) -> dict[str, float]:
-    """Return the yield and the gigabytes an hour that a store's episodes have had.
+    """Return the `usable_share` and `gb_per_recorded_hour` of a store's matching episodes.
 
-    Raise a `DataError` if no episode is usable.
+    Raise a `DataError` if none of them is usable.
     """
     # Imported here, since a plan without a store needs none of it.
     from rigsync.fleet.reports.report import report

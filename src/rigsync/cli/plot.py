@@ -29,7 +29,10 @@ def command(
         Path | None, typer.Option(help=f"{', '.join(SUFFIXES)}. Default: BAG-timing.png, here.")
     ] = None,
 ) -> None:
-    """Draw a bag's timing, or the evidence for each camera's latency in a folder or dataset."""
+    """Draw a bag's timing, or the evidence for each camera's latency in a folder or dataset.
+
+    Latencies are measured first, and kept for later commands.
+    """
     out = out or Path(f"{path.resolve().stem}-timing.png")
     if out.suffix.lower() not in SUFFIXES:
         raise UsageError(f"Cannot draw to {out}", f"End its name with {' or '.join(SUFFIXES)}.")

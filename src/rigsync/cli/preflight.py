@@ -25,7 +25,11 @@ def command(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell whether this seat is fit to record. Arms nothing and moves nothing."""
+    """Tell whether this seat is fit to record. Arms nothing and moves nothing.
+
+    A running rig is judged by the rig file that it was started with.
+    Exit 1 if a check fails; warnings do not count.
+    """
     began_s = time.monotonic()
     rig_file = on_disk = RigFile.load(rig)
     importlib.import_module("rigsync.nodes.client")  # It says what to do where ROS is missing.
@@ -48,9 +52,10 @@ def command(
 
 
 def _running(rig: Path, data: Path | None) -> RigAddress | None:
-    """Return the rig that is running from this rig file, whatever its data folder, or None.
+    """Return the rig that is running from this rig file, or None.
 
-    Raise a `UsageError` if several are.
+    If several are, the data folder `data` picks one; a single one is returned whatever its folder.
+    Raise a `UsageError` if several remain.
     """
     rigs = [running for running in running_rigs() if running.rig_path == rig.resolve()]
     rigs = [rig for rig in rigs if data and rig.data == data.resolve()] or rigs

@@ -45,7 +45,11 @@ def command(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Upload a dataset to the Hugging Face Hub, if all its episodes still pass the gate."""
+    """Upload a dataset to the Hugging Face Hub, if all its episodes still pass the gate.
+
+    Nothing is pushed if converting its sources again would change an episode.
+    The repository is private unless you add --public.
+    """
     repository, revision, folder = hub_address(name)
     if revision or folder:
         raise UsageError("A push takes a whole repository", f"Name just {repository}.")
@@ -65,7 +69,11 @@ def _named(sources: list[str]) -> str:
 
 
 def _require_up_to_date(root: Path, sources: list[str]) -> None:
-    """Refuse a dataset that would change if it were made again, as after a withdrawal."""
+    """Raise a `DataError` if making a dataset again from `sources` would change its episodes.
+
+    That happens after a withdrawal, for example. A release's dataset is instead held against its
+    store's current verdicts and recorded checksums.
+    """
     if release := load_provenance(root, 0).get("settings", {}).get("release"):
         store = next(filter(is_store, sources), sources[0])
         problems = list(_of_release(root, release, store))
@@ -79,9 +87,11 @@ def _require_up_to_date(root: Path, sources: list[str]) -> None:
 
 
 def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
-    """Yield whatever converting its sources again would change.
+    """Yield a message for each source of the dataset `root` that converting again would change.
 
-    Raise a `UsageError` if a source that it was made from is not among those given.
+    It is a dry run. A source that is itself a rigsync dataset, and names people or sites, is
+    checked against the other sources too, and raises a `DataError` if it is out of date. Raise a
+    `UsageError` if a source that it was made from is not among those given.
     """
     # A copy keeps an episode's id, so a dataset's episode and its bag may both be given.
     held = {(entry.source, bool(entry.origin)) for entry in load_index(root).episodes}
@@ -111,7 +121,11 @@ def _of_conversion(root: Path, sources: list[str]) -> Iterator[str]:
 
 
 def _changes(bags: list[Bag], held: Iterable[Bag], root: Path, options: Options) -> list[str]:
-    """Say what a dry run on `bags` would change about the episodes of the `held` ones."""
+    """Convert `bags` into `root` as a dry run, and return "PATH: why" for each that would change.
+
+    Only those among `held`, which the dataset already holds, are reported. A failure counts as a
+    change.
+    """
     fresh = [copy.copy(bag) for bag in bags]
     for bag in fresh:
         bag.unsaved = []  # What another dry run has measured must not count.
@@ -125,7 +139,10 @@ def _changes(bags: list[Bag], held: Iterable[Bag], root: Path, options: Options)
 
 
 def _names_anyone(bag: Bag) -> bool:
-    """Tell whether an episode of our own dataset has a site or an operator, who could withdraw."""
+    """Tell whether an episode of a rigsync dataset may be of a site or operator who could withdraw.
+
+    It may if it names either, or came from a program or a release. Any other source gives False.
+    """
     if not bag.ancestry:
         return False
     names = (bag.ancestry.record.get(key, UNKNOWN) for key in ("site_id", "operator_id"))
@@ -133,7 +150,12 @@ def _names_anyone(bag: Bag) -> bool:
 
 
 def _of_release(root: Path, name: str, url: str) -> Iterator[str]:
-    """Yield each reason why a release's dataset may no longer be pushed."""
+    """Yield each reason why a release's dataset may no longer be pushed.
+
+    `root` is the folder of one split, `name` the release and `url` its store. The reasons are
+    episodes of that split that are now excluded, and changed files in any split. Raise a
+    `DataError` if the release holds withdrawn episodes, or trains on a site that is now held out.
+    """
     catalog = catalog_of(url)
     release = load_release(catalog.store, name)
     yield from excluded_since(release, root.resolve().name, catalog)

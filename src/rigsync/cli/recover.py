@@ -19,7 +19,10 @@ def command(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Finish the bags that a crash left open. The original files are kept."""
+    """Finish the bags that a crash left open. The original files are kept.
+
+    Exit 1 if a bag cannot be recovered.
+    """
     if not folder.is_dir():
         cause = f"{folder} is no folder" if folder.exists() else f"{folder} does not exist"
         raise UsageError(cause, "Name the data folder, or the folder of one bag.")

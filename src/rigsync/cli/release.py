@@ -100,7 +100,11 @@ def make(
     ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check what is unchecked, and save a release. It can never be changed."""
+    """Check what is unchecked, and save a release. It can never be changed.
+
+    Verdicts and latencies are kept in the store even with --dry-run.
+    If no episode qualifies, nothing is saved and it exits with 1.
+    """
     reading = options_of(
         {"set": changes, "reword": wordings, "keep_faces": keep_faces, "blur_faces": blur_faces}
     )
@@ -148,7 +152,11 @@ def convert(
     ray: Ray = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a release's datasets. A rebuild is compared with the first, file by file."""
+    """Write a release's datasets. A rebuild is compared with the first, file by file.
+
+    It refuses one that has withdrawn episodes, or trains on a held-out site.
+    Exit 1 if an episode fails, or if the same software gave other bytes.
+    """
     require_folder(out)
     release = load_release(store := Store(url), name)
     require_convertible(release, catalog_of(url))
@@ -268,6 +276,6 @@ def _sizes(release: Release) -> str:
 
 
 def _listed(title: str, items: list[str]) -> list[str]:
-    """Return a title with the first few items under it, and the number of the rest."""
+    """Return lines with a title, the first ten items under it, and the number of the rest."""
     more = [f"... --json has {len(items) - _SHOWN} more"] if len(items) > _SHOWN else []
     return [title, *(f"  {item}" for item in items[:_SHOWN] + more)]

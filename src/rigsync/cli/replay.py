@@ -27,7 +27,10 @@ def command(
     start: Annotated[float, typer.Option(min=0, help="Publish from this second on.")] = 0.0,
     as_json: AsJson = False,
 ) -> None:
-    """Play a bag through the live synchronizer, under /replay/, and compare it with offline."""
+    """Play a bag through the live synchronizer, under /replay/, and compare it with offline.
+
+    Without ROS 2 it only compares. Exit 1 if the two differ at any step.
+    """
     recording = one_recording(path, rig, changes or ())
     replay = Replay(recording)
     if rate and importlib.util.find_spec("rclpy"):

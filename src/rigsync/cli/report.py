@@ -50,7 +50,11 @@ def command(
 
 
 def _show(made: StoreReport, is_overview: bool) -> None:
-    """Print a report. An overview shortens the tables, and leaves out the empty ones."""
+    """Print a report. An overview shortens the tables, and leaves out the empty ones.
+
+    It also leaves out the detailed columns, the daily camera table, and a table whose only row is
+    of an unknown site or the like. Alerts are never shortened.
+    """
     console = terminal()
     total = {name: cell(name, value) for name, value in made["total"].items()}
     console.print(

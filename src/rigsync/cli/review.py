@@ -52,7 +52,11 @@ def command(
     cut: Cut = None,
     as_json: AsJson = False,
 ) -> None:
-    """Accept, reject, restore or relabel episodes, as the review page does."""
+    """Accept, reject, restore or relabel episodes, as the review page does.
+
+    Name the episodes, or pick them with --where.
+    For a dataset that rigsync wrote, review its bags and convert them again.
+    """
     given = {"instruction": task, "outcome": outcome, "discarded": False if restore else None}
     changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if trim is not None:
@@ -90,9 +94,10 @@ def command(
 
 
 def _chosen(collection: Collection, names: list[str], where: list[str]) -> list[str]:
-    """Return the ids of the episodes that are named among those that match, or of all of those.
+    """Return the ids of the named episodes among those that match, or without names of all that do.
 
-    Raise an `UnknownEpisodeError` if a name fits no episode or several.
+    A name is an id, a bag's name, an episode's number, or the last six or more characters of an id.
+    Raise an `UnknownEpisodeError` if a name fits no episode or several, or if nothing matches.
     """
     rows = collection.select(where, "episode_id, take, name")
     if not (rows or names):
@@ -112,7 +117,11 @@ def _chosen(collection: Collection, names: list[str], where: list[str]) -> list[
 
 
 def _number(take: int | None, name: str) -> int | None:
-    """Return the number of a part, of an episode in a dataset, or of a take."""
+    """Return the number by which a user may name an episode.
+
+    It is N for a `name` such as `bag#N`, `episode_N` or `demo_N`, and else the recorder's count
+    `take`, which may be None.
+    """
     if part := re.search(r"#(\d+)$", name):
         return int(part[1])
     in_dataset = re.fullmatch(r"(?:episode|demo)_(\d+)", Path(name).stem)

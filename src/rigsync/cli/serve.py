@@ -41,7 +41,11 @@ def command(
         int | None, typer.Option(help=f"Default: the first that is free from {_PORT} on.")
     ] = None,
 ) -> None:
-    """Review episodes in a browser, until Ctrl-C."""
+    """Review episodes in a browser, until Ctrl-C.
+
+    A folder's episodes are checked and ranked in the background.
+    A store's are checked when they are opened, and it also gets a dashboard.
+    """
     # Imported here, and in this order, so that only this command asks for the extra 'web'.
     from rigsync.web.server import required_token, serving  # isort: skip
     from rigsync.web.review import review_app

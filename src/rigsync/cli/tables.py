@@ -41,7 +41,11 @@ def as_table(columns: list[str], rows: list[dict[str, Any]]) -> Table:
 
 
 def cell(column: str, value: Any) -> str:
-    """Format one value for a table in the terminal, with no control characters."""
+    """Format one value for a table in the terminal, with no control characters.
+
+    None is "-". In a `column` of shares the value becomes a percentage, and other floats get one to
+    three decimals, by their size.
+    """
     if value is None:
         return "-"
     if column in _SHARES:

@@ -30,7 +30,10 @@ def command(
     blur_faces: BlurFaces = False,
     save: Annotated[Path | None, typer.Option(help="Write this .rrd, and open no viewer.")] = None,
 ) -> None:
-    """Open an episode in Rerun, with its raw and aligned streams and its findings."""
+    """Open an episode in Rerun, with its raw and aligned streams and its findings.
+
+    A withdrawn episode opens with a warning, and --save refuses it.
+    """
     from rigsync.review import rerun_log
 
     if save and (save.suffix != ".rrd" or not save.parent.is_dir()):
