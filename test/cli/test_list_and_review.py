@@ -257,3 +257,15 @@ def test_the_list_shows_what_a_plain_convert_found(tmp_path):
         assert fates(str(number), options) == ["pending", "pending", "no sidecar"]
     assert fates("plain") == ["usable", "check: gap", "no sidecar"]
     assert len(listed(tmp_path / "data", "--where", "is_due=1")) == 3
+
+
+def test_a_filter_or_a_rig_file_that_cannot_be_used_is_named(data, tmp_path):
+    store, out = tmp_path / "store", tmp_path / "out"
+    assert rigsync("ingest", data, store).code == 0
+    assert rigsync("convert", data, "--where", "episode=e3-clean", "--out", out, *ALONE).code == 0
+    for cause, call in [
+        ("are not ranked", ["plan", store, "--usable-hours", 10, "--where", "rank<=5"]),
+        ("Put one text in quotes", ["list", data, "--where", 'instruction="a","b"']),
+        ("Cannot read", ["list", out, "--rig", tmp_path / "absent.yaml"]),
+    ]:
+        assert cause in rigsync(*call).err

@@ -46,7 +46,9 @@ def apply_to_episodes(
     for bag, record in records:
         if record is None or not record.checksums or record.rig_id != report.rig.rig.id:
             continue
-        if report.reference not in record.streams or not str(since) <= record.date <= str(until):
+        is_any_day = (since, until) == (datetime.date.min, datetime.date.max)
+        is_chosen = is_any_day or str(since) <= record.date <= str(until)
+        if report.reference not in record.streams or not is_chosen:
             continue
         # Latencies are differences, so they move with what that day took the reference's to be.
         shift_ms = record.streams[report.reference].latency_ms

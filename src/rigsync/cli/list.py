@@ -52,7 +52,7 @@ def command(
     """List episodes, and count the good ones of each task."""
     problems: dict[str, str] = {}
     source = str(fetched(Path(source))) if is_on_hub(source) else source
-    if Path(source, MANIFEST).is_file() and not (where or cut or worst_first):
+    if Path(source, MANIFEST).is_file() and not (where or rig or cut or worst_first):
         episodes = _converted(Path(source))
     else:
         collection = collection_of(source, options_of({"rig": rig, "cut": cut}))

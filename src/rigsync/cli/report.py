@@ -35,9 +35,7 @@ def command(
     names = [known_table(name) for name in table or ()]
     if csv and (as_json or len(names) > 1):
         raise UsageError("--csv prints one table", "Give one --table, and leave out --json.")
-    collection = collection_of(source)
-    collection.rank_if_asked(where or ())
-    made = report(collection, where or ())
+    made = report(collection_of(source), where or ())
     if names:
         made["tables"] = {name: made["tables"][name] for name in names}
     if csv:

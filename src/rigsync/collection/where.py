@@ -71,6 +71,8 @@ def _condition(text: str) -> tuple[str, list[Any]]:
         test, values = f"{{0}} {operator} ?", [_value(wanted, kind)]
         test += "" if kind is float else f" AND {{0}} != '{UNKNOWN}'"
     elif kind is str and wanted.startswith('"') and wanted.endswith('"'):
+        if not re.fullmatch(r'"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"', wanted):
+            raise ValueError("Put one text in quotes, or list several without: KEY=a,b.")
         test, values = "{0} IS ?", [json.loads(wanted)]  # Its commas and stars are only text.
     else:
         # Text may hold a comma of its own.

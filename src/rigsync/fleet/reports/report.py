@@ -36,8 +36,9 @@ def report(
     Quotas, reviewers' agreement, silent sites, unreadable episodes and the list of sites ignore the
     filters. `today` defaults to the UTC date. With `is_blind` it is fit for reviewers to see:
     golden episodes, which each judges independently, count as pending. The collection is not
-    refreshed.
+    refreshed, but it is ranked if a filter asks about `rank`.
     """
+    collection.rank_if_asked(where)
     today = today or datetime.datetime.now(datetime.timezone.utc).date()
     program, filtered = collection.program, where_sql(where)
     with ThreadPoolExecutor(1) as pool:  # SQLite works without the GIL.
