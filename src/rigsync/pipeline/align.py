@@ -18,9 +18,13 @@ def align(
     settings: dict[str, Any] | None = None,
     watch: Watcher | None = None,
 ) -> list[Episode]:
-    """Sample every stream at the steps. A demonstration gives several episodes if it is split.
+    """Sample a demonstration's streams at its steps, and return the episodes that result.
 
-    `settings` go into the provenance, and `watch` is shown each image once it has been decoded.
+    There are several if it is split, as at gaps. `settings` go into the provenance. Images are read
+    only when an episode is written, and `watch` is then shown each one.
+
+    Raise a `RejectedError` if it has a gap that is not allowed or too few steps, and a `DataError`
+    if a value is not finite or is absurdly large.
     """
     episodes = build_episodes(demonstration, demonstration.recording(), settings or {}, watch)
     for episode in episodes:

@@ -63,9 +63,14 @@ def check(
     latency: bool | None = None,
     overview: Overview | None = None,
 ) -> Iterator[Checked]:
-    """Run the pipeline up to the checks, and store each verdict that is new.
+    """Check every episode of these recordings, and yield its verdicts. No dataset is written.
 
-    With `latency` true it is measured anew, and with `latency` false not at all.
+    Camera latencies are measured and the episodes compared first, which fills in `overview`. New
+    results and verdicts are added to the recordings' sidecar files. A recording that cannot be read
+    gives one rejecting verdict.
+
+    With `latency` None, earlier measurements are reused. With true, latencies are measured anew.
+    With false, neither they nor the movement of fixed cameras are measured.
     """
     overview = overview or Overview()
     sources = plan(bags, options, executor, on_planned=overview.on_planned)
@@ -82,7 +87,12 @@ def check(
 
 
 def check_episode(demonstration: Demonstration) -> Checked:
-    """Run every check on one demonstration, and store the verdict if it is new."""
+    """Run every check on one demonstration, and tell whether `convert` would exclude it.
+
+    The checks run even if a current verdict is stored. A verdict that differs from the stored one
+    is added to the sidecar, unless that cannot be written or the bag does not fit a drafted rig
+    file. The exclusion is by the default selection, and ignores a missing task.
+    """
     verdict, bag, trail = rules_on(demonstration), demonstration.bag, trail_of(demonstration)
     # A draft that was made from other bags, and does not fit, says nothing about this one.
     is_fair = not (bag.draft and demonstration.whole.misfits)
@@ -103,7 +113,11 @@ def check_episode(demonstration: Demonstration) -> Checked:
 
 
 def checked_trail(demonstration: Demonstration) -> Trail:
-    """Return a demonstration's verdicts, and run the checks first if theirs is out of date."""
+    """Return a demonstration's verdicts, with that of the checks brought up to date.
+
+    If that is missing or out of date, the checks run now. They decode every image, and store their
+    verdict in the sidecar.
+    """
     trail = trail_of(demonstration)
     return (
         trail._replace(rules=check_episode(demonstration).rules, is_due=False)
@@ -113,13 +127,21 @@ def checked_trail(demonstration: Demonstration) -> Trail:
 
 
 def exclusion(demonstration: Demonstration, trail: Trail, selection: Selection) -> Refusal | None:
-    """Return the gate's gravest reason to keep a demonstration out, if it has one."""
+    """Return the gravest reason to keep a demonstration out of a dataset, or None to admit it.
+
+    It is judged by its record, its program file and the verdicts in `trail`. Reasons that
+    `selection` allows do not count. No check is run.
+    """
     record = demonstration.record_for_gate
     return next(iter(refusals(record, trail, program_over(demonstration), selection)), None)
 
 
 def _check_source(measures_movement: bool, source: Source) -> list[Checked]:
-    """Check each episode of one recording. One that cannot be read gets a verdict that says so."""
+    """Check each episode of one recording, and store the verdicts that are new.
+
+    With `measures_movement`, first note in its sidecar how far its fixed cameras have shifted. A
+    recording that cannot be read gives one rejecting verdict, which is not stored.
+    """
     try:
         with source.bag.opened() as bag:
             demonstrations = load(bag, source.options)

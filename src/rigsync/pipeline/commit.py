@@ -62,7 +62,13 @@ class Update:
         privacy: Privacy | None,
         on_result: Callable[[BagResult], None],
     ) -> None:
-        """Prepare to bring a dataset up to date with these sources, by its stored recipe."""
+        """Prepare to bring an open dataset up to date with these sources. Nothing is written yet.
+
+        `old` holds the options that the dataset remembers, to which `options` are added. Without
+        `privacy`, names get this user's pseudonyms; with the option `identities` they are never
+        hidden. `on_result` is called once for each source, when its result is committed or given
+        up.
+        """
         self._dataset = dataset
         self._on_result = on_result
         self._is_release = bool(options.release)
@@ -100,7 +106,11 @@ class Update:
         self._first_with: dict[str, Path] = {}
 
     def job(self, source: Source) -> Job:
-        """Return all that a worker needs to write one source."""
+        """Return all that a worker needs to write one source.
+
+        That is its options, completed by the dataset's format, codec and selection, and what the
+        dataset already holds, by which the worker can tell that the source is unchanged.
+        """
         known = self._known
         if source.bag.known_id is not None:
             name = source_name(source.bag.known_id, self._privacy)
@@ -108,7 +118,13 @@ class Update:
         return Job(source.bag, source.options.changed(**self._settings), self._privacy, known)
 
     def commit(self, result: BagResult) -> None:
-        """Put a source's episodes into the dataset now, or keep them for `finish`."""
+        """Take one source's result: add its episodes to the dataset now, or keep them for `finish`.
+
+        They wait if they replace or remove episodes, do not fit the dataset's layout, follow a
+        result that waits, or if the call has new options for an existing dataset. A second copy of
+        a source is left out. A `DataError` in adding them marks `result` as failed, and is not
+        raised.
+        """
         if result.source in self._first_with and result.source:
             cause = f"It is a copy of {self._first_with[result.source]}"
             result = BagResult(
@@ -130,7 +146,15 @@ class Update:
             self._commit([result])
 
     def finish(self) -> DatasetResult:
-        """Commit all that has waited, and sum up."""
+        """Commit the results that have waited, and return every result with the dataset's totals.
+
+        Replacements and removals go first, then the new sources. After those, episodes of partly
+        copied bags and episodes that their source dataset has lost are removed, and the options and
+        the list of excluded sources are stored.
+
+        If the call has new options and they fail on a source that the dataset already holds,
+        nothing changes, and every waiting result is marked as failed.
+        """
         changes = [result for result in self._waiting if result.change]
         new = [result for result in self._waiting if not result.change]
         removed = []
@@ -169,7 +193,11 @@ class Update:
             self._dataset.set_left_out(left_out_after(before, self._results, not self._privacy))
 
     def _commit_whole(self, changes: list[BagResult]) -> bool:
-        """Commit all of `changes` or none, and tell which."""
+        """Commit all of `changes` in one step and return True, or mark them all as failed.
+
+        Nothing is committed, and the answer is False, if any source that already has episodes in
+        the dataset has failed in this conversion.
+        """
         for lost in self._results:
             if lost.status == "failed" and lost.source in self._entries:
                 cause = f"The dataset was left as it was, since {lost.bag} failed"
@@ -181,7 +209,10 @@ class Update:
         return all(result.status != "failed" for result in changes)
 
     def _commit_apart(self, changes: list[BagResult]) -> None:
-        """Commit changes, with the removals first if the rest may not fit the dataset."""
+        """Commit replacements and removals in one step, or in two if their layout differs.
+
+        The removals then go first, so that they hold even if the replacements are refused.
+        """
         if self._dataset.fits([part for result in changes for part in result.parts]):
             self._commit(changes)
         else:
@@ -189,9 +220,10 @@ class Update:
             self._commit([result for result in changes if result.parts])
 
     def _commit(self, batch: list[BagResult]) -> None:
-        """Put a batch of written sources into the dataset in one step.
+        """Put a batch of written sources into the dataset in one step, and report each result.
 
-        If that fails, all of them fail.
+        A source without episodes loses those that it had. After a `DataError`, which is not raised,
+        all of them are marked as failed.
         """
         sources = dict(self._recipe.sources)
         try:
@@ -208,17 +240,22 @@ class Update:
             self._on_result(result)
 
     def _remember(self, results: list[BagResult]) -> None:
-        """Note in the recipe how each source that did not fail was read."""
+        """Note the options of each source that did not fail, for the dataset to store later."""
         for result in results:
             if result.source and result.recipe and result.status != "failed":
                 self._recipe.note(result.source, result.recipe)
 
     def _stored_recipe(self) -> dict[str, object] | None:
-        """Return the recipe to store in the dataset, or None for a release."""
+        """Return the options for the dataset's manifest to remember, or None for a release."""
         return None if self._is_release else self._recipe.stored()
 
     def _remove_partial_copies(self) -> None:
-        """Remove the episodes that were made from bags before all of those had been copied."""
+        """Remove the episodes that were made from bags before all of those had been copied.
+
+        That happens once the complete bag has been read without failing, even if it is excluded.
+        Its result is then marked as "replaced" or "removed". A partial copy that was itself given
+        in this call stays.
+        """
         completed = {
             source: result
             for result in self._results
@@ -232,9 +269,11 @@ class Update:
             result.why = "it had been converted before all of it was copied"
 
     def _remove_what_left_its_source(self) -> list[str]:
-        """Remove the episodes that were deleted from a LeRobot dataset, and return their ids.
+        """Remove the episodes that a source LeRobot dataset no longer has, and return their names.
 
-        That is certain only if all of the dataset was read, and it is still the same dataset.
+        The names are those by which the output knows its sources. A deletion is certain only if all
+        of the source dataset was read, and it is still the same dataset: one of its earlier
+        episodes must remain. Otherwise nothing is removed.
         """
         by_root: dict[Path, list[BagResult]] = defaultdict(list)
         for result in self._results:
@@ -253,13 +292,17 @@ class Update:
         return gone
 
     def _mark_of(self, source_root: Path) -> str:
-        """Name a source dataset by the way to it, which stays when both folders are copied."""
+        """Return a digest of the relative path from the output to a source dataset.
+
+        It identifies that dataset, and stays the same when both folders are copied together.
+        """
         return digest(os.path.relpath(source_root.resolve(), self._dataset.root))
 
     def _is_for_evaluation(self, sources: Sequence[Source]) -> bool:
-        """Tell whether the dataset would hold nothing but held-out episodes.
+        """Tell whether the dataset would hold nothing but episodes that are held out of training.
 
-        A held-out site may convert its own episodes, into a dataset that holds nothing else.
+        A held-out site may convert its own episodes, into a dataset that holds nothing else. The
+        answer is False if a source is in a store or cannot be read.
         """
         with contextlib.suppress(RigsyncError, OSError):
             given = set()
@@ -275,7 +318,10 @@ class Update:
         return False
 
     def _keep_held_out_apart(self, batch: list[BagResult]) -> None:
-        """Raise a `DataError` rather than add training episodes to a held-out dataset."""
+        """Raise a `DataError` rather than add training episodes to a dataset of held-out ones.
+
+        A release, or a dataset that was made with `--allow held_out`, may mix them.
+        """
         if self._is_release or ExclusionReason.HELD_OUT in self._recipe.selection.allow:
             return
         given = {result.source for result in batch}

@@ -37,7 +37,11 @@ class _Profiled(NamedTuple):
 
 
 def compare(sources: Sequence[Source], executor: Executor = map) -> Comparison:
-    """Compare and rank the episodes. What holds one for review goes into its sidecar.
+    """Compare the recordings' episodes with each other, and return their findings and ranks.
+
+    Findings that call for a review are added to the sidecars, where the checks pick them up; a dry
+    run keeps them in memory. With fewer than `MIN_EPISODES` recordings and no cuts or labels, the
+    result is empty, and what earlier comparisons found is ignored for this job.
 
     A store's episodes are not compared: they come from many rigs, and each would be fetched twice.
     """
@@ -69,10 +73,10 @@ def _set_aside_earlier_comparisons(handle: Bag) -> None:
 
 
 def _profile_source(source: Source) -> list[_Profiled]:
-    """Profile each demonstration of one recording.
+    """Return the summary figures of each demonstration in a recording, and its stored findings.
 
-    One that people have ruled out says nothing of what is usual, and gets no profile. Nor does one
-    that cannot be read, which the later stages report.
+    One that was rejected by a person, discarded or withdrawn says nothing of what is usual, and is
+    left out. So is one that cannot be read, which the later stages report.
     """
     profiled = []
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:

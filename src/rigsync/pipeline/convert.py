@@ -1,4 +1,36 @@
-"""The whole pipeline: bring a dataset up to date with recordings."""
+"""The whole pipeline: bring a dataset up to date with recordings.
+
+`convert_together` goes through these steps. The package's docstring explains the words.
+
+1. Lock each output dataset, and read the options that it remembers.
+2. Settle each source's rig file, labels and options (`plan`).
+3. Over all sources, measure the cameras' latencies (`measure`), compare the episodes (`compare`),
+   and choose one spelling for each task (`with_one_spelling`).
+4. For each source, in a worker, decide what becomes of it and stage its episodes (`write`).
+5. In this process, add new sources as they arrive (`Update.commit`). Replace and remove episodes at
+   the end (`Update.finish`).
+
+What becomes of a source, as `BagResult.status` and `BagResult.change` report it:
+
+- Skipped ("unchanged"): the dataset holds it undamaged, under the same fingerprint. That is a
+  digest of its record, rig, cuts and latencies, of the output's settings, of the code's revisions,
+  and of whether the gate admits it. See `write._is_unchanged`.
+- Written ("converted"): otherwise, each demonstration that the gate admits is aligned and staged.
+  The gate is asked before that, and again after the checks if those had yet to run. Any episodes
+  that the source had in the dataset are "replaced", all together and in their place.
+- Excluded ("left_out"): no demonstration is admitted, or none can be aligned. Any episodes that it
+  had are "removed", but only for a reason that the gate gives. They stay, and the source fails, if
+  it cannot be aligned, or if the checks exclude it under changed options (`write._note_change`).
+  They also stay if this copy of the bag is unfinished or lacks its sidecar, or if it is the second
+  copy in one call.
+- Failed ("failed"): it cannot be read, has no task, or does not fit the dataset's layout. Its
+  earlier episodes stay. If the call has new options and such a source is already in the dataset, no
+  other source is changed either.
+
+Episodes whose source is not given stay as they are, with two exceptions: those of a partly copied
+bag whose complete copy is given, and those that were deleted from a LeRobot dataset that is given
+in full. Both are removed. The filter `--where` is the caller's to apply, when it finds the bags.
+"""
 
 from __future__ import annotations
 
@@ -59,9 +91,16 @@ def convert(
     privacy: Privacy | None = None,
     overview: Overview | None = None,
 ) -> DatasetResult:
-    """Add, redo or remove the episodes of these recordings in `out`. A bad one stops no other.
+    """Bring the dataset in `out` up to date with these recordings, and create it if need be.
 
-    A release gives its own `privacy`.
+    New recordings are added, unchanged ones skipped, changed ones replaced, and those that are now
+    excluded removed. A recording that fails is reported in the result and keeps its episodes. It
+    stops no other, unless the call has new options and the dataset already holds it: then nothing
+    changes. Measurements and verdicts are added to the recordings' sidecar files.
+
+    Options that are not given are those that the dataset remembers. `overview` is filled in with
+    the latencies and the comparison. A release gives its own `privacy`; by default, names get this
+    user's pseudonyms.
     """
     outputs = {out: options.split}
     return convert_together(bags, outputs, options, execution, privacy, overview)[out]
@@ -75,7 +114,16 @@ def convert_together(
     privacy: Privacy | None = None,
     overview: Overview | None = None,
 ) -> dict[Path, DatasetResult]:
-    """Convert into each folder the episodes of its split. Only writing is done for each of them."""
+    """Bring several datasets up to date with the same recordings, and return each one's result.
+
+    `outputs` gives each folder the split whose episodes it takes, or None for all episodes. The
+    recordings are planned, measured and compared once, and only writing is done for each folder, as
+    `convert` describes. A drafted rig file is saved as `rig.yaml` for the user to edit, and a
+    report that is out of date is deleted.
+
+    Raise a `UsageError` if a folder belongs to a release, lies in an input, holds other files than
+    a dataset, or is being written by another process.
+    """
     execution, overview = execution or Execution(), overview or Overview()
     executor = execution.executor
     first, split = next(iter(outputs.items()))
@@ -84,6 +132,7 @@ def convert_together(
         _require_writable(out, bags, options)
     with ExitStack() as stack:
         stack.enter_context(dry_run(options.dry_run))
+        # Lock the outputs, and read the options that they remember.
         datasets = {
             out: stack.enter_context(Dataset(out, options.format, options.dry_run))
             for out in outputs
@@ -96,11 +145,13 @@ def convert_together(
         if template := recipe.with_options(options).template:
             options = _as_template_needs(options, template)
 
+        # Settle how each recording is read, and then learn what takes all of them to tell.
         sources = plan(bags, options, executor, recipe, draft, overview.on_planned)
         sources = commonest_rig_first(sources)
         stack.enter_context(one_scan_each(sources))
         if not options.release:  # A release has pinned what was measured and judged.
             entries = [entry for dataset in datasets.values() for entry in dataset.entries]
+            # Bags that are already converted help to measure latencies, and are not written again.
             earlier: list[Source] = []
             if neighbours := converted_neighbours(bags, entries):
                 as_before = Options(fallback=options.fallback, dry_run=options.dry_run)
@@ -112,6 +163,7 @@ def convert_together(
             sources = with_one_spelling(sources, kept_tasks, overview.comparison, executor)
 
         # Workers load, align, check and write each recording, and this process commits them.
+        # `write` decides what becomes of a source, and `update` when the dataset changes.
         run = execution.runner or on_shared_disk(executor)
         reports = {}
         for out, dataset in datasets.items():
@@ -136,9 +188,11 @@ def on_shared_disk(executor: Executor = map) -> Runner:
 
 
 def _as_template_needs(options: Options, template: Template) -> Options:
-    """Return the options with the template's rate and codec, and without `sync.` columns.
+    """Return the options with the template's rate, and without `sync.` columns.
 
-    The `sync.` columns have one entry for each stream, which differ between the sources.
+    The template is the form of the dataset that `--like` names. Its codec is taken only if this
+    call gives the template and no codec. The `sync.` columns have one entry for each stream, which
+    differ between the sources.
     """
     return options.changed(
         changes=(*options.changes, f"fps={template.fps}"),
@@ -148,7 +202,11 @@ def _as_template_needs(options: Options, template: Template) -> Options:
 
 
 def _add_notes(result: BagResult, comparison: Comparison) -> None:
-    """Add the notes from comparing the episodes to a source's result."""
+    """Add the notes from comparing the episodes to a source's result, if it wrote any episode.
+
+    They take the place of its own notes on dimensions that never move, which one episode alone
+    cannot judge.
+    """
     compared = [
         episode_id for episode_id in result.episode_ids if episode_id in comparison.findings
     ]
@@ -173,13 +231,19 @@ def _require_writable(out: Path, bags: Sequence[Bag], options: Options) -> None:
 
 
 def _remove_outdated_report(result: DatasetResult, path: Path) -> None:
-    """Delete a report that may show an episode which has since been rejected or withdrawn."""
+    """Delete the report at `path` if the conversion replaced or removed any episode.
+
+    It may show an episode that has since been rejected or withdrawn.
+    """
     if result.removed or any(source.change for source in result.results):
         path.unlink(missing_ok=True)
 
 
 def _keep_draft(sources: Sequence[Source], report: DatasetResult, path: Path) -> None:
-    """Leave the draft that gave the first episodes in the dataset, for the user to edit."""
+    """Save at `path` the first drafted rig file that gave episodes, and tell the user to edit it.
+
+    Do nothing if that file exists, or if no episode was written from a draft.
+    """
     converted = {r.bag for r in report.results if r.parts and r.recipe and r.recipe.draft}
     draft = next((bag.draft for bag, _ in sources if bag.draft and bag.path in converted), None)
     if draft and not path.exists():

@@ -17,7 +17,11 @@ from rigsync.datasets.manifest import EpisodeEntry
 
 
 def converted_neighbours(bags: Sequence[Bag], entries: Iterable[EpisodeEntry]) -> list[Bag]:
-    """Return the other bags in the folders of `bags` that gave any of these episodes."""
+    """Return the other bags in the folders of `bags` that gave any of these episodes.
+
+    They are recognised by the sizes and checksums of their files, which a dataset keeps only for
+    bags that rigsync did not record. Files that cannot be read are passed over.
+    """
     held = {(file.size, file.sha256) for entry in entries for file in entry.bag_files}
     if not held:
         return []

@@ -21,14 +21,22 @@ REVISION = f"{READING}.{WRITING}"
 
 
 def source_name(episode_id: str, privacy: Privacy | None) -> str:
-    """Return the name by which a dataset knows a recording."""
+    """Return the name by which a dataset knows a recording.
+
+    That is its id, or a pseudonym of it if `privacy` drops any fields.
+    """
     return privacy.alias(episode_id) if privacy else episode_id
 
 
 def fingerprint_of(
     demonstrations: list[Demonstration], options: Options, privacy: Privacy | None
 ) -> str:
-    """Digest all that a source's episodes depend on, including whether the gate admits each."""
+    """Digest all that a source's episodes depend on. While that stays the same, none is redone.
+
+    It covers each demonstration's record, rig, cut and latencies, what comparing it found, and
+    whether it is admitted to the dataset; and also the output's settings and the revisions of the
+    code and the checks. `demonstrations` are all those of one source, before markers cut it.
+    """
     parts = [
         (
             planned.fingerprint,
@@ -43,7 +51,12 @@ def fingerprint_of(
 
 
 def _basis_of_parts(uncut: Demonstration, options: Options) -> list[object]:
-    """Return all that may decide which parts are admitted, without finding the parts."""
+    """Return all that may decide which parts of a recording are admitted, as data to digest.
+
+    That is the marker topic, the selection, reviewers' decisions, the program's version, the
+    rewordings, and the parts that a comparison questioned. The parts themselves are not looked for,
+    since that would read the bag.
+    """
     entries, program = uncut.bag.entries, program_over(uncut)
     decisions = [entry for entry in entries if entry.get("by") == "person"]
     selection = options.selection.model_dump(mode="json", exclude={"where"})
@@ -54,7 +67,11 @@ def _basis_of_parts(uncut: Demonstration, options: Options) -> list[object]:
 
 
 def settings_of(options: Options) -> dict[str, object]:
-    """Return the options that decide an episode's files, apart from how it is read."""
+    """Return the options that decide an episode's files, apart from how it is read.
+
+    The keys are `format`, `codec` and `sync_columns`, and where they are set, `release`,
+    `identities` and `like`, which is a digest of the template.
+    """
     always = {
         "format": options.format,
         "codec": options.codec,
@@ -66,13 +83,20 @@ def settings_of(options: Options) -> dict[str, object]:
 
 
 def current_trail(demonstration: Demonstration, options: Options) -> Trail:
-    """Return a demonstration's verdicts, without that of the checks if it is out of date."""
+    """Return a demonstration's stored verdicts, without that of the checks if it is out of date.
+
+    A release keeps even an outdated one. No check is run.
+    """
     trail = trail_of(demonstration)
     return trail._replace(rules=None) if trail.is_due and not options.release else trail
 
 
 def refusal_of(demonstration: Demonstration, trail: Trail, options: Options) -> Refusal | None:
-    """Ask the gate. Having no verdict is no reason, since it is checked while it is written."""
+    """Return the gravest reason to keep a demonstration out of this dataset, or None to admit it.
+
+    Belonging to another split comes before any other reason. Having no verdict in `trail` is no
+    reason, since it is checked while it is written. A release admits everything.
+    """
     if options.release:
         return None
     if (

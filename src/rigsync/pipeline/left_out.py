@@ -22,7 +22,12 @@ def may_name(reason: ExclusionReason) -> bool:
 def left_out_after(
     before: Mapping[str, LeftOut], results: Iterable[BagResult], has_identities: bool
 ) -> dict[str, LeftOut]:
-    """Update the list by a conversion's results. A file's name is told only with identities."""
+    """Return a dataset's list of excluded sources, as it is after a conversion's results.
+
+    The keys are digests of the sources' names. A source that failed or is unchanged keeps its
+    entry, and belonging to another split is not listed. A file's name is given only with
+    `has_identities`, and only if its reasons say nothing about a person.
+    """
     left_out = dict(before)
     for result in results:
         if not result.source or result.status in ("failed", "unchanged"):

@@ -10,9 +10,11 @@ from rigsync.pipeline.plan import Source
 
 
 def measure(sources: Sequence[Source], executor: Executor = map, anew: bool = False) -> Latencies:
-    """Measure the latencies, and give each recording its own for the later stages.
+    """Measure the cameras' latencies from the motion, pooled over each session, and return them.
 
-    They are saved unless this is a dry run. With `anew`, evidence that is kept is not used.
+    Each recording's result is added to its sidecar, where the later stages read it. In a dry run or
+    on a read-only disk it is kept on the `Bag` object alone. With `anew`, the images are decoded
+    again even if an earlier measurement is stored.
     """
     latencies = measure_latencies(sources, executor, anew)
     if any(source.options.dry_run for source in sources):

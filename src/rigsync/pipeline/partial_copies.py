@@ -13,7 +13,11 @@ def bag_files_of(bag: Bag) -> list[SourceFile]:
 
 
 def is_part_of(entry: EpisodeEntry | None, bag: Bag) -> bool:
-    """Tell whether an episode was made from this bag before all of it had been copied."""
+    """Tell whether an episode was made from files that are each the start of a file of this bag.
+
+    That shows a bag that was converted before all of it had been copied, but holds for an identical
+    copy too. The answer is False if there is no entry, or it lists no bag files.
+    """
     if not (entry and entry.bag_files):
         return False
     return all(

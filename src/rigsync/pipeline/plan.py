@@ -39,7 +39,7 @@ OnPlanned = Callable[[Sequence[Source], Sequence[str]], None]
 
 
 def show_draft(sources: Sequence[Source], draft_summary: Sequence[str]) -> None:
-    """Print what a new draft takes and leaves out."""
+    """Print the lines that sum up a newly drafted rig file to stderr. `sources` is not used."""
     for line in draft_summary:
         print(line, file=sys.stderr)
 
@@ -52,9 +52,15 @@ def plan(
     kept_draft: Path | None = None,
     on_planned: OnPlanned | None = None,
 ) -> list[Source]:
-    """Give each recording its rig file, its labels and its program, in the order given.
+    """Pair each recording with the options by which it is to be read, in the order given.
 
-    `recipe` is what the output dataset remembers, and `kept_draft` the draft that it may hold.
+    Each gets its own rows of the labels file, and whatever `recipe`, the options that the output
+    dataset remembers, holds for it. The bags are changed too: one with no program gets that of the
+    options, and one with no rig file gets a draft, unless a rig file is given or remembered. The
+    draft is the file `kept_draft` if it exists, or else a new one, which takes a scan. `on_planned`
+    is called with the result and a summary of any new draft.
+
+    Raise a `UsageError` if the labels or a `--without` do not fit the bags.
     """
     if options.program:
         program = use_program(options.program)
@@ -92,7 +98,11 @@ def one_scan_each(sources: Sequence[Source]) -> contextlib.AbstractContextManage
 
 
 def commonest_rig_first(sources: list[Source]) -> list[Source]:
-    """Put the robot with the most recordings first, since it sets a new dataset's layout."""
+    """Put the robot with the most recordings first, since it sets a new dataset's layout.
+
+    Robots are told apart by their drafted rig files. With two or more, a warning is printed.
+    Otherwise the order stays as it is.
+    """
     if len({source.bag.draft for source in sources} - {None}) < 2:
         return sources
     rigs = by_rig([source.bag for source in sources])
@@ -110,7 +120,11 @@ def _draft(
     recipe: Recipe | None,
     kept_draft: Path | None,
 ) -> list[str]:
-    """Give foreign bags the draft that is kept, or else a new one for each rig, and sum that up.
+    """Set the `draft` of each bag that has no rig file, and return lines that sum up a new draft.
+
+    The file `kept_draft` is used if it exists. Otherwise one is drafted for each rig, unless the
+    dataset remembers a rig file for such bags and the options neither give definitions nor
+    `forget`. Nothing is done if the options give a rig file.
 
     Raise a `UsageError` if message definitions are given together with a rig file.
     """

@@ -53,9 +53,10 @@ class Identity(NamedTuple):
 
 
 def identify(handle: Bag) -> Identity:
-    """Return what a recipe knows a recording by.
+    """Open a recording, and return its id, a digest of its rig file, and whether it has a record.
 
-    A recording that cannot be read gets no identity here, and is reported by its own job.
+    A dataset looks up the options that it remembers by these. A recording that cannot be read gets
+    an empty identity here, and is reported by its own job.
     """
     with contextlib.suppress(DataError, UsageError, OSError), handle.opened() as bag:
         return Identity(bag.id, likeness(bag), bag.record is not None)
@@ -76,13 +77,21 @@ class SourceRecipe(Options):
 
     @classmethod
     def of(cls, options: Options, bag: Bag) -> SourceRecipe:
-        """Describe how a bag is read under these options, for storing with a dataset."""
+        """Describe how a bag is read under these options, for storing with a dataset.
+
+        Only the rig file, its changes, the task, rewordings, labels and cuts are kept, with digests
+        of the bag's own rig file and of its draft.
+        """
         draft = digest(bag.draft) if bag.draft and not options.rig else ""
         reading = {key: getattr(options, key) for key in _READING_FLAGS}
         return cls().as_stored(**reading, like=likeness(bag), draft=draft)
 
     def with_options(self, options: Options) -> SourceRecipe:
-        """Add what a call says anew. `--set` and `--reword` add up, and the others replace."""
+        """Return a copy of these remembered options, with those of a new call laid over them.
+
+        `--set` and `--reword` add up, key by key. The others replace the old value if they are
+        given, and any new cut replaces both the times and the marker topic.
+        """
         changes = {change.partition("=")[0].strip(): change for change in self.changes}
         for change in options.changes:  # One may lie inside an earlier one, so order counts.
             key = change.partition("=")[0].strip()
@@ -107,7 +116,12 @@ class SourceRecipe(Options):
         )
 
     def passed_on(self, identity: Identity) -> SourceRecipe:
-        """Return what holds for a new source too: no times, labels or another rig's latencies."""
+        """Return those of one source's options that also hold for a new source with this identity.
+
+        Times and labels never do. If the two hold the same rig file or none, all else does, though
+        the task only for a source that has no record. Otherwise only the rewordings do, and the
+        `--set` changes that give no latency.
+        """
         if self.like == identity.like:
             return self.as_stored(
                 labels=(), times=(), task=None if identity.has_record else self.task
@@ -116,14 +130,21 @@ class SourceRecipe(Options):
         return SourceRecipe(changes=changes, wordings=self.wordings)
 
     def flags_unlike(self, other: SourceRecipe) -> list[str]:
-        """List the command-line options in which two recipes differ."""
+        """List the options, such as `--set`, in which two ways of reading a source differ.
+
+        Another drafted rig file is listed as `rig.yaml`.
+        """
         flags = _READING_FLAGS | {"draft": "rig.yaml"}
         return sorted(
             {flag for key, flag in flags.items() if getattr(self, key) != getattr(other, key)}
         )
 
     def public(self) -> SourceRecipe:
-        """Return it without the names of people, hosts and folders."""
+        """Return a copy of these options that is safe to share in a dataset.
+
+        Operators get pseudonyms, paths lose their folders, and the rig file and its changes lose
+        whatever names a host or a device.
+        """
         rows = []
         for row in self.labels:
             changes = dict(row.changes)
@@ -159,7 +180,11 @@ class Recipe(Model):
 
     @classmethod
     def shared_by(cls, recipes: Sequence[Recipe]) -> Recipe:
-        """Join the recipes of a folder's splits into one, of no split. The first one leads."""
+        """Join the options that several splits remember into one recipe, which names no split.
+
+        It knows the sources of them all. The settings are the first one's, which also wins where
+        they share a source. With no recipe, it holds the defaults.
+        """
         readings: dict[str, SourceRecipe] = {}
         sources: dict[str, str] = {}
         for recipe in reversed(recipes):
@@ -171,11 +196,16 @@ class Recipe(Model):
 
     @property
     def has_rig_for_foreign_bags(self) -> bool:
-        """Tell whether a stored reading gives a rig file that is not tied to similar bags."""
+        """Tell whether the dataset remembers a `--rig` given for bags that hold no rig file."""
         return any(reading.rig and not reading.like for reading in self.readings.values())
 
     def with_options(self, options: Options) -> Recipe:
-        """Add a call's options. The selection only widens, so a forgotten flag removes nothing."""
+        """Return a copy of the dataset's remembered settings, with a call's options added.
+
+        Outcomes, tags and allowed reasons only widen, so a forgotten flag removes nothing. A new
+        filter, codec or other setting replaces the old one. With `options.forget`, all start from
+        their defaults. A split that is set never changes, nor do the options of each source.
+        """
         old = Recipe(readings=self.readings, sources=self.sources) if options.forget else self
         kept, new = old.selection, options.selection
         selection = Selection(
@@ -195,7 +225,12 @@ class Recipe(Model):
         return old.model_copy(update={"selection": selection, **given})
 
     def options_for(self, identity: Identity, options: Options) -> Options:
-        """Complete a call's options for one source by how it, or its like, was read before."""
+        """Return a call's options for one source, completed by those that the dataset remembers.
+
+        A known source gets those that it was last read with. A new one inherits from the latest
+        source that holds the same rig file, or else from the latest of all, but never its times or
+        labels. With `options.forget`, nothing is taken over.
+        """
         if options.forget:
             before = SourceRecipe()
         elif identity.id in self.sources:
@@ -207,14 +242,22 @@ class Recipe(Model):
         return options.changed(**{key: getattr(now, key) for key in _READING_FLAGS})
 
     def note(self, source: str, reading: SourceRecipe) -> None:
-        """Remember how a source was read, if any option applied to it."""
+        """Remember the options that a source was read with, as the latest, in place of older ones.
+
+        If no option applied to it, the source is forgotten. Otherwise the options are also saved in
+        full in this user's private folder, since the dataset holds them only without names.
+        """
         self.sources.pop(source, None)
         if reading.flags_unlike(SourceRecipe()):
             self.sources[source] = token = seal(reading.model_dump_json(exclude_defaults=True))
             self.readings[token] = reading
 
     def latest(self) -> list[SourceRecipe]:
-        """Return the latest reading for each rig file that sources hold, the latest first."""
+        """Return the options last used for each rig file that the sources hold, the latest first.
+
+        Sources that hold none count as one group. Options that were inferred from an old dataset
+        form a group of their own, and keep only their `--set` changes and rewordings.
+        """
         recipes: dict[str, SourceRecipe] = {}
         for reading in map(self.readings.__getitem__, reversed(self.sources.values())):
             if reading.is_inferred:
@@ -223,7 +266,11 @@ class Recipe(Model):
         return list(recipes.values())
 
     def stored(self) -> dict[str, Any]:
-        """Return it as the manifest holds it."""
+        """Return the remembered options as JSON data for the manifest, without private names.
+
+        A filter that may name someone is saved in this user's private folder, and replaced by a
+        token. Defaults, and options that no source uses any more, are left out.
+        """
         where = [_SEALED + seal(f) if _PRIVATE_FILTER.match(f) else f for f in self.selection.where]
         public = {
             "selection": self.selection.model_copy(update={"where": tuple(where)}),
@@ -235,7 +282,10 @@ class Recipe(Model):
 
     @classmethod
     def of_stored(cls, content: dict[str, Any]) -> Recipe:
-        """Read a manifest's recipe, with its private parts if this user has them."""
+        """Read the options that a manifest remembers, with any private parts that this user has.
+
+        Any other user gets the public forms, and a token in place of a private filter.
+        """
         recipe = cls.model_validate(content)
         for token in recipe.readings:
             if text := unseal(token):
@@ -246,7 +296,11 @@ class Recipe(Model):
 
     @property
     def flags(self) -> list[str]:
-        """Return its options as a user would type them, in short."""
+        """List the remembered options that are not defaults, in short, as a user would type them.
+
+        Of the options for reading, only the latest source's are listed. Some, such as `--rig`, come
+        without their value.
+        """
         chosen, usual = self.selection, Selection()
         flags = [f"--where {text}" for text in chosen.where]
         flags += [f"--outcome {word}" for word in chosen.outcomes if word not in usual.outcomes]
@@ -270,9 +324,10 @@ class Recipe(Model):
 
 
 def recipe_in(out: Path) -> tuple[Manifest | None, Recipe]:
-    """Return the manifest and the recipe of the dataset in `out`, if there is one.
+    """Return the manifest of the dataset in `out`, and the options that it remembers.
 
-    Raise a `DataError` if the stored recipe is damaged.
+    If there is no dataset, return None and the default options. Raise a `DataError` if the manifest
+    or the stored options are damaged.
     """
     if not (out / MANIFEST).is_file():
         return None, Recipe()

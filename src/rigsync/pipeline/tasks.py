@@ -21,9 +21,11 @@ from rigsync.spec.options import first_spellings, plain_wording
 def with_one_spelling(
     sources: Sequence[Source], kept_tasks: Iterable[str], comparison: Comparison, executor: Executor
 ) -> list[Source]:
-    """Tell each source how its tasks are to be spelt.
+    """Return the sources with `spellings` in their options, so that each task is spelt one way.
 
-    What `--reword` says comes first, then `kept_tasks`, and then the first source with that task.
+    Tasks that differ only in case, spaces or a full stop count as one. The spelling of `--reword`
+    wins, then that in `kept_tasks`, and then that of the first source with that task. The tasks are
+    taken from `comparison`, or from the bags if that is empty.
     """
     tasks = [profile.task for profile in comparison.profiles.values()]
     if not tasks:
@@ -36,7 +38,11 @@ def with_one_spelling(
 
 
 def respelt(episode: Episode, spellings: Mapping[str, str]) -> Episode:
-    """Give an episode the chosen spelling of its task. A dataset's copy keeps its own table."""
+    """Return the episode with its task replaced as `spellings` says, noted in its provenance.
+
+    It is returned as it is if its task is not listed, or if it is copied from a dataset, whose
+    table of tasks it keeps.
+    """
     if episode.origin or episode.task not in spellings:
         return episode
     transforms = [*episode.provenance["transforms"], "Task spelt as in the other episodes"]
@@ -45,7 +51,10 @@ def respelt(episode: Episode, spellings: Mapping[str, str]) -> Episode:
 
 
 def _tasks_in(source: Source) -> list[str]:
-    """List a recording's tasks. One that cannot be read is left for its own job to report."""
+    """List the task of each demonstration in a recording, before markers cut it.
+
+    The list is empty if it has no rig file or cannot be read, which its own job reports.
+    """
     with contextlib.suppress(DataError, UsageError, OSError), source.bag.opened() as bag:
         if not (bag.rig_text or bag.draft or source.options.rig or source.options.labels):
             return []  # No rig file could be drafted from it, and trying again takes a scan.

@@ -25,9 +25,11 @@ _FORMER_ID = r"episode-\d+-[0-9a-f]{16}"
 
 
 def upgrade_dataset(dataset: Dataset, recipe: Recipe, bags: Sequence[Bag]) -> Recipe:
-    """Return a dataset's recipe in today's terms, and give its sources today's ids.
+    """Return the options that a dataset remembers, brought up to date from an older rigsync's.
 
-    Only what concerns `bags` can be upgraded, and it is stored with the next change.
+    If it has episodes and remembers none, they are inferred from the provenance. Sources with ids
+    of an older form are renamed in place, in `dataset` and in `recipe`. Only what concerns `bags`
+    can be upgraded, and it is stored with the next change.
     """
     if dataset.entries and not dataset.has_recipe:
         recipe = _inferred_recipe(dataset)
@@ -46,7 +48,7 @@ def upgrade_dataset(dataset: Dataset, recipe: Recipe, bags: Sequence[Bag]) -> Re
 
 
 def _inferred_recipe(dataset: Dataset) -> Recipe:
-    """Work out the recipe of a dataset that has none from each episode's provenance."""
+    """Work out the options that an old dataset was made with from each episode's provenance."""
     recipe = Recipe()
     for index, entry in enumerate(dataset.entries):
         provenance = load_provenance(dataset.root, index)
@@ -80,7 +82,11 @@ def _inferred_reading(provenance: dict[str, Any]) -> SourceRecipe:
 
 
 def _without_own_facts(reading: SourceRecipe, bag: Bag) -> SourceRecipe:
-    """Take out of an inferred reading whatever the bag itself says or once said."""
+    """Return options that were inferred from provenance, without what the bag itself supplied.
+
+    A rig file, task or label that the bag holds, or once held, was not given by the user, and must
+    not override the bag from now on.
+    """
     assert reading.rig
     stated = [bag.recorded.model_dump(mode="json")] if bag.recorded else []
     stated += [entry["changes"] for entry in bag.entries if entry["kind"] == "record"]

@@ -106,7 +106,10 @@ class BagResult:
     refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
 
     def fail(self, error: RigsyncError) -> None:
-        """Mark the bag as failed with this error, and forget what it had produced."""
+        """Mark the source as failed with this error, and drop its new episodes and pending change.
+
+        The episodes that it already has in the dataset then stay.
+        """
         self.status = "failed"
         self.error = error
         self.parts = []
@@ -122,7 +125,15 @@ class _ExcludedError(Exception):
 
 
 def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
-    """Write a source's episodes to `staging`, unless the dataset has them as they would be."""
+    """Check, align and encode one source's episodes into `staging`, and return what happened.
+
+    The dataset itself is not changed. The result's status is "unchanged" if the dataset has the
+    episodes as they would be, "converted" if any was staged, and "left_out" if all are excluded.
+    Its `change` says whether the source's earlier episodes are to be replaced or removed. An error
+    of rigsync's or of the disk gives "failed" and is not raised, except for a `StoreError`.
+
+    `progress` is called with the share that is done. A dry run stages no files.
+    """
     result = BagResult(job.bag.path)
     with _failure_into(result), job.bag.opened() as bag:
         result.source = source_name(bag.id, job.privacy)
@@ -137,11 +148,12 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             result.status = "unchanged"
             result.episode_ids = list(known.episode_ids)
             return result
-        if not bag.recorded:
+        if not bag.recorded:  # Its id is a digest of its files, so a partial copy had another.
             result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
         _write_demonstrations(demonstrations, job, progress, staging, result)
         if result.bar in (ExclusionReason.NO_SIDECAR, ExclusionReason.UNFINISHED):
-            result.source = ""  # It cannot speak for the whole bag.
+            # An incomplete copy cannot speak for the whole bag, so any earlier episodes stay.
+            result.source = ""
         elif known.entry:
             _note_change(result, known, result.recipe.flags_unlike(known.recipe))
     return result
@@ -154,7 +166,12 @@ def _write_demonstrations(
     staging: Path,
     result: BagResult,
 ) -> None:
-    """Write each demonstration that the gate admits. If there is none, the source is left out."""
+    """Cut a source by its markers, stage each demonstration that is admitted, and fill in `result`.
+
+    Each that is excluded or cannot be aligned is added to `result.refusals`. If none is staged, the
+    status becomes "left_out", with the first reason other than belonging to another split. Any
+    other error is raised.
+    """
     options = job.options
     reasons: list[tuple[ExclusionReason | None, RigsyncError]] = []
     # A reason against the whole recording comes first, since its markers may give no part at all.
@@ -195,9 +212,13 @@ def _write_demonstration(
     result: BagResult,
     counter: Callable[[int], Callable[[], None] | None],
 ) -> None:
-    """Check, align and stage one demonstration, and add it to `result`.
+    """Check, align and stage one demonstration, and add its episodes and notes to `result`.
 
-    The gate may raise an error.
+    The checks run only if it has neither a reviewer's verdict nor a current one of theirs.
+    `counter` is given the number of steps, and returns what to call after each.
+
+    Raise an `_ExcludedError` if it is excluded, which may show only once its images have been
+    encoded, and a `RejectedError` if it cannot be aligned.
     """
     options = job.options
     trail = current_trail(demonstration, options)
@@ -242,14 +263,24 @@ def _write_demonstration(
 
 
 def is_held_out(demonstration: Demonstration) -> bool:
-    """Tell whether an episode is for evaluation only, by its program or its source dataset."""
+    """Tell whether an episode is for evaluation only, and must be kept out of training.
+
+    It is if the program file holds out its site, or the dataset that it is copied from did so.
+    """
     program, ancestry = program_over(demonstration), demonstration.bag.ancestry
     by_program = program and program.holds_out(demonstration.record.site_id)
     return bool(by_program or (ancestry and ancestry.is_held_out))
 
 
 def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> None:
-    """Say what happens to the episodes that a source already has in the dataset."""
+    """Set in `result` whether a source's earlier episodes are replaced or removed, and why.
+
+    They are replaced if it gave new episodes, and removed if it is now excluded. `changed_flags`
+    are the options for reading it that differ from last time.
+
+    Raise a `DataError`, so that the episodes stay, if it could not be aligned, or if the checks
+    exclude it under changed options. Either may be a slip in the options.
+    """
     assert known.entry
     if result.parts:
         result.change = "replaced"
@@ -276,7 +307,11 @@ def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> N
 def _is_unchanged(
     known: Known, demonstration: Demonstration, fingerprint: str, options: Options
 ) -> bool:
-    """Tell whether the dataset already holds this episode, intact and still allowed."""
+    """Tell whether the dataset holds this source undamaged and under this fingerprint.
+
+    An episode that went in while it needed a review counts as changed once `--allow review` no
+    longer holds, unless a person has judged it since.
+    """
     if not known.entry or known.is_damaged or known.entry.fingerprint != fingerprint:
         return False
     is_allowed = ExclusionReason.REVIEW in options.selection.allow
@@ -284,7 +319,12 @@ def _is_unchanged(
 
 
 def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: Options) -> Trail:
-    """Admit a demonstration by what the checks found, and keep that for lists that have nothing."""
+    """Return `trail` with the checks' new verdict, or raise if the demonstration is now excluded.
+
+    The verdict is also added to the sidecar, so that lists of episodes have one to show. That is
+    done only for an uncut recording under an unchanged rig file that has none yet, and not in a dry
+    run.
+    """
     is_plain = demonstration.bounds == (None, None) and not demonstration.whole.rig_file.changes
     if is_plain and not options.dry_run and not trail_of(demonstration).rules:
         # It has no basis, and so is never reused: converting need not see every image.
@@ -296,9 +336,13 @@ def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: 
 
 
 def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Episode:
-    """Take out of an episode what its dataset is not to show.
+    """Return an episode in the form in which its dataset is to hold it.
 
-    Raise a `UsageError` if the rig file has keys that only --like uses.
+    As the job asks, it loses its `sync.` columns, takes the form of the `--like` dataset and the
+    common spelling of its task, and has private names hidden. Where the `sync.` columns cannot be
+    read back, the stamps go into the provenance.
+
+    Raise a `UsageError` if the rig file has keys that only --like uses, and that is not given.
     """
     writer = FORMATS[str(job.options.format)]
     if not job.options.sync_columns or writer.read_sync is DatasetFormat.read_sync:
@@ -320,7 +364,10 @@ def _as_shared(episode: Episode, demonstration: Demonstration, job: Job) -> Epis
 
 @contextlib.contextmanager
 def _failure_into(result: BagResult) -> Iterator[None]:
-    """Record an error as this source's failure, unless it would hit every other source too."""
+    """Catch an error of rigsync's or an `OSError` in the block, and mark `result` as failed.
+
+    A `StoreError` is raised, since it would hit every other source too.
+    """
     try:
         yield
     except StoreError:  # It would be the same for every other source.
@@ -333,7 +380,11 @@ def _failure_into(result: BagResult) -> Iterator[None]:
 
 
 def _admit(demonstration: Demonstration, trail: Trail, options: Options) -> None:
-    """Raise if the episode must be left out. A missing task is a `UsageError`."""
+    """Raise an `_ExcludedError` if a demonstration is excluded from the dataset.
+
+    If its gravest fault is a missing task, raise a `UsageError` instead, so that the source fails
+    and keeps its earlier episodes.
+    """
     if refusal := refusal_of(demonstration, trail, options):
         if refusal.reason is ExclusionReason.NO_TASK:
             raise UsageError(*refusal.error().args)
@@ -343,6 +394,9 @@ def _admit(demonstration: Demonstration, trail: Trail, options: Options) -> None
 def _step_counter(
     progress: Progress | None, done_before: float, share: float, steps: int
 ) -> Callable[[], None] | None:
-    """Return what is called after each step of a part that is `share` of its source."""
+    """Return a callback for each of `steps` steps, or None if there is no `progress` to tell.
+
+    Its calls take `progress` evenly from `done_before` to `done_before + share`.
+    """
     done = iter(range(1, steps + 1))
     return (lambda: progress(done_before + share * next(done) / steps)) if progress else None
