@@ -29,9 +29,9 @@ _ROTATIONS: dict[Rotation, tuple[tuple[str, ...], str, Callable[[Values], Values
 
 
 def is_derived(rig: Rig) -> bool:
-    """Tell whether part of the action is a next state.
+    """Tell whether any part of the action is the next value of a state, and not a command.
 
-    The last step then has none, and is left out.
+    An episode's last step then has no action, and is left out.
     """
     return any(rig.streams[name].kind is not Kind.COMMAND for name in rig.action_streams)
 
@@ -39,7 +39,15 @@ def is_derived(rig: Rig) -> bool:
 def build_action(
     rig: Rig, now: dict[str, Values], following: dict[str, Values], followers: Followers
 ) -> tuple[Vector | None, dict[str, Any]]:
-    """Build the action and its meaning, from the values at the steps and one step later."""
+    """Return the action at each step, and what each of its streams means; or None and {} for none.
+
+    `now` has each stream's values at the steps, and `following` those one step later, which a state
+    in the action takes. As the rig file asks, rotations are converted, and positions made relative
+    to the state that `followers` pairs them with. Each meaning has `space`, `delta` and `derived`,
+    and further keys for poses and deltas.
+
+    Raise a `UsageError` if a delta has no state in the same unit and frame.
+    """
     names, units, owners, columns, meaning = list[str](), list[str](), [], [], {}
     for name in (name for name in rig.action_streams if name in now):
         stream = rig.streams[name]
@@ -101,7 +109,7 @@ def _joint_state(
 def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[str, int]:
     """Return the stream and column of the state that one column of an action is measured from.
 
-    Raise a `UsageError` unless exactly one state fits.
+    A state that serves as the action is its own. Raise a `UsageError` unless exactly one fits.
     """
     stream = rig.streams[name]
     state = followers.get((name, column)) if stream.space else (name, column)
@@ -115,9 +123,10 @@ def _state_of(rig: Rig, name: str, column: int, followers: Followers) -> tuple[s
 def _pose_change(
     rig: Rig, name: str, target: Values, now: dict[str, Values], followers: Followers
 ) -> Values:
-    """Return the translation and rotation from the present pose to `target`, for each step.
+    """Return the translation and quaternion from the present pose to `target`, shaped (steps, 7).
 
-    Raise a `UsageError` if the command and the state are in different frames.
+    They are along the axes of the base or the tool, as the rig's `action.frame` says. Raise a
+    `UsageError` if the command and the state are in different frames.
     """
     source, _ = _state_of(rig, name, 0, followers)
     if rig.streams[source].frame != rig.streams[name].frame:

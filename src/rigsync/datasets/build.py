@@ -34,9 +34,15 @@ MIN_STEPS = 2
 def build_episodes(
     demonstration: Demonstration, recording: Recording, settings: Any, watch: Watcher | None = None
 ) -> list[Episode]:
-    """Build a demonstration's episode, or one for each stretch between gaps if it is split.
+    """Build a demonstration's episode, or several if gaps or `only_corrections` split it.
 
-    Raise a `RejectedError` if a gap is not allowed, or too few steps are usable.
+    `recording` is the demonstration's own, already cut and trimmed. Idle ends are dropped if the
+    rig file asks, and so is a piece with too few steps. The pieces' ids end in `.0`, `.1` and so
+    on. `settings` go into the provenance. Images are read when they are written, and `watch` is
+    then shown each one.
+
+    Raise a `RejectedError` if a gap is not allowed, the lead camera is far off its rate, or too few
+    steps are usable.
     """
     rig, whole = recording.rig, _without_idle_ends(recording)
     _check_rate(recording)
@@ -103,9 +109,10 @@ def _check_rate(recording: Recording) -> None:
 
 
 def _without_idle_ends(recording: Recording) -> Alignment:
-    """Return the steps without the stillness at either end, if the rig file has `trim_idle_s`.
+    """Return the steps, with the stillness at either end cut down to the rig's `trim_idle_s`.
 
-    Raise a `RejectedError` if nothing moves at all.
+    Without that setting, or without a state or command, all steps are returned. Raise a
+    `RejectedError` if nothing moves at all.
     """
     rig, whole = recording.rig, recording.alignment
     if rig.trim_idle_s is None or not len(whole.steps_ns):
@@ -152,7 +159,10 @@ def _texts(recording: Recording, part: Alignment) -> dict[str, list[str]]:
 
 
 def _subtasks(demonstration: Demonstration, part: Alignment) -> Subtasks:
-    """Return the first step and the text of each of a demonstration's subtasks."""
+    """Return the first step and the text of each of a demonstration's subtasks within these steps.
+
+    The episode's task fills any time before the first. With no subtask there, the result is empty.
+    """
     texts = ["", *(subtask.text for subtask in demonstration.record.subtasks)]
     starts_ns = np.array([subtask.start_ns for subtask in demonstration.record.subtasks], np.int64)
     begun = np.searchsorted(starts_ns, part.steps_ns, side="right")
@@ -178,7 +188,11 @@ def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
 def _cameras(
     recording: Recording, part: Alignment, watch: Watcher | None
 ) -> dict[str, CameraTrack]:
-    """Describe each camera's images at the steps. They are read only when they are written."""
+    """Describe each camera's images at the steps, by stream.
+
+    The first image is decoded now, for its size, and the rest only when they are written. Steps in
+    a gap that is too long to fill get a placeholder image.
+    """
     cameras = {}
     for name, match in part.matches.items():
         stream = recording.rig.streams[name]
@@ -207,7 +221,11 @@ def _images(
     watch: Watcher | None,
     first: int = 0,
 ) -> Iterator[Image]:
-    """Yield a camera's fitted image for each step from `first`, and show it to `watch`."""
+    """Yield a camera's cropped and resized image for each step from `first` on.
+
+    `indices` has each step's index in the camera's series. A step that is flagged `absent` gets a
+    placeholder. After each is used, `watch` is shown the original image.
+    """
     indices, absent = indices[first:], absent[first:]
     stream, images = recording.rig.streams[name], recording.images(name, indices)
     for index, is_absent, image in zip(indices, absent, images, strict=True):
@@ -248,7 +266,10 @@ def _transforms(rig: Rig) -> Iterator[str]:
 
 
 def _faces(recording: Recording) -> Iterator[str]:
-    """Say what was done about faces, wherever people are to be expected."""
+    """Yield a line for the provenance on whether faces were blurred, where people are expected.
+
+    A copy of a dataset repeats its source's line. A robot's bag that is not blurred gives none.
+    """
     if recording.blurs_faces:
         yield "Faces blurred by a detector, which can miss some"
     elif recording.bag.is_of_videos:
@@ -272,7 +293,10 @@ def _unevenness(rig: Rig) -> Iterator[str]:
 def _provenance(
     demonstration: Demonstration, recording: Recording, part: Alignment
 ) -> dict[str, Any]:
-    """Gather what traces an episode back to its bag, rig file, latencies and transforms."""
+    """Gather, as JSON data, what traces an episode back to its bag, record, rig file and timing.
+
+    The rig file loses its comments and secrets. Names of people and hosts are still in it.
+    """
     streams, path = {}, recording.bag.path
     notes = [note.replace(str(path), path.name) for note in recording.notes]  # It may name a user.
     for name, match in part.matches.items():

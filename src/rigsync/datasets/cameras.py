@@ -32,7 +32,12 @@ def write_cameras(
     write: Callable[[str, Iterator[Image]], Summary],
     on_step: Callable[[], None],
 ) -> dict[str, Summary]:
-    """Call `write(stream, images)` for each camera, each on its own thread."""
+    """Call `write(stream, images)` for each camera on its own thread, and return each result.
+
+    `on_step` is called once for each step that all cameras have done, even if there is no camera.
+    An error in one stops the others, and is raised. Images of the wrong size, kind or number raise
+    a `DataError`.
+    """
     done = dict.fromkeys(episode.cameras, 0)
     lock, stop = threading.Lock(), threading.Event()
 
@@ -83,7 +88,10 @@ def _checked_images(name: str, episode: Episode) -> Iterator[Image]:
 def convert_colours(
     reformatter: VideoReformatter, frame: av.VideoFrame, target: str
 ) -> av.VideoFrame:
-    """Convert a frame to `bgr24`, or to the limited-range BT.601 that video decoders assume."""
+    """Convert a frame to the pixel format `target`, such as `bgr24` or `yuv420p`.
+
+    `bgr24` gets the full range. Any other gets the limited-range BT.601 that video decoders assume.
+    """
     if (frame.format.name, target) == ("yuvj420p", "yuv420p") and frame.colorspace != _BT709:
         return _limited(frame)
     full_range = (
@@ -129,7 +137,7 @@ class LevelCounts:
         self._images = 0
 
     def add_yuv(self, frame: av.VideoFrame, images: int = 1) -> None:
-        """Add a YUV frame to the colour statistics, with the weight of `images` frames."""
+        """Count a sample of a limited-range YUV frame's pixels, as RGB, `images` times over."""
         grid, samples = self._grid(frame.height // 2, frame.width // 2), []
         for plane in frame.planes:
             pixels = _pixels(plane)[::2, ::2] if plane.width == frame.width else _pixels(plane)

@@ -21,7 +21,10 @@ _GOT = {LatencyFrom.UNVERIFIED: "timing unverified", LatencyFrom.STAMPS: "as sta
 
 
 def card(manifest: Manifest, usage: str) -> str:
-    """Return the dataset card as Markdown, under the header that the Hugging Face Hub reads."""
+    """Return the dataset card as Markdown, under the header that the Hugging Face Hub reads.
+
+    `usage` is the Markdown that says how to open a dataset of this format.
+    """
     layout, entries = manifest.layout, manifest.episodes
     steps = sum(entry.steps for entry in entries)
     is_lerobot = manifest.format.startswith("lerobot")
@@ -77,7 +80,7 @@ def card(manifest: Manifest, usage: str) -> str:
 
 
 def _timing(timing: list[StreamTiming]) -> str:
-    """Return the card's section on timing, as Markdown."""
+    """Return the card's section on timing as Markdown, or the empty text if there is no stream."""
     titles = "Stream", "Latency, ms", "Got", "95% interval, ms", "Skew left, ms", "Invalid steps"
     rows = [
         (
@@ -103,7 +106,10 @@ def _timing(timing: list[StreamTiming]) -> str:
 
 
 def _left_out(sources: Sequence[LeftOut]) -> str:
-    """Count the episodes that stay out for each reason, and name the sources that have a name."""
+    """Return a Markdown table of how many episodes are excluded for each reason.
+
+    It names the first few sources of each, among those that have a name. With none it is empty.
+    """
     counts = Counter(reason for source in sources for reason in source.reasons)
     rows = []
     for reason, count in sorted(counts.items(), key=lambda row: (-row[1], row[0])):
@@ -117,12 +123,12 @@ def _left_out(sources: Sequence[LeftOut]) -> str:
 
 
 def _subtasks(entry: EpisodeEntry) -> list[str]:
-    """Return an episode's subtask texts, once each."""
+    """Return an episode's subtask texts, once each, without the episode's own task."""
     return list(dict.fromkeys(text for _, text in entry.subtasks if text != entry.task))
 
 
 def _counts(title: str, values: Iterable[str]) -> str:
-    """Return a Markdown table of how often each value occurs, the commonest first."""
+    """Return a Markdown table of how often each value occurs, for the `_MAX_ROWS` commonest."""
     counts = Counter(values).most_common()
     more = len(counts) - _MAX_ROWS
     rest = f"\n\nThe manifest lists {more} more." if more > 0 else ""

@@ -52,10 +52,14 @@ def stage(
     on_step: Callable[[], None] | None = None,
     codec: str = "h264",
 ) -> Part:
-    """Encode an episode into `staging`, in any process. With None, only describe it.
+    """Encode an episode into a new folder in `staging`, and return it ready for `Dataset.put`.
 
-    `on_step` is called after each step, from any thread but one call at a time. `codec`, one of
-    `CODECS`, is for colour videos, and a format that has none ignores it.
+    This may run in any process. With `staging` None, nothing is written, and the result has no
+    files. `on_step` is called after each step, from any thread but one call at a time. `codec`, one
+    of `CODECS`, is for colour videos, and a format that has none ignores it.
+
+    Raise a `DataError` if the episode's values would spoil training, or its files cannot be
+    written.
     """
     check_rows(episode)
     require_known([codec], CODECS, "There is no codec")
@@ -90,7 +94,10 @@ class Dataset:
         self._manifest: Manifest | None = None
 
     def __enter__(self) -> Dataset:
-        """Lock the folder, finish any interrupted change, and read the manifest."""
+        """Make and lock the folder, finish any interrupted change, and read the manifest.
+
+        Raise a `UsageError` if it is in use, holds other files or another format, or was edited.
+        """
         with ExitStack() as stack:
             stack.enter_context(claim(self.root))
             self._load()
@@ -114,10 +121,14 @@ class Dataset:
 
     @property
     def total_frames(self) -> int:
+        """Return the number of steps in all episodes together, however many cameras there are."""
         return sum(entry.steps for entry in self.entries)
 
     def fits(self, parts: Sequence[Part]) -> bool:
-        """Tell whether these episodes have the features, rate and cameras of the dataset."""
+        """Tell whether these episodes have the dataset's features, rate, cameras and codec.
+
+        Anything fits a dataset that has no episode.
+        """
         known = self._manifest
         return not known or not any(known.layout.differences(part.layout) for part in parts)
 
@@ -144,10 +155,15 @@ class Dataset:
         sources: Mapping[str, tuple[str, Sequence[Part]]],
         recipe: dict[str, Any] | None = None,
     ) -> None:
-        """Give each source its (fingerprint, parts): in place of its old episodes, or at the end.
+        """Give each named source its (fingerprint, staged episodes), in one change to the dataset.
 
-        All of it happens or none. The layout may change if no old episode stays. The parts are
-        used up, even if they are refused.
+        They take the place of its old episodes, or go at the end. A source that is given none is
+        removed, and later episodes are renumbered. `recipe` is the options for the dataset to
+        remember, and None keeps the old ones.
+
+        All of it happens or none. Raise a `DataError` if an episode does not fit the layout, which
+        may change only if no old episode stays. The staged files are used up, even if they are
+        refused.
         """
         if recipe is None and self._manifest:
             recipe = self._manifest.recipe
@@ -162,7 +178,10 @@ class Dataset:
             self._discard(part.files["summary"].parent for part in staged)
 
     def remove(self, sources: Iterable[str]) -> None:
-        """Take out many sources, renumbering the later episodes only once."""
+        """Delete all episodes of these sources, renumbering the later episodes only once.
+
+        A source that the dataset does not hold is ignored.
+        """
         self.put(dict.fromkeys(sources, ("", ())))
 
     @property
@@ -171,7 +190,10 @@ class Dataset:
         return self._manifest.left_out if self._manifest else {}
 
     def set_left_out(self, left_out: dict[str, LeftOut]) -> None:
-        """Store in the manifest and the card which sources stay out, if there is a dataset."""
+        """Replace the list of excluded sources in the manifest and the card.
+
+        Nothing happens in a dry run, or if the dataset has no episode.
+        """
         if self._manifest and left_out != self.left_out and not self._dry_run:
             manifest = self._manifest.model_copy(update={"left_out": left_out})
             with _file_errors(self.root):
@@ -181,20 +203,25 @@ class Dataset:
 
     @property
     def entries(self) -> list[EpisodeEntry]:
+        """Return the manifest's entry for each episode, in order. A new dataset has none."""
         return self._manifest.episodes if self._manifest else []
 
     @property
     def has_recipe(self) -> bool:
+        """Tell whether the manifest stores the options that the dataset was made with."""
         return bool(self._manifest and self._manifest.recipe is not None)
 
     def rename_source(self, old: str, new: str) -> None:
-        """Know a source by another name. That is stored with the next change."""
+        """Rename a source in its episodes' entries. That is stored with the next change."""
         for entry in self.entries:
             if entry.source == old:
                 entry.source = new
 
     def _load(self) -> None:
-        """Read the manifest, if there is one, and refuse another format or changed shared files."""
+        """Read the manifest, if there is one, and refuse another format or changed shared files.
+
+        If no format was named, it becomes the manifest's, or else the default.
+        """
         self._manifest = load_index(self.root) if (self.root / MANIFEST).exists() else None
         self.format = self.format or (self._manifest.format if self._manifest else DEFAULT_FORMAT)
         if self._manifest is None:
@@ -209,7 +236,12 @@ class Dataset:
                 raise UsageError(cause, "Restore it, or convert into a new folder.")
 
     def _change(self, arriving: dict[str, list[Part]], recipe: dict[str, Any] | None) -> None:
-        """Replace, add and remove episodes in one journalled change, and renumber the rest."""
+        """Replace, add and remove episodes in one journalled change, and renumber the rest.
+
+        `arriving` has each source's new episodes, and an empty list removes it. `recipe` is stored
+        as the remembered options, even if no episode changes. With the last episode, the manifest
+        goes too. A dry run changes only the manifest in memory.
+        """
         entries, waiting = self.entries, dict(arriving)
         keep = next((n for n, e in enumerate(entries) if e.source in arriving), len(entries))
         parts: list[Part] = []
@@ -270,7 +302,7 @@ class Dataset:
                 )
 
     def _cut(self, change: Change, keep: int) -> None:
-        """Withdraw every episode from number `keep` on, with the files that describe them."""
+        """Plan in `change` to take out the episodes from number `keep` on, with their metadata."""
         if self._manifest is None or keep == self.total_episodes:
             return
         self._writer.cut(change, self._manifest, keep)
@@ -283,7 +315,11 @@ class Dataset:
         change.withdraw(MANIFEST)
 
     def _copy_extra_files(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
-        """Copy each once. Of several source datasets, the first that has a file gives it."""
+        """Plan in `change` to copy the further files of the episodes' source datasets, once each.
+
+        They are listed in `manifest.copied_files`. Of several source datasets, the first that has a
+        file gives it.
+        """
         for part in parts:
             for path, source in part.extra_files.items():
                 if path not in manifest.copied_files:
@@ -291,7 +327,11 @@ class Dataset:
                     change.replace(Path(shutil.copyfile(source, change.new_file())), path)
 
     def _append(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
-        """Add the last episodes of `manifest`, and write the statistics, card and manifest."""
+        """Plan in `change` to add `parts`, the last episodes of `manifest`, and to update the rest.
+
+        That is the statistics, the card and the manifest, in which the files' checksums are filled
+        in.
+        """
         keep = len(manifest.episodes) - len(parts)
         if keep and keep == self.total_episodes:
             paths = [self.root / _TOTAL_SUMMARY]
@@ -315,7 +355,7 @@ class Dataset:
         self._describe(change, manifest)
 
     def _describe(self, change: Change, manifest: Manifest) -> None:
-        """Write the card, unless a user has edited it, and last of all the manifest."""
+        """Plan in `change` to write the card, unless a user edited it, and last the manifest."""
         text = card(manifest, self._writer.usage(manifest.layout))
         (draft := change.new_file()).write_text(text, encoding="utf-8")
         manifest.card_checksum = sha256_of(draft)
@@ -349,7 +389,11 @@ class Dataset:
 
 
 def listed_files(root: Path, manifest: Manifest) -> set[str]:
-    """Return the paths of the files that make up a dataset. Any other file is the user's own."""
+    """Return the paths, relative to `root`, of the files that make up a dataset.
+
+    The card, a licence and files copied from a source dataset count if they exist. Any other file
+    is the user's own.
+    """
     writer = FORMATS[manifest.format]()
     paths = {MANIFEST, _TOTAL_SUMMARY, *writer.index_files(manifest)}
     for index in range(len(manifest.episodes)):
@@ -379,7 +423,11 @@ def _merge(paths: list[Path]) -> dict[str, Summary]:
 
 
 def check_rows(episode: Episode) -> None:
-    """Raise an error for an episode with no steps, or with values that would spoil training."""
+    """Raise a `DataError` if an episode has no steps, or a value that is not finite or is absurd.
+
+    Such a value would spoil training. Labels that were copied from a dataset may hold anything. A
+    feature of the wrong shape raises a `ValueError`.
+    """
     if episode.steps < 1:
         raise DataError(f"Episode {episode.id} has no steps", "Leave it out.")
     for key, vector in episode.vectors.items():

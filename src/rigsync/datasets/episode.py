@@ -17,12 +17,12 @@ Subtasks = tuple[tuple[int, str], ...]
 
 
 def camera_key(stream: str) -> str:
-    """Return the LeRobot feature of a camera that does not come with one."""
+    """Return the usual LeRobot feature for a camera's stream: `observation.images.STREAM`."""
     return f"observation.images.{stream}"
 
 
 def instructions(task: str, subtasks: Subtasks, steps: int) -> list[str]:
-    """Return what is to be done at each step."""
+    """Return one text for each step: `task`, until each subtask takes over at its first step."""
     texts = [task] * steps
     for first, text in subtasks:
         texts[first:] = [text] * (steps - first)
@@ -30,7 +30,7 @@ def instructions(task: str, subtasks: Subtasks, steps: int) -> list[str]:
 
 
 def runs_of(texts: list[str]) -> Subtasks:
-    """Return each step at which the text changes, with the new text."""
+    """Return (first step, text) for each run of equal texts, starting with step 0."""
     return tuple((n, text) for n, text in enumerate(texts) if not n or text != texts[n - 1])
 
 
@@ -44,7 +44,7 @@ def subtasks_in(task: str, texts: list[str]) -> Subtasks:
 
 
 def subtask_marks(subtasks: Subtasks, fps: int) -> list[dict[str, Any]]:
-    """Write subtasks as the marks of LeRobot's `language_persistent` column."""
+    """Return subtasks as rows of LeRobot's `language_persistent` column, timed in seconds."""
     return [
         {"role": "assistant", "content": text, "style": "subtask", "timestamp": first / fps}
         for first, text in subtasks
@@ -146,6 +146,6 @@ class Episode:
 
     @property
     def mounts(self) -> dict[str, str]:
-        """Return where each camera sat."""
+        """Return each camera's mount, such as "wrist", or "unknown" if none is recorded."""
         known = self.provenance.get("record", {}).get("camera_layout", {})
         return {name: known.get(name, UNKNOWN) for name in self.cameras}

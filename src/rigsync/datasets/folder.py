@@ -17,9 +17,13 @@ from rigsync.spec.errors import UsageError
 
 @contextmanager
 def claim(root: Path) -> Iterator[None]:
-    """Lock `root`, which is new, empty or ours, and give it an empty staging folder.
+    """Lock the folder `root` for writing a dataset, and give it an empty staging folder.
 
-    Raise a `UsageError` if it cannot be written, or another rigsync is writing to it.
+    It is made if need be, and a change that was interrupted is finished. When the block ends, the
+    staging folder is deleted, and so is any folder that was made and is still empty.
+
+    Raise a `UsageError` if it cannot be written, holds other files and no rigsync dataset, or
+    another rigsync is writing to it.
     """
     with ExitStack() as stack:
         try:

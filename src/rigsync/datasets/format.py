@@ -31,7 +31,7 @@ class Part:
     extra_files: dict[str, Path] = field(default_factory=dict)
 
     def add_provenance(self, **more: Any) -> None:
-        """Add to its provenance what is learnt only while the episode is written."""
+        """Add these keys to the staged provenance file, for what is learnt only while writing."""
         path = self.files["provenance"]
         path.write_text(json.dumps(json.loads(path.read_bytes()) | more, indent=2) + "\n")
 
@@ -51,30 +51,48 @@ class DatasetFormat:
         raise NotImplementedError
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
-        """Return how its images will be stored. All episodes of a dataset must agree on it."""
+        """Return, as JSON data, how an episode's images will be stored. By default it is empty.
+
+        `codec` is the one that the user chose. The result becomes `layout.encoder`, on which all
+        episodes of a dataset must agree.
+        """
         return {}
 
     def usage(self, layout: Layout) -> str:
-        """Return Markdown for the dataset card: what the format is, and how to open it."""
+        """Return Markdown for the dataset card: what the format is, and how to open it.
+
+        By default that is the class's docstring.
+        """
         return inspect.cleandoc(self.__doc__ or "")
 
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
-        """Do the heavy work in `folder`."""
+        """Write an episode into `folder`, and return its files by role and statistics by feature.
+
+        This may run in any process, before the episode has a number. The roles are those of
+        `episode_files`. By default it calls `write` for one file, sums up the numeric features
+        alone, and never calls `on_step`, which reports the progress of one step.
+        """
         self.write(episode, path := folder / f"episode{self.suffix}")
         return {"episode": path}, {key: Summary.of(v.values) for key, v in episode.vectors.items()}
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
-        """Return where the files of each role lie in the dataset."""
+        """Return the paths within the dataset of the files of episode number `index`, by role."""
         return {"episode": f"episodes/{index:06d}{self.suffix}"}
 
     def index_files(self, manifest: Manifest) -> list[str]:
-        """List the files that describe the whole dataset."""
+        """List the paths within the dataset of the format's files that describe the whole of it.
+
+        By default they are those that `append` last returned.
+        """
         return list(manifest.checksums)
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
-        """Withdraw all but the first `keep` episodes; with none left, withdraw everything."""
+        """Plan in `change` to take out all but the first `keep` episodes of `manifest`.
+
+        If none stays, the files that describe the whole dataset go too.
+        """
         for path in [] if keep else reversed(manifest.checksums):
             change.withdraw(path)
         self.withdraw_episodes(change, manifest, keep)
@@ -88,10 +106,11 @@ class DatasetFormat:
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
     ) -> dict[str, Path]:
-        """Add `parts`, the last episodes of `manifest`.
+        """Plan in `change` to add the staged `parts`, which are the last episodes of `manifest`.
 
-        Returns the new versions of the files that describe the whole dataset, by their paths in
-        it and in the order to publish them.
+        `total` has the whole dataset's statistics by feature. Return the new versions of the files
+        that describe the whole dataset, by their paths in it and in the order to publish them. By
+        default there are none.
         """
         for index, part in enumerate(parts, len(manifest.episodes) - len(parts)):
             for role, path in self.episode_files(manifest.layout, index).items():

@@ -34,14 +34,15 @@ class Change:
         self._names = 0
 
     def withdraw(self, path: str) -> None:
-        """Take a file out. It is deleted, unless `add` gives it a new place."""
+        """Plan to take a file out at `commit`. It is deleted, unless `add` gives it a new place."""
         self._withdrawn[self.root / path] = aside = self.new_file()
         self._moves["withdraw"].append((self.root / path, aside))
 
     def add(self, source: Path, path: str) -> None:
-        """Put a staged or withdrawn file where there is none.
+        """Plan to move a staged or withdrawn file to `path` at `commit`.
 
-        Raise an error if the file is missing, or if something else is in the way.
+        Raise a `FileNotFoundError` if the file is missing, and a `UsageError` if `path` holds
+        something that is not being withdrawn.
         """
         target = self.root / path
         if not source.is_file():
@@ -51,19 +52,22 @@ class Change:
         self._moves["publish"].append((self._withdrawn.get(source, source), target))
 
     def replace(self, source: Path, path: str, *, while_withdrawing: bool = False) -> None:
-        """Put a staged file in the place of one of our own."""
+        """Plan to move a staged file to `path` at `commit`, over whatever lies there.
+
+        With `while_withdrawing`, that happens among the removals, before any file is added.
+        """
         phase = "withdraw" if while_withdrawing else "publish"
         self._moves[phase].append((source, self.root / path))
 
     @property
     def arriving(self) -> dict[str, Path]:
-        """Return where each file that is to be published lies now."""
+        """Return where each file that is to be added lies now, by the path that it will have."""
         lies_at = {aside: path for path, aside in self._withdrawn.items()}
         moves = self._moves["publish"]
         return {str(to.relative_to(self.root)): lies_at.get(source, source) for source, to in moves}
 
     def new_file(self) -> Path:
-        """Return an unused name in the staging folder."""
+        """Return an unused path in the change's scratch folder. No file is made."""
         self._names += 1
         return self.scratch / str(self._names)
 

@@ -92,7 +92,10 @@ class Layout(BaseModel):
         return {name: camera.key or camera_key(name) for name, camera in self.cameras.items()}
 
     def differences(self, other: Layout) -> list[str]:
-        """Describe each way in which `other` differs from this layout."""
+        """Describe each way in which `other` differs from this layout. With none, the two fit.
+
+        Having subtasks, and what a source dataset declared, do not count.
+        """
         ours, theirs = (
             layout.model_dump(exclude={"has_subtasks", "origin"}) for layout in (self, other)
         )
@@ -140,7 +143,10 @@ class EpisodeEntry(BaseModel):
 
     @property
     def crops(self) -> dict[str, tuple[int, ...]]:
-        """Return each camera's crop. Version 0.1.0 stored it only among the transforms."""
+        """Return (left, top, width, height) for each cropped camera, from the listed transforms.
+
+        Version 0.1.0 stored a crop only there.
+        """
         crops = (
             re.fullmatch(r"(\w+): cropped to (\d+)x(\d+) from .(\d+), (\d+).", t)
             for t in self.transforms
@@ -149,7 +155,7 @@ class EpisodeEntry(BaseModel):
 
     @classmethod
     def of(cls, episode: Episode) -> EpisodeEntry:
-        """Return what the manifest lists of an episode."""
+        """Make an episode's entry for the manifest. Its source and files are filled in later."""
         return cls(
             id=episode.id,
             task=episode.task,
@@ -190,12 +196,16 @@ class Manifest(BaseModel):
 
     @property
     def text(self) -> str:
-        """Return its file. An empty `left_out` is omitted, so that old releases rebuild exactly."""
+        """Return the manifest as the JSON text of its file.
+
+        An empty `left_out` is omitted, so that old releases rebuild exactly.
+        """
         omitted = None if self.left_out else {"left_out"}
         return self.model_dump_json(indent=2, exclude=omitted) + "\n"
 
 
 def provenance_path(index: int) -> str:
+    """Return the path, within a dataset, of the provenance file of episode number `index`."""
     return f"provenance/episodes/{index // 1000:03d}/{index:06d}.json"
 
 

@@ -35,7 +35,10 @@ _PRIVATE_KEYS = {"hosts", "clock", "console", "kit_serial", "driver", "host", "c
 
 
 def public_rig(rig: Rig) -> str:
-    """Return a rig file that reads a bag as `rig` does, and names no host or device."""
+    """Return the YAML of a rig file that reads a bag as `rig` does, and names no host or device.
+
+    Paths lose their folders. The ids of the rig and its site stay.
+    """
 
     def public(keys: dict[str, Any]) -> dict[str, Any]:
         paths = {k: PurePath(keys[k]).name for k in ("program", "definitions") if keys.get(k)}
@@ -66,15 +69,23 @@ class Privacy:
     salt: str
 
     def alias(self, episode_id: str) -> str:
-        """Return an episode's public id. Its own holds its rig's name, and often its site's."""
+        """Return an episode's public id: a pseudonym if any fields are dropped, and else its own.
+
+        Its own holds its rig's name, and often its site's.
+        """
         return pseudonym(episode_id, self.salt) if self.fields else episode_id
 
     def hidden(self, name: str) -> str:
-        """Return the pseudonym of a person, a host or a serial."""
+        """Return the pseudonym of a person, a host or a serial. "unknown" stays as it is."""
         return name if name == UNKNOWN else anonymous(name, self.salt)
 
     def episode(self, episode: Episode, rig: Rig) -> Episode:
-        """Return the episode with only the provenance that its dataset may show."""
+        """Return the episode with only the provenance that its dataset may show.
+
+        People, hosts and serials get pseudonyms, and the rig file is replaced by a public form of
+        `rig`. If any fields are dropped, the episode's id becomes a pseudonym too, and file names,
+        notes and changes to the rig file go.
+        """
         whole, record = episode.provenance, self._record(episode.provenance["record"])
         changes = list(public_changes(whole["rig_changes"]))
         shown: dict[str, Any] = whole | {
@@ -101,7 +112,10 @@ class Privacy:
         return replace(episode, id=record["episode_id"] + piece, provenance=shown)
 
     def verdict(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """Return a verdict's summary without the reviewer's name or words."""
+        """Return a verdict's summary with an empty `why`, and a pseudonym for a reviewer's name.
+
+        If reviewers are among the dropped fields, the name is "unknown".
+        """
         if summary["by"] == "person":
             summary = summary | {
                 "name": UNKNOWN if REVIEWER in self.fields else self.hidden(summary["name"])

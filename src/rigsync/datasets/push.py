@@ -21,12 +21,14 @@ _OF_AN_EMPTY_REPOSITORY = {".gitattributes", "README.md"}
 
 
 def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str:
-    """Upload a dataset to the Hugging Face Hub, and return its address.
+    """Make a repository on the Hugging Face Hub hold the dataset in `root`, and return its address.
 
-    Raise a `UsageError` if the repository is public, or would lose episodes, unless that is
-    allowed.
+    A new repository is private, and `is_public` makes it public after the upload. Files there that
+    are not the dataset's are deleted. With `may_replace`, the repository's whole history is erased,
+    so that nothing replaced stays in it.
 
-    What it replaces is erased from the repository's history too.
+    Raise a `UsageError` if it holds something other than a rigsync dataset, is public without
+    `is_public`, or would lose or change episodes without `may_replace`.
     """
     manifest = load_index(root)
     with hub(repository) as client:
@@ -51,10 +53,11 @@ def push(root: Path, repository: str, is_public: bool, may_replace: bool) -> str
 
 
 def _upload(client: HfApi, repository: str, root: Path, may_replace: bool) -> None:
-    """Send what the manifest lists, and the manifest last.
+    """Upload a dataset's files, delete all others from the repository, and send the manifest last.
 
     Until then the old manifest names the episodes that must leave the history, so a push that is
-    cut short is finished by the next.
+    cut short is finished by the next. With `may_replace`, the history is squashed. A LeRobot
+    dataset's version tag is moved to the new commit.
     """
     from huggingface_hub import CommitOperationDelete
     from huggingface_hub.errors import RevisionNotFoundError

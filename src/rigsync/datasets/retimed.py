@@ -38,7 +38,10 @@ _MAX_EVENT_MOVE_S = 0.5
 
 
 def as_in_source(episode: Episode, recording: Recording, part: Alignment) -> Episode:
-    """Give an aligned episode the keys, types, labels and tasks of the dataset that it is from."""
+    """Return an aligned episode with the keys, types, labels and tasks of the dataset it is from.
+
+    `part` holds its steps. An episode that is not from a dataset is returned as it is.
+    """
     source, rig = recording.bag, recording.rig
     if not isinstance(source, DatasetEpisode):
         return episode
@@ -146,7 +149,7 @@ def _whole_column(source: DatasetEpisode, key: str, values: NDArray[Any]) -> Vec
 
 
 def _own_stream(source: DatasetEpisode, stream: Stream) -> Stream:
-    """Return the stream as it is without the user's options."""
+    """Return the stream on the same topic in the dataset's own rig, without the user's options."""
     own = own_rig_file(source.rig_text).rig.streams.values()
     return next(candidate for candidate in own if candidate.topics == stream.topics)
 
@@ -180,10 +183,10 @@ def _unchanged_features(
 
 
 def _labels_at(column: NDArray[Any], rows: Rows, reach: int) -> NDArray[Any]:
-    """Take a label's value at each step's row.
+    """Return a label column's value at each step, where `rows` has the source row of each step.
 
-    An event in a row that no step takes, such as `next.done` in the last, moves to the nearest
-    step within `reach` rows.
+    In a column of one value a row, a rare event in a row that no step takes, such as `next.done` in
+    the last, moves to the nearest step within `reach` rows.
     """
     values = column[rows]
     if column.shape[1] > 1:
@@ -198,7 +201,11 @@ def _labels_at(column: NDArray[Any], rows: Rows, reach: int) -> NDArray[Any]:
 
 
 def _retimed_marks(source: DatasetEpisode, marks_json: str, rows: Rows, episode: Episode) -> str:
-    """Move each of LeRobot's language marks to the step of its row. A reviewer's subtasks win."""
+    """Return the JSON of LeRobot's language marks, with each moved to the time of its new step.
+
+    `rows` has the source row of each step. Marks after the last step are dropped. If the episode
+    has subtasks of its own, as from a reviewer, they replace the source's.
+    """
     row_times_s = (source.stamps_ns[rows] - source.stamps_ns[0]) / 1e9
     marks = []
     for mark in sorted(json.loads(marks_json) or [], key=lambda mark: mark["timestamp"]):

@@ -14,7 +14,11 @@ from rigsync.timing.sampling import Flags, Sampler, Values
 
 
 def turns(recording: Recording, steps: Alignment) -> NDArray[np.intp]:
-    """Return how often control had changed hands by each step's command. The person's are even."""
+    """Count, for each step, how often control had passed between the person and the policy.
+
+    The person has control at even counts, and the policy at odd ones. An episode in which no policy
+    ran gives all zeros.
+    """
     record, name = recording.bag.record, next(iter(recording.rig.handovers), "")
     if not (record and record.rollout and name in steps.matches):
         return np.zeros(len(steps.steps_ns), np.intp)
@@ -23,9 +27,10 @@ def turns(recording: Recording, steps: Alignment) -> NDArray[np.intp]:
 
 
 def uncorrected(recording: Recording, steps: Alignment) -> list[Gap]:
-    """Return the steps of a rollout that `only_corrections` leaves out.
+    """Return the runs of steps to leave out so that only a person's corrections of a policy remain.
 
-    A demonstration stays whole.
+    Those are the policy's turns, and the time before its first. The list is empty unless the rig
+    file sets `only_corrections` and a policy ran, so a demonstration stays whole.
 
     Raise a `RejectedError` if no person ever took over.
     """
@@ -42,7 +47,10 @@ class Offers:
     """The policy's and the person's commands, whether or not they were executed."""
 
     def __init__(self, recording: Recording) -> None:
-        """Read the commands that a policy and a person sent during a rollout."""
+        """Read the commands that a policy and a person sent, whether or not they were executed.
+
+        Nothing is read for a rig in which no command switches between the two.
+        """
         self._recording, self._handovers = recording, recording.rig.handovers
         whole = recording.rig_file.rig
         streams = {n: s for n, s in whole.streams.items() if n not in whole.executed.streams}
@@ -54,9 +62,11 @@ class Offers:
         }
 
     def vectors(self, steps: Alignment, values: dict[str, Values]) -> dict[str, Vector]:
-        """Return the policy's and the person's commands as features.
+        """Return `rollout.policy`, `rollout.person`, `rollout.valid` and `rollout.by_person`.
 
-        Where one gave no command, its columns hold the executed one and are marked invalid.
+        `values` has the executed commands at the steps, by stream. Where the policy or the person
+        gave no command, its columns hold the executed one and are marked invalid. A rig in which no
+        command switches between the two gives no features.
         """
         rig, names = self._recording.rig, [name for name in self._handovers if name in values]
         if not names:
@@ -75,7 +85,10 @@ class Offers:
         return vectors | {"rollout.valid": flags}
 
     def _at(self, name: str | None, steps: Alignment, executed: Values) -> tuple[Values, Flags]:
-        """Return a source's command at each step, and where it had one. Else it is `executed`."""
+        """Return the command of the stream `name` at each step, and flags for where it had one.
+
+        The other steps take their row of `executed`.
+        """
         series = self._series.get(name or "")
         if not (name and series and len(series.stamps_ns)):
             return executed, np.zeros(len(executed), bool)

@@ -58,7 +58,10 @@ class Summary:
         )
 
     def figures(self) -> dict[str, Floats]:
-        """Return the min, max, mean, std and quantiles of each dimension, by name."""
+        """Return `min`, `max`, `mean`, `std` and the `QUANTILES`, each with a value a dimension.
+
+        The quantiles come from the histogram, and are off by under 1/1024 of the range.
+        """
         below, edges = self.bins.cumsum(axis=0), self._edges()
         count = below[-1]
 
@@ -82,9 +85,9 @@ class Summary:
 
 
 def _grid(low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Return the number of the first bin, and the width of a bin.
+    """Return each dimension's histogram grid: its first bin's number from zero, and a bin's width.
 
-    It only widens as the range grows.
+    The width is a power of two, and only widens as the range from `low` to `high` grows.
     """
     finest = np.maximum(np.maximum(-low, high) * 2.0**-52, 2.0**-200)
     width = np.ldexp(1.0, np.frexp(np.maximum((high - low) / _BINS, finest))[1])

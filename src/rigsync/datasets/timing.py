@@ -42,9 +42,11 @@ class StreamTiming:
 
 
 def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str, Any]]:
-    """Return each stream's latency, skew and share of invalid steps in one episode.
+    """Return each stream's latency, skew and share of invalid steps in one episode, by stream.
 
-    `skew_ms` is the 99th percentile of how far a step's value lies from the step.
+    The keys are those of `Latency.facts`, `skew_ms` and `invalid_share`. `skew_ms` is the 99th
+    percentile of how far a step's value lies from the step. It is 0 unless the stream's `rule` is
+    set to nearest. Text streams are left out.
     """
     timing = {}
     for name, match in part.matches.items():
@@ -89,7 +91,11 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
 
 
 def timing_line(timing: Sequence[StreamTiming]) -> str:
-    """Describe in one line each camera's timing, and any other stream that was shifted."""
+    """Describe in one line each camera's timing, and any other stream that was shifted.
+
+    The worst stream's share of invalid steps follows, and advice for unverified cameras. `timing`
+    must not be empty.
+    """
     parts = []
     for row in timing:
         width = f" +/- {row.uncertainty_ms:.1f}" if row.uncertainty_ms is not None else ""

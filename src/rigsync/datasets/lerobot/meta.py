@@ -28,9 +28,10 @@ _SCALARS: dict[str, str] = {
 
 
 def features(layout: Layout, more: dict[str, str] | None = None) -> ByFeature:
-    """Declare every column and camera. `more` are further columns with their types.
+    """Return the `features` of LeRobot's `info.json`: the type, shape and names of each.
 
-    What a source dataset declared stays as it was, as far as it is still true.
+    They cover every column and camera. `more` gives further scalar columns with their types. What a
+    source dataset declared stays as it was, as far as it is still true.
     """
     source, declared = layout.origin.features, dict[str, dict[str, Any]]()
     for key, vector in layout.vectors.items():
@@ -84,7 +85,11 @@ def _camera(camera: CameraLayout, layout: Layout, source: dict[str, Any]) -> dic
 
 
 def stats_of(summaries: dict[str, Summary], layout: Layout | None, steps: int) -> ByFeature:
-    """Return statistics by feature: [3, 1, 1] from 0 to 1 for colours, [1, 1, 1] for depth."""
+    """Return each feature's min, max, mean, std, quantiles and count, as lists for LeRobot.
+
+    The count is `steps`. With a `layout`, colours are shaped [3, 1, 1] and run from 0 to 1, and
+    depth is shaped [1, 1, 1] in its stored unit. Without one, all are flat and unscaled.
+    """
     shapes: dict[str, tuple[int, ...]] = {}
     scales: dict[str, float] = {}
     if layout:
@@ -114,7 +119,11 @@ def mm_per_depth_unit(layout: Layout, name: str) -> int:
 def numbering_stats(
     episodes: Sequence[int], tasks: Sequence[int], lengths: Sequence[int], start: int
 ) -> ByFeature:
-    """Compute statistics of the index columns for episodes whose first row is `start`."""
+    """Compute the statistics of `episode_index`, `task_index` and `index` for a run of episodes.
+
+    The three sequences give each episode's number, task number and count of steps. `start` is the
+    number of the first one's first row.
+    """
     steps, counts = sum(lengths), np.array(lengths)
     summaries = {
         "episode_index": Summary.of(np.array(episodes), counts),

@@ -48,11 +48,13 @@ class LeRobot(DatasetFormat):
         raise NotImplementedError
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
+        """Return the paths of an episode's Parquet file, as "data", and videos, by feature."""
         place, keys = self.place(index), video_keys(layout).values()
         videos = {key: self.video_path.format(video_key=key, **place) for key in keys}
         return {"data": self.data_path.format(**place), **videos}
 
     def usage(self, layout: Layout) -> str:
+        """Return Markdown for the dataset card on how to open the dataset with lerobot."""
         text = (
             f"LeRobot {self.version}.\n\n"
             "```python\nfrom lerobot.datasets.lerobot_dataset import LeRobotDataset\n\n"
@@ -86,11 +88,18 @@ class LeRobot(DatasetFormat):
         return features(layout, self.subtask_types if layout.has_subtasks else None)
 
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
+        """Return the settings of the named codec for colour videos. The episode plays no part."""
         return CODECS[codec]
 
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
+        """Encode an episode's videos and rows into `folder`, calling `on_step` for each step.
+
+        Return the files, as "data" and by each video's feature, and the statistics by feature. A
+        camera that its source stored as images goes into the rows. The columns that depend on the
+        episode's place in the dataset are left to `add_rows`.
+        """
         videos = {name: folder / f"{n}.mp4" for n, name in enumerate(video_keys(layout))}
         stills: dict[str, pa.Array] = {}
 
@@ -119,6 +128,7 @@ class LeRobot(DatasetFormat):
         return {"data": folder / "data.parquet", **files}, summaries
 
     def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
+        """Return every column of one step of a Parquet file, not just `sync.`, each as a list."""
         row = read_parquet(path).slice(step, 1).to_pylist()[0]
         return {key: value if isinstance(value, list) else [value] for key, value in row.items()}
 
@@ -129,7 +139,11 @@ class LeRobot(DatasetFormat):
         raise NotImplementedError
 
     def add_rows(self, change: Change, manifest: Manifest, parts: list[Part]) -> Iterator[Numbered]:
-        """Number `parts`, the last episodes of `manifest`. Add their videos, then their rows."""
+        """Plan in `change` to add `parts`, the last episodes of `manifest`, and yield each.
+
+        Each one's rows are rewritten with its episode, row and task numbers and its language
+        columns. Its videos are added before its rows. Nothing happens until the result is iterated.
+        """
         first = len(manifest.episodes) - len(parts)
         start = sum(entry.steps for entry in manifest.episodes[:first])
         tasks, declared = task_numbers(manifest), self.features(manifest.layout)
@@ -164,19 +178,29 @@ def video_keys(layout: Layout) -> dict[str, str]:
 
 
 def task_numbers(manifest: Manifest) -> dict[str, int]:
-    """Number the tasks. A source dataset's keep their numbers, since other columns may use them."""
+    """Return each task's number by its text, in the order of first use.
+
+    A source dataset's tasks come first and keep their numbers, since other columns may use them.
+    """
     used = (task for entry in manifest.episodes for task in entry.tasks)
     return {task: n for n, task in enumerate(dict.fromkeys([*manifest.layout.origin.tasks, *used]))}
 
 
 def episode_facts(index: int, entry: EpisodeEntry) -> dict[str, Any]:
-    """Return what every version's list of episodes says of one, and what its source's list did."""
+    """Return an episode's `episode_index`, `tasks`, `length` and `outcome`, for the episode list.
+
+    Whatever else the list of its source dataset said of it is added, and wins.
+    """
     own = {"episode_index": index, "tasks": entry.tasks, "length": entry.steps}
     return own | {"outcome": entry.outcome} | (entry.origin.details if entry.origin else {})
 
 
 def _splits(entries: list[EpisodeEntry]) -> dict[str, str]:
-    """Give each split as ranges of episodes. Where the sources name none, all are for training."""
+    """Return each split's ranges of episodes, such as "0:5+8:10", by the split's name.
+
+    An episode that is not from a dataset is for training, and so are all if no source names a
+    split.
+    """
     own = [entry.origin.splits if entry.origin else ["train"] for entry in entries]
     splits = {}
     for name in dict.fromkeys(name for names in own for name in names):

@@ -19,7 +19,11 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 def stills_column(
     images: Iterator[Image], camera: CameraTrack, mm_per_unit: int
 ) -> tuple[pa.Array, Summary]:
-    """Return the column and its levels. An image that no option has changed keeps its bytes."""
+    """Return an Arrow column with an image file for each step, and the pixels' statistics.
+
+    An image that no option has changed keeps its bytes, and any other is encoded without loss.
+    `mm_per_unit` is the unit in which depth is then stored.
+    """
     levels, to_yuv, files = LevelCounts(camera.is_depth), VideoReformatter(), []
     for image in images:
         if camera.is_depth:
@@ -32,7 +36,7 @@ def stills_column(
 
 
 def _lossless_file(image: Image, is_depth: bool, mm_per_unit: int) -> bytes:
-    """Encode an image without loss: colour as PNG, and depth as TIFF."""
+    """Encode an image without loss: colour as PNG, and depth as TIFF in units of `mm_per_unit`."""
     import cv2  # It is slow to load, and most copies never come here.
 
     if not is_depth:

@@ -42,11 +42,17 @@ class LeRobotV21(LeRobot):
     subtask_types = {SUBTASK_COLUMN: "string"}
 
     def place(self, index: int) -> dict[str, int]:
+        """Return the `episode_chunk` and `episode_index` that fill in this episode's paths."""
         return {"episode_chunk": index // EPISODES_PER_CHUNK, "episode_index": index}
 
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
+        """Encode an episode's videos and rows into `folder`, and return the files and statistics.
+
+        Raise a `UsageError` for a depth video, and a `DataError` for an episode over
+        `MAX_EPISODE_S`, neither of which lerobot can read in this version.
+        """
         for name, camera in episode.cameras.items():
             if camera.is_depth and not camera.is_stills:
                 raise UsageError(
@@ -64,14 +70,20 @@ class LeRobotV21(LeRobot):
     def language_columns(
         self, entry: EpisodeEntry, layout: Layout, data: pa.Table
     ) -> dict[str, pa.Array]:
-        """Return the subtasks as a column of text, since this version has no form of its own for
-        them.
+        """Return one text column with each step's subtask, or the task where none holds.
+
+        This version has no form of its own for subtasks.
         """
         return {SUBTASK_COLUMN: pa.array(instructions(entry.task, entry.subtasks, entry.steps))}
 
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
     ) -> dict[str, Path]:
+        """Plan in `change` to add `parts`, and return the new files of `meta/` by their paths.
+
+        They are in the order to publish them. GR00T's `modality.json` is among them, unless one was
+        copied from a source dataset.
+        """
         stats = [
             {"episode_index": added.index, "stats": _without_quantiles(added.stats)}
             for added in self.add_rows(change, manifest, parts)
@@ -111,7 +123,10 @@ def _without_quantiles(stats: ByFeature) -> ByFeature:
 
 
 def _lines(change: Change, rows: Iterable[Any], kept_stats: int = 0) -> Path:
-    """Write a JSON Lines file that starts with the statistics of `kept_stats` episodes."""
+    """Write `rows` as JSON Lines to a scratch file of `change`, and return its path.
+
+    The file starts with the first `kept_stats` lines of the dataset's `episodes_stats.jsonl`.
+    """
     path = change.new_file()
     with path.open("w") as file:
         if kept_stats:
@@ -133,7 +148,11 @@ def _modality(layout: Layout) -> dict[str, ByFeature]:
 
 
 def _groups(layout: Layout, key: str) -> ByFeature:
-    """Return the ranges of dimensions in one feature: a stream's, with deltas apart."""
+    """Return one feature's ranges of columns for `modality.json`, by the name of their stream.
+
+    Each has `start`, `end` and `original_key`, and a delta has `absolute` false. A stream with both
+    deltas and absolute columns gives several. A feature that the layout lacks gives none.
+    """
     groups: ByFeature = {}
     if vector := layout.vectors.get(key):
         start, streams = 0, vector.streams or [name.split(".")[0] for name in vector.names]

@@ -58,12 +58,13 @@ class LeRobotV3(LeRobot):
     subtask_types = dict.fromkeys(_LANGUAGE, "language")
 
     def place(self, index: int) -> dict[str, int]:
+        """Return the `chunk_index` and `file_index` of an episode, which has files of its own."""
         return _place(index)
 
     def features(self, layout: Layout) -> ByFeature:
-        """Declare the features.
+        """Return the features as `info.json` declares them.
 
-        A source's language columns come as JSON text, and get their own form back here.
+        A source's language columns come as JSON text, and get their own name and type back here.
         """
         declared = super().features(layout)
         for key in _LANGUAGE:
@@ -74,9 +75,10 @@ class LeRobotV3(LeRobot):
     def language_columns(
         self, entry: EpisodeEntry, layout: Layout, data: pa.Table
     ) -> dict[str, pa.Array]:
-        """Return the language columns of one episode.
+        """Return an episode's `language_persistent` and `language_events` columns, if it has any.
 
-        Each step lists every subtask, and a reader takes the last that has begun.
+        Those of a source dataset are restored from their JSON in `data`. Otherwise, in a dataset
+        with subtasks, each step lists every subtask, and a reader takes the last that has begun.
         """
         columns = {}
         usual = [subtask_marks(entry.subtasks, layout.fps), []]
@@ -91,10 +93,16 @@ class LeRobotV3(LeRobot):
         return columns
 
     def index_files(self, manifest: Manifest) -> list[str]:
+        """List the paths of the files that describe the whole dataset, with every episode table."""
         firsts = range(0, len(manifest.episodes), EPISODES_PER_TABLE)
         return [*manifest.checksums, *map(_table_path, firsts)]
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
+        """Plan in `change` to take out all but the first `keep` episodes of `manifest`.
+
+        `info.json` and the episode tables are shortened first, so that a loader never misses a
+        file. If no episode stays, they go, with the statistics and the tasks.
+        """
         if keep:
             shorter = manifest.model_copy(update={"episodes": manifest.episodes[:keep]})
             info = change.new_json(self.info(shorter, **_SIZES))
@@ -113,6 +121,11 @@ class LeRobotV3(LeRobot):
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
     ) -> dict[str, Path]:
+        """Plan in `change` to add `parts`, and return the new files of `meta/` by their paths.
+
+        They are in the order to publish them. Of the episode tables, only the last ones are
+        rewritten.
+        """
         rows = list(map(_episode_row, self.add_rows(change, manifest, parts)))
         return {
             _TASKS: new_parquet(change, tasks_table(list(task_numbers(manifest)))),
@@ -139,7 +152,11 @@ def _rows_up_to(root: Path, index: int) -> pa.Table:
 
 
 def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> dict[str, Path]:
-    """Return the last table that stays, and any further ones, with `rows` added."""
+    """Write the `meta/episodes` tables that change when `rows` follow the first `keep` episodes.
+
+    Return their scratch files by their paths in the dataset: the last table that stays, and any
+    further ones.
+    """
     pieces = [_rows_up_to(change.root, keep - 1)] if keep else []
     # What source datasets say of their episodes need not have the same keys.
     pieces += [pa.Table.from_pylist([row]) for row in rows]

@@ -73,7 +73,12 @@ def pixel_format(height: int, width: int, is_depth: bool) -> str:
 def encode_video(
     name: str, camera: CameraTrack, images: Iterator[Image], path: Path, layout: Layout
 ) -> Summary:
-    """Write one camera's video, and return its levels: RGB from 0 to 255, or millimetres."""
+    """Write one camera's images to an MP4 file, and return the statistics of their pixels.
+
+    Those are RGB from 0 to 255, or millimetres. Depth is always stored as 12-bit HEVC. If the
+    layout asks for H.264 and the camera's own can be copied, it is not encoded again. Raise a
+    `UsageError` if the codec cannot take the image size, or cannot run on this host.
+    """
     os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
     _check_size(name, camera, layout.encoder["codec"])
     levels = LevelCounts(camera.is_depth)
@@ -129,9 +134,10 @@ def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps
 
 @contextlib.contextmanager
 def without_real_time() -> Iterator[None]:
-    """Put back the threads that become real-time meanwhile.
+    """After the block, give normal scheduling back to this thread and any new one that lost it.
 
-    Under root, SVT-AV1 does that to its own threads and its caller, which would starve a rig.
+    Under root, SVT-AV1 makes its own threads and its caller real-time, which would starve a rig.
+    Nothing is done if the caller already has a scheduling policy of its own.
     """
     if os.sched_getscheduler(0) != os.SCHED_OTHER:  # The caller has chosen a policy of its own.
         yield
@@ -156,9 +162,10 @@ def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
 def _copy(
     images: Iterator[Image], levels: LevelCounts, camera: CameraTrack, fps: int, path: Path
 ) -> None:
-    """Copy the camera's own H.264, and encode only the stretches that have none to copy.
+    """Write an MP4 from the camera's own H.264, and encode only the stretches that have none.
 
-    Every keyframe carries its parameter sets, so a decoder can start at either kind.
+    Every keyframe carries its parameter sets, so a decoder can start at either kind. The pixels are
+    counted into `levels`, where a copied keyframe stands for its whole group.
     """
     tick, step = Fraction(1, fps), 0
 
@@ -229,7 +236,8 @@ def _depths(
 ) -> Iterator[av.VideoFrame]:
     """Yield each depth image in LeRobot's 12-bit code, and count its depths for the statistics.
 
-    Raise a `DataError` if depths that the stream is meant to see lie beyond the code's range.
+    Depths beyond the code's 10 m become 0, which is invalid. Raise a `DataError` instead if they
+    lie within `camera.far_m`, and so are meant to be kept.
     """
     for image in images:
         millimetres: Any = image.frame.to_ndarray()
@@ -245,7 +253,7 @@ def _depths(
 
 @cache
 def _depth_codes() -> NDArray[np.uint16]:
-    """Return the code of each millimetre.
+    """Return the table of LeRobot's 12-bit depth codes, indexed by millimetres up to 10 m.
 
     They are linear in log(depth + shift), and only 0 gives 0.
     """

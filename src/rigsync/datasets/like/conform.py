@@ -23,9 +23,12 @@ from rigsync.timing.activity import moving
 
 
 def conform(episode: Episode, recording: Recording, template: Template) -> Episode:
-    """Give an episode the features, dimension order, units and image sizes of a template.
+    """Return an episode in the form of another dataset, which `template` describes.
 
-    Each change is added to the transforms in its provenance.
+    It gets that dataset's robot name, features, dimension order, units, camera names, image sizes
+    and spelling of its task. Whatever the template lacks is dropped, as are texts and `sync.`
+    columns. Changes to the features and cameras are added to the transforms in its provenance.
+    `recording` gives the rig file's `rename`, `scale` and `offset`.
 
     Raise a `DataError` if the episode cannot be made to fit.
     """
@@ -98,7 +101,11 @@ def _own_feature(episode: Episode, key: str) -> str:
 def _conformed_vector(
     episode: Episode, recording: Recording, template: Template, key: str, transforms: list[str]
 ) -> Vector:
-    """Give one feature the template's dimensions and units, and note that in `transforms`."""
+    """Return one feature with the template's dimensions and units, and note that in `transforms`.
+
+    A `scale` or `offset` in the rig file replaces the inferred conversion. Raise a `DataError` if a
+    dimension has no certain partner or unit.
+    """
     own_key, wanted = _own_feature(episode, key), template.vectors[key].dimensions
     rig, vector = recording.rig, episode.vectors[own_key]
     sizes = sizes_in(recording.bag, own_key, vector)

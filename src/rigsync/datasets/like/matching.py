@@ -15,13 +15,15 @@ _NUMBERED_JOINT = re.compile(r"(joint|motor|axis|(?<![a-z])[jqa])_?\d+(\.pos)?$"
 
 
 def is_gripper(name: str) -> bool:
+    """Tell whether a name holds "grip", "finger" or "jaw", in any letter case."""
     return bool(GRIPPER.search(name))
 
 
 def match_cameras(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
-    """Return the index in `own` of each wanted camera.
+    """Return the index in `own` of each wanted camera. Raise a `DataError` if one is uncertain.
 
-    Cameras of other names are paired only if each is the only one of its side and mount.
+    Cameras of other names are paired only if each is the only one of its side, mount and kind, as
+    far as the names tell.
     """
 
     def role(name: str) -> object:
@@ -32,10 +34,11 @@ def match_cameras(wanted: Sequence[str], own: Sequence[str]) -> list[int]:
 
 
 def match_joints(wanted: Sequence[str], own: Sequence[str], what: str = "joint") -> list[int]:
-    """Return the index in `own` of each wanted dimension. An error calls them `what`.
+    """Return the index in `own` of each wanted dimension, by their names.
 
     Order alone is never trusted, since ROS drivers list joints in any order. Numbered joints are
-    paired by their rank, so that `joint1` to `joint6` meet `motor_0` to `motor_5`.
+    paired by their rank, so that `joint1` to `joint6` meet `motor_0` to `motor_5`. Raise a
+    `DataError`, which calls them `what`, if one has no certain partner.
     """
     ranks = _ranks(wanted), _ranks(own)
     if len(ranks[0]) == len(ranks[1]) > 0:
@@ -56,7 +59,10 @@ def match_joints(wanted: Sequence[str], own: Sequence[str], what: str = "joint")
 
 
 def _ranks(names: Sequence[str]) -> list[str]:
-    """Sort the names that say they are joints and differ only in their numbers."""
+    """Return the names of numbered joints, such as `joint_2`, in the order of their numbers.
+
+    Grippers are left out. The list is empty unless the rest differ only in their numbers.
+    """
     numbered = [name for name in names if _NUMBERED_JOINT.search(name) and not is_gripper(name)]
     if len({re.sub(r"\d+", "", name) for name in numbered}) > 1:
         return []
@@ -74,7 +80,10 @@ def _sides(name: str) -> frozenset[str]:
 
 
 def _telling_words(name: str, ignored: Collection[str] = ()) -> object:
-    """Return a name's words, unless they are a bare number, which may count from 0 or from 1."""
+    """Return a key for matching a name: its words, without fillers and those `ignored`.
+
+    If only numbers are left, which may count from 0 or from 1, the key is the whole name.
+    """
     words = tuple(word for word in _words(name) if word not in ignored)
     return name if all(word.isdigit() for word in words) else words
 
@@ -82,9 +91,10 @@ def _telling_words(name: str, ignored: Collection[str] = ()) -> object:
 def _match(
     what: str, wanted: Sequence[str], own: Sequence[str], keys: Sequence[Callable[[str], object]]
 ) -> list[int]:
-    """Pair names by each key in turn, wherever it fits exactly one unpaired name on each side.
+    """Return the index in `own` of each wanted name, pairing them by each of `keys` in turn.
 
-    Raise a `DataError` if a wanted name finds no certain partner.
+    A key pairs two names if it fits exactly one unpaired name on each side. Raise a `DataError`,
+    which calls them `what`, if a wanted name finds no certain partner.
     """
     pairs: dict[int, int] = {}
     for key_of in keys:
@@ -104,6 +114,9 @@ def _match(
 
 
 def _words(name: str) -> tuple[str, ...]:
-    """Split a name into words, in snake case or camel case. Unitree's begin as in `kLeftElbow`."""
+    """Split a name in snake case or camel case into lower-case words and numbers.
+
+    Fillers such as "joint" and "camera" are dropped, and so is the `k` of Unitree's `kLeftElbow`.
+    """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"\bk(?=[A-Z])", "", name))
     return tuple(word for word in re.findall(r"[a-z]+|\d+", spaced.lower()) if word not in _FILLERS)

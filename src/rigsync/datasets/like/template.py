@@ -29,9 +29,11 @@ _WRENCH_FEATURE = "observation.wrench"
 
 
 def template_of(path: Path) -> Template:
-    """Describe a dataset, or the one that a LeRobot checkpoint was trained on.
+    """Describe the form of a dataset, or of the one that a LeRobot checkpoint was trained on.
 
-    Raise a `UsageError` if the path holds no episode.
+    That is its rate, robot, codec, state, action, cameras and tasks, for other episodes to be
+    given. It is read from the first episodes. Raise a `UsageError` if the path holds no episode
+    that can be read, or the checkpoint's dataset is not on this machine.
     """
     root = _training_dataset(path) or path
     sources = [open_bag(episode) for episode in find_episodes([root])]
@@ -75,16 +77,21 @@ def template_of(path: Path) -> Template:
 
 
 def sizes_in(source: object, key: str, vector: Vector) -> list[float]:
-    """Return each column's largest value: in its dataset, if it is of one, and else in itself."""
+    """Return the largest magnitude in each column of the feature `key`, to guess its units by.
+
+    If `source` is an episode of a dataset, that dataset's first episodes give them. Otherwise, or
+    if those have other columns, `vector` does.
+    """
     sizes = _dataset_sizes(source.dataset, key) if isinstance(source, DatasetEpisode) else []
     return sizes if len(sizes) == len(vector.names) else _largest(vector.values)
 
 
 @functools.lru_cache(maxsize=32)
 def _dataset_sizes(dataset: InputDataset, key: str) -> list[float]:
-    """Return the largest value of each dimension of a dataset's feature.
+    """Return the largest magnitude in each dimension of a dataset's feature.
 
-    Only the first episodes count, so that the sizes stay the same as the dataset grows.
+    Only the first episodes count, so that the sizes stay the same as the dataset grows. The list is
+    empty if none can be read, or their widths differ.
     """
     columns = []
     for path in dataset.episodes[:_SAMPLED_EPISODES]:

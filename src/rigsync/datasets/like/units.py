@@ -22,7 +22,11 @@ _GRIPPER_RATIO = 4
 
 
 def arm_unit(dimensions: Sequence[Dimension]) -> str:
-    """Infer the unit of a vector's joints from their sizes."""
+    """Guess the unit of an arm's joints from their largest values. Grippers do not count.
+
+    The answer is "rad or m", "percent or deg", "deg", "counts", or "several units" if only a few
+    columns are large.
+    """
     sizes = [dimension.size for dimension in dimensions if not is_gripper(dimension.name)]
     if (size := max(sizes, default=0)) < _RADIANS_BELOW:
         return _RADIANS_OR_METRES
@@ -34,7 +38,11 @@ def arm_unit(dimensions: Sequence[Dimension]) -> str:
 
 
 def factor_between(own: Dimension, wanted: Dimension, arm_units: tuple[str, str]) -> float:
-    """Return what `own` is multiplied by. `arm_units` stand in for units that are not declared.
+    """Return the factor that brings values of `own` into the unit of `wanted`.
+
+    Only radians and degrees are converted. Grippers get 1 if their units or their rough sizes
+    agree. `arm_units` are the guessed units of the two arms, and stand in for units that are not
+    declared.
 
     Raise a `DataError` if the units cannot be converted, or cannot be told.
     """

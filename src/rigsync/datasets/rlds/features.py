@@ -23,10 +23,10 @@ _METADATA_TEXTS = ("file_path", "episode_id", "outcome", "embodiment", "provenan
 
 
 def image_fields(episode: Episode) -> dict[str, str]:
-    """Return each camera's field: Open X's `image` and `wrist_image` if free, else named by its
-    stream.
+    """Return the name of each camera's RLDS field, by stream.
 
-    Raise a `UsageError` if two cameras would share a field.
+    The first camera of each sort gets Open X's `image`, `wrist_image`, `depth` or `wrist_depth`.
+    Any other is named by its stream. Raise a `UsageError` if two cameras would share a field.
     """
     fields: dict[str, str] = {}
     for name, camera in episode.cameras.items():
@@ -41,6 +41,7 @@ def image_fields(episode: Episode) -> dict[str, str]:
 
 
 def _is_on_wrist(name: str, mount: str) -> bool:
+    """Tell whether a camera is on a wrist: by its mount, or by its name if that is unknown."""
     return mount == Mount.WRIST or (mount == Mount.UNKNOWN and "wrist" in name)
 
 

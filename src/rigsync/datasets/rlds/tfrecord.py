@@ -104,7 +104,11 @@ def _varint(value: int) -> bytes:
 
 
 def read_numbers(path: Path, wanted: dict[bytes, str]) -> dict[str, list[Any]]:
-    """Read numeric features from the one `tf.Example` of a shard, stepping over its images."""
+    """Read numeric features from the one `tf.Example` of a shard, stepping over its images.
+
+    `wanted` maps each feature's stored name to its key in the result. Each list holds all steps,
+    flattened. A feature that the shard lacks is left out.
+    """
     lists: dict[str, list[Any]] = {}
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         ((_, features),) = _read_fields(data, slice(_RECORD_HEAD, len(data) - _RECORD_TAIL))

@@ -39,9 +39,11 @@ _TERMINAL = (Outcome.SUCCESS, Outcome.FAILURE, Outcome.UNKNOWN)
 
 class Rlds(DatasetFormat):
     def encoder(self, episode: Episode, codec: str) -> dict[str, Any]:
+        """Return the JPEG settings, and each camera's field under `fields`. `codec` is ignored."""
         return {"codec": "jpeg", "quality": JPEG_QUALITY, "fields": image_fields(episode)}
 
     def usage(self, layout: Layout) -> str:
+        """Return Markdown for the dataset card on how to open it, and on each camera's field."""
         fields = layout.encoder["fields"].items()
         return (
             "RLDS, with the step fields of Open X-Embodiment.\n\n"
@@ -56,6 +58,11 @@ class Rlds(DatasetFormat):
     def stage(
         self, episode: Episode, layout: Layout, folder: Path, on_step: Callable[[], None]
     ) -> Staged:
+        """Write an episode into `folder` as one TFRecord file, calling `on_step` for each step.
+
+        Return that file as "shard", and the statistics by feature. Raise a `DataError` if it would
+        take more than the 2 GiB that protobuf reads.
+        """
         spools = {name: folder / f"{n}.images" for n, name in enumerate(episode.cameras)}
 
         def write(name: str, images: Iterator[Image]) -> Summary:
@@ -77,9 +84,15 @@ class Rlds(DatasetFormat):
         return {"shard": folder / "shard"}, summaries
 
     def episode_files(self, layout: Layout, index: int) -> dict[str, str]:
+        """Return the path of an episode's one TFRecord file, as "shard"."""
         return {"shard": _shard(index)}
 
     def cut(self, change: Change, manifest: Manifest, keep: int) -> None:
+        """Plan in `change` to take out all but the first `keep` episodes of `manifest`.
+
+        `dataset_info.json` is shortened first, so that it never lists a shard that is gone. If no
+        episode stays, all the files that describe the dataset go.
+        """
         if keep:
             info = _info(manifest.layout, keep, _bytes_of_first(change.root, keep))
             change.replace(change.new_json(info), _INFO, while_withdrawing=True)
@@ -88,6 +101,10 @@ class Rlds(DatasetFormat):
     def append(
         self, change: Change, manifest: Manifest, parts: list[Part], total: dict[str, Summary]
     ) -> dict[str, Path]:
+        """Plan in `change` to add `parts`, and return TFDS's three new JSON files by their paths.
+
+        They are in the order to publish them. Raise a `DataError` for more than `MAX_EPISODES`.
+        """
         layout, episodes = manifest.layout, len(manifest.episodes)
         if episodes > MAX_EPISODES:
             cause = f"An RLDS folder holds {MAX_EPISODES:,} episodes at most"
@@ -102,6 +119,7 @@ class Rlds(DatasetFormat):
         }
 
     def read_sync(self, path: Path, layout: Layout, step: int) -> dict[str, list[Any]]:
+        """Return each `sync.` feature's values at one step of a shard, without reading images."""
         widths = {key: len(v.names) for key, v in layout.vectors.items() if key.startswith("sync.")}
         lists = tfrecord.read_numbers(path, {vector_path(key).encode(): key for key in widths})
         return {key: lists[key][step * width :][:width] for key, width in widths.items()}
@@ -113,12 +131,16 @@ def _shard(index: int) -> str:
 
 
 def _bytes_of_first(root: Path, episodes: int) -> int:
-    """Return the bytes of records in the dataset's first episodes."""
+    """Add up the sizes of the dataset's first `episodes` shards, without their TFRecord framing."""
     return sum((root / _shard(n)).stat().st_size - _FRAMING_BYTES for n in range(episodes))
 
 
 def _spool(images: Iterator[Image], camera: CameraTrack, path: Path) -> Summary:
-    """Write a camera's compressed images to a temporary file, and return their statistics."""
+    """Write a camera's images to `path` as entries of a TFRecord list, and return their statistics.
+
+    Depth becomes PNG and colour JPEG, and a camera's own JPEG is copied. Of colour images, only
+    every `_MEASURE_EVERY`th is measured.
+    """
     levels, to_yuv, to_bgr = LevelCounts(camera.is_depth), VideoReformatter(), VideoReformatter()
     with path.open("wb") as file:
         for step, image in enumerate(images):
@@ -144,7 +166,11 @@ def _compress(suffix: str, pixels: Any) -> bytes:
 
 
 def _fields(episode: Episode) -> dict[str, tfrecord.Message]:
-    """Encode every field but the images. The steps of one field are joined into one list."""
+    """Encode every field of an RLDS episode but the images, by path, with its steps in one list.
+
+    The reward is 1 at the last step of a success, and else 0. A piece that ends before its
+    demonstration did has no reward and no terminal step.
+    """
     steps = np.arange(episode.steps)
     is_last = steps == steps[-1]
     is_end = is_last & (not episode.is_cut_short)
