@@ -20,10 +20,11 @@ _LATE_NS = 250_000_000  # The topics of one bag begin within this of each other.
 
 
 def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
-    """Pair each command dimension with the state dimension that it moves.
+    """Map the (stream, column) of each command to that of the state which it moves.
 
     The rig file's `follows` decides first, then equal names, and among several of one name the
-    closest motion. A dimension that stays ambiguous is left out.
+    closest motion. A dimension that stays ambiguous, or whose stream is not in `series`, is left
+    out.
     """
     pairs: Followers = {}
     for name in filter(series.__contains__, rig.of_kind(Kind.COMMAND)):
@@ -48,10 +49,11 @@ def followers(rig: Rig, series: Mapping[str, Series]) -> Followers:
 
 
 def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series]:
-    """Fill in each command for the time before its first message in a foreign bag.
+    """Return the series, with each command that starts late filled in before its first message.
 
-    Until then, a position that is sent on change is where its joints stand, and a velocity from a
-    dead-man switch is zero.
+    This is for bags that rigsync did not record. Until then, a position that is sent on change is
+    where its joints stand, even if it never has a message, and a velocity from a dead-man switch is
+    zero. A series that is filled in gets a note. Any other command stays as it is.
     """
     steady = [
         stream_series
@@ -84,7 +86,10 @@ def with_early_commands(rig: Rig, series: dict[str, Series]) -> dict[str, Series
 
 
 def _whole_state(rig: Rig, name: str, series: Mapping[str, Series]) -> Series | None:
-    """Return the state's columns in the command's order, if one stream has them all."""
+    """Return the state that the command `name` moves, with its columns in the command's order.
+
+    Return None unless exactly one stream in `series` measures them, and has them all.
+    """
     options = [rig.states_for(name, n) for n in range(len(rig.streams[name].fields))]
     streams = {state for candidates in options for state, _ in candidates}
     if len(streams) != 1 or not all(options) or (state := series.get(streams.pop())) is None:
@@ -114,7 +119,7 @@ def _in_units_of(command: Series, state: Series) -> Values | None:
 
 
 def _preceded(name: str, own: Series, stamps_ns: Times, values: Values, what: str) -> Series:
-    """Return a series with these samples put before its own, and a note that says so."""
+    """Return a series with these samples put before its own, and a note that they are `what`."""
     until = "until its first message" if len(own.stamps_ns) else "as it has no message"
     return replace(
         own,

@@ -53,7 +53,10 @@ class Demonstration:
 
     @property
     def record_for_gate(self) -> EpisodeRecord:
-        """Return its record under its bag's id, which is the one that a program file names."""
+        """Return its record under its whole bag's id, for deciding whether it may enter a dataset.
+
+        A program file names episodes by that id, and not by that of a part which was cut from one.
+        """
         return self.record.model_copy(update={"episode_id": self.bag.id})
 
     @property
@@ -64,7 +67,8 @@ class Demonstration:
     def recording(self) -> Recording:
         """Return the part of the recording that this demonstration covers, after any trim.
 
-        Raise a `RejectedError` if it is to end well after the bag does.
+        Raise a `RejectedError` if it is to start after the bag's end, or if a given time has it end
+        well after that.
         """
         part, end_s = self.whole.between(*self.trimmed), self.bounds[1]
         if end_s and self.marker_topic is None:
@@ -76,7 +80,10 @@ class Demonstration:
 
     @property
     def trimmed(self) -> Bounds:
-        """Return its start and end in seconds, narrowed by a reviewer's trim."""
+        """Return its start and end, narrowed by a reviewer's trim. None is an open end.
+
+        Both are in seconds from the bag's first message.
+        """
         starts, ends = (
             [t for t in pair if t is not None]
             for pair in zip(self.bounds, self.record.trim_s, strict=True)
@@ -107,9 +114,11 @@ class Demonstration:
 
 
 def planned_demonstrations(bag: Bag, options: Options) -> list[Demonstration]:
-    """Return a bag's demonstrations, as far as labels and given times cut it.
+    """Return a bag's demonstrations: the whole bag, or the parts that labels and given times cut.
 
-    No message is read. `marked_demonstrations` then cuts by markers or rests.
+    Each has the bag's record, or one made from the rig file. The options' task overrides that, a
+    label overrides both, and a reviewer's correction overrides them all. No message is read, unless
+    a rig file has to be drafted. Cutting by markers or rests is left to `marked_demonstrations`.
     """
     labels = options.labels or [LabelRow("", "", None, None, None, {})]
     recordings: dict[Path | None, Recording] = {}
@@ -139,7 +148,13 @@ def planned_demonstrations(bag: Bag, options: Options) -> list[Demonstration]:
 def marked_demonstrations(
     demonstrations: list[Demonstration], topic: str | None, finder: PartFinder = find_parts
 ) -> list[Demonstration]:
-    """Cut a demonstration that has no bounds yet by a marker topic, or at its rests."""
+    """Cut a bag's one uncut demonstration into the parts that the markers on `topic` delimit.
+
+    The topic "idle" cuts at the robot's rests. A marker may give a part its outcome and task, or
+    discard it. The list is returned as it is if `topic` is None, or if it is cut already.
+
+    Raise a `RejectedError` if no part is found.
+    """
     if topic is None or demonstrations[0].bounds != (None, None):
         return demonstrations
     (uncut,) = demonstrations
@@ -157,7 +172,10 @@ def marked_demonstrations(
 
 
 def _worded(demonstration: Demonstration) -> Demonstration:
-    """Give a demonstration the wording that was chosen for its task."""
+    """Return a demonstration with its task reworded as its `wordings` say, and with single spaces.
+
+    If that changes the words, `reworded_from` keeps the old ones.
+    """
     task = " ".join(demonstration.record.instruction.split())
     wording = demonstration.wordings.get(plain_wording(task), task)
     return replace(
@@ -170,7 +188,11 @@ def _worded(demonstration: Demonstration) -> Demonstration:
 def _on_reviewed_frames(
     record: EpisodeRecord, entries: list[Entry], whole: Recording
 ) -> EpisodeRecord:
-    """Keep trims and subtasks on the frames that the reviewer saw, whatever was measured since."""
+    """Return the record with its trim and subtasks moved to stay on the frames that a reviewer saw.
+
+    They move by as much as the lead camera's latency has changed since the correction in `entries`
+    that set them.
+    """
     entries = [entry for entry in entries if entry["kind"] == "record"]
     if record.trim_s == (None, None) and not record.subtasks:
         return record
@@ -193,7 +215,12 @@ def _on_reviewed_frames(
 def _cut(
     uncut: Demonstration, bounds: Bounds, number: int, topic: str | None = None
 ) -> Demonstration:
-    """Return one part of a demonstration, with an id and any corrections of its own."""
+    """Return one part of a demonstration, with an id and any corrections of its own.
+
+    `bounds` are seconds from the bag's first message, and the id ends with the start in ms.
+    `number` counts the parts from 1, and `topic` is that of the markers, if any. If both bounds are
+    None, `uncut` itself is returned.
+    """
     if bounds == (None, None):
         return uncut
     episode_id = f"{uncut.record.episode_id[:50]}-{round((bounds[0] or 0) * 1000)}ms"

@@ -19,9 +19,11 @@ Executor = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 @contextmanager
 def local_executor(workers: int | None, bags: int) -> Iterator[Executor]:
-    """Give an executor of local processes.
+    """Give a function like `map` that runs in a pool of local processes while the block lasts.
 
-    By default one process for every two cores, since each encodes its cameras in parallel.
+    There are `workers` processes, but no more than `bags`, the number of jobs. By default there is
+    one for every two cores, since each encodes its cameras in parallel. With one, the work runs in
+    this process.
 
     Raise a `RigsyncError` if a worker is killed.
     """

@@ -59,9 +59,11 @@ class Latency:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """Return it as JSON data.
+        """Return it as JSON data, without the keys that have no value.
 
-        `measured_ms` is what the motion says, whether or not that was applied.
+        `latency_ms` is what alignment uses, and `latency_from` how that is known. `measured_ms` and
+        `uncertainty_ms` are what the motion says, whether or not that was applied. `doubt` says why
+        it is unverified.
         """
         facts = {
             "latency_ms": self.latency_ms,
@@ -80,7 +82,10 @@ class Latency:
         return self.found.reason or Doubt.VAGUE.value
 
     def is_off(self, allowed_ms: float) -> bool:
-        """Tell whether the motion contradicts it."""
+        """Tell whether there is a measured latency, and the one in use is too far from it.
+
+        Too far is more than both `allowed_ms` and three times the measurement's uncertainty.
+        """
         if self.found.latency_ms is None:
             return False
         return abs(self.found.latency_ms - self.latency_ms) > self.found.limit_ms(allowed_ms)
@@ -96,10 +101,11 @@ class _Kept:
 
 
 def moving_streams(rig: Rig) -> list[str]:
-    """Name the streams that say where the rig is. Cameras are timed against the first.
+    """Name the streams that show how the robot moves. Cameras are timed against the first.
 
-    Those are the joints, or else the poses, or else odometry, or else an IMU. The last two
-    also serve where the rig file names one as its `reference`.
+    Those are the joints, after the poses if no stream has several joints, and then the grippers.
+    With no joints or pose, it is one odometry stream or else one IMU, which also serves where the
+    rig file names it as its `reference`. The list is empty if there is none of these.
     """
     places = {n: s for n, s in rig.streams.items() if s.field not in (("velocity",), ("effort",))}
     joints, poses, grippers, odometry = (
@@ -115,7 +121,10 @@ def moving_streams(rig: Rig) -> list[str]:
 
 
 def imu_columns(stream: Stream) -> list[int]:
-    """Return the columns of an IMU's angular velocity and acceleration, if it is an IMU."""
+    """Return the six columns of a stream's angular velocity and linear acceleration, x to z.
+
+    The list is empty unless it is an IMU, or a vector with all those fields.
+    """
     if stream.kind is Kind.IMU and stream.preset:
         paths: Sequence[str] = [dimension.path for dimension in stream.preset.dimensions]
     else:
@@ -125,7 +134,11 @@ def imu_columns(stream: Stream) -> list[int]:
 
 
 def measurable(rig: Rig) -> dict[str, str]:
-    """Give a key to each stream that the motion can time. A result holds for any with that key."""
+    """Return a key for each camera and force sensor whose latency the robot's motion can measure.
+
+    The key names its topic and kind of stamps, and those of the stream that it is timed against. A
+    stored result holds for any stream with that key. A rig that reports no motion gives none.
+    """
     keys = {name: f"{stream.topics[0]} {stream.stamps}" for name, stream in rig.streams.items()}
     return {
         name: f"{keys[name]} against {keys[basis]}"
@@ -135,7 +148,12 @@ def measurable(rig: Rig) -> dict[str, str]:
 
 
 def latencies(rig: Rig, entries: Sequence[Entry]) -> dict[str, Latency]:
-    """Decide every stream's latency from the rig file and the results in a sidecar."""
+    """Return every stream's latency and how it is known, from the rig file and sidecar entries.
+
+    A latency that the rig file gives wins. Otherwise the stored measurement is used if it clearly
+    differs from zero, and else the latency is 0. If the `reference` is a measured camera, the
+    joints are shifted instead of it. Nothing is measured here.
+    """
     kept = {n: k for n, key in measurable(rig).items() if (k := _newest_result(entries, key))}
     basis = next(iter(moving_streams(rig)), rig.reference or rig.lead)
     base_ms = rig.streams[basis].latency_ms if basis else 0.0
@@ -165,9 +183,10 @@ def latencies(rig: Rig, entries: Sequence[Entry]) -> dict[str, Latency]:
 
 
 def unless_early(estimate: Estimate, lead_ms: float) -> Estimate:
-    """Refuse a latency that would put a stream's events after the arrival of its messages.
+    """Return the estimate, or one with only the doubt `EARLY` if its latency cannot be true.
 
-    `lead_ms` is how far its stamps lie after their arrival, so it is negative on a sound clock.
+    It cannot if it would put a stream's events after the arrival of its messages. `lead_ms` is how
+    far its stamps lie after their arrival, so it is negative on a sound clock.
     """
     if estimate.latency_ms is None or estimate.uncertainty_ms is None:
         return estimate
@@ -177,7 +196,10 @@ def unless_early(estimate: Estimate, lead_ms: float) -> Estimate:
 
 
 def remedy_for(doubt: str | None, can_record: bool = True) -> str:
-    """Say what to do about a camera whose timing is unverified for that reason."""
+    """Say what to do about a camera whose timing is unverified for the reason `doubt`.
+
+    Without `can_record`, the advice is for someone who has only the data.
+    """
     if can_record:
         usual = "Record 20 s in which the arm starts and stops unevenly in the camera's view."
         return _REMEDIES.get(doubt, usual)
@@ -188,7 +210,11 @@ def remedy_for(doubt: str | None, can_record: bool = True) -> str:
 
 
 def _from_motion(estimate: Estimate, is_shared: bool, is_camera: bool) -> Latency:
-    """Apply an estimate whose interval clearly excludes zero. Otherwise the stamps stand."""
+    """Return the latency to use: the estimate's if its interval clearly excludes zero, and else 0.
+
+    A camera that stays at 0 counts as measured if the estimate is narrow, and else as unverified.
+    `is_shared` says that the estimate is from the session's other episodes.
+    """
     origin = LatencyFrom.SHARED if is_shared else LatencyFrom.MEASURED
     stamped = Latency(0.0, LatencyFrom.UNVERIFIED if is_camera else LatencyFrom.STAMPS, estimate)
     if estimate.latency_ms is None or estimate.uncertainty_ms is None:

@@ -32,9 +32,10 @@ class Part(NamedTuple):
 
 
 def find_parts(whole: Recording, topic: str) -> list[Part]:
-    """Find the parts that a marker topic delimits, or with `idle` those between the rests.
+    """Find the parts of a recording that the markers on a topic delimit.
 
-    Raise a `RejectedError` if no marker starts an episode.
+    The topic "idle" stands for cutting at the robot's rests. Raise a `RejectedError` if no part is
+    found.
     """
     if topic == CUT_AT_RESTS:
         return [Part(bounds) for bounds in demonstrations_in(whole)]
@@ -52,7 +53,11 @@ def find_parts(whole: Recording, topic: str) -> list[Part]:
 def as_entry_on_part(
     kind: str, content: dict[str, Any], episode_id: str, bounds: Bounds
 ) -> tuple[str, dict[str, Any]]:
-    """Return the kind and content under which an entry is stored if it concerns one part alone."""
+    """Return the kind and content under which to store a sidecar entry on one part of a bag.
+
+    A correction becomes a `part_record` with the part's id and bounds, and a person's verdict gains
+    the bounds. Any other entry stays as it is.
+    """
     if kind == "record":
         return PART_RECORD, content | {"episode_id": episode_id, "part_s": list(bounds)}
     if content.get("by") == "person":
@@ -66,7 +71,10 @@ def has_decisions_on_parts(entries: list[Entry]) -> bool:
 
 
 def corrections_of_part(entries: list[Entry], bounds: Bounds) -> list[Entry]:
-    """Return the corrections of the part with these bounds, in the form of a whole recording's."""
+    """Return the sidecar entries that correct the part with these bounds, as of the kind `record`.
+
+    The cuts may have moved since, as long as the old and the new part hold each other's middle.
+    """
     return [entry | {"kind": "record"} for entry in entries if _corrects(entry, bounds)]
 
 

@@ -68,9 +68,11 @@ class Recording:
         self._is_cut = False
 
     def between(self, start_s: float | None, end_s: float | None) -> Recording:
-        """Return the part between these seconds from the first message. Nothing is read again.
+        """Return the part between these seconds from the first message. None is an open end.
 
-        Raise a `RejectedError` if the bag ends before the part starts.
+        It is clipped to this recording's span, and shares its samples, which are read now if they
+        have not been. With two open ends, the recording itself is returned. Raise a `RejectedError`
+        if nothing is left.
         """
         if start_s is None and end_s is None:
             return self
@@ -86,7 +88,11 @@ class Recording:
         return part
 
     def without(self, names: Collection[str]) -> Recording:
-        """Return the same recording without these streams."""
+        """Return the recording without these streams, sharing the samples that it has read.
+
+        Its span is worked out anew, so an earlier `between` is lost. If the lead camera goes, there
+        is no lead. With no names, the recording itself is returned.
+        """
         if not names:
             return self
         rest = Recording(self.bag, self.rig_file, fallback=self.fallback)
@@ -107,11 +113,15 @@ class Recording:
         return rest
 
     def require_one_clock(self) -> OneClock:
-        """Raise a `ClockError` unless its streams share a clock."""
+        """Return the streams' samples on one clock, or raise a `ClockError` if they share none."""
         return self.clock
 
     def require_span(self) -> tuple[int, int]:
-        """Raise an error unless its rig file fits it, and its streams share some time."""
+        """Return the episode's start and stop in ns, which takes reading its samples.
+
+        Raise an error unless its rig file fits it, and its required streams have samples and share
+        some time.
+        """
         return self.span_ns
 
     def images(self, name: str, indices: Iterable[int]) -> Iterator[Image]:
@@ -120,7 +130,12 @@ class Recording:
 
     @cached_property
     def given_rig(self) -> Rig:
-        """Return the rig of the rig file, with the calibrations that the sidecar stores."""
+        """Return the rig before any latency that is measured from the motion is filled in.
+
+        It is the rig file's, with the program's tasks and the calibrations in the bag's record,
+        though a latency that `--rig` or `--set` gives wins. A policy's and a person's commands are
+        left out where another stream passes them on.
+        """
         rig = with_tasks(self.rig_file, self.bag.record)
         calibrated = {
             name: {"latency_ms": stored.latency_ms, "calibration": stored.calibration}
@@ -141,14 +156,21 @@ class Recording:
 
     @property
     def camera_timings(self) -> dict[str, Latency]:
-        """Return the cameras' `latencies_and_offsets`, which may take reading the recording."""
+        """Return, by camera, all that is taken off its own times: its latency and any clock offset.
+
+        Only video files have such offsets, and finding them may take reading the recording.
+        """
         return {
             n: own for n, own in self.latencies_and_offsets.items() if n in self.camera_latencies
         }
 
     @property
     def latencies_and_offsets(self) -> dict[str, Latency]:
-        """Return all that is taken off each stream's own times, with the offset of its clock."""
+        """Return, by stream, all that is taken off its own times: its latency and any clock offset.
+
+        Only video files and their logs, each on its own clock, have such offsets. For any other bag
+        these are the plain latencies.
+        """
         every = dict(self.latencies)
         for name, (offset, method) in self.bag.clock_offsets(self.rig).items():
             estimate = offset.moved(every[name].latency_ms)
@@ -177,7 +199,7 @@ class Recording:
 
     @cached_property
     def _read(self) -> BagSamples:
-        """Read the bag's samples. Refuse to cut at claps if the source is no video take."""
+        """Read the bag's samples. Raise a `UsageError` for `cut_claps` unless it is of videos."""
         if self.rig.cut_claps and not self.bag.is_of_videos:
             raise UsageError(f"{self.bag} has no sound to find claps in", "Cut it by times.")
         return self.bag.read_samples(self.rig)
@@ -209,7 +231,12 @@ class Recording:
 
     @cached_property
     def series(self) -> dict[str, Series]:
-        """Return each stream that has a usable sample, sorted by stamp and without repeats."""
+        """Return each stream that has a usable sample, sorted by stamp and without repeats.
+
+        Cameras are timed by their exposures where those can be told, and have faces blurred if the
+        rig asks for it. In a bag that rigsync did not record, stale readings are dropped, and
+        commands are filled in before their first message.
+        """
         every = {n: self.bag.read_series(self.rig, n, s) for n, s in self.clock.samples.items()}
         usable = {
             name: on_exposures(self.bag, name, series)
@@ -226,11 +253,14 @@ class Recording:
 
     @cached_property
     def followers(self) -> Followers:
-        """Find which state columns follow which command columns."""
+        """Map each command's (stream, column) to that of the state which it moves, where clear."""
         return followers(self.rig, self.series)
 
     def texts(self, name: str, steps: Alignment) -> list[str]:
-        """Return a text stream's value at each step. It is empty before the first message."""
+        """Return a text stream's value at each step. It is empty where no message holds yet.
+
+        A stream that has no message at all gives an empty text for every step.
+        """
         if name not in self.series:
             return [""] * len(steps.steps_ns)
         match, known = steps.matches[name], self._read.texts[name]
@@ -246,7 +276,8 @@ class Recording:
     def span_ns(self) -> tuple[int, int]:
         """Return the episode's start and stop: as recorded, or else the span that streams share.
 
-        Raise an error if a required stream has no sample, or the streams share no span.
+        Raise an error if the rig file does not fit the bag, a required stream has no sample, or the
+        streams share no span.
         """
         for error in self.misfits.values():
             raise error
@@ -286,7 +317,10 @@ class Recording:
 
     @property
     def notes(self) -> list[str]:
-        """List everything that reading left out or had to assume."""
+        """List, in words for the user, everything that reading left out or had to assume.
+
+        This reads and aligns the recording, if that has not been done.
+        """
         notes = [note for series in self.series.values() for note in series.notes]
         for name in self.rig.streams:
             if name not in self.series:

@@ -23,9 +23,10 @@ _MARGIN_S = 0.5
 
 
 def demonstrations_in(recording: Recording) -> list[Bounds]:
-    """Return the start and end of each demonstration, in seconds from the first message.
+    """Cut a recording at the robot's long rests, and return each demonstration's start and end.
 
-    Raise a `RejectedError` if there are no joints, or no motion.
+    They are in seconds from the first message, with `_MARGIN_S` added at either end. Raise a
+    `RejectedError` if there are no joints or poses, or no motion.
     """
     kinds = Kind.JOINTS, Kind.POSE, Kind.GRIPPER
     states = [recording.series[n] for n in recording.rig.of_kind(*kinds) if n in recording.series]
@@ -47,9 +48,10 @@ def demonstrations_in(recording: Recording) -> list[Bounds]:
 
 
 def spans_between_rests(values: Values) -> list[tuple[int, int]]:
-    """Return the first and the end row of each stretch of motion that is more than a twitch.
+    """Return the first row, and the row after the last, of each stretch between long rests.
 
-    `values` has a row for each tick of the grid.
+    `values` has `_GRID_HZ` rows a second, and a column for each joint. A rest lasts at least
+    `_SHORTEST_REST_S`. A stretch that moves little, compared with the whole, is left out.
     """
     still = runs(~moving(values, _GRID_HZ))
     rests = [(first, end) for first, end in still if end - first >= _SHORTEST_REST_S * _GRID_HZ]

@@ -21,7 +21,11 @@ class BagWatch:
         self._next_look_s = 0.0
 
     def changed(self) -> list[Path]:
-        """Return the bags that differ from when they were last marked done, in folder order."""
+        """Return the sorted bag folders whose sidecar is new or has another size since `mark_done`.
+
+        To limit the load, a call that comes too soon after the last search returns an empty list,
+        whatever has changed.
+        """
         if time.monotonic() < self._next_look_s:
             return []
         started_s = time.thread_time()

@@ -33,7 +33,10 @@ _MAX_FRAMES_LISTED = 20
 
 
 def guess_by_type(topic: Topic) -> list[Guess]:
-    """Guess a topic's streams from its type. A guess that is no stream says why in `unused`."""
+    """Guess the streams that a topic holds, from its type, its name and its example messages.
+
+    There is always at least one guess. One that is no stream says why in `unused`.
+    """
     guesses: list[Guess] = []
     if topic.type in IMAGE_TYPES:
         guesses = [_image(topic)]  # Even one that cannot be read: a camera is never passed over.
@@ -75,7 +78,11 @@ def _numbers(topic: Topic) -> Iterator[Guess]:
 
 
 def _joints(topic: Topic) -> Iterator[Guess]:
-    """Yield the joints that a topic of any other type may hold."""
+    """Yield a guess for each group of joints that a topic of no fixed meaning may hold.
+
+    Joints without names are numbered. An array on a topic that is named like a touch, force or
+    audio sensor gives a vector stream instead.
+    """
     first = topic.examples[0]
     if topic.type == "JointTrajectory" or hasattr(first, "reference") or hasattr(first, "desired"):
         yield from _controller_joints(topic)
@@ -120,7 +127,11 @@ def _controller_joints(topic: Topic) -> Iterator[Guess]:
 
 
 def _take_role_from_names(guess: Guess, topic: Topic, array: str) -> bool:
-    """Set what the names of a topic and its field say of its joints. Tell whether to use them."""
+    """Mark a guess of joints as a command or as tentative, by the names of its topic and field.
+
+    Return False if it is to be dropped: for velocities or efforts that are no command, and for one
+    or two numbers that nothing marks as joints.
+    """
     name = topic.name.lower()
     if re.search(r"/commands?$", name):
         guess.role = "command"
@@ -140,7 +151,11 @@ def _take_role_from_names(guess: Guess, topic: Topic, array: str) -> bool:
 
 
 def _arrays(topic: Topic) -> dict[str, int]:
-    """Return the fields that hold numbers, and how many. Outside `data`, only decimals count."""
+    """Return how many numbers each numeric field of a topic's messages holds, by the field's path.
+
+    Outside `data`, only floats count. If the messages name no joints, lists with one message for
+    each motor are included, under paths such as `motor_state[].q`.
+    """
     sizes: dict[str, int] = {}
     for message in topic.examples:
         for key, value in getattr(message, "__dict__", {}).items():
@@ -153,9 +168,10 @@ def _arrays(topic: Topic) -> dict[str, int]:
 
 
 def _motor_arrays(messages: list[Any], prefix: str = "") -> dict[str, int]:
-    """Find lists with one message for each motor, as in Unitree's `motor_state[i].q`.
+    """Find lists with one message for each motor, and count the motors by the path of the position.
 
-    Such a list has a fixed length, so the slots at its end that always read zero hold no motor.
+    Unitree's `motor_state[i].q` gives the path `motor_state[].q`. Such a list has a fixed length,
+    so the slots at its end that always read zero hold no motor.
     """
     sizes: dict[str, int] = {}
     for key, first in getattr(messages[0], "__dict__", {}).items():
@@ -172,7 +188,10 @@ def _motor_arrays(messages: list[Any], prefix: str = "") -> dict[str, int]:
 
 
 def _vector(topic: Topic, array: str, bytes_each: int = 1) -> Guess:
-    """Guess a vector stream from an array field, unused if its length varies."""
+    """Guess a vector stream from an array field, and mark it unused if its length varies.
+
+    `bytes_each` is how many of the array's elements make one number.
+    """
     sizes = {int(np.size(getattr(message, array))) // bytes_each for message in topic.examples}
     guess = Guess(topic.name, {}, role="state").set("kind", "vector", "from the topic's name")
     guess.keys |= {"field": array, "width": max(sizes)}
@@ -199,7 +218,11 @@ def _image(topic: Topic) -> Guess:
 
 
 def _is_in_millimetres(message: Any) -> bool:
-    """Tell whether a depth image has ten times the valid pixels in millimetres as in metres."""
+    """Tell whether a depth image of floats is in millimetres, and not in metres.
+
+    It is if that reading gives over ten times as many valid pixels. One that cannot be decoded is
+    not.
+    """
 
     def valid_pixels(mm_per_unit: float) -> int:
         stream = Stream(topic="/", kind=Kind.DEPTH, mm_per_unit=mm_per_unit)
@@ -230,9 +253,10 @@ def _frames(topic: Topic) -> Guess:
 
 
 def _joint_groups(topic: Topic) -> list[list[str]]:
-    """Group a topic's joint names by the messages in which they come.
+    """Group a topic's joint names by the messages in which they come, the largest group first.
 
-    Joints that are published apart, perhaps at other rates, get a stream each.
+    Joints that are published apart, perhaps at other rates, get a stream each. A joint that has no
+    finite position, or only repeats another under a prefix, is left out.
     """
     groups: list[list[str]] = []
     for message in topic.examples:

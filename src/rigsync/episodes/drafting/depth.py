@@ -21,7 +21,13 @@ _D405_NEAREST_M, _D405_MEDIAN_M = 0.65, 1.2
 
 
 def judge_depth(bag: Bag, top: Guess, guess: Guess, series: Series, topic: Topic) -> None:
-    """Note the camera's usual distance, and set or question what that contradicts."""
+    """Sample a depth camera's images, and correct its drafted stream `guess` by the distances seen.
+
+    If nothing is near, a D405 gets its scale, and another wrist camera an open question. The usual
+    distance is noted for the summary. If much is far away, the allowed depth range is widened in
+    `top`, the draft's top-level keys. Nothing changes if the images cannot be read or hold no
+    depth.
+    """
     try:
         image_at = image_reader(bag, series)
         rows = np.linspace(0, len(series.stamps_ns) - 1, _SAMPLED_FRAMES).astype(int).tolist()

@@ -51,7 +51,10 @@ class Draft:
 
 @lru_cache(maxsize=16)
 def drafted_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
-    """Parse a draft, and raise a `DataError` if it leaves a question open."""
+    """Parse the text of a drafted rig file, with KEY=VALUE `changes`. The result is cached.
+
+    Raise a `DataError` if a stream in the text is still `undecided`, whatever the changes say.
+    """
     streams = YamlFile(text, DRAFT_ORIGIN).data["streams"].values()
     if questions := [stream["undecided"] for stream in streams if "undecided" in stream]:
         remedy = "Write the draft with `rigsync init BAG > rig.yaml`, decide there, and give --rig."
@@ -60,7 +63,11 @@ def drafted_rig_file(text: str, changes: tuple[str, ...] = ()) -> RigFile:
 
 
 def draft_rig(bag: Bag, definitions: str | None = None) -> Draft:
-    """Draft a rig file from one scan of a bag. `definitions` is where its .msg files lie."""
+    """Draft a rig file from one scan of a bag. `definitions` is where its .msg files lie.
+
+    The draft may leave questions for the user, and cannot be used until those are settled. Raise a
+    `DataError` if no stream of numbers or images is found.
+    """
     with tempfile.TemporaryFile(buffering=0) as file:
         return _draft(bag, Spool(bag, file), definitions)
 
@@ -141,9 +148,10 @@ def _nothing_known(bag: Bag, left_out: dict[str, str]) -> DataError:
 
 
 def _read(spool: Spool, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
-    """Read the guessed streams on one clock.
+    """Read the guessed streams, and return a provisional rig and their samples on one clock.
 
-    Stamps that cannot be right are replaced in the guess.
+    A stream whose stamps are stuck, on another clock or in the future gets a `stamps` key in its
+    guess, so that it is timed by its messages' arrival.
     """
 
     def rig() -> Rig:
@@ -179,7 +187,10 @@ def _read(spool: Spool, guesses: list[Guess]) -> tuple[Rig, dict[str, Samples]]:
 
 
 def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -> bool | None:
-    """Tell whether a camera's middle image has any colour. None if it cannot be read."""
+    """Tell whether a camera's middle image has any colour. None if it cannot be read.
+
+    A stream that is no camera gives False.
+    """
     if not guess.is_image:
         return False
     try:
@@ -191,7 +202,11 @@ def _has_colour(bag: Bag, rig: Rig, samples: dict[str, Samples], guess: Guess) -
 
 
 def _track(guess: Guess, series: Series) -> Track:
-    """Return a stream's motion without lone spikes or wraps. The guess notes which joints wrap."""
+    """Return a stream's motion without lone spikes, and with angles unwrapped.
+
+    Joints that wrap round are marked `continuous` in the guess, whose `units` become degrees if
+    they wrap at 360.
+    """
     values = series.values.copy()
     if len(values) > 20 and "rate_hz" in guess.keys:
         around = sliding_window_view(np.pad(values, [(1, 1), (0, 0)], "edge"), 3, axis=0)
@@ -217,7 +232,7 @@ def _track(guess: Guess, series: Series) -> Track:
 
 
 def _ask_about_unused_joints(camera: Guess, topics: list[Topic], guesses: list[Guess]) -> None:
-    """Leave a question in the draft if a topic may hold joints.
+    """Mark the guess `camera` as undecided if any of these unused topics may hold joints.
 
     A bag with joint data that we cannot find must not pass for one of images alone.
     """
@@ -238,7 +253,11 @@ def _ask_about_unused_joints(camera: Guess, topics: list[Topic], guesses: list[G
 
 
 def _set_action(top: Guess, pairs: list[Pair]) -> None:
-    """Say in the draft which state each command drives, and which states stand in for a command."""
+    """Set each guessed command's `follows` to the state that it drives.
+
+    If a state stands in for a missing command, also list the action's streams in `top`, the draft's
+    top-level keys.
+    """
     for pair in pairs:
         if pair.state and pair.command:
             pair.command.keys["follows"] = pair.state.name

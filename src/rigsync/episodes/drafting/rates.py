@@ -16,7 +16,11 @@ _MAX_ROUNDING = 0.025  # Of a lead's rate to a whole number. The check `rate` al
 
 
 def set_rate(guess: Guess, series: Series) -> None:
-    """Set a guess's rate. A possible position command gets none if it looks sent on change."""
+    """Set a guess's `rate_hz` from its stamps, unless it is text or has fewer than 3 samples.
+
+    Joints and poses that look as if they were sent only on change are also marked `is_on_change`.
+    `choose_steps` takes the rate away again from those that turn out to be commands.
+    """
     stamps_ns = series.stamps_ns
     if len(stamps_ns) < 3 or guess.kind == "text":
         return
@@ -34,9 +38,11 @@ def set_rate(guess: Guess, series: Series) -> None:
 
 
 def choose_steps(top: Guess, streams: list[Guess]) -> None:
-    """Set a draft's frame rate and its lead camera, if one fits, in `top`.
+    """Set a draft's `fps`, and its `lead` camera if one fits, in its top-level keys `top`.
 
-    Steps are always evenly spaced: on every nth frame of a camera, or else on ticks.
+    Steps are always evenly spaced: on every nth frame of the slowest camera, or else on ticks. The
+    streams change too: a command that is sent on change loses its rate, and audio gets a window of
+    one step.
     """
     for guess in streams:
         if guess.is_on_change and guess.kind == "command":
@@ -57,7 +63,11 @@ def choose_steps(top: Guess, streams: list[Guess]) -> None:
 
 
 def _follow(top: Guess, lead: Guess) -> None:
-    """Choose `fps` from the lead camera's rate, and let it lead if that divides evenly."""
+    """Set `fps` in `top` to a whole rate near `USUAL_FPS` that divides a camera's, and let it lead.
+
+    The camera's `rate_hz` is rounded to match. If no rate divides it, no lead is set, and `fps` is
+    its rate rounded down, or `USUAL_FPS` if that is less.
+    """
     rate_hz = lead.keys["rate_hz"]
     strides = sorted(
         range(1, math.ceil(rate_hz / 10) + 1), key=lambda n: abs(math.log(rate_hz / n / USUAL_FPS))

@@ -25,7 +25,10 @@ class MovingStream:
 
     @property
     def family(self) -> str:
-        """Return the stream's kind, or 'twist' for any stream of velocities in space."""
+        """Return the stream's kind, or 'twist' for any stream of velocities in space.
+
+        Only streams of one family are compared with each other.
+        """
         return "twist" if self.guess.keys.get("space") == "twist" else self.guess.kind
 
     @property
@@ -57,7 +60,10 @@ class Pair:
 
     @property
     def action(self) -> Guess | None:
-        """Return the stream that gives the action: the state if derived, else the command."""
+        """Return the stream that gives the action: the command, or a state in place of one.
+
+        It is None for a state that has no part in the action.
+        """
         return self.state if self.is_derived else self.command
 
 
@@ -89,7 +95,12 @@ class Roles:
         self._states.sort(key=lambda s: (s.family == "pose", s.width == 1 and s.is_gripper(0)))
 
     def pairs(self) -> list[Pair]:
-        """Pair commands with states, in the order that the state and the action are to have."""
+        """Pair commands with states, in the order that the state and the action are to have.
+
+        A state is split where its columns have different commands. One with no command may stand in
+        for it by its next value, and commands with no state come last. A command that only repeats
+        another is marked unused, and a stream that the motion cannot settle is marked undecided.
+        """
         owners: dict[Cell, Cell] = {}
         extra: list[Pair] = []
         for command in sorted(self._commands, key=self._nearness):
@@ -134,7 +145,7 @@ class Roles:
         return [likeness for likeness in likenesses if likeness.is_alike]
 
     def _worth(self, signal: MovingStream) -> tuple[object, ...]:
-        """Rank copies of one signal: the fullest, the named and the earliest comes first."""
+        """Return a sort key for copies of one signal: the widest, named and earliest first."""
         behind = sum(match.lag_s < 0 for match in self._alike(signal, self._all))
         guess, rate = signal.guess, round(np.log2(len(signal.track.times_ns)))
         is_unnamed, is_state = bool(guess.array), guess.role == "state"
@@ -175,13 +186,17 @@ class Roles:
         return signal.guess.sounds_like_command
 
     def _nearness(self, command: MovingStream) -> tuple[object, ...]:
-        """Rank commands for one joint: one in the state's units that moves first wins."""
+        """Return a sort key for commands: one in a state's units that moves earliest is first."""
         alike = self._alike(command, self._states)
         lag_s = max((match.lag_s for match in alike), default=0)
         return not any(match.has_same_values for match in alike), not alike, -command.width, -lag_s
 
     def _links(self, command: MovingStream, owners: dict[Cell, Cell]) -> dict[int, Cell]:
-        """Return the state and column that each of its columns moves."""
+        """Map each column of a command to the state and column that it moves, where one is found.
+
+        `owners` has the state columns that already have a command. A column that is left over may
+        be given a gripper that has none.
+        """
         links: dict[int, Cell] = {}
         ranked = sorted(
             self._states,
@@ -215,7 +230,10 @@ class Roles:
     def _command(
         self, signal: MovingStream, columns: list[int], state_names: list[str] | None
     ) -> Guess:
-        """Return the guess that makes these columns of a signal a command, with its reason."""
+        """Return the guess that makes these columns of a signal a command, with its reason.
+
+        If its messages name no joints, it takes `state_names`, those of the state that it moves.
+        """
         space = (
             "pose" if signal.family == "pose" else signal.guess.keys.get("space", "joint_position")
         )
@@ -232,7 +250,11 @@ class Roles:
         return guess
 
     def _loose(self, signal: MovingStream, columns: list[int], owners: dict[Cell, Cell]) -> Guess:
-        """Guess a command stream for columns that move no state that we can see."""
+        """Guess a command stream for columns that move no state that we can see.
+
+        It is marked undecided if a state has just as many joints without a command, since it may be
+        theirs.
+        """
         guess = self._command(signal, columns, None)
         if signal.family != "joints" or len(columns) < 2:
             return guess
@@ -252,7 +274,10 @@ class Roles:
         return guess
 
     def _ask_about_still_twins(self, pairs: list[Pair]) -> None:
-        """Mark two topics with the same joints as undecided, if neither of them moves."""
+        """Mark the second of two states as undecided if they name the same joints and are still.
+
+        They may be two arms, or one may command the other. Only states with no command count.
+        """
         lone = [p.state for p in pairs if p.state and not p.command and "joints" in p.state.keys]
         tracks = {state.guess.topic: state for state in self._states}
         for a, b in pairwise(lone):
@@ -268,7 +293,11 @@ class Roles:
 
 
 def _likeness(first: MovingStream, second: MovingStream) -> Likeness:
-    """Compare two signals: which of their columns move alike, and which one leads."""
+    """Compare two signals: which of their columns move alike, and by how much the first leads.
+
+    Signals of different kinds match in nothing. A joint velocity is integrated first. A match in
+    shape alone counts only if the topics' names or several columns back it up.
+    """
     spaces = first.guess.keys.get("space"), second.guess.keys.get("space")
     if first.family != second.family or (spaces[1] and spaces[0] != spaces[1]):
         return Likeness({})
@@ -310,9 +339,11 @@ def _likeness_on_one_topic(first: Track, second: Track) -> Likeness:
 
 
 def _gripper_for(command: Cell, free: list[Cell], has_arm: bool) -> Cell | None:
-    """Pick the gripper that a command's column moves, whatever its units and its name.
+    """Pick among `free` the gripper that a command's column moves, in any unit, or return None.
 
-    A gripper stops at what it holds, so a column that is named as one need not move like it.
+    A gripper stops at what it holds, so a column that is named as one need not move like it. Any
+    other column must, and must either stand alone or be of a command that `has_arm`, which means
+    that its other columns have found their states.
     """
     signal, column = command
     fits = {
@@ -335,7 +366,10 @@ def _gripper_for(command: Cell, free: list[Cell], has_arm: bool) -> Cell | None:
 
 
 def _are_opposite(command: Cell, state: Cell) -> bool:
-    """Tell whether two columns are of different arms. Fingers have a left and a right too."""
+    """Tell whether two columns are of different arms, by 'left' and 'right' in their names.
+
+    The topic's name decides before the joint's, since fingers have a left and a right too.
+    """
     ours, theirs = _sides(command[0]) or _sides(*command), _sides(state[0]) or _sides(*state)
     return bool(ours and theirs and ours.isdisjoint(theirs))
 
@@ -377,7 +411,7 @@ def _piece(signal: MovingStream, columns: list[int], keys: dict[str, Any]) -> Gu
 
 
 def _sides(signal: MovingStream, column: int | None = None) -> set[str]:
-    """Return which of 'left' and 'right' stand in a stream's topic or its joint's name."""
+    """Return which of 'left' and 'right' stand in a stream's topic, or in the name of `column`."""
     joint = signal.track.names[column] if signal.track.names and column is not None else ""
     return set(re.findall("left|right", (signal.guess.topic + joint).lower()))
 

@@ -19,9 +19,11 @@ Topics = frozenset[str]
 def share_drafts(
     bags: Sequence[Bag], executor: Executor = map, definitions: str | None = None
 ) -> list[str]:
-    """Set the `draft` of each bag that needs one, and return what to tell the user.
+    """Draft a rig file for the bags that have none, and return lines that tell the user of it.
 
-    A bag that gives no draft is left as it is: reading it will say why.
+    Each such bag's `draft` is set to the text. Bags with mostly the same topics share one, so that
+    their episodes fit one dataset. A bag that gives no draft is left as it is: reading it will say
+    why.
     """
     foreign = [bag for bag in bags if needs_draft(bag)]
     topics = executor(_topics, foreign) if len(foreign) > 1 else [frozenset("/")] * len(foreign)
@@ -46,9 +48,9 @@ def share_drafts(
 
 
 def by_rig(bags: Sequence[Bag]) -> list[list[Bag]]:
-    """Return the bags of each draft, the most first.
+    """Group bags by their drafted rig file, the largest group first. Those with none are one group.
 
-    A dataset takes its layout from its first episode.
+    The order matters because a dataset takes its layout from its first episode.
     """
     groups: dict[str | None, list[Bag]] = defaultdict(list)
     for bag in bags:
@@ -57,7 +59,10 @@ def by_rig(bags: Sequence[Bag]) -> list[list[Bag]]:
 
 
 def needs_draft(handle: Bag) -> bool:
-    """Tell whether a bag can be read, and has neither a rig file of its own nor a draft."""
+    """Tell whether a bag can be read, and has neither a rig file of its own nor a drafted one.
+
+    A bag in a store never needs one.
+    """
     if handle.known_id or handle.draft:
         return False
     try:
@@ -68,9 +73,10 @@ def needs_draft(handle: Bag) -> bool:
 
 
 def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
-    """Tell whether a bag with these topics is of a draft's rig.
+    """Tell whether a bag with these topics is of a draft's rig: it has half of the draft's or more.
 
-    A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted.
+    A bag that lacks a camera is of the same rig, and must be found wanting, not redrafted. A draft
+    with no state or command fits no bag that has topics beyond `drafted_from`.
     """
     if not draft.has_motion and topics - drafted_from:  # Its further topics may be its joints.
         return False
@@ -88,9 +94,10 @@ def _topics(handle: Bag) -> Topics:
 
 
 def _first_draft(bags: list[Bag], definitions: str | None) -> tuple[Bag, Draft] | None:
-    """Draft a rig file from the best of these bags.
+    """Draft a rig file from the best of these bags, and return that bag and the draft, or None.
 
-    The largest bags show the most motion. One that leaves no question is preferred.
+    Only the `_MAX_TRIES` largest are tried, since they show the most motion. A draft that leaves no
+    question is preferred.
     """
     largest = sorted(bags, key=lambda bag: -sum(file.stat().st_size for file in bag.files))
     doubtful = []

@@ -37,7 +37,7 @@ class Spool:
         self._lost_topics: set[str] = set()
 
     def scan(self) -> Iterator[tuple[Channel, Batch]]:
-        """Yield every message of the bag, and hold on to what `samples` will need."""
+        """Yield every message of the bag in batches, and hold on to what `samples` will need."""
         for container in self._bag.containers:
             for channel, batch in container.batches():
                 if channel.topic not in self._lost_topics:
@@ -48,7 +48,10 @@ class Spool:
                 yield channel, batch
 
     def samples(self, rig: Rig) -> dict[str, Samples]:
-        """Return the samples of the guessed streams. Only a topic that was lost takes a scan."""
+        """Return the samples of a rig's streams, by name, from what a finished `scan` has kept.
+
+        If one of their topics could not be kept, the bag is read again instead.
+        """
         topics = {topic for stream in rig.streams.values() for topic in stream.topics}
         if topics & self._lost_topics:
             return read_samples(self._bag, rig).streams

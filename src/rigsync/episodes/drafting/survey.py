@@ -48,7 +48,11 @@ class Topic:
         return short_type(self.channel)
 
     def add(self, channel: Channel, batch: Batch, definitions: str | None) -> None:
-        """Count a batch of its messages, and decode those that are to be examples."""
+        """Count a batch of the topic's messages, and decode some of them into `examples`.
+
+        Those are the first few, and then one at regular intervals. A message that cannot be decoded
+        sets `problem`, and no more are tried.
+        """
         numbers = range(self.count + 1, self.count + 1 + len(batch.payloads))
         self.count += len(numbers)
         rows = [row for row, n in enumerate(numbers) if n <= _EXAMPLES or n % _EXAMPLE_STRIDE == 0]
@@ -107,7 +111,10 @@ def short_type(channel: Channel) -> str:
 
 
 def element_path(array: str, index: int) -> str:
-    """Return the field path of one joint in a guess's `array`."""
+    """Return the path of one element of an array field, such as `data[2]` or `motors[2].q`.
+
+    The index goes into the `[]` in `array`, or else at its end.
+    """
     return array.replace("[]", f"[{index}]") if "[]" in array else f"{array}[{index}]"
 
 
@@ -119,7 +126,11 @@ def is_prefixed(joint: str, plain: str) -> bool:
 def survey(
     bag: Bag, batches: Iterable[tuple[Channel, Batch]], definitions: str | None = None
 ) -> list[Topic]:
-    """List a bag's topics by name, each with examples from `batches`, which are its messages."""
+    """List a bag's topics, sorted by name, each with its count and some decoded example messages.
+
+    `batches` are the bag's messages, and `definitions` is where its .msg files lie. Topics with no
+    message are listed too.
+    """
     topics: dict[str, Topic] = {}
     for channel, batch in batches:
         topics.setdefault(channel.topic, Topic(channel)).add(channel, batch, definitions)

@@ -16,9 +16,9 @@ _CHATTER = ("rosout", "parameter_events", "camera_info", "diagnostics", "/events
 
 
 def name_streams(guesses: list[Guess]) -> None:
-    """Give each guessed stream a unique name, made from its topic.
+    """Set each guessed stream's `name` to a unique one, made from its topic.
 
-    A second stream of a topic also tells what it holds, if it can.
+    A name that is taken gets `_gripper` or `_command` where that fits, or else a number.
     """
     taken: set[str] = set()
     for guess in guesses:
@@ -34,7 +34,11 @@ def name_streams(guesses: list[Guess]) -> None:
 
 
 def rig_text(top: Guess, streams: list[Guess], left_out: dict[str, str]) -> str:
-    """Write a draft as the text of a rig file, with the reason for each guess in a comment."""
+    """Return a draft as the text of a rig file, with the reason for each guess in a comment.
+
+    `top` holds the top-level keys. `left_out` gives the reason for each unused topic, and is listed
+    in comments at the end.
+    """
     lines = [
         "# Drafted by rigsync. Check each guess, and pass this file back with --rig.",
         "schema: 1",

@@ -27,9 +27,10 @@ def drop_twins(
     samples: dict[str, Samples],
     has_colour: Callable[[Guess], bool | None],
 ) -> None:
-    """Keep the best of topics that show one camera: readable, complete, in colour, and small.
+    """Mark as `unused` each guess that repeats the camera or sensor of a better one.
 
-    `has_colour` gives None for images that cannot be read.
+    The best is readable, complete, in colour, and compressed. Once a camera is kept, a guess with
+    no samples is marked too. `has_colour` gives None for images that cannot be read.
     """
     longest_ns = max(
         (np.ptp(topic_samples.received_ns) for topic_samples in samples.values()), default=0
