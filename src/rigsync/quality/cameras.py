@@ -32,9 +32,10 @@ class CameraFigure(NamedTuple):
 
 
 def latency_findings(episode: Evidence, recording: Recording) -> Iterator[Finding]:
-    """Find each given latency that is off the one measured for the episode's session.
+    """Find the streams whose latency in the rig file disagrees with the one that was measured.
 
-    Raise `NotApplicable` if no latency could be measured.
+    The measurement is that of the episode's session, and is not made here. Raise `NotApplicable` if
+    no stream has one.
     """
     known = {n: latency for n, latency in recording.latencies.items() if n in episode.rig.streams}
     if all(latency.found.doubt for latency in known.values()):
@@ -57,7 +58,12 @@ def latency_findings(episode: Evidence, recording: Recording) -> Iterator[Findin
 
 
 def measure_movement(bag: Bag, rig_file: RigFile) -> None:
-    """Note, once, how far each fixed camera is from the reference image beside `rig_file`."""
+    """Add to a bag's sidecar how far each fixed camera's last image is from its reference image.
+
+    The reference is that of the board scan beside `rig_file`. A camera that has none, or has been
+    scanned again since, is passed over. Nothing is done for a bag that is already measured or has
+    no stored checksums, and errors in reading or writing are ignored.
+    """
     cameras = rig_file.rig.of_kind(Kind.CAMERA)
     names = [n for n, s in cameras.items() if s.mount is Mount.FIXED and s.camera_info]
     if not names:
@@ -84,7 +90,11 @@ def measure_movement(bag: Bag, rig_file: RigFile) -> None:
 
 
 def camera_measurements(record: EpisodeRecord, entries: list[Entry]) -> list[CameraFigure]:
-    """Return the measurements of each camera in one episode's sidecar."""
+    """List the latest measured latencies and image shifts among one episode's sidecar entries.
+
+    Each comes with the value that was expected, and with whether it is too far off that. Latencies
+    are in ms, and shifts in pixels. What was not measured is left out.
+    """
     last = {entry["kind"]: entry for entry in entries}
     measurements, latency = [], last.get("latency", {})
     allowed_ms = latency.get("limit_ms") or Thresholds().max_latency_error_ms

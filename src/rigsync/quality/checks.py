@@ -78,18 +78,18 @@ class Assessment:
 
     @property
     def standing(self) -> Standing:
-        """Return good, review or rejected, by the severity of the worst finding."""
+        """Return `PASSED`, `NEEDS_REVIEW` or `EXCLUDED`, by the severity of the worst finding."""
         worst = worst_of(self.findings)
         return _STANDINGS[worst.severity if worst else "note"]
 
     @property
     def why(self) -> str:
-        """Describe the worst finding, and count the others."""
+        """Describe the worst finding and count the others, or return "no finding"."""
         more = f" (and {len(self.findings) - 1} more)" if len(self.findings) > 1 else ""
         return f"{worst_of(self.findings)}{more}" if self.findings else "no finding"
 
     def run_all(self, episode: Evidence) -> None:
-        """Run rigsync's own checks and those of plug-ins."""
+        """Run the checks that need no decoded image, and those of plug-ins, into `findings`."""
         for check in CHECK_PLUGINS[OUR_CHECKS]:
             self.run(check.__name__, _lazily(check, episode))
         for name in (name for name in CHECK_PLUGINS if name != OUR_CHECKS):
@@ -99,7 +99,12 @@ class Assessment:
                 self.run(name, _lazily(CHECK_PLUGINS[name], episode))
 
     def run(self, name: str, findings: Iterable[Finding]) -> None:
-        """Collect one check's findings. If it raises an error, the episode needs a review."""
+        """Add the findings of the check `name`, at most `MAX_FINDINGS_EACH` of a kind and stream.
+
+        Those that are turned off, or that an earlier finding explains, are dropped. If iterating
+        raises `NotApplicable`, the check is noted as skipped. Any other error but a `StoreError`
+        becomes a finding that asks for a review.
+        """
         counts: Counter[tuple[str, str | None, str]] = Counter()
         try:
             for finding in findings:
@@ -115,7 +120,10 @@ class Assessment:
             self._add(Finding(check=name, severity="review", message=message, remedy=remedy))
 
     def _add(self, finding: Finding) -> None:
-        """Keep a finding, unless its check is off or it is a symptom of an earlier finding."""
+        """Keep a finding, unless its check is off or it is a symptom of an earlier finding.
+
+        A symptom that is graver than its cause raises the cause's severity to its own.
+        """
         if finding.check in self.off:
             self.skipped[finding.check] = str(Skip.TURNED_OFF)
             return

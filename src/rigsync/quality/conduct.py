@@ -18,7 +18,10 @@ from rigsync.spec.vocabulary import UNKNOWN, Outcome, Reason
 
 
 def record(episode: Evidence) -> Iterator[Finding]:
-    """Find an episode that never ended, was interrupted, or lacks a required field."""
+    """Find an episode that never ended, was interrupted, or lacks a required field.
+
+    Raise `NotApplicable` for a bag that rigsync did not record.
+    """
     if not episode.is_ours:
         raise NotApplicable(Skip.FOREIGN)
     stored = episode.record
@@ -58,7 +61,7 @@ def recording(episode: Evidence) -> Iterator[Finding]:
 def task(episode: Evidence) -> Iterator[Finding]:
     """Find an episode that has no task, or one in another wording than the protocol's.
 
-    Raise `NotApplicable` for a bag that rigsync did not record.
+    Raise `NotApplicable` if it has none and rigsync did not record it.
     """
     stored, tasks = episode.record, episode.rig.tasks
     if stored.instruction.strip() in ("", UNKNOWN):
@@ -90,9 +93,9 @@ def duration(episode: Evidence) -> Iterator[Finding]:
 
 
 def idle(episode: Evidence) -> Iterator[Finding]:
-    """Find long stretches in which nothing moves.
+    """Find the stretches in which nothing moves for at least `max_idle_s`. They are only notes.
 
-    Raise `NotApplicable` if no stream shows motion.
+    Raise `NotApplicable` if the rig has no joints, gripper, pose or command.
     """
     if episode.is_moving is None:
         raise NotApplicable(Skip.NO_MOTION)

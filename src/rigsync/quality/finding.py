@@ -116,10 +116,11 @@ class Evidence:
         what: str,
         remedy: str,
     ) -> Finding:
-        """Build a finding whose message gives the measured value and its limit.
+        """Build a finding whose message is `what`, followed by the measured value and its limit.
 
         `measured` is the value, its threshold and their unit. Without a span it covers the whole
-        episode.
+        episode. If the robot hardly moves, findings that are scaled by its motion become notes. For
+        an episode of a dataset, a remedy that needs the rig is replaced by one that does not.
         """
         value, threshold, unit = measured
         start_s, end_s = (round((t - self.origin_ns) / 1e9, 3) for t in span_ns or self.span_ns)
@@ -141,12 +142,15 @@ class Evidence:
         )
 
     def inside(self, name: str, stamps_ns: Times) -> NDArray[np.bool_]:
-        """Flag those of a stream's stamps that belong to the episode."""
+        """Flag the stamps that lie within the episode, once the latency of `name` is taken off."""
         events_ns = stamps_ns - self.rig.streams[name].latency_ns
         return (events_ns >= self.span_ns[0]) & (events_ns < self.span_ns[1])
 
     def numbers(self, *kinds: Kind) -> Iterator[tuple[str, Times, Values]]:
-        """Yield the name, stamps and values of each stream of these kinds with over 3 samples."""
+        """Yield the name, stamps and values of each stream of these kinds, within the episode.
+
+        A stream with fewer than 4 samples there is left out.
+        """
         for name in self.rig.of_kind(*kinds):
             series = self.series[name]
             if (rows := self.inside(name, series.stamps_ns)).sum() > 3:
@@ -154,7 +158,7 @@ class Evidence:
 
     @cached_property
     def followers(self) -> Followers:
-        """Find which state columns follow which command columns."""
+        """Map each command's (stream, column) to that of the state which it moves, where clear."""
         return followers(self.rig, self.series)
 
     @cached_property
@@ -183,9 +187,10 @@ class Evidence:
 def stretches(
     flags: NDArray[np.bool_], times_ns: Times, min_s: float = 0.0, join_s: float = 0.0
 ) -> Iterator[tuple[slice, Span]]:
-    """Yield the rows and times of each run of true flags that lasts at least `min_s`.
+    """Yield the rows, and the first and last time in ns, of each run of true flags.
 
-    Runs that lie within `join_s` of each other are joined first.
+    Runs that lie within `join_s` of each other are joined first, so the rows may include false
+    flags. Those that last less than `min_s` are then dropped.
     """
     joined: list[list[int]] = []
     for first, end in runs(flags):

@@ -26,7 +26,13 @@ USABLE = Selection(allow=(ExclusionReason.HELD_OUT,))
 def refusals(
     record: EpisodeRecord, trail: Trail, program: Program | None, selection: Selection
 ) -> list[Refusal]:
-    """List every reason to leave an episode out, the gravest first. With none, it goes in."""
+    """List every reason to keep an episode out of a dataset, the gravest first.
+
+    With none, it goes in. The reasons come from the program file, such as a withdrawn consent; from
+    the record, such as an outcome or tag that `selection` does not take, or a missing task; and
+    from the verdicts in `trail`, or the lack of one. Those in `selection.allow` are left out, and
+    `selection.where` is not applied.
+    """
     against = [*_of_program(record, trail, program), *_of_labels(record, selection)]
     against += [*trail.inherited, *_of_verdicts(record, trail)]
     if record.instruction.strip() in ("", UNKNOWN):
@@ -36,7 +42,11 @@ def refusals(
 
 
 def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) -> Iterator[Refusal]:
-    """Yield the reasons that the program file gives against an episode, such as a withdrawal."""
+    """Yield the reasons that the program file gives against an episode, such as a withdrawal.
+
+    It is a reason too if the record names a program and `program` is not that one, or if a site or
+    operator that the record had before a correction has withdrawn or is held out.
+    """
     if record.program and record.program.id != (program and program.id):
         yield Refusal(ExclusionReason.NO_PROGRAM, record.program.id)
     if program is None:
@@ -57,7 +67,11 @@ def _of_program(record: EpisodeRecord, trail: Trail, program: Program | None) ->
 
 
 def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]:
-    """Yield the reasons that an episode's own record gives against it, such as a discard."""
+    """Yield the reasons that an episode's own record gives against it.
+
+    It may be discarded, unfinished or without its sidecar, or have a tag or an outcome that
+    `selection` does not take.
+    """
     if record.discarded:
         yield Refusal(ExclusionReason.DISCARDED)
     if record.start_ns is not None and not record.checksums:  # The sidecar holds them.
@@ -72,7 +86,12 @@ def _of_labels(record: EpisodeRecord, selection: Selection) -> Iterator[Refusal]
 
 
 def _of_verdicts(record: EpisodeRecord, trail: Trail) -> Iterator[Refusal]:
-    """Yield the reasons that the reviewers' and the checks' verdicts give against an episode."""
+    """Yield the reasons that the reviewers' and the checks' verdicts give against an episode.
+
+    A reviewer's verdict overrides that of the checks, except for faults with which no episode can
+    be written. Having no verdict is a reason too. An interruption alone calls for no review, since
+    the outcome already covers it.
+    """
     verdict = trail.verdict
     if verdict is None:
         yield Refusal(ExclusionReason.UNCHECKED)

@@ -39,7 +39,11 @@ class ImageLog:
         self._is_video, self._last = is_video, (-2, np.empty(0))
 
     def add(self, index: int, image: Image) -> None:
-        """Note an image's exposure or depth holes, and how it differs from the last one."""
+        """Note the checksum, size and shares of dark and bright pixels of the image at this index.
+
+        For depth, the share that is out of range is noted instead. For a video, so is the change
+        from the image before, if that was the last one added.
+        """
         frame = image.preview()
         step = max(1, frame.width // 40)
         if self._range_mm is not None:
@@ -80,7 +84,7 @@ def cut_short(episode: Evidence) -> Iterator[Finding]:
 
 
 def image_findings(episode: Evidence, name: str, log: ImageLog) -> Iterator[Finding]:
-    """Find a camera's damaged, resized, blank, repeated and frozen images."""
+    """Find a camera's damaged, resized, blank, repeated and frozen images, among those in `log`."""
     series = episode.series[name]
     events_ns = series.stamps_ns - series.stream.latency_ns
     measured: tuple[float, float, str]
@@ -139,7 +143,8 @@ def _frozen(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> It
 def _held(episode: Evidence, times_ns: Times, changes: Values) -> Flags:
     """Flag the video frames that repeat the one before, though the codec changed them a little.
 
-    Such frames stand still while the robot moves, and then the image leaps.
+    Such frames stand still while the robot moves, and then the image leaps. `changes` has each
+    frame's difference from the one before, in levels of 255, or NaN where that is unknown.
     """
     is_held, padded = np.zeros(len(changes), bool), np.pad(changes, 1, constant_values=np.nan)
     is_moving = _moving_at(episode, times_ns)
@@ -158,7 +163,11 @@ def _moving_at(episode: Evidence, times_ns: Times) -> Flags:
 
 
 def _repeated(episode: Evidence, name: str, times_ns: Times, is_same: Flags) -> Iterator[Finding]:
-    """Find frames that are repeated for too short a time to count as frozen."""
+    """Yield at most one finding, if a camera often repeats a frame too briefly to count as frozen.
+
+    `is_same` flags the frames that equal the one before. Only repeats while the robot moves count.
+    If reading has already taken the repeats out, the finding is a note of the camera's true rate.
+    """
     series = episode.series[name]
     if series.repeats:
         stored_hz = series.stream.rate_hz or episode.rig.fps

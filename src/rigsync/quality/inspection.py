@@ -36,7 +36,7 @@ class Inspection:
     """
 
     def __init__(self, demonstration: Demonstration) -> None:
-        """Start checking an episode, with the checks that need no decoded images."""
+        """Read a demonstration's samples, and run all the checks that need no decoded image."""
         self.demonstration = demonstration
         self.limits = demonstration.whole.rig.thresholds(
             demonstration.record.task_id, demonstration.record.instruction
@@ -69,16 +69,22 @@ class Inspection:
             self.logs[name] = ImageLog(self.limits, stream.kind is Kind.DEPTH, is_video)
 
     def watch(self, name: str, index: int, image: Image) -> None:
-        """Take note of one decoded image of a camera."""
+        """Note what the image at `index` of the camera `name` shows, for `finish` to check."""
         self.logs[name].add(index, image)
 
     def look(self) -> None:
-        """Decode every image of the episode, as coarsely as the checks allow."""
+        """Decode every image of the episode, as coarsely as the checks allow, for `finish`.
+
+        An image that cannot be decoded is noted, and raises no error.
+        """
         with ThreadPoolExecutor(max(len(self.logs), 1)) as pool:
             list(pool.map(self._look_at, self.logs))
 
     def finish(self) -> Verdict:
-        """Run the checks on the images and on the latency, and return the verdict."""
+        """Run the checks on the images and on the latency, and return the verdict of all checks.
+
+        A camera of which no image has been seen is decoded now. The verdict is not stored.
+        """
         if self._evidence and self._recording:
             for name, log in self.logs.items():
                 if not (log.seen or log.errors):  # A format need not hold images.
@@ -95,7 +101,10 @@ class Inspection:
         )
 
     def _look_at(self, name: str) -> None:
-        """Decode each of a camera's images within the episode into its log, or note the error."""
+        """Decode each of a camera's images within the episode into its log, or note the error.
+
+        A video is given up at its first error.
+        """
         assert self._recording and self._evidence
         series, log = self._recording.series[name].for_measuring, self.logs[name]
         bag, fallback = self._recording.bag, self._recording.fallback
@@ -109,14 +118,22 @@ class Inspection:
                     return
 
     def _checksums(self) -> Iterator[Finding]:
-        """Yield a finding for each file that has changed. Skip a bag with no checksums."""
+        """Yield a finding for each file that has changed since it was recorded.
+
+        Raise `NotApplicable` if no checksums were stored.
+        """
         if not self.demonstration.record.checksums:
             raise NotApplicable(Skip.NO_CHECKSUMS)
         for name in self.demonstration.bag.changed_files():
             yield _fault("checksum", f"{name} has changed since it was recorded")
 
     def _usable_streams(self) -> Recording | None:
-        """Report the streams that cannot be aligned, and go on with the rest."""
+        """Return the recording to check: cut and trimmed, with only the streams that can be used.
+
+        Streams that are on another clock or have no usable sample are dropped, and so are text
+        streams. Each but the text gets a finding, as does a file that is cut off. Return None if no
+        required stream is left.
+        """
         whole, findings = self.demonstration.whole, []
         while error := _clock_error(whole):
             findings += [_fault("other_clock", error.cause, error.remedy, n) for n in error.streams]
@@ -140,14 +157,17 @@ class Inspection:
 
 
 def rules_on(demonstration: Demonstration) -> Verdict:
-    """Run every check on a demonstration, decoding its images, and return the verdict."""
+    """Run every check on a demonstration, decoding its images, and return the verdict unstored."""
     inspection = Inspection(demonstration)
     inspection.look()
     return inspection.finish()
 
 
 def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> Verdict:
-    """Return the verdict on an episode that could not be read."""
+    """Make the verdict that rejects an episode because reading it raised this error.
+
+    `basis` is the digest of what was judged. With none, the verdict never counts as current.
+    """
     if isinstance(error, DataError):
         finding = _fault("unreadable", error.cause, error.remedy)
     else:
@@ -156,9 +176,11 @@ def unreadable(episode_id: str, error: DataError | OSError, basis: str = "") -> 
 
 
 def watcher_after(verdict: Verdict | None) -> Watcher | None:
-    """Return a watcher that decodes each image, unless the verdict shows all to be sound.
+    """Return a callback that decodes each image as it is written, or None if that is needless.
 
-    Images may be copied without decoding, and a damaged one must not get through.
+    Images may be copied without decoding, and a damaged one must not get through. It is needless
+    only if `verdict` is that of the checks, and they found no damaged image and nothing graver than
+    a note.
     """
     if verdict and verdict.by == "rule" and "undecodable" not in verdict.skipped:
         doubts = [f for f in verdict.findings if f.severity != "note" or f.check == "undecodable"]
@@ -175,7 +197,12 @@ def basis_of(demonstration: Demonstration) -> str:
 
 
 def trail_of(demonstration: Demonstration, entries: list[Entry] | None = None) -> Trail:
-    """Return a demonstration's current verdicts, from its sidecar or from these `entries`."""
+    """Return the stored verdicts of the reviewers and of the checks on a demonstration.
+
+    They come from its sidecar, or from `entries` if those are given. No check is run: `is_due` says
+    whether that is needed. For an episode of a dataset, the result also has the reasons against the
+    recording that it was made from.
+    """
     first = demonstration.bag.recorded or demonstration.record
     entries = demonstration.entries if entries is None else entries
     trail = Trail.of(first, entries, demonstration.record.episode_id, basis_of(demonstration))

@@ -21,17 +21,20 @@ _parsed = functools.lru_cache(maxsize=16)(Program.parse)
 
 
 def use_program(path: Path) -> Program:
-    """Load a program file and remember it, so that its bags find it from any folder."""
+    """Load a program file, and link to it in the user's folder so that its bags always find it."""
     program = _parsed(read_text(path), str(path))
     remember(f"programs/{program.id}", path)
     return program
 
 
 def program_over(demonstration: Demonstration) -> Program | None:
-    """Return the program file that governs this episode.
+    """Return the program file, with its consents and sites, that governs this episode, or None.
 
-    That is a store's newest; or the highest version to be found of the one that the bag names; or
-    else the one that the rig file names.
+    For an episode in a store, that is the store's newest. If the record names a program, it is the
+    highest version to be found, and None if all are older than the one named. A bag with no record
+    gets the one that its rig file names.
+
+    Raise a `UsageError` if a program file cannot be read or is not valid.
     """
     bag, named = demonstration.bag, demonstration.record.program
     if bag.known_id:
@@ -50,9 +53,11 @@ def program_over(demonstration: Demonstration) -> Program | None:
 
 
 def inherited_refusals(bag: Bag) -> Iterator[Refusal]:
-    """Yield what speaks against an episode of our own dataset because of the bag that it is from.
+    """Yield the reasons to exclude an episode of a rigsync dataset that come from its first bag.
 
-    Its operator may go by a pseudonym, which only the user who wrote the dataset can recognise.
+    Its site may be held out, or its site or operator may have withdrawn, by any program file that
+    this user has used or that lies above the dataset. Any other source gives none. Its operator may
+    go by a pseudonym, which only the user who wrote the dataset can recognise.
     """
     if not (ancestry := bag.ancestry):
         return
@@ -73,9 +78,10 @@ def inherited_refusals(bag: Bag) -> Iterator[Refusal]:
 
 
 def program_places(demonstration: Demonstration) -> list[Path]:
-    """List where an episode's program file may lie.
+    """List the paths at which an episode's program file may lie. They need not exist.
 
-    The bag does not say where its rig file lay, so each folder above it is tried.
+    The bag does not say where its rig file lay, so each folder above it is tried, and then the file
+    of that id that this user last used.
     """
     places = [path] if (path := program_path(demonstration.whole.rig_file)) else []
     if (named := demonstration.record.program) and demonstration.bag.rig_text:

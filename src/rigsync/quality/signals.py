@@ -86,9 +86,10 @@ def out_of_range(episode: Evidence) -> Iterator[Finding]:
 
 
 def frozen_reading(episode: Evidence) -> Iterator[Finding]:
-    """Find readings that stay the same while the robot moves.
+    """Find joints, poses and force sensors whose values all stay the same when they should not.
 
-    An encoder at rest repeats itself too, so something must show that it should have moved.
+    An encoder at rest repeats itself too, so something must show that it should have moved: a
+    command, a dead stop, or a leap afterwards. A force sensor is reported without that.
     """
     limit_s = episode.limits.max_frozen_s
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.POSE, Kind.WRENCH):
@@ -132,7 +133,7 @@ def second_publisher(episode: Evidence) -> Iterator[Finding]:
 
 
 def dead_dimension(episode: Evidence) -> Iterator[Finding]:
-    """Find the dimensions that hardly change in an episode in which the robot moves.
+    """Find the dimensions that hardly change. An episode in which nothing moves gives no finding.
 
     Trainers divide by a dimension's range, or by that between its 1% and 99% quantiles.
     """
@@ -154,7 +155,11 @@ def dead_dimension(episode: Evidence) -> Iterator[Finding]:
 
 
 def jump(episode: Evidence) -> Iterator[Finding]:
-    """Find joints and poses that leap from one sample to the next."""
+    """Find joints and positions that leap from one sample to the next.
+
+    A speed above the dimension's `max_speeds` rejects the episode. Without that limit, a speed is
+    compared with those around it, and grippers are passed over.
+    """
     for name, stamps_ns, values in episode.numbers(Kind.JOINTS, Kind.POSE):
         stream, names = episode.rig.streams[name], episode.rig.dimension_names(name)
         values = values[:, :3] if stream.kind is Kind.POSE else values
@@ -196,7 +201,10 @@ def jump(episode: Evidence) -> Iterator[Finding]:
 
 
 def _is_same_rotation(values: Values) -> Flags:
-    """Flag the steps by which an angle wraps or flips, or a quaternion changes its sign."""
+    """Flag the changes between rows by which an angle wraps or flips, or a quaternion changes sign.
+
+    The result has the columns of `values`, and one row fewer.
+    """
     steps = np.abs(np.diff(values, axis=0))
     is_wrap = np.zeros(steps.shape, bool)
     for half_turn in np.pi, 180:
@@ -316,7 +324,11 @@ def empty_grasp(episode: Evidence) -> Iterator[Finding]:
 
 
 def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
-    """Yield each command stream, state stream and column, with the command at the steps."""
+    """Yield (command stream, state stream, state column, command at each step) for each joint.
+
+    Only position commands count, for joints that do not wrap round and whose state has the
+    command's unit.
+    """
     rig = episode.rig
     for (source, index), (name, column) in episode.followers.items():
         stream = rig.streams[source]
@@ -332,7 +344,10 @@ def _commanded(episode: Evidence) -> Iterator[tuple[str, str, int, Values]]:
 
 
 def _was_commanded_to_move(episode: Evidence, name: str, span: tuple[int, int]) -> bool:
-    """Tell whether the arm, not counting its gripper, was told to move during a span."""
+    """Tell whether the joints of the state `name`, but for its gripper, were told to move.
+
+    `span` is in ns. Its last `_MAX_LAG_S` do not count, since an arm may trail its command.
+    """
     steps_ns = episode.alignment.steps_ns
     during = (steps_ns > span[0]) & (steps_ns < span[1] - _MAX_LAG_S * 1e9)
     arm = [

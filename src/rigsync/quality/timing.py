@@ -45,9 +45,11 @@ def zero_stamps(episode: Evidence) -> Iterator[Finding]:
 
 
 def stamp_offset(episode: Evidence) -> Iterator[Finding]:
-    """Find streams whose stamps are off the others' by less than a second.
+    """Find streams whose stamps are steadily ahead of, or far behind, those of the others.
 
-    More than that means another clock.
+    Each is measured against its messages' arrival. An old stamp is accepted from a stream that is
+    calibrated or has a rigsync driver. An offset of over a second means another clock, which is
+    found elsewhere.
     """
     # One that changes on the way is a jump or a drift, so both ends must show it.
     every = episode.samples.items()
@@ -136,9 +138,10 @@ def stamp_order(episode: Evidence) -> Iterator[Finding]:
 
 
 def coverage(episode: Evidence) -> Iterator[Finding]:
-    """Find streams that start late or end early.
+    """Find required streams that start later or end earlier than the others.
 
-    A foreign bag is cut to what its streams share, so they are compared with each other.
+    A bag that rigsync did not record is cut to what its streams share, so they are compared with
+    each other. Any other bag, and an episode that is cut or trimmed, gives no finding.
     """
     if episode.is_ours or not episode.is_whole:
         return
@@ -162,7 +165,11 @@ def coverage(episode: Evidence) -> Iterator[Finding]:
 
 
 def gap(episode: Evidence) -> Iterator[Finding]:
-    """Find holes in a stream that are longer than its tolerance."""
+    """Find holes in a stream that are longer than its tolerance, also at its start or end.
+
+    A hole rejects the episode if it is too long to fill, the stream is required, and the rig file
+    does not split at gaps. Any other is a note.
+    """
     rig, steps_ns = episode.rig, episode.alignment.steps_ns
     for name, series in episode.series.items():
         stream, sampler = series.stream, Sampler.of(rig, name)
@@ -200,7 +207,10 @@ def gap(episode: Evidence) -> Iterator[Finding]:
 
 
 def rate(episode: Evidence) -> Iterator[Finding]:
-    """Find streams that run at another rate than the rig file declares."""
+    """Find streams that run at another rate than the rig file declares.
+
+    That rejects the episode only for the camera that sets the steps, if it bends their time.
+    """
     limit = episode.limits.max_rate_error_share
     for name, stamps_ns in _paced(episode):
         declared_hz = episode.rig.streams[name].rate_hz or 0
@@ -281,7 +291,7 @@ def _is_from_our_driver(episode: Evidence, name: str) -> bool:
 
 
 def _cause_of_loss(episode: Evidence, name: str) -> str:
-    """Return the likely cause of a stream's lost samples: a long exposure, or else load.
+    """Return the remedy for a stream's lost samples, by their likely cause: exposure, or else load.
 
     Lost frames come at random. A long exposure makes every interval long for a while.
     """
@@ -293,12 +303,16 @@ def _cause_of_loss(episode: Evidence, name: str) -> str:
 
 
 def _by_share(share: float) -> Severity:
-    """Return the severity of a share of samples that are missing or set aside."""
+    """Return "review" if a share of lost samples is above `_SLIGHT_SHARE`, and else "note"."""
     return "review" if share > _SLIGHT_SHARE else "note"
 
 
 def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:
-    """Yield each stream's samples in arrival order; of joints published apart, the first's."""
+    """Yield each stream's name and its samples within the episode, in the order of arrival.
+
+    Where joints are published apart, only the messages with the first joint count. A stream with no
+    sample there is left out.
+    """
     for name, samples in episode.samples.items():
         rows = episode.inside(name, samples.stamps_ns) & samples.present[:, 0]
         if rows.any():

@@ -56,7 +56,7 @@ class Verdict(Model):
 
     @property
     def content(self) -> dict[str, Any]:
-        """Return it as the fields of a sidecar entry."""
+        """Return the verdict as JSON data for a sidecar entry, without `time`."""
         return self.model_dump(mode="json", exclude={"time"})
 
     @property
@@ -94,9 +94,12 @@ class Trail(NamedTuple):
 
     @classmethod
     def of(cls, first: EpisodeRecord, entries: list[Entry], episode_id: str, basis: str) -> Trail:
-        """Read a trail from the sidecar entries that count for an episode.
+        """Gather the reviewers' and the checks' current verdicts on an episode from its sidecar.
 
-        `first` is the record of its bag before any correction.
+        `entries` are those that count for the episode, oldest first. `first` is the record of its
+        bag before any correction, from which every site and operator that it has had is traced.
+        `basis` is a digest of all that the checks would judge by now: if their last verdict has
+        another, or there is none, the result `is_due`.
         """
         own = verdicts_in(entries, episode_id)
         rules = next((verdict for verdict in reversed(own) if verdict.by == "rule"), None)
@@ -108,23 +111,30 @@ class Trail(NamedTuple):
 
     @property
     def verdict(self) -> Verdict | None:
-        """Return the verdict that holds. A person's wins, whatever the checks found since."""
+        """Return a reviewer's verdict, whatever the checks found since, or else theirs, or None."""
         return self.person or self.rules
 
 
 def in_force(verdicts: list[Verdict]) -> Verdict | None:
-    """Return the last verdict of a person, or else the last one of the checks."""
+    """Return the last verdict of a person, or else the last one of the checks, or else None."""
     return max(reversed(verdicts), key=lambda verdict: verdict.by == "person", default=None)
 
 
 def golden_in(entries: list[Entry], episode_id: str) -> dict[str, Verdict]:
-    """Return each reviewer's last blind verdict on an episode, by the reviewer's name."""
+    """Return each reviewer's last blind verdict on an episode, by the reviewer's name.
+
+    A golden episode is one that several reviewers judge without seeing each other's verdicts.
+    """
     blind = [entry | {"kind": "verdict"} for entry in entries if entry["kind"] == "golden"]
     return {verdict.name: verdict for verdict in verdicts_in(blind, episode_id)}
 
 
 def _of_people(entries: list[Entry], episode_id: str) -> Verdict | None:
-    """Return the reviewers' verdict. A later blind review can make it stricter, never milder."""
+    """Return the reviewers' verdict on an episode, or None if no person has judged it.
+
+    That is the last ordinary verdict. A later blind review can make it stricter, never milder, and
+    a blind correction of anything but the notes counts as asking for a review.
+    """
     opened = [n for n, e in enumerate(entries) if (e["kind"], e.get("by")) == ("verdict", "person")]
     last = verdicts_in([entries[n] for n in opened], episode_id)[-1:]
     later = entries[opened[-1] + 1 if opened else 0 :]

@@ -43,7 +43,10 @@ def swapped_cameras(profiles: Sequence[Profile]) -> Found:
 
 
 def moved_cameras(profiles: Sequence[Profile]) -> Found:
-    """Find episodes in which a fixed camera's view is shifted from its usual one."""
+    """Find episodes in which a fixed camera's view is shifted from its usual one.
+
+    A camera counts as fixed if most of its image stays the same within an episode.
+    """
     for camera in profiles[0].views:
         if np.median([p.views[camera].change for p in profiles]) > _DISTINCT_LEVELS / 2:
             continue  # It rides on the robot.
@@ -62,7 +65,7 @@ def moved_cameras(profiles: Sequence[Profile]) -> Found:
 
 
 def changed_units(profiles: Sequence[Profile]) -> Found:
-    """Find episodes whose joint values are so far off that their unit must differ."""
+    """Find episodes whose joint values are so far off the others' that their unit must differ."""
     for stream, names in joints_by_stream(profiles[0]).items():
         lows, highs = (figures(profiles, names, field) for field in ("low", "high"))
         sizes, spans = np.maximum(-lows, highs).max(axis=1), (highs - lows).max(axis=1)
@@ -112,7 +115,11 @@ def duplicates(profiles: Sequence[Profile]) -> Found:
 
 
 def drift(profiles: Sequence[Profile]) -> Found:
-    """Find a joint's starting point, or a camera's brightness, that creeps one way."""
+    """Find a joint's starting point, or a camera's brightness, that creeps one way over episodes.
+
+    The profiles must be in the order of recording, and the finding goes to the last. Fewer than
+    `_DRIFT_EPISODES` give none.
+    """
     if len(profiles) < _DRIFT_EPISODES:
         return
     courses = [
@@ -133,7 +140,7 @@ def drift(profiles: Sequence[Profile]) -> Found:
 
 
 def dead_dimensions(profiles: Sequence[Profile]) -> Found:
-    """Find the dimensions that no episode moves."""
+    """Find the dimensions that no episode moves, and yield that finding for every episode."""
     for stream, names in profiles[0].constant.items():
         dead = [name for name in names if all(name in p.constant.get(stream, ()) for p in profiles)]
         if dead:
@@ -155,9 +162,10 @@ CHECKS: tuple[Callable[[Sequence[Profile]], Found], ...] = (
 
 
 def joint_scales(profiles: Sequence[Profile], names: Sequence[str]) -> NDArray[np.float64]:
-    """Return how far each joint of one stream typically moves.
+    """Return the median range, over these episodes, of each named joint of one stream.
 
-    A joint that hardly moves is measured by those that do, or its noise would look large.
+    None is below a quarter of the largest, or the noise of a joint that hardly moves would look
+    large.
     """
     spans = np.median(figures(profiles, names, "high") - figures(profiles, names, "low"), axis=0)
     return np.asarray(np.maximum(spans, spans.max() / 4))
@@ -176,12 +184,15 @@ def joints_by_stream(profile: Profile) -> dict[str, list[str]]:
 
 
 def figures(profiles: Sequence[Profile], names: Sequence[str], field: str) -> NDArray[np.float64]:
-    """Return one figure of these joints, with a row for each episode."""
+    """Return the attribute `field`, such as "low", of these joints, shaped (episodes, joints)."""
     return np.array([[getattr(p.joints[name], field) for name in names] for p in profiles])
 
 
 def _typical(images: Pixels) -> Pixels:
-    """Return the image that is most like the others. Their mean would blend two views."""
+    """Return the image that is most like the others. Their mean would blend two views.
+
+    Of many images, only an evenly spaced sample is compared.
+    """
     candidates = images[:: -(-len(images) // _MOST_CANDIDATES)]
     totals = [_distances(candidates, candidate).sum() for candidate in candidates]
     return np.asarray(candidates[np.argmin(totals)])
@@ -193,7 +204,7 @@ def _distances(images: Pixels, reference: Pixels) -> NDArray[np.float32]:
 
 
 def _shifted(images: Pixels, down: int, right: int) -> Pixels:
-    """Return the middle of grey images, after a shift by some pixels."""
+    """Crop `_MOST_SHIFT_PIXELS` off each side of grey images, with the crop moved by so much."""
     (height, width), margin = images.shape[-2:], _MOST_SHIFT_PIXELS
     return images[
         ..., margin + down : height - margin + down, margin + right : width - margin + right
@@ -208,5 +219,5 @@ def _correlation(order: NDArray[np.float64], values: Sequence[float]) -> float:
 def _finding(
     check: str, severity: Severity, stream: str | None, message: str, remedy: str
 ) -> Finding:
-    """Make a finding about one stream."""
+    """Make a finding with no time span, about one stream or, with None, the whole episode."""
     return Finding(check=check, severity=severity, stream=stream, message=message, remedy=remedy)

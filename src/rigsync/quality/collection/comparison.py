@@ -41,7 +41,12 @@ class Comparison:
 
 
 def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
-    """Compare episodes that have the same joints and cameras, and rank those of each task."""
+    """Compare episodes that have the same joints and cameras, and return their findings and ranks.
+
+    A group of fewer than `MIN_EPISODES` gets neither. An episode is scored against the others of
+    its task, or against its whole group if that task is rare. All are then ranked in one list, the
+    worst first.
+    """
     distinct = {profile.episode_id: profile for profile in profiles}
     findings: dict[str, list[Finding]] = {}
     by_episode: dict[str, list[Deviation]] = {}
@@ -58,7 +63,10 @@ def compare_profiles(profiles: Iterable[Profile]) -> Comparison:
 
 
 def stored_comparison(demonstration: Demonstration) -> list[Finding]:
-    """Return what the last comparison held against a demonstration."""
+    """Return the findings that the last comparison with other episodes stored for a demonstration.
+
+    Only those graver than notes are stored. The list is empty if it was never compared.
+    """
     for entry in reversed(demonstration.bag.entries):
         if entry["kind"] == ENTRY_KIND and entry["episode_id"] == demonstration.record.episode_id:
             return list(map(Finding.model_validate, entry["findings"]))

@@ -93,7 +93,11 @@ class Profile(Model):
 
 
 def profile_of(demonstration: Demonstration) -> Profile:
-    """Return a demonstration's profile, from the cache unless it is new or has changed."""
+    """Return the figures and thumbnails by which a demonstration is compared with others.
+
+    They come from the user's cache. If it is new or has changed, they are measured from the bag and
+    cached. Raise a `DataError` if it cannot be read or has no step.
+    """
     key = digest(rules_in_use(), demonstration.bag.content_key, demonstration.fingerprint)
     name = f"profiles/{key}" if has_detector() else f"profiles/{key}-no-detector"
     with contextlib.suppress(ValidationError):
@@ -133,7 +137,7 @@ def _measure(demonstration: Demonstration) -> Profile:
 
 
 def _paused_s(motion: Values, fps: int) -> float:
-    """Add up the rests between the first and the last motion."""
+    """Add up the seconds of rest between the first and the last motion, without the brief rests."""
     rests = runs(~moving(motion, fps))
     lengths_s = [(end - first) / fps for first, end in rests if first > 0 and end < len(motion)]
     return sum(length_s for length_s in lengths_s if length_s >= _SHORTEST_PAUSE_S)
@@ -142,7 +146,10 @@ def _paused_s(motion: Values, fps: int) -> float:
 def _joints(
     recording: Recording, states: list[str], at_steps: dict[str, Values]
 ) -> Iterator[tuple[str, Joint]]:
-    """Yield each joint's name with its range, shaking, jerk, tracking error and grasps."""
+    """Yield each joint's name with its range, shaking, jerk, tracking error and grasps.
+
+    Of a pose, only the position is taken. A joint with no command has a tracking error of 0.
+    """
     rig = recording.rig
     commands = {state: command for command, state in recording.followers.items()}
     for stream in states:
@@ -172,7 +179,10 @@ def _joints(
 
 
 def _shake(values: Values, fps: int) -> float:
-    """Return the root mean square of what is left of a signal once its slow motion is removed."""
+    """Return the root mean square of what is left of a signal once its slow motion is removed.
+
+    A signal that is too short to smooth gives 0.
+    """
     half = max(round(_SMOOTHING_S * fps / 2), 1)
     if len(values) <= 4 * half:
         return 0.0
@@ -195,7 +205,10 @@ def _root_mean_square(values: Values) -> float:
 
 
 def _preview(recording: Recording, camera: str, index: int) -> bytes:
-    """Return the JPEG that reports show, or nothing if its faces cannot be blurred."""
+    """Return a small JPEG of a camera's image at this index of its series, for reports.
+
+    The bytes are empty if its faces are to be blurred and no detector is installed.
+    """
     import cv2  # It is slow to load, and a profile is mostly in the cache.
 
     if recording.blurs_faces and not has_detector():
@@ -207,7 +220,10 @@ def _preview(recording: Recording, camera: str, index: int) -> bytes:
 
 
 def _view(recording: Recording, camera: str) -> View:
-    """Look at the first, the middle and the last step. Their median shows what stays in place."""
+    """Sum up what a camera shows from its images at the first, the middle and the last step.
+
+    The thumbnail and the sharpness are their medians, which show what stays in place.
+    """
     indices = recording.alignment.matches[camera].closest
     series, (width, height) = recording.series[camera], _PREVIEW_SIZE
     image_at = image_reader(recording.bag, series.for_measuring, recording.fallback)

@@ -58,7 +58,11 @@ class Measure(NamedTuple):
 
 
 def deviations(profiles: Sequence[Profile]) -> list[list[Deviation]]:
-    """Return each episode's largest deviation of every kind, the largest first."""
+    """List for each episode how far it is from the others, in robust standard deviations.
+
+    Each list has the largest deviation of every kind, such as length or jerk, the largest first.
+    One that a large group of episodes shares is listed apart, with a fixed score.
+    """
     largest: list[dict[tuple[str, bool], Deviation]] = [{} for _ in profiles]
     for measure in (*_of_time(profiles), *_of_joints(profiles), *_of_cameras(profiles)):
         for number, deviation in _deviations_in(measure):
@@ -69,7 +73,10 @@ def deviations(profiles: Sequence[Profile]) -> list[list[Deviation]]:
 
 
 def ranked(by_episode: dict[str, list[Deviation]]) -> dict[str, Rank]:
-    """Order episodes, which may be of several tasks, by their largest deviation."""
+    """Return each episode's rank by its id, with place 1 for the largest deviation.
+
+    The episodes may be of several tasks. Each one's list must have its largest deviation first.
+    """
     worst_first = sorted(by_episode, key=lambda episode_id: -by_episode[episode_id][0].score)
     ranks = {}
     for place, episode_id in enumerate(worst_first, 1):
