@@ -83,7 +83,7 @@ def calibration_path(rig_file: RigFile, stream: str) -> Path | None:
 
 
 def load_calibration(rig_file: RigFile, stream: str) -> CameraCalibration | None:
-    """Return what the stream's `camera_info` names, if it names anything.
+    """Load the calibration file that a stream's `camera_info` names, or return None without one.
 
     Raise a `UsageError` if that file is missing or not valid.
     """

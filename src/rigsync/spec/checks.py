@@ -38,14 +38,18 @@ CHECK_PLUGINS = Plugins[Any]("rigsync.checks")
 
 
 def rules_in_use() -> object:
-    """Return the versions of the checks. A stored verdict holds only while these stay the same."""
+    """Return the revisions of the code that reads and checks episodes, and of check plug-ins.
+
+    A stored verdict holds only while these stay the same.
+    """
     return READING, CHECKING, CHECK_PLUGINS.versions
 
 
 def _check_name(name: str, info: ValidationInfo) -> str:
-    """Refuse an unknown check's name in a file that a user typed.
+    """Return a check's name in lower case, and refuse an unknown one in a file that a user typed.
 
-    What a bag stores must open on a host that lacks the rig's plug-ins.
+    A stored file may name any check: what a bag stores must open on a host that lacks the rig's
+    plug-ins.
     """
     if (plain := name.strip().lower()) not in CHECK_NAMES and (info.context or {}).get("is_typed"):
         known = [
@@ -98,6 +102,6 @@ class Task(Model):
 
 
 def find_task(tasks: Mapping[str, Task], task_id: str, instruction: str) -> str | None:
-    """Return the id of the task that has this id, or else this wording."""
+    """Return `task_id` if `tasks` has it, or else the id of the task worded so, or else None."""
     worded = (name for name, task in tasks.items() if task.instruction == instruction)
     return task_id if task_id in tasks else next(worded, None)

@@ -33,7 +33,7 @@ class ClockState(Word):
 
     @property
     def rank(self) -> int:
-        """Return the state's place in the list of states, from the best to the worst."""
+        """Return the state's place in the list of states: 0 is the best, and higher is worse."""
         return list(ClockState).index(self)
 
     @property
@@ -78,7 +78,10 @@ class ClockReport(Model):
     message: str = ""
 
     def values(self) -> dict[str, object]:
-        """Return the key-value pairs of its diagnostic status."""
+        """Return the report as the key-value pairs of a diagnostic status, without its message.
+
+        An unknown offset is left out.
+        """
         return self.model_dump(mode="json", exclude={"message"}, exclude_none=True)
 
     @classmethod

@@ -66,7 +66,10 @@ class ConsoleSettings(Model):
 
     @model_validator(mode="after")
     def _check_keys(self) -> ConsoleSettings:
-        """Refuse unknown actions and keys, and a key that two actions need at once."""
+        """Refuse unknown actions and keys, and a key that two actions need at once.
+
+        Refuse also a reason for failure that is repeated, is one character, or names an action.
+        """
         holders: dict[str, list[str]] = {}
         for reason in self.reasons:
             if reason in ACTION_KEYS or len(reason) == 1 or self.reasons.count(reason) > 1:
@@ -88,7 +91,11 @@ class ConsoleSettings(Model):
 
     @property
     def key_map(self) -> dict[str, tuple[str, ...]]:
-        """Return every action's keys. A key that the rig file uses loses its default meaning."""
+        """Return the keys and buttons of every action, with the defaults for those not set.
+
+        The reasons for failure are actions too, and the first nine default to the digits. A key
+        that the rig file uses loses its default meaning.
+        """
         used = {key for keys in self.keys.values() for key in keys}
         numbered = {name: ((str(n),) if n <= 9 else ()) for n, name in enumerate(self.reasons, 1)}
         return {

@@ -46,6 +46,9 @@ class UnknownEpisodeError(UsageError):
 
 
 def error_of(reply: dict[str, Any]) -> RigsyncError:
-    """Return the error that a recorder's refusal stands for."""
+    """Make the error that a recorder's reply describes by `error`, `remedy` and `exit_code`.
+
+    It is a `UsageError` for that class's exit code, and else a `DataError`.
+    """
     kind = UsageError if reply["exit_code"] == UsageError.exit_code else DataError
     return kind(reply["error"], reply["remedy"])

@@ -41,7 +41,10 @@ def read_cache(name: str) -> bytes | None:
 
 
 def write_cache(name: str, content: bytes) -> None:
-    """Store a file whole or not at all. A cache that cannot be written only costs time."""
+    """Store a file in rigsync's cache, whole or not at all. A dry run stores nothing.
+
+    A failure is ignored, since a cache that cannot be written only costs time.
+    """
     if is_dry_run():
         return
     path = cache() / name
@@ -54,7 +57,10 @@ def write_cache(name: str, content: bytes) -> None:
 
 @contextlib.contextmanager
 def dry_run(is_on: bool = True) -> Iterator[None]:
-    """Write nothing to the user's folder or the cache meanwhile."""
+    """Within the block, keep rigsync from writing to its cache and its data folder for this user.
+
+    Worker processes that are started meanwhile inherit that. Without `is_on`, nothing changes.
+    """
     if not is_on or is_dry_run():
         yield
         return
@@ -71,7 +77,10 @@ def is_dry_run() -> bool:
 
 
 def own_key() -> str:
-    """Return this user's secret key for pseudonyms, which is stored on first use."""
+    """Return this user's secret key for pseudonyms, which is stored on first use.
+
+    If there is none and none can be stored, as in a dry run, the key holds for this process alone.
+    """
     return _kept(home() / "key", _RUN_KEY)
 
 
@@ -81,12 +90,19 @@ def pseudonym(text: str, key: str) -> str:
 
 
 def anonymous(name: str, key: str) -> str:
-    """Return what a dataset calls a person, a host or a kit. A pseudonym stays as it is."""
+    """Return the pseudonym, `anon-` and 10 hex digits, of a person, a host or a kit under this key.
+
+    A name that is such a pseudonym already stays as it is.
+    """
     return name if re.fullmatch("anon-[0-9a-f]{10}", name) else f"anon-{pseudonym(name, key)[:10]}"
 
 
 def seal(text: str) -> str:
-    """Return a token that says nothing of `text`, and from which this user can get it back."""
+    """Save a text in this user's private folder, and return a token that says nothing of it.
+
+    `unseal` gives the text back. In a dry run, or if the folder cannot be written, the token is
+    returned all the same, and nothing is saved.
+    """
     token = pseudonym(text, own_key())
     _kept(home() / "private" / token, text)
     return token
@@ -98,7 +114,11 @@ def unseal(token: str) -> str | None:
 
 
 def remember(name: str, target: Path) -> None:
-    """Link to it, so that its later changes are seen."""
+    """Make `name`, in rigsync's data folder for this user, a symbolic link to `target`.
+
+    A link, unlike a copy, shows the target's later changes. An older link is replaced. A dry run
+    does nothing, and a failure is ignored.
+    """
     link = home() / name
     with contextlib.suppress(OSError):
         if link.resolve() != target.resolve() and not is_dry_run():
@@ -108,7 +128,10 @@ def remember(name: str, target: Path) -> None:
 
 
 def _kept(path: Path, text: str) -> str:
-    """Store a private text unless the file exists, and return what the file holds."""
+    """Store a private text unless the file exists, and return what the file holds.
+
+    If there is still no file, as in a dry run or on a read-only disk, return `text`.
+    """
     with contextlib.suppress(OSError):
         if not (path.exists() or is_dry_run()):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -76,11 +76,12 @@ def read_labels(path: Path) -> list[LabelRow]:
 def labels_by_bag(
     labels: list[LabelRow], folder: Path, bags: list[Path]
 ) -> dict[Path, list[LabelRow]]:
-    """Give each bag its rows of a labels file.
+    """Group the rows of a labels file by the bag that they name. A bag with no row is left out.
 
-    A row names its bag by its path from the CSV's `folder`, or by the end of its path.
+    A row names its bag by its path from the CSV's `folder`, or by the end of its path. A row for a
+    bag that exists but is not among `bags` is ignored.
 
-    Raise a `UsageError` if a row fits no bag or several, or overlaps another row.
+    Raise a `UsageError` if any other row fits no bag or several, or overlaps another row in time.
     """
     named: dict[str, list[Path]] = {}
     for bag in bags:
@@ -114,6 +115,9 @@ def labels_by_bag(
 def seconds(text: str, decimal_comma: bool = False) -> float:
     """Parse a time as seconds, minutes:seconds or hours:minutes:seconds, and return seconds.
 
+    A comma is read as the decimal point. `1,500` is ambiguous without `decimal_comma`, and `1.500`
+    with it.
+
     Raise a `ValueError` if it is malformed, ambiguous or implausibly large.
     """
     text = text.strip().removesuffix("s").strip()
@@ -130,7 +134,10 @@ def seconds(text: str, decimal_comma: bool = False) -> float:
 
 
 def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
-    """Return the filled cells of each row below the header, and whether decimals have commas.
+    """Read a labels CSV into (line number, filled cells by column) for each row below the header.
+
+    Also return whether decimals have commas, which is assumed where ";" separates the cells. The
+    separator and the header are searched for in the first 50 lines.
 
     Raise a `UsageError` if no row is a header.
     """
@@ -149,8 +156,10 @@ def _table(path: Path) -> tuple[list[tuple[int, dict[str, str]]], bool]:
 
 
 def _column(title: str) -> str:
-    """Return a header cell without its case, a remark in brackets, or a word such as "time" or
-    "file".
+    """Return the column that a header cell means, such as "start" for "Start time (s)".
+
+    Letter case, a remark in brackets and an ending such as "time" or "file" are dropped, and
+    synonyms are replaced. An unknown title is only tidied.
     """
     name = re.sub(r"[\W_]+", "_", re.sub(r"[(\[].*", "", title.lower())).strip("_")
     name = re.sub(
@@ -226,7 +235,7 @@ def _operator(text: str) -> str:
 
 
 def _day_first(dates: list[str]) -> bool | None:
-    """Tell whether a column's dates put the day first, or return None if it does not show."""
+    """Tell whether a column's dates put the day first. None if they do not show, or disagree."""
     matches = [re.fullmatch(_DATE, date) for date in dates]
     pairs = [(int(match[1]), int(match[3])) for match in matches if match and len(match[1]) < 3]
     orders = {first > 12 for first, second in pairs if max(first, second) > 12}
@@ -234,11 +243,12 @@ def _day_first(dates: list[str]) -> bool | None:
 
 
 def _date(text: str, day_first: bool | None) -> datetime.date:
-    """Parse a date.
+    """Parse a date whose four-digit year comes first or last. A time after it is ignored.
 
-    `day_first` is what the file's other dates show, or None if they do not tell.
+    `day_first` is what the file's other dates show, or None if they do not tell. A date with dots
+    then has its day first.
 
-    Raise a `ValueError` if it is none, or if its day and month could be either way round.
+    Raise a `ValueError` if it is no date, or if its day and month could be either way round.
     """
     remedy = "Write dates as YYYY-MM-DD."
     if not (match := re.fullmatch(_DATE, text)) or 4 not in (len(match[1]), len(match[4])):

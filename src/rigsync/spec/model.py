@@ -23,9 +23,9 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, data: Any) -> Any:
-        """Refuse an unknown key and suggest the nearest one.
+        """Refuse an unknown key and suggest the nearest one, and drop the keys that have no value.
 
-        A key with no value counts as absent.
+        A model that allows or ignores extra keys gets its data unchanged.
         """
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
             valid = [field.alias or name for name, field in cls.model_fields.items()]

@@ -87,7 +87,7 @@ class Options(Model):
 
 
 def plain_wording(task: str) -> str:
-    """Return a task's text without what makes no difference: case, spaces and a full stop."""
+    """Return a task's text for comparing: in lower case, single-spaced, with no full stop."""
     return " ".join(task.casefold().split()).rstrip(".")
 
 

@@ -19,7 +19,11 @@ class Plugins(Mapping[str, T]):
         self._group = group
 
     def __getitem__(self, name: str) -> T:
-        """Import and return the plugin of this name. Refuse one that is ambiguous or broken."""
+        """Import and return the plug-in of this name.
+
+        Raise a `KeyError` if there is none, and a `UsageError` if it is ambiguous or cannot be
+        loaded.
+        """
         targets = sorted({point.value for point in self._points[name]})
         if len(targets) > 1:
             cause = f"'{name}' in {self._group} is both {' and '.join(targets)}"

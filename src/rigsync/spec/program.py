@@ -135,7 +135,7 @@ class Program(Model):
 
     @model_validator(mode="after")
     def _check_kits(self) -> Program:
-        """Refuse a kit's serial that is listed twice, is unknown, or is given to two seats."""
+        """Refuse a kit's serial that is listed twice, is unknown, or is given to two rigs."""
         serials: list[str] = []
         for name, kit in self.kits.items():
             for serial in kit.serials:
@@ -155,7 +155,10 @@ class Program(Model):
 
     @model_validator(mode="after")
     def _check_references(self) -> Program:
-        """Refuse names of sites, rigs, operators and tasks that the program does not list."""
+        """Refuse quotas and deviations that name a site, rig, operator or task that is not listed.
+
+        Refuse also two protocol versions that start on one day.
+        """
         known = {
             "site": list(self.sites),
             "rig": [rig for site in self.sites.values() for rig in site.rigs],
@@ -182,7 +185,11 @@ class Program(Model):
 
     @classmethod
     def parse(cls, text: str, origin: str = "The program file", is_stored: bool = False) -> Program:
-        """Parse and validate the YAML text of a program file."""
+        """Parse and validate the YAML text of a program file, or raise a `UsageError`.
+
+        `origin` names the file in errors. With `is_stored`, it may name checks that this host
+        lacks.
+        """
         file = YamlFile(text, origin, is_stored)
         return file.validate(cls, file.data)
 
@@ -197,7 +204,10 @@ class Program(Model):
         return frozenset(name for name, site in self.sites.items() if site.held_out)
 
     def holds_out(self, site_id: str) -> bool:
-        """Tell whether a site is held out. A slip in letter case must not put it into training."""
+        """Tell whether a site's episodes are kept out of training, for evaluation.
+
+        Letter case is ignored, since a slip in it must not put the site into training.
+        """
         return site_id.casefold() in map(str.casefold, self.held_out_sites)
 
     def protocol_on(self, day: datetime.date) -> str | None:
@@ -212,9 +222,10 @@ def program_path(rig_file: RigFile) -> Path | None:
 
 
 def load_program(rig_file: RigFile) -> Program | None:
-    """Return what a rig file on disk names under `program`. The copy in a bag never needs it.
+    """Load the program file that a rig file names under `program`, or return None without one.
 
-    Raise a `UsageError` if that file is missing or not valid.
+    This is for a rig file on disk: the copy in a bag never needs it. Raise a `UsageError` if the
+    program file is missing or not valid.
     """
     path = program_path(rig_file)
     try:
@@ -224,9 +235,10 @@ def load_program(rig_file: RigFile) -> Program | None:
 
 
 def with_tasks(rig_file: RigFile, record: EpisodeRecord | None) -> Rig:
-    """Return the rig under which a bag is read, with the tasks that its program gives it.
+    """Return a rig file's rig, with the tasks of its program if it has none of its own.
 
-    Our own bags bring their task along. For others it takes the program file, if that is there.
+    A bag's `record` brings its task along, which is dropped if a reviewer has since given it
+    another. With no record, the tasks are read from the program file, if that is there.
     """
     rig, path = rig_file.rig, program_path(rig_file)
     if rig.tasks:

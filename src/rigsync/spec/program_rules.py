@@ -18,7 +18,11 @@ class Flag(NamedTuple):
 
 
 def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """Return every flag that the record alone raises, including the `release_exclusions`."""
+    """List every way in which an episode's record departs from the program file, once each.
+
+    That covers its site, rig, kit, protocol, task and operator, the reasons not to release it, and
+    the declared deviations that affect it. What takes several records to see is left out.
+    """
     raised = [
         *_seat(program, record),
         *_conduct(program, record),
@@ -30,14 +34,22 @@ def flags(program: Program, record: EpisodeRecord) -> list[Flag]:
 
 
 def seat_flags(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """Return the flags that hold whoever records whatever at this seat."""
+    """List the departures from the program file that hold for any episode of this rig and site.
+
+    Those that depend on the record's operator or task are left out.
+    """
     anyone = record.model_copy(update={"operator_id": UNKNOWN})
     of_shift = ("operator", "consent", "task", "wording")
     return [flag for flag in flags(program, anyone) if flag.code not in of_shift]
 
 
 def release_exclusions(program: Program, record: EpisodeRecord) -> list[Flag]:
-    """List why an episode may not be released: withdrawal, rights, pilot, consent, deviation."""
+    """List the reasons why the program file forbids using an episode. With none, it may be used.
+
+    Its site or operator may have withdrawn; its site may lack rights or a pilot approval, or its
+    operator consent, on the day of recording; or a declared deviation may exclude it. If that day
+    is unknown, none of the three permissions counts as given.
+    """
     site_id, operator_id, day = record.site_id, record.operator_id, _day(record)
     site, operator = program.sites.get(site_id), program.operators.get(operator_id)
     when = "" if day else " (the day of the recording is unknown)"
@@ -53,7 +65,10 @@ def release_exclusions(program: Program, record: EpisodeRecord) -> list[Flag]:
 
 
 def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, Flag]:
-    """Return the withdrawals that apply, by who, such as "site north". Letter case is ignored."""
+    """Return a flag for the site and for the operator if they have withdrawn, whatever the date.
+
+    The keys say who, such as "site north". Letter case is ignored.
+    """
     listed: list[tuple[str, str, Mapping[str, Site | Operator]]] = [
         ("site", site_id, program.sites),
         ("operator", operator_id, program.operators),
@@ -67,7 +82,11 @@ def withdrawals(program: Program, site_id: str, operator_id: str) -> dict[str, F
 
 
 def deviations(program: Program, record: EpisodeRecord) -> list[str]:
-    """Return the ids of the deviations that affect an episode."""
+    """Return the ids of the program's declared departures from protocol that affect an episode.
+
+    One that names episodes affects only those. Any other affects those within its dates that fit
+    its sites, rigs, operators and tasks.
+    """
     affecting, day = [], _day(record)
     task_id = find_task(program.tasks, record.task_id, record.instruction)
     for name, deviation in program.deviations.items():
@@ -91,7 +110,11 @@ def seat_of(record: EpisodeRecord) -> str:
 
 
 def claims(record: EpisodeRecord) -> list[str]:
-    """Return what only one seat may use, such as "kit K-001" and "calibration 3f9a"."""
+    """List the kit and calibrations of an episode, such as "kit K-001" and "calibration 3f9a".
+
+    Each belongs to one rig at one site, so a second rig that claims it shows a mistake. Unknown ids
+    are left out.
+    """
     ids = [s.calibration.id for s in record.streams.values() if s.calibration]
     lenses = [s.camera_info for s in record.streams.values() if s.camera_info]
     ids += [lens.scan.id for lens in lenses if lens.scan]
@@ -103,7 +126,10 @@ def claims(record: EpisodeRecord) -> list[str]:
 
 
 def shared_flags(seats_by_claim: Mapping[str, Collection[str]]) -> list[Flag]:
-    """Return what takes more than one record to see, given the seats that have made each claim."""
+    """Return a flag for each kit or calibration that more than one rig uses.
+
+    `seats_by_claim` maps each, such as "kit K-001", to the rigs that use it, as "site/rig".
+    """
     return [
         Flag(f"shared_{claim.split()[0]}", f"{claim} is used by {' and '.join(sorted(set(seats)))}")
         for claim, seats in sorted(seats_by_claim.items())
@@ -112,7 +138,11 @@ def shared_flags(seats_by_claim: Mapping[str, Collection[str]]) -> list[Flag]:
 
 
 def _seat(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
-    """Yield a flag for each way in which an episode's site, rig or kit departs from the program."""
+    """Yield a flag for each way in which an episode's site, rig or kit departs from the program.
+
+    That includes a missing site sheet, a kit that is listed for another rig, and cameras whose
+    settings are not the kit's.
+    """
     site, serial = program.sites.get(record.site_id), record.kit_serial
     if site is None:
         yield Flag("site", f"site {record.site_id} is not in the program")
@@ -145,7 +175,10 @@ def _seat(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
 
 
 def _conduct(program: Program, record: EpisodeRecord) -> Iterator[Flag]:
-    """Yield a flag wherever an episode's protocol, task or operator is not the program's."""
+    """Yield a flag wherever an episode's protocol, task or operator is not the program's.
+
+    An outdated protocol, another wording of the task and an operator who was not briefed count too.
+    """
     day, used = _day(record), record.protocol_version
     due = program.protocol_on(day or datetime.date.max)
     if program.protocols and used not in program.protocols:
@@ -178,7 +211,10 @@ def _day(record: EpisodeRecord) -> datetime.date | None:
 def _within(
     day: datetime.date | None, first: datetime.date | None, last: datetime.date | None = None
 ) -> bool:
-    """Tell whether a known day lies from a known first day to the last, if there is one."""
+    """Tell whether a day lies from `first` to `last`, inclusive. With no `last` there is no end.
+
+    The answer is False if `day` or `first` is None.
+    """
     return day is not None and first is not None and first <= day <= (last or day)
 
 

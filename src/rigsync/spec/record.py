@@ -144,7 +144,10 @@ class EpisodeRecord(Shift):
     def of_rig(
         cls, rig: Rig, cameras: dict[str, CameraCalibration | None] | None = None, **known: Any
     ) -> EpisodeRecord:
-        """Return a record that holds what the rig file says, and what else is `known`."""
+        """Make an episode's record from what the rig file says, with the cameras' calibrations.
+
+        `known` gives further fields, which win over the rig's, and must include `episode_id`.
+        """
         streams = {
             name: StreamRecord(
                 kind=stream.kind,
@@ -191,7 +194,11 @@ class EpisodeRecord(Shift):
 
     @property
     def date(self) -> str:
-        """Return the UTC day of the start, as YYYY-MM-DD."""
+        """Return the UTC day of the start, as YYYY-MM-DD.
+
+        With no start, or the stand-in time of an undated video, it is `recorded_on` or else
+        "unknown".
+        """
         if self.start_ns is None or 0 <= self.start_ns - UNDATED_NS < DAY_NS:
             return str(self.recorded_on or UNKNOWN)
         start = datetime.datetime.fromtimestamp(self.start_ns // 10**9, datetime.timezone.utc)
@@ -199,6 +206,9 @@ class EpisodeRecord(Shift):
 
     @property
     def folder(self) -> Path:
-        """Return where the bag lies under the data folder."""
+        """Return the bag's path within the data folder: site/date/session/rig/take_NNNN.
+
+        With no take number, the last part is the episode's id.
+        """
         take = f"take_{self.take:04d}" if self.take else self.episode_id
         return Path(self.site_id, self.date, self.session_id, self.rig_id, take)

@@ -123,7 +123,10 @@ _PUBLIC_WORDING = {
 
 
 def public_wording(reason: ExclusionReason, checks: Iterable[str] = ()) -> str:
-    """Word an exclusion for a page that others read, with the names of the checks behind it."""
+    """Word an exclusion for a page that others read, followed by the names in `checks`.
+
+    Only the kind of reason is given, since a reviewer's words or a path could name someone.
+    """
     wording = _PUBLIC_WORDING.get(reason, f"It is excluded as '{reason}'")
     names = ", ".join(dict.fromkeys(checks))
     return f"{wording}: {names}" if names else wording

@@ -89,7 +89,10 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Rig:
-        """Refuse a lead, rate, reference or action that does not fit the rig's streams."""
+        """Refuse a lead, rate, reference, action or check limit that does not fit the streams.
+
+        Refuse also a rig that has no required stream, or both tasks and a program file.
+        """
         cameras = [name for name, stream in self.streams.items() if stream.is_image]
         if self.lead is not None:
             if self.lead not in cameras:
@@ -140,7 +143,10 @@ class Rig(Model):
 
     @model_validator(mode="after")
     def _check_handovers(self) -> Rig:
-        """Refuse a handover with unfit sources, and make the policy's stream optional."""
+        """Refuse a command whose `policy` or `person` is no free command with the same joints.
+
+        The policy's stream is also made optional, in place.
+        """
         plain = [n for n, s in self.of_kind(Kind.COMMAND).items() if not s.policy]
         for name, stream in self.handovers.items():
             for key, source in ("policy", stream.policy), ("person", stream.person):
@@ -175,11 +181,14 @@ class Rig(Model):
 
     @property
     def main_host(self) -> str | None:
-        """Return the host that records; None for a rig that lists no hosts."""
+        """Return the host that records, which is the first one listed, or None if none is."""
         return next(iter(self.hosts), None)
 
     def host_of(self, name: str) -> str | None:
-        """Return the host on which a stream's driver runs: its own, or the main one."""
+        """Return the host on which a stream's driver runs: its own, or the main one.
+
+        A rig that lists no hosts gives None.
+        """
         return self.streams[name].host or self.main_host
 
     def of_kind(self, *kinds: Kind) -> dict[str, Stream]:
@@ -188,7 +197,7 @@ class Rig(Model):
 
     @property
     def handovers(self) -> dict[str, Stream]:
-        """Return the commands that pass on either a policy's or a person's."""
+        """Return, by name, the command streams that switch between a policy's and a person's."""
         return {name: stream for name, stream in self.streams.items() if stream.policy}
 
     def with_keys(self, keys: dict[str, dict[str, Any]]) -> Rig:
@@ -198,14 +207,20 @@ class Rig(Model):
 
     @property
     def executed(self) -> Rig:
-        """Return the rig without the commands that are only offered to a handover."""
+        """Return the rig with only those commands that reach the robot, and all its other streams.
+
+        Where one command switches between a policy's and a person's, those two are left out.
+        """
         offered = {name for s in self.handovers.values() for name in (s.policy, s.person)}
         streams = {name: stream for name, stream in self.streams.items() if name not in offered}
         return self.model_copy(update={"streams": streams}) if offered else self
 
     @property
     def features(self) -> dict[str, list[str]]:
-        """Return the streams of each feature, in file order, but for images and the action."""
+        """Map each dataset feature, such as `observation.state`, to the names of its streams.
+
+        The state comes first, and the streams are in file order. Images and commands are left out.
+        """
         features: dict[str, list[str]] = {}
         for name, stream in self.streams.items():
             if not (stream.is_image or stream.space):
@@ -223,16 +238,19 @@ class Rig(Model):
         return tuple(self.executed.of_kind(Kind.COMMAND)) if chosen is None else chosen
 
     def thresholds(self, task_id: str, instruction: str) -> Thresholds:
-        """Return the rig's `checks`, with those of the task of this id or else this wording."""
+        """Return the limits for checking an episode: the rig's `checks`, overridden by its task's.
+
+        The task is found by its id, or else by its wording. An unknown task overrides nothing.
+        """
         task = self.tasks.get(find_task(self.tasks, task_id, instruction) or "")
         own = task.checks.model_dump(exclude_unset=True) if task else {}
         return self.checks.model_copy(update=own)
 
     def states_for(self, name: str, column: int) -> list[tuple[str, int]]:
-        """Return each stream and column that may measure what a column of the stream `name`
-        commands.
+        """List the (stream, column) of each state that may measure a column of the command `name`.
 
-        There are several where arms share their joints' names and `follows` does not pick one.
+        There are several where arms share their joints' names and `follows` does not pick one, and
+        none if no state fits. A stream that is no command gives its own column.
         """
         stream = self.streams[name]
         if stream.kind is not Kind.COMMAND:
@@ -251,9 +269,10 @@ class Rig(Model):
         return states
 
     def column_names(self, name: str) -> tuple[str, ...]:
-        """Return the stream's columns in a dataset.
+        """Return the names of a stream's columns in a dataset.
 
-        A window's are oldest first, and end with [0].
+        With a `window`, each dimension comes once for each sample, as in `fx[-1]`. Those are oldest
+        first, and end with `[0]`.
         """
         names, window = self.dimension_names(name), self.streams[name].window
         return (
@@ -263,6 +282,6 @@ class Rig(Model):
         )
 
     def dimension_names(self, name: str) -> tuple[str, ...]:
-        """Return what datasets call the dimensions of one stream."""
+        """Return what datasets call a stream's dimensions: its `names`, or else `stream.field`."""
         stream = self.streams[name]
         return stream.names or tuple(f"{name}.{field}" for field in stream.fields)

@@ -19,7 +19,12 @@ class RigFile(YamlFile):
         changes: Sequence[str] = (),
         is_stored: bool = False,
     ) -> None:
-        """Parse and validate a rig file's text, with `changes` applied to its keys."""
+        """Parse and validate a rig file's text, or raise a `UsageError`.
+
+        `changes` are KEY=VALUE settings, which apply to `rig` but not to `text`; a stream that is
+        set to null is removed. `origin` names the file in errors, and relative paths start from its
+        folder. With `is_stored`, it may name checks that this host lacks.
+        """
         super().__init__(text, origin, is_stored)
         self.folder = Path(origin).parent
         self.changes = tuple(changes)
@@ -34,13 +39,14 @@ class RigFile(YamlFile):
                 self.rig.streams[name] = stream.model_copy(update={"definitions": folder})
 
     def beside(self, path: str) -> Path:
-        """Return a path that this file gives, which may be relative to its folder."""
+        """Resolve a path that the rig file gives: expand `~`, and start from the file's folder."""
         return self.folder / Path(path).expanduser()
 
     def _drop_null_streams(self) -> None:
-        """Remove the streams that are set to null.
+        """Remove from `data` the streams that a change has set to null.
 
-        If the lead goes, the next camera leads. What else names a stream goes with it.
+        If the lead goes, the first camera left leads. A `reference`, a `follows` or a check limit
+        that names such a stream goes with it.
         """
         given = self.data["streams"]
         changed_keys = {change.partition("=")[0].strip() for change in self.changes}

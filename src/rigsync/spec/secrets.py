@@ -20,9 +20,10 @@ _MIN_SECRET_LENGTH = 6
 
 
 def with_secrets(value: object) -> object:
-    """Return a driver's option, with each `${NAME}` from the environment.
+    """Return a driver's option, with each `${NAME}` replaced by that environment variable.
 
-    KeyError names one not set.
+    In a URL, the values are percent-encoded. An option that is no text is returned as it is. Raise
+    a `KeyError` that names a variable which is not set.
     """
     if not isinstance(value, str):
         return value
@@ -37,12 +38,18 @@ def has_secret(text: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Remove the logins of a text's URLs, and their queries, which may be signatures."""
+    """Remove the logins of a text's URLs, and their queries, which may be signatures.
+
+    Values such as that of `password=` go too. A text with no URL is returned as it is.
+    """
     return _NAMED.sub(r"\1", _QUERY.sub(r"\1", _LOGIN.sub("", text))) if "://" in text else text
 
 
 def yaml_without_secrets(text: str) -> str:
-    """Remove the secrets from each value and comment of valid YAML. The rest stays as it is."""
+    """Remove the logins, queries and passwords of URLs from the values and comments of valid YAML.
+
+    The rest stays as it is, and that includes a password which stands apart from any URL.
+    """
     pieces, at = [], 0
     for token in yaml.scan(text) if "://" in text else ():
         if isinstance(token, yaml.ScalarToken):
@@ -69,7 +76,11 @@ def yaml_without_comments(text: str) -> str:
 
 
 def without_credentials(message: str, url: str) -> str:
-    """Remove secrets from a library's message, with the password of `url` or of the environment."""
+    """Return a library's message without secrets, so that it can be shown.
+
+    The password in `url`, and the value of each environment variable that is named like a secret
+    and is not very short, become `***`. URLs lose their logins and queries.
+    """
     secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name.upper())]
     secrets = [secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH]
     for login in _LOGIN.findall(url):

@@ -28,9 +28,11 @@ class Splits(Model):
         return site_id.casefold() in map(str.casefold, self.held_out_sites)
 
     def of(self, record: EpisodeRecord) -> str | None:
-        """Return an episode's split, or None if its record lacks what decides that.
+        """Return the name of an episode's split, or None if its record lacks what decides that.
 
-        A guess could leak into training.
+        A held-out site gives "held_out". Otherwise a hash of the id that `by` names picks one of
+        `shares`, or else "train". An unknown id is not guessed at, since that could leak into
+        training.
         """
         if self.holds_out(record.site_id):
             return HELD_OUT
@@ -52,7 +54,7 @@ class Split(Model):
 
 
 def parse_shares(texts: Iterable[str]) -> dict[str, float]:
-    """Parse shares such as `val=0.1` or `val=10%`.
+    """Parse texts such as `val=0.1` or `val=10%` into fractions, by the split's name.
 
     Raise a `UsageError` for a share or a name that is not valid, or if none is left to train on.
     """

@@ -97,7 +97,7 @@ class Stream(Model):
     @model_validator(mode="before")
     @classmethod
     def _settled(cls, data: Any) -> Any:
-        """Refuse a stream with an open question of a draft, and make a text stream optional."""
+        """Refuse a stream that still has a draft's `undecided` key, and make text optional."""
         if isinstance(data, dict) and data.get("undecided"):
             raise problem("undecided", str(data["undecided"]), "Then remove this line.")
         is_text = isinstance(data, dict) and str(data.get("kind")).lower() == Kind.TEXT
@@ -105,7 +105,7 @@ class Stream(Model):
 
     @model_validator(mode="after")
     def _check_keys_fit_the_kind(self) -> Stream:
-        """Refuse any key that this kind of stream has no use for."""
+        """Refuse any key that this kind of stream has no use for, or that lacks a key it needs."""
         is_vector, is_pose = self.kind is Kind.VECTOR, self.preset is PRESETS["pose"]
         for key, fits, what in (
             ("child_frame", is_pose, "a pose"),
@@ -193,7 +193,7 @@ class Stream(Model):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Return the dimensions of one sample; none for an image."""
+        """Return the names of the dimensions of one sample. An image has none."""
         if self.is_image:
             return ()
         if preset := self.preset:
@@ -205,9 +205,9 @@ class Stream(Model):
 
     @property
     def field_units(self) -> tuple[str, ...]:
-        """Return one unit for each of `fields`.
+        """Return one unit for each dimension: as given, or else its kind's standard, or "unknown".
 
-        A joint may be in radians or metres, so it has none.
+        A joint may be in radians or metres, so it has no standard unit.
         """
         usual = (
             tuple(dimension.unit for dimension in self.preset.dimensions)
@@ -219,9 +219,10 @@ class Stream(Model):
 
     @property
     def camera_settings(self) -> dict[str, str]:
-        """Return what a kit can prescribe.
+        """Return a camera's driver options, `rate_hz` and `mount` as text. Other streams give none.
 
-        A device's address is left out: it may hold a password.
+        A program file can prescribe these for a kit. A device's address is left out: it may hold a
+        password.
         """
         options = self.driver.model_dump(exclude={"device", "source"}) if self.driver else {}
         settings = options | {"rate_hz": self.rate_hz, "mount": self.mount}

@@ -32,7 +32,10 @@ class VideoSettings(Model):
     @field_validator("pattern")
     @classmethod
     def _check(cls, pattern: str) -> str:
-        """Validate a pattern for the names of video files, which needs a camera and a take."""
+        """Return a pattern for the names of video files, without any suffix such as `.mp4`.
+
+        Refuse one that has an unknown or repeated field, or lacks `{camera}` or `{take}`.
+        """
         fields = re.findall(_PLACEHOLDER, pattern)
         for field in fields:
             if field not in _FIELDS:
@@ -46,12 +49,19 @@ class VideoSettings(Model):
 
 
 def without_camera(pattern: str) -> str:
-    """Return the pattern of what belongs to a whole take: its folder, or its only log."""
+    """Remove `{camera}` and one separator beside it from a pattern for the names of video files.
+
+    What is left names that which all cameras of a recording share: its folder, or its only log.
+    """
     return re.sub(r"[^{}]\{camera\}|\{camera\}[^{}]?", "", pattern, count=1)
 
 
 def name_fields(pattern: str, path: str) -> dict[str, str] | None:
-    """Return the fields in a path that has no suffix, or None if its end does not fit."""
+    """Match the end of a path to a pattern such as `{camera}_{take}`, and return its fields.
+
+    The path must have no suffix, and letter case is ignored. An ending such as `_part2` is returned
+    as `marked_chapter`. Return None if it does not fit.
+    """
     pieces = re.split(_PLACEHOLDER, pattern)
     expression = re.escape(pieces[0])
     for field, literal in zip(pieces[1::2], pieces[2::2], strict=True):

@@ -130,7 +130,10 @@ class Standing(Word):
 
     @property
     def printed(self) -> str:
-        """Return the word by which `check` and the rig's status show it."""
+        """Return "pass", "review" or "reject", as `check` and the rig's status show it.
+
+        A repaired episode shows as "pass".
+        """
         return {"needs_review": "review", "excluded": "reject"}.get(self.value, "pass")
 
 

@@ -17,9 +17,10 @@ from rigsync.spec.yaml_file import YamlFile
 
 
 def with_values(file: YamlFile, values: Mapping[tuple[str, ...], object]) -> str:
-    """Return the text with these scalars set, or with None removed.
+    """Return a YAML file's text with values set at these paths of keys, and its comments kept.
 
-    What shared them keeps its value.
+    None removes a key, and missing parents are made. A mapping that is shared through an anchor is
+    copied first, so that its other users keep their values. Nothing is written to disk.
     """
     editor, text = YAML(), io.StringIO(newline="\r\n" if "\r\n" in file.text else "\n")
     editor.preserve_quotes, editor.width = True, 1 << 16
@@ -37,7 +38,10 @@ def with_values(file: YamlFile, values: Mapping[tuple[str, ...], object]) -> str
 
 
 def _unshared(holder: CommentedMap, key: str) -> CommentedMap:
-    """Return a copy without the anchor, which stays with the original for those that share it."""
+    """Return a shallow copy of the mapping `holder[key]`, or an empty one if there is none.
+
+    It keeps the comments and merges. The anchor stays with the original, for those that share it.
+    """
     child = holder.get(key) or CommentedMap()
     own = CommentedMap(child.non_merged_items())
     own.ca.comment, own.ca.end = child.ca.comment, child.ca.end
@@ -50,7 +54,11 @@ def _unshared(holder: CommentedMap, key: str) -> CommentedMap:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """Replace a file at one stroke. Its encoding, its permissions and links to it stay."""
+    """Replace the content of an existing file atomically.
+
+    Its encoding, its permissions and symbolic links to it stay. Raise an `OSError` if it is missing
+    or read-only.
+    """
     path = path.resolve()
     with path.open("r+b") as old:  # Fails if it is read-only, which a rename would not.
         encoding = json.detect_encoding(old.read(4))

@@ -46,7 +46,10 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 
 
 def as_typed(setting: str) -> str:
-    """Return the option that makes this change."""
+    """Return the command-line option that makes a KEY=VALUE change to a rig file.
+
+    That is `--set KEY=VALUE`, unless it has an option of its own, such as `--without top`.
+    """
     if setting in _AS_FLAGS:
         return _AS_FLAGS[setting]
     stream = left_out_stream(setting)
@@ -54,7 +57,7 @@ def as_typed(setting: str) -> str:
 
 
 def left_out_stream(setting: str) -> str | None:
-    """Return the stream that a change removes, if that is what it does."""
+    """Return NAME if a change to a rig file is `streams.NAME=null`, which removes it, or None."""
     match = re.fullmatch(r"streams\.(.+)=null", setting)
     return match[1] if match and "." not in match[1] else None
 
@@ -68,7 +71,11 @@ class YamlFile:
     """
 
     def __init__(self, text: str, origin: str, is_stored: bool = False) -> None:
-        """Parse YAML and keep its line numbers. Raise a `UsageError` unless it is a mapping."""
+        """Parse YAML into `data`, with scalars left as text, and remember the line of every key.
+
+        `origin` names the file in errors. With `is_stored`, it may name plug-ins that this host
+        lacks. Raise a `UsageError` unless it is a valid mapping.
+        """
         self._is_stored = is_stored
         # Pasted text brings no-break spaces, which nobody can see, or type to match them.
         self.text = text.replace("\xa0", " ")
@@ -88,9 +95,10 @@ class YamlFile:
         self.data: dict[str, Any] = self._plain(root, ())
 
     def change(self, setting: str) -> None:
-        """Apply `path.to.key=VALUE` to `data`, but not to `text`.
+        """Apply `path.to.key=VALUE` to `data`, but not to `text`, and name the change in `origin`.
 
-        Raise a `UsageError` if the setting names no key.
+        The value is read as YAML, and missing parents are made. Raise a `UsageError` if the setting
+        has no `=`, or its path leads through something that is no mapping.
         """
         path, equals, value = setting.partition("=")
         *parents, key = (part.strip() for part in path.split("."))
@@ -126,7 +134,10 @@ class YamlFile:
         )
 
     def error(self, at: Location, cause: str, remedy: str) -> UsageError:
-        """Return an error about the key at `at`."""
+        """Make an error that names the file, and the line of the key path `at` or of its parent.
+
+        Secrets in URLs are taken out of the cause.
+        """
         known = next((at[:n] for n in range(len(at), 0, -1) if at[:n] in self._lines), None)
         where = f", line {self._lines[known]} ({'.'.join(map(str, at))})" if known else ""
         return UsageError(
@@ -144,9 +155,10 @@ class YamlFile:
                 raise self.error((), f"nested deeper than {MAX_DEPTH} levels", "Flatten it.")
 
     def _plain(self, node: yaml.Node, at: Location, depth: int = 0) -> Any:
-        """Turn a YAML node into dicts, lists and texts, with merge keys applied.
+        """Turn a YAML node into dicts, lists, texts and None, and note the line of each key.
 
-        Raise a `UsageError` for a key that is repeated or no plain word, or for too large a file.
+        Merge keys are applied. `at` is the node's path in the file. Raise a `UsageError` for a key
+        that is repeated or no plain word, or for too large a file.
         """
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
