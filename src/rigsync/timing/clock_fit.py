@@ -47,7 +47,10 @@ class ClockFit:
         return np.asarray(self.offset_s + np.multiply(reference_s, 1 + self.drift))
 
     def through(self, middle: ClockFit) -> ClockFit:
-        """Return this fit against the reference of `middle`, whose device it was measured by."""
+        """Chain this fit, of clock A against B, with `middle`, of B against C, to fit A against C.
+
+        Their uncertainties are added in quadrature.
+        """
         return ClockFit(
             float(self.to_device(middle.offset_s)),
             (1 + self.drift) * (1 + middle.drift) - 1,
@@ -64,15 +67,21 @@ class Coincidence(NamedTuple):
 
 
 def overlap(reference: Span, device: Span, offset_s: float) -> Span:
-    """Return the reference's times between which both were recording."""
+    """Return the start and end of the time in which both were recording, on the reference's clock.
+
+    Each span is in seconds on its own clock, and the device's reads `offset_s` more. If they do not
+    overlap, the end comes before the start.
+    """
     return max(reference[0], device[0] - offset_s), min(reference[1], device[1] - offset_s)
 
 
 def fit_clock(events: Sequence[Coincidence], error_s: ArrayLike, span: Span) -> ClockFit:
-    """Fit a line to offsets by least squares, with a Gaussian prior of `USUAL_DRIFT` on its slope.
+    """Fit a device clock's offset and drift to events that it and the reference both recorded.
 
-    `error_s` is the standard error of an offset. Events that are too few or too close to show a
-    drift thus give none, and the interval grows with their distance from the ends of `span`.
+    The fit is by weighted least squares, with a Gaussian prior of `USUAL_DRIFT` on the slope, so
+    events that are too few or too close to show a drift give none. `error_s` is the standard error
+    of the offsets, one for all or one for each. The uncertainty is the 95% half-width at that end
+    of `span`, on the reference's clock, which lies farther from the events.
     """
     times_s, offsets_s, _ = np.array(events).T
     weights = np.ones(len(events)) / np.square(error_s)
@@ -113,7 +122,10 @@ def one_pairing(
 
 
 def _on_one_line(events: Sequence[Coincidence], tolerance_s: float) -> list[Coincidence]:
-    """Return the largest set near a line through two of them, whose slope a clock could have."""
+    """Return the largest set of events whose offsets lie within `tolerance_s` of one line, by time.
+
+    The line passes through one of them, with a slope of at most `MAX_DRIFT`, as a clock could have.
+    """
     if not events:
         return []
     events = sorted(events)

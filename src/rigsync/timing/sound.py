@@ -67,7 +67,10 @@ class Sound:
 
     @cached_property
     def onsets(self) -> Floats:
-        """Return how far the log energy of each hop rises above that of the moments before."""
+        """Return, for every 10 ms, how far the log energy rises above that of the moments before.
+
+        A fall gives 0, and so does the very start of the sound. The first use reads all of it.
+        """
         energies = []
         for first in range(0, self.samples, _BLOCK):
             block = self.window(first, _BLOCK)
@@ -89,7 +92,10 @@ class Sound:
 
 
 def claps_s(sound: Sound, span: Span) -> list[float]:
-    """Return the times of the loudest sudden sounds within `span`, earliest first."""
+    """Return the times in seconds of the loudest sudden sounds within `span`, earliest first.
+
+    Each rises by at least 10 dB, and nearly as much as the sharpest one. There may be none.
+    """
     first, end = (max(round(time_s / _HOP_S), 0) for time_s in span)
     onsets = sound.onsets[first:end]
     is_clap = onsets >= max(_MIN_CLAP_RISE, _CLAP_SHARE * onsets.max(initial=0))
@@ -98,10 +104,14 @@ def claps_s(sound: Sound, span: Span) -> list[float]:
 
 
 def fit_by_sound(reference: Sound, device: Sound) -> ClockFit:
-    """Find the offset of a device's clock from the sound, and its drift from the two ends.
+    """Fit a device's clock to the reference's, from the sound that both recorded.
+
+    The offset and the drift come from a shared clap or other sound near each end. One shared sound
+    alone gives no drift. The uncertainty also covers how far the other shared sounds lie off the
+    fit.
 
     Raises:
-        NoTieError: If they share no sound, or it fits at several offsets.
+        NoTieError: If they share too little sound, or it fits at several offsets or only in part.
     """
     reach_s = _SLACK_S + MAX_DRIFT * min(reference.span[1], device.span[1])
     by_place = {}  # Two proposals may lead to the same coincidence.
@@ -130,7 +140,11 @@ def fit_by_sound(reference: Sound, device: Sound) -> ClockFit:
 
 
 def _proposals(reference: Sound, device: Sound, reach_s: float) -> list[float]:
-    """Propose offsets from the whole take, and from each end, where drift has not blurred them."""
+    """Return candidates for how many seconds later the device's clock shows the same sound.
+
+    They are the peaks of the onsets' cross-correlation: over the whole take, and over each end,
+    where drift has not blurred them. Peaks of one correlation lie at least twice `reach_s` apart.
+    """
     ours, theirs, end = reference.onsets**2, device.onsets**2, round(_END_S / _HOP_S)
     stretches = [(0, 0, max(len(ours), len(theirs)))]
     if stretches[0][2] > end:
@@ -151,7 +165,11 @@ def _proposals(reference: Sound, device: Sound, reach_s: float) -> list[float]:
 def _coincidences(
     reference: Sound, device: Sound, offset_s: float, reach_s: float
 ) -> Iterator[Coincidence]:
-    """Compare the waveforms at the largest shared onset of each stretch of the overlap."""
+    """Yield the sounds that both recorded at about this offset, each with its exact offset.
+
+    The overlap is cut into stretches, and the waveforms are compared at the largest shared onset of
+    each, within `reach_s` of `offset_s`. A stretch with no match gives nothing.
+    """
     shift, reach = round(offset_s / _HOP_S), round(reach_s / _HOP_S)
     first, end = max(0, -shift), min(len(reference.onsets), len(device.onsets) - shift)
     if end <= first:
@@ -181,7 +199,11 @@ def _coincidences(
 
 
 def _direct_lag_s(reference: Sound, device: Sound, ours_s: float, theirs_s: float) -> float | None:
-    """Return the offset at which the first milliseconds of two claps match, before most echoes."""
+    """Return the device's time minus the reference's for one clap, or None if the two are unlike.
+
+    `ours_s` and `theirs_s` are its rough times in the reference and in the device. Only its first
+    milliseconds are correlated, before most echoes.
+    """
     starts, pieces = [], []
     for sound, onset_s in (reference, ours_s), (device, theirs_s):
         first = round((onset_s - _BEFORE_S) * RATE_HZ)
@@ -201,7 +223,11 @@ def _direct_lag_s(reference: Sound, device: Sound, ours_s: float, theirs_s: floa
 def _phat_lag_s(
     reference: Sound, device: Sound, time_s: float, offset_s: float, reach_s: float
 ) -> float | None:
-    """Return the offset at which the sound around `time_s` matches, or None if none stands out."""
+    """Return the device's time minus the reference's for the sound at the reference's `time_s`.
+
+    It is searched for by GCC-PHAT within `reach_s` of `offset_s`, and the direct sound is preferred
+    to an echo. Return None if no peak stands out.
+    """
     first, count = round((time_s - _BEFORE_S) * RATE_HZ), round((_BEFORE_S + _AFTER_S) * RATE_HZ)
     reach = round(reach_s * RATE_HZ)
     least_lag = round(offset_s * RATE_HZ) - reach
@@ -227,13 +253,16 @@ def _phat_lag_s(
 
 
 def _arrival(window: Floats) -> int:
-    """Return the sample at which the sound that a window was placed around begins."""
+    """Return the index of the leading edge of the sound in a window that starts just before it.
+
+    Only the first `_BEFORE_S + _SLACK_S` seconds are searched.
+    """
     sizes = np.abs(np.diff(window[: round((_BEFORE_S + _SLACK_S) * RATE_HZ)]))
     return int(np.argmax(sizes >= _EDGE_SHARE * sizes.max()))
 
 
 def _tapered(samples: Floats) -> Floats:
-    """Fade both ends, whose edges would otherwise match each other."""
+    """Fade both ends of `samples` in place, and return them. Edges would match each other."""
     ramp = np.hanning(2 * _HOP)
     samples[:_HOP] *= ramp[:_HOP]
     samples[-_HOP:] *= ramp[_HOP:]
@@ -241,7 +270,11 @@ def _tapered(samples: Floats) -> Floats:
 
 
 def _ends(events: list[Coincidence]) -> list[Coincidence]:
-    """Pick the first and the last clap; or the first and last sound, if those lie much wider."""
+    """Pick the first and the last clap among events in time order, for measuring the drift.
+
+    Claps are the strongest events. If they span less than half as long as all events do, the first
+    and the last of all are picked. One event alone is returned once.
+    """
     loudest = max(event.strength for event in events)
     claps = [event for event in events if event.strength >= _CLAP_SHARE * loudest]
     is_wide = 2 * (claps[-1].time_s - claps[0].time_s) >= events[-1].time_s - events[0].time_s
@@ -251,7 +284,11 @@ def _ends(events: list[Coincidence]) -> list[Coincidence]:
 def _unexplained_claps_s(
     reference: Sound, device: Sound, events: list[Coincidence], span: Span
 ) -> list[list[float]]:
-    """Return for each of the two its outermost claps within `span` that lie beyond the events."""
+    """Return two lists of claps that no event matches: the reference's and the device's.
+
+    Each has that recording's first clap if it comes before all events, and its last if it comes
+    after them, in seconds on its own clock. `span` is on the reference's clock.
+    """
     unexplained = []
     for sound, shift_s in (reference, 0.0), (device, events[0].offset_s):
         claps = claps_s(sound, (span[0] + shift_s, span[1] + shift_s))
