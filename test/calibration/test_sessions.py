@@ -62,6 +62,17 @@ def test_one_command_leaves_no_latency_in_a_foreign_bag(long_take, tmp_path):
     assert f"| {late_ms} " in (tmp_path / "out/README.md").read_text()
 
 
+def test_a_camera_that_does_not_set_the_steps_is_said_to_lie_off_them(tmp_path):
+    run = convert(simulate(2, size=(64, 48)).record(tmp_path / "data"), out := tmp_path / "out")
+    (episode,) = read_manifest(out)["episodes"]
+    names = json.loads((out / "meta/info.json").read_text())["features"]["sync.skew_ms"]["names"]
+    skews_ms = np.abs(columns(out)["sync.skew_ms"][:, names.index("wrist")])
+    assert skews_ms.min() > 1
+    assert episode["timing"]["wrist"]["skew_ms"] == pytest.approx(skews_ms.max(), abs=0.5)
+    assert episode["timing"]["top"]["skew_ms"] == 0
+    assert re.search(r"wrist: [^;]*, up to \d+ ms off its step", run.out)
+
+
 def test_arrival_stamps_are_steadied(tmp_path):
     made, rng = take(12), np.random.default_rng(0)
     for message in made.of("top"):

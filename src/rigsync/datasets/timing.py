@@ -14,6 +14,7 @@ from rigsync.episodes.latencies import remedy_for
 from rigsync.episodes.recording import Recording
 from rigsync.spec.vocabulary import Kind, LatencyFrom, Rule
 from rigsync.timing.align import Alignment
+from rigsync.timing.sampling import Sampler
 
 _NOTABLE_SKEW_MS = 1.0
 
@@ -45,15 +46,16 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
     """Return each stream's latency, skew and share of invalid steps in one episode, by stream.
 
     The keys are those of `Latency.facts`, `skew_ms` and `invalid_share`. `skew_ms` is the 99th
-    percentile of how far a step's value lies from the step. It is 0 unless the stream's `rule` is
-    set to nearest. Text streams are left out.
+    percentile of how far a step's value lies from the step. It is 0 unless the stream takes the
+    nearest sample, as cameras do by default. Text streams are left out.
     """
     timing = {}
     for name, match in part.matches.items():
-        if (stream := recording.rig.streams[name]).kind is Kind.TEXT:
+        if recording.rig.streams[name].kind is Kind.TEXT:
             continue
         # An interpolated value, or a command that still holds, is that of the step itself.
-        skews_ns = match.skew_ns[match.valid].tolist() if stream.rule is Rule.NEAREST else []
+        is_nearest = Sampler.of(recording.rig, name).rule is Rule.NEAREST
+        skews_ns = match.skew_ns[match.valid].tolist() if is_nearest else []
         timing[name] = recording.latencies_and_offsets[name].facts | {
             "skew_ms": round(float(np.percentile(np.abs([0, *skews_ns]), 99)) / 1e6, 2),
             "invalid_share": round(float((~match.valid).mean()), 6),
