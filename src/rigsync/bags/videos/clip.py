@@ -57,6 +57,7 @@ class Clip:
     """A camera's chapters, each of which goes on where the one before ends."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
+        """Keep the paths of the clip's files, in order, without opening them."""
         self.paths = paths
 
     @cached_property
