@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from converting import columns, rigsync
+from faults import plant
 from rigsync import Observer
 from rigsync.bags.sidecar import append_entry
 from rigsync.datasets.manifest import MANIFEST, read_manifest
@@ -209,3 +210,11 @@ def test_a_rate_that_does_not_fit_the_camera_is_named(tmp_path):
     assert told in convert("--set", "fps=20").err
     assert told in (tmp_path / "out/README.md").read_text()
     assert "Uneven" not in convert("--set", "fps=15").err + (tmp_path / "out/README.md").read_text()
+
+
+def test_a_later_part_that_needs_review_leaves_once_that_is_no_longer_allowed(tmp_path):
+    take = simulate(4, text=TEXT)
+    plant(take, "arm", "offset", start_s=3, end_s=3.002, size=0.4, dimension=3)
+    call = "convert", take.record(tmp_path / "data"), "--cut", "2", "--out", tmp_path / "out"
+    assert rigsync(*call, "--allow", "review", "--json").json["total_episodes"] == 2
+    assert rigsync(*call, "--forget", "--json").json["total_episodes"] == 1

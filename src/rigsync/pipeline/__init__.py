@@ -3,7 +3,9 @@
     plan -> measure -> compare -> load -> align -> check -> write
 
 Each stage has a file of its name. Start with `convert.py`, which shows the whole, and says what
-decides whether an episode is written, skipped, replaced or removed.
+decides whether an episode is written, skipped, replaced or removed. `write` loads, aligns and
+checks each source itself, so that its images are decoded once. `load.py` and `check.py` offer those
+stages alone, to the commands that write no dataset.
 
 `measure` and `compare` look at all recordings, and leave what they find as entries in each one's
 sidecar, from which the later stages read it in any process. A dry run keeps those in memory. `plan`

@@ -30,9 +30,9 @@ from rigsync.spec.refusal import ExclusionReason
 class DatasetResult:
     """What a conversion did with each source, and the totals of the whole dataset.
 
-    `damaged` and `stale` are the ids of episodes that it could not redo. `removed` are those of
-    episodes that their source dataset no longer has. With `--split`, `splits` has the result of
-    each dataset, and the rest sums them up.
+    `damaged` and `stale` are the ids of episodes that it could not redo. `removed` names the
+    sources that their own dataset no longer has. With `--split`, `splits` has the result of each
+    dataset, and the rest sums them up.
     """
 
     results: list[BagResult]
@@ -49,8 +49,8 @@ class Update:
     """One conversion's changes to a dataset.
 
     New sources go in one by one, so that a killed conversion resumes. What replaces or removes
-    episodes waits for the end, and happens in one change. So does everything where the call has
-    new options: if those fail on an episode, nothing changes.
+    episodes waits for the end. So does everything where the call has new options: if those fail on
+    an episode, nothing changes.
     """
 
     def __init__(
@@ -80,9 +80,12 @@ class Update:
         ids = defaultdict(list)
         for entry in dataset.entries:
             ids[entry.source].append(entry.id)
+        unreviewed = {entry.source for entry in dataset.entries if entry.needs_review}
         for source, entry in self._entries.items():
             reading = self._known[source].recipe if source in self._known else SourceRecipe()
-            self._known[source] = Known(reading, entry, source in self._damaged, tuple(ids[source]))
+            self._known[source] = Known(
+                reading, entry, source in self._damaged, tuple(ids[source]), source in unreviewed
+            )
         selection = recipe.selection
         self._settings = {
             "format": dataset.format,

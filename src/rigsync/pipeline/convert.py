@@ -14,18 +14,21 @@ What becomes of a source, as `BagResult.status` and `BagResult.change` report it
 
 - Skipped ("unchanged"): the dataset holds it undamaged, under the same fingerprint. That is a
   digest of its record, rig, cuts and latencies, of the output's settings, of the code's revisions,
-  and of whether the gate admits it. See `write._is_unchanged`.
+  and of whether the gate admits it. Any `--allow review` that let it in must still hold.
 - Written ("converted"): otherwise, each demonstration that the gate admits is aligned and staged.
   The gate is asked before that, and again after the checks if those had yet to run. Any episodes
-  that the source had in the dataset are "replaced", all together and in their place.
+  that the source had in the dataset are "replaced", all together and in their place, even if one
+  of its parts now gives no episode. A note says why.
 - Excluded ("left_out"): no demonstration is admitted, or none can be aligned. Any episodes that it
   had are "removed", but only for a reason that the gate gives. They stay, and the source fails, if
-  it cannot be aligned, or if the checks exclude it under changed options (`write._note_change`).
+  it cannot be aligned, or if the checks exclude it while it is read with other options than last
+  time. Of several parts, the first decides (`write._note_change`).
   They also stay if this copy of the bag is unfinished or lacks its sidecar, or if it is the second
   copy in one call.
 - Failed ("failed"): it cannot be read, has no task, or does not fit the dataset's layout. Its
-  earlier episodes stay. If the call has new options and such a source is already in the dataset, no
-  other source is changed either.
+  earlier episodes stay. If the call has options that the dataset does not remember, and such a
+  source is already in that dataset, no other source is changed either. One that cannot even be
+  opened has no id, and counts as not given.
 
 Episodes whose source is not given stay as they are, with two exceptions: those of a partly copied
 bag whose complete copy is given, and those that were deleted from a LeRobot dataset that is given
@@ -119,7 +122,7 @@ def convert_together(
     `outputs` gives each folder the split whose episodes it takes, or None for all episodes. The
     recordings are planned, measured and compared once, and only writing is done for each folder, as
     `convert` describes. A drafted rig file is saved as `rig.yaml` for the user to edit, and a
-    report that is out of date is deleted.
+    report is deleted if episodes were replaced or removed.
 
     Raise a `UsageError` if a folder belongs to a release, lies in an input, holds other files than
     a dataset, or is being written by another process.

@@ -1,4 +1,4 @@
-"""Bring what an earlier release stored in a dataset up to date. No other stage knows of it."""
+"""Bring what an earlier version of rigsync stored in a dataset up to date."""
 
 from __future__ import annotations
 

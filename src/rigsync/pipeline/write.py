@@ -68,6 +68,7 @@ class Known(NamedTuple):
     entry: EpisodeEntry | None = None
     is_damaged: bool = False
     episode_ids: tuple[str, ...] = ()
+    needs_review: bool = False  # whether any of its episodes went in by `--allow review`
 
 
 class Job(NamedTuple):
@@ -309,13 +310,15 @@ def _is_unchanged(
 ) -> bool:
     """Tell whether the dataset holds this source undamaged and under this fingerprint.
 
-    An episode that went in while it needed a review counts as changed once `--allow review` no
-    longer holds, unless a person has judged it since.
+    A source with an episode that went in while it needed a review counts as changed once `--allow
+    review` no longer holds, unless that is its only episode and a person has judged it since.
     """
     if not known.entry or known.is_damaged or known.entry.fingerprint != fingerprint:
         return False
     is_allowed = ExclusionReason.REVIEW in options.selection.allow
-    return not known.entry.needs_review or is_allowed or bool(trail_of(demonstration).person)
+    if is_allowed or not known.needs_review:
+        return True
+    return len(known.episode_ids) == 1 and bool(trail_of(demonstration).person)
 
 
 def _judge(demonstration: Demonstration, trail: Trail, rules: Verdict, options: Options) -> Trail:
