@@ -34,7 +34,8 @@ def test_replay_beside_a_running_rig_never_reaches_its_topics(
 ):
     from rigsync.nodes.raw import RawSubscription
 
-    take = simulate(seconds=1.5)
+    # A busy machine may take over 3 s to discover the player, which does not wait for listeners.
+    take = simulate(seconds=4)
     rig = start_rig(take.write_rig(tmp_path / "rig.yaml"), nodes=("driver",))
     commands = "/leader/joint_commands"
     topics = [commands, rig.plan.namespace + commands, "/replay" + commands, "/replay/synced/top"]
