@@ -71,9 +71,10 @@ def _condition(text: str) -> tuple[str, list[Any]]:
         test, values = f"{{0}} {operator} ?", [_value(wanted, kind)]
         test += "" if kind is float else f" AND {{0}} != '{UNKNOWN}'"
     elif kind is str and wanted.startswith('"') and wanted.endswith('"'):
-        if not re.fullmatch(r'"([^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"', wanted):
-            raise ValueError("Put one text in quotes, or list several without: KEY=a,b.")
-        test, values = "{0} IS ?", [json.loads(wanted)]  # Its commas and stars are only text.
+        try:
+            test, values = "{0} IS ?", [json.loads(wanted)]  # Its commas and stars are only text.
+        except json.JSONDecodeError:
+            raise ValueError("Put one text in quotes, or list several without: KEY=a,b.") from None
     else:
         # Text may hold a comma of its own.
         words = [word.strip() for word in wanted.split(",")] + ([wanted] if kind is str else [])
