@@ -56,7 +56,7 @@ class _StreamVitals:
 
     @property
     def rate_hz(self) -> float | None:
-        """Return the stream's recent message rate, or None until it can be told."""
+        """Return the stream's recent message rate, or None until it is known."""
         if len(self.counts) < 2:
             return None
         (first_s, first), (last_s, last) = self.counts[0], self.counts[-1]

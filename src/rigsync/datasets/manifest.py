@@ -170,7 +170,7 @@ class EpisodeEntry(BaseModel):
 
 
 class LeftOut(BaseModel):
-    """Why a source, or each of its parts, stays out. It is named only where that may be told."""
+    """Why a source, or each of its parts, stays out. It is named only where privacy allows."""
 
     reasons: list[str]
     name: str = ""

@@ -106,7 +106,7 @@ class NetFt(Device[NetFtOptions]):
     def close(self) -> None:
         """Tell the sensor to stop streaming, and close the socket if it is open.
 
-        A sensor that has been silent for `SILENT_S` is not told, since it may be streaming to
+        A sensor that has been silent for `SILENT_S` is left alone, since it may be streaming to
         another client by now.
         """
         udp, self._socket = self._socket, None

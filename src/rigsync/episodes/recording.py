@@ -233,7 +233,7 @@ class Recording:
     def series(self) -> dict[str, Series]:
         """Return each stream that has a usable sample, sorted by stamp and without repeats.
 
-        Cameras are timed by their exposures where those can be told, and have faces blurred if the
+        Cameras are timed by their exposures where those are known, and have faces blurred if the
         rig asks for it. In a bag that rigsync did not record, stale readings are dropped, and
         commands are filled in before their first message.
         """

@@ -40,7 +40,7 @@ def load_middleware(name: str) -> None:
 
 
 def guards_in_force(node: Node, environment: Mapping[str, str] = os.environ) -> Guards:
-    """Return how losses, second publishers and arrival times can be told on this node's middleware.
+    """Return how losses, second publishers and arrival times are detected on this middleware.
 
     It finds out by sending the node a trial message, so nothing may spin `node`. `environment`
     holds the ROS variables, which tell whether other machines are shut out. Raise a `DataError` if

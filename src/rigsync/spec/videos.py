@@ -25,7 +25,10 @@ _PLACEHOLDER = r"\{([^{}]*)\}"
 
 
 class VideoSettings(Model):
-    """`pattern` names a video or a log without its suffix. Before a `/` it names their folder."""
+    """How the files of a take of videos are named.
+
+    `pattern` matches a video or a log without its suffix. A part before a `/` matches its folder.
+    """
 
     pattern: str = USUAL_PATTERN
 

@@ -141,7 +141,7 @@ def _cheapest_pairs(costs: Values, limit: float) -> dict[int, int]:
 def _completed(
     pairs: dict[int, int], first: Track, second: Track, same_values: bool
 ) -> dict[int, int]:
-    """Return `pairs`, from the first track's columns to the second's, with more that can be told.
+    """Return `pairs`, from the first track's columns to the second's, with more that it infers.
 
     If several pairs all have one shift in place, every column takes it. Otherwise, with
     `same_values`, still columns that stand at the same value are paired. A last column left on each

@@ -167,7 +167,7 @@ class McapFile:
 
         Raise a `DataError` at the first damaged record.
         """
-        # Channels are told apart by identity, and a saved scan may have left copies in the list.
+        # Channels are compared by identity, and a saved scan may have left copies in the list.
         self.channels = list(self._by_id.values())
         schemas: dict[int, tuple[str, str]] = {0: ("", "")}
         message_op, unpack, count = int(Opcode.MESSAGE), _RECORD.unpack_from, 0

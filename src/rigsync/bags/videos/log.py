@@ -184,7 +184,7 @@ def _in_si(
     Without a stated unit, numbers that are plausible in SI are taken to be so. A width is kept as
     it is unless its unit is a length. Quaternions are normalised, and those near zero become NaN.
 
-    Raise a `DataError` if the unit cannot be told, or if quaternions are not of unit length.
+    Raise a `DataError` if the unit is unclear, or if quaternions are not of unit length.
     """
     quantity = _QUANTITIES[name]
     is_whole = np.isfinite(numbers).all(axis=1)

@@ -138,7 +138,7 @@ def numbering_stats(
 def tasks_table(tasks: list[str]) -> pa.Table:
     """Make LeRobot's table of tasks, with pandas metadata that makes `task` the index.
 
-    Unless pandas is told that `task` is the index, lerobot hands out numbers as tasks.
+    Unless pandas takes `task` as the index, lerobot hands out numbers as tasks.
     """
     types = {"task_index": ("int64", "int64"), "task": ("unicode", "object")}
     columns = [

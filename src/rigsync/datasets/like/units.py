@@ -44,7 +44,7 @@ def factor_between(own: Dimension, wanted: Dimension, arm_units: tuple[str, str]
     agree. `arm_units` are the guessed units of the two arms, and stand in for units that are not
     declared.
 
-    Raise a `DataError` if the units cannot be converted, or cannot be told.
+    Raise a `DataError` if the units cannot be converted, or are unclear.
     """
     if (own.name, own.size) == (wanted.name, wanted.size):  # It is of the template's own dataset.
         return 1.0

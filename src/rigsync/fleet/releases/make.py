@@ -224,7 +224,7 @@ def _objections(
 ) -> Iterator[tuple[str, str]]:
     """Yield a code and a sentence for each reason against an episode in a release.
 
-    Beside the usual exclusion reasons, these are that its split cannot be told, or that it may be
+    Beside the usual exclusion reasons, these are that its split is unknown, or that it may be
     of a held-out site under another id. Being held out is itself no reason. `trail` holds its
     verdicts and its former ids.
     """
