@@ -17,10 +17,10 @@ from rigsync.spec.vocabulary import Standing
 from simulated import simulate
 
 
-def written(folder, shown, *changes, **options):
+def written(folder, shown, *changes, codec="h264_copy", **options):
     """The numbers of the images whose packets were copied, once all are seen to be right."""
     episode, sent = video_episode(folder / "bag", shown, *changes, **options)
-    (video,) = put(folder / "out", "a", episode).glob("videos/*/*/*.mp4")
+    (video,) = put(folder / "out", "a", episode, codec=codec).glob("videos/*/*/*.mp4")
     assert list(map(read_number, decode(video))) == list(shown)
     with av.open(video) as file:
         packets = [packet for packet in file.demux() if packet.size]
@@ -31,8 +31,14 @@ def written(folder, shown, *changes, **options):
 def test_h264_that_is_all_used_is_all_copied_and_measured(tmp_path):
     assert written(tmp_path, range(10, 35)) == list(range(10, 35))
     stats = meta(tmp_path / "out", "stats")["observation.images.top"]
-    keyframes = np.array([draw(n // 10 * 10, *SIZE) for n in range(10, 35)]) / 255
-    assert np.ravel(stats["mean"]) == pytest.approx(keyframes.mean(axis=(0, 1, 2)), abs=0.02)
+    images = np.array([draw(n, *SIZE) for n in range(10, 35)]) / 255
+    assert np.ravel(stats["mean"]) == pytest.approx(images.mean(axis=(0, 1, 2)), abs=0.02)
+
+
+@pytest.mark.parametrize(("group", "is_copied"), [(2, True), (3, False)])
+def test_by_default_only_keyframes_as_close_as_lerobots_are_copied(tmp_path, group, is_copied):
+    copied = written(tmp_path, range(6, 18), codec="h264", x264=f"keyint={group}:bframes=0")
+    assert copied == (list(range(6, 18)) if is_copied else [])
 
 
 def test_only_what_follows_a_break_is_encoded_and_only_up_to_the_next_keyframe(tmp_path):

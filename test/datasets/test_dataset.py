@@ -1,5 +1,7 @@
+import contextlib
 import errno
 import json
+import os
 import pickle
 import shutil
 import signal
@@ -15,8 +17,8 @@ import pytest
 import made_episodes
 from made_episodes import FORMAT, contents, make_episode, meta, put, states_during, table
 from rigsync.datasets.dataset import Dataset, stage
-from rigsync.datasets.journal import Change
-from rigsync.datasets.manifest import read_manifest
+from rigsync.datasets.journal import STAGING, Change
+from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.spec.errors import DataError, UsageError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "dataset-v1"
@@ -292,9 +294,43 @@ def test_ctrl_c_among_the_renames_finishes_the_change(root, tmp_path, monkeypatc
 
     monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        put(root, "a", SOURCES["a"], fingerprint="second")
-    assert [e["fingerprint"] for e in read_manifest(root)["episodes"]] == ["second", *["first"] * 2]
+        put(root, "b", SOURCES["b"], fingerprint="second")
+    fingerprints = [e["fingerprint"] for e in read_manifest(root)["episodes"]]
+    assert fingerprints == ["first", "second", "first"]
     assert_whole_episodes(root)
+
+
+@pytest.mark.parametrize("format", ["lerobot-v3", "lerobot-v2.1", "rlds"])
+def test_a_kill_while_the_first_episode_is_redone_leaves_the_new_dataset(
+    tmp_path, wait_until, format
+):
+    root, whole = tmp_path / "killed", tmp_path / "whole"
+    script = f"""
+import sys
+from made_episodes import *
+with Dataset(sys.argv[1], {format!r}) as dataset:
+    for numbers in range(12), [20]:
+        parts = [stage(make_episode(n, 1), {format!r}, dataset.staging) for n in numbers]
+        print(flush=True)
+        dataset.put({{str(n): ("", [part]) for n, part in enumerate(parts)}})
+"""
+    command, folder = [sys.executable, "-c", script], SAMPLE.parents[1]
+    with (
+        subprocess.Popen([*command, whole], cwd=folder, stdout=subprocess.DEVNULL),
+        subprocess.Popen(
+            [*command, root], cwd=folder, stdout=subprocess.PIPE, start_new_session=True
+        ) as victim,
+    ):
+        victim.stdout.readline(), victim.stdout.readline()
+        # The manifest is absent only in the midst of the renames.
+        while (root / MANIFEST).exists() and victim.poll() is None:
+            pass
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(victim.pid, signal.SIGKILL)
+    wait_until((root / MANIFEST).exists, 10)
+    assert {path: data for path, data in contents(root).items() if STAGING not in str(path)} == (
+        contents(whole)
+    )
 
 
 def test_a_process_killed_while_encoding_leaves_no_lock_and_no_trace(root, original):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from converting import columns, rigsync
+from copied_datasets import copied_dataset
 from h264_bags import UNEVEN, video_episode
 from hub import running_hub
 from made_episodes import (
@@ -27,6 +28,7 @@ from made_episodes import (
 from rigsync.datasets.episode import Vector
 from rigsync.datasets.lerobot import v3 as lerobot_v3
 from simulated import simulate
+from tiny_datasets import code_of
 
 TOP = "observation.images.top"
 
@@ -75,8 +77,11 @@ def test_copied_h264_has_the_right_image_at_every_step_through_merge_and_delete(
 ):
     shown = [UNEVEN, list(range(20, 45)), list(range(3, 12))]  # The last is too short to copy.
     episodes = [video_episode(tmp_path / f"bag{n}", each)[0] for n, each in enumerate(shown)]
-    assert [episode.cameras["top"].has_packets for episode in episodes] == [True, True, False]
-    roots = [put(tmp_path / "a", "a", episodes[2]), put(tmp_path / "b", "b", *episodes)]
+    assert [bool(episode.cameras["top"].packets) for episode in episodes] == [True, True, False]
+    roots = [
+        put(tmp_path / "a", "a", episodes[2], codec="h264_copy"),
+        put(tmp_path / "b", "b", *episodes, codec="h264_copy"),
+    ]
     lerobot.run("merge", roots=roots, out=tmp_path / "merged")
     lerobot.run("delete", root=tmp_path / "merged", episodes=[2], out=tmp_path / "deleted")
     for name, held in {"b": [0, 1, 2], "merged": [2, 0, 1, 2], "deleted": [2, 0, 2]}.items():
@@ -86,6 +91,17 @@ def test_copied_h264_has_the_right_image_at_every_step_through_merge_and_delete(
             assert list(map(read_number, read[TOP])) == numbers[order].tolist()
             assert_images_match_rows(read)
             assert np.abs(read[TOP][:, -8].mean(axis=1) - [200, 60, 30]).max() < 8
+
+
+@pytest.mark.parametrize("codec", ["av1", "hevc"])
+def test_a_datasets_copied_video_has_the_right_frame_at_every_step(lerobot, tmp_path, codec):
+    out, rows = copied_dataset(tmp_path, codec)
+    lerobot.run("merge", roots=[out, out], out=tmp_path / "merged")
+    codes = np.concatenate([256 * number + rows for number in range(2)] * 2)
+    order = np.random.default_rng(0).permutation(len(codes))
+    for backend in "torchcodec", "pyav":
+        read = lerobot.read(tmp_path / "merged", indexes=order.tolist(), video_backend=backend)
+        assert list(map(code_of, read[TOP])) == codes[order].tolist()
 
 
 @pytest.mark.parametrize("size", [(48, 64), (47, 129)], ids=["even", "odd"])

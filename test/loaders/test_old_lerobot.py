@@ -28,7 +28,8 @@ def test_every_step_has_its_images_values_and_task(old_lerobot, tmp_path, size, 
 
 
 def test_copied_h264_has_the_right_image_at_every_step(old_lerobot, tmp_path):
-    root = put(tmp_path / "dataset", "a", video_episode(tmp_path / "bag", UNEVEN)[0])
+    episode, _ = video_episode(tmp_path / "bag", UNEVEN)
+    root = put(tmp_path / "dataset", "a", episode, codec="h264_copy")
     read = old_lerobot.read(root)
     assert read["observation.state"][:, 0].tolist() == UNEVEN
     assert_images_match_rows(read)

@@ -45,16 +45,22 @@ class Listener:
         return [t for t, report in self.reports().items() if int(report["start_ns"]) == start_ns]
 
 
+def misses(report):
+    return {key: reason for key, reason in report.items() if key.endswith(".reason")}
+
+
 def test_live_equals_offline_and_the_dataset_follows(start_rig, ros_node, wait_until, tmp_path):
     import cv2
 
     # Every second frame, so that live has to count from the episode's start as offline does.
-    text = rig_text().replace("fps: 30", "fps: 15") + "max_wait_ms: 2000\naction_shift_ms: 20\n"
+    text = rig_text().replace("fps: 30", "fps: 15") + "max_wait_ms: 10000\naction_shift_ms: 20\n"
     (tmp_path / "rig.yaml").write_text(text)
     rig = start_rig(tmp_path / "rig.yaml")
     topics = ["diagnostics", "synced/top", "synced/arm", "synced/ft", "synced/leader"]
     listener = Listener(ros_node, rig.plan.namespace, topics)
     wait_until(lambda: all(listener.heard(topic) for topic in topics))
+    # The synchronizer may discover a driver seconds after the recorder has.
+    wait_until(lambda: any(not misses(report) for report in listener.reports().values()))
 
     def record(task, outcome):
         rig.wait_until_ready()  # A start is refused while streams catch up after a stall.
@@ -77,6 +83,7 @@ def test_live_equals_offline_and_the_dataset_follows(start_rig, ros_node, wait_u
     assert steps == offline.steps_ns.tolist()[-len(steps) :]
     names = list(offline.matches)
     assert data["sync.valid"].all()
+    assert {t: misses(reports[t]) for t in steps if misses(reports[t])} == {}
     assert [[reports[t][f"{n}.valid"] for n in names] for t in steps] == [["true"] * 5] * len(steps)
     live_stamps = [[int(reports[t][f"{name}.stamp_ns"]) for name in names] for t in steps]
     assert live_stamps == data["sync.stamp_ns"].tolist()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,10 +28,14 @@ Footage = Callable[["Series", Fallback | None, int, bool], Callable[[int], Image
 
 
 class Repeats(NamedTuple):
-    """When a camera gave its last frame again, and what share of its frames in motion those are."""
+    """When a camera gave its last frame again, and what share of its frames in motion those are.
+
+    `stored` is the camera's series with those frames still in it.
+    """
 
     stamps_ns: Times
     share: float
+    stored: Series
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Series:
     For a video, `values` has the place of every packet, and `video` says which to decode.
     With `may_leap`, a column may be a switch, a quaternion or an angle that wraps, for all we know.
     Where its faces are blurred, `unblurred` is the series as it was recorded.
+
+    Where reading has decoded every image without an error, `image_facts` has a row for each, and
+    `small_frames` may still hold the first of them.
     """
 
     stream: Stream
@@ -51,6 +59,8 @@ class Series:
     repeats: Repeats | None = None
     may_leap: bool = False
     unblurred: Series | None = None
+    image_facts: NDArray[Any] | None = None
+    small_frames: Sequence[av.VideoFrame] = ()
 
     @property
     def for_measuring(self) -> Series:
@@ -159,6 +169,22 @@ def on_new_frames(series: Series, match: Match, steps_ns: Times) -> Match:
     # Half of the steps lie midway between two frames, and rounding must not pick the later one.
     nearest = Sampler(Rule.NEAREST, FOREVER_NS).match(series.stamps_ns, wanted_ns - _TIE_NS)
     return replace(nearest, skew_ns=nearest.skew_ns - _TIE_NS, valid=match.valid)
+
+
+def as_stored(series: Series, match: Match) -> tuple[Series, NDArray[np.intp]]:
+    """Return the series to read a camera's image at each step from, and the indices in it.
+
+    A step that shows a frame again takes the source's own repeat of it, where there is one. That is
+    the same image, and keeps a video's frames in order, so that they can be copied.
+    """
+    if series.repeats is None or series.unblurred:  # The stored frames are not blurred.
+        return series, match.closest
+    stored = series.repeats.stored
+    firsts = np.searchsorted(stored.stamps_ns, series.stamps_ns)
+    lasts = np.append(firsts[1:], len(stored.stamps_ns)) - 1
+    wanted_ns = series.stamps_ns[match.closest] - match.skew_ns
+    nearest = Sampler(Rule.NEAREST, FOREVER_NS).match(stored.stamps_ns, wanted_ns).closest
+    return stored, np.clip(nearest, firsts[match.closest], lasts[match.closest])
 
 
 def without_stale_readings(name: str, series: Series) -> Series:

@@ -11,8 +11,8 @@ from pathlib import Path
 from rigsync.bags.bag import Bag
 from rigsync.calibration.evidence import Signals, read_signals
 from rigsync.calibration.members import Failure, Member, look_at, opened
-from rigsync.calibration.sessions import Episode, measure_session
-from rigsync.episodes.executors import Executor
+from rigsync.calibration.sessions import Episode, measure_sessions
+from rigsync.episodes.executors import Executor, titled
 from rigsync.episodes.latencies import moving_streams, unless_early
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.options import Options
@@ -94,6 +94,7 @@ def calibrate(
     return LatencyReport(rig, reference, method, streams, changed, _lags(rig, signals), unread)
 
 
+@titled("Reading")
 def _read(reading: Options, bag: Bag) -> tuple[Member, Signals] | Failure:
     """Return a bag's place in its session, and its commands or shared events; or else the error."""
     member = look_at((bag, reading))
@@ -128,7 +129,7 @@ def _by_motion(
     Return, by stream, the groups of consecutive bags that share a latency: several if it changed.
     Bags that cannot be decoded are added to `failures`.
     """
-    session = measure_session(episodes, executor)
+    (session,) = measure_sessions([episodes], executor)
     paths = [episode.bag.path for episode in session.episodes]
     failures |= {paths[number]: error for number, error in session.failures.items()}
     rig = session.episodes[-1].member.rig

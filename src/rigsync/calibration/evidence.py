@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import cv2
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from rigsync.calibration import motion
 from rigsync.episodes.latencies import measurable, moving_streams
@@ -24,6 +24,7 @@ from rigsync.timing.latency_evidence import Evidence
 
 Pair = tuple[Signal, Signal]
 _FOLLOWED_SPACES = (Space.JOINT_POSITION, Space.JOINT_VELOCITY, Space.GRIPPER)
+_thread_pools = cache(ThreadpoolController)  # Finding them takes milliseconds.
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _single_threaded_libraries() -> Iterator[None]:
     usual = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        with threadpool_limits(1, "blas"):
+        with _thread_pools().limit(limits=1, user_api="blas"):
             yield
     finally:
         cv2.setNumThreads(usual)

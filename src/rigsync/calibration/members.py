@@ -17,6 +17,7 @@ from rigsync.bags.one_clock import stamp_leads_ns
 from rigsync.bags.opening import dataset_of, is_of_dataset
 from rigsync.bags.sidecar import Entry, digest
 from rigsync.episodes.demonstrations import planned_demonstrations
+from rigsync.episodes.executors import titled
 from rigsync.episodes.latencies import METHOD, measurable, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.spec import revisions
@@ -89,6 +90,7 @@ def opened(handle: Bag, reading: Options) -> Iterator[Recording]:
         raise DataError(cause, "Check its permissions.") from None
 
 
+@titled("Reading")
 def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
     """Return a bag's recording session, time and stored latency evidence, without decoding images.
 
@@ -106,6 +108,7 @@ def look_at(job: tuple[Bag, Reading]) -> Member | Failure:
         return DataError(f"Cannot read {handle}: {error.strerror}", "Check its permissions.")
 
 
+@titled("Measuring latency")
 def read_motion(job: tuple[Bag, Options, float]) -> Motion | Failure:
     """Decode a bag, and return its evidence on the latency of each camera and force sensor.
 
@@ -205,6 +208,8 @@ def _span(recording: Recording) -> tuple[int, float]:
     for error in recording.misfits.values():
         raise error
     names = moving_streams(recording.rig) or list(recording.rig.streams)
+    if recording.bag.holds_latest_frames:  # Its cameras' series would take decoding them.
+        recording = recording.without(recording.rig.streams.keys() - set(names))
     stamps_ns = [recording.series[name].stamps_ns for name in names if name in recording.series]
     if not stamps_ns:
         raise RejectedError(f"The stream '{names[0]}' has no usable sample", "Leave the bag out.")

@@ -12,12 +12,13 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.images.footage import image_reader, read_images
+from rigsync.bags.images.pixels import SMALL_WIDTH, shrunk, small_size
 from rigsync.episodes.latencies import imu_columns, moving_streams
 from rigsync.episodes.recording import Recording
 from rigsync.spec.stream import POSE_FIELDS
 from rigsync.spec.vocabulary import Kind
 from rigsync.timing.estimate import Floats
-from rigsync.timing.image_motion import WIDTH, Pixels, change_levels, flow_sizes, watch
+from rigsync.timing.image_motion import Pixels, change_levels, flow_sizes, watch
 from rigsync.timing.inertial import rough_poses
 from rigsync.timing.lag import Signal
 from rigsync.timing.sampling import Times
@@ -219,22 +220,26 @@ def read_changes(recording: Recording, name: str) -> Signal:
 
 
 def _small_images(recording: Recording, name: str, rows: Sequence[int]) -> Iterator[Pixels]:
-    """Yield a camera's images at these indices as 8-bit BGR, at most `WIDTH` pixels across.
+    """Yield a camera's images at these indices as 8-bit BGR, at most `SMALL_WIDTH` pixels across.
 
     Depth becomes grey, at 8 mm a level.
     """
     series = recording.series[name].for_measuring
-    (first,) = read_images(recording.bag, name, series, rows[:1], recording.fallback)
-    width, height = first.size
-    size = min(width, WIDTH), max(round(height * min(WIDTH / width, 1)), 1)
+    if series.small_frames:
+        width, height = series.small_frames[0].width, series.small_frames[0].height
+    else:
+        (first,) = read_images(recording.bag, name, series, rows[:1], recording.fallback)
+        width, height = first.size
+    size = small_size(width, height)
     # FFmpeg decodes a JPEG more slowly at half its size than whole.
-    halvings = min(int(math.log2(width / WIDTH)), 3) if width >= 4 * WIDTH else 0
-    image_at, reformatter = (
-        image_reader(recording.bag, series, recording.fallback, halvings),
-        VideoReformatter(),
-    )
+    halvings = min(int(math.log2(width / SMALL_WIDTH)), 3) if width >= 4 * SMALL_WIDTH else 0
+    image_at = image_reader(recording.bag, series, recording.fallback, halvings)
+    reformatter = VideoReformatter()
     for row in rows:
-        frame = image_at(row).frame
+        if row < len(series.small_frames):
+            frame = series.small_frames[row]
+        else:
+            frame = shrunk(image_at(row).frame) if series.video else image_at(row).frame
         if series.stream.kind is Kind.DEPTH:
             levels = cv2.convertScaleAbs(frame.to_ndarray(), alpha=1 / _DEPTH_MM_PER_LEVEL)
             whole = cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR)

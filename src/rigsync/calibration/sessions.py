@@ -157,32 +157,49 @@ def measure_latencies(
             if member.checksums:
                 bag.checksums = member.checksums  # It spares the job a pass over the bytes.
             sessions[member.session].append(Episode(bag, member))
-    whole = (named + _peers(named, executor) for named in sessions.values())
-    return Latencies([measure_session(episodes, executor, anew) for episodes in whole])
+    whole = [named + _peers(named, executor) for named in sessions.values()]
+    return Latencies(measure_sessions(whole, executor, anew))
 
 
-def measure_session(episodes: Sequence[Episode], executor: Executor, anew: bool = False) -> Session:
-    """Pool the latency evidence of one rig's episodes, and decode those that have none stored.
+def measure_sessions(
+    sessions: Sequence[Sequence[Episode]], executor: Executor, anew: bool = False
+) -> list[Session]:
+    """Pool the latency evidence of each session's episodes, and decode those that have none stored.
 
     With `anew`, all but the unnamed peers are decoded again. Very short episodes and sessions are
-    not read, and an episode that cannot be decoded goes into the result's `failures`. Nothing is
+    not read, and an episode that cannot be decoded goes into its session's `failures`. Nothing is
     stored.
     """
-    episodes = sorted(episodes, key=lambda episode: episode.member.start_ns)
-    limits_s = _seconds_to_read([episode.member.seconds for episode in episodes])
-    motions = {}
-    for number, most_s in limits_s.items():
-        _, member, is_peer = episodes[number]
-        if most_s in member.kept and (is_peer or not anew):
-            motions[number] = member.kept[most_s]
-    fresh = [number for number in limits_s if number not in motions]
-    jobs = [(episodes[n].bag, episodes[n].member.reading, limits_s[n]) for n in fresh]
-    failures = {}
-    for number, motion in zip(fresh, executor(read_motion, jobs) if jobs else (), strict=True):
-        if isinstance(motion, Motion):
-            motions[number] = motion
-        else:
-            failures[number] = motion
+    ordered = [sorted(episodes, key=lambda e: e.member.start_ns) for episodes in sessions]
+    due = [_due(episodes, anew) for episodes in ordered]
+    # All sessions are decoded in one go, which keeps every worker busy.
+    jobs = [
+        (episodes[number].bag, episodes[number].member.reading, most_s)
+        for episodes, limits_s in zip(ordered, due, strict=True)
+        for number, most_s in limits_s.items()
+    ]
+    results = iter(list(executor(read_motion, jobs)) if jobs else ())
+    return [
+        _pooled(episodes, {number: next(results) for number in limits_s})
+        for episodes, limits_s in zip(ordered, due, strict=True)
+    ]
+
+
+def _due(episodes: Sequence[Episode], anew: bool) -> dict[int, float]:
+    """Return the most seconds to decode of each of a session's episodes that needs decoding."""
+    return {
+        number: most_s
+        for number, most_s in _seconds_to_read(episodes).items()
+        if most_s not in episodes[number].member.kept or (anew and not episodes[number].is_peer)
+    }
+
+
+def _pooled(episodes: list[Episode], fresh: dict[int, Motion | Failure]) -> Session:
+    """Pool a session's stored evidence with that of the episodes which were just decoded."""
+    limits_s = _seconds_to_read(episodes)
+    results = {n: fresh.get(n) or episodes[n].member.kept[most_s] for n, most_s in limits_s.items()}
+    motions = {number: own for number, own in results.items() if isinstance(own, Motion)}
+    failures = {number: own for number, own in results.items() if not isinstance(own, Motion)}
     evidence = {}
     for name, key in measurable(episodes[-1].member.rig).items():
         evidence[name] = [
@@ -193,15 +210,16 @@ def measure_session(episodes: Sequence[Episode], executor: Executor, anew: bool 
             evidence[name][number] = motion.evidence.get(key, evidence[name][number])
     settled_ms = _SETTLED_MS if episodes[-1].member.is_foreign else math.inf
     runs = {name: pool(own, settled_ms) for name, own in evidence.items()}
-    return Session(episodes, motions, fresh, failures, evidence, runs)
+    return Session(episodes, motions, list(fresh), failures, evidence, runs)
 
 
-def _seconds_to_read(lengths_s: Sequence[float]) -> dict[int, float]:
-    """Return the most seconds to decode of each episode, by its index in `lengths_s`.
+def _seconds_to_read(episodes: Sequence[Episode]) -> dict[int, float]:
+    """Return the most seconds to decode of each of a session's episodes, by its number.
 
     It is 60 until 300 s have been read, and then 6. Episodes under 1.5 s are absent, and so are all
     if they total under 8 s.
     """
+    lengths_s = [episode.member.seconds for episode in episodes]
     if sum(lengths_s) < MIN_SESSION_S:
         return {}
     limits_s = {}

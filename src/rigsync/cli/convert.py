@@ -30,7 +30,14 @@ from rigsync.spec.refusal import ALLOWABLE
 from rigsync.spec.vocabulary import Outcome, Tag
 
 Format = Annotated[str | None, typer.Option(help=f"{', '.join(FORMATS)}. Default: lerobot-v3.")]
-Codec = Annotated[str | None, typer.Option(help=f"{', '.join(CODECS)}. Default: h264.")]
+Codec = Annotated[
+    str | None,
+    typer.Option(
+        help=f"{', '.join(CODECS)}. Default: a source dataset's own if its video can be copied, or "
+        "else h264. h264_copy also copies a camera's H.264 whose keyframes are up to 60 frames "
+        "apart, which is quick to write and slower to train on."
+    ),
+]
 Allow = Annotated[
     list[str] | None,
     typer.Option(metavar="WORD", help=f"Take episodes held up by: {', '.join(ALLOWABLE)}."),

@@ -22,7 +22,7 @@ from rigsync.fleet.store.ingest import Ingest, Upload
 from rigsync.fleet.store.programs import keep_program
 from rigsync.fleet.store.store import STORE_NAME, Store
 from rigsync.library.options import options_of
-from rigsync.library.progress import with_progress
+from rigsync.library.progress import WithProgress
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import StoreError, UsageError
 
@@ -82,7 +82,7 @@ def command(
         return
     prepare()
     results = []
-    for result in ingest.run(with_progress("Sending", map)):
+    for result in ingest.run(WithProgress(map)):
         results.append(result)
         if not as_json:
             _tell(result)

@@ -19,6 +19,7 @@ from rigsync.collection.tables import PENDING_FATE, USABLE_FATE, Row
 from rigsync.collection.where import needs_rank
 from rigsync.datasets.manifest import MANIFEST, read_manifest
 from rigsync.library.options import options_of
+from rigsync.library.progress import WithProgress
 from rigsync.library.sources import collection_of, executor_of
 from rigsync.spec.secrets import without_secrets
 from rigsync.spec.vocabulary import UNKNOWN
@@ -81,7 +82,7 @@ def _listed(collection: Collection, where: list[str], is_worst_first: bool) -> l
     columns = _COLUMNS
     if is_worst_first or needs_rank(where):
         with executor_of(None, None, len(collection.ids()), []) as executor:
-            collection.rank(executor)
+            collection.rank(WithProgress(executor))
         columns = _COLUMNS | {"rank": "rank", "rank_reasons": "rank_reasons"}
     rows = collection.select(where, ", ".join(columns.values()))
     episodes = [dict(zip(columns, row, strict=True)) for row in rows]

@@ -31,7 +31,8 @@ Where = Annotated[
     typer.Option(metavar="KEY=VALUE", help="Only the episodes that fit. Also != < <= > >=."),
 ]
 Workers = Annotated[
-    int | None, typer.Option(min=1, help="Bags to work on at once. Default: half the cores.")
+    int | None,
+    typer.Option(min=1, help="Episodes to work on at once. Default: one a core, unless few."),
 ]
 # Text, because a Path would spoil "s3://".
 BagsOrStore = Annotated[

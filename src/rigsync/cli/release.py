@@ -45,7 +45,7 @@ from rigsync.fleet.store.programs import newest_program
 from rigsync.fleet.store.store import Store
 from rigsync.library.converting import require_folder, showing_results
 from rigsync.library.options import options_of, selection_of, word_of, words_of
-from rigsync.library.progress import with_progress
+from rigsync.library.progress import WithProgress
 from rigsync.library.sources import catalog_of, executor_of, paths_of
 from rigsync.nodes.bridge import to_rgb
 from rigsync.spec.errors import UsageError
@@ -127,7 +127,7 @@ def make(
     if due := len(due_ids(catalog, plan)):
         print(f"Episodes to check first: {due}", file=sys.stderr)
     with executor_of(ray, workers, due, paths_of(catalog.store)) as executor:
-        release = draft_release(catalog, plan, to_rgb, with_progress("Checking", executor))
+        release = draft_release(catalog, plan, to_rgb, WithProgress(executor))
     is_saved = bool(release.episodes) and not dry_run
     if is_saved:
         save_release(catalog.store, release)
@@ -163,9 +163,9 @@ def convert(
     settings, total = release.settings(str(format), to_rgb), len(release.episodes)
     with (
         executor_of(ray, workers, total, paths_of(store)) as executor,
-        showing_results(total) as (tell, _),
+        showing_results(total) as tell,
     ):
-        built = build_release(store, release, out, settings, executor, tell)
+        built = build_release(store, release, out, settings, WithProgress(executor), tell)
     reports = built.reports
     splits = {
         split: {"dataset": str(out / split), "episodes": r.total_episodes, "steps": r.total_frames}
@@ -201,7 +201,7 @@ def verify(
         problems = list(verify_datasets(store, release, dataset))
     else:
         with executor_of(ray, workers, len(release.episodes), paths_of(store)) as executor:
-            problems = list(verify_sources(store, release, with_progress("Reading", executor)))
+            problems = list(verify_sources(store, release, WithProgress(executor)))
     what = f"{dataset}, release {name}," if dataset else f"Release {name}"
     lines = _listed(f"{what} is {'DAMAGED' if problems else 'intact'}.", problems)
     show(as_json, {"release": name, "problems": problems}, lines)

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rigsync.bags.images.footage import read_images
 from rigsync.bags.images.image import Image, fit
 from rigsync.bags.images.pixels import has_usual_colours, no_image
-from rigsync.bags.series import values_at
+from rigsync.bags.series import Series, as_stored, values_at
 from rigsync.datasets.actions import build_action, is_derived
-from rigsync.datasets.episode import CameraTrack, Episode, Subtasks, Vector, subtasks_in
+from rigsync.datasets.episode import CameraTrack, Episode, Packets, Subtasks, Vector, subtasks_in
 from rigsync.datasets.retimed import as_in_source
 from rigsync.datasets.rollouts import Offers, uncorrected
 from rigsync.datasets.timing import episode_timing
@@ -25,7 +27,7 @@ from rigsync.spec.secrets import without_secrets, yaml_without_comments, yaml_wi
 from rigsync.spec.vocabulary import Kind, OnGap, Stamps
 from rigsync.timing.activity import moving
 from rigsync.timing.align import MAX_TIME_ERROR, Alignment, runs, time_error
-from rigsync.timing.sampling import Flags, Values
+from rigsync.timing.sampling import Flags, Match, Values
 from rigsync.timing.steps import stride
 
 MIN_STEPS = 2
@@ -188,53 +190,61 @@ def _sync_columns(recording: Recording, part: Alignment) -> dict[str, Vector]:
 def _cameras(
     recording: Recording, part: Alignment, watch: Watcher | None
 ) -> dict[str, CameraTrack]:
-    """Describe each camera's images at the steps, by stream.
+    """Describe each camera's images at the steps, by stream."""
+    return {
+        name: _camera(recording, name, match, watch)
+        for name, match in part.matches.items()
+        if recording.rig.streams[name].is_image
+    }
+
+
+def _camera(recording: Recording, name: str, match: Match, watch: Watcher | None) -> CameraTrack:
+    """Describe one camera's images at the steps.
 
     The first image is decoded now, for its size, and the rest only when they are written. Steps in
     a gap that is too long to fill get a placeholder image.
     """
-    cameras = {}
-    for name, match in part.matches.items():
-        stream = recording.rig.streams[name]
-        if stream.is_image:
-            indices, video = match.closest.tolist(), recording.series[name].video
-            absent = np.zeros(len(indices), bool)
-            for first, end in runs(~match.valid):
-                absent[first:end] = end - first > recording.rig.max_fill_steps
-            video = None if absent.any() else video
-            images = partial(_images, recording, name, indices, absent, watch)
-            frame = next(images()).frame
-            has_packets = bool(video and has_usual_colours(frame) and any(video.copyable(indices)))
-            is_depth = stream.kind is Kind.DEPTH
-            far_m = recording.rig.checks.depth_range_m[1]
-            cameras[name] = CameraTrack(
-                frame.height, frame.width, is_depth, images, has_packets, far_m, stream.crop
-            )
-    return cameras
+    stream = recording.rig.streams[name]
+    series, indices = as_stored(recording.series[name], match)
+    absent = np.zeros(len(indices), bool)
+    for first, end in runs(~match.valid):
+        absent[first:end] = end - first > recording.rig.max_fill_steps
+    images = partial(_images, recording, name, series, indices, absent, watch)
+    frame = next(images()).frame
+    packets = None
+    is_unchanged = has_usual_colours(frame) and not absent.any()  # A crop or resize gives RGB.
+    if (video := series.video) and is_unchanged and any(video.copyable(indices.tolist())):
+        packets = Packets(video.copy_codec, video.longest_group)
+    is_depth = stream.kind is Kind.DEPTH
+    far_m = recording.rig.checks.depth_range_m[1]
+    return CameraTrack(frame.height, frame.width, is_depth, images, packets, far_m, stream.crop)
 
 
 def _images(
     recording: Recording,
     name: str,
-    indices: list[int],
+    series: Series,
+    indices: NDArray[np.intp],
     absent: Flags,
     watch: Watcher | None,
     first: int = 0,
 ) -> Iterator[Image]:
     """Yield a camera's cropped and resized image for each step from `first` on.
 
-    `indices` has each step's index in the camera's series. A step that is flagged `absent` gets a
-    placeholder. After each is used, `watch` is shown the original image.
+    `indices` has each step's index in `series`. A step that is flagged `absent` gets a placeholder.
+    After each is used, `watch` is shown the original image, unless reading has decoded them all.
     """
-    indices, absent = indices[first:], absent[first:]
-    stream, images = recording.rig.streams[name], recording.images(name, indices)
-    for index, is_absent, image in zip(indices, absent, images, strict=True):
+    stream, wanted = recording.rig.streams[name], indices[first:].tolist()
+    images = read_images(recording.bag, name, series, wanted, recording.fallback)
+    for index, is_absent, image in zip(wanted, absent[first:], images, strict=True):
         fitted = fit(image, stream)
         yield Image(no_image(*fitted.size, stream.kind is Kind.DEPTH)) if is_absent else fitted
+        if series.image_facts is not None:
+            continue
         # Afterwards, so that an image that the writer has decoded is not decoded again.
         if watch:
             watch(name, index, image)
-        elif index == indices[-1]:
+        elif index == wanted[-1]:
             image.preview()  # It may lie just past the span that a stored verdict covers.
 
 

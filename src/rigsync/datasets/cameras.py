@@ -13,6 +13,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from rigsync.bags.images.image import Image
+from rigsync.bags.images.pixels import plane_pixels
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError
@@ -118,15 +119,10 @@ def _limited(full: av.VideoFrame) -> av.VideoFrame:
     frame = av.VideoFrame(full.width, full.height, "yuv420p")
     frame.color_range, frame.colorspace = ColorRange.MPEG, full.colorspace
     for source, target, (scale, offset) in zip(full.planes, frame.planes, _TO_LIMITED, strict=True):
-        wide = np.multiply(_pixels(source), scale, dtype=np.uint16)
+        wide = np.multiply(plane_pixels(source), scale, dtype=np.uint16)
         wide += offset
-        np.right_shift(wide, 8, out=_pixels(target), casting="unsafe")
+        np.right_shift(wide, 8, out=plane_pixels(target), casting="unsafe")
     return frame
-
-
-def _pixels(plane: Any) -> NDArray[np.uint8]:
-    """View one plane of a frame as an array of pixels, without its padding."""
-    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
 class LevelCounts:
@@ -140,7 +136,9 @@ class LevelCounts:
         """Count a sample of a limited-range YUV frame's pixels, as RGB, `images` times over."""
         grid, samples = self._grid(frame.height // 2, frame.width // 2), []
         for plane in frame.planes:
-            pixels = _pixels(plane)[::2, ::2] if plane.width == frame.width else _pixels(plane)
+            pixels = (
+                plane_pixels(plane)[::2, ::2] if plane.width == frame.width else plane_pixels(plane)
+            )
             samples.append(pixels[grid].ravel())
         rgb = np.einsum("ij,jk->ik", _YUV_TO_RGB, np.array(samples) - _YUV_ZERO)
         for counts, levels in zip(self._counts.T, (rgb + 0.5).clip(0, 255), strict=True):

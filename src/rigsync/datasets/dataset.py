@@ -306,6 +306,7 @@ class Dataset:
         if self._manifest is None or keep == self.total_episodes:
             return
         self._writer.cut(change, self._manifest, keep)
+        change.must_outlive_us |= not keep  # For a moment, the dataset has no episode.
         for index in range(keep, self.total_episodes):
             for path in _own_files(index).values():
                 change.withdraw(path)

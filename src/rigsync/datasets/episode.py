@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 from pydantic import BaseModel
@@ -92,11 +92,18 @@ class Vector:
     is_label: bool = False
 
 
+class Packets(NamedTuple):
+    """The codec of a camera's own video, and the most frames that one of its keyframes serves."""
+
+    codec: str
+    longest_group: int
+
+
 @dataclass(frozen=True)
 class CameraTrack:
     """`pictures()` reads one image a step from the bag. Any thread may call it.
 
-    `pictures(n)` starts at step n. With `has_packets`, most come with H.264 that can be copied.
+    `pictures(n)` starts at step n. With `packets`, most come with video that can be copied.
     A camera from a dataset keeps its `key`, and stays images and no video if it `is_stills`.
     """
 
@@ -104,7 +111,7 @@ class CameraTrack:
     width: int
     is_depth: bool
     pictures: Callable[..., Iterator[Image]]
-    has_packets: bool = False
+    packets: Packets | None = None
     far_m: float = 10.0  # Depths up to this are meant, and must be kept.
     crop: tuple[int, ...] | None = None
     key: str = ""

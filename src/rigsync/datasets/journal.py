@@ -8,28 +8,29 @@ from __future__ import annotations
 
 import json
 import os
+import subprocess
+import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
-from rigsync.bags.writer import sync_folder
+from rigsync.datasets import renames
 from rigsync.spec.errors import UsageError
 
 STAGING = ".rigsync-staging"
 
-# Files leave in the first phase and arrive in the second. No path does both within a phase, so a
-# rename whose source is gone has been done, and a phase can be run again from its start.
-_PHASES = ("withdraw", "publish")
-
 
 class Change:
-    """Renames, in the order of the calls. Every `path` is relative to `root`."""
+    """Renames, in the order of the calls. Every `path` is relative to `root`.
+
+    Whoever plans renames between which the dataset would not load sets `must_outlive_us`.
+    """
 
     def __init__(self, root: Path) -> None:
         """Begin a change to the dataset in `root`, with a scratch folder of its own."""
         self.root = root
         self.scratch = Path(tempfile.mkdtemp(prefix="change-", dir=root / STAGING))
-        self._moves: dict[str, list[tuple[Path, Path]]] = {phase: [] for phase in _PHASES}
+        self.must_outlive_us = False
+        self._moves: dict[str, list[tuple[Path, Path]]] = {phase: [] for phase in renames.PHASES}
         self._withdrawn: dict[Path, Path] = {}
         self._names = 0
 
@@ -86,39 +87,16 @@ class Change:
         }
         draft = self.new_file()
         draft.write_text(json.dumps(journal))
-        _flush({draft, *sources, *(source.parent for source in sources)})
-        draft.replace(_journal(self.root, _PHASES[0]))
-        finish_change(self.root)
+        renames.flush({draft, *sources, *(source.parent for source in sources)})
+        staging = self.root / STAGING
+        draft.replace(renames.journal_path(staging, renames.PHASES[0]))
+        if self.must_outlive_us:
+            # In a session of its own, it goes on if this process or its whole group is killed.
+            command = [sys.executable, "-I", "-S", renames.__file__, str(staging)]
+            subprocess.run(command, check=False, start_new_session=True, stderr=subprocess.DEVNULL)
+        finish_change(self.root)  # If that process failed, this meets the error and raises it.
 
 
 def finish_change(root: Path) -> None:
     """Carry out what is left of a committed change, if there is one."""
-    for phase, following in zip(_PHASES, (*_PHASES[1:], "done"), strict=True):
-        journal = _journal(root, phase)
-        if not journal.exists():
-            continue
-        _flush({journal.parent})
-        folders = set()
-        for source, target in json.loads(journal.read_text())[phase]:
-            folders |= {*Path(source).parents, *Path(target).parents}
-            if (root / source).exists():
-                (root / target).parent.mkdir(parents=True, exist_ok=True)
-                (root / source).replace(root / target)
-        _flush({root / folder for folder in folders})
-        for folder in sorted(folders, reverse=True):
-            if folder.parts and folder.parts[0] != STAGING:
-                with suppress(OSError):
-                    (root / folder).rmdir()  # Succeeds only where the change has emptied it.
-        journal.replace(_journal(root, following))
-
-
-def _journal(root: Path, phase: str) -> Path:
-    """Return the path of the journal that says a change is in this phase."""
-    return root / STAGING / f"{phase}.json"
-
-
-def _flush(paths: set[Path]) -> None:
-    """Make whichever of these files and folders exist durable."""
-    for path in paths:
-        if path.exists():
-            sync_folder(path)  # It serves for a file too.
+    renames.carry_out(root / STAGING)

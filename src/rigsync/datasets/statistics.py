@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,27 +35,25 @@ class Summary:
 
         Only a label that was copied from a dataset can be other than finite. That counts as 0.
         """
-        values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
         values = values.reshape(len(values), -1)
-        weights = np.ones_like(values) if counts is None else counts.reshape(values.shape)
-        low = np.where(weights > 0, values, np.inf).min(axis=0)
-        high = np.where(weights > 0, values, -np.inf).max(axis=0)
-        mean = low + np.average(values - low, axis=0, weights=weights)
-        squares = (weights * (values - mean) ** 2).sum(axis=0)
-        return cls(low, high, mean, squares, _histogram(values, weights, low, high))
+        weights = np.ones((len(values), 1)) if counts is None else counts.reshape(values.shape)
+        weights = np.broadcast_to(weights, values.shape)
+        # One dimension at a time, so that an hour's rows are never copied whole.
+        columns = [_of_column(*pair) for pair in zip(values.T, weights.T, strict=True)]
+        return cls(*(np.stack(field, axis=-1) for field in zip(*columns, strict=True)))
 
     def __add__(self, other: Summary) -> Summary:
         """Return the statistics of both sets of values together."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         mine, theirs = self.bins.sum(axis=0), other.bins.sum(axis=0)
         share, shift = theirs / (mine + theirs), other.mean - self.mean
-        edges = np.concatenate([self._edges(), other._edges()])
+        bins = self._rebinned(low, high) + other._rebinned(low, high)
         return Summary(
             low,
             high,
             self.mean + shift * share,
             self.squares + other.squares + shift**2 * mine * share,
-            _histogram(edges, np.concatenate([self.bins, other.bins]), low, high),
+            bins,
         )
 
     def figures(self) -> dict[str, Floats]:
@@ -62,26 +61,49 @@ class Summary:
 
         The quantiles come from the histogram, and are off by under 1/1024 of the range.
         """
-        below, edges = self.bins.cumsum(axis=0), self._edges()
+        below = self.bins.cumsum(axis=0)
         count = below[-1]
+        ranks = np.outer(list(QUANTILES.values()), count - 1)
 
-        def ranked(rank: Floats) -> Floats:
-            value: Floats = edges[(below > rank).argmax(axis=0), np.arange(len(rank))]
-            return value
+        def ranked(whole_ranks: Floats) -> Floats:
+            pairs = zip(below.T, whole_ranks.T, strict=True)
+            numbers = np.array([np.searchsorted(*pair, side="right") for pair in pairs]).T
+            return self._edges(numbers, np.arange(len(count)))
 
+        lower, upper = ranked(np.floor(ranks)), ranked(np.ceil(ranks))
+        quantiles = dict(zip(QUANTILES, lower + (upper - lower) * (ranks % 1), strict=True))
         std = np.sqrt(self.squares / count)
-        figures = {"min": self.low, "max": self.high, "mean": self.mean, "std": std}
-        for name, share in QUANTILES.items():
-            rank = share * (count - 1)
-            lower, upper = ranked(np.floor(rank)), ranked(np.ceil(rank))
-            figures[name] = lower + (upper - lower) * (rank % 1)
-        return figures
+        return {"min": self.low, "max": self.high, "mean": self.mean, "std": std, **quantiles}
 
-    def _edges(self) -> Floats:
-        """Return the least value that each bin can hold."""
+    def _edges(self, numbers: NDArray[np.intp], dimensions: NDArray[np.intp]) -> Floats:
+        """Return the least value that each of these bins can hold, in these dimensions."""
         origin, width = _grid(self.low, self.high)
-        edges: Floats = (origin + np.arange(len(self.bins))[:, None]) * width
-        return np.maximum(edges, self.low)
+        edges: Floats = (origin[dimensions] + numbers) * width[dimensions]
+        return np.maximum(edges, self.low[dimensions])
+
+    def _rebinned(self, low: Floats, high: Floats) -> Floats:
+        """Return its histogram on the grid of a range that holds its own."""
+        origin, width = _grid(low, high)
+        if np.array_equal((origin, width), _grid(self.low, self.high)):
+            return self.bins
+        numbers, dimensions = np.nonzero(self.bins)
+        edges = self._edges(numbers, dimensions)
+        moved = _bin_numbers(edges, origin[dimensions], width[dimensions])
+        bins = np.zeros_like(self.bins)
+        np.add.at(bins, (moved, dimensions), self.bins[numbers, dimensions])
+        return bins
+
+
+def _of_column(values: NDArray[Any], weights: NDArray[Any]) -> tuple[Any, ...]:
+    """Return the fields of a `Summary` of one dimension, whose values occur `weights` times."""
+    values = values.astype(np.float64)
+    values[~np.isfinite(values)] = 0
+    present = values[weights > 0]
+    low, high = present.min(), present.max()
+    mean = low + ((values - low) * weights).sum() / weights.sum()
+    squares = (weights * (values - mean) ** 2).sum()
+    bins = np.bincount(_bin_numbers(values, *_grid(low, high)), weights, _BINS + 1)
+    return low, high, mean, squares, bins
 
 
 def _grid(low: Floats, high: Floats) -> tuple[Floats, Floats]:
@@ -94,21 +116,18 @@ def _grid(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     return np.floor(low / width), width
 
 
-def _histogram(values: Floats, weights: NDArray[Any], low: Floats, high: Floats) -> Floats:
-    """Count each column's weighted values into bins between `low` and `high`."""
-    origin, width = _grid(low, high)
-    numbers = np.clip(np.floor(values / width) - origin, 0, _BINS).astype(np.intp)
-    columns = zip(numbers.T, weights.T, strict=True)
-    return np.stack([np.bincount(n, w, _BINS + 1) for n, w in columns], axis=1).astype(np.float64)
+def _bin_numbers(values: Floats, origin: Floats, width: Floats) -> NDArray[np.intp]:
+    """Return the bin of each value on a `_grid`."""
+    return np.clip(np.floor(values / width) - origin, 0, _BINS).astype(np.intp)
 
 
 def save_summaries(path: Path, summaries: dict[str, Summary]) -> None:
     """Save summaries with one array for each feature: four rows of moments, then the bins."""
-    arrays: dict[str, Any] = {
-        key: np.vstack([s.low, s.high, s.mean, s.squares, s.bins]) for key, s in summaries.items()
-    }
-    with path.open("wb") as file:
-        np.savez_compressed(file, **arrays)
+    # NumPy's own compression takes four times as long, for files that are a little smaller.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for key, own in summaries.items():
+            with archive.open(f"{key}.npy", "w") as file:
+                np.save(file, np.vstack([own.low, own.high, own.mean, own.squares, own.bins]))
 
 
 def load_summaries(path: Path) -> dict[str, Summary]:

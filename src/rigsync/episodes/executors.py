@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from rigsync.spec.errors import RigsyncError
 
@@ -17,17 +18,34 @@ from rigsync.spec.errors import RigsyncError
 Executor = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
+Work = TypeVar("Work", bound=Callable[..., Any])
+
+
+def titled(title: str) -> Callable[[Work], Work]:
+    """Return a decorator that names a function's work, for an executor that shows its progress."""
+
+    def name(work: Work) -> Work:
+        vars(work)["title"] = title
+        return work
+
+    return name
+
+
+def title_of(work: Callable[..., Any]) -> str:
+    """Return the name that `titled` gave a function, or '' if it has none."""
+    return str(getattr(work.func if isinstance(work, partial) else work, "title", ""))
+
+
 @contextmanager
 def local_executor(workers: int | None, bags: int) -> Iterator[Executor]:
     """Give a function like `map` that runs in a pool of local processes while the block lasts.
 
-    There are `workers` processes, but no more than `bags`, the number of jobs. By default there is
-    one for every two cores, since each encodes its cameras in parallel. With one, the work runs in
-    this process.
+    There are `workers` processes, by default one for each core that this process may use, but no
+    more than `bags`, the number of jobs. With one, the work runs in this process.
 
     Raise a `RigsyncError` if a worker is killed.
     """
-    workers = min(workers or (os.cpu_count() or 1) // 2, bags)
+    workers = min(workers or len(os.sched_getaffinity(0)), bags)
     if workers <= 1:
         yield map
         return

@@ -6,16 +6,18 @@ scratch/RUN/ATTEMPT/FILE    deleted once it has been fetched; nothing else ever 
 from __future__ import annotations
 
 import contextlib
+import inspect
 import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rigsync.bags.sidecar import sha256_of
 from rigsync.datasets.format import Part
-from rigsync.episodes.executors import Executor
+from rigsync.episodes.executors import Executor, titled
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.objects import Objects
 from rigsync.pipeline.convert import Runner, Work, on_shared_disk
@@ -41,19 +43,21 @@ class Scratch(Objects):
         self._run = f"scratch/{uuid.uuid4().hex}"
 
     def run(
-        self, cluster: Cluster, work: Work, jobs: list[Job], staging: Path
+        self, cluster: Executor, work: Work, jobs: list[Job], staging: Path
     ) -> Iterator[BagResult]:
         """Run the jobs on a cluster, and yield each result with its files moved to `staging`.
 
         The run's scratch folder in the store is deleted afterwards.
         """
         try:
-            with contextlib.closing(cluster(partial(self._work_far, work), jobs)) as results:
+            results: Any = cluster(partial(self._work_far, work), jobs)
+            with contextlib.closing(results):
                 for result, parcels in results:
                     yield replace(result, parts=[self._receive(p, staging) for p in parcels])
         finally:
             self._delete(self._run)  # Also what a worker left when it died.
 
+    @titled("Converting")
     def _work_far(self, work: Work, job: Job) -> tuple[BagResult, list[Parcel]]:
         """Run a job on a cluster's node, and upload the episodes that it writes to the store.
 
@@ -98,6 +102,6 @@ def runner_for(executor: Executor, store: Objects | None) -> Runner:
     With a Ray cluster and a store, the files travel through the store, since the nodes may share no
     disk with this host. Otherwise the workers write to the staging folder themselves.
     """
-    if store and isinstance(executor, Cluster):
+    if store and isinstance(inspect.unwrap(executor), Cluster):
         return partial(Scratch(store).run, executor)
     return on_shared_disk(executor)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rigsync.library.describing import introduce_bags
 from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
-from rigsync.library.progress import with_progress
+from rigsync.library.progress import WithProgress
 from rigsync.library.reports import write_check_report
 from rigsync.library.sources import executor_of, find
 from rigsync.pipeline import check as stage
@@ -40,7 +40,7 @@ def check(
         latency: True to measure latencies anew, and False not to measure them at all. By
             default, what an earlier call has measured is used again.
         report: An HTML file to write, with the timing, the ranking and what is left out.
-        workers: How many processes to use. None takes one for every two cores.
+        workers: How many processes to use. None takes one a core, unless the job is small.
         ray: The address of a Ray cluster to work on.
         on_result: Called with each episode's result as soon as it is known.
         verbose: Print what a drafted rig file takes, and what it leaves out.
@@ -59,7 +59,7 @@ def check(
     overview = Overview(partial(introduce_bags, verbose))
     results = []
     with executor_of(ray, workers, len(sources.bags), sources.paths) as executor:
-        showing = with_progress("Checking", executor)
+        showing = WithProgress(executor)
         for checked in stage.check(sources.bags, options, showing, latency, overview):
             results.append(checked)
             on_result(checked)
@@ -81,7 +81,7 @@ def calibrate(
         source: Bags, folders of bags, datasets, or one store.
         where: Filters such as "site=north", all of which an episode must fit.
         rig: A rig file, in place of the stored or drafted one.
-        workers: How many processes to use. None takes one for every two cores.
+        workers: How many processes to use. None takes one a core, unless the job is small.
 
     Returns:
         A report whose `streams` have a `latency_ms` and an `uncertainty_ms`, or else a `reason`.
@@ -92,7 +92,8 @@ def calibrate(
     from rigsync.calibration import calibrate as measuring  # OpenCV is slow to load.
 
     options = options_of({"where": where, "rig": rig})
-    bags = find(source, options).bags
-    with executor_of(None, workers, len(bags), ()) as executor:
+    found = find(source, options)
+    bags = found.bags
+    with executor_of(None, workers, len(bags), found.paths) as executor:
         plan(bags, options, executor)
-        return measuring.calibrate(bags, options.rig_file, with_progress("Measuring", executor))
+        return measuring.calibrate(bags, options.rig_file, WithProgress(executor))

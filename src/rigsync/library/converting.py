@@ -18,7 +18,7 @@ from rigsync.fleet.scratch import runner_for
 from rigsync.library.describing import introduce_bags
 from rigsync.library.notes import FEW_EPISODES, Notes
 from rigsync.library.options import Place, SourceKeywords, Words, options_of, path_of
-from rigsync.library.progress import progress
+from rigsync.library.progress import WithProgress
 from rigsync.library.reports import write_dataset_report
 from rigsync.library.sources import Found, executor_of, find
 from rigsync.library.splitting import outputs_of, splits_for, sum_of_splits
@@ -26,7 +26,7 @@ from rigsync.pipeline import convert as pipeline
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.recipe import recipe_in
-from rigsync.pipeline.write import BagResult, Progress
+from rigsync.pipeline.write import BagResult
 from rigsync.spec import home
 from rigsync.spec.errors import UsageError
 from rigsync.spec.options import Options
@@ -78,7 +78,7 @@ def convert(
         identities: True names operators, hosts and serials, in place of pseudonyms.
         forget: Do without the options that the dataset remembers.
         dry_run: Say what would change, and change nothing.
-        workers: How many processes to use. None takes one for every two cores.
+        workers: How many processes to use. None takes one a core, unless the job is small.
         ray: The address of a Ray cluster to work on.
         verbose: Print a line for each source, however many there are.
         keywords: The other options of `rigsync convert`, such as `task`, `set` and `cut`.
@@ -120,12 +120,12 @@ def convert(
         )
         with (
             executor_of(ray, workers, total, shared) as executor,
-            showing_results(total, True, verbose, len(roots)) as (show, advance),
+            showing_results(total, True, verbose) as show,
         ):
-            runner = runner_for(executor, sources.catalog.store if sources.catalog else None)
-            execution = pipeline.Execution(
-                executor, runner, show, advance if executor is map else None
-            )
+            showing = WithProgress(executor)
+            runner = runner_for(showing, sources.catalog.store if sources.catalog else None)
+            progress = showing.advance_within if executor is map else None
+            execution = pipeline.Execution(showing, runner, show, progress)
             reports = pipeline.convert_together(
                 sources.bags, outputs, options, execution, overview=overview
             )
@@ -193,15 +193,13 @@ def require_folder(out: Path) -> None:
 
 @contextlib.contextmanager
 def showing_results(
-    total: int, fails_alone: bool = False, verbose: bool = False, rounds: int = 1
-) -> Iterator[tuple[Callable[[BagResult], None], Progress]]:
-    """Show a conversion on stderr in this block, and give the two callbacks that feed it.
+    total: int, fails_alone: bool = False, verbose: bool = False
+) -> Iterator[Callable[[BagResult], None]]:
+    """Give a function that prints each of `total` bags' results on stderr, for this block.
 
-    One takes each bag's result, and the other the share of the current bag that is done. The
-    `total` bags are gone through in as many `rounds` as there are splits. Each gets a line if they
-    are few or `verbose` is set, and otherwise failures and exclusions are summed up by cause when
-    the block ends. With `fails_alone`, the failure of the only bag is raised, as that of the whole
-    call.
+    The bags are gone through once for each split. Each gets a line if they are few or `verbose` is
+    set, and otherwise failures and exclusions are summed up by cause when the block ends. With
+    `fails_alone`, the failure of the only bag is raised, as that of the whole call.
     """
     done, notes = 0, Notes()
     summaries = {word: Notes(word) for word in ("failed", "left out", "removed", "replaced")}
@@ -214,7 +212,6 @@ def showing_results(
         """
         nonlocal done
         done += 1
-        advance(done)
         if fails_alone and total == 1 and result.status == "failed" and result.error:
             raise result.error
         if result.bar is ExclusionReason.OTHER_SPLIT:
@@ -232,8 +229,7 @@ def showing_results(
             else:
                 notes.add(result.bag.name, note)
 
-    with progress("Converting", total * rounds) as advance:
-        yield show, lambda share: advance(done + share)
+    yield show
     for summary in (*summaries.values(), notes):
         for line in summary.lines():
             print(line, file=sys.stderr)

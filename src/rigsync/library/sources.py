@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,12 @@ from rigsync.spec.options import Options
 
 if TYPE_CHECKING:
     from rigsync.collection.folder import FolderCollection
+
+
+# Each of these is some seconds of work.
+_LARGE_BYTES = 20 << 20
+_MANY_TASKS = 64
+_FEW_TASKS = 8
 
 
 @dataclass(frozen=True)
@@ -231,7 +238,25 @@ def executor_of(
     """Return a context manager that gives a `map`-like function to run tasks with.
 
     With a `ray` address, they run on that cluster, whose nodes must see `paths`, at most `workers`
-    at once. Otherwise they run in `workers` local processes, by default half the cores and never
-    more than `tasks`. A single worker is this process itself.
+    at once. Otherwise they run in `workers` local processes, and never more than `tasks`. By
+    default there is one a core, unless the job is small. A single worker is this process itself.
     """
-    return local_executor(workers, tasks) if ray is None else Cluster(ray, workers, paths)
+    if ray is not None:
+        return Cluster(ray, workers, paths)
+    return local_executor(workers or (None if _is_large(tasks, paths) else 1), tasks)
+
+
+def _is_large(tasks: int, paths: Sequence[Path]) -> bool:
+    """Tell whether a job on these files and folders repays the second that a worker takes to start.
+
+    A job on no local file, as on a remote store, counts as large from `_FEW_TASKS` on.
+    """
+    if tasks >= _MANY_TASKS or (tasks >= _FEW_TASKS and not paths):
+        return True
+    size_bytes = 0
+    for file in (file for path in paths for file in chain([path], path.rglob("*"))):
+        with contextlib.suppress(OSError):
+            size_bytes += file.stat().st_size
+        if size_bytes >= _LARGE_BYTES:
+            return True
+    return False

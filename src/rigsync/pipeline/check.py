@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rigsync.bags.bag import Bag
 from rigsync.episodes.demonstrations import Demonstration
-from rigsync.episodes.executors import Executor
+from rigsync.episodes.executors import Executor, titled
 from rigsync.episodes.latencies import Latency
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.load import load
@@ -136,6 +136,7 @@ def exclusion(demonstration: Demonstration, trail: Trail, selection: Selection) 
     return next(iter(refusals(record, trail, program_over(demonstration), selection)), None)
 
 
+@titled("Checking")
 def _check_source(measures_movement: bool, source: Source) -> list[Checked]:
     """Check each episode of one recording, and store the verdicts that are new.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,11 @@ from rigsync.spec.errors import DataError, RejectedError, RigsyncError
 from rigsync.spec.home import own_key
 from rigsync.spec.options import Options
 from rigsync.spec.refusal import ExclusionReason
+
+# A commit rewrites the whole index, so new sources gather until they are this share of those that
+# came before. A kill loses the ones that have gathered, and so they wait for no longer than this.
+_BATCH_SHARE = 0.25
+_MAX_BATCH_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,9 @@ class DatasetResult:
 class Update:
     """One conversion's changes to a dataset.
 
-    New sources go in one by one, so that a killed conversion resumes. What replaces or removes
-    episodes waits for the end. So does everything where the call has new options: if those fail on
-    an episode, nothing changes.
+    New sources go in every few seconds, so that a killed conversion resumes. What replaces or
+    removes episodes waits for the end. So does everything where the call has new options: if those
+    fail on an episode, nothing changes.
     """
 
     def __init__(
@@ -106,6 +112,8 @@ class Update:
         self._is_all_or_none = bool(self._entries and has_new_options)
         self._results: list[BagResult] = []
         self._waiting: list[BagResult] = []
+        self._batch: list[BagResult] = []
+        self._committed_s = time.monotonic()
         self._first_with: dict[str, Path] = {}
 
     def job(self, source: Source) -> Job:
@@ -121,7 +129,7 @@ class Update:
         return Job(source.bag, source.options.changed(**self._settings), self._privacy, known)
 
     def commit(self, result: BagResult) -> None:
-        """Take one source's result: add its episodes to the dataset now, or keep them for `finish`.
+        """Take one source's result: add its episodes soon, or keep them for `finish`.
 
         They wait if they replace or remove episodes, do not fit the dataset's layout, follow a
         result that waits, or if the call has new options for an existing dataset. A second copy of
@@ -146,7 +154,7 @@ class Update:
         elif must_wait or not self._dataset.fits(result.parts):
             self._waiting.append(result)
         else:
-            self._commit([result])
+            self._add(result)
 
     def finish(self) -> DatasetResult:
         """Commit the results that have waited, and return every result with the dataset's totals.
@@ -158,6 +166,7 @@ class Update:
         If the call has new options and they fail on a source that the dataset already holds,
         nothing changes, and every waiting result is marked as failed.
         """
+        self._commit_batch()
         changes = [result for result in self._waiting if result.change]
         new = [result for result in self._waiting if not result.change]
         removed = []
@@ -170,7 +179,8 @@ class Update:
             if not self._is_all_or_none:
                 self._commit_apart(changes)
             for result in new:
-                self._commit([result])
+                self._add(result)
+            self._commit_batch()
             self._remove_partial_copies()
             removed = self._remove_what_left_its_source()
             if any(result.status != "failed" for result in self._results):
@@ -188,6 +198,29 @@ class Update:
             timing=timing_of(dataset.entries),
             removed=removed,
         )
+
+    def _add(self, result: BagResult) -> None:
+        """Add a new source to the batch, and commit that if it is large or old enough.
+
+        A source that the dataset might refuse is committed alone, so that it fails no other. So is
+        the first, which sets the layout.
+        """
+        entries = [*self._dataset.entries, *(part.entry for part in result.parts)]
+        is_certain = self._dataset.entries and self._dataset.fits(result.parts)
+        if not is_certain or any(entry.is_held_out for entry in entries):
+            self._commit_batch()
+            self._commit([result])
+            return
+        self._batch.append(result)
+        is_large = len(self._batch) + 1 > _BATCH_SHARE * len(self._results)
+        if is_large or time.monotonic() - self._committed_s >= _MAX_BATCH_S:
+            self._commit_batch()
+
+    def _commit_batch(self) -> None:
+        """Commit the new sources that have gathered, if there are any."""
+        batch, self._batch = self._batch, []
+        self._commit(batch)
+        self._committed_s = time.monotonic()
 
     def _list_left_out(self) -> None:
         """Write to the dataset which episodes are left out and why, unless it is a release."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import new_entry
 from rigsync.episodes.demonstrations import Demonstration
-from rigsync.episodes.executors import Executor
+from rigsync.episodes.executors import Executor, titled
 from rigsync.pipeline.load import load
 from rigsync.pipeline.plan import Source
 from rigsync.quality.collection.comparison import (
@@ -72,6 +72,7 @@ def _set_aside_earlier_comparisons(handle: Bag) -> None:
                 _store(handle, entry["episode_id"], [], is_lasting=False)
 
 
+@titled("Comparing")
 def _profile_source(source: Source) -> list[_Profiled]:
     """Return the summary figures of each demonstration in a recording, and its stored findings.
 

@@ -7,7 +7,7 @@
 3. Over all sources, measure the cameras' latencies (`measure`), compare the episodes (`compare`),
    and choose one spelling for each task (`with_one_spelling`).
 4. For each source, in a worker, decide what becomes of it and stage its episodes (`write`).
-5. In this process, add new sources as they arrive (`Update.commit`). Replace and remove episodes at
+5. In this process, add new sources in batches (`Update.commit`). Replace and remove episodes at
    the end (`Update.finish`).
 
 What becomes of a source, as `BagResult.status` and `BagResult.change` report it:
@@ -50,6 +50,7 @@ from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import MANIFEST, load_provenance
 from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.executors import Executor
+from rigsync.pipeline.codec import codec_that_copies
 from rigsync.pipeline.commit import DatasetResult, Update
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.earlier import converted_neighbours
@@ -78,7 +79,11 @@ Runner = Callable[[Work, list[Job], Path], Iterable[BagResult]]
 
 @dataclass(frozen=True)
 class Execution:
-    """Where the work runs, and who hears of it. Without a `runner`, `executor` also writes."""
+    """Where the work runs, and who hears of it. Without a `runner`, `executor` also writes.
+
+    `progress` is given the share of the current source that is done. It can serve only where the
+    work runs in this process.
+    """
 
     executor: Executor = map
     runner: Runner | None = None
@@ -164,6 +169,9 @@ def convert_together(
             kept_tasks = [*template.tasks] if template else []
             kept_tasks += [entry.task for entry in entries]
             sources = with_one_spelling(sources, kept_tasks, overview.comparison, executor)
+            is_fresh = options.forget or not entries
+            if is_fresh and not options.codec and datasets[first].format.startswith("lerobot"):
+                options = options.changed(codec=codec_that_copies(sources))
 
         # Workers load, align, check and write each recording, and this process commits them.
         # `write` decides what becomes of a source, and `update` when the dataset changes.

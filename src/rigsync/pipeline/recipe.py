@@ -17,6 +17,7 @@ from rigsync.bags.bag import Bag
 from rigsync.bags.sidecar import digest
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index
 from rigsync.datasets.privacy import public_changes, public_rig
+from rigsync.episodes.executors import titled
 from rigsync.episodes.recording import own_rig_file
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.home import anonymous, own_key, seal, unseal
@@ -52,6 +53,7 @@ class Identity(NamedTuple):
     has_record: bool = False
 
 
+@titled("Identifying")
 def identify(handle: Bag) -> Identity:
     """Open a recording, and return its id, a digest of its rig file, and whether it has a record.
 

@@ -26,6 +26,7 @@ from rigsync.episodes.demonstrations import (
     marked_demonstrations,
     planned_demonstrations,
 )
+from rigsync.episodes.executors import titled
 from rigsync.episodes.parts import has_decisions_on_parts
 from rigsync.pipeline.align import align
 from rigsync.pipeline.fingerprint import (
@@ -125,6 +126,7 @@ class _ExcludedError(Exception):
         self.refusal = refusal
 
 
+@titled("Converting")
 def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
     """Check, align and encode one source's episodes into `staging`, and return what happened.
 

@@ -2,75 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
-from rigsync.bags.images.image import Image
 from rigsync.quality.finding import Evidence, Finding, Severity, seconds, stretches
-from rigsync.spec.checks import Thresholds
 from rigsync.spec.errors import DataError
 from rigsync.timing.align import runs
 from rigsync.timing.sampling import Flags, Times, Values
 
-_DARK, _BRIGHT = 12, 250
 _BLANK_SHARE = 0.85
 # A hand or the gripper may cover a lens for a moment.
 _BLANK_REJECT_S = 0.9
 _STILL_FROZEN_S = 1.0
 _CODEC_LEVELS, _LEAP_LEVELS = 4, 20
-_MIN_BLOCK_SIDE = 6
 _MAX_REPEATED_SHARE = 0.3
 _CAMERA = "Check the camera, its cable and its exposure."
-
-
-class ImageLog:
-    """What one camera's images looked like, by index in its series."""
-
-    def __init__(self, limits: Thresholds, is_depth: bool, is_video: bool = False) -> None:
-        """Start an empty log of what one camera's decoded images showed."""
-        self._range_mm = np.multiply(limits.depth_range_m, 1000) if is_depth else None
-        self.seen: dict[int, tuple[Any, ...]] = {}
-        self.errors: dict[int, DataError] = {}
-        # Of a video, how much the block that changed most differs from the image before.
-        self.changes: dict[int, float] = {}
-        self._is_video, self._last = is_video, (-2, np.empty(0))
-
-    def add(self, index: int, image: Image) -> None:
-        """Note the checksum, size and shares of dark and bright pixels of the image at this index.
-
-        For depth, the share that is out of range is noted instead. For a video, so is the change
-        from the image before, if that was the last one added.
-        """
-        frame = image.preview()
-        step = max(1, frame.width // 40)
-        if self._range_mm is not None:
-            pixels: Any = frame.to_ndarray()
-            low, high = self._range_mm
-            some = pixels[::step, ::step]
-            shares: tuple[Any, ...] = 1 - np.mean((some >= low) & (some <= high)), 0.0
-        else:
-            is_planar = frame.format.name.startswith("yuv") and frame.format.is_planar
-            plane = (frame if is_planar else frame.reformat(format="gray", threads=1)).planes[0]
-            rows = np.frombuffer(memoryview(plane), np.uint8).reshape(frame.height, -1)
-            pixels = rows[:, : frame.width]
-            some = pixels[::step, ::step]
-            limited = is_planar and not image.jpeg
-            dark, bright = (16 + _DARK * 0.86, 16 + _BRIGHT * 0.86) if limited else (_DARK, _BRIGHT)
-            shares = tuple(np.count_nonzero(f) / f.size for f in (some <= dark, some >= bright))
-        if self._is_video and index != self._last[0]:
-            side, sparse = max(step // 2, _MIN_BLOCK_SIDE), pixels[::2, ::2]
-            blocks = np.add.reduceat(sparse, range(0, len(sparse), side), dtype=np.int32)
-            blocks = np.add.reduceat(blocks, range(0, sparse.shape[1], side), axis=1) / side**2
-            if (index - 1, blocks.shape) == (self._last[0], self._last[1].shape):
-                self.changes[index] = np.abs(blocks - self._last[1]).max()
-            self._last = index, blocks
-        # Cameras may put a counter in a JPEG's header, so only its scan is compared.
-        jpeg = image.jpeg
-        content = jpeg[jpeg.find(b"\xff\xda") :] if jpeg else pixels.tobytes()
-        self.seen[index] = google_crc32c.value(content), *shares, *image.size
 
 
 def cut_short(episode: Evidence) -> Iterator[Finding]:
@@ -83,31 +32,35 @@ def cut_short(episode: Evidence) -> Iterator[Finding]:
             yield episode.finding("undecodable", "note", name, span, measured, what, _CAMERA)
 
 
-def image_findings(episode: Evidence, name: str, log: ImageLog) -> Iterator[Finding]:
-    """Find a camera's damaged, resized, blank, repeated and frozen images, among those in `log`."""
+def image_findings(
+    episode: Evidence, name: str, facts: NDArray[Any], errors: Mapping[int, DataError]
+) -> Iterator[Finding]:
+    """Find a camera's damaged, resized, blank, repeated and frozen images.
+
+    `facts` has a row of `IMAGE_FACTS` for each image of its series, and only those that were seen
+    count. `errors` says why an image could not be decoded, by its index.
+    """
     series = episode.series[name]
     events_ns = series.stamps_ns - series.stream.latency_ns
     measured: tuple[float, float, str]
-    broken = np.isin(np.arange(len(events_ns)), list(log.errors))
+    broken = np.isin(np.arange(len(events_ns)), list(errors))
     for rows, span in stretches(broken, events_ns, join_s=1):
-        error = log.errors[rows.start]
+        error = errors[rows.start]
         what = f"{error.cause}; the number of such images is"
         measured = broken[rows].sum(), 0, ""
         yield episode.finding("undecodable", "reject", name, span, measured, what, error.remedy)
-    if not log.seen:
+    if not len(seen := facts[facts["is_seen"]]):
         return
-    indices = sorted(log.seen)
-    times_ns = events_ns[indices]
-    content, dark, bright, *size = np.array([log.seen[index] for index in indices]).T
-    resized = (np.transpose(size) != np.transpose(size)[0]).any(axis=1)
+    times_ns = events_ns[facts["is_seen"]]
+    resized = (seen["size"] != seen["size"][0]).any(axis=1)
     for rows, span in stretches(resized, times_ns):
         what, measured = "the number of images of another size is", (resized[rows].sum(), 0, "")
         remedy = "Keep a camera's settings fixed while recording."
         yield episode.finding("size_change", "reject", name, span, measured, what, remedy)
 
-    blanks = [("black", dark, _BLANK_SHARE), ("saturated", bright, _BLANK_SHARE)]
+    blanks = [("black", seen["dark"], _BLANK_SHARE), ("saturated", seen["bright"], _BLANK_SHARE)]
     if series.stream.kind == "depth":
-        blanks = [("depth_range", dark, 1 - episode.limits.min_depth_share)]
+        blanks = [("depth_range", seen["dark"], 1 - episode.limits.min_depth_share)]
     for check, shares, limit in blanks:
         for rows, span in stretches(shares > limit, times_ns, join_s=0.2):
             fatal = seconds(span) >= _BLANK_REJECT_S and check != "depth_range"
@@ -116,8 +69,7 @@ def image_findings(episode: Evidence, name: str, log: ImageLog) -> Iterator[Find
             measured = 100 * shares[rows].max(), 100 * limit, "%"
             yield episode.finding(check, severity, name, span, measured, what, _CAMERA)
 
-    changes = np.array([log.changes.get(index, np.nan) for index in indices[1:]])
-    is_same = (np.diff(content) == 0) | _held(episode, times_ns[1:], changes)
+    is_same = (np.diff(seen["checksum"]) == 0) | _held(episode, times_ns[1:], seen["change"][1:])
     yield from _repeated(episode, name, times_ns[1:], is_same)
     yield from _frozen(episode, name, times_ns, is_same)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rigsync.bags.images.footage import image_reader
 from rigsync.bags.images.image import Image
+from rigsync.bags.images.image_log import ImageLog
 from rigsync.bags.one_clock import ClockError
 from rigsync.bags.opening import is_of_dataset
 from rigsync.bags.sidecar import Entry, digest
@@ -18,7 +19,7 @@ from rigsync.quality.cameras import latency_findings
 from rigsync.quality.checks import Assessment
 from rigsync.quality.collection.comparison import stored_comparison
 from rigsync.quality.finding import Evidence, Finding, NotApplicable, Severity, Skip
-from rigsync.quality.images import ImageLog, image_findings
+from rigsync.quality.images import image_findings
 from rigsync.quality.programs import inherited_refusals
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.checks import rules_in_use
@@ -43,6 +44,7 @@ class Inspection:
         )
         self.assessment = Assessment(self.limits.off)
         self.logs: dict[str, ImageLog] = {}
+        self._errors: dict[str, dict[int, DataError]] = {}  # by camera, and index in its series
         self._evidence: Evidence | None = None
         self.assessment.run("checksum", self._checksums())
         self.assessment.run("comparison", stored_comparison(demonstration))
@@ -65,8 +67,10 @@ class Inspection:
         )
         self.assessment.run_all(self._evidence)
         for name, stream in recording.rig.of_kind(Kind.CAMERA, Kind.DEPTH).items():
-            is_video = bool(recording.series[name].video)
-            self.logs[name] = ImageLog(self.limits, stream.kind is Kind.DEPTH, is_video)
+            series = recording.series[name]
+            depth_range_m = self.limits.depth_range_m if stream.kind is Kind.DEPTH else None
+            self.logs[name] = ImageLog(len(series.stamps_ns), bool(series.video), depth_range_m)
+            self._errors[name] = {}
 
     def watch(self, name: str, index: int, image: Image) -> None:
         """Note what the image at `index` of the camera `name` shows, for `finish` to check."""
@@ -87,9 +91,12 @@ class Inspection:
         """
         if self._evidence and self._recording:
             for name, log in self.logs.items():
-                if not (log.seen or log.errors):  # A format need not hold images.
+                errors = self._errors[name]
+                # A format need not hold images, and those that reading decoded are not watched.
+                if not (log.facts["is_seen"].any() or errors):
                     self._look_at(name)
-                self.assessment.run("pictures", image_findings(self._evidence, name, log))
+                findings = image_findings(self._evidence, name, log.facts, errors)
+                self.assessment.run("pictures", findings)
             self.assessment.run("latency", latency_findings(self._evidence, self._recording))
         return self.so_far
 
@@ -103,17 +110,22 @@ class Inspection:
     def _look_at(self, name: str) -> None:
         """Decode each of a camera's images within the episode into its log, or note the error.
 
-        A video is given up at its first error.
+        A video is given up at its first error. Images that reading has already decoded are not
+        decoded again.
         """
         assert self._recording and self._evidence
         series, log = self._recording.series[name].for_measuring, self.logs[name]
+        is_inside = self._evidence.inside(name, series.stamps_ns)
+        if series.image_facts is not None:
+            log.facts[is_inside] = series.image_facts[is_inside]
+            return
         bag, fallback = self._recording.bag, self._recording.fallback
-        image_at = image_reader(bag, series, fallback, halvings=3, defer=True)
-        for index in np.flatnonzero(self._evidence.inside(name, series.stamps_ns)).tolist():
+        image_at = image_reader(bag, series, fallback, halvings=3, defer=not series.video)
+        for index in np.flatnonzero(is_inside).tolist():
             try:
                 log.add(index, image_at(index))
             except DataError as error:
-                log.errors[index] = error
+                self._errors[name][index] = error
                 if series.video:
                     return
 

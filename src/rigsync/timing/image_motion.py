@@ -15,7 +15,6 @@ from rigsync.timing.traces import Tracks
 
 Pixels = NDArray[np.uint8]
 
-WIDTH = 320  # Wider images are shrunk to this many pixels.
 _WAVES = 6  # Cosines across and down, whose products give the levels of each colour.
 _CELLS = 40, 30
 _FLOW_SIZE = 160, 120

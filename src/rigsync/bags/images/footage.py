@@ -140,7 +140,7 @@ class _Video:
     def deferred(self, number: int) -> Image:
         """Return an image that is decoded only when needed, with its packet if that may be copied.
 
-        Only H.264 in the usual colours may. The first frame with new codec parameters is decoded at
+        Only video in the usual colours may. The first frame with new codec parameters is decoded at
         once, to learn the size.
         """
         start = self._index.keyframe_before(number)
@@ -149,11 +149,8 @@ class _Video:
             frame = self.frame(number)
             self._examples[parameters] = frame.width, frame.height, has_usual_colours(frame)
         width, height, is_usual = self._examples[parameters]
-        packet = (
-            self._packet(self._index.rows[number])
-            if is_usual and self._index.codec == "h264"
-            else None
-        )
+        can_copy = is_usual and self._index.copy_codec
+        packet = self._packet(self._index.rows[number]) if can_copy else None
         if packet and number == start and parameters not in packet:
             packet = parameters + packet
         source = Deferred(width, height, partial(self.frame, number))

@@ -41,8 +41,8 @@ class Deferred(NamedTuple):
 class Image:
     """A frame in the camera's own pixel format, and the JPEG that it came from, if any.
 
-    Depth is `gray16le` in millimetres, with 0 for invalid. `packet` is its H.264, where that can
-    be copied into a video after the packets of the images before it.
+    Depth is `gray16le` in millimetres, with 0 for invalid. `packet` is its compressed video,
+    where that can be copied after the packets of the images before it.
     """
 
     source: av.VideoFrame | Deferred

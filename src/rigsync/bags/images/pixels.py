@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rigsync.spec.errors import DataError
 
 MAX_PIXELS = 1 << 26
+SMALL_WIDTH = 320  # Motion is measured on images that are at most this many pixels across.
 _BT601_OR_UNSTATED = (2, 5, 6)  # FFmpeg's AVColorSpace
 
 # Encoding: type of a value, values a pixel, and the FFmpeg format if there is one.
@@ -57,6 +58,36 @@ def has_usual_colours(frame: av.VideoFrame) -> bool:
         and frame.color_range != ColorRange.JPEG
         and frame.colorspace in _BT601_OR_UNSTATED
     )
+
+
+def plane_pixels(plane: Any) -> NDArray[np.uint8]:
+    """View one 8-bit plane of a frame as an array of pixels, without its padding."""
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+
+
+def small_size(width: int, height: int) -> tuple[int, int]:
+    """Return the width and height at which motion is measured on images of this size."""
+    return min(width, SMALL_WIDTH), max(round(height * min(SMALL_WIDTH / width, 1)), 1)
+
+
+def shrunk(frame: av.VideoFrame) -> av.VideoFrame:
+    """Return a video's 4:2:0 frame at its `small_size`, and any other frame as it is.
+
+    Shrinking each plane before the colours are converted takes a fraction of the time.
+    """
+    if frame.format.name != "yuv420p" or frame.width <= SMALL_WIDTH:
+        return frame
+    import cv2  # It is slow to load, and most commands never come here.
+
+    small = av.VideoFrame(*small_size(frame.width, frame.height), frame.format.name)
+    small.color_range = frame.color_range
+    small.colorspace = frame.colorspace
+    for source, target in zip(frame.planes, small.planes, strict=True):
+        size = target.width, target.height
+        plane_pixels(target)[:] = cv2.resize(
+            plane_pixels(source), size, interpolation=cv2.INTER_AREA
+        )
+    return small
 
 
 def check_size(width: int, height: int) -> None:

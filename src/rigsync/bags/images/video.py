@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,8 +24,6 @@ from rigsync.timing.sampling import Times
 # H.264's frame numbers start again at each keyframe, so they cannot show the loss of a whole group.
 _MAX_NUMBERED_GAP_PERIODS, _MAX_GAP_PERIODS = 2.5, 1.75
 _MAX_B_FRAMES = 8
-# Training reads images at random, and must decode from the keyframe before each.
-MAX_COPIED_GROUP = 60
 
 
 def video_codec(message: Any) -> str | None:
@@ -42,7 +40,8 @@ class VideoIndex:
     """`rows` are the messages that hold a decodable image, in decoding order.
 
     `keyframes` gives the parameter sets for each position in `rows` where decoding can begin.
-    The nth image to come out of the decoder is the one with the nth smallest stamp.
+    The nth image to come out of the decoder is the one with the nth smallest stamp. `copy_codec`
+    names the codec if its packets may be copied into another video, and is otherwise empty.
     """
 
     codec: str
@@ -50,6 +49,7 @@ class VideoIndex:
     keyframes: dict[int, bytes] = field(default_factory=dict)
     reordered: bool = False
     undecodable: int = 0
+    copy_codec: str = ""
 
     def keyframe_before(self, number: int) -> int:
         """Return the number of the last keyframe at or before this image, where decoding begins."""
@@ -59,18 +59,19 @@ class VideoIndex:
         """Flag which of these frames, written in this order, can be copied without encoding again.
 
         A frame can if it is a keyframe, or follows one without a break. None can if half or more
-        cannot, if the codec is not H.264, if keyframes lie over 60 frames apart, or with B-frames,
-        which would break lerobot's merge.
+        cannot.
         """
-        if self.codec != "h264":
-            return [False] * len(numbers)
         flags, following = [], None
         for number in numbers:
             flags.append(number in self.keyframes or number == following)
             following = number + 1 if flags[-1] else None
-        longest = np.diff(self._starts, append=len(self.rows)).max(initial=0)
-        is_fit = not self.reordered and longest <= MAX_COPIED_GROUP and 2 * sum(flags) > len(flags)
+        is_fit = self.copy_codec and 2 * sum(flags) > len(flags)
         return flags if is_fit else [False] * len(flags)
+
+    @property
+    def longest_group(self) -> int:
+        """Return the most frames from one keyframe to the next, or to the end."""
+        return int(np.diff(self._starts, append=len(self.rows)).max(initial=0))
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -88,9 +89,12 @@ def index_video(codec: str, packet: Callable[[int], bytes], stamps_ns: Times) ->
     if codec == "h264":
         by_stamp = np.argsort(stamps_ns, kind="stable").tolist()
         if not (index := _index(VideoIndex(codec), packet, stamps_ns, by_stamp)).reordered:
-            return index
+            return replace(index, copy_codec="h264")
     reordered = codec == "h264" or bool((np.diff(stamps_ns) < 0).any())
-    return _index(VideoIndex(codec, reordered=reordered), packet, stamps_ns, range(len(stamps_ns)))
+    # B-frames would break lerobot's merge, and nothing here shows whether HEVC has any.
+    copy_codec = "av1" if codec == "libdav1d" and not reordered else ""
+    index = VideoIndex(codec, reordered=reordered, copy_codec=copy_codec)
+    return _index(index, packet, stamps_ns, range(len(stamps_ns)))
 
 
 def decode_video(

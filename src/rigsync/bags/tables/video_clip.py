@@ -23,6 +23,13 @@ from rigsync.spec.stream import Stream
 _TOP_DEPTH_CODE = 4095
 # A recorder that stops its cameras last leaves a frame or two after the last row.
 _MAX_SPARE_FRAMES = 2
+# The codecs that can be copied, each with FFmpeg's filter that puts the codec's parameters before
+# every keyframe. AV1 has them there already.
+_TO_SELF_CONTAINED = {"h264": "h264_mp4toannexb", "hevc": "hevc_mp4toannexb", "av1": "null"}
+# How an HEVC keyframe of an open group starts, and the same marked as a splice point (H.265, table
+# 7-1: CRA_NUT and BLA_W_LP). A decoder then no longer counts its frames on from those before.
+_OPEN_KEYFRAME = b"\0\0\1\x2a"
+_SPLICED_KEYFRAME = b"\0\0\1\x20"
 
 
 class _Frames(NamedTuple):
@@ -70,12 +77,14 @@ class VideoClip(Camera):
     def video(self) -> VideoIndex:
         """Return an index of its frames by row.
 
-        It lists no keyframes where packets cannot be copied: with B-frames, depth or skipped
-        frames.
+        It lists no keyframes where packets cannot be copied: with depth, with skipped frames, or
+        with B-frames, which would break lerobot's merge.
         """
         frames, numbers = self._frames, self._frame_of_row
         index = VideoIndex(frames.codec, list(range(len(numbers))))
-        if not frames.is_reordered and not self.is_depth and (np.diff(numbers) == 1).all():
+        is_in_order = not frames.is_reordered and (np.diff(numbers) == 1).all()
+        if frames.codec in _TO_SELF_CONTAINED and is_in_order and not self.is_depth:
+            index.copy_codec = frames.codec
             index.keyframes = dict.fromkeys(
                 np.flatnonzero(frames.is_keyframe[numbers]).tolist(), b""
             )
@@ -91,16 +100,16 @@ class VideoClip(Camera):
     def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
         """Return a function, for one thread, from a row to its frame. Depth is in millimetres.
 
-        With `defer`, H.264 without B-frames is decoded only when needed, and comes with its packet
-        if that may be copied. `stream` and `halvings` are ignored.
+        With `defer`, a video that could be copied is decoded only when needed, and a frame comes
+        with its packet if that may be copied. `stream` and `halvings` are ignored.
         """
         ticks = self._frames.ticks[self._frame_of_row].tolist()
         decoder = ClipDecoder(self.path, self._frames.ticks[self._frames.is_keyframe])
         if scale := self.depth_scale:
             return lambda row: Image(_depth_frame(decoder.frame(ticks[row]), scale))
-        if not defer or self.video.codec != "h264" or not self.video.keyframes:
+        if not (defer and self.video.keyframes):
             return lambda row: Image(decoder.frame(ticks[row]))
-        packets, example = _Packets(self.path), decoder.frame(ticks[0])
+        packets, example = _Packets(self.path), self._example
         can_copy = pixels.has_usual_colours(example) and not packets.is_lossless
 
         def with_packet(row: int) -> Image:
@@ -109,6 +118,13 @@ class VideoClip(Camera):
             return Image(frame, packet=packet, is_keyframe=row in self.video.keyframes)
 
         return with_packet
+
+    @cached_property
+    def _example(self) -> av.VideoFrame:
+        """Decode its first frame, to learn the size and the colours, or raise a `DataError`."""
+        frames = self._frames
+        decoder = ClipDecoder(self.path, frames.ticks[frames.is_keyframe])
+        return decoder.frame(int(frames.ticks[self._frame_of_row[0]]))
 
     @cached_property
     def _frame_of_row(self) -> NDArray[np.intp]:
@@ -237,10 +253,10 @@ class ClipDecoder:
 
 
 class _Packets:
-    """Reads H.264 that has no B-frames, with the parameter sets before each keyframe."""
+    """Reads a video that has no B-frames, with the codec's parameters before each keyframe."""
 
     def __init__(self, path: Path) -> None:
-        """Open an H.264 file whose packets are to be copied."""
+        """Open a video file whose packets are to be copied."""
         self._file = av.open(str(path))
         self._stream = self._file.streams.video[0]
         # Decoders garble a video that switches between that profile and our encoder's.
@@ -249,7 +265,7 @@ class _Packets:
         self._last: tuple[int, bytes] | None = None
 
     def at(self, tick: int) -> bytes | None:
-        """Return the H.264 packet with this presentation time or the next, or None past the end."""
+        """Return the packet with this presentation time or the next, or None past the end."""
         if self._last is None or self._last[0] > tick:
             self._packets = self._from(tick)
         elif self._last[0] == tick:
@@ -258,18 +274,22 @@ class _Packets:
         return self._last[1] if self._last else None
 
     def _from(self, tick: int) -> Iterator[tuple[int, bytes]]:
-        """Yield each packet's time and Annex B bytes, from the keyframe before `tick`.
+        """Yield each packet's time and bytes, from the keyframe before `tick`.
 
         A damaged packet ends them silently.
         """
         self._file.seek(tick, stream=self._stream)
-        to_annex_b = av.BitStreamFilterContext("h264_mp4toannexb", self._stream)
+        codec = self._stream.codec.canonical_name
+        bitstream_filter = av.BitStreamFilterContext(_TO_SELF_CONTAINED[codec], self._stream)
         for packet in self._file.demux(self._stream):
             if (packet_tick := packet.pts) is not None:
                 try:
-                    yield packet_tick, b"".join(map(bytes, to_annex_b.filter(packet)))
+                    data = b"".join(map(bytes, bitstream_filter.filter(packet)))
                 except av.FFmpegError:  # Decoding it reports the damage.
                     return
+                if codec == "hevc":
+                    data = data.replace(_OPEN_KEYFRAME, _SPLICED_KEYFRAME)
+                yield packet_tick, data
 
 
 def _depth_frame(frame: av.VideoFrame, scale: dict[str, Any]) -> av.VideoFrame:

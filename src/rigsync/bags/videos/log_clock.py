@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from rigsync.bags.images.pixels import SMALL_WIDTH
 from rigsync.bags.videos.activity import activity_of
 from rigsync.bags.videos.clip import Clip
 from rigsync.bags.videos.log import Log, LogStream
@@ -25,7 +26,7 @@ from rigsync.timing.clock_fit import (
     overlap,
 )
 from rigsync.timing.estimate import Estimate, Floats
-from rigsync.timing.image_motion import WIDTH, watch
+from rigsync.timing.image_motion import watch
 from rigsync.timing.inertial import rough_poses
 from rigsync.timing.latency import episode_evidence
 from rigsync.timing.latency_pool import estimate_of
@@ -146,7 +147,7 @@ def _latency(clip: Clip, log: Log, guess: ClockFit, window: Span) -> Estimate:
     joints = Joints(np.rint(times_s[is_inside] * 1e9).astype(np.int64), values[is_inside])
     frame_at, shrink = clip.frames(), VideoReformatter().reformat
     example = frame_at(first)
-    width = min(example.width, WIDTH)
+    width = min(example.width, SMALL_WIDTH)
     size = width, max(round(example.height * width / example.width), 1)
     frames = (
         shrink(frame_at(row), *size, "bgr24", interpolation="AREA", threads=1) for row in rows

@@ -84,6 +84,8 @@ class LeRobotV21(LeRobot):
         They are in the order to publish them. GR00T's `modality.json` is among them, unless one was
         copied from a source dataset.
         """
+        # lerobot wants the lists and the files to agree, which no order of renames can keep up.
+        change.must_outlive_us = True
         stats = [
             {"episode_index": added.index, "stats": _without_quantiles(added.stats)}
             for added in self.add_rows(change, manifest, parts)

@@ -27,24 +27,36 @@ from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError, UsageError
 
 # A keyframe every second image keeps random reads fast. B-frames would break lerobot's merge.
+# A camera's own video is copied if its keyframes are as close, or within `copied_group` frames.
+_H264 = {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0}
 CODECS: dict[str, dict[str, Any]] = {
-    "h264": {"codec": "h264", "preset": "veryfast", "crf": 20, "g": 2, "bf": 0},
+    "h264": _H264,
+    "h264_copy": _H264 | {"copied_group": 60},
+    "hevc": {"codec": "hevc", "preset": "ultrafast", "crf": 22, "g": 2, "bf": 0},
     "av1": {"codec": "av1", "preset": 12, "crf": 30, "g": 2},  # lerobot's own default
     "h264_nvenc": {"codec": "h264", "library": "h264_nvenc", "qp": 20, "g": 2, "bf": 0},
     "h264_vaapi": {"codec": "h264", "library": "h264_vaapi", "qp": 20, "g": 2, "bf": 0},
 }
-DEPTH_ENCODER: dict[str, Any] = {"codec": "hevc", "preset": "ultrafast", "g": 2, "bf": 0}
+DEPTH_ENCODER: dict[str, Any] = {
+    "codec": "hevc",
+    "library": "lossless_hevc",
+    "preset": "ultrafast",
+    "g": 2,
+    "bf": 0,
+}
 # lerobot's scale, in metres, except that it starts at 0, not at 0.01: invalid then reads back as 0.
 DEPTH_SCALE = {"depth_min": 0.0, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
 # With a keyframe so often, a finer motion search buys few bytes for much time.
 # A trainer decodes each image many times, and `fastdecode` nearly halves that work.
 X264_TUNING = {"subq": "1", "tune": "fastdecode"}
+_X265 = "open-gop=0:pools=none:info=0:log-level=error"
 # Each stays on one thread: its output would depend on the count, and that on the machine.
 _LIBRARIES = {
     "h264": ("libx264", X264_TUNING),
     "av1": ("libsvtav1", {"svtav1-params": "lp=1"}),
-    "hevc": ("libx265", {"x265-params": "lossless=1:open-gop=0:pools=none:info=0:log-level=error"}),
+    "hevc": ("libx265", {"x265-params": _X265}),
+    "lossless_hevc": ("libx265", {"x265-params": f"lossless=1:{_X265}"}),
     "h264_nvenc": ("h264_nvenc", {"rc": "constqp"}),
     "h264_vaapi": ("h264_vaapi", {"rc_mode": "CQP"}),
 }
@@ -54,6 +66,7 @@ _NEEDS = {
 }
 # Pixels. SVT-AV1 corrupts memory on very small images instead of refusing them.
 _SIDES = {"h264": (1, 16384), "av1": (64, 8192), "hevc": (16, 8192)}
+_OWN_KEYS = ("codec", "library", "copied_group")  # The rest of an encoder's are FFmpeg's options.
 _MP4 = {"fflags": "+bitexact"}
 _BT601 = 6  # FFmpeg's AVColorSpace
 _TOP_CODE = 4095
@@ -75,16 +88,17 @@ def encode_video(
 ) -> Summary:
     """Write one camera's images to an MP4 file, and return the statistics of their pixels.
 
-    Those are RGB from 0 to 255, or millimetres. Depth is always stored as 12-bit HEVC. If the
-    layout asks for H.264 and the camera's own can be copied, it is not encoded again. Raise a
-    `UsageError` if the codec cannot take the image size, or cannot run on this host.
+    Those are RGB from 0 to 255, or millimetres. Depth is always stored as 12-bit HEVC. A camera's
+    own video that `can_be_copied` is not encoded again. Raise a `UsageError` if the codec cannot
+    take the image size, or cannot run on this host.
     """
     os.environ.setdefault("SVT_LOG", "1")  # Errors only; else it prints a page for every video.
-    _check_size(name, camera, layout.encoder["codec"])
-    levels = LevelCounts(camera.is_depth)
     encoder = DEPTH_ENCODER if camera.is_depth else layout.encoder
-    if camera.has_packets and encoder["codec"] == "h264":
-        _copy(images, levels, camera, layout.fps, path)
+    if error := _size_error(name, camera, encoder["codec"]):
+        raise error
+    levels = LevelCounts(camera.is_depth)
+    if can_be_copied(camera, encoder):
+        _copy(images, levels, camera, encoder["codec"], layout.fps, path)
         return levels.summary()
     frames = _depths(name, camera, images, levels) if camera.is_depth else _colours(images, levels)
     with av.open(str(path), "w", "mp4", options=_MP4) as video:
@@ -94,16 +108,29 @@ def encode_video(
     return levels.summary()
 
 
-def _check_size(name: str, camera: CameraTrack, codec: str) -> None:
-    """Refuse an image size that the codec cannot encode."""
+def can_be_copied(camera: CameraTrack, encoder: dict[str, Any]) -> bool:
+    """Tell whether a camera's own video can stand for this encoder's.
+
+    It must have that codec, and keyframes that are as close together: training reads images at
+    random, and decodes from the keyframe before each. Its size must suit the encoder too, since
+    some frames may need it.
+    """
+    if not camera.packets or camera.packets.codec != encoder["codec"]:
+        return False
+    is_dense = camera.packets.longest_group <= encoder.get("copied_group", encoder["g"])
+    return bool(is_dense and not _size_error("", camera, encoder["codec"]))
+
+
+def _size_error(name: str, camera: CameraTrack, codec: str) -> UsageError | None:
+    """Return the error for an image size that the codec cannot encode, or None."""
     height, width = camera.height, camera.width
-    codec = DEPTH_ENCODER["codec"] if camera.is_depth else codec
     least, most = _SIDES[codec]
     cause = f"'{name}' is {width}x{height}, and {codec} takes"
     if min(height, width) < least or max(height, width) > most:
-        raise UsageError(f"{cause} {least} to {most} pixels a side", "Give it another 'size'.")
+        return UsageError(f"{cause} {least} to {most} pixels a side", "Give it another 'size'.")
     if codec == "av1" and (height % 2 or width % 2):
-        raise UsageError(f"{cause} no odd size", "Use --codec h264, or give it an even 'size'.")
+        return UsageError(f"{cause} no odd size", "Use --codec h264, or give it an even 'size'.")
+    return None
 
 
 def _opened_stream(video: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> Any:
@@ -160,36 +187,44 @@ def _library(encoder: dict[str, Any]) -> tuple[str, dict[str, str]]:
 
 
 def _copy(
-    images: Iterator[Image], levels: LevelCounts, camera: CameraTrack, fps: int, path: Path
+    images: Iterator[Image],
+    levels: LevelCounts,
+    camera: CameraTrack,
+    codec: str,
+    fps: int,
+    path: Path,
 ) -> None:
-    """Write an MP4 from the camera's own H.264, and encode only the stretches that have none.
+    """Write an MP4 from the camera's own video, and encode only the stretches that have none.
 
-    Every keyframe carries its parameter sets, so a decoder can start at either kind. The pixels are
-    counted into `levels`, where a copied keyframe stands for its whole group.
+    Every keyframe carries the codec's parameters, so a decoder can start at either kind. The pixels
+    are counted into `levels`. Of the copied frames, one keyframe a second is decoded for that, and
+    stands for the rest.
     """
     tick, step = Fraction(1, fps), 0
+    sample: av.VideoFrame | None = None
+    sampled_frames = 0
 
     def copied(stretch: Iterator[Image]) -> Iterator[av.Packet[Any]]:
-        keyframe, count = None, 0  # It stands for its group, which is not decoded.
+        nonlocal sample, sampled_frames
         for image in stretch:
-            if image.is_keyframe:
-                if keyframe:
-                    levels.add_yuv(keyframe, count)
-                keyframe, count = image.frame, 0
-            count += 1
+            if sample and image.is_keyframe and sampled_frames >= fps:
+                levels.add_yuv(sample, sampled_frames)
+                sample, sampled_frames = None, 0
+            sample = sample or image.frame
+            sampled_frames += 1
             packet = av.Packet(image.packet or b"")
             packet.is_keyframe = image.is_keyframe
             yield packet
-        assert keyframe
-        levels.add_yuv(keyframe, count)
 
     def encoded(stretch: Iterator[Image]) -> Iterator[av.Packet[Any]]:
-        codec = av.CodecContext.create(_LIBRARIES["h264"][0], "w")
-        _set_up(codec, camera, CODECS["h264"], fps)
-        return _packets(codec, _colours(stretch, levels), tick)
+        encoder = av.CodecContext.create(_library(CODECS[codec])[0], "w")
+        _set_up(encoder, camera, CODECS[codec], fps)
+        with without_real_time():
+            encoder.open()
+        return _packets(encoder, _colours(stretch, levels), tick)
 
     with av.open(str(path), "w", "mp4", options=_MP4) as video:
-        stream = video.add_mux_stream("h264", fps, width=camera.width, height=camera.height)
+        stream = video.add_mux_stream(codec, fps, width=camera.width, height=camera.height)
         stream.time_base = tick
         for has_packet, stretch in groupby(images, lambda image: bool(image.packet)):
             for packet in copied(stretch) if has_packet else encoded(stretch):
@@ -197,11 +232,13 @@ def _copy(
                 packet.pts, packet.dts, packet.duration = step, step, 1
                 video.mux(packet)
                 step += 1
+    if sample:
+        levels.add_yuv(sample, sampled_frames)
 
 
 def _set_up(codec: Any, camera: CameraTrack, encoder: dict[str, Any], fps: int) -> None:
     """Give an encoder its options, image size, pixel format and frame rate."""
-    options = {key: str(value) for key, value in encoder.items() if key not in ("codec", "library")}
+    options = {key: str(value) for key, value in encoder.items() if key not in _OWN_KEYS}
     codec.options = options | _library(encoder)[1]
     codec.height, codec.width = camera.height, camera.width
     codec.pix_fmt = pixel_format(camera.height, camera.width, camera.is_depth)

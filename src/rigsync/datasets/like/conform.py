@@ -52,7 +52,7 @@ def conform(episode: Episode, recording: Recording, template: Template) -> Episo
                 f"{name}: {track.width}x{track.height} resized to {size[0]}x{size[1]}"
             )
             stream = rig.streams[own_name].model_copy(update={"crop": None, "size": size})
-            track = replace(track, pictures=partial(_resized, track, stream), has_packets=False)
+            track = replace(track, pictures=partial(_resized, track, stream), packets=None)
         cameras[name] = replace(track, crop=None, **wanted.model_dump())
     kept = {*keys.values(), *names}
     features = [key for key in episode.vectors if not key.startswith("sync.")]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.container import outline_of
 from rigsync.episodes.drafting.draft import Draft, draft_rig
-from rigsync.episodes.executors import Executor
+from rigsync.episodes.executors import Executor, titled
 from rigsync.spec.errors import DataError
 
 _MAX_TRIES = 3
@@ -83,6 +83,7 @@ def _fits(topics: Topics, drafted_from: Topics, draft: Draft) -> bool:
     return 2 * len(draft.topics & topics) >= len(draft.topics)
 
 
+@titled("Listing topics")
 def _topics(handle: Bag) -> Topics:
     """Return the topics that have messages in a bag, or none if it cannot be read."""
     try:

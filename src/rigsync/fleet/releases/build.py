@@ -14,7 +14,7 @@ from rigsync.bags.sidecar import digest, sha256_of
 from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.datasets.card import CARD
 from rigsync.datasets.dataset import FORMATS, Dataset
-from rigsync.episodes.executors import Executor
+from rigsync.episodes.executors import Executor, titled
 from rigsync.fleet.releases.release import Pinned, PinnedBag, Release
 from rigsync.fleet.scratch import runner_for
 from rigsync.fleet.store.store import Store
@@ -153,6 +153,7 @@ def verify_datasets(store: Store, release: Release, out: Path) -> Iterator[str]:
         yield f"{out / name} is {'changed or extra' if name in files else 'missing'}"
 
 
+@titled("Reading")
 def _source_problem(store: Store, pinned: Pinned) -> str | None:
     """Return the first fault of a released episode in the store, or None if it is intact.
 

@@ -22,7 +22,7 @@ from rigsync.bags.videos.summary import describe_takes
 from rigsync.bags.videos.takes import is_video, require_same_pattern
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import share_drafts
-from rigsync.episodes.executors import Executor
+from rigsync.episodes.executors import Executor, titled
 from rigsync.fleet.store.programs import newest_program, register_claims
 from rigsync.fleet.store.store import Store, Stored, StoredFile
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
@@ -135,6 +135,7 @@ class Ingest:
                 self._seen[result.bag] = states[result.bag], until_s
                 yield result
 
+    @titled("Sending")
     def _attempt(self, program: Program | None, handle: Bag) -> tuple[Upload, float]:
         """Upload one bag, and return the result and the Unix time at which to look at it again.
 
