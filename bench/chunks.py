@@ -1,6 +1,15 @@
 """Does it pay to play a chunk's rows on time? One checkpoint, played in two ways on three seats.
 
 It needs the two environments of bench/policy.py.
+
+The example's small policy is trained once, on five minutes of its task, to predict 15 rows from its
+last three images. It then predicts one chunk after another, each in 100 ms. The baseline plays each
+chunk from its first row on arrival, also straight from row to row. Each figure is the mean of two
+12 s rollouts, for each of three seeds of the block's motion. A rollout in which a stall disarmed
+the arm is repeated.
+
+The block sets off at random moments and in random directions, which no row can foresee, so part of
+the delay remains. The run does not separate what the timing and the blend each contribute.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""The error and cost of device clock translation: python bench/device_clock.py"""
+"""The error and cost of device clock translation: python bench/device_clock.py
+
+Arrivals have a uniform jitter of 0 to 5 ms. The error is taken apart from the least delay, from 10
+s to 30 s of 50 simulated runs.
+"""
 
 import time
 

@@ -2,6 +2,11 @@
 
 It needs the two environments of docs/policies.md, named by RIGSYNC_TRAINER (the path of
 lerobot-train) and RIGSYNC_POLICY_PYTHON.
+
+Three seeds are trained on the same six bags, and each policy runs for 30 s. A corrected policy's
+seat knows its camera's latency, and an uncorrected one's takes it for zero. The figures are the
+mean distance from the arm to the block in joint space, and the lag that fits best. The block moves
+differently in each rollout.
 """
 
 import contextlib

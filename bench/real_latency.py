@@ -3,6 +3,17 @@
 BENCH_FOOTAGE names a folder of LeRobot datasets. Its subfolder `euroc`, if there is one, holds
 `cam0` and `cam1` of EuRoC MH_01 (Burri et al., 2016), its IMU as `imu.csv`, and its ground truth
 as `poses.csv`: nanoseconds, x, y, z, qw, qx, qy, qz.
+
+The case `euroc` plants latencies of 63 and 21 ms in 30 s of it. Its cameras and IMU are
+synchronised in hardware, and the target is 1 ms. In manipulation datasets the true latency is
+unknown, so `real-datasets` compares the even episodes with the odd ones, and adds 37 ms to the
+camera's stamps to see it read back.
+
+The case `sessions` draws 200 sessions of 5 to 50 episodes of 4 to 15 s, at 96x72 pixels, with
+smooth or jerky motion. A sixth each are plain, repeat frames, have stale joints, have a rolling
+shutter, have no latency, or change it halfway. The targets are that 90% of intervals hold the
+truth, and that under 1% of sessions end further from it than they began. It takes about 20 minutes
+of CPU, and no seed of it guided the method.
 """
 
 import json

@@ -1,4 +1,14 @@
-"""How right the timing is with nothing told, on drawn, rendered and real images."""
+"""How right the timing is with nothing told, on drawn, rendered and real images.
+
+No camera's latency is given. The figure is how far the state is from the image after `rigsync
+convert`, as the 99th percentile over an episode. The cases `simulated` and `mujoco` need only this
+repository. The others need `../shared`, which holds the footage and the judge: an independent
+generator and scorer of bags with drawn images, whose cameras are 25 to 90 ms late. Bags that are
+stamped on arrival have 4 ms of mean queueing, and a stall of 20 ms in 2% of the frames.
+
+The case `dataset` has LeRobot's writer record three of the judge's bags from the latest messages,
+and re-times the result. `footage` measures two or three real episodes at a low frame rate.
+"""
 
 import json
 import os

@@ -1,4 +1,16 @@
-"""`rigsync convert`."""
+"""`rigsync convert`.
+
+With `--json` it prints each bag's `status`, `reason`, `bar`, `change`, `why`, `episodes` and
+`notes`, and the ids of `stale`, `damaged` and `removed` episodes.
+
+Statuses:
+    converted: Its episodes are in the dataset, in place of any that it had.
+    unchanged: They were there already, with the same rig, record and settings.
+    left_out: The gate refuses it, and removes the episodes that it had; or it is a copy of another
+        bag given.
+    failed: Unreadable, changed since it was recorded, or of a different layout. The other bags go
+        on.
+"""
 
 from __future__ import annotations
 

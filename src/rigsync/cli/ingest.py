@@ -1,4 +1,17 @@
-"""`rigsync ingest`."""
+"""`rigsync ingest`.
+
+With `--json` it prints `store` and `episodes`, each with its `bag`, `state`, `episode_id`,
+`sent_bytes`, `flags`, `problem` and `pruned`.
+
+States:
+    sent: It is new in the store.
+    updated: Its sidecar has gained verdicts or corrections, and they were sent.
+    repaired: The stored file was damaged or missing. A sound copy now lies beside it.
+    present: Nothing to do.
+    unfinished: Still being recorded, or waiting for `rigsync recover`.
+    failed: Damaged, or its id is taken by another recording. The others go on, and the exit code is
+        1.
+"""
 
 from __future__ import annotations
 

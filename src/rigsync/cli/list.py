@@ -1,4 +1,26 @@
-"""`rigsync list`."""
+"""`rigsync list`.
+
+`--where` takes any field of the episode record, as corrected, and the keys below.
+
+Keys:
+    day: UTC day of the start.
+    duration_s, kept_s, time_limit_s: Length; length after a trim, taking the pre-roll as set; the
+        task's limit.
+    checkpoint, takeovers: Of a rollout.
+    size_bytes, ingested_ns: Of the stored bag.
+    configuration: Embodiment, control rate, cameras and action spaces.
+    standing, verdict_by, verdict_why: The verdict in force; `rule` or `person`.
+    rejected_for: The check behind the rules' worst finding.
+    is_due, reviewers: Whether it awaits a check; who has judged it.
+    flags: Codes under the newest program.
+    bars, left_out: All of the gate's reasons against it, and the first. `left_out=unknown` picks
+        the usable episodes.
+    fate: `usable`, `pending`, or its row in a report's `reasons`.
+    name, timing: A foreign bag's name; the least sure of its cameras' latencies.
+    rank, rank_reasons: Its place in the ranking of whole bags, where 1 is the worst. Not in a
+        store.
+    claims: Such as `kit K-001` and `calibration 3f9a`.
+"""
 
 from __future__ import annotations
 

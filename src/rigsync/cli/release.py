@@ -1,4 +1,25 @@
-"""`rigsync release`."""
+"""`rigsync release`.
+
+`make` lists what it leaves out under the gate's reasons, except for these.
+
+Reasons:
+    verdict: The gate's `reviewer` and `check`.
+    labels: The gate's `discarded`, `unfinished`, `tag`, `outcome` and `no_task`.
+    split: The record lacks the id that decides its split; or a site is held out, and the program
+        does not list this episode's.
+    unreadable: The record is damaged.
+
+`convert` compares its files' checksums with those of the first conversion to that format, and gives
+a `state`. Identical bytes have been seen only between processes of one machine.
+
+States:
+    first, identical: The checksums are new, or all match.
+    other_software: They differ, and so does the version or revision of rigsync, PyAV, NumPy or
+        pyarrow. Both are kept.
+    differs: They differ with the same software. The files are listed. It exits with 1.
+    incomplete: An episode failed. The next run redoes its split from there, so indices never vary.
+        It exits with 1.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""The alarm. It latches, because a stream that comes back has still spoilt the episode."""
+"""The alarm. It latches, because a stream that comes back has still spoilt the episode.
+
+During an episode it sounds when a stream stops for 0.35 s or three periods, when the recorder or
+the driver of an on-change command stops for 0.7 s, when a follower disarms by itself, a policy
+loses control or a clock loses its lock, and when a front loses the console for 2 s. Lost data and
+an interruption raise it at once, also between episodes. It needs CPU to spare: on an overloaded
+host it comes later than 1 s, and a driver that merely stalls raises it too.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Tell a press from a pedal's bounce and a held key's repeats."""
+"""Tell a press from a pedal's bounce and a held key's repeats.
+
+A terminal cannot mark repeats. There, a connection that stalls while a key is held can make a
+second press.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What passes between the console and its fronts: a view goes out, and an `Input` comes in."""
+"""What passes between the console and its fronts: a view goes out, and an `Input` comes in.
+
+Both are JSON in a `std_msgs/String`. `console/view` is latched and comes at least twice a second.
+It is worded for people and may change, so programs read `episode/status` instead.
+"""
 
 from __future__ import annotations
 

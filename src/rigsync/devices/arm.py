@@ -25,6 +25,18 @@ REPLAYED = "/replay/"
 
 
 class ArmOptions(Options):
+    """The keys of an arm that can follow commands.
+
+    Attributes:
+        follows: The command stream to obey: a leader, or a `JointState` topic of another node, such
+            as a policy. It needs the same joints and units, and both need 20 Hz or more.
+        drive: Without it, nothing is ever written to the servos.
+        approach_deg_s: The speed after arming, until each joint has caught up.
+        max_speed_deg_s: The speed from then on.
+        max_step_deg: How far a goal may lead the measured position. This also bounds the push on an
+            obstacle and the gripper's force.
+    """
+
     follows: str | None = None
     drive: bool = False
     approach_deg_s: float = Field(default=30.0, gt=0, le=90)

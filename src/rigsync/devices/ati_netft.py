@@ -42,6 +42,22 @@ BATCH = 1000
 
 
 class NetFtOptions(Options):
+    """An ATI Net F/T or Ethernet Axia, whose scale and rates come from its `netftapi2.xml`.
+
+    On `diagnostics`, `status_word` is its last status. `faulty_records` counts those with a fault
+    such as an overload, which are published with a warning. `ignored_records` counts repeats,
+    malformed packets and records that came after they were counted as lost.
+
+    Attributes:
+        ip: The sensor's IPv4 address. Without it, the driver contacts nothing and says so.
+        port, http_port: The ports of its data and of its web page.
+        counter_hz: How often the sensor measures; by default its page's `runrate`, or else 7000. A
+            value that is over 6% off is refused after 2 s.
+        bias: Six numbers in N and N m, subtracted from each sample. The driver never tares, because
+            after a restart that would zero whatever load there was. A bias set on the sensor
+            applies too.
+    """
+
     ip: IPv4Address | None = None
     port: int = Field(default=49152, ge=1, le=65535)
     http_port: int = Field(default=80, ge=1, le=65535)

@@ -32,9 +32,22 @@ _DEG_PER_UNIT = {"deg": 1.0, "rad": 180 / math.pi, "range_m100_100": 1.0, "range
 
 
 class LeRobotOptions(ArmOptions):
-    config: dict[str, Any]  # what follows `--robot.` or `--teleop.` in LeRobot's commands
+    """A LeRobot `Robot` as a `joints` stream, `Teleoperator` as a `command`, or `Camera`.
+
+    A joint `NAME` reads the feature `NAME.pos`, or else `NAME`. Give `units` as the plug-in is
+    configured, since they are not converted. A unit of a `range_` counts as one degree in the speed
+    limits. A robot is driven only if all its actions are positions.
+
+    Attributes:
+        config: What follows `--robot.` or `--teleop.` in LeRobot's commands, without `cameras`.
+            `disable_torque_on_disconnect` becomes false at every level, unless you give it.
+        encoding: How a camera's images are published.
+        accept_torque_off: Take a robot that goes limp whenever it is disconnected.
+    """
+
+    config: dict[str, Any]
     encoding: Literal["jpeg", "rgb8"] = "jpeg"
-    accept_torque_off: bool = False  # of a robot that goes limp whenever it is disconnected
+    accept_torque_off: bool = False
 
     @property
     def address(self) -> str | None:

@@ -1,4 +1,23 @@
-"""Keep a device open, and count what makes its samples doubtful."""
+"""Keep a device open, and count what makes its samples doubtful.
+
+Four times a second, `diagnostics` carries a status named after each stream. It is a warning when a
+count of faults has risen, and an error when a stream with a rate has been silent for 1 s or three
+periods. Counts run from the driver's start, `started_ns`. An episode's record has them under
+`stamp_faults`.
+
+Keys:
+    stamp_source: `device`: its own counter. `kernel`: the kernel's time of arrival. `host`: when
+        the driver read it.
+    published, lost: Samples sent, and samples known to be missing.
+    device_resets: The counter jumped, stood still or started again.
+    clock_steps: The host's clock was stepped.
+    backward_stamps: Stamps earlier than the one before. They are published as they are.
+    unsettled_stamps: Stamps given while the counter was still being learnt.
+    disconnects, reconnects, offline_ms: How often a working device failed and came back, and for
+        how long it was away.
+    settled, drift_ppm: Whether the counter has been learnt, and how much too fast it runs.
+    connected, device_error: Whether the device is open, and what is wrong with it.
+"""
 
 from __future__ import annotations
 

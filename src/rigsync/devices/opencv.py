@@ -19,6 +19,16 @@ _SIZE = {"width": cv2.CAP_PROP_FRAME_WIDTH, "height": cv2.CAP_PROP_FRAME_HEIGHT}
 
 
 class OpenCvOptions(Options):
+    """A video file, or any camera that OpenCV opens. Lost frames cannot be counted.
+
+    Attributes:
+        source: A video file, relative to the rig file, which plays at `rate_hz`; or a camera's
+            path, number or URL.
+        width, height: Asked of a camera, and checked. By default, the source's own.
+        encoding: JPEG has quality 90.
+        loop: Repeat a file. Otherwise the stream falls silent at its end.
+    """
+
     source: str
     width: Pixels | None = None
     height: Pixels | None = None

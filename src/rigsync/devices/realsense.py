@@ -39,6 +39,24 @@ _NO_METADATA = (
 
 
 class RealSenseOptions(Options):
+    """A RealSense camera. A `camera` and a `depth` stream with one `serial` share it.
+
+    `stamped_at` on `diagnostics` is `mid_exposure`, `readout`, or `arrival` when frames carry no
+    metadata. Without `mid_exposure`, automatic exposure changes the latency. Depth is scaled by
+    `depth_scale_m` to millimetres, and is not aligned to the colour image. Both streams publish the
+    factory intrinsics, unless they have a `camera_info` file.
+
+    pyrealsense2 holds a copy of Fast DDS. In a program of your own, call `rclpy.init()` before
+    importing it, or Python may crash at exit.
+
+    Attributes:
+        serial: The camera's serial number.
+        width, height: This stream's image size.
+        encoding: For colour. JPEG has quality 90.
+        exposure_ms, gain: Either one ends automatic exposure. On a D405, both streams share them.
+        white_balance_k: Fixes the colour temperature.
+    """
+
     serial: str
     width: Pixels = 640
     height: Pixels = 480

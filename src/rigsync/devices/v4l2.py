@@ -42,6 +42,26 @@ _CONTROLS = {
 
 
 class V4l2Options(Options):
+    """A V4L2 camera, such as any USB one. Multi-planar devices are not supported.
+
+    uvcvideo flags every stamp as the start of exposure, which by default it is not. So the driver
+    reports the module's `hwtimestamps` as `hardware_stamps`. If that is `off`, a stamp is when the
+    kernel handled the frame's first USB packet. If it is `on`, it is the camera's own time, but for
+    the first frames and for a camera that sends no times the kernel falls back without saying so.
+    `host_stamps` counts the stamps that were on no known clock, and were replaced by the time of
+    reading. A frame that is dropped inside the camera may not count as `lost`.
+
+    Attributes:
+        device: Best a path under `/dev/v4l/by-id`.
+        width, height: The image's size.
+        format: `mjpeg` is published as the camera sent it, and `yuyv` as an `Image` in
+            `yuv422_yuy2`.
+        exposure_ms: Fixes the exposure, in steps of 0.1 ms. Automatic exposure makes the latency
+            vary.
+        focus, gain: Fixes it, in the camera's own units.
+        white_balance_k: Fixes the colour temperature.
+    """
+
     device: Path
     width: Pixels = 640
     height: Pixels = 480

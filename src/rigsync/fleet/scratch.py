@@ -1,6 +1,9 @@
 """Carry staged episodes from a cluster's nodes to the dataset's host, through the store.
 
 scratch/RUN/ATTEMPT/FILE    deleted once it has been fetched; nothing else ever is
+
+If the credentials may not delete, or the command is killed, `scratch/` stays behind. It can be
+emptied while nothing runs.
 """
 
 from __future__ import annotations

@@ -1,4 +1,21 @@
-"""What a ROS 2 installation can tell a rig, and the guards that follow from that."""
+"""What a ROS 2 installation can tell a rig, and the guards that follow from that.
+
+The recorder tries its middleware at the start, and each episode's record has the result under
+`guards`.
+
+Guards:
+    loss_from: `sequence_numbers` on Fast DDS and Zenoh. On Cyclone DDS and Humble it is
+        `events_and_stamps` or `stamps`, so that losses are counted from the middleware's
+        message-lost event and from gaps in the stamps.
+    second_publisher_from: `messages` on Fast DDS and Zenoh, and `graph` on Jazzy's Cyclone DDS and
+        on Humble. By the graph, even a publisher that sends nothing refuses a start. One that
+        crashed is listed for 10 to 20 s more, and is excused if the stream has a rate and fell
+        silent before its successor came.
+    receive_time: `arrival`; or `take` on Cyclone DDS and early Zenoh, where it is when the recorder
+        fetched the message. The recorder then looks every 4 ms, in place of every 40.
+    type_hashes: False on Humble.
+    named_hosts_only: By default true, except with Zenoh.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A rig that spans hosts: which part is this one, and what all parts agree on without talking."""
+"""A rig that spans hosts: which part is this one, and what all parts agree on without talking.
+
+Parts join only if they have the same namespace. Its hash covers `hosts`, and each driven stream's
+`topic`, `kind`, `host`, `rate_hz`, `joints`, `frame` and `driver`. Latencies and `clock` may differ
+between the copies of the rig file.
+"""
 
 from __future__ import annotations
 

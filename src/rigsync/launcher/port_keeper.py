@@ -6,6 +6,9 @@ to that port then waits 1 s and fails, which stalls a driver for as long as it k
 A sender that is killed just before it wakes the listener leaves that asleep, with no later wake-up.
 
 Only another process can mend either in time, because rclpy holds the GIL while it publishes.
+
+A process that is frozen inside such a lock, as by a debugger, still holds up the drivers until it
+goes on or is killed.
 """
 
 from __future__ import annotations

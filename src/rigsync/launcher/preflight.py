@@ -1,4 +1,30 @@
-"""Whether a seat is fit to record, judged from a few seconds of its topics."""
+"""Whether a seat is fit to record, judged from a few seconds of its topics.
+
+A stream whose device is away gets no further checks, and one with `required: false` only warns. The
+disk's minutes leave out the dataset and extra topics. With `--json`, it prints `fit` and `checks`,
+each with its `check`, `subject`, `result` (`pass`, `warn` or `fail`) and `message`.
+
+Checks:
+    device: Fails if it is missing, busy or forbidden, or if an arm's calibration file is missing or
+        not the one that its servos hold. Warns if the driver does.
+    stream: Fails if it is silent, is over 5% off `rate_hz`, has two publishers that send, or its
+        last sample is unusable. Warns of a second publisher that sends nothing, and of a command
+        that is sent on change and has not been heard.
+    stamps: Fails if they repeat or run backward, or if the freshest is over 500 ms old or is ahead
+        by over 5 ms plus the clock's tolerance. Warns if a stream other than a command has none.
+    live: Fails if over half the samples arrive later than `max_wait_ms` after their stamps, and
+        names a value that would do. Warns from 2% on, and of trajectories, which only offline steps
+        use.
+    router: Fails if the rig needs a Zenoh router and none answers.
+    middleware: Warns if machines that were not named can be heard.
+    calibration: Warns if a camera's latency is neither given nor measurable, or if a calibration is
+        over 90 days old.
+    camera_moved: Fails if a camera with `mount: fixed` has moved over 2 px, at a width of 640,
+        since its reference image. Warns if it has none, or the images cannot tell.
+    clock: Fails if a host's state is `no_master` or worse, or it does not report.
+    program: Fails if the program file cannot be read. Warns if the seat would be flagged.
+    disk: Fails if under 10 minutes of recording fit, and warns under 60.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,60 @@
-"""Run every check, and boil the findings down to causes."""
+"""Run every check, and boil the findings down to causes.
+
+A symptom is left out where its cause is listed, so a black camera is not also frozen. A check that
+fails to run asks for a review. Loss, skew, a low rate, stamps out of order, a late start and an
+early end are only notes while they touch no more than 10% of a stream. If the robot and its
+commands stay within 2% of their readings, `jump`, `frozen`, `tracking`, `action_is_state` and
+`second_publisher` give only notes, since noise would fail them.
+
+Checks:
+    unreadable, checksum, cut_off: A bag that does not open, has changed, or ends early. The first
+        two reject.
+    record: A recording that never ended or was interrupted, or a required field that is unknown. It
+        can reject.
+    missing_stream: An empty topic, or messages that do not fit the rig file. It can reject.
+    undecodable, size_change: Damaged images, or some of another size. They can reject. A JPEG that
+        is cut short counts as lost.
+    dropped: Messages that the recorder lost. It rejects.
+    device: Device resets, disconnections, clock steps and disarming.
+    gap, late_start, early_end: No sample within tolerance. They reject past `max_fill_steps`.
+    loss: Steady loss. It rejects above 30%.
+    skew: Steps with no sample within tolerance.
+    rate: Another rate than `rate_hz`. It rejects where the lead would bend time by 5%.
+    zero_stamps, duplicate_stamps, backward_stamps: Stamps that are missing, stuck or out of order.
+        Stuck stamps can reject.
+    clock_jump, clock_drift, other_clock: Stamps that leap, drift or lie far from arrival times. A
+        leap and another clock can reject.
+    stamp_offset: Stamps that are 0.3 s older on arrival than the other streams', or that lie in the
+        future, which rejects.
+    clock_lock: Trouble with a host's clock. A mix-up of TAI and UTC rejects.
+    latency: A given camera latency that is off the measured one by the limit, and by three times
+        its uncertainty.
+    second_publisher: Stray samples that take half the joints or more far away and back. It can
+        reject.
+    dead_dimension: A dimension whose range is zero, which trainers divide by. It is judged over all
+        episodes that are compared.
+    not_finite: NaN or infinity. It can reject.
+    absurd_value: A value 10,000 times a stream's usual size, and at least 10^5. From 10^10 on it
+        rejects.
+    out_of_range: A value outside its `limits`. It can reject.
+    jump: A joint or position that moves 8 times as fast as just before and after. Above its
+        `max_speeds` it rejects. Grippers need a given speed.
+    frozen: The same reading or image while something shows that it should have changed. It can
+        reject.
+    repeated: Images that briefly come again while the arm moves. It is a note up to 30%, and always
+        in a dataset.
+    black, saturated: Over 85% of an image's pixels are black, or white. They reject from 0.9 s on.
+    depth_range: Too few pixels within `depth_range_m`.
+    force_envelope, force_spike: Too much force or torque, or a share of that within one sample.
+    tracking: A joint that is off all its commands within 0.5 s. A gripper may be held open, and a
+        follower has 3 s to approach after a handover.
+    action_is_state: Commands that are less than 2 ms ahead of the state, from which a policy would
+        learn to stay still.
+    empty_grasp: A gripper that closed all the way.
+    too_short, time_limit, idle: An episode that is brief, ran into the limit, or has a long rest.
+        The first can reject.
+    task: No task text, or not the wording of `tasks:`.
+"""
 
 from __future__ import annotations
 

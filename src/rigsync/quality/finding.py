@@ -91,7 +91,12 @@ class NotApplicable(Exception):  # noqa: N818
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that a check may look at in one episode: its rig, record, samples and steps."""
+    """All that a check may look at in one episode: its rig, record, samples and steps.
+
+    A check of a plug-in reads `rig`, `record`, `limits` (the settings under `checks:`), `span_ns`
+    (the episode's start and stop), `at_steps` (by stream, the values that a dataset would get) and
+    `numbers`. It makes its results with `finding`.
+    """
 
     rig: Rig
     record: EpisodeRecord

@@ -23,14 +23,25 @@ class Matrix(Model):
 
 
 class Scan(Model):
-    """One board scan. The pose is that of the camera's optical frame, in the board's frame."""
+    """One board scan. The pose is that of the camera's optical frame, in the board's frame.
+
+    Attributes:
+        version, id, date: The format's version, the file's name, and the UTC day of the scan.
+        board, square_mm: A ChArUco board of 7x5 squares with markers from `DICT_4X4_50`, and the
+            side of a square.
+        lens_views: How many views the lens was fitted to; 0 if the lens was kept.
+        error_px: The RMS miss of the last frame's corners. Over 1 px for each 640 of width, the
+            scan fails.
+        position_m, orientation_xyzw: The camera's optical frame in the board's, which has its
+            origin at the pattern's top left, x along the long side, y down and z into the paper.
+    """
 
     version: FirstVersion = 1
     id: str
     date: datetime.date
     board: str
     square_mm: float
-    lens_views: int  # 0 if the lens was kept from the calibration before
+    lens_views: int
     error_px: float
     position_m: tuple[float, float, float]
     orientation_xyzw: tuple[float, float, float, float]

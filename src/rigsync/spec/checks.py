@@ -62,7 +62,30 @@ def _check_name(name: str, info: ValidationInfo) -> str:
 
 
 class Thresholds(Model):
-    """`limits`, `max_speeds` and `closed_at` are by dimension, such as `arm.gripper`."""
+    """The settings under `checks:`. A dimension is named as in `arm.gripper`.
+
+    Attributes:
+        off: Checks whose findings are dropped.
+        required_fields: Fields of the record that must be known.
+        max_loss_share: The share of samples that may be lost or repeated.
+        max_rate_error_share: How far a stream's rate may be from its `rate_hz`.
+        max_late_s: How much later a stream of a foreign bag may start, or how much earlier it may
+            end.
+        max_clock_change_ms: How far stamps may leap or drift against their arrival times.
+        max_latency_error_ms: How far a given latency may be from the measured one.
+        limits: The lowest and highest value of a dimension.
+        max_speeds: The highest speed of a dimension, in its unit a second.
+        closed_at: The value of a gripper's dimension when it has closed on nothing.
+        max_frozen_s: How long a reading or an image may stay the same when it should change.
+        max_tracking_share: How far a joint may be from its commands, as a share of its travel.
+        max_force_n, max_torque_nm: The limits of a force sensor's readings.
+        max_spike_share: The share of those limits by which one sample may spike.
+        depth_range_m: The nearest and the farthest depth that count as valid.
+        min_depth_share: The share of pixels that must lie within that range.
+        min_duration_s: The shortest episode.
+        time_limit_s: The longest episode. The console ends one that reaches it, as a failure.
+        max_idle_s: The longest rest that gets no note.
+    """
 
     off: tuple[Annotated[str, AfterValidator(_check_name)], ...] = ()
     required_fields: tuple[RecordField, ...] = ()
@@ -87,11 +110,19 @@ class Thresholds(Model):
 
 
 class Task(Model):
-    """A task of the protocol. Its `checks` replace those of the rig, key by key."""
+    """A task of the protocol.
+
+    Attributes:
+        instruction: Its fixed wording.
+        success: The rule by which operators and reviewers judge the outcome.
+        subtasks: Its parts, in order. The first begins with the episode. None is stored unless the
+            operator marks one.
+        checks: Any keys of the rig file's `checks`, which they replace key by key.
+    """
 
     instruction: str = Field(min_length=1)
-    success: str = ""  # the rule by which operators and reviewers judge the outcome
-    subtasks: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = ()  # in order
+    success: str = ""
+    subtasks: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = ()
     checks: Thresholds = Thresholds()
 
     @field_serializer("checks")

@@ -19,7 +19,24 @@ class ClockSource(Word):
 
 
 class ClockState(Word):
-    """From best to worst."""
+    """The state of a host's clock, from best to worst.
+
+    From `no_master` down, the rig warns, or refuses to start an episode if it has `require_lock` or
+    several hosts. The status `clock` on `diagnostics` gives the `state`, with `host`, `source`,
+    `offset_ns` (system clock minus master), `grandmaster`, `steps` and `last_step_ns`.
+
+    States:
+        locked: A master is heard, and the offset is within `tolerance_ms`.
+        master: This host is the master.
+        own_clock: `source: host`: one host on its own clock.
+        no_master: No master has given an offset yet.
+        past_tolerance: The offset is too large.
+        not_following: The system clock has left the card's PTP clock: phc2sys is not running.
+        master_lost: The master has fallen silent, even if this host then elected itself. It holds
+            until a master is followed again or the rig restarts.
+        tai_utc: The offset is about 37 s: one side is on TAI, the other on UTC.
+        unknown: The daemon or the clock node does not answer.
+    """
 
     LOCKED = "locked"
     MASTER = "master"
@@ -43,11 +60,22 @@ class ClockState(Word):
 
 
 class ClockSettings(Model):
-    """The rig file's `clock:`."""
+    """The rig file's `clock:`, which says how each host's clock is watched, but never set.
+
+    Attributes:
+        source: linuxptp, chrony, or `host` for one host on its own clock.
+        tolerance_ms: The largest offset that counts as locked.
+        require_lock: Refuse to start an episode unless the clock is `locked` or `master`. A rig on
+            several hosts always does.
+        socket: The absolute path of ptp4l's `uds_address` or chronyd's `bindcmdaddress`, if it is
+            not the usual one. linuxptp 4.0 does not say on its read-only socket whether it uses the
+            card's clock, so name the writable one if you give `-S` on a card that has a clock.
+        domain: ptp4l's `domainNumber`.
+    """
 
     source: ClockSource = ClockSource.HOST
     tolerance_ms: float = Field(default=1.0, gt=0, le=10_000)
-    require_lock: bool | None = None  # A rig on several hosts always does.
+    require_lock: bool | None = None
     socket: str | None = Field(default=None, pattern=r"^/[^\x00]{1,106}$")
     domain: int = Field(default=0, ge=0, le=127)
 

@@ -43,6 +43,26 @@ _TURNS = {"start": 0, "next_block": 1, **dict.fromkeys(OUTCOMES, 2)}
 
 
 class ConsoleSettings(Model):
+    """The settings of the operator's console.
+
+    Attributes:
+        host, port: Where the page is served. The port is by default the first that is free from
+            8750 on, and 0 takes any.
+        block_episodes: Episodes in a block. Each combination of session, operator, scene and task
+            counts its own.
+        reset_s: The reset timer. It is a guide, and neither starts an episode nor holds one back.
+        verdict_wait_s: How long after an episode a start waits for its verdict.
+        preview_hz: Images a second for each camera on the page. H.264 topics have no preview.
+        operators, scenes: What the pickers offer. With no list, the id is typed.
+        reasons: Your own failure reasons, in place of the usual ones. The first nine get the keys
+            `1` to `9`, and `rigsync episode stop --reason` takes them too.
+        joy_topic: A `sensor_msgs/Joy` topic, such as `/joy`. The rig then keeps your ROS domain.
+        keys: By action, one character, `space`, `enter`, `backspace`, `left`, `right`, `up`,
+            `down`, `pageup`, `pagedown` or `button0` to `button99`, or a list of those. The action
+            loses its default keys, and the key its default meaning. `start`, `next_block` and one
+            outcome may share a key, which then corrects no outcome.
+    """
+
     host: str = "127.0.0.1"
     port: int | None = Field(default=None, ge=0, le=65535)
     block_episodes: int = Field(default=25, ge=1, le=10_000)

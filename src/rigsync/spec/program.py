@@ -40,7 +40,12 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Rights(Model):
-    """A signed document that lets what is recorded from `signed` to `until` be used."""
+    """A signed document that lets what is recorded from `signed` to `until` be used.
+
+    Attributes:
+        document: The document's name. It is not opened or copied.
+        signed, until: The first and the last day that it covers.
+    """
 
     document: Text
     signed: Day
@@ -55,7 +60,18 @@ class Rights(Model):
 
 
 class Site(Model):
-    rigs: dict[Id, str | None] = {}  # each seat, with the serial of its kit
+    """A place that records.
+
+    Attributes:
+        rigs: Each rig's id, with the serial of its kit.
+        held_out: Keep the site out of every training split.
+        pilot_approved: The first day whose episodes may be released. To release the pilot too, give
+            its first day.
+        site_sheet: Where the site's sheet is.
+        withdrawn: The day on which it left. Its earlier episodes are excluded too.
+    """
+
+    rigs: dict[Id, str | None] = {}
     held_out: bool = False
     pilot_approved: Day | None = None
     site_sheet: str = ""
@@ -64,20 +80,40 @@ class Site(Model):
 
 
 class Kit(Model):
-    """`cameras` gives, by stream, the `rate_hz`, `mount` and driver options that it must have."""
+    """A standard set of hardware.
+
+    Attributes:
+        serials: The serial of each set.
+        cameras: By stream, the `rate_hz`, `mount` and driver options that it must have. They are
+            compared with the rig file, and not read back from the device.
+    """
 
     serials: Several[Text] = ()
     cameras: dict[str, dict[str, str]] = {}
 
 
 class Operator(Model):
+    """A person who records, under a pseudonym.
+
+    Attributes:
+        consent: The day from which their recordings may be used.
+        briefed: The day on which they were briefed.
+        withdrawn: The day on which they withdrew. Their earlier episodes are excluded too.
+    """
+
     consent: Day | None = None
     briefed: Day | None = None
     withdrawn: Day | None = None
 
 
 class Quota(Model):
-    """Usable hours or episodes, of one site or task or of all."""
+    """Usable hours or episodes, of one site or task or of all.
+
+    Attributes:
+        site, task: What it counts; by default, everything.
+        hours, episodes: The target. Give one of the two.
+        due: The day by which it should be met.
+    """
 
     site: Id | None = None
     task: Id | None = None
@@ -94,7 +130,15 @@ class Quota(Model):
 
 
 class Deviation(Model):
-    """It affects the `episodes` named; or else all from `date` to `until` that fit its lists."""
+    """A declared departure from the protocol.
+
+    Attributes:
+        date, until: Its first and last day; by default, that one day.
+        what: What happened.
+        sites, rigs, operators, tasks: It affects the episodes of those days that fit these lists.
+        episodes: In place of those lists, the ids of the episodes that it affects.
+        exclude: Keep those episodes out of every dataset.
+    """
 
     date: Day
     until: Day | None = None
@@ -118,12 +162,21 @@ class Deviation(Model):
 
 
 class Program(Model):
-    """The content of a program file. `version` goes up with every change to it."""
+    """The content of a program file.
+
+    Attributes:
+        schema: The version of the file's format.
+        id: The program's name.
+        version: It goes up with every change. A store refuses a changed file under a version that
+            it has.
+        protocols: Each protocol version, with the day from which it holds.
+        golden: Ids of the episodes that every reviewer judges blind.
+    """
 
     format: FirstVersion = Field(alias="schema")
     id: Id
     version: PositiveInt
-    protocols: dict[str, Day] = {}  # each version, and the day from which it holds
+    protocols: dict[str, Day] = {}
     sites: dict[Id, Annotated[Site, BeforeValidator(_bare_is_empty)]] = Field(min_length=1)
     kits: dict[Id, Kit] = {}
     tasks: dict[Id, Task] = {}

@@ -1,4 +1,26 @@
-"""An episode record against the program: its flags, and whether it may be released."""
+"""An episode record against the program: its flags, and whether it may be released.
+
+A flag never stops a recording or an upload, and does not change a verdict. Preflight and ingest
+show flags. Reports and releases use the store's newest program, so a consent that is entered late
+clears its flag, and an operator or site that is no longer listed lacks consent or rights.
+
+Flags:
+    site, rig, kit, task, operator: The program does not list it. `rig`, `kit` and `task` need the
+        program to list some.
+    shared_kit: The kit is another seat's, or two seats in the store have used it.
+    shared_calibration: Two seats in the store have used one calibration or board scan id.
+    camera: A camera of the kit is missing, or the rig file gives a setting differently or not at
+        all.
+    protocol: The version is not listed, or a newer one held on that day.
+    wording: The instruction is not the task's.
+    briefing: The operator had not been briefed by that day.
+    site_sheet: The site has none.
+    rights, pilot, consent: It was not in force on that day, or the day is unknown. It excludes the
+        episode.
+    withdrawn: The site or the operator has withdrawn, before or after the recording. Letter case
+        does not count. It excludes the episode.
+    deviation: One affects the episode. With `exclude`, it excludes the episode.
+"""
 
 from __future__ import annotations
 

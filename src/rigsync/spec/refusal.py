@@ -1,4 +1,25 @@
-"""Why an episode stays out of a dataset. Every such reason is worded here."""
+"""Why an episode stays out of a dataset. Every such reason is worded here.
+
+Reasons:
+    withdrawn: Its site or operator has withdrawn, whenever it was recorded. Nothing overrides this.
+    rights, pilot, consent, deviation: The program does not cover it, or excludes it.
+    corrected: It once had a withdrawn id or a held-out site, and was corrected to another. Check
+        the correction before you allow it.
+    discarded: It was discarded. Restore it to take it.
+    unfinished: Its recording has not ended. Stop or recover it.
+    no_sidecar: rigsync recorded it, and it was copied without its sidecar.
+    no_program: Its program file cannot be found. Give that with `--program`.
+    held_out: Its site is held out, and a release gives it a split of its own. A folder of only such
+        bags converts, into a dataset that then takes no other site.
+    tag, outcome: It has a tag, or an outcome other than `success` or `unknown`. `--tag` and
+        `--outcome` take it.
+    reviewer, check: A person or the checks rejected it. Accept it to take it.
+    unfit: A person accepted it, but it has a gap, a damaged image or the like. Trim it, or allow it
+        in a release whose `--set` mends it.
+    no_task: It names no task. Give `--task`, or relabel it.
+    review: The checks ask for a review. Accept it, or allow it.
+    unchecked: It has no verdict. Converting and releasing check it first.
+"""
 
 from __future__ import annotations
 

@@ -32,6 +32,14 @@ TAKEN_FEATURES = (
 
 
 class Identity(Model):
+    """The rig file's `rig:`, which says which rig this is.
+
+    Attributes:
+        id: The rig's name.
+        robot: The embodiment, which datasets give as their robot type.
+        site, kit_serial, protocol_version: As the program file lists them.
+    """
+
     id: Id
     robot: str
     site: Id = UNKNOWN
@@ -40,6 +48,18 @@ class Identity(Model):
 
 
 class RecordingSettings(Model):
+    """The rig file's `recording:`.
+
+    Attributes:
+        pre_roll_s, post_roll_s: Time kept before and after the episode, on top of the largest
+            latency, the action shift and one period of the slowest required stream. While a
+            camera's latency is not given, the post-roll is at least 0.5 s.
+        reserve_gb: Free space below which a start is refused. Below a quarter of it, an open
+            episode is closed with the reason `disk_full`.
+        extra_topics: Further topics to record.
+        shared_topics: Stream topics on which several nodes may publish at once.
+    """
+
     pre_roll_s: float = Field(default=0.5, ge=0, le=10)
     post_roll_s: float = Field(default=0.3, ge=0, le=10)
     reserve_gb: float = Field(default=2, ge=0)
@@ -48,7 +68,18 @@ class RecordingSettings(Model):
 
 
 class Action(Model):
-    """What the action is made of. A state among `streams` gives its value at the next step."""
+    """What the action is made of.
+
+    Attributes:
+        streams: Joined in this order; by default, every command. A `joints`, `gripper` or `pose`
+            stream gives its value at the next step, and the manifest calls it derived.
+        delta: Subtract the state at the step from joint positions and poses. Joints pair by name,
+            and namesakes by `follows` or by their motion. Grippers and velocities stay as they are.
+        absolute: Joints that `delta` leaves alone.
+        rotation: How poses give their rotation. Roll, pitch and yaw are about fixed axes.
+        frame: A pose delta is along the axes of the stream's frame (`target = delta * state`), or
+            with `tool` along the tool's (`target = state * delta`).
+    """
 
     streams: tuple[str, ...] | None = None
     delta: bool = False
@@ -58,7 +89,28 @@ class Action(Model):
 
 
 class Rig(Model):
-    """The content of a rig file."""
+    """The content of a rig file.
+
+    Attributes:
+        schema: The version of the file's format.
+        fps: Steps a second. At most 1% above the lead's rate.
+        lead: The camera on whose frames the steps fall.
+        reference: The stream that latencies are measured against. By default it is the first
+            `joints` stream, or else the lead.
+        action_shift_ms: The action of the step at t is the command at t plus this.
+        only_corrections: Of a policy's rollout, keep only the takeovers.
+        rename, scale, offset: How cameras and dimensions, by name, meet those of `--like`. A value
+            is multiplied by its scale, and then the offset is added.
+        trim_idle_s: Cut rest from both ends of an episode, keeping this much.
+        cut_claps: Of videos, keep only the time between the first and the last clap.
+        faces: Whether faces are blurred in datasets, reports and views. By default they are blurred
+            in video files and kept elsewhere. Recordings never change.
+        max_fill_steps: The longest run of missing samples that is filled.
+        on_gap: Whether a longer run rejects the episode or splits it.
+        max_wait_ms: How long after its stamp live alignment waits for a sample.
+        program: The path of a program file, relative to the rig file. It then has the `tasks`.
+        hosts: Each host's IPv4 address, for a rig that spans hosts. The first one records.
+    """
 
     version: FirstVersion = Field(alias="schema")
     rig: Identity
@@ -68,13 +120,12 @@ class Rig(Model):
     action_shift_ms: Milliseconds = 0.0
     action: Action = Action()
     only_corrections: bool = False
-    # These three are for `--like`, by the name of a dimension or a camera.
     rename: dict[str, str] = {}
     scale: dict[str, float] = {}
     offset: dict[str, float] = {}
     trim_idle_s: float | None = Field(default=None, ge=0, le=3600)
     cut_claps: bool = False
-    faces: Faces | None = None  # Without it, they are blurred in video files and kept elsewhere.
+    faces: Faces | None = None
     max_fill_steps: int = Field(default=2, ge=0)
     on_gap: OnGap = OnGap.REJECT
     max_wait_ms: float = Field(default=50.0, ge=0, le=10_000)

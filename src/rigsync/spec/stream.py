@@ -35,14 +35,24 @@ def absolute(topic: str) -> str:
 
 
 class Driver(Model):
-    """Which device module publishes a stream. That module checks the other keys."""
+    """Which device module publishes a stream. That module checks the other keys.
+
+    Attributes:
+        type: The driver. Without one, something else publishes the topic.
+    """
 
     model_config = ConfigDict(extra="allow")
     type: str
 
 
 class Calibration(Model):
-    """Where a stream's calibration came from."""
+    """Where a stream's calibration came from.
+
+    Attributes:
+        id: The calibration's name, which no other seat should share.
+        date, method, uncertainty_ms: When and how the latency was measured, and the half-width of
+            its 95% interval. `rigsync calibrate --write` sets them.
+    """
 
     id: str = UNKNOWN
     date: datetime.date | None = None
@@ -51,7 +61,59 @@ class Calibration(Model):
 
 
 class Stream(Model):
-    """One topic, what it means, and how it is sampled."""
+    """One topic, what it means, and how it is sampled.
+
+    Attributes:
+        topic: Its message type comes from the bag or the graph. Several streams may share a topic.
+        kind: What it measures. `wrench`, `imu` and `odometry` are presets of `vector`.
+        rate_hz: The lead needs it. A position command without it is sent on change.
+        joints: Picked by name, in this order. For a message without names, name every value.
+        continuous: Joints that wrap round, and are interpolated the short way.
+        space: What a command's numbers mean.
+        names: What datasets call the dimensions; by default, `<stream>.<field>`.
+        units: One for all dimensions, or one each. Values are not converted. Poses, twists and
+            presets are in SI by default.
+        frame: The coordinate frame. It is only a label, unless there is a `child_frame`.
+        child_frame: Take this frame's pose in `frame` from `/tf`, through `/tf_static` too.
+        follows: For a command, the state stream that it moves. By default that is found by name and
+            motion.
+        policy, person: For a handover, the two commands that it chooses between.
+        feature: The feature that a state, vector or text joins. A plain word gets `observation.`
+            before it, except for text.
+        width: How many numbers a `vector` has, unless `names` or `field` show it.
+        window: For a vector, how many samples each step takes, oldest first, ending with the last
+            at or before the step. That keeps a short contact of a fast sensor.
+        definitions: A `.msg` file, or a folder of them, for a type that the bag does not define.
+        undecided: A question that a draft could not settle. Set the keys that it names, and remove
+            it.
+        mm_per_unit: The scale of depth. By default, whole numbers are millimetres and floats are
+            metres.
+        mount: Where a camera is.
+        field: The paths of the numbers in a message, such as `velocity` or `fingers[0].width`. A
+            path may also end at a standard message.
+        points: For a `JointTrajectory` of several points, `next` takes the point being approached,
+            and `due` takes each from its `time_from_start`.
+        stamps: `received` ignores the header. `translate` moves stamps from another clock by their
+            quickest deliveries, so the least transport delay joins the latency. Offsets of 37 s or
+            of a time zone are removed exactly.
+        encoding: Overrides the message's own, as `bgr8` does for an `8UC3` image, or `s16le` for
+            `AudioData`. As in image_transport, `compressed rgb8` means that red and blue are
+            exchanged, and `bgr8` here says that they are not.
+        crop: `[left, top, width, height]` of the image, in datasets and for policies.
+        size: `[width, height]`, to which the image is resized after the crop.
+        rule: How it is sampled at a step. The default follows from its kind.
+        tolerance_ms: How far the rule may reach. By default that is 0.75 period for `nearest`. For
+            the others it is 8 periods, kept between 20 and 80 ms, and at least 3 periods. Without
+            `rate_hz` the period is `1/fps`.
+        latency_ms: How much later than the physical event the stamp is. If it is not given, it is
+            measured for cameras and force sensors, and is 0 for the rest.
+        required: A required stream's silence refuses a start, and its gaps reject or split an
+            episode.
+        camera_info: A camera's calibration file, in the YAML of ROS's `camera_calibration`,
+            relative to the rig file. It describes images before `crop` and `size`. Drivers publish
+            it if its model is `plumb_bob`.
+        host: The host that runs its driver; by default, the first of `hosts`.
+    """
 
     topic: Topic
     kind: Kind

@@ -27,7 +27,11 @@ _PLACEHOLDER = r"\{([^{}]*)\}"
 class VideoSettings(Model):
     """How the files of a take of videos are named.
 
-    `pattern` matches a video or a log without its suffix. A part before a `/` matches its folder.
+    Attributes:
+        pattern: It matches a video or a log without its suffix, and a part before a `/` matches its
+            folder. `{camera}` and `{take}` are needed. The other fields are `site`, `date`,
+            `session`, `operator`, `rig`, `scene`, `task`, `chapter`, and `any` for text that means
+            nothing. No field holds an underscore, and a log may leave out `{camera}`.
     """
 
     pattern: str = USUAL_PATTERN

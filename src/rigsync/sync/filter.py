@@ -27,6 +27,10 @@ class AlignedSynchronizer:
     streams that it leaves out, such as commands, are not waited for. `on_missed` gets the other
     steps. `clock` gives the rig's time in nanoseconds. Any thread may deliver messages. A pose from
     /tf takes /tf_static as the further input `<stream>_static`.
+
+    Time spent in callbacks, up to 0.5 s, does not count against `max_wait_ms`. A policy that is
+    always slower than `fps` must skip steps or run in a thread. Subscribe with
+    `qos_profile_sensor_data` to a camera that publishes best effort.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""Live alignment on a bag player's clock, which may pause, jump and run at any rate."""
+"""Live alignment on a bag player's clock, which may pause, jump and run at any rate.
+
+The first steps after a seek may lack samples from before it, such as a command that is sent on
+change. A message with no stamp gets the clock's last tick.
+"""
 
 from __future__ import annotations
 

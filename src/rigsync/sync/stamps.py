@@ -1,4 +1,9 @@
-"""Move stamps as offline alignment does: onto the rig's clock, and onto a camera's exposures."""
+"""Move stamps as offline alignment does: onto the rig's clock, and onto a camera's exposures.
+
+An offset by convention, such as TAI's 37 s, is exact. A drifting clock, and the exposures of a
+camera that stamps on arrival, take up to 3 s to learn. Live steps then lie within 1 ms of the
+offline ones.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Align messages as they arrive, reading them exactly as a bag's are."""
+"""Align messages as they arrive, reading them exactly as a bag's are.
+
+Joints of one stream that come in separate messages are joined only offline. Live, each group needs
+a stream of its own on the same topic.
+"""
 
 from __future__ import annotations
 

@@ -4,6 +4,9 @@ A sample can arrive late but never early, so arrival time over counter time has 
 edge. Stamps lie on that edge: queueing leaves no trace in them, and the least delay remains as a
 constant latency. The line is the side of the lower convex hull that spans the points' mean, which
 of all lines under the points is the closest to them.
+
+A jump of the counter under 0.1 s is not seen. One that looks like a backlog is found after 1 s, and
+so is a queue that stays over 0.1 s long.
 """
 
 from __future__ import annotations

@@ -2,6 +2,15 @@
 
 The latency is the delay at which what the sensor saw is the smoothest function of the joints. A
 short episode seldom fixes it, so the result is evidence, which `latency_pool` combines.
+
+There are three kinds of evidence. Tracked corners suit real scenes, and their error comes from
+leaving out each window of 2 s in turn. The broad brightness and colour suit clean scenes with few
+corners, and their error comes from leaving out each twelfth of the data. The median corner's path
+through 10 s is tried where those are vague, as in slow, even motion, and its error is three times
+what the likelihood says.
+
+Force sensors are timed as brightness is. That works where the force follows the pose, as gravity on
+a tool does. Contact and inertia alone give no estimate.
 """
 
 from __future__ import annotations

@@ -2,6 +2,11 @@
 
 The episodes are split into runs where several in a row say that the latency changed. Each run gets
 a robust random-effects mean, whose interval comes from the scatter between its episodes.
+
+A split takes a change of 15 ms or more: in two episodes in a row at either end or four in the
+middle, or in one that is sure to 15 ms by itself and 20 ms off. Episodes share the method's own
+bias, so the interval stops narrowing at 25 of them, or at 2 ms unless single episodes are sharper.
+A slow drift within a run is not followed.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 Where a frame comes just too late for the loop, one image is taken twice and another never. Both
 show in how much each image differs from the one before, as long as something moves.
+
+Missed frames need 20 steps a second and at least eight clear cases in the episode. Otherwise
+re-timing removes only the mean age, and an image is still about a third of a frame off.
 """
 
 from __future__ import annotations

@@ -30,11 +30,29 @@ USUAL_BAUDS = (1_000_000, 57_600)  # Dynamixels leave the factory at the second,
 
 
 class ServoOptions(ArmOptions):
+    """An arm of Feetech or Dynamixel servos. Its stream needs `joints`, `units` and `rate_hz`.
+
+    The unit `deg` is LeRobot's degrees, at 4095 counts a turn, from `zero` or else the middle of
+    the range. `rad` has the same zero, at 4096 counts a turn. `range_m100_100` and `range_0_100`
+    are the calibrated range, clamped. As in LeRobot, a calibration file's `drive_mode` mirrors only
+    those two, and only on Feetech servos.
+
+    Attributes:
+        port: Best a path under `/dev/serial/by-id/`.
+        baud: By default 1000000, or else 57600.
+        calibration: A LeRobot calibration file. A relative path lies in `$HF_LEROBOT_CALIBRATION`
+            or `~/.cache/huggingface/lerobot/calibration`.
+        expect: By joint, settings and the values that they must have, as in `{elbow: {p_gain:
+            100}}`. They replace the built-in bounds on `mode`, `drive_mode`, `return_delay`,
+            `range_min`, `range_max`, `p_gain`, a gripper's `current_limit` or `torque_limit`, and a
+            shadow's `secondary_id`.
+    """
+
     port: str
     baud: int | None = Field(default=None, ge=1)
     calibration: str | None = None
     servos: dict[str, Servo] | None = None
-    expect: dict[str, dict[str, int]] = {}  # by joint, then by setting
+    expect: dict[str, dict[str, int]] = {}
 
     @property
     def address(self) -> str:

@@ -27,15 +27,24 @@ Counts = Annotated[int, Field(gt=-(1 << 15), lt=1 << 15)]
 
 
 class Servo(Model):
-    """One entry of a calibration file, in counts. `zero` and `shadow` are ours."""
+    """One entry of a calibration file, in counts. `zero` and `shadow` are ours.
+
+    Attributes:
+        id: The servo's id on the bus.
+        drive_mode: 1 reverses the joint.
+        homing_offset: The offset that LeRobot stored in the servo.
+        range_min, range_max: The joint's range, in counts.
+        zero: The count at which the angle is 0; by default, the middle of the range.
+        shadow: The id of a second servo on the joint. One that is left out is found and refused.
+    """
 
     id: int = Field(ge=0, le=252)
     drive_mode: int = 0
     homing_offset: int = 0
     range_min: Counts
     range_max: Counts
-    zero: Counts | None = None  # LeRobot takes the middle.
-    shadow: int | None = Field(default=None, ge=0, le=252)  # the id of a second servo on the joint
+    zero: Counts | None = None
+    shadow: int | None = Field(default=None, ge=0, le=252)
 
     @model_validator(mode="after")
     def _check(self) -> Servo:

@@ -1,4 +1,7 @@
-"""The settings that servos must have before they are driven. They are read, never changed."""
+"""The settings that servos must have before they are driven. They are read, never changed.
+
+The bounds on gains and on the return delay are ours, set around the makers' and LeRobot's values.
+"""
 
 from __future__ import annotations
 

@@ -32,6 +32,23 @@ ArmNumber = Annotated[int, Field(ge=1, le=len(BASES_M))]
 
 
 class SimOptions(Options):
+    """A simulated device.
+
+    `sim_arm` gives `pan`, `lift`, `elbow`, `wrist_pitch`, `wrist_yaw`, `wrist_roll` (rad) and
+    `gripper` (m). `sim_leader` commands those on change, or steadily if the stream has a `rate_hz`.
+    `sim_force` gives contact, friction and the hand's inertia, with noise.
+
+    Attributes:
+        seed: Picks the motion. Given on one device, it holds for all.
+        arm: 2 is a second arm, with an operator of its own. Cameras see both.
+        latency_ms: How much later than the event the stamp truly is. The stream's own `latency_ms`
+            is what the rig believes.
+        jitter_ms: Uniform error in reading the device's counter, up to this much either way.
+        delivery_ms: A sample arrives up to this long after that. Well above the period, samples
+            queue, which adds to the latency.
+        rate_error_ppm: How far the true rate is from `rate_hz`.
+    """
+
     seed: int | None = None
     arm: ArmNumber = 1
     latency_ms: float = Field(0.0, ge=0, le=10_000)

@@ -25,6 +25,18 @@ _PATIENCE_NS = 300_000_000
 
 
 class CameraOptions(SimOptions):
+    """A simulated camera, on the hand for `mount: wrist` and otherwise above the table.
+
+    The cells in an image's bottom left corner hold its true exposure time. They survive JPEG and
+    H.264, but not cropping or resizing. `rigsync.devices.sim.score.picture_to_state_ms` reads them,
+    and gives each step's true timing error. For a camera other than the lead, that includes its
+    `sync.skew_ms`.
+
+    Attributes:
+        width, height: From 64x48 to 1920x1440.
+        encoding: How the images are published.
+    """
+
     width: int = Field(640, ge=64, le=1920)
     height: int = Field(480, ge=48, le=1440)
     encoding: Literal["jpeg", "rgb8"] = "jpeg"

@@ -47,7 +47,19 @@ OF_IMAGES = (
 
 
 class PlantedFault(Model):
-    """It strikes from `start_s` to `end_s` of every `every_s` seconds on the rig clock."""
+    """A fault that a simulated device shows at regular times.
+
+    Attributes:
+        kind: `silent` sends no samples, `frozen` the same one again, and `zero_stamps` no stamps.
+            `black` and those after it spoil images.
+        start_s, end_s, every_s: It strikes from `start_s` to `end_s` of every `every_s` seconds on
+            the rig clock.
+        every_nth: For `loss`, `duplicates` and `backward`, which samples are lost, sent twice, or
+            sent after the next.
+        size: For `clock_jump` and `clock_drift`, the seconds that stamps are ahead, or gain each
+            second. For `offset` and `swell`, how far the value is off, at once or smoothly.
+        dimension: The index of the value that `nan`, `offset` and `swell` spoil.
+    """
 
     kind: FaultKind
     start_s: float = Field(0.0, ge=0)

@@ -17,6 +17,14 @@ RESPONSE_S = 0.05  # The time constant with which a joint nears its goal.
 
 
 class FollowerOptions(ArmOptions):
+    """A simulated arm that obeys commands once it is armed.
+
+    Cameras show a pink block, which its operator follows 0.4 s behind.
+
+    Attributes:
+        arm: Which of the two simulated arms it is.
+    """
+
     arm: ArmNumber = 1
 
 

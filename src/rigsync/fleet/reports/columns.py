@@ -1,4 +1,22 @@
-"""The columns of the tables by site, rig, operator and so on. A new one is its entry here."""
+"""The columns of the tables by site, rig, operator, task, day, configuration and protocol.
+
+A configuration is the embodiment, the rate, the cameras and the action spaces.
+
+Columns:
+    episodes, raw_hours, size_gb: All that the store holds, from each start to its stop.
+    usable_episodes, usable_hours: Passed, not discarded or tagged, with the outcome success or
+        none, and not excluded by the program. Hours are after a reviewer's trim; `trim_idle_s` is
+        not taken off.
+    pending_hours: Would be usable, but has no verdict or awaits review.
+    yield: Usable hours over the raw hours that are not pending.
+    share: Of all usable hours in the report.
+    quota_progress: Of the quota for exactly this site or task.
+    ingest_median_min, ingest_p95_min: From the episode's stop until the store had it, by the clocks
+        of the rig and of the host that ingested.
+    review_backlog, unchecked: Episodes that the checks want a person to see, and episodes without a
+        verdict. The random sample of passed episodes is not counted.
+    leading_reasons: The three commonest of `reasons`.
+"""
 
 from __future__ import annotations
 

@@ -14,7 +14,23 @@ Ratio = Annotated[float, Field(ge=1e-6, le=1e6)]
 
 
 class Assumptions(Model):
-    """Hours are those of one rig in one shift. Money is in any one currency."""
+    """What `rigsync plan` assumes. The prices are placeholders, in any one currency.
+
+    Attributes:
+        rigs, shifts, days_a_month: The size of the fleet, its shifts a day, and its working days.
+        shift_hours, recorded_hours: Hours paid, and hours recorded by one rig, in one shift. 7.5
+            leaves little for resets, so lower it for short tasks.
+        usable_share: The yield.
+        usable_hours: Of one rig in one shift. If it is given, `recorded_hours` follows from it.
+        gb_per_recorded_hour: The data rate.
+        operators_per_rig_shift, operators_per_reviewer: Staff are rounded up to whole people.
+        rigs_per_engineer: 8 to 10 is usual.
+        operator_wage, reviewer_wage, engineer_wage: For an hour.
+        rig_price, rig_life_months: A rig is written off evenly over its life.
+        overhead_a_month: Any other cost.
+        tb_price_a_month, months_kept: A month bears the whole cost of keeping its bags.
+        vendor_price: The price of a usable hour that is bought.
+    """
 
     rigs: int = Field(default=1, ge=1, le=10**6)
     shifts: int = Field(default=1, ge=1, le=24)
@@ -22,7 +38,7 @@ class Assumptions(Model):
     shift_hours: Ratio = 8
     recorded_hours: Ratio = 7.5
     usable_share: float = Field(default=0.8, ge=1e-6, le=1)
-    usable_hours: Ratio | None = None  # If given, `recorded_hours` follows from it.
+    usable_hours: Ratio | None = None
     gb_per_recorded_hour: Amount = 20
     operators_per_rig_shift: Ratio = 1.2
     operators_per_reviewer: Ratio = 4

@@ -1,4 +1,42 @@
-"""The report on a store or a folder. The terminal, CSV and the dashboard all draw from it."""
+"""The report on a store or a folder. The terminal, CSV and the dashboard all draw from it.
+
+As JSON it has `store`, `program`, `where`, `sites`, `total` and `tables`, each a list of rows.
+Shares are from 0 to 1, and what is not known is null. The dashboard reads `/api/report?where=...`,
+and links each table as `/api/report/TABLE.csv`.
+
+Tables:
+    reasons: Each lost episode under the first cause that applies. The row `trimmed` has the hours
+        cut from usable episodes.
+    quotas: Counted over the whole store. `expected` is the day on which a quota is met at the pace
+        of the last 14 days, and it is `behind` if that is after `due`.
+    lengths: Each operator's episode lengths, judged task by task from five episodes on. The flag
+        `slow` means a `team_ratio` over 1.3, against the median of the others' means. `uneven`
+        means a `variation` over 0.35, and `near_limit` a `p95_of_limit` of 0.9 or more.
+    camera_days, cameras: Each camera's worst `latency_ms` and `shift_px` of each day, with the
+        `uncertainty`; and the latest day, with `off_since` while a drift lasts. Outside a running
+        rig, measuring the shift needs `rigsync check --rig`, because the reference image lies
+        beside the rig file.
+    reviewers, golden_sites: The share of blind verdicts that agree with more than half of those on
+        their episode. `compared` leaves out episodes that only one reviewer has judged.
+    checkpoints: Each policy's share of rollouts with a `success`, with an `unaided` one, and with
+        an `intervention`. `_low` and `_high` are Wilson's 95% interval. Discarded, tagged and
+        interrupted episodes do not count, but those that the checks reject do.
+    flags: Every departure from the program file.
+
+Alerts:
+    dominates: A site with over twice the other sites' mean of usable hours, and over 30% of all.
+    lags: A site with under half the other sites' median of usable hours per rig, with a yield 10
+        points below their median from 10 episodes on, or without an episode.
+    losing: A rig that has lost all its judged episodes, five or more, since the last day with a
+        usable one.
+    silent: A site of the program whose last episode is a week old.
+    ingest: A site whose 95th percentile of ingest delay is over 24 hours.
+    quota, length, camera: A quota that is behind, an operator who is flagged, or a camera that is
+        off.
+    agreement: Agreement of under 80%, in five or more verdicts.
+    program: The commonest flag of each kind.
+    unreadable: An episode whose objects are damaged. It is in no other table.
+"""
 
 from __future__ import annotations
 

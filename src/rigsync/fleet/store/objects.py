@@ -1,4 +1,11 @@
-"""Objects under a folder or an fsspec URL. Each appears whole, and is never overwritten."""
+"""Objects under a folder or an fsspec URL. Each appears whole, and is never overwritten.
+
+Of two writers of one object, one wins: in a folder, and on S3 if the server honours
+`If-None-Match`. Any other back end is checked just before the write, but not atomically. A broken
+transfer goes on from the last byte, the last 8 MiB part, or the last whole file. One that is never
+taken up again leaves a hidden `.partial` file, or an incomplete multipart upload on S3, which a
+lifecycle rule can remove.
+"""
 
 from __future__ import annotations
 

@@ -8,6 +8,10 @@
     programs/, claims/, releases/       see their modules
 
 Nothing depends on the writers' clocks agreeing, or on a lock.
+
+Every reader merges an episode's entries in the same order: first what rigs uploaded, in the order
+of their sidecars, then what was added in the store, each after all that its writer had seen. Clocks
+only break ties.
 """
 
 from __future__ import annotations

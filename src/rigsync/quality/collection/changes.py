@@ -2,6 +2,17 @@
 
 Each check takes the profiles of one rig in the order of their recording. What most of them share
 counts as right.
+
+Checks:
+    cameras_swapped: Two cameras that each look like the other's usual view. It asks for a review.
+    unit_change: A stream that is 15 times as large or as small as usual, as degrees are among
+        radians. It asks for a review.
+    camera_moved: A note on a fixed camera whose view has shifted by 4% to 12% of its width. Turning
+        and zooming are not found.
+    zero_change: A note on a joint whose start, end and limits are all offset by one amount.
+    duplicate: A note on an episode that moves exactly as an earlier one does.
+    drift: A note on a joint's start or a camera's brightness that creeps one way over 10 episodes
+        or more.
 """
 
 from __future__ import annotations
