@@ -23,7 +23,7 @@ sys.path.append(str(ROOT / "test"))
 from made_videos import SIDE, Device, World, portrait
 
 SECONDS = 15
-# How long the longer take of 1080p is. An hour takes over an hour to convert.
+# How long the longer take of 1080p is. An hour takes over 20 minutes to convert.
 LONG_MINUTES = float(os.environ.get("RIGSYNC_BENCH_MINUTES", 1))
 FULL_HD, SOUND_HZ = (1920, 1080), 16_000
 
@@ -51,7 +51,16 @@ def speed(scratch):
 
 
 def memory(scratch):
-    _film(scratch / "short/head.mp4", World(0, SECONDS), Device(), FULL_HD)
+    """A square moves over grey, which is quick to encode. The long take is that in chapters."""
+    (scratch / "short").mkdir()
+    with av.open(str(scratch / "short/head.mp4"), "w") as file:
+        video = file.add_stream("libx264", 30, options={"preset": "ultrafast", "g": "30"})
+        video.width, video.height = FULL_HD
+        for number in range(30 * SECONDS):
+            planes = np.full((video.height * 3 // 2, video.width), 128, np.uint8)
+            planes[400:600, 3 * number : 3 * number + 200] = 200
+            file.mux(video.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
+        file.mux(video.encode())
     (scratch / "long").mkdir()
     for chapter in range(round(LONG_MINUTES * 60 / SECONDS)):
         os.link(scratch / "short/head.mp4", scratch / f"long/head_ch{chapter + 1}.mp4")

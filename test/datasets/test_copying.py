@@ -29,9 +29,9 @@ def written(folder, shown, *changes, codec="h264_copy", **options):
 
 
 def test_h264_that_is_all_used_is_all_copied_and_measured(tmp_path):
-    assert written(tmp_path, range(10, 35)) == list(range(10, 35))
+    assert written(tmp_path, range(10, 55)) == list(range(10, 55))
     stats = meta(tmp_path / "out", "stats")["observation.images.top"]
-    images = np.array([draw(n, *SIZE) for n in range(10, 35)]) / 255
+    images = np.array([draw(n, *SIZE) for n in [10] * 30 + [40] * 15]) / 255  # One a second.
     assert np.ravel(stats["mean"]) == pytest.approx(images.mean(axis=(0, 1, 2)), abs=0.02)
 
 

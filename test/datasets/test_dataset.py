@@ -300,6 +300,7 @@ def test_ctrl_c_among_the_renames_finishes_the_change(root, tmp_path, monkeypatc
     assert_whole_episodes(root)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["lerobot-v3", "lerobot-v2.1", "rlds"])
 def test_a_kill_while_the_first_episode_is_redone_leaves_the_new_dataset(
     tmp_path, wait_until, format

@@ -6,6 +6,7 @@ import gc
 import importlib
 import io
 import json
+import os
 import sys
 from typing import Any
 
@@ -121,6 +122,8 @@ def _as_process(arguments: list[str]) -> typer.Typer:
 
     Standard output becomes UTF-8, and what has been imported is frozen for the garbage collector.
     """
+    # Arrow's own allocator would hold on to twice the memory that a long episode's rows take.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if isinstance(sys.stdout, io.TextIOWrapper):  # No locale may refuse a task's or a file's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Modules last as long as the process, so the collector need never look through them.

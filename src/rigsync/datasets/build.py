@@ -244,8 +244,10 @@ def _images(
         # Afterwards, so that an image that the writer has decoded is not decoded again.
         if watch:
             watch(name, index, image)
-        elif index == wanted[-1]:
-            image.preview()  # It may lie just past the span that a stored verdict covers.
+        elif index == wanted[-1] or recording.bag.holds_latest_frames:
+            # A stored verdict may end just before the last image. A dataset's has missed damage if
+            # reading could not decode them all.
+            image.preview()
 
 
 def _transforms(rig: Rig) -> Iterator[str]:

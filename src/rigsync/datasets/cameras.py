@@ -17,6 +17,7 @@ from rigsync.bags.images.pixels import plane_pixels
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.statistics import Summary
 from rigsync.spec.errors import DataError
+from rigsync.spec.memory import release_free_memory
 
 _BT709 = 1  # FFmpeg's AVColorSpace
 _YUV_ZERO = np.array([[16], [128], [128]], np.float32)
@@ -24,6 +25,7 @@ _YUV_TO_RGB = np.array(
     [[1.16438, 0, 1.59603], [1.16438, -0.39176, -0.81297], [1.16438, 2.01723, 0]], np.float32
 )
 _SAMPLES_ACROSS = 32
+_LONG_STEPS = 10_000  # Aligning and checking so many leaves some megabytes free.
 # For Y, U and V, in 256ths: the scale and offset that bring full range within 0.53 of limited.
 _TO_LIMITED = ((220, 4204), (225, 4096), (225, 4096))
 
@@ -57,6 +59,8 @@ def write_cameras(
         for _ in range(episode.steps):
             on_step()
         return {}
+    if episode.steps > _LONG_STEPS:
+        release_free_memory()  # Threads get heaps of their own, and cannot use what checks freed.
     with ThreadPoolExecutor(len(episode.cameras), "encode") as pool:
         try:
             jobs = {name: pool.submit(write, name, images(name)) for name in episode.cameras}

@@ -13,8 +13,8 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rigsync.launcher.memory import use_one_heap
 from rigsync.spec.errors import RigsyncError, UsageError
+from rigsync.spec.memory import use_one_heap
 from rigsync.spec.model import suggest
 from rigsync.spec.rig_file import RigFile
 from rigsync.spec.yaml_file import read_text

@@ -13,7 +13,6 @@ from rigsync.bags.sidecar import SIDECAR_NAME, read_entries
 from rigsync.collection.folder import as_remembered
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.watch import BagWatch
-from rigsync.launcher.memory import trim_heap
 from rigsync.nodes.bridge import to_rgb
 from rigsync.nodes.shell import Shell
 from rigsync.pipeline.check import check
@@ -25,6 +24,7 @@ from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import use_program
 from rigsync.spec.diagnostics import ERROR, OK, WARN
 from rigsync.spec.errors import RigsyncError
+from rigsync.spec.memory import trim_heap
 from rigsync.spec.options import Options
 from rigsync.spec.program import Program, program_path
 from rigsync.spec.vocabulary import Standing

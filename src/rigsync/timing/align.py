@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -65,15 +66,17 @@ def align(
     stream given has rising stamps, at least one. `at_rest` flags, by stream, the zero velocity
     commands, which hold however old they are. A step with no sample is kept, and marked not valid.
     """
-    lead_stamps = stamps_ns[rig.lead].tolist() if rig.lead and rig.lead in stamps_ns else []
+    lead = stamps_ns.get(rig.lead or "", np.empty(0, np.int64))
+    # Arrays of the standard library take a fifth of a list's memory, and give plain integers.
+    lead_stamps_ns = array("q", lead.astype(np.int64).tobytes())
     stepper = Stepper(rig, start_ns)
-    times, lost = [], []
-    while (step := stepper.peek(lead_stamps)).time_ns < stop_ns:
+    times_ns, lost = array("q"), bytearray()
+    while (step := stepper.peek(lead_stamps_ns)).time_ns < stop_ns:
         stepper.take(step)
         if step.time_ns >= start_ns:
-            times.append(step.time_ns)
+            times_ns.append(step.time_ns)
             lost.append(step.lead_lost)
-    steps_ns = np.array(times, np.int64)
+    steps_ns = np.array(times_ns, np.int64)
     matches = {
         n: Sampler.of(rig, n).match(stamps, steps_ns, (at_rest or {}).get(n))
         for n, stamps in stamps_ns.items()

@@ -61,12 +61,13 @@ class VideoIndex:
         A frame can if it is a keyframe, or follows one without a break. None can if half or more
         cannot.
         """
+        if not (self.copy_codec and self.keyframes):
+            return [False] * len(numbers)
         flags, following = [], None
         for number in numbers:
             flags.append(number in self.keyframes or number == following)
             following = number + 1 if flags[-1] else None
-        is_fit = self.copy_codec and 2 * sum(flags) > len(flags)
-        return flags if is_fit else [False] * len(flags)
+        return flags if 2 * sum(flags) > len(flags) else [False] * len(flags)
 
     @property
     def longest_group(self) -> int:

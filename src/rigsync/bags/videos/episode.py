@@ -271,7 +271,7 @@ class VideoEpisode(Bag):
         if clip.chapters[0].is_hdr:
             notes.append(f"{name}: HDR is reduced to 8 bits without tone mapping, and looks pale")
         # It lists no keyframes, so no packet of the camera's, nor anything in one, is ever copied.
-        video = VideoIndex("", list(range(len(series.stamps_ns))))
+        video = VideoIndex("")
         return replace(series, notes=tuple(notes), video=video, footage=partial(_reader, clip))
 
     @cached_property

@@ -21,5 +21,10 @@ def use_one_heap() -> None:
 def trim_heap() -> None:
     """Collect garbage, and give free memory back to the system where libc can."""
     gc.collect()
+    release_free_memory()
+
+
+def release_free_memory() -> None:
+    """Give the memory that has been freed back to the system, where libc can."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
