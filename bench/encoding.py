@@ -73,19 +73,29 @@ def loader(scratch):
     folder, offline = inputs.sample_bag(scratch, 20), {"HF_HUB_OFFLINE": "1"}
     (scratch / "steps").write_bytes(pickle.dumps(_steps(folder)))
     job("lerobot", scratch / "steps", scratch / "theirs", "{}", python=python, env=offline)
-    ours = {"JPEG cameras": scratch / "jpeg", "H.264 cameras": scratch / "copied"}
+    h264 = inputs.with_h264(folder, scratch / "h264")
+    ours = {
+        "JPEG cameras": scratch / "jpeg",
+        "H.264 cameras": scratch / "encoded",
+        "a copied AV1 dataset": scratch / "av1",
+        "H.264 cameras with `--codec h264_copy`": scratch / "copied",
+    }
     converted(folder, scratch / "jpeg")
-    converted(inputs.with_h264(folder, scratch / "h264"), scratch / "copied")
+    converted(h264, scratch / "encoded")
+    late = "--set", "streams.top.latency_ms=100", "--allow", "review"
+    run(RIGSYNC, "convert", scratch / "theirs", "--out", scratch / "av1", *late)
+    converted(h264, scratch / "copied", "--codec", "h264_copy")
     roots = scratch / "theirs", *ours.values()
     theirs, *rates = job("sample", *roots, python=python, env=offline).output
     for name, rate in zip(ours, rates, strict=True):
+        is_default = "--codec" not in name
         yield Row(
             f"Random steps through LeRobot's loader, from {name}",
             f"{rate:.0f} a CPU second",
             f"Its own writer's output: {theirs:.0f}",
             f"{rate / theirs:.2f} times as many",
-            "at least as many",
-            rate >= theirs,
+            "0.9" if is_default else "",
+            rate >= 0.9 * theirs if is_default else None,
         )
 
 

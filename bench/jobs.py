@@ -45,6 +45,52 @@ def measure(bag, rig):
     measure_latencies([(Bag(Path(bag)), Options().with_rig(RigFile.load(Path(rig))))]).save()
 
 
+def decode(*videos):
+    """Every frame of these files, on one thread."""
+    import av
+
+    count = 0
+    for path in videos:
+        with av.open(path) as video:
+            video.streams.video[0].thread_count = 1
+            count += sum(1 for _ in video.decode(video=0))
+    return count
+
+
+def decode_bag(bag):
+    """Every compressed image of a bag, read by rosbags and decoded on one thread."""
+    import av
+    from rosbags.highlevel import AnyReader
+
+    count, decoders = 0, {}
+    with AnyReader([Path(bag)]) as reader:
+        cameras = [c for c in reader.connections if c.msgtype.endswith("CompressedImage")]
+        for connection, _, data in reader.messages(cameras):
+            message = reader.deserialize(data, connection.msgtype)
+            if connection.id not in decoders:
+                codec = "h264" if message.format == "h264" else "mjpeg"
+                decoders[connection.id] = av.CodecContext.create(codec, "r")
+                decoders[connection.id].thread_count = 1
+            count += len(decoders[connection.id].decode(av.Packet(message.data.tobytes())))
+    return count
+
+
+def convert(source, out):
+    """The episodes written, and the seconds spent in committing them."""
+    import rigsync
+    from rigsync.datasets.dataset import Dataset
+
+    put, spans_s = Dataset.put, []
+
+    def timed(*arguments):
+        began_s = time.perf_counter()
+        put(*arguments)
+        spans_s.append(time.perf_counter() - began_s)
+
+    Dataset.put = timed
+    return rigsync.convert(source, out).total_episodes, sum(spans_s)
+
+
 def judged(made, dataset):
     """The median image-to-state error in milliseconds, by the judge's own functions."""
     import numpy as np

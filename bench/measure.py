@@ -15,6 +15,12 @@ class UnavailableError(Exception):
     """This machine lacks something that the case needs. Say what, and how to get it."""
 
 
+def footage():
+    if not (folder := os.environ.get("BENCH_FOOTAGE")):
+        raise UnavailableError("BENCH_FOOTAGE must name a folder of real recordings")
+    return Path(folder)
+
+
 @dataclass(frozen=True)
 class Row:
     """One line of the table. `met` is None for a figure that has no target."""

@@ -44,24 +44,18 @@ def typical(measure, *arguments):
 
 def copy(scratch):
     jpeg = inputs.sample_bag(scratch, SECONDS)
-    for name, folder, format in [
-        ("JPEG to RLDS", jpeg, "rlds"),
-        ("H.264 to LeRobot", inputs.with_h264(jpeg, scratch / "h264"), "lerobot-v3"),
+    h264 = inputs.with_h264(jpeg, scratch / "h264")
+    for name, folder, options in [
+        ("JPEG bag to RLDS", jpeg, ("--format", "rlds")),
+        ("H.264 bag to LeRobot, `--codec h264_copy`", h264, ("--codec", "h264_copy")),
+        ("H.264 bag to LeRobot, encoded again as by default", h264, ()),
     ]:
-        read, skim = (typical(job, "read", folder / "bag", each) for each in ("yes", "no"))
-        limit = 3 if format == "rlds" else 2.5
-        for checks in "checks included", "checked earlier":
-            rigsync("check", folder) if checks == "checked earlier" else measured(folder)
-            ours = typical(converted, folder, scratch / "out", "--format", format)
-            ratio = ours.wall_s / read.wall_s
-            yield Row(
-                f"{name}, {checks}",
-                str(ours),
-                f"rosbags reads each message: {read.wall_s:.2f} s; as bytes: {skim.wall_s:.2f} s",
-                f"{ratio:.1f} times; {ours.wall_s / skim.wall_s:.1f} times",
-                f"within {limit} times",
-                ratio <= limit,
-            )
+        decode = job("decode_bag", folder / "bag")
+        ours = converted(measured(folder), scratch / "out", *options)
+        ratio = ours.cpu_s / decode.cpu_s
+        baseline = f"One decode of its frames: {decode.cpu_s:.1f} s CPU"
+        figures = str(ours), baseline, f"{ratio:.1f} times the CPU"
+        yield Row(f"{name}, checks included", *figures, "1.4 times", ratio <= 1.4)
 
 
 def check(scratch):

@@ -19,15 +19,12 @@ of CPU, and no seed of it guided the method.
 import json
 import os
 import sys
-import time
 from dataclasses import replace
-from pathlib import Path
 
-import av
 import cv2
 import inputs
 import numpy as np
-from measure import RIGSYNC, ROOT, Row, UnavailableError, run
+from measure import RIGSYNC, ROOT, Row, UnavailableError, footage, run
 from rosbags.rosbag2 import StoragePlugin, Writer
 from threadpoolctl import threadpool_limits
 
@@ -74,7 +71,7 @@ def _summary(outcomes):
 
 def datasets(scratch):
     """The truth is unknown, so halves are compared, and a shift is added and looked for."""
-    for info in sorted(_footage().glob("*/meta/info.json")):
+    for info in sorted(footage().glob("*/meta/info.json")):
         folder = info.parents[1]
         options = options_of({})
         for session in measure(plan(find(folder, options).bags, options)).sessions:
@@ -120,31 +117,9 @@ def _text(estimate):
     return estimate.reason or f"{estimate.latency_ms:.1f} ± {estimate.uncertainty_ms:.1f} ms"
 
 
-def speed(scratch):
-    """A first `check` of each dataset, against decoding its videos once on one thread."""
-    for info in sorted(_footage().glob("*/meta/info.json")):
-        folder = info.parents[1]
-        began_s = time.process_time()
-        for path in folder.glob("videos/**/*.mp4"):
-            with av.open(path) as video:
-                video.streams.video[0].thread_count = 1
-                sum(1 for _ in video.decode(video=0))
-        decode_s = time.process_time() - began_s
-        homes = dict.fromkeys(("XDG_DATA_HOME", "XDG_CACHE_HOME"), str(scratch / folder.name))
-        check_s = run("sh", "-c", '"$0" check "$1" || true', RIGSYNC, folder, env=homes).cpu_s
-        yield Row(
-            f"First check of {folder.name}",
-            f"{check_s:.0f} s CPU",
-            f"one decode: {decode_s:.0f} s CPU",
-            f"{check_s / decode_s:.1f} times",
-            "1.6 times",
-            check_s <= 1.6 * decode_s,
-        )
-
-
 def euroc(scratch):
     """Its cameras and IMU are synchronised in hardware, so a planted latency is the whole truth."""
-    folder = _footage() / "euroc"
+    folder = footage() / "euroc"
     if not folder.is_dir():
         raise UnavailableError(f"it needs {folder}")
     for reference in "pose", "IMU":
@@ -198,9 +173,3 @@ def _write_euroc(folder, bag, reference):
             write("/imu", "sensor_msgs/Imu", map(imu, table))
         else:
             write("/pose", "geometry_msgs/PoseStamped", map(pose, table))
-
-
-def _footage():
-    if not (folder := os.environ.get("BENCH_FOOTAGE")):
-        raise UnavailableError("BENCH_FOOTAGE must name a folder of real recordings")
-    return Path(folder)

@@ -34,7 +34,8 @@ CASES = {
     "footage": "timing:real",
     "euroc": "real_latency:euroc",
     "real-datasets": "real_latency:datasets",
-    "real-check": "real_latency:speed",
+    "real-speed": "lerobot_sources:real",
+    "commits": "lerobot_sources:commits",
     "sessions": "real_latency:sessions",
     "copy": "offline:copy",
     "check": "offline:check",
@@ -78,6 +79,7 @@ def main(names):
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("RIGSYNC_LOADERS", str(cache / "rigsync/loaders"))
     os.environ.setdefault("UV_CACHE_DIR", str(cache / "uv"))
+    os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
     began, described, broken = time.monotonic(), machine(), False
     show("Case", "rigsync", "Baseline", "Ratio", "Target", "Met")
     print("|---" * 6 + "|")
