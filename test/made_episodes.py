@@ -134,6 +134,8 @@ def states_during(change, root, copies, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", copy_then_rename)
+        # As after a power cut, which also ends the process that would finish the renames.
+        patch.setattr("rigsync.datasets.journal.subprocess.run", lambda *_, **__: None)
         change()
     return states
 
