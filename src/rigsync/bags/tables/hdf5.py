@@ -8,32 +8,29 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from rigsync.bags.discovery import natural_order
-from rigsync.bags.images.image import Image, ImageDecoder
 from rigsync.bags.opening import HDF5_SUFFIXES
-from rigsync.bags.sidecar import digest
+from rigsync.bags.tables.hdf5_arrays import (
+    SWAPPED_JPEG,
+    arrays_in,
+    holds_images,
+    opened,
+    read_arrays,
+)
 from rigsync.bags.tables.table import (
-    Camera,
     Description,
     InputDataset,
     Table,
-    check_claim,
-    elapsed_s,
-    reading,
 )
 from rigsync.spec.errors import DataError
-from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import UNKNOWN
 
 _STATE = "observation.state"
@@ -41,20 +38,7 @@ _ALOHA_STATE = "observations/qpos"
 # Recorders that were derived from ALOHA's keep its layout, under names of their own.
 _STATE_NAMES = r"((observations?|obs)/)?(qpos|state|joint_(pos|positions?|states?))"
 _TASK_ATTRIBUTES = ("language_instruction", "instruction", "task", "prompt")
-_IMAGE_FILE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
-_TIME_NAMES = r"(observations?/|obs/)?(time_?stamps?|times?|stamps?|t)(_[mun]?s)?"
 _RATE_ATTRIBUTES = ("fps", "frame_rate", "control_freq", "frequency", "hz")
-# ALOHA's recorder hands RGB to OpenCV as if it were BGR, so its JPEGs have red for blue.
-_SWAPPED_JPEG = "rgb8; jpeg compressed rgb8"
-
-
-class _Arrays(NamedTuple):
-    """One episode's arrays, by their names within it."""
-
-    rows: int
-    times_s: NDArray[np.float64] | None
-    columns: dict[str, NDArray[Any]]
-    cameras: dict[str, Camera]
 
 
 def open_hdf5(path: Path) -> InputDataset:
@@ -64,7 +48,7 @@ def open_hdf5(path: Path) -> InputDataset:
     every file of the same layout in its folder. Raise a `DataError` if it is neither, or is
     unreadable.
     """
-    with _opened(path) as file:
+    with opened(path) as file:
         if isinstance(file.get("data"), h5py.Group) and _demos_in(file):
             return RobomimicFile(path)
         if (layout := _layout(file)).state_name:
@@ -109,7 +93,7 @@ class AlohaFolder(InputDataset):
         episodes = []
         for path in sorted(self.path.iterdir(), key=lambda path: natural_order(path.name)):
             if path.suffix.lower() in HDF5_SUFFIXES:
-                with contextlib.suppress(DataError), _opened(path) as file:
+                with contextlib.suppress(DataError), opened(path) as file:
                     episodes += [path] if _layout(file) == self._layout else []
         return episodes
 
@@ -119,10 +103,10 @@ class AlohaFolder(InputDataset):
         If the file states no task, the folder's name stands in. Raise a `DataError` if it is
         damaged, or if its cameras or its action have another number of rows than its joints.
         """
-        with _opened(episode) as file:
+        with opened(episode) as file:
             state_name = self._layout.state_name
-            file_format = _SWAPPED_JPEG if state_name == _ALOHA_STATE else "image"
-            arrays = _read_arrays(episode, file, state_name, file_format)
+            file_format = SWAPPED_JPEG if state_name == _ALOHA_STATE else "image"
+            arrays = read_arrays(episode, file, state_name, file_format, self._layout.fps)
         return Table(
             rows=arrays.rows,
             times_s=arrays.times_s,
@@ -154,7 +138,7 @@ class RobomimicFile(InputDataset):
     def __init__(self, path: Path) -> None:
         """Read which demonstrations, features, splits and settings the file has."""
         self.path = path
-        with _opened(path) as file:
+        with opened(path) as file:
             self._demos = _demos_in(file)
             attributes = dict(file.attrs) | dict(file["data"].attrs)
             first = file["data"][self._demos[0]]
@@ -188,10 +172,10 @@ class RobomimicFile(InputDataset):
         if episode.name not in self._demos:
             cause = f"{self.path} has no {episode.name}"
             raise DataError(cause, f"Name one such as {self.episodes[0]}.")
-        with _opened(self.path) as file:
+        with opened(self.path) as file:
             demo = file["data"][episode.name]
             counted = "actions" if "actions" in demo else f"obs/{next(iter(demo['obs']))}"
-            arrays = _read_arrays(self.path, demo, counted, "image")
+            arrays = read_arrays(self.path, demo, counted, "image", self.description.fps)
             attributes = dict(demo.attrs)
         columns = dict(arrays.columns)
         if parts := [columns.pop(name) for name in self._state_names if name in columns]:
@@ -229,121 +213,9 @@ class RobomimicFile(InputDataset):
         return stated or str(self._settings.get("env_name") or self.path.stem.replace("_", " "))
 
 
-@dataclass
-class ImageArray(Camera):
-    """An array with an image for each row: pixels, or a file of `file_format` padded with zeros."""
-
-    path: Path
-    name: str
-    file_format: str | None
-    is_depth: bool = False
-
-    @property
-    def assumption(self) -> str | None:
-        if self.is_depth:
-            return None
-        if self.file_format == _SWAPPED_JPEG:
-            return "JPEGs with red and blue exchanged, as ALOHA's recorder writes them"
-        return None if self.file_format else "pixels in the order red, green, blue"
-
-    def signature(self) -> str:
-        """Return a digest of up to three of its images. A change to any other goes unnoticed."""
-        with _opened(self.path) as file:
-            images = file[self.name]
-            rows = range(0, len(images), len(images) // 3 + 1)
-            return digest([zlib.crc32(images[row].tobytes()) for row in rows])
-
-    def reader(self, stream: Stream, halvings: int, defer: bool) -> Callable[[int], Image]:
-        decoder = ImageDecoder(stream, halvings=halvings)
-        images = h5py.File(self.path, "r")[self.name]  # The file closes when this is dropped.
-
-        def read(row: int) -> Image:
-            with reading(self.path, "HDF5 file"):
-                image = images[row]
-            if self.file_format:
-                return decoder.from_file(bytes(image).rstrip(b"\0"), self.file_format, defer)
-            is_channel_first = image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]
-            return decoder.from_pixels(np.moveaxis(image, 0, 2) if is_channel_first else image)
-
-        return read
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    """Open an HDF5 file to read, and turn its errors into a `DataError`."""
-    with reading(path, "HDF5 file"), h5py.File(path, "r") as file:
-        yield file
-
-
-def _arrays_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """Return the arrays at any depth in a group, by their paths within it.
-
-    Scalars are left out, and so are the arrays that only restate others, such as `next_obs/`.
-    """
-    items: dict[str, Any] = {}
-    group.visititems(items.__setitem__)
-    return {
-        name: item
-        for name, item in items.items()
-        if getattr(item, "shape", None) and not re.match("compress_len|next_obs/|initial_st", name)
-    }
-
-
-def _read_arrays(path: Path, group: h5py.Group, counted: str, file_format: str) -> _Arrays:
-    """Read the arrays that have as many rows as the one named `counted`, as columns and cameras.
-
-    The first one that is named like a time gives `times_s`, and is no column. Images stay on disk,
-    and `file_format` labels those that are stored as files.
-
-    Raise a `DataError` if a camera or the action has another number of rows, or if an array is too
-    large. Any other array with another number of rows is skipped.
-    """
-    rows, size_bytes, times_s = len(group[counted]), 0, None
-    columns, cameras = {}, dict[str, Camera]()
-    for name, array in _arrays_in(group).items():
-        is_camera = _is_camera(name, array)
-        if len(array) != rows:
-            if is_camera or name in ("action", "actions"):
-                cause = f"{path} has {len(array)} rows of {array.name}, and {rows} of {counted}"
-                raise DataError(cause, "They cannot be paired: cut them to the same steps.")
-        elif is_camera:
-            check_claim(path, array.nbytes // max(rows, 1), rows)
-            is_depth = array.dtype == np.uint16 or (array.dtype.kind == "f" and "depth" in name)
-            is_file = array.ndim < 3
-            cameras[name] = ImageArray(path, array.name, file_format if is_file else None, is_depth)
-        elif array.dtype.kind in "fiub":
-            size_bytes += array.nbytes
-            check_claim(path, size_bytes, rows)
-            values = array[()].reshape(rows, -1)
-            if times_s is None and re.fullmatch(_TIME_NAMES, name):
-                times_s = elapsed_s(values)
-            else:
-                columns[name] = values
-        elif h5py.check_string_dtype(array.dtype) and array.ndim == 1:
-            check_claim(path, array.nbytes, rows)
-            columns[name] = array.asstr(errors="replace")[()][:, None]
-    return _Arrays(rows, times_s, columns, cameras)
-
-
-def _is_camera(name: str, array: h5py.Dataset) -> bool:
-    """Tell by its name and shape whether an HDF5 array holds images."""
-    if name.startswith("observations/images") or _holds_image_files(array):
-        return True
-    is_image_sized = array.ndim in (3, 4) and sorted(array.shape[1:])[-2] >= 16
-    return is_image_sized and (array.dtype in (np.uint8, np.uint16) or "depth" in name)
-
-
-def _holds_image_files(array: h5py.Dataset) -> bool:
-    """Tell by its first row whether an array holds JPEGs or PNGs, padded or not."""
-    is_padded = array.ndim == 2 and array.dtype == np.uint8
-    if not (len(array) and (is_padded or (array.ndim == 1 and array.dtype.kind in "OS"))):
-        return False
-    return bytes(array[0, :4] if is_padded else array[0]).startswith(_IMAGE_FILE_STARTS)
-
-
 def _stated_task(path: Path) -> str:
     """Return the task that an HDF5 file's attributes state, or an empty text."""
-    with _opened(path) as file:
+    with opened(path) as file:
         values = [file.attrs.get(name) for name in _TASK_ATTRIBUTES]
     texts = (
         value.decode(errors="replace") if isinstance(value, bytes) else value for value in values
@@ -366,8 +238,10 @@ def _layout(group: h5py.Group) -> _Layout:
 
     A camera's shape is given as ().
     """
-    arrays = _arrays_in(group).items()
-    shapes = ((name, () if _is_camera(name, array) else array.shape[1:]) for name, array in arrays)
+    arrays = arrays_in(group).items()
+    shapes = (
+        (name, () if holds_images(name, array) else array.shape[1:]) for name, array in arrays
+    )
     return _Layout(_stated_fps(dict(group.attrs)), tuple(shapes))
 
 

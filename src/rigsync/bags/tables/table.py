@@ -27,8 +27,6 @@ TASK_COLUMN = "task_index"
 
 MAX_ROWS = 1_000_000
 MAX_RATIO = 50
-# With this guess, the unit of time is found for any rate from 0.7 to 600 Hz.
-_USUAL_RATE_HZ = 20
 
 
 class Camera(ABC):
@@ -149,7 +147,7 @@ class InputDataset(ABC):
         """Return what is absent or had to be assumed, for the dataset as a whole."""
 
 
-def elapsed_s(times: NDArray[Any], rate_hz: float = _USUAL_RATE_HZ) -> NDArray[np.float64] | None:
+def elapsed_s(times: NDArray[Any], rate_hz: float) -> NDArray[np.float64] | None:
     """Convert a time column in s, ms, µs or ns to seconds from its first row.
 
     The unit is guessed: it is the one in which the rows come at the rate nearest to `rate_hz`.
