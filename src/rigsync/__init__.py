@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rigsync.nodes.policy import PolicyLink
     from rigsync.pipeline.check import Checked
     from rigsync.pipeline.commit import DatasetResult
-    from rigsync.pipeline.write import BagResult
+    from rigsync.pipeline.jobs import BagResult
     from rigsync.quality.collection.ranking import Rank
     from rigsync.quality.finding import Finding, NotApplicable
     from rigsync.spec.errors import RigsyncError

@@ -24,7 +24,7 @@ from rigsync.episodes.executors import Executor, titled
 from rigsync.fleet.cluster import Cluster
 from rigsync.fleet.store.objects import Objects
 from rigsync.pipeline.convert import Runner, Work, on_shared_disk
-from rigsync.pipeline.write import BagResult, Job
+from rigsync.pipeline.jobs import BagResult, Job
 from rigsync.spec.errors import StoreError
 
 

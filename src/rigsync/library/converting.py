@@ -24,9 +24,9 @@ from rigsync.library.sources import Found, executor_of, find
 from rigsync.library.splitting import outputs_of, splits_for, sum_of_splits
 from rigsync.pipeline import convert as pipeline
 from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.jobs import BagResult
 from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.recipe import recipe_in
-from rigsync.pipeline.write import BagResult
 from rigsync.spec import home
 from rigsync.spec.errors import UsageError
 from rigsync.spec.options import Options

@@ -11,8 +11,8 @@ from rigsync.datasets.manifest import MANIFEST, load_index
 from rigsync.datasets.timing import timing_of
 from rigsync.library.options import Words, listed
 from rigsync.pipeline.commit import DatasetResult
+from rigsync.pipeline.jobs import BagResult
 from rigsync.pipeline.recipe import recipe_in
-from rigsync.pipeline.write import BagResult
 from rigsync.spec.errors import UsageError
 from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import TRAIN, Split, Splits, parse_shares

@@ -19,7 +19,7 @@ from rigsync.nodes.shell import Shell
 from rigsync.pipeline.check import check
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.convert import Execution, convert
-from rigsync.pipeline.write import BagResult
+from rigsync.pipeline.jobs import BagResult
 from rigsync.quality.cameras import measure_movement
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import use_program

@@ -17,10 +17,11 @@ from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.timing import StreamTiming, timing_of
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.pipeline.fingerprint import REVISION, source_name
+from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.left_out import left_out_after
 from rigsync.pipeline.plan import Source
 from rigsync.pipeline.recipe import Recipe, SourceRecipe
-from rigsync.pipeline.write import BagResult, Job, Known, is_held_out
+from rigsync.pipeline.write import is_held_out
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError
 from rigsync.spec.home import own_key
 from rigsync.spec.options import Options

@@ -17,18 +17,16 @@ What becomes of a source, as `BagResult.status` and `BagResult.change` report it
   and of whether the gate admits it. Any `--allow review` that let it in must still hold.
 - Written ("converted"): otherwise, each demonstration that the gate admits is aligned and staged.
   The gate is asked before that, and again after the checks if those had yet to run. Any episodes
-  that the source had in the dataset are "replaced", all together and in their place, even if one
-  of its parts now gives no episode. A note says why.
+  that the source had in the dataset are "replaced", all together and in their place.
 - Excluded ("left_out"): no demonstration is admitted, or none can be aligned. Any episodes that it
-  had are "removed", but only for a reason that the gate gives. They stay, and the source fails, if
-  it cannot be aligned, or if the checks exclude it while it is read with other options than last
-  time. Of several parts, the first decides (`write._note_change`).
-  They also stay if this copy of the bag is unfinished or lacks its sidecar, or if it is the second
-  copy in one call.
-- Failed ("failed"): it cannot be read, has no task, or does not fit the dataset's layout. Its
-  earlier episodes stay. If the call has options that the dataset does not remember, and such a
-  source is already in that dataset, no other source is changed either. One that cannot even be
-  opened has no id, and counts as not given.
+  had are "removed", but only for a reason that the gate gives. They stay if this copy of the bag is
+  unfinished or lacks its sidecar, or if it is the second copy in one call.
+- Failed ("failed"): it cannot be read, has no task, or does not fit the dataset's layout. It also
+  fails if an episode that it has in the dataset can no longer be aligned, or is excluded by the
+  checks under other options than last time, unless a verdict removes another of its episodes
+  (`write._note_change`). Its earlier episodes stay. If the call has options that the dataset does
+  not remember, and such a source is already in that dataset, no other source is changed either.
+  One that cannot even be opened has no id, and counts as not given.
 
 Episodes whose source is not given stay as they are, with two exceptions: those of a partly copied
 bag whose complete copy is given, and those that were deleted from a LeRobot dataset that is given
@@ -54,13 +52,14 @@ from rigsync.pipeline.codec import codec_that_copies
 from rigsync.pipeline.commit import DatasetResult, Update
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.earlier import converted_neighbours
+from rigsync.pipeline.jobs import BagResult, Job
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.overview import Overview
 from rigsync.pipeline.plan import Source, commonest_rig_first, one_scan_each, plan
 from rigsync.pipeline.recipe import Recipe, recipe_in
 from rigsync.pipeline.tasks import with_one_spelling
 from rigsync.pipeline.upgrade import upgrade_dataset
-from rigsync.pipeline.write import BagResult, Job, Progress, write
+from rigsync.pipeline.write import Progress, write
 from rigsync.quality.collection.comparison import REPLACED_CHECK, Comparison
 from rigsync.spec.errors import UsageError
 from rigsync.spec.home import dry_run

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from rigsync.bags.sidecar import digest
 from rigsync.datasets.manifest import LeftOut
-from rigsync.pipeline.write import BagResult
+from rigsync.pipeline.jobs import BagResult
 from rigsync.spec.refusal import ExclusionReason, Refusal, public_wording
 
 _BY_A_CHECK = ExclusionReason.CHECK, ExclusionReason.REVIEW

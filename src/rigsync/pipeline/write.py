@@ -7,20 +7,18 @@ decoded once.
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rigsync import __version__
-from rigsync.bags.bag import Bag
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
-from rigsync.datasets.format import DatasetFormat, Part
+from rigsync.datasets.format import DatasetFormat
 from rigsync.datasets.like.conform import conform
-from rigsync.datasets.manifest import EpisodeEntry
-from rigsync.datasets.privacy import Privacy
 from rigsync.episodes.demonstrations import (
     Demonstration,
     marked_demonstrations,
@@ -37,6 +35,7 @@ from rigsync.pipeline.fingerprint import (
     settings_of,
     source_name,
 )
+from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.load import require_intact
 from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
 from rigsync.pipeline.recipe import SourceRecipe
@@ -60,63 +59,16 @@ _OF_ONE_PART = (
     ExclusionReason.NO_TASK,
     ExclusionReason.OTHER_SPLIT,
 )
+# These come from the data as it is read, so a slip in the options can cause them.
+_BY_THE_CHECKS = (ExclusionReason.CHECK, ExclusionReason.REVIEW, ExclusionReason.UNFIT)
 
 
-class Known(NamedTuple):
-    """What a dataset has of one source: how it was read, and its first episode, if any."""
+class _Unwritten(NamedTuple):
+    """A demonstration that gave no episode. `reason` is the gate's, or None if aligning failed."""
 
-    recipe: SourceRecipe
-    entry: EpisodeEntry | None = None
-    is_damaged: bool = False
-    episode_ids: tuple[str, ...] = ()
-    needs_review: bool = False  # whether any of its episodes went in by `--allow review`
-
-
-class Job(NamedTuple):
-    """A source to write. `known` has those of the dataset's sources that it may turn out to be."""
-
-    bag: Bag
-    options: Options
-    privacy: Privacy | None
-    known: dict[str, Known]
-
-    def __str__(self) -> str:
-        return str(self.bag)
-
-
-@dataclass
-class BagResult:
-    """What became of one source. One that failed keeps the episodes that it already had.
-
-    `bar` is the gate's reason against it. `change` is what happens to its earlier episodes, and
-    `why`. `completes` has the ids of earlier, partly copied versions of it, which it replaces.
-    """
-
-    bag: Path
-    status: Literal["converted", "unchanged", "left_out", "failed"] = "converted"
-    error: RigsyncError | None = None
-    bar: ExclusionReason | None = None
-    change: Literal["replaced", "removed"] | None = None
-    why: str = ""
-    notes: list[str] = field(default_factory=list)
-    source: str = ""
-    fingerprint: str = ""
-    recipe: SourceRecipe | None = None
-    completes: list[str] = field(default_factory=list)
-    parts: list[Part] = field(default_factory=list)
-    episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset
-    refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
-
-    def fail(self, error: RigsyncError) -> None:
-        """Mark the source as failed with this error, and drop its new episodes and pending change.
-
-        The episodes that it already has in the dataset then stay.
-        """
-        self.status = "failed"
-        self.error = error
-        self.parts = []
-        self.episode_ids = []
-        self.change = None
+    episode_id: str
+    reason: ExclusionReason | None
+    error: RigsyncError
 
 
 class _ExcludedError(Exception):
@@ -153,12 +105,12 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             return result
         if not bag.recorded:  # Its id is a digest of its files, so a partial copy had another.
             result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
-        _write_demonstrations(demonstrations, job, progress, staging, result)
+        unwritten = _write_demonstrations(demonstrations, job, progress, staging, result)
         if result.bar in (ExclusionReason.NO_SIDECAR, ExclusionReason.UNFINISHED):
             # An incomplete copy cannot speak for the whole bag, so any earlier episodes stay.
             result.source = ""
         elif known.entry:
-            _note_change(result, known, result.recipe.flags_unlike(known.recipe))
+            _note_change(result, known, unwritten, result.recipe.flags_unlike(known.recipe))
     return result
 
 
@@ -168,44 +120,49 @@ def _write_demonstrations(
     progress: Progress | None,
     staging: Path,
     result: BagResult,
-) -> None:
+) -> list[_Unwritten]:
     """Cut a source by its markers, stage each demonstration that is admitted, and fill in `result`.
 
-    Each that is excluded or cannot be aligned is added to `result.refusals`. If none is staged, the
-    status becomes "left_out", with the first reason other than belonging to another split. Any
-    other error is raised.
+    Each that is excluded or cannot be aligned is returned, and added to `result.refusals`. If none
+    is staged, the status becomes "left_out", with the first reason other than belonging to another
+    split. Any other error is raised.
     """
     options = job.options
-    reasons: list[tuple[ExclusionReason | None, RigsyncError]] = []
+    unwritten: list[_Unwritten] = []
     # A reason against the whole recording comes first, since its markers may give no part at all.
     if options.marker_topic and not has_decisions_on_parts(demonstrations[0].bag.entries):
         whole = refusal_of(demonstrations[0], current_trail(demonstrations[0], options), options)
         if whole and whole.reason not in _OF_ONE_PART:
-            reasons.append((whole.reason, whole.error()))
+            unwritten.append(_Unwritten(demonstrations[0].bag.id, whole.reason, whole.error()))
             result.refusals.append(whole)
-    demonstrations = [] if reasons else marked_demonstrations(demonstrations, options.marker_topic)
+    demonstrations = (
+        [] if unwritten else marked_demonstrations(demonstrations, options.marker_topic)
+    )
     for number, demonstration in enumerate(demonstrations):
         counter = partial(
             _step_counter, progress, number / len(demonstrations), 1 / len(demonstrations)
         )
+        episode_id = demonstration.record.episode_id
         try:
             _write_demonstration(demonstration, job, staging, result, counter)
             continue
         except _ExcludedError as excluded:
-            reasons.append((excluded.refusal.reason, excluded.refusal.error()))
-            result.refusals.append(excluded.refusal)
+            refusal = excluded.refusal
+            unwritten.append(_Unwritten(episode_id, refusal.reason, refusal.error()))
+            result.refusals.append(refusal)
         except RejectedError as error:
-            reasons.append((None, error))
+            unwritten.append(_Unwritten(episode_id, None, error))
             result.refusals.append(Refusal(ExclusionReason.UNFIT))
-        if len(demonstrations) > 1 and reasons[-1][0] is not ExclusionReason.OTHER_SPLIT:
+        if len(demonstrations) > 1 and unwritten[-1].reason is not ExclusionReason.OTHER_SPLIT:
             result.notes.append(
-                f"the part from {demonstration.bounds[0] or 0:.1f} s: {reasons[-1][1]}"
+                f"the part from {demonstration.bounds[0] or 0:.1f} s: {unwritten[-1].error}"
             )
     if not result.parts:
         result.status = "left_out"
-        result.bar, result.error = min(
-            reasons, key=lambda reason: reason[0] is ExclusionReason.OTHER_SPLIT
-        )
+        first = min(unwritten, key=lambda part: part.reason is ExclusionReason.OTHER_SPLIT)
+        result.bar = first.reason
+        result.error = first.error
+    return unwritten
 
 
 def _write_demonstration(
@@ -275,16 +232,30 @@ def is_held_out(demonstration: Demonstration) -> bool:
     return bool(by_program or (ancestry and ancestry.is_held_out))
 
 
-def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> None:
+def _note_change(
+    result: BagResult, known: Known, unwritten: list[_Unwritten], changed_flags: list[str]
+) -> None:
     """Set in `result` whether a source's earlier episodes are replaced or removed, and why.
 
     They are replaced if it gave new episodes, and removed if it is now excluded. `changed_flags`
     are the options for reading it that differ from last time.
 
-    Raise a `DataError`, so that the episodes stay, if it could not be aligned, or if the checks
-    exclude it under changed options. Either may be a slip in the options.
+    Raise a `DataError`, so that all the episodes stay, if one would be lost because it could not be
+    aligned, or because the checks exclude it under changed options. Either may be a slip in the
+    options. But if a verdict excludes another of them, that must take effect, and nothing is raised.
     """
     assert known.entry
+
+    def may_be_slip(part: _Unwritten) -> bool:
+        return part.reason is None or bool(changed_flags and part.reason in _BY_THE_CHECKS)
+
+    # An episode that was split at gaps lies in the dataset as `ID.0`, `ID.1` and so on.
+    held = {*known.episode_ids, *(re.sub(r"\.\d+$", "", name) for name in known.episode_ids)}
+    lost = [part for part in unwritten if part.episode_id in held]
+    if not (lost or result.parts):  # It is cut in other places than before.
+        lost = [part for part in unwritten if part.error is result.error]
+    if lost and all(map(may_be_slip, lost)):
+        raise DataError(*lost[0].error.args)
     if result.parts:
         result.change = "replaced"
         if known.is_damaged:
@@ -294,17 +265,9 @@ def _note_change(result: BagResult, known: Known, changed_flags: list[str]) -> N
         else:
             what = " and ".join(changed_flags) or "its latency, record, checks or encoding"
             result.why = f"{what} changed"
-    elif result.error:
-        # Only a verdict on the episode removes it. A slip in the options must not.
-        is_slip = changed_flags and result.bar in (
-            ExclusionReason.CHECK,
-            ExclusionReason.REVIEW,
-            ExclusionReason.UNFIT,
-        )
-        if is_slip or not result.bar:
-            raise DataError(*result.error.args)
+    else:
         result.change = "removed"
-        result.why = result.error.cause
+        result.why = next(part.error.cause for part in lost if not may_be_slip(part))
 
 
 def _is_unchanged(

@@ -21,7 +21,7 @@ from rigsync.fleet.store.store import Store
 from rigsync.pipeline.commit import DatasetResult
 from rigsync.pipeline.convert import RELEASE_LABEL, Execution, convert
 from rigsync.pipeline.fingerprint import REVISION, source_name
-from rigsync.pipeline.write import BagResult
+from rigsync.pipeline.jobs import BagResult
 from rigsync.spec.errors import DataError, UnknownEpisodeError, UsageError
 from rigsync.spec.model import Model, require_known
 from rigsync.spec.options import Options

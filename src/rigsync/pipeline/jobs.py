@@ -1,0 +1,73 @@
+"""What a worker is given to write one source, and what it reports back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rigsync.bags.bag import Bag
+from rigsync.datasets.format import Part
+from rigsync.datasets.manifest import EpisodeEntry
+from rigsync.datasets.privacy import Privacy
+from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.spec.errors import RigsyncError
+from rigsync.spec.options import Options
+from rigsync.spec.refusal import ExclusionReason, Refusal
+
+
+class Known(NamedTuple):
+    """What a dataset has of one source: how it was read, and its first episode, if any."""
+
+    recipe: SourceRecipe
+    entry: EpisodeEntry | None = None
+    is_damaged: bool = False
+    episode_ids: tuple[str, ...] = ()
+    needs_review: bool = False  # whether any of its episodes went in by `--allow review`
+
+
+class Job(NamedTuple):
+    """A source to write. `known` has those of the dataset's sources that it may turn out to be."""
+
+    bag: Bag
+    options: Options
+    privacy: Privacy | None
+    known: dict[str, Known]
+
+    def __str__(self) -> str:
+        return str(self.bag)
+
+
+@dataclass
+class BagResult:
+    """What became of one source. One that failed keeps the episodes that it already had.
+
+    `bar` is the gate's reason against it. `change` is what happens to its earlier episodes, and
+    `why`. `completes` has the ids of earlier, partly copied versions of it, which it replaces.
+    """
+
+    bag: Path
+    status: Literal["converted", "unchanged", "left_out", "failed"] = "converted"
+    error: RigsyncError | None = None
+    bar: ExclusionReason | None = None
+    change: Literal["replaced", "removed"] | None = None
+    why: str = ""
+    notes: list[str] = field(default_factory=list)
+    source: str = ""
+    fingerprint: str = ""
+    recipe: SourceRecipe | None = None
+    completes: list[str] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset
+    refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
+
+    def fail(self, error: RigsyncError) -> None:
+        """Mark the source as failed with this error, and drop its new episodes and pending change.
+
+        The episodes that it already has in the dataset then stay.
+        """
+        self.status = "failed"
+        self.error = error
+        self.parts = []
+        self.episode_ids = []
+        self.change = None
