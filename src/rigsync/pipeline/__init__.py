@@ -27,7 +27,7 @@ The words that these files use:
   its verdicts, from its outcome, tags and task, and from the program file, which says who has
   consented and which sites are held out for evaluation.
 - A recipe holds the options that a dataset remembers, and a template the form that `--like` asks
-  for.
+  for. A waiver, such as `--allow consent`, is remembered only for the sources that it came with.
 - A release is a frozen selection of a store's episodes. Those are not measured, compared or put to
   the gate again.
 """

@@ -20,7 +20,8 @@ from rigsync.pipeline.fingerprint import REVISION, source_name
 from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.left_out import left_out_after
 from rigsync.pipeline.plan import Source
-from rigsync.pipeline.recipe import Recipe, SourceRecipe
+from rigsync.pipeline.recipe import Recipe, Waiver
+from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.pipeline.write import is_held_out
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError
 from rigsync.spec.home import own_key
@@ -80,7 +81,7 @@ class Update:
         self._on_result = on_result
         self._is_release = bool(options.release)
         self._recipe = recipe = old.with_options(options)
-        self._privacy = None if recipe.identities else privacy or Privacy((), (), own_key())
+        self._privacy = None if options.identities else privacy or Privacy((), (), own_key())
         self._entries = {entry.source: entry for entry in reversed(dataset.entries)}
         self._damaged = dataset.damaged_sources()
         self._known = {source: Known(old.readings[token]) for source, token in old.sources.items()}
@@ -91,9 +92,14 @@ class Update:
         for source, entry in self._entries.items():
             reading = self._known[source].recipe if source in self._known else SourceRecipe()
             self._known[source] = Known(
-                reading, entry, source in self._damaged, tuple(ids[source]), source in unreviewed
+                reading,
+                entry,
+                source in self._damaged,
+                tuple(ids[source]),
+                source in unreviewed,
+                recipe.waivers.get(source, Waiver()),
             )
-        selection = recipe.selection
+        selection = recipe.selection.allowing(*options.selection.allow)
         self._settings = {
             "format": dataset.format,
             "selection": selection.allowing(ExclusionReason.HELD_OUT)
@@ -101,7 +107,7 @@ class Update:
             else selection,
             "codec": recipe.codec,
             "sync_columns": recipe.sync_columns,
-            "identities": recipe.identities,
+            "identities": options.identities,
             "template": recipe.template,
             "split": recipe.split,
         }
@@ -185,6 +191,7 @@ class Update:
             self._remove_partial_copies()
             removed = self._remove_what_left_its_source()
             if any(result.status != "failed" for result in self._results):
+                self._recipe.keep_only(self._dataset.sources)
                 self._dataset.put({}, self._stored_recipe())
                 self._list_left_out()
         dataset = self._dataset
@@ -281,6 +288,9 @@ class Update:
         for result in results:
             if result.source and result.recipe and result.status != "failed":
                 self._recipe.note(result.source, result.recipe)
+                self._recipe.waivers.pop(result.source, None)
+                if result.episode_ids and result.waiver != Waiver():
+                    self._recipe.waivers[result.source] = result.waiver
 
     def _stored_recipe(self) -> dict[str, object] | None:
         """Return the options for the dataset's manifest to remember, or None for a release."""

@@ -10,7 +10,8 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.format import Part
 from rigsync.datasets.manifest import EpisodeEntry
 from rigsync.datasets.privacy import Privacy
-from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.pipeline.recipe import Waiver
+from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.options import Options
 from rigsync.spec.refusal import ExclusionReason, Refusal
@@ -24,6 +25,7 @@ class Known(NamedTuple):
     is_damaged: bool = False
     episode_ids: tuple[str, ...] = ()
     needs_review: bool = False  # whether any of its episodes went in by `--allow review`
+    waiver: Waiver = Waiver()
 
 
 class Job(NamedTuple):
@@ -36,6 +38,12 @@ class Job(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.bag)
+
+    def with_waiver(self, waiver: Waiver) -> Job:
+        """Return the job as it is for a source with this waiver."""
+        selection = self.options.selection.allowing(*waiver.allow)
+        options = self.options.changed(selection=selection, identities=waiver.identities)
+        return self._replace(options=options, privacy=None if waiver.identities else self.privacy)
 
 
 @dataclass
@@ -56,6 +64,7 @@ class BagResult:
     source: str = ""
     fingerprint: str = ""
     recipe: SourceRecipe | None = None
+    waiver: Waiver = field(default_factory=Waiver)
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset

@@ -14,7 +14,8 @@ from rigsync.bags.videos.takes import require_same_pattern
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.episodes.drafting.sharing import by_rig, needs_draft, share_drafts
 from rigsync.episodes.executors import Executor
-from rigsync.pipeline.recipe import Identity, Recipe, identify
+from rigsync.pipeline.recipe import Recipe
+from rigsync.pipeline.source_recipe import Identity, identify
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.labels import labels_by_bag, read_labels

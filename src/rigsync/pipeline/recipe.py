@@ -6,163 +6,48 @@ user who converted, under a token.
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from rigsync.bags.bag import Bag
-from rigsync.bags.sidecar import digest
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index
-from rigsync.datasets.privacy import public_changes, public_rig
-from rigsync.episodes.executors import titled
-from rigsync.episodes.recording import own_rig_file
-from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.home import anonymous, own_key, seal, unseal
+from rigsync.pipeline.source_recipe import READING_FLAGS, Identity, SourceRecipe
+from rigsync.spec.home import seal, unseal
 from rigsync.spec.model import Model
 from rigsync.spec.options import Options, Selection
-from rigsync.spec.secrets import yaml_without_secrets
+from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import Split
 from rigsync.spec.template import Template
-from rigsync.spec.vocabulary import UNKNOWN
-from rigsync.spec.yaml_file import as_typed
+from rigsync.spec.yaml_file import KEEP_FACES, as_typed
 
 _SEALED = "private:"
 _PRIVATE_FILTER = re.compile(
     r"\s*(operator|kit|reviewer|session|notes|cl|verdict_why|streams|name|folder|refusal)", re.I
 )
-# The options that are remembered for each source, and how a user gives each.
-_READING_FLAGS = {
-    "rig": "--rig",
-    "changes": "--set",
-    "task": "--task",
-    "wordings": "--reword",
-    "labels": "--labels",
-    "times": "--cut",
-    "marker_topic": "--cut",
+# These reasons protect people, so `--allow` lifts them only for the sources that it is given with.
+_PERSONAL_REASONS = {
+    ExclusionReason.RIGHTS,
+    ExclusionReason.PILOT,
+    ExclusionReason.CONSENT,
+    ExclusionReason.DEVIATION,
+    ExclusionReason.CORRECTED,
+    ExclusionReason.NO_PROGRAM,
+    ExclusionReason.NO_SIDECAR,
 }
 
 
-class Identity(NamedTuple):
-    """What a recipe knows a recording by. `like` is a digest of the rig file that it holds."""
+class Waiver(Model):
+    """The protections of people that a user has lifted for one source. No other inherits them."""
 
-    id: str = ""
-    like: str = ""
-    has_record: bool = False
+    allow: tuple[ExclusionReason, ...] = ()
+    identities: bool = False
 
-
-@titled("Identifying")
-def identify(handle: Bag) -> Identity:
-    """Open a recording, and return its id, a digest of its rig file, and whether it has a record.
-
-    A dataset looks up the options that it remembers by these. A recording that cannot be read gets
-    an empty identity here, and is reported by its own job.
-    """
-    with contextlib.suppress(DataError, UsageError, OSError), handle.opened() as bag:
-        return Identity(bag.id, likeness(bag), bag.record is not None)
-    return Identity()
-
-
-def likeness(bag: Bag) -> str:
-    """Digest the rig file that a recording holds. A foreign bag gives the empty text."""
-    return digest(yaml_without_secrets(bag.rig_text)) if bag.rig_text else ""
-
-
-class SourceRecipe(Options):
-    """The options under which one source was read, with the rig file that it was read by."""
-
-    like: str = ""
-    draft: str = ""  # a digest of the draft, which lies in the dataset to be edited
-    is_inferred: bool = False  # from the provenance of a dataset that had no recipe
-
-    @classmethod
-    def of(cls, options: Options, bag: Bag) -> SourceRecipe:
-        """Describe how a bag is read under these options, for storing with a dataset.
-
-        Only the rig file, its changes, the task, rewordings, labels and cuts are kept, with digests
-        of the bag's own rig file and of its draft.
-        """
-        draft = digest(bag.draft) if bag.draft and not options.rig else ""
-        reading = {key: getattr(options, key) for key in _READING_FLAGS}
-        return cls().as_stored(**reading, like=likeness(bag), draft=draft)
-
-    def with_options(self, options: Options) -> SourceRecipe:
-        """Return a copy of these remembered options, with those of a new call laid over them.
-
-        `--set` and `--reword` add up, key by key. The others replace the old value if they are
-        given, and any new cut replaces both the times and the marker topic.
-        """
-        changes = {change.partition("=")[0].strip(): change for change in self.changes}
-        for change in options.changes:  # One may lie inside an earlier one, so order counts.
-            key = change.partition("=")[0].strip()
-            changes.pop(key, None)
-            changes[key] = change
-        rig = self.rig
-        if options.rig:
-            rig = yaml_without_secrets(options.rig[0]), str(Path(options.rig[1]).absolute())
-        rows = [
-            replace(row, where="", bag="", rig=row.rig and row.rig.absolute())
-            for row in options.labels
-        ]
-        is_recut = options.times or options.marker_topic or any(r.start_s or r.end_s for r in rows)
-        return self.as_stored(
-            rig=rig,
-            changes=tuple(changes.values()),
-            task=options.task or self.task,
-            wordings={**self.wordings, **options.wordings},
-            labels=tuple(rows) or self.labels,
-            times=options.times if is_recut else self.times,
-            marker_topic=options.marker_topic if is_recut else self.marker_topic,
-        )
-
-    def passed_on(self, identity: Identity) -> SourceRecipe:
-        """Return those of one source's options that also hold for a new source with this identity.
-
-        Times and labels never do. If the two hold the same rig file or none, all else does, though
-        the task only for a source that has no record. Otherwise only the rewordings do, and the
-        `--set` changes that give no latency.
-        """
-        if self.like == identity.like:
-            return self.as_stored(
-                labels=(), times=(), task=None if identity.has_record else self.task
-            )
-        changes = tuple(change for change in self.changes if "latency_ms" not in change)
-        return SourceRecipe(changes=changes, wordings=self.wordings)
-
-    def flags_unlike(self, other: SourceRecipe) -> list[str]:
-        """List the options, such as `--set`, in which two ways of reading a source differ.
-
-        Another drafted rig file is listed as `rig.yaml`.
-        """
-        flags = _READING_FLAGS | {"draft": "rig.yaml"}
-        return sorted(
-            {flag for key, flag in flags.items() if getattr(self, key) != getattr(other, key)}
-        )
-
-    def public(self) -> SourceRecipe:
-        """Return a copy of these options that is safe to share in a dataset.
-
-        Operators get pseudonyms, paths lose their folders, and the rig file and its changes lose
-        whatever names a host or a device.
-        """
-        rows = []
-        for row in self.labels:
-            changes = dict(row.changes)
-            if changes.get("operator_id", UNKNOWN) != UNKNOWN:
-                changes["operator_id"] = anonymous(changes["operator_id"], own_key())
-            rows.append(replace(row, rig=row.rig and Path(row.rig.name), changes=changes))
-        rig_text = self.rig and public_rig(own_rig_file(self.rig[0]).rig)
-        return self.as_stored(
-            rig=rig_text and (rig_text, "The dataset's rig file"),
-            changes=public_changes(self.changes),
-            labels=tuple(rows),
-        )
-
-    def as_stored(self, **changes: Any) -> SourceRecipe:
-        """Return it with these changes, passed through JSON so that it equals its stored self."""
-        return SourceRecipe.model_validate_json(self.model_copy(update=changes).model_dump_json())
+    def with_options(self, options: Options) -> Waiver:
+        """Return it with a call's `--allow` added, and its `--identities` or `--no-identities`."""
+        allow = {*self.allow, *_PERSONAL_REASONS.intersection(options.selection.allow)}
+        identities = self.identities if options.identities is None else options.identities
+        return Waiver(allow=tuple(sorted(allow)), identities=identities)
 
 
 class Recipe(Model):
@@ -174,11 +59,11 @@ class Recipe(Model):
     selection: Selection = Selection()
     codec: str = "h264"
     sync_columns: bool = True
-    identities: bool = False
     template: Template | None = None
     split: Split | None = None
     readings: dict[str, SourceRecipe] = {}
     sources: dict[str, str] = {}
+    waivers: dict[str, Waiver] = {}  # by source
 
     @classmethod
     def shared_by(cls, recipes: Sequence[Recipe]) -> Recipe:
@@ -189,11 +74,13 @@ class Recipe(Model):
         """
         readings: dict[str, SourceRecipe] = {}
         sources: dict[str, str] = {}
+        waivers: dict[str, Waiver] = {}
         for recipe in reversed(recipes):
+            waivers |= recipe.waivers
             readings |= recipe.readings
             sources = {name: token for name, token in sources.items() if name not in recipe.sources}
             sources |= recipe.sources
-        joined = {"readings": readings, "sources": sources, "split": None}
+        joined = {"readings": readings, "sources": sources, "waivers": waivers, "split": None}
         return recipes[0].model_copy(update=joined) if recipes else cls()
 
     @property
@@ -207,6 +94,7 @@ class Recipe(Model):
         Outcomes, tags and allowed reasons only widen, so a forgotten flag removes nothing. A new
         filter, codec or other setting replaces the old one. With `options.forget`, all start from
         their defaults. A split that is set never changes, nor do the options of each source.
+        What belongs in a source's `Waiver` is not taken.
         """
         old = Recipe(readings=self.readings, sources=self.sources) if options.forget else self
         kept, new = old.selection, options.selection
@@ -214,11 +102,9 @@ class Recipe(Model):
             where=new.where or kept.where,
             outcomes=tuple(sorted({*kept.outcomes, *new.outcomes})),
             tags=tuple(sorted({*kept.tags, *new.tags})),
-            allow=kept.allowing(*new.allow).allow,
+            allow=tuple(sorted({*kept.allow, *new.allow} - _PERSONAL_REASONS)),
         )
-        given = options.model_dump(
-            include={"codec", "sync_columns", "identities"}, exclude_none=True
-        )
+        given = options.model_dump(include={"codec", "sync_columns"}, exclude_none=True)
         # No option may move an episode between splits, since a policy may have trained on it.
         given |= {
             "template": options.template or old.template,
@@ -230,8 +116,8 @@ class Recipe(Model):
         """Return a call's options for one source, completed by those that the dataset remembers.
 
         A known source gets those that it was last read with. A new one inherits from the latest
-        source that holds the same rig file, or else from the latest of all, but never its times or
-        labels. With `options.forget`, nothing is taken over.
+        source that holds the same rig file, or else from the latest of all, as `passed_on` says.
+        Its task is that of `_task_for`. With `options.forget`, nothing is taken over.
         """
         if options.forget:
             before = SourceRecipe()
@@ -240,8 +126,30 @@ class Recipe(Model):
         else:
             latest = sorted(self.latest(), key=lambda reading: reading.like != identity.like)
             before = latest[0].passed_on(identity) if latest else SourceRecipe()
+            before = before.as_stored(task=self._task_for(identity))
         now = before.with_options(options)
-        return options.changed(**{key: getattr(now, key) for key in _READING_FLAGS})
+        return options.changed(**{key: getattr(now, key) for key in READING_FLAGS})
+
+    def _task_for(self, identity: Identity) -> str | None:
+        """Return the `--task` that a new source inherits, or None if that would be a guess.
+
+        It must be the only one that was given for sources with the same rig file and the same task
+        of their own, if any. A bag that rigsync recorded inherits none.
+        """
+        readings = (self.readings[token] for token in set(self.sources.values()))
+        tasks = {
+            reading.task
+            for reading in readings
+            if reading.task
+            and not reading.is_inferred
+            and (reading.like, reading.own_task) == (identity.like, identity.own_task)
+        }
+        return tasks.pop() if len(tasks) == 1 and not identity.has_record else None
+
+    def keep_only(self, held: Collection[str]) -> None:
+        """Forget the waivers of all sources but these, which have episodes in the dataset."""
+        for source in self.waivers.keys() - set(held):
+            del self.waivers[source]
 
     def note(self, source: str, reading: SourceRecipe) -> None:
         """Remember the options that a source was read with, as the latest, in place of older ones.
@@ -283,12 +191,17 @@ class Recipe(Model):
         return self.model_copy(update=public).model_dump(mode="json", exclude_defaults=True)
 
     @classmethod
-    def of_stored(cls, content: dict[str, Any]) -> Recipe:
+    def of_stored(cls, content: dict[str, Any], held: Collection[str]) -> Recipe:
         """Read the options that a manifest remembers, with any private parts that this user has.
 
-        Any other user gets the public forms, and a token in place of a private filter.
+        Any other user gets the public forms, and a token in place of a private filter. Earlier
+        releases kept one waiver for the whole dataset, which goes to the `held` sources.
         """
-        recipe = cls.model_validate(content)
+        recipe = cls.model_validate({key: content[key] for key in content if key != "identities"})
+        former = Options(selection=recipe.selection, identities=content.get("identities"))
+        if (waiver := Waiver().with_options(former)) != Waiver():
+            recipe = recipe.with_options(Options())
+            recipe.waivers.update(dict.fromkeys(held, waiver))
         for token in recipe.readings:
             if text := unseal(token):
                 recipe.readings[token] = SourceRecipe.model_validate_json(text)
@@ -314,14 +227,19 @@ class Recipe(Model):
             flags.append("--no-sync-columns")
         if self.template:
             flags.append("--like")
-        if self.identities:
-            flags.append("--identities")
         for reading in self.latest()[:1]:
-            flags += map(as_typed, reading.changes)
+            flags += [as_typed(change) for change in reading.changes if change != KEEP_FACES]
             flags += [f"--task '{reading.task}'"] if reading.task else []
             flags += sorted(
                 {*reading.flags_unlike(SourceRecipe())} - {"--set", "--task", "rig.yaml"}
             )
+        waived = {f"--allow {reason}" for own in self.waivers.values() for reason in own.allow}
+        if any(waiver.identities for waiver in self.waivers.values()):
+            waived.add("--identities")
+        if any(KEEP_FACES in reading.changes for reading in self.readings.values()):
+            waived.add(as_typed(KEEP_FACES))
+        if waived:
+            flags.append(f"(only for the sources that had it: {' '.join(sorted(waived))})")
         return flags
 
 
@@ -335,6 +253,7 @@ def recipe_in(out: Path) -> tuple[Manifest | None, Recipe]:
         return None, Recipe()
     manifest = load_index(out)
     try:
-        return manifest, Recipe.of_stored(manifest.recipe or {})
+        held = [entry.source for entry in manifest.episodes]
+        return manifest, Recipe.of_stored(manifest.recipe or {}, held)
     except (ValueError, KeyError) as error:
         raise damaged(out / MANIFEST) from error

@@ -15,7 +15,8 @@ from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import load_provenance
 from rigsync.datasets.privacy import public_rig
 from rigsync.episodes.recording import own_rig_file
-from rigsync.pipeline.recipe import Recipe, SourceRecipe
+from rigsync.pipeline.recipe import Recipe
+from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.spec.errors import DataError
 from rigsync.spec.labels import LabelRow
 from rigsync.spec.options import Options, Selection, plain_wording
@@ -41,6 +42,8 @@ def upgrade_dataset(dataset: Dataset, recipe: Recipe, bags: Sequence[Bag]) -> Re
                 dataset.rename_source(former_id(bag), bag.id)
                 if token := recipe.sources.pop(former_id(bag), None):
                     recipe.sources[bag.id] = token
+                if waiver := recipe.waivers.pop(former_id(bag), None):
+                    recipe.waivers[bag.id] = waiver
             reading = recipe.readings.get(recipe.sources.get(bag.id, ""))
             if reading and reading.is_inferred:
                 recipe.readings[recipe.sources[bag.id]] = _without_own_facts(reading, bag)

@@ -38,7 +38,7 @@ from rigsync.pipeline.fingerprint import (
 from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.load import require_intact
 from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
-from rigsync.pipeline.recipe import SourceRecipe
+from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.pipeline.tasks import respelt
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
@@ -97,6 +97,8 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             raise UsageError(cause, "Give its --cut or --labels once more.")
         result.recipe = SourceRecipe.of(job.options, bag)
         known = job.known.get(result.source, Known(result.recipe))
+        result.waiver = known.waiver.with_options(job.options)
+        job = job.with_waiver(result.waiver)
         demonstrations = planned_demonstrations(bag, job.options)
         result.fingerprint = fingerprint_of(demonstrations, job.options, job.privacy)
         if _is_unchanged(known, demonstrations[0], result.fingerprint, job.options):
@@ -242,7 +244,7 @@ def _note_change(
 
     Raise a `DataError`, so that all the episodes stay, if one would be lost because it could not be
     aligned, or because the checks exclude it under changed options. Either may be a slip in the
-    options. But if a verdict excludes another of them, that must take effect, and nothing is raised.
+    options. But a verdict against another of them must take effect, and then nothing is raised.
     """
     assert known.entry
 

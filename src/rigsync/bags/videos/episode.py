@@ -74,6 +74,11 @@ class VideoEpisode(Bag):
         """Return True, since this is a demonstration recorded as plain video files."""
         return True
 
+    @property
+    def task(self) -> str:
+        """Return the task's id in its files' names, or '' if they have none."""
+        return self.take.fields.get("task", "")
+
     @cached_property
     def clips(self) -> dict[str, Clip]:
         """Return each camera's video, by its name."""
