@@ -20,6 +20,7 @@ from rigsync.bags.sidecar import sha256_of
 from rigsync.bags.writer import write_durably
 from rigsync.datasets.card import CARD, card
 from rigsync.datasets.episode import Episode
+from rigsync.datasets.extra_files import copy_extra_files
 from rigsync.datasets.folder import claim
 from rigsync.datasets.format import DatasetFormat, Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
@@ -75,7 +76,9 @@ def stage(
         save_summaries(files["summary"], summaries)
         files["provenance"].write_text(json.dumps(episode.provenance, indent=2) + "\n")
         on_failure.pop_all()
-    return Part(EpisodeEntry.of(episode), layout, files, episode.extra_files)
+    return Part(
+        EpisodeEntry.of(episode), layout, files, episode.extra_files, episode.number_in_source
+    )
 
 
 class Dataset:
@@ -275,7 +278,7 @@ class Dataset:
             try:
                 self._cut(change, keep)
                 if manifest:
-                    self._copy_extra_files(change, manifest, parts)
+                    copy_extra_files(change, manifest, self.entries, parts)
                     self._append(change, manifest, parts)
                 elif self._manifest:
                     for path in self._manifest.copied_files:
@@ -314,18 +317,6 @@ class Dataset:
             change.withdraw(CARD)
         change.withdraw(_TOTAL_SUMMARY)
         change.withdraw(MANIFEST)
-
-    def _copy_extra_files(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
-        """Plan in `change` to copy the further files of the episodes' source datasets, once each.
-
-        They are listed in `manifest.copied_files`. Of several source datasets, the first that has a
-        file gives it.
-        """
-        for part in parts:
-            for path, source in part.extra_files.items():
-                if path not in manifest.copied_files:
-                    manifest.copied_files.append(path)
-                    change.replace(Path(shutil.copyfile(source, change.new_file())), path)
 
     def _append(self, change: Change, manifest: Manifest, parts: list[Part]) -> None:
         """Plan in `change` to add `parts`, the last episodes of `manifest`, and to update the rest.

@@ -140,10 +140,11 @@ class Episode:
     is_cut_short: bool = False
     texts: dict[str, list[str]] = field(default_factory=dict)  # by feature, one a step
     subtasks: Subtasks = ()
-    # These three are for an episode that comes from a dataset. The files are by their path in it.
+    # These four are for an episode that comes from a dataset. The files are by their path in it.
     origin: EpisodeOrigin | None = None
     dataset_origin: DatasetOrigin = field(default_factory=DatasetOrigin)
     extra_files: dict[str, Path] = field(default_factory=dict)
+    number_in_source: int = 0  # by which those files know the episode
 
     @property
     def step_tasks(self) -> list[str]:

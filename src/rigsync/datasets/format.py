@@ -29,6 +29,7 @@ class Part:
     layout: Layout
     files: dict[str, Path]
     extra_files: dict[str, Path] = field(default_factory=dict)
+    number_in_source: int = 0  # by which those files know the episode
 
     def add_provenance(self, **more: Any) -> None:
         """Add these keys to the staged provenance file, for what is learnt only while writing."""

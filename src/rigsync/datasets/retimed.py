@@ -107,6 +107,7 @@ def as_in_source(episode: Episode, recording: Recording, part: Alignment) -> Epi
             info=description.info,
         ),
         extra_files=description.extra_files,
+        number_in_source=source.number,
     )
 
 
