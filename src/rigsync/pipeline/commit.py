@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
-from rigsync.bags.sidecar import digest
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.timing import StreamTiming, timing_of
@@ -22,6 +20,7 @@ from rigsync.pipeline.left_out import left_out_after
 from rigsync.pipeline.plan import Source
 from rigsync.pipeline.recipe import Recipe, Waiver
 from rigsync.pipeline.source_recipe import SourceRecipe
+from rigsync.pipeline.twins import mark_of
 from rigsync.pipeline.write import is_held_out
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError
 from rigsync.spec.home import own_key
@@ -152,7 +151,7 @@ class Update:
         if result.status != "failed":
             self._first_with[result.source] = result.bag
         if is_lerobot(result.bag.parent):
-            mark = {"source_dataset": self._mark_of(result.bag.parent)}
+            mark = {"source_dataset": mark_of(result.bag.parent, self._dataset.root)}
             result.parts = [replace(p, entry=p.entry.model_copy(update=mark)) for p in result.parts]
         must_wait = self._waiting or self._is_all_or_none or result.change
         if not (result.parts or result.change):
@@ -291,6 +290,9 @@ class Update:
                 self._recipe.waivers.pop(result.source, None)
                 if result.episode_ids and result.waiver != Waiver():
                     self._recipe.waivers[result.source] = result.waiver
+                if result.sighting:
+                    mark = {"dataset": mark_of(result.bag.parent, self._dataset.root)}
+                    self._recipe.sightings[result.source] = result.sighting.model_copy(update=mark)
 
     def _stored_recipe(self) -> dict[str, object] | None:
         """Return the options for the dataset's manifest to remember, or None for a release."""
@@ -328,7 +330,7 @@ class Update:
                 by_root[result.bag.parent].append(result)
         gone = []
         for root, results in by_root.items():
-            source, mark = dataset_of(results[0].bag), self._mark_of(root)
+            source, mark = dataset_of(results[0].bag), mark_of(root, self._dataset.root)
             is_read = {result.bag for result in results if result.source} >= set(source.episodes)
             earlier = {
                 name for name, entry in self._entries.items() if entry.source_dataset == mark
@@ -337,13 +339,6 @@ class Update:
                 gone += sorted(earlier - {result.source for result in self._results})
         self._dataset.remove(gone)
         return gone
-
-    def _mark_of(self, source_root: Path) -> str:
-        """Return a digest of the relative path from the output to a source dataset.
-
-        It identifies that dataset, and stays the same when both folders are copied together.
-        """
-        return digest(os.path.relpath(source_root.resolve(), self._dataset.root))
 
     def _is_for_evaluation(self, sources: Sequence[Source]) -> bool:
         """Tell whether the dataset would hold nothing but episodes that are held out of training.

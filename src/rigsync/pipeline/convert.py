@@ -153,7 +153,7 @@ def convert_together(
             options = _as_template_needs(options, template)
 
         # Settle how each recording is read, and then learn what takes all of them to tell.
-        sources = plan(bags, options, executor, recipe, draft, overview.on_planned)
+        sources = plan(bags, options, executor, recipe, draft, overview.on_planned, first)
         sources = commonest_rig_first(sources)
         stack.enter_context(one_scan_each(sources))
         if not options.release:  # A release has pinned what was measured and judged.

@@ -10,7 +10,7 @@ from rigsync.bags.bag import Bag
 from rigsync.datasets.format import Part
 from rigsync.datasets.manifest import EpisodeEntry
 from rigsync.datasets.privacy import Privacy
-from rigsync.pipeline.recipe import Waiver
+from rigsync.pipeline.recipe import Sighting, Waiver
 from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.spec.errors import RigsyncError
 from rigsync.spec.options import Options
@@ -65,6 +65,7 @@ class BagResult:
     fingerprint: str = ""
     recipe: SourceRecipe | None = None
     waiver: Waiver = field(default_factory=Waiver)
+    sighting: Sighting | None = None
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset

@@ -16,6 +16,7 @@ from rigsync.episodes.drafting.sharing import by_rig, needs_draft, share_drafts
 from rigsync.episodes.executors import Executor
 from rigsync.pipeline.recipe import Recipe
 from rigsync.pipeline.source_recipe import Identity, identify
+from rigsync.pipeline.twins import tell_twins_apart
 from rigsync.quality.programs import use_program
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.labels import labels_by_bag, read_labels
@@ -52,6 +53,7 @@ def plan(
     recipe: Recipe | None = None,
     kept_draft: Path | None = None,
     on_planned: OnPlanned | None = None,
+    out: Path = Path(),
 ) -> list[Source]:
     """Pair each recording with the options by which it is to be read, in the order given.
 
@@ -59,7 +61,8 @@ def plan(
     dataset remembers, holds for it. The bags are changed too: one with no program gets that of the
     options, and one with no rig file gets a draft, unless a rig file is given or remembered. The
     draft is the file `kept_draft` if it exists, or else a new one, which takes a scan. `on_planned`
-    is called with the result and a summary of any new draft.
+    is called with the result and a summary of any new draft. An episode of a dataset gets another
+    id if its own belongs to one with other images, among `bags` or in the output `out`.
 
     Raise a `UsageError` if the labels or a `--without` do not fit the bags.
     """
@@ -69,6 +72,7 @@ def plan(
             if not bag.known_id and bag.is_of_videos:
                 require_same_pattern(bag.program, program)
             bag.program = bag.program or program
+    tell_twins_apart(bags, recipe.sightings if recipe else {}, out, executor)
     draft_summary = _draft(bags, options, executor, recipe, kept_draft)
     _require_streams(bags, options)
     labels = {}

@@ -50,6 +50,14 @@ class Waiver(Model):
         return Waiver(allow=tuple(sorted(allow)), identities=identities)
 
 
+class Sighting(Model):
+    """What tells a dataset's episode from another with its motion. See `twins.py`."""
+
+    motion: str
+    appearance: dict[str, str]
+    dataset: str = ""  # a digest of the way to the dataset that it is from
+
+
 class Recipe(Model):
     """A dataset's options. `sources` gives each source's token in `readings`, the latest last.
 
@@ -64,6 +72,7 @@ class Recipe(Model):
     readings: dict[str, SourceRecipe] = {}
     sources: dict[str, str] = {}
     waivers: dict[str, Waiver] = {}  # by source
+    sightings: dict[str, Sighting] = {}  # by source
 
     @classmethod
     def shared_by(cls, recipes: Sequence[Recipe]) -> Recipe:
@@ -75,12 +84,20 @@ class Recipe(Model):
         readings: dict[str, SourceRecipe] = {}
         sources: dict[str, str] = {}
         waivers: dict[str, Waiver] = {}
+        sightings: dict[str, Sighting] = {}
         for recipe in reversed(recipes):
+            sightings |= recipe.sightings
             waivers |= recipe.waivers
             readings |= recipe.readings
             sources = {name: token for name, token in sources.items() if name not in recipe.sources}
             sources |= recipe.sources
-        joined = {"readings": readings, "sources": sources, "waivers": waivers, "split": None}
+        joined = {
+            "readings": readings,
+            "sources": sources,
+            "waivers": waivers,
+            "sightings": sightings,
+            "split": None,
+        }
         return recipes[0].model_copy(update=joined) if recipes else cls()
 
     @property
@@ -96,7 +113,9 @@ class Recipe(Model):
         their defaults. A split that is set never changes, nor do the options of each source.
         What belongs in a source's `Waiver` is not taken.
         """
-        old = Recipe(readings=self.readings, sources=self.sources) if options.forget else self
+        old = self
+        if options.forget:
+            old = Recipe(readings=self.readings, sources=self.sources, sightings=self.sightings)
         kept, new = old.selection, options.selection
         selection = Selection(
             where=new.where or kept.where,
@@ -147,9 +166,11 @@ class Recipe(Model):
         return tasks.pop() if len(tasks) == 1 and not identity.has_record else None
 
     def keep_only(self, held: Collection[str]) -> None:
-        """Forget the waivers of all sources but these, which have episodes in the dataset."""
+        """Forget the waivers and sightings of all sources but these, which the dataset holds."""
         for source in self.waivers.keys() - set(held):
             del self.waivers[source]
+        for source in self.sightings.keys() - set(held):
+            del self.sightings[source]
 
     def note(self, source: str, reading: SourceRecipe) -> None:
         """Remember the options that a source was read with, as the latest, in place of older ones.

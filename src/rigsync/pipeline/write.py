@@ -40,6 +40,7 @@ from rigsync.pipeline.load import require_intact
 from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
 from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.pipeline.tasks import respelt
+from rigsync.pipeline.twins import sighting_of
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
 from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
@@ -108,6 +109,8 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
         if not bag.recorded:  # Its id is a digest of its files, so a partial copy had another.
             result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
         unwritten = _write_demonstrations(demonstrations, job, progress, staging, result)
+        if result.parts:
+            result.sighting = sighting_of(bag)
         if result.bar in (ExclusionReason.NO_SIDECAR, ExclusionReason.UNFINISHED):
             # An incomplete copy cannot speak for the whole bag, so any earlier episodes stay.
             result.source = ""

@@ -20,11 +20,21 @@ from rigsync.bags.images.image import Fallback, Image
 from rigsync.bags.opening import dataset_of
 from rigsync.bags.samples import BagSamples, Samples
 from rigsync.bags.series import Series, to_series
-from rigsync.bags.sidecar import cached_sha256, digest
-from rigsync.bags.sidecar_places import SidecarPlaces
-from rigsync.bags.tables.identity import Ancestry, ancestry, carried_id, content_key, episode_id
+from rigsync.bags.sidecar import Entry, cached_sha256, digest, new_entry, read_entries
+from rigsync.bags.sidecar_places import SidecarPlaces, is_decision
+from rigsync.bags.tables.identity import (
+    Ancestry,
+    ancestry,
+    appearance_in,
+    carried_id,
+    content_key,
+    motion_id,
+    twins_of,
+    usual_id,
+)
 from rigsync.bags.tables.roles import Roles, dimension_names, find_roles, has_true_times
 from rigsync.bags.tables.table import Camera, InputDataset, Table
+from rigsync.bags.tables.twins import Appearance, matched_ids
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.record import EpisodeRecord
@@ -43,6 +53,7 @@ class DatasetEpisode(Bag):
     """`path` is an ALOHA file, `FILE/demo_N` in robomimic's, or `ROOT/episode_N` in LeRobot's."""
 
     holds_latest_frames = True
+    alias: str | None = None  # its id in this call, if a twin from elsewhere has its own
 
     @property
     def number(self) -> int:
@@ -91,12 +102,54 @@ class DatasetEpisode(Bag):
     @property
     def id(self) -> str:
         """Return the id that rigsync wrote into the episode, or one from its states and actions."""
-        return self._id
+        return self.alias or self.own_id
 
     @cached_property
-    def _id(self) -> str:
-        """Work out its id once: the one that it carries, or one from its states and actions."""
-        return episode_id(self.dataset, self.path, self.table)
+    def own_id(self) -> str:
+        """Return its id within its dataset, under which its sidecar entries are filed."""
+        if carried := carried_id(self.path, self.table):
+            return carried
+        if judged := self._judged_twins():
+            return self._twin_ids(judged)[self.path]
+        return usual_id(self.dataset, self.path, self.table)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Read its sidecar entries, under its alias if it has one."""
+        return [_renamed(entry, self.own_id, self.id) for entry in super().entries]
+
+    def append(self, kind: str, /, **content: Any) -> None:
+        """Add an entry to its sidecar, under its own id.
+
+        A person's decision on an episode with twins first notes the appearance of each, so that
+        they keep their ids when one of them is deleted.
+        """
+        if is_decision({"kind": kind, **content}) and not carried_id(self.path, self.table):
+            judged = self._judged_twins()
+            if len(twins_of(self.dataset, self.path, self.table)) > 1:
+                ids = self._twin_ids(judged)
+                if new := {
+                    i: appearance_in(self.dataset, p) for p, i in ids.items() if i not in judged
+                }:
+                    self._twin_places.write(new_entry("twins", by="person", appearances=new))
+        super().append(kind, **_renamed(content, self.id, self.own_id))
+
+    @property
+    def _twin_places(self) -> SidecarPlaces:
+        """Return where the appearances of the episodes with its motion are filed."""
+        name = f"{motion_id(self.table)}.twins"
+        return SidecarPlaces.of(self.folder, name, name, self._shared_sidecars)
+
+    def _judged_twins(self) -> dict[str, Appearance]:
+        """Return, by id, the twins with its motion that there were when a person judged one."""
+        entries = (entry for file in self._twin_places.files for entry in read_entries(file))
+        return {i: seen for entry in entries for i, seen in entry.get("appearances", {}).items()}
+
+    def _twin_ids(self, judged: dict[str, Appearance]) -> dict[Path, str]:
+        """Return its own id and those of its twins, by path, given those that are known."""
+        usual = twins_of(self.dataset, self.path, self.table)
+        twins = [(usual[path], appearance_in(self.dataset, path)) for path in usual]
+        return dict(zip(usual, matched_ids(twins, judged), strict=True))
 
     @property
     def content_key(self) -> str:
@@ -121,8 +174,8 @@ class DatasetEpisode(Bag):
         its trims. Its decisions are therefore filed under `ID.copy`.
         """
         is_copy = carried_id(self.path, self.table)
-        name = f"{self.id}.copy" if is_copy else self.id
-        results = digest(self.id, self.content_key)
+        name = f"{self.own_id}.copy" if is_copy else self.own_id
+        results = digest(self.own_id, self.content_key)
         return SidecarPlaces.of(self.folder, name, results, self._shared_sidecars)
 
     @property
@@ -259,6 +312,14 @@ class DatasetEpisode(Bag):
         except RejectedError as error:
             raise RejectedError(error.cause, f"{error.remedy} {remedy}") from None
         return np.arange(self.table.rows, dtype=np.int64)[:, None]
+
+
+def _renamed(entry: Entry, old_id: str, new_id: str) -> Entry:
+    """Return a sidecar entry about an episode, or a part of it, under another id."""
+    subject = str(entry.get("episode_id"))
+    if not subject.startswith(old_id):
+        return entry
+    return entry | {"episode_id": new_id + subject.removeprefix(old_id)}
 
 
 def roles_in(dataset: InputDataset, episode: Path) -> Roles:

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.roles import is_state_or_action
 from rigsync.bags.tables.table import InputDataset, Table
+from rigsync.bags.tables.twins import Appearance, appearance_of
 from rigsync.spec.errors import DataError
 
 _VALID_ID = r"[^\W_][\w.-]{0,63}"
@@ -31,17 +33,44 @@ class Ancestry(NamedTuple):
     transforms: list[str]
 
 
-def episode_id(dataset: InputDataset, episode: Path, table: Table) -> str:
-    """Return the id that an episode carries, or else one from its states and actions.
+def motion_id(table: Table) -> str:
+    """Return an id from an episode's states and actions. It is its own, unless it has a twin.
 
-    Neither changes when episodes are renumbered, appended, merged or encoded again. Episodes of
-    one dataset that differ only in their images are distinguished by their order.
+    It does not change when episodes are renumbered, appended, merged or encoded again.
     """
-    if carried := carried_id(episode, table):
-        return carried
+    return _numbered_id(_motion_digest(table), 0)
+
+
+def twins_of(dataset: InputDataset, episode: Path, table: Table) -> dict[Path, str]:
+    """Return the episodes of a dataset that move as this one does, itself included.
+
+    Each has its usual id, which comes from that motion and its place among them.
+    """
     own = _motion_digest(table)
-    twins = sum(_digest_of(dataset, twin) == own for twin in dataset.possible_twins(episode))
-    return f"episode-{digest(own, twins)}"
+    twins = [
+        twin
+        for twin in dataset.possible_twins(episode)
+        if twin == episode or _digest_of(dataset, twin) == own
+    ]
+    return {twin: _numbered_id(own, place) for place, twin in enumerate(twins or [episode])}
+
+
+def usual_id(dataset: InputDataset, episode: Path, table: Table) -> str:
+    """Return an episode's id as `twins_of` gives it, without reading any later episode."""
+    own = _motion_digest(table)
+    earlier = takewhile(lambda twin: twin != episode, dataset.possible_twins(episode))
+    return _numbered_id(own, sum(_digest_of(dataset, twin) == own for twin in earlier))
+
+
+@lru_cache(maxsize=1 << 12)
+def appearance_in(dataset: InputDataset, episode: Path) -> Appearance:
+    """Return the appearance of a dataset's episode, from a cache."""
+    return appearance_of(dataset.read(episode))
+
+
+def _numbered_id(motion_digest: str, earlier_twins: int) -> str:
+    """Return the id of an episode with this motion, and so many earlier twins in its dataset."""
+    return f"episode-{digest(motion_digest, earlier_twins)}"
 
 
 def carried_id(episode: Path, table: Table) -> str | None:

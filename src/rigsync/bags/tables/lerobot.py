@@ -121,10 +121,10 @@ class LeRobotDataset(InputDataset):
             return self._table(number, path, rows)
 
     def possible_twins(self, episode: Path) -> list[Path]:
-        """List the earlier episodes of the same listed length, which may have the same rows."""
+        """List the episodes of the same listed length, which may have the same rows."""
         number = int(episode.name.rpartition("_")[2])
-        alike = self._numbers_by_length.get(self._listed.get(number, {}).get("length"), [])
-        return [self.path / f"episode_{twin:06d}" for twin in alike if twin < number]
+        alike = self._episodes_by_length.get(self._listed.get(number, {}).get("length"), {})
+        return list((alike | {number: episode}).values())
 
     @property
     def is_whole(self) -> bool:
@@ -135,12 +135,12 @@ class LeRobotDataset(InputDataset):
         return bool(self._listed) and self._listed.keys() <= self._files.data.keys()
 
     @cached_property
-    def _numbers_by_length(self) -> dict[int | None, list[int]]:
-        """Group the episodes' numbers by the lengths that the episode list gives them."""
-        numbers = defaultdict(list)
-        for number in sorted(self._files.data):
-            numbers[self._listed.get(number, {}).get("length")].append(number)
-        return numbers
+    def _episodes_by_length(self) -> dict[int | None, dict[int, Path]]:
+        """Group the episodes, each under its number, by the lengths that the episode list gives."""
+        episodes: dict[int | None, dict[int, Path]] = defaultdict(dict)
+        for n in sorted(self._files.data):
+            episodes[self._listed.get(n, {}).get("length")][n] = self.path / f"episode_{n:06d}"
+        return episodes
 
     @cached_property
     def notes(self) -> list[str]:

@@ -126,12 +126,11 @@ class InputDataset(ABC):
         """Read an episode's rows. Its frames stay on disk."""
 
     def possible_twins(self, episode: Path) -> list[Path]:
-        """List the earlier episodes that may have the very same rows as this one.
+        """List, in order and with this one, the episodes that may have the very same rows.
 
-        By default that is every earlier one. The list is empty for an episode that it does not
-        have.
+        By default that is all of them. The list is empty for an episode that it does not have.
         """
-        return self.episodes[: self.episodes.index(episode)] if episode in self.episodes else []
+        return self.episodes if episode in self.episodes else []
 
     @property
     def is_whole(self) -> bool:
