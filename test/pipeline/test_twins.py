@@ -25,6 +25,7 @@ def ids_in(root):
     return [open_bag(path).id for path in find_episodes([root])]
 
 
+@pytest.mark.slow
 def test_a_verdict_stays_with_its_twin_when_an_earlier_one_is_deleted(tmp_path):
     old = write_twins(tmp_path / "old", [0, 1, 2])
     ids = ids_in(old)
@@ -42,6 +43,7 @@ def test_twins_that_nobody_has_judged_keep_their_ids_in_a_copy(tmp_path):
     assert converted(new, write_twins(old, [1])) == [1] and ids_in(new) == ids[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_one_call", [True, False])
 def test_twins_of_two_datasets_are_both_kept_and_judged_apart(tmp_path, is_one_call):
     first, second = write_twins(tmp_path / "a", [0]), write_twins(tmp_path / "b", [1])

@@ -284,3 +284,13 @@ def test_a_push_sends_no_face(tmp_path):
             (path := tmp_path / "pushed" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
     assert likenesses(tmp_path / "pushed").max() < BLURRED
+
+
+@pytest.mark.slow
+def test_the_output_speaks_of_episodes_and_clock_offsets(tmp_path):
+    with_gripper(tmp_path / "in")
+    checked = rigsync("check", tmp_path / "in").out
+    assert re.search(r"north_\S+: clock offset of gripper_pose: \S+ \+/- \S+ ms", checked)
+    run = convert(tmp_path / "in", tmp_path / "out", "--keep-faces")
+    assert "Episodes: 1 added" in run.out and "gripper_pose: clock offset" in run.out
+    assert not re.search(r"ms late|latency of|\b[Bb]ags?\b", checked + run.out + run.err)

@@ -204,3 +204,10 @@ def test_rejected_episodes_do_not_outvote_the_good_ones(tmp_path):
     root = collection(tmp_path, unit_change, range(6))
     assert rigsync("review", root, *range(6), "--reject", "in degrees").code == 0
     assert [each["verdict"] for each in checked(root)[6:]] == ["pass"] * 4
+
+
+@pytest.mark.slow
+def test_a_camera_on_a_head_may_look_elsewhere(tmp_path):
+    root = collection(tmp_path, camera_moved)
+    options = "--no-latency", "--workers", 1, "--json", "--set", "streams.top.mount=head"
+    assert found(rigsync("check", root, *options).json["episodes"], "camera_moved") == []

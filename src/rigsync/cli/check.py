@@ -22,6 +22,7 @@ from rigsync.library.checking import check
 from rigsync.library.notes import FEW_EPISODES, Notes
 from rigsync.pipeline.check import Checked
 from rigsync.quality.finding import Severity
+from rigsync.spec.vocabulary import LatencyFrom
 
 _MOST_RANKED = 5
 
@@ -52,7 +53,7 @@ def command(
         lines = list(map(_describe, episodes))
     else:
         lines = _causes(episodes, "reject") + _causes(episodes, "review")
-    lines += [*_causes(episodes, "note"), *_latencies(episodes)]
+    lines += [*_causes(episodes, "note"), *_latencies(episodes), *_clock_offsets(episodes)]
     lines += [*_shared_deviations(episodes), *_worst(episodes, verbose)]
     if verbose:
         lines += _why_skipped(episodes)
@@ -128,12 +129,25 @@ def _latencies(episodes: list[Checked]) -> list[str]:
     counts = Counter(
         f"latency of {name}: {latency}"
         for checked in episodes
+        if not checked.is_of_videos
         for name, latency in checked.latencies.items()
     )
     return sorted(
         line if count == len(episodes) else f"{line} ({count} of them)"
         for line, count in counts.items()
     )
+
+
+def _clock_offsets(episodes: list[Checked]) -> list[str]:
+    """Return a line for each stream of each episode on video, except the reference camera's."""
+    lines = (
+        f"{checked.bag.name}: clock offset of {name}: {offset}"
+        for checked in episodes
+        if checked.is_of_videos
+        for name, offset in checked.latencies.items()
+        if offset.origin is not LatencyFrom.REFERENCE
+    )
+    return list(dict.fromkeys(lines))  # The parts of a cut recording share its offsets.
 
 
 def _why_skipped(episodes: list[Checked]) -> list[str]:

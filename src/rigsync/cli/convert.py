@@ -141,8 +141,8 @@ def _summary(report: DatasetResult, out: Path, dry_run: bool) -> str:
 
 
 def _name_of_sources(report: DatasetResult) -> str:
-    """Call the sources what the user gave: bags, a dataset's episodes, or both."""
-    are_episodes = [is_of_dataset(result.bag) for result in report.results]
+    """Call the sources what the user gave: bags, episodes of a dataset or on video, or both."""
+    are_episodes = [r.is_of_videos or is_of_dataset(r.bag) for r in report.results]
     if all(are_episodes):
         return "Episodes"
     return "Bags and episodes" if any(are_episodes) else "Bags"

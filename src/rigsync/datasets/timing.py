@@ -35,6 +35,7 @@ class StreamTiming:
     skew_ms: float
     invalid_share: float  # of all their steps
     doubt: str | None
+    is_clock_offset: bool = False  # The figure is how far a device's own clock was ahead.
 
     @property
     def latency(self) -> str:
@@ -47,7 +48,8 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
 
     The keys are those of `Latency.facts`, `skew_ms` and `invalid_share`. `skew_ms` is the 99th
     percentile of how far a step's value lies from the step. It is 0 unless the stream takes the
-    nearest sample, as cameras do by default. Text streams are left out.
+    nearest sample, as cameras do by default. Text streams are left out. Videos and their logs also
+    have `is_clock_offset`.
     """
     timing = {}
     for name, match in part.matches.items():
@@ -60,6 +62,8 @@ def episode_timing(recording: Recording, part: Alignment) -> dict[str, dict[str,
             "skew_ms": round(float(np.percentile(np.abs([0, *skews_ns]), 99)) / 1e6, 2),
             "invalid_share": round(float((~match.valid).mean()), 6),
         }
+        if recording.bag.is_of_videos:
+            timing[name]["is_clock_offset"] = True
     return timing
 
 
@@ -87,6 +91,7 @@ def timing_of(entries: Sequence[EpisodeEntry]) -> list[StreamTiming]:
                 np.average([own["invalid_share"] for own in timings], weights=steps)
             ),
             doubt=timings[-1].get("doubt"),
+            is_clock_offset=timings[-1].get("is_clock_offset", False),
         )
         rows.append(summary)
     return rows
@@ -107,6 +112,11 @@ def timing_line(timing: Sequence[StreamTiming]) -> str:
         if row.latency_from is LatencyFrom.UNVERIFIED:
             count = f"{row.episodes} episode{'s' if row.episodes > 1 else ''}"
             parts.append(f"{row.stream}: timing unverified in {count}{skew}")
+        elif row.is_clock_offset and row.latency_from is LatencyFrom.REFERENCE:
+            parts.append(f"{row.stream}: reference clock{skew}")
+        elif row.is_clock_offset:
+            offset = f"clock offset {row.latency}{width} ms"
+            parts.append(f"{row.stream}: {offset}, {row.latency_from}{skew}")
         elif row.is_camera or any(row.latency_ms):
             parts.append(f"{row.stream}: {row.latency}{width} ms late, {row.latency_from}{skew}")
     invalid = max(row.invalid_share for row in timing)

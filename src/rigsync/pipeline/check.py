@@ -38,10 +38,11 @@ class Checked:
     bag: Path
     rules: Verdict
     person: Verdict | None = None
-    latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras
+    latencies: dict[str, Latency] = field(default_factory=dict)  # of the cameras, and of any logs
     exclusion: ExclusionReason | None = None  # why `convert` would leave it out, if it had a task
     rank: Rank | None = None
     compared: Sequence[Finding] | None = None  # the notes from comparing it with the others
+    is_of_videos: bool = False  # Its latencies are then the offsets of its devices' clocks.
 
     @property
     def verdict(self) -> Verdict:
@@ -108,8 +109,12 @@ def check_episode(demonstration: Demonstration) -> Checked:
         )
     except UsageError:  # The checks can do without a program file that cannot be read.
         refusal = Refusal(ExclusionReason.NO_PROGRAM)
-    latencies = demonstration.whole.camera_timings
-    return Checked(bag.path, verdict, trail.person, latencies, refusal.reason if refusal else None)
+    whole = demonstration.whole
+    latencies = whole.latencies_and_offsets if bag.is_of_videos else whole.camera_timings
+    reason = refusal.reason if refusal else None
+    return Checked(
+        bag.path, verdict, trail.person, latencies, reason, is_of_videos=bag.is_of_videos
+    )
 
 
 def checked_trail(demonstration: Demonstration) -> Trail:

@@ -144,9 +144,8 @@ class Update:
         """
         if result.source in self._first_with and result.source:
             cause = f"It is a copy of {self._first_with[result.source]}"
-            result = BagResult(
-                result.bag, "left_out", RejectedError(cause, "Give only one of them.")
-            )
+            refusal = RejectedError(cause, "Give only one of them.")
+            result = BagResult(result.bag, "left_out", refusal, is_of_videos=result.is_of_videos)
         self._results.append(result)
         if result.status != "failed":
             self._first_with[result.source] = result.bag

@@ -65,6 +65,7 @@ class BagResult:
     fingerprint: str = ""
     recipe: SourceRecipe | None = None
     waiver: Waiver = field(default_factory=Waiver)
+    is_of_videos: bool = False
     sighting: Sighting | None = None
     completes: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)

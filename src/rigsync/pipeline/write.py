@@ -90,7 +90,7 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
 
     `progress` is called with the share that is done. A dry run stages no files.
     """
-    result = BagResult(job.bag.path)
+    result = BagResult(job.bag.path, is_of_videos=job.bag.is_of_videos)
     with _failure_into(result), job.bag.opened() as bag:
         result.source = source_name(bag.id, job.privacy)
         if job.options.marker_topic == UNKNOWN:

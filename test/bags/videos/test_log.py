@@ -84,9 +84,17 @@ def test_an_imu_is_put_into_si_and_each_column_is_accounted_for(tmp_path):
         (PLAIN.replace(",x,", ",x (ft),"), "unit of 'x .ft.' is not known"),
         (table("time,x,y,z", lambda t: f"{t},{250 * t},0,0"), "no unit for its position"),
         (table("time,width", lambda t: f"1.7E+12,{t}"), "only 1 different times"),
+        ("time,width\n", "has no row with a time"),
         (table("time,battery", lambda t: f"{t},1"), "no columns of a pose"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("time", ["", "NaN", "n/a", "inf"])
+def test_a_row_without_a_time_is_skipped_with_a_note(tmp_path, time):
+    log = read(tmp_path, PLAIN.replace("100.10", time))
+    np.testing.assert_allclose(log.streams["pose"].times_s, np.delete(TIMES_S, 5), atol=1e-9)
+    assert log.notes[-1] == "rows without a time are not read: 1, from line 7"

@@ -105,11 +105,13 @@ def read_header(path: Path) -> Header:
 def read_table(path: Path, header: Header, columns: list[int]) -> Table:
     """Read the time column and then these `columns` as numbers. Any other may hold what it likes.
 
-    Blank lines, comments and repeated titles are skipped. An unreadable last line is dropped with a
-    note. Raise a `DataError` if any other cannot be read, or if decimal marks are mixed.
+    Blank lines, comments and repeated titles are skipped. Rows without a time, and an unreadable
+    last line, are dropped with a note. Raise a `DataError` if any other line cannot be read, or if
+    decimal marks are mixed.
     """
     wanted, cells = [header.time, *columns], _Cells()
     values, lines, notes = array("d"), array("d"), []
+    untimed_lines = []
     unread: DataError | None = None
     with _opened(path) as file:
         rows = _rows(islice(file, header.lines, None), header.delimiter)
@@ -124,10 +126,18 @@ def read_table(path: Path, header: Header, columns: list[int]) -> Table:
                     unread = DataError(f"{path}, line {line}: {error}", "Correct that line.")
                     notes.append(f"line {line} ends it, and is not read: {error}")
                     continue
+            else:
+                if not math.isfinite(numbers[0]):
+                    untimed_lines.append(line)
+                    continue
             if unread:  # Only a last line may be a total, or be cut short by a flat battery.
                 raise unread
             values.extend(numbers)
             lines.append(line)
+    if untimed_lines:
+        notes.append(
+            f"rows without a time are not read: {len(untimed_lines)}, from line {untimed_lines[0]}"
+        )
     if len(cells.marks) > 1:
         cause = f"{path} has both {cells.marks['.']} and {cells.marks[',']}"
         raise DataError(cause, "Save it with one decimal mark, and no thousands separator.")
@@ -179,13 +189,12 @@ class _Cells:
         """Parse a time: a number as it is, or a clock time, with or without its date, into seconds.
 
         A clock time sets `has_clock_times`. Only the differences between such times mean anything.
+        An empty cell gives NaN.
 
         Raise a `ValueError` for any other text.
         """
         if ":" not in cell:
-            if math.isfinite(time := self._number(cell)):
-                return time
-            raise ValueError("it has no time")
+            return self._number(cell)
         self.has_clock_times = True
         clock = r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[T ])?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)"
         zone = r" ?(?:Z|UTC|([-+])(\d\d):?(\d\d))?"

@@ -156,6 +156,8 @@ def _times_s(path: Path, title: Title, times: Floats, tables: list[Table]) -> tu
     A unit that the title does not give is guessed from the steps between rows. Raise a `DataError`
     if the times go back by over ten steps, if too few of them differ, or if the unit is unknown.
     """
+    if not len(times):
+        raise DataError(f"{path} has no row with a time", "Copy the logger's whole file.")
     steps = np.diff(times)
     if np.count_nonzero(steps) < max(_MIN_ROWS, len(steps) / 2):
         cause = f"{path} has only {len(np.unique(times))} different times in {len(times)} rows"

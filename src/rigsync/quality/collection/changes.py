@@ -56,9 +56,12 @@ def swapped_cameras(profiles: Sequence[Profile]) -> Found:
 def moved_cameras(profiles: Sequence[Profile]) -> Found:
     """Find episodes in which a fixed camera's view is shifted from its usual one.
 
-    A camera counts as fixed if most of its image stays the same within an episode.
+    A camera counts as fixed if it is not on a head or a wrist, and most of its image stays the same
+    within an episode.
     """
     for camera in profiles[0].views:
+        if any(profile.views[camera].is_carried for profile in profiles):
+            continue
         if np.median([p.views[camera].change for p in profiles]) > _DISTINCT_LEVELS / 2:
             continue  # It rides on the robot.
         greys = np.array([p.views[camera].pixels.mean(axis=2) for p in profiles])

@@ -21,7 +21,7 @@ from rigsync.spec.checks import rules_in_use
 from rigsync.spec.errors import DataError
 from rigsync.spec.home import read_cache, write_cache
 from rigsync.spec.model import Model
-from rigsync.spec.vocabulary import Kind
+from rigsync.spec.vocabulary import Kind, Mount
 from rigsync.timing.activity import moving
 from rigsync.timing.align import runs
 from rigsync.timing.sampling import Values
@@ -58,7 +58,7 @@ class Joint(Model):
 class View(Model):
     """What a camera shows. `change` is how far a typical pixel moves, in levels of 255.
 
-    `preview` is a JPEG of the middle step.
+    `preview` is a JPEG of the middle step. It `is_carried` if it is mounted on a head or a wrist.
     """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -67,6 +67,7 @@ class View(Model):
     preview: bytes
     change: float
     sharpness: float
+    is_carried: bool
 
     @property
     def pixels(self) -> NDArray[np.float32]:
@@ -241,4 +242,5 @@ def _view(recording: Recording, camera: str) -> View:
         preview=_preview(recording, camera, int(indices[len(indices) // 2])),
         change=float(np.median(np.abs(thumbnails[1] - thumbnails[0]))),
         sharpness=float(np.median(sharpnesses)),
+        is_carried=series.stream.mount in (Mount.HEAD, Mount.WRIST),
     )
