@@ -169,6 +169,9 @@ def measure_sessions(
     With `anew`, all but the unnamed peers are decoded again. Very short episodes and sessions are
     not read, and an episode that cannot be decoded goes into its session's `failures`. Nothing is
     stored.
+
+    For foreign bags and datasets, an appended episode inherits the earlier figure only if that is
+    known to within 2 ms.
     """
     ordered = [sorted(episodes, key=lambda e: e.member.start_ns) for episodes in sessions]
     due = [_due(episodes, anew) for episodes in ordered]

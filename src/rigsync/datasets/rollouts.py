@@ -67,6 +67,8 @@ class Offers:
         `values` has the executed commands at the steps, by stream. Where the policy or the person
         gave no command, its columns hold the executed one and are marked invalid. A rig in which no
         command switches between the two gives no features.
+
+        `rollout.policy` and `rollout.person` are never deltas.
         """
         rig, names = self._recording.rig, [name for name in self._handovers if name in values]
         if not names:

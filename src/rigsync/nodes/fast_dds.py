@@ -7,6 +7,9 @@ test/nodes/test_durability.py fails without any one of these settings:
   anew for each packet, which puts a driver at 1 kHz seconds behind. So readers put the check off.
 - Senders therefore never let go of a dead reader's ports, so each reader listens on new ones.
   launcher/port_keeper.py frees the locks that it leaves held there.
+
+A raw VGA camera takes 336 MB of shared memory. Under heavy load Fast DDS may print `Failed
+init_port fastdds_port70..`, and the node then takes the next port.
 """
 
 from __future__ import annotations

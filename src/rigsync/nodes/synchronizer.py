@@ -37,6 +37,9 @@ def run(shell: Shell) -> None:
 
     Steps are counted anew from each episode's start, and newly measured latencies are taken up.
     With `use_sim_time`, it follows a bag player's clock instead.
+
+    An episode's start counts only once it is heard of, so a step that went out before may be on
+    another frame than offline.
     """
     if shell.node.get_parameter("use_sim_time").value:
         follow_player(shell, prefix="")

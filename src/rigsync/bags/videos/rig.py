@@ -37,6 +37,8 @@ def rig_text(clips: Mapping[str, Clip], logs: Mapping[str, Log]) -> str:
 
     The action is the gripper's next state: its logged pose or position, and its width. The fps is
     the slowest camera's. Checks that do not apply to such videos are switched off.
+
+    Where the first camera's rate varies, steps fall on an even grid and take the nearest frame.
     """
     streams = {name: _camera(name, clip) for name, clip in clips.items()}
     actions = []

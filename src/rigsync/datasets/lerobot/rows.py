@@ -143,6 +143,8 @@ class LeRobot(DatasetFormat):
 
         Each one's rows are rewritten with its episode, row and task numbers and its language
         columns. Its videos are added before its rows. Nothing happens until the result is iterated.
+
+        `timestamp` is always `frame_index / fps`, because lerobot finds images by it.
         """
         first = len(manifest.episodes) - len(parts)
         start = sum(entry.steps for entry in manifest.episodes[:first])
@@ -190,6 +192,8 @@ def episode_facts(index: int, entry: EpisodeEntry) -> dict[str, Any]:
     """Return an episode's `episode_index`, `tasks`, `length` and `outcome`, for the episode list.
 
     Whatever else the list of its source dataset said of it is added, and wins.
+
+    `outcome` is our own column. lerobot's merge keeps it, and its delete drops it.
     """
     own = {"episode_index": index, "tasks": entry.tasks, "length": entry.steps}
     return own | {"outcome": entry.outcome} | (entry.origin.details if entry.origin else {})

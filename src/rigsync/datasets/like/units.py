@@ -26,6 +26,9 @@ def arm_unit(dimensions: Sequence[Dimension]) -> str:
 
     The answer is "rad or m", "percent or deg", "deg", "counts", or "several units" if only a few
     columns are large.
+
+    Below 7 is radians or metres, and 100 to 400 is degrees. From 7 to 100 it may be degrees or
+    LeRobot's percentages, and so meets only data of the same range.
     """
     sizes = [dimension.size for dimension in dimensions if not is_gripper(dimension.name)]
     if (size := max(sizes, default=0)) < _RADIANS_BELOW:

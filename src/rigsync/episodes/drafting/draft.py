@@ -1,4 +1,7 @@
-"""Draft the rig file of one bag."""
+"""Draft the rig file of one bag.
+
+A draft makes no stream optional, and takes units only from the message type.
+"""
 
 from __future__ import annotations
 
