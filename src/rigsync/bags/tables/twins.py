@@ -12,12 +12,13 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from itertools import count
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
 from rigsync.bags.sidecar import digest
 from rigsync.bags.tables.table import Table
-from rigsync.spec.errors import DataError
+from rigsync.spec.errors import RigsyncError
 from rigsync.spec.stream import Stream
 from rigsync.spec.vocabulary import Kind
 
@@ -36,7 +37,7 @@ def appearance_of(table: Table) -> Appearance:
     for key, camera in table.cameras.items():
         if camera.is_depth:
             continue
-        with contextlib.suppress(DataError):
+        with contextlib.suppress(RigsyncError, av.FFmpegError, OSError):
             frame = camera.reader(stream, 0, False)(table.rows // 2).frame
             rgb = frame.reformat(format="rgb24")
             small = rgb.reformat(_SIDE_PIXELS, _SIDE_PIXELS, interpolation="AREA")
