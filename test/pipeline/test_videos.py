@@ -228,7 +228,7 @@ def test_a_chapter_that_arrives_later_replaces_the_episode(tmp_path):
     glimpse(tmp_path / "in/side_ch1.mp4")
     convert(tmp_path / "in", tmp_path / "out", "--keep-faces")
     glimpse(tmp_path / "in/side_ch2.mp4", seed=1)
-    convert(tmp_path / "in", tmp_path / "out")
+    convert(tmp_path / "in", tmp_path / "out", "--keep-faces")  # It may show someone new.
     assert [episode["steps"] for episode in read_manifest(tmp_path / "out")["episodes"]] == [24]
 
 
@@ -294,3 +294,12 @@ def test_the_output_speaks_of_episodes_and_clock_offsets(tmp_path):
     run = convert(tmp_path / "in", tmp_path / "out", "--keep-faces")
     assert "Episodes: 1 added" in run.out and "gripper_pose: clock offset" in run.out
     assert not re.search(r"ms late|latency of|\b[Bb]ags?\b", checked + run.out + run.err)
+
+
+def test_a_chapter_that_arrives_later_keeps_the_waiver_of_its_take(tmp_path):
+    glimpse(tmp_path / "in/north_2026-03-02_carla_side_1_ch1.mp4")
+    (tmp_path / "in/program.yaml").write_text(PROGRAM)
+    convert(tmp_path / "in", tmp_path / "out", "--keep-faces", "--allow", "consent")
+    glimpse(tmp_path / "in/north_2026-03-02_carla_side_1_ch2.mp4", seed=1)
+    convert(tmp_path / "in", tmp_path / "out", "--keep-faces")
+    assert [episode["steps"] for episode in read_manifest(tmp_path / "out")["episodes"]] == [24]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rigsync import __version__
+from rigsync.bags.bag import Bag
 from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat
@@ -38,6 +39,7 @@ from rigsync.pipeline.fingerprint import (
 from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.load import require_intact
 from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
+from rigsync.pipeline.recipe import Waiver
 from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.pipeline.tasks import respelt
 from rigsync.pipeline.twins import sighting_of
@@ -98,7 +100,7 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
             raise UsageError(cause, "Give its --cut or --labels once more.")
         result.recipe = SourceRecipe.of(job.options, bag)
         known = job.known.get(result.source, Known(result.recipe))
-        result.waiver = known.waiver.with_options(job.options)
+        result.waiver = _waiver_before(bag, known, job).with_options(job.options)
         job = job.with_waiver(result.waiver)
         demonstrations = planned_demonstrations(bag, job.options)
         result.fingerprint = fingerprint_of(demonstrations, job.options, job.privacy)
@@ -117,6 +119,14 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
         elif known.entry:
             _note_change(result, known, unwritten, result.recipe.flags_unlike(known.recipe))
     return result
+
+
+def _waiver_before(bag: Bag, known: Known, job: Job) -> Waiver:
+    """Return the waiver that a dataset remembers for a source, or for a partial copy of it."""
+    if known.entry or bag.recorded:
+        return known.waiver
+    waived = (old for old in job.known.values() if old.waiver != known.waiver)
+    return next((old.waiver for old in waived if is_part_of(old.entry, bag)), known.waiver)
 
 
 def _write_demonstrations(
