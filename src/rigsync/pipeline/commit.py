@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,16 +10,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
-from rigsync.bags.sidecar import digest
 from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.timing import StreamTiming, timing_of
 from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.pipeline.fingerprint import REVISION, source_name
+from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.left_out import left_out_after
 from rigsync.pipeline.plan import Source
-from rigsync.pipeline.recipe import Recipe, SourceRecipe
-from rigsync.pipeline.write import BagResult, Job, Known, is_held_out
+from rigsync.pipeline.recipe import Recipe, Waiver
+from rigsync.pipeline.source_recipe import SourceRecipe
+from rigsync.pipeline.twins import mark_of
+from rigsync.pipeline.write import is_held_out
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError
 from rigsync.spec.home import own_key
 from rigsync.spec.options import Options
@@ -79,7 +80,7 @@ class Update:
         self._on_result = on_result
         self._is_release = bool(options.release)
         self._recipe = recipe = old.with_options(options)
-        self._privacy = None if recipe.identities else privacy or Privacy((), (), own_key())
+        self._privacy = None if options.identities else privacy or Privacy((), (), own_key())
         self._entries = {entry.source: entry for entry in reversed(dataset.entries)}
         self._damaged = dataset.damaged_sources()
         self._known = {source: Known(old.readings[token]) for source, token in old.sources.items()}
@@ -90,9 +91,14 @@ class Update:
         for source, entry in self._entries.items():
             reading = self._known[source].recipe if source in self._known else SourceRecipe()
             self._known[source] = Known(
-                reading, entry, source in self._damaged, tuple(ids[source]), source in unreviewed
+                reading,
+                entry,
+                source in self._damaged,
+                tuple(ids[source]),
+                source in unreviewed,
+                recipe.waivers.get(source, Waiver()),
             )
-        selection = recipe.selection
+        selection = recipe.selection.allowing(*options.selection.allow)
         self._settings = {
             "format": dataset.format,
             "selection": selection.allowing(ExclusionReason.HELD_OUT)
@@ -100,7 +106,7 @@ class Update:
             else selection,
             "codec": recipe.codec,
             "sync_columns": recipe.sync_columns,
-            "identities": recipe.identities,
+            "identities": options.identities,
             "template": recipe.template,
             "split": recipe.split,
         }
@@ -138,14 +144,13 @@ class Update:
         """
         if result.source in self._first_with and result.source:
             cause = f"It is a copy of {self._first_with[result.source]}"
-            result = BagResult(
-                result.bag, "left_out", RejectedError(cause, "Give only one of them.")
-            )
+            refusal = RejectedError(cause, "Give only one of them.")
+            result = BagResult(result.bag, "left_out", refusal, is_of_videos=result.is_of_videos)
         self._results.append(result)
         if result.status != "failed":
             self._first_with[result.source] = result.bag
         if is_lerobot(result.bag.parent):
-            mark = {"source_dataset": self._mark_of(result.bag.parent)}
+            mark = {"source_dataset": mark_of(result.bag.parent, self._dataset.root)}
             result.parts = [replace(p, entry=p.entry.model_copy(update=mark)) for p in result.parts]
         must_wait = self._waiting or self._is_all_or_none or result.change
         if not (result.parts or result.change):
@@ -184,6 +189,7 @@ class Update:
             self._remove_partial_copies()
             removed = self._remove_what_left_its_source()
             if any(result.status != "failed" for result in self._results):
+                self._recipe.keep_only(self._dataset.sources)
                 self._dataset.put({}, self._stored_recipe())
                 self._list_left_out()
         dataset = self._dataset
@@ -280,6 +286,12 @@ class Update:
         for result in results:
             if result.source and result.recipe and result.status != "failed":
                 self._recipe.note(result.source, result.recipe)
+                self._recipe.waivers.pop(result.source, None)
+                if result.episode_ids and result.waiver != Waiver():
+                    self._recipe.waivers[result.source] = result.waiver
+                if result.sighting:
+                    mark = {"dataset": mark_of(result.bag.parent, self._dataset.root)}
+                    self._recipe.sightings[result.source] = result.sighting.model_copy(update=mark)
 
     def _stored_recipe(self) -> dict[str, object] | None:
         """Return the options for the dataset's manifest to remember, or None for a release."""
@@ -317,7 +329,7 @@ class Update:
                 by_root[result.bag.parent].append(result)
         gone = []
         for root, results in by_root.items():
-            source, mark = dataset_of(results[0].bag), self._mark_of(root)
+            source, mark = dataset_of(results[0].bag), mark_of(root, self._dataset.root)
             is_read = {result.bag for result in results if result.source} >= set(source.episodes)
             earlier = {
                 name for name, entry in self._entries.items() if entry.source_dataset == mark
@@ -326,13 +338,6 @@ class Update:
                 gone += sorted(earlier - {result.source for result in self._results})
         self._dataset.remove(gone)
         return gone
-
-    def _mark_of(self, source_root: Path) -> str:
-        """Return a digest of the relative path from the output to a source dataset.
-
-        It identifies that dataset, and stays the same when both folders are copied together.
-        """
-        return digest(os.path.relpath(source_root.resolve(), self._dataset.root))
 
     def _is_for_evaluation(self, sources: Sequence[Source]) -> bool:
         """Tell whether the dataset would hold nothing but episodes that are held out of training.

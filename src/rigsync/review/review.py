@@ -194,8 +194,8 @@ class Review:
         `DataError` if a person has changed the episode since revision `seen`, or if it would accept
         what another has rejected without `overrule`.
         """
-        self._entries(episode_id, reviewer, seen)
         view = self.view(episode_id, reviewer)
+        self._entries(episode_id, reviewer, seen)  # After the view, which may show a newer change.
         trail = trail_of(view.demonstration, view.entries)
         rejection = view.rejections[-1] if view.rejections else None
         rules = trail.rules
