@@ -173,8 +173,9 @@ def append(root, *totals):
     import numpy as np
 
     from rigsync.bags.images.image import Image
-    from rigsync.datasets.dataset import Dataset, stage
+    from rigsync.datasets.dataset import Dataset
     from rigsync.datasets.episode import CameraTrack, Episode, Vector
+    from rigsync.datasets.staging import stage
 
     steps, random, actions = 60, np.random.default_rng(0), []
     image = Image(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24"))

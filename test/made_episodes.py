@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from rigsync.bags.images.image import Image
-from rigsync.datasets.dataset import Dataset, stage
+from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.episode import CameraTrack, Episode, Vector
+from rigsync.datasets.staging import stage
 
 FORMAT = "lerobot-v3"
 BITS = 16

@@ -161,6 +161,7 @@ def test_measuring_writes_nothing_until_it_is_saved(short_bags, tmp_path, monkey
     assert [bag.entries for bag in bags] == saved
 
 
+@pytest.mark.slow
 def test_bags_added_one_at_a_time_are_timed_as_all_at_once(long_take, tmp_path):
     takes = long_take, take(9, at_s=20, late_ms=120)
     for made in takes:

@@ -16,9 +16,10 @@ import pytest
 
 import made_episodes
 from made_episodes import FORMAT, contents, make_episode, meta, put, states_during, table
-from rigsync.datasets.dataset import Dataset, stage
+from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.journal import STAGING, Change
 from rigsync.datasets.manifest import MANIFEST, read_manifest
+from rigsync.datasets.staging import stage
 from rigsync.spec.errors import DataError, UsageError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "dataset-v1"

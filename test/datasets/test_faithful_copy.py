@@ -53,6 +53,7 @@ def convert(source, out, *options):
     return run
 
 
+@pytest.mark.slow
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(
     version=st.sampled_from(["v2.1", "v3.0"]),

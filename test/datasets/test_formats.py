@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from made_episodes import contents, make_episode, put, states_during
-from rigsync.datasets.dataset import FORMATS, Dataset
+from rigsync.datasets.dataset import Dataset
 from rigsync.datasets.manifest import read_manifest
+from rigsync.datasets.staging import FORMATS
 from rigsync.spec.errors import UsageError
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -7,8 +7,8 @@ import pytest
 
 from converting import rigsync
 from rigsync.bags.sidecar import append_entry
-from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.manifest import read_manifest
+from rigsync.datasets.staging import FORMATS
 from rigsync.spec.clock import ClockRecord
 from simulated import rig_text, simulate
 

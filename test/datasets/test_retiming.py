@@ -62,6 +62,7 @@ def test_a_dataset_is_retimed_and_keeps_all_else(rows, tmp_path):
     assert abs(again["latency_ms"]) < 5
 
 
+@pytest.mark.slow
 # Compressed frames differ between builds of the encoder, and so do the repeats that are found in
 # them. There, re-timing must only beat taking out the mean age.
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def test_a_late_sample_is_named_and_a_longer_wait_mends_it(tmp_path):
     assert 42 < run.json["delay_ms"]["median"] < 42 + 200
 
 
+@pytest.mark.slow
 def test_replay_beside_a_running_rig_never_reaches_its_topics(
     start_rig, ros_node, wait_until, tmp_path
 ):

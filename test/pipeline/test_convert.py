@@ -134,6 +134,7 @@ def test_a_damaged_image_leaves_no_half_dataset(tmp_path, take):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_batch_is_the_same_for_any_workers_and_is_not_done_twice(tmp_path):
     for n in range(3):
         take = simulate(seconds=0.5, start_ns=START_NS + n * 10**10)

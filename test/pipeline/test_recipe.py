@@ -117,6 +117,7 @@ def test_a_call_that_fails_leaves_the_dataset_as_it_was(tmp_path, slip):
     assert checksums(tmp_path / "out") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["fps=15", "streams.top.crop=[0,0,32,32]", "action.delta=true"])
 def test_the_layout_changes_in_place_around_takes_that_are_left_out(change):
     (

@@ -146,6 +146,7 @@ def test_the_cases_hold_every_reason():
     }  # No gate gives it.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [
@@ -178,12 +179,14 @@ def test_convert(root, call):
         }  # That one is an error.
 
 
+@pytest.mark.slow
 def test_a_release(root):
     assert rigsync("release", "make", "store", "1.0.0", *ALONE).code == 0
     assert rigsync("release", "convert", "store", "1.0.0", "--out", "new", *ALONE).code == 0
     assert (ids("new/train"), ids("new/held_out")) == (ADMITTED, {"held"})
 
 
+@pytest.mark.slow
 def test_a_push(root, monkeypatch):
     """The gate comes before the upload, which test/cli/test_push.py follows."""
     monkeypatch.setattr("rigsync.cli.push.push", lambda *_: "there")
@@ -195,6 +198,7 @@ def test_a_push(root, monkeypatch):
     assert rigsync("push", "early", "lab/cups", "--source", "data").code == 0
 
 
+@pytest.mark.slow
 def test_the_converter_node(root, start_rig, wait_until):
     shutil.move(root / "early", dataset := root / "data/dataset")
     start_rig(root / "rig.yaml", root / "data", nodes=("converter",), ready=False)
@@ -214,6 +218,7 @@ def test_the_converter_node(root, start_rig, wait_until):
     wait_until(lambda: holds(set()), 120)
 
 
+@pytest.mark.slow
 def test_the_report_and_the_pages(root):
     catalog = Catalog(Store("store")).refresh()
     # Releases take a held-out site too, and a bag that is not whole reaches no store.

@@ -31,8 +31,8 @@ from rigsync.cli.options import (
     show,
     with_source_options,
 )
-from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.lerobot.video import CODECS
+from rigsync.datasets.staging import FORMATS
 from rigsync.datasets.timing import timing_line
 from rigsync.library.converting import convert
 from rigsync.library.notes import counted

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import shutil
-import tempfile
 import textwrap
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from rigsync.bags.sidecar import sha256_of
 from rigsync.bags.writer import write_durably
 from rigsync.datasets.card import CARD, card
-from rigsync.datasets.episode import Episode
 from rigsync.datasets.extra_files import copy_extra_files
 from rigsync.datasets.folder import claim
-from rigsync.datasets.format import DatasetFormat, Part
+from rigsync.datasets.format import Part
 from rigsync.datasets.journal import STAGING, Change, finish_change
-from rigsync.datasets.lerobot.video import CODECS
 from rigsync.datasets.manifest import (
     MANIFEST,
     EpisodeEntry,
@@ -34,51 +26,13 @@ from rigsync.datasets.manifest import (
     load_index,
     provenance_path,
 )
+from rigsync.datasets.staging import FORMATS, file_errors
 from rigsync.datasets.statistics import Summary, load_summaries, save_summaries
-from rigsync.spec.checks import ABSURD
 from rigsync.spec.errors import DataError, UsageError
 from rigsync.spec.model import require_known
-from rigsync.spec.plugins import Plugins
-
-FORMATS = Plugins[type[DatasetFormat]]("rigsync.formats")
 
 DEFAULT_FORMAT = "lerobot-v3"
 _TOTAL_SUMMARY = "provenance/summaries/total.npz"
-
-
-def stage(
-    episode: Episode,
-    format: str,
-    staging: Path | None,
-    on_step: Callable[[], None] | None = None,
-    codec: str = "h264",
-) -> Part:
-    """Encode an episode into a new folder in `staging`, and return it ready for `Dataset.put`.
-
-    This may run in any process. With `staging` None, nothing is written, and the result has no
-    files. `on_step` is called after each step, from any thread but one call at a time. `codec`, one
-    of `CODECS`, is for colour videos, and a format that has none ignores it.
-
-    Raise a `DataError` if the episode's values would spoil training, or its files cannot be
-    written.
-    """
-    check_rows(episode)
-    require_known([codec], CODECS, "There is no codec")
-    writer = FORMATS[format]()
-    layout = Layout.of(episode, writer.encoder(episode, codec))
-    if staging is None:
-        return Part(EpisodeEntry.of(episode), layout, {})
-    with _file_errors(staging.parent), ExitStack() as on_failure:
-        folder = Path(tempfile.mkdtemp(prefix="part-", dir=staging))
-        on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
-        files, summaries = writer.stage(episode, layout, folder, on_step or (lambda: None))
-        files |= {"summary": folder / "summary.npz", "provenance": folder / "provenance.json"}
-        save_summaries(files["summary"], summaries)
-        files["provenance"].write_text(json.dumps(episode.provenance, indent=2) + "\n")
-        on_failure.pop_all()
-    return Part(
-        EpisodeEntry.of(episode), layout, files, episode.extra_files, episode.number_in_source
-    )
 
 
 class Dataset:
@@ -110,7 +64,7 @@ class Dataset:
 
     def __exit__(self, *_: object) -> None:
         """Clear the staging folder, and unlock the dataset."""
-        with _file_errors(self.root):
+        with file_errors(self.root):
             self._claim.close()
 
     @property
@@ -199,7 +153,7 @@ class Dataset:
         """
         if self._manifest and left_out != self.left_out and not self._dry_run:
             manifest = self._manifest.model_copy(update={"left_out": left_out})
-            with _file_errors(self.root):
+            with file_errors(self.root):
                 self._describe(change := Change(self.root), manifest)
                 change.commit()
             self._manifest = manifest
@@ -255,7 +209,7 @@ class Dataset:
         if keep == len(entries) and not parts:
             if self._manifest and self._manifest.recipe != recipe and not self._dry_run:
                 self._manifest.recipe = recipe
-                with _file_errors(self.root):
+                with file_errors(self.root):
                     write_durably(self.root / MANIFEST, self._manifest.text)
             return
         manifest = None
@@ -273,7 +227,7 @@ class Dataset:
         if self._dry_run:
             self._manifest = manifest
             return
-        with _file_errors(self.root):
+        with file_errors(self.root):
             change, is_done = Change(self.root), False
             try:
                 self._cut(change, keep)
@@ -374,7 +328,7 @@ class Dataset:
 
     def _discard(self, folders: Iterable[Path]) -> None:
         """Finish any interrupted change, and delete these staging folders."""
-        with _file_errors(self.root):
+        with file_errors(self.root):
             finish_change(self.root)  # An interrupted change still needs its files.
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
@@ -412,35 +366,3 @@ def _merge(paths: list[Path]) -> dict[str, Summary]:
     for summaries in map(load_summaries, paths[1:]):
         total = {key: total[key] + summaries[key] for key in total}
     return total
-
-
-def check_rows(episode: Episode) -> None:
-    """Raise a `DataError` if an episode has no steps, or a value that is not finite or is absurd.
-
-    Such a value would spoil training. Labels that were copied from a dataset may hold anything. A
-    feature of the wrong shape raises a `ValueError`.
-    """
-    if episode.steps < 1:
-        raise DataError(f"Episode {episode.id} has no steps", "Leave it out.")
-    for key, vector in episode.vectors.items():
-        shape = (episode.steps, len(vector.names))
-        if vector.values.shape != shape:
-            raise ValueError(f"{key} has the shape {vector.values.shape}, not {shape}")
-        if vector.is_label:
-            continue
-        limit = np.inf if key.startswith("sync.") else ABSURD
-        for step, column in np.argwhere(~(np.abs(vector.values) < limit))[:1]:
-            raise DataError(
-                f"{vector.names[column]} in {key} is {vector.values[step, column]} at step {step}",
-                "It would spoil training: leave out this episode, or that field in the rig file.",
-            )
-
-
-@contextmanager
-def _file_errors(root: Path) -> Iterator[None]:
-    """Turn a failure to read or write a dataset's files into a `DataError`."""
-    try:
-        yield
-    except (OSError, pa.ArrowInvalid, zipfile.BadZipFile) as error:
-        remedy = "Free some space if the disk is full, or restore the file; then convert again."
-        raise DataError(f"Cannot write the dataset {root}: {error}", remedy) from error

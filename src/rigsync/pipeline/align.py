@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rigsync.datasets.build import build_episodes
-from rigsync.datasets.dataset import check_rows
 from rigsync.datasets.episode import Episode
+from rigsync.datasets.staging import check_rows
 from rigsync.episodes.demonstrations import (
     Demonstration,
 )

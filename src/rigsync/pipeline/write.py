@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from rigsync import __version__
 from rigsync.bags.bag import Bag
-from rigsync.datasets.dataset import FORMATS, stage
 from rigsync.datasets.episode import Episode
 from rigsync.datasets.format import DatasetFormat
 from rigsync.datasets.like.conform import conform
+from rigsync.datasets.staging import FORMATS, stage
 from rigsync.episodes.demonstrations import (
     Demonstration,
     marked_demonstrations,

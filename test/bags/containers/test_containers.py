@@ -171,6 +171,7 @@ def test_a_chunk_that_lies_about_its_size_costs_no_memory(tmp_path, claimed):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["mcap", "sqlite3", "ros1"])
 def test_mutated_bags_give_an_episode_or_a_clear_error(tmp_path, way):
     take = clean()

@@ -12,8 +12,8 @@ import pytest
 from converting import columns, rigsync
 from rigsync import Observer
 from rigsync.bags.bag import Bag
-from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.manifest import read_manifest
+from rigsync.datasets.staging import FORMATS
 from rigsync.episodes.recording import Recording
 from rigsync.fleet.releases.build import ReleaseLabel, builds_of
 from rigsync.fleet.releases.release import load_release

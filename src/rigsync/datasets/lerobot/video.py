@@ -292,7 +292,8 @@ def _depths(
 def _depth_codes() -> NDArray[np.uint16]:
     """Return the table of LeRobot's 12-bit depth codes, indexed by millimetres up to 10 m.
 
-    They are linear in log(depth + shift), and only 0 gives 0.
+    They are linear in log(depth + shift), and only 0 gives 0. A depth reads back within 1 mm below
+    5 m, and within 2 mm beyond.
     """
     logs = np.log1p(np.arange(_MAX_DEPTH_MM + 1) / 1000 / DEPTH_SCALE["shift"])
     codes: NDArray[np.uint16] = np.rint(logs / logs[-1] * _TOP_CODE).astype(np.uint16)

@@ -13,7 +13,8 @@ from rigsync import __version__
 from rigsync.bags.sidecar import digest, sha256_of
 from rigsync.bags.sidecar_places import REVIEW_FOLDER
 from rigsync.datasets.card import CARD
-from rigsync.datasets.dataset import FORMATS, Dataset
+from rigsync.datasets.dataset import Dataset
+from rigsync.datasets.staging import FORMATS
 from rigsync.episodes.executors import Executor, titled
 from rigsync.fleet.releases.release import Pinned, PinnedBag, Release
 from rigsync.fleet.scratch import runner_for

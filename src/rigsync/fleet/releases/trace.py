@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rigsync.bags.opening import find_episodes, open_bag
-from rigsync.datasets.dataset import FORMATS
 from rigsync.datasets.manifest import MANIFEST, Manifest, damaged, load_index, load_provenance
+from rigsync.datasets.staging import FORMATS
 from rigsync.episodes.recording import own_rig_file
 from rigsync.fleet.releases.release import load_release
 from rigsync.fleet.store.store import Store, is_store
