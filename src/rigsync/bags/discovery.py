@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from rigsync.bags.containers import mcap_file, ros1_file, sqlite_file
+from rigsync.bags.containers import mcap_file, mcap_format, ros1_file, sqlite_file
 from rigsync.bags.containers.compression import ZSTD_MAGIC, scratch_folder, unpack_file
 from rigsync.bags.containers.container import Container, damaged, outline_of
 from rigsync.bags.metadata import METADATA_NAME
@@ -18,7 +18,7 @@ from rigsync.spec.errors import DataError, UsageError
 
 _SUFFIXES = (".mcap", ".db3", ".bag", ".bag.active", ".mcap.zstd", ".db3.zstd")
 _CONTAINERS: dict[bytes, type[Container]] = {
-    mcap_file.MAGIC: mcap_file.McapFile,
+    mcap_format.MAGIC: mcap_file.McapFile,
     sqlite_file.MAGIC: sqlite_file.SqliteFile,
     ros1_file.MAGIC: ros1_file.Ros1File,
 }

@@ -38,20 +38,23 @@ from rigsync.bags.containers.container import (
     damaged,
     take_fields,
 )
+from rigsync.bags.containers.mcap_format import CHUNK, FOOTER, INDEX, MAGIC, MESSAGE, RECORD
 from rigsync.spec.errors import DataError
 from rigsync.spec.stream import absolute
 
-MAGIC = b"\x89MCAP0\r\n"
-_RECORD = struct.Struct("<BQ")
-_MESSAGE = struct.Struct("<HIQQ")
 _MESSAGE_HEAD = np.dtype(
-    [("opcode", "u1"), ("length", "<i8"), ("channel", "<u2"), ("count", "<u4"), ("times", "<i8", 2)]
+    [
+        ("opcode", "u1"),
+        ("length", "<i8"),
+        ("channel", "<u2"),
+        ("count", "<u4"),
+        ("received_ns", "<i8"),
+        ("published_ns", "<i8"),
+    ]
 )
-_INDEX = struct.Struct("<BQHI")
-_CHUNK = struct.Struct("<QQQI")
-_FOOTER = struct.Struct("<BQQQI8s")  # With the magic that ends the file.
 # Of the statistics: the count of all messages, and the last receive time. Counts by channel follow.
 _STATISTICS = struct.Struct("<Q26xQ")
+_ZSTD_WORD = np.frombuffer(ZSTD_MAGIC, "<u4")  # Numbers compare faster than texts.
 _MAX_EVEN_BYTES = 4096
 _MALFORMED = (struct.error, ValueError, KeyError, *ERRORS)
 
@@ -82,7 +85,7 @@ class McapFile:
         """Yield each message with its sequence number."""
         for position, block, offsets in self._blocks():
             for offset in offsets.tolist():
-                sequence = _MESSAGE.unpack_from(block, offset + 9)[1]
+                sequence = MESSAGE.unpack_from(block, offset + 9)[1]
                 yield self._message(position, block, offset), sequence
 
     def batches(self) -> Iterator[tuple[Channel, Batch]]:
@@ -103,8 +106,8 @@ class McapFile:
         def block_at(position: int) -> bytes:
             with self.path.open("rb") as file:
                 file.seek(position)
-                head = file.read(_RECORD.size)
-                return _expand(head + file.read(_RECORD.unpack(head)[1]))
+                head = file.read(RECORD.size)
+                return _expand(head + file.read(RECORD.unpack(head)[1]))
 
         def fetch(place: Place) -> bytes:
             position, offset = place
@@ -120,7 +123,7 @@ class McapFile:
         records = {}
         for position, record in self._records((Opcode.METADATA,)):
             try:
-                name, pairs = take_fields(record, _RECORD.size, 2)[0]
+                name, pairs = take_fields(record, RECORD.size, 2)[0]
                 records[name.decode()] = _mapping(pairs)
             except _MALFORMED as error:
                 raise self._damaged(position, error) from None
@@ -138,15 +141,15 @@ class McapFile:
         Return None if there is no footer or summary, or if its counts are zero or do not add up.
         """
         with self.path.open("rb") as file:
-            file.seek(-_FOOTER.size, os.SEEK_END)
-            opcode, _, summary_at, _, _, magic = _FOOTER.unpack(file.read())
+            file.seek(-FOOTER.size, os.SEEK_END)
+            opcode, _, summary_at, _, _, magic = FOOTER.unpack(file.read())
         if (opcode, magic) != (Opcode.FOOTER, MAGIC) or not 0 < summary_at < 1 << 62:
             return None
         topics = {}
         counts: dict[int, int] = {}
         total = last_received_ns = 0
         for _, record in self._records((Opcode.CHANNEL, Opcode.STATISTICS), summary_at):
-            body = record[_RECORD.size :]
+            body = record[RECORD.size :]
             if record[0] == Opcode.CHANNEL:
                 (topic,), _ = take_fields(body, 4, 1)
                 topics[int.from_bytes(body[:2], "little")] = absolute(topic.decode())
@@ -170,8 +173,8 @@ class McapFile:
         # Channels are compared by identity, and a saved scan may have left copies in the list.
         self.channels = list(self._by_id.values())
         schemas: dict[int, tuple[str, str]] = {0: ("", "")}
-        message_op, unpack, count = int(Opcode.MESSAGE), _RECORD.unpack_from, 0
-        least = _MESSAGE.size
+        message_op, unpack, count = int(Opcode.MESSAGE), RECORD.unpack_from, 0
+        least = MESSAGE.size
         wanted = (Opcode.CHUNK, Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
         for position, record in self._records(wanted):
             offsets = []
@@ -214,8 +217,8 @@ class McapFile:
         parts = []
         with self.path.open("rb") as file:
             file.seek(position)
-            while len(head := file.read(_INDEX.size)) == _INDEX.size:
-                opcode, length, _, size = _INDEX.unpack(head)
+            while len(head := file.read(INDEX.size)) == INDEX.size:
+                opcode, length, _, size = INDEX.unpack(head)
                 if opcode != Opcode.MESSAGE_INDEX or length != size + 6 or size > len(block):
                     break
                 entries = file.read(size)
@@ -224,7 +227,7 @@ class McapFile:
         if not len(offsets) or offsets[0] or offsets[-1] + _MESSAGE_HEAD.itemsize > len(block):
             return None
         heads = _at(block, offsets, _MESSAGE_HEAD)
-        is_sound = (heads["opcode"] == Opcode.MESSAGE) & (heads["length"] >= _MESSAGE.size)
+        is_sound = (heads["opcode"] == Opcode.MESSAGE) & (heads["length"] >= MESSAGE.size)
         is_next = offsets + 9 + heads["length"] == np.append(offsets[1:], len(block))
         return offsets if (is_sound & is_next).all() else None
 
@@ -250,7 +253,7 @@ class McapFile:
         Raise a `DataError` if it is malformed.
         """
         try:
-            channel, _, received_ns, published_ns = _MESSAGE.unpack_from(block, offset + 9)
+            channel, _, received_ns, published_ns = MESSAGE.unpack_from(block, offset + 9)
             if (received_ns | published_ns) >> 62:
                 raise ValueError("a message has no valid time")
             data = _payload(block, offset)
@@ -265,10 +268,13 @@ class McapFile:
         places = np.column_stack([np.repeat(positions, counts), np.concatenate(offsets)])
         starts = places[:, 1] + np.repeat(np.cumsum([0, *map(len, contents[:-1])]), counts)
         heads = _at(data, starts, _MESSAGE_HEAD)
-        ids, firsts, ends = heads["channel"], starts + 31, starts + 9 + heads["length"]
+        ids = heads["channel"].copy()
+        times_ns = np.column_stack([heads["received_ns"], heads["published_ns"]])
+        firsts = starts + _MESSAGE_HEAD.itemsize
+        sizes = heads["length"] - MESSAGE.size
         present = np.flatnonzero(np.bincount(ids)).tolist()
-        is_compressed = _at(data, np.minimum(firsts, len(data) - 4), np.dtype("S4")) == ZSTD_MAGIC
-        if is_compressed.any() or (heads["times"] >> 62).any() or present - self._by_id.keys():
+        is_compressed = _at(data, np.minimum(firsts, len(data) - 4), _ZSTD_WORD.dtype) == _ZSTD_WORD
+        if is_compressed.any() or (times_ns >> 62).any() or present - self._by_id.keys():
             # One at a time, to expand each message or to name the damaged one.
             yield from batched(
                 self._message(p, b, n) for p, b, offsets in blocks for n in offsets.tolist()
@@ -276,18 +282,9 @@ class McapFile:
             return
         for channel in present:
             rows = np.flatnonzero(ids == channel)
-            lengths = ends[rows] - firsts[rows]
-            payloads: Sequence[bytes]
-            if 0 < lengths.min() == lengths.max() <= _MAX_EVEN_BYTES:
-                payloads = EvenPayloads(
-                    _at(data, firsts[rows], np.dtype(f"V{lengths[0]}"))
-                    .view(np.uint8)
-                    .reshape(len(rows), -1)
-                )
-            else:
-                spans = zip(firsts[rows].tolist(), ends[rows].tolist(), strict=True)
-                payloads = [data[first:end] for first, end in spans]
-            yield self._by_id[channel], Batch(heads["times"][rows], payloads, places[rows])
+            payloads = _payloads(data, firsts[rows], sizes[rows])
+            batch = Batch(times_ns.take(rows, axis=0), payloads, places.take(rows, axis=0))
+            yield self._by_id[channel], batch
 
     def _records(
         self, opcodes: tuple[Opcode, ...], start: int = len(MAGIC)
@@ -300,9 +297,9 @@ class McapFile:
         size = self.path.stat().st_size
         with self.path.open("rb") as file:
             position = self.read_bytes = file.seek(start)
-            while len(head := file.read(_RECORD.size)) == _RECORD.size:
-                opcode, length = _RECORD.unpack(head)
-                end = position + _RECORD.size + length
+            while len(head := file.read(RECORD.size)) == RECORD.size:
+                opcode, length = RECORD.unpack(head)
+                end = position + RECORD.size + length
                 if opcode == Opcode.FOOTER and end + len(MAGIC) >= size:
                     return
                 if opcode == 0 or end > size:
@@ -312,7 +309,7 @@ class McapFile:
                         check_size(length)
                     except ValueError as error:
                         raise self._damaged(position, error) from None
-                    yield position, head + file.read(length)
+                    yield position, os.pread(file.fileno(), end - position, position)
                 position = self.read_bytes = file.seek(end)
             if _ends_properly(file, size):
                 raise self._damaged(position, ValueError("a record's length is wrong"))
@@ -326,13 +323,24 @@ class McapFile:
 
 def _payload(block: bytes, offset: int) -> bytes:
     """Return the serialized message in the MCAP record at `offset`, decompressed if need be."""
-    return plain_message(block[offset + 31 : offset + 9 + _RECORD.unpack_from(block, offset)[1]])
+    return plain_message(block[offset + 31 : offset + 9 + RECORD.unpack_from(block, offset)[1]])
+
+
+def _payloads(data: bytes, firsts: NDArray[np.int64], sizes: NDArray[np.int64]) -> Sequence[bytes]:
+    """Return the payloads that begin at these offsets in `data`, as one block if they are even."""
+    if 0 < sizes.min() == sizes.max() <= _MAX_EVEN_BYTES:
+        rows = _at(data, firsts, np.dtype(f"V{sizes[0]}"))
+        return EvenPayloads(rows.view(np.uint8).reshape(len(firsts), -1))
+    spans = zip(firsts.tolist(), (firsts + sizes).tolist(), strict=True)
+    return [data[first:end] for first, end in spans]
 
 
 def _at(data: bytes, starts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return one value of `dtype` for each byte offset in `starts`, read from `data`."""
     size = dtype.itemsize
-    everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+    # NumPy gathers a record quickest as plain bytes, and a number as what it is.
+    gathered = f"V{size}" if dtype.names else dtype
+    everywhere: NDArray[Any] = np.ndarray(len(data) - size + 1, gathered, data, strides=(1,))
     values: NDArray[Any] = everywhere[starts].view(dtype)
     return values
 
@@ -350,8 +358,8 @@ def _expand(record: bytes) -> bytes:
     """
     if record[0] != Opcode.CHUNK:
         return record
-    _, _, size, checksum = _CHUNK.unpack_from(record, _RECORD.size)
-    at = _RECORD.size + _CHUNK.size
+    _, _, size, checksum = CHUNK.unpack_from(record, RECORD.size)
+    at = RECORD.size + CHUNK.size
     name_end = at + 4 + struct.unpack_from("<I", record, at)[0]
     compression = record[at + 4 : name_end]
     block = record[name_end + 8 : name_end + 8 + struct.unpack_from("<Q", record, name_end)[0]]

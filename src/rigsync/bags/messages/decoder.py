@@ -36,6 +36,7 @@ _SCALARS = {
 _NAME, _BASE, _SEQUENCE = Nodetype.NAME, Nodetype.BASE, Nodetype.SEQUENCE
 # Past this many layouts in one batch, looking for equal ones costs more than it saves.
 _MAX_LAYOUTS = 64
+_FEW_ROWS = 256  # For fewer, one more call of NumPy costs more than it saves.
 _GIVE_DEFINITIONS = "Name the folder of its .msg files with --definitions, or the stream's key."
 
 
@@ -95,20 +96,19 @@ class Decoder:
             return
         for rows, block in _by_length(messages):
             for _ in range(_MAX_LAYOUTS):
-                message, layout = self._walk(block.tobytes(), (len(rows),))
-                matching = block.take(layout, axis=1) == block[0, layout]
-                if matching.all():
+                message, layout = self._walk(block.reshape(-1).data, (len(rows),))
+                if not _varying_columns(block)[layout].any():
                     yield rows, message
                     rows = rows[:0]
                     break
-                same = matching.all(axis=1)
+                same = (block.take(layout, axis=1) == block[0, layout]).all(axis=1)
                 message, _ = self._walk(block[same].tobytes(), (int(same.sum()),))
                 yield rows[same], message
                 rows, block = rows[~same], block[~same]
             for row in rows:
                 yield row[None], self._walk(messages[row], (1,))[0]
 
-    def _walk(self, data: bytes, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
+    def _walk(self, data: bytes | memoryview, rows: tuple[int, ...]) -> tuple[Any, list[int]]:
         """Decode `data` by the first of the type's possible definitions that fits.
 
         `rows` is () for one message, and (n,) for n of equal size. Return the message, and the
@@ -150,10 +150,23 @@ def _by_length(messages: Sequence[bytes]) -> Iterator[tuple[NDArray[np.intp], ND
         yield rows, block.reshape(len(rows), lengths[rows[0]])
 
 
+def _varying_columns(block: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Flag the columns of a block, of shape (messages, bytes), that are not equal in all rows."""
+    is_changed = block[1:] != block[:-1]
+    # Folding the rows in halves works on long runs of bytes, unlike `any` along the rows.
+    while len(is_changed) > _FEW_ROWS:
+        half = len(is_changed) // 2
+        is_changed[:half] |= is_changed[-half:]
+        is_changed = is_changed[:-half]
+    return np.asarray(is_changed.any(axis=0))
+
+
 class _Cursor:
     """Walks the first message of `data`, and views the same bytes of every other row."""
 
-    def __init__(self, types: dict[str, Any], data: bytes, rows: tuple[int, ...], ros1: bool):
+    def __init__(
+        self, types: dict[str, Any], data: bytes | memoryview, rows: tuple[int, ...], ros1: bool
+    ):
         """Start at the first field of one serialized message, or of `rows` of equal size.
 
         Raise a `ValueError` if a ROS 2 message lacks its CDR header.
@@ -216,7 +229,7 @@ class _Cursor:
         start = self._advance(1, self._length())
         if self.rows:
             self.layout += range(start, self.at)
-        return self.data[start : self.at].removesuffix(b"\0").decode(errors="replace")
+        return bytes(self.data[start : self.at]).removesuffix(b"\0").decode(errors="replace")
 
     def _advance(self, item_bytes: int, count: int) -> int:
         """Move past any padding and `count` items, and return the offset at which they begin.
