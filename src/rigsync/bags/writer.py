@@ -9,14 +9,14 @@ import hashlib
 import io
 import os
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from mcap.writer import CompressionType, Writer
 
 from rigsync import __version__
+from rigsync.bags.containers.mcap_writer import McapWriter, Pieces
 from rigsync.bags.metadata import METADATA_NAME, RecordedTopic, metadata_yaml
 from rigsync.bags.sidecar import RECORD_METADATA, RIG_METADATA, SIDECAR_NAME, append_entry
 from rigsync.spec.record import EpisodeRecord
@@ -25,6 +25,12 @@ from rigsync.spec.secrets import yaml_without_secrets
 ORIGINAL_SUFFIX = ".original"
 # Enough for the chunks that are on their way, the index and the small files.
 SPARE_BYTES = 32 << 20
+# The checksum may fall this far behind the file, which evens out the pace of the two threads.
+_MAX_UNHASHED_BYTES = 32 << 20
+# After each system call the writer waits for Python's lock, which the receiving thread holds for
+# milliseconds at a time. So each call should last about as long.
+_WRITE_BYTES = 8 << 20
+_MAX_PIECES = os.sysconf("SC_IOV_MAX")
 
 
 def sync_folder(folder: Path) -> None:
@@ -73,8 +79,45 @@ def locked_folder(folder: Path, *, wait: bool) -> Iterator[None]:
         os.close(descriptor)
 
 
+class _RunningSha256:
+    """Hashes a file's bytes on a thread of its own, which is half of the work of writing them."""
+
+    def __init__(self) -> None:
+        self._digest = hashlib.sha256()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sha256")
+        self._waiting: deque[tuple[Future[None], int]] = deque()  # each with its size
+        self._waiting_bytes = 0
+
+    def add(self, pieces: Pieces) -> None:
+        """Queue pieces for hashing. First wait until at most `_MAX_UNHASHED_BYTES` are queued."""
+        self._catch_up(_MAX_UNHASHED_BYTES)
+        size_bytes = sum(map(len, pieces))
+        self._waiting.append((self._thread.submit(self._update, pieces), size_bytes))
+        self._waiting_bytes += size_bytes
+
+    def hexdigest(self) -> str:
+        """Wait for all that was added, and return its SHA-256 in hex."""
+        self._catch_up(0)
+        return self._digest.hexdigest()
+
+    def close(self) -> None:
+        """End the thread, once it has hashed what is queued."""
+        self._thread.shutdown()
+
+    def _catch_up(self, allowed_bytes: int) -> None:
+        """Wait until at most so many bytes are queued, and raise any error of the thread."""
+        while self._waiting_bytes > allowed_bytes:
+            hashed, size_bytes = self._waiting.popleft()
+            hashed.result()
+            self._waiting_bytes -= size_bytes
+
+    def _update(self, pieces: Pieces) -> None:
+        for piece in pieces:
+            self._digest.update(piece)
+
+
 class _BagFile(io.FileIO):
-    """Sums what passes through, so that a stop need not read the bag again.
+    """Sums what is appended to it, so that a stop need not read the bag again.
 
     It holds spare space in a nameless file, which it gives up when the disk runs full.
     """
@@ -84,35 +127,50 @@ class _BagFile(io.FileIO):
 
         If the space cannot be reserved, go on without it.
         """
-        super().__init__(path, "w")
-        self.digest = hashlib.sha256()
+        self.digest = _RunningSha256()
         self.is_out_of_space = False
         self.spare = contextlib.ExitStack()
+        self._unwritten: deque[memoryview] = deque()
+        self._unwritten_bytes = 0
+        super().__init__(path, "w")
         with contextlib.suppress(OSError):
             spare = self.spare.enter_context(tempfile.TemporaryFile(dir=path.parent))  # noqa: SIM115
             os.posix_fallocate(spare.fileno(), 0, SPARE_BYTES)
 
-    def write(self, data: Any, /) -> int:
-        """Write all of `data`, add it to the running checksum, and return its length.
+    def append(self, pieces: Pieces) -> None:
+        """Add pieces to the checksum, and to the file once enough wait or at `hand_over`."""
+        self.digest.add(pieces)
+        self._unwritten.extend(map(memoryview, pieces))
+        self._unwritten_bytes += sum(map(len, pieces))
+        if self._unwritten_bytes >= _WRITE_BYTES:
+            self.hand_over()
+
+    def hand_over(self) -> None:
+        """Give the system all that was appended, without joining the pieces.
 
         The first time that the disk is full, free the reserve, set `is_out_of_space` and go on. The
         second time, raise the `OSError`.
         """
-        self.digest.update(data)
-        rest = memoryview(data)
+        rest = self._unwritten
         while rest:
             try:
-                rest = rest[super().write(rest) :]
+                written_bytes = os.writev(self.fileno(), list(islice(rest, _MAX_PIECES)))
             except OSError as error:
                 if self.is_out_of_space or error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 self.is_out_of_space = True
                 self.spare.close()
-        return len(data)
+                continue
+            self._unwritten_bytes -= written_bytes
+            while rest and len(rest[0]) <= written_bytes:
+                written_bytes -= len(rest.popleft())
+            if rest:
+                rest[0] = rest[0][written_bytes:]
 
     def close(self) -> None:
-        """Free the reserve, and close the file."""
+        """Free the reserve, end the checksum's thread, and close the file."""
         self.spare.close()
+        self.digest.close()
         super().close()
 
 
@@ -147,8 +205,7 @@ class BagWriter:
             held.callback(self._partial.unlink, missing_ok=True)
             self._file = held.enter_context(_BagFile(self._partial))
             # Images are most of a bag, and do not compress.
-            self._mcap = Writer(self._file, compression=CompressionType.NONE)
-            self._mcap.start(profile="ros2", library=f"rigsync {__version__}")
+            self._mcap = McapWriter(self._file.append, "ros2", f"rigsync {__version__}")
             self._mcap.add_metadata(RIG_METADATA, {"text": yaml_without_secrets(rig_text)})
             self.note(record)
             self.flush()
@@ -179,9 +236,9 @@ class BagWriter:
         self.counts[channel.topic] += 1
         self._mcap.add_message(
             self._channel_ids.get(channel.topic) or self._register(channel),
-            log_time=receive_ns,
-            data=data,
-            publish_time=publish_ns or receive_ns,
+            data,
+            publish_ns=publish_ns or receive_ns,
+            receive_ns=receive_ns,
             sequence=sequence & 0xFFFFFFFF,
         )
 
@@ -191,7 +248,8 @@ class BagWriter:
 
     def flush(self) -> None:
         """Hand what was written to the system, so that it survives the death of this process."""
-        self._mcap.flush()  # type: ignore[no-untyped-call]
+        self._mcap.flush()
+        self._file.hand_over()
 
     def sync(self) -> None:
         """Write what was flushed to the disk, so that it survives a power cut.
@@ -215,7 +273,7 @@ class BagWriter:
         with self._held:
             self.flush()
             self.note(record)
-            self._mcap.finish()  # type: ignore[no-untyped-call]
+            self._mcap.finish()
             self.flush()
             self._file.spare.close()
             self.sync()
@@ -247,12 +305,12 @@ class BagWriter:
     def _register(self, channel: RecordedTopic) -> int:
         """Declare a topic and its type in the MCAP file, and return the id of its channel."""
         if channel.type_name not in self._schema_ids:
-            self._schema_ids[channel.type_name] = self._mcap.register_schema(
+            self._schema_ids[channel.type_name] = self._mcap.add_schema(
                 channel.type_name, "ros2msg", channel.definition.encode()
             )
         metadata = {"offered_qos_profiles": channel.qos_yaml, "topic_type_hash": channel.type_hash}
         self._channels.append(channel)
-        self._channel_ids[channel.topic] = self._mcap.register_channel(
+        self._channel_ids[channel.topic] = self._mcap.add_channel(
             channel.topic, "cdr", self._schema_ids[channel.type_name], metadata
         )
         return self._channel_ids[channel.topic]
