@@ -21,6 +21,7 @@ from std_srvs.srv import Trigger
 
 from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.launcher.control_socket import answering
+from rigsync.launcher.memory import reuse_freed_memory
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.fast_dds import why_unheard
 from rigsync.nodes.middleware import guards_in_force
@@ -62,6 +63,7 @@ def run(shell: Shell) -> None:
     It also recovers the bags that a crash left open, and ends an open episode as interrupted when
     it stops. Raise a `UsageError` if another recorder uses the data folder.
     """
+    reuse_freed_memory()
     with claim_folder(shell.data, "recorder"):
         guards = guards_in_force(shell.node)
         period_s = DRAIN_PERIOD_S if guards.receive_time == "arrival" else QUICK_DRAIN_PERIOD_S
