@@ -72,7 +72,7 @@ def test_all_stages_and_splits_share_one_scan(bags, scans, tmp_path, monkeypatch
 def test_with_no_room_for_scans_the_dataset_is_the_same(bags, scans, tmp_path, monkeypatch):
     convert(bag := bags / "take_0.mcap", tmp_path / "shared")
     scans.clear()
-    monkeypatch.setattr(scanning, "_MIN_FREE_BYTES", np.inf)
+    monkeypatch.setattr(scanning, "MIN_FREE_BYTES", np.inf)
     monkeypatch.setattr(spool, "_MAX_SPOOL_BYTES", -1)
     convert(bag, tmp_path / "apart")
     assert scans[bag.name] > 2

@@ -151,16 +151,22 @@ def on_one_clock(rig: Rig, samples: dict[str, Samples]) -> OneClock:
 def _strays(samples: Samples) -> NDArray[np.bool_]:
     """Flag each lone header stamp that is over a minute off those that arrived around it."""
     stray = np.zeros(len(samples), bool)
-    lags_ns = (samples.received_ns - samples.stamps_ns)[samples.header_ns > 0]
+    is_stamped = samples.header_ns > 0
+    lags_ns = _only(samples.lags_ns(), is_stamped)
     if len(lags_ns) >= 5 and np.ptp(lags_ns) > _STRAY_NS:
         usual_ns = np.median(sliding_window_view(np.pad(lags_ns, 2, "reflect"), 5), axis=1)
-        stray[samples.header_ns > 0] = np.abs(lags_ns - usual_ns) > _STRAY_NS
+        stray[is_stamped] = np.abs(lags_ns - usual_ns) > _STRAY_NS
     return stray
+
+
+def _only(times_ns: Times, is_wanted: NDArray[np.bool_]) -> Times:
+    """Return the flagged times, without a copy if that is all of them."""
+    return times_ns if is_wanted.all() else times_ns[is_wanted]
 
 
 def _refuse_restart(name: str, samples: Samples) -> None:
     """Raise a `ClockError` if a stream's stamps go back and start again."""
-    if fall_s := restart_s(samples.header_ns[samples.header_ns > 0]):
+    if fall_s := restart_s(_only(samples.header_ns, samples.header_ns > 0)):
         remedy = "Give each such stream 'stamps: received', or record one bag for each run."
         raise ClockError(f"The clock of '{name}' goes back by {fall_s:.2f} s", remedy, (name,))
 
@@ -210,7 +216,7 @@ def _rig_clock(rig: Rig, stamped: dict[str, Samples]) -> ClockMap:
             f"Not every stream is on the same clock: {offsets}", remedy, tuple(odd[name])
         )
     base = steady[name]
-    lags_ns = base.received_ns - base.stamps_ns
+    lags_ns = base.lags_ns()
     if max(lag_ns[name], abs(int(lags_ns[len(base) // 2 :].min()))) <= APART_NS:
         return ClockMap()
     # A simulator's speed may change from step to step. Otherwise only the deliveries vary.
@@ -225,7 +231,8 @@ def _distance_from_recorder_ns(samples: Samples) -> int:
     A stall can hold up nearly every message of a recording, but it cannot make one come early. So
     a few prompt deliveries show that a stream which looks late is on the recorder's clock.
     """
-    lags_ns = np.sort(samples.received_ns - samples.stamps_ns)
+    lags_ns = samples.lags_ns()
+    lags_ns.sort()
     quick_lag_ns = int(lags_ns[len(lags_ns) // 10])
     if quick_lag_ns < 0:
         return -quick_lag_ns

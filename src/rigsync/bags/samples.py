@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rigsync.bags.bag import Bag
 from rigsync.bags.containers.container import Batch, Channel, Container
 from rigsync.bags.images.image import is_whole
+from rigsync.bags.long_arrays import GrowingArray, MostlyConstantArray, map_rows, take_rows, windows
 from rigsync.bags.messages.decoder import Decoder
 from rigsync.bags.messages.fields import (
     FieldValues,
@@ -23,6 +24,7 @@ from rigsync.bags.messages.fields import (
     read_values,
 )
 from rigsync.bags.messages.frames import FrameTree
+from rigsync.bags.read_ahead import read_ahead
 from rigsync.spec.errors import RigsyncError, UsageError
 from rigsync.spec.model import suggest
 from rigsync.spec.rig import Rig
@@ -59,15 +61,23 @@ class Samples:
 
     def __getitem__(self, rows: Any) -> Samples:
         """Return the samples at these rows."""
-        return Samples(*(column[rows] for column in vars(self).values()))
+        return Samples(*(take_rows(column, rows) for column in vars(self).values()))
 
     @classmethod
     def join(cls, parts: Sequence[Samples]) -> Samples:
         """Join one or more batches of samples into one, sorted by receive time."""
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         joined = cls(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
-        in_order = (joined.received_ns[1:] >= joined.received_ns[:-1]).all()
+        neighbours = windows(joined.received_ns[:-1], joined.received_ns[1:])
+        in_order = all((earlier <= later).all() for earlier, later in neighbours)
         return joined if in_order else joined[np.argsort(joined.received_ns, kind="stable")]
+
+    def lags_ns(self) -> Times:
+        """Return, as a new array, how long after its stamp each sample was received."""
+        lags_ns = np.empty(len(self), np.int64)
+        for lags, received, stamps in windows(lags_ns, self.received_ns, self.stamps_ns):
+            np.subtract(received, stamps, out=lags)
+        return lags_ns
 
     @property
     def restamped(self) -> NDArray[np.bool_]:
@@ -102,29 +112,39 @@ class Samples:
 
 
 class _Gathered:
-    """A stream's samples so far. It grows in place, since joining parts would hold them twice."""
+    """Gathers a stream's samples. Constant columns take no room, and long ones lie in files."""
 
-    def __init__(self) -> None:
-        self._columns = [bytearray() for _ in fields(Samples)]
-        self._last: Samples | None = None
+    def __init__(self, like: Samples) -> None:
+        """Start with no samples. All will have as many values as those of `like`."""
+        self._stamps_ns = GrowingArray(like.stamps_ns)
+        self._header_offsets_ns = MostlyConstantArray(like.header_ns, 0)  # from `stamps_ns`
+        self._received_ns = GrowingArray(like.received_ns)
+        self._delay_ns = MostlyConstantArray(like.delay_ns, 0)
+        self._values = GrowingArray(like.values)
+        self._present = MostlyConstantArray(like.present, True)
 
     def add(self, part: Samples) -> None:
         """Append samples to those gathered so far."""
-        self._last = part[:0]
-        for column, more in zip(self._columns, vars(part).values(), strict=True):
-            column += more.tobytes()
+        self._stamps_ns.append(part.stamps_ns)
+        self._header_offsets_ns.append(part.header_ns - part.stamps_ns)
+        self._received_ns.append(part.received_ns)
+        self._delay_ns.append(part.delay_ns)
+        self._values.append(part.values)
+        self._present.append(part.present)
 
     def samples(self) -> Samples:
-        """Return all that was gathered as one `Samples`, sorted by receive time.
-
-        `add` must have been called before, and must not be after: the result may share the buffers.
-        """
-        assert self._last is not None
-        stamps, header = self._columns[:2]
-        self._columns[1] = stamps if header == stamps else header
-        pairs = zip(self._columns, vars(self._last).values(), strict=True)
-        arrays = (np.frombuffer(data, e.dtype).reshape(-1, *e.shape[1:]) for data, e in pairs)
-        return Samples.join([Samples(*arrays)])
+        """Return all that was gathered, sorted by receive time. Nothing may be added afterwards."""
+        stamps_ns = self._stamps_ns.finish()
+        offsets_ns = self._header_offsets_ns.finish()
+        gathered = Samples(
+            stamps_ns,
+            map_rows(np.add, stamps_ns, offsets_ns) if offsets_ns.any() else stamps_ns,
+            self._received_ns.finish(),
+            self._delay_ns.finish(),
+            self._values.finish(),
+            self._present.finish(),
+        )
+        return Samples.join([gathered])
 
 
 class SampleReader:
@@ -249,35 +269,34 @@ def read_samples(
     for name, stream in rig.streams.items():
         for topic in stream.topics:
             streams_of[topic].append(name)
-    parts: dict[str, _Gathered] = defaultdict(_Gathered)
+    parts: dict[str, _Gathered] = {}
     first_ns = 1 << 62
     # Receive times in the order written, by topic and by publisher where a file tells those apart.
     written: dict[tuple[str, int], list[Times]] = defaultdict(list)
 
-    def decode(channel: Channel, batches: list[Batch]) -> None:
-        batch, index = Batch.join(batches), bag.channels.index(channel)
+    def wanted_batches(container: Container) -> Iterator[tuple[Channel, Batch]]:
+        nonlocal first_ns
+        for channel, batch in batches_of(container) if batches_of else container.batches():
+            first_ns = min(first_ns, int(batch.times_ns[:, 0].min()))
+            if channel.topic in streams_of:
+                yield channel, batch
+
+    def decode(container: Container, channel: Channel, batch: Batch) -> None:
         namesakes = [namesake for namesake in container.channels if namesake.topic == channel.topic]
         received_ns = batch.times_ns[:, 0]
         is_rising = (received_ns[1:] >= received_ns[:-1]).all()
         some_ns = received_ns[:: len(received_ns) // 1024 + 1 if is_rising else 1]
         written[channel.topic, namesakes.index(channel)].append(some_ns.copy())
         for name in streams_of[channel.topic]:
-            parts[name].add(readers[name].read(channel, batch, index))
+            part = readers[name].read(channel, batch, bag.channels.index(channel))
+            if name not in parts:
+                parts[name] = _Gathered(part)
+            parts[name].add(part)
 
     for container in bag.containers:
-        waiting: dict[Channel, list[Batch]] = defaultdict(list)
-        counts: Counter[Channel] = Counter()
-        for channel, batch in batches_of(container) if batches_of else container.batches():
-            first_ns = min(first_ns, int(batch.times_ns[:, 0].min()))
-            if channel.topic in streams_of:
-                waiting[channel].append(batch)
-                counts[channel] += len(batch.payloads)
-                size = counts[channel] * len(batch.payloads[-1])
-                if counts[channel] >= _BATCH_MESSAGES or size > _BATCH_BYTES:
-                    decode(channel, waiting.pop(channel))
-                    del counts[channel]
-        for channel, batches in waiting.items():
-            decode(channel, batches)
+        with read_ahead(_grouped(wanted_batches(container))) as groups:
+            for channel, batches in groups:
+                decode(container, channel, Batch.join(batches))
 
     misfits: dict[str, RigsyncError] = {
         n: error for n, reader in readers.items() if (error := _misfit(bag, n, reader))
@@ -300,6 +319,22 @@ def read_samples(
         if len(stream_samples)
     }
     return BagSamples(streams, first_ns, misfits, texts, restarts_s)
+
+
+def _grouped(
+    batches: Iterable[tuple[Channel, Batch]],
+) -> Generator[tuple[Channel, list[Batch]], None, None]:
+    """Group each channel's batches, in order, until they hold enough to decode quickly."""
+    waiting: dict[Channel, list[Batch]] = defaultdict(list)
+    counts: Counter[Channel] = Counter()
+    for channel, batch in batches:
+        waiting[channel].append(batch)
+        counts[channel] += len(batch.payloads)
+        size_bytes = counts[channel] * len(batch.payloads[-1])
+        if counts[channel] >= _BATCH_MESSAGES or size_bytes > _BATCH_BYTES:
+            del counts[channel]
+            yield channel, waiting.pop(channel)
+    yield from waiting.items()
 
 
 def timed_by_one_host(samples: Samples) -> Samples:

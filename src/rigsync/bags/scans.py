@@ -9,23 +9,22 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rigsync.bags import long_arrays
 from rigsync.bags.bag import Bag, ScanPlan
 from rigsync.bags.containers.container import Batch, Channel, Container
+from rigsync.bags.long_arrays import MIN_FREE_BYTES
 from rigsync.bags.samples import BagSamples, read_samples
 from rigsync.bags.sidecar import digest
 from rigsync.spec.errors import DataError
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import absolute
 
-# Scans leave this much of the disk to unpacked bags and to the dataset.
-_MIN_FREE_BYTES = 1 << 30
 # Stages differ in these keys of a stream, which change none of its samples.
 _TIMING_KEYS = {"latency_ms", "calibration"}
 
@@ -158,7 +157,7 @@ def _load(bag: Bag, subject: object) -> Any:
     with contextlib.suppress(OSError):
         if path := _path_of(bag, subject):
             with path.open("rb") as file:
-                return pickle.load(file)
+                return long_arrays.load(file)
     return None
 
 
@@ -170,8 +169,8 @@ def _save(bag: Bag, subject: object, content: object) -> None:
     """
     with contextlib.suppress(OSError):
         path = _path_of(bag, subject)
-        if path and shutil.disk_usage(path.parent).free > _MIN_FREE_BYTES:
+        if path and shutil.disk_usage(path.parent).free > MIN_FREE_BYTES:
             with tempfile.NamedTemporaryFile(dir=path.parent) as file:
-                pickle.dump(content, file, pickle.HIGHEST_PROTOCOL)
+                long_arrays.dump(content, file)
                 file.flush()
                 os.link(file.name, path)

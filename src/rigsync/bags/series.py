@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from rigsync.bags.images.image import Fallback, Image
 from rigsync.bags.images.video import VideoIndex
+from rigsync.bags.long_arrays import GrowingArray, map_rows, take_rows, windows
 from rigsync.bags.samples import Samples
 from rigsync.spec.rig import Rig
 from rigsync.spec.stream import STATE_KINDS, Stream
 from rigsync.spec.vocabulary import Kind, Rule
 from rigsync.timing.align import Alignment
-from rigsync.timing.repeats import stale_readings
+from rigsync.timing.repeats import could_be_stale, stale_readings
 from rigsync.timing.rotations import without_flips
 from rigsync.timing.sampling import FOREVER_NS, Flags, Match, Sampler, Times, Values, at_rest, blend
 
@@ -70,7 +71,8 @@ class Series:
         With `may_leap`, a column that jumps by over half its range between two samples takes the
         closer sample and is not blended. Steps that are not valid get a value too.
         """
-        before, after = self.values[match.before], self.values[match.after]
+        before = take_rows(self.values, match.before)
+        after = take_rows(self.values, match.after)
         blended = blend(self.stream, before, after, match.weight)
         if not self.may_leap:
             return blended
@@ -106,7 +108,7 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     elif _is_flawless(samples) and not (stream.preset and stream.preset.quaternion):
         return Series(stream, samples.stamps_ns, samples.values)  # No copy of an hour's data.
     stamps_ns = samples.stamps_ns + samples.delay_ns
-    finite = (np.isfinite(samples.values) | ~samples.present).all(axis=1)
+    finite = map_rows(_is_finite, samples.values, samples.present)
     used = np.zeros(len(samples), bool)
     parts = []
     for columns in _published_together(samples.present):
@@ -127,11 +129,10 @@ def to_series(rig: Rig, name: str, samples: Samples) -> Series:
     )
     if len(parts) == 1 or not all(len(rows) for _, rows in parts):
         rows = min((rows for _, rows in parts), key=len)
+        values = take_rows(samples.values, rows)
         if (turn := stream.preset and stream.preset.quaternion) and len(rows):
-            values = samples.values[rows]
             values[:, turn] = without_flips(values[:, turn])
-            return Series(stream, stamps_ns[rows], values, notes)
-        return Series(stream, stamps_ns[rows], samples.values[rows], notes)
+        return Series(stream, stamps_ns[rows], values, notes)
 
     # Joints that are published apart are each sampled, by the stream's rule, at every stamp.
     sampler = replace(Sampler.of(rig, name), offset_ns=0)
@@ -170,16 +171,19 @@ def without_stale_readings(name: str, series: Series) -> Series:
     if series.stream.kind not in STATE_KINDS:
         return series
     values, count = series.values, 0
-    for column in range(values.shape[1]):
-        is_stale = stale_readings(series.stamps_ns, series.values[:, column])
+    for column, change_count in enumerate(_change_counts(series.values)):
+        if not could_be_stale(change_count, len(values)):
+            continue
+        readings = GrowingArray.of(series.values[:, column]).finish()
+        is_stale = stale_readings(series.stamps_ns, readings)
         if is_stale.any():
             fresh = np.flatnonzero(~is_stale)
             sampler = Sampler(Rule.LINEAR, FOREVER_NS)
             match = sampler.match(series.stamps_ns[fresh], series.stamps_ns[is_stale])
-            values = values.copy() if values is series.values else values
-            values[is_stale, column] = replace(series, values=series.values[fresh]).at(match)[
-                :, column
-            ]
+            if values is series.values:
+                values = GrowingArray.of(values).finish()
+            fresh_series = replace(series, values=take_rows(series.values, fresh))
+            values[is_stale, column] = fresh_series.at(match)[:, column]
             count += 1
     if not count:
         return series
@@ -206,8 +210,24 @@ def values_at(series: Mapping[str, Series], alignment: Alignment) -> dict[str, V
 def _is_flawless(samples: Samples) -> bool:
     """Tell whether the stamps rise, and every value is present and finite."""
     is_rising = (samples.stamps_ns[1:] > samples.stamps_ns[:-1]).all()
-    with np.errstate(all="ignore"):
-        return bool(is_rising and samples.present.all() and np.isfinite(samples.values.sum()))
+    return bool(is_rising) and all(
+        present.all() and np.isfinite(values).all()
+        for values, present in windows(samples.values, samples.present)
+    )
+
+
+def _is_finite(values: NDArray[Any], present: Flags) -> Flags:
+    """Flag the rows in which every value that is present is finite."""
+    return np.asarray((np.isfinite(values) | ~present).all(axis=1))
+
+
+def _change_counts(values: NDArray[Any]) -> list[int]:
+    """Count, for each column, the rows in which it differs from the row before."""
+    counts = np.zeros(values.shape[1], np.int64)
+    for earlier, later in windows(values[:-1], values[1:]):
+        # Counting a column at a time is several times as fast as a sum along the rows.
+        counts += [np.count_nonzero(is_changed) for is_changed in (earlier != later).T]
+    return list(map(int, counts))
 
 
 def _points_that_applied(samples: Samples) -> Samples:

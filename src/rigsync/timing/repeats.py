@@ -32,6 +32,11 @@ class RepeatedFrames(NamedTuple):
     share: float
 
 
+def could_be_stale(change_count: int, sample_count: int) -> bool:
+    """Tell whether a joint both changes and repeats often enough to have stale readings."""
+    return _MIN_CASES < change_count < (1 - _MIN_SHARE / 2) * sample_count
+
+
 def stale_readings(stamps_ns: Times, values: Values) -> Flags:
     """Flag the samples of one joint that were published again without being read again.
 
@@ -40,7 +45,7 @@ def stale_readings(stamps_ns: Times, values: Values) -> Flags:
     """
     flags = np.zeros(len(values), bool)
     changed = np.flatnonzero(values[1:] != values[:-1]) + 1
-    if not _MIN_CASES < len(changed) < (1 - _MIN_SHARE / 2) * len(values):
+    if not could_be_stale(len(changed), len(values)):
         return flags
     steps = values[changed] - values[changed - 1]
     # For each value but the first and last: for how many samples and seconds it stands.
