@@ -9,11 +9,17 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+import yaml
 from live_load import cpu_share, load, memory_mb, process, streams
 from measure import Row, UnavailableError
 
 from rigsync.bags.bag import Bag
+from rigsync.bags.metadata import RecordedTopic
+from rigsync.bags.writer import BagWriter
 from rigsync.nodes.client import run_rig
+from rigsync.spec.errors import DataError
+from rigsync.spec.record import EpisodeRecord
+from rigsync.spec.rig_file import RigFile
 
 FRAME_MB = 640 * 480 * 3 / 1e6
 LADDER_HZ = (45, 60, 75, 90, 120, 150, 180)
@@ -147,9 +153,13 @@ def raw(scratch):
     )
     best, limit = 0 if run.lost else 90 * FRAME_MB, "no higher rate was tried"
     for camera_hz in () if run.lost else LADDER_HZ:
-        with load(scratch, "rgb8", camera_hz) as rig_path:
-            run = ours(scratch, rig_path, streams("rgb8", camera_hz), RUNG_S)
         rate = 3 * camera_hz * FRAME_MB
+        try:
+            with load(scratch, "rgb8", camera_hz) as rig_path:
+                run = ours(scratch, rig_path, streams("rgb8", camera_hz), RUNG_S)
+        except DataError as error:  # A recorder that is far behind may not answer in time.
+            limit = f"at {rate:.0f} MB/s: {error.cause}"
+            break
         if run.lost or run.stop_s > KEPT_UP_S:
             limit = f"at {rate:.0f} MB/s: {run}, and the stop took {run.stop_s:.1f} s"
             break
@@ -162,4 +172,29 @@ def raw(scratch):
         f"{best / min(disk, transport):.2f} of the lower",
         "400 MB/s, or 0.8",
         best >= min(400, 0.8 * min(disk, transport)),
+    )
+
+
+def writer(scratch):
+    """The bag's writer alone, on what 4 s of the rung at 415 MB/s hold, flushed every 0.08 s."""
+    rig = {"schema": 1, "rig": {"id": "load", "robot": "arm"}, "fps": 30}
+    rig_file = RigFile(yaml.safe_dump(rig | {"streams": streams("rgb8")}))
+    record = EpisodeRecord.of_rig(rig_file.rig, episode_id="load", start_ns=1)
+    camera, arm = (RecordedTopic(topic, "std_msgs/msg/Empty", "") for topic in ("/top", "/arm"))
+    messages = [(camera, os.urandom(640 * 480 * 3)) for _ in range(36)]
+    messages += [(arm, os.urandom(300)) for _ in range(168)]
+    began_s, cpu_began_s, own_began_s = time.monotonic(), time.process_time(), time.thread_time()
+    bag = BagWriter(scratch / "bag", rig_file.text, record)
+    for _ in range(50):
+        for channel, data in messages:
+            bag.write(channel, data, 1, 1, 0)
+        bag.flush()
+    bag.finish(record)
+    size_mb = (scratch / "bag/load.mcap").stat().st_size / 1e6
+    cpu_ms = (time.process_time() - cpu_began_s) * 1000 / size_mb
+    own_ms = (time.thread_time() - own_began_s) * 1000 / size_mb
+    yield Row(
+        "Write raw images into a bag, with no ROS",
+        f"{cpu_ms:.2f} ms of CPU a MB, {own_ms:.2f} of them on the writing thread; "
+        f"{size_mb / (time.monotonic() - began_s):.0f} MB/s",
     )

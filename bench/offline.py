@@ -1,4 +1,4 @@
-"""Work on recorded bags: copying images, checking, reading fast topics, and growth."""
+"""Work on recorded bags: copying images, checking, and growth."""
 
 import json
 import shutil
@@ -70,32 +70,6 @@ def check(scratch):
     baseline = f"It plays for {SECONDS} s"
     speed = f"{ratio:.0f} times as fast"
     yield Row("Check two VGA cameras", str(ours), baseline, speed, "10 times", ratio >= 10)
-
-
-def hour(scratch):
-    folder = inputs.fast_topics(scratch / "hour", 3600)
-    ours = job("align", folder / "bag", folder / "rig.yaml")
-    theirs = job("read", folder / "bag/fast.mcap", "yes")
-    assert ours.output == {"messages": theirs.output, "steps": 3600 * 30}, ours.output
-    ratio = theirs.wall_s / ours.wall_s
-    yield Row(
-        "Read and align an hour of 1 kHz joints and wrench",
-        str(ours),
-        f"rosbags decodes each message: {theirs}",
-        f"{ratio:.1f} times as fast",
-        "20 times",
-        ratio >= 20,
-    )
-    short = inputs.fast_topics(scratch / "short", 900)
-    least_mb = job("align", short / "bag", short / "rig.yaml").peak_mb
-    yield Row(
-        "Its memory",
-        f"{ours.peak_mb:.0f} MB",
-        f"15 minutes: {least_mb:.0f} MB",
-        f"{(ours.peak_mb - least_mb) / 0.75:.0f} MB more each hour",
-        "under 400 MB, and flat",
-        ours.peak_mb < min(400, 1.2 * least_mb),
-    )
 
 
 def length(scratch):

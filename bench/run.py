@@ -19,6 +19,7 @@ from measure import Row, UnavailableError
 CASES = {
     "record": "live_record:jpeg",
     "record-raw": "live_record:raw",
+    "record-writer": "live_record:writer",
     "sync": "live_sync:sync",
     "rig": "live_rig:whole_rig",
     "start": "live_start:start_up",
@@ -38,7 +39,8 @@ CASES = {
     "sessions": "real_latency:sessions",
     "copy": "offline:copy",
     "check": "offline:check",
-    "hour": "offline:hour",
+    "hour": "hour:hour",
+    "ten-hours": "hour:ten_hours",
     "length": "offline:length",
     "episodes": "offline:episodes",
     "videos": "videos:speed",
