@@ -184,12 +184,14 @@ class _Pickler(pickle.Pickler):
         self.long_arrays: dict[int, NDArray[Any]] = {}  # by `id`, in the order of their numbers
 
     def persistent_id(self, value: Any) -> int | None:
+        """Return the number of an array that lies in a file, or None for any other value."""
         if _mapping_of(value) is None:
             return None
         self.long_arrays[id(value)] = value
         return list(self.long_arrays).index(id(value))
 
     def reducer_override(self, value: Any) -> Any:
+        """Store an array that repeats one row as that row, which NumPy would write out in full."""
         if isinstance(value, np.ndarray) and value.ndim and len(value) > 1 and not value.strides[0]:
             return np.broadcast_to, (value[:1].copy(), value.shape)
         return NotImplemented
@@ -203,6 +205,7 @@ class _Unpickler(pickle.Unpickler):
         self._long_arrays = long_arrays
 
     def persistent_load(self, number: int) -> NDArray[Any]:
+        """Return the long array of this number."""
         return self._long_arrays[number]
 
 

@@ -47,6 +47,8 @@ class Samples:
     `delay_ns` after it. For numbers, `values` has a column a field, and `present` says which the
     message held. For images, `values` says where to find each: the index of its channel in the
     bag, its place, and a checksum of part of it; and `present` is false for one that was cut short.
+
+    A bag's long columns lie in temporary files, and its constant ones are read-only.
     """
 
     stamps_ns: Times
@@ -259,7 +261,8 @@ def read_samples(
     """Read the samples of every stream that has any message, in one scan of the bag.
 
     A stream whose topic or joints the bag lacks is reported in the result's `misfits`. `batches_of`
-    gives the messages of each file, for a caller that watches them or has them.
+    gives the messages of each file, for a caller that watches them or has them. It runs on another
+    thread, ahead of the decoding.
 
     Raise a `DataError` if the bag is damaged, and a `UsageError` if a topic does not hold its
     stream's kind of values.

@@ -112,6 +112,7 @@ class _RunningSha256:
             self._waiting_bytes -= size_bytes
 
     def _update(self, pieces: Pieces) -> None:
+        """Hash pieces. Only the checksum's own thread calls this."""
         for piece in pieces:
             self._digest.update(piece)
 
