@@ -21,7 +21,6 @@ from std_srvs.srv import Trigger
 
 from rigsync.bags.metadata import Offer, RecordedTopic
 from rigsync.launcher.control_socket import answering
-from rigsync.launcher.memory import reuse_freed_memory
 from rigsync.nodes.definitions import definition_of
 from rigsync.nodes.fast_dds import why_unheard
 from rigsync.nodes.middleware import guards_in_force
@@ -39,6 +38,7 @@ from rigsync.recorder.control import COMMAND_SERVICE, Status, answer
 from rigsync.recorder.recorder import Recorder
 from rigsync.recorder.sources import Source
 from rigsync.spec.diagnostics import ERROR, OK, WARN
+from rigsync.spec.memory import reuse_freed_memory
 from rigsync.sync.topics import DIAGNOSTICS_TOPIC, STATUS_TOPIC, RawMessage
 
 DRAIN_PERIOD_S = 0.04  # Where each arrival's time is noted, waking less often costs nothing.
