@@ -20,7 +20,7 @@ from rigsync.quality.finding import (
 from rigsync.spec.clock import ClockState
 from rigsync.spec.vocabulary import Kind, OnGap, Rule, StampSource
 from rigsync.timing.align import MAX_TIME_ERROR, runs, time_error
-from rigsync.timing.sampling import Sampler, Times, measured_rate_hz
+from rigsync.timing.sampling import Flags, Sampler, Times, measured_rate_hz
 
 _LOAD = "Check the host's load and the topic's QoS, then the device and its cable."
 _EXPOSURE = "Its rate falls as under auto exposure in dim light: add light, or fix the exposure."
@@ -82,7 +82,7 @@ def clock_jump(episode: Evidence) -> Iterator[Finding]:
         if stored and stored.stamp_source in (StampSource.HOST, StampSource.KERNEL):
             continue  # Its stamps stall with its driver, and the clock node sees the host's steps.
         stamps_ns, delays_ns = samples.stamps_ns, samples.received_ns - samples.stamps_ns
-        period_ns = 1e9 / measured_rate_hz(np.unique(stamps_ns))
+        period_ns = 1e9 / measured_rate_hz(_distinct(stamps_ns))
         leaps_ns, width = np.diff(stamps_ns) - period_ns, max(5, round(5e8 / period_ns))
         for row in np.flatnonzero(np.abs(leaps_ns) > limit_ns)[:1000] + 1:
             before, after = delays_ns[max(row - width, 0) : row], delays_ns[row : row + width]
@@ -319,20 +319,30 @@ def _own(episode: Evidence) -> Iterator[tuple[str, Samples]]:
             # From the first to the last, so that a stamp that leapt outside still shows.
             first, last = np.flatnonzero(rows)[[0, -1]]
             between = samples[first : last + 1]
-            yield name, between[between.present[:, 0]]
+            yield name, _where(between, between.present[:, 0])
 
 
 def _steady(episode: Evidence) -> Iterator[tuple[str, Samples]]:
     """Yield each stream that has a rate and enough header stamps, with those samples."""
     for name, samples in _own(episode):
-        stamped = samples[samples.header_ns > 0]
-        if episode.rig.streams[name].rate_hz and len(np.unique(stamped.stamps_ns)) > _MIN_SAMPLES:
+        stamped = _where(samples, samples.header_ns > 0)
+        if episode.rig.streams[name].rate_hz and len(_distinct(stamped.stamps_ns)) > _MIN_SAMPLES:
             yield name, stamped
 
 
 def _paced(episode: Evidence) -> Iterator[tuple[str, Times]]:
     """Yield each stream that has a rate and enough samples, with its distinct stamps."""
     for name, samples in _own(episode):
-        stamps_ns = np.unique(samples.stamps_ns)
+        stamps_ns = _distinct(samples.stamps_ns)
         if episode.rig.streams[name].rate_hz and len(stamps_ns) > _MIN_SAMPLES:
             yield name, stamps_ns
+
+
+def _where(samples: Samples, is_wanted: Flags) -> Samples:
+    """Return the flagged samples, without a copy if that is all of them."""
+    return samples if is_wanted.all() else samples[is_wanted]
+
+
+def _distinct(stamps_ns: Times) -> Times:
+    """Return the distinct stamps in order. They nearly always are so, which spares a sort."""
+    return stamps_ns if (stamps_ns[1:] > stamps_ns[:-1]).all() else np.unique(stamps_ns)
