@@ -60,7 +60,7 @@ Wordings = Annotated[
     list[str] | None, typer.Option("--reword", metavar="OLD=NEW", help="Map a task's wording.")
 ]
 KeepFaces = Annotated[
-    bool, typer.Option("--keep-faces", help="Do not blur the faces in video files.")
+    bool, typer.Option("--keep-faces", help="Do not blur the faces in these sources.")
 ]
 BlurFaces = Annotated[
     bool, typer.Option("--blur-faces", help="Blur faces in bags and datasets too.")

@@ -49,6 +49,7 @@ class Dataset:
         self.staging = self.root / STAGING
         self._dry_run = dry_run
         self._manifest: Manifest | None = None
+        self._has_unsaved_entries = False
 
     def __enter__(self) -> Dataset:
         """Make and lock the folder, finish any interrupted change, and read the manifest.
@@ -80,6 +81,11 @@ class Dataset:
     def total_frames(self) -> int:
         """Return the number of steps in all episodes together, however many cameras there are."""
         return sum(entry.steps for entry in self.entries)
+
+    @property
+    def layout(self) -> Layout | None:
+        """Return what all its episodes share, or None if it has none."""
+        return self._manifest.layout if self._manifest else None
 
     def fits(self, parts: Sequence[Part]) -> bool:
         """Tell whether these episodes have the dataset's features, rate, cameras and codec.
@@ -174,6 +180,13 @@ class Dataset:
             if entry.source == old:
                 entry.source = new
 
+    def note_source_datasets(self, marks: Mapping[str, str]) -> None:
+        """Note which dataset each of these sources now lies in. The next `put` stores that."""
+        for entry in self.entries:
+            if (mark := marks.get(entry.source, entry.source_dataset)) != entry.source_dataset:
+                entry.source_dataset = mark
+                self._has_unsaved_entries = True
+
     def _load(self) -> None:
         """Read the manifest, if there is one, and refuse another format or changed shared files.
 
@@ -207,8 +220,12 @@ class Dataset:
             parts += waiting.pop(entry.source, []) if is_redone else [self._stored(index)]
         parts += [part for new in waiting.values() for part in new]
         if keep == len(entries) and not parts:
-            if self._manifest and self._manifest.recipe != recipe and not self._dry_run:
+            is_due = self._has_unsaved_entries or (
+                self._manifest and self._manifest.recipe != recipe
+            )
+            if self._manifest and is_due and not self._dry_run:
                 self._manifest.recipe = recipe
+                self._has_unsaved_entries = False
                 with file_errors(self.root):
                     write_durably(self.root / MANIFEST, self._manifest.text)
             return

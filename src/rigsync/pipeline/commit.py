@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rigsync.bags.opening import dataset_of, is_lerobot, is_of_dataset
 from rigsync.datasets.dataset import Dataset
+from rigsync.datasets.manifest import Layout
 from rigsync.datasets.privacy import Privacy
 from rigsync.datasets.timing import StreamTiming, timing_of
-from rigsync.episodes.demonstrations import planned_demonstrations
 from rigsync.pipeline.fingerprint import REVISION, source_name
+from rigsync.pipeline.held_out import is_for_evaluation, keep_held_out_apart
 from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.left_out import left_out_after
 from rigsync.pipeline.plan import Source
 from rigsync.pipeline.recipe import Recipe, Waiver
 from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.pipeline.twins import mark_of
-from rigsync.pipeline.write import is_held_out
-from rigsync.spec.errors import DataError, RejectedError, RigsyncError
+from rigsync.spec.errors import DataError, RejectedError
 from rigsync.spec.home import own_key
 from rigsync.spec.options import Options
-from rigsync.spec.refusal import ExclusionReason
+from rigsync.spec.refusal import BY_PEOPLE, ExclusionReason
 
 # A commit rewrites the whole index, so new sources gather until they are this share of those that
 # came before. A kill loses the ones that have gathered, and so they wait for no longer than this.
@@ -102,7 +101,7 @@ class Update:
         self._settings = {
             "format": dataset.format,
             "selection": selection.allowing(ExclusionReason.HELD_OUT)
-            if self._is_for_evaluation(sources)
+            if is_for_evaluation(sources, dataset)
             else selection,
             "codec": recipe.codec,
             "sync_columns": recipe.sync_columns,
@@ -115,12 +114,14 @@ class Update:
         writes_anew = (old.codec, old.sync_columns) != (recipe.codec, recipe.sync_columns)
         writes_anew = writes_anew or old.template != recipe.template
         has_new_options = not options.release and (reads_anew or writes_anew or options.forget)
-        self._is_all_or_none = bool(self._entries and has_new_options)
+        self.is_all_or_none = bool(self._entries and has_new_options)
         self._results: list[BagResult] = []
         self._waiting: list[BagResult] = []
         self._batch: list[BagResult] = []
         self._committed_s = time.monotonic()
-        self._first_with: dict[str, Path] = {}
+        self._first_with: dict[str, BagResult] = {}
+        self._marks: dict[str, str] = {}  # of the LeRobot dataset that each source lies in
+        self._rejected_copies: list[BagResult] = []
 
     def job(self, source: Source) -> Job:
         """Return all that a worker needs to write one source.
@@ -139,20 +140,24 @@ class Update:
 
         They wait if they replace or remove episodes, do not fit the dataset's layout, follow a
         result that waits, or if the call has new options for an existing dataset. A second copy of
-        a source is left out. A `DataError` in adding them marks `result` as failed, and is not
-        raised.
+        a source is left out, but if a person has rejected it, `finish` takes the first out too. A
+        `DataError` in adding them marks `result` as failed, and is not raised.
         """
-        if result.source in self._first_with and result.source:
-            cause = f"It is a copy of {self._first_with[result.source]}"
-            refusal = RejectedError(cause, "Give only one of them.")
-            result = BagResult(result.bag, "left_out", refusal, is_of_videos=result.is_of_videos)
+        if result.source and (first := self._first_with.get(result.source)):
+            if result.bar in BY_PEOPLE and first.status != "left_out":
+                result.change = None
+                self._rejected_copies.append(result)
+            else:
+                error = RejectedError(f"It is a copy of {first.bag}", "Give only one of them.")
+                result = BagResult(result.bag, "left_out", error, is_of_videos=result.is_of_videos)
         self._results.append(result)
         if result.status != "failed":
-            self._first_with[result.source] = result.bag
+            self._first_with.setdefault(result.source, result)
         if is_lerobot(result.bag.parent):
             mark = {"source_dataset": mark_of(result.bag.parent, self._dataset.root)}
+            self._marks.setdefault(result.source, mark["source_dataset"])
             result.parts = [replace(p, entry=p.entry.model_copy(update=mark)) for p in result.parts]
-        must_wait = self._waiting or self._is_all_or_none or result.change
+        must_wait = self._waiting or self.is_all_or_none or result.change
         if not (result.parts or result.change):
             self._remember([result])
             self._on_result(result)
@@ -161,33 +166,58 @@ class Update:
         else:
             self._add(result)
 
-    def finish(self) -> DatasetResult:
+    @property
+    def obstacle(self) -> str:
+        """Say why new options cannot hold for the whole dataset, or return '' if nothing failed."""
+        failed = (r for r in self._results if r.status == "failed" and r.source in self._entries)
+        return next((f"{result.bag} failed" for result in failed), "")
+
+    @property
+    def coming_layouts(self) -> list[Layout]:
+        """List the layouts of the episodes that stay, and of those that wait to replace others."""
+        changes = {result.source: result for result in self._waiting if result.change}
+        layouts = [part.layout for result in changes.values() for part in result.parts]
+        if (layout := self._dataset.layout) and self._entries.keys() - changes.keys():
+            layouts.append(layout)
+        return layouts
+
+    @property
+    def confirmed_marks(self) -> set[str]:
+        """Return the marks of the source datasets that still hold an episode taken from them."""
+        return {
+            mark
+            for source, mark in self._marks.items()
+            if source in self._entries and self._entries[source].source_dataset == mark
+        }
+
+    def finish(self, obstacle: str, confirmed_marks: Collection[str]) -> DatasetResult:
         """Commit the results that have waited, and return every result with the dataset's totals.
 
         Replacements and removals go first, then the new sources. After those, episodes of partly
         copied bags and episodes that their source dataset has lost are removed, and the options and
         the list of excluded sources are stored.
 
-        If the call has new options and they fail on a source that the dataset already holds,
-        nothing changes, and every waiting result is marked as failed.
+        `obstacle` and `confirmed_marks` are those of all splits. If the call has new options and
+        there is an obstacle, nothing changes, and every waiting result is marked as failed.
         """
-        self._commit_batch()
         changes = [result for result in self._waiting if result.change]
         new = [result for result in self._waiting if not result.change]
         removed = []
-        if self._is_all_or_none and not self._commit_whole(changes):
+        if self.is_all_or_none and not self._commit_whole(changes, obstacle):
             error = DataError("The dataset was left as it was", "Put right the bags that failed.")
             for result in new:
                 result.fail(error)
                 self._on_result(result)
         else:
-            if not self._is_all_or_none:
+            if not self.is_all_or_none:
                 self._commit_apart(changes)
             for result in new:
                 self._add(result)
-            self._commit_batch()
+            self.commit_batch()
             self._remove_partial_copies()
-            removed = self._remove_what_left_its_source()
+            self._remove_rejected_copies()
+            removed = self._remove_what_left_its_source(confirmed_marks)
+            self._dataset.note_source_datasets(self._marks)
             if any(result.status != "failed" for result in self._results):
                 self._recipe.keep_only(self._dataset.sources)
                 self._dataset.put({}, self._stored_recipe())
@@ -214,15 +244,15 @@ class Update:
         entries = [*self._dataset.entries, *(part.entry for part in result.parts)]
         is_certain = self._dataset.entries and self._dataset.fits(result.parts)
         if not is_certain or any(entry.is_held_out for entry in entries):
-            self._commit_batch()
+            self.commit_batch()
             self._commit([result])
             return
         self._batch.append(result)
         is_large = len(self._batch) + 1 > _BATCH_SHARE * len(self._results)
         if is_large or time.monotonic() - self._committed_s >= _MAX_BATCH_S:
-            self._commit_batch()
+            self.commit_batch()
 
-    def _commit_batch(self) -> None:
+    def commit_batch(self) -> None:
         """Commit the new sources that have gathered, if there are any."""
         batch, self._batch = self._batch, []
         self._commit(batch)
@@ -234,19 +264,20 @@ class Update:
             before = self._dataset.left_out
             self._dataset.set_left_out(left_out_after(before, self._results, not self._privacy))
 
-    def _commit_whole(self, changes: list[BagResult]) -> bool:
+    def _commit_whole(self, changes: list[BagResult], obstacle: str) -> bool:
         """Commit all of `changes` in one step and return True, or mark them all as failed.
 
-        Nothing is committed, and the answer is False, if any source that already has episodes in
-        the dataset has failed in this conversion.
+        Nothing is committed, and the answer is False, if there is an `obstacle`.
         """
-        for lost in self._results:
-            if lost.status == "failed" and lost.source in self._entries:
-                cause = f"The dataset was left as it was, since {lost.bag} failed"
-                for result in changes:
-                    result.fail(DataError(cause, "Correct the options, or reject that episode."))
-                    self._on_result(result)
-                return False
+        if obstacle:
+            cause = f"The dataset was left as it was, since {obstacle}"
+            for result in changes:
+                remedy = "Correct the options, and give all of its sources."
+                if not result.parts:
+                    remedy = f"It should leave the dataset, and is still in it. {remedy}"
+                result.fail(DataError(cause, remedy))
+                self._on_result(result)
+            return False
         self._commit(changes)
         return all(result.status != "failed" for result in changes)
 
@@ -269,7 +300,8 @@ class Update:
         """
         sources = dict(self._recipe.sources)
         try:
-            self._keep_held_out_apart(batch)
+            if not (self._is_release or ExclusionReason.HELD_OUT in self._recipe.selection.allow):
+                keep_held_out_apart(batch, self._dataset)
             self._remember(batch)
             if batch:
                 arriving = {result.source: (result.fingerprint, result.parts) for result in batch}
@@ -313,15 +345,25 @@ class Update:
         }
         self._dataset.remove(completed)
         for result in completed.values():
-            result.change = "replaced" if result.parts else "removed"
+            result.change = "replaced" if result.episode_ids else "removed"
             result.why = "it had been converted before all of it was copied"
 
-    def _remove_what_left_its_source(self) -> list[str]:
+    def _remove_rejected_copies(self) -> None:
+        """Remove the sources of which a person has rejected a second copy, and mark the results."""
+        self._dataset.remove(copy.source for copy in self._rejected_copies)
+        for copy in self._rejected_copies:
+            first = self._first_with[copy.source]
+            first.exclude_like(copy)
+            if copy.source in self._entries:
+                first.change = "removed"
+                first.why = f"its copy {copy.bag} was rejected"
+
+    def _remove_what_left_its_source(self, confirmed_marks: Collection[str]) -> list[str]:
         """Remove the episodes that a source LeRobot dataset no longer has, and return their names.
 
         The names are those by which the output knows its sources. A deletion is certain only if all
-        of the source dataset was read, and it is still the same dataset: one of its earlier
-        episodes must remain. Otherwise nothing is removed.
+        of the source dataset was read, and it is still the same dataset: its mark must be
+        among `confirmed_marks`. Otherwise nothing is removed.
         """
         by_root: dict[Path, list[BagResult]] = defaultdict(list)
         for result in self._results:
@@ -334,39 +376,7 @@ class Update:
             earlier = {
                 name for name, entry in self._entries.items() if entry.source_dataset == mark
             }
-            if source.is_whole and is_read and earlier & {result.source for result in results}:
+            if source.is_whole and is_read and mark in confirmed_marks:
                 gone += sorted(earlier - {result.source for result in self._results})
         self._dataset.remove(gone)
         return gone
-
-    def _is_for_evaluation(self, sources: Sequence[Source]) -> bool:
-        """Tell whether the dataset would hold nothing but episodes that are held out of training.
-
-        A held-out site may convert its own episodes, into a dataset that holds nothing else. The
-        answer is False if a source is in a store or cannot be read.
-        """
-        with contextlib.suppress(RigsyncError, OSError):
-            given = set()
-            for source in sources:
-                with source.bag.opened() as bag:
-                    may_be = bag.ancestry or (bag.recorded and bag.recorded.program)
-                    if bag.known_id or not (
-                        may_be and is_held_out(planned_demonstrations(bag, Options())[0])
-                    ):
-                        return False
-                    given.add(bag.id)
-            return all(e.is_held_out or source in given for source, e in self._entries.items())
-        return False
-
-    def _keep_held_out_apart(self, batch: list[BagResult]) -> None:
-        """Raise a `DataError` rather than add training episodes to a dataset of held-out ones.
-
-        A release, or a dataset that was made with `--allow held_out`, may mix them.
-        """
-        if self._is_release or ExclusionReason.HELD_OUT in self._recipe.selection.allow:
-            return
-        given = {result.source for result in batch}
-        holds_any = any(e.is_held_out and e.source not in given for e in self._dataset.entries)
-        if holds_any and any(not p.entry.is_held_out for result in batch for p in result.parts):
-            cause = f"{self._dataset.root} holds a held-out site, and must not be trained on"
-            raise DataError(cause, "Choose another folder.")

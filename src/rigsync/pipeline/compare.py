@@ -26,9 +26,7 @@ from rigsync.quality.gate import USABLE, refusals
 from rigsync.quality.inspection import trail_of
 from rigsync.quality.programs import program_over
 from rigsync.spec.errors import DataError, UsageError
-from rigsync.spec.refusal import ExclusionReason
-
-_BY_PEOPLE = ExclusionReason.REVIEWER, ExclusionReason.DISCARDED, ExclusionReason.WITHDRAWN
+from rigsync.spec.refusal import BY_PEOPLE
 
 
 class _Profiled(NamedTuple):
@@ -92,7 +90,7 @@ def _is_ruled_out(demonstration: Demonstration) -> bool:
     """Tell whether a demonstration was rejected by a person, discarded or withdrawn."""
     record, trail = demonstration.record_for_gate, trail_of(demonstration)
     against = refusals(record, trail, program_over(demonstration), USABLE)
-    return any(refusal.reason in _BY_PEOPLE for refusal in against)
+    return any(refusal.reason in BY_PEOPLE for refusal in against)
 
 
 def _store(bag: Bag, episode_id: str, doubts: list[Finding], is_lasting: bool) -> None:

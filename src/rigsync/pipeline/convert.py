@@ -8,7 +8,7 @@
    and choose one spelling for each task (`with_one_spelling`).
 4. For each source, in a worker, decide what becomes of it and stage its episodes (`write`).
 5. In this process, add new sources in batches (`Update.commit`). Replace and remove episodes at
-   the end (`Update.finish`).
+   the end (`finish_together`).
 
 What becomes of a source, as `BagResult.status` and `BagResult.change` report it:
 
@@ -52,6 +52,7 @@ from rigsync.pipeline.codec import codec_that_copies
 from rigsync.pipeline.commit import DatasetResult, Update
 from rigsync.pipeline.compare import compare
 from rigsync.pipeline.earlier import converted_neighbours
+from rigsync.pipeline.finish import finish_together, wait_together
 from rigsync.pipeline.jobs import BagResult, Job
 from rigsync.pipeline.measure import measure
 from rigsync.pipeline.overview import Overview
@@ -175,20 +176,24 @@ def convert_together(
         # Workers load, align, check and write each recording, and this process commits them.
         # `write` decides what becomes of a source, and `update` when the dataset changes.
         run = execution.runner or on_shared_disk(executor)
-        reports = {}
+        updates = {}
         for out, dataset in datasets.items():
             # A split that was empty until now starts from what the others remember.
             own_recipe = recipes[out] if dataset.entries else recipe.model_copy(deep=True)
             own_options = options.changed(split=outputs[out])
-            update = Update(dataset, own_recipe, sources, own_options, privacy, execution.on_result)
+            on_result = execution.on_result
+            updates[out] = Update(dataset, own_recipe, sources, own_options, privacy, on_result)
+        wait_together(updates)
+        for out, update in updates.items():
             jobs = list(map(update.job, sources))
-            for result in run(partial(write, execution.progress), jobs, dataset.staging):
+            for result in run(partial(write, execution.progress), jobs, datasets[out].staging):
                 _add_notes(result, overview.comparison)
                 update.commit(result)
-            reports[out] = update.finish()
-            if not options.dry_run:
-                _keep_draft(sources, reports[out], draft)
-                _remove_outdated_report(reports[out], draft.with_name(REPORT_NAME))
+            update.commit_batch()
+        reports = finish_together(updates)
+        for report in () if options.dry_run else reports.values():
+            _keep_draft(sources, report, draft)
+            _remove_outdated_report(report, draft.with_name(REPORT_NAME))
     return reports
 
 

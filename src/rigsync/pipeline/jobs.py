@@ -72,6 +72,15 @@ class BagResult:
     episode_ids: list[str] = field(default_factory=list)  # of its demonstrations in the dataset
     refusals: list[Refusal] = field(default_factory=list)  # of those that stay out
 
+    def exclude_like(self, copy: BagResult) -> None:
+        """Mark the source as left out, for the reason for which a copy of it is."""
+        self.status = "left_out"
+        self.error = copy.error
+        self.bar = copy.bar
+        self.refusals = copy.refusals
+        self.parts = []
+        self.episode_ids = []
+
     def fail(self, error: RigsyncError) -> None:
         """Mark the source as failed with this error, and drop its new episodes and pending change.
 
@@ -82,3 +91,5 @@ class BagResult:
         self.parts = []
         self.episode_ids = []
         self.change = None
+        if self.bar is ExclusionReason.OTHER_SPLIT:  # It would hide the failure from the user.
+            self.bar = None

@@ -19,7 +19,7 @@ from rigsync.spec.options import Options, Selection
 from rigsync.spec.refusal import ExclusionReason
 from rigsync.spec.splits import Split
 from rigsync.spec.template import Template
-from rigsync.spec.yaml_file import KEEP_FACES, as_typed
+from rigsync.spec.yaml_file import BLUR_FACES, KEEP_FACES, as_typed
 
 _SEALED = "private:"
 _PRIVATE_FILTER = re.compile(
@@ -136,7 +136,8 @@ class Recipe(Model):
 
         A known source gets those that it was last read with. A new one inherits from the latest
         source that holds the same rig file, or else from the latest of all, as `passed_on` says.
-        Its task is that of `_task_for`. With `options.forget`, nothing is taken over.
+        Its task is that of `_task_for`, and its faces are blurred if those of any source were asked
+        to be. With `options.forget`, nothing is taken over.
         """
         if options.forget:
             before = SourceRecipe()
@@ -146,6 +147,9 @@ class Recipe(Model):
             latest = sorted(self.latest(), key=lambda reading: reading.like != identity.like)
             before = latest[0].passed_on(identity) if latest else SourceRecipe()
             before = before.as_stored(task=self._task_for(identity))
+            blurred = any(BLUR_FACES in reading.changes for reading in self.readings.values())
+            if blurred and BLUR_FACES not in before.changes:
+                before = before.as_stored(changes=(*before.changes, BLUR_FACES))
         now = before.with_options(options)
         return options.changed(**{key: getattr(now, key) for key in READING_FLAGS})
 

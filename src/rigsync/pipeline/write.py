@@ -36,6 +36,7 @@ from rigsync.pipeline.fingerprint import (
     settings_of,
     source_name,
 )
+from rigsync.pipeline.held_out import is_held_out
 from rigsync.pipeline.jobs import BagResult, Job, Known
 from rigsync.pipeline.load import require_intact
 from rigsync.pipeline.partial_copies import bag_files_of, is_part_of
@@ -44,7 +45,6 @@ from rigsync.pipeline.source_recipe import SourceRecipe
 from rigsync.pipeline.tasks import respelt
 from rigsync.pipeline.twins import sighting_of
 from rigsync.quality.inspection import Inspection, trail_of, watcher_after
-from rigsync.quality.programs import program_over
 from rigsync.quality.trail import Trail, Verdict
 from rigsync.spec.errors import DataError, RejectedError, RigsyncError, StoreError, UsageError
 from rigsync.spec.options import Options
@@ -104,12 +104,13 @@ def write(progress: Progress | None, staging: Path, job: Job) -> BagResult:
         job = job.with_waiver(result.waiver)
         demonstrations = planned_demonstrations(bag, job.options)
         result.fingerprint = fingerprint_of(demonstrations, job.options, job.privacy)
+        if not bag.recorded:  # Its id is a digest of its files, so a partial copy had another.
+            others = ((name, old) for name, old in job.known.items() if name != result.source)
+            result.completes = [name for name, old in others if is_part_of(old.entry, bag)]
         if _is_unchanged(known, demonstrations[0], result.fingerprint, job.options):
             result.status = "unchanged"
             result.episode_ids = list(known.episode_ids)
             return result
-        if not bag.recorded:  # Its id is a digest of its files, so a partial copy had another.
-            result.completes = [s for s, old in job.known.items() if is_part_of(old.entry, bag)]
         unwritten = _write_demonstrations(demonstrations, job, progress, staging, result)
         if result.parts:
             result.sighting = sighting_of(bag)
@@ -237,16 +238,6 @@ def _write_demonstration(
         ]
 
 
-def is_held_out(demonstration: Demonstration) -> bool:
-    """Tell whether an episode is for evaluation only, and must be kept out of training.
-
-    It is if the program file holds out its site, or the dataset that it is copied from did so.
-    """
-    program, ancestry = program_over(demonstration), demonstration.bag.ancestry
-    by_program = program and program.holds_out(demonstration.record.site_id)
-    return bool(by_program or (ancestry and ancestry.is_held_out))
-
-
 def _note_change(
     result: BagResult, known: Known, unwritten: list[_Unwritten], changed_flags: list[str]
 ) -> None:
@@ -258,6 +249,7 @@ def _note_change(
     Raise a `DataError`, so that all the episodes stay, if one would be lost because it could not be
     aligned, or because the checks exclude it under changed options. Either may be a slip in the
     options. But a verdict against another of them must take effect, and then nothing is raised.
+    New cuts may not move an episode's steps to another split either.
     """
     assert known.entry
 
@@ -267,6 +259,13 @@ def _note_change(
     # An episode that was split at gaps lies in the dataset as `ID.0`, `ID.1` and so on.
     held = {*known.episode_ids, *(re.sub(r"\.\d+$", "", name) for name in known.episode_ids)}
     lost = [part for part in unwritten if part.episode_id in held]
+    ids = {*result.episode_ids, *(part.episode_id for part in unwritten)}
+    is_recut = {"--cut", "--labels"} & set(changed_flags) and not held & ids
+    if is_recut and any(part.reason is ExclusionReason.OTHER_SPLIT for part in unwritten):
+        cause = (
+            "Cutting it anew would move it to another split, and a policy may have trained on it"
+        )
+        raise DataError(cause, "Convert into a new folder.")
     if not (lost or result.parts):  # It is cut in other places than before.
         lost = [part for part in unwritten if part.error is result.error]
     if lost and all(map(may_be_slip, lost)):

@@ -167,3 +167,7 @@ class Refusal(NamedTuple):
     def error(self) -> RejectedError:
         """Make the error that says why the episode is refused, and how to admit it."""
         return RejectedError(*(t.format(**self._asdict()).strip() for t in _WORDING[self.reason]))
+
+
+# The reasons that are a person's decision on the episode itself.
+BY_PEOPLE = ExclusionReason.REVIEWER, ExclusionReason.DISCARDED, ExclusionReason.WITHDRAWN

@@ -23,6 +23,7 @@ from rigsync.spec.stream import Stream
 _TOP_DEPTH_CODE = 4095
 # A recorder that stops its cameras last leaves a frame or two after the last row.
 _MAX_SPARE_FRAMES = 2
+_EXACT_S = 0.001  # A timestamp this close to a frame's time was computed from it, and not measured.
 # The codecs that can be copied, each with FFmpeg's filter that puts the codec's parameters before
 # every keyframe. AV1 has them there already.
 _TO_SELF_CONTAINED = {"h264": "h264_mp4toannexb", "hevc": "hevc_mp4toannexb", "av1": "null"}
@@ -128,21 +129,24 @@ class VideoClip(Camera):
 
     @cached_property
     def _frame_of_row(self) -> NDArray[np.intp]:
-        """Return the number of each row's frame: in order if up to two are spare, or else by time.
+        """Return the number of each row's frame, by its timestamp or else in order.
 
-        Pairing by time needs more frames than rows, and `may_be_longer`. Raise a `RejectedError` if
-        neither way works.
+        With as many frames as rows, they pair in order. So they do with up to two spare frames,
+        unless the timestamps name the frames exactly. With more, each row takes the nearest frame,
+        if `may_be_longer`. Raise a `RejectedError` if none of that works.
         """
         frame_times_s, rows = self._frames.times_s, len(self.row_times_s)
         spare = len(frame_times_s) - rows
-        if 0 <= spare <= _MAX_SPARE_FRAMES:
-            return np.arange(rows)
-        if spare > 0 and self.may_be_longer:
+        is_near = 0 <= spare <= _MAX_SPARE_FRAMES
+        if spare > 0 and rows and (is_near or self.may_be_longer):
             middles_s = (frame_times_s[1:] + frame_times_s[:-1]) / 2
             nearest = np.searchsorted(middles_s, self.row_times_s)
             error_s = np.abs(frame_times_s[nearest] - self.row_times_s).max()
-            if error_s <= np.median(np.diff(frame_times_s)) / 2 and np.diff(nearest).all():
+            limit_s = _EXACT_S if is_near else np.median(np.diff(frame_times_s)) / 2
+            if error_s <= limit_s and np.diff(nearest).all():
                 return nearest
+        if is_near:
+            return np.arange(rows)
         cause = f"The video of {self.key} has {len(frame_times_s)} frames for {rows} rows"
         raise RejectedError(cause, "Nothing says which frame belongs to which row.")
 
