@@ -109,16 +109,18 @@ def timing_line(timing: Sequence[StreamTiming]) -> str:
         skew = (
             f", up to {row.skew_ms:.0f} ms off its step" if row.skew_ms >= _NOTABLE_SKEW_MS else ""
         )
+        count = f"{row.episodes} episode{'s' if row.episodes > 1 else ''}"
+        has_several_rows = sum(other.stream == row.stream for other in timing) > 1
+        origin = f"{row.latency_from} in {count}" if has_several_rows else row.latency_from
         if row.latency_from is LatencyFrom.UNVERIFIED:
-            count = f"{row.episodes} episode{'s' if row.episodes > 1 else ''}"
             parts.append(f"{row.stream}: timing unverified in {count}{skew}")
         elif row.is_clock_offset and row.latency_from is LatencyFrom.REFERENCE:
             parts.append(f"{row.stream}: reference clock{skew}")
         elif row.is_clock_offset:
             offset = f"clock offset {row.latency}{width} ms"
-            parts.append(f"{row.stream}: {offset}, {row.latency_from}{skew}")
+            parts.append(f"{row.stream}: {offset}, {origin}{skew}")
         elif row.is_camera or any(row.latency_ms):
-            parts.append(f"{row.stream}: {row.latency}{width} ms late, {row.latency_from}{skew}")
+            parts.append(f"{row.stream}: {row.latency}{width} ms late, {origin}{skew}")
     invalid = max(row.invalid_share for row in timing)
     return " ".join(
         [f"Timing: {'; '.join([*parts, f'{invalid:.1%} invalid steps'])}.", *advice(timing)]

@@ -26,9 +26,9 @@ from rigsync.spec.home import own_key
 from rigsync.spec.options import Options
 from rigsync.spec.refusal import BY_PEOPLE, ExclusionReason
 
-# A commit rewrites the whole index, so new sources gather until they are this share of those that
-# came before. A kill loses the ones that have gathered, and so they wait for no longer than this.
-_BATCH_SHARE = 0.25
+# A commit rewrites the whole index, so new sources gather until they are this share of all so far.
+# A kill loses the ones that have gathered, and so they wait for no longer than this.
+_BATCH_SHARE = 0.5
 _MAX_BATCH_S = 10.0
 
 

@@ -7,6 +7,7 @@ lerobot's float32 search for a frame holds however long the dataset or the episo
 from __future__ import annotations
 
 import json
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -159,7 +160,7 @@ def _episode_tables(change: Change, keep: int, rows: list[dict[str, Any]]) -> di
     """
     pieces = [_rows_up_to(change.root, keep - 1)] if keep else []
     # What source datasets say of their episodes need not have the same keys.
-    pieces += [pa.Table.from_pylist([row]) for row in rows]
+    pieces += [pa.Table.from_pylist(list(alike)) for _, alike in groupby(rows, key=list)]
     table = pa.concat_tables(pieces, promote_options="permissive")
     first = table["episode_index"][0].as_py()
     return {
