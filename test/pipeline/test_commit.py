@@ -37,7 +37,7 @@ def batches(monkeypatch):
 def test_batches_give_the_same_bytes_as_one_commit_each(source, tmp_path, batches, monkeypatch):
     monkeypatch.setattr(commit, "_MAX_BATCH_S", 1000)
     assert rigsync("convert", source, "--out", tmp_path / "a").code == 0
-    assert batches == [*[1] * 7, 2, 2, 3, 2]
+    assert batches == [1, 1, 1, 2, 4, 7]
     batches.clear()
     monkeypatch.setattr(commit, "_MAX_BATCH_S", 0)
     assert rigsync("convert", source, "--out", tmp_path / "b").code == 0
@@ -60,11 +60,11 @@ def test_a_conversion_that_dies_within_a_batch_goes_on_from_the_last_commit(
         patch.setattr(commit, "_MAX_BATCH_S", 1000)
         patch.setattr(commit.Update, "_add", dying)
         assert rigsync("convert", source, "--out", tmp_path).code != 0
-    assert len(read_manifest(tmp_path)["episodes"]) == 11
+    assert len(read_manifest(tmp_path)["episodes"]) == 9
     statuses = [
         b["status"] for b in rigsync("convert", source, "--out", tmp_path, "--json").json["bags"]
     ]
-    assert statuses == ["unchanged"] * 11 + ["converted"] * 5
+    assert statuses == ["unchanged"] * 9 + ["converted"] * 7
 
 
 def test_a_large_job_gets_every_core_and_a_small_one_none_but_this(tmp_path, monkeypatch):
