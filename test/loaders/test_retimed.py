@@ -35,8 +35,10 @@ def test_the_median_error_falls_under_10_ms(lerobot, tmp_path):
 )
 def test_a_published_dataset_loads_after_one_command(lerobot, shared, tmp_path, name, episodes):
     old, new = shared / "data/datasets" / name, tmp_path / "new"
-    run = rigsync("convert", old, "--out", new)
+    run = rigsync("convert", old, "--out", new, "--json")
     assert run.code == 0 and info_of(new)["total_episodes"] == episodes, run.out + run.err
+    timing = [row for row in run.json["timing"] if row["is_camera"]]
+    assert len({latency_ms for row in timing for latency_ms in row["latency_ms"]}) == 1
     rows = columns(new)
     firsts = np.flatnonzero(rows["frame_index"] == 0).tolist()
     read = lerobot.read(new, indexes=[*firsts, len(rows["index"]) - 1])

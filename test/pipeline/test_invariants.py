@@ -66,7 +66,8 @@ def test_a_dry_run_changes_no_byte(source, tmp_path):
         ]
 
     before = every_file()
-    assert "would hold 3 episodes" in convert(source, tmp_path / "out", "--dry-run").out
+    run = convert(source, tmp_path / "out", "--dry-run")
+    assert "would hold 3 episodes" in run.out and "This is a dry run" in run.err
     assert every_file() == before
 
 

@@ -67,6 +67,21 @@ def test_a_last_episode_that_contradicts_its_session_inherits_nothing():
     assert (last.episodes, last.estimate.latency_ms) == (range(5, 6), None)
 
 
+@pytest.mark.parametrize("is_last", [True, False])
+@pytest.mark.parametrize(
+    ("lone", "figures_ms"),
+    [
+        (evidence(122, 5, 7), [91]),  # As far as single episodes of real datasets stray.
+        (evidence(122, 1, 30), [91, 122]),
+        (evidence(170, 5, 7), [91, 170]),
+    ],
+)
+def test_one_episode_is_a_change_only_far_beyond_its_own_error(lone, figures_ms, is_last):
+    others = [evidence(ms, 2, 7) for ms in (91, 92, 89, 90, 93, 91)]
+    runs = pool([*others, lone] if is_last else [lone, *others])
+    assert sorted(run.estimate.latency_ms for run in runs) == pytest.approx(figures_ms, abs=2)
+
+
 def test_a_settled_figure_seldom_moves_and_stays_near_that_of_all_episodes():
     episodes = scattered(np.random.default_rng(1), 40, 80)
     figures = [pool(episodes[:count], np.inf)[0].estimate for count in range(10, 41)]

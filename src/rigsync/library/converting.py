@@ -103,6 +103,8 @@ def convert(
     if options.sidecars and not options.sidecars.is_dir():
         cause = f"--sidecars {options.sidecars} is no folder"
         raise UsageError(cause, "Check the path, or leave it out.")
+    if dry_run:
+        print("This is a dry run: nothing that follows is really done.", file=sys.stderr)
     with home.dry_run(dry_run):
         splits = splits_for(out, split)
         outputs = outputs_of(out, splits)

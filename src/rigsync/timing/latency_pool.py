@@ -4,9 +4,9 @@ The episodes are split into runs where several in a row say that the latency cha
 a robust random-effects mean, whose interval comes from the scatter between its episodes.
 
 A split takes a change of 15 ms or more: in two episodes in a row at either end or four in the
-middle, or in one that is sure to 15 ms by itself and 20 ms off. Episodes share the method's own
-bias, so the interval stops narrowing at 25 of them, or at 2 ms unless single episodes are sharper.
-A slow drift within a run is not followed.
+middle. One episode alone must be off by 20 ms and by eight of its standard errors. Episodes share
+the method's own bias, so the interval stops narrowing at 25 of them, or at 2 ms unless single
+episodes are sharper. A slow drift within a run is not followed.
 """
 
 from __future__ import annotations
@@ -44,6 +44,7 @@ _MAX_DECISIVE_COST = 30.0
 _DECISIVE_MS = 15.0  # The widest interval of such an episode.
 _MIN_CHANGE_MS = 15.0  # Real episodes wander by 10 ms, with the task and the camera's phase.
 _MIN_LONE_CHANGE_MS = 20.0  # The same, where a run has only one episode.
+_LONE_OUTLIER = 8.0  # In its standard errors. Real episodes stray by six with nothing changed.
 _MIN_AROUND_STRAY = 4  # So many episodes that agree outweigh one between them.
 
 # What a rolling shutter's readout may be before anything is seen: none for half of all cameras,
@@ -280,13 +281,23 @@ def _merged(episodes: Sequence[Evidence], groups: list[list[int]]) -> list[list[
     merged = groups[:1]
     for group in groups[1:]:
         before, after = (_robust_mean([episodes[n] for n in g]) for g in (merged[-1], group))
-        least_ms = _MIN_CHANGE_MS if min(len(merged[-1]), len(group)) > 1 else _MIN_LONE_CHANGE_MS
-        least_ms = max(least_ms, _OUTLIER * math.hypot(before.error_ms, after.error_ms))
+        least_ms = max(
+            _least_change_ms(episodes, merged[-1]),
+            _least_change_ms(episodes, group),
+            _OUTLIER * math.hypot(before.error_ms, after.error_ms),
+        )
         if abs(before.delay_ms - after.delay_ms) < least_ms:
             merged[-1] = merged[-1] + group
         else:
             merged.append(group)
     return merged
+
+
+def _least_change_ms(episodes: Sequence[Evidence], group: list[int]) -> float:
+    """Return how far a group's latency must lie from its neighbour's to count as a change."""
+    if len(group) > 1:
+        return _MIN_CHANGE_MS
+    return max(_MIN_LONE_CHANGE_MS, _LONE_OUTLIER * episodes[group[0]].error_ms)
 
 
 def _is_stray(episodes: Sequence[Evidence], groups: list[list[int]], number: int) -> bool:
@@ -309,7 +320,7 @@ def _without_dissent(episodes: Sequence[Evidence], groups: list[list[int]]) -> l
     if not earlier or _ambiguity([episodes[last]], episodes[last].delay_ms):
         return groups
     mean = _robust_mean([episodes[number] for number in groups[-1]])
-    is_far = abs(episodes[last].delay_ms - mean.delay_ms) > _MIN_LONE_CHANGE_MS
+    is_far = abs(episodes[last].delay_ms - mean.delay_ms) > _least_change_ms(episodes, [last])
     if is_far and abs(mean.deviations[-1]) > _OUTLIER:
         return [*groups[:-1], earlier, [last]]
     return groups
