@@ -62,9 +62,18 @@ def test_no_latency_leaves_an_exposure_after_its_arrival(latency_ms, doubt):
     assert unless_early(estimate, lead_ms=25).doubt is doubt
 
 
-def test_a_last_episode_that_contradicts_its_session_inherits_nothing():
-    _, last = pool([*(evidence(ms) for ms in (36, 38, 37, 39, 35)), evidence(120)])
-    assert (last.episodes, last.estimate.latency_ms) == (range(5, 6), None)
+@pytest.mark.parametrize("error_ms", [2, 6, 11])
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_a_last_episode_that_contradicts_its_session_inherits_nothing(count, error_ms):
+    earlier = [evidence(ms) for ms in (36, 38, 37, 39, 35)[:count]]
+    first, last = pool([*earlier, evidence(120, error_ms)])
+    assert first.estimate.latency_ms == pytest.approx(37, abs=1)
+    assert (last.episodes, last.estimate.latency_ms) == (range(count, count + 1), None)
+
+
+def test_two_episodes_that_are_far_apart_each_keep_their_own_figure():
+    runs = pool([evidence(37, 2, 7), evidence(120, 11, 7)])
+    assert [run.estimate.latency_ms for run in runs] == pytest.approx([37, 120])
 
 
 @pytest.mark.parametrize("is_last", [True, False])

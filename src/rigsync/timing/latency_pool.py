@@ -3,10 +3,12 @@
 The episodes are split into runs where several in a row say that the latency changed. Each run gets
 a robust random-effects mean, whose interval comes from the scatter between its episodes.
 
-A split takes a change of 15 ms or more: in two episodes in a row at either end or four in the
-middle. One episode alone must be off by 20 ms and by eight of its standard errors. Episodes share
-the method's own bias, so the interval stops narrowing at 25 of them, or at 2 ms unless single
-episodes are sharper. A slow drift within a run is not followed.
+A change must be 15 ms or more, and stand out from the scatter. It usually takes two episodes in a
+row at either end, or four in the middle. One is enough if it is sure to 15 ms by itself and 20 to
+45 ms off, depending on its error, or if it is the last and 45 ms off.
+
+Episodes share the method's own bias, so the interval stops narrowing at 25 of them, or at 2 ms
+unless single episodes are sharper. A slow drift within a run is not followed.
 """
 
 from __future__ import annotations
@@ -37,14 +39,17 @@ _WIDTH_RATIO = 1.5  # A settled figure is renewed when more episodes change its 
 _NARROW_MS = 1.0  # unless it is already within this.
 
 # Negative log likelihoods. One episode never pays for a change, two do at either end of a session,
-# and four in its middle. One that is decisive by itself is set apart anywhere.
+# and four in its middle. One that is decisive by itself can pay for it anywhere.
 _CHANGE_COST = 8.5
 _MAX_COST = 5.0
 _MAX_DECISIVE_COST = 30.0
 _DECISIVE_MS = 15.0  # The widest interval of such an episode.
 _MIN_CHANGE_MS = 15.0  # Real episodes wander by 10 ms, with the task and the camera's phase.
-_MIN_LONE_CHANGE_MS = 20.0  # The same, where a run has only one episode.
-_LONE_OUTLIER = 8.0  # In its standard errors. Real episodes stray by six with nothing changed.
+# With nothing changed, single episodes of the G1 dataset stray by up to 40 ms, often six of their
+# own standard errors. So one alone must be off by eight of those, kept within these bounds.
+_LONE_CHANGE_ERRORS = 8.0
+_MIN_LONE_CHANGE_MS = 20.0
+_MAX_STRAY_MS = 45.0
 _MIN_AROUND_STRAY = 4  # So many episodes that agree outweigh one between them.
 
 # What a rolling shutter's readout may be before anything is seen: none for half of all cameras,
@@ -67,10 +72,14 @@ class Run:
 
 @dataclass(frozen=True)
 class _Mean:
-    """A pooled delay. `deviations` has each episode's distance from it in standard deviations."""
+    """A pooled delay. `deviations` has each episode's distance from it in standard deviations.
+
+    `scatter_ms` is how much the episodes differ beyond their own errors.
+    """
 
     delay_ms: float
     error_ms: float
+    scatter_ms: float
     deviations: Floats
     weights: Floats
 
@@ -79,7 +88,8 @@ def pool(episodes: Sequence[Evidence], settled_ms: float = 0.0) -> list[Run]:
     """Split episodes, in the order recorded, into runs that each have one latency or one doubt.
 
     The runs cover every episode, by its index. A doubt is the reason why no latency can be given: a
-    lone outlier gets one, and so do episodes without an estimate between two different latencies.
+    sure episode gets one if those around it agree on another latency, and so do episodes without an
+    estimate between two different latencies. A vaguer outlier shares its run's figure.
 
     A figure from a run's first episodes stands if its interval is within `settled_ms` and all of
     them together confirm it. Appending an episode then seldom moves the earlier ones.
@@ -195,7 +205,7 @@ def _robust_mean(evidence: Sequence[Evidence]) -> _Mean:
     episode_error_ms = error_ms * math.sqrt(count)
     error_ms = max(error_ms, episode_error_ms / math.sqrt(_MAX_INDEPENDENT))
     error_ms = max(error_ms, min(episode_error_ms / 2, _BIAS_MS))
-    return _Mean(float(mean_ms), error_ms, deviations, weights)
+    return _Mean(float(mean_ms), error_ms, math.sqrt(between), deviations, weights)
 
 
 def _ambiguity(evidence: Sequence[Evidence], delay_ms: float) -> Doubt | None:
@@ -297,7 +307,8 @@ def _least_change_ms(episodes: Sequence[Evidence], group: list[int]) -> float:
     """Return how far a group's latency must lie from its neighbour's to count as a change."""
     if len(group) > 1:
         return _MIN_CHANGE_MS
-    return max(_MIN_LONE_CHANGE_MS, _LONE_OUTLIER * episodes[group[0]].error_ms)
+    change_ms = _LONE_CHANGE_ERRORS * episodes[group[0]].error_ms
+    return float(np.clip(change_ms, _MIN_LONE_CHANGE_MS, _MAX_STRAY_MS))
 
 
 def _is_stray(episodes: Sequence[Evidence], groups: list[list[int]], number: int) -> bool:
@@ -312,15 +323,17 @@ def _is_stray(episodes: Sequence[Evidence], groups: list[list[int]], number: int
 
 
 def _without_dissent(episodes: Sequence[Evidence], groups: list[list[int]]) -> list[list[int]]:
-    """Return the groups, with the last episode in one of its own if it clearly contradicts its own.
+    """Return the groups, with the last episode set apart if it contradicts the rest of its group.
 
-    It may be the first with a new latency, and nothing after it says otherwise.
+    It may be the first with a new latency, and nothing after it says otherwise. It is left out of
+    the mean that judges it, since among a few episodes it would widen the scatter enough to fit in.
     """
     *earlier, last = groups[-1]
     if not earlier or _ambiguity([episodes[last]], episodes[last].delay_ms):
         return groups
-    mean = _robust_mean([episodes[number] for number in groups[-1]])
-    is_far = abs(episodes[last].delay_ms - mean.delay_ms) > _least_change_ms(episodes, [last])
-    if is_far and abs(mean.deviations[-1]) > _OUTLIER:
+    mean = _robust_mean([episodes[number] for number in earlier])
+    distance_ms = abs(episodes[last].delay_ms - mean.delay_ms)
+    chance_ms = math.hypot(episodes[last].error_ms, mean.error_ms, mean.scatter_ms)
+    if distance_ms > max(_MAX_STRAY_MS, _OUTLIER * chance_ms):
         return [*groups[:-1], earlier, [last]]
     return groups
