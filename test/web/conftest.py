@@ -32,6 +32,16 @@ def page(browser):
     assert not errors
 
 
+@pytest.fixture
+def interception(page):
+    """Make `page.route` hold from the very next request, by starting it before the page loads.
+
+    Chromium starts to intercept a loaded page's requests a moment after `page.route` has returned,
+    so a request can slip through. Once it intercepts, a further route applies at once.
+    """
+    page.route("**/never-requested", lambda route: route.abort())
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item):
     """Close the tab before its server stops, or a request that is under way would fail."""

@@ -171,6 +171,7 @@ def test_a_key_pressed_while_saving_applies_afterwards(page, serve, first, secon
     expect(page.locator(where)).to_contain_text(shown)
 
 
+@pytest.mark.usefixtures("interception")
 def test_a_key_that_is_lost_and_a_rig_that_is_gone_stay_on_the_page(page, serve):
     served = serve()
     served.press("Space", "Recording")

@@ -180,6 +180,7 @@ def test_no_figure_gives_away_a_blind_verdict_and_each_row_opens_what_it_counts(
         expect(page.locator("#rows li")).to_have_count(count)
 
 
+@pytest.mark.usefixtures("interception")
 def test_old_figures_go_at_once_on_a_new_filter_and_on_coming_back(page, served):
     fleet, address = served
     name, _ = fleet.add(length_s=3600), fleet.add("south-1", length_s=3600)

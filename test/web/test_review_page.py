@@ -356,6 +356,7 @@ def test_a_store_is_reviewed_with_its_golden_set_and_its_dashboard(
 
 
 @pytest.mark.parametrize("key", "ri")
+@pytest.mark.usefixtures("interception")
 def test_a_dialog_saves_onto_the_episode_on_which_it_opened(page, data, wait_until, key):
     with served(data) as address:
         visit(page, address + "?verdict=&episode=e3-clean", "e3-clean")
@@ -367,7 +368,7 @@ def test_a_dialog_saves_onto_the_episode_on_which_it_opened(page, data, wait_unt
         page.keyboard.type("second thought")
         with page.expect_response("**/api/episodes?*"):
             wait_until(lambda: page.evaluate("0") or waiting)
-            page.unroute("**/api/episodes?*")  # What was held up goes on.
+            page.unroute_all()  # What was held up goes on.
         expect(page.locator("[data-id=e3-clean]")).to_contain_text("Passed")
         expect_open(page, "e3-clean")
         fill_in(page, "")
